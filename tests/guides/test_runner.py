@@ -1,7 +1,6 @@
 """The runner of guides can fail."""
 
 import pytest
-
 from support.guides import follow
 
 
