@@ -35,7 +35,6 @@ def _guardrail(text: str) -> Guardrail:
     type=_size,
     metavar="X",
     default="0.1",
-    show_default=True,
     help="The least change that matters: 0.1 is 10 points of a rate, or 10% of an amount.",
 )
 @click.option("--lower-is-better", is_flag=True, help="For a cost, or a rate of mistakes.")
@@ -43,10 +42,11 @@ def _guardrail(text: str) -> Guardrail:
     "--scope",
     type=click.Choice(get_args(Scope)),
     default="general",
-    show_default=True,
     help="Decide for tasks like these, or for exactly these.",
 )
-@click.option("--metric-type", type=click.Choice(get_args(MetricType)), help="By default 0 and 1 make a rate.")
+@click.option(
+    "--metric-type", type=click.Choice(get_args(MetricType)), help="By default, a column of 0 and 1 is a rate."
+)
 @click.option("--passed", metavar="COLUMN", help="Compare amounts among the trials that passed.")
 @click.option("--cost", "costs", metavar="COLUMN", multiple=True, help="Also describe this amount. Repeatable.")
 @click.option(
@@ -57,11 +57,13 @@ def _guardrail(text: str) -> Guardrail:
     multiple=True,
     help="A rise or fall that means harm, as cost:+20% or success:-0.05. Repeatable.",
 )
-@click.option("--task", metavar="COLUMN", default="task", show_default=True, help="The column that names the task.")
-@click.option("--arm", metavar="COLUMN", default="arm", show_default=True, help="The column that names the arm.")
+@click.option("--task", metavar="COLUMN", default="task", help="The column that names the task.")
+@click.option("--arm", metavar="COLUMN", default="arm", help="The column that names the arm.")
 @click.option("--stratum", metavar="COLUMN", help="Groups of tasks, such as repositories, that weigh the same.")
 @click.option("--error", metavar="COLUMN", help="Marks the trials not to score. By default error; '' for none.")
-@click.option("--method", type=click.Choice(get_args(Method)), default="t", help="The interval over tasks.")
+@click.option(
+    "--method", type=click.Choice(get_args(Method)), default="t", help="How the interval over tasks is computed."
+)
 @click.option("-k", "--k", type=click.IntRange(1), metavar="K", help="The k of pass@k and pass^k.")
 @click.option("--plot", metavar="FILE.svg", type=click.Path(path_type=Path), help="Write the forest plot.")
 @click.option("--all", "every_task", is_flag=True, help="List every task. JSON always does.")

@@ -23,24 +23,27 @@ from heeded.store.database import open_store
 @click.option("--agent", metavar="NAME", help="Only evidence from this agent.")
 @click.option("--version", metavar="DIGEST", help="The add-on's version. By default, the one in use.")
 @click.option("--direction", metavar="WAY", help="Of an effect: helps (the default), harms or no_effect.")
-@click.option("--change", metavar="WHAT", default="added", help="The effect of it being added, removed or changed.")
+@click.option(
+    "--change", metavar="WHAT", default="added", help="Of an effect: whether the add-on is added, removed or changed."
+)
 @click.option("--tasks", metavar="SCOPE", default="general", help="general, or fixed for the study's own tasks only.")
 @click.option("--metric", metavar="NAME", help="The effect is on this metric.")
 @click.option("--studied-model", metavar="NAME", help="The effect is with this model.")
 @model_options
 @click.option(
     "--shadow-rate",
+    metavar="PERCENT",
     type=click.IntRange(0, 100),
     default=round(SHADOW_RATE * 100),
-    show_default=True,
-    help="Percent of the claims that are not fragile which the model also reads, without authority.",
+    help="The share of other claims that the model reads too, only to measure how often it agrees.",
 )
-@click.option("--seed", type=int, default=0, show_default=True, help="Of the shadow sample.")
+@click.option("--seed", metavar="N", type=int, default=0, help="Draws the claims for --shadow-rate.")
 @json_option
 def command(studied_model: str | None, shadow_rate: int, seed: int, as_json: bool, **options: Any) -> None:
     """Whether the evidence allows a claim, and the strongest sentence that it does allow. Exits 1 if denied.
 
-    The ruling is on --kind and --direction. Only a second reviewer, named with --endpoint, reads TEXT.
+    The ruling is on --kind and --direction. Only a model named with --endpoint reads TEXT. It can deny a claim that
+    rests on a description alone.
     """
     reviewer = named_model(options)
     with history() as (place, store, _):

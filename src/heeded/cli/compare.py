@@ -14,7 +14,10 @@ _STYLES = {"comparable": "green", "partly_comparable": "yellow", "not_comparable
 @click.argument("right", metavar="RUN")
 @json_option
 def command(left: str, right: str, as_json: bool) -> None:
-    """Whether two runs can be compared, and the first stage at which they differ."""
+    """Whether two runs can be compared, and the first stage at which they differ.
+
+    RUN is an id from `heeded runs`, or the start of one.
+    """
     with history() as (place, store, _):
         answer = compare(store, left, right)
     if as_json:

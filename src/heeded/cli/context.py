@@ -24,7 +24,7 @@ _BAR_ABOVE_BYTES = 32 * 2**20
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")
 limit_option = click.option(
-    "--limit", type=click.IntRange(0), default=30, show_default=True, help="Rows to print; 0 for all. JSON has all."
+    "--limit", metavar="N", type=click.IntRange(0), default=30, help="Rows to print; 0 for all. JSON has all."
 )
 study_option = click.option(
     "--study",
@@ -122,7 +122,7 @@ def filter_options(command: F, *, addon: bool = True) -> F:
         click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Only this agent."),
         click.option("--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name."),
         click.option("--addon", metavar="NAME", shell_complete=complete_addon, help="Only this add-on or plugin."),
-        click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only such runs."),
+        click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only runs with this status."),
         click.option("--since", metavar="WHEN", help="From this day or time, such as 2026-03-01 or 7d."),
         click.option("--until", metavar="WHEN", help="Through this day, or up to this time."),
     ]

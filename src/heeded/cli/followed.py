@@ -29,7 +29,12 @@ _COLUMNS = ("kept", "broken", "not applicable", "unobservable")
 
 @click.command("followed")
 @click.argument("name", shell_complete=complete_addon)
-@click.option("--rules", metavar="FILE", type=click.Path(path_type=Path), help="In place of the file beside it.")
+@click.option(
+    "--rules",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Use this file of rules, not the one beside its text.",
+)
 @click.option("--suggest", is_flag=True, help="Print draft rules from its text. Nothing is written.")
 @click.option("--accept", "ids", metavar="ID", multiple=True, help="Make this draft a rule, or `all`. Repeatable.")
 @click.option("--all", "everything", is_flag=True, help="List every version, break and unchecked sentence.")

@@ -26,8 +26,10 @@ _LASTING_TEMP = "/var/tmp"  # Codex does not work fully from a home below /tmp.
 @click.command("model")
 @click.argument("path", metavar="SCRIPT", type=click.Path(path_type=Path))
 @click.option("--agent", "name", metavar="NAME", help="The agent that will call it.")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On loopback. By default, any free one.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Decides the steps that have a chance.")
+@click.option(
+    "--port", metavar="N", type=click.IntRange(0, 65535), default=0, help="The port, on loopback. 0 takes any free one."
+)
+@click.option("--seed", metavar="N", type=int, default=0, help="Decides the steps that have a chance.")
 @json_option
 def command(path: Path, name: str | None, port: int, seed: int, as_json: bool) -> None:
     """Serve the scripted model that a TOML file describes, and print how to run an agent against it."""

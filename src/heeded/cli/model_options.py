@@ -15,11 +15,18 @@ def model_options(command: F) -> F:
         click.option("--endpoint", metavar="URL", help="The model to ask. Without it, nothing is sent anywhere."),
         click.option("--model", metavar="NAME", help="The model's name at that endpoint."),
         click.option(
-            "--dialect", type=click.Choice(["openai-chat", "anthropic"]), default="openai-chat", show_default=True
+            "--dialect",
+            type=click.Choice(["openai-chat", "anthropic"]),
+            default="openai-chat",
+            help="The API that the endpoint speaks.",
         ),
         click.option("--key-env", metavar="NAME", help="The variable that holds the endpoint's key."),
         click.option(
-            "--timeout", type=click.IntRange(1, 1800), default=60, show_default=True, help="Seconds to wait for it."
+            "--timeout",
+            metavar="SECONDS",
+            type=click.IntRange(1, 1800),
+            default=60,
+            help="How long to wait for the model.",
         ),
     ]
     for option in reversed(options):

@@ -86,9 +86,14 @@ def run_command(task: str | None, verify: str | None, verifier: str, as_json: bo
 
 @command.command("add")
 @click.argument("result", metavar="passed|failed")
-@click.option("--token", envvar=ATTEMPT_VARIABLE, help=f"The attempt's token. The default is ${ATTEMPT_VARIABLE}.")
+@click.option(
+    "--token",
+    metavar="TOKEN",
+    envvar=ATTEMPT_VARIABLE,
+    help=f"The attempt's token. The default is ${ATTEMPT_VARIABLE}.",
+)
 @_verifier_option
-@click.option("--score", type=float, help="The verifier's number, if it gives one.")
+@click.option("--score", metavar="X", type=float, help="The verifier's number, if it gives one.")
 @_task_option
 @json_option
 def add_command(

@@ -71,25 +71,32 @@ def _sizes(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--effect", type=float, metavar="X", help="Treatment minus control; for an amount, the relative change.")
 @click.option("--min-effect", type=float, metavar="X", help="The smallest effect that matters.")
 @click.option("--lower-is-better", is_flag=True, help="A negative effect is the good one.")
-@click.option("--task-spread", type=float, metavar="SD", help="How tasks' rates differ, in logits. Default: 0.")
+@click.option("--task-spread", type=float, metavar="SD", help="How tasks' rates differ, in logits. By default 0.")
 @click.option("--effect-spread", type=float, metavar="SD", help="How tasks' effects differ, in logits or logs.")
-@click.option("--scope", type=click.Choice(get_args(Scope)), default="general", help="Tasks like these, or just these.")
-@click.option("--method", type=click.Choice(get_args(Method)), default="t", help="The interval. Default: t.")
-@click.option("--arms", type=int, default=2, metavar="N", help="Arms, with the control. Default: 2.")
+@click.option(
+    "--scope",
+    type=click.Choice(get_args(Scope)),
+    default="general",
+    help="Plan for tasks like these, or for exactly these.",
+)
+@click.option("--method", type=click.Choice(get_args(Method)), default="t", help="How the interval is computed.")
+@click.option("--arms", type=int, default=2, metavar="N", help="Arms, with the control.")
 @click.option("--strata", callback=_sizes, metavar="N|A,B,..", help="So many equal strata, or their relative sizes.")
 @click.option("--trial-cost", type=_POSITIVE, metavar="C", help="What one trial costs.")
 @click.option("--task-cost", type=_SIZE, default=0.0, metavar="C", help="What writing one task costs.")
 @click.option("--max-tasks", type=_TASKS, metavar="N", help="The most tasks that the cheapest design may have.")
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Of the simulation. Default: 0.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the simulation.")
 @click.option("--pilot", type=click.Path(path_type=Path), multiple=True, metavar="ROWS", help="Trials to plan from.")
 @click.option("--metric", metavar="COLUMN", help="The pilot's metric.")
-@click.option("--metric-type", type=click.Choice(get_args(MetricType)), help="Default: a column of 0 and 1 is a rate.")
+@click.option(
+    "--metric-type", type=click.Choice(get_args(MetricType)), help="By default, a column of 0 and 1 is a rate."
+)
 @click.option("--control", metavar="ARM", help="The pilot's control arm.")
 @click.option("--task", metavar="COLUMN", help="The pilot's column of tasks.")
 @click.option("--arm", metavar="COLUMN", help="The pilot's column of arms.")
 @click.option("--stratum", metavar="COLUMN", help="The pilot's column of strata.")
 @click.option("--passed", metavar="COLUMN", help="Use an amount only where this column says pass.")
-@click.option("--error", metavar="COLUMN", help="Marks the pilot's trials not to score. Default: error.")
+@click.option("--error", metavar="COLUMN", help="Marks the pilot's trials not to score. By default error.")
 @click.option("--cost", metavar="COLUMN", help="The pilot's column whose mean prices a trial.")
 @click.option("--pilot-repeats", type=_REPEATS, metavar="K", help="Repeats that the pilot was meant to have.")
 @click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")

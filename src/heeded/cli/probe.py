@@ -44,8 +44,16 @@ _MOST_PROBLEMS = 30
     flag_value="",
     help="Exit 1 if an add-on reaches no agent, or arrives worse than in the baseline.",
 )
-@click.option("--model", help="The model that the agent is told to use. Its budgets may depend on that.")
-@click.option("--timeout", type=click.FloatRange(0.1, 3600), default=SECONDS, show_default=True, help="Seconds.")
+@click.option(
+    "--model", metavar="NAME", help="The model that the agent is told to use. Its budgets may depend on that."
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(0.1, 3600),
+    default=SECONDS,
+    help="The most time for one run of an agent.",
+)
 @click.option("--all", "in_full", is_flag=True, help="List every add-on, also where many fared alike.")
 @backend_option
 @json_option

@@ -22,7 +22,7 @@ from heeded.views.wording import SHORT_ID, verdict_of
 @study_option
 @json_option
 def command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None:
-    """List runs, newest first. A run is one skill or MCP server at work for one actor in one turn."""
+    """List runs, newest first. A run is one skill, MCP server or tool at work for one actor in one turn."""
     filters = filters_from(**given)
     with history(study=study) as (place, store, _):
         runs = list_runs(store, filters)

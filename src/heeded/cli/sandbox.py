@@ -18,8 +18,7 @@ backend_option = click.option(
     "--backend",
     type=click.Choice(BACKENDS, case_sensitive=False),
     default=BACKENDS[0],
-    show_default=True,
-    help="plain gives a fresh home, and isolates nothing.",
+    help="The sandbox. plain gives a fresh home, and isolates nothing.",
 )
 
 

@@ -23,16 +23,21 @@ _OTLP_PORT = 4318
 def server_options(command: F) -> F:
     options = [
         click.option(
-            "--port", type=click.IntRange(0, 65535), default=_OTLP_PORT, show_default=True, help="0 takes any free one."
+            "--port",
+            metavar="N",
+            type=click.IntRange(0, 65535),
+            default=_OTLP_PORT,
+            help="The port to listen on. 0 takes any free one.",
         ),
         click.option(
             "--host",
             metavar="ADDRESS",
             default="127.0.0.1",
-            show_default=True,
-            help="Beyond loopback, tokens are needed.",
+            help="The address to listen on. Beyond loopback, tokens are needed.",
         ),
-        click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that clients call it by."),
+        click.option(
+            "--allow-host", metavar="NAME", multiple=True, help="Another name that clients call the server by."
+        ),
         click.option("--require-tokens", is_flag=True, help="Ask for tokens on loopback too."),
     ]
     for option in reversed(options):

@@ -21,7 +21,13 @@ _LISTED = 20
 @click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
 @filter_options
 @click.option("--leave-out-changing", "leave_out", is_flag=True, help="Freeze the rest, and list what was left out.")
-@click.option("--wait", type=click.IntRange(0, 3600), default=2, show_default=True, help="Seconds to watch for change.")
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.IntRange(0, 3600),
+    default=2,
+    help="How long to watch the sources for change.",
+)
 @click.option("--verify", is_flag=True, help="Check the snapshot in FOLDER against its manifest.")
 @json_option
 def command(folder: Path, leave_out: bool, wait: int, verify: bool, as_json: bool, **given: Any) -> None:

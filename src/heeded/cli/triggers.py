@@ -43,26 +43,47 @@ _INTERRUPTED = 130
 @click.command("triggers")
 @click.argument("addon", type=_PATH)
 @click.option("--cases", "case_file", type=_PATH, help="Prompts and what to expect. By default the add-on's evals.")
-@click.option("--agent", multiple=True, type=_AGENTS, default=["claude-code"], help="Repeat it for several.")
+@click.option(
+    "--agent", multiple=True, type=_AGENTS, default=["claude-code"], help="The agent to measure in. Repeatable."
+)
 @click.option("--upstream", multiple=True, metavar="URL", help="The model's endpoint. Once, or once for each agent.")
-@click.option("--key-env", multiple=True, metavar="VAR", help="The variable that holds its key. Likewise.")
-@click.option("--model", multiple=True, metavar="NAME", help="What the agent asks for. Likewise.")
+@click.option(
+    "--key-env", multiple=True, metavar="VAR", help="The variable that holds its key. Once, or once for each agent."
+)
+@click.option(
+    "--model", multiple=True, metavar="NAME", help="The model that the agent asks for. Once, or once for each agent."
+)
 @click.option("--bearer", is_flag=True, help="Send the key as a bearer token.")
 @click.option("--script", type=_PATH, help="A scripted model in place of --upstream, to rehearse at no cost.")
-@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True, help="Trials of a case in each arm.")
+@click.option("--repeats", metavar="K", type=click.IntRange(1), default=3, help="Trials of a case in each arm.")
 @click.option("--split", type=click.Choice(["all", "tuning", "held-out"]), default="all", help="Play only these cases.")
 @variant_options
 @click.option("--min-should", type=_SHARE, metavar="RATE", help="Exit 1 if the rate of `should` is lower.")
 @click.option("--max-should-not", type=_SHARE, metavar="RATE", help="Exit 1 if the rate of `should_not` is higher.")
-@click.option("--gate-on", type=click.Choice(["estimate", "interval"]), default="estimate", help="What must pass.")
-@click.option("--max-usd", type=click.FloatRange(0, min_open=True), metavar="N", help="A limit for each agent.")
-@click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Likewise.")
-@click.option("--max-calls", type=click.IntRange(1), metavar="N", help="Likewise.")
-@click.option("--timeout", type=float, default=300, show_default=True, metavar="SECONDS", help="For one trial.")
+@click.option(
+    "--gate-on",
+    type=click.Choice(["estimate", "interval"]),
+    default="estimate",
+    help="Hold the rate itself to the thresholds, or its whole interval.",
+)
+@click.option(
+    "--max-usd",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="The most US dollars to spend on each agent.",
+)
+@click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="The most tokens to spend on each agent.")
+@click.option("--max-calls", type=click.IntRange(1), metavar="N", help="The most calls to the model for each agent.")
+@click.option("--timeout", type=float, default=300, metavar="SECONDS", help="The most time for one trial.")
 @click.option("--whole-turns", is_flag=True, help="Let a trial go on after the add-on was chosen.")
 @click.option("--no-lint", is_flag=True, help="Also play cases that give the add-on away.")
 @click.option("--program", multiple=True, metavar="NAME", help="A program that the add-on needs in the sandbox.")
-@click.option("--mount", multiple=True, type=click.Path(exists=True), help="A folder that it needs to read there.")
+@click.option(
+    "--mount",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A folder that the add-on needs to read in the sandbox.",
+)
 @click.option("--smoke-with", metavar="USE", help="A use that works: a command, or a server's TOOL and JSON arguments.")
 @click.option("--jobs", "-j", type=click.IntRange(1, 256), default=1, metavar="N", help="Trials at once.")
 @click.option("--out", type=_PATH, metavar="DIR", help="Keep the frozen plan and every trial here, or resume them.")

@@ -25,7 +25,7 @@ _LONGEST_DESCRIPTION = 300
 @study_option
 @json_option
 def command(name: str, study: Path | None, as_json: bool, **given: Any) -> None:
-    """Everything known about the skill, server, hook, plugin or instruction file NAME."""
+    """Everything known about the skill, MCP server, hook, plugin, tool or instruction file NAME."""
     filters = filters_from(**given)
     with history(study=study) as (place, store, _):
         answers = why(store, place.environment, filters, name)

@@ -15,8 +15,16 @@ from heeded.cli.updating import scanned_store
 
 @click.command("ask")
 @click.argument("text")
-@click.option("--surface", metavar="NAME", help="Where the work happens, such as nightly:triage.")
-@click.option("--limit", type=click.IntRange(1), default=LIMIT, show_default=True, help="Besides those that are bound.")
+@click.option(
+    "--surface", metavar="NAME", help="The place of work that settings.toml binds add-ons to, such as nightly:triage."
+)
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1),
+    default=LIMIT,
+    help="The most candidates, besides those that the surface binds.",
+)
 @click.option("--no-record", is_flag=True, help="Leave no match in the advice log.")
 @json_option
 def command(text: str, surface: str | None, limit: int, no_record: bool, as_json: bool) -> None:

@@ -18,7 +18,7 @@ from heeded.evidence.errors import HeededError
 @click.option("--useful", is_flag=True, help="It was useful.")
 @click.option("--not-useful", is_flag=True, help="It was not.")
 @click.option("--evidence", required=True, help="What shows it. This is stored, with secrets hidden.")
-@click.option("--judge", metavar="NAME", default=DEFAULT_JUDGE, show_default=True, help="Who says so.")
+@click.option("--judge", metavar="NAME", default=DEFAULT_JUDGE, help="Who says so.")
 @click.option("--artifact", metavar="FILE", type=click.Path(path_type=Path), help="A file that bears it out.")
 @click.option("--replace", is_flag=True, help="Withdraw what this judge said of this candidate before.")
 @json_option

@@ -16,7 +16,6 @@ _STYLES = {"useful": "green", "not_judged": "yellow"}
     "--budget",
     type=click.FloatRange(0.1, 3600),
     default=BUDGET_SECONDS,
-    show_default=True,
     metavar="SECONDS",
     help="Stop after this long. The next tick does what is left.",
 )

@@ -39,10 +39,12 @@ _share = click.FloatRange(0, 1)
 @click.option("--program", "programs", metavar="NAME", multiple=True, help="A program on PATH that the tests need.")
 @click.option("--tests", "patterns", metavar="PATTERN", multiple=True, help="Test files, in place of the usual names.")
 @click.option("--study", metavar="DIR", type=click.Path(path_type=Path), help="Also count its qualified tasks.")
-@click.option("--baseline", type=_share, default=0.4, show_default=True, help="The control's rate of passing.")
-@click.option("--effect", type=_share, default=0.2, show_default=True, help="The true rise in that rate.")
-@click.option("--min-effect", type=_share, default=0.1, show_default=True, help="The least rise that matters.")
-@click.option("--repeats", type=click.IntRange(1, MOST_REPEATS), default=3, show_default=True, help="Of each task.")
+@click.option("--baseline", metavar="P", type=_share, default=0.4, help="The control's rate of passing.")
+@click.option("--effect", metavar="X", type=_share, default=0.2, help="The true rise in that rate.")
+@click.option("--min-effect", metavar="X", type=_share, default=0.1, help="The least rise that matters.")
+@click.option(
+    "--repeats", metavar="K", type=click.IntRange(1, MOST_REPEATS), default=3, help="Trials of each task in each arm."
+)
 @click.option("--all", "in_full", is_flag=True, help="List every commit.")
 @trust_options
 @backend_option

@@ -21,12 +21,18 @@ from heeded.views.wording import counted
 
 
 @click.command("hook")
-@click.option("--agent", "names", type=click.Choice(AGENTS, case_sensitive=False), multiple=True, help="Repeatable.")
+@click.option(
+    "--agent",
+    "names",
+    type=click.Choice(AGENTS, case_sensitive=False),
+    multiple=True,
+    help="The agent that gets the hook. Repeatable.",
+)
 @click.option(
     "--budget",
+    metavar="TOKENS",
     type=click.IntRange(LEAST_BUDGET, MOST_BUDGET),
     default=DEFAULT_BUDGET,
-    show_default=True,
     help="The most tokens to add to one tool call.",
 )
 @click.option("--remove", is_flag=True, help="Take the hook out of those agents, or of all.")

@@ -21,8 +21,10 @@ _MOST_PROBLEMS, _MOST_PATHS = 5, 3
 @click.command("list")
 @click.argument("path", default=".", type=click.Path(path_type=Path, readable=False))
 @click.option("--all", "everything", is_flag=True, help="Also superseded and expired records, and every problem.")
-@click.option("--at", "rev", metavar="REV", default="HEAD", help="As of this commit. The default is HEAD.")
-@click.option("--on", type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", help="The day that decides expiry.")
+@click.option("--at", "rev", metavar="REV", default="HEAD", help="As of this commit.")
+@click.option(
+    "--on", type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", help="The day that decides expiry. By default today."
+)
 @click.option("--max-commits", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Read only the newest N commits.")
 @trust_options
 @click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")

@@ -12,8 +12,10 @@ from heeded.study.foreign.to_harbor import IMAGE, export_tasks
 
 @click.command("export")
 @click.argument("path", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="Gets a folder a task.")
-@click.option("--image", default=IMAGE, show_default=True, help="What each Dockerfile starts from. Needs bash and git.")
+@click.option(
+    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="Gets a folder for each task."
+)
+@click.option("--image", metavar="NAME", default=IMAGE, help="What each Dockerfile starts from. Needs bash and git.")
 @json_option
 def command(path: Path, out: Path, image: str, as_json: bool) -> None:
     """Write Harbor tasks from a study, a folder of tasks or one task. Arms and add-ons are no part of a task.

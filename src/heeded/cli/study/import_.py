@@ -11,7 +11,9 @@ from heeded.study.foreign.importing import import_tasks
 
 @click.command("import")
 @click.argument("path", type=click.Path(path_type=Path))
-@click.option("--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="Gets a folder a task.")
+@click.option(
+    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="Gets a folder for each task."
+)
 @click.option("--scaffold", is_flag=True, help="Make a case's scaffold script its `setup`, which has the network.")
 @json_option
 def command(path: Path, out: Path, scaffold: bool, as_json: bool) -> None:

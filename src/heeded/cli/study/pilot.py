@@ -23,7 +23,7 @@ from heeded.views.wording import counted, usd
 
 @click.command("pilot")
 @folder_argument
-@click.option("--repeats", type=click.IntRange(1, 100), default=2, show_default=True, help="Of each task in each arm.")
+@click.option("--repeats", metavar="K", type=click.IntRange(1, 100), default=2, help="Trials of each task in each arm.")
 @click.option("--tasks", type=click.IntRange(1), metavar="N", help="Only so many tasks, drawn by the study's seed.")
 @playing_options
 @json_option

@@ -40,7 +40,6 @@ def playing_options(command: F) -> F:
             "--on-quota",
             type=click.Choice(["stop", "wait"], case_sensitive=False),
             default="stop",
-            show_default=True,
             help="What to do when the provider's quota or a usage window has no room for a trial.",
         ),
         click.option("--forget-usage", is_flag=True, help="Disregard how full the usage windows were last time."),

@@ -42,17 +42,31 @@ _folder = click.Path(path_type=Path)
 @click.option("--program", "programs", metavar="NAME", multiple=True, help="A program on PATH that the tests need.")
 @click.option("--variable", "variables", metavar="NAME=VALUE", multiple=True, help="A variable for the tests.")
 @click.option("--tests", "patterns", metavar="PATTERN", multiple=True, help="Test files, in place of the usual names.")
-@click.option("--rev", default="HEAD", show_default=True, help="A branch, a tag, or a range such as v2.0..main.")
+@click.option("--rev", metavar="REV", default="HEAD", help="A branch, a tag, or a range such as v2.0..main.")
 @click.option("--sample", type=click.IntRange(0), metavar="N", help="Try only so many candidates. 0 only counts them.")
-@click.option("--seed", type=int, default=1, show_default=True, help="Draws the sample.")
+@click.option("--seed", metavar="N", type=int, default=1, help="Draws the sample.")
 @click.option("--exclude", metavar="DIR", type=_folder, multiple=True, help="Leave out the commits of these tasks.")
-@click.option("--max-files", type=click.IntRange(2, 2000), default=MOST_FILES, show_default=True, help="In a commit.")
+@click.option(
+    "--max-files",
+    metavar="N",
+    type=click.IntRange(2, 2000),
+    default=MOST_FILES,
+    help="Leave out commits that change more files.",
+)
 @click.option("--skip-flagged", is_flag=True, help="Reject a commit whose instruction is flagged.")
 @click.option(
-    "--runs", type=click.IntRange(2, 100), help="Before and after the change. By default 3, and up to 10 if quick."
+    "--runs",
+    metavar="N",
+    type=click.IntRange(2, 100),
+    help="Runs of the tests, before and after the change. By default 3, and up to 10 if quick.",
 )
-@click.option("--timeout", type=float, metavar="SECONDS", default=600, show_default=True, help="For one run.")
-@click.option("--jobs", type=click.IntRange(1, 256), help="Candidates at once. By default one for each core, up to 4.")
+@click.option("--timeout", type=float, metavar="SECONDS", default=600, help="The most time for one run of the tests.")
+@click.option(
+    "--jobs",
+    metavar="N",
+    type=click.IntRange(1, 256),
+    help="Candidates at once. By default one for each core, up to 4.",
+)
 @click.option("--retry", is_flag=True, help="Try again the candidates that an earlier run rejected.")
 @click.option("--all", "in_full", is_flag=True, help="List every commit.")
 @backend_option
