@@ -21,7 +21,7 @@ from heeded.stats.records import Plan, Trials
 ROWS = 100_000
 SPLITS = [(1, 2, 1), (2, 2, 1), (100, 2, 1), (1000, 2, 4), (50_000, 2, 1), (50_000, 2, 20_000), (100, 10, 1)]
 """Tasks, arms and strata."""
-_FLOOR = "import csv, numpy, scipy.special; list(csv.reader(open('usual.csv')))"
+_FLOOR = "import csv, numpy; list(csv.reader(open('usual.csv')))"
 
 
 def reading() -> int:
@@ -117,7 +117,7 @@ def whole_command() -> int:
         Row(f"100,000 rows: {what}", f"{cost.megabytes:.0f} MB", cost.seconds * 1000, 3000, " ms")
         for what, cost in zip(cases, costs, strict=True)
     ]
-    rows.append(ratio("1,000 tasks / importing NumPy and SciPy and parsing the CSV", costs[0], floor, 4))
+    rows.append(ratio("1,000 tasks / importing NumPy and parsing the CSV", costs[0], floor, 4))
     return report("Analysis", rows)
 
 

@@ -28,7 +28,7 @@ _KILOBYTES = {
     "stderr.txt": 0,
 }
 _FLOOR = """
-import hashlib, json, numpy, pathlib, scipy.special
+import hashlib, json, numpy, pathlib
 for folder in pathlib.Path("study/trials").iterdir():
     for name in json.loads((folder / "trial.json").read_bytes())["files"]:
         hashlib.sha256((folder / name).read_bytes())
@@ -58,7 +58,7 @@ def main() -> int:
         commands = [Command([HEEDED, "study", "report", "study", *flags], home) for flags in forms.values()]
         floor, *costs = side_by_side(Command([sys.executable, "-c", _FLOOR], home), *commands, rounds=2)
     rows = [Row(form, "", cost.seconds * 1000, 5000, " ms") for form, cost in zip(forms, costs, strict=True)]
-    rows.append(ratio("terminal / importing SciPy, parsing each record and digesting its files", costs[0], floor, 4))
+    rows.append(ratio("terminal / importing NumPy, parsing each record and digesting its files", costs[0], floor, 4))
     return report("The report of a study of 2,000 trials, with 0.6 GB of evidence", rows)
 
 

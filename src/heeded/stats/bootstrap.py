@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri
 
 from heeded.stats.cells import Floats, Indices, off_stratum_mean, sum_by_stratum
+from heeded.stats.distributions import normal_critical
 
 _DRAWS = 2000
 _MOST_RESAMPLED = 1000
@@ -36,7 +36,7 @@ def _normal_limit(each: Floats, strata: Indices, alpha: float) -> tuple[Floats, 
     sizes = np.bincount(strata)
     value = (sum_by_stratum(each, strata) / sizes).mean(-1)
     error = np.sqrt(((off_stratum_mean(each, strata) / (len(sizes) * sizes[strata])) ** 2).sum(-1))
-    half = -ndtri(alpha / 2) * error
+    half = normal_critical(alpha) * error
     return value - half, value + half
 
 

@@ -1,9 +1,9 @@
 """What stands behind a verdict: each task, the spread, the weight of single tasks, and what is missing."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
 
 from heeded.stats.cells import Cells, Floats
+from heeded.stats.distributions import normal_below, normal_critical, student_critical, student_criticals
 from heeded.stats.intervals import ALPHA, Estimate, estimate, noise, weights
 from heeded.stats.pairing import Pairing, bounded
 from heeded.stats.records import Effect, Influence, MissingBounds, Plan, Scope, TaskEffect, Variance, Verdict
@@ -143,15 +143,16 @@ def more_needed(pair: Pairing, plan: Plan, effect: Effect) -> int | None:
     more = np.unique(np.geomspace(1, _MOST_MORE, 2000).round())
     if effect.scope == "general":
         have = float(len(pair.tasks))
-        now, then = (stdtrit(tasks - 1, 1 - pair.alpha / 2) for tasks in (have, have + more))
+        now, then = student_critical(have - 1, pair.alpha), student_criticals(have + more - 1, pair.alpha)
     else:
         have = float(1 / np.mean((1 / pair.control.trials + 1 / pair.treatment.trials) / 2))
-        now = then = -ndtri(pair.alpha / 2)
+        now = normal_critical(pair.alpha)
+        then = np.full_like(more, now)
     error = half / now * np.sqrt(have / (have + more))
     reach = then * error
 
     def chance(start: Floats | float, end: Floats | float) -> Floats:
-        share: Floats = np.maximum(ndtr((end - value) / error) - ndtr((start - value) / error), 0)
+        share: Floats = np.maximum(normal_below((end - value) / error) - normal_below((start - value) / error), 0)
         return share
 
     settled = chance(-np.inf, -reach) + chance(np.maximum(reach, good), np.inf)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from heeded.stats.bootstrap import over_tasks
 from heeded.stats.cells import Cells, Floats, Indices, off_stratum_mean, sum_by_stratum
+from heeded.stats.distributions import normal_critical, student_criticals
 from heeded.stats.records import Method, MetricType, Scope
 
 ALPHA = 0.05
@@ -101,14 +101,14 @@ def _general_rate(
     half = np.sqrt(np.hypot(_t(freedom, alpha) ** 2 * variance, _t(floor_freedom, alpha) ** 2 * unseen))
     # Near a bound the differences are skewed. Johnson's correction is used only to lengthen the long side.
     parts = off_stratum_mean(each, strata) * weight
-    lean = (2 * ndtri(alpha / 2) ** 2 + 1) / 6 * (parts * parts * parts).sum(-1) / error**2
+    lean = (2 * normal_critical(alpha) ** 2 + 1) / 6 * (parts * parts * parts).sum(-1) / error**2
     slack = _CHANCE_LEAN * error
     return value - half + np.minimum(lean + slack, 0), value + half + np.maximum(lean - slack, 0)
 
 
 def _fixed_rate(control: Cells, treatment: Cells, each: Floats, weight: Floats, alpha: float) -> tuple[Floats, Floats]:
     """Agresti and Caffo's added pass and failure for each arm, shared out among the tasks."""
-    z = -ndtri(alpha / 2)
+    z = normal_critical(alpha)
     added = weight * z**2 / 4
 
     def smoothed(arm: Cells) -> tuple[Floats, Floats]:
@@ -209,7 +209,7 @@ def _log_mean_variance(log_variance: Floats, arm: Cells) -> Floats:
 def _t(freedom: Floats, alpha: float) -> Floats:
     # The quantile is slow, and many datasets share few values.
     distinct, index = np.unique(np.round(freedom, 2), return_inverse=True)
-    return np.asarray(stdtrit(distinct, 1 - alpha / 2)[index], np.float64).reshape(np.shape(freedom))
+    return np.asarray(student_criticals(distinct, alpha)[index], np.float64).reshape(np.shape(freedom))
 
 
 def _positive(values: Floats) -> Floats:

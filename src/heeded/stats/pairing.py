@@ -10,6 +10,7 @@ from heeded.stats.bootstrap import log_ratio_of_medians
 from heeded.stats.cells import Cells, Floats, Indices
 from heeded.stats.columns import Columns, Metric
 from heeded.stats.intervals import Estimate, differences, estimate, weights
+from heeded.stats.ranks import mann_whitney
 from heeded.stats.records import Effect, Interval, Method, Scope, Undefined
 
 _ENOUGH_FOR_MEDIANS = 10
@@ -105,7 +106,7 @@ class Pairing:
             tasks=len(self.tasks),
             control=control,
             treatment=treatment,
-            mann_whitney_p=_mann_whitney(*self._samples()) if self.by_medians else None,
+            mann_whitney_p=mann_whitney(*self._samples()) if self.by_medians else None,
         )
 
     def _samples(self) -> tuple[Floats, Floats]:
@@ -128,13 +129,3 @@ def ratio_of_medians(control: Floats, treatment: Floats, alpha: float, method: M
 
 def bounded(low: float, high: float) -> Interval | None:
     return (low, high) if math.isfinite(high) else None
-
-
-def _mann_whitney(control: Floats, treatment: Floats) -> float:
-    from scipy.stats import mannwhitneyu  # Slow to import, and only one task's amounts need it.
-
-    if control[0] == control[-1] == treatment[0] == treatment[-1]:
-        return 1.0
-    untied = len(np.union1d(control, treatment)) == len(control) + len(treatment)
-    exact = untied and max(len(control), len(treatment)) <= 50
-    return float(mannwhitneyu(treatment, control, method="exact" if exact else "asymptotic").pvalue)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy.special import expit, ndtri
 
 from heeded.stats.cells import Cells, Floats, Indices
+from heeded.stats.distributions import logistic, normal_quantiles
 from heeded.stats.intervals import weights
 from heeded.stats.power_records import Assumptions
 
@@ -109,7 +109,8 @@ def _log_spread(truth: Assumptions) -> float:
 def _even_normals() -> tuple[Floats, Floats]:
     """A lattice covers two normal variables more evenly than random draws do."""
     steps = np.arange(_POPULATION) + 0.5
-    return ndtri(steps / _POPULATION), ndtri((np.argsort(np.argsort(steps * _GOLDEN % 1)) + 0.5) / _POPULATION)
+    normals = normal_quantiles(steps / _POPULATION)
+    return normals, normals[np.argsort(np.argsort(steps * _GOLDEN % 1))]
 
 
 def _rates(
@@ -134,6 +135,6 @@ def _with_mean(logits: Floats, weight: Floats, mean: float) -> Floats:
     shift, step = np.zeros((*logits.shape[:-1], 1)), float(np.abs(logits).max()) + 20
     for _ in range(26):
         step /= 2
-        shift += np.where((expit(logits + shift) * weight).sum(-1, keepdims=True) < mean, step, -step)
-    rates: Floats = expit(logits + shift)
+        shift += np.where((logistic(logits + shift) * weight).sum(-1, keepdims=True) < mean, step, -step)
+    rates: Floats = logistic(logits + shift)
     return rates

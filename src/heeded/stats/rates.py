@@ -7,10 +7,7 @@ from statistics import NormalDist
 
 
 def wilson(passes: int, trials: int, confidence: float = 0.95) -> tuple[float, float] | None:
-    """The score interval for independent trials, or None without a trial.
-
-    Written out because importing scipy.stats takes longer than most commands that show a rate.
-    """
+    """The score interval for independent trials, or None without a trial."""
     _check(passes, trials)
     if not trials:
         return None
