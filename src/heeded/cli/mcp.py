@@ -6,6 +6,7 @@ import click
 
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
+from heeded.evidence.prerequisites import require_extra
 
 
 @click.command("mcp")
@@ -15,6 +16,7 @@ def command(as_json: bool) -> None:
 
     With --json it prints the entry for an agent's list of servers, and ends.
     """
+    require_extra("mcp", "The MCP server")
     if as_json:
         print_json({"mcpServers": {"heeded": {"command": sys.executable, "args": ["-P", "-m", "heeded", "mcp"]}}})
         return

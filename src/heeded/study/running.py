@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime, timedelta
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.evidence.errors import HeededError, Refusal
+from heeded.evidence.errors import Refusal
+from heeded.evidence.prerequisites import require_extra
 from heeded.study import folder, lifecycle, publishing
 from heeded.study.dataset import uses_replacement
 from heeded.study.evidence import pilot_trials, trial_folder
@@ -177,8 +177,7 @@ def _player(study: Study, rig: Rig | None, options: Options, loop: "_Loop") -> A
     if rig:
         require_keys(study, rig.variables)
         return _here(rig, loop.purse, loop.halt, options.jobs or 1)
-    if find_spec("distributed") is None:
-        raise HeededError("--cluster needs dask.distributed. Install it: pip install 'heeded[cluster]'")
+    require_extra("cluster", "--cluster")
     from heeded.study.cluster import open_cluster
 
     return open_cluster(options.cluster or "", study, loop.purse, loop.halt, options.jobs)
