@@ -65,7 +65,7 @@ def instruction_files(
         )
         yield Sighting(addon=addon, identity=(source.path,), fields=fields, on_demand=on_demand, rule=source.rule)
         if depth < layout.import_depth and not source.rule and source.path.name not in layout.no_imports_in:
-            for path in _imports(document.text or "", source.path.parent, environment.home):
+            for path in imports_in(document.text or "", source.path.parent, environment.home):
                 if (real := os.path.realpath(path)) not in imported and len(imported) < MAX_IMPORTS:
                     imported.add(real)
                     yield from sightings(
@@ -77,7 +77,7 @@ def instruction_files(
             yield from sightings(source, on_demand, None, 0)
 
 
-def _imports(text: str, folder: Path, home: Path) -> Iterator[Path]:
+def imports_in(text: str, folder: Path, home: Path) -> Iterator[Path]:
     for written in dict.fromkeys(_IMPORT.findall(_CODE.sub("", text))):
         name = written.replace("\\ ", " ")
         path = Path(os.path.normpath(home / name[2:] if name.startswith("~/") else folder / name))

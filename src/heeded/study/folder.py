@@ -25,3 +25,6 @@ RECEIPT = "receipt.json"
 FIRST_REQUEST = "request.json"
 STDOUT = "stdout.txt"
 STDERR = "stderr.txt"
+
+AGENT_NEEDS = ".agent.toml"
+"""In a folder of mined tasks: the keys of `[agent]` that their tests need."""

@@ -1,4 +1,4 @@
-"""Writing a small study that runs with no key: its model is scripted."""
+"""Writing a study: of the user's tasks and model, or of samples and a script, which runs with no key."""
 
 import os
 import shutil
@@ -9,52 +9,25 @@ from typing import Any
 
 import tomlkit
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.agents import agent_named
-from heeded.agents.launching import DialectName, Launch, launch_of
+from heeded.agents.launching import launch_of
+from heeded.catalog.instruction_files import imports_in
 from heeded.catalog.placing import place
 from heeded.evidence.errors import HeededError
+from heeded.evidence.toml_file import TomlFile
+from heeded.sandbox.script import load_script
 from heeded.study.folder import SPEC
+from heeded.study.holdings import read
+from heeded.study.scaffold_fit import agent_needs, own_copies, tasks_folder
+from heeded.study.scaffold_spec import AGENT_SCRIPT, MODEL_SCRIPT, Outline, completed, spec_text
 from heeded.study.scaffold_tasks import CHORES, RULES, RULES_OPENING, Chore
-from heeded.study.spec import COMMAND
-from heeded.study.spec_faults import startable_agents
+from heeded.study.spec import COMMAND, ModelSpec, StudySpec
+from heeded.study.spec_faults import faults_in, startable_agents
+from heeded.study.tasks import load_tasks
 
 _MOST_ADDON_BYTES = 256 * 2**20
-_AGENT = "agent.py"
-_PROVIDERS: dict[DialectName, tuple[str, str]] = {
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-    "openai-responses": ("https://api.openai.com", "OPENAI_API_KEY"),
-    "openai-chat": ("https://api.openai.com", "OPENAI_API_KEY"),
-    "gemini": ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
-}
-_SPEC = """\
-question = {question}
-repeats = {repeats}
-seed = 1
-{backend}
-[arms.control]
-
-[arms.treatment]
-add = [{addon}]
-
-[decision]
-metric = "success"
-min_effect = 0.10  # Ten points of the pass rate: the least that would matter.
-
-[model]
-script = "model.toml"  # A rehearsal. For a real model, put the next lines in its place.
-# upstream = "{upstream}"
-# key_env = "{key_env}"
-# name = "..."{name_note}
-
-[budget]
-# usd = 20
-# trial_calls = 40
-
-[agent]
-name = "{agent}"
-timeout = 300
-"""
 
 
 class Scaffold(Struct, frozen=True, kw_only=True):
@@ -65,6 +38,13 @@ class Scaffold(Struct, frozen=True, kw_only=True):
     renamed_from: str | None
     tasks: int
     trials: int
+    tasks_folder: str | None = None
+    """None for the sample tasks."""
+    removed: tuple[str, ...] = ()
+    """What both arms take out of the tasks' workspaces."""
+    imports: tuple[str, ...] = ()
+    """Files that the add-on imports, which are no part of the treatment."""
+    model: ModelSpec | None = None
 
 
 def write_scaffold(
@@ -75,49 +55,105 @@ def write_scaffold(
     agent: str | None = None,
     backend: str = "bubblewrap",
     repeats: int = 2,
+    tasks: Path | None = None,
+    model: ModelSpec | None = None,
+    usd: float | None = None,
 ) -> Scaffold:
-    """Without `agent`, an installed one is taken, or else the minimal one. A refusal leaves nothing behind."""
+    """Without `agent`, an installed one is taken, or else the minimal one. A refusal leaves nothing behind.
+
+    Without `tasks`, the study gets those that are in `folder` already, or else samples and a scripted model.
+    """
     try:
-        if os.path.lexists(folder) and not _is_empty(folder):
-            raise HeededError(f"{folder} is already there, and heeded overwrites nothing. Name a new or empty folder.")
+        tasks = _own_tasks(folder, tasks)
+        if tasks and not addon:
+            raise HeededError("Your tasks need something to be compared on. Name it with --addon, such as CLAUDE.md.")
+        own = load_tasks(tasks) if tasks else ()
         source = addon and _source(addon, folder)
         agent = agent or _installed_agent(source, variables)
         launch = None if agent == COMMAND else launch_of(agent_named(agent))
         name = launch.instruction_file if launch else "AGENTS.md"
-        name = source.name if source and not _is_instructions(source) else name
-        with tempfile.TemporaryDirectory() as scratch:
-            draft = Path(scratch, "study")
-            (draft / "addons").mkdir(parents=True)
-            if source:
-                _try_placing(agent, source, Path(scratch))
-                _copy(source, draft / "addons" / name)
-            question = f"Does {name} help?" if source else "Do the house rules help?"
-            files = {SPEC: _spec(question, f"addons/{name}", agent, launch, backend, repeats)}
-            files["model.toml"] = _script(agent, reacts=not source)
-            if not launch:
-                files[_AGENT] = Path(__file__).with_name("scaffold_agent.py").read_text(encoding="utf-8")
-            files |= {} if source else {f"addons/{name}": RULES}
-            for task, chore in CHORES.items():
-                files |= {f"tasks/{task}/{path}": text for path, text in _task(chore, tells_rule=bool(source)).items()}
-            _write(draft, files)
-            folder.mkdir(parents=True, exist_ok=True)
-            for entry in draft.iterdir():
-                shutil.move(entry, folder)
+        is_prose = bool(source and _is_instructions(source))
+        name = source.name if source and not is_prose else name
+        at = f"{launch.skills_folder}/{name}" if launch and source and source.is_dir() else name
+        script = model and model.script
+        is_real = bool(tasks or model) and not script
+        model = model or ModelSpec()
+        outline = Outline(
+            question=f"Does {name} help?" if source else "Do the house rules help?",
+            addon=f"addons/{name}",
+            agent=agent,
+            launch=launch,
+            backend=backend,
+            repeats=repeats,
+            model=completed(model, launch, variables) if is_real else replace(model, script=MODEL_SCRIPT),
+            usd=usd,
+            tasks=os.path.relpath(tasks.resolve(), folder.resolve()) if tasks else "tasks",
+            # A settings file holds more than its servers or hooks, so the check is left to name those.
+            removed=own_copies(source, at, own) if source and (is_prose or source.is_dir()) else (),
+            agent_settings=agent_needs(tasks) if tasks else "",
+        )
+        _draft_and_move(folder, outline, source, Path(script) if script else None, with_samples=not tasks)
+        home = Path(variables.get("HOME", folder))
+        imports = imports_in(read(source), source.parent, home) if source and is_prose else ()
+        imported = tuple(os.path.relpath(path, source.parent) for path in imports) if source else ()
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         raise HeededError(f"Cannot write the study. {cause}. Correct that, then try again.") from None
     return Scaffold(
         folder=str(folder),
         agent=agent,
-        addon=f"addons/{name}",
+        addon=outline.addon,
         renamed_from=source.name if source and source.name != name else None,
-        tasks=len(CHORES),
-        trials=len(CHORES) * 2 * repeats,
+        tasks=len(own or CHORES),
+        trials=len(own or CHORES) * 2 * repeats,
+        tasks_folder=str(tasks) if tasks else None,
+        removed=outline.removed,
+        imports=imported,
+        model=outline.model,
     )
 
 
-def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())
+def _draft_and_move(
+    folder: Path, outline: Outline, source: Path | None, script: Path | None, *, with_samples: bool
+) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "study")
+        (draft / "addons").mkdir(parents=True)
+        if source:
+            _try_placing(outline.agent, source, Path(scratch))
+            _copy(source, draft / outline.addon)
+        files = {SPEC: spec_text(outline)} | ({} if source else {outline.addon: RULES})
+        if script:
+            load_script(script)
+            shutil.copyfile(script, draft / MODEL_SCRIPT)
+        elif outline.model.script:
+            files[MODEL_SCRIPT] = _script(outline.agent, reacts=not source)
+        if not outline.launch:
+            files[AGENT_SCRIPT] = Path(__file__).with_name("scaffold_agent.py").read_text(encoding="utf-8")
+        for task, chore in CHORES.items() if with_samples else ():
+            files |= {f"tasks/{task}/{path}": text for path, text in _task(chore, tells_rule=bool(source)).items()}
+        _write(draft, files)
+        spec = TomlFile(files[SPEC], folder / SPEC).convert(StudySpec)
+        if fault := next(faults_in(spec, draft), None):
+            raise HeededError(f"Cannot write {'.'.join(map(str, fault[0]))} into {SPEC}: {fault[1]}")
+        folder.mkdir(parents=True, exist_ok=True)
+        for entry in draft.iterdir():
+            shutil.move(entry, folder)
+
+
+def _own_tasks(folder: Path, given: Path | None) -> Path | None:
+    """A folder that holds more than the study's tasks is refused."""
+    tasks = tasks_folder(given) if given else folder / "tasks" if (folder / "tasks").is_dir() else None
+    if tasks and folder.resolve().is_relative_to(tasks.resolve()):
+        raise HeededError(f"A study in {folder} would lie among its own tasks. Name a folder beside {tasks}.")
+    if os.path.lexists(folder) and not (folder.is_dir() and all(_may_stay(path, tasks) for path in folder.iterdir())):
+        raise HeededError(f"{folder} is already there, and heeded overwrites nothing. Name a new or empty folder.")
+    return tasks
+
+
+def _may_stay(path: Path, tasks: Path | None) -> bool:
+    is_tasks = tasks is not None and path.resolve() == tasks.resolve() and path.name != "addons"
+    return is_tasks or path.name.startswith(".")
 
 
 def _source(addon: Path, folder: Path) -> Path:
@@ -172,24 +208,6 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True)
     else:
         shutil.copy(source, target)
-
-
-def _spec(question: str, addon: str, agent: str, launch: Launch | None, backend: str, repeats: int) -> str:
-    dialect = launch.dialect if launch else "openai-chat"
-    upstream, key_env = _PROVIDERS[dialect]
-    text = _SPEC.format(
-        question=tomlkit.string(question).as_string(),
-        repeats=repeats,
-        backend="" if backend == "bubblewrap" else f'backend = "{backend}"\n',
-        addon=tomlkit.string(addon).as_string(),
-        upstream=upstream,
-        key_env=key_env,
-        name_note="" if dialect == "openai-chat" else "  # Leave it out for the agent's own default.",
-        agent=agent,
-    )
-    if not launch:
-        text += f'command = ["python3", "{_AGENT}"]  # For a real agent, give its name above and delete this line.\n'
-    return text
 
 
 def _script(agent: str, *, reacts: bool) -> str:

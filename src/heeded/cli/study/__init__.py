@@ -3,7 +3,7 @@
 from heeded.cli import LazyGroup
 
 COMMANDS = {
-    "init": "Write a small study that works as it stands.",
+    "init": "Write a study, of your own tasks or of samples. Free.",
     "demo": "Play a whole study with a scripted model. Needs no key.",
     "tasks": "Build tasks from a repository's history. Free.",
     "import": "Make tasks of skill-creator evals, plugin evals or Harbor tasks.",

@@ -1,6 +1,8 @@
 """`heeded study init`."""
 
+import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -8,9 +10,12 @@ import click
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.sandbox import backend_option
-from heeded.study.scaffold import write_scaffold
-from heeded.study.spec import COMMAND
+from heeded.evidence.errors import HeededError
+from heeded.study.dataset import listed
+from heeded.study.scaffold import Scaffold, write_scaffold
+from heeded.study.spec import COMMAND, ModelSpec
 from heeded.study.spec_faults import startable_agents
+from heeded.views.wording import counted, usd
 
 _STEPS = {
     "check": "find what would void it",
@@ -32,27 +37,98 @@ _STEPS = {
     type=click.Choice(startable_agents(), case_sensitive=False),
     help="By default one that is installed, or else a minimal `command` agent.",
 )
+@click.option(
+    "--tasks",
+    metavar="FOLDER",
+    type=click.Path(path_type=Path),
+    help="Your tasks, which stay where they are. By default DIR/tasks if it is there, or else samples.",
+)
+@click.option("--upstream", metavar="URL", help="The model's endpoint. By default the one that the agent would call.")
+@click.option("--key-env", metavar="VAR", help="The variable that holds its key. Without --upstream, the vendor's.")
+@click.option("--model", metavar="NAME", help="The model that the agent asks for. By default its own choice.")
+@click.option(
+    "--script", metavar="FILE", type=click.Path(), help="A scripted model in place of a real one, to rehearse."
+)
+@click.option("--repeats", metavar="K", type=click.IntRange(1, 100), default=2, help="Trials of each task in each arm.")
+@click.option("--max-usd", metavar="N", type=float, help="The most US dollars that the study's trials may spend.")
 @backend_option
 @json_option
-def command(folder: Path, addon: Path | None, agent: str | None, backend: str, as_json: bool) -> None:
-    """Write a small study that works as it stands, with a scripted model. Needs no key."""
+def command(
+    folder: Path,
+    addon: Path | None,
+    agent: str | None,
+    tasks: Path | None,
+    upstream: str | None,
+    key_env: str | None,
+    model: str | None,
+    script: str | None,
+    repeats: int,
+    max_usd: float | None,
+    backend: str,
+    as_json: bool,
+) -> None:
+    """Write a study of an agent with and without an add-on. Calls no model.
+
+    With your own tasks, its model is the real one. With the samples it is scripted, unless you name one.
+    """
+    if script and (upstream or key_env):
+        raise HeededError("--script plays in place of a real model. Leave it out, or else --upstream and --key-env.")
     place = current_place()
-    written = write_scaffold(folder, place.environment.variables, addon=addon, agent=agent, backend=backend)
+    asked = ModelSpec(upstream=upstream, key_env=key_env, name=model, script=script)
+    written = write_scaffold(
+        folder,
+        place.environment.variables,
+        addon=addon,
+        agent=agent,
+        backend=backend,
+        repeats=repeats,
+        tasks=tasks,
+        model=None if asked == ModelSpec() else asked,
+        usd=max_usd,
+    )
     if as_json:
         print_json(written)
         return
     screen = place.screen()
     player = "a minimal agent" if written.agent == COMMAND else written.agent
-    size = f"{written.tasks} sample tasks, {written.trials} trials"
+    size = f"{counted(written.tasks, 'task' if written.tasks_folder else 'sample task')}, {written.trials:,} trials"
     screen.line("Wrote ", (written.folder, "bold"), f": {player} with and without {written.addon}. {size}.")
-    if written.renamed_from:
-        screen.line(f"The copy of {written.renamed_from} has the name that this agent reads.")
+    for note in _notes(written, max_usd):
+        screen.line(note, indent=2)
     screen.line()
     named = shlex.quote(written.folder)
     screen.table([[(f"heeded study {name} {named}", "cyan"), why] for name, why in _STEPS.items()], give=1)
+    if written.tasks_folder:
+        return
     screen.line()
     effect = "plays both arms alike" if addon else "has a planted effect"
-    screen.line(
-        f"As it stands it is a rehearsal: the model is scripted, and {effect}. For a real answer, put your own tasks "
-        "in tasks/ and a real model under [model] in study.toml before you register."
-    )
+    scripted = f", and the model is scripted and {effect}" if asked == ModelSpec() else ""
+    screen.line(f"As it stands it is a rehearsal: the tasks are samples{scripted}.")
+    screen.line("For a real answer, take tasks from your repository's history. That prints the next step:")
+    screen.line(("heeded study tasks REPO --out NEW_DIR/tasks --test-command 'pytest {tests}'", "cyan"), indent=2)
+
+
+def _notes(written: Scaffold, most_usd: float | None) -> Iterator[str]:
+    if written.renamed_from:
+        yield f"The copy of {written.renamed_from} has the name that this agent reads."
+    if written.removed:
+        paths = " and ".join(path.removeprefix("./") for path in written.removed)
+        yield f"The tasks have their own {paths}. Both arms lose that, and the treatment gets your copy."
+    if written.imports:
+        yield (
+            f"It imports {listed(written.imports)}, which is not copied: a task has its own version, or none. "
+            "To study that text, give it as --addon."
+        )
+    if written.model and written.model.upstream:
+        key = f"the key in {written.model.key_env}" if written.model.key_env else "no key (--key-env names one)"
+        limit = f"stop at {usd(most_usd)}" if most_usd else "have no budget (--max-usd sets one)"
+        yield f"Trials call {written.model.upstream} with {key}, and {limit}."
+
+
+def init_command(tasks: Path, repository: Path) -> str:
+    """The command that makes a study of a folder of tasks, and of the repository's instruction file if it has one."""
+    files = (repository / name for name in ("CLAUDE.md", "AGENTS.md", "GEMINI.md"))
+    addon = next((os.path.relpath(file) for file in files if file.is_file()), "PATH")
+    is_alone = tasks.name == "tasks" and all(path.name == "tasks" for path in tasks.parent.glob("[!.]*"))
+    where = [str(tasks.parent)] if is_alone else [os.path.relpath(f"{tasks.resolve()}-study"), "--tasks", str(tasks)]
+    return shlex.join(["heeded", "study", "init", *where, "--addon", addon])

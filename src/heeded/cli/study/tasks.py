@@ -14,8 +14,10 @@ from heeded.cli.context import json_option
 from heeded.cli.output import Cell, Screen, print_json
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
+from heeded.cli.study.init import init_command
 from heeded.evidence.errors import HeededError
 from heeded.study.dataset import listed
+from heeded.study.folder import SPEC
 from heeded.study.mining.candidates import MOST_FILES
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
@@ -183,8 +185,8 @@ def _outcome(screen: Screen, outcome: Outcome) -> None:
 
 def _next_steps(screen: Screen, funnel: Funnel) -> None:
     screen.line()
-    if funnel.tasks and funnel.agent_settings:
-        screen.line("A study of these tasks needs this under [agent] in its study.toml:")
+    if funnel.tasks and funnel.agent_settings and (Path(funnel.folder).parent / SPEC).exists():
+        screen.line("The study needs this under [agent] in its study.toml:")
         for line in funnel.agent_settings.splitlines():
             screen.line(line, indent=2)
         screen.line()
@@ -193,10 +195,10 @@ def _next_steps(screen: Screen, funnel: Funnel) -> None:
 
 def _step(funnel: Funnel) -> str:
     folder = Path(funnel.folder)
-    if funnel.tasks and (folder.parent / "study.toml").exists():
+    if funnel.tasks and (folder.parent / SPEC).exists():
         return f"Read each instruction.md, then: heeded study check {shlex.quote(str(folder.parent))}"
     if funnel.tasks:
-        return "Read each instruction.md. Start a study with `heeded study init DIR`, and make this folder its tasks/."
+        return f"Read each instruction.md, then: {init_command(folder, Path(funnel.repository))}"
     if not funnel.candidates:
         return "If the tests have unusual names, give them with --tests PATTERN. --all lists every commit."
     if "not_sampled" in funnel.rejected and not funnel.sampled:

@@ -1,5 +1,6 @@
 """Mining one repository into one folder: in parallel, and from where an earlier run ended."""
 
+import os
 import shutil
 import tempfile
 from collections import Counter
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
 from heeded.study.digests import record_digest
-from heeded.study.folder import REGISTRATION, SPEC
+from heeded.study.folder import AGENT_NEEDS, REGISTRATION, SPEC
 from heeded.study.lifecycle import exclusive
 from heeded.study.mining.candidates import MOST_FILES, candidates, sample
 from heeded.study.mining.history import git_folder, is_shallow
@@ -74,6 +75,8 @@ def mine(
                 for outcome in outcomes:
                     found[outcome.commit] = outcome
                     progress(_standing(found, len(chosen)))
+            if any(one.task and one.task not in unverified for one in found.values()):
+                _leave_needs(folder, bench.recipe)
     except OSError as error:
         raise HeededError(f"Cannot write {error.filename or folder}: {error.strerror}. Correct that.") from None
     finally:
@@ -179,6 +182,14 @@ def _standing(found: dict[str, Outcome], total: int) -> str:
 def _untried(commit: Candidate, used: set[str | None]) -> Outcome:
     rejection = commit.rejection or Rejection("excluded" if commit.parent in used else "not_sampled")
     return Outcome(commit=commit.commit, subject=commit.subject, rejection=rejection)
+
+
+def _leave_needs(folder: Path, recipe: Recipe) -> None:
+    """For `heeded study init`."""
+    if settings := _agent_settings(recipe):
+        (folder / AGENT_NEEDS).write_bytes(os.fsencode(settings))
+    else:
+        delete(folder / AGENT_NEEDS)
 
 
 def _agent_settings(recipe: Recipe) -> str:
