@@ -12,6 +12,7 @@ from pathlib import Path
 
 from heeded.agents.otlp import Kind, count_records
 from heeded.collect import spool
+from heeded.evidence.prerequisites import IS_POSIX
 
 MAX_BODY_BYTES = 20 * 2**20
 MAX_RECORDS = 100_000
@@ -101,6 +102,8 @@ def _write(folder: Path, name: str, body: bytes) -> None:
 
 
 def _sync(folder: Path) -> None:
+    if not IS_POSIX:
+        return  # Windows cannot open a folder.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

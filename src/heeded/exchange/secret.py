@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 
 from heeded.evidence.errors import HeededError
+from heeded.evidence.prerequisites import IS_POSIX
 from heeded.store.database import Store
 
 _BYTES = 32
@@ -53,6 +54,6 @@ def _read(path: Path) -> bytes:
     found = path.lstat()
     if not stat.S_ISREG(found.st_mode) or found.st_size != _BYTES:
         raise HeededError(f"The secret {path} is not a plain file of {_BYTES} bytes. Put the right one back, {_RENEW}")
-    if os.name == "posix" and (found.st_mode & 0o077 or found.st_uid != os.geteuid()):
+    if IS_POSIX and (found.st_mode & 0o077 or found.st_uid != os.geteuid()):
         raise HeededError(f"Others can reach the secret {path}. If none did, make it yours with mode 600, {_RENEW}")
     return path.read_bytes()

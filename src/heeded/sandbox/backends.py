@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from heeded.evidence.errors import HeededError
+from heeded.evidence.prerequisites import require_posix
 from heeded.sandbox.backend import Backend
 from heeded.sandbox.bubblewrap import Bubblewrap
 from heeded.sandbox.plain import Plain
@@ -20,6 +21,7 @@ _WITHOUT = "pass `--backend plain` to go without walls"
 
 def open_backend(name: str, variables: Mapping[str, str]) -> Backend:
     """`variables` are heeded's own. They say where bubblewrap is, and which home and data folder to hide."""
+    require_posix("Starting an agent or a task")
     data, search = data_folder(variables), variables.get("PATH", os.defpath)
     if name not in BACKENDS:
         raise HeededError(f"There is no backend {name!r}. Choose {' or '.join(BACKENDS)}.")

@@ -1,6 +1,5 @@
 """Proving each wall from inside."""
 
-import fcntl
 import json
 import socket
 import sys
@@ -132,6 +131,8 @@ class _Bench:
 
     def reaps(self) -> bool | None:
         """A process that survived would still hold its lock."""
+        import fcntl  # Not on Windows.
+
         for seconds in (0.3, 3):  # A busy machine needs longer to start it.
             lock = self._spec.workspace.source / "lock"
             with lock.open("w") as stream:

@@ -1,6 +1,5 @@
 """The append-only record of a study. Each line holds an entry and its digest, and each entry the digest before it."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from heeded.evidence.errors import Refusal
+from heeded.evidence.prerequisites import IS_POSIX, require_posix
 from heeded.study.digests import bytes_digest
 from heeded.study.folder import LEDGER, LEDGER_HEAD
 from heeded.study.records import Ending, Phase
+
+if IS_POSIX:
+    import fcntl
 
 Event = Literal[Phase, "pilot", "trial", "amended", "reclassified", "looked"]
 
@@ -75,12 +78,14 @@ class Ledger:
             yield self
             return
         with (self.root / LEDGER).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)
+            if IS_POSIX:  # Elsewhere nothing writes.
+                fcntl.flock(file, fcntl.LOCK_SH)
             self._catch_up(file)
             yield self
 
     @contextmanager
     def writing(self) -> Iterator["Ledger"]:
+        require_posix("Changing a study")
         with (self.root / LEDGER).open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             self._catch_up(file)

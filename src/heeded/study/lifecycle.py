@@ -1,7 +1,6 @@
 """The steps from a draft to a reported study. Each is an entry in the ledger."""
 
 import errno
-import fcntl
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from heeded.evidence.errors import HeededError, Refusal
+from heeded.evidence.prerequisites import IS_POSIX, require_posix
 from heeded.study import digests
 from heeded.study.dataset import (
     Dataset,
@@ -195,6 +195,9 @@ def open_run(study: Study, pin: AgentPin | None) -> Iterator[Running]:
 @contextmanager
 def exclusive(root: Path) -> Iterator[None]:
     """The system drops the lock with its process, so `kill -9` leaves none behind."""
+    require_posix("Running a study")
+    import fcntl
+
     descriptor = os.open(root, os.O_RDONLY)
     try:
         try:
@@ -223,7 +226,7 @@ def mark_looked(root: Path) -> None:
 def _mark(root: Path, event: Event, is_due: Callable[[Ledger], bool]) -> None:
     """A copy that cannot be written is left as it is."""
     ledger = read_ledger(root)
-    if ledger.fault or not is_due(ledger):
+    if ledger.fault or not is_due(ledger) or not IS_POSIX:
         return
     try:
         with ledger.writing():

@@ -1,6 +1,5 @@
 """A task's set-up step: run once with the network, and then copied from the data folder."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -23,6 +22,8 @@ def apply_setup(study: Study, task: Task, rig: Rig, names: Sequence[str], worksp
     """`workspace` holds the exported files `names`. It and `home` become what the step leaves."""
     if not task.spec.setup:
         return
+    import fcntl  # Not on Windows, which only reads studies.
+
     kept = rig.data / SETUPS / _key(study, task, rig, names, workspace)
     if not kept.is_dir():
         rig.data.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ Purpose = Literal["ingest", "read"]
 def make_token(data: Path, purpose: Purpose) -> str:
     """Replaces the earlier one at once, also for a running server."""
     token = f"heeded_{purpose}_{secrets.token_urlsafe(32)}"
-    with tempfile.NamedTemporaryFile("w", dir=data, delete=False) as draft:
+    with tempfile.NamedTemporaryFile("w", encoding="ascii", dir=data, delete=False) as draft:
         draft.write(token_digest(token))
     Path(draft.name).replace(_digest_file(data, purpose))
     return token

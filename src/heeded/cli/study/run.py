@@ -22,7 +22,7 @@ from heeded.views.wording import counted, usd
 
 _MOST_JOBS = 256
 _SECONDS_BETWEEN_LINES = 30
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _INTERRUPTED = 130
 
 

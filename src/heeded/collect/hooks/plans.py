@@ -14,6 +14,7 @@ from heeded.collect.hooks import files, receipts
 from heeded.collect.hooks.receipts import Mend, Receipt
 from heeded.collect.hooks.script import agents_with_hooks, script_file, script_is_current, script_text, setup_of
 from heeded.evidence.errors import HeededError
+from heeded.evidence.prerequisites import IS_POSIX
 from heeded.evidence.redaction import redact
 from heeded.store.database import open_store
 
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
 
 
 def plan_install(agent: Agent, environment: Environment, data: Path) -> Plan:
-    if os.name != "posix":
+    if not IS_POSIX:
         raise HeededError("heeded's hook needs /bin/sh. Use `heeded watch`, which follows the transcripts.")
     setup, hook = setup_of(agent, data)
     now = [read_document(path) for path in setup.files(environment)]
