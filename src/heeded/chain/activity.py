@@ -20,7 +20,7 @@ def listings_of(actors: Sequence[ActorLog]) -> list[Listing]:
         latest: dict[AddonKind, str] = {}
         for fact in actor.facts:
             offer = fact.event
-            if not isinstance(offer, Offer) or (offer.kind != "skill" and not offer.entries):
+            if type(offer) is not Offer or (offer.kind != "skill" and not offer.entries):
                 continue
             main = actor.name == MAIN
             if offer.digest not in seen or (main and offer.replaces and latest.get(offer.kind) != offer.digest):
@@ -52,11 +52,11 @@ def activity_of(actors: Sequence[ActorLog]) -> list[Activity]:
 
 def _key(fact: Fact[Any]) -> _Key | None:
     event = fact.event
-    if isinstance(event, Instructions):
+    if type(event) is Instructions:
         return "instructions", event.path.replace("\\", "/").rpartition("/")[2], event.version, event.path
-    if isinstance(event, HookRun) and fact.own and event.name != OWN_HOOK:
+    if type(event) is HookRun and fact.own and event.name != OWN_HOOK:
         return "hook", event.name, event.version, event.moment
-    if isinstance(event, ServerFailure) and fact.own:
+    if type(event) is ServerFailure and fact.own:
         return "mcp", event.server, None, None
     return None
 
@@ -64,9 +64,9 @@ def _key(fact: Fact[Any]) -> _Key | None:
 def _tally(activity: Activity, fact: Fact[Any]) -> None:
     event = fact.event
     activity.count += fact.own
-    if isinstance(event, Instructions):
+    if type(event) is Instructions:
         activity.chars = event.chars
-    elif isinstance(event, ServerFailure):
+    elif type(event) is ServerFailure:
         activity.failed, activity.failure = 1, fact.at()
     else:
         activity.chars += event.chars

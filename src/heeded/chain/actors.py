@@ -64,17 +64,17 @@ class ActorLog:
     def _take(self, events: Iterable[tuple[str, Event, bool]]) -> None:
         for source, event, own in events:
             turn = self.turns[-1]
-            if isinstance(event, Usage):
+            if type(event) is Usage:
                 self._count(event, own)
-            elif isinstance(event, Prompt):
+            elif type(event) is Prompt:
                 if own:
                     request = Locator(source, event.line, moment(event.time))
                     self.turns.append(Turn(len(self.turns), event.time, request))
-            elif isinstance(event, TurnEnd):
+            elif type(event) is TurnEnd:
                 if own or turn.number == 0:
                     turn.ending, turn.end = event.ending, Locator(source, event.line, moment(event.time))
                 self.tool_calls += event.tool_calls if own else 0
-            elif isinstance(event, Attempt):
+            elif type(event) is Attempt:
                 turn.attempt = event.digest
             else:
                 self.facts.append(Fact(event, source, turn, own, len(self.facts)))
@@ -99,8 +99,8 @@ def in_sequence(strands: Sequence[Strand]) -> Iterable[tuple[str, Event, bool]]:
 def _with_ownership(strand: Strand) -> Iterator[tuple[str, Event, bool]]:
     """Only prompts and responses have keys. Other events go with the keyed one before them, or else the first."""
     events, inherited, copied_until = strand.track.events, strand.inherited, strand.track.copied_until
-    first = next((event for event in events if isinstance(event, Prompt | Usage)), None)
-    repeated = bool(inherited and first and is_among(first.key, inherited))
+    first = next((event for event in events if isinstance(event, Prompt | Usage)), None) if inherited else None
+    repeated = bool(first and is_among(first.key, inherited))
     for event in events:
         if inherited and isinstance(event, Prompt | Usage):
             repeated = is_among(event.key, inherited)

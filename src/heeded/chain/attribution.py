@@ -8,7 +8,18 @@ from heeded.chain.provenance import Causes
 from heeded.chain.provenance_context import Output, Said, Shown, may_show_a_file
 from heeded.chain.skill_folders import Disk, Place, SkillFolders, is_within
 from heeded.evidence.calls import Call, FileCall, Passage, Result, ShellCall
-from heeded.evidence.events import SKILL_FILE, Activation, Loaded, Offer, Prompt, ToolRun, Track, Use, Written
+from heeded.evidence.events import (
+    SKILL_FILE,
+    Activation,
+    Loaded,
+    Offer,
+    Prompt,
+    ToolRun,
+    Track,
+    Use,
+    Written,
+    uses_an_addon,
+)
 from heeded.evidence.versions import skill_version
 from heeded.evidence.vocabulary import AttemptStatus
 from heeded.shell.paths import home_of, resolve
@@ -22,6 +33,7 @@ _SIGNAL_EXITS = frozenset((129, 130, 137, 143))
 _NOT_FOUND = ("does not exist", "not found", "no such file")
 _SHORTENED = re.compile(r"\d (?:tokens|chars|characters|lines) truncated|\A<persisted-output>")
 _MAY_WRITE = (">", "tee ", "cp ", "mv ", "touch ", "sed -i", "apply_patch")
+_TELLING = frozenset((Prompt, Activation, Loaded, Offer))
 
 
 class Attribution:
@@ -39,8 +51,11 @@ class Attribution:
 
     def close(self) -> None:
         """Gives the uses their causes, and lets go of the content."""
-        for causes in self._causes.values():
-            causes.settle()
+        for track, causes in self._causes.items():
+            if uses_an_addon(track.events):
+                if actor := self._actors.get(track):
+                    actor.hand_over(causes)
+                causes.settle()
         self._causes.clear()
 
     def __call__(self, track: Track, call: Call, result: Result) -> None:
@@ -70,6 +85,7 @@ class _Actor:
         self._project = project or ""
         self._home = home_of(project)
         self._tools = disk.tools
+        self._returned: list[tuple[Call, Result]] = []
         self._outputs = 0
         self._events_seen = 0
         self._skill_at_work = False
@@ -77,6 +93,8 @@ class _Actor:
     def catch_up(self) -> None:
         events = self._track.events
         for event in events[self._events_seen :]:
+            if type(event) not in _TELLING:
+                continue
             if isinstance(event, Prompt):
                 self._skill_at_work = False
             elif isinstance(event, Activation):
@@ -109,17 +127,27 @@ class _Actor:
             self._used(use, place, result, call.whole)
 
     def remember(self, causes: Causes, call: Call, result: Result) -> None:
-        if isinstance(call, ShellCall) and self._tools and self._tools_in(call):
+        if self._tools and isinstance(call, ShellCall) and self._tools_in(call):
             causes.said.append(Said(Passage(call.line, call.time, "arguments", call.line_of_text, call=call.id)))
-        if result.status not in ("ok", "failed") or not may_show_a_file(call):
+        if result.status not in ("ok", "failed"):
             return
-        causes.said.append(Output(call, result, self._shown, self._folders.locate))
-        self._outputs += 1
+        self._returned.append((call, result))
+        if self._outputs + len(self._returned) < _MOST_OUTPUTS:
+            return
+        self.hand_over(causes)
         if self._outputs == _MOST_OUTPUTS:
             causes.settle()
             self._outputs //= 2
             oldest = set([said for said in causes.said if isinstance(said, Output)][: -self._outputs])
             causes.said = [said for said in causes.said if said not in oldest]
+
+    def hand_over(self, causes: Causes) -> None:
+        """Put off, because most actors use no add-on and their outputs are never needed."""
+        shown, locate = self._shown, self._folders.locate
+        outputs = [Output(call, result, shown, locate) for call, result in self._returned if may_show_a_file(call)]
+        causes.said += outputs
+        self._outputs += len(outputs)
+        self._returned.clear()
 
     def _shown(self, call: Call, result: Result) -> Shown:
         if isinstance(call, FileCall):

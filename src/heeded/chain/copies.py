@@ -42,9 +42,9 @@ def is_among(key: str, keys: frozenset[int]) -> bool:
 
 def keys_of(track: Track) -> tuple[bytes, bytes]:
     """The heads, and all keys, of the history that the source does not itself mark as a copy."""
-    own = [event for event in track.events if isinstance(event, Prompt | Usage) and event.line > track.copied_until]
+    own = [e for e in track.events if (type(e) is Usage or type(e) is Prompt) and e.line > track.copied_until]
     heads = {type(event): event.key for event in reversed(own)}
-    return b"".join(map(packed, heads.values())), b"".join(packed(event.key) for event in own)
+    return b"".join(map(packed, heads.values())), b"".join([packed(event.key) for event in own])
 
 
 def inherited_keys(tracks: Sequence[Lineage], keys_for: Callable[[int], bytes]) -> dict[int, bytes]:

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
 from heeded.chain.provenance_context import Origin, Said
 from heeded.chain.provenance_index import Context
-from heeded.chain.provenance_naming import data_named, holds, is_reading, naming
+from heeded.chain.provenance_naming import data_named, holds, is_reading
 from heeded.chain.skill_folders import Disk, plugin_of
 from heeded.evidence.events import (
     SKILL_FILE,
@@ -22,13 +23,13 @@ from heeded.evidence.events import (
     ToolRun,
     Track,
     Use,
+    uses_an_addon,
 )
 from heeded.evidence.vocabulary import MAIN, PROVENANCES, Provenance
 
 Used = Activation | Loaded | Use | McpCall
 
-_USED = frozenset((Activation, Loaded, Use, McpCall, ToolRun))
-_MARKS = (Activation, Loaded, Use, McpCall, Prompt, Compaction)
+_MARKS = frozenset((Activation, Loaded, Use, McpCall, ToolRun, Prompt, Compaction, Offer))
 _PROVENANCES: dict[str, Provenance] = {
     "definition": "delegated",
     "file": "file_directed",
@@ -48,6 +49,24 @@ class _Addon(NamedTuple):
     plugin: str | None
 
 
+@lru_cache(maxsize=1024)
+def _server(server: str, tool: str) -> _Addon:
+    # Claude Code calls a plugin's server `plugin_OWNER_NAME`, and a connector `claude_ai_NAME`.
+    owner, short = server.split("_", 2)[1:] if re.match(r"(?:plugin|claude)_.+_.", server) else (None, server)
+    names = {server, short, short.replace("_", "-")}
+    # A tool called `search` or `run` is named by far more texts than mean it.
+    names |= {tool.lower()} if re.search(r"[_-]|[a-z][A-Z]", tool) else set()
+    return _Addon(server, frozenset(filter(None, names)), owner if server.startswith("plugin") else None)
+
+
+@lru_cache(maxsize=1024)
+def _skill(name: str | None, folder: str) -> _Addon:
+    base = folder.rpartition("/")[2]
+    name = (name or base).lower()
+    prefix, _, short = name.rpartition(":")
+    return _Addon(short, frozenset(filter(None, (name, short, base.lower()))), prefix or plugin_of(folder))
+
+
 class Causes:
     """Gives each use in a track its `cause`."""
 
@@ -64,8 +83,8 @@ class Causes:
 
     def settle(self) -> None:
         """Judges the first use of each add-on in each turn, unless that was done before."""
-        events = self._track.events
-        if _USED.isdisjoint(map(type, events)):
+        events = [event for event in self._track.events if type(event) in _MARKS]
+        if not uses_an_addon(events):
             return
         for event in events:
             if isinstance(event, Offer) and event.kind == "skill":
@@ -77,13 +96,12 @@ class Causes:
         self._directions.clear()
         turn = compacted = 0
         typed: dict[str, Activation] = {}
-        marks = (event for event in events if isinstance(event, _MARKS))
-        for event in sorted(marks, key=attrgetter("line")):
+        for event in sorted(events, key=attrgetter("line")):
             if isinstance(event, Prompt):
                 turn = event.line
             elif isinstance(event, Compaction):
                 compacted = event.line
-            elif not (isinstance(event, Loaded) and event.carried):
+            elif isinstance(event, Used) and not (isinstance(event, Loaded) and event.carried):
                 addon = self._addon(event)
                 if isinstance(event, Activation) and event.trigger == "user":
                     typed[addon.name] = event
@@ -94,18 +112,9 @@ class Causes:
 
     def _addon(self, event: Used) -> _Addon:
         if isinstance(event, McpCall):
-            server = event.server.lower()
-            # Claude Code calls a plugin's server `plugin_OWNER_NAME`, and a connector `claude_ai_NAME`.
-            owner, short = server.split("_", 2)[1:] if re.match(r"(?:plugin|claude)_.+_.", server) else (None, server)
-            names = {server, short, short.replace("_", "-")}
-            # A tool called `search` or `run` is named by far more texts than mean it.
-            names |= {event.tool.lower()} if re.search(r"[_-]|[a-z][A-Z]", event.tool) else set()
-            return _Addon(server, frozenset(filter(None, names)), owner if server.startswith("plugin") else None)
+            return _server(event.server.lower(), event.tool)
         folder = "" if isinstance(event, Activation) else event.folder or ""
-        base = folder.rpartition("/")[2]
-        name = (getattr(event, "name", None) or self._skills.get(folder) or base).lower()
-        prefix, _, short = name.rpartition(":")
-        return _Addon(short, frozenset(filter(None, (name, short, base.lower()))), prefix or plugin_of(folder))
+        return _skill(getattr(event, "name", None) or self._skills.get(folder), folder)
 
     def _typed(self, typed: Activation, turn: int) -> Cause:
         return Cause(self._asker(typed.line), "observed" if typed.line >= turn else "derived", typed.line, typed.time)
@@ -129,12 +138,12 @@ class Causes:
     def _asked(self, addon: _Addon, of_turn: Sequence[Said], line: int) -> Iterator[Cause]:
         latest = self._asks[addon]
         for said in self._context.prompts.new_to(addon, line):
-            if naming(said.text, addon.names) == "marked":
+            if said.naming(addon.names) == "marked":
                 asker = self._asker(said.line)
                 latest[asker] = Cause(asker, "derived", said.line, said.passage.time)
         yield from latest.values()
         for said in of_turn:
-            if naming(said.text, addon.names) == "bare":
+            if said.naming(addon.names) == "bare":
                 yield Cause(self._asker(said.line), "inferred", said.line, said.passage.time)
 
     def _induced(self, event: Used, of_turn: Sequence[Said]) -> Iterator[Cause]:
@@ -162,7 +171,7 @@ class Causes:
             yield Cause("hook_directed", "observed", said.line, said.passage.time, said.passage.by)
         latest = self._directions[addon]
         for said in self._context.directing.new_to(addon, event.line - 1):
-            if not _remains(said, compacted) or naming(said.text, addon.names) != "marked":
+            if not _remains(said, compacted) or said.naming(addon.names) != "marked":
                 continue
             origins = said.origins
             if origins and not any(self._is_own(origin, addon) for origin in origins):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError
 
+from heeded.chain.provenance_naming import Naming, naming
 from heeded.chain.skill_folders import Place
 from heeded.evidence.calls import Call, FileCall, Passage, Result, Voice
 
@@ -29,10 +30,11 @@ class Origin(NamedTuple):
 
 
 class Said:
-    """A passage, with its text decoded once."""
+    """A passage, with its text decoded once, and searched once for each add-on."""
 
     def __init__(self, passage: Passage) -> None:
         self.passage, self.line = passage, passage.line
+        self._namings: dict[frozenset[str], Naming | None] = {}
 
     @cached_property
     def text(self) -> str:
@@ -41,6 +43,11 @@ class Said:
             return (text if isinstance(text, str) else text()).lower()
         except (DecodeError, ValueError, RecursionError):
             return ""  # One bad record never costs its file.
+
+    def naming(self, names: frozenset[str]) -> Naming | None:
+        if names not in self._namings:
+            self._namings[names] = naming(self.text, names)
+        return self._namings[names]
 
     @property
     def origins(self) -> list[Origin]:

@@ -11,7 +11,7 @@ from heeded.chain.merging import is_no_skill, merged
 from heeded.chain.names import Names
 from heeded.chain.pairing import same_runs
 from heeded.chain.skill_folders import plugin_of
-from heeded.evidence.events import Activation, Loaded, McpCall, ToolRun, Use
+from heeded.evidence.events import Activation, Loaded, McpCall, ToolRun, Use, uses_an_addon
 from heeded.evidence.records import (
     Account,
     Artifact,
@@ -32,7 +32,7 @@ from heeded.evidence.vocabulary import MAIN, STAGES, Grade, Provenance, RunStatu
 def runs_of(session: Session, by_channel: Sequence[Sequence[ActorLog]]) -> list[Run]:
     """A run's id depends on its place among its actor's runs of that add-on, so it holds as a session grows."""
     actors = [actor for channel in by_channel for actor in channel]
-    if not any(isinstance(fact.event, Activation | Loaded | Use | McpCall) for a in actors for fact in a.facts):
+    if not uses_an_addon([fact.event for actor in actors for fact in actor.facts]):
         return []
     names = Names(actors)
     runs = []

@@ -65,6 +65,7 @@ class SkillFolders:
         self.hints: set[str] = set()
         """Names of the known folders whose paths do not say "skill". A command with neither needs no parsing."""
         self.follows_links = False
+        self.hints.update(root.rpartition("/")[2] for root in disk.roots if "skill" not in root.lower())
         for real, declared in disk.links.items():
             # Work on a linked skill in its own repository is authoring, until that skill is loaded.
             if not (project and (is_within(real, project) or is_within(project, real))):
@@ -90,6 +91,8 @@ class SkillFolders:
         return place
 
     def _locate(self, path: str) -> Place | None:
+        if not self.hints and "skill" not in path.lower():
+            return None
         end = len(path)
         while (end := path.rfind("/", 0, end)) > 0:
             if path[:end] in self._known:

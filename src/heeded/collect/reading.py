@@ -126,7 +126,7 @@ def explain_sessions(
         track = rows.TRACK.decode(stored.record)
         track.actor = stored.actor
         for event in track.events:
-            if isinstance(event, Offer):
+            if type(event) is Offer:
                 if event.digest not in entries:
                     entries[event.digest] = rows.ENTRIES.decode(listings[event.digest])
                 event.entries = entries[event.digest]

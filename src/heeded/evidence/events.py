@@ -4,6 +4,7 @@ Events are stored as arrays under their class names. To stay readable by later r
 and field order, and a new field goes last with a default.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -232,6 +233,12 @@ Event = (
     | Mention
     | ToolRun
 )
+
+_USES = frozenset((Activation, Loaded, Use, McpCall, ToolRun))
+
+
+def uses_an_addon(events: Iterable[Event]) -> bool:
+    return not _USES.isdisjoint(map(type, events))
 
 
 class Track(Struct, eq=False):

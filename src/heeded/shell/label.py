@@ -2,6 +2,7 @@
 
 import re
 from collections import ChainMap
+from functools import lru_cache
 
 from heeded.shell.limits import TooComplex
 from heeded.shell.plan import Outlook, Step
@@ -15,6 +16,7 @@ _FILE_NAME = re.compile(r"[\w.+-]+|[\w.+ -]+\.(?:py|sh|[cm]?js|ts|ps1)")
 _SUPPORTING = frozenset(["test", "[", "exit", "source", ".", "read", "which", "cat"])
 
 
+@lru_cache(maxsize=256)  # The same few hooks fire in every session.
 def program_label(command: str) -> str:
     """Name the script that `command` runs, or else its first real program."""
     walk = Walk()

@@ -4,6 +4,7 @@ The grammar hangs a redirection on a whole list, and whatever follows a here-doc
 redirection. So its statements are read as a flat run of tokens and grouped again as a shell would.
 """
 
+import re
 from collections.abc import Sequence
 
 from tree_sitter import Node
@@ -42,6 +43,7 @@ _COMPOUNDS = names(
 )
 _OPERATORS = frozenset(["&&", "||", "|", "|&", ";", "&", ";;"])
 _REDIRECTIONS = frozenset(["<", ">", ">>", ">|", "&>", "&>>", ">&", "<&", "<<", "<<-", "<<<"])
+_OPENS_A_SUBSTITUTION = re.compile(rb"[(`\[]")
 
 
 def parse(text: str) -> Script:
@@ -74,16 +76,15 @@ class _Grouper:
         pending = list(reversed(nodes))
         while pending:
             node = pending.pop()
-            if node.type in _FLATTENED:
+            if (kind := node.type) in _FLATTENED:
                 pending.extend(reversed(node.children))
-            elif node.type == "ERROR":
+            elif kind == "ERROR":
                 pending.extend(reversed(_salvage(node)))
             elif not node.is_missing:
-                self._take(node)
+                self._take(node, kind)
         return self._chains
 
-    def _take(self, node: Node) -> None:
-        kind = node.type
+    def _take(self, node: Node, kind: str) -> None:
         gap = self._source[self._end : node.start_byte].replace(b"\\\n", b"")
         self._end = node.end_byte
         touching = None if gap else self._last_word
@@ -181,6 +182,9 @@ class _Grouper:
         return Block([Chain([Pipeline("", [Command(words=[Word("test")])])])], is_subshell=False)
 
     def _word(self, node: Node) -> Word:
+        typed = self._source[node.start_byte : node.end_byte]
+        if not _OPENS_A_SUBSTITUTION.search(typed):
+            return Word(typed.decode(errors="replace"), [])
         pieces: list[bytes] = []
         substitutions: list[Script] = []
         position, pending = node.start_byte, [node]

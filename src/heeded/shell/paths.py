@@ -17,6 +17,8 @@ def resolve(path: str, cwd: str | None, home: str | None) -> str:
 
     A path that starts with an unknown variable or home is never joined to `cwd`.
     """
+    if _is_normal(path):
+        return path
     root, rest = _split_root(path)
     if root == "~" and home:
         root, rest = _beneath(home, rest)
@@ -36,6 +38,12 @@ def home_of(path: str | None) -> str | None:
     if dot_folder and (parent.startswith("/") or _DRIVE.match(parent)):
         return parent
     return None
+
+
+def _is_normal(path: str) -> bool:
+    """Most recorded paths are absolute and need no work."""
+    is_odd = "//" in path or "\\" in path or "/./" in path or "/../" in path or path.endswith(("/", "/.", "/.."))
+    return path.startswith("/") and not is_odd
 
 
 def _beneath(base: str, rest: str) -> tuple[str, str]:

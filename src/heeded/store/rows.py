@@ -78,7 +78,7 @@ def feed_key(session: str, actor: str) -> str:
 def track_row(track: Track, listings: dict[str, bytes], origin: Origin) -> TrackRow:
     """Moves the track's listings into `listings`: thousands of sessions share each, and it is stored once."""
     for event in track.events:
-        if isinstance(event, Offer):
+        if type(event) is Offer:
             if event.digest not in listings:
                 listings[event.digest] = encode(event.entries)
             event.entries = ()

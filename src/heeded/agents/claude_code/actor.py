@@ -78,30 +78,34 @@ class Actor:
 
     def count(self, line: int, time: float | None, key: str, given: TokenUsage, model: str | None) -> None:
         """Each row of a streamed message repeats its usage, with the output count still growing."""
+        fresh, output = given.input_tokens or 0, given.output_tokens or 0
+        read, written = given.cache_read_input_tokens or 0, given.cache_creation_input_tokens or 0
         usage = self._usage.get(key)
         if usage is None:
-            self._usage[key] = usage = Usage(line, time, key, 0, 0, 0, 0, model)
+            self._usage[key] = usage = Usage(line, time, key, fresh, read, written, output, model)
             self.track.events.append(usage)
-        usage.input = max(usage.input, given.input_tokens or 0)
-        usage.cache_read = max(usage.cache_read, given.cache_read_input_tokens or 0)
-        usage.cache_write = max(usage.cache_write, given.cache_creation_input_tokens or 0)
-        usage.output = max(usage.output, given.output_tokens or 0)
+            return
+        usage.output = max(usage.output, output)
+        if fresh > usage.input or read > usage.cache_read or written > usage.cache_write:
+            usage.input, usage.cache_read = max(usage.input, fresh), max(usage.cache_read, read)
+            usage.cache_write = max(usage.cache_write, written)
 
     def user(self, line: int, row: Row, message: Message) -> None:
         if not isinstance(message.content, list):
             self._user_text(line, row, [message.content or ""])
             return
-        answers_a_call = False
+        answers_a_call, texts = False, []
         for block in message.content:
-            if block.type == "tool_result":
+            if block.type == "text":
+                texts.append(text_of(block.text))
+            elif block.type == "tool_result":
                 answers_a_call = True
                 self.tools.finish(line, row, block, self.cwd)
                 if block.is_error and b"PreToolUse:" in bytes(memoryview(block.content)[:60]):
                     self.hooks.objected(line, seconds(row.timestamp), text_of(block.content))
-        texts = [text_of(block.text) for block in message.content if block.type == "text"]
         if not answers_a_call:
             self._user_text(line, row, texts or [""])
-        elif any(text.startswith("[Request interrupted by user") for text in texts):
+        elif texts and any(text.startswith("[Request interrupted by user") for text in texts):
             self.turns.state(line, seconds(row.timestamp), "interrupted")
 
     def _user_text(self, line: int, row: Row, texts: list[str]) -> None:

@@ -30,7 +30,7 @@ _CUT_OFF = re.compile(r"^\[Request interrupted|Sibling tool call errored|Cancell
 _BACKGROUND = re.compile(rb'"Command (?:running in|was manually|did not complete within[^"]{0,80}) ?background')
 _NOTIFICATION = re.compile(r"<tool-use-id>(.{1,200}?)</tool-use-id>.{0,2000}?<status>(\w+)</status>", re.S)
 _NOTIFIED_CODE = re.compile(r"exit code (-?\d{1,10})\)?</summary>")
-_LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→)", re.MULTILINE)
+_LINE_NUMBER = re.compile(r"\n *\d+[\t→]")
 
 
 class Tools:
@@ -52,11 +52,11 @@ class Tools:
         self._seen.add(call)
         if work := work_of(line, time, call, cwd, block.name, block.input):
             self._pending[call] = work
-            if isinstance(work, Activation | McpCall):
+            if type(work) is Activation:
                 self._track.events.append(work)
-            if isinstance(work, Activation):
                 self.awaiting_body[call] = work, decode(_INPUT, block.input).args or ""
-            elif isinstance(work, McpCall):
+            elif type(work) is McpCall:
+                self._track.events.append(work)
                 self._reading.arguments(self._track, work, partial(json_text, block.input))
         return True
 
@@ -82,16 +82,7 @@ class Tools:
         if block.is_error:
             cut_off, denied = bool(row.tool_call_ended), bool(row.tool_denial_kind)
             result = failure(line, text_of(block.content), cut_off=cut_off, denied=denied)
-        if isinstance(pending, McpCall):
-            pending.status, pending.end_line = result.status, line
-            self._reading.answer(self._track, pending, partial(text_of, block.content))
-        elif isinstance(pending, Activation):
-            self._finish_activation(pending, result, text_of(block.content))
-        elif isinstance(pending, FileCall):
-            if not block.is_error:
-                result.output = partial(_file_text, block)
-            self._reading.on_call(self._track, pending, result)
-        else:
+        if isinstance(pending, ShellCall):
             pending.cwd = cwd or pending.cwd
             if not block.is_error:
                 if _BACKGROUND.match(block.content):
@@ -99,6 +90,15 @@ class Tools:
                     return
                 result.exit_code, result.output = 0, partial(text_of, block.content)
             self._reading.on_call(self._track, pending, result)
+        elif isinstance(pending, FileCall):
+            if not block.is_error:
+                result.output = partial(_file_text, block)
+            self._reading.on_call(self._track, pending, result)
+        elif isinstance(pending, McpCall):
+            pending.status, pending.end_line = result.status, line
+            self._reading.answer(self._track, pending, partial(text_of, block.content))
+        else:
+            self._finish_activation(pending, result, text_of(block.content))
 
     def _finish_activation(self, activation: Activation, result: Result, text: str) -> None:
         activation.status = result.status
@@ -160,5 +160,5 @@ def failure(line: int, text: str, *, cut_off: bool = False, denied: bool = False
 
 def _file_text(block: Block) -> str:
     """The file behind a `Read` result, or nothing when the agent answered that it had not changed."""
-    text = text_of(block.content).partition("<system-reminder>")[0]
-    return _LINE_NUMBER.sub("", text) if _LINE_NUMBER.match(text) else ""
+    text = "\n" + text_of(block.content).partition("<system-reminder>")[0]
+    return _LINE_NUMBER.sub("\n", text)[1:] if _LINE_NUMBER.match(text) else ""
