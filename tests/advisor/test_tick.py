@@ -176,9 +176,10 @@ def test_the_kill_switch_writes_nothing(cron):
     assert sorted(os.listdir(cron.heeded.data)) == ["settings.toml", "tick.off"]
 
 
-def test_bad_settings_and_a_damaged_store_exit_0_with_the_cause(cron):
-    (cron.heeded.data / "store.sqlite").write_text("not a store " * 100)
-    assert "Move it aside" in cron.tick(0).problem
+def test_bad_settings_and_an_unusable_store_exit_0_with_the_cause(cron):
+    (cron.heeded.data / "store.sqlite").unlink(missing_ok=True)
+    (cron.heeded.data / "store.sqlite").mkdir()
+    assert "Cannot open" in cron.tick(0).problem
     cron.declare(observer(cadence="often"))
     assert "the cadence 'often'" in cron.heeded("advisor", "tick").stdout
 

@@ -68,13 +68,6 @@ def test_a_newer_store_is_refused_untouched(heeded):
     assert path.read_bytes() == before
 
 
-def test_a_damaged_store_is_named_and_left_alone(heeded):
-    heeded.data.mkdir()
-    (path := heeded.data / "store.sqlite").write_bytes(junk := b"no database " * 500)
-    assert "store.sqlite" in heeded(status=2).stderr
-    assert path.read_bytes() == junk
-
-
 def test_a_data_folder_that_cannot_be_made_is_a_plain_error(heeded):
     heeded.data.write_text("a file")
     assert str(heeded.data) in heeded(status=2).stderr

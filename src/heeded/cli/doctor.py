@@ -5,8 +5,9 @@ from itertools import groupby
 import click
 
 from heeded.agents import stored_agent
-from heeded.cli.context import history, json_option
+from heeded.cli.context import current_place, history, json_option
 from heeded.cli.output import Screen, minute, print_json
+from heeded.store.database import mark_if_damaged
 from heeded.views.doctor import Check, Health, health
 from heeded.views.wording import counted
 
@@ -25,6 +26,7 @@ _COLUMN = 12
 @json_option
 def command(as_json: bool) -> None:
     """Tell the sources that are configured from those that really deliver. Exits 1 if one is silent or broken."""
+    mark_if_damaged(current_place().data)
     with history() as (place, store, _):
         answer = health(store, place.environment)
     if as_json:

@@ -10,6 +10,7 @@ from heeded.cli.context import current_place
 from heeded.cli.text import printable
 from heeded.collect.scan import scan
 from heeded.evidence.errors import HeededError
+from heeded.store.damage import set_aside_stores
 from heeded.store.database import Store, open_store
 
 
@@ -33,3 +34,5 @@ def confirm_removal(what: str, yes: bool) -> None:
 def warn_if_unwiped(store: Store) -> None:
     if store.meta("wipe"):
         click.echo("Another heeded is reading the store, so old pages remain in its log. Run: heeded scan", err=True)
+    for path in set_aside_stores(store.folder):
+        click.echo(printable(f"A damaged store is never changed, so it keeps what it held. Delete: {path}*"), err=True)

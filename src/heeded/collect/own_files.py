@@ -10,6 +10,7 @@ from heeded.collect.hooks.receipts import receipts_file
 from heeded.collect.hooks.script import script_file
 from heeded.evidence.errors import HeededError
 from heeded.sandbox import executables, receipts
+from heeded.store import damage, kept_out, locks
 from heeded.store.settings import read_settings, settings_path
 
 SETUPS = "task-setups"
@@ -17,8 +18,11 @@ SETUPS = "task-setups"
 HOOKED_REPOSITORIES = "decision-hooks.json"
 _NAMES = (
     HOOKED_REPOSITORIES,
-    *(f"store.sqlite{ending}" for ending in ("", "-wal", "-shm", "-journal")),
-    *(f"scan.lock{ending}" for ending in ("", "-journal")),
+    *(f"{damage.STORE}{ending}" for ending in damage.ENDINGS),
+    damage.MARK,
+    locks.STORE_LOCK,
+    *(f"{locks.SCAN_LOCK}{ending}" for ending in ("", "-journal")),
+    *kept_out.FILES,
     *(f"scans{kind}.log{ending}" for kind in ("", "-unchanged") for ending in ("", ".1")),
     "alias.secret",
     ".settings.toml.new",
@@ -33,7 +37,7 @@ _NAMES = (
 def own_files(data: Path) -> list[Path]:
     spooled = (file for folder in _spool_folders(data) if folder.is_dir() for file in folder.iterdir())
     named = (*(data / name for name in _NAMES), script_file(data), receipts_file(data), *_settings(data))
-    return [file for file in (*named, *spooled, *_setup_locks(data)) if file.is_file()]
+    return [file for file in (*named, *spooled, *_setup_locks(data), *damage.set_aside_files(data)) if file.is_file()]
 
 
 def delete_own_files(data: Path) -> None:

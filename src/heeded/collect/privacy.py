@@ -7,7 +7,8 @@ from heeded.collect.scan import explain_stale
 from heeded.evidence.errors import HeededError
 from heeded.store import purge
 from heeded.store.database import Store
-from heeded.store.policy import FORGOTTEN, policy_of, spellings
+from heeded.store.kept_out import FORGOTTEN, copy_bars
+from heeded.store.policy import policy_of, spellings
 from heeded.store.settings import change_setting
 
 
@@ -43,12 +44,14 @@ def forget(store: Store, sessions: Iterable[tuple[str, str]]) -> None:
         with store.writing():
             for agent, session in sessions:
                 purge.bar_session(store, agent, session, FORGOTTEN)
+            copy_bars(store.db, store.folder)
         explain_stale(store)
 
 
 def _change(store: Store, key: str, value: object) -> None:
     change_setting(store.folder, "privacy", key, value)
     explain_stale(store)
+    copy_bars(store.db, store.folder)
 
 
 def _whole_path(folder: str) -> str:

@@ -39,7 +39,7 @@ def scan(
     store: Store, environment: Environment, progress: Progress | None = None, *, may_spawn: bool = False
 ) -> ScanResult:
     with scans.recorded(store.folder) as record:
-        result = _scan(store, environment, progress, may_spawn, record)
+        result = store.despite_damage(partial(_scan, store, environment, progress, may_spawn, record))
         record.sources, record.read, record.gone = result.sources, result.read, result.gone
     return result
 

@@ -14,6 +14,7 @@ from heeded.agents.environment import Environment
 from heeded.collect.discovery import Found, databases
 from heeded.collect.scan import scan
 from heeded.evidence.errors import HeededError
+from heeded.store.damage import is_marked
 from heeded.store.database import Store
 
 _TICK_MS = 400
@@ -36,7 +37,7 @@ def follow(store: Store, environment: Environment, stop: threading.Event | None 
     swept, seen = time.monotonic(), None
     with suppress(_Stopped), closing(_notices(_Places(environment, store.folder), stop)) as notices:
         for changed in notices:
-            if due := changed or time.monotonic() - swept > _SWEEP_SECONDS:
+            if due := changed or is_marked(store.folder) or time.monotonic() - swept > _SWEEP_SECONDS:
                 scan(store, environment, give_way, may_spawn=True)
                 swept = time.monotonic()
             # This number moves when another process writes, as an import does.

@@ -1,16 +1,20 @@
-"""Opening the store: a private folder, the current format, and one scan at a time."""
+"""Opening the store: a private folder, the current format, one scan at a time, and a new store for a damaged one."""
 
 import os
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from heeded.evidence.errors import HeededError
+from heeded.store import damage, kept_out, locks
+from heeded.store.damage import STORE
 from heeded.store.migrations import MIGRATIONS
 
-_FILE = "store.sqlite"
+T = TypeVar("T")
+
 _BUSY_SECONDS = 60
 
 
@@ -29,6 +33,7 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        self.give_way()
         self.db.execute("BEGIN IMMEDIATE")
         with self.db:
             yield
@@ -42,10 +47,16 @@ class Store:
 
     @contextmanager
     def scanning(self) -> Iterator[None]:
-        """Waits for any other scan. The lock is SQLite's, so it works everywhere and dies with its process."""
-        with closing(_connect(self.folder / "scan.lock", timeout=0.25)) as lock:
-            _when_free(lambda: lock.execute("BEGIN EXCLUSIVE"))
+        """Waits for any other scan."""
+        with locks.exclusive(self.folder / locks.SCAN_LOCK, self.give_way):
             yield
+
+    def give_way(self) -> None:
+        """Raises if another process has found the store damaged, and waits to set it aside."""
+
+    def despite_damage(self, work: Callable[[], T]) -> T:
+        """If `work` meets damage, it is done again on a new store. Call it outside any transaction."""
+        return work()
 
     def meta(self, key: str) -> Any:
         row = self.db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
@@ -55,29 +66,114 @@ class Store:
         self.db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
 
 
+class _StoreOnDisk(Store):
+    """It holds its share of the store's lock for as long as its connection is open."""
+
+    def __init__(self, folder: Path, *, is_outermost: bool) -> None:
+        self.folder, self._is_outermost, self._held = folder, is_outermost, ExitStack()
+
+    def give_way(self) -> None:
+        if damage.is_marked(self.folder):
+            raise damage.Marked("it is damaged")
+
+    def despite_damage(self, work: Callable[[], T]) -> T:
+        try:
+            self.give_way()
+            return work()
+        except Exception as error:
+            if not self.set_aside_for(error):
+                raise
+        self.open()
+        return work()
+
+    def set_aside_for(self, error: Exception) -> bool:
+        """Whether damage caused the error. A thread that has the store open twice moves it when it leaves both."""
+        if not (self._is_outermost and damage.may_be_damage(error)):
+            return False
+        try:
+            if not isinstance(error, damage.Marked) and not damage.is_marked(self.folder):
+                if not damage.damage_in(self.folder):
+                    return False
+                damage.mark(self.folder)
+            self.close()
+            damage.set_aside(self.folder)
+        except OSError as fault:
+            problem = f"{self.folder / STORE} is damaged, and cannot be set aside: {fault.strerror}"
+            raise HeededError(f"{problem}. Free some space, or make its folder writable, then try again.") from fault
+        return True
+
+    def open(self) -> None:
+        try:
+            self._connect()
+        except Exception as error:
+            if not self.set_aside_for(error):
+                raise
+            self._connect()
+
+    def _connect(self) -> None:
+        path = self.folder / STORE
+        try:
+            _make_private(self.folder)
+            self._held.enter_context(locks.shared(self.folder / locks.STORE_LOCK))
+            if damage.was_emptied(self.folder):
+                damage.mark(self.folder)
+            self.give_way()
+            self.db = locks.connect(path, _BUSY_SECONDS)
+        except (OSError, sqlite3.OperationalError) as error:
+            raise HeededError(
+                f"Cannot open {path}: {error}. Set HEEDED_DATA to a folder that you can write."
+            ) from error
+        self._held.callback(self._disconnect)
+        migrate(self)
+        self.db.execute("PRAGMA foreign_keys = ON")
+        self.db.execute("PRAGMA synchronous = NORMAL")
+
+    def _disconnect(self) -> None:
+        """The last connection to close would fold the log into a damaged store, and delete the log."""
+        with closing(damage.reader(self.folder)) if damage.is_marked(self.folder) else ExitStack():
+            self.db.close()
+
+    def close(self) -> None:
+        self._held.close()
+
+
+_open_in_threads: list[tuple[int, Path]] = []
+
+
 @contextmanager
 def open_store(folder: Path) -> Iterator[Store]:
-    path = folder / _FILE
+    user = threading.get_ident(), folder
+    store = _StoreOnDisk(folder, is_outermost=(is_outermost := user not in _open_in_threads))
+    _open_in_threads.append(user)
     try:
-        _make_private(folder)
-        connection = _connect(path, _BUSY_SECONDS)
-    except (OSError, sqlite3.Error) as error:
-        raise HeededError(f"Cannot open {path}: {error}. Set HEEDED_DATA to a folder that you can write.") from error
-    with closing(connection):
+        store.open()
         try:
-            store = Store(folder, connection)
-            migrate(store)
-            connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute("PRAGMA synchronous = NORMAL")
             yield store
-        except sqlite3.DatabaseError as error:
-            raise _explained(error, path) from error
+        except Exception as error:
+            if store.set_aside_for(error):
+                step = "Run the command again, which builds a new one."
+                raise HeededError(f"The store was found damaged on the way, and is set aside. {step}") from error
+            raise
+    except sqlite3.DatabaseError as error:
+        if not is_outermost and damage.may_be_damage(error):
+            raise
+        raise _explained(error, folder) from error
+    finally:
+        _open_in_threads.remove(user)
+        store.close()
+
+
+def mark_if_damaged(folder: Path) -> None:
+    """Reads all of it, where other commands find only the damage in their way. The next opening moves it."""
+    with open_store(folder):
+        if damage.damage_in(folder):
+            damage.mark(folder)
 
 
 def revision(folder: Path) -> object:
     """Changes with each write, by any process. It needs no connection."""
     states = []
-    for name in (_FILE, f"{_FILE}-wal"):
+    for name in (STORE, f"{STORE}-wal"):
         with suppress(OSError):
             found = os.stat(folder / name)
             states.append((found.st_mtime_ns, found.st_size))
@@ -91,26 +187,8 @@ def _make_private(folder: Path) -> None:
         folder.chmod(0o700)
 
 
-def _connect(path: Path, timeout: float) -> sqlite3.Connection:
-    if not path.exists():
-        path.touch(mode=0o600)
-    return sqlite3.connect(path, timeout=timeout, isolation_level=None)
-
-
-def _when_free(attempt: Callable[[], object]) -> None:
-    """Short waits in a loop, because Ctrl-C cannot interrupt SQLite's own."""
-    while True:
-        try:
-            attempt()
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                raise
-        else:
-            return
-
-
 def migrate(store: Store) -> None:
-    path = store.folder / _FILE
+    path = store.folder / STORE
 
     def version() -> int:
         found: int = store.db.execute("PRAGMA user_version").fetchone()[0]
@@ -123,22 +201,24 @@ def migrate(store: Store) -> None:
 
     if version() == len(MIGRATIONS):
         return
-    _when_free(lambda: store.db.execute("PRAGMA journal_mode = WAL"))
+    locks.when_free(lambda: store.db.execute("PRAGMA journal_mode = WAL"))
     with store.writing():
-        for _, script in MIGRATIONS[version() :]:
+        for _, script in MIGRATIONS[(found := version()) :]:
             for statement in script.split("\n\n"):
                 store.db.execute(statement)
+        if not found:
+            kept_out.restore_bars(store.db, store.folder)
         store.db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
-def _explained(error: sqlite3.DatabaseError, path: Path) -> HeededError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+def _explained(error: sqlite3.DatabaseError, folder: Path) -> HeededError:
+    code = locks.primary_code(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        step = "Move it aside; the next scan builds a new one from the transcripts that remain."
+        step = f"If {locks.STORE_LOCK} or {locks.SCAN_LOCK} beside it is not empty, delete it. Then run: heeded doctor"
     elif code == sqlite3.SQLITE_FULL:
         step = "Free some disk space, then run the command again."
     elif code == sqlite3.SQLITE_BUSY:
         step = "Wait for the other heeded to finish, then run the command again."
     else:
         step = "Check that its disk has space and that you may write there, or set HEEDED_DATA to another folder."
-    return HeededError(f"Cannot use {path}: {error}. {step}")
+    return HeededError(f"Cannot use {folder / STORE}: {error}. {step}")

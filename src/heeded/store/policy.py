@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from heeded.evidence.versions import digest
 from heeded.store.database import Store
+from heeded.store.kept_out import FORGOTTEN
 from heeded.store.settings import read_settings
 
-FORGOTTEN = "forgotten"
 EXPIRED = "expired"
-"""The two rules that are not an excluded folder's digest."""
+"""This and `FORGOTTEN` are the two rules that are not an excluded folder's digest."""
 
 _DAY = 86_400
 

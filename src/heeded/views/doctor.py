@@ -17,6 +17,7 @@ from heeded.collect.hooks.state import HookState, hook_states
 from heeded.evidence.records import Session
 from heeded.evidence.vocabulary import Channel
 from heeded.store import queries
+from heeded.store.damage import set_aside_stores
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.store.scans import recent_scans
@@ -73,12 +74,14 @@ def health(store: Store, environment: Environment) -> Health:
 def _store_checks(store: Store) -> list[Check]:
     (verdict,) = store.db.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
-        step = f"move {store.folder / 'store.sqlite'} aside, then run: heeded scan"
-        return [Check(None, "store", "broken", f"It fails SQLite's check: {verdict}", step)]
+        return [Check(None, "store", "broken", f"It fails SQLite's check: {verdict}", "heeded doctor")]
     # The scan that came before this answer has succeeded, so an earlier failure is told and not counted.
     failed = [scan for scan in recent_scans(store.folder)[:_RECENT_SCANS] if scan.status == "failed"]
     note = f"; {counted(len(failed), 'recent scan')} failed, the last with: {failed[0].error}" if failed else ""
-    return [Check(None, "store", "sound", f"{store.folder}{note}")]
+    if aside := set_aside_stores(store.folder):
+        note += f"; {counted(len(aside), 'damaged store')} set aside there: {', '.join(path.name for path in aside)}"
+    step = "import again what the damaged store held, then delete the store.damaged-* files" if aside else None
+    return [Check(None, "store", "sound", f"{store.folder}{note}", step)]
 
 
 def _history(store: Store, agent: Agent, environment: Environment, sessions: list[Session]) -> Check:
