@@ -56,9 +56,7 @@ def serve(
     sys.setswitchinterval(_SWITCH_SECONDS)
     follower = Follower(data, environment)
     site = Site(data, environment, follower, is_demo=is_demo)
-    # The demo's store is deleted when it ends, so it must not acknowledge anyone's telemetry.
-    routes = [*(() if is_demo else otlp.routes(data)), *site.routes(), *api.routes(data, environment)]
-    server = _server(data, routes, site, access)
+    server = _server(data, all_routes(data, environment, site, is_demo=is_demo), site, access)
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, server.handle_exit)
     with (
@@ -70,6 +68,11 @@ def serve(
         receiver.clear_drafts(data)
         ready(record)
         server.run([listener])
+
+
+def all_routes(data: Path, environment: Environment, site: Site, *, is_demo: bool = False) -> list[Route]:
+    # The demo's store is deleted when it ends, so it must not acknowledge anyone's telemetry.
+    return [*(() if is_demo else otlp.routes(data)), *site.routes(), *api.routes(data, environment)]
 
 
 def _server(data: Path, routes: list[Route], site: Site, access: Access) -> uvicorn.Server:
