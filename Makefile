@@ -1,18 +1,31 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.15
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALLERS := .cache/installers
 AGENTS := .cache/agents
 AGENT_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
 	@google/gemini-cli@0.72.0 @github/copilot@1.0.102
 
-.PHONY: run test lint format docs bench clean test-prerequisites system-programs
+.PHONY: run test test-newest test-lowest check-install lint format docs bench clean test-prerequisites system-programs
 
 run: $(VENV)/.installed
 	@$(BIN)/heeded report --or-demo
 
+# What is missing is named last, where it is seen.
 test: test-prerequisites
-	$(BIN)/pytest --numprocesses auto $(ARGS)
+	@$(BIN)/pytest --numprocesses auto $(ARGS); status=$$?; .ci/system-programs; exit $$status
+
+test-newest:
+	@$(MAKE) --no-print-directory test VENV=.cache/venv-newest PYTHON=$(NEWEST_PYTHON)
+
+# The lowest versions that pyproject.toml allows. They have wheels only for the oldest Python.
+test-lowest:
+	@$(MAKE) --no-print-directory test VENV=.cache/venv-lowest PINS=.cache/lowest.txt
+
+check-install: $(INSTALLERS)/.installed $(AGENTS)/.installed system-programs
+	@$(INSTALLERS)/bin/python .ci/check_install.py $(ARGS); status=$$?; .ci/system-programs; exit $$status
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -39,14 +52,8 @@ clean:
 # Everything that the tests need. Give each program or browser a rule of its own, and list it here.
 test-prerequisites: $(VENV)/.installed-dev $(AGENTS)/.installed system-programs
 
-# OpenCode needs ripgrep, and the pages' tests Chromium.
-# Without the right to install, the tests that need a missing program skip.
 system-programs:
-	@missing=; command -v bwrap >/dev/null || missing=bubblewrap; command -v rg >/dev/null || missing="$$missing ripgrep"; \
-	command -v chromium >/dev/null || missing="$$missing chromium"; \
-	[ -n "$$missing" ] || exit 0; [ "$$(id -u)" = 0 ] || sudo='sudo -n'; \
-	{ $$sudo apt-get -qq update && $$sudo apt-get -qq install $$missing; } >/dev/null 2>&1 \
-	|| echo "Could not install" $$missing". On Debian or Ubuntu, run: sudo apt-get install" $$missing >&2
+	@.ci/system-programs install
 
 # The stamp holds the pins, so that only a change to them installs again.
 ifneq ($(shell cat $(AGENTS)/.installed 2>/dev/null),$(AGENT_PACKAGES))
@@ -54,34 +61,47 @@ ifneq ($(shell cat $(AGENTS)/.installed 2>/dev/null),$(AGENT_PACKAGES))
 endif
 $(AGENTS)/.installed:
 	@if command -v npm >/dev/null; then \
+		echo "Installing the agents under test into $(AGENTS), about 1.4 GB." >&2; \
 		npm install --prefix $(AGENTS) --no-package-lock --save-exact --no-audit --no-fund --loglevel error \
 			--ignore-scripts $(AGENT_PACKAGES) \
 		&& node $(AGENTS)/node_modules/@anthropic-ai/claude-code/install.cjs \
 		&& node $(AGENTS)/node_modules/opencode-ai/postinstall.mjs \
 		&& echo '$(AGENT_PACKAGES)' > $@; \
-	else echo "The tests of the real agents need Node.js 20 or later, with npm. Install it from nodejs.org." >&2; fi
+	fi
 
 test-prerequisites: .cache/axe/.installed
 .cache/axe/.installed:
 	@if command -v npm >/dev/null; then \
 		npm install --prefix $(@D) --no-package-lock --save-exact --no-audit --no-fund --loglevel error \
 			--ignore-scripts axe-core@4.14.1 && touch $@; \
-	else echo "The test of accessibility needs npm. Install Node.js from nodejs.org." >&2; fi
+	fi
 
-# Harbor as a whole needs Python 3.12 and many packages. Its validators need only pydantic and toml.
+# Harbor as a whole needs Python 3.12 and many packages. Its validators need only toml, and the venv's pydantic.
 test-prerequisites: .cache/harbor/.installed
-.cache/harbor/.installed: | $(BIN)/python
-	$(PIP) --upgrade --target $(@D) --no-deps --no-compile --ignore-requires-python harbor==0.26.0
-	$(PIP) --upgrade --target $(@D) 'pydantic>=2,<3' 'toml>=0.10'
+.cache/harbor/.installed: | $(BIN)/pip
+	@$(PIP) --upgrade --target $(@D) --no-deps --no-compile --ignore-requires-python harbor==0.26.0 'toml>=0.10'
 	@touch $@
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# Not bin/python, which a failed attempt leaves behind.
+$(BIN)/pip:
+	@.ci/new-venv $(PYTHON) $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(PIP) --editable .
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing heeded into $(VENV)." >&2
+	@$(PIP) --editable '.[mcp]' >&2
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(PIP) --editable '.[dev]'
+$(VENV)/.installed-dev: pyproject.toml $(PINS) | $(BIN)/pip
+	@echo "Installing heeded and the tools of its tests into $(VENV)." >&2
+	@$(PIP) --editable '.[dev]' $(addprefix --constraint ,$(PINS))
 	@touch $@ $(VENV)/.installed
+
+$(INSTALLERS)/.installed:
+	@.ci/new-venv $(PYTHON) $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check pipx uv
+	@touch $@
+
+.cache/lowest.txt: pyproject.toml $(INSTALLERS)/.installed
+	$(INSTALLERS)/bin/uv pip compile --quiet --python $(INSTALLERS)/bin/python --resolution lowest-direct \
+		--extra cluster --extra mcp pyproject.toml > $@.draft
+	@mv $@.draft $@

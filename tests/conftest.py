@@ -31,7 +31,9 @@ def agent(request: pytest.FixtureRequest) -> type[Transcript]:
 @pytest.fixture(scope="session")
 def corpus() -> Path:
     """Recordings and published transcripts, which are kept outside the repository."""
+    if os.environ.get("HEEDED_CORPUS") == "none":
+        pytest.skip("HEEDED_CORPUS is none: the recordings and published transcripts are not in the repository")
     folder = Path(os.environ.get("HEEDED_CORPUS") or REPOSITORY.parent / "shared").resolve()
     if not (folder / "recordings").is_dir():
-        unavailable(f"no corpus at {folder}; set HEEDED_CORPUS to its folder")
+        unavailable(f"no corpus at {folder}, and the repository holds none; set HEEDED_CORPUS to its folder, or none")
     return folder
