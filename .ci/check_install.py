@@ -113,7 +113,7 @@ def pages(user: User) -> None:
         try:
             url = server.stdout.readline().rpartition(" ")[2].strip()
             expect(url, "the server to start")
-            for path, text in (("/", "checksum"), ("/api/runs", "checksum"), ("/static/icon.svg", "<svg")):
+            for path, text in (("/", "checksum"), ("/api/runs", "checksum"), ("/static/site.css", "color")):
                 with direct.open(url + path, timeout=_SECONDS) as reply:
                     expect(text in reply.read().decode(), f"{text} at {path}")
         finally:
