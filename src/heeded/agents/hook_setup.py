@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from heeded.agents.environment import Environment
+from heeded.evidence.bounded import read_bytes
 from heeded.evidence.errors import HeededError
 
 Condition = Literal["installed", "outdated", "untrusted", "disabled", "absent"]
@@ -57,11 +58,7 @@ class Setup(Protocol):
 
 def read_document(path: Path) -> Document:
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-        if len(content) > _MAX_BYTES:
-            raise refused(path, f"it is larger than {_MAX_BYTES // 2**20} MiB")
-        return Document(path, content.decode())
+        return Document(path, read_bytes(path, _MAX_BYTES).decode())
     except FileNotFoundError:
         return Document(path, None)
     except UnicodeDecodeError as error:

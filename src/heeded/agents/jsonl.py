@@ -1,6 +1,5 @@
 """Reading JSON Lines so that one bad line costs only itself."""
 
-import io
 import json
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -12,11 +11,17 @@ import msgspec
 from msgspec import Meta, Raw
 from msgspec.json import Decoder
 
+from heeded.agents.packed import open_packed
 from heeded.agents.reading import Reading
+from heeded.evidence.bounded import PastLimit, check_file, read_stream
 
 T = TypeVar("T")
 
+MAX_FILE_BYTES = 16 * 2**30
+MAX_DOCUMENT_BYTES = 512 * 2**20
+"""Of a file that is one value, and so has to be held whole."""
 MAX_LINE_BYTES = 64 * 2**20
+TOO_LONG = b"too long\n"
 BAD_RECORD = (ValueError, RecursionError, msgspec.DecodeError)
 NULL = Raw(b"null")
 Count = Annotated[int, Meta(ge=0, le=2**48)]
@@ -75,12 +80,23 @@ def seconds(timestamp: str | float | None) -> float | None:
 
 
 def open_source(path: str) -> BinaryIO:
-    if not path.endswith(".zst"):
-        return open(path, "rb", _BUFFER_BYTES)
+    check_file(path, MAX_FILE_BYTES)
+    return open_packed(path, _zstandard) if path.endswith(".zst") else open(path, "rb", _BUFFER_BYTES)
+
+
+def _zstandard(path: str) -> BinaryIO:
     import zstandard
 
-    stream = zstandard.ZstdDecompressor().stream_reader(open(path, "rb"), read_across_frames=True)  # noqa: SIM115
-    return io.BufferedReader(stream, _BUFFER_BYTES)
+    return zstandard.ZstdDecompressor().stream_reader(open(path, "rb"), read_across_frames=True)
+
+
+def read_rest(file: BinaryIO, path: str) -> bytes:
+    """All that is left of a source that is one value."""
+    try:
+        check_file(path, MAX_DOCUMENT_BYTES)
+        return read_stream(file, MAX_DOCUMENT_BYTES)
+    except PastLimit as error:
+        raise PastLimit(f"{error.strerror}; split it, or save it as JSON Lines", path) from None
 
 
 def lines_of(file: BinaryIO) -> Iterator[bytes]:
@@ -90,7 +106,7 @@ def lines_of(file: BinaryIO) -> Iterator[bytes]:
         if len(line) == MAX_LINE_BYTES:
             while line and not line.endswith(b"\n"):
                 line = file.readline(_BUFFER_BYTES)
-            line = b"too long\n"
+            line = TOO_LONG
         yield line
 
 

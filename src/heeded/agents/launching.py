@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from heeded.agents import jsonc
 from heeded.agents.agent import Agent
+from heeded.agents.settings_files import MAX_BYTES
+from heeded.evidence.bounded import as_text, read_bytes
 from heeded.evidence.errors import HeededError
 
 DialectName = Literal["anthropic", "openai-responses", "openai-chat", "gemini"]
@@ -155,9 +157,9 @@ def _settings_in(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = as_text(read_bytes(path, MAX_BYTES))
         values = {} if jsonc.is_blank(text) else jsonc.parse(text).value
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise HeededError(f"{path} is not valid JSON: {error}. Correct it, then try again.") from None
     if not isinstance(values, dict):
         raise HeededError(f"{path} does not hold a JSON object. Correct it, then try again.")

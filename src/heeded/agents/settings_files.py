@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from heeded.agents import jsonc
+from heeded.evidence.bounded import as_text, read_bytes, shallow_toml
 
 MAX_BYTES = 64 * 2**20
 
@@ -16,10 +17,8 @@ def load(path: Path) -> dict[str, Any]:
     if not os.path.isfile(path):
         return {}
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
-        text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text) if path.suffix == ".toml" else _json(text)
+        text = as_text(read_bytes(path, MAX_BYTES))
+        values = tomllib.loads(shallow_toml(text)) if path.suffix == ".toml" else _json(text)
     except OSError as error:
         raise ValueError(error.strerror or "it cannot be read") from error
     except RecursionError as error:

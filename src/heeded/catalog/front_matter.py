@@ -7,6 +7,8 @@ from heeded.evidence.versions import FRONT_MATTER
 
 MAX_CHARS = 64_000
 MAX_NESTING = 50
+MAX_VALUES = 100_000
+"""With each alias counted as all that it stands for."""
 
 _FIELD = re.compile(r"^([A-Za-z][\w-]*):[ \t]*(.*(?:\n(?:[ \t\xa0].*)?$)*)", re.MULTILINE)
 _BLOCK_MARK = re.compile(r"\A[|>][+-]?\s")
@@ -37,7 +39,8 @@ def parse_front_matter(text: str) -> FrontMatter:
     header, body = match[1].replace("\r\n", "\n"), text[match.end() :]
     first_line = text.count("\n", 0, match.start(1)) + 1
     if len(header) > MAX_CHARS or _nesting(header) > MAX_NESTING:
-        return FrontMatter(_line_by_line(header[:MAX_CHARS]), body, True, "it is too large or deep", first_line)
+        fault = f"it is past the limit of {MAX_CHARS:,} characters or {MAX_NESTING} levels"
+        return FrontMatter(_line_by_line(header[:MAX_CHARS]), body, True, fault, first_line)
     try:
         fields = yaml.load(header, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
     except (yaml.YAMLError, RecursionError) as error:
@@ -46,7 +49,23 @@ def parse_front_matter(text: str) -> FrontMatter:
         return FrontMatter(_line_by_line(header), body, True, fault, first_line + (mark.line if mark else 0))
     if not isinstance(fields, dict):
         return FrontMatter({}, body, True, "it is not a list of key: value lines", first_line)
+    if "*" in header and _repeats_too_much(fields):
+        fault = f"its aliases expand past the limit of {MAX_VALUES:,} values"
+        return FrontMatter(_line_by_line(header), body, True, fault, first_line)
     return FrontMatter(fields, body, True)
+
+
+def _repeats_too_much(fields: dict[str, Any]) -> bool:
+    """Aliases share one value, which costs nothing until it is printed or converted. Long text counts for more."""
+    waiting: list[Any] = [fields]
+    room = MAX_VALUES
+    while waiting and room >= 0:
+        if isinstance(value := waiting.pop(), str):
+            room -= len(value) // 100
+        else:
+            room -= len(value)
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+    return room < 0
 
 
 def _nesting(header: str) -> int:

@@ -9,6 +9,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.layout import Places, layout_of
 from heeded.agents.settings_files import load, mapping
 from heeded.catalog.copying import dumps
+from heeded.evidence.bounded import check_folder
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.rules import rules_path
@@ -102,8 +103,9 @@ def copy_addon(source: Path, target: Path) -> Path:
         shutil.rmtree(target)
     target.unlink(missing_ok=True)
     if source.is_dir():
-        left_out = shutil.ignore_patterns(".git", rules_path(SKILL_FILE))  # A model must not see how it is judged.
-        shutil.copytree(source, target, ignore=left_out, ignore_dangling_symlinks=True)
+        left_out = (".git", rules_path(SKILL_FILE))  # A model must not see how it is judged.
+        check_folder(source, left_out)
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns(*left_out), ignore_dangling_symlinks=True)
     else:
         shutil.copy(source, target)
     return target

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heeded.catalog.front_matter import FrontMatter, parse_front_matter
-from heeded.catalog.skills import MAX_CHARS
+from heeded.evidence.bounded import read_start
+
+MAX_CHARS = 2**22
 
 _BAD_BYTE = "[\udc80-\udcff]"
 
@@ -28,8 +30,7 @@ class SkillFile(NamedTuple):
 
 
 def read_skill(path: Path) -> SkillFile:
-    with path.open(encoding="utf-8", errors="surrogateescape") as stream:
-        text = stream.read(MAX_CHARS)
+    text = read_start(path, MAX_CHARS, "utf-8", "surrogateescape")
     bad = None if text.isascii() else re.search(_BAD_BYTE, text)
     if bad:
         text = re.sub(_BAD_BYTE, "\ufffd", text)

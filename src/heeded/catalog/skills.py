@@ -3,18 +3,23 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from heeded.agents import all_agents
-from heeded.agents.agent import SkillRoot
+from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import Environment
+from heeded.agents.layout import Entry, Rule, layout_of
+from heeded.agents.skill_parsing import Defect
 from heeded.catalog.front_matter import FrontMatter, parse_front_matter
+from heeded.catalog.skill_file import MAX_CHARS, read_skill
+from heeded.catalog.validity import departures
+from heeded.evidence.bounded import read_start
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.versions import skill_version
 
 MAX_DEPTH = 6
-MAX_CHARS = 2**22
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 
 
@@ -32,43 +37,74 @@ class InstalledSkill(Struct):
     hidden: bool
     fault: str | None
     fault_line: int
+    defects: list[Defect] = []
+    """What some agent's parser trips over."""
+    rule: Rule | None = None
+    """Why this agent's settings, or its own, hold back the skill or its description."""
+    shadowed_by: str | None = None
+    """The path of the copy that wins its name."""
+
+    def is_kept_out(self) -> bool:
+        return bool(self.shadowed_by or (self.rule and self.rule.delivery == "absent" and not self.rule.until_trusted))
+
+
+class _Parsed(NamedTuple):
+    header: FrontMatter
+    version: str
+    modified: float
+    hidden: bool
+    defects: list[Defect]
 
 
 def installed_skills(environment: Environment) -> list[InstalledSkill]:
-    skills = []
-    parsed: dict[Path, tuple[FrontMatter, str, float]] = {}
-    for agent in all_agents():
-        for root in dict.fromkeys(agent.skill_roots(environment)):
-            for file in skill_files(root):
-                try:
-                    if file not in parsed:
-                        text = read_text(file)
-                        parsed[file] = parse_front_matter(text), skill_version(text), _modified(file)
-                except OSError:
-                    continue
-                header, version, modified = parsed[file]
-                name = file.parent.name if agent.names_skills_by_folder else header.text("name") or file.parent.name
-                skills.append(
-                    InstalledSkill(
-                        name=_printable(f"{root.plugin}:{name}" if root.plugin else name),
-                        agent=agent.name,
-                        path=_printable(str(file)),
-                        scope=root.scope,
-                        plugin=root.plugin,
-                        description=_printable(header.text("description")),
-                        version=version,
-                        modified=modified,
-                        hidden=header.is_true("disable-model-invocation") or _forbids_implicit_use(file.parent),
-                        fault=header.fault,
-                        fault_line=header.fault_line,
-                    )
-                )
-    return skills
+    parsed: dict[Path, _Parsed] = {}
+    return [skill for agent in all_agents() for skill in _skills_of(agent, environment, parsed)]
+
+
+def _skills_of(agent: Agent, environment: Environment, parsed: dict[Path, _Parsed]) -> Iterator[InstalledSkill]:
+    files = [(root, file) for root in dict.fromkeys(agent.skill_roots(environment)) for file in skill_files(root)]
+    layout = layout_of(agent) if files else None
+    rule_of = layout.rules(environment) if layout else lambda entry: None
+    plugins = layout.plugins(environment) if layout and any(root.plugin for root, _ in files) else []
+    plugin_rules = {plugin.name: plugin.rule for plugin in plugins}
+    winners: dict[str, str] = {}
+    for root, file in files:
+        try:
+            header, version, modified, hidden, defects = parsed.get(file) or parsed.setdefault(file, _parse(file))
+        except OSError:
+            continue
+        name = file.parent.name if agent.names_skills_by_folder else header.text("name") or file.parent.name
+        name = f"{root.plugin}:{name}" if root.plugin else name
+        skill = InstalledSkill(
+            name=_printable(name),
+            agent=agent.name,
+            path=_printable(str(file)),
+            scope=root.scope,
+            plugin=root.plugin,
+            description=_printable(header.text("description")),
+            version=version,
+            modified=modified,
+            hidden=hidden,
+            fault=header.fault,
+            fault_line=header.fault_line,
+            defects=defects,
+            rule=plugin_rules.get(root.plugin or "") or rule_of(Entry("skill", name, file, root.scope, header.fields)),
+        )
+        if layout and layout.name_clash == "first" and not skill.is_kept_out():
+            winner = winners.setdefault(name, skill.path)
+            skill.shadowed_by = winner if winner != skill.path else None
+        yield skill
+
+
+def _parse(file: Path) -> _Parsed:
+    skill = read_skill(file)
+    hidden = skill.header.is_true("disable-model-invocation") or _forbids_implicit_use(file.parent)
+    defects = [departure.defect for departure in departures(skill) if departure.defect]
+    return _Parsed(skill.header, skill_version(skill.text.removeprefix("\ufeff")), _modified(file), hidden, defects)
 
 
 def read_text(file: Path) -> str:
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.read(MAX_CHARS)
+    return read_start(file, MAX_CHARS)
 
 
 def skill_files(root: SkillRoot) -> Iterator[Path]:

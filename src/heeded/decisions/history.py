@@ -4,14 +4,17 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.evidence.bounded import PastLimit, in_units, read_stream
 from heeded.evidence.errors import HeededError
 
+MOST_HISTORY_BYTES = 2**30
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _VARIABLES = {"LC_ALL": "C", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
 PLAIN_LOG = ("log", "-z", "--no-show-signature", "--no-notes", "--no-color", "--encoding=UTF-8")
@@ -38,6 +41,24 @@ class Note(Struct, frozen=True):
     """The commit of the notes' own history that last changed it."""
 
 
+def _bounded_run(argv: list[str], lines: bytes, variables: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
+        given.write(lines)
+        given.seek(0)
+        with subprocess.Popen(argv, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=variables) as git:
+            assert git.stdout
+            try:
+                output = read_stream(git.stdout, MOST_HISTORY_BYTES)
+            except PastLimit:
+                git.kill()
+                raise HeededError(
+                    f"The history is over {in_units(MOST_HISTORY_BYTES)} of messages and paths, which is the limit. "
+                    "Read its newest part with: heeded decisions --max-commits N"
+                ) from None
+        errors.seek(0)
+        return subprocess.CompletedProcess(argv, git.returncode, output, errors.read())
+
+
 class Repository:
     def __init__(self, folder: Path) -> None:
         """`folder` may lie anywhere inside the repository."""
@@ -51,7 +72,7 @@ class Repository:
     def run(self, *arguments: str, given: Iterable[str] = ()) -> bytes:
         lines = "".join(f"{line}\n" for line in given).encode()
         argv = [self._program, "-C", os.fspath(self.top), *arguments]
-        done = subprocess.run(argv, input=lines, env=self._variables, capture_output=True)
+        done = _bounded_run(argv, lines, self._variables)
         # Status 1 with no complaint is an answer: there is no such thing.
         if done.returncode not in (0, 1) or (done.returncode and done.stderr):
             said = done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
@@ -73,7 +94,7 @@ class Repository:
     def cut_off(self) -> set[str]:
         """The commits whose parents a shallow clone lacks."""
         file = self.git_path("shallow")
-        return set(file.read_text().split()) if file.is_file() else set()
+        return set(file.read_text("utf-8").split()) if file.is_file() else set()
 
     def lacks_contents(self) -> bool:
         return bool(self.run("config", "--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$"))

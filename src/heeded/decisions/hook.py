@@ -26,6 +26,7 @@ _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\\.|[^\s"'\\;&|<>()`])+""")
 _QUOTING = re.compile(r"""\\(.)|["']""")
 _PIECE = re.compile(r"[\w./@+-]+")
 _MOST_SCRIPT_CHARS, _MOST_PATHS, _LONGEST_PATH = 20_000, 400, 1024
+_MOST_PAYLOAD_BYTES = 64 * 2**20
 _MOST_NAMED, _NAME_CHARS = 3, 60
 _RETRY_SECONDS = 60
 
@@ -153,7 +154,7 @@ def _catch_up(folder: str) -> bool:
 
 
 def _answer(folder: str, event: str) -> None:
-    payload = json.loads(sys.stdin.buffer.read())
+    payload = json.loads(sys.stdin.buffer.read(_MOST_PAYLOAD_BYTES))
     arguments = payload.get("tool_input") or payload.get("toolArgs") or {}
     found = look_up(folder, named_in(arguments, payload.get("cwd") or os.getcwd()), _catch_up(folder))
     if text := found["text"]:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
+from heeded.evidence.bounded import NotPlain, PastLimit, as_text, in_units, read_bytes, shallow_toml
 from heeded.evidence.errors import HeededError
 
 Key = tuple[str | int, ...]
@@ -33,11 +34,11 @@ _MOST_LISTED = 20
 
 def read_text(path: Path, most_bytes: int) -> str:
     try:
-        if path.exists() and not path.is_file():
-            raise HeededError(f"{path} is not a plain file. Put one in its place.")
-        if path.stat().st_size > most_bytes:
-            raise HeededError(f"{path} is larger than {most_bytes >> 20} MiB, which is the limit. Shorten it.")
-        return path.read_text(encoding="utf-8-sig")
+        return as_text(read_bytes(path, most_bytes))
+    except NotPlain:
+        raise HeededError(f"{path} is not a plain file. Put one in its place.") from None
+    except PastLimit:
+        raise HeededError(f"{path} is larger than {in_units(most_bytes)}, which is the limit. Shorten it.") from None
     except OSError as error:
         raise HeededError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -59,7 +60,7 @@ class TomlFile:
         self._text, self._origin = text, origin
         self._lines: dict[Key, int] = {}
         try:
-            self.values = tomllib.loads(text)
+            self.values = tomllib.loads(shallow_toml(text))
         except (ValueError, RecursionError) as error:
             raise HeededError(f"{origin} is not valid TOML: {error}. {_syntax_advice(text, str(error))}") from None
 

@@ -25,11 +25,11 @@ def may_be_protobuf(head: bytes) -> bool:
 def json_requests(path: str) -> Iterator[tuple[int, list[Signal] | None]]:
     """Each with its line. A request that cannot be read is None."""
     with open_unpacked(path) as file:
-        lines = lines_of(file)
-        if not any(line.rstrip().endswith(b"}") and _JSON.match(line) for line in lines):
-            yield 1, _from_json(read_whole(path))
-            return
-        file.seek(0)
+        has_lines = any(line.rstrip().endswith(b"}") and _JSON.match(line) for line in lines_of(file))
+    if not has_lines:
+        yield 1, _from_json(read_whole(path))
+        return
+    with open_unpacked(path) as file:
         for number, line in enumerate(lines_of(file), 1):
             if line.strip():
                 yield number, _from_json(line)

@@ -25,6 +25,7 @@ _BATCH_SPANS = 512
 _TRIES = 5
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
 _TRY_AGAIN = (429, 502, 503, 504)
+_ANSWER_BYTES = 2**20
 _SETTLED_SECONDS = 3600
 _HEADERS = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
 
@@ -95,12 +96,13 @@ def _post(client: httpx.Client, url: httpx.URL, spans: list[Span], sent: int) ->
     for attempt in range(1, _TRIES + 1):
         wait = _FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.8, 1.2)
         try:
-            response = client.post(url, content=body)
+            with client.stream("POST", url, content=body) as response:
+                answer = next(response.iter_bytes(_ANSWER_BYTES), b"")
         except httpx.HTTPError as error:
             fault, step = f"could not be reached ({type(error).__name__})", "Check that it is running"
         else:
             if response.is_success:
-                return _rejected(response.content)
+                return _rejected(answer)
             fault = f"answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
             step = f"Check {_HEADERS[0]}" if response.status_code in (401, 403) else "Check its address and state"
             wait = _asked_wait(response.headers.get("retry-after", ""), wait)

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from heeded.evidence.bounded import PastLimit, as_text, in_units, read_stream
 from heeded.evidence.errors import HeededError
 
 LARGEST_BYTES = 64 * 2**20
@@ -37,11 +38,10 @@ def column_key(name: str) -> str:
 
 
 def read_text(file: BinaryIO, name: str) -> str:
-    data = file.read(LARGEST_BYTES + 1)
-    if len(data) > LARGEST_BYTES:
-        raise HeededError(f"{name} is larger than 64 MiB. Split it, and give the parts.")
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+        return as_text(read_stream(file, LARGEST_BYTES))
+    except PastLimit:
+        raise HeededError(f"{name} is larger than {in_units(LARGEST_BYTES)}. Split it, and give the parts.") from None
     except UnicodeError as error:
         raise HeededError(f"{name} is not UTF-8 text. Save it as CSV or JSON in UTF-8.") from error
 

@@ -16,6 +16,7 @@ from heeded.agents.environment import Environment
 from heeded.evidence.errors import HeededError
 from heeded.mcp.bounds import Bounded, shortened
 from heeded.mcp.tools import Tools
+from heeded.mcp.wire import bound_standard_input
 
 _INSTRUCTIONS = (
     "Evidence on this user's skills, instruction files, MCP servers and hooks. Null means unknown, never zero. "
@@ -26,6 +27,7 @@ _INSTRUCTIONS = (
 
 
 def serve(environment: Environment, data: Path) -> None:
+    bound_standard_input()
     server_for(environment, data).run("stdio")
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from heeded.evidence.bounded import PastLimit, as_text, in_units, read_stream
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import RANK, Arrival, Change, Probe, ProbedDelivery
 
@@ -55,9 +56,10 @@ def changes_since(earlier: Sequence[Probe], probe: Probe) -> list[Change]:
 def read_baseline(path: Path) -> Baseline:
     step = "Write one with: heeded probe --save"
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise HeededError(f"{path} is larger than {_MOST_BYTES >> 20} MiB, the limit for a baseline. {step}")
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Baseline)
+        with path.open("rb") as file:  # It may be a pipe from git.
+            return msgspec.json.decode(as_text(read_stream(file, _MOST_BYTES)), type=Baseline)
+    except PastLimit:
+        raise HeededError(f"{path} is larger than {in_units(_MOST_BYTES)}, the limit for a baseline. {step}") from None
     except OSError as error:
         raise HeededError(f"Cannot read the baseline {path}: {error.strerror}. {step}") from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:

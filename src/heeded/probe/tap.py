@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.agents.sent import RequestReader
+from heeded.evidence.bounded import read_start
 from heeded.evidence.redaction import HIDDEN
 from heeded.probe.subjects import Firing
 from heeded.sandbox.layout import SYSTEM_PATH
@@ -85,5 +86,4 @@ def _text(path: Path, home: Path) -> str:
     """What ran in the sandbox could have left a link or a pipe here."""
     if not (path.resolve().is_relative_to(home.resolve()) and path.is_file()):
         return ""
-    with path.open(encoding="utf-8", errors="replace") as stream:
-        return stream.read(_MOST_BYTES)
+    return read_start(path, _MOST_BYTES, "utf-8")

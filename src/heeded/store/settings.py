@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from heeded.evidence.bounded import read_bytes, shallow_toml
 from heeded.evidence.errors import HeededError
 
 LONGEST_RETENTION_DAYS = 36_500
@@ -136,9 +137,7 @@ def _text(path: Path) -> str:
     if not os.path.lexists(path):
         return ""
     try:
-        if path.stat().st_size > _LARGEST_BYTES:
-            raise _unusable(path, "it is larger than 1 MiB")
-        return path.read_bytes().decode("utf-8-sig")
+        return read_bytes(path, _LARGEST_BYTES).decode("utf-8-sig")
     except OSError as error:
         raise _unusable(path, error.strerror) from error
     except UnicodeError as error:
@@ -148,8 +147,8 @@ def _text(path: Path) -> str:
 @lru_cache(maxsize=4)
 def _parsed(text: str, path: Path) -> Settings:
     try:
-        return msgspec.toml.decode(text, type=Settings) if text else Settings()
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.toml.decode(shallow_toml(text), type=Settings) if text else Settings()
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         cause = str(error).replace("Object contains unknown field", "there is no setting").replace("`$.", "`")
         raise _unusable(path, cause) from error
 

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from heeded.evidence.errors import HeededError
+from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file, check_totals
 from heeded.study.folder import SPEC
 from heeded.study.plan import Study, Task, schedule
 from heeded.study.rule_files import entries_of, files_beside
 from heeded.study.spec import StudySpec
 
 MISSING = "missing"
-MAX_FILES = 200_000
 
 _LITTER = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
 _INLINE = ("-c", "-e", "-m")
@@ -30,6 +29,7 @@ def bytes_digest(data: bytes) -> str:
 
 
 def file_digest(path: Path | str) -> str:
+    check_file(path, MOST_FOLDER_BYTES)
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -45,14 +45,13 @@ def listing_digest(listing: Iterable[tuple[str, str]]) -> str:
 def files_below(top: Path, follow: Callable[[str], bool] = lambda _: False) -> Iterator[tuple[str, str]]:
     """Each file's relative name and digest. A link that is not followed stands for its own text."""
     folders: list[tuple[str, str, tuple[str, ...]]] = [(str(top), "", (os.path.realpath(top),))]
-    count = 0
+    count = size = 0
     while folders:
         folder, prefix, above = folders.pop()
         for entry in list(os.scandir(folder)):
             if entry.name in _LITTER:
                 continue
-            if (count := count + 1) > MAX_FILES:
-                raise HeededError(f"{top} holds over {MAX_FILES:,} files. Keep only what the study needs in it.")
+            check_totals(top, count := count + 1, size)
             name, is_link = prefix + entry.name, entry.is_symlink()
             real = os.path.realpath(entry.path) if is_link else os.path.join(above[-1], entry.name)
             if is_link and not (follow(name) and real not in above and os.path.exists(real)):
@@ -60,6 +59,7 @@ def files_below(top: Path, follow: Callable[[str], bool] = lambda _: False) -> I
             elif entry.is_dir():
                 folders.append((entry.path, f"{name}/", (*above, real)))
             elif entry.is_file():
+                check_totals(top, count, size := size + entry.stat().st_size)
                 yield name, file_digest(entry.path)
 
 

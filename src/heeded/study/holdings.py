@@ -16,11 +16,14 @@ from heeded.catalog.definitions import definitions
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.catalog.inventory import Addon, inventory
 from heeded.catalog.placing import SERVER_TABLES, SETTINGS_SUFFIXES, is_plugin, place
+from heeded.evidence.bounded import as_text, read_bytes
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.versions import skill_version, version_of
 from heeded.evidence.vocabulary import AddonKind
 from heeded.rules import rules_path
+from heeded.study.digests import file_digest
+from heeded.study.plan import MOST_TEXT_BYTES
 from heeded.study.records import Treatment
 
 Generated = Literal["placebo", "distractor"] | None
@@ -102,7 +105,7 @@ def skill_file_in(source: Path) -> Path | None:
 
 
 def read(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig", errors="replace")
+    return as_text(read_bytes(file, MOST_TEXT_BYTES), "replace")
 
 
 def content_of(source: Path) -> str:
@@ -110,7 +113,7 @@ def content_of(source: Path) -> str:
     for folder, below, names in os.walk(source):
         below[:] = sorted(set(below) - {".git", "__pycache__"})
         files += filter(os.path.isfile, (Path(folder, name) for name in sorted(set(names) - {rules_path(SKILL_FILE)})))
-    listing = [(str(file.relative_to(source)), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
+    listing = [(str(file.relative_to(source)), file_digest(file)) for file in files]
     return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 

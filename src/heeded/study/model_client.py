@@ -1,15 +1,20 @@
 """Putting one question to a model, through a gateway that holds its key and logs its calls."""
 
+import json
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from heeded.agents.launching import UNNAMED_MODEL
+from heeded.evidence.bounded import PastLimit, in_units, joined
 from heeded.sandbox.gateway import Gateway
 from heeded.study.launching import upstream_for
 from heeded.study.spec import GraderSpec
 
+MOST_REPLY_BYTES = 16 * 2**20
 _ANSWER_TOKENS = 2048
 
 Ask = Callable[[str], str]
@@ -25,15 +30,28 @@ def open_model(
 ) -> Iterator[Ask]:
     import httpx
 
+    def in_time(parts: Iterator[bytes], deadline: float) -> Iterator[bytes]:
+        """The client's own limit starts anew with each part."""
+        for part in parts:
+            if time.monotonic() > deadline:
+                raise httpx.ReadTimeout("")
+            yield part
+
+    def post(path: str, body: object, headers: dict[str, str] | None = None) -> Any:
+        deadline = time.monotonic() + seconds
+        with client.stream("POST", path, json=body, headers=headers) as answer:
+            return json.loads(joined(in_time(answer.raise_for_status().iter_bytes(), deadline), MOST_REPLY_BYTES))
+
     def ask(question: str) -> str:
         body = {"model": spec.name or UNNAMED_MODEL, "messages": [{"role": "user", "content": question}]}
         try:
             if spec.dialect == "anthropic":
                 version = {"anthropic-version": "2023-06-01"}
-                answer = client.post("/v1/messages", json={**body, "max_tokens": _ANSWER_TOKENS}, headers=version)
-                return "".join(part.get("text", "") for part in answer.raise_for_status().json()["content"])
-            answer = client.post("/v1/chat/completions", json=body)
-            text = answer.raise_for_status().json()["choices"][0]["message"]["content"]
+                answer = post("/v1/messages", {**body, "max_tokens": _ANSWER_TOKENS}, version)
+                return "".join(part.get("text", "") for part in answer["content"])
+            text = post("/v1/chat/completions", body)["choices"][0]["message"]["content"]
+        except PastLimit:
+            raise NoAnswer(f"the answer is larger than {in_units(MOST_REPLY_BYTES)}, which is the limit") from None
         except httpx.HTTPStatusError as error:
             raise NoAnswer(f"the call ended in HTTP {error.response.status_code}") from None
         except httpx.TimeoutException:

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from heeded.study.spec import ArmSpec, ModelSpec, StudySpec, TaskSpec
 
+MOST_TEXT_BYTES = 64 * 2**20
+"""Of an add-on's text, and of a task's script or patch."""
+
 
 class Task(Struct, frozen=True, kw_only=True):
     """`folder` may hold `workspace/`, `tests/test.sh`, `solution/solve.sh`, and wrong solutions in `bad/`."""

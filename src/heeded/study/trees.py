@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from heeded.catalog.copying import make_repository
+from heeded.evidence.bounded import PastLimit, check_folder
 from heeded.evidence.errors import HeededError
 from heeded.study.plan import Task
 
@@ -114,9 +115,13 @@ def delete(path: Path) -> None:
 
 def copy_folder(source: Path, target: Path, *, follow_links: bool = False) -> None:
     """Without history and Python's caches. The copy is writable, also where the source is not."""
-    left_out = shutil.ignore_patterns(*_HISTORIES, "__pycache__")
+    left_out = (*_HISTORIES, "__pycache__")
     try:
-        shutil.copytree(source, target, not follow_links, left_out, _copy_writable, dirs_exist_ok=True)
+        check_folder(source, left_out, follow_links=follow_links)
+        ignore = shutil.ignore_patterns(*left_out)
+        shutil.copytree(source, target, not follow_links, ignore, _copy_writable, dirs_exist_ok=True)
+    except PastLimit as error:
+        raise HeededError(f"{error}. Remove what the task does not need.") from None
     except OSError as error:
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
         raise HeededError(f"Cannot copy {source}: {cause}. Correct that, then try again.") from None

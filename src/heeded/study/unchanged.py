@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from heeded.evidence.bounded import MOST_FOLDER_FILES
 from heeded.evidence.errors import HeededError
-from heeded.study.digests import MAX_FILES, shared_paths
+from heeded.study.digests import shared_paths
 from heeded.study.folder import FROZEN, LEDGER, LEDGER_HEAD, REGISTRATION, TRIALS, UNDER_WAY
 from heeded.study.frozen import asks_git, read_in_place
 from heeded.study.spec import StudySpec
@@ -60,7 +61,7 @@ def _fingerprint(root: Path, spec: StudySpec) -> int | None:
     for name in (*own, spec.tasks, *shared):
         for stamp in _stamps(str(root / name), holds_tasks=name == spec.tasks):
             stamps.append(stamp)
-            if len(stamps) > MAX_FILES:
+            if len(stamps) > MOST_FOLDER_FILES:
                 return None
     newest = max((stamp[-1] for stamp in stamps), default=0)
     return hash(tuple(stamps)) if now - newest > (_TICK if newest % _SECOND else _COARSE_TICK) else None

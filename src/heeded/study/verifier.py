@@ -12,13 +12,14 @@ from threading import Event
 import msgspec
 from msgspec.structs import replace
 
+from heeded.evidence.bounded import read_bytes, read_start
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import HOME, WORKSPACE, Limits, Mount, Result, Spec
 from heeded.study.changes import differences, matches
 from heeded.study.decision_tasks.layout import CHECK, CLEAR, REVIVED
 from heeded.study.grading.judging import with_created
 from heeded.study.grading.records import GRADERS, Account
-from heeded.study.plan import Study, Task
+from heeded.study.plan import MOST_TEXT_BYTES, Study, Task
 from heeded.study.records import FileChange, Verification
 from heeded.study.rig import Rig
 from heeded.study.trees import copy_folder, delete, git
@@ -220,8 +221,7 @@ def _answer(file: Path) -> str | None:
     """A link would be followed on the host, so it is no answer."""
     if file.parent.is_symlink() or file.is_symlink() or not file.is_file():
         return None
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.read(_ANSWER_BYTES)
+    return read_start(file, _ANSWER_BYTES)
 
 
 def _staged(rig: Rig, script: Path, folder: Mount) -> list[str]:
@@ -229,7 +229,7 @@ def _staged(rig: Rig, script: Path, folder: Mount) -> list[str]:
     if not script.is_file():
         raise HeededError(f"{script} does not exist. Write it, then try again.")
     copy_folder(script.parent, folder.source, follow_links=True)
-    text = script.read_bytes().removeprefix(codecs.BOM_UTF8)
+    text = read_bytes(script, MOST_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)
     first = text.partition(b"\n")[0]
     (folder.source / script.name).write_bytes(text.replace(b"\r\n", b"\n") if first.endswith(b"\r") else text)
     interpreter = os.fsdecode(first[2:]).strip().split(maxsplit=1) if first.startswith(b"#!") else []

@@ -14,6 +14,7 @@ from heeded.agents.codex import config_folder
 from heeded.agents.environment import Environment
 from heeded.agents.hook_setup import Condition, Document, Hook, read_document, refused
 from heeded.agents.json_hooks import Handler, JsonHooks
+from heeded.evidence.bounded import shallow_toml
 
 # Codex cuts longer timeouts of some events to 3 seconds, which would change their digests.
 _HOOKS = JsonHooks(home=config_folder, file="hooks.json", fields={"timeout": 3})
@@ -133,7 +134,7 @@ def _checked(config: Document, text: str | None) -> Document:
 
 
 def _loaded(text: str | None) -> dict[str, Any]:
-    return tomllib.loads((text or "").removeprefix("\ufeff"))
+    return tomllib.loads(shallow_toml((text or "").removeprefix("\ufeff")))
 
 
 def _parsed(config: Document) -> dict[str, Any]:

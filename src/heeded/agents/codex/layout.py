@@ -11,7 +11,8 @@ from heeded.agents.codex import config_folder
 from heeded.agents.environment import Environment
 from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, switched_off
 from heeded.agents.plugin_cache import newest_plugins
-from heeded.agents.settings_files import Settings, dig, items, mapping
+from heeded.agents.settings_files import MAX_BYTES, Settings, dig, items, mapping
+from heeded.evidence.bounded import read_bytes
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md")
 _SETTINGS = """
@@ -91,7 +92,7 @@ def _plugins(environment: Environment) -> list[Plugin]:
 def _is_explicit_only(skill_file: Path) -> bool:
     policy = skill_file.parent / "agents/openai.yaml"
     try:
-        return policy.is_file() and bool(_EXPLICIT_ONLY.search(policy.read_bytes()))
+        return bool(_EXPLICIT_ONLY.search(read_bytes(policy, MAX_BYTES)))
     except OSError:
         return False
 

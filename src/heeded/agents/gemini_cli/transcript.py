@@ -8,15 +8,16 @@ from msgspec.json import Decoder
 
 from heeded.agents.gemini_cli.actor import Actor, Message, prompt_in
 from heeded.agents.gemini_cli.rows import Row, texts_of
-from heeded.agents.jsonl import BAD_RECORD, NULL, decode, line_at, open_source, read_rows, seconds
+from heeded.agents.jsonl import BAD_RECORD, NULL, decode, line_at, open_source, read_rest, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import Reading
+from heeded.evidence.bounded import read_start
 from heeded.evidence.events import Track
+from heeded.shell.limits import MAX_PATH_CHARS
 
 _ROW = Decoder(Row)
 _MESSAGES = frozenset(("user", "gemini", "info", "warning", "error"))
 _HEADER = re.compile(rb'\A\W{0,3}\s*\{\s*"sessionId":\s*"[^"]+",\s*"projectHash":')
-_MAX_DOCUMENT_BYTES = 2**30
 
 
 class _Chat:
@@ -71,7 +72,7 @@ def _document(path: str) -> Row | None:
     with open_source(path) as file:
         start = file.readline(16)
         if start.removeprefix(b"\xef\xbb\xbf").strip() == b"{":
-            return decode(_ROW, start + file.read(_MAX_DOCUMENT_BYTES))
+            return decode(_ROW, start + read_rest(file, path))
     return None
 
 
@@ -91,7 +92,7 @@ def _track(path: Path, header: Row, reading: Reading) -> Track:
 def _project_root(folder: Path) -> str | None:
     marker = folder / ".project_root"
     try:
-        return marker.read_text("utf-8", "replace").strip() or None if marker.is_file() else None
+        return read_start(marker, MAX_PATH_CHARS).strip() or None
     except OSError:
         return None
 

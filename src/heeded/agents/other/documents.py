@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from msgspec.json import Decoder
 from zstandard import ZstdError
 
-from heeded.agents.jsonl import BAD_RECORD, decode, lines_of, open_source
+from heeded.agents.jsonl import BAD_RECORD, decode, lines_of, open_source, read_rest
+from heeded.agents.packed import open_packed
 
-MAX_DOCUMENT_BYTES = 512 * 2**20
 CANNOT_OPEN = (OSError, EOFError, zlib.error, ZstdError)
 BAD_SHAPE = (*BAD_RECORD, AttributeError, KeyError, TypeError, OverflowError)
 
@@ -22,17 +22,12 @@ _ANY: Decoder[Any] = Decoder()
 def open_unpacked(path: str) -> BinaryIO:
     with open(path, "rb") as file:
         is_gzip = file.read(2) == b"\x1f\x8b"
-    return cast(BinaryIO, gzip.open(path)) if is_gzip else open_source(path)
+    return open_packed(path, gzip.open) if is_gzip else open_source(path)
 
 
 def read_whole(path: str) -> bytes:
-    parts, size = [], 0
     with open_unpacked(path) as file:
-        while part := file.read(2**22):
-            parts.append(part)
-            if (size := size + len(part)) > MAX_DOCUMENT_BYTES:
-                raise OSError(0, f"larger than {MAX_DOCUMENT_BYTES // 2**20} MiB; split it, or save it as JSON Lines")
-    return b"".join(parts)
+        return read_rest(file, path)
 
 
 def documents(path: str) -> Iterator[tuple[int, Any]]:

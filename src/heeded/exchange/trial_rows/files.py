@@ -32,7 +32,7 @@ def sources(paths: list[Path], wanted: list[str]) -> list[Source]:
 
 def _result_file(folder: Path) -> Path:
     for depth in ("", "*/", "results/*/", "evals/results/*/"):
-        if files := sorted(file for name in _RESULT_FILES for file in folder.glob(depth + name)):
+        if files := sorted(file for name in _RESULT_FILES for file in folder.glob(depth + name) if file.is_file()):
             if len(files) > 1:
                 raise HeededError(f"{folder} holds {len(files)} sets of results. Name one, such as {files[-1]}.")
             return files[0]

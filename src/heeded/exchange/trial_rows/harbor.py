@@ -10,6 +10,7 @@ from heeded.agents.jsonl import seconds
 from heeded.agents.settings_files import dig
 from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
+from heeded.evidence.toml_file import read_text
 from heeded.exchange import sheets
 from heeded.exchange.trial_rows.source import Source, of_objects
 
@@ -39,9 +40,8 @@ class _Trial(NamedTuple):
 
 def _document(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            return sheets.json_value(sheets.read_text(file, str(path)))
-    except (OSError, HeededError):
+        return sheets.json_value(read_text(path, sheets.LARGEST_BYTES))
+    except HeededError:
         return None
 
 

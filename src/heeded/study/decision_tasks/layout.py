@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from heeded.study.plan import Task
+from heeded.evidence.bounded import read_bytes
+from heeded.study.plan import MOST_TEXT_BYTES, Task
 
 INDEX = "decisions.json"
 """The records that precede the task."""
@@ -16,4 +17,4 @@ REVIVED, CLEAR = "revived", "clear"
 def change_named(task: Task, name: str) -> Path | None:
     """A patch or a script. An empty file is one that is not written yet."""
     files = (task.folder / REVIVAL / f"{name}{suffix}" for suffix in (".patch", ".diff", ".sh"))
-    return next((file for file in files if file.is_file() and file.read_bytes().strip()), None)
+    return next((file for file in files if file.is_file() and read_bytes(file, MOST_TEXT_BYTES).strip()), None)

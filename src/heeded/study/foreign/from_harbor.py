@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from heeded.evidence.bounded import read_start
 from heeded.evidence.errors import HeededError
 from heeded.evidence.toml_file import TomlFile, read_text
 from heeded.study.foreign.dockerfile import WORKING_FOLDERS, apply_dockerfile
@@ -77,6 +78,6 @@ def _copy_parts(source: Path, folder: Path) -> Iterator[Loss]:
 
 def _downloads(folder: Path) -> list[Loss]:
     scripts = (name for name in ("tests/test.sh", "solution/solve.sh") if (folder / name).is_file())
-    found = ((name, _DOWNLOAD.search((folder / name).read_text("utf-8", "replace"))) for name in scripts)
+    found = ((name, _DOWNLOAD.search(read_start(folder / name, MOST_BYTES))) for name in scripts)
     why = "The script runs with no network. Move any download into `setup`."
     return [Loss(f"{match[1]} in {name}", why) for name, match in found if match]

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import tomlkit
 from msgspec.structs import replace
 
+from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file, read_bytes
 from heeded.evidence.errors import HeededError
 from heeded.study.foreign.records import Format, Loss, Moved, Transfer, Unfit
+from heeded.study.plan import MOST_TEXT_BYTES
 from heeded.study.tasks import NOT_HONOURED
 from heeded.study.trees import copy_folder, delete
 
@@ -86,7 +88,7 @@ def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
 
 def make_runnable(script: Path, target: Path) -> None:
     """Moves it. It may have been saved on Windows, or have no first line that names its interpreter."""
-    text = script.read_bytes().removeprefix(codecs.BOM_UTF8)
+    text = read_bytes(script, MOST_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)
     text = text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
     script.unlink()
     target.write_bytes(text if text.startswith(b"#!") else b"#!/usr/bin/env bash\n" + text)
@@ -107,6 +109,7 @@ def copy_input(source: Path, target: Path, top: Path) -> list[Loss]:
     if target.is_symlink():
         target.unlink()
     if source.is_file():
+        check_file(source, MOST_FOLDER_BYTES)
         shutil.copyfile(source, target)
         target.chmod(0o755 if os.access(source, os.X_OK) else 0o644)
         return []

@@ -1,0 +1,111 @@
+"""Reading a file or a stream up to a limit. docs/limits.md lists the limits."""
+
+import io
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import IO
+
+MOST_FOLDER_FILES = 200_000
+MOST_FOLDER_BYTES = 16 * 2**30
+MOST_KEY_PARTS = 50
+
+_PART_BYTES = 2**20
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\."""
+
+
+class PastLimit(OSError):
+    """Callers treat it as any file that cannot be read. `strerror` names the limit."""
+
+    def __init__(self, reason: str, path: object = None) -> None:
+        super().__init__(0, reason, path)
+
+    def __str__(self) -> str:
+        return f"Cannot use {self.filename or 'the input'}: {self.strerror}"
+
+
+class NotPlain(PastLimit):
+    """A pipe or a device may never end, and opening one may block."""
+
+
+def in_units(size: int) -> str:
+    return next(f"{size >> shift} {unit}" for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")) if size >> shift)
+
+
+def too_large(most_bytes: int, path: object = None) -> PastLimit:
+    return PastLimit(f"it is larger than {in_units(most_bytes)}, which is the limit", path)
+
+
+def check_file(path: Path | str, most_bytes: int | None = None) -> int:
+    """The size of a plain file that is within the limit."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise NotPlain("it is not a plain file", path)
+    if most_bytes is not None and status.st_size > most_bytes:
+        raise too_large(most_bytes, path)
+    return status.st_size
+
+
+def check_folder(top: Path, left_out: Collection[str] = (), *, follow_links: bool = True) -> None:
+    """Before a copy, which would follow a loop of links, read a device without end, and fill in a sparse file."""
+    folders: list[tuple[str, tuple[str, ...]]] = [(str(top), (os.path.realpath(top),))]
+    files = size = 0
+    while folders:
+        folder, above = folders.pop()
+        for entry in [entry for entry in os.scandir(folder) if entry.name not in left_out]:
+            files += 1
+            if not entry.is_symlink() or (follow_links and os.path.exists(entry.path)):
+                if not entry.is_dir():
+                    size += check_file(entry.path)
+                elif (real := os.path.realpath(entry.path)) in above:
+                    raise PastLimit("it is a link back to a folder that holds it", entry.path)
+                else:
+                    folders.append((entry.path, (*above, real)))
+            check_totals(top, files, size)
+
+
+def check_totals(top: Path, files: int, size: int) -> None:
+    if files > MOST_FOLDER_FILES or size > MOST_FOLDER_BYTES:
+        past = f"{MOST_FOLDER_FILES:,} files" if files > MOST_FOLDER_FILES else in_units(MOST_FOLDER_BYTES)
+        raise PastLimit(f"it holds over {past}, which is the limit", top)
+
+
+def joined(parts: Iterable[bytes], most_bytes: int) -> bytes:
+    whole = io.BytesIO()
+    for part in parts:
+        if whole.tell() + len(part) > most_bytes:
+            raise too_large(most_bytes)
+        whole.write(part)
+    return whole.getvalue()
+
+
+def read_stream(stream: IO[bytes], most_bytes: int) -> bytes:
+    """In parts, because one large read reserves its whole size first."""
+    return joined(iter(lambda: stream.read(_PART_BYTES), b""), most_bytes)
+
+
+def read_bytes(path: Path | str, most_bytes: int) -> bytes:
+    check_file(path, most_bytes)
+    with open(path, "rb") as file:
+        return read_stream(file, most_bytes)
+
+
+def read_start(path: Path, most_chars: int, encoding: str = "utf-8-sig", errors: str = "replace") -> str:
+    """For text that is of use even when it is cut."""
+    check_file(path)
+    with open(path, encoding=encoding, errors=errors) as file:
+        return file.read(most_chars)
+
+
+def as_text(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, without a byte order mark and with LF line ends."""
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors).read()
+
+
+def shallow_toml(text: str) -> str:
+    """The text, if a parser may be given it. A dotted key costs tomllib memory by the square of its parts."""
+    if re.search(rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}){{{MOST_KEY_PARTS}}}", text):
+        raise ValueError(f"a key has over {MOST_KEY_PARTS} parts, which is the limit")
+    return text
