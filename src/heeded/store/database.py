@@ -120,9 +120,8 @@ class _StoreOnDisk(Store):
             self.give_way()
             self.db = locks.connect(path, _BUSY_SECONDS)
         except (OSError, sqlite3.OperationalError) as error:
-            raise HeededError(
-                f"Cannot open {path}: {error}. Set HEEDED_DATA to a folder that you can write."
-            ) from error
+            step = "Check that its disk has space, or set HEEDED_DATA to a folder that you can write."
+            raise HeededError(f"Cannot open {path}: {error}. {step}") from error
         self._held.callback(self._disconnect)
         migrate(self)
         self.db.execute("PRAGMA foreign_keys = ON")
