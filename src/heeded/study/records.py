@@ -225,6 +225,8 @@ class ArmProbe(Struct, frozen=True, kw_only=True):
     effort: str | None = None
     """What the agent asks for in this arm, which every later call is held to."""
     request_chars: int | None = None
+    extra_chars: int | None = None
+    """Beyond the control's request."""
     framing: float = 0
     """The part of the request that the agent writes around the treatments, such as a heading and a file's path."""
     difference: tuple[str, ...] = ()
@@ -239,6 +241,9 @@ class Forecast(Struct, frozen=True, kw_only=True):
     basis: str
     usd: float | None
     seconds: float | None
+    tokens: float | None = None
+    enough_tasks: int | None = None
+    """Where power is low: a round number of tasks, with as many repeats, at which it is not."""
 
 
 class Check(Struct, frozen=True, kw_only=True):

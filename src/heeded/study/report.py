@@ -20,6 +20,7 @@ from heeded.study.report_arms import arm_evidence, file_differences, spent
 from heeded.study.report_limits import grading_cost, is_scripted, limits_of, warnings_of
 from heeded.study.report_predictions import judged_predictions
 from heeded.study.report_records import Departure, StudyReport
+from heeded.study.report_worth import worth_of
 from heeded.study.spec import StudySpec
 from heeded.study.trigger_runs import refuse_trigger_run
 from heeded.views.analysis import AnalysisView, analysis_view
@@ -107,6 +108,7 @@ def report_of(material: Material) -> StudyReport:
         predictions=list(judged_predictions(spec, table, view)),
         deviations=[Departure(each.time, each.text) for each in dataset.deviations],
         limits=[*limits_of(spec, check, valid, void=void), *grading_cost(attempts)],
+        worth=[] if void else list(worth_of(spec, view, evidence)),
     )
 
 

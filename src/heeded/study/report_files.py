@@ -27,6 +27,7 @@ def markdown(report: StudyReport) -> str:
 def _blocks(report: StudyReport) -> Iterator[str]:
     yield f"# {_text(report.question or 'Study')}"
     yield f"**{_text(report.sentence)}**"
+    yield from (_text(each.sentence) for each in report.worth)
     yield _list(report.void_reasons)
     yield from (f"> {_text(warning)}" for warning in report.warnings)
     yield _text(subject(report))

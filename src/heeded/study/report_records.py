@@ -1,6 +1,7 @@
 """A study's report: the record that `--json` prints, and that every rendering is drawn from. None is unknown."""
 
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from heeded.rules.records import Counts
 from heeded.stats.records import Verdict
 from heeded.study.records import AgentPin, Phase, Treatment
 from heeded.views.analysis import AnalysisView
+
+WorthAnswer = Literal["yes", "at_a_price", "no", "unknown"]
 
 
 class Delivered(Treatment, frozen=True, kw_only=True):
@@ -101,6 +104,18 @@ class Departure(Struct, frozen=True):
     text: str
 
 
+class Worth(Struct, frozen=True, kw_only=True):
+    """It reads the verdict and the costs together, and tests nothing of its own."""
+
+    arm: str
+    answer: WorthAnswer
+    unit: str
+    """`cost_usd`, or else `tokens`."""
+    per_further_pass: float | None
+    """The rise in a trial's mean cost over the rise in success, where the arm helps and costs more."""
+    sentence: str
+
+
 class StudyReport(AnalysisView, frozen=True, kw_only=True):
     """`registered` is true only for the whole of the registered dataset."""
 
@@ -120,3 +135,4 @@ class StudyReport(AnalysisView, frozen=True, kw_only=True):
     predictions: list[Judged]
     deviations: list[Departure]
     limits: list[str]
+    worth: list[Worth]

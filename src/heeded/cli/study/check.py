@@ -1,17 +1,23 @@
 """`heeded study check`."""
 
 import os
+import shlex
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from heeded.cli.context import json_option
 from heeded.cli.output import Screen, print_json
 from heeded.cli.text import printable
-from heeded.study.records import Check, CheckItem, Forecast
-from heeded.views.wording import counted, usd
+from heeded.study.folder import REGISTRATION
+from heeded.study.records import ArmProbe, Check, CheckItem, Forecast
+from heeded.views.wording import counted, estimated_tokens, usd
+
+if TYPE_CHECKING:
+    from heeded.study.plan import Study
 
 _STYLES = {"ok": "green", "unobservable": "dim", "warning": "yellow", "failed": "bold red"}
 _TASK_CODES = {
@@ -25,6 +31,7 @@ _TASK_CODES = {
     "revival": "Its revival check tells the two patches apart",
 }
 _MOST_LINES, _WIDEST, _MOST_NAMED = 8, 110, 4
+_PILOT_TASKS = 3
 
 
 @click.command("check")
@@ -48,6 +55,19 @@ def command(folder: Path, in_full: bool, as_json: bool) -> None:
     record_check(study, check)
     if not check.passed:
         raise SystemExit(1)
+    if not as_json:
+        Screen().line(("Next: ", "dim"), (_step_after(study, check, shlex.quote(str(folder))), "cyan"), hang=6)
+
+
+def _step_after(study: "Study", check: Check, place: str) -> str:
+    if (study.root / REGISTRATION).exists():
+        return f"heeded study status {place}"
+    is_paid = study.spec.model and not study.spec.model.script
+    if not (is_paid and check.forecast and check.forecast.seconds is None):
+        return f"heeded study register {place}"
+    tasks = min(_PILOT_TASKS, len(study.tasks))
+    paid = counted(tasks * len(study.spec.arms), "paid trial")
+    return f"heeded study pilot {place} --tasks {tasks} --repeats 1  ({paid}, to measure cost and time)"
 
 
 def show_progress(text: str) -> None:
@@ -69,7 +89,7 @@ def print_check(check: Check, *, in_full: bool = False) -> None:
             _row(screen, "ok", f"{claim}: {len(sound):,} of {counted(len(tried), 'task')}.")
     _differences(screen, check, in_full)
     if check.forecast:
-        _forecast(screen, check.forecast)
+        print_forecast(screen, check.forecast)
     warnings, failures = ([item for item in check.items if item.status == status] for status in ("warning", "failed"))
     if warnings or failures:
         screen.line()
@@ -101,7 +121,7 @@ def _differences(screen: Screen, check: Check, in_full: bool) -> None:
     for name, arm in check.arms.items():
         if not arm.difference:
             continue
-        screen.heading(name, " against the control, in the first request")
+        screen.heading(name, f" against the control, in the first request{_tokens_apart(arm)}")
         shown = arm.difference if in_full else arm.difference[:_MOST_LINES]
         for line in shown:
             text = line if in_full or len(line) <= _WIDEST else f"{line[:_WIDEST]}..."
@@ -110,11 +130,20 @@ def _differences(screen: Screen, check: Check, in_full: bool) -> None:
             screen.line(("and more, with --all", "dim"), indent=2)
 
 
-def _forecast(screen: Screen, expected: Forecast) -> None:
-    screen.heading(counted(expected.trials, "trial"))
+def _tokens_apart(arm: ArmProbe) -> str:
+    if not (tokens := estimated_tokens(arm.extra_chars or 0)):
+        return ""
+    return f": about {counted(abs(tokens), 'token')} {'more' if tokens > 0 else 'less'}"
+
+
+def print_forecast(screen: Screen, expected: Forecast, where: str = "") -> None:
+    screen.heading(counted(expected.trials, "trial"), where)
     unmeasured = "unknown: no pilot has measured it"
     power = f"unknown. {expected.basis}" if expected.power is None else f"{expected.power:.0%} for {expected.basis}"
     cost = unmeasured if expected.usd is None else f"about {usd(expected.usd)}" if expected.usd else "nothing"
+    if expected.tokens and expected.usd != 0:
+        tokens = f"about {float(f'{expected.tokens:.2g}'):,.0f} tokens"
+        cost = f"{tokens}, at an unknown price" if expected.usd is None else f"{cost}, for {tokens}"
     took = unmeasured if expected.seconds is None else f"about {_duration(expected.seconds)} with one job"
     for label, text in (("power", power), ("cost", cost), ("time", took)):
         screen.line((f"{label:9}", "dim"), text, indent=2, hang=9)

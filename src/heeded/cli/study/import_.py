@@ -1,11 +1,14 @@
 """`heeded study import`."""
 
+import shlex
 from pathlib import Path
 
 import click
 
 from heeded.cli.context import json_option
+from heeded.cli.study.init import init_command
 from heeded.cli.study.transfers import show_transfer
+from heeded.study.folder import SPEC
 from heeded.study.foreign.importing import import_tasks
 
 
@@ -22,6 +25,7 @@ def command(path: Path, out: Path, scaffold: bool, as_json: bool) -> None:
     What cannot be honoured is named here, and in the task's not-honoured.md.
     """
     transfer = import_tasks(path, out, scaffolds=scaffold)
-    grader = ", add [grader] to study.toml for the checks by a model" * any(t.model_checks for t in transfer.tasks)
-    step = f"Make this folder a study's tasks/{grader}, then: heeded study check DIR"
+    is_in_study = (out.parent / SPEC).exists()
+    step = f"heeded study check {shlex.quote(str(out.parent))}" if is_in_study else init_command(out)
+    step += "  (the checks by a model need [grader] in study.toml)" * any(t.model_checks for t in transfer.tasks)
     show_transfer(transfer, "from", step, as_json=as_json)

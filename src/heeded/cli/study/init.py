@@ -97,9 +97,10 @@ def command(
         screen.line(note, indent=2)
     screen.line()
     named = shlex.quote(written.folder)
-    screen.table([[(f"heeded study {name} {named}", "cyan"), why] for name, why in _STEPS.items()], give=1)
     if written.tasks_folder:
+        screen.line(("Next: ", "dim"), (f"heeded study check {named}  (free)", "cyan"))
         return
+    screen.table([[(f"heeded study {name} {named}", "cyan"), why] for name, why in _STEPS.items()], give=1)
     screen.line()
     effect = "plays both arms alike" if addon else "has a planted effect"
     scripted = f", and the model is scripted and {effect}" if asked == ModelSpec() else ""
@@ -125,9 +126,9 @@ def _notes(written: Scaffold, most_usd: float | None) -> Iterator[str]:
         yield f"Trials call {written.model.upstream} with {key}, and {limit}."
 
 
-def init_command(tasks: Path, repository: Path) -> str:
+def init_command(tasks: Path, repository: Path | None = None) -> str:
     """The command that makes a study of a folder of tasks, and of the repository's instruction file if it has one."""
-    files = (repository / name for name in ("CLAUDE.md", "AGENTS.md", "GEMINI.md"))
+    files = (repository / name for name in ("CLAUDE.md", "AGENTS.md", "GEMINI.md")) if repository else ()
     addon = next((os.path.relpath(file) for file in files if file.is_file()), "PATH")
     is_alone = tasks.name == "tasks" and all(path.name == "tasks" for path in tasks.parent.glob("[!.]*"))
     where = [str(tasks.parent)] if is_alone else [os.path.relpath(f"{tasks.resolve()}-study"), "--tasks", str(tasks)]

@@ -9,11 +9,13 @@ import click
 
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import Screen, print_json
-from heeded.cli.study.check import print_check, show_progress
+from heeded.cli.study.check import print_check, print_forecast, show_progress
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.cli.study.run import exit_if_stopped, playing_options, print_outcome, step_after, watching
 from heeded.study.checking import run_check
 from heeded.study.dataset import listed
+from heeded.study.evidence import pilot_trials
+from heeded.study.folder import REGISTRATION
 from heeded.study.loading import load_study
 from heeded.study.pilot import Pilot, run_pilot
 from heeded.study.running import OnQuota, Options
@@ -41,6 +43,8 @@ def command(
 
     These trials call your model. Each pilot adds to those before it.
     """
+    from heeded.study.checking.forecasting import cautions, forecast  # It loads numpy.
+
     study, place = load_study(folder), shlex.quote(str(folder))
     refuse_trigger_run(study.root, study.spec)
     check = run_check(study, os.environ, show_progress)
@@ -54,19 +58,25 @@ def command(
     with watching() as (progress, stop):
         options = Options(jobs, cluster, on_quota, progress, stop, forget_usage)
         pilot = run_pilot(study, os.environ, check, repeats=repeats, tasks=tasks, options=options)
-    step = f"heeded study check {place}  (its power, cost and time now rest on the pilot)"
+    expected = forecast(study, pilot_trials(study.root))
+    step = f"heeded study {'run' if (study.root / REGISTRATION).exists() else 'register'} {place}"
     if pilot.outcome.stop:
         step = step_after(pilot.outcome.stop, place, f"heeded study pilot {place}", is_pilot=True)
     if as_json:
-        print_json({"finished": pilot.outcome.stop is None, "pilot": pilot, "next": step})
+        print_json({"finished": pilot.outcome.stop is None, "pilot": pilot, "forecast": expected, "next": step})
     else:
         screen = current_place().screen()
-        _render(screen, pilot, by_success=study.spec.decision.metric == "success")
+        _render(screen, pilot, by_success=study.spec.decision.metric == "success", has_repeats=repeats > 1)
+        if not pilot.outcome.stop:
+            print_forecast(screen, expected, " in the study itself")
+            for caution in cautions(study, expected):
+                screen.line((caution.message, "yellow"), f" {caution.next}", indent=2)
+            screen.line()
         screen.line(("Next: ", "dim"), (step, "cyan"), hang=6)
     exit_if_stopped(pilot.outcome)
 
 
-def _render(screen: Screen, pilot: Pilot, *, by_success: bool) -> None:
+def _render(screen: Screen, pilot: Pilot, *, by_success: bool, has_repeats: bool) -> None:
     print_outcome(screen, pilot.outcome)
     if pilot.median_seconds is None:
         return
@@ -78,7 +88,7 @@ def _render(screen: Screen, pilot: Pilot, *, by_success: bool) -> None:
     screen.line(f"A trial takes {', '.join(takes)}.", indent=2)
     flagged = (("failed", pilot.always_failed, "easier"), ("passed", pilot.always_passed * by_success, "harder"))
     for ending, names, remedy in flagged:
-        if names:
+        if names and has_repeats:  # Two lone trials agree at least half the time.
             words = f"Every arm always {ending} {len(names):,} of {counted(pilot.tasks, 'task')}: {listed(names)}."
             advice = f" Few trials can agree by chance. If more --repeats do too, make them {remedy} or replace them."
             screen.line((words, "yellow"), advice, indent=2)

@@ -1,6 +1,7 @@
 """`heeded study report`."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -81,6 +82,11 @@ def command(
             click.echo(printable(line), err=True)
     else:
         print_report(report, every_task=every_task)
+        if report.registered and report.verdict != "void" and not (html or required):
+            screen, page = Screen(), os.path.relpath(f"{material.dataset.root}.html")
+            screen.line()
+            step = shlex.join(["heeded", "study", "report", str(folder), "--html", page])
+            screen.line(("One file to share: ", "dim"), (step, "cyan"))
     if refusal:
         sys.stdout.flush()
         click.echo(printable(refusal), err=True)
@@ -114,7 +120,8 @@ def print_report(report: "StudyReport", *, every_task: bool = False) -> None:
 
     screen = Screen(Path.home())
     context = " ".join(filter(None, (report.question, f"({subject(report)})")))
-    below = [*((warning, "yellow") for warning in report.warnings), (context, "dim")]
+    below = [(each.sentence, "bold") for each in report.worth]
+    below += [*((warning, "yellow") for warning in report.warnings), (context, "dim")]
     render_analysis(screen, report, every_task=every_task, below=below)
     for section in sections(report):
         screen.heading(section.title)

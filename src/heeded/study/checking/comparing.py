@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import tomlkit
 from msgspec.structs import replace
 
 from heeded.evidence.counting import some
@@ -57,6 +58,7 @@ def _record(probe: Probed, control: Probed) -> ArmProbe:
         model=request.model if request else None,
         effort=request.effort if request else None,
         request_chars=request_chars(request) if request else None,
+        extra_chars=request_chars(request) - request_chars(control.request) if request and control.request else None,
         difference=abridged(difference(control.lines, probe.lines)) if request and control.request else (),
     )
 
@@ -124,8 +126,9 @@ def _asked_model(study: Study, probe: Probed) -> Iterator[CheckItem]:
 
 
 def _leaks(probe: Probed) -> Iterator[CheckItem]:
-    step = "Take it out of the tasks and of `common`, or name it under this arm's `remove`."
     leaked = [arrival.name for arrival in probe.delivery.leaked] if probe.delivery else []
+    line = tomlkit.dumps({"remove": list(dict.fromkeys(leaked or probe.lying_about))}).strip()
+    step = f"Put {line} under [arms.{tomlkit.key(probe.arm).as_string()}], or take it out of the tasks and of `common`."
     if leaked:
         yield failed("contamination", probe.arm, f"Another arm's treatment reaches its model: {some(leaked)}.", step)
     elif probe.lying_about:
