@@ -82,6 +82,13 @@ def test_every_turn_under_an_instruction_file(heeded, agent):
     assert "1 other place" in answer["warnings"][0]
 
 
+def test_an_instruction_file_can_ask_for_a_skill_that_is_loaded_by_a_command(heeded):
+    write_files(heeded.project, {"pdf.rules.toml": '[[rule]]\nid = "pdf"\nmust = "load pdf"\n'})
+    heeded.add(Codex().instructions("Use the pdf skill.").use("pdf").prompt().reply())
+    answer = heeded.json("followed", "AGENTS.md", "--rules", "pdf.rules.toml")
+    assert counts(answer["followed"]) == [2, 0, 0, 0]
+
+
 def test_without_rules_it_is_unknown_and_a_bad_file_spares_the_report(heeded):
     file = install(heeded)
     heeded.add(Claude().use("pdf"))

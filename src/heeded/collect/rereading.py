@@ -52,13 +52,18 @@ def check_sessions(disk: Disk, stamps: Mapping[str, Mapping[str, str]], batch: S
     done = []
     for job in batch:
         is_shared = stored_agent(job.session.agent).keeps_a_database
-        kept = shared if is_shared else KeptCalls(disk)
+        kept = shared if is_shared else KeptCalls(disk, finds_skills=_is_about_skills(job))
         readings = {path: (read_once if is_shared else read)(job.session.agent, path, kept) for path in job.files}
         timeline = _timeline(job, readings, kept)
         texts = {version: text for each in readings.values() if each for version, text in each.texts.items()}
         units = _of_runs(job, timeline) if job.runs else _of_turns(job, timeline, texts)
         done.append(Done(list(units), timeline is not None))
     return done
+
+
+def _is_about_skills(job: Job) -> bool:
+    steps = (step for rules in job.rules.values() for rule in rules for own in rule.steps.values() for step in own)
+    return bool(job.runs) or any(step.verb == "load" for step in steps)
 
 
 def _timeline(job: Job, readings: Mapping[str, Reading | None], kept: KeptCalls) -> Timeline | None:

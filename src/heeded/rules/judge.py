@@ -61,8 +61,9 @@ class Judge:
         self._by_turn: defaultdict[int, list[_Mark]] = defaultdict(list)
         self._unplaced: list[_Mark] = []
         self._lasting: defaultdict[object, list[tuple[int, int, _Mark]]] = defaultdict(list)
+        telling = {verb for steps in rule.steps.values() for step in steps for verb in _deed_verbs(step)}
         for placed in deeds:
-            if not (mark := self._mark(placed)):
+            if placed.deed.verb not in telling or not (mark := self._mark(placed)):
                 continue
             if placed.order is None:
                 self._unplaced.append(mark)
@@ -194,6 +195,11 @@ class Judge:
                 return Check("broken", "done" if was_done else "tried", _locator(mark) or scope.at)
             holds = "after" in roles or (holds and "before" not in roles)
         return Check("kept", None, scope.at)
+
+
+def _deed_verbs(step: Step) -> tuple[str, ...]:
+    """Of the deeds that can fill the step."""
+    return ("unknown", *{"write": ("write", "remove", "program"), "pass": ("run",)}.get(step.verb, (step.verb,)))
 
 
 def _order(mark: _Mark) -> int:

@@ -25,9 +25,10 @@ from heeded.shell.paths import home_of, resolve
 class KeptCalls(Attribution):
     """Keeps each call, and notes it among its track's events, so that the chain places it in a turn."""
 
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, *, finds_skills: bool = True) -> None:
+        """Finding skills parses commands a second time. It is needless where no rule is about one."""
         super().__init__(disk)
-        self.disk = disk
+        self.disk, self._finds_skills = disk, finds_skills
         self.calls: dict[str, tuple[Call, Result]] = {}
         self.texts: dict[tuple[str, int | str | None], str | Callable[[], str]] = {}
         """Skills' instructions, by actor, and by the line or the call that brought them."""
@@ -41,7 +42,9 @@ class KeptCalls(Attribution):
         self.calls[key] = call, result
         self.texts[f"{track.session} {track.actor}", call.id] = result.output
         track.events.append(Progress(call.line, call.time, "call", key))
-        super().__call__(track, call, result)
+        # A skill's folder may be all that shows where the home is.
+        if self._finds_skills or not home_of(track.project):
+            super().__call__(track, call, result)
 
 
 class Workspace(NamedTuple):

@@ -14,6 +14,7 @@ from heeded.shell.plan import Step, Touch
 _MAX_COMPLAINTS = 500
 _MISSING = ("no such file", "not found", "cannot find", "does not exist", "no matches found", "can't cd to")
 _REASONS = (*_MISSING, "permission denied", "is a directory", "not a directory", "cannot execute", "bad interpreter")
+_SIGNS = ('file "', ".py: error: ", *_REASONS)
 _ABOUT_INTERPRETER = ("bad interpreter", "cannot execute")
 _QUOTED = re.compile("['\"`\u2018]([^'\"`\u2018\u2019]+)['\"\u2019]")
 _LEAD_IN = re.compile(r"\A(?:can't read|cannot open|can't open|can't cd to|no such file or directory --) ", re.I)
@@ -39,6 +40,10 @@ class Complaints:
         self._output = output
         self._steps = steps
         self._spoke: dict[str, bool] = {}
+
+    def of_other(self, steps: Sequence[Step]) -> "Complaints":
+        """The same output, which is not fetched again."""
+        return Complaints(lambda: self._text, steps)
 
     def about(self, touch: Touch) -> Complaint | None:
         return self._by_touch.get(touch)
@@ -102,7 +107,10 @@ def _fits(complaint: Complaint, step: Step, touch: Touch) -> bool:
 
 def _read(output: str) -> Iterator[tuple[list[str], Complaint]]:
     crash = Complaint(None, missing=False, is_crash=True)
-    node_crashed = "\nNode.js v" in output
+    node_crashed, lowered = "\nNode.js v" in output, output.lower()
+    if not (node_crashed or any(sign in lowered for sign in _SIGNS)):
+        return
+    del lowered  # It may be many megabytes.
     awaits_first_frame = False
     for line in output.splitlines():
         line = line[-MAX_PATH_CHARS:]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from heeded.shell.limits import MAX_FOLDER_CHARS, MAX_PATH_CHARS
 from heeded.shell.paths import resolve
@@ -13,8 +15,7 @@ from heeded.shell.windows import Dialect
 from heeded.shell.words import Value
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(Struct):
     cwd: str | None
     variables: ChainMap[str, Value]
     dialect: Dialect = "posix"

@@ -1,7 +1,7 @@
 """Every program that a command line started, with its words."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from heeded.shell.blame import Blame, Status
@@ -34,7 +34,7 @@ def started_by(
     """In order, without what cannot have run. None for a command past one of the `limits`."""
     try:
         walk = partial(walked, command, cwd, variables, ())
-        plan, _, complaints = heard(walk, walk(frozenset()), failed, cache(output))
+        plan, _, complaints = heard(walk, walk(frozenset()), failed, output)
         statuses = dict(Blame(complaints).settle(plan, Status(failed, exit_code)))
         sure = set(_reached(plan, {step for step, status in statuses.items() if status.failed is not None}, True))
     except (TooComplex, RecursionError):

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from heeded.shell.blame import FAILED, UNKNOWN, Blame, Status
@@ -50,7 +50,7 @@ def file_uses(
         plan, steps = walk(frozenset())
         if not any(step.touches for step in steps):
             return []
-        plan, steps, complaints = heard(walk, (plan, steps), failed, cache(output))
+        plan, steps, complaints = heard(walk, (plan, steps), failed, output)
         printing = [step for step in steps if not step.silent]
         return [
             use
@@ -89,7 +89,7 @@ def heard(
     complaints = Complaints(output, steps)
     if _may_hide_failure(plan, failed) and (unreachable := _unreachable_folders(steps, complaints)):
         plan, steps = walk(unreachable)
-        complaints = Complaints(output, steps)
+        complaints = complaints.of_other(steps)
     return plan, steps, complaints
 
 
