@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from heeded.cli.text import printable
 from heeded.views.wording import commands_within
 
 if TYPE_CHECKING:
+    from rich.console import Console
     from rich.text import Text
 
 Span = str | tuple[str, str]
@@ -75,17 +77,25 @@ class Screen:
     """Wraps and colours on a terminal. In a pipe it writes plain lines of any length."""
 
     def __init__(self, home: Path | None = None, *, command: str = "heeded", option: str = "") -> None:
-        from rich.console import Console
-
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
         self.is_terminal = sys.stdout.isatty()
-        self._console = Console(highlight=False, force_terminal=self.is_terminal, soft_wrap=True)
-        if self._console.no_color:
-            self._console = Console(highlight=False, color_system=None, soft_wrap=True)
         self.width = self._console.width if self.is_terminal else _UNWRAPPED
         self._home = re.compile(rf"(?<![^\s(]){re.escape(str(home))}(?=/)") if home and home.name else None
         self._command, self._option = command, option
+
+    @cached_property
+    def _console(self) -> "Console":
+        from rich.console import Console
+
+        console = Console(highlight=False, force_terminal=True, soft_wrap=True)
+        return Console(highlight=False, color_system=None, soft_wrap=True) if console.no_color else console
+
+    def _print(self, text: "Text") -> None:
+        if self.is_terminal:
+            self._console.print(text)
+        else:
+            print(text.plain, flush=True)
 
     def styled(self, cell: Cell) -> "Text":
         from rich.text import Text
@@ -108,7 +118,7 @@ class Screen:
         for index, part in enumerate(lines):
             part.rstrip()
             part.pad_left(indent + (hang if index else 0))
-            self._console.print(part)
+            self._print(part)
 
     def heading(self, title: str, *rest: Span) -> None:
         self.line()
@@ -134,7 +144,7 @@ class Screen:
                 (cell.pad_left if right[index : index + 1] == "r" else cell.pad_right)(widths[index] - cell.cell_len)
             lines.append(Text(" " * _GAP).join([Text(), *row]))
             lines[-1].rstrip()
-        self._console.print(Text("\n").join(lines))
+        self._print(Text("\n").join(lines))
 
     def finding(self, position: int, severity: str, message: str, grade: str, step: str) -> None:
         label = (f"{position}. ", SEVERITY_STYLES[severity])
