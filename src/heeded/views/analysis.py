@@ -102,9 +102,10 @@ def forest_of(view: AnalysisView, comparison: ComparisonView) -> Forest | None:
         return None
     plan, relative = view.plan, view.metric_type == "amount"
     level = wording.amount if relative else wording.percent
+    strata_differ = len({task.stratum for task in comparison.tasks}) > 1
     tasks = [
         Mark(
-            label=f"{task.stratum}: {task.task}" if task.stratum else task.task,
+            label=f"{task.stratum}: {task.task}" if task.stratum and strata_differ else task.task,
             estimate=task.estimate,
             interval=task.interval,
             note=f"{level(task.control)} → {level(task.treatment)}",

@@ -22,6 +22,7 @@ from heeded.study.mining.candidates import MOST_FILES
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
 from heeded.study.mining.running import Selection, mine
+from heeded.study.mining.venvs import with_venv
 from heeded.views.wording import counted
 
 _ORDER = list(REASONS)
@@ -40,6 +41,7 @@ _folder = click.Path(path_type=Path)
     help="Passes by exit status 0. {tests} stands for the commit's test files, and {test_dirs} for their folders.",
 )
 @click.option("--setup", metavar="CMD", help="Installs what the tests need. Runs in each workspace, with the network.")
+@click.option("--venv", metavar="FOLDER", type=_folder, help="The Python virtual environment that the tests run in.")
 @click.option("--mount", "mounts", metavar="FOLDER", multiple=True, help="A folder that the tests can read.")
 @click.option("--program", "programs", metavar="NAME", multiple=True, help="A program on PATH that the tests need.")
 @click.option("--variable", "variables", metavar="NAME=VALUE", multiple=True, help="A variable for the tests.")
@@ -78,6 +80,7 @@ def command(
     out: Path,
     test_command: str,
     setup: str | None,
+    venv: Path | None,
     mounts: tuple[str, ...],
     programs: tuple[str, ...],
     variables: tuple[str, ...],
@@ -115,6 +118,7 @@ def command(
         programs=tuple(os.path.abspath(name) if os.sep in name else name for name in programs),
         variables=dict(map(_variable, variables)),
     )
+    recipe = with_venv(recipe, venv) if venv else recipe
     bench = replace(open_bench(repository, recipe, os.environ), skips_flagged=skip_flagged)
     selection = Selection(rev=rev, seed=seed, size=sample, most_files=max_files, excluded=exclude)
     jobs = jobs or min(4, os.cpu_count() or 1)
@@ -204,13 +208,15 @@ def _step(funnel: Funnel) -> str:
     if "not_sampled" in funnel.rejected and not funnel.sampled:
         return "Try a few candidates first, with --sample 8."
     if any(one.rejection and "exited with status 127" in one.rejection.detail for one in funnel.outcomes):
-        return "A program was not found. Check its spelling, and give it with --program, --mount or --setup."
+        return "A program was not found. Check its spelling, and give it with --venv, --program, --mount or --setup."
     if "answer_in_reach" in funnel.rejected:
         return "Take away the copies that are named above, then run the same command."
     if "over_limit" in funnel.rejected and "fails_after" not in funnel.rejected:
         return "Run fewer tests, with {tests} in the command, or raise --timeout."
     if "fails_after" in funnel.rejected or "not_prepared" in funnel.rejected:
-        return "Tests see no network and none of your files. Give what they need with --setup, --mount or --program."
+        return (
+            "Tests see no network and none of your files. Give them --venv, --setup, --mount or --program."
+        )
     if "passes_before" in funnel.rejected:
         return "Check that the command runs the commit's tests on the workspace's code, and not on an installed copy."
     return "Try more commits, with --sample or --rev."
