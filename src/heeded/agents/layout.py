@@ -100,6 +100,15 @@ class Places(Struct, frozen=True, kw_only=True):
     """The settings, by file, that switch on the plugin of that name in that folder."""
 
 
+class Switch(Struct, frozen=True):
+    """The entry of a settings file that switches off one skill: `value` at `keys`, or as an item of the list there."""
+
+    file: Path
+    keys: tuple[str, ...]
+    value: Any
+    in_list: bool = False
+
+
 def nothing(environment: Environment) -> list[Any]:
     return []
 
@@ -131,6 +140,10 @@ class Layout(Struct, frozen=True, kw_only=True):
     variables: tuple[str, ...] = ()
     """Those that change delivery, and hold neither a secret nor the place of a folder that staging moves."""
     places: Places
+    switch: Callable[[Environment, str, str, bool], Switch] | None = None
+    """For a skill's name, its file, and whether it is the project's."""
+    typed_only: str | None = None
+    """The switch's value that hides a skill from the model, and leaves it for the user to type."""
 
 
 def layout_of(agent: Agent) -> Layout | None:

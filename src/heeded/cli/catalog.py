@@ -22,6 +22,7 @@ Item = tuple[CatalogEntry, CatalogFinding]
 _MOST_KINDS_OF_FINDING = 5
 _NAMES_SHOWN = 3
 _NOUNS = {"instructions": "instruction file", "mcp": "MCP server"}
+_ALL = "*"
 _NONE = ("-", "dim")
 
 
@@ -30,11 +31,31 @@ _NONE = ("-", "dim")
 @click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Judge for this agent alone.")
 @click.option("--all", "everything", is_flag=True, help="List every add-on and finding, not only one screen.")
 @click.option("--cost", "only_cost", is_flag=True, help="Only each agent's context cost, budget and saving.")
+@click.option("--unused", is_flag=True, help="Rank what each agent could do without, by cost, with the evidence.")
+@click.option(
+    "--switch-off",
+    metavar="[NAMES]",
+    is_flag=False,
+    flag_value=_ALL,
+    help="In the settings of --agent: these skills, with commas between them, or all that can go.",
+)
+@click.option("--switch-on", metavar="[NAMES]", is_flag=False, flag_value=_ALL, help="Undo that, for these or all.")
+@click.option("--yes", "-y", is_flag=True, help="Switch without asking.")
 @click.option("--check", is_flag=True, help="Exit 1 if there is an error. The history is not read.")
 @click.option("--strict", is_flag=True, help="Like --check, and warnings count too.")
 @json_option
 def command(
-    folder: Path | None, agent: str | None, everything: bool, only_cost: bool, check: bool, strict: bool, as_json: bool
+    folder: Path | None,
+    agent: str | None,
+    everything: bool,
+    only_cost: bool,
+    unused: bool,
+    switch_off: str | None,
+    switch_on: str | None,
+    yes: bool,
+    check: bool,
+    strict: bool,
+    as_json: bool,
 ) -> None:
     """Check every add-on on disk, with no agent needed.
 
@@ -46,6 +67,11 @@ def command(
         if not folder.is_dir():
             raise HeededError(f"{folder} is not a folder. Name a project, a skill, or a folder that holds skills.")
     failing = SEVERITIES[: 2 if strict else int(check)]
+    switching = switch_on if switch_off is None else switch_off
+    if sum((switch_off is not None, switch_on is not None, bool(failing) or only_cost, unused and not switching)) > 1:
+        raise HeededError("--unused, --switch-off and --switch-on each stand apart from the other modes. Give one.")
+    if switching is not None and (folder or not agent or not switching.strip(", ")):
+        raise HeededError("Name one agent, and no folder, as in: heeded catalog --agent codex --switch-off pdf,xlsx")
     if failing:
         answer = catalog(place.environment, folder, agent, None)
         if folder and not answer.entries:
@@ -53,7 +79,14 @@ def command(
     else:
         with history(place) as (_, store, _):
             answer = catalog(place.environment, folder, agent, store)
-    if as_json and only_cost:
+    if switching and agent:
+        from heeded.cli.unused import switch
+
+        names = "" if switching == _ALL else switching
+        switch(place, answer, agent, names, off=switch_on is None, yes=yes, as_json=as_json)
+    elif unused:
+        _unused(place.screen(), answer, agent, as_json)
+    elif as_json and only_cost:
         print_json(answer.costs)
     elif as_json:
         print_json_list(answer.entries)
@@ -61,11 +94,26 @@ def command(
         where = folder or "your home or this project"
         place.screen().line(f"No add-on was found in {where}. To check a tree of skills: heeded catalog FOLDER")
     elif only_cost:
-        _costs(place.screen(), answer)
+        _costs(place.screen(), answer, everything=True)
     else:
         _render(place.screen(), answer, everything, failing, f"{place.environment.project}{os.sep}")
     if any(finding.severity in failing for entry in answer.entries for finding in entry.findings):
         sys.exit(1)
+
+
+def _unused(screen: Screen, answer: Catalog, agent: str | None, as_json: bool) -> None:
+    from heeded.cli.unused import print_unused
+
+    having = {usage.agent for usage in answer.usages}
+    costs = [cost for cost in answer.costs if cost.agent in having and (cost.sessions or agent)]
+    if as_json:
+        print_json_list(usage for usage in answer.usages if any(cost.agent == usage.agent for cost in costs))
+    elif costs:
+        print_unused(screen, answer, costs)
+    elif having:
+        screen.line("No session on record shows a catalog, so use is unknown. For the cost: heeded catalog --cost")
+    else:
+        screen.line("No skill or MCP server is installed here. To check a tree of skills: heeded catalog FOLDER")
 
 
 def _render(screen: Screen, answer: Catalog, everything: bool, failing: tuple[str, ...], here: str) -> None:
@@ -94,7 +142,7 @@ def _render(screen: Screen, answer: Catalog, everything: bool, failing: tuple[st
         _finding(screen, position, group, here)
     if rest := len(items) - len(shown):
         screen.line((f"For {counted(rest, 'more finding')}, and the list of add-ons, add --all", "dim"), indent=2)
-    _costs(screen, answer)
+    _costs(screen, answer, everything)
 
 
 def _finding(screen: Screen, position: int, group: list[Item], here: str) -> None:
@@ -122,14 +170,18 @@ def _row(entry: CatalogEntry, here: str) -> list[Cell]:
     ]
 
 
-def _costs(screen: Screen, answer: Catalog) -> None:
+def _costs(screen: Screen, answer: Catalog, everything: bool) -> None:
     if not (costs := spending(answer)):
         return
     loose = any(entry.scope == LOOSE for entry in answer.entries)
+    if not (everything or loose):  # Agents that the user does not run read these folders too.
+        costs = [cost for cost in costs if cost.sessions] or costs
     screen.heading(f"Context in each session{', if all were installed' if loose else ''}")
     header = ("agent", "skills", "catalog", "of budget", "instructions", "removing unused saves")
     screen.table([_cost_row(cost) for cost in costs], header=header, right="lrrrr")
     screen.line((f"{COST_LEGEND} To see what really arrives: heeded probe", "dim"), indent=2)
+    if any(cost.unused for cost in costs):
+        screen.line(("What can go: ", "dim"), ("heeded catalog --unused", "cyan"), indent=2)
 
 
 def _cost_row(cost: Cost) -> list[Cell]:

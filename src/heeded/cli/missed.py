@@ -53,7 +53,7 @@ def command(name: str, save: Path | None, pick: Sequence[str], limit: int, as_js
         cases = as_cases(answer.misses, [each for each in picks if each != "none"])
         answer.saved = add_cases(save, cases)
         if not as_json:
-            _render_saved(screen, answer.saved, len(cases), save)
+            _render_saved(screen, answer.skill, answer.saved, len(cases), save)
     elif answer.misses and not as_json:
         screen.line()
         screen.line(
@@ -107,10 +107,11 @@ def _render_miss(screen: Screen, miss: Miss, whole: bool) -> None:
     screen.line((f"{miss.evidence.source}:{miss.evidence.line}", "dim"), indent=4)
 
 
-def _render_saved(screen: Screen, saved: int, picked: int, file: Path) -> None:
+def _render_saved(screen: Screen, skill: str, saved: int, picked: int, file: Path) -> None:
     screen.line()
     known = f" It had {picked - saved:,} already." if picked > saved else ""
     screen.line(f"Saved {counted(saved, 'case')} to {file}.{known}" if picked else "Nothing was saved.")
     if saved:
         screen.line("Read the file before you share it: redaction finds secrets by their shape alone.")
-        screen.line(("Next: ", "dim"), (f"heeded triggers SKILL_FOLDER --cases {shlex.quote(str(file))}", "cyan"))
+        step = f"heeded triggers {shlex.quote(skill)} --cases {shlex.quote(str(file))}"
+        screen.line(("Next: ", "dim"), (step, "cyan"))

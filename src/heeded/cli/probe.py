@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from heeded.agents import agent_names
 from heeded.cli.context import current_place, json_option
@@ -16,7 +17,7 @@ from heeded.probe.capturing import SECONDS
 from heeded.probe.probing import Wanted, probe_agents
 from heeded.sandbox.backends import NOT_ISOLATED, open_backend
 from heeded.views.probe_table import arrivals_by_addon, change_words, disagreement_words, served_paths, shortfalls
-from heeded.views.wording import counted
+from heeded.views.wording import counted, skill_command
 
 _BASELINE = "heeded-baseline.json"
 _STYLES = {"full": "green", "truncated": "yellow", "name_only": "yellow", "absent": "red", "unknown": "dim"}
@@ -88,7 +89,10 @@ def command(
         print_json(probes[0] if len(asked.agents) == 1 else probes)
     else:
         screen = place.screen()
-        _render(screen, probes, in_full=in_full)
+        is_about_one = load and check is None and not in_full
+        _render(screen, [_only(probe, load) for probe in probes] if is_about_one else probes, in_full=in_full)
+        if is_about_one and (loaded := next((p for p in probes if p.load and p.load.delivery == "full"), None)):
+            _next_after_loading(screen, loaded, failed)
         if check is not None and not (failed or errors):
             screen.heading("Check passed", f", against {to_check}." if baseline else ", with no baseline.")
         if save is not None:
@@ -99,12 +103,31 @@ def command(
         raise SystemExit(1)
 
 
+def _only(probe: Probe, skill: str | None) -> Probe:
+    return replace(probe, addons=[addon for addon in probe.addons if (addon.kind, addon.name) == ("skill", skill)])
+
+
+def _next_after_loading(screen: Screen, probe: Probe, failed: bool) -> None:
+    if probe.load and not failed:
+        step = f"{skill_command('triggers', probe.load.name)} --agent {probe.agent}"
+        screen.line()
+        screen.line(("The scripted model was told to load it. Whether a real one would: ", "dim"), (step, "cyan"))
+
+
+def _since_last(probe: Probe) -> str:
+    if not (probe.request_chars and probe.earlier_chars and (grown := probe.request_chars - probe.earlier_chars)):
+        return ""
+    share = f" ({abs(grown) / probe.earlier_chars:.1%})"
+    return f", {abs(grown):,} {'more' if grown > 0 else 'fewer'}{share} than at the last probe"
+
+
 def _render(screen: Screen, probes: list[Probe], *, in_full: bool) -> None:
     if not probes[0].isolated:
         screen.line((NOT_ISOLATED, "yellow"))
     for probe in probes:
         size = f"{probe.request_chars:,} characters to {probe.model}" if probe.request_chars else "no request"
-        screen.line((probe.agent, "bold"), f" {probe.version or 'of unknown version'}", (f"  {size}", "dim"))
+        version = f" {probe.version or 'of unknown version'}"
+        screen.line((probe.agent, "bold"), version, (f"  {size}", "dim"), _since_last(probe))
     screen.line()
     if any(probe.addons for probe in probes):
         _table(screen, probes, in_full=in_full)
@@ -161,7 +184,9 @@ def _explain(screen: Screen, probe: Probe, served: set[str], *, in_full: bool) -
         listed = ", ".join(names[: len(names) - more]) + f" and {more:,} more" * bool(more)
         screen.line((group.delivery, _STYLES[group.delivery]), f"  {listed}: {group.reason}", indent=2, hang=2)
         if group.fix:
-            screen.line(("Fix: ", "dim"), (group.fix, "cyan"), indent=4, hang=5)
+            screen.line(
+                ("If you want it: " if group.intended else "Fix: ", "dim"), (group.fix, "cyan"), indent=4, hang=5
+            )
     if load := probe.load:
         files = (
             f" Missing: {', '.join(load.missing_files)}."

@@ -19,6 +19,11 @@ _MOST_ADDONS = 12
 _MOST_DETAILS = 3
 _LEFT_OUT = "no prompt, tool output or home path"
 _NOT_APPLICABLE = ("-", "dim")
+_WITHOUT_HISTORY = (
+    ("heeded why NAME", "what keeps one from the model"),
+    ("heeded catalog", "what is wrong with any, and what they cost"),
+    ("heeded probe", "what your agents really send"),
+)
 
 
 @click.command("report")
@@ -70,9 +75,15 @@ def _render_empty(place: Place, answer: Report, *, filtered: bool) -> None:
         screen.line("No session matches these filters. Leave one out, or list them all: heeded sessions")
         return
     screen.line("No history was found. These folders were searched:")
-    screen.table([[agent.title, ", ".join(agent.roots)] for agent in answer.agents], give=1)
+    screen.table([[agent.title, ", ".join(agent.roots)] for agent in answer.agents if agent.roots], give=1)
     for agent in answer.agents:
         _source_faults(screen, agent, everything=True)
+    if skills := sum(addon.kind == "skill" and not addon.built_in for addon in answer.addons):
+        if answer.attention:
+            _attention(screen, answer, None)
+        screen.heading(f"{counted(skills, 'skill')} installed", ("  these need no history", "dim"))
+        screen.table([[(command, "cyan"), (purpose, "dim")] for command, purpose in _WITHOUT_HISTORY], give=1)
+        screen.line()
     screen.line("Use an agent and come back, or see what heeded tells: ", ("heeded demo", "cyan"))
 
 
@@ -103,7 +114,7 @@ def _addons(screen: Screen, addons: list[Addon], most: int | None) -> None:
     if not addons:
         screen.heading("No add-on appears in these sessions")
         return
-    screen.heading("Add-ons")
+    screen.heading("Add-ons", (screen.command("  for one, also if it is missing here: heeded why NAME"), "dim"))
     header: tuple[str, ...] = ("name", "kind", "offered", "loaded", "broke", "~tokens", "last used")
     rows = [_row(addon) for addon in addons[:most]]
     if any(addon.followed for addon in addons[:most]):

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import click
 import msgspec
 from msgspec.structs import replace
 
+from heeded.catalog.placing import is_plugin
+from heeded.catalog.skills import installed_skills
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.study.run import watching
@@ -21,6 +24,7 @@ from heeded.cli.trigger_arms import variant_options
 from heeded.cli.trigger_text import print_measurement
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import TRIGGER_RESULT
+from heeded.study.holdings import skill_file_in
 from heeded.study.remembering import remember
 from heeded.study.running import Options
 from heeded.study.spec import COMMAND, AgentSpec, Budget, ModelSpec
@@ -38,6 +42,14 @@ _PATH = click.Path(path_type=Path)
 _SHARE = click.FloatRange(0, 1)
 _AGENTS = click.Choice([name for name in startable_agents() if name != COMMAND], case_sensitive=False)
 _INTERRUPTED = 130
+_ENDPOINTS = {
+    "claude-code": "--upstream https://api.anthropic.com --key-env ANTHROPIC_API_KEY",
+    "codex": "--upstream https://api.openai.com --key-env OPENAI_API_KEY",
+}
+_WRITE_CASES = """Write a few prompts into a CSV file like this, and name it with --cases FILE:
+  prompt,expect
+  A request that it is for,should
+  A request that it is not for,should_not"""
 
 
 @click.command("triggers")
@@ -94,12 +106,12 @@ def command(
 ) -> None:
     """Measure how often a model chooses an add-on unprompted.
 
-    ADDON is a skill's folder, a plugin, a file that defines an MCP server or hooks, or a command-line tool.
+    ADDON is a skill's name or folder, a plugin, a file that defines an MCP server or hooks, or a command-line tool.
     Exits 1 if an arm could not be measured, or the gate says no.
     """
-    subject = replace(subject_at(addon), example=given["smoke_with"])
+    subject = replace(subject_at(_installed(addon, given["agent"])), example=given["smoke_with"])
     if case_file is None and not (subject.path / "evals").is_dir():
-        raise HeededError(f"{subject.name} has no evals folder. Name a file of prompts with --cases.")
+        raise HeededError(f"{subject.name} has no evals folder. {_WRITE_CASES}")
     read = read_cases(case_file or subject.path, subject.name)
     cases = [case for case in with_splits(read.cases) if given["split"].replace("-", "_") in ("all", case.split)]
     if not cases:
@@ -137,12 +149,25 @@ def command(
     sys.exit(_INTERRUPTED if stop.is_set() else _status(result))
 
 
+def _installed(addon: Path, agents: Sequence[str]) -> Path:
+    """A name stands for the copy that the agent would offer. A path that is an add-on goes first."""
+    if len(addon.parts) != 1 or os.path.isfile(addon) or skill_file_in(addon) or is_plugin(addon):
+        return addon
+    skills = installed_skills(current_place().environment)
+    if copies := [skill for skill in skills if skill.name == addon.name]:
+        return Path(min(copies, key=lambda skill: (skill.agent not in agents, skill.is_kept_out())).path).parent
+    if not os.path.lexists(addon) and (near := get_close_matches(addon.name, {skill.name for skill in skills}, 1)):
+        raise HeededError(f"{addon} is no file or folder, and no installed skill. Did you mean {near[0]}?")
+    return addon
+
+
 def _questions(subject: Subject, cases: Sequence[Case], source: Path, given: dict[str, Any]) -> list[Question]:
     agents, script = given["agent"], given["script"]
     if len(set(agents)) < len(agents):
         raise HeededError("An agent is named twice. Name each once.")
     if bool(script) == bool(given["upstream"]):
-        raise HeededError("Name the model with --upstream URL and --key-env VAR, or else with --script FILE.")
+        example = _ENDPOINTS.get(agents[0], "--upstream URL --key-env VAR")
+        raise HeededError(f"Name the model with {example}, or else rehearse at no cost with --script FILE.")
     thresholds = Thresholds(min_should=given["min_should"], max_should_not=given["max_should_not"], on=given["gate_on"])
     if any(value != value for value in (thresholds.min_should, thresholds.max_should_not, given["max_usd"])):
         raise HeededError("A threshold or a limit is not a number. Give one such as 0.8.")

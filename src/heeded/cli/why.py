@@ -59,6 +59,9 @@ def _render(screen: Screen, addon: Explanation, study: Path | None) -> None:
     _places(screen, addon)
     _versions(screen, addon)
     _recent_runs(screen, addon)
+    if addon.steps:
+        screen.heading("The model has never chosen it", ("  after a fix, or if nothing above explains that", "dim"))
+        screen.table([[(step.command, "cyan"), (step.purpose, "dim")] for step in addon.steps], give=1)
 
 
 def _studies(screen: Screen, addon: Explanation) -> None:

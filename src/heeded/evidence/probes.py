@@ -101,6 +101,8 @@ class Probe(Struct, kw_only=True):
     asked_model: str | None = None
     model: str | None = None
     request_chars: int | None = None
+    earlier_chars: int | None = None
+    """The same at the probe before, with this version and model."""
     load: Load | None = None
     rechecks: list[Recheck] = []
     changes: list[Change] = []

@@ -33,6 +33,7 @@ from heeded.sandbox.backend import Backend, Mount
 from heeded.store.database import open_store
 from heeded.store.policy import policy_of
 from heeded.store.probes import probes, save_probe
+from heeded.views.wording import why_command
 
 _PARTLY_LINKED = "The project is too large to copy whole, so hooks and MCP servers could change its deeper files."
 
@@ -146,7 +147,7 @@ def _require_skill(name: str, addons: Sequence[Addon]) -> None:
     names = {reader.name for skill in skills for reader in skill.readers.values()}
     if name not in names:
         near = get_close_matches(name, names, 1)
-        step = f"Did you mean {near[0]}?" if near else "List them with: heeded catalog"
+        step = f"Did you mean {near[0]}?" if near else f"See whether it is misplaced: {why_command(name)}"
         raise HeededError(f"There is no skill named {name!r} here. {step}")
 
 
@@ -203,6 +204,8 @@ def _keep(data: Path, answers: Sequence[Probe]) -> None:
                     if each.isolated == probe.isolated and each.asked_model == probe.asked_model
                 ]
                 probe.changes = changes_since(earlier, probe)
+                alike = (each for each in earlier if (each.version, each.model) == (probe.version, probe.model))
+                probe.earlier_chars = next((each.request_chars for each in alike), None)
                 save_probe(store, probe)
 
 

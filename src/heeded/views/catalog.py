@@ -1,6 +1,7 @@
 """The catalog: every add-on on disk, and what only the whole set or the history shows."""
 
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,7 +19,8 @@ from heeded.views.catalog_entries import LOOSE, CatalogEntry, addons_in, entry_o
 from heeded.views.catalog_skill import CatalogFinding, known_parsers
 from heeded.views.diagnosis import OFTEN, never_loaded
 from heeded.views.probe_table import KINDS
-from heeded.views.tally import Tallies, Tally, sessions_in, tally
+from heeded.views.tally import Tallies, sessions_in, tally
+from heeded.views.unused import Usage, histories, usages
 from heeded.views.wording import CHARS_PER_TOKEN, estimated_tokens
 
 SCOPES = ("project", "user", "plugin", "built-in", LOOSE)
@@ -41,11 +43,14 @@ class Cost(Struct, kw_only=True):
     unused: int | None
     """Null where the history has too few of this agent's sessions to tell."""
     unused_tokens: int | None
+    sessions: int
+    """This agent's, among those that show a catalog."""
 
 
 class Catalog(Struct):
     entries: list[CatalogEntry]
     costs: list[Cost]
+    usages: list[Usage]
 
 
 def catalog(environment: Environment, folder: Path | None, agent: str | None, store: Store | None) -> Catalog:
@@ -61,13 +66,16 @@ def catalog(environment: Environment, folder: Path | None, agent: str | None, st
     _overlaps([skill for skill in skills if skill.scope != "built-in"])
     for entry in entries:
         _use(entry, tallies)
-    costs = [_cost(each.name, each.title, entries, budgets[each.name], tallies) for each in agents]
+    used = {each.name: usages(each.name, entries, tallies) for each in agents}
+    costs = [_cost(each.name, each.title, entries, budgets[each.name], tallies, used[each.name]) for each in agents]
     for entry in entries:
+        for finding in entry.findings if entry.scope == "built-in" else ():
+            finding.severity = finding.severity if finding.code == "over_budget" else "info"  # Not the user's to mend.
         entry.findings.sort(key=by_stage)
     # Of an agent whose parser is unknown, the catalog can say nothing about skills that are not installed for it.
     placed = {name for entry in entries if entry.scope != LOOSE for name in entry.agents}
     shown = placed | (known_parsers().keys() if any(entry.scope == LOOSE for entry in entries) else set())
-    return Catalog(entries, [cost for cost in costs if cost.agent in shown])
+    return Catalog(entries, [cost for cost in costs if cost.agent in shown], [*chain(*used.values())])
 
 
 def findings_of(answer: Catalog) -> list[tuple[CatalogEntry, CatalogFinding]]:
@@ -124,14 +132,8 @@ def _overlaps(skills: list[CatalogEntry]) -> None:
         finding.evidence.append(Locator(rival.path, rival.description_line))
 
 
-def _histories(entry: CatalogEntry, tallies: Tallies) -> list[Tally]:
-    """The history goes by name, and agents may call one add-on by several."""
-    names = sorted({entry.agents[agent].name for agent in _reached(entry)})
-    return [tallies.addons[entry.kind, name] for name in names if (entry.kind, name) in tallies.addons]
-
-
 def _use(entry: CatalogEntry, tallies: Tallies) -> None:
-    if entry.kind not in ("skill", "mcp") or entry.scope == LOOSE or not (known := _histories(entry, tallies)):
+    if entry.kind not in ("skill", "mcp") or entry.scope == LOOSE or not (known := histories(entry, tallies)):
         return
     entry.offered = sum(sessions_in(each.offers) for each in known) or None
     entry.runs = sum(len(each.runs) for each in known)
@@ -139,19 +141,17 @@ def _use(entry: CatalogEntry, tallies: Tallies) -> None:
         entry.unused = False
     elif seen := next((finding for each in known for finding in never_loaded(each)), None):
         entry.unused = True
-        finding = entry.note(
-            seen.code, seen.severity, seen.message, "remove it, or say in its description when to use it"
-        )
+        step = "say in its description when to use it, or switch it off: heeded catalog --unused"
+        finding = entry.note(seen.code, seen.severity, seen.message, step)
         finding.stage = seen.stage
         finding.evidence += seen.evidence
 
 
-def _cost(agent: str, title: str, entries: list[CatalogEntry], limits: Budget, tallies: Tallies) -> Cost:
+def _cost(
+    agent: str, title: str, entries: list[CatalogEntry], limits: Budget, tallies: Tallies, used: list[Usage]
+) -> Cost:
     def chars(entry: CatalogEntry) -> int:
-        if entry.kind != "mcp":
-            return entry.agents[agent].chars or 0
-        offers = [offered for each in _histories(entry, tallies) for offered in each.offers_by(agent)]
-        return offers[0].entry.chars if offers else 0
+        return entry.agents[agent].chars or 0
 
     own = [entry for entry in entries if agent in entry.agents and entry.agents[agent].reaches]
     skills = [entry for entry in own if entry.kind == "skill" and chars(entry)]
@@ -164,7 +164,7 @@ def _cost(agent: str, title: str, entries: list[CatalogEntry], limits: Budget, t
             f"skills, and its budget is {limits.catalog:,}, so entries lose text. This entry is the largest."
         )
         largest.note("over_budget", "warning" if placed else "info", message, limits.fix, [agent])
-    unused = [entry for entry in own if entry.unused]
+    unused = [usage for usage in used if usage.standing == "unused"]
     is_known = tallies.showing(agent, "skill") >= OFTEN and any(entry.scope != LOOSE for entry in own)
     return Cost(
         agent=agent,
@@ -176,5 +176,6 @@ def _cost(agent: str, title: str, entries: list[CatalogEntry], limits: Budget, t
         catalog_tokens=estimated_tokens(size),
         instruction_tokens=estimated_tokens(sum(chars(entry) for entry in own if entry.kind == "instructions")),
         unused=len(unused) if is_known else None,
-        unused_tokens=estimated_tokens(sum(map(chars, unused))) if is_known else None,
+        unused_tokens=sum(usage.tokens or 0 for usage in unused) if is_known else None,
+        sessions=tallies.showing(agent, "skill"),
     )

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from heeded.agents import stored_agent
-from heeded.catalog.skills import InstalledSkill
-from heeded.chain.skill_folders import is_within
-from heeded.evidence.records import Finding, Locator, Run, Session, by_stage
+from heeded.evidence.records import Finding, Run, by_stage
 from heeded.evidence.vocabulary import Severity
 from heeded.store import queries
 from heeded.store.database import Store
+from heeded.views.obstacles import AddonFinding as AddonFinding
+from heeded.views.obstacles import on_disk
 from heeded.views.tally import Tallies, Tally, sessions_in
 from heeded.views.wording import counted, sentence, show_command, what_happened
 
@@ -22,16 +22,11 @@ STALE = timedelta(days=30)
 """A failure this much older than the newest session is a warning, no longer an error."""
 
 
-class AddonFinding(Finding):
-    agent: str | None = None
-    time: datetime | None = None
-
-
 def diagnose(store: Store, tallies: Tallies, addon: Tally) -> list[AddonFinding]:
+    in_catalogs = *(_descriptions(addon) if addon.kind == "skill" else ()), *never_loaded(addon)
     findings = [
-        *_on_disk(tallies, addon),
-        *(_descriptions(addon) if addon.kind == "skill" else ()),
-        *never_loaded(addon),
+        *on_disk(tallies, addon),
+        *(_still_in_force(tallies, addon, finding) for finding in in_catalogs),
         *_recent_failures(store, addon),
         *_disagreement(store, addon),
         *_since_version(store, addon),
@@ -45,59 +40,22 @@ def diagnose(store: Store, tallies: Tallies, addon: Tally) -> list[AddonFinding]
     return sorted(findings, key=by_stage)
 
 
-def _on_disk(tallies: Tallies, addon: Tally) -> Iterator[AddonFinding]:
-    for skill in {skill.path: skill for skill in addon.installed if skill.fault}.values():
-        finding = AddonFinding("invalid_front_matter", "offer", "observed", "warning", [_on_its_line(skill)])
-        finding.message = f"Its front matter is not valid YAML ({skill.fault}), so an agent may leave the skill out."
-        finding.next = f"mend {skill.path}:{skill.fault_line}; a value that holds a colon needs quotes"
-        yield finding
-    by_agent = list({skill.agent: skill for skill in addon.installed}.values())
-    in_use = {session.agent for session in tallies.sessions} if by_agent else set()
-    # Agents that the user does not run share these roots, and have nothing to add.
-    for skill in [skill for skill in by_agent if skill.agent in in_use] or by_agent[:1]:
-        ran = any(run.agent == skill.agent and run.loaded for run in addon.runs)
-        if not (ran or addon.offers_by(skill.agent) or (addon.agents() and _is_incidental(skill))):
-            yield _never_offered(tallies, skill)
-
-
-def _is_incidental(skill: InstalledSkill) -> bool:
-    """Several agents read the shared root, and a skill there need not be meant for all of them."""
-    return "/.agents/skills/" in skill.path or "/.claude/skills/" in skill.path
-
-
-def _on_its_line(skill: InstalledSkill) -> Locator:
-    return Locator(skill.path, skill.fault_line)
-
-
-def _never_offered(tallies: Tallies, skill: InstalledSkill) -> AddonFinding:
-    title = stored_agent(skill.agent).title
-    finding = AddonFinding("never_offered", "offer", "derived", "info", [_on_its_line(skill)], agent=skill.agent)
-    chances = [] if skill.hidden else [session for session in tallies.sessions if _could_offer(session, skill)]
-    if skill.hidden:
-        finding.message = f"It is hidden from the model by its own setting, so {title} loads it only when typed."
-        finding.next = "to let the model choose it, remove disable-model-invocation or allow_implicit_invocation"
-    elif not chances:
-        finding.message = (
-            f"No {title} session that shows its catalog has begun within its reach since it was installed."
-        )
-        finding.next = f"start a new {title} session, then ask again"
-    else:
-        finding.severity = "info" if skill.scope in ("plugin", "built-in") else "warning"
-        finding.time = chances[0].ended
-        finding.evidence += [listing.evidence for listing in chances[0].listings if listing.kind == "skill"][:1]
-        finding.message = f"It is installed, but {title} offered it in 0 of {counted(len(chances), 'session')} since."
-        finding.next = (
-            f"look for a fault in it, or a setting that turns it off: heeded catalog --agent {skill.agent} --all"
-        )
+def _still_in_force(tallies: Tallies, addon: Tally, finding: AddonFinding) -> AddonFinding:
+    """What a skill's entry cost or lacked needs no attention once the skill is switched off or removed."""
+    agents = [finding.agent] if finding.agent else addon.agents()
+    left = [offered for agent in agents if not _is_gone(tallies, addon, agent) for offered in addon.offers_by(agent)]
+    if addon.kind == "skill" and sessions_in(left) < (OFTEN if finding.code == "never_loaded" else 1):
+        finding.severity = "info"
+        finding.message += " It has been switched off or removed since."
+        finding.next = "see what is left: heeded catalog --unused"
     return finding
 
 
-def _could_offer(session: Session, skill: InstalledSkill) -> bool:
-    if session.agent != skill.agent or not session.started or session.started.timestamp() < skill.modified:
-        return False
-    project = skill.path.rpartition("/skills/")[0].rpartition("/")[0]
-    within_reach = skill.scope != "project" or is_within(session.project or "", project)
-    return within_reach and any(listing.kind == "skill" for listing in session.listings)
+def _is_gone(tallies: Tallies, addon: Tally, agent: str) -> bool:
+    if copies := [skill for skill in addon.installed if skill.agent == agent]:
+        return all(skill.is_kept_out() for skill in copies)
+    last = next((offered.sessions[0] for offered in addon.offers_by(agent)), None)
+    return last is not None and tallies.latest.get((agent, last.project), last) is not last
 
 
 def _descriptions(addon: Tally) -> Iterator[AddonFinding]:
@@ -133,7 +91,7 @@ def never_loaded(addon: Tally) -> Iterator[AddonFinding]:
     finding.time = newest.sessions[0].ended
     verb = "called" if addon.kind == "mcp" else "loaded"
     finding.message = f"It was offered in {counted(offered, 'session')} and never {verb}."
-    finding.next = "make its description say when to use it, or see what removing it saves: heeded catalog"
+    finding.next = "make its description say when to use it, or see what removing it saves: heeded catalog --unused"
     yield finding
 
 

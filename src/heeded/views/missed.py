@@ -27,7 +27,7 @@ from heeded.views.quotes import unredacted_words
 from heeded.views.resemblance import Likeness, Resemblance, has_substance
 from heeded.views.tally import Tallies, Tally, tally
 from heeded.views.why import addons_named
-from heeded.views.wording import SHORT_ID, counted, why_command
+from heeded.views.wording import SHORT_ID, counted, skill_command, why_command
 
 LONGEST_PROMPT = 4000
 
@@ -213,6 +213,7 @@ def _notes(answer: Missed) -> Iterable[str]:
     if not answer.offered:
         yield f"No session shows that it was offered, so no turn can be judged. Next: {why_command(answer.skill)}"
     elif not answer.compared_with:
-        yield "No request that loaded it is at hand, so resemblance is unknown. Measure it: heeded triggers --help"
+        measure = skill_command("triggers", answer.skill)
+        yield f"No request that loaded it is at hand, so resemblance is unknown. Measure it: {measure}"
     if answer.unread:
         yield f"The request cannot be read for {counted(answer.unread, 'turn')}, whose resemblance is unknown."

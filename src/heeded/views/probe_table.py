@@ -18,6 +18,7 @@ class Shortfall(Struct):
     delivery: ProbedDelivery
     reason: str
     fix: str | None
+    intended: bool
     names: list[str]
 
 
@@ -56,11 +57,11 @@ def falls_short(addon: Arrival, served: set[str]) -> bool:
 
 
 def shortfalls(probe: Probe, served: set[str]) -> list[Shortfall]:
-    groups: defaultdict[tuple[ProbedDelivery, str, str | None], list[str]] = defaultdict(list)
+    groups: defaultdict[tuple[ProbedDelivery, str, str | None, bool], list[str]] = defaultdict(list)
     for addon in probe.addons:
         if not probe.error and falls_short(addon, served):
             name = addon.path if addon.kind == "instructions" else addon.name
-            groups[addon.delivery, addon.reason, addon.fix].append(name)
+            groups[addon.delivery, addon.reason, addon.fix, addon.intended].append(name)
     return [Shortfall(*cause, list(dict.fromkeys(names))) for cause, names in groups.items()]
 
 

@@ -29,6 +29,9 @@ _SHARED_CAUSES = {
     "description_cut": "{agent} cuts the descriptions of {addons}: {names}.",
     "never_loaded": "{addons} were each offered in {often} sessions or more and never used: {names}.",
     "never_offered": "{agent} has never offered {addons} that you installed: {names}.",
+    "not_delivered": "{agent} cannot load {addons} as they are now: {names}.",
+    "description_lost": "{agent} lists {addons} with no description of yours: {names}.",
+    "shadowed": "For {agent}, {addons} each have a second copy that it never sees: {names}.",
     "invalid_front_matter": "The front matter of {addons} is not valid YAML: {names}.",
 }
 
@@ -155,6 +158,8 @@ def _item(group: list[tuple[Addon, AddonFinding]]) -> Attention:
             often=OFTEN,
         )
         step = step if finding.code == "description_dropped" else why_command(first.name)
+        if finding.code == "never_loaded":
+            step = "list them by cost, and switch them off: heeded catalog --unused"
     evidence = list(dict.fromkeys(locator for _, each in group for locator in each.evidence))
     time = max((each.time for _, each in group if each.time), default=None)
     return Attention(finding.code, finding.agent, names, finding.severity, finding.grade, message, step, evidence, time)

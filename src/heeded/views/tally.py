@@ -68,6 +68,10 @@ class Tallies(Struct):
     addons: dict[tuple[AddonKind, str], Tally] = {}
     listed: Counter[tuple[str, AddonKind]] = field(default_factory=Counter)
     """For each agent and kind, the sessions whose source shows what was offered."""
+    in_use: Counter[str] = field(default_factory=Counter)
+    """Each agent's sessions."""
+    latest: dict[tuple[str, str | None], Session] = {}
+    """For each agent and project, the newest session that shows a catalog."""
 
     def showing(self, agent: str, kind: AddonKind) -> int:
         """Plugins are seen through their skills."""
@@ -90,6 +94,9 @@ def tally(store: Store, filters: Filters, installed: list[InstalledSkill]) -> Ta
     for run in queries.run_rows(store, replace(filters, addon=None, status=None)):
         tallies.of(run.kind, run.addon).runs.append(run)
     for session in tallies.sessions:
+        tallies.in_use[session.agent] += 1
+        if (key := (session.agent, session.project)) not in tallies.latest and _shows_catalog(session):
+            tallies.latest[key] = session
         for activity in session.activity:
             tallies.of(activity.kind, activity.name).activity.append((session, activity))
         for name in session.commands:
@@ -99,6 +106,10 @@ def tally(store: Store, filters: Filters, installed: list[InstalledSkill]) -> Ta
         if filters.agent in (None, skill.agent):
             tallies.of("skill", skill.name).installed.append(skill)
     return tallies
+
+
+def _shows_catalog(session: Session) -> bool:
+    return any(listing.kind == "skill" for listing in session.listings)
 
 
 def _take_offers(store: Store, tallies: Tallies) -> None:

@@ -10,7 +10,9 @@ from msgspec.structs import asdict
 
 from heeded.agents.environment import Environment
 from heeded.catalog.skills import InstalledSkill, installed_skills
+from heeded.catalog.strays import stray_named
 from heeded.evidence.errors import HeededError
+from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.probes import RANK, Arrival, Change, Probe
 from heeded.evidence.records import moment
 from heeded.evidence.redaction import redact
@@ -22,6 +24,7 @@ from heeded.store.queries import Filters
 from heeded.views import provenance
 from heeded.views.addons import Addon, plugins_of, summarise
 from heeded.views.diagnosis import diagnose
+from heeded.views.never_chosen import Step, is_unchosen, likely_agents, steps_to_proof, with_likely_causes
 from heeded.views.rule_rates import rule_rates
 from heeded.views.studies import Results, Studied, studied
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
@@ -92,6 +95,8 @@ class Explanation(Addon, kw_only=True):
     recent_runs: list[RunLine]
     probes: list[Probed]
     studies: list[Studied]
+    steps: list[Step]
+    """For a skill that the model has never chosen, the way to proof that it now does."""
 
 
 def why(
@@ -105,9 +110,18 @@ def why(
     results = studied(store, filters)
     elsewhere = {(a.kind, a.name) for probe in latest.values() for a in probe.addons} | results.keys()
     known += [Tally(*key) for key in sorted(elsewhere - {(addon.kind, addon.name) for addon in known})]
-    named = addons_named(known, name, filters)
+    try:
+        named = addons_named(known, name, filters)
+    except HeededError:
+        if stray := stray_named(_bare(name), environment, likely_agents(tallies, filters.agent)):
+            found = f" {stray.reason}".replace(f" {environment.home}/", " ~/")
+            raise HeededError(f"No skill named {_bare(name)!r} is found.{found}\nNext: {stray.fix}") from None
+        raise
     answers = [_explain(store, tallies, addon, filters, results) for addon in named]
-    for answer, followed in zip(answers, rule_rates(store, environment, named), strict=True):
+    for addon, answer, followed in zip(named, answers, rule_rates(store, environment, named), strict=True):
+        if is_unchosen(addon):
+            answer.findings = with_likely_causes(answer.findings, tallies, addon, environment, filters.agent)
+            answer.steps = steps_to_proof(tallies, addon, answer.findings)
         answer.followed = followed
         answer.probes = [cited for _, probe in sorted(latest.items()) if (cited := _cited(probe, answer))]
     return answers
@@ -123,10 +137,15 @@ def _cited(probe: Probe, addon: Explanation) -> Probed | None:
     return Probed(probe.agent, probe.version, probe.time, probe.isolated, best, change)
 
 
+def _bare(name: str) -> str:
+    """People also give a skill as they type it to an agent, or by its path."""
+    return name.strip().removesuffix(f"/{SKILL_FILE}").rstrip("/").rpartition("/")[2].lstrip("$")
+
+
 def addons_named(known: list[Tally], name: str, filters: Filters) -> list[Tally]:
     loose = name.strip().lstrip("/$").rstrip("/").lower()
     found = [addon for addon in known if addon.name == name] or [a for a in known if a.name.lower() == loose]
-    if found:
+    if found := found or [addon for addon in known if addon.name == _bare(name)]:
         return found
     unprefixed = [addon for addon in known if addon.name.lower().endswith(f":{loose}")]
     if len(unprefixed) == 1:
@@ -162,6 +181,7 @@ def _explain(store: Store, tallies: Tallies, addon: Tally, filters: Filters, res
         load_tokens=estimated_tokens(chars) if chars and addon.kind == "skill" else None,
         turns=_turns(addon),
         probes=[],
+        steps=[],
         studies=studies,
         skills=sorted(skill.name for skill in owned if skill.plugin() == addon.name),
         recent_runs=[RunLine(r.id, r.agent, r.addon, moment(r.time), r.trigger, r.status, r.broke_at) for r in shown],

@@ -36,7 +36,15 @@ def show_command(run_id: str) -> str:
 
 
 def why_command(name: str) -> str:
-    return f"heeded why {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}"
+    return skill_command("why", name)
+
+
+def skill_command(command: str, name: str) -> str:
+    return f"heeded {command} {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}"
+
+
+def probe_command(skill: str, agent: str) -> str:
+    return f"heeded probe --agent {agent} --load {shlex.quote(skill)}"
 
 
 def what_happened(finding: Finding) -> str:

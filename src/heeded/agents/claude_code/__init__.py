@@ -72,5 +72,5 @@ AGENT = Agent(
     skill_roots=_skill_roots,
     names_skills_by_folder=True,
     built_in_skills=frozenset(_BUILT_IN.split()),
-    delivery_fix="raise SLASH_COMMAND_TOOL_CHAR_BUDGET, or remove the unused skills that this names: heeded catalog",
+    delivery_fix="raise SLASH_COMMAND_TOOL_CHAR_BUDGET, or switch off unused skills: heeded catalog --unused",
 )

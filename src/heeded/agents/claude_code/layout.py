@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from heeded.agents import layout
 from heeded.agents.claude_code import config_folder
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, switched_off
+from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.plugin_cache import newest_plugins
-from heeded.agents.settings_files import Settings, dig, items, mapping
+from heeded.agents.settings_files import Settings, dig, items, mapping, strings
 
 _BUDGET = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
 _NO_INSTRUCTIONS = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
@@ -108,11 +109,16 @@ def _rules(environment: Environment) -> Callable[[Entry], Rule | None]:
         for key in ("disabledMcpServers", "disabledMcpjsonServers")
     }
 
+    overrides = partial(settings.get, "skillOverrides")
+
     def rule(entry: Entry) -> Rule | None:
         match entry.kind:
-            case "skill" if (override := settings.get("skillOverrides", entry.name)) not in (None, "on"):
+            case "skill" if entry.scope != "plugin" and (override := overrides(entry.name)) not in (None, "on"):
                 reason, fix = f"skillOverrides sets it to {override}", "take it out of skillOverrides in settings.json"
                 return Rule(reason, fix, "name_only" if override == "name-only" else "absent", intended=True)
+            case "skill" if strings(entry.fields.get("paths")) and not layout.user_only(entry):
+                reason = "paths in its front matter holds it back until a matching file is worked on"
+                return Rule(reason, "take paths out of its front matter", intended=True)
             case "hook" if settings.get("disableAllHooks") is True:
                 return switched_off("disableAllHooks in settings.json")
             case "mcp" if entry.name in off["disabledMcpServers"]:
@@ -166,6 +172,11 @@ def _enable(name: str, folder: Path) -> dict[str, dict[str, Any]]:
     }
 
 
+def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
+    """A project's skill is switched in the one file of the project that is not shared with others."""
+    return Switch(_settings_files(environment)[0 if in_project else -1].path, ("skillOverrides", name), "off")
+
+
 LAYOUT = Layout(
     instructions=_instructions,
     servers=_servers,
@@ -180,6 +191,8 @@ LAYOUT = Layout(
     plugin_server="plugin:{plugin}:{name}",
     unread_instructions=Rule("Claude Code does not look for {name} there", "import it from CLAUDE.md with an @ line"),
     kept=_kept,
+    switch=_switch,
+    typed_only="user-invocable-only",
     variables=_VARIABLES,
     places=Places(
         settings="~/.claude/settings.json",

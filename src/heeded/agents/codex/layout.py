@@ -9,7 +9,7 @@ from typing import Any
 from heeded.agents import layout
 from heeded.agents.codex import config_folder
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, switched_off
+from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.plugin_cache import newest_plugins
 from heeded.agents.settings_files import MAX_BYTES, Settings, dig, items, mapping
 from heeded.evidence.bounded import read_bytes
@@ -97,6 +97,10 @@ def _is_explicit_only(skill_file: Path) -> bool:
         return False
 
 
+def _paths_of(entry: Entry) -> tuple[str, str]:
+    return str(entry.path), os.path.realpath(entry.path)
+
+
 def _trust_key(hook: Entry) -> str:
     """A plugin's hooks go by its name and their file below its folder, which outlasts an update."""
     if hook.scope == "plugin" and (found := _IN_PLUGIN.fullmatch(hook.path.as_posix())):
@@ -112,7 +116,7 @@ def _rules(environment: Environment) -> Callable[[Entry], Rule | None]:
 
     def rule(entry: Entry) -> Rule | None:
         match entry.kind:
-            case "skill" if off & {entry.name, str(entry.path), str(entry.path.parent)}:
+            case "skill" if off and off & {entry.name, str(entry.path.parent), *_paths_of(entry)}:
                 return switched_off("[[skills.config]] in config.toml")
             case "skill" if entry.scope == "built-in" and settings.get("skills", "bundled", "enabled") is False:
                 return switched_off("[skills.bundled] in config.toml")
@@ -149,6 +153,12 @@ def _server(server: dict[str, Any]) -> dict[str, Any]:
     return {"http_headers" if key == "headers" else key: value for key, value in server.items() if key != "type"}
 
 
+def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
+    """By its path, a project's skill is told from those of its name in other projects."""
+    entry = {"path": os.path.realpath(path)} if in_project else {"name": name}
+    return Switch(config_folder(environment) / "config.toml", ("skills", "config"), {**entry, "enabled": False}, True)
+
+
 LAYOUT = Layout(
     instructions=_instructions,
     servers=lambda environment: _tables(environment, "config.toml", "mcp_servers"),
@@ -162,6 +172,7 @@ LAYOUT = Layout(
         "move its text into AGENTS.md, or, where there is none, list it in project_doc_fallback_filenames",
     ),
     kept=_kept,
+    switch=_switch,
     places=Places(
         settings="~/.codex/config.toml",
         descriptions_on={"features": {"omit_skill_descriptions": False}},

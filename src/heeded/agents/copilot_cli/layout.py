@@ -6,7 +6,7 @@ from collections.abc import Callable
 from heeded.agents import layout
 from heeded.agents.copilot_cli import config_folder
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, switched_off
+from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.settings_files import Settings, dig, items
 
 _TITLE = "Copilot CLI"
@@ -110,6 +110,10 @@ def _kept(environment: Environment) -> list[Kept]:
     ]
 
 
+def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
+    return Switch(config_folder(environment) / _FILES[0], ("disabledSkills",), name, in_list=True)
+
+
 LAYOUT = Layout(
     instructions=_instructions,
     servers=_servers,
@@ -123,6 +127,7 @@ LAYOUT = Layout(
     plugin_skill="{name}",
     unread_instructions=Rule("Copilot CLI does not look for {name} there", "move its text into AGENTS.md"),
     kept=_kept,
+    switch=_switch,
     variables=("COPILOT_SKILLS_DIRS", "COPILOT_CUSTOM_INSTRUCTIONS_DIRS"),
     places=Places(
         settings="~/.copilot/settings.json",

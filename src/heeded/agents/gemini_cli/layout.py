@@ -6,7 +6,7 @@ from pathlib import Path
 from heeded.agents import layout
 from heeded.agents.environment import Environment
 from heeded.agents.gemini_cli import config_folder
-from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, switched_off
+from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.settings_files import Settings, mapping, strings
 
 _TITLE = "Gemini CLI"
@@ -105,6 +105,10 @@ def _kept(environment: Environment) -> list[Kept]:
     ]
 
 
+def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
+    return Switch(config_folder(environment) / "settings.json", ("skills", "disabled"), name, in_list=True)
+
+
 LAYOUT = Layout(
     instructions=_instructions,
     servers=lambda environment: _tables(environment, "mcpServers"),
@@ -119,6 +123,7 @@ LAYOUT = Layout(
         "add {name} to context.fileName in .gemini/settings.json, or import it from GEMINI.md with an @ line",
     ),
     kept=_kept,
+    switch=_switch,
     variables=("GEMINI_MODEL",),
     places=Places(
         settings="~/.gemini/settings.json",

@@ -8,7 +8,7 @@ from typing import Any
 
 from heeded.agents import layout
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, switched_off
+from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.opencode import config_folder
 from heeded.agents.settings_files import Settings, mapping, strings
 
@@ -120,6 +120,11 @@ def _server(server: dict[str, Any]) -> dict[str, Any]:
     return {"type": "local", "command": command, "environment": server.get("env", {})}
 
 
+def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
+    files = [config_folder(environment) / each for each in _FILES]
+    return Switch(next(filter(os.path.isfile, files), files[-1]), ("permission", "skill", name), "deny")
+
+
 LAYOUT = Layout(
     instructions=_instructions,
     servers=_configs,
@@ -131,6 +136,7 @@ LAYOUT = Layout(
         "OpenCode does not look for {name} there", 'list it under "instructions" in opencode.json'
     ),
     kept=_kept,
+    switch=_switch,
     variables=tuple(f"OPENCODE_DISABLE_{feature}" for feature in _FEATURES),
     places=Places(
         settings="~/.config/opencode/opencode.json",

@@ -1,0 +1,106 @@
+"""`heeded catalog --unused`, `--switch-off` and `--switch-on`."""
+
+import shlex
+from collections.abc import Sequence
+
+from heeded.agents import agent_named, stored_agent
+from heeded.cli.context import Place
+from heeded.cli.hooks import agree, describe
+from heeded.cli.output import Cell, Screen, number, print_json
+from heeded.collect.hooks import files
+from heeded.collect.hooks.plans import Plan
+from heeded.evidence.errors import HeededError
+from heeded.views.catalog import Catalog, Cost
+from heeded.views.diagnosis import OFTEN
+from heeded.views.switches import switched
+from heeded.views.unused import STRENGTH_LEGEND, Standing, Usage
+from heeded.views.wording import CHARS_PER_TOKEN, counted
+
+_LISTED: dict[Standing, str] = {"unused": "Never used", "typed_only": "Only typed by you"}
+_NAMED: dict[Standing, str] = {
+    "too_new": f"Too new to judge, in under {OFTEN} sessions",
+    "not_offered": "Not offered, so at no cost; see heeded why NAME",
+    "switched_off": "Switched off, so at no cost",
+    "used": "In use",
+}
+
+
+def print_unused(screen: Screen, answer: Catalog, costs: Sequence[Cost]) -> None:
+    for index, cost in enumerate(costs):
+        if index:
+            screen.line()
+        _agent(screen, cost, [usage for usage in answer.usages if usage.agent == cost.agent])
+    screen.line()
+    screen.line((f"~tokens: in each session, at {CHARS_PER_TOKEN} characters a token.", "dim"))
+    screen.line((f"evidence: {STRENGTH_LEGEND}. A skill for a rare job looks unused too.", "dim"))
+
+
+def _agent(screen: Screen, cost: Cost, usages: list[Usage]) -> None:
+    sessions = counted(cost.sessions, "session")
+    screen.line((cost.title, "bold"), f"  {_total(usages)} in all; {sessions} with a catalog on record")
+    for standing, label in _LISTED.items():
+        if group := [usage for usage in usages if usage.standing == standing]:
+            screen.heading(label, f"  {_total(group)}")
+            header = ("name", "~tokens", "offered", "days", "evidence", "")
+            screen.table([_row(usage) for usage in group], header=header, right="lrrr", give=5)
+    screen.line()
+    for standing, label in _NAMED.items():
+        if names := [usage.name for usage in usages if usage.standing == standing]:
+            screen.line((f"{label} ({len(names):,}): ", "bold"), ", ".join(names), hang=2)
+    if going := [usage for usage in usages if usage.can_switch]:
+        typed = "; those that you type stay yours to type" * any(usage.standing == "typed_only" for usage in going)
+        step = f"heeded catalog --agent {cost.agent} --switch-off"
+        screen.line(("Next: ", "dim"), (step, "cyan"), (f"  takes {_total(going)}{typed}", "dim"), hang=6)
+        if cost.budget_chars and cost.catalog_chars > cost.budget_chars:
+            screen.line(("The catalog is over its budget, so freed room first goes to other descriptions.", "dim"))
+    for plugin in dict.fromkeys(usage.plugin for usage in usages if usage.plugin):
+        parts = [usage for usage in usages if usage.plugin == plugin and usage.chars != 0]
+        if parts and all(usage.standing == "unused" for usage in parts):
+            step = f"disable the plugin {plugin} in {cost.title}, unless you need its hooks or subagents"
+            screen.line(("Next: ", "dim"), (step, "cyan"), (f"  takes {_total(parts)}", "dim"), hang=6)
+
+
+def _total(usages: Sequence[Usage]) -> str:
+    noun = "skill" if all(usage.kind == "skill" for usage in usages) else "add-on"
+    more = " or more" * any(usage.tokens is None for usage in usages)
+    return f"{counted(len(usages), noun)}, ~{counted(sum(usage.tokens or 0 for usage in usages), 'token')}{more}"
+
+
+def _row(usage: Usage) -> list[Cell]:
+    notes = [f"an MCP server, defined in {usage.path}"] * (usage.kind == "mcp" and not usage.plugin) + usage.notes
+    strength = usage.strength or "", "yellow" if usage.strength == "weak" else ""
+    return [usage.name, number(usage.tokens), number(usage.offered), number(usage.days), strength, "; ".join(notes)]
+
+
+def switch(place: Place, answer: Catalog, name: str, given: str, *, off: bool, yes: bool, as_json: bool) -> None:
+    agent, names = agent_named(name), [each.strip() for each in given.split(",") if each.strip()]
+    usages = [usage for usage in answer.usages if usage.agent == agent.name]
+    edits, changed = switched(agent, place.environment, usages, names, off=off)
+    plan = Plan(agent, edits[0].path if edits else place.environment.home, edits, None)
+    for edit in edits:
+        files.check_writable(edit.path)
+    if edits:
+        agree([plan], [], yes, as_json)
+    # The agent may have saved its settings while the question stood.
+    if edits and switched(agent, place.environment, usages, names, off=off).edits != edits:
+        raise HeededError("The settings were edited meanwhile, so nothing was changed. Run the command again.")
+    for edit in edits:
+        files.write(edit.path, edit.after)
+    listed = shlex.quote(",".join(dict.fromkeys(usage.name for usage in changed)))
+    undo = f"heeded catalog --agent {agent.name} --switch-{'on' if off else 'off'} {listed}" if changed else None
+    if as_json:
+        print_json({**describe(plan), "skills": [usage.name for usage in changed], "undo": undo})
+    else:
+        _print_switched(place.screen(), agent.name, changed, undo, off=off)
+
+
+def _print_switched(screen: Screen, agent: str, changed: list[Usage], undo: str | None, *, off: bool) -> None:
+    title = stored_agent(agent).title
+    if not undo:
+        step = f"heeded catalog --agent {agent} --unused"
+        screen.line(f"There is nothing to switch {'off' if off else 'on'} for {title}. See each skill: {step}")
+        return
+    what = f"off {_total(changed)}" if off else f"on {counted(len(changed), 'skill')}"
+    screen.line((f"Switched {what}", "bold"), f", from {title}'s next session. No skill's file was touched.")
+    screen.line(("Measure: ", "dim"), (f"heeded probe --agent {agent}", "cyan"))
+    screen.line(("Undo: ", "dim"), (undo, "cyan"))
