@@ -24,11 +24,38 @@ def all_listings(store: Store) -> dict[str, bytes]:
 
 def save_session(store: Store, rows: SessionRows) -> None:
     db, key = store.db, (rows.agent, rows.id)
+    checks = _checks_beyond_repeating(store, rows)
+    explanations = db.execute(
+        """SELECT explanations.*, runs.record FROM explanations JOIN runs ON runs.id = run
+        WHERE explanations.agent = ? AND explanations.session = ?""",
+        key,
+    ).fetchall()
     db.execute("DELETE FROM runs WHERE agent = ? AND session = ?", key)
     db.execute("DELETE FROM sessions WHERE agent = ? AND id = ?", key)
     if rows.session:
         db.execute(f"INSERT INTO sessions VALUES ({', '.join('?' * len(rows.session))})", rows.session)
     if rows.runs:
         db.executemany(f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * len(rows.runs[0]))})", rows.runs)
+    if checks:
+        db.executemany("INSERT INTO checks VALUES (?, ?, ?, ?, ?, ?)", checks)
+    if explanations:  # Each was paid for, and stands while its run is the same.
+        db.executemany(
+            "INSERT INTO explanations SELECT ?1, ?2, ?3, ?4 FROM runs WHERE id = ?1 AND record = ?5", explanations
+        )
     link_session(store, *key)
     db.execute("DELETE FROM stale_sessions WHERE agent = ? AND session = ?", key)
+
+
+def _checks_beyond_repeating(store: Store, rows: SessionRows) -> list[tuple[object, ...]]:
+    """Those of a session that spans the same time as before, and has no transcript left to check again."""
+    if not rows.session:
+        return []
+    agent, session, _, started, ended, _ = rows.session
+    return store.db.execute(
+        """SELECT checks.* FROM checks JOIN sessions ON (sessions.agent, id) = (checks.agent, session)
+        WHERE checks.agent = ?1 AND session = ?2 AND started IS ?3 AND ended IS ?4 AND NOT EXISTS (
+            SELECT 1 FROM tracks JOIN sources ON sources.id = source
+            WHERE tracks.agent = ?1 AND tracks.session = ?2 AND present AND origin = 'found'
+        )""",
+        (agent, session, started, ended),
+    ).fetchall()
