@@ -106,7 +106,9 @@ class LazyGroup(click.Group):
     def __init__(
         self, *args: Any, lazy: Mapping[str, str], package: str = __name__, default: str | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(*args, subcommand_metavar="[COMMAND] [ARGS]..." if default else None, **kwargs)
+        super().__init__(*args, **kwargs)
+        if default:
+            self.subcommand_metavar = "[COMMAND] [ARGS]..."
         self._names, self._package, self._default = lazy, package, default
 
     def list_commands(self, ctx: click.Context) -> list[str]:
