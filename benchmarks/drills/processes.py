@@ -48,7 +48,7 @@ class Command:
         while self.is_running() and time.monotonic() < deadline:
             if happened():
                 return True
-            time.sleep(0.0005)
+            time.sleep(0.002)
         return False
 
     def kill_and_ask(self, question: Callable[[], bool]) -> bool:

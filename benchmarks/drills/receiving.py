@@ -29,7 +29,7 @@ class Receiver(Work):
 
     def prepare(self, chance: Random, small: bool) -> None:
         self._requests: list[tuple[bytes, int]] = []
-        for number in range(20 if small else 60):
+        for number in range(10 if small else 40):
             session = Claude(f"live{number}")
             for _ in range(chance.randint(1, 5)):
                 session.use(chance.choice(("pdf", "maps")), chance.choice((0, 1)))

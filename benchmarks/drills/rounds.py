@@ -36,7 +36,7 @@ class Work(ABC):
         began = last = time.monotonic()
         while command.until(lambda: self.is_under_way() or self.is_over()) and not self.is_over():
             last = time.monotonic()
-            time.sleep(0.001)
+            time.sleep(0.002)
         self.seconds = last - began
         self._require(self.finish(command))
         self.expected = self.result()

@@ -59,13 +59,13 @@ class _Storing(Work):
 
 
 class Scan(_Storing):
-    """More than 400 files, so that both steps use workers."""
+    """More than 400 sessions, so that both steps use workers."""
 
     name = "scan"
 
     def prepare(self, chance: Random, small: bool) -> None:
         self.acknowledge_earlier_work(chance)
-        write_history(self.home, chance, 420, turns=1 if small else 2)
+        write_history(self.home, chance, 60 if small else 410, turns=1)
 
     def start(self) -> Command:
         return self.heeded("scan")
@@ -76,7 +76,7 @@ class Import(_Storing):
 
     def prepare(self, chance: Random, small: bool) -> None:
         self.acknowledge_earlier_work(chance)
-        write_history(self.inputs / "files", chance, 30 if small else 100)
+        write_history(self.inputs / "files", chance, 30 if small else 60, turns=2)
 
     def start(self) -> Command:
         return self.heeded("import", self.inputs / "files")
@@ -88,12 +88,12 @@ class Migration(_Storing):
     name = "migration"
 
     def prepare(self, chance: Random, small: bool) -> None:
-        write_history(self.home, chance, 100 if small else 400, turns=8)
+        write_history(self.home, chance, 100 if small else 200, turns=4)
         self.must("scan")
         data = self.place / "data"
         self.history = facts_in(data, HISTORY)
         shutil.move(data / "store.sqlite", current := self.inputs / "current.sqlite")
-        _write_first_format(current, data / "store.sqlite", copies=10)
+        _write_first_format(current, data / "store.sqlite", copies=40)
         _write_first_format(current, self.inputs / "first-format.sqlite", copies=0)
 
     def start(self) -> Command:
