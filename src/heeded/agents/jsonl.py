@@ -13,7 +13,7 @@ from msgspec.json import Decoder
 
 from heeded.agents.packed import open_packed
 from heeded.agents.reading import Reading
-from heeded.evidence.bounded import PastLimit, check_file, read_stream
+from heeded.evidence.bounded import PastLimit, check_file, read_stream, too_large
 
 T = TypeVar("T")
 
@@ -79,8 +79,14 @@ def seconds(timestamp: str | float | None) -> float | None:
     return timestamp if timestamp is not None and 0 < timestamp < _YEAR_3000 else None
 
 
+def source_size(path: str) -> int:
+    if (size := check_file(path)) > MAX_FILE_BYTES:
+        raise PastLimit(f"{too_large(MAX_FILE_BYTES).strerror}; split it", path)
+    return size
+
+
 def open_source(path: str) -> BinaryIO:
-    check_file(path, MAX_FILE_BYTES)
+    source_size(path)
     return open_packed(path, _zstandard) if path.endswith(".zst") else open(path, "rb", _BUFFER_BYTES)
 
 

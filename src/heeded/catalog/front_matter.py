@@ -10,6 +10,7 @@ MAX_NESTING = 50
 MAX_VALUES = 100_000
 """With each alias counted as all that it stands for."""
 
+_PAST_LIMIT = f"it is past the limit of {MAX_CHARS:,} characters or {MAX_NESTING} levels"
 _FIELD = re.compile(r"^([A-Za-z][\w-]*):[ \t]*(.*(?:\n(?:[ \t\xa0].*)?$)*)", re.MULTILINE)
 _BLOCK_MARK = re.compile(r"\A[|>][+-]?\s")
 
@@ -39,13 +40,14 @@ def parse_front_matter(text: str) -> FrontMatter:
     header, body = match[1].replace("\r\n", "\n"), text[match.end() :]
     first_line = text.count("\n", 0, match.start(1)) + 1
     if len(header) > MAX_CHARS or _nesting(header) > MAX_NESTING:
-        fault = f"it is past the limit of {MAX_CHARS:,} characters or {MAX_NESTING} levels"
-        return FrontMatter(_line_by_line(header[:MAX_CHARS]), body, True, fault, first_line)
+        return FrontMatter(_line_by_line(header[:MAX_CHARS]), body, True, _PAST_LIMIT, first_line)
     try:
         fields = yaml.load(header, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        fault = getattr(error, "problem", None) or "it is not YAML"
+        fault = getattr(error, "problem", None) or (
+            _PAST_LIMIT if isinstance(error, RecursionError) else "it is not YAML"
+        )
         return FrontMatter(_line_by_line(header), body, True, fault, first_line + (mark.line if mark else 0))
     if not isinstance(fields, dict):
         return FrontMatter({}, body, True, "it is not a list of key: value lines", first_line)

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from heeded.evidence.bounded import PastLimit
 from heeded.evidence.errors import HeededError, Refusal
 
 QUESTIONS = {
@@ -152,6 +153,8 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except HeededError as error:
             raise (_Refused if isinstance(error, Refusal) else _Unusable)(str(error)) from error
+        except PastLimit as error:
+            raise _Unusable(f"{error}. Remove what is not needed, then try again.") from error
         except BrokenPipeError:
             raise
         except OSError as error:

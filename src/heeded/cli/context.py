@@ -24,7 +24,12 @@ _BAR_ABOVE_BYTES = 32 * 2**20
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")
 limit_option = click.option(
-    "--limit", metavar="N", type=click.IntRange(0), default=30, help="Rows to print; 0 for all. JSON has all."
+    "--limit",
+    metavar="N",
+    type=click.IntRange(0),
+    default=30,
+    callback=lambda _context, _option, rows: min(rows, 2**31),
+    help="Rows to print; 0 for all. JSON has all.",
 )
 study_option = click.option(
     "--study",

@@ -10,6 +10,7 @@ from typing import IO
 
 MOST_FOLDER_FILES = 200_000
 MOST_FOLDER_BYTES = 16 * 2**30
+MOST_FOLDER_DEPTH = 100
 MOST_KEY_PARTS = 50
 
 _PART_BYTES = 2**20
@@ -61,6 +62,8 @@ def check_folder(top: Path, left_out: Collection[str] = (), *, follow_links: boo
                     size += check_file(entry.path)
                 elif (real := os.path.realpath(entry.path)) in above:
                     raise PastLimit("it is a link back to a folder that holds it", entry.path)
+                elif len(above) > MOST_FOLDER_DEPTH:
+                    raise PastLimit(f"its folders nest over {MOST_FOLDER_DEPTH} deep, which is the limit", top)
                 else:
                     folders.append((entry.path, (*above, real)))
             check_totals(top, files, size)

@@ -11,12 +11,11 @@ from typing import Literal
 from msgspec import Struct
 
 from heeded.agents.environment import Environment
-from heeded.agents.jsonl import MAX_FILE_BYTES
+from heeded.agents.jsonl import source_size
 from heeded.agents.other.documents import CANNOT_OPEN
 from heeded.chain.skill_folders import Disk
 from heeded.collect.discovery import Found, files_below, local_disk, storable
 from heeded.collect.scan import explain_stale
-from heeded.evidence.bounded import check_file
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Attempt
 from heeded.exchange.bundle import AN_ALIAS
@@ -99,7 +98,7 @@ class _Importer:
             return FileResult(storable(path), "skipped", reason=getattr(fault, "strerror", None) or "damaged")
 
     def _take(self, path: str) -> FileResult:
-        size, name = check_file(path, MAX_FILE_BYTES), storable(path)
+        size, name = source_size(path), storable(path)
         fingerprint, earlier = fingerprint_of(path, size), self._by_path.get(name)
         if earlier and earlier.origin == "found":
             return FileResult(name, "unchanged", [earlier.agent])

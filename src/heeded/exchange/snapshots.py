@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from heeded.evidence.bounded import read_bytes
+from heeded.evidence.bounded import PastLimit, read_bytes
 from heeded.evidence.errors import HeededError
 from heeded.store.queries import Filters
 from heeded.store.scans import ScanRecord
@@ -91,6 +91,8 @@ def verify_snapshot(folder: Path) -> tuple[Manifest, list[str]]:
     """The manifest, and each way in which the folder departs from it."""
     try:
         manifest = msgspec.json.decode(read_bytes(folder / MANIFEST, _MOST_MANIFEST_BYTES), type=Manifest)
+    except PastLimit as error:
+        raise HeededError(f"{error}. Name a folder that heeded snapshot wrote.") from error
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise HeededError(f"{folder} has no readable {MANIFEST}. Name a folder that heeded snapshot wrote.") from error
     present = {path.name: path for path in folder.iterdir() if path.name != MANIFEST and path.name[0] != "."}

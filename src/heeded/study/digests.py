@@ -46,6 +46,7 @@ def files_below(top: Path, follow: Callable[[str], bool] = lambda _: False) -> I
     """Each file's relative name and digest. A link that is not followed stands for its own text."""
     folders: list[tuple[str, str, tuple[str, ...]]] = [(str(top), "", (os.path.realpath(top),))]
     count = size = 0
+    found: list[tuple[str, str, str | None]] = []  # Nothing is read until all is known to be within the limits.
     while folders:
         folder, prefix, above = folders.pop()
         for entry in list(os.scandir(folder)):
@@ -55,12 +56,13 @@ def files_below(top: Path, follow: Callable[[str], bool] = lambda _: False) -> I
             name, is_link = prefix + entry.name, entry.is_symlink()
             real = os.path.realpath(entry.path) if is_link else os.path.join(above[-1], entry.name)
             if is_link and not (follow(name) and real not in above and os.path.exists(real)):
-                yield name, bytes_digest(b"link\0" + os.fsencode(os.readlink(entry.path)))
+                found.append((name, entry.path, bytes_digest(b"link\0" + os.fsencode(os.readlink(entry.path)))))
             elif entry.is_dir():
                 folders.append((entry.path, f"{name}/", (*above, real)))
             elif entry.is_file():
                 check_totals(top, count, size := size + entry.stat().st_size)
-                yield name, file_digest(entry.path)
+                found.append((name, entry.path, None))
+    yield from ((name, digest or file_digest(path)) for name, path, digest in found)
 
 
 def plan_digests(study: Study) -> dict[str, str]:

@@ -15,6 +15,7 @@ from heeded.agents import agent_named
 from heeded.agents.launching import launch_of
 from heeded.catalog.instruction_files import imports_in
 from heeded.catalog.placing import place
+from heeded.evidence.bounded import check_folder
 from heeded.evidence.errors import HeededError
 from heeded.evidence.toml_file import TomlFile
 from heeded.sandbox.script import load_script
@@ -205,6 +206,7 @@ def _try_placing(agent: str, source: Path, scratch: Path) -> None:
 
 def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
+        check_folder(source, (".git",))
         shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True)
     else:
         shutil.copy(source, target)
