@@ -29,7 +29,8 @@ ExitCode = Annotated[int, Meta(ge=-(2**32), le=2**32)]
 
 _BUFFER_BYTES = 2**18
 _ANY: Decoder[Any] = Decoder()
-_YEAR_3000 = 32_503_680_000
+_YEAR_2262 = 2**63 // 10**9
+"""Where OTLP's and most databases' nanoseconds end."""
 
 
 class _Typed(msgspec.Struct):
@@ -74,9 +75,11 @@ def seconds(timestamp: str | float | None) -> float | None:
         except ValueError:
             return None
         timestamp = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    elif timestamp is not None and timestamp > _YEAR_3000:
+    elif isinstance(timestamp, bool):
+        return None
+    elif timestamp is not None and timestamp > _YEAR_2262:
         timestamp /= 1000
-    return timestamp if timestamp is not None and 0 < timestamp < _YEAR_3000 else None
+    return timestamp if timestamp is not None and 0 < timestamp < _YEAR_2262 else None
 
 
 def source_size(path: str) -> int:

@@ -25,4 +25,4 @@ def logged_at(signal: Signal) -> float | None:
 def began_at(signal: Signal) -> float | None:
     """A record is logged when its work ends."""
     end = logged_at(signal)
-    return end and end - count(signal, "duration_ms") / 1000
+    return end and (seconds(end - count(signal, "duration_ms") / 1000) or end)

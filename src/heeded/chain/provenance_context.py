@@ -11,7 +11,9 @@ from heeded.chain.provenance_naming import Naming, naming
 from heeded.chain.skill_folders import Place
 from heeded.evidence.calls import Call, FileCall, Passage, Result, Voice
 
-_MEMORY_FILE = re.compile(r"/\.(?:claude|codex|copilot|gemini|qoder)/(?:.*/)?(?:agent-)?memor(?:y|ies)/|/MEMORY\.md\Z")
+_MEMORY_FILE = re.compile(
+    r"\A(?>.*?/\.(?:claude|codex|copilot|gemini|qoder)/)(?:.*/)?(?:agent-)?memor(?:y|ies)/|/MEMORY\.md\Z"
+)
 _MAY_SHOW = re.compile(r"\b(?:cat|bat|sed|head|tail|nl|less|more|awk|grep|rg|type|[Gg]et-[Cc]ontent|gc|heeded)\b")
 _ADVISOR = re.compile(r"(?:\A|[;&|(]\s*|\b(?:uvx|run|-l?c) )heeded\s")
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_REMARK = re.compile(r"\s+\([^()]*\)$")
+_REMARK = re.compile(r"(?<!\s)\s+\([^()]*\)$")
 _TIME = re.compile(r"(?<=\d)[t ]\d\d?:\d\d.*")
 _PART = re.compile(r"q[1-4]\b|(\d+)(?:st|nd|rd|th)\b|\d+|[^\W\d_]+|[^\s,./-]")
 

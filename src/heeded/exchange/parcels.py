@@ -27,7 +27,7 @@ CELL_MARK = "ev."
 
 _IN_JSON = re.compile(rb'(?:\A\W*(?:schema_version"[^{]{0,200}\{\s*")?|\n\{")heeded\.evidence"\s*:')
 _IN_A_HEADER = re.compile(rb'^[^\n{]*[,;\t]"?heeded\.evidence\b', re.MULTILINE)
-_CELLS = re.compile(rb'(?:[,;\t]"?ev\.[\w=-]++"?)++[,;\t"\r\n]*+\Z')
+_CELLS = re.compile(rb'(?:[,;\t]"?ev\.[\w=-]++"?)++[,;\t"\r\n]*+')
 _CELL = re.compile(rb"ev\.([\w=-]+)")
 
 
@@ -75,7 +75,7 @@ def parcels_in(path: str, head: bytes) -> Iterator[Parcel | None]:
     """Of a table, only the evidence cells are read, so a spreadsheet may have changed all else."""
     if _is_table(head):
         with open_unpacked(path) as file:
-            cells = filter(None, map(_CELLS.search, lines_of(file)))
+            cells = (found for line in lines_of(file) for found in _CELLS.finditer(line) if found.end() == len(line))
             yield from (unpacked(b"".join(_CELL.findall(found[0]))) for found in cells)
         return
     for _, document in documents(path):

@@ -18,7 +18,7 @@ _UNQUOTED = re.compile(
 )
 _QUOTED = re.compile(rf"""{_VARIABLE}|\\(?P<escaped>[$`"\\\n])""")
 _BRACED = re.compile(
-    r"(?P<name>\w+|[@*])(?:\[(?P<index>[@*]|\d{1,6})\])?(?P<operator>:?[-=?+]|%%?|##?|)(?P<operand>.*)"
+    r"(?P<name>\w++|[@*])(?:\[(?P<index>[@*]|\d{1,6})\])?(?P<operator>:?[-=?+]|%%?|##?|)(?P<operand>.*)"
 )
 _BRACE_TOKEN = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|\$\{[^}]*\}|[{},]""")
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")

@@ -16,7 +16,7 @@ from heeded.shell.paths import resolve
 
 _BODY = "Base directory for this skill: "
 _COMMAND_NAME = re.compile(r"<command-name>/?(.{1,300}?)</command-name>")
-_COMMAND_ARGS = re.compile(r"<command-args>(.*)</command-args>", re.S)
+_COMMAND_ARGS = re.compile(r"\A(?>.*?<command-args>)(.*)</command-args>", re.S)
 _NOT_TYPED_BY_THE_USER = ("<bash-", "<system-reminder>", "<user-prompt-submit-hook>", "<teammate-message", "Caveat: ")
 _NOT_THE_TASK = ("<system-reminder>", "<user-prompt-submit-hook>", "<ide_")
 _HOOK_FEEDBACK = re.compile(r"\w+ hook feedback:")

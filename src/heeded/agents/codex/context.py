@@ -12,7 +12,7 @@ from heeded.evidence.versions import skill_version
 from heeded.shell.paths import resolve
 
 _ROOT = re.compile(r"^- `(\w+)` = `(.+)`$", re.MULTILINE)
-_SKILL_LINE = re.compile(r"^- ([^\n]+?):(?: (.*?))? \((?:file|[\w ]+ resource): ([^\n]+)\)$", re.MULTILINE)
+_SKILL_LINE = re.compile(r"^- (?=.*\)$)(?>(.+?):(?= ))(?: (.*?))? \((?:file|[\w ]+ resource): (.+)\)$", re.MULTILINE)
 _SERVER_LINE = re.compile(r"^- mcp__(\S+?)(?:__)?(?::[ \t]*(.*))?$", re.MULTILINE)
 _PLUGIN_LINE = re.compile(r"^- `([^`\n]+)`(?::[ \t]*(.*))?$", re.MULTILINE)
 _SELECTED = re.compile(r"<skill>\s*<name>(.{1,300}?)</name>\s*<path>(.{1,4000}?)</path>\n?")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from heeded.agents.gemini_cli.context import offer_in, take_hook_context, take_instructions, workspace_in
 from heeded.agents.gemini_cli.rows import Row, StoredCall, parts_of, responses_in, texts_of
 from heeded.agents.gemini_cli.tools import SKILL_TOOL, ToolCall, failure, mcp_tool, take_call
-from heeded.agents.jsonl import seconds, text_of
+from heeded.agents.jsonl import BAD_RECORD, seconds, text_of
 from heeded.agents.reading import Reading
 from heeded.agents.turns import Turns
 from heeded.evidence.calls import Passage
@@ -20,7 +20,7 @@ _CONTEXT = ("<session_context>", "<loaded_context>", "This is the Gemini CLI. We
 _AFTER_HOOK = "</hook_context>\n\n"
 _NOT_FROM_THE_USER = (*_CONTEXT, "<hook_context>", "System: ", "Here is the user's editor context")
 _AFTER_A_SUMMARY = "Got it. Thanks for the additional context!"
-_MCP = re.compile(r"(.+) \((.+) MCP Server\)")
+_MCP = re.compile(r"(?=.* MCP Server\)\Z)(.+) \((.+) MCP Server\)")
 _MADE_BY_THE_CLIENT = re.compile(rf"{SKILL_TOOL}-\d+-[0-9a-f]+")
 _TYPING_SECONDS = 10
 
@@ -68,12 +68,15 @@ class Actor:
             row = message.row
             time = seconds(row.timestamp)
             self._reading.track_at(time, self._track.session, self._track.actor)
-            if row.type == "user":
-                self._user(index, message, time)
-            elif row.type == "gemini":
-                self._gemini(index, message, time)
-            elif self._turns.count and self._turns.ending == "open":
-                self._notice(message, time)
+            try:
+                if row.type == "user":
+                    self._user(index, message, time)
+                elif row.type == "gemini":
+                    self._gemini(index, message, time)
+                elif self._turns.count and self._turns.ending == "open":
+                    self._notice(message, time)
+            except BAD_RECORD:
+                self._reading.unreadable(message.line)
         self._turns.end()
 
     def _user(self, index: int, message: Message, time: float | None) -> None:

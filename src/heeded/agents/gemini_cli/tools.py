@@ -16,7 +16,7 @@ from heeded.shell.paths import resolve
 
 SKILL_TOOL = "activate_skill"
 
-_BODY = re.compile(r"<instructions>\n(.*)</instructions>", re.DOTALL)
+_BODY = re.compile(r"\A(?>.*?<instructions>\n)(.*)</instructions>", re.DOTALL)
 _FOLDER = re.compile(r"^((?:/|[A-Za-z]:[\\/]|\\\\).*)", re.MULTILINE)
 _SHOWN_FOLDER = re.compile(r"Resources loaded from `([^`\n]+)`")
 _UNKNOWN = re.compile(r'must be equal to one of the allowed values|Skill ".{0,200}" not found')

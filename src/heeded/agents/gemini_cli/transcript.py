@@ -40,8 +40,11 @@ class _Chat:
 
     def _embedded(self, line: int, messages: list[Raw]) -> None:
         for raw in messages:
-            if (row := decode(_ROW, raw)).id not in self.messages:
-                self.row(line, row)
+            try:
+                if (row := decode(_ROW, raw)).id not in self.messages:
+                    self.row(line, row)
+            except BAD_RECORD:
+                self._reading.unreadable(line)
 
     def _message(self, line: int, row: Row) -> None:
         row.id = row.id or f"{self.header.session_id}:{line}"

@@ -99,7 +99,10 @@ def _read_session(db: sqlite3.Connection, reading: Reading, root: str, session: 
                 message = Message("assistant" if stepped or not parts else "user")
                 message.finish = next((part.reason for _, part in reversed(parts) if part.reason), None)
             message.id = _text(key)
-            actor.message(message, parts)
+            try:
+                actor.message(message, parts)
+            except BAD_RECORD:
+                reading.unreadable(line)
     except sqlite3.OperationalError:
         raise
     except (sqlite3.DatabaseError, *BAD_RECORD):

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from heeded.agents import agent_names
 from heeded.agents.jsonl import seconds, text_of
 from heeded.agents.other import tools
-from heeded.agents.other.documents import BAD_SHAPE, first, mapping, whole_number, word
+from heeded.agents.other.documents import BAD_SHAPE, first, mapping, token_count, whole_number, word
 from heeded.agents.other.tools import ToolCall
 from heeded.agents.reading import Reading
 from heeded.agents.turns import Turns
@@ -38,8 +38,15 @@ def read_trajectory(trajectory: _Fields, path: str, reading: Reading) -> None:
     while waiting:
         actor, own = waiting.pop(0)
         _Actor(own, reading.track(session, actor), reading).read()
-        for inner in map(mapping, own.get("subagent_trajectories") or ()):
+        for inner in map(mapping, _listed(own, "subagent_trajectories", reading)):
             waiting.append((word(inner, "trajectory_id") or digest(repr(inner)), inner))
+
+
+def _listed(trajectory: _Fields, name: str, reading: Reading) -> list[Any]:
+    if isinstance(items := trajectory.get(name) or [], list):
+        return items
+    reading.unreadable(max(1, reading.lines))
+    return []
 
 
 class _Actor:
@@ -55,7 +62,7 @@ class _Actor:
 
     def read(self) -> None:
         reading, track = self._reading, self._track
-        for step in self._trajectory.get("steps") or ():
+        for step in _listed(self._trajectory, "steps", reading):
             reading.lines += 1
             try:
                 self._step(reading.lines, step)
@@ -84,11 +91,11 @@ class _Actor:
             track.events.append(Compaction(line, time))
 
     def _usage(self, line: int, time: float | None, key: str, metrics: _Fields, model: str) -> None:
-        prompt, output = (whole_number(metrics.get(name)) for name in ("prompt_tokens", "completion_tokens"))
+        prompt, output = (token_count(metrics.get(name)) for name in ("prompt_tokens", "completion_tokens"))
         if prompt is None and output is None:
             return
-        read = whole_number(metrics.get("cached_tokens")) or 0
-        written = whole_number(mapping(metrics.get("extra")).get("cache_creation_input_tokens")) or 0
+        read = token_count(metrics.get("cached_tokens")) or 0
+        written = token_count(mapping(metrics.get("extra")).get("cache_creation_input_tokens")) or 0
         fresh = max(0, (prompt or 0) - read - written)
         usage = Usage(line, time, f"{key}-usage", fresh, read, written, output or 0, model or self._model or None)
         self._track.events.append(usage)

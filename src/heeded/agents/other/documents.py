@@ -1,6 +1,7 @@
 """Opening an exported file, which may be compressed, and may be one JSON document or one on each line."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -34,14 +35,18 @@ def documents(path: str) -> Iterator[tuple[int, Any]]:
     """Each with its line. One that is no JSON is None."""
     with open_unpacked(path) as file:
         first = list(islice(filter(bytes.strip, lines_of(file)), 2))
-    if (
-        not any(line.startswith((b"{", b"\xef\xbb\xbf{")) and _parsed(line) for line in first)
-        or first[0].strip() == b"["
-    ):
-        yield 1, _parsed(read_whole(path))
-        return
+    if not any(map(_is_record, first)) or first[0].strip() == b"[":
+        whole = _parsed(data := read_whole(path))
+        # What is no one document may be lines, of which the first are damaged.
+        if whole is not None or not any(map(_is_record, io.BytesIO(data))):
+            yield 1, whole
+            return
     with open_unpacked(path) as file:
         yield from ((number, _parsed(line)) for number, line in enumerate(lines_of(file), 1) if line.strip())
+
+
+def _is_record(line: bytes) -> bool:
+    return line.startswith((b"{", b"\xef\xbb\xbf{")) and bool(_parsed(line))
 
 
 def _parsed(data: bytes | str) -> Any:
@@ -69,3 +74,8 @@ def whole_number(value: Any) -> int | None:
     with suppress(ValueError, TypeError, OverflowError):
         return int(value) if abs(int(value)) < 2**48 else None
     return None
+
+
+def token_count(value: Any) -> int | None:
+    number = whole_number(value)
+    return None if number is None or number < 0 else number

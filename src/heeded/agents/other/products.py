@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from heeded.agents.jsonl import seconds
-from heeded.agents.other.documents import first, mapping, whole_number, word
+from heeded.agents.other.documents import first, mapping, token_count, word
 from heeded.agents.other.spans import TOKEN_NAMES, Span
 
 _Fields = Mapping[str, Any]
@@ -123,7 +123,7 @@ def _langfuse(line: int, seen: _Fields) -> Span:
         model=word(seen, "model", "providedModelName", "provided_model_name"),
     )
     # Each token is in exactly one of these buckets.
-    usage = {k: whole_number(n) or 0 for k, n in mapping(first(seen, "usageDetails", "usage_details", "usage")).items()}
+    usage = {k: token_count(n) or 0 for k, n in mapping(first(seen, "usageDetails", "usage_details", "usage")).items()}
     read = first(usage, "input_cached_tokens", "input_cache_read", "cache_read_input_tokens")
     written = first(usage, "input_cache_creation", "cache_creation_input_tokens")
     total, output = (sum(n for name, n in usage.items() if side in name.split("_")) for side in ("input", "output"))
@@ -153,7 +153,7 @@ def _weave(line: int, call: _Fields) -> Span:
     )
 
     def total(*names: str) -> int:
-        return sum(whole_number(first(_flat(usage), *names)) or 0 for usage in by_model.values())
+        return sum(token_count(first(_flat(usage), *names)) or 0 for usage in by_model.values())
 
     # Anthropic counts cached tokens beside the input, and OpenAI within it.
     beside, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")

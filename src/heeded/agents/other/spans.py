@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from heeded.agents.other import tools
-from heeded.agents.other.documents import BAD_SHAPE, first, whole_number, word
+from heeded.agents.other.documents import BAD_SHAPE, first, token_count, whole_number, word
 from heeded.agents.other.tools import ToolCall
 from heeded.agents.reading import Reading
 from heeded.evidence.events import SKILL_FILE, Activation, Prompt, Track, TurnEnd, Usage, Use
@@ -61,7 +61,7 @@ class Span(Struct, kw_only=True, eq=False):
 
     @property
     def tokens(self) -> list[int] | None:
-        counts = [whole_number(first(self.attributes, *names)) for names in _TOKENS]
+        counts = [token_count(first(self.attributes, *names)) for names in _TOKENS]
         return [count or 0 for count in counts] if any(counts) else None
 
 

@@ -14,6 +14,8 @@ _SPANS = re.compile(
     rb'"(?:run_type|parent_run_id|op_name|start_ns|context\.span_id|parent_?[oO]bservation_?[iI]d|observations|calls)"'
     rb'\s*:|"context"\s*:\s*\{\s*"(?:trace|span)_id"|"type"\s*:\s*"(?:GENERATION|SPAN|TOOL|AGENT|CHAIN)"'
 )
+_LATER_RECORD = re.compile(rb'\A(?:.*\n){1,9}\{".*\}\r?$', re.MULTILINE)
+"""Follows a damaged start, as in the tail of a file."""
 
 
 def read(path: str, reading: Reading) -> None:
@@ -40,7 +42,8 @@ def named_agent(path: str, head: bytes) -> str | None:
 
 
 def recognises(path: str, head: bytes) -> bool:
-    return head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[") and bool(_ATIF.search(head) or _SPANS.search(head))
+    is_json = head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[") or _LATER_RECORD.search(head) is not None
+    return is_json and bool(_ATIF.search(head) or _SPANS.search(head))
 
 
 READER = FileReader(read=read, recognises=recognises)

@@ -1,0 +1,137 @@
+"""Carrying a damaged source through its reader, the chain, the store and the commands."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from zlib import crc32
+
+from fuzz.harness import Input, command, empty, write
+from heeded import HeededError
+from heeded.agents import OTHER, agent_named
+from heeded.agents.environment import Environment
+from heeded.agents.other.documents import CANNOT_OPEN
+from heeded.agents.reading import Reading
+from heeded.chain.attribution import Attribution
+from heeded.collect.discovery import Found, local_disk
+from heeded.collect.reading import explain_sessions, read_file
+from heeded.exchange.detection import Unusable, contents_of
+from heeded.store.database import open_store
+from heeded.store.rows import SourceRow, StoredTrack
+
+_FURTHER = [
+    ("runs",),
+    ("sessions",),
+    ("sessions", "--json"),
+    ("report", "--json"),
+    ("report", "--html", "report.html"),
+    *(("export", kind, "--out", "exported") for kind in ("csv", "otlp", "atif", "bundle")),
+]
+
+
+class LostRuns(Exception):
+    """Damaged rows cost more runs than the same rows' absence would."""
+
+
+def feed_source(given: Input, home: Path) -> bool:
+    """Accepted means that a session came of it."""
+    rows = _read(given, home)
+    found = _runs(rows)
+    if given.touched:
+        _check_others_are_spared(given, home, found)
+    # Most damage falls on fields that nobody reads, and the store would get what it has already passed.
+    records = [(row.unknown_records, row.listings, row.texts, row.aliases, row.tracks) for row in rows]
+    if (mark := crc32(ascii(records).encode())) not in _carried(home):
+        _carried(home).add(mark)
+        _through_the_commands(given, home, mark)
+    return any(row.tracks for row in rows)
+
+
+@cache
+def _carried(home: Path) -> set[int]:
+    return set()
+
+
+def _is_imported(given: Input) -> bool:
+    return given.sample.name == "given"
+
+
+def _laid_out(given: Input, home: Path) -> str:
+    empty(home)
+    for name, data in given.sample.beside:
+        write(home, name, data)
+    return str(write(home, given.sample.name, given.data))
+
+
+def _read(given: Input, home: Path) -> Sequence[SourceRow]:
+    disk, agent = local_disk(Environment(home, home, parents=False), ()), given.sample.agent
+    file = Found(agent or "", _laid_out(given, home), "", len(given.data))
+    try:
+        rows = (
+            contents_of(disk, file, agent).rows
+            if _is_imported(given)
+            else [read_file(disk, file, "transcript", "found")]
+        )
+    except (Unusable, *CANNOT_OPEN):
+        return []
+    for row in rows:
+        if row.error and not given.sample.is_one_document:
+            # The scan hid an exception and gave up on the file. Reading again without that net shows where.
+            reading = Reading(attribution := Attribution(disk))
+            reading.tell = attribution.tell
+            agent_named(OTHER if row.channel == "trace" else row.agent).file_reader(row.channel).read(row.path, reading)
+            attribution.close()
+            raise LostRuns(row.error)
+    return rows
+
+
+def _runs(rows: Sequence[SourceRow]) -> Counter[tuple[object, ...]]:
+    """By kind and add-on."""
+    sessions, listings = defaultdict(list), {}
+    for row in rows:
+        listings |= row.listings
+        for track in row.tracks or ():
+            sessions[row.agent, track.session].append(StoredTrack(row.path, track.actor, None, track.record))
+    explained = explain_sessions(listings, [(*key, tracks) for key, tracks in sessions.items()])
+    return Counter(run[3:5] for session in explained for run in session.runs)
+
+
+@cache
+def _runs_when_whole(sample: object, home: Path) -> Counter[tuple[object, ...]]:
+    return _runs(_read(sample.whole(), home))
+
+
+def _check_others_are_spared(given: Input, home: Path, found: Counter[tuple[object, ...]]) -> None:
+    whole = _runs_when_whole(given.sample, home)
+    if len(found) < len(whole):
+        spared = whole
+        # A damaged row that can still be read may overrule another's account of the same call.
+        for absent in (given.touched, given.sample.kin(given.touched)):
+            spared = spared & _runs(_read(given.sample.without(absent), home))
+        if len(found) < len(spared):
+            raise LostRuns(f"{list(spared - found)} do not depend on the damaged rows")
+
+
+def _through_the_commands(given: Input, home: Path, mark: int) -> None:
+    path, agent = _laid_out(given, home), given.sample.agent
+    write(home, ".data/store.sqlite", _empty_store(home))
+    if _is_imported(given):
+        command("import", path, *(("--agent", agent) if agent else ()))
+    try:
+        command("report", "--all")
+        runs = json.loads(command("runs", "--json"))
+    except HeededError as error:
+        raise LostRuns("one source stops the report") from error
+    further = list(_FURTHER) if mark % 2 or not runs else []
+    for run in runs * (not further):
+        further += [("show", run["id"]), ("why", "--", run["addon"])]
+    command(*further[mark // 2 % len(further)])
+
+
+@cache
+def _empty_store(home: Path) -> bytes:
+    """Migrations would take longer than all the rest."""
+    with open_store(home / ".blank"):
+        pass
+    return (home / ".blank/store.sqlite").read_bytes()
