@@ -14,8 +14,7 @@ from pathlib import Path
 from bench_catalog import write_skills
 from measure import HEEDED, Command, Row, report, run, side_by_side
 
-from heeded.advisor.asking import ask
-from heeded.advisor.candidates import installed
+from heeded.advisor.asking import Advisor
 from heeded.agents.environment import Environment
 from heeded.store.advice import Entry, save
 from heeded.store.database import open_store
@@ -79,10 +78,11 @@ def ranking(scratch: Path) -> list[Row]:
         (link.with_name(f"{link.name}-{number}") if link.exists() else link).symlink_to(file.parent)
     environment = Environment(scratch / "public", scratch / "public", parents=False)
     with open_store(scratch / "public-data") as store:
-        addons = installed(store, environment)
+        advisor = Advisor(store, environment)
+        addons = advisor.addons
 
         def top_three(text: str) -> list[str]:
-            answer = ask(store, environment, text, record=False, now=datetime.now(UTC), limit=3, addons=addons)
+            answer = advisor.ask(text, record=False, now=datetime.now(UTC), limit=3)
             return [each.addon for each in answer.candidates]
 
         answers = [

@@ -12,14 +12,13 @@ from typing import Any
 import pytest
 from support import Claude, Heeded, install_skill
 
-from heeded.advisor import candidates
-from heeded.advisor.asking import ask
-from heeded.advisor.candidates import installed
-from heeded.advisor.comparison import Group, advice_log
-from heeded.advisor.log import record_outcome
+from heeded.advisor.asking import Advisor
+from heeded.advisor.installed import installed
+from heeded.advisor.log_reading import Group, advice_log
+from heeded.advisor.log_writing import record_outcome
 from heeded.advisor.propensity import WEIGHTS, propensity, propensity_from
 from heeded.advisor.records import Advice, Outcome
-from heeded.advisor.relevance import fits, words_of
+from heeded.advisor.relevance import WordIndex, words_of
 from heeded.agents.environment import Environment
 from heeded.collect import privacy
 from heeded.collect.scan import scan
@@ -61,7 +60,7 @@ class Desk:
         (self.heeded.data / "settings.toml").write_text(text)
 
     def ask(self, text: str, now: datetime = NOON, **options: Any) -> Advice:
-        return ask(self.store, self.environment, text, now=now, **options)
+        return Advisor(self.store, self.environment).ask(text, now=now, **options)
 
     def names(self, text: str, **options: Any) -> list[str]:
         return [each.addon for each in self.ask(text, **options).candidates]
@@ -108,13 +107,17 @@ def test_what_fits(desk: Desk, text: str, names: list[str]) -> None:
     assert [row.addon for row in desk.rows("match")] == (names or [None])
 
 
+def indexed(described: dict[str, str]) -> WordIndex:
+    return WordIndex({name: " ".join(words_of(text)) for name, text in described.items()})
+
+
 def test_punctuation_is_never_syntax() -> None:
-    chance, described = random.Random(1), {name: " ".join(words_of(text)) for name, text in DESCRIBED.items()}
-    plain = fits("extract tables", described)
+    chance, index = random.Random(1), indexed(DESCRIBED)
+    plain = index.fits("extract tables")
     assert set(plain) == {"pdf", "sheets"}
     for _ in range(100):
         a, b, c = (" ".join(chance.choices([*"\"'*^:(){}+-,\\\0\udc80", "AND", "NOT", "OR"], k=4)) for _ in "abc")
-        assert fits(f"{a} extract {b} tables {c}", described) == plain
+        assert index.fits(f"{a} extract {b} tables {c}") == plain
 
 
 @pytest.mark.parametrize(
@@ -135,7 +138,7 @@ def test_words_that_are_easily_lost(text: str, name: str | None) -> None:
         "skill-maker": "Scaffold folders.",
         "streams": "Tune Kafka brokers, size Kafka partitions and set retention, quotas and replication.",
     }
-    assert list(fits(text, {key: " ".join(words_of(each)) for key, each in described.items()})) == [name] * bool(name)
+    assert list(indexed(described).fits(text)) == [name] * bool(name)
 
 
 def test_the_end_of_a_long_text_counts(desk: Desk) -> None:
@@ -236,10 +239,10 @@ def test_feedback_is_lost_only_to_a_correction_by_its_judge(desk: Desk, heeded: 
 
 
 def test_a_thousand_self_reports_from_one_judge(desk: Desk) -> None:
-    addons = {"pdf": installed(desk.store, desk.environment)["pdf"]}
+    advisor = Advisor(desk.store, desk.environment)
     for hour in range(1000):
         now = NOON + timedelta(hours=hour)
-        desk.say(desk.ask("pdf", now, addons=addons).id, "pdf", now=now)
+        desk.say(advisor.ask("pdf", now=now).id, "pdf", now=now)
     (candidate,) = desk.ask("pdf", now).candidates
     assert (candidate.propensity, candidate.feedback, candidate.prior_only) == (0.556, 1000, False)
     (later,) = desk.ask("pdf", now + timedelta(days=91)).candidates
@@ -323,7 +326,7 @@ def test_retention_and_exclusion_reach_the_log(desk: Desk) -> None:
 
 def test_many_addons_are_remembered_until_a_file_changes(desk: Desk) -> None:
     folders = [desk.install(f"filler-{number}", "Pads the shelf.") for number in range(100)]
-    assert desk.names("tulips") == [] and desk.store.meta(advice.SHELF)
+    assert desk.names("tulips") == [] and desk.store.meta(advice.REMEMBERED_ADDONS)
     assert desk.names("pdf") == ["pdf"]
     time.sleep(0.02)  # File times are coarse.
     (folders[0] / "SKILL.md").write_text("---\nname: filler-0\ndescription: Plants tulips.\n---\n")
@@ -334,7 +337,7 @@ def test_many_addons_are_remembered_until_a_file_changes(desk: Desk) -> None:
 
 
 def test_what_is_remembered_is_what_a_fresh_reading_finds(desk: Desk, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(candidates, "_REMEMBERED_FROM", 1)
+    monkeypatch.setattr("heeded.advisor.installed._REMEMBERED_FROM", 1)
     chance = random.Random(3)
     roots = [desk.heeded.home / place / "skills" for place in (".claude", ".agents", ".codex")]
     for step in range(60):
@@ -351,7 +354,7 @@ def test_what_is_remembered_is_what_a_fresh_reading_finds(desk: Desk, monkeypatc
             name = chance.choice([folder, folder, "twin"])
             (path / "SKILL.md").write_text(f"---\nname: {name}\ndescription: word{'x' * step}\n---\n")
         remembered = installed(desk.store, desk.environment)
-        desk.store.set_meta(advice.SHELF, b"")
+        desk.store.set_meta(advice.REMEMBERED_ADDONS, b"")
         assert remembered == installed(desk.store, desk.environment), step
 
 

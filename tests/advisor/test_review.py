@@ -7,8 +7,8 @@ import pytest
 from support import Claude
 from support.skills import install_skill
 
-from heeded.advisor.asking import ask
-from heeded.advisor.log import record_outcome
+from heeded.advisor.asking import Advisor
+from heeded.advisor.log_writing import record_outcome
 from heeded.advisor.review import review
 from heeded.advisor.tick import tick
 from heeded.agents.environment import Environment
@@ -33,7 +33,7 @@ class Team:
     def ask(self, days, surface, text="pdf", useful=None):
         for day in days:
             now = START + timedelta(days=day)
-            advice = ask(self.store, self.environment, text, surface=surface, now=now)
+            advice = Advisor(self.store, self.environment).ask(text, surface=surface, now=now)
             if useful is not None:
                 record_outcome(self.store, advice.id, text, useful, "seen", None, None, now)
 
@@ -58,7 +58,7 @@ class Team:
         save_study(self.store, PublishedStudy(results=(result,), **place, **agent))
 
     def notes(self, code, day=40):
-        found = review(self.store, self.environment, START + timedelta(days=day)).notes
+        found = review(self.store, Advisor(self.store, self.environment), START + timedelta(days=day)).notes
         return {" on ".join(filter(None, (n.addon, n.surface))): n.evidence for n in found if n.code == code}
 
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from heeded.advisor.comparison import advice_log
+from heeded.advisor.log_reading import advice_log
 from heeded.advisor.propensity import propensity
 from heeded.advisor.tick import tick
 from heeded.agents.environment import Environment

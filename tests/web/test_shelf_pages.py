@@ -16,8 +16,8 @@ from support import Claude, Heeded
 from support.live import eventually, serving
 from support.skills import install_skill
 
-from heeded.advisor.asking import ask
-from heeded.advisor.log import record_outcome
+from heeded.advisor.asking import Advisor
+from heeded.advisor.log_writing import record_outcome
 from heeded.advisor.tick import tick
 from heeded.agents.environment import Environment
 from heeded.evidence.probes import Arrival, Probe
@@ -91,7 +91,7 @@ def site(tmp_path_factory):
     past, environment = now - timedelta(days=1), Environment(heeded.home, here)
     tick(heeded.data, environment, now, 60)
     with open_store(heeded.data) as store:
-        match = ask(store, environment, "pdf", surface="docs:slides", now=now).id
+        match = Advisor(store, environment).ask("pdf", surface="docs:slides", now=now).id
         record_outcome(store, match, "pdf", True, "It filled the form.", None, None, now)
         save_study(store, harmful_study("pdf", heeded.folder / "study", now))
         cut = arrival(FILLERS[-1], "truncated", reason=f"Cut by {MARKUP}", fix="Shorten it.")

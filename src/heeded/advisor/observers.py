@@ -9,9 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.advisor.projection import digest, project
-from heeded.advisor.propensity import propensity_from
-from heeded.advisor.records import Candidate
+from heeded.advisor.observer_findings import digest, findings_in
 from heeded.agents.environment import Environment
 from heeded.evidence.errors import HeededError
 from heeded.exchange.sheets import read_text
@@ -38,7 +36,9 @@ class Judgement(Struct, frozen=True):
     evidence: str
 
 
-class Standing(Struct, frozen=True):
+class ObserverState(Struct, frozen=True):
+    """What the store keeps of an observer between ticks."""
+
     last: Report
     owed: Judgement | None = None
     """Of the reports since the last entry. It waits for a day that has none."""
@@ -66,7 +66,7 @@ def read_report(observer: Observer, path: Path, now: float) -> Report:
     just_emptied = not text.strip() and abs(now - after.st_mtime) < _SETTLED_SECONDS
     if just_emptied or (before.st_mtime_ns, before.st_size) != (after.st_mtime_ns, after.st_size):
         raise HeededError(f"{path} may be half written. The next tick reads it again.")
-    findings = project(text, str(path), observer)
+    findings = findings_in(text, str(path), observer)
     declaration = ascii((str(path), observer.findings, observer.identity, observer.status))
     return Report(_digest(declaration), after.st_mtime, _digest(text), digest(findings), len(findings))
 
@@ -75,21 +75,21 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def is_baseline(standing: Standing | None, report: Report) -> bool:
-    return standing is None or standing.last.declaration != report.declaration
+def is_baseline(state: ObserverState | None, report: Report) -> bool:
+    return state is None or state.last.declaration != report.declaration
 
 
-def advanced(standing: Standing | None, report: Report, now: float) -> Standing:
+def after_report(state: ObserverState | None, report: Report, now: float) -> ObserverState:
     """A change stays owed until it is entered, whatever reports follow it."""
-    if standing is None:
-        return Standing(report)
-    if is_baseline(standing, report):
-        return replace(standing, last=report)
-    last = standing.last
+    if state is None:
+        return ObserverState(report)
+    if is_baseline(state, report):
+        return replace(state, last=report)
+    last = state.last
     # A copy from before the last report was restored, not regenerated; but a time in the future proves nothing.
     if report == last or report.modified < last.modified <= now:
-        return standing
-    return replace(standing, last=report, owed=standing.owed if _is_change(standing.owed) else _judged(last, report))
+        return state
+    return replace(state, last=report, owed=state.owed if _is_change(state.owed) else _judged(last, report))
 
 
 def _is_change(judgement: Judgement | None) -> bool:
@@ -110,27 +110,10 @@ def lateness(observer: Observer, report: Report, now: float) -> str | None:
     return f"Its last report is {counted(int(age // seconds), unit)} old, and its cadence is {observer.cadence}."
 
 
-def standing_of(store: Store, name: str) -> Standing | None:
-    kept = store.meta(f"observer:{name}")
-    return msgspec.json.decode(kept, type=Standing) if kept else None
+def state_of(store: Store, name: str) -> ObserverState | None:
+    stored = store.meta(f"observer:{name}")
+    return msgspec.json.decode(stored, type=ObserverState) if stored else None
 
 
-def keep_standing(store: Store, name: str, standing: Standing) -> None:
-    store.set_meta(f"observer:{name}", msgspec.json.encode(standing))
-
-
-def as_candidate(name: str) -> Candidate:
-    """For the log, which keeps a candidate's name and role alone."""
-    return Candidate(
-        addon=name,
-        kind=None,
-        role="observer",
-        relevance=0,
-        words=(),
-        bound_by=None,
-        propensity=propensity_from(()),
-        prior_only=True,
-        feedback=0,
-        study=None,
-        reasons=(),
-    )
+def save_state(store: Store, name: str, state: ObserverState) -> None:
+    store.set_meta(f"observer:{name}", msgspec.json.encode(state))

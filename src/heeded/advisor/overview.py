@@ -1,4 +1,4 @@
-"""All of the advisor at one look. It writes nothing, so a question that is asked here leaves no match."""
+"""The record of the Advisor page. It writes nothing, so a question that is asked here leaves no match."""
 
 import shlex
 from collections import Counter
@@ -9,18 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.advisor import observers
-from heeded.advisor.asking import ask
-from heeded.advisor.candidates import Installed, installed
-from heeded.advisor.comparison import AdviceLog, advice_log
+from heeded.advisor.asking import Advisor
+from heeded.advisor.installed import Installed, installed
+from heeded.advisor.log_reading import AdviceLog, advice_log
 from heeded.advisor.propensity import propensity
-from heeded.advisor.records import Advice, Propensity
-from heeded.advisor.review import TITLES, Note, review
+from heeded.advisor.records import Advice, Note, Propensity
+from heeded.advisor.review import TITLES, review
 from heeded.advisor.surfaces import Binding, binding_of, lineage
 from heeded.agents.environment import Environment
 from heeded.catalog.sightings import printable
 from heeded.evidence.errors import HeededError
 from heeded.store.database import Store
-from heeded.store.settings import Observer, read_settings, settings_path
+from heeded.store.settings import Observer, settings_path
 
 MOST_LISTED = 20
 
@@ -67,29 +67,35 @@ class AdvisorOverview(Struct, kw_only=True):
     compared: int
 
 
-class Unasked(Struct):
+class Background(Struct):
     """What is the same whatever the question, and slow to make."""
 
     overview: AdvisorOverview
     addons: dict[str, Installed]
 
 
-def answered(
-    store: Store, environment: Environment, known: Unasked, now: datetime, text: str = "", surface: str | None = None
+def with_answer(
+    store: Store,
+    environment: Environment,
+    background: Background,
+    now: datetime,
+    text: str = "",
+    surface: str | None = None,
 ) -> AdvisorOverview:
     if not (text or surface):
-        return known.overview
+        return background.overview
     try:
-        advice = ask(store, environment, text, surface=surface, record=False, now=now, addons=known.addons)
+        advice = Advisor(store, environment, background.addons).ask(text, surface=surface, record=False, now=now)
     except HeededError as error:
-        return replace(known.overview, refusal=str(error))
-    return replace(known.overview, advice=advice, to_record=_command(text, advice.surface))
+        return replace(background.overview, refusal=str(error))
+    return replace(background.overview, advice=advice, to_record=_command(text, advice.surface))
 
 
-def unasked(store: Store, environment: Environment, now: datetime) -> Unasked:
-    settings, addons = read_settings(store.folder), installed(store, environment, remember=False)
-    log = advice_log(store, now)
-    reviewed = review(store, environment, now, addons=addons, matches=log.matches)
+def background_of(store: Store, environment: Environment, now: datetime) -> Background:
+    addons = installed(store, environment, remember=False)
+    advisor, log = Advisor(store, environment, addons), advice_log(store, now)
+    settings = advisor.settings
+    reviewed = review(store, advisor, now, log.matches)
     asked = Counter(
         name for match in log.matches if match.surface and match.origin == "ask" for name in lineage(match.surface)
     )
@@ -107,7 +113,7 @@ def unasked(store: Store, environment: Environment, now: datetime) -> Unasked:
         matches=len(log.matches),
         compared=len(log.comparison),
     )
-    return Unasked(overview, addons)
+    return Background(overview, addons)
 
 
 def _command(text: str, surface: str | None) -> str:
@@ -116,13 +122,13 @@ def _command(text: str, surface: str | None) -> str:
 
 
 def _observer(store: Store, name: str, observer: Observer, now: datetime) -> DeclaredObserver:
-    standing = observers.standing_of(store, name)
+    kept = observers.state_of(store, name)
     return DeclaredObserver(
         name,
         observer.report,
         observer.cadence,
-        datetime.fromtimestamp(standing.last.modified, UTC) if standing else None,
-        standing.last.count if standing else None,
-        observers.lateness(observer, standing.last, now.timestamp()) if standing else None,
+        datetime.fromtimestamp(kept.last.modified, UTC) if kept else None,
+        kept.last.count if kept else None,
+        observers.lateness(observer, kept.last, now.timestamp()) if kept else None,
         propensity(store, name, "observer", now),
     )

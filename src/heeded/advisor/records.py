@@ -9,6 +9,7 @@ from heeded.store.advice import Basis, Role
 from heeded.views.studies import Helped
 
 CandidateKind = Literal["skill", "mcp", "tool"]
+Code = Literal["stopped", "template", "unconsulted", "crowded", "unreachable", "bind", "unbind", "study"]
 
 
 class Propensity(Struct, frozen=True):
@@ -54,3 +55,18 @@ class Outcome(Struct, frozen=True, kw_only=True):
     status: Literal["recorded", "unchanged", "replaced"]
     propensity: float
     summary: str
+
+
+class Note(Struct, frozen=True):
+    code: Code
+    addon: str | None
+    surface: str | None
+    evidence: str
+    next: str
+    matches: tuple[str, ...] = ()
+    """Some of those in the advice log that bear it out."""
+
+
+class Review(Struct, frozen=True):
+    summary: str
+    notes: list[Note]

@@ -4,9 +4,9 @@ import math
 import re
 import sqlite3
 import unicodedata
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import closing
 from typing import NamedTuple
 
 from heeded.catalog.overlap import FILLER, stem, without_exclusions, words_in
@@ -53,30 +53,34 @@ def _words(text: str, ignored: frozenset[str] = _IGNORED_IN_NAMES) -> list[str]:
     return [word for word in words_in(text) if word not in ignored]
 
 
-def fits(text: str, described: Mapping[str, str]) -> dict[str, Fit]:
-    """`described` gives each add-on's searchable words by its name. Those that do not fit are left out."""
-    asked, names = sorted({stem(word): word for word in reversed(_words(text))}.values()), list(described)
-    if not asked:
-        return {}
-    rows = [_row(name, described[name]) for name in names]
-    in_name: Counter[int] = Counter()
-    scores: defaultdict[int, dict[str, float]] = defaultdict(dict)
-    with closing(sqlite3.connect(":memory:")) as db:
+class WordIndex:
+    """Built once, for any number of texts. `described` gives each add-on's searchable words by its name."""
+
+    def __init__(self, described: Mapping[str, str]) -> None:
+        self._names, self._rows = list(described), [_row(name, words) for name, words in described.items()]
+        self._db = db = sqlite3.connect(":memory:", check_same_thread=False)  # Any thread may collect and close it.
+        weakref.finalize(self, db.close)
         db.execute("CREATE VIRTUAL TABLE addons USING fts5(name, words, content='', tokenize='porter unicode61')")
-        db.executemany("INSERT INTO addons (name, words) VALUES (?, ?)", rows + _UNRELATED)
+        db.executemany("INSERT INTO addons (name, words) VALUES (?, ?)", self._rows + _UNRELATED)
+
+    def fits(self, text: str) -> dict[str, Fit]:
+        """By name. Those that do not fit are left out."""
+        asked, db, rows = sorted({stem(word): word for word in reversed(_words(text))}.values()), self._db, self._rows
+        in_name: Counter[int] = Counter()
+        scores: defaultdict[int, dict[str, float]] = defaultdict(dict)
         # BM25 is a sum over words, so asking for each alone gives the same score, and the reasons too.
         query = f"SELECT rowid, -bm25(addons, {_NAME_WEIGHT}, 1) FROM addons WHERE addons MATCH ? AND rowid <= ?"
         for word in asked:
             for row, score in db.execute(query, (f'"{word}"', len(rows))):
                 scores[row - 1][word] = score
             in_name.update(row - 1 for (row,) in db.execute("SELECT rowid FROM addons(?)", (f'name: "{word}"',)))
-    found = {
-        names[row]: Fit(sum(shared.values()), tuple(sorted(shared, key=lambda word: -shared[word])))
-        for row, shared in scores.items()
-        if 0 < len(rows[row][0].split()) <= in_name[row] or _overlaps(shared, len(asked), " ".join(rows[row]))
-    }
-    least = _LEAST_OF_BEST * max((fit.score for fit in found.values()), default=0)
-    return {name: fit for name, fit in found.items() if fit.score >= least}
+        found = {
+            self._names[row]: Fit(sum(shared.values()), tuple(sorted(shared, key=lambda word: -shared[word])))
+            for row, shared in scores.items()
+            if 0 < len(rows[row][0].split()) <= in_name[row] or _overlaps(shared, len(asked), " ".join(rows[row]))
+        }
+        least = _LEAST_OF_BEST * max((fit.score for fit in found.values()), default=0)
+        return {name: fit for name, fit in found.items() if fit.score >= least}
 
 
 def _row(name: str, words: str) -> tuple[str, str]:

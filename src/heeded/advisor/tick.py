@@ -15,9 +15,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.advisor import observers
-from heeded.advisor.asking import ask
-from heeded.advisor.candidates import installed
-from heeded.advisor.log import record_match, record_outcome
+from heeded.advisor.asking import Advisor
+from heeded.advisor.log_writing import record_match, record_outcome
 from heeded.advisor.observers import DAY, Judgement, Report
 from heeded.agents.environment import Environment
 from heeded.catalog.sightings import printable
@@ -140,14 +139,14 @@ class _Round:
         self.observed: dict[str, Observed] = {}
         self.consulted: dict[str, Consulted] = {}
         self._settings, self._environment, self._now = settings, environment, now
-        self._deadline, self._patience = deadline, budget / 3
+        self._deadline, self._longest_wait = deadline, budget / 3
         self._today, self._project = int(now.timestamp() // DAY), printable(environment.project)
 
     def run(self, data: Path) -> None:
         with open_store(data) as store:
             if policy_of(store).rule_for(self._project):
                 raise HeededError("This project is excluded, so nothing was recorded. See: heeded privacy")
-            store.db.execute(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
+            store.db.execute(f"PRAGMA busy_timeout = {int(self._longest_wait * 1000)}")
             for name in self._settings.observers:
                 self._check_time()
                 try:
@@ -166,7 +165,7 @@ class _Round:
         path = observers.report_path(observer, self._environment)
         if policy_of(store).rule_for(printable(path)):
             raise HeededError("Its report is in an excluded project. See: heeded privacy")
-        report = _within(self._patience, partial(observers.read_report, observer, path, now))
+        report = _within(self._longest_wait, partial(observers.read_report, observer, path, now))
         # One transaction, so that ticks that overlap or are killed neither repeat a judgement nor lose one.
         with store.writing():
             self._check_time()
@@ -175,12 +174,12 @@ class _Round:
         return Observed(name, state, f"{detail} {late}" if late else detail, report.count)
 
     def _judge(self, store: Store, name: str, report: Report) -> tuple[State, str]:
-        earlier = observers.standing_of(store, name)
-        standing = observers.advanced(earlier, report, self._now.timestamp())
+        earlier = observers.state_of(store, name)
+        kept = observers.after_report(earlier, report, self._now.timestamp())
         result: tuple[State, str]
-        if (owed := standing.owed) and standing.entry_day != self._today:
+        if (owed := kept.owed) and kept.entry_day != self._today:
             self._enter(store, name, owed)
-            standing = replace(standing, owed=None, entry_day=self._today)
+            kept = replace(kept, owed=None, entry_day=self._today)
             result = "useful" if owed.useful else "not_useful", owed.evidence
         elif observers.is_baseline(earlier, report):
             result = "baseline", f"Its first report has {counted(report.count, 'finding')}. The next can be judged."
@@ -188,35 +187,26 @@ class _Round:
             result = "held", f"{owed.evidence} It has today's entry, so this is for the next UTC day."
         else:
             result = "waiting", "No new report."
-        if standing != earlier:
-            observers.keep_standing(store, name, standing)
+        if kept != earlier:
+            observers.save_state(store, name, kept)
         return result
 
     def _enter(self, store: Store, name: str, judgement: Judgement) -> None:
-        """Each entry has a match of its own, since the same say on one match is entered once."""
+        """Each entry has a match of its own, since the same feedback on one match is entered once."""
         surfaces = self._settings.surfaces
         surface = next((each for each in surfaces if name in surfaces[each].addons), None)
         text = f"{name} {self._today}"
-        match = record_match(store, text, self._project, surface, [observers.as_candidate(name)], "tick", self._now)
+        match = record_match(store, text, self._project, surface, {name: "observer"}, "tick", self._now)
         record_outcome(store, match, name, judgement.useful, judgement.evidence, JUDGE, None, self._now, machine=True)
 
     def _consult_all(self, store: Store) -> None:
-        addons = installed(store, self._environment)
+        advisor = Advisor(store, self._environment)
         for name, surface in self._settings.surfaces.items():
             self._check_time()
             try:
                 # Only the first tick of a day is recorded, or an hourly tick would fill the log.
                 record = store.meta(f"consulted:{name}") != self._today
-                advice = ask(
-                    store,
-                    self._environment,
-                    surface.text,
-                    surface=name,
-                    record=record,
-                    now=self._now,
-                    origin="tick",
-                    addons=addons,
-                )
+                advice = advisor.ask(surface.text, surface=name, record=record, now=self._now, origin="tick")
                 if record:
                     store.set_meta(f"consulted:{name}", self._today)
             except Exception as error:

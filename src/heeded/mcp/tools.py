@@ -12,8 +12,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from heeded.advisor.asking import ask
-from heeded.advisor.log import record_outcome
+from heeded.advisor.asking import Advisor
+from heeded.advisor.log_writing import record_outcome
 from heeded.agents.environment import Environment
 from heeded.claims.judging import judge_claim
 from heeded.collect.scan import scan
@@ -77,7 +77,8 @@ class Tools:
         """Rank the installed add-ons that fit the work that `text` describes. A rank is no evidence that one helps.
         `surface` names a place of work from the user's settings. Keep the answer's `id` for `outcome`."""
         with self._store() as store:
-            answer = ask(store, self._environment, text, surface=surface or None, record=record, now=datetime.now(UTC))
+            advisor = Advisor(store, self._environment)
+            answer = advisor.ask(text, surface=surface or None, record=record, now=datetime.now(UTC))
         return bounded(answer, _command("advisor", "ask", "TEXT", surface=surface))
 
     def outcome(self, id: str, addon: str, useful: bool, evidence: str, artifact: str = "") -> Bounded:

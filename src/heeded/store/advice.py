@@ -15,7 +15,7 @@ Basis = Literal["artifact", "machine", "self"]
 Origin = Literal["ask", "tick"]
 
 USE_WITHIN_SECONDS = 2 * 3600
-SHELF = "advice_shelf"
+REMEMBERED_ADDONS = "advice_shelf"
 """The key in `meta` of the remembered add-ons."""
 
 # Of several matches that could claim a run, max() keeps the columns of the latest.
@@ -116,5 +116,5 @@ def remove_barred(store: Store, policy: Policy) -> bool:
     projects = [row for row in db.execute("SELECT DISTINCT project FROM advice").fetchall() if policy.rule_for(row[0])]
     db.executemany("DELETE FROM advice WHERE project = ?", projects)
     expired = db.execute("DELETE FROM advice WHERE time < ?", (policy.cutoff or 0,)).rowcount
-    remembered = db.execute("DELETE FROM meta WHERE key = ?", (SHELF,)).rowcount
+    remembered = db.execute("DELETE FROM meta WHERE key = ?", (REMEMBERED_ADDONS,)).rowcount
     return bool(projects or expired or remembered)

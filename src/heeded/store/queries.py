@@ -47,6 +47,16 @@ class RunRow(NamedTuple):
     provenance: Provenance | None
 
 
+class SessionRow(NamedTuple):
+    """The columns of a session, for counting without decoding it."""
+
+    agent: str
+    id: str
+    project: str | None
+    started: float | None
+    ended: float | None
+
+
 class SourceHealth(Struct):
     present: int = 0
     gone: int = 0
@@ -83,6 +93,15 @@ def sessions(store: Store, filters: Filters) -> list[Session]:
     where, values = _where(filters, "started", "ended", of_runs=False)
     found = store.db.execute(f"SELECT record FROM sessions WHERE {where} ORDER BY ended DESC, agent, id", values)
     return [rows.SESSION.decode(record) for (record,) in found]
+
+
+def session_rows(store: Store, filters: Filters) -> list[SessionRow]:
+    """In the order of their starts."""
+    where, values = _where(filters, "started", "ended", of_runs=False)
+    found = store.db.execute(
+        f"SELECT {', '.join(SessionRow._fields)} FROM sessions WHERE {where} ORDER BY started", values
+    )
+    return list(map(SessionRow._make, found))
 
 
 def session(store: Store, agent: str, session_id: str) -> Session | None:

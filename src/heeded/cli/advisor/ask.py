@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import click
 
-from heeded.advisor.asking import LIMIT, ask
+from heeded.advisor.asking import LIMIT, Advisor
 from heeded.advisor.records import Advice
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import Screen, print_json
@@ -32,7 +32,9 @@ def command(text: str, surface: str | None, limit: int, no_record: bool, as_json
     place = current_place()
     with scanned_store() as store:
         now = datetime.now(UTC)
-        answer = ask(store, place.environment, text, surface=surface, record=not no_record, now=now, limit=limit)
+        answer = Advisor(store, place.environment).ask(
+            text, surface=surface, record=not no_record, now=now, limit=limit
+        )
     for warning in answer.warnings:
         click.echo(printable(warning), err=True)
     if as_json:

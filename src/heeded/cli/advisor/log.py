@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import click
 
-from heeded.advisor.comparison import AdviceLog, Group, Match, Offer, advice_log
+from heeded.advisor.log_reading import AdviceLog, Group, Match, Offer, advice_log
 from heeded.cli.context import history, json_option, limit_option
 from heeded.cli.output import Cell, Screen, minute, print_json
 from heeded.views.wording import counted

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from heeded.advisor.log import DEFAULT_JUDGE, record_outcome
+from heeded.advisor.log_writing import DEFAULT_JUDGE, record_outcome
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.updating import scanned_store

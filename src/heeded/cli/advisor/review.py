@@ -5,7 +5,9 @@ from itertools import groupby
 
 import click
 
-from heeded.advisor.review import TITLES, Note, review
+from heeded.advisor.asking import Advisor
+from heeded.advisor.records import Note
+from heeded.advisor.review import TITLES, review
 from heeded.cli.context import current_place, json_option, limit_option
 from heeded.cli.output import Screen, print_json
 from heeded.cli.updating import scanned_store
@@ -18,7 +20,7 @@ def command(limit: int, as_json: bool) -> None:
     """Gaps in your surfaces, and proposals to bind, unbind or study, each with its evidence. Edits nothing."""
     place = current_place()
     with scanned_store() as store:
-        answer = review(store, place.environment, datetime.now(UTC))
+        answer = review(store, Advisor(store, place.environment), datetime.now(UTC))
     if as_json:
         print_json(answer)
         return

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from heeded.advisor.asking import LONGEST_TEXT, ask
-from heeded.advisor.candidates import Installed
+from heeded.advisor.asking import LONGEST_TEXT, Advisor
+from heeded.advisor.installed import Installed
 from heeded.advisor.relevance import words_of
 from heeded.agents.environment import Environment
 from heeded.store.database import open_store
@@ -46,7 +46,7 @@ def _advised(study: Study, task: Task, arm: str, rig: Rig, top: int) -> Advised:
         prepared = prepare(study, task, arm, rig, Path(scratch))
         skills = {name: Installed(name, "skill", " ".join(words_of(text))) for name, text in _skills(study, prepared)}
         place, prompt = Environment(prepared.home, prepared.workspace, parents=False), task.instruction[:LONGEST_TEXT]
-        answer = ask(store, place, prompt, record=False, now=datetime.now(UTC), limit=top, addons=skills)
+        answer = Advisor(store, place, skills).ask(prompt, record=False, now=datetime.now(UTC), limit=top)
     lines = [
         f"{rank}. {each.addon} (matches: {', '.join(each.words)})" for rank, each in enumerate(answer.candidates, 1)
     ]

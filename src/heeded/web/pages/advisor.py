@@ -2,14 +2,14 @@
 
 from datetime import UTC, datetime
 
-from heeded.advisor.overview import AdvisorOverview, answered, unasked
+from heeded.advisor.overview import AdvisorOverview, background_of, with_answer
 from heeded.web.pages.page import Asked, Page
 
 
 def _answer(asked: Asked) -> AdvisorOverview:
     now = datetime.now(UTC)
-    known = asked.shared("advisor", lambda store: unasked(store, asked.environment, now))
-    return answered(asked.store, asked.environment, known, now, **asked.given)
+    background = asked.shared("advisor", lambda store: background_of(store, asked.environment, now))
+    return with_answer(asked.store, asked.environment, background, now, **asked.given)
 
 
 PAGES = [

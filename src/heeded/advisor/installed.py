@@ -20,7 +20,7 @@ from heeded.catalog.inventory import inventory
 from heeded.catalog.sightings import printable
 from heeded.catalog.skills import skill_files
 from heeded.evidence.versions import digest, skill_version
-from heeded.store.advice import SHELF
+from heeded.store.advice import REMEMBERED_ADDONS
 from heeded.store.database import Store
 from heeded.store.policy import policy_of
 from heeded.store.settings import declared_tools
@@ -47,15 +47,15 @@ class _Found(Struct, array_like=True):
     """Agents differ in how they name a skill."""
 
 
-class _State(NamedTuple):
+class _FileState(NamedTuple):
     inode: int
     size: int
     changed: int
     modified: int
 
 
-class _Shelf(Struct, array_like=True):
-    skills: dict[str, _State]
+class _Remembered(Struct, array_like=True):
+    skills: dict[str, _FileState]
     found: list[_Found]
 
 
@@ -75,30 +75,30 @@ def _remembered(store: Store, environment: Environment, remember: bool) -> list[
     skills = _states(
         file for path, deep in roots.items() for file in skill_files(SkillRoot(path, "user", recursive=deep))
     )
-    kept: bytes = store.meta(SHELF) or b""
+    kept: bytes = store.meta(REMEMBERED_ADDONS) or b""
     found = None
     if kept.startswith(stamp):
-        shelf = msgspec.msgpack.decode(kept[len(stamp) :], type=_Shelf)
-        if shelf.skills == skills:
-            return shelf.found
-        found = _updated(shelf, skills, environment)
+        earlier = msgspec.msgpack.decode(kept[len(stamp) :], type=_Remembered)
+        if earlier.skills == skills:
+            return earlier.found
+        found = _updated(earlier, skills, environment)
     found = found or _read(environment)
     if remember and len(found) >= _REMEMBERED_FROM and not policy_of(store).rule_for(str(environment.project)):
-        store.set_meta(SHELF, stamp + msgspec.msgpack.encode(_Shelf(skills, found)))
+        store.set_meta(REMEMBERED_ADDONS, stamp + msgspec.msgpack.encode(_Remembered(skills, found)))
     return found
 
 
-def _updated(shelf: _Shelf, skills: dict[str, _State], environment: Environment) -> list[_Found] | None:
+def _updated(earlier: _Remembered, skills: dict[str, _FileState], environment: Environment) -> list[_Found] | None:
     """Reads only the skills that changed. None where one shares a file or a name with another, and may affect it."""
-    differing = shelf.skills.items() ^ skills.items()
+    differing = earlier.skills.items() ^ skills.items()
     changed = {path for path, _ in differing}
     inodes = {state.inode for _, state in differing}
     if any(state.inode in inodes for path, state in skills.items() if path not in changed):
         return None
-    stale = [each for each in shelf.found if each.paths & changed]
-    others = [each for each in shelf.found if not each.paths & changed]
+    stale = [each for each in earlier.found if each.paths & changed]
+    others = [each for each in earlier.found if not each.paths & changed]
     fresh = [each for each in _read(environment, changed) if each.paths & changed]
-    for found, files in ((stale, shelf.skills), (fresh, skills)):
+    for found, files in ((stale, earlier.skills), (fresh, skills)):
         if {path for each in found for path in each.paths} != changed & files.keys():
             return None
     names = {name for each in (*stale, *fresh) for name in each.names}
@@ -142,10 +142,10 @@ def _stamps(environment: Environment, roots: dict[Path, bool]) -> Iterator[objec
     yield _states(files)
 
 
-def _states(files: Iterable[Path]) -> dict[str, _State]:
+def _states(files: Iterable[Path]) -> dict[str, _FileState]:
     states = {}
     for file in files:
         with suppress(OSError):
             state = os.stat(file)
-            states[printable(file)] = _State(state.st_ino, state.st_size, state.st_ctime_ns, state.st_mtime_ns)
+            states[printable(file)] = _FileState(state.st_ino, state.st_size, state.st_ctime_ns, state.st_mtime_ns)
     return states

@@ -20,7 +20,7 @@ _ABSENT: Any = object()
 _key = lru_cache(maxsize=1024)(sheets.column_key)
 
 
-def project(text: str, name: str, observer: Observer) -> Findings:
+def findings_in(text: str, name: str, observer: Observer) -> Findings:
     """Each finding is its identity fields, then its status fields."""
     if not text.strip():
         if name.lower().endswith((".jsonl", ".ndjson")):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Literal
@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from heeded.advisor.propensity import WINDOW, propensity
-from heeded.store import advice
+from heeded.store import advice, queries
 from heeded.store.advice import USE_WITHIN_SECONDS, Basis, Entry, Origin, Role
 from heeded.store.database import Store
 
@@ -104,15 +104,15 @@ def advice_log(store: Store, now: datetime, *, surface: str | None = None, addon
     return AdviceLog(WINDOW.days, matches[::-1], sorted(comparison, key=lambda row: (-row.advised, row.addon)))
 
 
-def _matches(store: Store, now: datetime) -> Iterator[Match]:
+def _matches(store: Store, now: datetime) -> list[Match]:
     since = (now - WINDOW).timestamp()
     later: defaultdict[tuple[str, str | None], list[Entry]] = defaultdict(list)
     for row in (*advice.entries(store, "use", since), *advice.entries(store, "feedback", since)):
         later[row.match, row.addon].append(row)
-    spans = store.db.execute(
-        "SELECT project, started, ended FROM sessions WHERE project != '' AND started AND ended >= ? ORDER BY started",
-        (since,),
-    ).fetchall()
+    recent = queries.session_rows(store, queries.Filters(since=since))
+    spans = [
+        (each.project, each.started, each.ended) for each in recent if each.project and each.started and each.ended
+    ]
     sessions: dict[str, _Sessions] = {}
     matches: dict[str, Match] = {}
     for row in advice.entries(store, "match", since):
@@ -126,7 +126,7 @@ def _matches(store: Store, now: datetime) -> Iterator[Match]:
             use = None if row.origin == "tick" else "used" if runs else _not_seen(row, sessions[row.project], now)
             feedback = [_feedback(each) for each in after if each.kind == "feedback"]
             matches[row.match].candidates.append(Offer(row.addon, row.role, use, runs, feedback))
-    return iter(matches.values())
+    return list(matches.values())
 
 
 def _not_seen(row: Entry, sessions: _Sessions, now: datetime) -> Use:

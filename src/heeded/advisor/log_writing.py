@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,13 +11,13 @@ from typing import Literal
 from msgspec.structs import replace
 
 from heeded.advisor.propensity import WEIGHTS, propensity, role_of
-from heeded.advisor.records import Candidate, Outcome
+from heeded.advisor.records import Outcome
 from heeded.catalog.sightings import printable
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.evidence.versions import digest
 from heeded.store import advice
-from heeded.store.advice import Basis, Entry, Origin
+from heeded.store.advice import Basis, Entry, Origin, Role
 from heeded.store.database import Store
 from heeded.store.settings import read_settings
 
@@ -38,13 +38,13 @@ def record_match(
     text: str,
     project: str,
     surface: str | None,
-    candidates: Sequence[Candidate],
+    candidates: Mapping[str, Role],
     origin: Origin,
     now: datetime,
 ) -> str:
-    """The match's id. A question that is asked again soon, with the same candidates, is the same match."""
+    """The match's id. `candidates` are in rank order. The same question and candidates, soon after, is one match."""
     time = now.timestamp()
-    asked = digest(repr((text.split(), project, surface, origin, sorted(each.addon for each in candidates))))
+    asked = digest(repr((text.split(), project, surface, origin, sorted(candidates))))
     with _writing(store):
         if earlier := advice.same_match(store, asked, time - _SAME_QUESTION_SECONDS, time):
             return earlier
@@ -60,12 +60,12 @@ def record_match(
             asked=asked,
         )
         rows = [
-            replace(empty, key=f"{match}:{rank}", addon=each.addon, role=each.role, rank=rank)
-            for rank, each in enumerate(candidates, 1)
+            replace(empty, key=f"{match}:{rank}", addon=addon, role=role, rank=rank)
+            for rank, (addon, role) in enumerate(candidates.items(), 1)
         ]
         advice.save(store, rows or [empty])
-        for each in candidates:
-            advice.link_addon(store, each.addon, time)
+        for addon in candidates:
+            advice.link_addon(store, addon, time)
     return match
 
 
@@ -82,7 +82,7 @@ def record_outcome(
     machine: bool = False,
     correcting: bool = False,
 ) -> Outcome:
-    """Each say is an entry, unless it repeats one exactly. `correcting` withdraws the judge's others on this candidate.
+    """Adds an entry, unless it repeats one exactly. `correcting` withdraws the judge's others on this candidate.
 
     `machine` is for what heeded saw by itself. No face lets its caller set it.
     """
