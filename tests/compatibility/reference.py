@@ -59,7 +59,7 @@ def page() -> str:
 
 def _section(context: click.Context, filters: list[str]) -> list[str]:
     command, path = context.command, path_of(context)
-    arguments = " ".join(piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]")
+    arguments = " ".join(piece for parameter in command.params for piece in parameter.get_usage_pieces(context))
     rows = [(name, row) for name, row in _rows(context) if name != "--json"]
     shared = ", ".join(f"`{name}`" for name, row in rows if row in filters)
     below = command.list_commands(context) if isinstance(command, click.Group) else []

@@ -20,7 +20,7 @@ def test_the_help_fits_one_screen_and_names_every_command_under_its_question(hee
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
     groups = (re.fullmatch(r" *(.*\?) +(.*)", line) for line in lines)
-    assert {group[1]: group[2].split(", ") for group in groups if group} == {
+    assert {group[1]: group[2].split() for group in groups if group} == {
         question: list(names) for question, names in QUESTIONS.items()
     }
     assert any("heeded COMMAND --help" in line for line in lines)

@@ -167,7 +167,7 @@ class _Heeded(LazyGroup):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_paragraph()
         with formatter.indentation():
-            formatter.write_dl([(question, ", ".join(names)) for question, names in QUESTIONS.items()], col_max=40)
+            formatter.write_dl([(question, "  ".join(names)) for question, names in QUESTIONS.items()], col_max=40)
         formatter.write_paragraph()
         formatter.write_dl(
             [
