@@ -11,6 +11,7 @@ from support.prerequisites import unavailable
 from heeded.cli import main
 from heeded.decisions.indexing import build_index
 from heeded.decisions.records import Trust, freeze, thaw
+from heeded.evidence.errors import HeededError
 
 AUTHOR = "developer@example.com"
 STRANGER = "--author=Stranger <stranger@example.com>"
@@ -192,3 +193,10 @@ def test_a_superseded_name_may_hold_spaces_and_commas(history, written, left):
         history.commit(message(name), {"a": name})
     history.commit(f"Change\n\nSupersedes: {written}", {"b": "1"})
     assert set(listed("a")) == left
+
+
+def test_without_git_the_refusal_says_what_needs_it(history, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("os.defpath", str(tmp_path))
+    with pytest.raises(HeededError, match="decision records needs git"):
+        build_index(history.folder)

@@ -11,7 +11,7 @@ from heeded.cli.output import print_json
 from heeded.collect import daemon
 from heeded.collect.hooks.plans import Plan, carry_out, plan_every_removal
 from heeded.collect.own_files import delete_own_files, own_files
-from heeded.decisions.hooked import clear_if_unused, planned_removals
+from heeded.decisions.hooked_repositories import clear_if_unused, planned_removals
 from heeded.decisions.installing import apply
 from heeded.views.wording import counted
 

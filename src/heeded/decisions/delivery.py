@@ -25,7 +25,7 @@ LEAST_BUDGET, MOST_BUDGET = 150, 2400
 AGENTS = ("claude-code", "codex", "gemini-cli", "copilot-cli", "opencode")
 
 _NAME, _SCRIPT = "decision-records", "decision-records.py"
-_GROUPED = {
+_EVENT_MATCHER_TIMEOUT = {
     "claude-code": ("PreToolUse", "Read|Edit|MultiEdit|Write|NotebookEdit|Bash", 3),
     "codex": ("PostToolUse", "Bash|apply_patch", 3),
     "gemini-cli": ("AfterTool", "read_file|read_many_files|replace|write_file|run_shell_command", 3000),
@@ -128,7 +128,7 @@ def definition(agent_name: str, seen_folder: Path | str) -> tuple[str, str]:
     quoted = f'"$HOME"/{shlex.quote(script[2:])}' if script.startswith("~/") else shlex.quote(script)
     if not script.startswith("~/"):  # Gemini CLI expands `$NAME` anywhere in its settings.
         quoted = quoted.replace("$", "$''")
-    event, matcher, timeout = _GROUPED.get(agent_name, ("", "", 3))
+    event, matcher, timeout = _EVENT_MATCHER_TIMEOUT.get(agent_name, ("", "", 3))
     # Python exits with 2 when the script is gone, and an agent takes that for a refusal of its call.
     command = " ".join(filter(None, ("python3 -I -S", quoted, event, "2>/dev/null || true")))
     if agent_name == "opencode":

@@ -2,10 +2,10 @@
 
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from heeded.evidence.bounded import PastLimit, in_units, read_stream
 from heeded.evidence.errors import HeededError
+from heeded.evidence.prerequisites import git_program
 
 MOST_HISTORY_BYTES = 2**30
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
@@ -62,9 +63,7 @@ def _bounded_run(argv: list[str], lines: bytes, variables: dict[str, str]) -> su
 class Repository:
     def __init__(self, folder: Path) -> None:
         """`folder` may lie anywhere inside the repository."""
-        if not (program := shutil.which("git") or shutil.which("git", path=os.defpath)):
-            raise HeededError("Decision records need git, which is not on PATH. Install it, then try again.")
-        self._program, self.top = program, folder
+        self._program, self.top = git_program("Reading decision records"), folder
         self._variables = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE} | _VARIABLES
         self.missed_renames = False
         self.top = (folder / self.text("rev-parse", "--show-cdup").rstrip("\n")).resolve()
@@ -96,8 +95,14 @@ class Repository:
         file = self.git_path("shallow")
         return set(file.read_text("utf-8").split()) if file.is_file() else set()
 
+    @cached_property
     def lacks_contents(self) -> bool:
+        """Whether it is a partial clone."""
         return bool(self.run("config", "--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$"))
+
+    def rename_option(self) -> str:
+        """Without contents, git can pair only files that were moved unchanged."""
+        return "-M100%" if self.lacks_contents else "-M"
 
     def commits(self, *options: str, given: Iterable[str] = ()) -> list[Commit]:
         """Children before their parents."""
@@ -106,10 +111,11 @@ class Repository:
     def files_at(self, commit: str) -> set[str]:
         return set(self.text("ls-tree", "-r", "-z", "--name-only", commit).split("\0"))
 
-    def renames_within(self, merges: Sequence[Commit], pairing: str) -> dict[str, list[tuple[str, str]]]:
+    def renames_within(self, merges: Sequence[Commit]) -> dict[str, list[tuple[str, str]]]:
         """Those that no parent had made, as when git moves a new file into a folder that the other side renamed."""
-        options = ("--no-walk", "--stdin", "--diff-merges=combined", "--combined-all-paths", "--format=@%H", pairing)
-        fields = iter(self.text(*PLAIN_LOG, *_CHANGES, *options, "--", given=(one.id for one in merges)).split("\0"))
+        options = ("--no-walk", "--stdin", "--diff-merges=combined", "--combined-all-paths", "--format=@%H")
+        log = self.text(*PLAIN_LOG, *_CHANGES, *options, self.rename_option(), "--", given=(one.id for one in merges))
+        fields = iter(log.split("\0"))
         found: dict[str, list[tuple[str, str]]] = {}
         renames: list[tuple[str, str]] = []
         for field in fields:
@@ -128,7 +134,8 @@ class Repository:
     def notes(self) -> Iterator[Note]:
         """Of every ref under `refs/notes/`."""
         for ref in self.text("for-each-ref", "--format=%(objectname)", "refs/notes/").split():
-            rows = (re.fullmatch(r"\d+ blob (\w+)\t([0-9a-f/]{40,})", row) for row in self._tree(ref))
+            tree = self.text("ls-tree", "-r", ref).splitlines()
+            rows = (re.fullmatch(r"\d+ blob (\w+)\t([0-9a-f/]{40,})", row) for row in tree)
             blobs = {row[2].replace("/", ""): row[1] for row in rows if row}
             # git moves notes into folders as they grow in number, which changes no note's writer.
             changes = self.commits("--topo-order", "-M100%", "--diff-merges=combined", ref)
@@ -136,9 +143,6 @@ class Repository:
             for about, text in zip(blobs, self._contents(blobs.values()), strict=True):
                 if about in writers:
                     yield Note(about, text, writers[about])
-
-    def _tree(self, ref: str) -> list[str]:
-        return self.text("ls-tree", "-r", ref).splitlines()
 
     def _contents(self, blobs: Iterable[str]) -> Iterator[str]:
         data, at = self.run("cat-file", "--batch", given=blobs), 0

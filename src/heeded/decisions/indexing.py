@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from heeded.decisions.history import Commit, Note, Repository
-from heeded.decisions.lifecycle import Ledger
+from heeded.decisions.lifecycle import Lifecycle
 from heeded.decisions.reading import LOOKS_LIKE_A_RECORD, SHORT_ID, record_in, records_in_note
 from heeded.decisions.records import Index, Record, Trust
 from heeded.decisions.renames import Renames
@@ -38,27 +38,26 @@ def build_index(
     repository = Repository(repo)
     if not (tip := repository.resolve(rev)):
         raise HeededError(f"{repository.top} has no commit {rev}. Fetch or make it, or name another.")
-    lacks_contents, cut_off = repository.lacks_contents(), repository.cut_off()
-    pairing = "-M100%" if lacks_contents else "-M"
+    cut_off, renames = repository.cut_off(), repository.rename_option()
     limit = [f"--max-count={most_commits}"] if most_commits else []
-    commits = repository.commits("--date-order", "--diff-merges=off", pairing, *limit, tip)[::-1]
+    commits = repository.commits("--date-order", "--diff-merges=off", renames, *limit, tip)[::-1]
     notes: dict[str, list[Note]] = defaultdict(list)
-    for note in () if lacks_contents else repository.notes():
+    for note in () if repository.lacks_contents else repository.notes():
         if late_notes or note.writer.time <= commits[-1].time:
             notes[note.about].append(note)
     problems: list[str] = []
     found = list(_found(commits, notes, problems))
     paths = {commit.id: [] if commit.id in cut_off else commit.paths for _, commit, _ in found}
     if merges := {commit.id for _, commit, _ in found if len(commit.parents) > 1}:
-        merged = repository.commits("--no-walk", "--stdin", "--diff-merges=first-parent", pairing, given=merges)
+        merged = repository.commits("--no-walk", "--stdin", "--diff-merges=first-parent", renames, given=merges)
         paths |= {commit.id: commit.paths for commit in merged}
-    names = _names_now(repository, commits, paths, pairing)
+    names = _names_now(repository, commits, paths)
     doubt = doubts(repository, trust or Trust(), (writer for _, _, writer in found))
-    ledger = Ledger((replace(record, paths=names[on.id]), doubt[by.id]) for record, on, by in found)
+    lifecycle = Lifecycle((replace(record, paths=names[on.id]), doubt[by.id]) for record, on, by in found)
     known = {commit.id for commit in commits}
     reasons = {
         _SHALLOW: not cut_off.isdisjoint(known),
-        _NO_CONTENTS: lacks_contents,
+        _NO_CONTENTS: repository.lacks_contents,
         _MISSED_RENAMES: repository.missed_renames,
         f"Only the newest {len(commits):,} commits were read. Raise the limit.": not known.issuperset(
             commits[0].parents
@@ -68,14 +67,14 @@ def build_index(
         commit=tip,
         committed=datetime.fromtimestamp(commits[-1].time, UTC),
         commits=len(commits),
-        records=ledger.newest_first(),
+        records=lifecycle.newest_first(),
         partial=tuple(reason for reason, holds in reasons.items() if holds),
-        problems=(*ledger.problems, *reversed(problems)),
+        problems=(*lifecycle.problems, *reversed(problems)),
     )
 
 
 def _names_now(
-    repository: Repository, commits: Sequence[Commit], paths: dict[str, list[str]], pairing: str
+    repository: Repository, commits: Sequence[Commit], paths: dict[str, list[str]]
 ) -> dict[str, tuple[str, ...]]:
     """Comparing merges is slow, so it is done only for a file that is gone though no other commit deleted it."""
 
@@ -87,7 +86,7 @@ def _names_now(
     undeleted = set().union(*names.values()).difference(path for commit in commits for path in commit.deleted)
     if not (merges and undeleted - repository.files_at(commits[-1].id)):
         return names
-    within = repository.renames_within(merges, pairing)
+    within = repository.renames_within(merges)
     for merge in merges:
         merge.renames = within.get(merge.id, [])
     return followed()

@@ -10,12 +10,16 @@ from heeded.collect.hooks.plans import Edit
 from heeded.decisions.delivery import definition
 from heeded.decisions.upkeep import FOLDER, hook_folder
 
-_SHARED = {
+_SETTINGS_FILES = {
     "claude-code": ".claude/settings.local.json",
     "codex": ".codex/hooks.json",
     "gemini-cli": ".gemini/settings.json",
 }
-_OWN = {"copilot-cli": ".github/hooks/decision-records.json", "opencode": ".opencode/plugins/decision-records.js"}
+_WHOLE_FILES = {
+    "copilot-cli": ".github/hooks/decision-records.json",
+    "opencode": ".opencode/plugins/decision-records.js",
+}
+_FILES = _SETTINGS_FILES | _WHOLE_FILES
 _EDITOR = JsonHooks(home=lambda environment: environment.project, file="", fields={})
 _MARK = f"/{FOLDER}/"
 
@@ -23,8 +27,8 @@ _MARK = f"/{FOLDER}/"
 def planned_edit(top: Path, agent_name: str, *, is_wanted: bool) -> Edit:
     """Its two texts are equal if there is nothing to do."""
     _, text = definition(agent_name, hook_folder(top))
-    now = read_document(top / (_SHARED | _OWN)[agent_name])
-    if agent_name in _OWN:
+    now = read_document(top / _FILES[agent_name])
+    if agent_name in _WHOLE_FILES:
         is_foreign = now.text is not None and _MARK not in now.text
         if is_foreign and is_wanted:
             raise refused(now.path, "heeded did not write it")
@@ -47,7 +51,7 @@ def apply(edit: Edit, top: Path) -> None:
 
 
 def agents_using(top: Path) -> list[str]:
-    paths = {name: top / file for name, file in (_SHARED | _OWN).items()}
+    paths = {name: top / file for name, file in _FILES.items()}
     return [name for name, path in paths.items() if path.is_file() and _MARK.encode() in path.read_bytes()]
 
 

@@ -11,18 +11,18 @@ from heeded.decisions.records import Record
 _SHORTEST_HASH = 7
 
 
-class Ledger:
+class Lifecycle:
     """Takes records oldest first, each with the doubt about its writer. Only a trusted writer can end a directive."""
 
     def __init__(self, written: Iterable[tuple[Record, str | None]]) -> None:
         self.problems: list[str] = []
         self._records: dict[str, Record] = {}
-        self._claims: list[tuple[Record, bool]] = []
+        self._superseding: list[tuple[Record, bool]] = []
         self._by_commit: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for record, doubt in written:
             self._add(record, doubt)
         # The newest goes first, so that of two records that supersede each other it is the one that stands.
-        for record, is_trusted in reversed(self._claims):
+        for record, is_trusted in reversed(self._superseding):
             for name in (name for written in record.supersedes for name in self._names_in(written)):
                 self._supersede(name, record, is_trusted)
 
@@ -45,7 +45,7 @@ class Ledger:
         self._records[record.id.casefold()] = record
         self._by_commit[record.commit[:_SHORTEST_HASH]].append((record.commit, record.id.casefold()))
         if record.supersedes:
-            self._claims.append((record, doubt is None))
+            self._superseding.append((record, doubt is None))
 
     def _free_id(self, stem: str) -> str:
         name, number = stem, 1

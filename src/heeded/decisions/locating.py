@@ -30,8 +30,8 @@ class Location(NamedTuple):
             if index.partial:
                 return name
             raise HeededError(f"{self.name} is neither in {self.top} nor in its history. Check the path's spelling.")
-        pairing = "-M100%" if repository.lacks_contents() else "-M"
-        moved = dict(repository.commits("-1", "--diff-merges=off", pairing, last.rstrip("\0"))[0].renames).get(name)
+        change = repository.commits("-1", "--diff-merges=off", repository.rename_option(), last.rstrip("\0"))[0]
+        moved = dict(change.renames).get(name)
         return Location(self.top, moved).name_in(index) if moved else name
 
 

@@ -15,11 +15,11 @@ LOOKS_LIKE_A_RECORD = re.compile(r"^(?:ruled-out|limit|warn|supersedes)[ \t]*:",
 
 def record_in(message: str, commit: str, writer: Commit) -> Record | None:
     """Its trust and paths are not settled yet."""
-    values: dict[str, list[str]] = defaultdict(list)
+    values: dict[str, dict[str, None]] = defaultdict(dict)
     for key, written in trailers_of(message):
         value = written.replace("\r ", " ")  # git leaves the CR of a folded line in the value.
-        if value and value not in values[key.lower()]:
-            values[key.lower()].append(value)
+        if value:
+            values[key.lower()][value] = None
     if not any(values[key] for key in ("ruled-out", "limit", "warn", "supersedes")):
         return None
     days = {text: last_day(text) for text in values["expires"]}

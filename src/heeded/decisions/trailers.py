@@ -14,13 +14,13 @@ Trailers = list[tuple[str, str]]
 
 def trailers_of(message: str) -> Trailers:
     """Keys as they are spelt, and values unfolded."""
-    entries: list[str] = []
+    entries: list[list[str]] = []
     for line in _block(_without_tail(_LINE.findall(_END.split(message, maxsplit=1)[0]))):
         if entries and line[0] in _SPACE:
-            entries[-1] += line
+            entries[-1].append(line)
         else:
-            entries.append(line)
-    keys = filter(None, map(_KEY.match, entries))
+            entries.append([line])
+    keys = filter(None, (_KEY.match("".join(lines)) for lines in entries))
     return [(key[1], _FOLD.sub(" ", key.string[key.end() :]).strip(_SPACE)) for key in keys]
 
 

@@ -1,4 +1,7 @@
-"""The hook's folder in a person's repository, and keeping it level with the history. The hook runs this module."""
+"""The hook's folder in a person's repository, and keeping it up to date with the history.
+
+Installed hooks run this module by its name, which therefore must not change.
+"""
 
 import json
 import os

@@ -1,7 +1,8 @@
-"""What some commands need beyond the base install: an extra, or a POSIX system."""
+"""What some commands need beyond the base install: an extra, git, or a POSIX system."""
 
 import os
 import shlex
+import shutil
 import sys
 from contextlib import suppress
 from importlib.util import find_spec
@@ -17,6 +18,12 @@ EXTRAS = {"mcp": ("mcp>=2.0,<3", "mcp.server.mcpserver"), "cluster": ("distribut
 def require_posix(what: str) -> None:
     if not IS_POSIX:
         raise HeededError(f"{what} needs Linux or another POSIX system. On Windows, run heeded inside WSL 2.")
+
+
+def git_program(what: str) -> str:
+    if not (program := shutil.which("git") or shutil.which("git", path=os.defpath)):
+        raise HeededError(f"{what} needs git, which is not on PATH. Install it, then try again.")
+    return program
 
 
 def require_extra(extra: str, what: str) -> None:

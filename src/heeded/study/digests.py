@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file, check_totals
+from heeded.evidence.prerequisites import git_program
 from heeded.study.folder import SPEC
 from heeded.study.plan import Study, Task, schedule
 from heeded.study.rule_files import entries_of, files_beside
@@ -138,6 +139,7 @@ def path_digest(path: Path) -> str:
 
 def _tree_named(repository: Path, commit: str | None) -> str:
     """A branch or a tag can move while `task.toml` stays the same."""
-    argv = ["git", "-C", str(repository), "rev-parse", "--verify", "--end-of-options", f"{commit or 'HEAD'}^{{tree}}"]
+    tree = f"{commit or 'HEAD'}^{{tree}}"
+    argv = [git_program("A study"), "-C", str(repository), "rev-parse", "--verify", "--end-of-options", tree]
     done = subprocess.run(argv, env={"PATH": os.environ.get("PATH", os.defpath)}, capture_output=True, check=False)
     return done.stdout.decode().strip() if done.returncode == 0 else MISSING

@@ -12,6 +12,7 @@ from pathlib import Path
 from heeded.catalog.copying import make_repository
 from heeded.evidence.bounded import PastLimit, check_folder
 from heeded.evidence.errors import HeededError
+from heeded.evidence.prerequisites import git_program
 from heeded.study.plan import Task
 
 _NEUTRAL_TIME = 1_704_110_400
@@ -44,17 +45,10 @@ _CACHES = (
 )
 
 
-@cache
-def _git_program() -> str:
-    if not (program := shutil.which("git") or shutil.which("git", path=os.defpath)):
-        raise HeededError("A study needs git, which is not on PATH. Install it, then try again.")
-    return program
-
-
 def git(folder: Path, *arguments: str | Path, names: Iterable[str] = (), **variables: str | Path) -> bytes:
     """`names` go to its input, each ended by a zero byte."""
     done = subprocess.run(
-        [_git_program(), "-C", folder, *arguments],
+        [git_program("A study"), "-C", folder, *arguments],
         input=b"".join(os.fsencode(name) + b"\0" for name in names),
         env={**_GIT_VARIABLES, **variables},
         capture_output=True,

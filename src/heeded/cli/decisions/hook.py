@@ -12,7 +12,7 @@ from heeded.cli.output import Screen, print_json
 from heeded.collect.hooks.plans import Plan
 from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET
 from heeded.decisions.history import Repository
-from heeded.decisions.hooked import clear_if_unused, remember
+from heeded.decisions.hooked_repositories import clear_if_unused, remember
 from heeded.decisions.installing import apply, planned_edit
 from heeded.decisions.records import Index
 from heeded.decisions.upkeep import refresh

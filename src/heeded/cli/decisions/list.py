@@ -13,9 +13,9 @@ from heeded.decisions.indexing import build_index
 from heeded.decisions.locating import locate
 from heeded.decisions.reading import SHORT_ID
 from heeded.decisions.records import Record
-from heeded.views.wording import counted
+from heeded.evidence.counting import counted, some
 
-_MOST_PROBLEMS, _MOST_PATHS = 5, 3
+_MOST_PROBLEMS = 5
 
 
 @click.command("list")
@@ -75,8 +75,7 @@ def _show(screen: Screen, record: Record, name: str) -> None:
     rows += [*(("Limit", text) for text in record.limits), *(("Warning", text) for text in record.warnings)]
     rows += [("Expires", str(when)) for when in (record.expires, record.expires_when) if when]
     if record.paths != (name,):
-        more = f" and {len(record.paths) - _MOST_PATHS:,} more" * (len(record.paths) > _MOST_PATHS)
-        rows.append(("Paths", ", ".join(record.paths[:_MOST_PATHS]) + more or "none known"))
+        rows.append(("Paths", some(record.paths) or "none known"))
     source = "a note on" if record.source == "note" else "commit"
     rows.append(("From", f"{source} {record.commit[:SHORT_ID]}, {record.author}, {day(record.written)}"))
     for label, text in rows:

@@ -127,7 +127,7 @@ def supply_of(
 def _near_records(pinned: Pinned) -> set[str]:
     """The commits that may edit a file with an earlier record. Too many is safe; the rest need no index."""
     repository = Repository(pinned.top)
-    if repository.lacks_contents():
+    if repository.lacks_contents:
         pairing, noted = "-M100%", set[str]()
     else:
         pairing, noted = "-M", {note.about for note in repository.notes() if LOOKS_LIKE_A_RECORD.search(note.text)}
