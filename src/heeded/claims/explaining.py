@@ -86,24 +86,24 @@ def _question(run: Run, facts: Sequence[Fact]) -> str:
 
 
 def explained(
-    store: Store, plain: RunExplanation, model: Model, variables: Mapping[str, str], now: datetime
+    store: Store, diagnosis: RunExplanation, model: Model, variables: Mapping[str, str], now: datetime
 ) -> RunExplanation:
     """Outside any transaction. A model that fails leaves an earlier explanation in place."""
     try:
-        answer = model.ask(plain.question, _Answer, variables)
+        answer = model.ask(diagnosis.question, _Answer, variables)
     except ModelFailed as error:
-        return replace(plain, failure=f"{model.name} gave no explanation: {error}.")
-    checked = [_checked(raw, plain.facts) for raw in answer.sentences[:_MOST_SENTENCES]]
+        return replace(diagnosis, failure=f"{model.name} gave no explanation: {error}.")
+    checked = [_checked(raw, diagnosis.facts) for raw in answer.sentences[:_MOST_SENTENCES]]
     kept = [each for each in checked if isinstance(each, Sentence)]
     dropped = [each for each in checked if isinstance(each, str)]
     dropped += ["there are too many"] * (len(answer.sentences) - len(checked))
     if not kept:
         why = "; ".join(dict.fromkeys(dropped)) or "it wrote none"
-        return replace(plain, failure=f"No sentence from {model.name} could be kept: {why}.")
+        return replace(diagnosis, failure=f"No sentence from {model.name} could be kept: {why}.")
     inferred = Inferred(model=model.name, time=now, sentences=kept, dropped=dropped)
     with store.writing():
-        save_explanation(store, plain.run, msgspec.json.encode(inferred))
-    return replace(plain, explanation=inferred)
+        save_explanation(store, diagnosis.run, msgspec.json.encode(inferred))
+    return replace(diagnosis, explanation=inferred)
 
 
 def _checked(raw: Raw, facts: Sequence[Fact]) -> Sentence | str:

@@ -50,17 +50,19 @@ def judge_claim(
     subject = known or Subject(Tally("skill", addon), agent, (), [])
     runs = [run for run in subject.addon.runs if subject.version in (None, run.version)]
     credit = next(credits_of(store, subject.addon.runs, runs), None)
-    results, set_aside, undecided = sift(subject)
+    results, set_aside, inconclusive = sift(subject)
     scope: Scope = "experimental_estimate" if results else "source_assertion_only" if credit else "none"
 
-    refusal = _unknown_value(declared, kind, effect) or (None if allows(scope, kind) else _lack(declared, subject))
+    refusal = _unknown_value(declared, kind, effect) or (
+        None if allows(scope, kind) else _missing_evidence(declared, subject)
+    )
     if declared == "effect" and not refusal:
         results, refusal = matching(results, effect)
     source = None
     if declared == "source_attribution" and not refusal:
         source = wording.source_of(credit) if credit else f"the study {results[0].study}"
     if results:
-        strongest = wording.measured(results, undecided)
+        strongest = wording.measured(results, inconclusive)
     elif known:
         credited = [wording.attributed(subject, credit)] if credit else []
         strongest = " ".join([wording.described(subject, runs), *credited, wording.UNKNOWN])
@@ -111,7 +113,7 @@ def _unknown_value(declared: Kind | None, kind: str, effect: Effect) -> str | No
     return next((f"There is no {n} {v[:40]!r}. Use one of: {', '.join(values)}." for n, v, values in unknown), None)
 
 
-def _lack(kind: Kind | None, subject: Subject) -> str:
+def _missing_evidence(kind: Kind | None, subject: Subject) -> str:
     about = subject.title + (f" for {subject.agent}" if subject.agent else "")
     if kind == "effect":
         return f"An effect, or the lack of one, needs a valid registered study with a verdict, and {about} has none."

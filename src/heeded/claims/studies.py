@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from heeded.claims.records import Effect, SetAside
 from heeded.claims.subject import SHORT_VERSION, Subject
@@ -14,22 +15,28 @@ CHANGES = {"added": "adding", "removed": "removing", "changed": "changing"}
 TASKS = ("general", "fixed")
 
 
-def sift(subject: Subject) -> tuple[list[Studied], list[SetAside], int]:
-    """The results that decide something, the others, and how many of those are sound but inconclusive."""
-    deciding, aside, undecided, fault = [], [], 0, cache(_fault)
+class Sifted(NamedTuple):
+    deciding: list[Studied]
+    set_aside: list[SetAside]
+    inconclusive: int
+    """How many of those set aside are sound, and only lack a verdict."""
+
+
+def sift(subject: Subject) -> Sifted:
+    deciding, aside, inconclusive, fault = [], [], 0, cache(_study_fault)
     for result in subject.results:
-        reason = _elsewhere(subject, result) or result.caveat or fault(result.folder, result.study)
+        reason = _other_agent_or_version(subject, result) or result.caveat or fault(result.folder, result.study)
         if not reason and not (result.grade and result.verdict in DIRECTIONS):
             reason = f"Its verdict is {result.verdict}, which shows neither an effect nor the lack of one."
-            undecided += 1
+            inconclusive += 1
         if reason:
             aside.append(SetAside(result.study, result.folder, reason))
         else:
             deciding.append(result)
-    return deciding, aside, undecided
+    return Sifted(deciding, aside, inconclusive)
 
 
-def _elsewhere(subject: Subject, result: Studied) -> str | None:
+def _other_agent_or_version(subject: Subject, result: Studied) -> str | None:
     if subject.agent not in (None, result.agent):
         return f"It studied the agent {result.agent}, not {subject.agent}."
     versions = " and ".join(version[:SHORT_VERSION] for version in subject.versions)
@@ -40,13 +47,13 @@ def _elsewhere(subject: Subject, result: Studied) -> str | None:
     return None
 
 
-def _fault(folder: str, study: str) -> str | None:
-    from heeded.study.dataset import read_records
-    from heeded.study.verifying import verify_study
+def _study_fault(folder: str, study: str) -> str | None:
+    from heeded.study.dataset import read_records, study_root
+    from heeded.study.verifying import verify_records
 
     try:
-        verified = verify_study(Path(folder))
-        dataset, _ = read_records(Path(folder), with_plan=False)
+        dataset, ledger = read_records(study_root(Path(folder)))
+        verified = verify_records(dataset, ledger)
     except (HeededError, OSError):
         return "Its files cannot be verified. If it has moved, run heeded study report on its new folder."
     if verified.faults:

@@ -56,7 +56,9 @@ def subject_of(
     on_disk, seen = _on_disk(addon, environment, agent), _seen(addon)
     if version is None:
         return Subject(addon, agent, tuple(sorted(on_disk) or seen[:1]), own)
-    return Subject(addon, agent, (_whole(version, {*on_disk, *seen, *(r.version for r in own if r.version)}),), own)
+    return Subject(
+        addon, agent, (_full_version(version, {*on_disk, *seen, *(r.version for r in own if r.version)}),), own
+    )
 
 
 def _on_disk(addon: Tally, environment: Environment | None, agent: str | None) -> set[str]:
@@ -72,7 +74,7 @@ def _seen(addon: Tally) -> list[str]:
     return [] if addon.kind == "plugin" else [version for version in versions if version]
 
 
-def _whole(given: str, known: set[str]) -> str:
+def _full_version(given: str, known: set[str]) -> str:
     start = given.strip().lower()
     found = sorted(version for version in known if version.startswith(start))
     if not re.fullmatch("[0-9a-f]{4,64}", start) or len(found) > 1:

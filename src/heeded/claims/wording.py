@@ -41,9 +41,9 @@ def attributed(subject: Subject, credit: Credit) -> str:
     )
 
 
-def measured(results: Sequence[Studied], undecided: int) -> str:
+def measured(results: Sequence[Studied], inconclusive: int) -> str:
     """All of them, since quoting the best alone would say more than was measured."""
-    others = f" Inconclusive: {counted(undecided, 'other comparison')}." * bool(undecided)
+    others = f" Inconclusive: {counted(inconclusive, 'other comparison')}." * bool(inconclusive)
     return " ".join(map(_result, results)) + others
 
 

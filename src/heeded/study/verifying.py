@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
-from heeded.study.dataset import listed, read_records, study_root
+from heeded.study.dataset import Dataset, listed, read_records, study_root
 from heeded.study.digests import files_below, listing_digest
 from heeded.study.evidence import entered_row, located
 from heeded.study.folder import TRIAL
@@ -29,8 +29,11 @@ class Verified(Struct, frozen=True, kw_only=True):
 
 def verify_study(path: Path, published: str | None = None) -> Verified:
     """`published` is a digest of an entry, or its start, that was put on record somewhere else."""
-    root = study_root(path)
-    dataset, ledger = read_records(root)
+    return verify_records(*read_records(study_root(path)), published)
+
+
+def verify_records(dataset: Dataset, ledger: Ledger, published: str | None = None) -> Verified:
+    root = dataset.root
     if not dataset.registration and not dataset.faults:
         raise HeededError(f"The study is not registered, so no digests are frozen. First: heeded study register {root}")
     faults, files = [*dataset.faults, *_unpublished(ledger, published)], 0
