@@ -145,7 +145,7 @@ def test_an_update_keeps_the_readers_place(browser, http, heeded):
         assert tab.inner_text("#inspector") == inspected
 
         tab.goto("/catalog")
-        tab.locator(".shelf summary", has_text=NAME).click()
+        tab.locator(".entries summary", has_text=NAME).click()
         tab.locator("input[name=q]").press_sequentially("half typed")
         tab.keyboard.press("ArrowLeft")
         tab.evaluate("scrollTo(0, 120)")
@@ -153,7 +153,7 @@ def test_an_update_keeps_the_readers_place(browser, http, heeded):
         tab.wait_for_selector("main >> text=arrival", state="attached")
         place = "['name', 'value', 'selectionStart'].map(key => document.activeElement[key])"
         assert (tab.evaluate(place), tab.evaluate("scrollY")) == (["q", "half typed", 9], 120)
-        assert tab.locator(".shelf details[open] summary strong").all_text_contents() == [NAME]
+        assert tab.locator(".entries details[open] summary strong").all_text_contents() == [NAME]
         assert (tab.inner_text("#live"), faults) == ("Live", [])
 
 

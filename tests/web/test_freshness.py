@@ -3,13 +3,19 @@
 import threading
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
+from starlette.requests import Request
 from support import Claude
 from support.live import eventually, serving
 
+from heeded.agents.environment import Environment
+from heeded.evidence.errors import HeededError
 from heeded.store.database import open_store, revision
-from heeded.web.answers import Answers
+from heeded.web.pages.page import Page
+from heeded.web.record_cache import RecordCache
+from heeded.web.site import Site
 
 
 def slow(record):
@@ -21,7 +27,7 @@ def slow(record):
 
 def test_a_slow_record_is_kept_and_renewed_behind_the_request():
     state, release = {"revision": 1}, threading.Event()
-    answers = Answers(lambda: state["revision"])
+    answers = RecordCache(lambda: state["revision"])
 
     def held():
         release.wait(45)
@@ -41,6 +47,25 @@ def test_a_slow_record_is_kept_and_renewed_behind_the_request():
     state["revision"] = 3
     with pytest.raises(LookupError):
         eventually(lambda: not answers.get("page", failing))
+
+
+def test_an_address_that_is_refused_is_not_worked_out_at_each_poll(heeded, monkeypatch):
+    asked = []
+
+    def answer(question):
+        question.filters()
+        asked.append(slow(dict(question.given)))
+        if "page" in question.given:
+            raise HeededError("There is no such page.")
+
+    page = Page("/slow", "Overview", "", "", dict, answer, {"since": "", "page": ""})
+    monkeypatch.setattr("heeded.web.site.all_pages", lambda: [page])
+    follower = SimpleNamespace(is_reading=lambda: False)
+    route = Site(heeded.data, Environment(heeded.home, heeded.project), follower, is_demo=False).routes()[0]
+    with open_store(heeded.data):
+        for query, work in ((b"since=soon", []), (b"page=x", [{"page": "x"}, {}])):
+            request = Request({"type": "http", "path": "/slow", "query_string": query, "headers": []})
+            assert ([route.endpoint(request).status_code for _ in range(3)], asked) == ([400] * 3, work)
 
 
 def test_the_revision_moves_with_writes_alone(tmp_path):

@@ -14,24 +14,16 @@ from heeded.agents.environment import Environment
 from heeded.collect.scan import scan
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Run, Session
-from heeded.store.database import Store, open_store
-from heeded.views.filters import Filters, filters_from
+from heeded.store.database import open_store
 from heeded.views.history import list_runs, list_sessions
 from heeded.views.report import Report, report
 from heeded.views.show import RunDetail, show
 from heeded.views.status import Status, status
 from heeded.views.why import Explanation, why
-from heeded.web.pages.page import FILTERS
+from heeded.web.pages.page import FILTERS, Question
 from heeded.web.replies import json_reply
 
 _FILTERS = FILTERS | {"addon": "Only this add-on or plugin.", "status": "Only runs with this status."}
-
-
-class Question(NamedTuple):
-    store: Store
-    environment: Environment
-    filters: Filters
-    name: str
 
 
 class Endpoint(NamedTuple):
@@ -43,15 +35,15 @@ class Endpoint(NamedTuple):
 
 
 ENDPOINTS = (
-    Endpoint("/api/report", "report", Report, lambda q: report(q.store, q.environment, q.filters), _FILTERS),
-    Endpoint("/api/runs", "runs", list[Run], lambda q: list(list_runs(q.store, q.filters)), _FILTERS),
-    Endpoint("/api/runs/{name}", "show NAME", RunDetail, lambda q: show(q.store, q.name)),
-    Endpoint("/api/sessions", "sessions", list[Session], lambda q: list_sessions(q.store, q.filters), _FILTERS),
+    Endpoint("/api/report", "report", Report, lambda q: report(q.store, q.environment, q.filters()), _FILTERS),
+    Endpoint("/api/runs", "runs", list[Run], lambda q: list(list_runs(q.store, q.filters())), _FILTERS),
+    Endpoint("/api/runs/{name}", "show NAME", RunDetail, lambda q: show(q.store, q.given["name"])),
+    Endpoint("/api/sessions", "sessions", list[Session], lambda q: list_sessions(q.store, q.filters()), _FILTERS),
     Endpoint(
         "/api/addons/{name:path}",
         "why NAME",
         list[Explanation],
-        lambda q: why(q.store, q.environment, q.filters, q.name),
+        lambda q: why(q.store, q.environment, q.filters(), q.given["name"]),
         {name: meaning for name, meaning in _FILTERS.items() if name != "addon"},
     ),
     Endpoint("/api/status", "status", Status, lambda q: status(q.store)),
@@ -63,13 +55,13 @@ def routes(data: Path, environment: Environment) -> list[Route]:
 
 
 def _answer(data: Path, environment: Environment, endpoint: Endpoint, request: Request) -> Response:
-    filters, name = _filters(endpoint, request), request.path_params.get("name", "")
+    given = checked_query(request, endpoint.filters) | request.path_params
     try:
         with open_store(data) as store:
             scan(store, environment, may_spawn=True)
             with store.snapshot():
                 try:
-                    return json_reply(endpoint.answer(Question(store, environment, filters, name)))
+                    return json_reply(endpoint.answer(Question(store, environment, given)))
                 except HeededError as error:
                     raise HTTPException(404, str(error)) from error
     except (HeededError, OSError) as error:
@@ -85,10 +77,3 @@ def checked_query(request: Request, known: Collection[str]) -> dict[str, str]:
         if len(request.query_params.getlist(name)) > 1:
             raise HTTPException(400, f"The parameter {name!r} takes one value. Give it once.")
     return dict(request.query_params)
-
-
-def _filters(endpoint: Endpoint, request: Request) -> Filters:
-    try:
-        return filters_from(**checked_query(request, endpoint.filters))
-    except HeededError as error:
-        raise HTTPException(400, str(error)) from error

@@ -16,11 +16,11 @@ from heeded.agents.environment import Environment
 from heeded.evidence.errors import HeededError
 from heeded.store.database import Store, open_store, revision
 from heeded.web import openapi
-from heeded.web.answers import Answers
 from heeded.web.api import checked_query
 from heeded.web.following import Follower
 from heeded.web.pages import SECTIONS, all_pages
-from heeded.web.pages.page import Asked, Keeper, Page, json_path
+from heeded.web.pages.page import Page, PartCache, Question, json_path
+from heeded.web.record_cache import RecordCache
 from heeded.web.rendering import View, asset, render
 from heeded.web.replies import json_reply
 
@@ -36,13 +36,20 @@ class _Message(NamedTuple):
     """A link's text and address."""
 
 
+class _Refusal(NamedTuple):
+    """Cached as a record is, since finding that there is no answer can take as long as an answer."""
+
+    status: int
+    message: str
+
+
 _FIRST_SCAN = _Message("Reading your history", "A scan is under way. This page appears when it has results.")
 
 
 class Site:
     def __init__(self, data: Path, environment: Environment, follower: Follower, *, is_demo: bool) -> None:
         self._data, self._environment, self._follower, self._is_demo = data, environment, follower, is_demo
-        self._answers = Answers(partial(revision, data))
+        self._cache = RecordCache(partial(revision, data))
 
     def routes(self) -> list[Route]:
         icon = files("heeded.web").joinpath("static/icon.svg").read_text("utf-8")
@@ -64,7 +71,9 @@ class Site:
     def _json(self, page: Page, request: Request) -> Response:
         given = _given(page, request)
         self._follower.wait_for_first_scan()
-        return json_reply(self._record(page, given))
+        record = self._record(page, given)
+        _raise_if_refused(record)
+        return json_reply(record)
 
     def _html(self, page: Page, request: Request) -> Response:
         reading = self._follower.is_reading()
@@ -73,7 +82,8 @@ class Site:
             if reading and not self._has_sessions():
                 return self._message(page, request, _FIRST_SCAN, 200)
             make = partial(self._record, page, given, self._part)
-            answer = self._answers.get((page.path, *sorted(given.items())), make, fresh=page.always_fresh)
+            answer = self._cache.get((page.path, *sorted(given.items())), make, fresh=page.always_fresh)
+            _raise_if_refused(answer.record)
         except HTTPException as error:
             if reading and error.status_code == 404:
                 return self._message(page, request, _FIRST_SCAN, 200)
@@ -108,16 +118,16 @@ class Site:
             with open_store(self._data) as store, store.snapshot():
                 return make(store)
 
-        return self._answers.get(("part", key), made).record
+        return self._cache.get(("part", key), made).record
 
-    def _record(self, page: Page, given: Mapping[str, str], keeper: Keeper | None = None) -> object:
+    def _record(self, page: Page, given: Mapping[str, str], cache: PartCache | None = None) -> object:
         try:
             with open_store(self._data) as store, store.snapshot():
-                asked = Asked(store, self._environment, given, keeper)
+                question = Question(store, self._environment, given, cache)
                 try:
-                    return page.answer(asked)
+                    return page.answer(question)
                 except HeededError as error:
-                    raise HTTPException(_blamed(page, asked), str(error)) from error
+                    return _Refusal(_status_of_refusal(page, question), str(error))
         except (HeededError, OSError) as error:
             raise HTTPException(503, str(error)) from error
 
@@ -127,14 +137,21 @@ def _given(page: Page, request: Request) -> dict[str, str]:
     return {name: value for name, value in query.items() if value} | request.path_params
 
 
-def _blamed(page: Page, asked: Asked) -> int:
-    """The status of a refusal. If the page can answer without its options, one of them was at fault."""
-    if page.subject and asked.given.keys().isdisjoint(page.subject):
+def _raise_if_refused(record: object) -> None:
+    if isinstance(record, _Refusal):
+        raise HTTPException(record.status, record.message)
+
+
+def _status_of_refusal(page: Page, question: Question) -> int:
+    """If the page can answer without its options, one of them was at fault."""
+    if page.subject and question.given.keys().isdisjoint(page.subject):
         return 400
-    subject = {name: value for name, value in asked.given.items() if name in page.subject or f"{{{name}" in page.path}
-    if subject != asked.given:
+    subject = {
+        name: value for name, value in question.given.items() if name in page.subject or f"{{{name}" in page.path
+    }
+    if subject != question.given:
         try:
-            page.answer(asked._replace(given=subject))
+            page.answer(question._replace(given=subject))
         except HeededError:
             pass
         else:

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 
 from heeded.advisor.overview import AdvisorOverview, background_of, with_answer
-from heeded.web.pages.page import Asked, Page
+from heeded.web.pages.page import Page, Question
 
 
-def _answer(asked: Asked) -> AdvisorOverview:
+def _answer(question: Question) -> AdvisorOverview:
     now = datetime.now(UTC)
-    background = asked.shared("advisor", lambda store: background_of(store, asked.environment, now))
-    return with_answer(asked.store, asked.environment, background, now, **asked.given)
+    background = question.shared("advisor", lambda store: background_of(store, question.environment, now))
+    return with_answer(question.store, question.environment, background, now, **question.given)
 
 
 PAGES = [

@@ -4,14 +4,14 @@ from functools import partial
 
 from heeded.views.catalog import Catalog, catalog
 from heeded.views.catalog_browsing import Browsed, browse
-from heeded.web.pages.page import Asked, Page
+from heeded.web.pages.page import Page, Question
 
 
-def _answer(asked: Asked) -> Browsed:
+def _answer(question: Question) -> Browsed:
     def whole(agent: str | None) -> Catalog:
-        return asked.shared(("catalog", agent), partial(catalog, asked.environment, None, agent))
+        return question.shared(("catalog", agent), partial(catalog, question.environment, None, agent))
 
-    return browse(asked.store, asked.environment, whole, **asked.given)
+    return browse(question.store, question.environment, whole, **question.given)
 
 
 PAGES = [

@@ -2,16 +2,16 @@
 
 from heeded.views.dossier import Dossiers, dossiers
 from heeded.views.overview import Overview, overview
-from heeded.web.pages.page import FILTERS, Asked, Page
+from heeded.web.pages.page import FILTERS, Page, Question
 
 
-def _overview(asked: Asked) -> Overview:
-    return overview(asked.store, asked.environment, asked.filters(), everything="all" in asked.given)
+def _overview(question: Question) -> Overview:
+    return overview(question.store, question.environment, question.filters(), everything="all" in question.given)
 
 
-def _addon(asked: Asked) -> Dossiers:
-    name = asked.given.get("name", "")
-    return dossiers(asked.store, asked.environment, asked.filters(), name, read_all="missed" in asked.given)
+def _addon(question: Question) -> Dossiers:
+    name = question.given.get("name", "")
+    return dossiers(question.store, question.environment, question.filters(), name, read_all="missed" in question.given)
 
 
 PAGES = [

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from starlette.exceptions import HTTPException
+
 from heeded.agents.environment import Environment
+from heeded.evidence.errors import HeededError
 from heeded.store.database import Store
 from heeded.views.filters import Filters, filters_from
 
 Part = TypeVar("Part")
-Keeper = Callable[[Hashable, Callable[[Store], Any]], Any]
+PartCache = Callable[[Hashable, Callable[[Store], Any]], Any]
 
 FILTERS = {
     "agent": "Only this agent.",
@@ -18,20 +21,23 @@ FILTERS = {
 }
 
 
-class Asked(NamedTuple):
+class Question(NamedTuple):
     store: Store
     environment: Environment
     given: Mapping[str, str]
-    """The parts of the path, and the query's parameters that are not empty."""
-    keeper: Keeper | None = None
+    """The parts of the path, and the query's parameters. A page gets none that is empty."""
+    cache: PartCache | None = None
 
     def shared(self, key: Hashable, make: Callable[[Store], Part]) -> Part:
         """A slow part that many addresses need. It is kept as a page's record is, so nobody may change it."""
-        part: Part = self.keeper(key, make) if self.keeper else make(self.store)
+        part: Part = self.cache(key, make) if self.cache else make(self.store)
         return part
 
     def filters(self) -> Filters:
-        return filters_from(**{name: self.given.get(name) for name in (*FILTERS, "addon", "status")})
+        try:
+            return filters_from(**{name: self.given.get(name) for name in (*FILTERS, "addon", "status")})
+        except HeededError as error:
+            raise HTTPException(400, str(error)) from error
 
 
 class Page(NamedTuple):
@@ -40,7 +46,7 @@ class Page(NamedTuple):
     summary: str
     template: str
     record: type
-    answer: Callable[[Asked], object]
+    answer: Callable[[Question], object]
     parameters: Mapping[str, str] = {}
     """The query's parameters, each with its description."""
     subject: tuple[str, ...] = ()

@@ -4,24 +4,26 @@ from heeded.views.inspector import Inspection, inspect
 from heeded.views.paging import ordinal
 from heeded.views.run_list import Pair, RunList, pair, run_list
 from heeded.views.run_story import RunStory, run_story
-from heeded.web.pages.page import FILTERS, Asked, Page
+from heeded.web.pages.page import FILTERS, Page, Question
 
 
-def _runs(asked: Asked) -> RunList:
-    given = asked.given.get
-    return run_list(asked.store, asked.filters(), given("q", ""), ordinal("page", given("page")), given("against"))
+def _runs(question: Question) -> RunList:
+    given = question.given.get
+    return run_list(
+        question.store, question.filters(), given("q", ""), ordinal("page", given("page")), given("against")
+    )
 
 
-def _run(asked: Asked) -> RunStory:
-    return run_story(asked.store, asked.given["id"], ordinal("page", asked.given.get("page")))
+def _run(question: Question) -> RunStory:
+    return run_story(question.store, question.given["id"], ordinal("page", question.given.get("page")))
 
 
-def _pair(asked: Asked) -> Pair:
-    return pair(asked.store, asked.given.get("a"), asked.given.get("b"))
+def _pair(question: Question) -> Pair:
+    return pair(question.store, question.given.get("a"), question.given.get("b"))
 
 
-def _source(asked: Asked) -> Inspection:
-    return inspect(asked.store, asked.given.get("source", ""), ordinal("line", asked.given.get("line")))
+def _source(question: Question) -> Inspection:
+    return inspect(question.store, question.given.get("source", ""), ordinal("line", question.given.get("line")))
 
 
 _LIST = {

@@ -10,6 +10,6 @@ PAGES = [
         "Each source's health, what it can show, and what may be stored.",
         "sources.html",
         Sources,
-        lambda asked: sources(asked.store, asked.environment),
+        lambda question: sources(question.store, question.environment),
     )
 ]

@@ -8,7 +8,7 @@ from heeded.study.trial_visit import TrialVisit, visit_trial
 from heeded.study.trigger_runs import holds_measurement
 from heeded.study.visiting import Listed, Visit, listed, visit
 from heeded.triggers.visiting import MeasurementVisit, visit_measurement
-from heeded.web.pages.page import Asked, Page
+from heeded.web.pages.page import Page, Question
 
 _PER_PAGE = 20
 
@@ -22,8 +22,8 @@ class Studies(Struct, frozen=True, kw_only=True):
     pages: int
 
 
-def _studies(asked: Asked) -> Studies:
-    every, typed = known_folders(asked.store), asked.given.get("page", "1")
+def _studies(question: Question) -> Studies:
+    every, typed = known_folders(question.store), question.given.get("page", "1")
     gone = {each.path for each in every if not any(each.path.glob("*"))}
     present = [each for each in every if each.path not in gone]
     pages = max(1, -(-len(present) // _PER_PAGE))
@@ -40,8 +40,8 @@ def _studies(asked: Asked) -> Studies:
     )
 
 
-def _known(asked: Asked) -> KnownFolder:
-    known = known_folder(asked.store, asked.given["id"])
+def _known(question: Question) -> KnownFolder:
+    known = known_folder(question.store, question.given["id"])
     if not known.path.is_dir():
         raise HeededError(f"{known.path} is gone. If it has moved: heeded serve --study DIR")
     return known
@@ -64,7 +64,7 @@ PAGES = [
         "How often a model chose an add-on, with intervals.",
         "triggers.html",
         MeasurementVisit,
-        lambda asked: visit_measurement(_known(asked)),
+        lambda question: visit_measurement(_known(question)),
         always_fresh=True,
     ),
     Page(
@@ -73,7 +73,7 @@ PAGES = [
         "A study's verdict and evidence, or its progress without any result while it runs.",
         "study.html",
         Visit,
-        lambda asked: visit(_known(asked)),
+        lambda question: visit(_known(question)),
         always_fresh=True,
     ),
     Page(
@@ -82,7 +82,7 @@ PAGES = [
         "One trial of a study that has ended, with its redacted transcript and diff.",
         "trial.html",
         TrialVisit,
-        lambda asked: visit_trial(_known(asked), asked.given["trial"]),
+        lambda question: visit_trial(_known(question), question.given["trial"]),
         always_fresh=True,
     ),
 ]

@@ -17,34 +17,34 @@ _REST_WHILE_CHANGING, _REST_WHILE_STILL = 5, 30
 _MOST_KEPT = 64
 
 
-class Answer(NamedTuple):
+class Cached(NamedTuple):
     record: object
     digest: str
     behind: bool = False
     """The store has changed since, and a newer record will follow."""
 
 
-def _answer(record: object) -> Answer:
-    return Answer(record, hashlib.blake2b(msgspec.json.encode(record), digest_size=12).hexdigest())
+def _digested(record: object) -> Cached:
+    return Cached(record, hashlib.blake2b(msgspec.json.encode(record), digest_size=12).hexdigest())
 
 
 class _Kept(NamedTuple):
-    answer: Answer
+    answer: Cached
     revision: object
     made: float
     cost: float
 
 
-class Answers:
+class RecordCache:
     def __init__(self, revision: Callable[[], object]) -> None:
         self._revision = revision
         self._kept: dict[Hashable, _Kept] = {}
-        self._renewals: dict[Hashable, Future[Answer]] = {}
+        self._renewals: dict[Hashable, Future[Cached]] = {}
         self._lock, self._renewing = threading.Lock(), threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], object], *, fresh: bool = False) -> Answer:
+    def get(self, key: Hashable, make: Callable[[], object], *, fresh: bool = False) -> Cached:
         if fresh:
-            return _answer(make())
+            return _digested(make())
         with self._lock:
             if kept := self._kept.pop(key, None):
                 self._kept[key] = kept
@@ -57,14 +57,14 @@ class Answers:
                 return renewal.result()
         return kept.answer._replace(behind=behind)
 
-    def _renewal(self, key: Hashable, make: Callable[[], object]) -> Future[Answer]:
+    def _renewal(self, key: Hashable, make: Callable[[], object]) -> Future[Cached]:
         with self._lock:
             if key not in self._renewals:
                 self._renewals[key] = Future()
                 threading.Thread(target=self._renew, args=(key, make, self._renewals[key]), daemon=True).start()
             return self._renewals[key]
 
-    def _renew(self, key: Hashable, make: Callable[[], object], renewal: Future[Answer]) -> None:
+    def _renew(self, key: Hashable, make: Callable[[], object], renewal: Future[Cached]) -> None:
         try:
             with self._renewing:  # One at a time, since they share the interpreter with every request.
                 renewal.set_result(self._make(key, make))
@@ -76,9 +76,9 @@ class Answers:
             with self._lock:
                 del self._renewals[key]
 
-    def _make(self, key: Hashable, make: Callable[[], object]) -> Answer:
+    def _make(self, key: Hashable, make: Callable[[], object]) -> Cached:
         revision, began = self._revision(), time.thread_time()
-        answer = _answer(make())
+        answer = _digested(make())
         cost = time.thread_time() - began
         slow = _SLOW_SECONDS if revision == self._revision() else _SLOW_IN_A_SCAN_SECONDS
         with self._lock:

@@ -49,7 +49,7 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 with open_store(data_folder(os.environ)) as store:
     for module, given in ((catalog, {}), (advisor, {"text": "pdf"}), (sources, {})):
-        print(type(module.PAGES[0].answer(page.Asked(store, Environment.current(), given))).__name__)
+        print(type(module.PAGES[0].answer(page.Question(store, Environment.current(), given))).__name__)
     print(store.db.total_changes, flush=True)
 os.system("true")
 """
@@ -77,7 +77,7 @@ def harmful_study(name, folder, when):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    heeded = Heeded(tmp_path_factory.mktemp("shelf"))
+    heeded = Heeded(tmp_path_factory.mktemp("setup"))
     skills = heeded.home / ".claude/skills"
     for name in ("pdf", "charts", *FILLERS):
         install_skill(skills, name, f"---\nname: {name}\ndescription: Handles {name} jobs.\n---\nDo it.\n")
