@@ -47,7 +47,13 @@ def damaged_text(text: str, random: Random, words: Sequence[str]) -> str:
         return random.choice((text[:start], text[start:]))
     if way < 10:  # A long run that never closes is what makes a regular expression or a grammar run away.
         unit = random.choice((text[start:end], text[:start], word, random.choice(_SIGNS))) or " "
-        return text[:start] + unit * (_LONG // len(unit)) + random.choice(("", "!", text[start:]))
+        run = unit * (_LONG // len(unit))
+        if random.random() < 0.25:  # Lines that all differ make a search through the earlier ones run away.
+            start = text.rfind("\n", 0, start) + 1
+            line = text[start:].partition("\n")[0]
+            cut = random.randint(0, len(line))
+            run = "".join(f"{line[:cut]}{number}{line[cut:]}\n" for number in range(3 * _LONG // (len(line) + 6)))
+        return text[:start] + run + random.choice(("", "!", text[start:]))
     if way < 13:
         return "".join(reordered(text.splitlines(keepends=True), random))
     found = random.choice(list(_TOKEN.finditer(text[:5000]) if way < 17 else _VALUE.finditer(text[:5000])) or [None])
@@ -86,7 +92,7 @@ class Text:
             pairs = values.items() if isinstance(values, dict) else ()
             return Input(self, encoded("".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in pairs)), note)
         for _ in range(random.choice((1, 1, 1, 2, 3))):
-            text = damaged_text(text, random, [*self.words, str(novel)])[: 3 * _LONG]
+            text = damaged_text(text, random, [*self.words, str(novel)])[: 4 * _LONG]
         return Input(self, encoded(text), "as text")
 
 
@@ -188,6 +194,11 @@ def _spread(rows: Sequence[Any], random: Random) -> tuple[list[Any], str]:
     return rows, f"{odd!a:.80} in {', '.join(name for name, is_chosen in chosen.items() if is_chosen)}"
 
 
+def _ids(row: Any) -> set[str]:
+    texts = ((path, value) for path, value in _places(row) if path and isinstance(value, str))
+    return {value for path, value in texts if str(path[-1]).lower().endswith("id")}
+
+
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) or (isinstance(value, str) and value.isdecimal())
 
@@ -216,14 +227,7 @@ class Rows:
 
     def kin(self, touched: frozenset[int]) -> frozenset[int]:
         """With the rows that may tell of the same call: those next to them, and those that share a rare id."""
-        ids = [
-            {
-                value
-                for path, value in _places(row)
-                if isinstance(value, str) and str(path[-1:]).lower().endswith("id',)")
-            }
-            for row in self.rows
-        ]
+        ids = list(map(_ids, self.rows))
         holders = ({index for index, own in enumerate(ids) if each in own} for at in touched for each in ids[at])
         near = (at + step for at in touched for step in (-2, -1, 0, 1, 2))
         return frozenset(near).union(*(each for each in holders if len(each) <= 6))

@@ -1,4 +1,4 @@
-"""Long runs that never close, which took time by the square of their length. Each would need minutes."""
+"""Long runs, whose time could grow by the square of their length. Each would pass the cap."""
 
 from datetime import date
 
@@ -9,7 +9,10 @@ from support.explaining import explained, write_lines
 
 from fuzz.harness import capped
 from heeded.decisions.expiry import last_day
+from heeded.decisions.history import Commit
+from heeded.decisions.reading import record_in
 from heeded.exchange.parcels import parcels_in
+from heeded.rules.suggest import suggest
 from heeded.shell.uses import file_uses
 
 MANY = 60_000
@@ -17,7 +20,7 @@ MANY = 60_000
 
 @pytest.fixture(autouse=True)
 def _in_time():
-    with capped(10):
+    with capped(5):
         yield
 
 
@@ -52,6 +55,22 @@ def test_evidence_cells_that_do_not_end_their_row(tmp_path):
 
 def test_spaces_in_an_expiry():
     assert last_day("March" + " " * 4 * MANY + "2027 (review)") == date(2027, 3, 31)
+
+
+def test_a_record_of_many_warnings_and_one_folded_very_often():
+    message = "Title\n\n" + "".join(f"Warn: {n}\n" for n in range(MANY)) + "Warn: 0\nLimit:\n" + f" {'a' * 99}\n" * MANY
+    record = record_in(message, "c", Commit("c", [], 0, "Kim", message, [], [], []))
+    assert record.warnings == tuple(map(str, range(MANY)))
+    assert record.limits == (" ".join(["a" * 99] * MANY),)
+
+
+def test_drafts_that_all_want_one_name():
+    drafts = suggest("".join(f"- Never edit `{n}/a.py`.\n" for n in range(10_000)))
+    assert [drafts[at].rule.id for at in (0, 1, -1)] == [
+        "never-write-a-py",
+        "never-write-a-py-2",
+        "never-write-a-py-10000",
+    ]
 
 
 def test_a_variables_name_in_a_command():

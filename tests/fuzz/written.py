@@ -120,15 +120,21 @@ def commands() -> list[Text]:
 
 
 def feed_command(given: Input, home: Path) -> bool:
-    """Accepted means that it named a file or a program."""
+    """Its length picks one question, since each parses it anew. Accepted means that the answer is not empty."""
     text, exit_code = _text(given), len(given.data) % 3
     output = f"cat: a.md: No such file or directory\nbash: line 1: cd: x: No such file or directory\n{text}"
-    facts = {"cwd": "/home/kim/atlas", "variables": {"HOME": "/home/kim"}, "failed": None, "exit_code": exit_code}
-    uses = file_uses(text, **facts, output=lambda: output)
-    result = Result("failed" if exit_code else "ok", 2, exit_code, lambda: output)
-    deeds = deeds_of(ShellCall(1, None, "call", "/home/kim/atlas", text), result, "/home/kim")
-    msgspec.msgpack.encode([uses, program_label(text), folder_after(text, "/home/kim"), deeds])
-    return bool(uses) or any(deed.verb != "unknown" for deed in deeds)
+    call, result = ShellCall(1, None, "call", "/p", text), Result("ok", 2, exit_code, lambda: output)
+    questions = (
+        lambda: file_uses(
+            text, cwd="/p", variables={"HOME": "/h"}, failed=None, exit_code=exit_code, output=result.output
+        ),
+        lambda: [deed for deed in deeds_of(call, result, "/h") if deed.verb != "unknown"],
+        lambda: program_label(text),
+        lambda: folder_after(text, "/p"),
+    )
+    result.status = "failed" if exit_code else "ok"
+    msgspec.msgpack.encode(answer := questions[len(given.data) % len(questions)]())
+    return bool(answer)
 
 
 _ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
@@ -137,7 +143,7 @@ _YAML = [
     "...\n",
     "&a ",
     "*a",
-    "*a39",
+    f"\n{_ALIASES}expected_outcome: *a39\n",
     "&c [*c]",
     "&c {a: *c}",
     "<<: *a39\n",
@@ -170,9 +176,9 @@ _BODY = (
 def skills() -> list[Text]:
     heads = [
         "name: pdf\ndescription: Reads PDF files. Use when asked for a report.\nlicense: MIT\n",
-        'name: "pdf"\ndescription: >-\n  Reads files,\n  and more.\nallowed-tools: [Read, Bash]\nmetadata:\n  by: "kim"\n',
+        'name: "pdf"\ndescription: >-\n  Reads files,\n  and more.\nallowed-tools: [Read]\nmetadata:\n  by: "kim"\n',
         "name: pdf\ndescription: Use when: a file [is] given\nwhen_to_use: Often\ndisable-model-invocation: true\n",
-        f"{_ALIASES}name: pdf\ndescription: Reads files.\nmetadata: *a39\ncompatibility: *a39\nallowed-tools: *a39\npaths: *a39\n",
+        f"{_ALIASES}name: pdf\ndescription: Reads files.\nmetadata: *a39\npaths: *a39\n",
     ]
     places = (".claude/skills/pdf/SKILL.md",) * 3 + (".agents/skills/pdf/SKILL.md", ".claude/rules/pdf.md")
     return [Text(place, f"---\n{head}---\n{_BODY}", _YAML) for place in places for head in heads]
@@ -226,11 +232,9 @@ def cases() -> list[Text | Rows]:
         Text("cases.csv", sheet),
         Rows("cases.jsonl", None, queries),
         Rows("evals.json", None, [{"skill_name": "pdf", "evals": evals}]),
-        Text("evals/a/prompt.md", f"---\n{_ALIASES}name: a\ntags: [x]\n---\nPlot it.\n", _YAML),
+        Text("evals/a/prompt.md", "---\nname: &a a\ntags: [*a]\nexpected_outcome: A chart\n---\nPlot it.\n", _YAML),
         Text("evals/a/graders/used.md", grader, _YAML),
-        Text(
-            "evals/a/case.yaml", f"{_ALIASES}name: a\ncontext:\n  add_dirs: [data]\ngraders:\n  - type: regex\n", _YAML
-        ),
+        Text("evals/a/case.yaml", "name: a\ncontext:\n  add_dirs: [data]\ngraders:\n  - type: regex\n", _YAML),
     ]
 
 
@@ -244,7 +248,7 @@ def feed_cases(given: Input, home: Path) -> bool:
 
 def messages() -> list[Text]:
     message = (
-        "Keep one pool\n\nWhy it is so.\n\nRuled-out: a pool each | too many sockets\n  under load\nLimit: 20\nWarn: slow\n"
+        "Keep one pool\n\nWhy it is so.\n\nRuled-out: a pool each | too many\n  under load\nLimit: 20\nWarn: slow\n"
         "Record-Id: r-1\nSupersedes: r-0\nProvenance: authored\nExpires: {} (review)\nSigned-off-by: Kim\n# A comment\n"
     )
     words = ["\n\n", "---\n", "Conflicts:\n", "\n\t", "Expires: ", "Warn:", "q0", "st", " (", "T1:00", "0"]
@@ -335,7 +339,7 @@ def feed_task(given: Input, home: Path) -> bool:
 
 def scripts() -> list[Text]:
     more = (
-        '[[step]]\ncalls = [{ run = "ls" }, { read = "a" }]\nusage = { input = 9, output = 2 }\nchance = 0.5\ndelay = 1\n'
+        '[[step]]\ncalls = [{ run = "ls" }, { read = "a" }]\nusage = { output = 2 }\nchance = 0.5\ndelay = 1\n'
         '[[step]]\nerror = { status = 429, quota = true }\ntimes = 2\nheaders = { retry-after = "1" }\n'
     )
     return [*_documented("scripted-model.md", "[[step]]", "model.toml"), Text("model.toml", more, _TOML)]

@@ -30,6 +30,7 @@ _TYPE_WORDS = {
     "object": "a table",
 }
 _MOST_LISTED = 20
+_HUGE = 10**300
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -63,6 +64,8 @@ class TomlFile:
             self.values = tomllib.loads(shallow_toml(text))
         except (ValueError, RecursionError) as error:
             raise HeededError(f"{origin} is not valid TOML: {error}. {_syntax_advice(text, str(error))}") from None
+        if key := _huge_number_in(self.values):
+            raise self.fault(key, "this number has over 300 digits. Give a smaller one.")
 
     def convert(self, kind: type[_T], at: Key = ()) -> _T:
         value: Any = self.values
@@ -85,6 +88,19 @@ class TomlFile:
     def line_of(self, key: Key) -> int | None:
         lines = self._lines = self._lines or _Lines(self._text).of
         return next((lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in lines), None)
+
+
+def _huge_number_in(values: dict[str, Any]) -> Key | None:
+    """Python can neither print the longest whole numbers nor divide them, and in hexadecimal it reads them all."""
+    waiting: list[tuple[Key, Any]] = [((), values)]
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict | list):
+            inner = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += [((*key, name), each) for name, each in inner if isinstance(each, dict | list | int)]
+        elif abs(value) >= _HUGE:
+            return key
+    return None
 
 
 def _syntax_advice(text: str, error: str) -> str:

@@ -57,13 +57,14 @@ def suggest(text: str, existing: Sequence[Rule] = ()) -> list[Draft]:
     quoted = Counter(squeezed(rule.stated.quote or "") for rule in existing)
     written = [(rule.stated.must, rule.stated.must_not) for rule in existing]
     taken = {rule.id for rule in existing}
+    counts: Counter[str] = Counter()
     drafts: dict[object, Draft] = {}
     for sentence in sentences(text):
         found = list(_steps_in(sentence)) if len(sentence.text) <= _LONGEST_SENTENCE else []
         for steps in found if len(found) > quoted[sentence.text] else ():
             is_written = (steps.get("must"), steps.get("must_not")) in written
             if not is_written and (key := tuple(steps.items())) not in drafts:
-                taken.add(name := _name(steps, taken))
+                taken.add(name := _name(steps, taken, counts))
                 stated = Stated(id=name, quote=sentence.text, draft=True, **steps)  # type: ignore[arg-type]
                 drafts[key] = Draft(sentence.line, stated)
     return list(drafts.values())
@@ -136,8 +137,12 @@ def _valid(step: str) -> str | None:
     return step
 
 
-def _name(steps: dict[str, str], taken: set[str]) -> str:
+def _name(steps: dict[str, str], taken: set[str], counts: Counter[str]) -> str:
+    """`counts` holds the last number given to each stem, so that no search starts over."""
     verb, _, pattern = (steps.get("must") or steps["must_not"]).partition(" ")
     words = [word.rstrip("/*").rpartition("/")[2] for word in pattern.split() if not word.startswith("python")]
     stem = "-".join(re.findall(r"[a-z\d]+", f"{'never ' * ('must_not' in steps)}{verb} {' '.join(words)}".lower()))[:50]
-    return next(name for count in range(1, len(taken) + 2) if (name := stem + f"-{count}" * (count > 1)) not in taken)
+    while True:
+        counts[stem] += 1
+        if (name := stem + f"-{counts[stem]}" * (counts[stem] > 1)) not in taken:
+            return name
