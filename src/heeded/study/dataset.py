@@ -15,7 +15,7 @@ from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.study import digests
 from heeded.study.evidence import altered_files, entered_row, located
-from heeded.study.folder import LEDGER, REGISTRATION, SPEC, TRIALS, TRIGGER_PLAN
+from heeded.study.folder import LEDGER, REGISTRATION, SPEC, TRIALS, TRIGGER_PLAN, record_bytes
 from heeded.study.ledger import Entry, Ledger
 from heeded.study.plan import Slot
 from heeded.study.records import VOIDING, Ending, Phase, Registration, Trial
@@ -112,7 +112,7 @@ def read_registration(ledger: Ledger) -> tuple[Registration | None, str | None]:
     if (entry := ledger.last("registered")) is None:
         return None, None
     try:
-        data = (ledger.root / REGISTRATION).read_bytes()
+        data = record_bytes(ledger.root / REGISTRATION)
     except FileNotFoundError:
         return None, f"{REGISTRATION} is missing."
     if digests.bytes_digest(data) != entry.digest:

@@ -9,7 +9,7 @@ import msgspec
 
 from heeded.evidence.errors import HeededError, Refusal
 from heeded.study.digests import bytes_digest, file_digest, files_below, listing_digest
-from heeded.study.folder import PILOT, TRIAL, TRIALS, UNDER_WAY
+from heeded.study.folder import PILOT, TRIAL, TRIALS, UNDER_WAY, record_bytes
 from heeded.study.ledger import Entry, Ledger, read_ledger, sync
 from heeded.study.records import Trial
 
@@ -27,7 +27,7 @@ def folder_of(root: Path, entry: Entry) -> Path:
 
 def read_row(folder: Path) -> tuple[Trial, str]:
     """The trial, and the digest of its record."""
-    data = (folder / TRIAL).read_bytes()
+    data = record_bytes(folder / TRIAL)
     try:
         return _DECODER.decode(data), bytes_digest(data)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

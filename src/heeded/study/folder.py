@@ -1,5 +1,11 @@
 """Where things lie in a study's folder, and in each trial's."""
 
+from pathlib import Path
+
+from heeded.evidence.bounded import read_bytes
+
+MOST_RECORD_BYTES = 256 * 2**20
+
 SPEC = "study.toml"
 TRIGGER_PLAN = "triggers.json"
 """Among the sources of a study that `heeded triggers` wrote."""
@@ -28,3 +34,8 @@ STDERR = "stderr.txt"
 
 AGENT_NEEDS = ".agent.toml"
 """In a folder of mined tasks: the keys of `[agent]` that their tests need."""
+
+
+def record_bytes(path: Path) -> bytes:
+    """A study's folder may come from anyone."""
+    return read_bytes(path, MOST_RECORD_BYTES)

@@ -10,10 +10,11 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 from msgspec import Struct
 
+from heeded.evidence.bounded import check_file, read_start
 from heeded.evidence.errors import Refusal
 from heeded.evidence.prerequisites import IS_POSIX, require_posix
 from heeded.study.digests import bytes_digest
-from heeded.study.folder import LEDGER, LEDGER_HEAD
+from heeded.study.folder import LEDGER, LEDGER_HEAD, MOST_RECORD_BYTES
 from heeded.study.records import Ending, Phase
 
 if IS_POSIX:
@@ -77,6 +78,7 @@ class Ledger:
             self._check_head()
             yield self
             return
+        check_file(self.root / LEDGER, MOST_RECORD_BYTES)
         with (self.root / LEDGER).open("rb") as file:
             if IS_POSIX:  # Elsewhere nothing writes.
                 fcntl.flock(file, fcntl.LOCK_SH)
@@ -164,7 +166,7 @@ class Ledger:
         path = self.root / LEDGER_HEAD
         if not path.exists():
             self.fault = f"The ledger's {LEDGER_HEAD} is missing." if len(self.entries) > 1 else None
-        elif path.read_text("ascii", "replace").strip() not in self._digests:
+        elif read_start(path, 1024, "ascii").strip() not in self._digests:
             self.fault = "The ledger has lost entries from its end."
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from heeded.study.dataset import Dataset, Deviation, read_records, study_root
 from heeded.study.digests import plan_digests
-from heeded.study.folder import CHECK
+from heeded.study.folder import CHECK, record_bytes
 from heeded.study.plan import schedule
 from heeded.study.records import Check, Phase, Trial
 from heeded.study.report_limits import is_scripted
@@ -98,7 +98,7 @@ def money_spent(found: Status) -> str:
 
 def _checked_digests(root: Path) -> dict[str, str] | None:
     try:
-        return msgspec.json.decode((root / CHECK).read_bytes(), type=Check).digests
+        return msgspec.json.decode(record_bytes(root / CHECK), type=Check).digests
     except (FileNotFoundError, msgspec.DecodeError, ValueError):
         return None
 

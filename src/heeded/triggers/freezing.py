@@ -17,7 +17,7 @@ from heeded.evidence.errors import HeededError, Refusal
 from heeded.study import lifecycle
 from heeded.study.dataset import read_registration
 from heeded.study.digests import plan_digests, record_digest
-from heeded.study.folder import SPEC, TRIGGER_PLAN
+from heeded.study.folder import SPEC, TRIGGER_PLAN, record_bytes
 from heeded.study.launching import upstream_of
 from heeded.study.ledger import read_ledger
 from heeded.study.plan import Study
@@ -82,7 +82,7 @@ def freeze(question: Question, root: Path, environment: Environment, say: Callab
     if registration is None:
         return _first_time(question, digest, root, environment, say)
     try:
-        plan = msgspec.json.decode((root / TRIGGER_PLAN).read_bytes(), type=Plan)
+        plan = msgspec.json.decode(record_bytes(root / TRIGGER_PLAN), type=Plan)
     except (OSError, msgspec.DecodeError):
         raise HeededError(f"{root} holds no readable {TRIGGER_PLAN}. Give another folder with --out.") from None
     if plan.digest != digest:

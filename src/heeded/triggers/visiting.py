@@ -12,7 +12,7 @@ from heeded.evidence.redaction import redact
 from heeded.store.study_folders import KnownFolder
 from heeded.study import digests
 from heeded.study.dataset import Dataset, changed_plan, read_records, read_registration
-from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT
+from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, record_bytes
 from heeded.study.ledger import read_ledger
 from heeded.study.plan import Task
 from heeded.study.records import Registration
@@ -72,7 +72,7 @@ def visit_measurement(known: KnownFolder) -> MeasurementVisit:
 def _last_result(folder: Path) -> Measurement | None:
     """No digest vouches for this file, so it gives only the reasons for having no rate."""
     try:
-        return msgspec.json.decode((folder / TRIGGER_RESULT).read_bytes(), type=Measurement)
+        return msgspec.json.decode(record_bytes(folder / TRIGGER_RESULT), type=Measurement)
     except (FileNotFoundError, msgspec.DecodeError, ValueError):
         return None
 
@@ -105,7 +105,7 @@ def _counted(root: Path, registration: Registration) -> AgentVisit:
     )
     if found.faults:
         return found
-    plan = msgspec.json.decode((root / TRIGGER_PLAN).read_bytes(), type=Plan)
+    plan = msgspec.json.decode(record_bytes(root / TRIGGER_PLAN), type=Plan)
     found = replace(found, addon=plan.detector.name if plan.detector else None, stopped_cases=plan.stopped)
     if not dataset.is_sealed:
         return replace(found, next=TRIGGER_STEP)

@@ -26,7 +26,7 @@ from heeded.study.checking.proofs import prove_task
 from heeded.study.checking.surroundings import check_keys, check_prices, check_sandbox
 from heeded.study.digests import plan_digests
 from heeded.study.evidence import pilot_trials
-from heeded.study.folder import CHECK
+from heeded.study.folder import CHECK, record_bytes
 from heeded.study.lifecycle import inheritance
 from heeded.study.plan import Study, Task
 from heeded.study.records import ArmProbe, Check, CheckItem
@@ -133,7 +133,7 @@ def _recent(study: Study, rig: Rig, digests: Mapping[str, str], now: datetime) -
     if study.spec.agent.mounts or study.spec.agent.programs or study.spec.services:
         return None  # No digest would show that they changed.
     try:
-        check = msgspec.json.decode((study.root / CHECK).read_bytes(), type=Check)
+        check = msgspec.json.decode(record_bytes(study.root / CHECK), type=Check)
     except (OSError, ValueError):
         return None
     is_fresh = now - _FRESH_FOR < check.time.astimezone(UTC) <= now

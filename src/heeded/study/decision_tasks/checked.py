@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from heeded.study.decision_tasks.scaffolding import repository_of
 from heeded.study.digests import shared_digests, task_digest
-from heeded.study.folder import CHECK
+from heeded.study.folder import CHECK, record_bytes
 from heeded.study.mining.history import git_folder
 from heeded.study.plan import Study, Task
 from heeded.study.records import Check
@@ -32,7 +32,7 @@ class Checked(Struct, frozen=True, kw_only=True):
 
 def checked_in(study: Study) -> list[Checked]:
     try:
-        check: Check | None = msgspec.json.decode((study.root / CHECK).read_bytes(), type=Check)
+        check: Check | None = msgspec.json.decode(record_bytes(study.root / CHECK), type=Check)
     except (OSError, ValueError):
         check = None
     if check and not shared_digests(study.root, study.spec).items() <= check.digests.items():
