@@ -1,0 +1,10 @@
+"""Feed heeded an input past each limit of docs/limits.md, under a cap on memory and time. It needs Linux."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+
+from oversized.running import main
+
+sys.exit(main(sys.argv[1:]))
