@@ -2,10 +2,13 @@
 
 import re
 from base64 import b64encode
+from pathlib import Path
 
 import pytest
 from support import Claude, Heeded
 from support.live import JSON, client, live, logs, serving
+
+from heeded.evidence.versions import skill_version
 
 
 @pytest.fixture(scope="module")
@@ -73,5 +76,17 @@ def test_the_demo_says_what_it_is_and_takes_no_telemetry(heeded):
         assert http.get("/api/runs").json()
         assert re.search("None of this is your history.*heeded demo show", http.get("/").text, re.DOTALL)
         assert http.post("/v1/logs", content=logs([{}]), headers=JSON).status_code == 404
+        recorded = {
+            run["addon"]: run["version"]
+            for run in http.get("/api/runs").json()
+            if run["kind"] == "skill" and run["version"]
+        }
+        entries = http.get("/api/pages/catalog").json()["entries"]
+        on_disk = {(each["name"], skill_version(Path(each["path"]).read_text("utf-8"))) for each in entries}
+        assert len(entries) == 3 and on_disk == set(recorded.items())
+        assert not [finding for each in entries for finding in each["findings"] if finding["severity"] != "info"]
+        advised = http.get("/advisor", params={"text": "Verify the hash of a file"}).text
+        assert "q=checksum" in advised and "The demo has no settings" in advised and "To record" not in advised
+        assert "observed sessions only" in http.get("/studies").text
     assert not list(heeded.data.iterdir())
     assert "keeps no tokens" in heeded("demo", "serve", "--new-token", "read", status=2).stderr

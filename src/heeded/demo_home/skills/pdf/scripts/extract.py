@@ -1,0 +1,5 @@
+"""A stand-in. The demo's transcripts hold what the script printed, and not its source."""
+
+import sys
+
+print(f"text of {sys.argv[1]}")
