@@ -9,6 +9,7 @@ from support.skills import install_skill
 
 from heeded.advisor.asking import Advisor
 from heeded.advisor.log_writing import record_outcome
+from heeded.advisor.relevance import WordIndex
 from heeded.advisor.review import review
 from heeded.advisor.tick import tick
 from heeded.agents.environment import Environment
@@ -168,3 +169,11 @@ def test_the_command_edits_nothing_and_leaves_no_match(team):
     assert "\x1b" not in shown
     assert all(note["evidence"] and note["next"] for note in team.heeded.json("advisor", "review")["notes"])
     assert (files(), team.store.db.execute("SELECT count(*) FROM advice").fetchone()) == (before, (0,))
+
+
+def test_the_words_are_indexed_once_for_all_surfaces(team, monkeypatch):
+    built = []
+    monkeypatch.setattr("heeded.advisor.asking.WordIndex", lambda words: built.append(words) or WordIndex(words))
+    team.declare("".join(f'[surfaces.s{number}]\ntext = "pdf"\n' for number in range(3)))
+    team.tick(0)
+    assert (list(team.notes("unreachable")), len(built)) == (["xlsx"], 2)
