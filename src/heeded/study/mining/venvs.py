@@ -11,6 +11,8 @@ from heeded.sandbox.backend import WORKSPACE
 from heeded.sandbox.layout import SYSTEM_PATH
 from heeded.study.mining.records import Recipe
 
+_SYSTEM = (Path("/usr"), Path("/bin"), Path("/etc"))
+
 
 def with_venv(recipe: Recipe, folder: Path) -> Recipe:
     """The recipe's own variables win. The workspace's code is imported before any installed copy of the project."""
@@ -22,7 +24,7 @@ def with_venv(recipe: Recipe, folder: Path) -> Recipe:
     variables = {"PATH": f"{venv}/bin:{SYSTEM_PATH}", "PYTHONPATH": f"{top / 'src'}:{top}"}
     mounts = [venv]
     for needed in map(_installation, _links_from(python)):
-        if not any(needed.is_relative_to(shown) for shown in (*mounts, "/usr", "/bin", "/etc")):
+        if not any(needed.is_relative_to(shown) for shown in (*mounts, *_SYSTEM)):
             mounts.append(needed)
     every = dict.fromkeys([*recipe.mounts, *map(str, mounts)])
     return replace(recipe, mounts=tuple(every), variables=variables | recipe.variables)
