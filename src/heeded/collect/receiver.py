@@ -7,12 +7,11 @@ import secrets
 import time
 import zlib
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from heeded.agents.otlp import Kind, count_records
 from heeded.collect import spool
-from heeded.evidence.prerequisites import IS_POSIX
+from heeded.evidence.whole_files import replace_durably, sync
 
 MAX_BODY_BYTES = 20 * 2**20
 MAX_RECORDS = 100_000
@@ -60,7 +59,7 @@ def keep(data: Path, kind: Kind, body: bytes, *, protobuf: bool) -> None:
     try:
         folder = _made(spool.otlp_folder(data))
         _check_room(folder, len(body))
-        _write(folder, name, body)
+        replace_durably(folder / name, body)
     except OSError as error:
         raise NoRoom(f"heeded cannot write its spool: {error.strerror}. Check its disk, then retry.") from error
 
@@ -75,7 +74,7 @@ def _made(folder: Path) -> Path:
     if not folder.is_dir():
         _made(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _sync(folder.parent)
+        sync(folder.parent)
     return folder
 
 
@@ -86,26 +85,3 @@ def _check_room(folder: Path, size: int) -> None:
             size += entry.stat().st_size
     if size > MAX_SPOOL_BYTES or len(entries) >= MAX_SPOOL_FILES:
         raise NoRoom("The spool is full. Retry shortly; if this lasts, see why with: heeded scan")
-
-
-def _write(folder: Path, name: str, body: bytes) -> None:
-    draft = folder / f".{name}"
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
-            file.write(body)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(folder / name)
-    finally:
-        draft.unlink(missing_ok=True)
-    _sync(folder)
-
-
-def _sync(folder: Path) -> None:
-    if not IS_POSIX:
-        return  # Windows cannot open a folder.
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

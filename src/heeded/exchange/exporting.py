@@ -1,8 +1,6 @@
 """Writing sessions out in one of the formats."""
 
-import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, get_args
@@ -11,6 +9,7 @@ import msgspec
 
 from heeded.evidence.records import Session
 from heeded.evidence.versions import digest
+from heeded.evidence.whole_files import replace_whole
 from heeded.exchange import atif, tables
 from heeded.exchange.bundle import anonymous
 from heeded.exchange.outline import Outline
@@ -52,10 +51,4 @@ def write_whole(path: Path, parts: Iterable[bytes]) -> None:
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".heeded-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(parts)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    replace_whole(path, parts)

@@ -12,6 +12,7 @@ from msgspec import Struct
 from heeded.evidence.bounded import PastLimit, as_text, in_units, read_stream
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import RANK, Arrival, Change, Probe, ProbedDelivery
+from heeded.evidence.whole_files import SHARED, replace_whole
 
 _MOST_BYTES = 32 * 2**20
 
@@ -73,9 +74,8 @@ def write_baseline(path: Path, probes: Sequence[Probe], earlier: Baseline | None
         ordered = sorted(probe.addons, key=lambda addon: addon.key)
         entries = [_Entry(a.kind, a.name, a.path, a.scope, a.delivery, a.command) for a in ordered]
         agents[probe.agent] = _Saved(probe.version, probe.isolated, entries)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(Baseline(1, dict(sorted(agents.items()))))) + b"\n")
-    draft.replace(path)
+    text = msgspec.json.format(msgspec.json.encode(Baseline(1, dict(sorted(agents.items())))))
+    replace_whole(path, [text, b"\n"], SHARED)
 
 
 def check(probes: Sequence[Probe], baseline: Baseline | None) -> None:

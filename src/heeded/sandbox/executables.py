@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from heeded.evidence.errors import HeededError
+from heeded.evidence.whole_files import replace_whole
 from heeded.sandbox import packages, shims
 from heeded.sandbox.backend import Executable
 
@@ -53,9 +53,7 @@ def remembered(data: Path | None, what: str, path: Path, compute: Callable[[], s
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _WRITING:
             entries = dict([*_entries(data).items(), (key, value)][-_MOST_ENTRIES:])
-            with tempfile.NamedTemporaryFile(dir=data, delete=False) as draft:
-                draft.write(msgspec.json.encode(entries))
-            os.replace(draft.name, data / CACHE)
+            replace_whole(data / CACHE, [msgspec.json.encode(entries)])
     return value
 
 

@@ -1,16 +1,16 @@
 """A copy of the digests that keep sessions out, beside the store, so that they outlast it."""
 
-import os
 import re
 import sqlite3
-from functools import partial
 from pathlib import Path
 
 from heeded.evidence.versions import digest
+from heeded.evidence.whole_files import draft_name, replace_durably
 from heeded.store.settings import read_settings
 
 FORGOTTEN = "forgotten"
-FILES = _FILE, _DRAFT = "kept-out.digests", ".kept-out.digests.new"
+_FILE = "kept-out.digests"
+FILES = _FILE, draft_name(_FILE)
 
 _LINE = re.compile(rb"^([0-9a-f]{32}) (\w+)$", re.MULTILINE)
 
@@ -25,11 +25,7 @@ def copy_bars(db: sqlite3.Connection, data: Path) -> None:
     if not found:
         return
     bars = dict(found) | {key: rule for key, rule in _copied(data).items() if rule == FORGOTTEN}
-    with open(data / _DRAFT, "wb", opener=partial(os.open, mode=0o600)) as draft:
-        draft.write("".join(f"{key.hex()} {rule}\n" for key, rule in bars.items()).encode())
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(data / _DRAFT, data / _FILE)
+    replace_durably(data / _FILE, "".join(f"{key.hex()} {rule}\n" for key, rule in bars.items()).encode())
 
 
 def restore_bars(db: sqlite3.Connection, data: Path) -> None:

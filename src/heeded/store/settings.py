@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from heeded.evidence.bounded import read_bytes, shallow_toml
 from heeded.evidence.errors import HeededError
+from heeded.evidence.whole_files import replace_durably
 
 LONGEST_RETENTION_DAYS = 36_500
 SURFACE_NAME_RULE = "Use at most 200 characters, in parts that colons join, such as nightly:triage."
@@ -122,14 +123,7 @@ def change_setting(data: Path, section: str, key: str, value: object) -> Setting
     else:
         table[key] = value
     settings = _parsed(text := tomlkit.dumps(document), path)
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.new")
-    draft.touch(mode=0o600)
-    with draft.open("wb") as file:
-        file.write(text.encode())
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(target)
+    replace_durably(path.resolve(), text.encode())
     return settings
 
 

@@ -13,6 +13,7 @@ from msgspec import Struct
 from heeded.evidence.bounded import check_file, read_start
 from heeded.evidence.errors import Refusal
 from heeded.evidence.prerequisites import IS_POSIX, require_posix
+from heeded.evidence.whole_files import SHARED, replace_durably
 from heeded.study.digests import bytes_digest
 from heeded.study.folder import LEDGER, LEDGER_HEAD, MOST_RECORD_BYTES
 from heeded.study.records import Ending, Phase
@@ -114,7 +115,7 @@ class Ledger:
         self._file.write((b"\n" if self._offset and not self._ends_line() else b"") + line + b"\n")
         self._file.flush()
         os.fsync(self._file.fileno())
-        replace_durably(self.root / LEDGER_HEAD, f"{digest}\n".encode())
+        replace_durably(self.root / LEDGER_HEAD, f"{digest}\n".encode(), SHARED)
         self._catch_up(self._file)
 
     def of(self, *events: Event) -> list[Entry]:
@@ -173,20 +174,3 @@ class Ledger:
 def read_ledger(root: Path) -> Ledger:
     with Ledger(root).reading() as ledger:
         return ledger
-
-
-def replace_durably(path: Path, data: bytes) -> None:
-    """The caller holds the ledger's lock, which keeps the draft its own."""
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_bytes(data)
-    sync(draft)
-    draft.replace(path)
-    sync(path.parent)
-
-
-def sync(path: Path | str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

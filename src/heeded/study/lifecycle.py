@@ -13,6 +13,7 @@ import msgspec
 
 from heeded.evidence.errors import HeededError, Refusal
 from heeded.evidence.prerequisites import IS_POSIX, require_posix
+from heeded.evidence.whole_files import SHARED, replace_durably
 from heeded.study import digests
 from heeded.study.dataset import (
     Dataset,
@@ -27,7 +28,7 @@ from heeded.study.dataset import (
 from heeded.study.evidence import finish_taking_in, read_row, take_in
 from heeded.study.folder import CHECK, REGISTRATION, TRIALS
 from heeded.study.frozen import freeze, sealed_digests
-from heeded.study.ledger import Event, Ledger, read_ledger, replace_durably
+from heeded.study.ledger import Event, Ledger, read_ledger
 from heeded.study.plan import Study, schedule
 from heeded.study.records import AgentPin, Check, Registration, Trial
 from heeded.study.spec import Budget
@@ -249,7 +250,7 @@ def _record_check(ledger: Ledger, check: Check) -> None:
 
 
 def _store(path: Path, record: object) -> str:
-    replace_durably(path, data := msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+    replace_durably(path, data := msgspec.json.format(msgspec.json.encode(record)) + b"\n", SHARED)
     return digests.bytes_digest(data)
 
 

@@ -11,10 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.evidence.errors import Refusal
+from heeded.evidence.whole_files import SHARED, replace_durably
 from heeded.study import lifecycle
 from heeded.study.dataset import read_records
 from heeded.study.evidence import accept_pilot, finish_taking_in, pilot_trials
-from heeded.study.ledger import replace_durably
 from heeded.study.plan import Slot, Study, schedule
 from heeded.study.records import Check, Trial
 from heeded.study.rig import open_rig
@@ -53,7 +53,7 @@ def run_pilot(
         before = max((trial.slot.number for trial in pilot_trials(root)), default=0)
         slots = _schedule(study, repeats, tasks, before)
         noted.parent.mkdir(exist_ok=True)
-        replace_durably(noted, msgspec.json.encode(slots))
+        replace_durably(noted, msgspec.json.encode(slots), SHARED)
         budget = dataset.budget if dataset.registration else study.spec.budget
         book = Book(True, check, len(slots), slots, (), 0, accept, lambda: budget)
         outcome = play_book(study, open_rig(study, variables) if options.cluster is None else None, book, options)

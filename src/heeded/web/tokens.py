@@ -2,11 +2,11 @@
 
 import hmac
 import secrets
-import tempfile
 from pathlib import Path
 from typing import Literal
 
 from heeded.evidence.versions import token_digest
+from heeded.evidence.whole_files import replace_whole
 
 Purpose = Literal["ingest", "read"]
 
@@ -14,9 +14,7 @@ Purpose = Literal["ingest", "read"]
 def make_token(data: Path, purpose: Purpose) -> str:
     """Replaces the earlier one at once, also for a running server."""
     token = f"heeded_{purpose}_{secrets.token_urlsafe(32)}"
-    with tempfile.NamedTemporaryFile("w", encoding="ascii", dir=data, delete=False) as draft:
-        draft.write(token_digest(token))
-    Path(draft.name).replace(_digest_file(data, purpose))
+    replace_whole(_digest_file(data, purpose), [token_digest(token).encode()])
     return token
 
 
