@@ -114,6 +114,9 @@ def _unused(screen: Screen, answer: Catalog, agent: str | None, as_json: bool) -
         screen.line("No session on record shows a catalog, so use is unknown. For the cost: heeded catalog --cost")
     else:
         screen.line("No skill or MCP server is installed here. To check a tree of skills: heeded catalog FOLDER")
+    if answer.unused_elsewhere and not as_json:
+        screen.heading("Never used, and not installed here", ("  removed since, or another project's", "dim"))
+        screen.line(", ".join(answer.unused_elsewhere), indent=2)
 
 
 def _render(screen: Screen, answer: Catalog, everything: bool, failing: tuple[str, ...], here: str) -> None:

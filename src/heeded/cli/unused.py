@@ -20,7 +20,7 @@ _LISTED: dict[Standing, str] = {"unused": "Never used", "typed_only": "Only type
 _NAMED: dict[Standing, str] = {
     "too_new": f"Too new to judge, in under {OFTEN} sessions",
     "not_offered": "Not offered, so at no cost; see heeded why NAME",
-    "switched_off": "Switched off, so at no cost",
+    "switched_off": "Switched off or hidden from the model, so at no cost",
     "used": "In use",
 }
 

@@ -51,6 +51,8 @@ class Catalog(Struct):
     entries: list[CatalogEntry]
     costs: list[Cost]
     usages: list[Usage]
+    unused_elsewhere: list[str]
+    """Unused by the history, and among none of the entries."""
 
 
 def catalog(environment: Environment, folder: Path | None, agent: str | None, store: Store | None) -> Catalog:
@@ -75,7 +77,10 @@ def catalog(environment: Environment, folder: Path | None, agent: str | None, st
     # Of an agent whose parser is unknown, the catalog can say nothing about skills that are not installed for it.
     placed = {name for entry in entries if entry.scope != LOOSE for name in entry.agents}
     shown = placed | (known_parsers().keys() if any(entry.scope == LOOSE for entry in entries) else set())
-    return Catalog(entries, [cost for cost in costs if cost.agent in shown], [*chain(*used.values())])
+    listed = {(entry.kind, reading.name) for entry in entries for reading in entry.agents.values()}
+    idle = (each for key, each in tallies.addons.items() if key not in listed and any(never_loaded(each)))
+    unlisted = [each.name for each in idle if agent is None or each.offers_by(agent)]
+    return Catalog(entries, [cost for cost in costs if cost.agent in shown], [*chain(*used.values())], sorted(unlisted))
 
 
 def findings_of(answer: Catalog) -> list[tuple[CatalogEntry, CatalogFinding]]:

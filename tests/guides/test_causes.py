@@ -1,0 +1,158 @@
+"""`heeded why` names the true cause for each way that people break a skill, and its fix works."""
+
+import json
+from datetime import date, timedelta
+
+import pytest
+from support import Claude, Codex, install_skill, skill_text
+
+from heeded.agents.environment import Environment
+from heeded.collect.scan import scan
+from heeded.evidence.errors import HeededError
+from heeded.store.database import open_store
+from heeded.views.filters import Filters
+from heeded.views.report import report
+from heeded.views.why import why
+
+LATER = (date.today() + timedelta(days=2)).isoformat()
+GOOD = skill_text("notes")
+
+
+def ask(heeded, view, *args, agent=None):
+    environment = Environment(heeded.home, heeded.project)
+    with open_store(heeded.data) as store:
+        scan(store, environment)
+        return view(store, environment, Filters(agent=agent), *args)
+
+
+def told(heeded, name="notes", agent=None):
+    [answer] = ask(heeded, why, name, agent=agent)
+    return " ".join(f"{each.severity} {each.code}: {each.message} Next: {each.next}" for each in answer.findings)
+
+
+def write(heeded, files):
+    for path, text in files.items():
+        (heeded.home / path).parent.mkdir(parents=True, exist_ok=True)
+        (heeded.home / path).write_text(text)
+
+
+def with_field(line):
+    return GOOD.replace("---\n\n", f"{line}\n---\n")
+
+
+OWN = ".claude/skills/notes/SKILL.md"
+OFF = json.dumps({"skillOverrides": {"notes": "off"}})
+RIVAL = "---\nname: {}\ndescription: Drafts release changelogs from merged commits.\n---\n"
+
+
+@pytest.mark.parametrize("offered", [(), ("notes",)], ids=["never offered", "offered before"])
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({".claude/skills/notes/skill.md": GOOD}, "named skill.md"),
+        ({OWN: "# Notes\n"}, "no front matter"),
+        ({OWN: "\n" + GOOD}, "does not start on line 1"),
+        ({OWN: GOOD.replace("Handles", '"a "b"')}, "Claude Code lists it with no description"),
+        ({OWN: with_field("disable-model-invocation: true")}, "switched off by disable-model-invocation"),
+        ({OWN: with_field('paths: "*.sql"')}, "until a matching file"),
+        ({OWN: GOOD, ".claude/settings.json": OFF}, "skillOverrides sets it to off"),
+        ({OWN: GOOD, f"project/{OWN}": skill_text("notes", "Newer.")}, "never sees the copy in"),
+    ],
+)
+def test_a_cause_on_disk(heeded, files, cause, offered):
+    write(heeded, files)
+    heeded.add(Claude().offer("other", *offered).prompt().reply())
+    assert cause in told(heeded)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({OWN: GOOD.replace("Handles notes jobs", "Helps")}, "thin_description"),
+        ({OWN: RIVAL.format("notes"), ".claude/skills/log/SKILL.md": RIVAL.format("log")}, "compete with that of log"),
+        ({OWN: GOOD.replace("Handles", "Tidies:")}, "info invalid_front_matter"),
+    ],
+)
+def test_a_lead_for_a_skill_that_is_offered(heeded, files, cause):
+    write(heeded, files)
+    heeded.add(Claude(day=LATER).offer("notes").prompt().reply())
+    assert cause in told(heeded)
+
+
+def test_a_catalog_on_record_overrules_a_predicted_refusal(heeded):
+    write(heeded, {".claude/skills/notes/skill.md": GOOD})
+    heeded.add(Claude(day=LATER).offer("notes").prompt().reply())
+    assert told(heeded) == ""
+
+
+def test_a_skill_that_the_model_chose_is_quiet_and_one_that_it_did_not_has_steps(heeded):
+    for name in ("notes", "idle"):
+        install_skill(heeded.home / ".claude/skills", name)
+    heeded.add(Claude().offer("notes", "idle").use("notes"), Codex().prompt().reply())
+    chosen, idle = (ask(heeded, why, name)[0] for name in ("~/.claude/skills/notes/SKILL.md", "/idle"))
+    assert (chosen.findings, chosen.steps) == ([], [])
+    assert [step.command.split()[1] for step in idle.steps] == ["probe", "missed", "triggers"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        ".claude/skill/notes/SKILL.md",
+        ".claude/skills/notes.md",
+        ".claude/skills/SKILL.md",
+        ".claude/skills/notes/README.md",
+        ".claude/skills/notes/SKILL.md.txt",
+        ".claude/skills/notes/notes/SKILL.md",
+        ".claude/skills/work/notes/SKILL.md",
+        ".agents/skills/notes/SKILL.md",
+        ".cursor/skills/notes/SKILL.md",
+        "project/my skills/notes/SKILL.md",
+        "project/.claude/notes/SKILL.md",
+    ],
+)
+def test_the_command_for_a_misplaced_skill_installs_it(heeded, path):
+    write(heeded, {path: GOOD})
+    with pytest.raises(HeededError, match="No skill named 'notes'") as raised:
+        told(heeded, agent="claude-code")
+    heeded.program("sh", "-c", str(raised.value).partition("Next: ")[2])
+    assert "heeded probe --agent claude-code --load notes" in told(heeded, agent="claude-code")
+
+
+def test_a_dangling_link_an_archive_and_a_name_that_is_not_the_folders(heeded):
+    write(heeded, {".agents/skills/packed.skill": "PK", ".agents/skills/folder/SKILL.md": GOOD})
+    (heeded.home / ".agents/skills/linked").symlink_to("gone")
+    for name, cause in (("linked", "gone, which does not exist"), ("packed", "archive"), ("folder", "says notes")):
+        with pytest.raises(HeededError, match=cause):
+            told(heeded, name, "codex")
+
+
+def test_a_skill_for_another_agent_or_under_another_name(heeded):
+    write(heeded, {".gemini/skills/notes/SKILL.md": GOOD, ".claude/skills/folder/SKILL.md": skill_text("inner")})
+    heeded.add(Claude().offer("folder").prompt().reply())
+    assert told(heeded).startswith("info not_installed: Claude Code does not look for skills in")
+    assert "Gemini CLI" not in told(heeded)
+    assert "Claude Code calls it folder" in told(heeded, "inner")
+
+
+def test_with_no_history_the_report_still_names_a_broken_skill(heeded):
+    write(heeded, {".claude/skills/notes/skill.md": GOOD})
+    shown = heeded().stdout
+    assert all(words in shown for words in ("No history was found", "rename it to SKILL.md", "heeded probe"))
+
+
+@pytest.mark.parametrize("gone", ["switched off", "removed"])
+def test_the_report_lets_go_of_an_unused_skill_that_is_gone(heeded, gone):
+    heeded.add(*(Claude(f"s{n}").offer("notes").prompt().reply() for n in range(10)))
+    heeded.add(Claude("elsewhere", cwd="/srv/other", day="2026-03-09").offer("other").prompt().reply())
+    assert [item.code for item in ask(heeded, report).attention] == ["never_loaded"]
+    if gone == "removed":
+        heeded.add(Claude("after", day="2026-03-09").offer("other").prompt().reply())
+    else:
+        write(heeded, {OWN: GOOD, ".claude/settings.json": OFF})
+    assert ask(heeded, report).attention == []
+
+
+def test_triggers_takes_a_name_and_says_what_it_still_needs(heeded):
+    write(heeded, {OWN: GOOD})
+    assert "Did you mean notes?" in heeded("triggers", "note", status=2).stderr
+    assert "prompt,expect" in heeded("triggers", "notes", status=2).stderr
