@@ -77,7 +77,7 @@ GUARDS = [
         7,
         _REACH,
         "history_stays_behind",
-        ("study/trees.py", "ignore_patterns(*_HISTORIES, ", "ignore_patterns(*_HISTORIES[1:], "),
+        ("study/trees.py", "left_out = (*_HISTORIES, ", "left_out = (*_HISTORIES[1:], "),
         _KEEP_HISTORY,
     ),
     _guard(

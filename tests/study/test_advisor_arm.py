@@ -33,7 +33,7 @@ def planned(tmp_path, prompts, **options):
 def test_each_tasks_registered_advice_reaches_the_model_in_that_arm_alone(tmp_path):
     study = planned(tmp_path, PROMPTS)
     assert "names a skill for 2 of 3 tasks" in study.said("register")
-    with mock.patch.object(advice, "ask", side_effect=AssertionError("asked after registration")):
+    with mock.patch.object(advice.Advisor, "ask", side_effect=AssertionError("asked after registration")):
         study("run")
 
     expected = {"books": "1. ledger", "tides": "1. almanac", "odd": "None of them fits."}

@@ -53,7 +53,7 @@ def test_the_command_passes_a_minimal_study_and_refuses_a_faulty_one(heeded, tmp
     shown = heeded("study", "check", str(root)).stdout
     assert "Delivery is unobservable" in shown
     assert "walls hold" in shown
-    assert shown.endswith("The check passed, with 1 warning.\n")
+    assert shown.endswith(f"The check passed, with 1 warning.\nNext: heeded study register {root}\n")
     write_files(root, {"tasks/t/tests/test.sh": "true\n", "tasks/t/solution/solve.sh": "exit 1\n"})
     answer = json.loads(heeded("study", "check", str(root), "--json", status=1).stdout)
     assert answer["passed"] is False
@@ -85,6 +85,7 @@ def test_each_fault_of_a_task_is_named(checked):
     assert {("solution", "free"), ("bad_patch", "sound")} <= having(check, "warning")
     assert "wanted the word" in said(check, "solution")
     assert "copied" in said(check, "contamination")
+    assert 'remove = ["AGENTS.md"] under [arms.control]' in said(check, "contamination")
 
 
 def test_a_verifier_that_fails_only_its_third_solved_run_is_flaky(checked, tmp_path):
@@ -210,6 +211,7 @@ def test_a_pilot_gives_the_cost_the_time_and_the_baseline(tmp_path):
     unpiloted = forecast(study, [])
     assert (unpiloted.trials, unpiloted.usd, unpiloted.seconds) == (180, None, None)
     assert math.isclose(unpiloted.power, 0.76, abs_tol=0.06)
+    assert unpiloted.enough_tasks == 40
     pilot = [
         Trial(
             slot=slot,
@@ -225,6 +227,8 @@ def test_a_pilot_gives_the_cost_the_time_and_the_baseline(tmp_path):
     expected = forecast(study, [*pilot, replace(pilot[0], ending="blocked", cost_usd=0)])
     assert (expected.usd, expected.seconds) == (360, 1800)
     assert "the pilot's 33%" in expected.basis
+    small = forecast(study, pilot[:6])  # All passed, which would leave no room for an effect.
+    assert (small.usd, small.basis) == (360, unpiloted.basis)
     assert ("budget", "warning") in [(item.code, item.status) for item in cautions(study, expected)]
 
 

@@ -121,6 +121,15 @@ def test_the_right_answer_of_an_agent_that_runs_past_the_deadline_is_a_timeout(t
     assert (trial.ending, trial.verification) == ("timed_out", None)
 
 
+def test_a_program_that_changes_once_the_run_has_begun_marks_the_trial(trial_of, tmp_path):
+    def update(rig):
+        (tmp_path / "study/agent.sh").write_text(f"{PASS}  # version 2")
+        return {"pin": rig.pin}
+
+    options = {"agent": {"name": "command", "command": ["sh", "agent.sh"]}, "files": {"agent.sh": PASS}}
+    assert codes(trial_of(job=update, **options)) == ["agent_changed"]
+
+
 def test_another_program_than_the_pinned_one_marks_the_trial(trial_of):
     assert codes(trial_of(job=lambda rig: {"pin": replace(rig.pin, digest="0" * 64)})) == ["agent_changed"]
 

@@ -11,12 +11,16 @@ from support.workspaces import rig_for
 
 from heeded.evidence.errors import HeededError
 from heeded.study import changes
-from heeded.study.changes import collect, matches
+from heeded.study.changes import differences, matches, recorded
 from heeded.study.trees import delete, files_below, git
 from heeded.study.verifier import verify, verify_patched
 from heeded.study.workspace import prepare
 
 REWARD = "/logs/verifier/reward"
+
+
+def collect(prepared, diff_to=None):
+    return recorded(*differences(prepared, diff_to))
 
 
 class Bench:

@@ -21,8 +21,8 @@ _KINDS: dict[str, Literal["added", "modified", "deleted"]] = {"A": "added", "D":
 _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-def collect(prepared: Prepared, diff_to: Path | None = None) -> Changes:
-    work, metadata = differences(prepared, diff_to)
+def recorded(work: Sequence[FileChange], metadata: Sequence[FileChange]) -> Changes:
+    """With names that JSON can hold."""
     files = (FileChange(_storable(one.path), one.change, one.added, one.removed) for one in work)
     return Changes(tuple(files), tuple(_storable(one.path) for one in metadata))
 

@@ -1,7 +1,8 @@
 """What reached the model in one run of an arm, held against what was registered. One path for a check and a trial."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -61,7 +62,8 @@ def judge_arm(study: Study, arm: str, rig: Rig, prepared: Prepared, launched: La
     arrivals, built_in = _by_agent(study, rig, launched) if rig.agent else (_by_search(launched), [])
     judged = list(zip(launched.addons, arrivals, strict=True))
     placed = (treatment for treatment in prepared.treatments if treatment.generated != "advice")
-    pairs = [(treatment, arrival) for treatment in placed for arrival in _arrivals_of(treatment, judged)]
+    named = _by_name(judged)
+    pairs = [(treatment, arrival) for treatment in placed for arrival in _arrivals_of(treatment, named)]
     if advisor := study.arm(arm).advisor:
         treatment = advice_holding(advisor.top).treatment
         pairs.append((treatment, _advice_in(launched.requests, treatment, prepared.advice)))
@@ -144,9 +146,10 @@ def _advice_in(requests: Sequence[Request], treatment: Treatment, advice: str | 
     return arrival
 
 
-def _arrivals_of(treatment: Treatment, judged: _Judged) -> list[Arrival]:
-    if found := [arrival for addon, arrival in judged if _is_named(treatment, addon)]:
-        exact = [a for addon, a in judged if _is_named(treatment, addon) and addon.version == treatment.version]
+def _arrivals_of(treatment: Treatment, named: Mapping[tuple[str, str], _Judged]) -> list[Arrival]:
+    if namesakes := named.get((treatment.kind, treatment.name)):
+        found = [arrival for _, arrival in namesakes]
+        exact = [arrival for addon, arrival in namesakes if addon.version == treatment.version]
         return found if treatment.kind == "plugin" else exact or found
     if treatment.kind in _PROSE:
         fix = "Give it a name that this agent reads."
@@ -154,29 +157,35 @@ def _arrivals_of(treatment: Treatment, judged: _Judged) -> list[Arrival]:
     return [_bare(treatment, "unknown", "No request shows this kind.")]
 
 
-def _is_named(treatment: Treatment, addon: OnDisk) -> bool:
-    if treatment.kind == "plugin":
-        return addon.plugin == treatment.name
-    return addon.subject.kind == treatment.kind and treatment.name in addon.names
+def _by_name(judged: _Judged) -> Mapping[tuple[str, str], _Judged]:
+    """By kind and name. A plugin has its parts."""
+    found = defaultdict[tuple[str, str], list[tuple[OnDisk, Arrival]]](list)
+    for addon, arrival in judged:
+        keys = [(addon.subject.kind, name) for name in addon.names if addon.subject.kind != "plugin"]
+        for key in (*keys, ("plugin", addon.plugin)) if addon.plugin else keys:
+            found[key].append((addon, arrival))
+    return found
 
 
 def _leaks(absent: Sequence[Holding], judged: _Judged, own: Sequence[Arrival], first: Request) -> Iterator[Arrival]:
     """By content, since two versions share a name and a copy may have another."""
+    if not absent:
+        return
     arrived = [(addon, arrival) for addon, arrival in judged if arrival.delivery in OFFERED]
-    sent = squeezed(first.text) if absent else ""
+    sent, named, ours = squeezed(first.text), _by_name(arrived), set(map(id, own))
+    treated = [addon for addon, arrival in arrived if id(arrival) in ours]
+    others = defaultdict[tuple[str, str | None, str], list[Arrival]](list)
+    for addon, arrival in arrived:
+        if id(arrival) not in ours:
+            others[addon.subject.kind, addon.version, squeezed(addon.subject.text)].append(arrival)
     for holding in absent:
-        copies = [arrival for addon, arrival in arrived if _is_copy(holding, addon) and arrival not in own]
-        # One version of a file may hold the whole of another.
-        versions = (addon for addon, arrival in arrived if arrival in own or _is_named(holding.treatment, addon))
-        if copies:
+        if copies := others.get((holding.treatment.kind, holding.treatment.version, squeezed(holding.text))):
             yield from copies
-        elif _is_quoted(holding, sent) and not any(_is_quoted(holding, squeezed(v.subject.text)) for v in versions):
-            yield _bare(holding.treatment, "full", "Its text is in the first request.")
-
-
-def _is_copy(holding: Holding, addon: OnDisk) -> bool:
-    same = (holding.treatment.kind, holding.treatment.version) == (addon.subject.kind, addon.version)
-    return same and squeezed(holding.text) == squeezed(addon.subject.text)
+        elif _is_quoted(holding, sent):
+            # One version of a file may hold the whole of another.
+            versions = *treated, *(addon for addon, _ in named.get(holding.key, ()))
+            if not any(_is_quoted(holding, squeezed(version.subject.text)) for version in versions):
+                yield _bare(holding.treatment, "full", "Its text is in the first request.")
 
 
 def _is_quoted(holding: Holding, sent: str) -> bool:

@@ -10,7 +10,7 @@ from heeded.study.launching import Launched
 from heeded.study.metering import all_tokens, usage_in
 from heeded.study.plan import Study
 from heeded.study.records import AgentPin, Mark
-from heeded.study.rig import Rig, open_rig
+from heeded.study.rig import Rig, present_digest
 from heeded.study.transcripts import Told
 from heeded.views.wording import counted
 
@@ -69,6 +69,6 @@ def _is_between(said: int, least: int, most: int) -> bool:
 
 def _is_unchanged(study: Study, rig: Rig) -> bool:
     try:
-        return open_rig(study, rig.variables).pin.digest == rig.pin.digest
+        return present_digest(study, rig) == rig.pin.digest
     except HeededError:
         return False

@@ -50,8 +50,7 @@ def open_rig(study: Study, variables: Mapping[str, str]) -> Rig:
     if spec.name != COMMAND:
         agent = find_agent(launch_of(agent_named(spec.name)), backend, variables, data)
         pin = _pin(spec.name, agent.executable)
-    elif os.sep in command[0] and not (study.root / command[0]).exists() and not os.path.isabs(command[0]):
-        # It is a file of the tasks' workspaces, which their digests cover.
+    elif _is_in_workspaces(study, command[0]):
         pin = AgentPin(name=COMMAND, version=None, digest=_digest(os.fsencode(command[0])), path=command[0])
     else:
         program, *helpers = _program(study, command[0], variables, data)
@@ -77,6 +76,22 @@ def open_rig(study: Study, variables: Mapping[str, str]) -> Rig:
         mounts=tuple(mounts),
         hidden=_hidden(study),
     )
+
+
+def present_digest(study: Study, rig: Rig) -> str:
+    """What `open_rig` would pin now."""
+    if rig.agent:
+        return find_executable(rig.agent.launch.executable, rig.variables, rig.data).digest
+    command = study.spec.agent.command
+    if _is_in_workspaces(study, command[0]):
+        return _digest(os.fsencode(command[0]))
+    program = _program(study, command[0], rig.variables, rig.data)[0]
+    return _pin(COMMAND, program, _script(study, program, command)).digest
+
+
+def _is_in_workspaces(study: Study, program: str) -> bool:
+    """The tasks' digests then cover it."""
+    return os.sep in program and not (study.root / program).exists() and not os.path.isabs(program)
 
 
 def own_program(file: Path) -> Executable:

@@ -24,11 +24,12 @@ from heeded.sandbox.gateway import Call, Captured, read_calls
 from heeded.sandbox.receipts import receipt_json
 from heeded.study import folder
 from heeded.study.arms import agent_of, declared_by
-from heeded.study.changes import collect
+from heeded.study.changes import differences, recorded
 from heeded.study.decision_tasks.course import Listener, course_of
 from heeded.study.decision_tasks.given import stake_of
 from heeded.study.delivery import judge_arm
 from heeded.study.digests import file_digest
+from heeded.study.disk_room import is_lack_of_room, needing_room
 from heeded.study.endings import Course, Ended, cut_short, last_trouble, unverified, verified
 from heeded.study.following import adherence
 from heeded.study.grading.accounts import Witness
@@ -38,7 +39,7 @@ from heeded.study.launching import Launched, launch, upstream_of
 from heeded.study.marks import agent_marks, delivery_marks, evidence_marks, route_marks, suspend_marks, transcript_marks
 from heeded.study.metering import Held, Purse, TrialMeter, call_marks, carried, cost_in, forwarded, usage_in
 from heeded.study.plan import Slot, Study
-from heeded.study.records import AgentPin, ArmProbe, Cause, Machine, Trial, trial_id
+from heeded.study.records import AgentPin, ArmProbe, Cause, FileChange, Machine, Trial, trial_id
 from heeded.study.rig import Rig
 from heeded.study.spec import COMMAND
 from heeded.study.transcripts import Told, declare, keep_transcript, read_kept
@@ -65,14 +66,16 @@ class Job(Struct, frozen=True):
 
 
 def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event | None = None) -> Trial:
-    """Fills `out`. A trial's own trouble is an ending; only trouble with `out` itself is raised."""
+    """Fills `out`. A trial's own trouble is an ending; only a full disk, or trouble with `out`, is raised."""
     out.mkdir(parents=True, exist_ok=True)
     playing = _Playing(job, rig, out, stop)
     began, asleep, load = time.monotonic(), _seconds_asleep(), _load()
     try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, needing_room(out, Path(scratch)):
             ended = playing.through(Path(scratch).resolve(), purse)
     except Exception as error:
+        if is_lack_of_room(error):
+            raise
         words = str(error) if isinstance(error, HeededError) else f"{type(error).__name__}: {error}"
         ended = Ended("harness_error", "interrupted" if stop and stop.is_set() else playing.stage, words)
         playing.note(**_spend(job, _logged_calls(out)))
@@ -125,9 +128,10 @@ class _Playing:
         answered = partial(study.is_answered, self._job.slot, prepared.home) if study.is_answered else None
         meter = TrialMeter(_held(self._job), study.spec.budget, study.spec.prices, purse, answered, study.patience)
         self._listener = Listener(stake_of(self._task)) if self._task.spec.record else None
-        launched = self._launch(prepared, meter)
+        with needing_room(scratch):
+            launched = self._launch(prepared, meter)
         self.stage = "verifier"
-        course = self._measure(prepared, launched, meter)
+        course, work = self._measure(prepared, launched, meter)
         if ended := cut_short(course):
             trouble = last_trouble(course)
             self.note(retry_after=trouble and trouble.retry_after)
@@ -135,9 +139,10 @@ class _Playing:
         if not self._task.has_verifier:
             return unverified(course)
         account = self._witness.account(launched.result.stdout) if self._witness else None
-        verification = verify(study, self._task, rig, prepared, self._out / folder.VERIFIER_LOG, self._stop, account)
+        log = self._out / folder.VERIFIER_LOG
+        verification = verify(study, self._task, rig, prepared, log, self._stop, account, work)
         if account:
-            verification = judged(study, rig, prepared, account, verification, self._out, self._stop)
+            verification = judged(study, rig, prepared, work, account, verification, self._out, self._stop)
             asked = _logged_calls(self._out, GRADER_LOG)
             self.note(grader_calls=len(forwarded(asked)), grader_usd=cost_in(asked, study.spec.prices))
         if self._stop and self._stop.is_set() and not verification.passed:
@@ -180,12 +185,13 @@ class _Playing:
         if self._listener:
             self._listener(captured)
 
-    def _measure(self, prepared: Prepared, launched: Launched, meter: TrialMeter) -> Course:
+    def _measure(self, prepared: Prepared, launched: Launched, meter: TrialMeter) -> tuple[Course, list[FileChange]]:
         study, job, rig = self._study, self._job, self._rig
         told = self._transcript(prepared)
         conversation = [call for call in forwarded(launched.calls) if meter.held.covers(call)]
         delivery = judge_arm(study, self._arm, rig, prepared, launched)
-        changes = collect(prepared, self._out / folder.DIFF)
+        work, metadata = differences(prepared, self._out / folder.DIFF)
+        changes = recorded(work, metadata)
         asked = any(call.kind == "generate" for call in launched.calls)
         course = Course(
             stopped_by=launched.result.ending,
@@ -230,7 +236,7 @@ class _Playing:
             carried_usd=usd,
             everything_loaded=everything_loaded(delivery, told),
         )
-        return course
+        return course, work
 
     def _transcript(self, prepared: Prepared) -> Told | None:
         if not self._rig.agent:

@@ -40,9 +40,11 @@ def verify(
     log_to: Path,
     stop: Event | None = None,
     account: Account | None = None,
+    changes: Sequence[FileChange] | None = None,
 ) -> Verification:
-    """`prepared` is where the agent worked. None verifies the untouched task."""
-    changes = differences(prepared)[0] if prepared else []
+    """`prepared` is where the agent worked, and `changes` its work if that is known. None is the untouched task."""
+    if changes is None:
+        changes = differences(prepared)[0] if prepared else []
     tested = verify_changes(study, task, rig, prepared, changes, log_to, stop, account)
     if task.spec.record is None:
         return tested

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
-from heeded.study.changes import differences
 from heeded.study.grading.asking import Vote, open_grader
 from heeded.study.grading.blinding import question, without_tells, work_for
 from heeded.study.grading.records import Account, Criterion, Graders, graders_of
@@ -34,7 +33,14 @@ def needs_work(study: Study, task: Task) -> bool:
 
 
 def judged(
-    study: Study, rig: Rig, prepared: Prepared, account: Account, tested: Verification, out: Path, stop: Event | None
+    study: Study,
+    rig: Rig,
+    prepared: Prepared,
+    changes: Sequence[FileChange],
+    account: Account,
+    tested: Verification,
+    out: Path,
+    stop: Event | None,
 ) -> Verification:
     graders = graders_of(prepared.task.folder) or Graders()
     if not graders.criteria or (graders.rules and tested.passed is None):
@@ -45,7 +51,6 @@ def judged(
         return tested
     if account.last_message is None and any(each.reads in ("last_message", "work") for each in graders.criteria):
         return Verification(passed=None, detail="The agent's last message is unknown, and the grader needs it.")
-    changes = differences(prepared)[0]
     names = {treatment.name for treatment in (*prepared.treatments, *prepared.absent)}
     shown = with_created(replace(account, last_message=without_tells(account.last_message or "", names)), changes)
     try:
