@@ -1,7 +1,7 @@
 """Where to look: the user's home, the project, and the variables that move agents' folders."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -44,3 +44,8 @@ class Environment(Struct, frozen=True):
     def folders_up_to_home(self) -> list[Path]:
         folders = self.project_and_parents()
         return folders[: folders.index(self.home) + 1] if self.home in folders else folders
+
+
+def project_folders(environment: Environment, folders: Iterable[Path]) -> list[Path]:
+    """Those in which an agent's own subfolder is the project's, and not the user's."""
+    return [folder for folder in folders if folder != environment.home]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from heeded.agents import jsonc
 from heeded.agents.environment import Environment
-from heeded.agents.hook_setup import Condition, Document, Hook, read_document, refused
+from heeded.agents.hook_setup import Condition, Document, Hook, refused
 from heeded.agents.jsonc import Member, Node
-from heeded.evidence.errors import HeededError
+from heeded.agents.settings_files import Settings
 from heeded.evidence.vocabulary import OWN_HOOK
 
 
@@ -132,20 +132,6 @@ def _root(document: Document) -> Node:
     return root
 
 
-def setting(files: list[Path], *keys: str) -> tuple[Any, Path | None]:
-    """A value from the first of the files that has it, and that file."""
-    for path in files:
-        try:
-            value = _root(read_document(path)).value
-        except HeededError:
-            continue
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        if value is not None:
-            return value, path
-    return None, None
-
-
 def layered_switch(project_folder: str, home: Callable[[Environment], Path]) -> Callable[[Environment], str | None]:
     """For agents whose local, project and user settings can each turn all hooks off, the nearest deciding."""
 
@@ -157,5 +143,5 @@ def layered_switch(project_folder: str, home: Callable[[Environment], Path]) -> 
 
 
 def all_hooks_off(*files: Path) -> str | None:
-    value, path = setting(list(files), "disableAllHooks")
+    value, path = Settings(*files).find("disableAllHooks")
     return f"disableAllHooks in {path}" if value is True else None

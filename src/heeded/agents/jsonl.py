@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
@@ -21,14 +22,18 @@ MAX_FILE_BYTES = 16 * 2**30
 MAX_DOCUMENT_BYTES = 512 * 2**20
 """Of a file that is one value, and so has to be held whole."""
 MAX_LINE_BYTES = 64 * 2**20
+HEAD_BYTES = 256 * 2**10
+"""As much of a file as a reader is given to recognise it by."""
 TOO_LONG = b"too long\n"
 BAD_RECORD = (ValueError, RecursionError, msgspec.DecodeError)
 NULL = Raw(b"null")
+ANY: Decoder[Any] = Decoder()
+OBJECT = Decoder(dict[str, Any])
 Count = Annotated[int, Meta(ge=0, le=2**48)]
 ExitCode = Annotated[int, Meta(ge=-(2**32), le=2**32)]
 
 _BUFFER_BYTES = 2**18
-_ANY: Decoder[Any] = Decoder()
+_MOST_HEAD_LINES = 500
 _YEAR_2262 = 2**63 // 10**9
 """Where OTLP's and most databases' nanoseconds end."""
 
@@ -48,13 +53,29 @@ def decode(decoder: Decoder[T], data: bytes | Raw | str) -> T:
     except BAD_RECORD:
         # Agents written in JavaScript emit lone surrogates, which only the lenient standard parser accepts.
         text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig", "replace")
-        return decoder.decode(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
+        value = json.loads(text, parse_constant=lambda _: None)  # Python writes NaN for a missing number.
+        return decoder.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def object_in(text: str) -> dict[str, Any]:
+    """Empty for text that is no JSON object, such as one that an exporter cut short."""
+    try:
+        return decode(OBJECT, text)
+    except BAD_RECORD:
+        return {}
+
+
+def first_records(head: bytes) -> Iterator[dict[str, Any]]:
+    """For telling whose a file is. Words inside a record's text then prove nothing."""
+    for line in head.split(b"\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES]:
+        with suppress(*BAD_RECORD):
+            yield decode(OBJECT, line)
 
 
 def text_of(content: Any) -> str:
     """The text of message content: a string, or a list of parts with `text`."""
     if isinstance(content, Raw):
-        content = decode(_ANY, content)
+        content = decode(ANY, content)
     if isinstance(content, list):
         return "\n".join(text for part in content if (text := text_of(part)))
     if isinstance(content, dict):

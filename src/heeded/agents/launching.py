@@ -8,10 +8,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from heeded.agents import jsonc
 from heeded.agents.agent import Agent
-from heeded.agents.settings_files import MAX_BYTES
-from heeded.evidence.bounded import as_text, read_bytes
+from heeded.agents.settings_files import settings_in
 from heeded.evidence.errors import HeededError
 
 DialectName = Literal["anthropic", "openai-responses", "openai-chat", "gemini"]
@@ -50,7 +48,7 @@ class Invocation(Struct, frozen=True, kw_only=True):
 
     def prepare(self, home: Path) -> None:
         """Write the files into a fresh home, after the user's own have been copied there."""
-        merged = {name: _merged(_settings_in(home / name), values) for name, values in self.settings.items()}
+        merged = {name: _merged(settings_in(home / name), values) for name, values in self.settings.items()}
         texts = {**self.files, **{name: json.dumps(values, indent=2) + "\n" for name, values in merged.items()}}
         for name, text in texts.items():
             path = home / name
@@ -151,19 +149,6 @@ def launch_of(agent: Agent) -> Launch:
 
 def option(flag: str, value: str | None) -> list[str]:
     return [f"{flag}={value}"] if value else []
-
-
-def _settings_in(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
-    try:
-        text = as_text(read_bytes(path, MAX_BYTES))
-        values = {} if jsonc.is_blank(text) else jsonc.parse(text).value
-    except (ValueError, RecursionError) as error:
-        raise HeededError(f"{path} is not valid JSON: {error}. Correct it, then try again.") from None
-    if not isinstance(values, dict):
-        raise HeededError(f"{path} does not hold a JSON object. Correct it, then try again.")
-    return values
 
 
 def _merged(base: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -178,11 +178,6 @@ def files_in(folder: Path, pattern: str, scope: Scope) -> list[Source]:
     return [Source(path, scope) for path in sorted(folder.glob(pattern))]
 
 
-def projects(environment: Environment, folders: Iterable[Path]) -> list[Path]:
-    """The folders in which an agent's own subfolder is the project's, and not the user's."""
-    return [folder for folder in folders if folder != environment.home]
-
-
 def kept_in(folder: Path, target: str, names: str) -> list[Kept]:
     return [Kept(folder / name, f"{target}/{name}") for name in names.split()]
 

@@ -1,15 +1,15 @@
 """Tool calls in a feed, where the start and the result come apart and the call's content cannot be kept between."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 from heeded.agents.reading import Reading
 from heeded.evidence.calls import Call, Result
-from heeded.evidence.events import Activation, McpCall, Progress, Prompt, Track
+from heeded.evidence.events import Activation, Event, McpCall, Progress, Prompt, Track
 
 Work = Call | Activation | McpCall
 
-_MEMORY = 2000
-"""How many events back a call's start is looked for."""
+_MOST_RECENT = 2000
 
 
 def begin(reading: Reading, track: Track, work: Work | None) -> None:
@@ -30,10 +30,14 @@ def settle(reading: Reading, track: Track, work: Work | None, result: Result) ->
         reading.on_call(track, work, result)
 
 
+def recent(track: Track) -> Iterator[Event]:
+    """The events among which a call's start is looked for, newest first."""
+    return islice(reversed(track.events), _MOST_RECENT)
+
+
 def last_mark(track: Track, call: str) -> Progress | None:
     """The call's start, or its result if that has come."""
-    recent = islice(reversed(track.events), _MEMORY)
-    return next((event for event in recent if isinstance(event, Progress) and event.key == call), None)
+    return next((event for event in recent(track) if isinstance(event, Progress) and event.key == call), None)
 
 
 def begin_turn(track: Track, line: int, time: float | None, key: str) -> None:

@@ -1,4 +1,4 @@
-"""The layout in which Claude Code and Codex both unpack plugins."""
+"""Where Claude Code and Codex both unpack plugins: `plugins/cache/MARKET/PLUGIN/VERSION`."""
 
 from pathlib import Path
 
@@ -6,10 +6,8 @@ from heeded.agents.agent import SkillRoot
 
 
 def plugin_skill_roots(config_folder: Path) -> list[SkillRoot]:
-    """The skills of each plugin's most recently unpacked version, in `plugins/cache/MARKET/PLUGIN/VERSION`."""
-    versions = [path for path in config_folder.glob("plugins/cache/*/*/*/skills") if path.is_dir()]
-    newest = {path.parents[1]: path for path in sorted(versions, key=lambda path: path.stat().st_mtime)}
-    return [SkillRoot(path, "plugin", plugin.name) for plugin, path in newest.items()]
+    folders = ((folder / "skills", folder.parent.name) for folder in newest_plugins(config_folder).values())
+    return [SkillRoot(skills, "plugin", plugin) for skills, plugin in folders if skills.is_dir()]
 
 
 def newest_plugins(config_folder: Path) -> dict[str, Path]:

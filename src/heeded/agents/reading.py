@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from heeded.agents.listings import Catalog
 from heeded.evidence.calls import Call, Passage, Result
 from heeded.evidence.events import Instructions, McpCall, Track
 from heeded.evidence.versions import version_of
@@ -50,6 +51,11 @@ class Reading:
         if time:
             track.started, track.ended = min(track.started or time, time), max(track.ended or time, time)
         return track
+
+    def offer(self, track: Track, line: int, time: float | None, catalog: Catalog, *, replaces: bool = False) -> None:
+        """A catalog was shown to the model. It adds to the earlier ones unless it `replaces` them."""
+        track.events.append(catalog.offer(line, time, replaces=replaces))
+        self.texts.update(catalog.texts)
 
     def instructions(self, track: Track, line: int, time: float | None, path: str, text: str) -> None:
         version = version_of(text)

@@ -3,11 +3,13 @@
 import json
 import os
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from heeded.agents import jsonc
 from heeded.evidence.bounded import as_text, read_bytes, shallow_toml
+from heeded.evidence.errors import HeededError
 
 MAX_BYTES = 64 * 2**20
 
@@ -26,6 +28,14 @@ def load(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise ValueError("it does not hold an object")
     return values
+
+
+def settings_in(path: Path) -> dict[str, Any]:
+    """For a file that the command cannot do without."""
+    try:
+        return load(path)
+    except ValueError as error:
+        raise HeededError(f"Cannot read {path}: {error}. Correct it, then try again.") from None
 
 
 def _json(text: str) -> Any:
@@ -59,18 +69,21 @@ class Settings:
     """Several files, the one that wins first. Those that cannot be used count as empty."""
 
     def __init__(self, *paths: Path) -> None:
-        self._documents = []
+        self._documents: list[tuple[dict[str, Any], Path]] = []
         for path in paths:
-            try:
-                self._documents.append(load(path))
-            except ValueError:
-                continue
+            with suppress(ValueError):
+                self._documents.append((load(path), path))
+
+    def find(self, *keys: str) -> tuple[Any, Path | None]:
+        """The value that wins, and its file."""
+        found = ((dig(values, *keys), path) for values, path in self._documents)
+        return next(((value, path) for value, path in found if value is not None), (None, None))
 
     def get(self, *keys: str) -> Any:
-        return next((value for values in self._documents if (value := dig(values, *keys)) is not None), None)
+        return self.find(*keys)[0]
 
     def each(self, *keys: str) -> list[Any]:
-        return [value for values in self._documents if (value := dig(values, *keys)) is not None]
+        return [value for values, _ in self._documents if (value := dig(values, *keys)) is not None]
 
     def listed(self, *keys: str) -> list[str]:
         return [text for value in self.each(*keys) for text in strings(value)]

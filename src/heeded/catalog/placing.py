@@ -7,7 +7,7 @@ from typing import Any
 
 from heeded.agents.agent import Agent
 from heeded.agents.layout import Places, layout_of
-from heeded.agents.settings_files import load, mapping
+from heeded.agents.settings_files import mapping, settings_in
 from heeded.catalog.copying import dumps
 from heeded.evidence.bounded import check_folder
 from heeded.evidence.errors import HeededError
@@ -88,13 +88,6 @@ def _definitions(agent: Agent, places: Places, source: Path) -> list[tuple[str, 
     if not found:
         raise HeededError(f'{source} defines no MCP server and no hook. Put them under "mcpServers" or "hooks".')
     return found
-
-
-def settings_in(path: Path) -> dict[str, Any]:
-    try:
-        return load(path)
-    except ValueError as error:
-        raise HeededError(f"Cannot read {path}: {error}. Correct it, then try again.") from None
 
 
 def copy_addon(source: Path, target: Path) -> Path:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
+from heeded.agents.jsonl import HEAD_BYTES
 from heeded.collect import spool
 from heeded.conformance.bench import Bench, Sample, Seen
 from heeded.evidence.records import Locator
 from heeded.evidence.vocabulary import CHANNELS
 
-_HEAD_BYTES = 256 * 2**10
 _FOREIGN = (b"", b"plain text\n", b"[]\n", b'{"type": "message", "id": "1", "role": "user", "content": "hello"}\n')
 _SQLITE_SIDE_FILES = ("-shm", "-wal")
 _DELIVERIES = 6
@@ -47,7 +47,7 @@ def readable(bench: Bench) -> Iterator[str]:
 def detection(bench: Bench) -> Iterator[str]:
     if reader := bench.agent.file_reader(bench.channel):
         for file in bench.sources():
-            if not reader.recognises(str(file), file.read_bytes()[:_HEAD_BYTES]):
+            if not reader.recognises(str(file), file.read_bytes()[:HEAD_BYTES]):
                 yield f"Its reader does not recognise {file.name}."
         if any(reader.recognises("/downloads/notes.jsonl", head) for head in _FOREIGN):
             yield "Its reader recognises a file that is not this agent's."

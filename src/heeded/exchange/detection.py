@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from heeded.agents import OTHER, agent_named, all_agents
-from heeded.agents.jsonl import lines_of
+from heeded.agents.jsonl import HEAD_BYTES, lines_of
 from heeded.agents.other import trace
 from heeded.agents.other.documents import open_unpacked
 from heeded.agents.readers import Payload, Signal
@@ -19,7 +19,6 @@ from heeded.exchange import otlp_files, parcels
 from heeded.exchange.parcels import Parcel
 from heeded.store.rows import SourceRow
 
-_HEAD_BYTES = 256 * 2**10
 _FILE_CHANNELS: tuple[Channel, ...] = ("transcript", "stream", "trace")
 _A_PAYLOAD = re.compile(rb'\A[^\n]*?"(?:hook_event_name|hookEventName)"\s*:|\A\W*hook"\s*:')
 _UNRECOGNISED = "not a format that heeded reads"
@@ -39,7 +38,7 @@ class Contents(NamedTuple):
 def contents_of(disk: Disk, file: Found, agent: str | None) -> Contents:
     """`file` names no agent yet. The user's `agent` settles only what the content leaves open."""
     with open_unpacked(file.path) as opened:
-        head = opened.read(_HEAD_BYTES)
+        head = opened.read(HEAD_BYTES)
     if not head.strip():
         raise Unusable("empty")
     if otlp_files.is_json(head):

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from heeded.agents.settings_files import mapping, strings
+from heeded.agents.settings_files import mapping, settings_in, strings
 from heeded.catalog.front_matter import parse_front_matter
-from heeded.catalog.placing import SERVER_TABLES, SETTINGS_SUFFIXES, is_plugin, manifest_of, settings_in
+from heeded.catalog.placing import SERVER_TABLES, SETTINGS_SUFFIXES, is_plugin, manifest_of
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.toml_file import advice, read_text

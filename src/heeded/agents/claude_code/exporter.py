@@ -5,16 +5,17 @@ from pathlib import Path
 from heeded.agents.claude_code import config_folder
 from heeded.agents.environment import Environment
 from heeded.agents.exporter import ENDPOINT, Destination, Exporter, is_on
-from heeded.agents.json_hooks import setting
+from heeded.agents.settings_files import Settings
 
 
 def _destination(environment: Environment) -> Destination | None:
     project = environment.project / ".claude"
     files = [project / "settings.local.json", project / "settings.json", config_folder(environment) / "settings.json"]
+    settings = Settings(*files)
 
     def variable(*names: str) -> tuple[str, Path | None]:
         for name in names:
-            value, file = setting(files, "env", name)
+            value, file = settings.find("env", name)
             if value := environment.variables.get(name) if value is None else value:
                 return str(value), file
         return "", None

@@ -8,7 +8,7 @@ from typing import Any
 
 from heeded.agents import layout
 from heeded.agents.claude_code import config_folder
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.plugin_cache import newest_plugins
 from heeded.agents.settings_files import Settings, dig, items, mapping, strings
@@ -54,7 +54,7 @@ def _instructions(environment: Environment) -> list[Source]:
     folders = environment.project_and_parents()[::-1]
     own = [folder / name for folder in folders for name in ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")]
     own = [path for path in own if path != config / "CLAUDE.md" and os.path.isfile(path)]
-    rules = [folder / ".claude/rules" for folder in layout.projects(environment, folders)]
+    rules = [folder / ".claude/rules" for folder in project_folders(environment, folders)]
     return [
         Source(config / "CLAUDE.md", "user"),
         *layout.files_in(config / "rules", "**/*.md", "user"),
@@ -74,7 +74,7 @@ def _servers(environment: Environment) -> list[Source]:
 
 
 def _commands(environment: Environment) -> list[Source]:
-    folders = layout.projects(environment, environment.project_and_parents())
+    folders = project_folders(environment, environment.project_and_parents())
     user = Source(config_folder(environment) / "commands", "user")
     return [user, *(Source(folder / ".claude/commands", "project") for folder in folders)]
 

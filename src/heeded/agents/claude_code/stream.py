@@ -1,12 +1,13 @@
 """The output of `claude -p --output-format stream-json`: a transcript's messages, without prompts or catalogs."""
 
+from contextlib import closing
+
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents.claude_code.actor import Actor
 from heeded.agents.claude_code.rows import Message, Row, TokenUsage
-from heeded.agents.heads import first_records
-from heeded.agents.jsonl import Count, decode, read_rows, seconds, text_of
+from heeded.agents.jsonl import Count, decode, first_records, read_rows, seconds, text_of
 from heeded.agents.listings import server_name
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import Reading
@@ -64,12 +65,8 @@ _FROM_THE_AGENT = ("Base directory for this skill: ", "[Request interrupted by u
 
 
 def read(path: str, reading: Reading) -> None:
-    stream = _Stream(reading)
-    try:
+    with closing(_Stream(reading)) as stream:
         read_rows(path, reading, _LINE, stream.line, _READ_TYPES)
-    finally:
-        for actor in stream.actors.values():
-            actor.close()
 
 
 def recognises(path: str, head: bytes) -> bool:
@@ -89,7 +86,7 @@ def quote(record: bytes) -> str:
 class _Stream:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self.actors: dict[tuple[str, str], Actor] = {}
+        self._actors: dict[tuple[str, str], Actor] = {}
         self._tasks: dict[str | None, str] = {}
         self._in_background: set[str | None] = set()
         self._notified = False
@@ -116,11 +113,15 @@ class _Stream:
             self._notified = self._notified and actor.track.actor != MAIN
             _message(line, given, given.message, actor)
 
+    def close(self) -> None:
+        for actor in self._actors.values():
+            actor.close()
+
     def _actor(self, session: str, name: str) -> Actor:
-        if (session, name) not in self.actors:
-            actor = self.actors[session, name] = Actor(self._reading.track(session, name), self._reading)
+        if (session, name) not in self._actors:
+            actor = self._actors[session, name] = Actor(self._reading.track(session, name), self._reading)
             actor.track.project = actor.cwd = None if name == MAIN else self._actor(session, MAIN).track.project
-        return self.actors[session, name]
+        return self._actors[session, name]
 
     def _system(self, line: int, time: float | None, given: _Line, actor: Actor) -> None:
         track = actor.track
@@ -141,7 +142,7 @@ class _Stream:
                 self._in_background.add(given.task_id)
         elif given.subtype == "task_notification":
             self._notified = self._notified or given.task_id in self._in_background
-            worker = self.actors.get((track.session, given.task_id or "?"))
+            worker = self._actors.get((track.session, given.task_id or "?"))
             if worker and given.status == "completed" and worker.turns.ending == "open":
                 worker.turns.state(line, time, "completed")
 

@@ -5,11 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec.json import Decoder
-
 from heeded.agents import live_calls
 from heeded.agents.claude_code import tools
-from heeded.agents.jsonl import BAD_RECORD, decode
+from heeded.agents.jsonl import object_in
 from heeded.agents.listings import server_name
 from heeded.agents.readers import Signal, TelemetryReader
 from heeded.agents.reading import Reading
@@ -18,7 +16,6 @@ from heeded.evidence.calls import Result, ShellCall
 from heeded.evidence.events import Activation, Compaction, Progress, Prompt, ServerFailure, Track, TurnEnd, Usage
 from heeded.evidence.vocabulary import MAIN
 
-_OBJECT = Decoder(dict[str, Any])
 _WITHHELD_NAMES = ("custom_skill", "third-party")
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "output_tokens")
 _ONE_PROGRAM = re.compile(r"(?:cd [^\n;&|]+&&)?(?:[^\n;&|]|>&\d)+\n?")
@@ -111,22 +108,12 @@ def _result(signal: Signal, work: live_calls.Work | None, arguments: dict[str, A
 
 def _tool_and_arguments(signal: Signal) -> tuple[str, dict[str, Any]]:
     """Long input is cut short, while the parameters hold the whole command."""
-    tool, arguments, given = (
-        text(signal, "tool_name"),
-        _object(signal, "tool_input"),
-        _object(signal, "tool_parameters"),
-    )
+    tool = text(signal, "tool_name")
+    arguments, given = object_in(text(signal, "tool_input")), object_in(text(signal, "tool_parameters"))
     if given.get("mcp_server_name") and given.get("mcp_tool_name"):
         return f"mcp__{server_name(str(given['mcp_server_name']))}__{given['mcp_tool_name']}", {}
     whole = {"command": given.get("full_command"), "skill": given.get("skill_name")}
     return tool, arguments | {name: value for name, value in whole.items() if value}
-
-
-def _object(signal: Signal, name: str) -> dict[str, Any]:
-    try:
-        return decode(_OBJECT, text(signal, name) or "{}")
-    except BAD_RECORD:
-        return {}
 
 
 READER = TelemetryReader(claims=lambda resource: str(resource.get("service.name")).startswith("claude-code"), read=read)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 from functools import partial
 
 from msgspec import Raw
@@ -11,9 +12,8 @@ from heeded.agents.claude_code import catalogs, rows
 from heeded.agents.claude_code.actor import Actor, as_typed
 from heeded.agents.claude_code.hook_rows import HOOK_ATTACHMENTS
 from heeded.agents.claude_code.rows import Attachment, Row
-from heeded.agents.heads import first_records
-from heeded.agents.jsonl import NULL, decode, read_rows, seconds, text_of
-from heeded.agents.listings import Catalog, server_name
+from heeded.agents.jsonl import NULL, decode, first_records, read_rows, seconds, text_of
+from heeded.agents.listings import server_name
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import Reading
 from heeded.evidence.events import Compaction, ServerFailure
@@ -42,11 +42,8 @@ _READ_ATTACHMENTS = frozenset(HOOK_ATTACHMENTS) | {
 
 
 def read(path: str, reading: Reading) -> None:
-    transcript = _Transcript(path, reading)
-    try:
+    with closing(_Transcript(path, reading)) as transcript:
         read_rows(path, reading, _ROW, transcript.row, rows.KNOWN_TYPES)
-    finally:
-        transcript.close()
 
 
 def recognises(path: str, head: bytes) -> bool:
@@ -158,16 +155,17 @@ class _Transcript:
         given, time = decode(_ATTACHMENT, row.attachment), seconds(row.timestamp)
         if kind == "skill_listing":
             names = None if given.names is None else tuple(given.names)
-            self._offer(actor, line, time, catalogs.skill_catalog(text_of(given.content), names), given.is_initial)
+            skills = catalogs.skill_catalog(text_of(given.content), names)
+            self._reading.offer(actor.track, line, time, skills, replaces=given.is_initial)
         elif kind == "deferred_tools_delta":
             tools = tuple((name, len(name) + 1) for name in given.added_names if name.startswith("mcp__"))
-            self._offer(actor, line, time, catalogs.tool_catalog(tools))
+            self._reading.offer(actor.track, line, time, catalogs.tool_catalog(tools))
             for server in given.failed_mcp_servers + given.needs_auth_mcp_servers:
                 if name := server if isinstance(server, str) else server.name:
                     actor.track.events.append(ServerFailure(line, time, server_name(name)))
         elif kind == "mcp_instructions_delta":
             servers = catalogs.server_instructions_catalog(tuple(given.added_names), tuple(given.added_blocks))
-            self._offer(actor, line, time, servers)
+            self._reading.offer(actor.track, line, time, servers)
         elif kind == "instructions":
             for file in given.files:
                 self._reading.instructions(actor.track, line, time, file.path, file.content)
@@ -198,11 +196,7 @@ class _Transcript:
             return
         defined = (tool for tool in decode(_SHAPE, row.shape).tools if tool.name.startswith("mcp__"))
         tools = tuple((tool.name, len(tool.name + tool.description) + len(tool.input_schema)) for tool in defined)
-        self._offer(self._latest, line, seconds(row.timestamp), catalogs.tool_catalog(tools))
-
-    def _offer(self, actor: Actor, line: int, time: float | None, catalog: Catalog, replaces: bool = False) -> None:
-        actor.track.events.append(catalog.offer(line, time, replaces=replaces))
-        self._reading.texts.update(catalog.texts)
+        self._reading.offer(self._latest.track, line, seconds(row.timestamp), catalogs.tool_catalog(tools))
 
     def close(self) -> None:
         for actor in self._actors.values():

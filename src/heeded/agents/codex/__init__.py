@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 from heeded.agents.plugin_cache import plugin_skill_roots
 from heeded.evidence.vocabulary import Channel
 
@@ -62,7 +62,7 @@ def config_folder(environment: Environment) -> Path:
 
 def _skill_roots(environment: Environment) -> list[SkillRoot]:
     config = config_folder(environment)
-    projects = [folder for folder in environment.repository_folders() if folder != environment.home]
+    projects = project_folders(environment, environment.repository_folders())
     return [
         *(
             SkillRoot(folder / name, "project", recursive=True)

@@ -53,8 +53,7 @@ def take_injected(text: str, label: str | None, line: int, time: float | None, t
         return label not in (None, "unknown") or _OTHER_INJECTIONS.match(text) is not None
     # Codex sends no catalog when it has nothing to list, so one without entries is in a form that was not understood.
     if catalog and catalog.entries:
-        track.events.append(catalog.offer(line, time, replaces=catalog.kind == "skill"))
-        reading.texts.update(catalog.texts)
+        reading.offer(track, line, time, catalog, replaces=catalog.kind == "skill")
     return True
 
 

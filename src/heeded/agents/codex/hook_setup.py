@@ -14,6 +14,7 @@ from heeded.agents.codex import config_folder
 from heeded.agents.environment import Environment
 from heeded.agents.hook_setup import Condition, Document, Hook, read_document, refused
 from heeded.agents.json_hooks import Handler, JsonHooks
+from heeded.agents.settings_files import dig, mapping
 from heeded.evidence.bounded import shallow_toml
 
 # Codex cuts longer timeouts of some events to 3 seconds, which would change their digests.
@@ -76,7 +77,7 @@ class _CodexSetup:
 
     def disabled_by(self, environment: Environment) -> str | None:
         hooks, config = map(read_document, self.files(environment))
-        if _table(_parsed(config), "features").get("hooks") is False:
+        if dig(_parsed(config), "features", "hooks") is False:
             return f"hooks = false under [features] in {config.path}"
         states = _states(config)
         if any(states.get(_key(hooks, handler), {}).get("enabled") is False for handler in _own(hooks)):
@@ -123,7 +124,7 @@ def _checked(config: Document, text: str | None) -> Document:
     """The edited file, once it is shown to parse and to hold every other setting as before."""
 
     def others(settings: dict[str, Any]) -> dict[str, Any]:
-        return settings | {"hooks": _table(settings, "hooks") | {"state": None}}
+        return settings | {"hooks": mapping(settings.get("hooks")) | {"state": None}}
 
     try:
         if others(_loaded(text)) == others(_parsed(config)):
@@ -144,13 +145,9 @@ def _parsed(config: Document) -> dict[str, Any]:
         raise refused(config.path, f"it is not valid TOML ({error})") from error
 
 
-def _table(settings: dict[str, Any], key: str) -> dict[str, Any]:
-    return value if isinstance(value := settings.get(key), dict) else {}
-
-
 def _states(config: Document) -> dict[str, dict[str, Any]]:
-    states = _table(_table(_parsed(config), "hooks"), "state")
-    return {key: _table(states, key) for key in states}
+    states = mapping(dig(_parsed(config), "hooks", "state"))
+    return {key: mapping(state) for key, state in states.items()}
 
 
 SETUP = _CodexSetup()

@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents import live_calls
-from heeded.agents.codex.tools import patched_files
 from heeded.agents.jsonl import decode, text_of
 from heeded.agents.listings import split_mcp_tool
+from heeded.agents.patches import patched_files
 from heeded.agents.readers import HookReader, Payload
 from heeded.agents.reading import Reading
 from heeded.evidence.calls import FileCall, Result, ShellCall

@@ -8,7 +8,7 @@ from typing import Any
 
 from heeded.agents import layout
 from heeded.agents.codex import config_folder
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.plugin_cache import newest_plugins
 from heeded.agents.settings_files import MAX_BYTES, Settings, dig, items, mapping
@@ -33,7 +33,7 @@ def _folders(environment: Environment) -> list[Source]:
     folders = environment.repository_folders()
     trusted = any(settings.get("projects", str(folder), "trust_level") == "trusted" for folder in folders)
     rule = None if trusted else layout.untrusted("Codex")
-    own = [folder / ".codex" for folder in layout.projects(environment, folders)]
+    own = [folder / ".codex" for folder in project_folders(environment, folders)]
     return [*(Source(path, "project", rule=rule) for path in own if path != user.path), user]
 
 

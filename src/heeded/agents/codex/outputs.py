@@ -3,12 +3,9 @@
 import re
 from functools import partial
 
-from msgspec.json import Decoder
-
-from heeded.agents.jsonl import BAD_RECORD, decode, text_of
+from heeded.agents.jsonl import BAD_RECORD, OBJECT, decode, text_of
 from heeded.evidence.calls import Result
 
-_OBJECT = Decoder(dict[str, object])
 _HEADER_END = re.compile(r"^Output:\n?", re.MULTILINE)
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})", re.MULTILINE)
 _RUNNING = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
@@ -52,7 +49,7 @@ def command_result(line: int, text: str) -> Result:
 
 def _json_result(line: int, text: str) -> Result:
     try:
-        answer = decode(_OBJECT, text)
+        answer = decode(OBJECT, text)
         code = _JSON_EXIT_CODE.search(text, max(0, text.rfind('"metadata"')))
     except BAD_RECORD:
         answer, code = {}, None

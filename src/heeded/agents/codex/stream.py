@@ -1,5 +1,6 @@
 """The output of `codex exec --json`. It has no times, no prompts and no working directories."""
 
+from contextlib import closing
 from functools import partial
 
 from msgspec import Raw, Struct
@@ -7,8 +8,7 @@ from msgspec.json import Decoder
 
 from heeded.agents.codex.rows import Item, TokenUsage
 from heeded.agents.codex.tools import mcp_status
-from heeded.agents.heads import first_records
-from heeded.agents.jsonl import NULL, decode, read_rows, text_of
+from heeded.agents.jsonl import NULL, decode, first_records, read_rows, text_of
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import Reading
 from heeded.agents.turns import Turns
@@ -42,11 +42,8 @@ _CALLS = ("collab_tool_call", "command_execution", "file_change", "mcp_tool_call
 
 
 def read(path: str, reading: Reading) -> None:
-    stream = _Stream(reading)
-    try:
+    with closing(_Stream(reading)) as stream:
         read_rows(path, reading, _LINE, stream.line, _TYPES)
-    finally:
-        stream.end_turn()
 
 
 def recognises(path: str, head: bytes) -> bool:
@@ -68,17 +65,18 @@ class _Stream:
         if given.type not in _TYPES:
             self._reading.unknown(given.type)
         elif given.type == "thread.started" and given.thread_id:
-            self.end_turn()
+            self.close()
             self._track = self._reading.track(given.thread_id)
         elif self._track is None:
             raise ValueError("a line before its thread")
         elif given.type == "turn.started":
-            self.end_turn()
+            self.close()
             self._turn = _Turn(line, self._track, self._reading)
         elif self._turn:
             self._turn.line(line, given)
 
-    def end_turn(self) -> None:
+    def close(self) -> None:
+        """Ends the turn that is under way."""
         if self._turn:
             self._turn.end()
         self._turn = None

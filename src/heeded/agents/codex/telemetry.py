@@ -7,9 +7,10 @@ from msgspec.json import Decoder
 from heeded.agents import live_calls
 from heeded.agents.codex import outputs
 from heeded.agents.codex.rows import Arguments
-from heeded.agents.codex.tools import SHELLS, patched_files
+from heeded.agents.codex.tools import SHELLS
 from heeded.agents.jsonl import BAD_RECORD, decode
 from heeded.agents.listings import split_mcp_tool
+from heeded.agents.patches import patched_files
 from heeded.agents.readers import Signal, TelemetryReader
 from heeded.agents.reading import Reading
 from heeded.agents.signal_fields import began_at, count, logged_at, text

@@ -13,6 +13,7 @@ from heeded.agents.codex.code_mode import literal_commands
 from heeded.agents.codex.rows import Arguments, Item, Payload
 from heeded.agents.jsonl import BAD_RECORD, decode, json_text, text_of
 from heeded.agents.listings import split_mcp_tool
+from heeded.agents.patches import patched_files
 from heeded.agents.reading import Reading
 from heeded.evidence.calls import FileCall, Result, ShellCall
 from heeded.evidence.events import McpCall, Track
@@ -22,7 +23,6 @@ from heeded.shell.paths import resolve
 _ARGUMENTS = Decoder(Arguments)
 _OBJECT = Decoder(dict[str, Any] | None)
 SHELLS = frozenset(("exec_command", "shell", "shell_command", "container.exec", "local_shell"))
-_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add File|Update File|Move to): (.+)$", re.MULTILINE)
 _IS_ERROR = re.compile(r'"is_?[eE]rror": ?true|^\{"Err"')
 
 
@@ -176,10 +176,6 @@ class Tools:
 
     def _folder(self, workdir: str | None) -> str | None:
         return resolve(workdir, self.cwd, None) if workdir else self.cwd
-
-
-def patched_files(patch: str) -> list[str]:
-    return [path.strip() for path in _PATCHED_FILE.findall(patch)]
 
 
 def mcp_status(item: Item) -> AttemptStatus:

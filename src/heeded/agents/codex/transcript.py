@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 from itertools import zip_longest
 from typing import Any
 
@@ -12,8 +13,7 @@ from heeded.agents.codex.context import take_injected
 from heeded.agents.codex.rows import Payload, Row, TokenUsage
 from heeded.agents.codex.tokens import TokenCounter
 from heeded.agents.codex.tools import Tools
-from heeded.agents.heads import first_records
-from heeded.agents.jsonl import NULL, decode, read_rows, seconds, text_of
+from heeded.agents.jsonl import ANY, NULL, decode, first_records, read_rows, seconds, text_of
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import Reading
 from heeded.agents.turns import Turns
@@ -24,7 +24,6 @@ from heeded.evidence.vocabulary import MAIN
 
 _ROW = Decoder(Row)
 _PARTS = Decoder(list[rows.Part] | str | None)
-_ANY: Decoder[Any] = Decoder()
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-")
 _THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OPENING = re.compile(rb'[^{]{0,3}\{[^{\n]{0,200}"type": ?"session_meta"')
@@ -35,11 +34,8 @@ _OUTPUTS = frozenset(("function_call_output", "custom_tool_call_output"))
 
 
 def read(path: str, reading: Reading) -> None:
-    rollout = _Rollout(path, reading)
-    try:
+    with closing(_Rollout(path, reading)) as rollout:
         read_rows(path, reading, _ROW, rollout.row, rows.KNOWN_TYPES)
-    finally:
-        rollout.close()
 
 
 def recognises(path: str, head: bytes) -> bool:
@@ -112,7 +108,7 @@ class _Rollout:
         self._family = meta.forked_from_id or self._thread
         self._first_own_ordinal = meta.subagent_history_start_ordinal or 0
         self._tools.cwd, self._tools.writes_items = meta.cwd, meta.history_mode == "paginated"
-        parent = meta.parent_thread_id or _spawning_thread(decode(_ANY, meta.source))
+        parent = meta.parent_thread_id or _spawning_thread(decode(ANY, meta.source))
         root = meta.session_id if isinstance(meta.session_id, str) and meta.session_id != self._thread else parent
         track.session, track.actor = (root or parent, self._thread) if parent else (self._thread, MAIN)
         track.project, track.agent_version = meta.cwd, meta.cli_version
@@ -219,7 +215,7 @@ class _Rollout:
 
     def _task(self, line: int, time: float | None, payload: Payload) -> None:
         """The message's header names the agents. The provider may have encrypted what follows."""
-        parts = found if isinstance(found := decode(_ANY, payload.content), list) else [found]
+        parts = found if isinstance(found := decode(ANY, payload.content), list) else [found]
         hidden = [text_of(part.get("encrypted_content")) for part in parts if isinstance(part, dict)]
         text = "\n".join([text_of(parts).split("Payload:", 1)[-1], *hidden])
         self._reading.tell(self._track, Passage(line, time, "sealed" if _CIPHER.search(text) else "prompt", text))

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 from heeded.evidence.vocabulary import Channel
 
 _VERIFIED = ("1.0.102",)
@@ -55,7 +55,7 @@ def config_folder(environment: Environment) -> Path:
 def _skill_roots(environment: Environment) -> list[SkillRoot]:
     config, variables = config_folder(environment), environment.variables
     searched = environment.searched_folders(up_to_home=True)
-    projects = [folder for folder in searched if folder != environment.home]
+    projects = project_folders(environment, searched)
     shared = [] if variables.get("COPILOT_HOME") else [environment.home / ".agents/skills"]
     shared += [environment.home / ".github/skills"] if environment.home in searched else []
     named = [environment.project / path.strip() for path in variables.get("COPILOT_SKILLS_DIRS", "").split(",") if path]

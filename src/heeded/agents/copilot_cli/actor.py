@@ -63,8 +63,7 @@ class Actor:
         catalog = context.prompt_catalog(prompt)
         if catalog and catalog.digest != self._latest_catalog:
             self._latest_catalog = catalog.digest
-            self.track.events.append(catalog.offer(line, time, replaces=True))
-            self._reading.texts.update(catalog.texts)
+            self._reading.offer(self.track, line, time, catalog, replaces=True)
         for text in context.instruction_texts(prompt):
             if (version := version_of(text)) not in self._shown:
                 self._shown.add(version)

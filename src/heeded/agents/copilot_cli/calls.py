@@ -4,16 +4,13 @@ import re
 from functools import partial
 from typing import Any
 
-from msgspec.json import Decoder
-
-from heeded.agents.jsonl import BAD_RECORD, decode
+from heeded.agents.jsonl import object_in
+from heeded.agents.patches import patched_files
 from heeded.evidence.calls import Call, FileCall, Result, ShellCall
 from heeded.evidence.events import Activation
 
 SHELL_READERS = ("read_bash", "write_bash", "read_powershell", "write_powershell")
 
-_ARGUMENTS = Decoder(dict[str, Any])
-_PATCHED = re.compile(r"^\*\*\* (?:Add File|Update File|Move to): (.+)$", re.MULTILINE)
 _WRITERS = ("create", "edit", "write", "str_replace", "insert")
 _EXITED = re.compile(r"<(?:shellId: (\S+) )?(?:completed|exited) with exit code (-?\d{1,9})>\s*\Z")
 _RUNNING = re.compile(
@@ -47,17 +44,14 @@ def requested(
         return [FileCall(line, time, call, cwd, path, "written")]
     if tool in ("apply_patch", "edit"):
         patch = "\n".join(given.values()) or str(arguments)
-        return [FileCall(line, time, call, cwd, path.strip(), "written") for path in _PATCHED.findall(patch)]
+        return [FileCall(line, time, call, cwd, path, "written") for path in patched_files(patch)]
     return []
 
 
 def _texts(arguments: Any) -> dict[str, str]:
     """Earlier versions give hooks the arguments as a JSON string. A value that is no text is kept as an empty one."""
     if isinstance(arguments, str):
-        try:
-            arguments = decode(_ARGUMENTS, arguments)
-        except BAD_RECORD:
-            return {}
+        arguments = object_in(arguments)
     pairs = arguments.items() if isinstance(arguments, dict) else ()
     return {name: value if isinstance(value, str) else "" for name, value in pairs if value is not None}
 

@@ -2,14 +2,12 @@
 
 import json
 import re
-from itertools import filterfalse, islice
+from itertools import filterfalse
 from typing import Any
-
-from msgspec.json import Decoder
 
 from heeded.agents import live_calls
 from heeded.agents.copilot_cli import calls, context
-from heeded.agents.jsonl import decode, seconds
+from heeded.agents.jsonl import OBJECT, decode, seconds
 from heeded.agents.live_calls import Work
 from heeded.agents.readers import HookReader, Payload
 from heeded.agents.reading import Reading
@@ -18,9 +16,6 @@ from heeded.evidence.events import Activation, Compaction, McpCall, Progress, Pr
 from heeded.evidence.versions import digest
 from heeded.evidence.vocabulary import MAIN, Ending
 
-_BODY = Decoder(dict[str, Any])
-_MEMORY = 2000
-"""How many events back a call's start is looked for."""
 _ENDINGS: dict[str, Ending] = {"abort": "interrupted", "error": "provider_error"}
 # A tool is named SERVER-TOOL, and both parts may hold hyphens. A name in snake case holds none.
 _MCP_TOOL = re.compile(r"(github-mcp-server)-(.+)|([^-]+)-([^-]+)|([^_]+)-([^-_]*_[^-]*)")
@@ -38,7 +33,7 @@ class _Fields:
 
 
 def read(payload: Payload, reading: Reading) -> Track | None:
-    fields = _Fields(decode(_BODY, payload.body))
+    fields = _Fields(decode(OBJECT, payload.body))
     line, time = payload.line, seconds(fields.values.get("timestamp")) or payload.time
     session, agent, parent = fields.text("sessionid"), fields.text("agentid"), fields.text("parentagentid")
     if not session:
@@ -101,7 +96,7 @@ def _tool(line: int, time: float | None, fields: _Fields, track: Track, reading:
 def _unanswered(track: Track, asked: str) -> Progress | None:
     """The latest start of a call with these arguments. An earlier one may have been refused, and never ends."""
     answered = set()
-    for event in islice(reversed(track.events), _MEMORY):
+    for event in live_calls.recent(track):
         if isinstance(event, Progress) and event.key.startswith(asked) and event.key not in answered:
             if event.kind == "call":
                 return event

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from heeded.agents import layout
 from heeded.agents.copilot_cli import config_folder
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.settings_files import Settings, dig, items
 
@@ -44,7 +44,7 @@ def _instructions(environment: Environment) -> list[Source]:
 
 
 def _commands(environment: Environment) -> list[Source]:
-    folders = layout.projects(environment, environment.repository_folders())
+    folders = project_folders(environment, environment.repository_folders())
     return [Source(folder / ".claude/commands", "project") for folder in folders]
 
 

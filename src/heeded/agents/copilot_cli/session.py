@@ -107,8 +107,7 @@ class Session:
         ]
         if data.skills:
             catalog = context.inventory_catalog(data.skills)
-            events.append(catalog.offer(at.line, at.time, replaces=True))
-            self._reading.texts.update(catalog.texts)
+            self._reading.offer(at.actor.track, at.line, at.time, catalog, replaces=True)
 
     def tool(self, at: _At, data: rows.ToolStart) -> None:
         at.actor.start(at.line, at.time, self._cwd, data)

@@ -1,6 +1,7 @@
 """Reading a session's `events.jsonl`."""
 
 import re
+from contextlib import closing
 from pathlib import PurePath
 
 from heeded.agents.copilot_cli.session import KNOWN_TYPES, ROW, Session, quote
@@ -15,11 +16,8 @@ _MARK = re.compile(
 
 def read(path: str, reading: Reading) -> None:
     file = PurePath(path)
-    session = Session(file.parent.name if file.name == "events.jsonl" else file.stem, reading)
-    try:
+    with closing(Session(file.parent.name if file.name == "events.jsonl" else file.stem, reading)) as session:
         read_rows(path, reading, ROW, session.row, KNOWN_TYPES)
-    finally:
-        session.close()
 
 
 def recognises(path: str, head: bytes) -> bool:

@@ -5,15 +5,15 @@ from pathlib import Path
 from heeded.agents.environment import Environment
 from heeded.agents.exporter import ENDPOINT, Destination, Exporter, is_on
 from heeded.agents.gemini_cli import config_folder
-from heeded.agents.json_hooks import setting
+from heeded.agents.settings_files import Settings
 
 
 def _destination(environment: Environment) -> Destination | None:
-    files = [environment.project / ".gemini/settings.json", config_folder(environment) / "settings.json"]
+    settings = Settings(environment.project / ".gemini/settings.json", config_folder(environment) / "settings.json")
 
     def value(key: str, *variables: str) -> tuple[object, Path | None]:
         named = next(filter(None, map(environment.variables.get, variables)), None)
-        return (named, None) if named else setting(files, "telemetry", key)
+        return (named, None) if named else settings.find("telemetry", key)
 
     url, file = value("otlpEndpoint", "GEMINI_TELEMETRY_OTLP_ENDPOINT", ENDPOINT)
     if not url or not is_on(value("enabled", "GEMINI_TELEMETRY_ENABLED")[0]):

@@ -2,18 +2,18 @@
 
 from heeded.agents.environment import Environment
 from heeded.agents.gemini_cli import config_folder
-from heeded.agents.json_hooks import JsonHooks, setting
+from heeded.agents.json_hooks import JsonHooks
+from heeded.agents.settings_files import Settings, items
 from heeded.evidence.vocabulary import OWN_HOOK
 
 
 def _switch(environment: Environment) -> str | None:
     files = [environment.project / ".gemini/settings.json", config_folder(environment) / "settings.json"]
-    enabled, path = setting(files, "hooksConfig", "enabled")
+    enabled, path = Settings(*files).find("hooksConfig", "enabled")
     if enabled is False:
         return f"hooksConfig.enabled in {path}"
     for path in files:
-        names, _ = setting([path], "hooksConfig", "disabled")
-        if isinstance(names, list) and OWN_HOOK in names:
+        if OWN_HOOK in items(Settings(path).get("hooksConfig", "disabled")):
             return f"hooksConfig.disabled in {path}"
     return None
 

@@ -1,6 +1,7 @@
 """Reading the output of `gemini -o stream-json`, which holds what a user would be shown."""
 
 import re
+from contextlib import closing
 from typing import Any
 
 from msgspec import Struct
@@ -106,11 +107,8 @@ class _Stream:
 
 
 def read(path: str, reading: Reading) -> None:
-    stream = _Stream(reading)
-    try:
+    with closing(_Stream(reading)) as stream:
         read_rows(path, reading, _ROW, stream.row, _KNOWN)
-    finally:
-        stream.close()
 
 
 READER = FileReader(

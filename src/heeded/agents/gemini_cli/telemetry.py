@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import convert
-from msgspec.json import Decoder
 
 from heeded.agents.gemini_cli.context import offer_in
 from heeded.agents.gemini_cli.rows import Tokens
 from heeded.agents.gemini_cli.tools import ToolCall, failure, mcp_tool, take_call
-from heeded.agents.jsonl import BAD_RECORD, ExitCode, decode
+from heeded.agents.jsonl import ExitCode, object_in
 from heeded.agents.readers import Signal, TelemetryReader
 from heeded.agents.reading import Reading
 from heeded.evidence.events import Compaction, HookRun, Prompt, Track, TurnEnd
@@ -18,7 +16,6 @@ from heeded.evidence.versions import digest
 from heeded.evidence.vocabulary import MAIN, OWN_HOOK, Ending
 from heeded.shell.label import program_label
 
-_ANY: Decoder[Any] = Decoder()
 _SUBAGENT = re.compile(r"(?:.*/)?([^#/]+)#\d+")
 _COUNTS = {"input": "input", "output": "output", "cached": "cached_content", "thoughts": "thoughts", "tool": "tool"}
 _ENDINGS: dict[object, Ending] = {"GOAL": "completed", "ABORTED": "interrupted"}
@@ -73,10 +70,7 @@ def _log(reading: Reading, track: Track, signal: Signal) -> None:
 def _tool_call(reading: Reading, track: Track, signal: Signal) -> None:
     """A call is logged when it ends."""
     given, name = signal.attributes, str(signal.attributes.get("function_name"))
-    try:
-        arguments = decode(_ANY, _text(given.get("function_args")) or "null")
-    except BAD_RECORD:
-        arguments = None  # Exporters may cut a long value short.
+    arguments = object_in(_text(given.get("function_args")) or "{}")
     call = ToolCall(line=signal.line, time=signal.time, id=None, name=name, arguments=arguments, end_line=signal.line)
     call.mcp, call.error = mcp_tool(name, _text(given.get("mcp_server_name"))), _text(given.get("error")) or ""
     if given.get("success"):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 
 _VERIFIED = ("1.19.5",)
 _MCP = "which tools belong to an MCP server"
@@ -38,7 +38,7 @@ def _skill_roots(environment: Environment) -> list[SkillRoot]:
     user = [config / name for config in configs for name in ("skills", "skill")]
     user += [environment.home / name for name in borrowed]
     own = [] if is_off("PROJECT_CONFIG") else [".opencode/skills", ".opencode/skill"]
-    projects = [folder for folder in environment.searched_folders() if folder != environment.home]
+    projects = project_folders(environment, environment.searched_folders())
     return [
         *(SkillRoot(folder / name, "project", recursive=True) for folder in projects for name in own + borrowed),
         *(SkillRoot(path, "user", recursive=True) for path in user),

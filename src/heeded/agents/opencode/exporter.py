@@ -2,8 +2,8 @@
 
 from heeded.agents.environment import Environment
 from heeded.agents.exporter import ENDPOINT, Destination, Exporter
-from heeded.agents.json_hooks import setting
 from heeded.agents.opencode import config_folder
+from heeded.agents.settings_files import Settings
 
 
 def _destination(environment: Environment) -> Destination | None:
@@ -12,7 +12,7 @@ def _destination(environment: Environment) -> Destination | None:
         return None
     folders = [*environment.repository_folders(), config_folder(environment)]
     files = [folder / name for folder in folders for name in ("opencode.jsonc", "opencode.json")]
-    is_on = setting(files, "experimental", "openTelemetry")[0] is True
+    is_on = Settings(*files).get("experimental", "openTelemetry") is True
     return Destination(url, None, None if is_on else '"experimental": {"openTelemetry": true} in opencode.json')
 
 

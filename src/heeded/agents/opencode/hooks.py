@@ -110,8 +110,7 @@ def _offer(payload: Payload, reading: Reading, track: Track, system: str) -> Non
     catalog = catalog_of("skill", map(_described, _SKILL.finditer(listing if listed else "")))
     latest = next((event.digest for event in reversed(track.events) if isinstance(event, Offer)), None)
     if listed and catalog.digest != latest:
-        track.events.append(catalog.offer(payload.line, payload.time, replaces=True))
-        reading.texts.update(catalog.texts)
+        reading.offer(track, payload.line, payload.time, catalog, replaces=True)
 
 
 def _described(skill: re.Match[str]) -> Described:

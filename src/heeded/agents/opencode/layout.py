@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from heeded.agents import layout
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
 from heeded.agents.opencode import config_folder
 from heeded.agents.settings_files import Settings, mapping, strings
@@ -33,7 +33,7 @@ def _user_folders(environment: Environment) -> list[Kept]:
 
 def _configs(environment: Environment) -> list[Source]:
     folders, rule = environment.searched_folders(), _off(environment, "PROJECT_CONFIG")
-    own = [folder / ".opencode" for folder in layout.projects(environment, folders)]
+    own = [folder / ".opencode" for folder in project_folders(environment, folders)]
     named = [environment.folder("OPENCODE_CONFIG", "")] if environment.variables.get("OPENCODE_CONFIG") else []
     user = [folder.source / name for folder in _user_folders(environment) for name in _FILES]
     return [
@@ -71,7 +71,7 @@ def _expanded(environment: Environment, path: str) -> str:
 
 
 def _plugins(environment: Environment) -> list[Plugin]:
-    projects = layout.projects(environment, environment.searched_folders())
+    projects = project_folders(environment, environment.searched_folders())
     folders = [Source(folder / ".opencode", "project", rule=_off(environment, "PROJECT_CONFIG")) for folder in projects]
     folders += [Source(folder.source, "user") for folder in _user_folders(environment)]
     modules = [

@@ -1,6 +1,7 @@
 """Reading the output of `opencode run --format json`: the parts of the main actor's replies, once finished."""
 
 import re
+from contextlib import closing
 
 from msgspec import Struct
 from msgspec.json import Decoder
@@ -68,11 +69,8 @@ class _Stream:
 
 
 def read(path: str, reading: Reading) -> None:
-    stream = _Stream(reading)
-    try:
+    with closing(_Stream(reading)) as stream:
         read_rows(path, reading, _ROW, stream.row, _KNOWN)
-    finally:
-        stream.close()
 
 
 def quote(line: bytes) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct, convert
 from msgspec.json import Decoder, encode
 
-from heeded.agents.jsonl import BAD_RECORD, NULL, Count, decode
+from heeded.agents.jsonl import ANY, BAD_RECORD, NULL, Count, decode
 from heeded.agents.opencode.rows import ToolState, ending_after
 from heeded.agents.opencode.tools import take_call
 from heeded.agents.readers import Signal, TelemetryReader
@@ -20,7 +20,6 @@ class _Returned(Struct):
 
 
 _RETURNED = Decoder(_Returned)
-_ANY: Decoder[Any] = Decoder()
 _MODEL_CALL, _TOOL_CALL = "ai.streamText.doStream", "ai.toolCall"
 
 
@@ -53,7 +52,7 @@ def _begin_turn(track: Track, span: Signal) -> None:
 def _tool_call(reading: Reading, track: Track, span: Signal, error: object) -> None:
     given = span.attributes
     state = ToolState("error" if span.failed else "completed", error=Raw(encode(error)))
-    state.input = decode(_ANY, given.get("ai.toolCall.args") or "null")
+    state.input = decode(ANY, given.get("ai.toolCall.args") or "null")
     try:
         returned = decode(_RETURNED, given.get("ai.toolCall.result") or "{}")
     except BAD_RECORD:

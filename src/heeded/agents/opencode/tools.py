@@ -9,6 +9,7 @@ from msgspec.json import Decoder
 
 from heeded.agents.jsonl import ExitCode, decode, text_of
 from heeded.agents.opencode.rows import ToolState
+from heeded.agents.patches import patched_files
 from heeded.agents.reading import Reading
 from heeded.evidence.calls import FileCall, Passage, Result, ShellCall
 from heeded.evidence.events import Activation, Loaded, Track
@@ -28,7 +29,6 @@ _FOOTER = re.compile(r"^Base directory for this skill: (.+)\nRelative paths in t
 _HEADER = re.compile(r'\A<skill_content name=".*">\n# Skill: .*\n')
 _DENIED = re.compile(r"The user (?:rejected permission|has specified a rule)")
 _CUT_OFF = re.compile(r"\A(?:Error: )?(?:Tool execution aborted|Aborted|Cancelled|The operation was aborted)")
-_PATCHED = re.compile(r"^\*\*\* (?:Add File|Update File|Move to): (.+)", re.MULTILINE)
 _END_OF_FILE = re.compile(rb"\\n\(End of file")
 _NUMBERED = re.compile(r"^\d+(?::|\|) ?(.*)", re.MULTILINE)
 
@@ -59,7 +59,7 @@ def take_call(
         whole = given.get("offset") in (None, 0, 1) and _END_OF_FILE.search(state.output) is not None
         reading.on_call(track, FileCall(line, time, call, cwd, path, "read", whole), result)
     elif tool in _WRITERS or tool in ("apply_patch", "patch"):
-        for path in filter(None, (argument("filePath"), *_PATCHED.findall(argument("patchText")))):
+        for path in filter(None, (argument("filePath"), *patched_files(argument("patchText")))):
             reading.on_call(track, FileCall(line, time, call, cwd, path.strip(), "written"), _result(line, state))
 
 

@@ -2,11 +2,11 @@
 
 import sqlite3
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.json import Decoder
 
-from heeded.agents.jsonl import BAD_RECORD, decode, seconds, text_of
+from heeded.agents.jsonl import BAD_RECORD, OBJECT, decode, seconds, text_of
 from heeded.agents.opencode.actor import Actor
 from heeded.agents.opencode.database import opened
 from heeded.agents.opencode.rows import KNOWN_PARTS, Message, Part
@@ -18,7 +18,6 @@ from heeded.evidence.versions import digest
 from heeded.evidence.vocabulary import MAIN
 
 _MESSAGE, _PART = Decoder(Message), Decoder(Part)
-_ANY: Decoder[dict[str, Any]] = Decoder(dict[str, Any])
 _TRUSTS_TIMES_FROM_ROWS = 2_000
 
 
@@ -131,7 +130,7 @@ def _parts(db: sqlite3.Connection, reading: Reading, message: str) -> list[tuple
 
 def _account_for(line: int, data: bytes, reading: Reading) -> None:
     try:
-        kind = decode(_ANY, data).get("type")
+        kind = decode(OBJECT, data).get("type")
     except BAD_RECORD:
         kind = None
     if isinstance(kind, str) and kind not in KNOWN_PARTS:

@@ -8,16 +8,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, BinaryIO
 
-from msgspec.json import Decoder
 from zstandard import ZstdError
 
-from heeded.agents.jsonl import BAD_RECORD, decode, lines_of, open_source, read_rest
+from heeded.agents.jsonl import ANY, BAD_RECORD, decode, lines_of, open_source, read_rest
 from heeded.agents.packed import open_packed
 
 CANNOT_OPEN = (OSError, EOFError, zlib.error, ZstdError)
 BAD_SHAPE = (*BAD_RECORD, AttributeError, KeyError, TypeError, OverflowError)
-
-_ANY: Decoder[Any] = Decoder()
 
 
 def open_unpacked(path: str) -> BinaryIO:
@@ -51,7 +48,7 @@ def _is_record(line: bytes) -> bool:
 
 def _parsed(data: bytes | str) -> Any:
     with suppress(*BAD_RECORD):
-        return decode(_ANY, data)
+        return decode(ANY, data)
     return None
 
 

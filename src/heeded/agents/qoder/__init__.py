@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment
+from heeded.agents.environment import Environment, project_folders
 
 _BUILT_IN = """
     agent-creator batch debug deep-research hook-config loop mcp-config quest run run-skill-generator sdk
@@ -16,7 +16,7 @@ def config_folder(environment: Environment) -> Path:
 
 
 def _skill_roots(environment: Environment) -> list[SkillRoot]:
-    projects = [folder for folder in environment.repository_folders() if folder != environment.home]
+    projects = project_folders(environment, environment.repository_folders())
     return [
         *(SkillRoot(folder / ".qoder/skills", "project") for folder in projects),
         SkillRoot(config_folder(environment) / "skills", "user"),

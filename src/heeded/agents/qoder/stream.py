@@ -6,8 +6,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents.claude_code import stream
-from heeded.agents.heads import first_records
-from heeded.agents.jsonl import BAD_RECORD, decode, lines_of, open_source
+from heeded.agents.jsonl import BAD_RECORD, decode, first_records, lines_of, open_source
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import Reading
 from heeded.evidence.events import TurnEnd
