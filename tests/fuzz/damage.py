@@ -26,7 +26,7 @@ _TEXT_VALUES = [*_NUMBERS, *_TIMES, *_NESTS, "", "nan", "inf", "-inf", "true", "
 _TEXT_VALUES += ['[""]', "[{}]", "0x" + "f" * 5000, "{" + "a = {" * 300 + "}" * 301]
 _TOKEN = re.compile(r'"(?:\\.|[^"\\\n])*"|[\w./+-]+')
 _VALUE = re.compile(r"(?<=[=:] ).+|(?<=,)[^,\n]*")
-_LITERAL = re.compile(r'"literal number (\d+)"')
+_LITERAL = re.compile(r'"literal number ([0-9]{1,2})"')
 
 
 def encoded(text: str) -> bytes:
@@ -100,7 +100,7 @@ def json_text(value: Any) -> str:
     """With what no encoder would write in place of each literal's marker. Bytes are a line that is already damaged."""
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
-    return _LITERAL.sub(lambda found: _LITERALS[int(found[1])], json.dumps(value))
+    return _LITERAL.sub(lambda found: _LITERALS[int(found[1]) % len(_LITERALS)], json.dumps(value))
 
 
 def _toml(value: Any) -> str:

@@ -97,10 +97,10 @@ def fuzz(target: Target, *, seed: int, examples: int, cap: float = CAP_SECONDS) 
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(st.integers(0, 2**64), _ANY_JSON)
-    def each(number: int, novel: Any) -> None:
+    @hypothesis.given(_ANY_JSON)
+    def each(novel: Any) -> None:
         # Hypothesis favours small and repeated choices, and damage should fall evenly on every field.
-        random = Random(f"{seed} {target.name} {number} {novel!a}")
+        random = Random(f"{seed} {target.name} {outcome.inputs}")
         attempt(target, random.choice(samples).damaged(random, novel), home, outcome, cap)
 
     with empty_home() as home:

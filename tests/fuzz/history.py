@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from zlib import crc32
@@ -14,6 +15,7 @@ from heeded.agents.environment import Environment
 from heeded.agents.other.documents import CANNOT_OPEN
 from heeded.agents.reading import Reading
 from heeded.chain.attribution import Attribution
+from heeded.collect import receiver, spool
 from heeded.collect.discovery import Found, local_disk
 from heeded.collect.reading import explain_sessions, read_file
 from heeded.exchange.detection import Unusable, contents_of
@@ -38,19 +40,34 @@ def feed_source(given: Input, home: Path) -> bool:
     """Accepted means that a session came of it."""
     rows = _read(given, home)
     found = _runs(rows)
-    if given.touched:
+    if given.touched and (not given.sample.is_one_document or _is_json(given.data)):
         _check_others_are_spared(given, home, found)
     # Most damage falls on fields that nobody reads, and the store would get what it has already passed.
     records = [(row.unknown_records, row.listings, row.texts, row.aliases, row.tracks) for row in rows]
     if (mark := crc32(ascii(records).encode())) not in _carried(home):
         _carried(home).add(mark)
-        _through_the_commands(given, home, mark)
+        _through_the_commands(given, home, mark, rows[0].channel if rows else None)
     return any(row.tracks for row in rows)
+
+
+def feed_export(given: Input, home: Path) -> bool:
+    """Accepted means that a run came of it."""
+    write(home, ".data/store.sqlite", _empty_store(home))
+    command("import", str(write(home, given.sample.name, given.data)))
+    return _ask(crc32(given.data))
 
 
 @cache
 def _carried(home: Path) -> set[int]:
     return set()
+
+
+def _is_json(data: bytes) -> bool:
+    """A number of thousands of digits, or thousands of levels, leave nothing of one document."""
+    try:
+        return bool(json.loads(data))
+    except (ValueError, RecursionError):
+        return False
 
 
 def _is_imported(given: Input) -> bool:
@@ -113,11 +130,28 @@ def _check_others_are_spared(given: Input, home: Path, found: Counter[tuple[obje
             raise LostRuns(f"{list(spared - found)} do not depend on the damaged rows")
 
 
-def _through_the_commands(given: Input, home: Path, mark: int) -> None:
+def _through_the_commands(given: Input, home: Path, mark: int, channel: str | None) -> None:
     path, agent = _laid_out(given, home), given.sample.agent
     write(home, ".data/store.sqlite", _empty_store(home))
-    if _is_imported(given):
+    if channel in ("hooks", "otlp") and given.data.startswith(b"{") and mark // 64 % 2:
+        _deliver(given, home / ".data")
+    elif _is_imported(given):
         command("import", path, *(("--agent", agent) if agent else ()))
+    _ask(mark)
+
+
+def _deliver(given: Input, data: Path) -> None:
+    """As heeded's hook or its receiver would have."""
+    for number, line in enumerate(given.data.splitlines()):
+        if given.sample.agent:
+            write(spool.hook_folder(data, given.sample.agent), f"{number:04}.{len(line) + 2}", b" \n" + line)
+        else:
+            with suppress(receiver.Malformed):
+                receiver.keep(data, "logs" if b"resourceLogs" in line else "traces", line, protobuf=False)
+
+
+def _ask(mark: int) -> bool:
+    """The report, the runs, and one more command that `mark` picks. Says whether there are runs."""
     try:
         command("report", "--all")
         runs = json.loads(command("runs", "--json"))
@@ -126,7 +160,9 @@ def _through_the_commands(given: Input, home: Path, mark: int) -> None:
     further = list(_FURTHER) if mark % 2 or not runs else []
     for run in runs * (not further):
         further += [("show", run["id"]), ("why", "--", run["addon"])]
-    command(*further[mark // 2 % len(further)])
+    with suppress(HeededError):
+        command(*further[mark // 2 % len(further)])
+    return bool(runs)
 
 
 @cache

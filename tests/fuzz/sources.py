@@ -7,6 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from support import Claude, Codex, Transcript, feeds, opencode
 from support.copilot import Copilot
 from support.qoder import Qoder
 
-from fuzz.damage import Binary, Rows, encoded, json_text
+from fuzz.damage import Binary, Rows, Text, encoded, json_text
+from fuzz.harness import command, empty_home
 from heeded.agents import agent_named
 
 _CORPUS = Path(os.environ.get("HEEDED_CORPUS") or Path(__file__).parents[3] / "shared").resolve()
@@ -91,6 +93,7 @@ def _gemini() -> Iterator[Rows]:
     yield Rows(f"{gemini.CHATS}/session-1.json", "gemini-cli", rows, older, is_one_document=True)
 
 
+@cache
 def transcripts(agent: str) -> list[Rows | Binary]:
     if agent == "opencode":
         return list(_opencode())
@@ -117,12 +120,14 @@ def _recorded_lines(name: str) -> list[Rows]:
     return [Rows("given", file.parts[-3], rows) for file in _recorded("*", name) if (rows := _rows_in(file))]
 
 
+@cache
 def hook_payloads() -> list[Rows]:
     claude = [payload for _, payload in feeds.payloads(Claude().use("pdf", exit_code=3).use("csv"))]
     built = {"claude-code": claude, "qoder": claude, "copilot-cli": _conversation(Copilot()).payloads}
     return [Rows("given", agent, rows) for agent, rows in built.items()] + _recorded_lines("hooks.jsonl")
 
 
+@cache
 def streams() -> list[Rows]:
     rows = [
         {"type": "system", "subtype": "init", "session_id": "s", "cwd": "/home/kim", "tools": [], "skills": ["pdf"]}
@@ -141,6 +146,7 @@ def _single_records(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
                 yield {top: [{"resource": named, middle: [{inner: [record]}]}]}
 
 
+@cache
 def telemetry() -> list[Rows | Binary]:
     logs = feeds.request(list(feeds.records(Claude().use("pdf", exit_code=3).use("csv"))))
     samples: list[Rows | Binary] = [
@@ -174,9 +180,20 @@ def _trajectory() -> Rows:
     return Rows("given", None, steps, _document(head, "steps"), is_one_document=True)
 
 
+@cache
 def other_products() -> list[Rows | Binary]:
     shapes = (traces.langsmith, traces.langfuse_blob, traces.weave, traces.datadog, traces.phoenix, traces.data_frame)
     samples = [Rows("given", None, list(map(shape, traces.FACTS))) for shape in shapes]
     page = _document({"id": traces.TRACE, "sessionId": "talk"}, "observations")
     paged = Rows("given", None, list(map(traces.langfuse, traces.FACTS)), page, is_one_document=True)
     return [*samples, paged, _trajectory(), Binary("given", gzip.compress(samples[0].whole().data, mtime=0))]
+
+
+@cache
+def exports() -> list[Rows | Text]:
+    with empty_home() as home:
+        _conversation(Claude().hook("./start.sh")).write(home)
+        lines = [json.loads(line) for line in command("export", "bundle").splitlines()]
+        whole = [json.loads(command("export", kind)) for kind in ("otlp", "atif")]
+        table = command("export", "csv")
+    return [*(Rows("given", None, rows) for rows in (lines, lines, whole[:1], whole[1:])), Text("given", table)]

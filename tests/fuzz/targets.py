@@ -4,7 +4,7 @@ from functools import partial
 
 from fuzz import sources, written
 from fuzz.harness import Target
-from fuzz.history import feed_source
+from fuzz.history import feed_export, feed_source
 from heeded.agents import OTHER, all_agents
 
 TARGETS = [
@@ -17,6 +17,7 @@ TARGETS = [
     Target("hook payloads", sources.hook_payloads, feed_source),
     Target("OTLP", sources.telemetry, feed_source),
     Target("imported traces", sources.other_products, feed_source),
+    Target("heeded's exports", sources.exports, feed_export),
     Target("shell commands", written.commands, written.feed_command),
     Target("front matter", written.skills, written.feed_skill),
     Target("rules", written.rules, written.feed_rules),

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from fuzz.damage import Text
-from fuzz.harness import Target, fuzz
+from fuzz.harness import Target, empty_home, fuzz
 from fuzz.table import print_table
 from fuzz.targets import TARGETS
 from heeded import HeededError
@@ -21,7 +21,9 @@ COPILOT = next(target for target in TARGETS if target.name.startswith("copilot")
 def test_damaged_inputs_give_a_result_or_a_refusal(target):
     outcome = fuzz(target, seed=1, examples=12, cap=20)
     assert not outcome.faults, "\n".join(f"{given.how}\n{details}" for given, details in outcome.faults.values())
-    assert outcome.accepted
+    assert outcome.inputs == 12
+    with empty_home() as home:
+        assert target.feed(target.samples()[0].whole(), home)
 
 
 def planted(feed, **options):

@@ -1,4 +1,4 @@
-"""Sources that once cost more than their damaged part, each with the right answer."""
+"""Damaged sources cost only their damaged part."""
 
 import json
 
@@ -74,6 +74,24 @@ def test_true_is_no_time(tmp_path):
     spans = [traces.langsmith(fact) | {"start_time": True, "end_time": True} for fact in traces.FACTS]
     runs, sessions = explained(write_lines(tmp_path / "trace", spans))
     assert len(runs) == 3 and one(sessions)["started"] is None
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_a_number_that_is_none_spares_its_document(tmp_path, number):
+    page = json.dumps({"runs": [traces.langsmith(fact) | {"total_cost": "?"} for fact in traces.FACTS]}, indent=1)
+    (tmp_path / "trace").write_text(page.replace('"?"', number))
+    assert addons(tmp_path / "trace") == ["invoices", "pdf", "stock"]
+
+
+def test_an_exported_session_with_a_number_out_of_range_spares_the_others(heeded, tmp_path):
+    Claude().use("pdf").write(heeded.home)
+    whole = heeded("export", "bundle").stdout
+    damaged = [json.loads(whole) for _ in range(2)]
+    for name, parcel in zip("ab", damaged, strict=True):
+        parcel["heeded.evidence"]["session"] = name
+    damaged[0]["heeded.evidence"]["tracks"][0]["events"][-1][1] = 2**63
+    damaged[1]["heeded.evidence"]["tracks"][0]["ended"] = 3e10
+    assert addons(write_lines(tmp_path / "bundle", [*damaged, json.loads(whole)])) == ["pdf"]
 
 
 def test_a_negative_count_of_tokens_is_none(tmp_path):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.agents import agent_names
-from heeded.agents.jsonl import BAD_RECORD, MAX_LINE_BYTES, lines_of
+from heeded.agents.jsonl import BAD_RECORD, MAX_LINE_BYTES, lines_of, seconds
 from heeded.agents.other.documents import documents, mapping, open_unpacked
 from heeded.collect.reading import explain_sessions
 from heeded.evidence.events import Offer, Track
@@ -94,7 +94,7 @@ def _converted(evidence: Any) -> Parcel | None:
 
 def source_rows(parcel: Parcel) -> list[SourceRow] | None:
     """None for a parcel that cannot be explained: once stored, it would fail every scan."""
-    if parcel.agent not in agent_names():
+    if parcel.agent not in agent_names() or not _in_range(msgspec.to_builtins(parcel.tracks)):
         return None
     try:
         sources = [_source(parcel, number, track) for number, track in enumerate(parcel.tracks, 1)]
@@ -104,6 +104,15 @@ def source_rows(parcel: Parcel) -> list[SourceRow] | None:
     except Exception:
         return None
     return sources
+
+
+def _in_range(value: Any) -> bool:
+    """Whole numbers must add up within SQLite's range, and every other number of a track is a time."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_in_range, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, float):
+        return value == 0 or seconds(value) == value
+    return not isinstance(value, int) or abs(value) < 2**53
 
 
 def _source(parcel: Parcel, number: int, track: Track) -> SourceRow:

@@ -8,13 +8,17 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, BinaryIO
 
+from msgspec.json import Decoder
 from zstandard import ZstdError
 
-from heeded.agents.jsonl import ANY, BAD_RECORD, decode, lines_of, open_source, read_rest
+from heeded.agents.jsonl import BAD_RECORD, decode, lines_of, open_source, read_rest
 from heeded.agents.packed import open_packed
 
 CANNOT_OPEN = (OSError, EOFError, zlib.error, ZstdError)
 BAD_SHAPE = (*BAD_RECORD, AttributeError, KeyError, TypeError, OverflowError)
+
+_DOCUMENT: Decoder[Any] = Decoder(float_hook=float)
+"""Without the hook, one number past the range of floats costs its whole document."""
 
 
 def open_unpacked(path: str) -> BinaryIO:
@@ -48,7 +52,7 @@ def _is_record(line: bytes) -> bool:
 
 def _parsed(data: bytes | str) -> Any:
     with suppress(*BAD_RECORD):
-        return decode(ANY, data)
+        return decode(_DOCUMENT, data)
     return None
 
 
