@@ -105,7 +105,8 @@ FAULTS = [
     ("declaration", "a reader and no ability", lambda patch: patch.delitem(AGENT.abilities, "hooks")),
     ("declaration", "an ability and no reader", lambda patch: patch.setitem(AGENT.abilities, "trace", Ability())),
     ("readable", "no session", giving_up_when(bool)),
-    ("readable", "unreadable lines: 1", then(lambda path, reading: reading.unreadable(1))),
+    ("readable", "unreadable lines: 1, from line 7", then(lambda path, reading: reading.unreadable(7))),
+    ("readable", "KeyError('oops') at ", then(lambda path, reading: {}["oops"])),
     ("detection", "does not recognise", recognising(False)),
     ("detection", "not this agent's", recognising(True)),
     ("sources_unchanged", "index", then(lambda path, reading: path.with_name("index").touch())),
@@ -138,6 +139,13 @@ def test_a_bad_agent_fails_the_check_for_its_fault(tmp_path, monkeypatch, check,
     spoil(monkeypatch)
     violations = conformance.check("copilot-cli", private=[PROMPT], **samples)
     assert any(violation.check == check and words in violation.message for violation in violations), violations
+
+
+def test_one_path_or_phrase_stands_for_a_list_of_it(tmp_path):
+    Copilot().offer("pdf").use("pdf").write(tmp_path)
+    listed = conformance.check("copilot-cli", private=[PROMPT], homes=[tmp_path])
+    assert conformance.check("copilot-cli", private=PROMPT, homes=str(tmp_path)) == listed
+    assert {violation.check for violation in listed} == {"declaration"}
 
 
 def test_each_check_has_a_bad_agent():

@@ -1,6 +1,5 @@
 """The package that the manual shows, found by its entry point, and packages that are broken."""
 
-import json
 import re
 import shutil
 import sys
@@ -11,12 +10,6 @@ import pytest
 from support import Claude, one
 
 MANUAL = Path(__file__).parents[2] / "docs/extending.md"
-STEPS = [
-    {"type": "ask", "text": "Please see to the quarterly figures."},
-    {"type": "skill", "text": "pdf"},
-    {"type": "shell", "text": "python3 /home/kim/atlas/.agents/skills/pdf/scripts/run.py", "exit": 3},
-    {"type": "answer", "text": "It failed."},
-]
 
 
 def declare(site, package, points):
@@ -27,9 +20,8 @@ def declare(site, package, points):
 
 
 def write_log(home):
-    rows = ({"wren": "0.4", "session": "w1", "time": f"2026-03-02T12:00:0{n}Z", **step} for n, step in enumerate(STEPS))
     (home / ".wren/logs").mkdir(parents=True)
-    (home / ".wren/logs/w1.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (home / ".wren/logs/w1.jsonl").write_text(re.search(r"```json\n(.*?)```", MANUAL.read_text(), re.S)[1])
 
 
 @pytest.fixture
@@ -48,6 +40,8 @@ def test_an_added_agent_is_read_and_passes_the_suite_and_its_runs_outlive_it(hee
     write_log(heeded.home)
     run = one(heeded.runs("--agent", "wren"))
     assert (run["agent"], run["addon"], run["broke_at"]) == ("wren", "pdf", "execution")
+    assert run["folder"] == "/work/atlas/.agents/skills/pdf"
+    assert "See to the quarterly figures." in heeded("show", run["id"]).stdout
     write_log(heeded.project / "samples/home")
     heeded.program(sys.executable, "-c", "import test_wren; test_wren.test_conformance()")
     shutil.rmtree(site)
@@ -58,6 +52,21 @@ def test_an_added_agent_is_read_and_passes_the_suite_and_its_runs_outlive_it(hee
     assert "the package that read it is gone" in heeded("doctor").stdout
     assert heeded.json("compare", run["id"], run["id"])["first_difference"] is None
     assert heeded.json("audit")["problems"] == []
+
+
+def test_a_changed_reader_reads_its_transcripts_again_and_no_others(heeded, site):
+    write_log(heeded.home)
+    Claude().use("pdf").write(heeded.home)
+    assert heeded.json("scan")["read"] == 2
+    reader = site / "heeded_wren/transcript.py"
+    reader.write_text(re.sub(r" *quote=.*\n", "", reader.read_text()).replace('"model"', '"user"'))
+    assert heeded.json("scan")["read"] == 1
+    assert heeded.json("scan")["read"] == 0
+    run = one(heeded.runs("--agent", "wren"))
+    assert run["trigger"] == "user"
+    assert "The source gives no words for the prompt." in heeded("show", run["id"]).stdout
+    (heeded.home / ".wren/logs/w1.jsonl").unlink()
+    assert "The source is gone" in heeded("show", run["id"]).stdout
 
 
 def test_broken_packages_each_give_a_warning_and_cost_nothing_else(heeded, site):

@@ -1,4 +1,12 @@
-"""One folder per agent. Each translates its dialect into events, and decides nothing about runs."""
+"""One folder per agent. Each translates its dialect into events, and decides nothing about runs.
+
+Start with `agent.py`, which says what an agent is, and then with a folder's `__init__.py`. Its other modules load by
+their names, and each fills in a record from this level:
+
+- `transcript`, `stream`, `hooks` and `telemetry` hold a reader (`readers.py`), which writes to a `Reading`.
+- `layout`, `request`, `hook_setup`, `exporter` and `skill_parsing` follow the module of the same name here.
+- `launch` follows `launching.py`.
+"""
 
 from functools import cache
 from importlib import import_module
@@ -6,7 +14,7 @@ from importlib import import_module
 from msgspec.structs import replace
 
 from heeded.agents.agent import Agent
-from heeded.agents.entry_points import added_agents
+from heeded.agents.entry_points import added_agents, code_checksum
 from heeded.evidence.errors import HeededError
 
 OTHER = "other"
@@ -45,6 +53,12 @@ def agent_named(name: str) -> Agent:
 def stored_agent(name: str) -> Agent:
     """The agent of a stored session, whose package may have been removed since."""
     return agent_named(name) if name in agent_names() else replace(agent_named(OTHER), name=name, title=name)
+
+
+@cache
+def reader_version(name: str) -> str | None:
+    """Only of an added agent. The built-in readers have one version together: `RULES` in `collect/scan.py`."""
+    return None if name in _MODULES else code_checksum(agent_named(name))
 
 
 def all_agents() -> list[Agent]:

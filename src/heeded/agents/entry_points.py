@@ -3,9 +3,11 @@
 import os
 import re
 import sys
+import zlib
 from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -31,6 +33,16 @@ def added_agents(taken: Container[str]) -> dict[str, Agent]:
             elif agent := _guarded(point.name, _loaded, None)(point):
                 agents[point.name] = agent
     return agents
+
+
+def code_checksum(agent: Agent) -> str:
+    """Of the Python files in its package, so that it changes with an upgrade and with an edit alike."""
+    checksum = 0
+    for folder in getattr(sys.modules.get(agent.package), "__path__", ()):
+        for file in sorted(Path(folder).rglob("*.py")):
+            with suppress(OSError):
+                checksum = zlib.crc32(file.read_bytes(), checksum)
+    return f"{checksum:08x}"
 
 
 def _declaring_packages() -> list[str]:

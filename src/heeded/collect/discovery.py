@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from heeded.agents import all_agents
+from heeded.agents import all_agents, reader_version
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.chain.skill_folders import Disk
@@ -33,13 +33,15 @@ def find_sources(environment: Environment) -> list[Found]:
     found: list[Found] = []
     for agent in all_agents():
         visited: set[tuple[int, int]] = set()
+        # When an added agent's package changes, its sources count as changed, and so are read again.
+        read_by = f"+{version}" if (version := reader_version(agent.name)) else ""
         for root in agent.history_roots(environment):
             if agent.keeps_a_database:
-                found += databases(agent, root)
+                found += (each._replace(fingerprint=each.fingerprint + read_by) for each in databases(agent, root))
                 continue
             for entry in files_below(str(root), visited):
                 if agent.is_transcript(entry.path) and (stat := _stat(entry.path)):
-                    found.append(Found(agent.name, entry.path, fingerprint_of(stat), stat.st_size))
+                    found.append(Found(agent.name, entry.path, fingerprint_of(stat) + read_by, stat.st_size))
     return found
 
 

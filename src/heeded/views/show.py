@@ -1,5 +1,6 @@
 """One run, step by step."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -82,10 +83,14 @@ def show(store: Store, given: str) -> RunDetail:
 
 
 def why_unquoted(run: RunDetail) -> str | None:
-    if run.asked is not None or not run.stage("request").evidence:
+    if run.asked is not None or not (prompt := run.stage("request").evidence):
         return None
     channel = run.accounts[0].channel if run.accounts else "transcript"
-    return _NO_QUOTES.get(channel, "The source is gone, so the prompt and the reply cannot be quoted.")
+    if channel in _NO_QUOTES:
+        return _NO_QUOTES[channel]
+    if os.path.isfile(prompt.source):
+        return "The source gives no words for the prompt."
+    return "The source is gone, so the prompt and the reply cannot be quoted."
 
 
 def stage_note(run: Run, state: StageState) -> str:

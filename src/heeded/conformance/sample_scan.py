@@ -31,10 +31,11 @@ class Source(NamedTuple):
     lines: int
     unknown_records: str | None
     unreadable_lines: int
+    first_unreadable_line: int | None
     error: str | None
 
 
-class Seen(NamedTuple):
+class Stored(NamedTuple):
     """What a store holds."""
 
     sessions: list[Session]
@@ -51,7 +52,9 @@ class Seen(NamedTuple):
         return sorted(map(repr, told))
 
 
-class Bench:
+class SampleScan:
+    """`seen` is what the sample gave as it is. The methods read it again, in the ways that the checks need."""
+
     def __init__(self, agent: Agent, sample: Sample, private: tuple[str, ...], scratch: Path) -> None:
         self.agent, self.private, self.channel = agent, private, sample.channel
         self._scratch, self._numbers = scratch, count()
@@ -87,7 +90,7 @@ class Bench:
     def new_data(self) -> Path:
         return self._scratch / f"data-{next(self._numbers)}"
 
-    def observe(self, data: Path | None = None) -> Seen:
+    def observe(self, data: Path | None = None) -> Stored:
         with open_store(data or self.new_data()) as store:
             scan(store, self.environment)
             if self.channel != "transcript":
@@ -96,7 +99,7 @@ class Bench:
                 import_paths(store, self.environment, [self.copy.path], name)
             return _held(store)
 
-    def observe_edited(self, files: Iterable[Path], edit: Callable[[bytes], bytes]) -> Seen:
+    def observe_edited(self, files: Iterable[Path], edit: Callable[[bytes], bytes]) -> Stored:
         edited = {file: self.original[file] for file in files}
         for file, content in edited.items():
             file.write_bytes(edit(content))
@@ -106,7 +109,7 @@ class Bench:
             for file, content in edited.items():
                 file.write_bytes(content)
 
-    def observe_live(self, deliveries: Iterable[Callable[[Path], None]]) -> Seen:
+    def observe_live(self, deliveries: Iterable[Callable[[Path], None]]) -> Stored:
         """Each delivery fills the spool of a data folder, and a scan follows it."""
         with open_store(self.new_data()) as store:
             for deliver in deliveries:
@@ -115,9 +118,9 @@ class Bench:
             return _held(store)
 
 
-def _held(store: Store) -> Seen:
+def _held(store: Store) -> Stored:
     sources = store.db.execute(f"SELECT {', '.join(Source._fields)} FROM sources ORDER BY path")
-    return Seen(
+    return Stored(
         queries.sessions(store, Filters()),
         list(queries.runs(store, Filters())),
         [Source(*row) for row in sources],
