@@ -156,3 +156,9 @@ def test_triggers_takes_a_name_and_says_what_it_still_needs(heeded):
     write(heeded, {OWN: GOOD})
     assert "Did you mean notes?" in heeded("triggers", "note", status=2).stderr
     assert "prompt,expect" in heeded("triggers", "notes", status=2).stderr
+
+
+def test_a_name_that_the_model_mistyped_leads_to_the_real_one(heeded):
+    write(heeded, {OWN: GOOD})
+    heeded.add(Claude().offer("notes").prompt().script("notez").reply())
+    assert "close to notes. Next: heeded why notes" in told(heeded, "notez")
