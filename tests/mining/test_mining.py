@@ -17,6 +17,7 @@ from support.studies import shell_agent, write_study
 
 from heeded.evidence.errors import HeededError
 from heeded.study.digests import file_digest
+from heeded.study.folder import AGENT_NEEDS
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import Funnel, Recipe
 from heeded.study.mining.running import JOURNAL, Selection, mine
@@ -116,7 +117,7 @@ def test_each_kind_of_commit_is_handled(mined: Mined) -> None:
     assert "no such library" in mined.outcome("broken")["rejection"]["detail"]
     assert [mined.funnel[key] for key in ("commits", "candidates", "tasks")] == [10, 7, 3]
     assert sum(mined.funnel["rejected"].values()) == 7
-    assert {path.name for path in mined.tasks.iterdir()} - {JOURNAL} == {
+    assert {path.name for path in mined.tasks.iterdir()} - {JOURNAL, AGENT_NEEDS} == {
         mined.outcome(label)["task"] for label in ("good", "rename", "binary")
     }
     assert snapshot(mined.history.folder) == mined.before
@@ -157,7 +158,8 @@ def test_a_second_run_tests_nothing_and_keeps_edits(mined: Mined, tmp_path: Path
         journal.write('\n{"recipe": "cut o')
     said = mined.heeded(*mined.arguments, "--out", str(tasks)).stdout
     assert "7 outcomes came from an earlier run" in said
-    assert "-1    the tests are flaky" in said and "The message has 1 word," in said and "mounts = [" in said
+    assert "-1    the tests are flaky" in said and "The message has 1 word," in said
+    assert "mounts = [" in (mined.tasks / AGENT_NEEDS).read_text() and "heeded study init" in said
     assert edited.read_text() == "Add the logo.\n"
     assert (lost / "task.toml").read_text() == (mined.tasks / lost.name / "task.toml").read_text()
 

@@ -66,7 +66,7 @@ def command(
         print_json({"finished": pilot.outcome.stop is None, "pilot": pilot, "forecast": expected, "next": step})
     else:
         screen = current_place().screen()
-        _render(screen, pilot, by_success=study.spec.decision.metric == "success", has_repeats=repeats > 1)
+        _render(screen, pilot, by_success=study.spec.decision.metric == "success")
         if not pilot.outcome.stop:
             print_forecast(screen, expected, " in the study itself")
             for caution in cautions(study, expected):
@@ -76,7 +76,7 @@ def command(
     exit_if_stopped(pilot.outcome)
 
 
-def _render(screen: Screen, pilot: Pilot, *, by_success: bool, has_repeats: bool) -> None:
+def _render(screen: Screen, pilot: Pilot, *, by_success: bool) -> None:
     print_outcome(screen, pilot.outcome)
     if pilot.median_seconds is None:
         return
@@ -88,7 +88,7 @@ def _render(screen: Screen, pilot: Pilot, *, by_success: bool, has_repeats: bool
     screen.line(f"A trial takes {', '.join(takes)}.", indent=2)
     flagged = (("failed", pilot.always_failed, "easier"), ("passed", pilot.always_passed * by_success, "harder"))
     for ending, names, remedy in flagged:
-        if names and has_repeats:  # Two lone trials agree at least half the time.
+        if names:
             words = f"Every arm always {ending} {len(names):,} of {counted(pilot.tasks, 'task')}: {listed(names)}."
             advice = f" Few trials can agree by chance. If more --repeats do too, make them {remedy} or replace them."
             screen.line((words, "yellow"), advice, indent=2)
