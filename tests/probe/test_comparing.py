@@ -6,7 +6,7 @@ import pytest
 from support import Claude, one
 
 from heeded.agents import agent_named
-from heeded.agents.sent import ListedSkill
+from heeded.agents.request import ListedSkill
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Entry, Offer, Prompt
 from heeded.evidence.probes import Arrival, Probe, Recheck

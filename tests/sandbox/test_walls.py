@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 from support.real_agents import REPOSITORY, bubblewrap_program
 
-from heeded.sandbox import bubblewrap, layout, supervising, walls
+from heeded.sandbox import bubblewrap, filesystem, supervising, walls
 from heeded.sandbox.backend import Limits
 from heeded.sandbox.backends import open_backend
 from heeded.sandbox.canaries import Canaries
@@ -90,7 +90,7 @@ def reach(heeded):
 
     def reach():
         with Canaries() as canaries:
-            holds, _ = walls._Bench(open_backend("bubblewrap", variables), canaries).reach(variables)
+            holds, _ = walls._Launches(open_backend("bubblewrap", variables), canaries).reach(variables)
         return {name for name, held in holds.items() if not held}
 
     return reach
@@ -141,7 +141,7 @@ def test_a_wall_without_a_canary_is_unproven(heeded):
 
 
 def test_the_systems_secrets_are_not_mounted():
-    shown = [mount.source for mount in layout.system_mounts(True)]
+    shown = [mount.source for mount in filesystem.system_mounts(True)]
     for secret in ("/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/etc/pki/tls/private", "/run", "/var"):
         assert not any(map(Path(secret).is_relative_to, shown))
 

@@ -29,8 +29,8 @@ class Rule(Struct, frozen=True):
     """It ends with the user's approval, which a run started by heeded may give on its own."""
 
 
-class Source(Struct, frozen=True):
-    """A file that may exist. In a settings file, `keys` lead to the table of servers or hooks."""
+class Location(Struct, frozen=True):
+    """Where the agent looks. It may not exist. In a settings file, `keys` lead to the table of servers or hooks."""
 
     path: Path
     scope: Scope
@@ -116,11 +116,11 @@ def nothing(environment: Environment) -> list[Any]:
 class Layout(Struct, frozen=True, kw_only=True):
     """Instruction files are listed in the order in which they load. In the other lists, the first of a name wins."""
 
-    instructions: Callable[[Environment], list[Source]]
-    servers: Callable[[Environment], list[Source]]
-    hooks: Callable[[Environment], list[Source]] = nothing
+    instructions: Callable[[Environment], list[Location]]
+    servers: Callable[[Environment], list[Location]]
+    hooks: Callable[[Environment], list[Location]] = nothing
     plugins: Callable[[Environment], list[Plugin]] = nothing
-    commands: Callable[[Environment], list[Source]] = nothing
+    commands: Callable[[Environment], list[Location]] = nothing
     """Folders of Markdown files, each of which is offered as a skill."""
     nested_instructions: Callable[[Environment], list[str]] = nothing
     """The names of files that load when the agent works in their subfolder."""
@@ -151,11 +151,11 @@ def layout_of(agent: Agent) -> Layout | None:
     return layout
 
 
-def first_of(paths: Iterable[Path], scope: Scope, title: str) -> list[Source]:
+def first_of(paths: Iterable[Path], scope: Scope, title: str) -> list[Location]:
     """Files of which the agent reads only the first that exists."""
     present = [path for path in paths if os.path.isfile(path)]
     return [
-        Source(path, scope, rule=replaced(title, path, present[0]) if n else None) for n, path in enumerate(present)
+        Location(path, scope, rule=replaced(title, path, present[0]) if n else None) for n, path in enumerate(present)
     ]
 
 
@@ -174,8 +174,8 @@ def untrusted(title: str) -> Rule:
     )
 
 
-def files_in(folder: Path, pattern: str, scope: Scope) -> list[Source]:
-    return [Source(path, scope) for path in sorted(folder.glob(pattern))]
+def files_in(folder: Path, pattern: str, scope: Scope) -> list[Location]:
+    return [Location(path, scope) for path in sorted(folder.glob(pattern))]
 
 
 def kept_in(folder: Path, target: str, names: str) -> list[Kept]:

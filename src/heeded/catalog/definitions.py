@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from heeded.agents.layout import Source, switched_off
+from heeded.agents.layout import Location, switched_off
 from heeded.agents.settings_files import dig, items, load, mapping, strings
 from heeded.catalog.addon import Addon
 from heeded.catalog.secrets import without_secrets
@@ -17,17 +17,19 @@ def is_own_hook(handler: Any) -> bool:
     return any(f"/{OWN_HOOK}" in text for text in strings([dig(handler, "command"), dig(handler, "bash")]))
 
 
-def definitions(kind: Literal["mcp", "hook"], source: Source, name_format: str = "{name}") -> Iterator[Sighting]:
+def definitions(kind: Literal["mcp", "hook"], location: Location, name_format: str = "{name}") -> Iterator[Sighting]:
     def addon(name: str, **details: Any) -> Addon:
-        path = printable(source.path)
-        return Addon(kind=kind, name=printable(name), path=path, scope=source.scope, plugin=source.plugin, **details)
+        path = printable(location.path)
+        return Addon(
+            kind=kind, name=printable(name), path=path, scope=location.scope, plugin=location.plugin, **details
+        )
 
     try:
-        values = load(source.path)
+        values = load(location.path)
     except ValueError as error:
-        yield Sighting(addon=addon(source.path.name, fault=printable(error)), identity=(source.path,))
+        yield Sighting(addon=addon(location.path.name, fault=printable(error)), identity=(location.path,))
         return
-    table = mapping(dig(values, *source.keys))
+    table = mapping(dig(values, *location.keys))
     if kind == "hook":
         for place, event, matcher, handler in _handlers(table):
             hook = addon(
@@ -37,24 +39,24 @@ def definitions(kind: Literal["mcp", "hook"], source: Source, name_format: str =
                 event=printable(event),
                 matcher=matcher and printable(matcher),
             )
-            yield Sighting(addon=hook, identity=(source.path, event, place), fields=handler, rule=source.rule)
+            yield Sighting(addon=hook, identity=(location.path, event, place), fields=handler, rule=location.rule)
         return
     # A plugin's file may list its servers with no key around them.
-    if source.plugin and source.path.name == ".mcp.json" and "mcpServers" not in values:
+    if location.plugin and location.path.name == ".mcp.json" and "mcpServers" not in values:
         table = values
     for name, server in table.items():
         if isinstance(server, dict):
             is_off = server.get("enabled") is False or server.get("disabled") is True
             yield Sighting(
                 addon=addon(
-                    name_format.format(plugin=source.plugin, name=name) if source.plugin else name,
+                    name_format.format(plugin=location.plugin, name=name) if location.plugin else name,
                     description=printable("".join(strings(server.get("description")))),
                     command=_command(server),
                     transport=_transport(server),
                 ),
-                identity=(source.path, *source.keys, name),
+                identity=(location.path, *location.keys, name),
                 fields=server,
-                rule=switched_off(f"its entry in {source.path.name}") if is_off else source.rule,
+                rule=switched_off(f"its entry in {location.path.name}") if is_off else location.rule,
             )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Layout, Source
+from heeded.agents.layout import Layout, Location
 from heeded.catalog.addon import Addon
 from heeded.catalog.sightings import Documents, Sighting, printable
 
@@ -42,39 +42,39 @@ def instruction_files(
     layout: Layout, environment: Environment, below: list[tuple[Path, set[str]]], documents: Documents
 ) -> Iterator[Sighting]:
     names = layout.nested_instructions(environment)
-    nested = [Source(folder / name, "project") for folder, present in below for name in names if name in present]
+    nested = [Location(folder / name, "project") for folder, present in below for name in names if name in present]
     imported: set[str] = set()
 
-    def sightings(source: Source, on_demand: bool, importer: Path | None, depth: int) -> Iterator[Sighting]:
-        if not os.path.isfile(source.path):
+    def sightings(location: Location, on_demand: bool, importer: Path | None, depth: int) -> Iterator[Sighting]:
+        if not os.path.isfile(location.path):
             return
-        document = documents[source.path]
+        document = documents[location.path]
         fields = document.header.fields
-        applies_to = fields.get("paths") if "rules" in source.path.parts else fields.get("applyTo")
+        applies_to = fields.get("paths") if "rules" in location.path.parts else fields.get("applyTo")
         on_demand = on_demand or bool(applies_to and applies_to not in _EVERY_FILE)
         addon = Addon(
             kind="instructions",
-            name=printable(source.path.name),
-            path=printable(source.path),
-            scope=source.scope,
-            plugin=source.plugin,
+            name=printable(location.path.name),
+            path=printable(location.path),
+            scope=location.scope,
+            plugin=location.plugin,
             description=printable(document.header.text("description")),
             text=document.text,
             imported_by=printable(importer) if importer else None,
             fault=document.fault,
         )
-        yield Sighting(addon=addon, identity=(source.path,), fields=fields, on_demand=on_demand, rule=source.rule)
-        if depth < layout.import_depth and not source.rule and source.path.name not in layout.no_imports_in:
-            for path in imports_in(document.text or "", source.path.parent, environment.home):
+        yield Sighting(addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=location.rule)
+        if depth < layout.import_depth and not location.rule and location.path.name not in layout.no_imports_in:
+            for path in imports_in(document.text or "", location.path.parent, environment.home):
                 if (real := os.path.realpath(path)) not in imported and len(imported) < MAX_IMPORTS:
                     imported.add(real)
                     yield from sightings(
-                        Source(path, source.scope, plugin=source.plugin), on_demand, source.path, depth + 1
+                        Location(path, location.scope, plugin=location.plugin), on_demand, location.path, depth + 1
                     )
 
-    for sources, on_demand in ((layout.instructions(environment), False), (nested, True)):
-        for source in sources:
-            yield from sightings(source, on_demand, None, 0)
+    for locations, on_demand in ((layout.instructions(environment), False), (nested, True)):
+        for location in locations:
+            yield from sightings(location, on_demand, None, 0)
 
 
 def imports_in(text: str, folder: Path, home: Path) -> Iterator[Path]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from heeded.agents import all_agents
 from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Budget, Entry, Layout, Plugin, Rule, Source, layout_of, nothing
+from heeded.agents.layout import Budget, Entry, Layout, Location, Plugin, Rule, layout_of, nothing
 from heeded.agents.settings_files import Settings, load, strings
 from heeded.catalog.addon import Addon, Reader
 from heeded.catalog.definitions import definitions
@@ -92,32 +92,32 @@ def _sightings(
             yield from _skills(agent, root, documents)
     if not layout:
         return
-    for source in layout.commands(environment):
-        yield from _commands(source, documents)
+    for location in layout.commands(environment):
+        yield from _commands(location, documents)
     if nested := layout.nested_skills:
         for folder in (folder for folder, names in below if nested.partition("/")[0] in names):
             yield from (
                 replace(s, on_demand=True) for s in _skills(agent, SkillRoot(folder / nested, "project"), documents)
             )
     yield from instruction_files(layout, environment, below, documents)
-    for source in layout.servers(environment):
-        yield from definitions("mcp", source)
-    for source in layout.hooks(environment):
-        yield from definitions("hook", source)
+    for location in layout.servers(environment):
+        yield from definitions("mcp", location)
+    for location in layout.hooks(environment):
+        yield from definitions("hook", location)
     for plugin in layout.plugins(environment):
         yield _plugin(plugin)
         if plugin.manifest and not plugin.rule:
             yield from _contents(agent, layout, plugin, plugin.manifest, documents)
 
 
-def _skill(name: str, file: Path, source: Source, documents: Documents) -> Sighting:
+def _skill(name: str, file: Path, location: Location, documents: Documents) -> Sighting:
     document = documents[file]
     addon = Addon(
         kind="skill",
         name=printable(name),
         path=printable(file),
-        scope=source.scope,
-        plugin=source.plugin,
+        scope=location.scope,
+        plugin=location.plugin,
         description=printable(document.header.text("description")),
         text=document.text,
         fault=document.fault or document.header.fault,
@@ -129,14 +129,14 @@ def _skills(agent: Agent, root: SkillRoot, documents: Documents, name_format: st
     for file in documents.skills_in(root):
         name = ("" if agent.names_skills_by_folder else documents[file].header.text("name")) or file.parent.name
         name = name_format.format(plugin=root.plugin, name=name)
-        yield _skill(name, file, Source(root.path, root.scope, plugin=root.plugin), documents)
+        yield _skill(name, file, Location(root.path, root.scope, plugin=root.plugin), documents)
 
 
-def _commands(source: Source, documents: Documents) -> Iterator[Sighting]:
-    is_one = os.path.isfile(source.path)
-    for file in [source.path] if is_one else filter(os.path.isfile, sorted(source.path.glob("**/*.md"))):
-        parts = [file.stem] if is_one else file.relative_to(source.path).with_suffix("").parts
-        yield _skill(":".join((*strings(source.plugin), *parts)), file, source, documents)
+def _commands(location: Location, documents: Documents) -> Iterator[Sighting]:
+    is_one = os.path.isfile(location.path)
+    for file in [location.path] if is_one else filter(os.path.isfile, sorted(location.path.glob("**/*.md"))):
+        parts = [file.stem] if is_one else file.relative_to(location.path).with_suffix("").parts
+        yield _skill(":".join((*strings(location.plugin), *parts)), file, location, documents)
 
 
 def _plugin(plugin: Plugin) -> Sighting:
@@ -151,20 +151,20 @@ def _plugin(plugin: Plugin) -> Sighting:
 def _contents(agent: Agent, layout: Layout, plugin: Plugin, manifest: Path, documents: Documents) -> Iterator[Sighting]:
     settings = Settings(manifest)
 
-    def sources(key: str, *usual: str) -> list[Source]:
+    def locations(key: str, *usual: str) -> list[Location]:
         paths = [Path(os.path.normpath(plugin.path / name)) for name in (*usual, *settings.listed(key))]
         inline = [manifest] if isinstance(settings.get(key), dict) else []
-        return [Source(path, "plugin", (key,), plugin=plugin.name) for path in dict.fromkeys(paths + inline)]
+        return [Location(path, "plugin", (key,), plugin=plugin.name) for path in dict.fromkeys(paths + inline)]
 
-    for source in sources("skills", "skills"):
+    for location in locations("skills", "skills"):
         # A manifest may name a skill's own folder.
-        is_one = os.path.isfile(source.path / "SKILL.md")
-        root = SkillRoot(source.path.parent if is_one else source.path, "plugin", plugin.name)
+        is_one = os.path.isfile(location.path / "SKILL.md")
+        root = SkillRoot(location.path.parent if is_one else location.path, "plugin", plugin.name)
         found = _skills(agent, root, documents, layout.plugin_skill)
-        yield from (skill for skill in found if Path(skill.addon.path).is_relative_to(source.path))
-    for source in sources("commands", "commands") if layout.commands is not nothing else ():
-        yield from _commands(source, documents)
-    for source in sources("mcpServers", ".mcp.json"):
-        yield from definitions("mcp", source, layout.plugin_server)
-    for source in sources("hooks", "hooks/hooks.json", "hooks.json"):
-        yield from definitions("hook", source)
+        yield from (skill for skill in found if Path(skill.addon.path).is_relative_to(location.path))
+    for location in locations("commands", "commands") if layout.commands is not nothing else ():
+        yield from _commands(location, documents)
+    for location in locations("mcpServers", ".mcp.json"):
+        yield from definitions("mcp", location, layout.plugin_server)
+    for location in locations("hooks", "hooks/hooks.json", "hooks.json"):
+        yield from definitions("hook", location)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from heeded.agents.sent import RequestReader
+from heeded.agents.request import RequestReader
 from heeded.evidence.probes import Arrival
 from heeded.probe.subjects import Firing, Subject, Witness, cut_at, where
 from heeded.probe.tracing import search, squeezed

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from heeded.agents.sent import Block, RequestReader, Sent
+from heeded.agents.request import Block, RequestReader, Sent
 from heeded.evidence.probes import Arrival
 from heeded.probe.subjects import Subject, cut_at, where
 from heeded.probe.tracing import Piece, Trace, pieces_of, search, squeezed, trace

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from heeded.agents.agent import Agent
-from heeded.agents.sent import ListedSkill, RequestReader, Sent
+from heeded.agents.request import ListedSkill, RequestReader, Sent
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import Arrival
 from heeded.probe.hooks import judge_hooks

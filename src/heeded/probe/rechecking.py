@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.agents.reading import Reading
-from heeded.agents.sent import ListedSkill
+from heeded.agents.request import ListedSkill
 from heeded.chain.actors import Strand
 from heeded.chain.attribution import Attribution
 from heeded.chain.skill_folders import Disk

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from heeded.agents.sent import RequestReader, Sent
+from heeded.agents.request import RequestReader, Sent
 from heeded.evidence.probes import Arrival
 from heeded.evidence.redaction import redact
 from heeded.probe.subjects import Subject, Witness

@@ -4,7 +4,7 @@ import html
 from collections import defaultdict
 from collections.abc import Sequence
 
-from heeded.agents.sent import ListedSkill, RequestReader, Sent, shared_length
+from heeded.agents.request import ListedSkill, RequestReader, Sent, shared_length
 from heeded.evidence.probes import Arrival
 from heeded.probe.subjects import Subject, cut_at, where
 from heeded.probe.tracing import offset_after, squeezed

@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from heeded.agents.sent import RequestReader
+from heeded.agents.request import RequestReader
 from heeded.evidence.bounded import read_start
 from heeded.evidence.redaction import HIDDEN
 from heeded.probe.subjects import Firing
-from heeded.sandbox.layout import SYSTEM_PATH
+from heeded.sandbox.filesystem import SYSTEM_PATH
 
 FOLDER = ".heeded-probe"
 

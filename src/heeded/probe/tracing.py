@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from heeded.agents.sent import shared_length
+from heeded.agents.request import shared_length
 from heeded.evidence.versions import FRONT_MATTER
 
 _REPLACED = re.compile(

@@ -1,1 +1,7 @@
-"""Running a real agent apart from the machine, against a model that heeded controls."""
+"""Running a real agent apart from the machine, against a model that heeded controls.
+
+- Launching: start with `backend.py`, the protocol that `bubblewrap.py` and `plain.py` keep. `agent_run.py` starts an
+  agent's CLI in either, and `executables.py` finds and pins it.
+- The way out: `gateway/`, starting with `model.py`.
+- The scripted model: `script.py` is its file, `scripted_model.py` plays that, and `dialects/` speak the vendors' APIs.
+"""

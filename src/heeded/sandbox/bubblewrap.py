@@ -11,14 +11,14 @@ from threading import Event
 from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
-from heeded.sandbox import layout
+from heeded.sandbox import filesystem
 from heeded.sandbox.backend import WORKSPACE, Mount, Result, Spec
 from heeded.sandbox.receipts import log_receipt, receipt_for
 from heeded.sandbox.supervising import Start, supervise
 
 _PORT = 18080
 _THREADS_FOR_EACH_PROCESS = 16
-_SCRATCH = (Path("/tmp"), Path("/var/tmp"), layout.RUNTIME)
+_SCRATCH = (Path("/tmp"), Path("/var/tmp"), filesystem.RUNTIME)
 _HARBOR_WORKSPACE = Path("/app")
 _BINDS = {"read": "--ro-bind", "write": "--bind"}
 _WALLS = (
@@ -45,9 +45,9 @@ class Bubblewrap:
     def run(self, spec: Spec, stop: Event | None = None) -> Result:
         if spec.network == "host" and spec.forwards:
             raise HeededError("A launch on the host's network cannot have forwards. Choose one of the two.")
-        python, for_python = layout.python_mounts()
-        programs = {program.name: layout.program_mounts(program) for program in spec.programs}
-        mounts = [*layout.system_mounts(spec.network == "host"), *for_python]
+        python, for_python = filesystem.python_mounts()
+        programs = {program.name: filesystem.program_mounts(program) for program in spec.programs}
+        mounts = [*filesystem.system_mounts(spec.network == "host"), *for_python]
         mounts += [mount for _, needed in programs.values() for mount in needed]
         mounts += map(self._usable, (*spec.mounts, spec.workspace, spec.home))
         hidden = [*self._hidden, *spec.hidden]
@@ -56,11 +56,11 @@ class Bubblewrap:
             "LANG": "C.UTF-8",
             "SHELL": "/bin/bash",
             "TMPDIR": "/var/tmp" if spec.home.target.is_relative_to("/tmp") else "/tmp",  # Codex wants them apart.
-            "XDG_RUNTIME_DIR": str(layout.RUNTIME),
+            "XDG_RUNTIME_DIR": str(filesystem.RUNTIME),
             **spec.variables,
-            "PATH": f"{layout.PROGRAMS}:{spec.variables.get('PATH', layout.SYSTEM_PATH)}",
+            "PATH": f"{filesystem.PROGRAMS}:{spec.variables.get('PATH', filesystem.SYSTEM_PATH)}",
         }
-        links = [["--symlink", str(path), str(layout.PROGRAMS / name)] for name, (path, _) in programs.items()]
+        links = [["--symlink", str(path), str(filesystem.PROGRAMS / name)] for name, (path, _) in programs.items()]
         if spec.workspace.target == WORKSPACE and not any(m.target.is_relative_to(_HARBOR_WORKSPACE) for m in mounts):
             links.append(["--symlink", str(WORKSPACE), str(_HARBOR_WORKSPACE)])
         arguments = [*_WALLS, *(["--unshare-net"] if spec.network == "none" else [])]
@@ -82,7 +82,7 @@ class Bubblewrap:
         in_memory = [Path("/dev"), *(folder for folder in _SCRATCH if folder not in covered)]
         start = Start(
             python=[str(self._program), *arguments, "--chdir", str(spec.workspace.target), "--", str(python)],
-            python_variables=layout.python_variables(),
+            python_variables=filesystem.python_variables(),
             variables=variables,
             gauged=[Path("/proc"), *in_memory, *(mount.target for mount in mounts if mount.mode == "overlay")],
             tasks=tasks,
@@ -119,12 +119,12 @@ def _file_arguments(mounts: Sequence[Mount], hidden: Sequence[Path]) -> list[str
         source, target = mount.source, mount.target
         if mount.mode == "overlay":
             steps.append((target, _overlay(source, target)))
-        elif mount in layout.system_mounts(False) and len(source.parts) == 2 and source.is_symlink():
+        elif mount in filesystem.system_mounts(False) and len(source.parts) == 2 and source.is_symlink():
             steps.append((target, ["--symlink", os.readlink(source), str(target)]))  # Such as /bin, for /usr/bin.
         else:
             steps.append((target, [_BINDS[mount.mode], str(source), str(target)]))
     sealed = [Path("/")]
-    for mask in layout.masks(mounts, hidden):
+    for mask in filesystem.masks(mounts, hidden):
         if mask.source.is_dir():
             steps.append((mask.target, ["--tmpfs", str(mask.target)]))
             sealed.append(mask.target)

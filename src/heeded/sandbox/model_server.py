@@ -7,7 +7,7 @@ from heeded.agents.launching import Launch
 from heeded.sandbox.conversation import Failure
 from heeded.sandbox.listening import Connection, Listener
 from heeded.sandbox.script import Script
-from heeded.sandbox.scripted_model import Exchange, Playing, respond
+from heeded.sandbox.scripted_model import Exchange, Playback, respond
 
 
 class ModelServer(Listener):
@@ -21,14 +21,14 @@ class ModelServer(Listener):
         capture: Callable[[Exchange], object] = lambda exchange: None,
         seed: int | str = 0,
     ) -> None:
-        self._script, self._launch, self._capture, self._playing = script, launch, capture, Playing(seed)
+        self._script, self._launch, self._capture, self._playback = script, launch, capture, Playback(seed)
         super().__init__("The scripted model", at, self._answer)
 
     def _answer(self, agent: Connection) -> None:
         if isinstance(body := agent.body(), Failure):
             agent.send_error(body.status, body.message)
             return
-        exchange = respond(self._script, self._launch, agent.command, agent.path, body, self._playing)
+        exchange = respond(self._script, self._launch, agent.command, agent.path, body, self._playback)
         self._capture(exchange)
         response = exchange.response
         if self.closing.wait(response.delay) or (response.dropped and not response.body):

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from threading import Event
 
-from heeded.sandbox import layout
+from heeded.sandbox import filesystem
 from heeded.sandbox.backend import Mount, Result, Spec
 from heeded.sandbox.receipts import log_receipt, receipt_for
 from heeded.sandbox.supervising import Start, supervise
@@ -38,13 +38,13 @@ class Plain:
                 "SHELL": "/bin/bash",
                 "TMPDIR": str(temporary),
                 **spec.variables,
-                "PATH": f"{programs}:{spec.variables.get('PATH', layout.SYSTEM_PATH)}",
+                "PATH": f"{programs}:{spec.variables.get('PATH', filesystem.SYSTEM_PATH)}",
             }
             mounts = [Mount(path, path, "write") for path in map(self.seen, (*spec.mounts, spec.workspace, spec.home))]
             receipt = receipt_for(self, spec, variables, mounts=mounts)
             log_receipt(receipt, self._data)
             start = Start(
-                python=[str(layout.base_python())],
+                python=[str(filesystem.base_python())],
                 variables=variables,
                 folder=spec.workspace.source,
                 explain=lambda output: f"The command could not start: {output}. Correct that, then try again.",

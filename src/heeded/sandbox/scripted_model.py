@@ -33,7 +33,7 @@ class Exchange(Struct, frozen=True):
     """The number of the step that answered, from 1."""
 
 
-class Playing:
+class Playback:
     """What one server adds to a script: the seed for `chance`, and the count for `times`."""
 
     def __init__(self, seed: int | str = 0) -> None:
@@ -55,7 +55,7 @@ class Playing:
 
 
 def respond(
-    script: Script, launch: Launch | None, method: str, path: str, body: bytes, playing: Playing | None = None
+    script: Script, launch: Launch | None, method: str, path: str, body: bytes, playback: Playback | None = None
 ) -> Exchange:
     """Answer one request. `launch` is that of the agent which sent it, or None for any other program."""
     dialect = dialect_at(path) if method == "POST" else None
@@ -69,21 +69,21 @@ def respond(
         request = dialect.parse(path, body)
         # Every known agent offers tools in its conversation, and none when it asks on the side.
         side = launch is not None and not request.tools
-        number = None if side else _step_number(script, request, playing or Playing())
+        number = None if side else _step_number(script, request, playback or Playback())
         step = script.steps[number - 1] if number else Step(say=_stock_reply(script, request, side))
         return Exchange(path, body, _play(step, request, dialect, launch), request, side, number)
     except HeededError as error:
         return Exchange(path, body, dialect.error(Failure(400, str(error))), request)
 
 
-def _step_number(script: Script, request: Request, playing: Playing) -> int | None:
+def _step_number(script: Script, request: Request, playback: Playback) -> int | None:
     """Replay the conversation: each earlier answer took the next step that applied to what came before it."""
     answers = [index for index, message in enumerate(request.messages) if message.role == "assistant"]
     remaining = enumerate(script.steps, 1)
     for end in [*answers, len(request.messages)]:
         earlier = replace(request, messages=request.messages[:end])
         answered = end < len(request.messages)
-        taken = (n for n, step in remaining if step.applies(earlier) and playing.takes(n, step, answered=answered))
+        taken = (n for n, step in remaining if step.applies(earlier) and playback.takes(n, step, answered=answered))
         number = next(taken, None)
         if number is None:
             break

@@ -20,8 +20,8 @@ from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import Ending, Receipt, Result, Spec
+from heeded.sandbox.forwards import Forwarder
 from heeded.sandbox.gauge import Gauge
-from heeded.sandbox.relay import Relay
 
 SAMPLE_SECONDS = 0.05
 _TICK_SECONDS = 0.01
@@ -103,12 +103,12 @@ def supervise(start: Start, spec: Spec, receipt: Receipt, stop: Event | None) ->
         for descriptor in handed[: len(start.gauged)]:
             stack.callback(os.close, descriptor)
         gauge = Gauge(handed[: len(start.gauged)]) if start.gauged else None
-        selector, relay = stack.enter_context(selectors.DefaultSelector()), Relay()
-        stack.callback(relay.close)
+        selector, forwarder = stack.enter_context(selectors.DefaultSelector()), Forwarder()
+        stack.callback(forwarder.close)
         for descriptor, forward in zip(handed[len(start.gauged) :], spec.forwards, strict=True):
             listener = stack.enter_context(socket.socket(fileno=descriptor))
             listener.setblocking(False)
-            selector.register(listener, selectors.EVENT_READ, partial(relay.accept, listener, forward.socket))
+            selector.register(listener, selectors.EVENT_READ, partial(forwarder.accept, listener, forward.socket))
         captures = {stream: _Capture(spec.limits.output_bytes) for stream in (process.stdout, process.stderr) if stream}
         for stream, capture in captures.items():
             selector.register(stream, selectors.EVENT_READ, partial(capture.read, stream))

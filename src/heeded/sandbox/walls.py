@@ -1,4 +1,4 @@
-"""Proving each wall from inside."""
+"""`heeded sandbox check`: proving each wall, with `canaries.py` outside and `walls_inside.py` within."""
 
 import json
 import socket
@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
-from heeded.sandbox import layout
+from heeded.sandbox import filesystem
 from heeded.sandbox.backend import HOME, WORKSPACE, Backend, Forward, Limits, Mount, Receipt, Result, Spec
 from heeded.sandbox.canaries import Canaries
 from heeded.store.database import data_folder
@@ -66,22 +66,29 @@ def check_walls(backend: Backend, variables: Mapping[str, str]) -> WallReport:
     if sys.platform != "linux":
         raise HeededError("Only Linux has a sandbox whose walls could be checked. Run this on a Linux machine.")
     with Canaries() as canaries:
-        bench = _Bench(backend, canaries)
-        holds, receipt = bench.reach(variables)
-        holds["reaping"] = bench.reaps()
-        holds["memory_limit"] = bench.run(_MEMORY, Limits(memory_bytes=32 << 20)).ending == "memory"
-        holds["process_limit"] = bench.run(_PROCESSES, Limits(processes=4)).ending == "processes"
-        holds["output_limit"] = len(bench.run("print('x' * 2**20)", Limits(output_bytes=1000)).stdout) == 1000
+        launches = _Launches(backend, canaries)
+        holds, receipt = launches.reach(variables)
+        holds["reaping"] = launches.reaps()
+        holds["memory_limit"] = launches.run(_MEMORY, Limits(memory_bytes=32 << 20)).ending == "memory"
+        holds["process_limit"] = launches.run(_PROCESSES, Limits(processes=4)).ending == "processes"
+        holds["output_limit"] = len(launches.run("print('x' * 2**20)", Limits(output_bytes=1000)).stdout) == 1000
     walls = [Wall(name, claim, holds[name]) for name, claim in CLAIMS.items()]
     return WallReport(all(wall.holds for wall in walls), walls, receipt)
 
 
-class _Bench:
+class _Launches:
+    """Small Python programs, each started in the backend to try one or more walls."""
+
     def __init__(self, backend: Backend, canaries: Canaries) -> None:
         self._backend, self._canaries = backend, canaries
         self._spec = Spec(
-            argv=[str(layout.python_mounts()[0] if backend.isolated else layout.base_python()), "-I", "-S", "-c"],
-            variables=layout.python_variables() if backend.isolated else {},
+            argv=[
+                str(filesystem.python_mounts()[0] if backend.isolated else filesystem.base_python()),
+                "-I",
+                "-S",
+                "-c",
+            ],
+            variables=filesystem.python_variables() if backend.isolated else {},
             home=Mount(canaries.folder(), HOME, "write"),
             workspace=Mount(canaries.folder(), WORKSPACE, "write"),
         )
@@ -118,7 +125,10 @@ class _Bench:
             "port": canaries.listener(socket.AF_INET, ("127.0.0.1", 0)).getsockname()[1],
             "forward": forward.port,
         }
-        code, stdin = Path(__file__).with_name("wall_tries.py").read_text(encoding="utf-8"), json.dumps(given).encode()
+        code, stdin = (
+            Path(__file__).with_name("walls_inside.py").read_text(encoding="utf-8"),
+            json.dumps(given).encode(),
+        )
         result = self.run(code, Limits(seconds=60), stdin=stdin, mounts=[shown], hidden=[secret], forwards=[forward])
         if result.status != 0:
             cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2] or result.ending

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Source
+from heeded.agents.layout import Location
 from heeded.catalog.definitions import definitions
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.catalog.inventory import Addon, inventory
@@ -118,8 +118,8 @@ def content_of(source: Path) -> str:
 
 
 def _defined(source: Path) -> Iterator[Holding]:
-    servers = (one for key in SERVER_TABLES for one in definitions("mcp", Source(source, "project", (key,))))
-    for sighting in (*servers, *definitions("hook", Source(source, "project", ("hooks",)))):
+    servers = (one for key in SERVER_TABLES for one in definitions("mcp", Location(source, "project", (key,))))
+    for sighting in (*servers, *definitions("hook", Location(source, "project", ("hooks",)))):
         if sighting.addon.fault:
             raise HeededError(f"Cannot read {source}: {sighting.addon.fault}. Correct it, then try again.")
         yield held(sighting.addon, version_of(ascii(sighting.fields)))

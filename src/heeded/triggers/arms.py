@@ -15,7 +15,7 @@ from heeded.agents.layout import layout_of
 from heeded.catalog.inventory import budget
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
-from heeded.sandbox.layout import SYSTEM_PATH
+from heeded.sandbox.filesystem import SYSTEM_PATH
 from heeded.study.holdings import read
 from heeded.study.spec import ArmSpec
 from heeded.study.spec_faults import MOST_ARMS, MOST_DISTRACTORS

@@ -9,7 +9,7 @@ from typing import Any
 from heeded.agents import layout
 from heeded.agents.claude_code import config_folder
 from heeded.agents.environment import Environment, project_folders
-from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
+from heeded.agents.layout import Budget, Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
 from heeded.agents.plugin_cache import newest_plugins
 from heeded.agents.settings_files import Settings, dig, items, mapping, strings
 
@@ -35,48 +35,48 @@ def _state_file(environment: Environment) -> Path:
     return environment.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
 
 
-def _settings_files(environment: Environment) -> list[Source]:
-    user = Source(config_folder(environment) / "settings.json", "user", ("hooks",))
+def _settings_files(environment: Environment) -> list[Location]:
+    user = Location(config_folder(environment) / "settings.json", "user", ("hooks",))
     project = [environment.project / ".claude" / name for name in ("settings.local.json", "settings.json")]
-    return [*(Source(path, "project", ("hooks",)) for path in project if path != user.path), user]
+    return [*(Location(path, "project", ("hooks",)) for path in project if path != user.path), user]
 
 
 def _settings(environment: Environment) -> Settings:
-    return Settings(*(source.path for source in _settings_files(environment)))
+    return Settings(*(location.path for location in _settings_files(environment)))
 
 
 def _project_keys(environment: Environment) -> list[str]:
     return list(dict.fromkeys((str(environment.project), str(environment.repository_folders()[-1]))))
 
 
-def _instructions(environment: Environment) -> list[Source]:
+def _instructions(environment: Environment) -> list[Location]:
     config = config_folder(environment)
     folders = environment.project_and_parents()[::-1]
     own = [folder / name for folder in folders for name in ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")]
     own = [path for path in own if path != config / "CLAUDE.md" and os.path.isfile(path)]
     rules = [folder / ".claude/rules" for folder in project_folders(environment, folders)]
     return [
-        Source(config / "CLAUDE.md", "user"),
+        Location(config / "CLAUDE.md", "user"),
         *layout.files_in(config / "rules", "**/*.md", "user"),
-        *(Source(path, "project") for path in own),
-        *(Source(folder / "AGENTS.md", "project", rule=_FALLBACK if own else None) for folder in folders),
-        *(source for folder in rules for source in layout.files_in(folder, "**/*.md", "project")),
+        *(Location(path, "project") for path in own),
+        *(Location(folder / "AGENTS.md", "project", rule=_FALLBACK if own else None) for folder in folders),
+        *(location for folder in rules for location in layout.files_in(folder, "**/*.md", "project")),
     ]
 
 
-def _servers(environment: Environment) -> list[Source]:
+def _servers(environment: Environment) -> list[Location]:
     state = _state_file(environment)
     return [
-        *(Source(state, "project", ("projects", key, "mcpServers")) for key in _project_keys(environment)),
-        *(Source(folder / ".mcp.json", "project", ("mcpServers",)) for folder in environment.project_and_parents()),
-        Source(state, "user", ("mcpServers",)),
+        *(Location(state, "project", ("projects", key, "mcpServers")) for key in _project_keys(environment)),
+        *(Location(folder / ".mcp.json", "project", ("mcpServers",)) for folder in environment.project_and_parents()),
+        Location(state, "user", ("mcpServers",)),
     ]
 
 
-def _commands(environment: Environment) -> list[Source]:
+def _commands(environment: Environment) -> list[Location]:
     folders = project_folders(environment, environment.project_and_parents())
-    user = Source(config_folder(environment) / "commands", "user")
-    return [user, *(Source(folder / ".claude/commands", "project") for folder in folders)]
+    user = Location(config_folder(environment) / "commands", "user")
+    return [user, *(Location(folder / ".claude/commands", "project") for folder in folders)]
 
 
 def _plugins(environment: Environment) -> list[Plugin]:

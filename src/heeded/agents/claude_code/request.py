@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from heeded.agents.listings import server_name
-from heeded.agents.sent import Block, ListedSkill, RequestReader, Sent, headed_blocks, shared_length
+from heeded.agents.request import Block, ListedSkill, RequestReader, Sent, headed_blocks, shared_length
 
 _CATALOG = re.compile(r"^The following skills are available for use with the Skill tool:\n+", re.MULTILINE)
 _ITEM = re.compile(r"- ([^\n]+?)(?: \([^\n()]*\))?(?:: |:?(?=\n)|:?\Z)")

@@ -9,7 +9,7 @@ from typing import Any
 from heeded.agents import layout
 from heeded.agents.codex import config_folder
 from heeded.agents.environment import Environment, project_folders
-from heeded.agents.layout import Budget, Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
+from heeded.agents.layout import Budget, Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
 from heeded.agents.plugin_cache import newest_plugins
 from heeded.agents.settings_files import MAX_BYTES, Settings, dig, items, mapping
 from heeded.evidence.bounded import read_bytes
@@ -27,18 +27,18 @@ _UNREVIEWED = Rule(
 )
 
 
-def _folders(environment: Environment) -> list[Source]:
-    user = Source(config_folder(environment), "user")
+def _folders(environment: Environment) -> list[Location]:
+    user = Location(config_folder(environment), "user")
     settings = Settings(user.path / "config.toml")
     folders = environment.repository_folders()
     trusted = any(settings.get("projects", str(folder), "trust_level") == "trusted" for folder in folders)
     rule = None if trusted else layout.untrusted("Codex")
     own = [folder / ".codex" for folder in project_folders(environment, folders)]
-    return [*(Source(path, "project", rule=rule) for path in own if path != user.path), user]
+    return [*(Location(path, "project", rule=rule) for path in own if path != user.path), user]
 
 
-def _tables(environment: Environment, file: str, key: str) -> list[Source]:
-    return [Source(folder.path / file, folder.scope, (key,), folder.rule) for folder in _folders(environment)]
+def _tables(environment: Environment, file: str, key: str) -> list[Location]:
+    return [Location(folder.path / file, folder.scope, (key,), folder.rule) for folder in _folders(environment)]
 
 
 def _settings(environment: Environment) -> Settings:
@@ -59,19 +59,19 @@ def _budget(environment: Environment) -> Budget:
     )
 
 
-def _instructions(environment: Environment) -> list[Source]:
+def _instructions(environment: Environment) -> list[Location]:
     names = dict.fromkeys((*_NAMES, *_settings(environment).listed("project_doc_fallback_filenames")))
-    sources = layout.first_of((config_folder(environment) / name for name in _NAMES), "user", "Codex")
+    locations = layout.first_of((config_folder(environment) / name for name in _NAMES), "user", "Codex")
     limit = left = _budget(environment).instruction_bytes or 0
     reason = f"Codex sends only the first {limit:,} bytes of a project's instruction files"
     fix = "shorten them, or raise project_doc_max_bytes in Codex's config.toml"
     for folder in environment.repository_folders()[::-1]:
-        for source in layout.first_of((folder / name for name in names), "project", "Codex"):
-            size = 0 if source.rule else os.path.getsize(source.path)
+        for location in layout.first_of((folder / name for name in names), "project", "Codex"):
+            size = 0 if location.rule else os.path.getsize(location.path)
             cut = Rule(reason, fix, "truncated" if left else "absent") if size > left else None
-            sources.append(Source(source.path, "project", rule=source.rule or cut))
+            locations.append(Location(location.path, "project", rule=location.rule or cut))
             left = max(0, left - size)
-    return sources
+    return locations
 
 
 def _plugins(environment: Environment) -> list[Plugin]:

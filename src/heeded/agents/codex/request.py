@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from heeded.agents.codex.context import skill_catalog
-from heeded.agents.sent import Block, ListedSkill, RequestReader, Sent, elements
+from heeded.agents.request import Block, ListedSkill, RequestReader, Sent, elements
 
 _INSTRUCTIONS = re.compile(r"^# AGENTS\.md instructions.*\n+<INSTRUCTIONS>\n((?s:.*))\n</INSTRUCTIONS>", re.MULTILINE)
 _PROJECT_FILES = "\n\n--- project-doc ---\n\n"

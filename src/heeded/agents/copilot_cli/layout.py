@@ -6,7 +6,7 @@ from collections.abc import Callable
 from heeded.agents import layout
 from heeded.agents.copilot_cli import config_folder
 from heeded.agents.environment import Environment, project_folders
-from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
+from heeded.agents.layout import Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
 from heeded.agents.settings_files import Settings, dig, items
 
 _TITLE = "Copilot CLI"
@@ -19,49 +19,49 @@ _SETTINGS = """
 """
 
 
-def _settings_files(environment: Environment) -> list[Source]:
+def _settings_files(environment: Environment) -> list[Location]:
     project = environment.repository_folders()[-1] / ".github/copilot"
     return [
-        *(Source(project / name, "project", ("hooks",)) for name in ("settings.local.json", "settings.json")),
-        *(Source(config_folder(environment) / name, "user", ("hooks",)) for name in _FILES),
+        *(Location(project / name, "project", ("hooks",)) for name in ("settings.local.json", "settings.json")),
+        *(Location(config_folder(environment) / name, "user", ("hooks",)) for name in _FILES),
     ]
 
 
 def _settings(environment: Environment) -> Settings:
-    return Settings(*(source.path for source in _settings_files(environment)))
+    return Settings(*(location.path for location in _settings_files(environment)))
 
 
-def _instructions(environment: Environment) -> list[Source]:
+def _instructions(environment: Environment) -> list[Location]:
     config = config_folder(environment)
-    sources = [Source(config / "copilot-instructions.md", "user")]
-    sources += layout.files_in(config / "instructions", "**/*.instructions.md", "user")
+    locations = [Location(config / "copilot-instructions.md", "user")]
+    locations += layout.files_in(config / "instructions", "**/*.instructions.md", "user")
     for folder in environment.repository_folders()[::-1]:
-        sources += [Source(folder / name, "project") for name in _NAMES]
-        sources += layout.files_in(folder / ".github/instructions", "**/*.instructions.md", "project")
+        locations += [Location(folder / name, "project") for name in _NAMES]
+        locations += layout.files_in(folder / ".github/instructions", "**/*.instructions.md", "project")
         if folder != environment.home:
-            sources += layout.files_in(folder / ".claude/rules", "**/*.md", "project")
-    return sources
+            locations += layout.files_in(folder / ".claude/rules", "**/*.md", "project")
+    return locations
 
 
-def _commands(environment: Environment) -> list[Source]:
+def _commands(environment: Environment) -> list[Location]:
     folders = project_folders(environment, environment.repository_folders())
-    return [Source(folder / ".claude/commands", "project") for folder in folders]
+    return [Location(folder / ".claude/commands", "project") for folder in folders]
 
 
-def _servers(environment: Environment) -> list[Source]:
+def _servers(environment: Environment) -> list[Location]:
     project = [
         folder / name for folder in environment.repository_folders() for name in (".mcp.json", ".github/mcp.json")
     ]
-    user = Source(config_folder(environment) / "mcp-config.json", "user", ("mcpServers",))
-    return [*(Source(path, "project", ("mcpServers",)) for path in project), user]
+    user = Location(config_folder(environment) / "mcp-config.json", "user", ("mcpServers",))
+    return [*(Location(path, "project", ("mcpServers",)) for path in project), user]
 
 
-def _hooks(environment: Environment) -> list[Source]:
+def _hooks(environment: Environment) -> list[Location]:
     files = layout.files_in(environment.repository_folders()[-1] / ".github/hooks", "*.json", "project")
     files += layout.files_in(config_folder(environment) / "hooks", "*.json", "user")
     if (root := environment.repository_folders()[-1]) != environment.home:
-        files.append(Source(root / ".claude/settings.json", "project"))  # It runs Claude Code's hooks too.
-    return [*(Source(file.path, file.scope, ("hooks",)) for file in files), *_settings_files(environment)]
+        files.append(Location(root / ".claude/settings.json", "project"))  # It runs Claude Code's hooks too.
+    return [*(Location(file.path, file.scope, ("hooks",)) for file in files), *_settings_files(environment)]
 
 
 def _plugins(environment: Environment) -> list[Plugin]:

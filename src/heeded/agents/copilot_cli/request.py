@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from heeded.agents.sent import Block, ListedSkill, RequestReader, Sent, elements, headed_blocks, tagged_skills
+from heeded.agents.request import Block, ListedSkill, RequestReader, Sent, elements, headed_blocks, tagged_skills
 
 _IMPORT = re.compile(r'^<imported_custom_instruction source="(.+)">\n', re.MULTILINE)
 _POINTER = re.compile(r"^\|.*?\| *'?([^|'\n]+\.md)'? *\|.*$", re.MULTILINE)

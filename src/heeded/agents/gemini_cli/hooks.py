@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Decoder, encode
 
+from heeded.agents.current_turn import set_ending, superseding, this_turn, tries_of, turn_end
 from heeded.agents.gemini_cli.tools import SKILL_TOOL, ToolCall, failure, take_call
 from heeded.agents.jsonl import decode, seconds, text_of
 from heeded.agents.readers import HookReader, Payload
 from heeded.agents.reading import Reading
-from heeded.agents.revising import set_ending, superseding, this_turn, tries_of, turn_end
 from heeded.evidence.events import Activation, Prompt, Track
 from heeded.evidence.versions import digest
 

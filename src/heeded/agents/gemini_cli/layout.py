@@ -6,7 +6,7 @@ from pathlib import Path
 from heeded.agents import layout
 from heeded.agents.environment import Environment
 from heeded.agents.gemini_cli import config_folder
-from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
+from heeded.agents.layout import Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
 from heeded.agents.settings_files import Settings, mapping, strings
 
 _TITLE = "Gemini CLI"
@@ -16,31 +16,31 @@ _SETTINGS = """
 """
 
 
-def _tables(environment: Environment, key: str) -> list[Source]:
-    user = Source(config_folder(environment) / "settings.json", "user", (key,))
-    project = Source(environment.project / ".gemini/settings.json", "project", (key,))
+def _tables(environment: Environment, key: str) -> list[Location]:
+    user = Location(config_folder(environment) / "settings.json", "user", (key,))
+    project = Location(environment.project / ".gemini/settings.json", "project", (key,))
     return [user] if project.path == user.path else [project, user]
 
 
 def _settings(environment: Environment) -> Settings:
-    return Settings(*(source.path for source in _tables(environment, "")))
+    return Settings(*(location.path for location in _tables(environment, "")))
 
 
 def _names(environment: Environment) -> list[str]:
     return strings(_settings(environment).get("context", "fileName")) or ["GEMINI.md"]
 
 
-def _instructions(environment: Environment) -> list[Source]:
+def _instructions(environment: Environment) -> list[Location]:
     names = _names(environment)
     extensions = [
-        Source(plugin.path / name, "plugin", rule=plugin.rule, plugin=plugin.name)
+        Location(plugin.path / name, "plugin", rule=plugin.rule, plugin=plugin.name)
         for plugin in _plugins(environment)
         for name in strings(Settings(plugin.path / "gemini-extension.json").get("contextFileName")) or ["GEMINI.md"]
     ]
     return [
-        *(Source(config_folder(environment) / name, "user") for name in names),
+        *(Location(config_folder(environment) / name, "user") for name in names),
         *extensions,
-        *(Source(folder / name, "project") for folder in environment.repository_folders()[::-1] for name in names),
+        *(Location(folder / name, "project") for folder in environment.repository_folders()[::-1] for name in names),
     ]
 
 

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from heeded.agents.sent import Block, RequestReader, Sent, tagged_skills
+from heeded.agents.request import Block, RequestReader, Sent, tagged_skills
 
 _MARK = re.compile(
     r"^--- Context from: (?P<file>.+) ---\n|<!-- Imported from: (?P<inner>.+?) -->\n|<!-- End of import from: .+? -->",

@@ -6,13 +6,13 @@ from html import unescape
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
+from heeded.agents.current_turn import set_ending, superseding, this_turn, tries_of
 from heeded.agents.jsonl import NULL, decode, seconds, text_of
 from heeded.agents.listings import Described, catalog_of
 from heeded.agents.opencode.rows import Message, Part, Times
 from heeded.agents.opencode.tools import take_call, take_prompt
 from heeded.agents.readers import HookReader, Payload
 from heeded.agents.reading import Reading
-from heeded.agents.revising import set_ending, superseding, this_turn, tries_of
 from heeded.evidence.events import Compaction, Offer, Prompt, Track, Usage
 from heeded.shell.paths import resolve
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from heeded.agents import layout
 from heeded.agents.environment import Environment, project_folders
-from heeded.agents.layout import Entry, Kept, Layout, Places, Plugin, Rule, Source, Switch, switched_off
+from heeded.agents.layout import Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
 from heeded.agents.opencode import config_folder
 from heeded.agents.settings_files import Settings, mapping, strings
 
@@ -31,18 +31,18 @@ def _user_folders(environment: Environment) -> list[Kept]:
     return folders
 
 
-def _configs(environment: Environment) -> list[Source]:
+def _configs(environment: Environment) -> list[Location]:
     folders, rule = environment.searched_folders(), _off(environment, "PROJECT_CONFIG")
     own = [folder / ".opencode" for folder in project_folders(environment, folders)]
     named = [environment.folder("OPENCODE_CONFIG", "")] if environment.variables.get("OPENCODE_CONFIG") else []
     user = [folder.source / name for folder in _user_folders(environment) for name in _FILES]
     return [
-        *(Source(folder / name, "project", ("mcp",), rule) for folder in (*own, *folders) for name in _FILES),
-        *(Source(path, "user", ("mcp",)) for path in (*named, *user, config_folder(environment) / "config.json")),
+        *(Location(folder / name, "project", ("mcp",), rule) for folder in (*own, *folders) for name in _FILES),
+        *(Location(path, "user", ("mcp",)) for path in (*named, *user, config_folder(environment) / "config.json")),
     ]
 
 
-def _instructions(environment: Environment) -> list[Source]:
+def _instructions(environment: Environment) -> list[Location]:
     user = layout.first_of(
         (config_folder(environment) / "AGENTS.md", environment.home / ".claude/CLAUDE.md"), "user", _TITLE
     )
@@ -51,13 +51,13 @@ def _instructions(environment: Environment) -> list[Source]:
         f / name for name in ("AGENTS.md", "CLAUDE.md", "CONTEXT.md") for f in folders if os.path.isfile(f / name)
     ]
     project = [
-        Source(
+        Location(
             path, "project", rule=None if path.name == present[0].name else layout.replaced(_TITLE, path, present[0])
         )
         for path in present
     ]
     listed = [
-        Source(Path(os.path.normpath(folder / found)), config.scope, rule=config.rule)
+        Location(Path(os.path.normpath(folder / found)), config.scope, rule=config.rule)
         for config in _configs(environment)
         for pattern in Settings(config.path).listed("instructions")
         for folder in folders
@@ -72,8 +72,10 @@ def _expanded(environment: Environment, path: str) -> str:
 
 def _plugins(environment: Environment) -> list[Plugin]:
     projects = project_folders(environment, environment.searched_folders())
-    folders = [Source(folder / ".opencode", "project", rule=_off(environment, "PROJECT_CONFIG")) for folder in projects]
-    folders += [Source(folder.source, "user") for folder in _user_folders(environment)]
+    folders = [
+        Location(folder / ".opencode", "project", rule=_off(environment, "PROJECT_CONFIG")) for folder in projects
+    ]
+    folders += [Location(folder.source, "user") for folder in _user_folders(environment)]
     modules = [
         Plugin(path.stem, path, folder.scope, rule=folder.rule)
         for folder in folders

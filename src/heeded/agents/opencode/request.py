@@ -3,7 +3,7 @@
 import re
 
 from heeded.agents.listings import server_name
-from heeded.agents.sent import RequestReader, headed_blocks, tagged_skills
+from heeded.agents.request import RequestReader, headed_blocks, tagged_skills
 
 _FILE = re.compile(r"^Instructions from: (/.+)\n", re.MULTILINE)
 _CATALOG = "Use the skill tool to load a skill"

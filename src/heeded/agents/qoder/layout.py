@@ -2,26 +2,29 @@
 
 from heeded.agents import layout
 from heeded.agents.environment import Environment
-from heeded.agents.layout import Kept, Layout, Places, Rule, Source
+from heeded.agents.layout import Kept, Layout, Location, Places, Rule
 from heeded.agents.qoder import config_folder
 
 
-def _instructions(environment: Environment) -> list[Source]:
-    sources = [Source(config_folder(environment) / "AGENTS.md", "user")]
+def _instructions(environment: Environment) -> list[Location]:
+    locations = [Location(config_folder(environment) / "AGENTS.md", "user")]
     for folder in environment.repository_folders()[::-1]:
-        sources += [Source(folder / name, "project") for name in ("AGENTS.md", "AGENTS.local.md")]
-        sources += layout.files_in(folder / ".qoder/rules", "**/*.md", "project")
-    return sources
+        locations += [Location(folder / name, "project") for name in ("AGENTS.md", "AGENTS.local.md")]
+        locations += layout.files_in(folder / ".qoder/rules", "**/*.md", "project")
+    return locations
 
 
-def _tables(environment: Environment, key: str) -> list[Source]:
-    user = Source(config_folder(environment) / "settings.json", "user", (key,))
+def _tables(environment: Environment, key: str) -> list[Location]:
+    user = Location(config_folder(environment) / "settings.json", "user", (key,))
     project = [environment.project / ".qoder" / name for name in ("settings.local.json", "settings.json")]
-    return [*(Source(path, "project", (key,)) for path in project if path != user.path), user]
+    return [*(Location(path, "project", (key,)) for path in project if path != user.path), user]
 
 
-def _servers(environment: Environment) -> list[Source]:
-    return [Source(environment.project / ".mcp.json", "project", ("mcpServers",)), *_tables(environment, "mcpServers")]
+def _servers(environment: Environment) -> list[Location]:
+    return [
+        Location(environment.project / ".mcp.json", "project", ("mcpServers",)),
+        *_tables(environment, "mcpServers"),
+    ]
 
 
 def _kept(environment: Environment) -> list[Kept]:

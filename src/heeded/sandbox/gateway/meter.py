@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from heeded.sandbox.gateway import limits
+from heeded.sandbox.gateway import answer_headers
 from heeded.sandbox.gateway.calls import Call, Ending, Tokens
 from heeded.sandbox.listening import MOST_BYTES
 
@@ -36,9 +36,9 @@ class Meter:
         self.call = replace(
             call,
             status=status,
-            retry_after=limits.retry_after(headers),
-            windows=limits.windows_in(headers),
-            cache_signs=limits.cache_signs(headers),
+            retry_after=answer_headers.retry_after(headers),
+            windows=answer_headers.windows_in(headers),
+            cache_signs=answer_headers.cache_signs(headers),
         )
         self.closed = False
         """The stream's last event has come, so the agent may go on without waiting for more."""
@@ -180,13 +180,13 @@ class Meter:
         named += [_at(error, key) for key in ("code", "status", "type")]
         codes = [code for code in named if code and isinstance(code, str)]
         self._note(error_code=next(iter(codes), None), message=_at(error, "message") or error)
-        delays = [limits.number(str(_at(detail, "retryDelay")).removesuffix("s")) for detail in details]
+        delays = [answer_headers.number(str(_at(detail, "retryDelay")).removesuffix("s")) for detail in details]
         waits = [self.call.retry_after, _count(error, "resets_in_seconds"), *delays]
         statuses = (self._status, _at(error, "code"))
         limited = 429 in statuses or not _RATE_CODES.isdisjoint(codes)
         spent = (
             any(window.spent for window in self.call.windows)
-            or self._headers.get(f"{limits.UNIFIED}-status") == "rejected"
+            or self._headers.get(f"{answer_headers.UNIFIED}-status") == "rejected"
             or self._headers.get("x-should-retry") == "false"
             or any(_is_daily(detail) for detail in details)
         )

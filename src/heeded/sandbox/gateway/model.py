@@ -13,12 +13,12 @@ from heeded.sandbox.conversation import Request
 from heeded.sandbox.dialects import DIALECTS
 from heeded.sandbox.dialects.wire import Response
 from heeded.sandbox.gateway.keys import Scrubber
-from heeded.sandbox.gateway.relay import Admit, Ask, Passage, Relay, Settle
+from heeded.sandbox.gateway.relay import Admit, Ask, Relay, Settle, TrackedCall
 from heeded.sandbox.gateway.routes import Refused, asked_in, asking_for_usage, model_route
 from heeded.sandbox.gateway.upstream import Answer, Broken, Endpoint, Remote
 from heeded.sandbox.listening import Connection
 from heeded.sandbox.script import Script
-from heeded.sandbox.scripted_model import Playing, respond
+from heeded.sandbox.scripted_model import Playback, respond
 
 _MOST_CAPTURED_BYTES = 256 * 2**20
 
@@ -62,18 +62,18 @@ class Gateway(Relay):
         settle: Settle | None = None,
     ) -> None:
         self.captured: list[Captured] = []
-        self._upstream, self._launch, self._playing = upstream, launch, Playing(seed)
+        self._upstream, self._launch, self._playback = upstream, launch, Playback(seed)
         self._room, self._overhear = _MOST_CAPTURED_BYTES if capture else None, overhear
         real = upstream if isinstance(upstream, Endpoint) else None
         scrubber = Scrubber(real.secret if real else None)
         super().__init__(at, Remote(real.url) if real else None, scrubber, log, admit, settle)
 
-    def _route(self, passage: Passage, agent: Connection, body: bytes) -> Ask:
+    def _route(self, tracked: TrackedCall, agent: Connection, body: bytes) -> Ask:
         route = model_route(agent.command, agent.target, [self._launch.dialect] if self._launch else list(DIALECTS))
-        self._describe(passage, kind=route.kind, dialect=route.dialect)
+        self._describe(tracked, kind=route.kind, dialect=route.dialect)
         asked = asked_in(route, body)
         self._describe(
-            passage,
+            tracked,
             model=self._shown(asked.model),
             effort=asked.effort and self._shown(asked.effort),
             stream=asked.stream,
@@ -81,7 +81,7 @@ class Gateway(Relay):
             provider_tools=tuple(map(self._shown, asked.provider_tools)),
         )
         if route.kind == "generate":
-            self._capture(Captured(passage.call.id, route.dialect, route.target, self._scrubber.data(body)))
+            self._capture(Captured(tracked.call.id, route.dialect, route.target, self._scrubber.data(body)))
         if isinstance(self._upstream, Script):
             return partial(self._play, self._upstream, route.target, body)
         if route.dialect == "openai-chat" and asked.stream:
@@ -103,7 +103,7 @@ class Gateway(Relay):
 
     @contextmanager
     def _play(self, script: Script, target: str, body: bytes) -> Iterator[Answer]:
-        response = respond(script, self._launch, "POST", target, body, self._playing).response
+        response = respond(script, self._launch, "POST", target, body, self._playback).response
         if self._listener.closing.wait(response.delay) or (response.dropped and not response.body):
             raise Broken("The scripted model dropped the connection.")
         yield Answer(response.status, response.headers, _chunks(response))

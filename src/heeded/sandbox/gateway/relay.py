@@ -1,4 +1,4 @@
-"""The course of every call: checked, logged, forwarded, metered and settled once."""
+"""What both gateways do with every call: check it, log it, forward it, meter it and settle it once."""
 
 import re
 import secrets
@@ -36,8 +36,8 @@ _WITHHELD = re.compile(
 )
 
 
-class Passage:
-    """One call on its way."""
+class TrackedCall:
+    """A call's record so far, with the meter and the times that will complete it."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -57,7 +57,7 @@ class Relay(ABC):
         settle: Settle | None,
     ) -> None:
         self._remote, self._scrubber, self._admit, self._settle = remote, scrubber, admit, settle
-        self._passages: list[Passage] = []
+        self._tracked: list[TrackedCall] = []
         self._response_ids: set[str] = set()
         self._lock = threading.RLock()
         self._fault: Exception | None = None
@@ -71,7 +71,7 @@ class Relay(ABC):
     @property
     def calls(self) -> list[Call]:
         """In order of arrival. After the `with` block, each has an ending."""
-        return [passage.call for passage in self._passages]
+        return [tracked.call for tracked in self._tracked]
 
     def __enter__(self) -> Self:
         self._listener.__enter__()
@@ -80,8 +80,8 @@ class Relay(ABC):
     def __exit__(self, kind: object, *exception: object) -> None:
         self._listener.closing.set()
         with self._lock:
-            for passage in self._passages:
-                self._end(passage, "abandoned", "The gateway closed before the answer ended.")
+            for tracked in self._tracked:
+                self._end(tracked, "abandoned", "The gateway closed before the answer ended.")
         self._listener.__exit__()
         if self._remote:
             self._remote.close()
@@ -91,12 +91,12 @@ class Relay(ABC):
             raise self._fault
 
     @abstractmethod
-    def _route(self, passage: Passage, agent: Connection, body: bytes) -> Ask:
+    def _route(self, tracked: TrackedCall, agent: Connection, body: bytes) -> Ask:
         """Describe the call and say how to forward it, or raise `Refused`."""
 
-    def _describe(self, passage: Passage, **fields: object) -> None:
+    def _describe(self, tracked: TrackedCall, **fields: object) -> None:
         with self._lock:
-            passage.call = replace(passage.call, **fields)
+            tracked.call = replace(tracked.call, **fields)
 
     def _shown(self, text: str) -> str:
         return self._scrubber.text(text)[:LONGEST_TEXT]
@@ -104,96 +104,96 @@ class Relay(ABC):
     def _answer(self, agent: Connection) -> None:
         body = agent.body()
         method, path = self._shown(agent.command), self._shown(re.split("[?#]", agent.target)[0])
-        passage = Passage(Call(id=secrets.token_hex(8), began=datetime.now(UTC), method=method, path=path))
+        tracked = TrackedCall(Call(id=secrets.token_hex(8), began=datetime.now(UTC), method=method, path=path))
         with self._lock:
-            if self._listener.closing.is_set() or len(self._passages) >= MOST_CALLS:
+            if self._listener.closing.is_set() or len(self._tracked) >= MOST_CALLS:
                 agent.close_connection = True
                 return
-            self._passages.append(passage)
+            self._tracked.append(tracked)
         try:
             if isinstance(body, Failure):
                 raise Refused(body.message, body.status)
             require_plain(agent.target, agent.headers)
-            ask = self._route(passage, agent, body)
-            self._let_in(passage)
+            ask = self._route(tracked, agent, body)
+            self._let_in(tracked)
             with ask() as answer:
-                self._pass_on(passage, agent, answer)
+                self._pass_on(tracked, agent, answer)
         except Refused as refusal:
-            self._end(passage, "refused", str(refusal), refusal.status)
-            self._fail(agent, passage.call, refusal.status, {"x-should-retry": "false"})
+            self._end(tracked, "refused", str(refusal), refusal.status)
+            self._fail(agent, tracked.call, refusal.status, {"x-should-retry": "false"})
         except Broken as error:
-            self._end(passage, "dropped" if error.sent else "unreachable", str(error))
+            self._end(tracked, "dropped" if error.sent else "unreachable", str(error))
             agent.close_connection = True  # The agent meets the break as it would have without a gateway.
             if not error.sent:
-                self._fail(agent, passage.call, 502, {})
+                self._fail(agent, tracked.call, 502, {})
         except ConnectionError:
-            self._end(passage, "abandoned", "The agent hung up before the answer ended.")
+            self._end(tracked, "abandoned", "The agent hung up before the answer ended.")
             raise
 
-    def _let_in(self, passage: Passage) -> None:
+    def _let_in(self, tracked: TrackedCall) -> None:
         with self._lock:
-            if not self._fault and passage.call.ending is None:
+            if not self._fault and tracked.call.ending is None:
                 refusal = None
                 with self._guard():
-                    refusal = self._admit(passage.call) if self._admit and passage.call.kind != "count" else None
+                    refusal = self._admit(tracked.call) if self._admit and tracked.call.kind != "count" else None
                     if refusal is None and self._log:
-                        self._log.write(passage.call)
+                        self._log.write(tracked.call)
                 if refusal is not None:
                     raise Refused(refusal)
-            if self._fault or passage.call.ending:
+            if self._fault or tracked.call.ending:
                 raise Refused("The gateway cannot account for this call. See the error that heeded reports.")
 
-    def _pass_on(self, passage: Passage, agent: Connection, answer: Answer) -> None:
+    def _pass_on(self, tracked: TrackedCall, agent: Connection, answer: Answer) -> None:
         headers = {
             name: self._scrubber.text(value).encode("ascii", "replace").decode()
             for name, value in answer.headers.items()
             if not _WITHHELD.fullmatch(name)
         }
-        meter = passage.meter = Meter(passage.call, answer.status, headers)
+        meter = tracked.meter = Meter(tracked.call, answer.status, headers)
         if agent.command == "HEAD" or answer.status in (204, 304) or (answer.status >= 300 and meter.call.dialect):
             body = self._scrubber.error(b"".join(islice(answer.chunks, _MOST_ERROR_CHUNKS)))
             with self._lock:
                 meter.feed(body)
-                self._end(passage)
+                self._end(tracked)
             agent.send(answer.status, headers, body)
             return
         agent.begin(answer.status, headers | {"transfer-encoding": "chunked"})
         for chunk in self._scrubber.stream(answer.chunks):
-            if passage.first_byte is None:
-                passage.first_byte = time.monotonic() - passage.began
+            if tracked.first_byte is None:
+                tracked.first_byte = time.monotonic() - tracked.began
             with self._lock:
                 meter.feed(chunk)
                 if meter.closed:  # Settled before the agent can see the end, and so before it can call again.
-                    self._end(passage)
+                    self._end(tracked)
             agent.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        self._end(passage)
+        self._end(tracked)
         agent.wfile.write(b"0\r\n\r\n")
 
     def _end(
-        self, passage: Passage, ending: Ending | None = None, message: str | None = None, status: int | None = None
+        self, tracked: TrackedCall, ending: Ending | None = None, message: str | None = None, status: int | None = None
     ) -> None:
         with self._lock:
-            if passage.call.ending:
+            if tracked.call.ending:
                 return
             message = message and self._shown(message)
             if self._listener.closing.is_set() and ending == "dropped":
                 ending = "abandoned"
-            if passage.meter:
-                call, passage.meter = passage.meter.ended(ending, message), None
+            if tracked.meter:
+                call, tracked.meter = tracked.meter.ended(ending, message), None
             else:
-                call = replace(passage.call, ending=ending, message=message, status=status)
+                call = replace(tracked.call, ending=ending, message=message, status=status)
             if call.response_id in self._response_ids:
                 call = replace(call, cache_signs=(*call.cache_signs, "repeated response id"))
             elif call.response_id and len(call.response_id) >= _SHORTEST_UNIQUE_ID:
                 self._response_ids.add(call.response_id)
-            seconds = time.monotonic() - passage.began
-            passage.call = replace(call, first_byte_seconds=passage.first_byte, seconds=seconds)
+            seconds = time.monotonic() - tracked.began
+            tracked.call = replace(call, first_byte_seconds=tracked.first_byte, seconds=seconds)
             with self._guard():
                 if self._log:
-                    self._log.write(passage.call)
+                    self._log.write(tracked.call)
             with self._guard():
                 if self._settle:
-                    self._settle(passage.call)
+                    self._settle(tracked.call)
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

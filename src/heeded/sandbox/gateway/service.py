@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.gateway.keys import Scrubber
-from heeded.sandbox.gateway.relay import Admit, Ask, Passage, Relay, Settle
+from heeded.sandbox.gateway.relay import Admit, Ask, Relay, Settle, TrackedCall
 from heeded.sandbox.gateway.routes import Refused
 from heeded.sandbox.gateway.upstream import Remote, split_url
 from heeded.sandbox.listening import Connection
@@ -69,11 +69,11 @@ class ServiceGateway(Relay):
             self._headers["authorization"] = f"Bearer {key}"
         super().__init__(at, Remote(base), Scrubber(key), log, admit, settle)
 
-    def _route(self, passage: Passage, agent: Connection, body: bytes) -> Ask:
+    def _route(self, tracked: TrackedCall, agent: Connection, body: bytes) -> Ask:
         path, _, query = agent.target.partition("?")
         if not any(method.upper() == agent.command and _fits(path, pattern) for method, pattern in self._rules):
             raise Refused("This method and path are not allowed for the service. Add them to its `allow`.", 403)
-        self._describe(passage, kind="service")
+        self._describe(tracked, kind="service")
         if _names(query) & (_names(self._query) | {"_method"}):
             raise Refused("The gateway sets this part of the query. Send the request without it.", 403)
         # Some servers read `_` in a header's name as `-`.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import WORKSPACE
-from heeded.sandbox.layout import SYSTEM_PATH
+from heeded.sandbox.filesystem import SYSTEM_PATH
 from heeded.study.mining.records import Recipe
 
 _SYSTEM = (Path("/usr"), Path("/bin"), Path("/etc"))

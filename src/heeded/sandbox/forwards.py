@@ -1,4 +1,4 @@
-"""Carrying connections from a launch's listening sockets to the host's Unix sockets."""
+"""A launch's forwards: carrying connections from its listening ports to the host's Unix sockets."""
 
 import socket
 import threading
@@ -8,7 +8,7 @@ from pathlib import Path
 _MOST_CONNECTIONS = 128
 
 
-class Relay:
+class Forwarder:
     def __init__(self) -> None:
         self._open: set[tuple[socket.socket, socket.socket]] = set()
         self._lock = threading.Lock()
