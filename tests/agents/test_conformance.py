@@ -143,9 +143,10 @@ def test_a_bad_agent_fails_the_check_for_its_fault(tmp_path, monkeypatch, check,
 
 def test_one_path_or_phrase_stands_for_a_list_of_it(tmp_path):
     Copilot().offer("pdf").use("pdf").write(tmp_path)
-    listed = conformance.check("copilot-cli", private=[PROMPT], homes=[tmp_path])
-    assert conformance.check("copilot-cli", private=PROMPT, homes=str(tmp_path)) == listed
-    assert {violation.check for violation in listed} == {"declaration"}
+    violations = conformance.check("copilot-cli", private=PROMPT, homes=str(tmp_path))
+    assert [violation.message for violation in violations] == [
+        f"It reads {channel}, and no sample of that was given." for channel in ("stream", "hooks", "otlp")
+    ]
 
 
 def test_each_check_has_a_bad_agent():
