@@ -62,7 +62,7 @@ endif
 $(AGENTS)/.installed:
 	@if command -v npm >/dev/null; then \
 		echo "Installing the agents under test into $(AGENTS), about 1.4 GB." >&2; \
-		npm install --prefix $(AGENTS) --no-package-lock --save-exact --no-audit --no-fund --loglevel error \
+		npm install --prefix $(AGENTS) --no-package-lock --save-exact --no-audit --no-fund --no-update-notifier --loglevel error \
 			--ignore-scripts $(AGENT_PACKAGES) \
 		&& node $(AGENTS)/node_modules/@anthropic-ai/claude-code/install.cjs \
 		&& node $(AGENTS)/node_modules/opencode-ai/postinstall.mjs \
@@ -72,7 +72,7 @@ $(AGENTS)/.installed:
 test-prerequisites: .cache/axe/.installed
 .cache/axe/.installed:
 	@if command -v npm >/dev/null; then \
-		npm install --prefix $(@D) --no-package-lock --save-exact --no-audit --no-fund --loglevel error \
+		npm install --prefix $(@D) --no-package-lock --save-exact --no-audit --no-fund --no-update-notifier --loglevel error \
 			--ignore-scripts axe-core@4.14.1 && touch $@; \
 	fi
 

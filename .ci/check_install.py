@@ -94,11 +94,11 @@ def scan(user: User) -> None:
 
 
 def probe(user: User) -> None:
-    (skill := user.project / ".agents/skills/greet").mkdir(parents=True)
+    (skill := user.project / ".claude/skills/greet").mkdir(parents=True)
     (skill / "SKILL.md").write_text(_SKILL, "utf-8")
     user.heeded("catalog --check")
-    arrived = {addon["name"]: addon["delivery"] for addon in user.json("probe --agent codex")["addons"]}
-    expect(arrived.get("greet") == "full", f"the skill to reach Codex's model, not {arrived}")
+    arrived = {addon["name"]: addon["delivery"] for addon in user.json("probe --agent claude-code")["addons"]}
+    expect(arrived.get("greet") == "full", f"the skill to reach the model, not {arrived}")
 
 
 def study(user: User) -> None:
