@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heeded.claims.records import Effect, SetAside
-from heeded.claims.subject import SHORT_VERSION, Subject
+from heeded.claims.subject import Subject
 from heeded.evidence.errors import HeededError
+from heeded.evidence.versions import short_version
 from heeded.views.studies import Studied
 
 DIRECTIONS = ("helps", "harms", "no_effect")
@@ -39,11 +40,11 @@ def sift(subject: Subject) -> Sifted:
 def _other_agent_or_version(subject: Subject, result: Studied) -> str | None:
     if subject.agent not in (None, result.agent):
         return f"It studied the agent {result.agent}, not {subject.agent}."
-    versions = " and ".join(version[:SHORT_VERSION] for version in subject.versions)
+    versions = " and ".join(short_version(version) for version in subject.versions)
     if len(subject.versions) > 1:
         return f"The versions {versions} are in use. Name one with --version."
     if subject.version not in (None, result.version):
-        return f"It studied version {(result.version or 'unknown')[:SHORT_VERSION]}, not {versions}."
+        return f"It studied version {short_version(result.version)}, not {versions}."
     return None
 
 

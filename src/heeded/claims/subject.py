@@ -8,15 +8,13 @@ from heeded.agents.environment import Environment
 from heeded.catalog.inventory import inventory
 from heeded.catalog.skills import installed_skills
 from heeded.evidence.errors import HeededError
-from heeded.evidence.versions import version_of
+from heeded.evidence.versions import short_version, version_of
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons import plugins_of
 from heeded.views.studies import Studied, studied
 from heeded.views.tally import Tally, tally
 from heeded.views.why import addons_named
-
-SHORT_VERSION = 6
 
 
 class Subject(NamedTuple):
@@ -33,7 +31,7 @@ class Subject(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.addon.name + (f" (version {self.version[:SHORT_VERSION]})" if self.version else "")
+        return self.addon.name + (f" (version {short_version(self.version)})" if self.version else "")
 
 
 def subject_of(

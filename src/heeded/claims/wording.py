@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from heeded.claims.records import Credit
 from heeded.claims.studies import CHANGES
-from heeded.claims.subject import SHORT_VERSION, Subject
+from heeded.claims.subject import Subject
+from heeded.evidence.versions import short_version
 from heeded.store.queries import RunRow
 from heeded.views.studies import Studied
 from heeded.views.tally import sessions_in
@@ -48,7 +49,7 @@ def measured(results: Sequence[Studied], inconclusive: int) -> str:
 
 
 def _result(result: Studied) -> str:
-    before, after = ((each or "unknown")[:SHORT_VERSION] for each in (result.control_version, result.version))
+    before, after = (short_version(each) for each in (result.control_version, result.version))
     version = f" (version {after})" * bool(result.version)
     if result.direction == "changed":
         version = f" from version {before} to {after}"

@@ -14,6 +14,7 @@ from heeded.cli.context import complete_addon, filter_options, history, json_opt
 from heeded.cli.output import Cell, Screen, minute, print_json
 from heeded.cli.text import printable
 from heeded.evidence.errors import HeededError
+from heeded.evidence.versions import short_version
 from heeded.rules.prose import Sentence, sentences
 from heeded.rules.records import Counts
 from heeded.views.filters import filters_from
@@ -149,7 +150,7 @@ def _rules(screen: Screen, answer: Following, most: int | None) -> None:
         rows.append([f"{rule.id} ({rule.file})" if several else rule.id, *_cells(rule)])
         is_telling = len(rule.versions) > 1 and (rule.broken or not most)
         versions = list(rule.versions.items())[: most and _MOST_VERSIONS] if is_telling else []
-        rows += ([(f"  version {v if v == 'unknown' else v[:6]}", "dim"), *_cells(counts)] for v, counts in versions)
+        rows += ([(f"  version {short_version(v)}", "dim"), *_cells(counts)] for v, counts in versions)
     screen.line()
     screen.table(rows, header=("rule", *_COLUMNS), right="lrrrr")
     for rule in answer.rules:

@@ -6,6 +6,7 @@ import click
 
 from heeded.cli.context import history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, minute, print_json
+from heeded.evidence.versions import short_version
 from heeded.views.provenance import led_by
 from heeded.views.show import RunDetail, show, stage_note, why_unquoted
 from heeded.views.wording import feed_of, place_of, verdict_of
@@ -28,7 +29,7 @@ def command(run: str, study: Path | None, as_json: bool) -> None:
 
 
 def _render(screen: Screen, run: RunDetail) -> None:
-    version = f", version {run.version[:6]}" if run.version else ""
+    version = f", version {short_version(run.version)}" if run.version else ""
     screen.line((run.addon, "bold"), f"  {run.kind}{version}  ", (verdict_of(run), STATUS_STYLES[run.status]))
     actor = ", in a subagent" if run.actor == "subagent" else ""
     when = minute(run.time) if run.time else "time unknown"

@@ -9,6 +9,7 @@ import click
 
 from heeded.cli.context import complete_addon, filter_options, history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, day, minute, print_json
+from heeded.evidence.versions import short_version
 from heeded.views.addon_figures import TRIGGERS, figures
 from heeded.views.filters import filters_from
 from heeded.views.studies import Studied
@@ -68,7 +69,7 @@ def _studies(screen: Screen, addon: Explanation) -> None:
     if addon.studies:
         screen.heading("Studies", ("  their trials are in none of the figures above", "dim"))
     for each in addon.studies[:_MOST_LISTED]:
-        version = f", version {each.version[:6]}" if each.version else ""
+        version = f", version {short_version(each.version)}" if each.version else ""
         label = f"{day(each.time)}, {each.agent}{version}, {each.direction} in '{each.arm}'. "
         screen.line(label, each.sentence, (f"  [{each.grade}]" if each.grade else "", "dim"), indent=2, hang=2)
         if each.caveat:
@@ -122,7 +123,7 @@ def _versions(screen: Screen, addon: Explanation) -> None:
     screen.heading("Versions")
     unit = {"instructions": "sessions", "hook": "fired"}.get(addon.kind, "runs")
     rows: list[list[Cell]] = [
-        [v.version[:6], day(v.first_seen), day(v.last_seen), f"{v.uses:,}", f"{v.broke:,}"]
+        [short_version(v.version), day(v.first_seen), day(v.last_seen), f"{v.uses:,}", f"{v.broke:,}"]
         for v in addon.versions[:_MOST_LISTED]
     ]
     columns = 4 if addon.kind == "instructions" else 5

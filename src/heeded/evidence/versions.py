@@ -42,3 +42,8 @@ def digested_bodies() -> Iterator[dict[str, str]]:
         yield bodies
     finally:
         _bodies.reset(token)
+
+
+def short_version(version: str | None) -> str:
+    """As it is shown, and as a user may type it."""
+    return version[:6] if version and version != "unknown" else "unknown"

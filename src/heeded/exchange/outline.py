@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Struct
 
 from heeded.chain.actors import ActorLog, Strand, Turn, in_sequence
-from heeded.chain.copies import unpack
 from heeded.chain.loose_ends import tied, without_idle_mentions
 from heeded.chain.sessions import in_order
 from heeded.evidence.events import Offer, Prompt, Usage
@@ -64,12 +63,9 @@ class Outline:
     @cached_property
     def _strands(self) -> list[Strand]:
         stored = sessions.tracks_of(self._store, self.session.agent, self.session.id)
-        strands = []
-        for each in stored:
-            if each.source in self.session.sources:
-                track = rows.TRACK.decode(each.record)
-                track.session, track.actor = self.session.id, each.actor
-                strands.append(Strand(each.source, track, frozenset(unpack(each.inherited or b""))))
+        strands = [each.strand() for each in stored if each.source in self.session.sources]
+        for strand in strands:
+            strand.track.session = self.session.id
         return sorted(strands, key=in_order)
 
     def parcel(self) -> Parcel | None:

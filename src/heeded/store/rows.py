@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import msgpack
 
-from heeded.chain.copies import keys_of
+from heeded.chain.actors import Strand
+from heeded.chain.copies import keys_of, unpack
 from heeded.evidence.events import Entry, Offer, Track
 from heeded.evidence.records import Run, Session
 from heeded.evidence.vocabulary import Channel
@@ -61,6 +62,12 @@ class StoredTrack(NamedTuple):
     actor: str
     inherited: bytes | None
     record: bytes
+
+    def strand(self) -> Strand:
+        """The row's actor holds, since an alias may have moved the track. Its offers have no entries."""
+        track = TRACK.decode(self.record)
+        track.actor = self.actor
+        return Strand(self.source, track, frozenset(unpack(self.inherited or b"")))
 
 
 class SessionRows(NamedTuple):

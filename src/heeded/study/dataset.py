@@ -15,10 +15,10 @@ from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.study import digests
 from heeded.study.evidence import altered_files, entered_row, located
-from heeded.study.folder import LEDGER, REGISTRATION, SPEC, TRIALS, TRIGGER_PLAN, record_bytes
+from heeded.study.folder import CHECK, LEDGER, REGISTRATION, SPEC, TRIALS, TRIGGER_PLAN, record_bytes
 from heeded.study.ledger import Entry, Ledger
 from heeded.study.plan import Slot
-from heeded.study.records import VOIDING, Ending, Phase, Registration, Trial
+from heeded.study.records import VOIDING, Check, Ending, Phase, Registration, Trial
 from heeded.study.spec import Budget
 
 _PAUSES = frozenset({"interrupted", "study_budget", "quota"})
@@ -259,3 +259,11 @@ def _fill(
 def _sentence(text: str | None) -> str:
     text = " ".join((text or "").split())
     return text if not text or text.endswith((".", "!", "?")) else f"{text}."
+
+
+def last_check(root: Path) -> Check | None:
+    """What `study check` last wrote, if that can be read. The plan may have changed since."""
+    try:
+        return msgspec.json.decode(record_bytes(root / CHECK), type=Check)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None

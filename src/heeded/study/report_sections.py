@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from heeded.evidence.studies import Share
+from heeded.evidence.versions import short_version
 from heeded.study.report_records import ArmEvidence, Delivered, Spending, StudyReport
 from heeded.views.analysis_arms import Table
 from heeded.views.analysis_wording import amount, quoted
@@ -114,7 +115,7 @@ def _arrivals(delivery: Sequence[Delivered]) -> Iterator[str]:
     distractors = [each for each in delivery if each.generated == "distractor"]
     for each in delivery:
         if each.generated != "distractor":
-            facts = each.kind, each.generated, each.version and f"version {each.version[:6]}"
+            facts = each.kind, each.generated, each.version and f"version {short_version(each.version)}"
             yield f"{each.name} ({', '.join(filter(None, facts))}) {_arrived(each.trials, 'trial')}."
     if distractors:
         listings = sum((Counter(each.trials) for each in distractors), Counter[str]())

@@ -5,14 +5,12 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from heeded.study.dataset import Dataset, Deviation, read_records, study_root
+from heeded.study.dataset import Dataset, Deviation, last_check, read_records, study_root
 from heeded.study.digests import plan_digests
-from heeded.study.folder import CHECK, record_bytes
 from heeded.study.plan import schedule
-from heeded.study.records import Check, Phase, Trial
+from heeded.study.records import Phase, Trial
 from heeded.study.report_limits import is_scripted
 from heeded.study.spec import Budget
 from heeded.study.trigger_runs import TRIGGER_STEP, is_trigger_run
@@ -66,7 +64,7 @@ def status(root: Path) -> Status:
 
         study = load_study(dataset.root)
         question, budget, planned = study.spec.question, study.spec.budget, len(schedule(study))
-        if _checked_digests(dataset.root) != plan_digests(study):
+        if (check := last_check(dataset.root)) is None or check.digests != plan_digests(study):
             phase = "draft"
     return Status(
         phase=phase,
@@ -94,13 +92,6 @@ def money_spent(found: Status) -> str:
     spent, limit = found.spent, found.budget.usd
     money = "unknown cost" if spent.usd is None else "at least " * bool(spent.unpriced) + usd(spent.usd)
     return money + ("" if limit is None else f" of {usd(limit)}")
-
-
-def _checked_digests(root: Path) -> dict[str, str] | None:
-    try:
-        return msgspec.json.decode(record_bytes(root / CHECK), type=Check).digests
-    except (FileNotFoundError, msgspec.DecodeError, ValueError):
-        return None
 
 
 def _blind(deviation: Deviation) -> str:

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from heeded.chain.actors import ActorLog, Strand
-from heeded.chain.copies import unpack
+from heeded.chain.actors import ActorLog
 from heeded.chain.sessions import in_order
 from heeded.evidence.events import Activation, Entry, Loaded, Offer, Use
 from heeded.evidence.records import Locator, Run, Session
 from heeded.evidence.vocabulary import MAIN, Delivery
-from heeded.store import rows
 from heeded.store.database import Store
 from heeded.store.sessions import tracks_of
 
@@ -46,11 +44,7 @@ def chances(
 
 
 def _main_actor(store: Store, session: Session) -> ActorLog | None:
-    strands = [
-        Strand(each.source, rows.TRACK.decode(each.record), frozenset(unpack(each.inherited or b"")))
-        for each in tracks_of(store, session.agent, session.id)
-        if each.actor == MAIN
-    ]
+    strands = [each.strand() for each in tracks_of(store, session.agent, session.id) if each.actor == MAIN]
     local = sorted((s for s in strands if s.track.channel == "transcript" and not s.track.host), key=in_order)
     return ActorLog(MAIN, local) if local else None
 

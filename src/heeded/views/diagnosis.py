@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from heeded.agents import stored_agent
 from heeded.evidence.records import Finding, Run, by_stage
+from heeded.evidence.versions import short_version
 from heeded.evidence.vocabulary import Severity
 from heeded.store import queries
 from heeded.store.database import Store
@@ -142,8 +143,9 @@ def _since_version(store: Store, addon: Tally) -> Iterator[AddonFinding]:
     cause = first.findings[0]
     finding = AddonFinding("failing_since_version", cause.stage, "derived", "error", cause.evidence, first.version)
     finding.message = (
-        f"Its failures began with version {(first.version or '')[:6]}: {len(failed)} of {counted(len(current), 'run')} "
-        f"broke, against 0 of {len(before)} with version {(before[0].version or '')[:6]}."
+        f"Its failures began with version {short_version(first.version)}: "
+        f"{len(failed)} of {counted(len(current), 'run')} broke, "
+        f"against 0 of {len(before)} with version {short_version(before[0].version)}."
     )
     finding.next, finding.time = show_command(first.id), queries.run(store, failed[0].id).time
     yield finding

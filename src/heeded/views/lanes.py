@@ -7,13 +7,11 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from heeded.chain.actors import Strand, in_sequence
-from heeded.chain.copies import unpack
 from heeded.chain.loose_ends import tied
 from heeded.chain.sessions import in_order
 from heeded.evidence.events import Event, Prompt, Usage
 from heeded.evidence.records import Run, Tokens
 from heeded.evidence.vocabulary import MAIN
-from heeded.store import rows
 from heeded.store.database import Store
 from heeded.store.sessions import tracks_of
 
@@ -61,12 +59,8 @@ def tokens_of(events: list[Event]) -> Tokens | None:
 def _strands(store: Store, run: Run) -> dict[str, list[Strand]]:
     """By actor, the main one first, from the kind of source that leads the run's account."""
     channel = run.accounts[0].channel if run.accounts else "transcript"
-    strands = []
-    for stored in tracks_of(store, run.agent, run.session):
-        track = rows.TRACK.decode(stored.record)
-        track.actor = stored.actor
-        if track.channel == channel:
-            strands.append(Strand(stored.source, track, frozenset(unpack(stored.inherited or b""))))
+    stored = (each.strand() for each in tracks_of(store, run.agent, run.session))
+    strands = [each for each in stored if each.track.channel == channel]
     strands = sorted([each for each in strands if not each.track.host] or strands, key=in_order)
     actors = defaultdict(list)
     for strand in tied(strands) if strands else ():

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from heeded.evidence.studies import PublishedStudy, StudyResult
+from heeded.evidence.versions import short_version
 from heeded.evidence.vocabulary import AddonKind
 from heeded.store.database import Store
 from heeded.store.queries import Filters
@@ -17,7 +18,6 @@ from heeded.store.studies import studies
 
 _PAST = {"helps": "helped", "harms": "harmed", "no_effect": "had no effect", "inconclusive": "was inconclusive"}
 _ADDED = {"helps": "yes", "harms": "no, it harmed", "no_effect": "no effect", "inconclusive": "inconclusive"}
-_SHORT_VERSION = 6
 
 
 class Studied(StudyResult, frozen=True, kw_only=True):
@@ -87,7 +87,7 @@ def helped(results: Sequence[Studied], version: str | None = None) -> Helped | N
     where = "tasks like the study's" if newest.scope == "general" else "the study's own tasks"
     note = f"by {newest.metric}, for the agent {newest.agent}, on {where}"
     if version and newest.version and newest.version != version:
-        note += f"; for version {newest.version[:_SHORT_VERSION]}, not the {version[:_SHORT_VERSION]} in use"
+        note += f"; for version {short_version(newest.version)}, not the {short_version(version)} in use"
     return Helped(_answer(newest), f"{note} [experimental]")
 
 

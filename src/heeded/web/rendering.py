@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from heeded.evidence.versions import short_version
 from heeded.views.wording import commands_within, counted
 from heeded.web.pages import SECTIONS
 
@@ -79,6 +80,7 @@ def _templates() -> Environment:
     )
     templates.globals |= {"url": url, "counted": counted, "sections": SECTIONS, "styles": _styles}
     templates.filters |= {
+        "short_version": short_version,
         "number": _or_unknown(lambda count: f"{count:,.0f}"),
         "percent": _or_unknown(lambda share: f"{share:.0%}"),
         "day": _or_unknown(lambda time: _local(time, "%Y-%m-%d")),

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
@@ -24,9 +23,9 @@ from heeded.study.checking.names import lint_study
 from heeded.study.checking.probing import own_addons, probe_arm
 from heeded.study.checking.proofs import prove_task
 from heeded.study.checking.surroundings import check_keys, check_prices, check_sandbox
+from heeded.study.dataset import last_check
 from heeded.study.digests import plan_digests
 from heeded.study.evidence import pilot_trials
-from heeded.study.folder import CHECK, record_bytes
 from heeded.study.lifecycle import inheritance
 from heeded.study.plan import Study, Task
 from heeded.study.records import ArmProbe, Check, CheckItem
@@ -132,9 +131,7 @@ def _succession(study: Study, digests: dict[str, str]) -> Iterator[CheckItem]:
 def _recent(study: Study, rig: Rig, digests: Mapping[str, str], now: datetime) -> Check | None:
     if study.spec.agent.mounts or study.spec.agent.programs or study.spec.services:
         return None  # No digest would show that they changed.
-    try:
-        check = msgspec.json.decode(record_bytes(study.root / CHECK), type=Check)
-    except (OSError, ValueError):
+    if (check := last_check(study.root)) is None:
         return None
     is_fresh = now - _FRESH_FOR < check.time.astimezone(UTC) <= now
     return check if is_fresh and check.passed and (check.digests, check.agent) == (digests, rig.pin) else None

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.study.dataset import last_check
 from heeded.study.decision_tasks.scaffolding import repository_of
 from heeded.study.digests import shared_digests, task_digest
-from heeded.study.folder import CHECK, record_bytes
 from heeded.study.mining.history import git_folder
 from heeded.study.plan import Study, Task
 from heeded.study.records import Check
@@ -31,10 +30,7 @@ class Checked(Struct, frozen=True, kw_only=True):
 
 
 def checked_in(study: Study) -> list[Checked]:
-    try:
-        check: Check | None = msgspec.json.decode(record_bytes(study.root / CHECK), type=Check)
-    except (OSError, ValueError):
-        check = None
+    check = last_check(study.root)
     if check and not shared_digests(study.root, study.spec).items() <= check.digests.items():
         check = None
     return [_checked(task, task.spec.record, check) for task in study.tasks if task.spec.record]
