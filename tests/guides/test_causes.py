@@ -10,9 +10,9 @@ from heeded.agents.environment import Environment
 from heeded.collect.scan import scan
 from heeded.evidence.errors import HeededError
 from heeded.store.database import open_store
+from heeded.views.addons.why import why
 from heeded.views.filters import Filters
 from heeded.views.report import report
-from heeded.views.why import why
 
 LATER = (date.today() + timedelta(days=2)).isoformat()
 GOOD = skill_text("notes")

@@ -9,7 +9,7 @@ from heeded.cli.context import Place, filter_options, history, json_option
 from heeded.cli.output import Cell, Screen, day, print_json
 from heeded.evidence.errors import HeededError
 from heeded.store.database import Store
-from heeded.views.addons import Addon
+from heeded.views.addons.summary import Addon
 from heeded.views.filters import Filters, filters_from
 from heeded.views.report import AgentSummary, Report, blind_spot_words, report
 from heeded.views.wording import CHARS_PER_TOKEN, counted

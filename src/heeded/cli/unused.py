@@ -10,8 +10,8 @@ from heeded.cli.output import Cell, Screen, number, print_json
 from heeded.collect.hooks import files
 from heeded.collect.hooks.plans import Plan
 from heeded.evidence.errors import HeededError
+from heeded.views.addons.findings import OFTEN
 from heeded.views.catalog import Catalog, Cost
-from heeded.views.diagnosis import OFTEN
 from heeded.views.switches import switched
 from heeded.views.unused import STRENGTH_LEGEND, Standing, Usage
 from heeded.views.wording import CHARS_PER_TOKEN, counted

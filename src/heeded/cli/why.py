@@ -10,10 +10,10 @@ import click
 from heeded.cli.context import complete_addon, filter_options, history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, day, minute, print_json
 from heeded.evidence.versions import short_version
-from heeded.views.addon_figures import TRIGGERS, figures
+from heeded.views.addons.figures import TRIGGERS, figures
+from heeded.views.addons.why import Explanation, why
 from heeded.views.filters import filters_from
 from heeded.views.studies import Studied
-from heeded.views.why import Explanation, why
 from heeded.views.wording import SHORT_ID, counted, why_command
 
 _MOST_LISTED = 5

@@ -23,9 +23,9 @@ from heeded.evidence.vocabulary import AddonKind, RunStatus
 from heeded.mcp.bounds import MOST_ITEMS, Bounded, bounded
 from heeded.store.advice import of_match
 from heeded.store.database import Store, open_store
+from heeded.views.addons.why import why
 from heeded.views.filters import filters_from
 from heeded.views.history import list_runs
-from heeded.views.why import why
 
 JUDGE = "agent"
 """Not the caller's to choose, since each new name would add weight."""

@@ -33,7 +33,7 @@ from heeded.study.transcripts import disk_of
 from heeded.study.trees import files_below
 from heeded.study.trigger_runs import is_trigger_run, played_in
 from heeded.study.workspace import Prepared
-from heeded.views.rule_rates import places_of
+from heeded.views.addons.rule_rates import places_of
 
 if TYPE_CHECKING:
     from heeded.views.followed import Subject

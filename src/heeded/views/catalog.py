@@ -15,9 +15,9 @@ from heeded.evidence.records import Locator, by_stage
 from heeded.evidence.vocabulary import SEVERITIES
 from heeded.store.database import Store
 from heeded.store.queries import Filters
+from heeded.views.addons.findings import OFTEN, never_loaded
 from heeded.views.catalog_entries import LOOSE, CatalogEntry, addons_in, entry_of
 from heeded.views.catalog_skill import CatalogFinding, known_parsers
-from heeded.views.diagnosis import OFTEN, never_loaded
 from heeded.views.probe_table import KINDS
 from heeded.views.tally import Tallies, sessions_in, tally
 from heeded.views.unused import Usage, histories, usages

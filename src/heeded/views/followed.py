@@ -24,10 +24,10 @@ from heeded.store import queries
 from heeded.store.checks import save_checks
 from heeded.store.database import Store
 from heeded.store.queries import Filters
+from heeded.views.addons.rule_rates import installed_rules, places_of, rule_files
+from heeded.views.addons.why import addons_named
 from heeded.views.checking import Files, check_addon
-from heeded.views.rule_rates import installed_rules, places_of, rule_files
 from heeded.views.tally import Tally, tally
-from heeded.views.why import addons_named
 from heeded.views.wording import counted
 
 if TYPE_CHECKING:

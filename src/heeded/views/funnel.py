@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from heeded.views.addons import Addon
+from heeded.views.addons.summary import Addon
 from heeded.views.tally import Tallies
 
 Answer = Literal["yes", "no", "unknown", "exempt"]

@@ -10,7 +10,7 @@ from heeded.catalog.skills import installed_skills
 from heeded.evidence.vocabulary import AddonKind
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons import Addon
+from heeded.views.addons.summary import Addon
 from heeded.views.funnel import Funnel, funnel
 from heeded.views.report import Report, blind_spot_words, report
 from heeded.views.tally import Tallies, Tally, tally

@@ -15,9 +15,9 @@ from heeded.evidence.vocabulary import SEVERITIES, Grade, Severity
 from heeded.store import arrivals, queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons import Addon, summarise
-from heeded.views.diagnosis import OFTEN, AddonFinding, diagnose
-from heeded.views.rule_rates import rule_rates
+from heeded.views.addons.findings import OFTEN, AddonFinding, diagnose
+from heeded.views.addons.rule_rates import rule_rates
+from heeded.views.addons.summary import Addon, summarise
 from heeded.views.studies import studied
 from heeded.views.tally import Tallies, Tally, tally
 from heeded.views.wording import counted, why_command

@@ -7,8 +7,8 @@ from heeded.catalog.skills import installed_skills
 from heeded.shell.paths import home_of
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons import Addon
-from heeded.views.dossier import Dossiers, dossiers
+from heeded.views.addons.page import Dossiers, dossiers
+from heeded.views.addons.summary import Addon
 from heeded.views.overview import Overview, overview
 from heeded.views.tally import Tallies, tally
 

@@ -15,11 +15,11 @@ from heeded.collect.scan import scan
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Run, Session
 from heeded.store.database import open_store
+from heeded.views.addons.why import Explanation, why
 from heeded.views.history import list_runs, list_sessions
 from heeded.views.report import Report, report
 from heeded.views.show import RunDetail, show
 from heeded.views.status import Status, status
-from heeded.views.why import Explanation, why
 from heeded.web.pages.page import FILTERS, Question
 from heeded.web.replies import json_reply
 

@@ -1,6 +1,6 @@
 """The overview, and the page of one add-on."""
 
-from heeded.views.dossier import Dossiers, dossiers
+from heeded.views.addons.page import Dossiers, dossiers
 from heeded.views.overview import Overview, overview
 from heeded.web.pages.page import FILTERS, Page, Question
 

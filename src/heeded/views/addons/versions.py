@@ -14,9 +14,9 @@ from heeded.evidence.redaction import redact
 from heeded.rules.records import Counts
 from heeded.store import queries
 from heeded.store.database import Store
-from heeded.views.bodies import skill_bodies
+from heeded.views.addons.bodies import skill_bodies
+from heeded.views.addons.why import Version
 from heeded.views.tally import Tally
-from heeded.views.why import Version
 
 _MOST_VERSIONS = 8
 _MOST_COMPARED = 1000

@@ -14,7 +14,7 @@ from heeded.catalog.skills import InstalledSkill
 from heeded.catalog.strays import Stray, misplaced, stray_named
 from heeded.evidence.records import Locator
 from heeded.evidence.vocabulary import Grade, Stage
-from heeded.views.obstacles import AddonFinding, copies_in_use
+from heeded.views.addons.installed_findings import AddonFinding, copies_in_use
 from heeded.views.tally import Tallies, Tally
 from heeded.views.wording import probe_command, skill_command, why_command
 

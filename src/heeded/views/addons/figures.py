@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from heeded.views.addons.rule_rates import unjudged_words
+from heeded.views.addons.why import Explanation
 from heeded.views.provenance import unprompted
-from heeded.views.rule_rates import unjudged_words
-from heeded.views.why import Explanation
 from heeded.views.wording import counted
 
 TRIGGERS = {"user": "typed by you", "model": "chosen by the model", "none": "already in the context"}

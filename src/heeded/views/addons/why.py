@@ -22,10 +22,10 @@ from heeded.store.database import Store
 from heeded.store.probes import probes
 from heeded.store.queries import Filters
 from heeded.views import provenance
-from heeded.views.addons import Addon, plugins_of, summarise
-from heeded.views.diagnosis import diagnose
-from heeded.views.never_chosen import Step, is_unchosen, likely_agents, steps_to_proof, with_likely_causes
-from heeded.views.rule_rates import rule_rates
+from heeded.views.addons.findings import diagnose
+from heeded.views.addons.never_chosen import Step, is_unchosen, likely_agents, steps_to_proof, with_likely_causes
+from heeded.views.addons.rule_rates import rule_rates
+from heeded.views.addons.summary import Addon, plugins_of, summarise
 from heeded.views.studies import Results, Studied, studied
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
 from heeded.views.wording import estimated_tokens, why_command

@@ -10,8 +10,8 @@ from heeded.evidence.versions import short_version
 from heeded.evidence.vocabulary import Severity
 from heeded.store import queries
 from heeded.store.database import Store
-from heeded.views.obstacles import AddonFinding as AddonFinding
-from heeded.views.obstacles import on_disk
+from heeded.views.addons.installed_findings import AddonFinding as AddonFinding
+from heeded.views.addons.installed_findings import on_disk
 from heeded.views.tally import Tallies, Tally, sessions_in
 from heeded.views.wording import counted, sentence, show_command, what_happened
 

@@ -11,14 +11,14 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Locator
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addon_figures import TRIGGERS, figures
-from heeded.views.changes import Description, Edition, descriptions, editions
+from heeded.views.addons.figures import TRIGGERS, figures
+from heeded.views.addons.versions import Description, Edition, descriptions, editions
+from heeded.views.addons.why import Explanation, why
 from heeded.views.followed import REASONS, Following, following, subject_of
 from heeded.views.missed import Missed, missed
 from heeded.views.overview import agent_titles
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
 from heeded.views.trend import Trend, trend
-from heeded.views.why import Explanation, why
 
 _MOST_LISTED = 5
 _READ_UNASKED = 40
