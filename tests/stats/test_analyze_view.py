@@ -7,7 +7,7 @@ from support.trials import passes, plan, table
 from heeded.cli.analysis_text import render_analysis
 from heeded.cli.output import Screen
 from heeded.stats.records import Plan, Trials
-from heeded.views.analysis import analysis_view
+from heeded.views.analysis.answer import analysis_view
 
 PLAN = Plan(metric="success", control="off", min_effect=0.1, treatments=("on",))
 TRIALS = Trials(

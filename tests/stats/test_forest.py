@@ -7,8 +7,8 @@ import pytest
 
 from heeded.cli.forest import draw_forest
 from heeded.cli.output import Screen
-from heeded.views.forest import Forest, Mark, axis_of, change, short_labels
-from heeded.views.forest_svg import forest_svg
+from heeded.views.analysis.forest import Forest, Mark, axis_of, change, short_labels
+from heeded.views.analysis.forest_svg import forest_svg
 
 SVG = "{http://www.w3.org/2000/svg}"
 

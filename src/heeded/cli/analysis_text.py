@@ -6,8 +6,8 @@ from pathlib import Path
 from heeded.cli.forest import draw_forest
 from heeded.cli.output import Screen, Span
 from heeded.evidence.errors import HeededError
-from heeded.views.analysis import AnalysisView, ComparisonView, analysis_svg, forest_of
-from heeded.views.analysis_arms import arm_table
+from heeded.views.analysis.answer import AnalysisView, ComparisonView, analysis_svg, forest_of
+from heeded.views.analysis.arms import arm_table
 
 _STYLES = {"helps": "bold green", "harms": "bold red", "void": "bold red", "inconclusive": "bold yellow"}
 _TOPIC = 11

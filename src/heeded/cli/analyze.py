@@ -79,7 +79,7 @@ def command(paths: tuple[Path, ...], plot: Path | None, every_task: bool, as_jso
     """
     from heeded.cli.analysis_text import render_analysis, write_plot
     from heeded.exchange.trial_rows import Wanted
-    from heeded.views.analysis_files import Question, analyze_files
+    from heeded.views.analysis.from_files import Question, analyze_files
 
     wanted = Wanted(**{name: asked.pop(name) for name in Wanted.__struct_fields__ if name in asked})
     view = analyze_files(paths, wanted, Question(**asked))

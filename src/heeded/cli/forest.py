@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from heeded.cli.output import Cell, Screen
 from heeded.cli.text import printable
-from heeded.views.forest import Axis, Crowd, Forest, Mark, axis_of, change, short_labels, sides, task_rows
+from heeded.views.analysis.forest import Axis, Crowd, Forest, Mark, axis_of, change, short_labels, sides, task_rows
 
 _MOST_TASKS = 20
 _PIPE_WIDTH = 80

@@ -15,7 +15,7 @@ from heeded.stats.power_records import MOST_REPEATS, MOST_TASKS, TARGET, Assumpt
 from heeded.stats.records import Method, MetricType, Plan, Scope
 
 if TYPE_CHECKING:
-    from heeded.views.power import Detectable, Power
+    from heeded.views.analysis.power import Detectable, Power
 
 _TASKS, _SIZE, _POSITIVE = click.IntRange(1, MOST_TASKS), click.FloatRange(0), click.FloatRange(0, min_open=True)
 _REPEATS = click.IntRange(1, MOST_REPEATS)
@@ -112,7 +112,7 @@ def command(as_json: bool, **given: Any) -> None:
     _check(options)
     # The matrices are small, and on a busy machine threads that wait for each other take several times as long.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from heeded.views.power import Power
+    from heeded.views.analysis.power import Power
 
     answer = _answer(options)
     if as_json:
@@ -177,7 +177,7 @@ def _read_pilot(options: _Options) -> tuple[Pilot, tuple[str, ...]]:
 
 def _answer(options: _Options) -> "Power | Detectable":
     from heeded.stats.power_pilot import assumed, variation_for_threshold
-    from heeded.views.power import detectable_change, power
+    from heeded.views.analysis.power import detectable_change, power
 
     pilot, notes = _read_pilot(options) if options.pilot else (None, ())
     metric_type: MetricType = pilot.metric_type if pilot else "amount" if options.mean else "rate"
@@ -231,7 +231,7 @@ def _render_power(screen: Screen, answer: "Power") -> None:
 
 
 def _column(designs: Sequence[Design | None]) -> list[Cell]:
-    from heeded.views.power import money, share
+    from heeded.views.analysis.power import money, share
 
     bills = ["" if not d else f"({d.trials:,})" if d.cost is None else f"({money(d.cost)})" for d in designs]
     width = max(map(len, bills)) + 1
@@ -242,7 +242,7 @@ def _column(designs: Sequence[Design | None]) -> list[Cell]:
 
 
 def _render_detectable(screen: Screen, answer: "Detectable") -> None:
-    from heeded.views.power import money
+    from heeded.views.analysis.power import money
 
     screen.line()
     rows = [

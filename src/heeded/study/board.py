@@ -16,9 +16,9 @@ from heeded.study.report import Material
 from heeded.study.report_records import StudyReport
 from heeded.study.report_sections import Section, sections, subject
 from heeded.study.validity import Validity, validity_of
-from heeded.views import forest
-from heeded.views.analysis import forest_of
-from heeded.views.analysis_arms import Table, arm_table
+from heeded.views.analysis import forest
+from heeded.views.analysis.answer import forest_of
+from heeded.views.analysis.arms import Table, arm_table
 from heeded.views.wording import counted, usd
 
 _MOST_PLOTTED = 40

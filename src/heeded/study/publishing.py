@@ -18,7 +18,7 @@ from heeded.study.trigger_runs import is_trigger_run
 
 if TYPE_CHECKING:
     from heeded.study.report_records import StudyReport
-    from heeded.views.analysis import ComparisonView
+    from heeded.views.analysis.answer import ComparisonView
 
 _SETTINGS = ("model", "effort", "variables", "settings", "distractors", "decisions", "advisor")
 

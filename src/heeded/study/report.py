@@ -23,8 +23,8 @@ from heeded.study.report_records import Departure, StudyReport
 from heeded.study.report_worth import worth_of
 from heeded.study.spec import StudySpec
 from heeded.study.trigger_runs import refuse_trigger_run
-from heeded.views.analysis import AnalysisView, analysis_view
-from heeded.views.analysis_wording import UNREGISTERED, named, quoted, verdict_words
+from heeded.views.analysis.answer import AnalysisView, analysis_view
+from heeded.views.analysis.wording import UNREGISTERED, named, quoted, verdict_words
 from heeded.views.wording import counted
 
 

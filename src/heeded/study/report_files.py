@@ -12,9 +12,9 @@ from heeded.study.report_arms import failure_class
 from heeded.study.report_records import StudyReport
 from heeded.study.report_sections import sections, subject
 from heeded.study.spec import StudySpec
-from heeded.views.analysis import ComparisonView, forest_of
-from heeded.views.analysis_arms import Table, arm_table
-from heeded.views.forest import change, span
+from heeded.views.analysis.answer import ComparisonView, forest_of
+from heeded.views.analysis.arms import Table, arm_table
+from heeded.views.analysis.forest import change, span
 
 # An underscore inside a word is no emphasis. The rest would start markup, a mention, a link or a list.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?=[- ])")

@@ -7,7 +7,7 @@ from statistics import fmean
 from heeded.study.records import VOIDING, Check, Trial
 from heeded.study.report_records import ArmEvidence
 from heeded.study.spec import StudySpec
-from heeded.views.analysis_wording import named, quoted
+from heeded.views.analysis.wording import named, quoted
 from heeded.views.wording import counted, usd
 
 _MARKS = {

@@ -9,8 +9,8 @@ from heeded.stats.records import Comparison, Trials
 from heeded.study.metrics import registered_metrics
 from heeded.study.report_records import Judged
 from heeded.study.spec import Prediction, StudySpec
-from heeded.views.analysis import AnalysisView
-from heeded.views.analysis_wording import effect_words, verdict_words
+from heeded.views.analysis.answer import AnalysisView
+from heeded.views.analysis.wording import effect_words, verdict_words
 
 _ROUNDING = 1e-9
 

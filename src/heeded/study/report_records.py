@@ -9,7 +9,7 @@ from heeded.evidence.studies import Share
 from heeded.rules.records import Counts
 from heeded.stats.records import Verdict
 from heeded.study.records import AgentPin, Phase, Treatment
-from heeded.views.analysis import AnalysisView
+from heeded.views.analysis.answer import AnalysisView
 
 WorthAnswer = Literal["yes", "at_a_price", "no", "unknown"]
 

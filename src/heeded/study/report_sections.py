@@ -9,8 +9,8 @@ from msgspec.structs import astuple
 from heeded.evidence.studies import Share
 from heeded.evidence.versions import short_version
 from heeded.study.report_records import ArmEvidence, Delivered, Spending, StudyReport
-from heeded.views.analysis_arms import Table
-from heeded.views.analysis_wording import amount, quoted
+from heeded.views.analysis.arms import Table
+from heeded.views.analysis.wording import amount, quoted
 from heeded.views.wording import ARRIVED, counted, usd
 
 _ENDINGS = ("passed", "failed", "timed_out", "not_attempted", "blocked", "harness_error")

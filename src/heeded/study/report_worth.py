@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from heeded.study.report_records import ArmEvidence, Worth, WorthAnswer
 from heeded.study.spec import ArmSpec, StudySpec
-from heeded.views.analysis import AnalysisView, ComparisonView
-from heeded.views.analysis_wording import effect_words, named, quoted
+from heeded.views.analysis.answer import AnalysisView, ComparisonView
+from heeded.views.analysis.wording import effect_words, named, quoted
 from heeded.views.wording import usd
 
 _UNITS: dict[str, Callable[[float], str]] = {"cost_usd": usd, "tokens": lambda value: f"{value:,.0f} tokens"}

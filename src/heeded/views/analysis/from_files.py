@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from heeded.evidence.errors import HeededError
 from heeded.exchange.trial_rows import Wanted, read_trials
 from heeded.stats.records import Guardrail, Method, MetricType, Plan, Scope
-from heeded.views.analysis import AnalysisView, analysis_view
-from heeded.views.analysis_arms import is_binary
+from heeded.views.analysis.answer import AnalysisView, analysis_view
+from heeded.views.analysis.arms import is_binary
 
 _SPENT = re.compile(r"cost|usd|token|duration|latency|seconds|_ms$", re.IGNORECASE)
 

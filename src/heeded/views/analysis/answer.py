@@ -7,11 +7,11 @@ from msgspec.structs import asdict
 
 from heeded.stats.analysis import analyze
 from heeded.stats.records import Comparison, Interval, MetricType, Plan, Scope, Trials, Verdict
-from heeded.views import analysis_wording as wording
-from heeded.views.analysis_arms import ArmView, arm_views, counts_only
-from heeded.views.analysis_details import Detail, details_of
-from heeded.views.forest import Forest, Mark, span
-from heeded.views.forest_svg import forest_svg
+from heeded.views.analysis import wording
+from heeded.views.analysis.arms import ArmView, arm_views, counts_only
+from heeded.views.analysis.details import Detail, details_of
+from heeded.views.analysis.forest import Forest, Mark, span
+from heeded.views.analysis.forest_svg import forest_svg
 from heeded.views.wording import counted
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from heeded.evidence.errors import HeededError
 from heeded.stats.rates import pass_at_k, pass_hat_k, wilson
 from heeded.stats.records import UNCOUNTED_ENDINGS, Analysis, Arm, Interval, MetricType, Trials
-from heeded.views.analysis_wording import amount, percent
+from heeded.views.analysis.wording import amount, percent
 
 _USUAL_K = 5
 

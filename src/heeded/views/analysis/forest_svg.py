@@ -4,7 +4,18 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from heeded.views.forest import Axis, Crowd, Forest, Mark, axis_of, change, short_labels, sides, span, task_rows
+from heeded.views.analysis.forest import (
+    Axis,
+    Crowd,
+    Forest,
+    Mark,
+    axis_of,
+    change,
+    short_labels,
+    sides,
+    span,
+    task_rows,
+)
 
 _WIDTH, _EDGE, _ROW = 860, 24, 22
 _LEFT, _RIGHT, _FIGURES = 260, 620, 686
