@@ -11,9 +11,9 @@ from heeded.collect.hooks import files
 from heeded.collect.hooks.plans import Plan
 from heeded.evidence.errors import HeededError
 from heeded.views.addons.findings import OFTEN
-from heeded.views.catalog import Catalog, Cost
-from heeded.views.switches import switched
-from heeded.views.unused import STRENGTH_LEGEND, Standing, Usage
+from heeded.views.catalog.answer import Catalog, Cost
+from heeded.views.catalog.switches import switched
+from heeded.views.catalog.unused import STRENGTH_LEGEND, Standing, Usage
 from heeded.views.wording import CHARS_PER_TOKEN, counted
 
 _LISTED: dict[Standing, str] = {"unused": "Never used", "typed_only": "Only typed by you"}

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from heeded.views.catalog import Catalog, catalog
-from heeded.views.catalog_browsing import Browsed, browse
+from heeded.views.catalog.answer import Catalog, catalog
+from heeded.views.catalog.page import Browsed, browse
 from heeded.web.pages.page import Page, Question
 
 

@@ -14,7 +14,7 @@ from heeded.agents.layout import Switch, layout_of
 from heeded.catalog.switching import with_switch, without_switch
 from heeded.collect.hooks.plans import Edit
 from heeded.evidence.errors import HeededError
-from heeded.views.unused import Usage
+from heeded.views.catalog.unused import Usage
 from heeded.views.wording import why_command
 
 

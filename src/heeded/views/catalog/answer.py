@@ -16,11 +16,11 @@ from heeded.evidence.vocabulary import SEVERITIES
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons.findings import OFTEN, never_loaded
-from heeded.views.catalog_entries import LOOSE, CatalogEntry, addons_in, entry_of
-from heeded.views.catalog_skill import CatalogFinding, known_parsers
+from heeded.views.catalog.entries import LOOSE, CatalogEntry, addons_in, entry_of
+from heeded.views.catalog.skill_findings import CatalogFinding, known_parsers
+from heeded.views.catalog.unused import Usage, histories, usages
 from heeded.views.probe_table import KINDS
 from heeded.views.tally import Tallies, sessions_in, tally
-from heeded.views.unused import Usage, histories, usages
 from heeded.views.wording import CHARS_PER_TOKEN, estimated_tokens
 
 SCOPES = ("project", "user", "plugin", "built-in", LOOSE)

@@ -10,7 +10,7 @@ from heeded.agents import stored_agent
 from heeded.agents.layout import layout_of
 from heeded.evidence.vocabulary import AddonKind
 from heeded.views.addons.findings import OFTEN
-from heeded.views.catalog_entries import LOOSE, CatalogEntry
+from heeded.views.catalog.entries import LOOSE, CatalogEntry
 from heeded.views.tally import Tallies, Tally, sessions_in
 from heeded.views.wording import counted, estimated_tokens
 

@@ -19,7 +19,7 @@ from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.records import Locator
 from heeded.evidence.versions import version_of
 from heeded.evidence.vocabulary import AddonKind, Severity
-from heeded.views.catalog_skill import (
+from heeded.views.catalog.skill_findings import (
     CatalogFinding,
     Parsed,
     as_parsed,

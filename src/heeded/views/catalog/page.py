@@ -19,9 +19,9 @@ from heeded.sandbox.backends import NOT_ISOLATED
 from heeded.store.database import Store
 from heeded.store.probes import probes
 from heeded.views import probe_table
-from heeded.views.catalog import COST_LEGEND, Catalog, Cost, findings_of, spending
-from heeded.views.catalog_entries import CatalogEntry
-from heeded.views.catalog_skill import CatalogFinding
+from heeded.views.catalog.answer import COST_LEGEND, Catalog, Cost, findings_of, spending
+from heeded.views.catalog.entries import CatalogEntry
+from heeded.views.catalog.skill_findings import CatalogFinding
 from heeded.views.paging import Paging, ordinal, paging
 from heeded.views.probe_table import KINDS, Shortfall
 
