@@ -8,7 +8,7 @@ from heeded.agents.environment import Environment
 from heeded.exchange.importing import import_paths
 from heeded.store import outcomes, queries, rows
 from heeded.store.database import open_store
-from heeded.views.compare import compare, compared_stages
+from heeded.views.runs.compare import compare, compared_stages
 
 
 def compared(store, *tasks):

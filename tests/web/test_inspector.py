@@ -9,8 +9,8 @@ from support import Claude, opencode
 from support.live import serving
 
 from heeded.store.database import open_store
-from heeded.views.excerpts import excerpt
-from heeded.views.inspector import inspect
+from heeded.views.runs.excerpts import excerpt
+from heeded.views.runs.inspector import inspect
 
 KEY = "sk-" + "madeup0" * 4
 

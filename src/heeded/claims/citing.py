@@ -9,7 +9,7 @@ from heeded.claims.records import Credit
 from heeded.evidence.records import Locator, Run
 from heeded.evidence.redaction import redact
 from heeded.evidence.vocabulary import Stage, State
-from heeded.views.show import stage_note
+from heeded.views.runs.show import stage_note
 
 LONGEST_SENTENCE = 600
 

@@ -19,7 +19,7 @@ from heeded.evidence.vocabulary import RunStatus, Stage
 from heeded.store import queries
 from heeded.store.claims import explanation_of, save_explanation
 from heeded.store.database import Store
-from heeded.views.show import find_run
+from heeded.views.runs.show import find_run
 from heeded.views.wording import verdict_of
 
 _MOST_SENTENCES = 12

@@ -4,7 +4,7 @@ import click
 
 from heeded.cli.context import history, json_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, minute, print_json
-from heeded.views.compare import Comparison, Side, compare, headline
+from heeded.views.runs.compare import Comparison, Side, compare, headline
 
 _STYLES = {"comparable": "green", "partly_comparable": "yellow", "not_comparable": "red", "different": "bold red"}
 

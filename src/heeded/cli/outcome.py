@@ -17,8 +17,8 @@ from heeded.exchange.outcome_files import read_outcomes, result_named
 from heeded.store import outcomes
 from heeded.store.database import open_store
 from heeded.store.outcomes import DEFAULT_VERIFIER, Outcome, Receipt
-from heeded.views.outcomes import link_note, linked, refusal, take_in
-from heeded.views.show import find_run
+from heeded.views.runs.outcomes import link_note, linked, refusal, take_in
+from heeded.views.runs.show import find_run
 from heeded.views.wording import SHORT_ID, counted
 
 _task_option = click.option(

@@ -8,7 +8,7 @@ from heeded.cli.context import history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, minute, print_json
 from heeded.evidence.versions import short_version
 from heeded.views.provenance import led_by
-from heeded.views.show import RunDetail, show, stage_note, why_unquoted
+from heeded.views.runs.show import RunDetail, show, stage_note, why_unquoted
 from heeded.views.wording import feed_of, place_of, verdict_of
 
 _STATE_STYLES = {"seen": "green", "failed": "bold red"}

@@ -12,7 +12,7 @@ from heeded.evidence.vocabulary import GRADES, Channel, Grade, Severity, Stage
 from heeded.store import links, outcomes, queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.compare import ability_of
+from heeded.views.runs.compare import ability_of
 from heeded.views.wording import show_command
 
 Code = Literal[

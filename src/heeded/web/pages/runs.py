@@ -1,9 +1,9 @@
 """Runs, one run, two runs, and the source lines behind them."""
 
-from heeded.views.inspector import Inspection, inspect
 from heeded.views.paging import ordinal
-from heeded.views.run_list import Pair, RunList, pair, run_list
-from heeded.views.run_story import RunStory, run_story
+from heeded.views.runs.inspector import Inspection, inspect
+from heeded.views.runs.page import RunStory, run_story
+from heeded.views.runs.search import Pair, RunList, pair, run_list
 from heeded.web.pages.page import FILTERS, Page, Question
 
 

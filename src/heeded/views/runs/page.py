@@ -11,11 +11,11 @@ from heeded.evidence.vocabulary import Grade, Stage, State
 from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.policy import policy_of
-from heeded.views.compare import turn_seconds
-from heeded.views.lanes import tokens_of, turn_work
 from heeded.views.provenance import led_by
-from heeded.views.run_timeline import Timeline, timeline
-from heeded.views.show import RunDetail, show, stage_note, why_unquoted
+from heeded.views.runs.compare import turn_seconds
+from heeded.views.runs.show import RunDetail, show, stage_note, why_unquoted
+from heeded.views.runs.timeline import Timeline, timeline
+from heeded.views.runs.turn_work import tokens_of, turn_work
 from heeded.views.wording import estimated_tokens, verdict_of
 
 _LISTED = 6

@@ -5,9 +5,9 @@ from msgspec import Struct
 from heeded.evidence.events import Usage
 from heeded.evidence.records import Locator, Tokens
 from heeded.evidence.vocabulary import MAIN
-from heeded.views.lanes import TurnWork, tokens_of
 from heeded.views.paging import Paging, paging
-from heeded.views.show import RunDetail, Step
+from heeded.views.runs.show import RunDetail, Step
+from heeded.views.runs.turn_work import TurnWork, tokens_of
 
 STEPS = 100
 _LANES = 10

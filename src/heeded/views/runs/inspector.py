@@ -16,8 +16,8 @@ from heeded.store import rows
 from heeded.store.database import Store
 from heeded.store.policy import bars_anything, policy_of
 from heeded.store.rows import Origin
-from heeded.views.excerpts import Excerpt, excerpt
 from heeded.views.quotes import reader_of, records_at
+from heeded.views.runs.excerpts import Excerpt, excerpt
 from heeded.views.wording import feed_of
 
 Standing = Literal["shown", "grown", "changed", "gone", "not_kept", "withheld"]

@@ -10,10 +10,10 @@ from heeded.evidence.vocabulary import AddonKind, RunStatus, Stage, State, Trigg
 from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.compare import Comparison, compare, headline
 from heeded.views.paging import Paging, paging
-from heeded.views.run_story import StageCard, stage_cards
-from heeded.views.show import find_run
+from heeded.views.runs.compare import Comparison, compare, headline
+from heeded.views.runs.page import StageCard, stage_cards
+from heeded.views.runs.show import find_run
 from heeded.views.wording import verdict_of, worded
 
 PAGE = 50

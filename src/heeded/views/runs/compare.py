@@ -13,7 +13,7 @@ from heeded.evidence.vocabulary import STAGES, Channel, RunStatus, Stage, State
 from heeded.store import outcomes
 from heeded.store.database import Store
 from heeded.store.outcomes import Outcome
-from heeded.views.show import find_run
+from heeded.views.runs.show import find_run
 
 _TAIL: tuple[Stage, ...] = ("resources", "execution", "artifacts", "outcome")
 
