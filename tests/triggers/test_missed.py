@@ -12,7 +12,7 @@ from heeded.collect.scan import scan
 from heeded.store.database import open_store
 from heeded.store.queries import Filters
 from heeded.triggers.cases import read_cases
-from heeded.views.missed import missed
+from heeded.views.missed.answer import missed
 
 LOADED = "Draw a bar chart of the monthly revenue"
 ALIKE = "Could you draw a chart of weekly revenue?"

@@ -19,7 +19,7 @@ from heeded.rules.prose import Sentence, sentences
 from heeded.rules.records import Counts
 from heeded.views.addons.rule_rates import unjudged_words
 from heeded.views.filters import filters_from
-from heeded.views.followed import REASONS, Following, RuleResult, Subject, following, subject_named, text_of
+from heeded.views.followed.answer import REASONS, Following, RuleResult, Subject, following, subject_named, text_of
 from heeded.views.wording import counted, place_of, show_command
 
 _MOST_LISTED = 3

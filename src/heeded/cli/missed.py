@@ -12,7 +12,7 @@ from heeded.cli.context import complete_addon, history, json_option, limit_optio
 from heeded.cli.output import Screen, minute, print_json
 from heeded.evidence.errors import HeededError
 from heeded.views.filters import filters_from
-from heeded.views.missed import Miss, Missed, as_cases, missed
+from heeded.views.missed.answer import Miss, Missed, as_cases, missed
 from heeded.views.wording import counted
 
 _GLIMPSE = 300

@@ -36,7 +36,7 @@ from heeded.study.workspace import Prepared
 from heeded.views.addons.rule_rates import places_of
 
 if TYPE_CHECKING:
-    from heeded.views.followed import Subject
+    from heeded.views.followed.answer import Subject
 
 
 class Adherence(NamedTuple):

@@ -14,8 +14,8 @@ from heeded.store.queries import Filters
 from heeded.views.addons.figures import TRIGGERS, figures
 from heeded.views.addons.versions import Description, Edition, descriptions, editions
 from heeded.views.addons.why import Explanation, why
-from heeded.views.followed import REASONS, Following, following, subject_of
-from heeded.views.missed import Missed, missed
+from heeded.views.followed.answer import REASONS, Following, following, subject_of
+from heeded.views.missed.answer import Missed, missed
 from heeded.views.overview import agent_titles
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
 from heeded.views.trend import Trend, trend

@@ -50,7 +50,7 @@ def rule_rates(store: Store, environment: Environment, addons: Iterable[Tally]) 
     for addon in addons:
         rates.append(None)
         if files := rule_files(addon):
-            from heeded.views.checking import check_addon
+            from heeded.views.followed.checking import check_addon
 
             try:
                 results = check_addon(store, environment, addon, files)

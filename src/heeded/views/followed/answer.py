@@ -26,7 +26,7 @@ from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons.rule_rates import installed_rules, places_of, rule_files
 from heeded.views.addons.why import addons_named
-from heeded.views.checking import Files, check_addon
+from heeded.views.followed.checking import Files, check_addon
 from heeded.views.tally import Tally, tally
 from heeded.views.wording import counted
 

@@ -23,9 +23,9 @@ from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons.why import addons_named
-from heeded.views.chances import Chance, chances
+from heeded.views.missed.chances import Chance, chances
+from heeded.views.missed.resemblance import Likeness, Resemblance, has_substance
 from heeded.views.quotes import unredacted_words
-from heeded.views.resemblance import Likeness, Resemblance, has_substance
 from heeded.views.tally import Tallies, Tally, tally
 from heeded.views.wording import SHORT_ID, counted, skill_command, why_command
 
