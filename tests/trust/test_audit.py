@@ -14,8 +14,8 @@ from heeded.exchange.importing import import_paths
 from heeded.store import outcomes, queries, rows
 from heeded.store.database import open_store
 from heeded.store.queries import Filters
-from heeded.views.audit import problems
-from heeded.views.readiness import readiness
+from heeded.views.sources.audit import problems
+from heeded.views.sources.readiness import readiness
 
 
 def found(store):

@@ -12,7 +12,7 @@ from support.launched import launched
 from heeded.agents.environment import Environment
 from heeded.store import outcomes, scans
 from heeded.store.queries import Filters
-from heeded.views import dataset
+from heeded.views import snapshot
 
 
 def contents(folder):
@@ -21,7 +21,7 @@ def contents(folder):
 
 def freeze(heeded, store, name, leave_out=False):
     environment = Environment(heeded.home, heeded.project)
-    return dataset.freeze(store, environment, heeded.project / name, Filters(), wait=0, leave_out=leave_out)
+    return snapshot.freeze(store, environment, heeded.project / name, Filters(), wait=0, leave_out=leave_out)
 
 
 def test_a_late_arrival_never_alters_a_snapshot(heeded, store):
@@ -50,7 +50,7 @@ def test_a_late_arrival_never_alters_a_snapshot(heeded, store):
 
 def test_a_growing_source_is_refused_or_left_out(heeded, store, monkeypatch):
     growing, _ = heeded.add(Claude("growing").use("pdf"), Codex("still").use("pdf"))
-    monkeypatch.setattr(dataset.time, "sleep", lambda _: growing.write_bytes(growing.read_bytes() + b"{"))
+    monkeypatch.setattr(snapshot.time, "sleep", lambda _: growing.write_bytes(growing.read_bytes() + b"{"))
     manifest, changing = freeze(heeded, store, "refused")
     assert (manifest, [each.session for each in changing]) == (None, ["growing"])
     assert not (heeded.project / "refused").exists()

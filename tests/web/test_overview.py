@@ -13,7 +13,7 @@ from heeded.evidence.studies import PublishedStudy, StudyResult
 from heeded.store.database import open_store
 from heeded.store.queries import RunRow
 from heeded.store.studies import save_study
-from heeded.views.trend import trend
+from heeded.views.overview.trend import trend
 
 RULES = '[[rule]]\nid = "script"\nmust = "run scripts/run.py"\n'
 OLD, NEW = "Same line.\nRun it gently.", "Same line.\nRun it <b>hard</b>.\nThen stop."

@@ -6,7 +6,7 @@ import re
 import pytest
 from support import Claude, Codex
 
-from heeded.views.homes import without_homes
+from heeded.web.homes import without_homes
 
 KEY = "ghp_" + "a1B2" * 9
 

@@ -8,9 +8,9 @@ import click
 from heeded.agents import agent_names
 from heeded.cli.context import history, json_option, limit_option
 from heeded.cli.output import Cell, Screen, number, print_json
-from heeded.views.audit import Problem, problems
 from heeded.views.filters import filters_from
-from heeded.views.readiness import Readiness, readiness
+from heeded.views.sources.audit import Problem, problems
+from heeded.views.sources.readiness import Readiness, readiness
 from heeded.views.wording import counted
 
 

@@ -8,7 +8,7 @@ from heeded.agents import stored_agent
 from heeded.cli.context import current_place, history, json_option
 from heeded.cli.output import Screen, minute, print_json
 from heeded.store.database import mark_if_damaged
-from heeded.views.doctor import Check, Health, health
+from heeded.views.sources.doctor import Check, Health, health
 from heeded.views.wording import counted
 
 _STYLES = {

@@ -41,7 +41,7 @@ def command(everything: bool, or_demo: bool, html: Path | None, content: bool, a
 
     def answered(place: Place, store: Store) -> Report:
         if html:
-            from heeded.views.report_file import report_file
+            from heeded.views.overview.report_file import report_file
             from heeded.web.standalone import write_page
 
             page, homes = report_file(store, place.environment, filters, everything=everything, content=content)

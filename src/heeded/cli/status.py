@@ -4,7 +4,7 @@ import click
 
 from heeded.cli.context import history, json_option
 from heeded.cli.output import Cell, minute, number, print_json
-from heeded.views.status import status
+from heeded.views.sources.status import status
 from heeded.views.wording import counted
 
 

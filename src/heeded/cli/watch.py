@@ -14,7 +14,7 @@ from heeded.collect.watch import follow
 from heeded.evidence.records import Run
 from heeded.store.database import open_store
 from heeded.views.filters import filters_from
-from heeded.views.status import RunChanges
+from heeded.views.sources.status import RunChanges
 from heeded.views.wording import SHORT_ID, verdict_of
 
 _VERBS = {"read": "read", "executed": "ran", "called": "called"}

@@ -19,7 +19,7 @@ from heeded.views.addons.why import Explanation, why
 from heeded.views.history import list_runs, list_sessions
 from heeded.views.report import Report, report
 from heeded.views.runs.show import RunDetail, show
-from heeded.views.status import Status, status
+from heeded.views.sources.status import Status, status
 from heeded.web.pages.page import FILTERS, Question
 from heeded.web.replies import json_reply
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.exchange.exporting import write_whole
-from heeded.views.homes import without_homes
+from heeded.web.homes import without_homes
 from heeded.web.rendering import View, render
 
 _SUFFIXES = (".html", ".htm")

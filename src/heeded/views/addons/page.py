@@ -16,9 +16,9 @@ from heeded.views.addons.versions import Description, Edition, descriptions, edi
 from heeded.views.addons.why import Explanation, why
 from heeded.views.followed.answer import REASONS, Following, following, subject_of
 from heeded.views.missed.answer import Missed, missed
-from heeded.views.overview import agent_titles
+from heeded.views.overview.page import agent_titles
+from heeded.views.overview.trend import Trend, trend
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
-from heeded.views.trend import Trend, trend
 
 _MOST_LISTED = 5
 _READ_UNASKED = 40

@@ -1,7 +1,7 @@
 """The overview, and the page of one add-on."""
 
 from heeded.views.addons.page import Dossiers, dossiers
-from heeded.views.overview import Overview, overview
+from heeded.views.overview.page import Overview, overview
 from heeded.web.pages.page import FILTERS, Page, Question
 
 

@@ -1,6 +1,6 @@
 """Sources: their health, their blind spots, and the privacy settings."""
 
-from heeded.views.sources import Sources, sources
+from heeded.views.sources.page import Sources, sources
 from heeded.web.pages.page import Page
 
 PAGES = [

@@ -6,10 +6,10 @@ from heeded.agents import OTHER
 from heeded.agents.environment import Environment
 from heeded.evidence.vocabulary import STAGES, Stage
 from heeded.store.database import Store
-from heeded.views.agents import AgentAbilities, abilities, recheck_step
-from heeded.views.doctor import Health, health
 from heeded.views.privacy import PrivacyState, privacy_state
-from heeded.views.status import Status, status
+from heeded.views.sources.agents import AgentAbilities, abilities, recheck_step
+from heeded.views.sources.doctor import Health, health
+from heeded.views.sources.status import Status, status
 
 
 class Sources(Struct, kw_only=True):

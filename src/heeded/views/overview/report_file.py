@@ -9,7 +9,7 @@ from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons.page import Dossiers, dossiers
 from heeded.views.addons.summary import Addon
-from heeded.views.overview import Overview, overview
+from heeded.views.overview.page import Overview, overview
 from heeded.views.tally import Tallies, tally
 
 _MOST_NOTABLE = 12

@@ -11,10 +11,10 @@ from heeded.evidence.vocabulary import AddonKind
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons.summary import Addon
-from heeded.views.funnel import Funnel, funnel
+from heeded.views.overview.funnel import Funnel, funnel
+from heeded.views.overview.trend import Trend, trend
 from heeded.views.report import Report, blind_spot_words, report
 from heeded.views.tally import Tallies, Tally, tally
-from heeded.views.trend import Trend, trend
 
 _MOST_COSTS = 7
 _MOST_ADDONS = 40

@@ -21,7 +21,7 @@ from heeded.store.damage import set_aside_stores
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.store.scans import recent_scans
-from heeded.views.agents import AgentAbilities, abilities, recheck_step
+from heeded.views.sources.agents import AgentAbilities, abilities, recheck_step
 from heeded.views.wording import counted
 
 CheckState = Literal["sound", "delivering", "configured", "off", "unseen", "silent", "broken"]
