@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from support.trials import passes, plan, table
 
-from heeded.cli.analysis_text import render_analysis
+from heeded.cli.analyze.text import render_analysis
 from heeded.cli.output import Screen
 from heeded.stats.records import Plan, Trials
 from heeded.views.analysis.answer import analysis_view

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from heeded.cli.forest import draw_forest
+from heeded.cli.analyze.forest import draw_forest
 from heeded.cli.output import Screen
 from heeded.views.analysis.forest import Forest, Mark, axis_of, change, short_labels
 from heeded.views.analysis.forest_svg import forest_svg

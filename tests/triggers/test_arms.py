@@ -15,7 +15,7 @@ from support.studies import write_files
 
 from heeded.agents.environment import Environment
 from heeded.catalog.front_matter import parse_front_matter
-from heeded.cli.trigger_arms import variant_options
+from heeded.cli.triggers.arms import variant_options
 from heeded.evidence.errors import HeededError
 from heeded.triggers.arms import Variants, needs_of, write_arms
 from heeded.triggers.rewriting import flattened, split, with_description

@@ -54,7 +54,7 @@ def command(
     as_json: bool,
 ) -> None:
     """The verdict of the study in DIR, and the evidence behind it. An unfinished study is shown as exploratory."""
-    from heeded.cli.analysis_text import write_plot
+    from heeded.cli.analyze.text import write_plot
     from heeded.study.dataset import read_dataset
     from heeded.study.report import material_of, report_of, unmet
     from heeded.study.report_files import markdown, trials_csv
@@ -115,7 +115,7 @@ def _record(material: "Material", report: "StudyReport") -> None:
 
 
 def print_report(report: "StudyReport", *, every_task: bool = False) -> None:
-    from heeded.cli.analysis_text import render_analysis
+    from heeded.cli.analyze.text import render_analysis
     from heeded.study.report_sections import sections, subject
 
     screen = Screen(Path.home())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from heeded.cli.forest import draw_forest
+from heeded.cli.analyze.forest import draw_forest
 from heeded.cli.output import Screen, Span
 from heeded.evidence.errors import HeededError
 from heeded.views.analysis.answer import AnalysisView, ComparisonView, analysis_svg, forest_of

@@ -80,7 +80,7 @@ def command(
         with history(place) as (_, store, _):
             answer = catalog(place.environment, folder, agent, store)
     if switching and agent:
-        from heeded.cli.unused import switch
+        from heeded.cli.catalog.unused import switch
 
         names = "" if switching == _ALL else switching
         switch(place, answer, agent, names, off=switch_on is None, yes=yes, as_json=as_json)
@@ -102,7 +102,7 @@ def command(
 
 
 def _unused(screen: Screen, answer: Catalog, agent: str | None, as_json: bool) -> None:
-    from heeded.cli.unused import print_unused
+    from heeded.cli.catalog.unused import print_unused
 
     having = {usage.agent for usage in answer.usages}
     costs = [cost for cost in answer.costs if cost.agent in having and (cost.sessions or agent)]

@@ -77,7 +77,7 @@ def command(paths: tuple[Path, ...], plot: Path | None, every_task: bool, as_jso
     \b
     heeded analyze rows.csv --metric success --control off --cost tokens
     """
-    from heeded.cli.analysis_text import render_analysis, write_plot
+    from heeded.cli.analyze.text import render_analysis, write_plot
     from heeded.exchange.trial_rows import Wanted
     from heeded.views.analysis.from_files import Question, analyze_files
 

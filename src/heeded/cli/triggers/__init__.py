@@ -20,8 +20,8 @@ from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.study.run import watching
 from heeded.cli.text import printable
-from heeded.cli.trigger_arms import variant_options
-from heeded.cli.trigger_text import print_measurement
+from heeded.cli.triggers.arms import variant_options
+from heeded.cli.triggers.text import print_measurement
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import TRIGGER_RESULT
 from heeded.study.holdings import skill_file_in
