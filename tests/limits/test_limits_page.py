@@ -33,7 +33,7 @@ CONSTANTS = {
     "Depth of a skill below its root": "catalog.skills:MAX_DEPTH",
     "Search for nested instruction files": "catalog.instruction_files:MAX_DEPTH MAX_FOLDERS",
     "Imports of instruction files": "catalog.instruction_files:MAX_IMPORTS",
-    "Folders below `catalog FOLDER`": "catalog.tree:MAX_FOLDERS",
+    "Folders below `catalog FOLDER`": "catalog.skill_tree:MAX_FOLDERS",
     "A set-up that a probe copies": "catalog.copying:MAX_FILES MAX_BYTES MAX_DEPTH",
     "A probe's baseline": "probe.comparing:_MOST_BYTES",
     "A hook payload": "collect.spool:LIMITS.payload_bytes",

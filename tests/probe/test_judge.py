@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from heeded.agents import agent_named
 from heeded.probe.judge import judge, reader_of
-from heeded.probe.subjects import Firing, Subject, Witness
+from heeded.probe.subjects import Firing, RunFacts, Subject
 from heeded.sandbox.conversation import Message, Request, Tool
 
 CATALOG = "The following skills are available for use with the Skill tool:\n\n"
@@ -24,12 +24,12 @@ def file(name, text, **fields):
     return subject("instructions", name, text, **fields)
 
 
-def judged(agent, subjects, system="", user="", tools=(), **witness):
+def judged(agent, subjects, system="", user="", tools=(), **run_facts):
     tools = tuple(Tool(name, "", {}) for name in ("own", *tools))
     request = Request(
         model="m", effort=None, system=system, messages=(Message("user", user),), tools=tools, stream=True
     )
-    return judge(reader_of(agent_named(agent)), subjects, [request], Witness(**witness))
+    return judge(reader_of(agent_named(agent)), subjects, [request], RunFacts(**run_facts))
 
 
 def deliveries(*arguments, **named):
@@ -130,7 +130,7 @@ def test_a_tool_belongs_to_one_server():
 
 
 @pytest.mark.parametrize(
-    ("event", "matcher", "firing", "witness", "expected"),
+    ("event", "matcher", "firing", "run_facts", "expected"),
     [
         ("SessionStart", "", (0, "Arrived text"), {}, "full"),
         ("SessionStart", "", (0, '{"hookSpecificOutput": {"additionalContext": "Lost text"}}'), {}, "absent"),
@@ -145,8 +145,8 @@ def test_a_tool_belongs_to_one_server():
         ("PreCompact", "", None, {}, "unknown"),
     ],
 )
-def test_hooks(event, matcher, firing, witness, expected):
+def test_hooks(event, matcher, firing, run_facts, expected):
     hook = subject("hook", event, "./hook", event=event, matcher=matcher)
     firings = [Firing("./hook", event, *firing)] if firing else []
     system = "Arrived text " + "long " * 100
-    assert deliveries("claude-code", [hook], system, firings=firings, **witness) == [expected]
+    assert deliveries("claude-code", [hook], system, firings=firings, **run_facts) == [expected]

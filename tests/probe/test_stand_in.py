@@ -3,15 +3,15 @@
 import os
 
 from heeded.agents.environment import Environment
-from heeded.probe import stand_in
-from heeded.probe.stand_in import StandIn
+from heeded.probe import project_copy
+from heeded.probe.project_copy import ProjectCopy
 
 
 def project_in(folder):
     for name in ("repo/.git/config", "repo/app/deep/a.txt", "repo/AGENTS.md", "repo/node_modules/x/y.js", "CLAUDE.md"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("real")
-    return StandIn(folder / "copy", Environment(folder / "home", folder / "repo/app"))
+    return ProjectCopy(folder / "copy", Environment(folder / "home", folder / "repo/app"))
 
 
 def test_a_write_in_the_copy_never_reaches_the_project_even_through_a_link(tmp_path):
@@ -28,7 +28,7 @@ def test_a_write_in_the_copy_never_reaches_the_project_even_through_a_link(tmp_p
 
 
 def test_a_project_past_the_limit_still_shows_whole_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(stand_in, "MOST_FILES", 3)
+    monkeypatch.setattr(project_copy, "MOST_FILES", 3)
     copy = project_in(tmp_path)
     assert not copy.copy([])
     assert copy.at(tmp_path / "repo/app/deep/a.txt").read_text() == "real"

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from heeded.agents.agent import Agent
 from heeded.evidence.redaction import redact
+from heeded.probe.hook_recorder import firings_in, install_recorder
 from heeded.probe.hooks import is_triggered
 from heeded.probe.judge import reader_of
-from heeded.probe.subjects import Subject, Witness
-from heeded.probe.tap import firings_in, install_tap
+from heeded.probe.subjects import RunFacts, Subject
 from heeded.sandbox.agent_run import AgentRun, InstalledAgent, run_agent
 from heeded.sandbox.backend import Backend, Limits, Mount, Result
 from heeded.sandbox.conversation import Request
@@ -42,7 +42,7 @@ class Setting(Struct, frozen=True, kw_only=True):
 
 class Capture(NamedTuple):
     requests: list[Request]
-    witness: Witness
+    run_facts: RunFacts
     result: Result
     trouble: str | None
     """How the run went wrong. Requests that came before that still count."""
@@ -60,7 +60,7 @@ def capture(
     reader = reader_of(agent)
     hooks = [subject for subject in subjects if subject.kind == "hook" and subject.text]
     commands = list(dict.fromkeys(hook.text for hook in hooks))
-    tap = install_tap(reader, commands, setting.home.source, backend.seen(setting.home)) if commands else {}
+    recording = install_recorder(reader, commands, setting.home.source, backend.seen(setting.home)) if commands else {}
     steps = [Step(skill=load)] if load else []
     if any(is_triggered(reader, h, ran_command=True) > is_triggered(reader, h, ran_command=False) for h in hooks):
         steps.append(Step(run=_COMMAND))
@@ -73,7 +73,7 @@ def capture(
             model=setting.model,
             effort=setting.effort,
             trust_hooks=setting.trust_hooks,
-            variables={**setting.variables, **tap},
+            variables={**setting.variables, **recording},
             mounts=setting.mounts,
             limits=Limits(seconds=setting.seconds),
         )
@@ -83,14 +83,14 @@ def capture(
     requests = [request for each in gateway.captured if (request := each.request) and request.tools]
     results = (result.text for request in requests[-1:] for message in request.messages for result in message.results)
     trouble = _trouble(agent, result, bool(requests), setting.seconds)
-    witness = Witness(
+    run_facts = RunFacts(
         output=result.stdout.decode(errors="replace"),
         firings=firings_in(setting.home.source, commands),
         ran_command=any(_ITS_OUTPUT in text for text in results),
         finished=trouble is None,
         isolated=backend.isolated,
     )
-    return Capture(requests, witness, result, trouble)
+    return Capture(requests, run_facts, result, trouble)
 
 
 def last_words(output: bytes) -> str:

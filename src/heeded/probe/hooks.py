@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from heeded.agents.request import RequestReader
 from heeded.evidence.probes import Arrival
-from heeded.probe.subjects import Firing, Subject, Witness, cut_at, where
+from heeded.probe.subjects import Firing, RunFacts, Subject, cut_at, where
 from heeded.probe.tracing import search, squeezed
 from heeded.sandbox.conversation import Request
 
@@ -40,26 +40,26 @@ def is_triggered(reader: RequestReader, hook: Subject, *, ran_command: bool) -> 
 
 
 def judge_hooks(
-    reader: RequestReader, requests: Sequence[Request], hooks: Sequence[Subject], witness: Witness
+    reader: RequestReader, requests: Sequence[Request], hooks: Sequence[Subject], run_facts: RunFacts
 ) -> dict[Subject, Arrival]:
     text = f"{requests[0].text}\n{requests[-1].text}" if hooks else ""
     sent = squeezed(text), squeezed(html.unescape(text))
     judged = {}
     for hook in hooks:
-        triggered = is_triggered(reader, hook, ran_command=witness.ran_command)
+        triggered = is_triggered(reader, hook, ran_command=run_facts.ran_command)
         alike = [other for other in hooks if other.text == hook.text and other is not hook]
-        fired = [firing for firing in witness.firings or () if firing.command == hook.text]
+        fired = [firing for firing in run_facts.firings or () if firing.command == hook.text]
         fired = [f for f in fired if f.event is None or f.event.lower() == hook.event.lower()]
         rivals = [other for other in alike if other.expected and (not fired or fired[0].event in (None, other.event))]
         if fired and not hook.expected and not rivals and any(other.event == hook.event for other in alike):
             judged[hook] = hook.arrival("unknown", "Its command fired, but another file holds the same hook.")
         elif fired and not (rivals and not (hook.expected and triggered)):
-            judged[hook] = _fired(hook, fired[0], sent, witness.isolated)
-        elif witness.firings is None or not hook.text:
+            judged[hook] = _fired(hook, fired[0], sent, run_facts.isolated)
+        elif run_facts.firings is None or not hook.text:
             judged[hook] = _unwatched(hook)
-        elif hook.expected and not witness.finished:
+        elif hook.expected and not run_facts.finished:
             judged[hook] = hook.arrival("unknown", "It had not fired when the agent stopped.")
-        elif triggered and hook.expected and not witness.isolated and "absent" not in hook.reasons:
+        elif triggered and hook.expected and not run_facts.isolated and "absent" not in hook.reasons:
             judged[hook] = hook.arrival("unknown", "It did not fire, but its approval may not hold in a moved home.")
         elif triggered or not hook.expected:
             judged[hook] = hook.short("absent", f"It did not fire at {hook.event}.", fired=False)

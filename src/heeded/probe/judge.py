@@ -12,7 +12,7 @@ from heeded.probe.hooks import judge_hooks
 from heeded.probe.instructions import judge_instructions
 from heeded.probe.servers import judge_servers
 from heeded.probe.skills import judge_skills, read_catalog
-from heeded.probe.subjects import Subject, Witness
+from heeded.probe.subjects import RunFacts, Subject
 from heeded.sandbox.conversation import Request, Tool
 
 
@@ -24,7 +24,7 @@ def reader_of(agent: Agent) -> RequestReader:
 
 
 def judge(
-    reader: RequestReader, subjects: Sequence[Subject], requests: Sequence[Request], witness: Witness | None = None
+    reader: RequestReader, subjects: Sequence[Subject], requests: Sequence[Request], run_facts: RunFacts | None = None
 ) -> list[Arrival]:
     """One arrival for each subject, in order. `requests` are the conversation's, without those on the side.
 
@@ -32,7 +32,7 @@ def judge(
     """
     if not requests:
         return [subject.arrival("unknown", "No request reached the model.") for subject in subjects]
-    first, witness = requests[0], witness or Witness()
+    first, run_facts = requests[0], run_facts or RunFacts()
     sent = sent_in(first)
 
     def of(kind: str) -> list[Subject]:
@@ -42,8 +42,8 @@ def judge(
     judged = {
         **judge_skills(reader, sent, of("skill")),
         **judge_instructions(reader, sent, of("instructions")),
-        **judge_servers(reader, sent, sizes, of("mcp"), witness),
-        **judge_hooks(reader, requests, of("hook"), witness),
+        **judge_servers(reader, sent, sizes, of("mcp"), run_facts),
+        **judge_hooks(reader, requests, of("hook"), run_facts),
     }
     arrivals, total = [], request_chars(first)
     for subject in subjects:

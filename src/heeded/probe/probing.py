@@ -21,11 +21,11 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import Probe
 from heeded.probe.capturing import SECONDS, Setting, capture
 from heeded.probe.comparing import changes_since
-from heeded.probe.gathering import subjects_for, worth_probing
+from heeded.probe.from_disk import subjects_for, worth_probing
 from heeded.probe.judge import catalog_in, judge, reader_of, request_chars
 from heeded.probe.loading import judge_load
+from heeded.probe.project_copy import ProjectCopy
 from heeded.probe.rechecking import read_transcript, rechecks
-from heeded.probe.stand_in import StandIn
 from heeded.probe.subjects import Subject
 from heeded.sandbox import shims
 from heeded.sandbox.agent_run import InstalledAgent, find_agent
@@ -108,8 +108,8 @@ def observe(
     """Run the agent once in `setting`, and fill in `probe`. It reads nothing of the user's, and stores nothing."""
     agent = agent_named(probe.agent)
     reader = reader_of(agent)
-    requests, witness, result, trouble = capture(backend, agent, installed, setting, subjects, load, stop)
-    probe.addons, probe.seconds = judge(reader, subjects, requests, witness), round(result.ended - result.started, 3)
+    requests, run_facts, result, trouble = capture(backend, agent, installed, setting, subjects, load, stop)
+    probe.addons, probe.seconds = judge(reader, subjects, requests, run_facts), round(result.ended - result.started, 3)
     if not requests:
         probe.error = trouble
         return
@@ -178,17 +178,17 @@ def _copied(
     agent: Agent, environment: Environment, top: Path, addons: list[Addon], notes: list[str]
 ) -> tuple[Setting, Callable[[str], str]]:
     """Without mounts, neither the fresh home nor the project can stand at the real one's path."""
-    stand_in = StandIn(top, environment)
-    home, project = stand_in.at(environment.home), stand_in.at(environment.project)
-    copies = {str(stand_in.root): str(stand_in.at(stand_in.root))}
+    project_copy = ProjectCopy(top, environment)
+    home, project = project_copy.at(environment.home), project_copy.at(environment.project)
+    copies = {str(project_copy.root): str(project_copy.at(project_copy.root))}
     staged = stage(agent, environment, home, mount=False, addons=addons, copies=copies)
     paths = [Path(a.readers[agent.name].path) for a in addons if a.scope == "project" and agent.name in a.readers]
-    if not stand_in.copy(path.parent if path.name.upper() == "SKILL.MD" else path for path in paths):
+    if not project_copy.copy(path.parent if path.name.upper() == "SKILL.MD" else path for path in paths):
         notes.append(_PARTLY_LINKED)
     setting = Setting(
         home=Mount(home, home, "write"), workspace=Mount(project, project, "write"), variables=staged.variables
     )
-    return setting, lambda path: stand_in.seen(staged.seen(path))
+    return setting, lambda path: project_copy.seen(staged.seen(path))
 
 
 def _keep(data: Path, answers: Sequence[Probe]) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from heeded.agents.request import RequestReader, Sent
 from heeded.evidence.probes import Arrival
 from heeded.evidence.redaction import redact
-from heeded.probe.subjects import Subject, Witness
+from heeded.probe.subjects import RunFacts, Subject
 from heeded.views.wording import counted
 
 _LONGEST_ERROR = 200
 
 
 def judge_servers(
-    reader: RequestReader, sent: Sent, tools: Mapping[str, int], servers: Sequence[Subject], witness: Witness
+    reader: RequestReader, sent: Sent, tools: Mapping[str, int], servers: Sequence[Subject], run_facts: RunFacts
 ) -> dict[Subject, Arrival]:
     """`tools` holds the size of each definition in the request."""
     prefixes = {server: reader.tool_prefix(server.name) for server in servers}
@@ -21,7 +21,7 @@ def judge_servers(
     own_tools = {name: chars for name, chars in tools.items() if name not in reader.built_in_tools}
     defined = _by_prefix({**own_tools, **reader.inner_tools(sent)}, known)
     deferred = _by_prefix(reader.deferred(sent), known)
-    errors = reader.server_errors(sent, witness.output)
+    errors = reader.server_errors(sent, run_facts.output)
     judged = {}
     for server, prefix in prefixes.items():
         # A request does not say which definition of a name was started.
@@ -41,7 +41,7 @@ def judge_servers(
             seen = "Its tools are deferred: the model must search for their definitions."
             judged[server] = server.short("name_only", seen, chars=sum(named))
         else:
-            judged[server] = _without_tools(server, errors.get(server.name), witness.isolated)
+            judged[server] = _without_tools(server, errors.get(server.name), run_facts.isolated)
     return judged
 
 

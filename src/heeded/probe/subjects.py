@@ -88,7 +88,7 @@ class Firing(NamedTuple):
     output: str
 
 
-class Witness(Struct, frozen=True, kw_only=True):
+class RunFacts(Struct, frozen=True, kw_only=True):
     """What a run showed beside its requests."""
 
     output: str = ""

@@ -9,7 +9,7 @@ from msgspec import Struct
 from heeded.agents import agent_named
 from heeded.evidence.probes import RANK, Arrival, ProbedDelivery
 from heeded.probe.judge import catalog_in, judge, reader_of, request_chars
-from heeded.probe.subjects import Subject, Witness, cut_at, where
+from heeded.probe.subjects import RunFacts, Subject, cut_at, where
 from heeded.probe.tracing import search, squeezed
 from heeded.sandbox.conversation import Request
 from heeded.study.holdings import Holding, advice_holding
@@ -86,7 +86,7 @@ def _falls_short(arrival: Arrival, registered: ProbedDelivery) -> bool:
 
 def _by_agent(study: Study, rig: Rig, launched: Launched) -> tuple[list[Arrival], list[Arrival]]:
     reader, subjects = reader_of(agent_named(study.spec.agent.name)), [each.subject for each in launched.addons]
-    witness = Witness(
+    run_facts = RunFacts(
         output=launched.result.stdout.decode(errors="replace"),
         firings=launched.firings,
         finished=launched.result.status == 0,
@@ -98,7 +98,7 @@ def _by_agent(study: Study, rig: Rig, launched: Launched) -> tuple[list[Arrival]
         for name, text, *_ in catalog_in(reader, subjects, launched.requests[0]) or ()
         if name not in on_disk
     ]
-    arrivals = judge(reader, subjects, launched.requests, witness)
+    arrivals = judge(reader, subjects, launched.requests, run_facts)
     behind_a_key = any(s.key_env and not rig.variables.get(s.key_env) for s in study.spec.services.values())
     for subject, arrival in zip(subjects, arrivals, strict=True):
         # A probe leaves open a server that might start outside the sandbox, but a study has no outside.

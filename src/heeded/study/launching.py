@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from heeded.agents import agent_named
 from heeded.agents.launching import UNNAMED_MODEL
 from heeded.evidence.errors import HeededError
+from heeded.probe.hook_recorder import firings_in, install_recorder
 from heeded.probe.judge import reader_of
 from heeded.probe.subjects import Firing
-from heeded.probe.tap import firings_in, install_tap
 from heeded.sandbox.agent_run import AgentRun, run_agent
 from heeded.sandbox.backend import HOME, WORKSPACE, Executable, Forward, Limits, Mount, Result, Spec
 from heeded.sandbox.conversation import Request
@@ -95,7 +95,7 @@ def launch(
     variables = {**study.spec.agent.variables, **prepared.variables}
     if watched := bool(watch_hooks and hooks and rig.agent):
         reader = reader_of(agent_named(study.spec.agent.name))
-        variables |= install_tap(reader, hooks, prepared.home, rig.backend.seen(home))
+        variables |= install_recorder(reader, hooks, prepared.home, rig.backend.seen(home))
     heard: list[Captured] = []
 
     def overhear(captured: Captured) -> None:

@@ -9,7 +9,7 @@ from heeded.agents.environment import Environment
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.catalog.inventory import inventory
 from heeded.evidence.versions import version_of
-from heeded.probe.gathering import subjects_for
+from heeded.probe.from_disk import subjects_for
 from heeded.probe.subjects import Subject
 from heeded.sandbox.backend import HOME, WORKSPACE, Mount
 from heeded.study.holdings import read, skill_file_in

@@ -13,7 +13,7 @@ from heeded.agents.layout import Budget, Rule
 from heeded.catalog.inventory import Addon, Reader, inventory
 from heeded.catalog.sightings import printable
 from heeded.catalog.skill_file import SkillFile, read_skill
-from heeded.catalog.tree import skills_below
+from heeded.catalog.skill_tree import skills_below
 from heeded.catalog.validity import departures
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.records import Locator

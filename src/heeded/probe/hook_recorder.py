@@ -48,7 +48,7 @@ class _Input(Struct):
     hook_event_name: str | None = None
 
 
-def install_tap(reader: RequestReader, commands: Sequence[str], home: Path, seen_home: Path) -> dict[str, str]:
+def install_recorder(reader: RequestReader, commands: Sequence[str], home: Path, seen_home: Path) -> dict[str, str]:
     """Returns the variables that turn it on."""
     # An agent may fill in variables itself, and secrets are hidden, so those forms are tried after every exact one.
     patterns = [(index, shlex.quote(command)) for index, command in enumerate(commands)]

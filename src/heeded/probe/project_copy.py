@@ -14,7 +14,7 @@ MOST_FILES = 20_000
 MOST_BYTES = 256 * 2**20
 
 
-class StandIn:
+class ProjectCopy:
     """Every path keeps its place below `top`, so that an agent which searches upward finds the same files."""
 
     def __init__(self, top: Path, environment: Environment) -> None:
