@@ -11,8 +11,8 @@ from fuzz.harness import Input, command, write
 from heeded.catalog.skill_file import read_skill
 from heeded.decisions.history import Commit
 from heeded.decisions.reading import record_in, records_in_note
+from heeded.evidence.bounded import read_text
 from heeded.evidence.calls import Result, ShellCall
-from heeded.evidence.toml_file import read_text
 from heeded.rules.deeds import Deed, deeds_of
 from heeded.rules.file import MOST_BYTES, parse_rules
 from heeded.rules.judge import Judge, Placed, Scope

@@ -15,8 +15,8 @@ from support import Heeded
 from support.histories import History
 from support.studies import shell_agent, write_study
 
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
-from heeded.study.digests import file_digest
 from heeded.study.folder import AGENT_NEEDS
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import Funnel, Recipe

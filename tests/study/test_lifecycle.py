@@ -17,11 +17,12 @@ import pytest
 from support import Heeded
 from support.studies import make_study, write_files, write_study, write_task
 
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError, Refusal
 from heeded.study import evidence, ledger, lifecycle
 from heeded.study.dataset import read_dataset
 from heeded.study.deviations import amend, invalidate, reclassify
-from heeded.study.digests import file_digest, plan_digests
+from heeded.study.digests import plan_digests
 from heeded.study.ledger import read_ledger
 from heeded.study.loading import load_study
 from heeded.study.plan import Slot, Study, schedule

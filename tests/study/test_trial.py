@@ -12,7 +12,7 @@ from support.real_agents import PROGRAMS, bubblewrap_program, installed_agent
 from support.studies import GUIDANCE, PASS, make_study, run_step, shell_agent, tiny_agent
 
 from heeded.agents import agent_named
-from heeded.study.digests import file_digest
+from heeded.evidence.bounded import file_digest
 from heeded.study.plan import Slot
 from heeded.study.records import ArmProbe, Trial
 from heeded.study.rig import open_rig

@@ -1,6 +1,5 @@
 """Writing to the advice log. Each function opens a transaction unless the caller has one."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from heeded.advisor.propensity import WEIGHTS, propensity, role_of
 from heeded.advisor.records import Outcome
 from heeded.catalog.sightings import printable
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.evidence.versions import digest
@@ -159,7 +159,6 @@ def _artifact_digest(path: Path) -> str:
             "Name the file that shows the result, or leave it out."
         )
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path)
     except OSError as error:
         raise HeededError(f"Cannot read {path}: {error.strerror}. Name an artifact that you may read.") from error

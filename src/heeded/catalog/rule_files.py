@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import advice, read_text
+from heeded.evidence.spelling import advice
 from heeded.rules.file import MOST_BYTES, Rule, parse_rules
 
 if TYPE_CHECKING:

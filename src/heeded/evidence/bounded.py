@@ -1,5 +1,6 @@
 """Reading a file or a stream up to a limit. docs/limits.md lists the limits."""
 
+import hashlib
 import io
 import os
 import re
@@ -7,6 +8,8 @@ import stat
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import IO
+
+from heeded.evidence.errors import HeededError
 
 MOST_FOLDER_FILES = 200_000
 MOST_FOLDER_BYTES = 16 * 2**30
@@ -112,3 +115,24 @@ def shallow_toml(text: str) -> str:
     if re.search(rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}){{{MOST_KEY_PARTS}}}", text):
         raise ValueError(f"a key has over {MOST_KEY_PARTS} parts, which is the limit")
     return text
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """A file that a user named. Each fault is a `HeededError` that ends in the next step."""
+    try:
+        return as_text(read_bytes(path, most_bytes))
+    except NotPlain:
+        raise HeededError(f"{path} is not a plain file. Put one in its place.") from None
+    except PastLimit:
+        raise HeededError(f"{path} is larger than {in_units(most_bytes)}, which is the limit. Shorten it.") from None
+    except OSError as error:
+        raise HeededError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise HeededError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+
+
+def file_digest(path: Path | str, most_bytes: int | None = MOST_FOLDER_BYTES) -> str:
+    """SHA-256, in hexadecimal."""
+    check_file(path, most_bytes)
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

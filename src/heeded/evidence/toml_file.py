@@ -5,15 +5,15 @@ import tomllib
 import unicodedata
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
 
-from heeded.evidence.bounded import NotPlain, PastLimit, as_text, in_units, read_bytes, shallow_toml
+from heeded.evidence.bounded import shallow_toml
 from heeded.evidence.errors import HeededError
+from heeded.evidence.spelling import advice, nearest
 
 Key = tuple[str | int, ...]
 _T = TypeVar("_T")
@@ -29,31 +29,7 @@ _TYPE_WORDS = {
     "array": "a list in [brackets]",
     "object": "a table",
 }
-_MOST_LISTED = 20
 _HUGE = 10**300
-
-
-def read_text(path: Path, most_bytes: int) -> str:
-    try:
-        return as_text(read_bytes(path, most_bytes))
-    except NotPlain:
-        raise HeededError(f"{path} is not a plain file. Put one in its place.") from None
-    except PastLimit:
-        raise HeededError(f"{path} is larger than {in_units(most_bytes)}, which is the limit. Shorten it.") from None
-    except OSError as error:
-        raise HeededError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise HeededError(f"{path} is not UTF-8. Save it as UTF-8.") from None
-
-
-def nearest(word: str, valid: Collection[str]) -> str | None:
-    folded = {name.lower(): name for name in valid}
-    return next((folded[match] for match in get_close_matches(word[:100].lower(), folded, 1)), None)
-
-
-def advice(word: str, valid: Collection[str]) -> str:
-    match = nearest(word, valid)
-    return f"Use `{match}`." if match else f"Use one of: {', '.join(list(valid)[:_MOST_LISTED])}."
 
 
 class TomlFile:

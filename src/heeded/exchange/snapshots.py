@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from heeded.evidence.bounded import PastLimit, read_bytes
+from heeded.evidence.bounded import PastLimit, file_digest, read_bytes
 from heeded.evidence.errors import HeededError
 from heeded.store.queries import Filters
 from heeded.store.scans import ScanRecord
@@ -100,10 +100,8 @@ def verify_snapshot(folder: Path) -> tuple[Manifest, list[str]]:
     for name, part in manifest.files.items():
         if name not in present or not present[name].is_file():
             faults.append(f"{name} is missing.")
-            continue
-        with present[name].open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != part.sha256:
-                faults.append(f"{name} was changed.")
+        elif file_digest(present[name], None) != part.sha256:
+            faults.append(f"{name} was changed.")
     if manifest.digest != _digest_of(manifest.files):
         faults.append(f"{MANIFEST} was changed.")
     return manifest, faults

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from heeded.evidence.toml_file import Key, TomlFile, advice
+from heeded.evidence.spelling import advice
+from heeded.evidence.toml_file import Key, TomlFile
 from heeded.shell.launchers import Launch, identify
 from heeded.shell.limits import TooComplex
 

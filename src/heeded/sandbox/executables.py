@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.evidence.whole_files import replace_whole
 from heeded.sandbox import packages, shims
@@ -72,7 +73,7 @@ def _identity(path: str | Path) -> str:
 def _pinned(path: Path, data: Path | None) -> str:
     """An npm package's command may be a loader of a few lines, so all that it can load is covered."""
     if (package := packages.package_of(path)) is None:
-        return remembered(data, "sha256", path, lambda: _digest(path)) or ""
+        return remembered(data, "sha256", path, lambda: file_digest(path)) or ""
     files = [(name, file, _identity(file)) for name, file in packages.files_of(package)]
     state = hashlib.sha256(ascii(files).encode()).hexdigest()
     return remembered(data, f"package {state}", path, lambda: _digest_of_all(files)) or ""
@@ -81,14 +82,9 @@ def _pinned(path: Path, data: Path | None) -> str:
 def _digest_of_all(files: Sequence[tuple[str, str, str]]) -> str:
     distinct = {identity: file for _, file, identity in files}  # Installers make hard links to large files.
     with ThreadPoolExecutor(4) as pool:
-        digests = dict(zip(distinct, pool.map(_digest, distinct.values()), strict=True))
+        digests = dict(zip(distinct, pool.map(file_digest, distinct.values()), strict=True))
     listing = "".join(f"{digests[identity]} {name}\0" for name, _, identity in files)
     return hashlib.sha256(os.fsencode(listing)).hexdigest()
-
-
-def _digest(path: str | Path) -> str:
-    with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _root(path: Path) -> Path:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from heeded.agents.launching import Action, CallMcp, LoadSkill, ReadFile, RunCommand, ToolUse
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile, read_text
+from heeded.evidence.toml_file import TomlFile
 from heeded.sandbox.conversation import Failure, Request, Usage
 
 _MOST_BYTES = 8 * 2**20

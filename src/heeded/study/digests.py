@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file, check_totals
+from heeded.evidence.bounded import check_totals, file_digest
 from heeded.evidence.prerequisites import git_program
 from heeded.study.folder import SPEC
 from heeded.study.plan import Study, Task, schedule
@@ -27,12 +27,6 @@ _NAMES = {"spec": SPEC, "script": "the model's script", "schedule": "the schedul
 
 def bytes_digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def file_digest(path: Path | str) -> str:
-    check_file(path, MOST_FOLDER_BYTES)
-    with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def record_digest(record: object) -> str:

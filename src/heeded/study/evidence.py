@@ -7,9 +7,10 @@ from typing import Literal
 
 import msgspec
 
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError, Refusal
 from heeded.evidence.whole_files import sync
-from heeded.study.digests import bytes_digest, file_digest, files_below, listing_digest
+from heeded.study.digests import bytes_digest, files_below, listing_digest
 from heeded.study.folder import PILOT, TRIAL, TRIALS, UNDER_WAY, record_bytes
 from heeded.study.ledger import Entry, Ledger, read_ledger
 from heeded.study.records import Trial

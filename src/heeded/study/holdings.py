@@ -16,13 +16,12 @@ from heeded.catalog.definitions import definitions
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.catalog.inventory import Addon, inventory
 from heeded.catalog.placing import SERVER_TABLES, SETTINGS_SUFFIXES, is_plugin, place
-from heeded.evidence.bounded import as_text, read_bytes
+from heeded.evidence.bounded import as_text, file_digest, read_bytes
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.versions import skill_version, version_of
 from heeded.evidence.vocabulary import AddonKind
 from heeded.rules import rules_path
-from heeded.study.digests import file_digest
 from heeded.study.plan import MOST_TEXT_BYTES
 from heeded.study.records import Treatment
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import Key, TomlFile, read_text
+from heeded.evidence.toml_file import Key, TomlFile
 from heeded.study.folder import SPEC
 from heeded.study.plan import Study
 from heeded.study.spec import StudySpec

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from heeded.evidence.toml_file import read_text
+from heeded.evidence.bounded import read_text
 from heeded.study.folder import AGENT_NEEDS, SPEC
 from heeded.study.loading import load_study
 from heeded.study.plan import Task

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heeded.collect.own_files import SETUPS
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import HOME, WORKSPACE, Limits, Mount, Spec
 from heeded.study.plan import Study, Task
@@ -43,11 +44,7 @@ def _key(study: Study, task: Task, rig: Rig, names: Sequence[str], workspace: Pa
     key = hashlib.sha256(ascii(given).encode())
     for name in names:
         file = workspace / name
-        if file.is_symlink():
-            content = os.readlink(file)
-        else:
-            with file.open("rb") as stream:
-                content = hashlib.file_digest(stream, "sha256").hexdigest()
+        content = os.readlink(file) if file.is_symlink() else file_digest(file)
         key.update(ascii((name, file.lstat().st_mode, content)).encode())
     return key.hexdigest()
 

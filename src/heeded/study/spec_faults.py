@@ -12,7 +12,8 @@ from msgspec.structs import asdict
 from heeded.agents import agent_named, agent_names
 from heeded.decisions.delivery import LEAST_BUDGET, MOST_BUDGET
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import Key, advice, nearest
+from heeded.evidence.spelling import advice, nearest
+from heeded.evidence.toml_file import Key
 from heeded.sandbox.gateway.upstream import Endpoint, split_url
 from heeded.sandbox.script import load_script
 from heeded.study.metrics import METRICS, RULE, metric_named

@@ -9,8 +9,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile, advice, read_text
+from heeded.evidence.spelling import advice
+from heeded.evidence.toml_file import TomlFile
 from heeded.study.plan import Task
 from heeded.study.spec import TaskSpec
 from heeded.study.spec_faults import nul_in

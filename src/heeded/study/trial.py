@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.agents import agent_named
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.evidence.versions import digest
@@ -28,7 +29,6 @@ from heeded.study.changes import differences, recorded
 from heeded.study.decision_tasks.course import Listener, course_of
 from heeded.study.decision_tasks.given import stake_of
 from heeded.study.delivery import judge_arm
-from heeded.study.digests import file_digest
 from heeded.study.disk_room import is_lack_of_room, needing_room
 from heeded.study.endings import Course, Ended, cut_short, last_trouble, unverified, verified
 from heeded.study.following import adherence

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import read_text
 from heeded.exchange.eval_cases import EvalCase, EvalSet, case_folders, read_json_cases, read_plugin_evals
 from heeded.exchange.eval_cases.inputs import input_of, name_in_workspace
 from heeded.exchange.eval_cases.plugin_evals import CASE_FILES

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import UNSET
 
-from heeded.evidence.toml_file import read_text
+from heeded.evidence.bounded import read_text
 from heeded.exchange.eval_cases.records import MOST_BYTES, EvalCase, Expect, Grader
 from heeded.exchange.sheets import json_value
 from heeded.views.wording import counted

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile, advice, read_text
+from heeded.evidence.spelling import advice
+from heeded.evidence.toml_file import TomlFile
 from heeded.exchange.eval_cases.fields import case_from, field_of
 from heeded.exchange.eval_cases.records import MOST_BYTES, MOST_CASES, EvalCase, EvalSet
 from heeded.exchange.sheets import OVERFULL, column_key, read_sheet

@@ -12,9 +12,10 @@ from msgspec import Struct
 from heeded.agents.settings_files import mapping, settings_in, strings
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.catalog.placing import SERVER_TABLES, SETTINGS_SUFFIXES, is_plugin, manifest_of
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
-from heeded.evidence.toml_file import advice, read_text
+from heeded.evidence.spelling import advice
 from heeded.evidence.vocabulary import AddonKind
 from heeded.sandbox.script import Step
 from heeded.study.holdings import read, skill_file_in

@@ -3,7 +3,8 @@
 import shutil
 from pathlib import Path
 
-from heeded.study.digests import file_digest, files_below, listing_digest, record_digest
+from heeded.evidence.bounded import file_digest
+from heeded.study.digests import files_below, listing_digest, record_digest
 from heeded.study.plan import Task
 from heeded.study.spec import TaskSpec
 from heeded.study.tasks import INSTRUCTION

@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from heeded.catalog.front_matter import parse_front_matter
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import advice, read_text
+from heeded.evidence.spelling import advice
 from heeded.exchange.eval_cases.fields import case_from
 from heeded.exchange.eval_cases.records import MOST_BYTES, MOST_CASES, Context, EvalCase, EvalSet, Grader
 

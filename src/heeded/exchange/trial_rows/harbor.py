@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from heeded.agents.jsonl import seconds
 from heeded.agents.settings_files import dig
+from heeded.evidence.bounded import read_text
 from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import read_text
 from heeded.exchange import sheets
 from heeded.exchange.trial_rows.source import Source, of_objects
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.agents import agent_named
+from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.probes import Arrival
@@ -20,7 +21,7 @@ from heeded.sandbox.script import Script
 from heeded.study.arms import addon_paths
 from heeded.study.checking.differences import request_lines
 from heeded.study.delivery import Delivery, judge_arm
-from heeded.study.digests import file_digest, listing_digest
+from heeded.study.digests import listing_digest
 from heeded.study.holdings import holdings_of
 from heeded.study.launching import Launched, launch
 from heeded.study.on_disk import OnDisk, addons_in

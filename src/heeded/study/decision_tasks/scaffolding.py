@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from heeded.decisions.indexing import build_index
 from heeded.decisions.records import Index, Record, Trust, freeze
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import read_text
 from heeded.study.decision_tasks.given import record_named, ruling_out
 from heeded.study.decision_tasks.layout import CHECK, COMPLIANT, INDEX, REVIVAL, REVIVING, change_named
 from heeded.study.folder import REGISTRATION

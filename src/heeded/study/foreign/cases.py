@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import read_text
 from heeded.exchange.eval_cases import EvalCase, EvalSet
 from heeded.exchange.eval_cases.inputs import input_of, name_in_workspace
 from heeded.study.foreign.graders import translated

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from heeded.evidence.toml_file import read_text
+from heeded.evidence.bounded import read_text
 from heeded.study.foreign.records import Loss, Unfit
 from heeded.study.foreign.writing import copy_input
 from heeded.study.tasks import MOST_BYTES

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from heeded.evidence.bounded import read_start
+from heeded.evidence.bounded import read_start, read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile, read_text
+from heeded.evidence.toml_file import TomlFile
 from heeded.study.foreign.dockerfile import WORKING_FOLDERS, apply_dockerfile
 from heeded.study.foreign.records import Loss, Moved, Unfit
 from heeded.study.foreign.writing import copy_input, make_runnable, unused, write_settings, write_text

@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import read_text
 from heeded.exchange.eval_cases import EvalSet, case_folders, read_json_cases, read_plugin_evals
 from heeded.exchange.eval_cases.plugin_evals import CASE_FILES
 from heeded.exchange.eval_cases.records import MOST_BYTES

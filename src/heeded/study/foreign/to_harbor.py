@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile, read_text
+from heeded.evidence.toml_file import TomlFile
 from heeded.study.changes import matches
 from heeded.study.folder import SPEC
 from heeded.study.foreign.records import Loss, Moved, Transfer, Unfit

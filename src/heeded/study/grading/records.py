@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import read_text
 
 GRADERS = "tests/graders.json"
 _MOST_BYTES = 4 * 2**20
