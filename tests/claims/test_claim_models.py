@@ -17,6 +17,7 @@ from heeded.claims.explaining import diagnosis_of, explained
 from heeded.claims.judging import judge_claim
 from heeded.claims.matrix import KINDS
 from heeded.claims.model import Model
+from heeded.claims.records import Claim
 from heeded.claims.reviewing import reviewed, route_of
 from heeded.sandbox.conversation import Failure
 from heeded.sandbox.model_server import ModelServer
@@ -38,9 +39,9 @@ def serving(step: Step, **fields: Any) -> Iterator[tuple[Model, list[bytes]]]:
 def test_the_reviewer_can_only_deny_and_the_shadow_can_do_nothing(tmp_path: Path, read_as: str) -> None:
     answer = Step(say=f'```json\n{{"kind": "{read_as}"}}\n```')
     with open_store(tmp_path) as store, serving(answer, dialect="anthropic") as (model, sent):
-        fragile = judge_claim(store, f"It ran with {SECRET}", "descriptive", "pdf")
+        fragile = judge_claim(store, Claim(f"It ran with {SECRET}", "descriptive", "pdf"))
         assert reviewed(store, fragile, model, {}, rate=0).allowed == (read_as == "descriptive")
-        denied = judge_claim(store, "It helps", "effect", "pdf")
+        denied = judge_claim(store, Claim("It helps", "effect", "pdf"))
         assert (reviewed(store, denied, model, {}, rate=0), len(sent)) == (denied, 1)
         for before in (denied, replace(denied, allowed=True, scope="source_assertion_only")):
             after = reviewed(store, before, model, {}, rate=1)
@@ -54,13 +55,13 @@ def test_the_reviewer_can_only_deny_and_the_shadow_can_do_nothing(tmp_path: Path
 @pytest.mark.parametrize("step", [*BROKEN, Step(say="Late", delay=30)])
 def test_a_failed_review_denies_a_fragile_claim(tmp_path: Path, step: Step) -> None:
     with open_store(tmp_path) as store, serving(step, seconds=0.3) as (model, _):
-        found = reviewed(store, judge_claim(store, "It ran", "descriptive", "pdf"), model, {})
+        found = reviewed(store, judge_claim(store, Claim("It ran", "descriptive", "pdf")), model, {})
     assert found.review and found.review.failure and not found.allowed
 
 
 def test_the_shadow_sample_follows_its_seed_and_rate(tmp_path: Path) -> None:
     with open_store(tmp_path) as store:
-        claim = judge_claim(store, "It helps", "effect", "pdf")
+        claim = judge_claim(store, Claim("It helps", "effect", "pdf"))
     one, again, other = (
         {n for n in range(2000) if route_of(replace(claim, text=str(n)), 0.1, seed)} for seed in (1, 1, 2)
     )

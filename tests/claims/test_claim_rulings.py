@@ -14,7 +14,7 @@ from support.studies import GUIDANCE
 
 from heeded.claims.judging import judge_claim
 from heeded.claims.matrix import KINDS, allows, is_fragile
-from heeded.claims.records import Effect, Ruling
+from heeded.claims.records import Claim, Effect, Ruling
 from heeded.claims.studies import matching
 from heeded.evidence.errors import HeededError
 from heeded.evidence.versions import version_of
@@ -41,8 +41,9 @@ def study(root: Path, *outcome: Any, **options: Any) -> Path:
 
 
 def ruling(folder: Path, kind: str = "effect", addon: str = "AGENTS.md", **fields: Any) -> Ruling:
+    environment = fields.pop("environment", None)
     with open_store(folder / "data") as store:
-        return judge_claim(store, "It helps.", kind, addon, **fields)
+        return judge_claim(store, Claim("It helps.", kind, addon, **fields), environment)
 
 
 def test_every_public_case_gets_its_answer(corpus: Path) -> None:

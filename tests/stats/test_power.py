@@ -9,9 +9,9 @@ from scipy.stats import nct, t
 from heeded.evidence.errors import HeededError
 from heeded.stats import power_model
 from heeded.stats.analysis import analyze
-from heeded.stats.power import ROUGH, _studies, detectable, simulate, study_power
+from heeded.stats.power import ROUGH, _studies, detectable, simulate
 from heeded.stats.power_designs import Designs
-from heeded.stats.power_pilot import fit, variation_for_threshold
+from heeded.stats.power_pilot import assumed, fit, variation_for_threshold
 from heeded.stats.power_records import Assumptions, Prices
 from heeded.stats.records import Plan, Trials
 
@@ -152,12 +152,12 @@ def test_a_replaced_trial_completes_an_arm_whose_plan_is_stated():
         variation_for_threshold(fit(table(off=[[2, 2]]), PLAN))
 
 
-def test_a_study_gets_its_power_from_its_plan_and_pilot():
-    assert study_power(PLAN, 30, 3, baseline=0.4, effect=0.2) == simulate(RATE, 30, 3)
+def test_a_pilot_supplies_the_baseline_and_the_spread():
+    unknown = replace(RATE, baseline=None)
     uneven = table(off=[[0] * 6] * 3 + [[1] * 6] * 3, on=[[1] * 6] * 5 + [[0] * 6])
-    assert study_power(PLAN, 30, 3, effect=0.2, pilot=uneven).power < 0.5
+    assert simulate(assumed(unknown, fit(uneven, PLAN)), 30, 3).power < 0.5
     with pytest.raises(HeededError, match="Give a baseline"):
-        study_power(PLAN, 30, 3, effect=0.2)
+        simulate(unknown, 30, 3)
 
 
 @pytest.mark.parametrize("scope", ["general", "fixed"])

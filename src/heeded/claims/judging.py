@@ -4,7 +4,7 @@ from heeded.agents.environment import Environment
 from heeded.claims import wording
 from heeded.claims.credits import credits_of
 from heeded.claims.matrix import KINDS, Kind, Scope, allows, is_fragile, kind_named
-from heeded.claims.records import Effect, Ruling
+from heeded.claims.records import Claim, Effect, Ruling
 from heeded.claims.studies import CHANGES, DIRECTIONS, TASKS, matching, sift
 from heeded.claims.subject import Subject, subject_of
 from heeded.evidence.errors import HeededError
@@ -21,32 +21,14 @@ _STRONGEST: dict[Scope, Kind] = {
 }
 
 
-def judge_claim(
-    store: Store,
-    text: str,
-    kind: str,
-    addon: str,
-    *,
-    agent: str | None = None,
-    version: str | None = None,
-    direction: str | None = None,
-    change: str = "added",
-    tasks: str = "general",
-    metric: str | None = None,
-    model: str | None = None,
-    addon_kind: str | None = None,
-    environment: Environment | None = None,
-) -> Ruling:
-    """Writes nothing. Without `version` the claim is about the one on disk in `environment`, or else the last seen.
-
-    An effect claim without a `direction` is the claim that the add-on helps.
-    """
-    text, addon, declared = _checked(text, "claim"), _checked(addon, "add-on's name"), kind_named(kind)
-    effect = Effect(direction=direction or "helps", change=change, tasks=tasks, metric=metric, model=model)
-    if declared not in ("effect", None) and (direction or effect != Effect()):
+def judge_claim(store: Store, claim: Claim, environment: Environment | None = None) -> Ruling:
+    """Writes nothing. A claim with no version is about the one on disk in `environment`, or else the last seen."""
+    text, addon = _checked(claim.text, "claim"), _checked(claim.addon, "add-on's name")
+    kind, declared, effect = claim.kind, kind_named(claim.kind), claim.effect
+    if declared not in ("effect", None) and (claim.direction or effect != Effect()):
         raise HeededError("Only an effect claim has a direction, change, tasks, metric or model. Use --kind effect.")
-    agent = filters_from(agent=agent).agent if agent != "command" else agent
-    known = subject_of(store, environment, addon, addon_kind, agent, version)
+    agent = filters_from(agent=claim.agent).agent if claim.agent != "command" else claim.agent
+    known = subject_of(store, environment, addon, claim.addon_kind, agent, claim.version)
     subject = known or Subject(Tally("skill", addon), agent, (), [])
     runs = [run for run in subject.addon.runs if subject.version in (None, run.version)]
     credit = next(credits_of(store, subject.addon.runs, runs), None)
@@ -68,7 +50,7 @@ def judge_claim(
         strongest = " ".join([wording.described(subject, runs), *credited, wording.UNKNOWN])
     else:
         strongest = f"heeded has no record of an add-on named {addon}{f' for {agent}' if agent else ''}."
-    assumed = declared == "effect" and not direction
+    assumed = declared == "effect" and not claim.direction
     reason = refusal or _grounds(declared, effect, source)
     if assumed and results:
         reason += " No direction was given, so this rules on the claim that it helps, whatever the text says."

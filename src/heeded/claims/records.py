@@ -20,6 +20,28 @@ class Effect(Struct, frozen=True, kw_only=True):
     model: str | None = None
 
 
+class Claim(Struct, frozen=True):
+    """As it was declared, before any field is checked. Those from `direction` on belong to an effect."""
+
+    text: str
+    kind: str
+    addon: str
+    addon_kind: str | None = None
+    agent: str | None = None
+    version: str | None = None
+    direction: str | None = None
+    change: str = "added"
+    tasks: str = "general"
+    metric: str | None = None
+    model: str | None = None
+
+    @property
+    def effect(self) -> Effect:
+        """Without a `direction`, the claim is that the add-on helps."""
+        direction = self.direction or "helps"
+        return Effect(direction=direction, change=self.change, tasks=self.tasks, metric=self.metric, model=self.model)
+
+
 class Credit(Struct, frozen=True):
     """A source's own note that a model response was the add-on's work."""
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from heeded.claims.judging import judge_claim
-from heeded.claims.records import Ruling
+from heeded.claims.records import Claim, Ruling
 from heeded.claims.reviewing import SHADOW_RATE, reviewed
 from heeded.cli.context import complete_addon, history, json_option
 from heeded.cli.model_options import model_options, named_model
@@ -47,7 +47,7 @@ def command(studied_model: str | None, shadow_rate: int, seed: int, as_json: boo
     """
     reviewer = named_model(options)
     with history() as (place, store, _):
-        ruling = judge_claim(store, model=studied_model, environment=place.environment, **options)
+        ruling = judge_claim(store, Claim(model=studied_model, **options), place.environment)
     if reviewer:
         with open_store(place.data) as store:
             ruling = reviewed(store, ruling, reviewer, os.environ, shadow_rate / 100, seed)

@@ -15,8 +15,8 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from heeded.agents.environment import Environment
 from heeded.evidence.errors import HeededError
 from heeded.mcp.bounds import Bounded, shortened
+from heeded.mcp.standard_input import bound_standard_input
 from heeded.mcp.tools import Tools
-from heeded.mcp.wire import bound_standard_input
 
 _INSTRUCTIONS = (
     "Evidence on this user's skills, instruction files, MCP servers and hooks. Null means unknown, never zero. "

@@ -16,6 +16,7 @@ from heeded.advisor.asking import Advisor
 from heeded.advisor.log_writing import record_outcome
 from heeded.agents.environment import Environment
 from heeded.claims.judging import judge_claim
+from heeded.claims.records import Claim
 from heeded.collect.scan import scan
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Run
@@ -86,7 +87,7 @@ class Tools:
         self-reported, unless `artifact` is a file in the project that was written after the advice."""
         with self._store() as store:
             file = self._environment.project / artifact if artifact else None
-            doubt = self._doubt(store, id, file) if file else None
+            doubt = self._why_no_proof(store, id, file) if file else None
             outcome = record_outcome(
                 store, id, addon, useful, evidence, JUDGE, None if doubt else file, datetime.now(UTC)
             )
@@ -113,22 +114,21 @@ class Tools:
         kind `effect`, which needs a `direction`. The fields after that belong to an effect too."""
         if kind == "effect" and not direction:
             raise HeededError("An effect needs a `direction`. Give the one that you claim: helps, harms or no_effect.")
+        declared = Claim(
+            text,
+            kind,
+            addon,
+            addon_kind=addon_kind,
+            agent=agent or None,
+            version=version or None,
+            direction=direction,
+            change=change,
+            tasks=tasks,
+            metric=metric or None,
+            model=model or None,
+        )
         with self._store() as store, store.snapshot():
-            ruling = judge_claim(
-                store,
-                text,
-                kind,
-                addon,
-                addon_kind=addon_kind,
-                agent=agent or None,
-                version=version or None,
-                direction=direction,
-                change=change,
-                tasks=tasks,
-                metric=metric or None,
-                model=model or None,
-                environment=self._environment,
-            )
+            ruling = judge_claim(store, declared, self._environment)
         return bounded(ruling, "Give the same fields to: heeded claim TEXT --json")
 
     @contextmanager
@@ -138,7 +138,7 @@ class Tools:
             scan(store, self._environment, may_spawn=True)
             yield store
 
-    def _doubt(self, store: Store, match: str, file: Path) -> str | None:
+    def _why_no_proof(self, store: Store, match: str, file: Path) -> str | None:
         """Any file would otherwise make an agent's own word weigh four times as much."""
         if not os.path.isfile(file):
             return "there is no such file"

@@ -11,6 +11,7 @@ from heeded.stats.columns import Columns, Metric, listed
 from heeded.stats.intervals import Estimate, shared_alpha
 from heeded.stats.pairing import Pairing
 from heeded.stats.records import (
+    MOST_ARMS,
     Analysis,
     Comparison,
     Cost,
@@ -23,8 +24,6 @@ from heeded.stats.records import (
     Trials,
 )
 from heeded.stats.verdict import breached, excludes_zero, verdict_of
-
-_MOST_ARMS = 100
 
 
 def analyze(table: Trials, plan: Plan, *, void: bool = False, frozen: bool = False) -> Analysis:
@@ -59,8 +58,8 @@ def _check(columns: Columns, plan: Plan) -> None:
         raise HeededError(f"No trial is in the control arm {plan.control!r}. Name one of these as control: {arms}.")
     if len(columns.arms) == 1:
         raise HeededError(f"There is only one arm, {arms}, so nothing to compare. Add the trials of a second arm.")
-    if len(columns.arms) > _MOST_ARMS:
-        raise HeededError(f"There are over {_MOST_ARMS} arms: {arms}. Check that the right column names the arm.")
+    if len(columns.arms) > MOST_ARMS:
+        raise HeededError(f"There are over {MOST_ARMS} arms: {arms}. Check that the right column names the arm.")
     limits = {"The minimum effect": plan.min_effect}
     limits |= {f"The tolerance of {guardrail.metric!r}": guardrail.tolerance for guardrail in plan.guardrails}
     for what, limit in limits.items():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.stats.cells import Floats, Indices
 from heeded.stats.records import UNCOUNTED_ENDINGS, Arm, MetricType, Plan, Trials
@@ -105,8 +106,7 @@ class Columns:
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+    return some([repr(name) for name in names], most)
 
 
 def _numbered(column: Sequence[str], expected: Iterable[str] = ()) -> tuple[list[str], Indices]:

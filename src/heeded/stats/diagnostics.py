@@ -6,6 +6,7 @@ from heeded.stats.cells import Cells, Floats
 from heeded.stats.distributions import normal_below, normal_critical, student_critical, student_criticals
 from heeded.stats.intervals import ALPHA, Estimate, estimate, noise, weights
 from heeded.stats.pairing import Pairing, bounded
+from heeded.stats.power_records import TARGET
 from heeded.stats.records import Effect, Influence, MissingBounds, Plan, Scope, TaskEffect, Variance, Verdict
 from heeded.stats.verdict import verdict_of
 
@@ -157,7 +158,7 @@ def more_needed(pair: Pairing, plan: Plan, effect: Effect) -> int | None:
 
     settled = chance(-np.inf, -reach) + chance(np.maximum(reach, good), np.inf)
     settled += chance(np.maximum(bad + reach, -reach), good - reach)
-    enough = more[settled >= 0.8]
+    enough = more[settled >= TARGET]
     return int(enough[0]) if enough.size else None
 
 

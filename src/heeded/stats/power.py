@@ -11,49 +11,20 @@ import numpy as np
 from heeded.evidence.errors import HeededError
 from heeded.stats import power_model
 from heeded.stats.cells import Cells
+from heeded.stats.distributions import normal_critical
 from heeded.stats.intervals import Estimate, estimate, shared_alpha
 from heeded.stats.pairing import ratio_of_medians
-from heeded.stats.power_pilot import LARGEST_RATE_EFFECT_SPREAD, LARGEST_SPREAD, assumed, fit
+from heeded.stats.power_pilot import LARGEST_RATE_EFFECT_SPREAD, LARGEST_SPREAD
 from heeded.stats.power_records import MOST_REPEATS, MOST_TASKS, TARGET, Assumptions, Design, Prices
-from heeded.stats.records import Plan, Trials, Verdict
+from heeded.stats.records import MOST_ARMS, Verdict
 from heeded.stats.verdict import verdicts
 
 FINE, ROUGH = 0.005, 0.0125
 """Standard errors at which a simulation stops."""
 MOST_AMOUNTS = 50_000
-_MOST_ARMS = 100
 _FEWEST_STUDIES = 200
 _DRAWS_AT_ONCE = 100_000
 _DRAWS_FOR_ROUGH = 500_000
-
-
-def study_power(
-    plan: Plan,
-    tasks: int,
-    repeats: int,
-    *,
-    effect: float,
-    baseline: float | None = None,
-    variation: float | None = None,
-    arms: int = 2,
-    strata: tuple[int, ...] = (1,),
-    pilot: Trials | None = None,
-) -> Design:
-    """One design's power under a plan. A rate needs `baseline`, an amount `variation`; a pilot supplies either."""
-    found = None if pilot is None else fit(pilot, plan)
-    truth = Assumptions(
-        effect=effect,
-        min_effect=plan.min_effect,
-        metric_type=found.metric_type if found else plan.metric_type or ("rate" if variation is None else "amount"),
-        baseline=baseline,
-        variation=variation,
-        lower_is_better=plan.lower_is_better,
-        scope=plan.scope,
-        method=plan.method,
-        arms=arms,
-        strata=strata,
-    )
-    return simulate(assumed(truth, found) if found else truth, tasks, repeats)
 
 
 def simulate(
@@ -96,11 +67,10 @@ def simulate(
 def detectable(variation: float, trials: int, arms: int = 2) -> float:
     """The relative change that a rank test finds 80% of the time, with `trials` in each arm and SD / mean as given."""
     _within("SD over mean", variation, 0, 1e6)
-    _within("The number of arms", arms, 2, _MOST_ARMS)
+    _within("The number of arms", arms, 2, MOST_ARMS)
     if trials < 2:
         raise HeededError("One trial in each arm can show no change. Give --repeats of 2 or more.")
-    quantile = NormalDist().inv_cdf
-    z = quantile(1 - shared_alpha(arms) / 2) + quantile(TARGET)
+    z = normal_critical(shared_alpha(arms)) + NormalDist().inv_cdf(TARGET)
     return z * math.sqrt(2 / trials) / math.sqrt(3 / math.pi) * variation
 
 
@@ -111,7 +81,7 @@ def can_simulate(truth: Assumptions, tasks: int, repeats: int) -> bool:
 def check(truth: Assumptions, tasks: int, repeats: int) -> None:
     _within("The number of tasks", tasks, 1, MOST_TASKS)
     _within("The number of repeats", repeats, 1, MOST_REPEATS)
-    _within("The number of arms", truth.arms, 2, _MOST_ARMS)
+    _within("The number of arms", truth.arms, 2, MOST_ARMS)
     _within("The task spread", truth.task_spread, 0, LARGEST_SPREAD)
     widest = LARGEST_RATE_EFFECT_SPREAD if truth.metric_type == "rate" else LARGEST_SPREAD
     _within("The effect spread", truth.effect_spread, 0, widest)

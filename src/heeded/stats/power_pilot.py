@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from heeded.evidence.errors import HeededError
 from heeded.stats.cells import Cells, Floats
 from heeded.stats.columns import Columns, Metric, listed
-from heeded.stats.intervals import noise, weights
+from heeded.stats.intervals import ALPHA, noise, weights
 from heeded.stats.pairing import Pairing
 from heeded.stats.power_model import population
 from heeded.stats.power_records import Assumptions, Pilot
@@ -28,7 +28,7 @@ def fit(table: Trials, plan: Plan, planned_repeats: int | None = None) -> Pilot:
     if plan.control not in columns.arms:
         raise HeededError(f"The pilot has no arm {plan.control!r}. Name one as control: {listed(columns.arms)}.")
     metric, control = columns.metric(plan.metric, plan.metric_type), columns.arms.index(plan.control)
-    own = Pairing.of(columns, metric, (control, control), 0.05, "t")
+    own = Pairing.of(columns, metric, (control, control), ALPHA, "t")
     _refuse_unusable(own, plan)
     planned = planned_repeats or int(np.bincount(columns.task * len(columns.arms) + columns.arm).max())
     measured = columns.task[(columns.arm == control) & ~np.isnan(metric.measured)]

@@ -25,6 +25,7 @@ Reason = Literal[
 ]
 Interval = tuple[float, float]
 
+MOST_ARMS = 100
 UNCOUNTED_ENDINGS = frozenset({"not_attempted", "blocked", "harness_error"})
 
 

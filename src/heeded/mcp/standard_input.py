@@ -14,15 +14,15 @@ _INVALID_REQUEST = b'{"jsonrpc": "2.0", "id": null, "method": 0}\n'
 
 def bound_standard_input() -> None:
     """As the SDK would, this also keeps child processes from reading the client's messages."""
-    wire = os.dup(0)
+    descriptor = os.dup(0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    sys.stdin = io.TextIOWrapper(io.BufferedReader(_Messages(wire)), encoding="utf-8")
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(_Messages(descriptor)), encoding="utf-8")
 
 
 class _Messages(io.RawIOBase):
-    def __init__(self, wire: int) -> None:
-        self._lines = lines_of(open(wire, "rb", closefd=False))  # noqa: SIM115
+    def __init__(self, descriptor: int) -> None:
+        self._lines = lines_of(open(descriptor, "rb", closefd=False))  # noqa: SIM115
         self._rest = memoryview(b"")
 
     def readable(self) -> bool:
