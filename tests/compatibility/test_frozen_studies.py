@@ -10,7 +10,7 @@ from support.hooks import tree
 from support.real_agents import bubblewrap_program
 
 from heeded.store.study_folders import KnownFolder
-from heeded.triggers.visiting import visit_measurement
+from heeded.triggers.kept_results import visit_measurement
 
 
 def test_a_finished_study_verifies_and_gives_its_verdict(home, heeded):

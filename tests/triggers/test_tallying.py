@@ -10,16 +10,17 @@ from heeded.sandbox.gateway import Tokens
 from heeded.study.plan import Slot
 from heeded.study.records import Trial
 from heeded.study.spec import Budget
-from heeded.triggers.cases import Case
+from heeded.triggers.cases import Case, with_splits
+from heeded.triggers.gate import judge_gate
 from heeded.triggers.playing import calibrated
+from heeded.triggers.prompt_lint import linted
 from heeded.triggers.records import EXPECTATIONS, ArmResult, Thresholds
-from heeded.triggers.screening import linted, with_splits
 from heeded.triggers.subject import Subject
-from heeded.triggers.tallying import Seen, judge_gate, tallied
+from heeded.triggers.tallying import TrialUse, tallied
 
 ARM = ArmResult(agent="codex", arm="base", label="as it is", status="measured")
 SHOULD, SHOULD_NOT = Case("a", "One.", "should", "tuning"), Case("b", "Two.", "should_not", "held_out")
-USE = Seen(SHOULD, organic=True, provenance="autonomous")
+USE = TrialUse(SHOULD, organic=True, provenance="autonomous")
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -27,7 +28,7 @@ def test_every_planned_trial_is_in_one_rate_or_is_lost(seed: int) -> None:
     chance = random.Random(seed)
     cases = with_splits([Case(str(n), f"Job {seed} {n}", chance.choice(EXPECTATIONS)) for n in range(8)])
     seen = [
-        Seen(case, "quota" if repeat == 0 and chance.random() < 0.5 else None, organic=chance.random() < 0.5)
+        TrialUse(case, "quota" if repeat == 0 and chance.random() < 0.5 else None, organic=chance.random() < 0.5)
         for case in cases
         for repeat in range(3)
     ]
@@ -41,12 +42,12 @@ def test_every_planned_trial_is_in_one_rate_or_is_lost(seed: int) -> None:
 
 def test_an_arm_that_lost_most_trials_has_no_rate() -> None:
     for cause, status in (("provider_error", "invalid"), ("not_offered", "not_offered")):
-        arm = tallied(ARM, [USE, *[Seen(SHOULD, cause, "Why.")] * 2, *[Seen(SHOULD_NOT)] * 9])
+        arm = tallied(ARM, [USE, *[TrialUse(SHOULD, cause, "Why.")] * 2, *[TrialUse(SHOULD_NOT)] * 9])
         assert (arm.status, arm.should, arm.reason) == (status, None, "2 of 3 `should` trials did not count. Why.")
 
 
 def test_a_directed_use_is_shown_and_is_neither_organic_nor_won_by_a_rival() -> None:
-    arm = tallied(ARM, [Seen(SHOULD, provenance="file_directed", rival="x"), Seen(SHOULD, rival="y"), USE])
+    arm = tallied(ARM, [TrialUse(SHOULD, provenance="file_directed", rival="x"), TrialUse(SHOULD, rival="y"), USE])
     (case,) = arm.cases
     assert (case.used, case.valid, case.directed, case.won_by) == (1, 3, {"file_directed": 1}, {"y": 1})
 
@@ -63,14 +64,14 @@ def test_a_directed_use_is_shown_and_is_neither_organic_nor_won_by_a_rival() -> 
     ],
 )
 def test_the_gate(thresholds: Thresholds, stopped: int, passed: bool) -> None:
-    gate = judge_gate(thresholds, [tallied(ARM, [*[USE] * 3, Seen(SHOULD), *[Seen(SHOULD_NOT)] * 4])], stopped)
+    gate = judge_gate(thresholds, [tallied(ARM, [*[USE] * 3, TrialUse(SHOULD), *[TrialUse(SHOULD_NOT)] * 4])], stopped)
     assert gate
     assert gate.passed == passed
 
 
 def test_the_gate_fails_on_what_was_not_measured() -> None:
     hidden = ArmResult(agent="codex", arm="other", label="other", status="not_offered")
-    for arms in ([tallied(ARM, [USE])], [tallied(ARM, [Seen(SHOULD_NOT)]), hidden]):
+    for arms in ([tallied(ARM, [USE])], [tallied(ARM, [TrialUse(SHOULD_NOT)]), hidden]):
         gate = judge_gate(Thresholds(max_should_not=1), arms, 0)
         assert gate
         assert len(gate.failures) == 1

@@ -13,6 +13,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.agents.layout import layout_of
 from heeded.catalog.inventory import budget
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.sandbox.filesystem import SYSTEM_PATH
@@ -23,7 +24,6 @@ from heeded.study.trees import delete
 from heeded.triggers import rewriting, wiring
 from heeded.triggers.copies import anchored_definition, commands_in, copy_own_skills, copy_subject
 from heeded.triggers.subject import Subject
-from heeded.views.wording import counted
 
 BASE = "base"
 

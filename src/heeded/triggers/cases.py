@@ -1,24 +1,27 @@
 """Trigger cases: a prompt, and whether the add-on should be used for it."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.evidence.bounded import read_text
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.exchange.eval_cases import EvalCase, EvalSet, case_folders, read_json_cases, read_plugin_evals
 from heeded.exchange.eval_cases.inputs import input_of, name_in_workspace
 from heeded.exchange.eval_cases.plugin_evals import CASE_FILES
 from heeded.exchange.eval_cases.records import MOST_BYTES, Expect, Split
 from heeded.exchange.sheets import is_json
-from heeded.triggers.expecting import Expecting
+from heeded.triggers.expectations import Expectations
 from heeded.triggers.plain_cases import read_csv_cases, read_toml_cases
-from heeded.views.wording import counted
 
-__all__ = ["Case", "CaseFile", "Expect", "Split", "read_cases"]
+__all__ = ["Case", "CaseFile", "Expect", "Split", "read_cases", "with_splits"]
 
+_HELD_OUT_SHARE = 0.4
 _USUAL_FILES = ("trigger-cases.toml", "trigger-evals.json", "evals.json")
 _LONGEST_ID = 60
 _MOST_LISTED = 3
@@ -54,10 +57,10 @@ def read_cases(path: Path, addon_name: str) -> CaseFile:
     if not found.cases:
         raise HeededError(f"{path} holds no cases. Add one, with its prompt and what to expect.")
     root = _root(path)
-    expecting = Expecting(addon_name, root, found.skill_name)
-    cases = tuple(_case(each, number, expecting.of(each), root) for number, each in enumerate(found.cases, 1))
+    expectations = Expectations(addon_name, root, found.skill_name)
+    cases = tuple(_case(each, number, expectations.of(each), root) for number, each in enumerate(found.cases, 1))
     _check_ids(cases)
-    return CaseFile(cases, (*expecting.notes(), *_repeats(cases), *_gaps(cases)))
+    return CaseFile(cases, (*expectations.notes(), *_repeats(cases), *_gaps(cases)))
 
 
 def _chosen(path: Path) -> Path:
@@ -145,3 +148,15 @@ def _gaps(cases: Sequence[Case]) -> Iterator[str]:
 def _some(items: Sequence[str]) -> str:
     more = len(items) - _MOST_LISTED
     return "; ".join(items[:_MOST_LISTED]) + f"; and {more:,} more" * (more > 0)
+
+
+def with_splits(cases: Sequence[Case]) -> list[Case]:
+    """A file that splits any case has chosen its held-out ones."""
+    is_chosen = any(case.split for case in cases)
+    return [replace(case, split=case.split or ("tuning" if is_chosen else _drawn(case.prompt))) for case in cases]
+
+
+def _drawn(prompt: str) -> Split:
+    """By the prompt alone, so that no edit elsewhere in the file moves a case across."""
+    draw = hashlib.sha256(" ".join(prompt.casefold().split()).encode(errors="replace")).digest()
+    return "held_out" if int.from_bytes(draw[:4]) < _HELD_OUT_SHARE * 2**32 else "tuning"

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.evidence.counting import counted
 from heeded.study import lifecycle
 from heeded.study.evidence import accept_pilot, pilot_trials
 from heeded.study.plan import Slot, Study
@@ -21,7 +22,6 @@ from heeded.triggers.detector import Detector
 from heeded.triggers.records import Control, Obstacle
 from heeded.triggers.subject import Subject
 from heeded.triggers.tasks import write_task
-from heeded.views.wording import counted
 
 Kind = Literal["positive", "negative"]
 
@@ -30,13 +30,12 @@ _UNRELATED = (
     "What is 17 plus 25? Answer with the number alone.",
     "Which day comes after Tuesday? Answer in one word.",
 )
-_NOUNS = {"skill": "skill", "mcp": "MCP server", "tool": "command", "plugin": "plugin"}
 _TASKS_TRIED = 3
 _QUOTED_CHARS = 160
 _MOST_GATHERED_CHARS = 8000
 
 
-class Controlled(NamedTuple):
+class ControlResults(NamedTuple):
     controls: tuple[Control, ...]
     obstacle: Obstacle | None
     stopped: str | None = None
@@ -46,8 +45,8 @@ def control_cases(subject: Subject, cases: Sequence[Case]) -> dict[Kind, list[Ca
     """A model may decline to use something with no job at hand, so later tries bring one. A hook needs the job."""
     jobs = sorted((case for case in cases if case.expect == "should"), key=lambda case: case.split == "held_out")
     positive = jobs[:_TASKS_TRIED]
-    if noun := _NOUNS.get(subject.kind):
-        order = f"Use the {subject.name} {noun}"
+    if subject.kind != "hook":
+        order = f"Use the {subject.name} {subject.noun}"
         bare = Case("", f"{order} now, then say in one sentence what it is for.", "should")
         positive = [bare, *(replace(case, prompt=f"{order} for this.\n\n{case.prompt}") for case in positive)]
         if rest := _gathered(jobs[_TASKS_TRIED:]):
@@ -74,7 +73,7 @@ def run_controls(
     tries: dict[Kind, list[Case]],
     limits: Budget,
     options: Options,
-) -> Controlled:
+) -> ControlResults:
     """They are the study's pilot, in its first arm, and enter no rate. One that counted is never played again."""
     tasks = tuple(write_task(case, study.root / _FOLDER / case.id) for own in tries.values() for case in own)
     stops_early: Callable[[Slot, Path], bool] | None = study.is_answered and detector.shows_any_use
@@ -93,12 +92,12 @@ def run_controls(
                     lost = Obstacle("invalid", reason, "Mend the cause, then measure again.")
                     # The first try counted, so the trouble may lie with this one prompt.
                     if case is own[0] or stopped not in (None, "quota", "trouble"):
-                        return Controlled(tuple(controls), lost, stopped)
+                        return ControlResults(tuple(controls), lost, stopped)
                 elif used == (kind == "positive"):
                     break
             else:
-                return Controlled(tuple(controls), lost or _failed(kind, detector.name, own))
-    return Controlled(tuple(controls), None)
+                return ControlResults(tuple(controls), lost or _failed(kind, detector.name, own))
+    return ControlResults(tuple(controls), None)
 
 
 def _played(

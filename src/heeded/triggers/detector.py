@@ -17,7 +17,7 @@ from heeded.study.records import VOIDING, Trial
 from heeded.study.transcripts import Told, keep_transcript, read_kept
 from heeded.study.uptake import key_of
 from heeded.triggers.cases import Case
-from heeded.triggers.tallying import Seen
+from heeded.triggers.tallying import TrialUse
 
 
 class Detector(Struct, frozen=True, kw_only=True):
@@ -32,24 +32,24 @@ class Detector(Struct, frozen=True, kw_only=True):
     whole_turns: tuple[str, ...] = ()
     """Cases whose trials do not end at the first use."""
 
-    def seen(self, root: Path, trial: Trial, case: Case, *, is_pilot: bool = False) -> Seen:
+    def seen(self, root: Path, trial: Trial, case: Case, *, is_pilot: bool = False) -> TrialUse:
         if not trial.counts:
-            return Seen(case, trial.cause or trial.ending, trial.detail)
+            return TrialUse(case, trial.cause or trial.ending, trial.detail)
         if mark := next((mark for mark in trial.marks if mark.code in VOIDING), None):
-            return Seen(case, mark.code, mark.detail)
+            return TrialUse(case, mark.code, mark.detail)
         folder = trial_folder(root, trial.id, is_pilot)
         if altered := altered_files(folder, trial):
-            return Seen(case, "altered", f"{folder / altered[0]} is missing or was changed.")
+            return TrialUse(case, "altered", f"{folder / altered[0]} is missing or was changed.")
         told = read_kept(agent_named(self.agent), folder / TRANSCRIPT)
         if told is None:
-            return Seen(case, "no_transcript", "The agent left no transcript that heeded can read.")
+            return TrialUse(case, "no_transcript", "The agent left no transcript that heeded can read.")
         uses = self.uses(told)
         organic = [use for use in uses if self._is_organic(use, trial.slot.arm)]
         if not uses and not self._was_offered(trial):
-            return Seen(case, "not_offered", f"{self.name} was not offered in the workspace of {case.id}.")
+            return TrialUse(case, "not_offered", f"{self.name} was not offered in the workspace of {case.id}.")
         if not organic and None in uses:
-            return Seen(case, "provenance_unknown", "The transcript does not show what led to a use.")
-        return Seen(
+            return TrialUse(case, "provenance_unknown", "The transcript does not show what led to a use.")
+        return TrialUse(
             case,
             organic=bool(organic),
             provenance=next(iter(organic or uses), None),

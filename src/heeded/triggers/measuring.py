@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from heeded.agents.environment import Environment
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.study.dataset import Dataset, read_records
 from heeded.study.deviations import amend
@@ -21,11 +22,13 @@ from heeded.study.spec import Budget
 from heeded.triggers.cases import Case
 from heeded.triggers.controls import control_cases, run_controls
 from heeded.triggers.detector import Detector
-from heeded.triggers.freezing import Frozen, Question, freeze
+from heeded.triggers.gate import judge_gate
+from heeded.triggers.plan import Question
 from heeded.triggers.playing import play_schedule
 from heeded.triggers.records import AgentResult, ArmResult, Calibration, Measurement, Obstacle, StoppedCase
-from heeded.triggers.tallying import Seen, judge_gate, tallied
-from heeded.views.wording import counted, usd
+from heeded.triggers.registering import Registered, register
+from heeded.triggers.tallying import TrialUse, tallied
+from heeded.views.wording import usd
 
 Say = Callable[[str], object]
 
@@ -51,9 +54,9 @@ def measure(
     first = questions[0]
     if (trials := len(first.cases) * first.repeats) > MOST_TRIALS:
         raise HeededError(f"That is {trials:,} trials in each arm, and the limit is {MOST_TRIALS:,}. Lower --repeats.")
-    frozen = [freeze(question, out / question.agent.name, environment, say) for question in questions]
-    agents = tuple(_measured(*pair, limits, options, say) for pair in zip(questions, frozen, strict=True))
-    stopped: dict[str, StoppedCase] = {case.id: case for each in frozen for case in each.plan.stopped}
+    registered = [register(question, out / question.agent.name, environment, say) for question in questions]
+    agents = tuple(_measured(*pair, limits, options, say) for pair in zip(questions, registered, strict=True))
+    stopped: dict[str, StoppedCase] = {case.id: case for each in registered for case in each.plan.stopped}
     arms = [arm for agent in agents for arm in agent.arms]
     return Measurement(
         status=arms[0].status,
@@ -66,13 +69,13 @@ def measure(
         kind=first.subject.kind,
         agents=agents,
         stopped_cases=tuple(stopped.values()),
-        gate=judge_gate(frozen[0].plan.thresholds, arms, len(stopped)),
+        gate=judge_gate(registered[0].plan.thresholds, arms, len(stopped)),
         notes=tuple(notes),
     )
 
 
-def _measured(question: Question, frozen: Frozen, limits: Budget, options: Options, say: Say) -> AgentResult:
-    name, (plan, rig, study, check, registration) = question.agent.name, frozen
+def _measured(question: Question, registered: Registered, limits: Budget, options: Options, say: Say) -> AgentResult:
+    name, (plan, rig, study, check, registration) = question.agent.name, registered
     version, scripted = rig.pin.version if rig else None, bool(question.model.script)
     result = AgentResult(agent=name, version=version, arms=plan.arms, registration=registration, scripted=scripted)
     if not (rig and study and check and plan.detector):
@@ -112,7 +115,7 @@ def rated(arm: ArmResult, detector: Detector, dataset: Dataset, cases: Sequence[
     seen = [
         detector.seen(dataset.root, trial, by_id[slot.task][1])
         if (trial := last.get(slot.number))
-        else Seen(by_id[slot.task][1], "not_played")
+        else TrialUse(by_id[slot.task][1], "not_played")
         for slot in slots
     ]
     return tallied(arm, seen)

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -29,7 +30,7 @@ from heeded.study.workspace import Prepared, prepare
 from heeded.triggers import wiring
 from heeded.triggers.detector import is_completed
 from heeded.triggers.server_tools import list_tools
-from heeded.triggers.subject import Subject, use_step
+from heeded.triggers.subject import Subject
 
 _PROMPT = "Carry on."
 _SECONDS = 120
@@ -53,19 +54,19 @@ def smoke(study: Study, arm: str, rig: Rig, subject: Subject) -> Smoke:
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             prepared = prepare(study, study.tasks[0], arm, rig, Path(scratch))
-            return _Trying(study, arm, rig, prepared, Path(scratch, "kept")).through(subject)
+            return _SmokeRun(study, arm, rig, prepared, Path(scratch, "kept")).check(subject)
     except HeededError as error:
         return Smoke(False, str(error))
 
 
-class _Trying(Struct):
+class _SmokeRun(Struct):
     study: Study
     arm: str
     rig: Rig
     prepared: Prepared
     kept: Path
 
-    def through(self, subject: Subject) -> Smoke:
+    def check(self, subject: Subject) -> Smoke:
         part = self._part_of(subject) if subject.kind == "plugin" else subject
         steps, tool_names = self._steps(part, subject)
         launched = launch(
@@ -104,19 +105,19 @@ class _Trying(Struct):
 
     def _steps(self, part: Subject, subject: Subject) -> tuple[list[Step], tuple[str, ...]]:
         if part.kind == "skill" and part.example:
-            return [use_step(part), Step(run=part.example)], ()
+            return [_use_step(part), Step(run=part.example)], ()
         if part.kind == "tool" and not part.example:
-            return [use_step(part), Step(run=f"{shlex.quote(part.name)} --version")], ()
+            return [_use_step(part), Step(run=f"{shlex.quote(part.name)} --version")], ()
         if part.kind == "hook" and not part.example:
             return [Step(run="echo text > note.txt"), Step(read="note.txt")], ()
         server = self._definition(subject) if subject.kind == "mcp" else {}
         if not server.get("command"):
-            return [use_step(part)], ()
+            return [_use_step(part)], ()
         tools, said = list_tools(self.study, self.arm, self.rig, self.prepared, server)
         if not tools and not part.example:
             raise HeededError(f"{part.name} lists no tool in the sandbox.{said} {_SUPPLY}.")
         examples = [part.example] if part.example else [tool.example for tool in tools[:_MOST_CALLS]]
-        return [use_step(replace(part, example=each)) for each in examples], tuple(tool.name for tool in tools)
+        return [_use_step(replace(part, example=each)) for each in examples], tuple(tool.name for tool in tools)
 
     def _is_offered(self, part: Subject, launched: Launched) -> bool:
         offered = judge_arm(self.study, self.arm, self.rig, self.prepared, launched).offered or ()
@@ -161,3 +162,21 @@ def _hook_fault(launched: Launched, told: Told, title: str) -> str | None:
 
 def _quoted(text: str) -> str:
     return " ".join(redact(text).split())[-_LONGEST_QUOTE:]
+
+
+def _use_step(subject: Subject) -> Step:
+    """A server needs its `example` or `tool_names`. For a plugin, give one of its parts."""
+    if subject.kind == "skill":
+        return Step(skill=subject.name)
+    if subject.kind == "tool":
+        return Step(run=subject.example or f"{shlex.quote(subject.name)} --help")
+    if subject.kind != "mcp":
+        return Step(run=subject.example or "ls")
+    tool, _, given = (subject.example or "".join(subject.tool_names[:1])).strip().partition(" ")
+    try:
+        arguments = msgspec.json.decode(given.strip() or "{}", type=dict[str, Any])
+    except msgspec.DecodeError:
+        tool = ""
+    if not tool:
+        raise HeededError(f"""Name a call of {subject.name} that works, as in: --smoke-with 'TOOL {{"key": 1}}'""")
+    return Step(mcp=f"{subject.name}/{tool}", input=arguments)

@@ -1,12 +1,10 @@
-"""The add-on whose use is measured, and the scripted step that uses it."""
+"""The add-on whose use is measured, found from the path that the user gave."""
 
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from heeded.agents.settings_files import mapping, settings_in, strings
@@ -17,7 +15,6 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.spelling import advice
 from heeded.evidence.vocabulary import AddonKind
-from heeded.sandbox.script import Step
 from heeded.study.holdings import read, skill_file_in
 
 _HOOKS = "hooks"
@@ -37,6 +34,11 @@ class Subject(Struct, frozen=True):
     description: str = ""
     example: str | None = None
     """A use that works: a shell command, or for a server `TOOL` and its arguments as JSON."""
+
+    @property
+    def noun(self) -> str:
+        """What a prompt calls it."""
+        return {"mcp": "MCP server", "tool": "command"}.get(self.kind, self.kind)
 
 
 def subject_at(path: Path) -> Subject:
@@ -60,24 +62,6 @@ def subject_at(path: Path) -> Subject:
     if path.is_file() and is_plugin(path):
         return Subject("plugin", path.stem, path)
     raise HeededError(f"{path} is not an add-on that a model can choose. {_KINDS}")
-
-
-def use_step(subject: Subject) -> Step:
-    """A server needs its `example` or `tool_names`. For a plugin, give one of its parts."""
-    if subject.kind == "skill":
-        return Step(skill=subject.name)
-    if subject.kind == "tool":
-        return Step(run=subject.example or f"{shlex.quote(subject.name)} --help")
-    if subject.kind != "mcp":
-        return Step(run=subject.example or "ls")
-    tool, _, given = (subject.example or "".join(subject.tool_names[:1])).strip().partition(" ")
-    try:
-        arguments = msgspec.json.decode(given.strip() or "{}", type=dict[str, Any])
-    except msgspec.DecodeError:
-        tool = ""
-    if not tool:
-        raise HeededError(f"""Name a call of {subject.name} that works, as in: --smoke-with 'TOOL {{"key": 1}}'""")
-    return Step(mcp=f"{subject.name}/{tool}", input=arguments)
 
 
 def definition_of(subject: Subject) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From what each trial showed to one arm's rates, and from rates to a gate's answer. Pure."""
+"""From what each trial showed to one arm's rates. Pure."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted
 from heeded.evidence.vocabulary import Provenance
 from heeded.stats.rates import wilson
 from heeded.triggers.cases import Case
-from heeded.triggers.records import EXPECTATIONS, SPLITS, ArmResult, CaseResult, Gate, Rate, Rates, Thresholds, Verified
-from heeded.views.wording import counted
+from heeded.triggers.records import EXPECTATIONS, SPLITS, ArmResult, CaseResult, Rate, Rates, Verified
 
 
-class Seen(NamedTuple):
-    """One planned trial."""
+class TrialUse(NamedTuple):
+    """What one planned trial shows of the add-on's use."""
 
     case: Case
     lost: str | None = None
@@ -31,7 +30,7 @@ class Seen(NamedTuple):
     tokens: int | None = None
 
 
-def tallied(arm: ArmResult, seen: Sequence[Seen]) -> ArmResult:
+def tallied(arm: ArmResult, seen: Sequence[TrialUse]) -> ArmResult:
     """An arm that lost most trials of one expectation gets no rate: what is left may be unlike what was lost."""
     valid, lost = [one for one in seen if not one.lost], Counter(one.lost for one in seen if one.lost)
     arm = replace(arm, lost=dict(lost.most_common()))
@@ -56,7 +55,7 @@ def tallied(arm: ArmResult, seen: Sequence[Seen]) -> ArmResult:
     )
 
 
-def _rates(valid: Sequence[Seen]) -> Rates:
+def _rates(valid: Sequence[TrialUse]) -> Rates:
     rates = {}
     for expect in EXPECTATIONS:
         uses = [one.organic for one in valid if one.case.expect == expect]
@@ -64,8 +63,8 @@ def _rates(valid: Sequence[Seen]) -> Rates:
     return Rates(**rates)
 
 
-def _by_case(seen: Sequence[Seen]) -> Iterator[CaseResult]:
-    groups = defaultdict[str, list[Seen]](list)
+def _by_case(seen: Sequence[TrialUse]) -> Iterator[CaseResult]:
+    groups = defaultdict[str, list[TrialUse]](list)
     for one in seen:
         groups[one.case.id].append(one)
     for group in groups.values():
@@ -83,7 +82,7 @@ def _by_case(seen: Sequence[Seen]) -> Iterator[CaseResult]:
         )
 
 
-def _verified(valid: Sequence[Seen]) -> Iterator[Verified]:
+def _verified(valid: Sequence[TrialUse]) -> Iterator[Verified]:
     for used in (True, False):
         if own := [one for one in valid if one.passed is not None and bool(one.organic or one.provenance) == used]:
             yield Verified(
@@ -99,37 +98,3 @@ def mean_of(amounts: Sequence[float | None]) -> float | None:
     """Unknown if any is."""
     known = [amount for amount in amounts if amount is not None]
     return statistics.fmean(known) if known and len(known) == len(amounts) else None
-
-
-def judge_gate(thresholds: Thresholds, arms: Sequence[ArmResult], stopped_cases: int) -> Gate | None:
-    """Every agent and arm must pass, on all the cases that were asked for."""
-    if thresholds.min_should is None and thresholds.max_should_not is None:
-        return None
-    failures = [f"The prompt lint stopped {counted(stopped_cases, 'case')}."] * bool(stopped_cases)
-    for arm in arms:
-        where = f"{arm.agent}, {arm.label}: " if len(arms) > 1 else ""
-        failures += (where + failure for failure in _failures(thresholds, arm))
-    return Gate(thresholds=thresholds, passed=not failures, failures=tuple(failures))
-
-
-def _failures(thresholds: Thresholds, arm: ArmResult) -> Iterator[str]:
-    if arm.status != "measured":
-        yield f"The status is {arm.status}."
-        return
-    if unmeasured := [case.id for case in arm.cases if not case.valid]:
-        yield f"No trial of {some(unmeasured)} counted."
-    for name, rate, limit in (
-        ("should", arm.should, thresholds.min_should),
-        ("should_not", arm.should_not, thresholds.max_should_not),
-    ):
-        if limit is None:
-            continue
-        if rate is None or rate.interval is None:
-            yield f"No `{name}` trial counted."
-            continue
-        on_interval = thresholds.on == "interval"
-        low, high = rate.interval if on_interval else (rate.used / rate.valid,) * 2
-        value, side = (low, "below") if name == "should" else (high, "above")
-        if value < limit if name == "should" else value > limit:
-            what = f"The interval of `{name}` reaches" if on_interval else f"`{name}` is"
-            yield f"{what} {value:.1%}, {side} {limit:.1%}."

@@ -13,12 +13,10 @@ from heeded.triggers.subject import Subject
 
 FOLDER = "wiring"
 
-_NOUNS = {"mcp": "MCP server", "tool": "command"}
-
 
 def pointer_to(subject: Subject) -> str:
     """It does not repeat the description, so that the arms differ by the naming alone."""
-    return f"Use the `{subject.name}` {_NOUNS.get(subject.kind, subject.kind)} whenever it fits the request."
+    return f"Use the `{subject.name}` {subject.noun} whenever it fits the request."
 
 
 def instruction_file(agent: Agent, subject: Subject) -> tuple[str, str]:

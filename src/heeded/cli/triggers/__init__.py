@@ -31,11 +31,10 @@ from heeded.study.spec import COMMAND, AgentSpec, Budget, ModelSpec
 from heeded.study.spec_faults import startable_agents
 from heeded.triggers import skill_creator
 from heeded.triggers.arms import Variants
-from heeded.triggers.cases import Case, read_cases
-from heeded.triggers.freezing import Question
+from heeded.triggers.cases import Case, read_cases, with_splits
 from heeded.triggers.measuring import measure
+from heeded.triggers.plan import Question
 from heeded.triggers.records import Measurement, Thresholds
-from heeded.triggers.screening import with_splits
 from heeded.triggers.subject import Subject, subject_at
 
 _PATH = click.Path(path_type=Path)

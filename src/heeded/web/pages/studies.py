@@ -7,7 +7,7 @@ from heeded.store.study_folders import KnownFolder, known_folder, known_folders
 from heeded.study.trial_visit import TrialVisit, visit_trial
 from heeded.study.trigger_runs import holds_measurement
 from heeded.study.visiting import Listed, Visit, listed, visit
-from heeded.triggers.visiting import MeasurementVisit, visit_measurement
+from heeded.triggers.kept_results import MeasurementVisit, visit_measurement
 from heeded.web.pages.page import Page, Question
 
 _PER_PAGE = 20

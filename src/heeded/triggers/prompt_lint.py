@@ -1,29 +1,14 @@
-"""Which cases are played, and on which side of the split."""
+"""The prompt lint: a case whose prompt points at the add-on is not played."""
 
-import hashlib
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from heeded.study.checking.lint import Target, lint_prompt
 from heeded.study.checking.names import said_of
-from heeded.triggers.cases import Case, Split
-from heeded.triggers.records import StoppedCase
+from heeded.triggers.cases import Case
+from heeded.triggers.records import Obstacle, StoppedCase
 from heeded.triggers.subject import Subject
-
-HELD_OUT_SHARE = 0.4
-
-
-def with_splits(cases: Sequence[Case]) -> list[Case]:
-    """A file that splits any case has chosen its held-out ones."""
-    is_chosen = any(case.split for case in cases)
-    return [replace(case, split=case.split or ("tuning" if is_chosen else _drawn(case.prompt))) for case in cases]
-
-
-def _drawn(prompt: str) -> Split:
-    """By the prompt alone, so that no edit elsewhere in the file moves a case across."""
-    draw = hashlib.sha256(" ".join(prompt.casefold().split()).encode(errors="replace")).digest()
-    return "held_out" if int.from_bytes(draw[:4]) < HELD_OUT_SHARE * 2**32 else "tuning"
 
 
 def linted(
@@ -44,3 +29,11 @@ def linted(
         else:
             kept.append(case)
     return kept, stopped
+
+
+def lint_obstacle(given: Sequence[Case], kept: Sequence[Case]) -> Obstacle | None:
+    gone = {case.expect for case in given} - {case.expect for case in kept}
+    if kept and "should" not in gone:
+        return None
+    reason = f"The prompt lint stopped every {'`should` ' * bool(kept)}case, so nothing was spent."
+    return Obstacle("invalid", reason, "Reword the prompts as a user would who does not know of the add-on.")

@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec import UNSET
 
 from heeded.evidence.bounded import read_text
+from heeded.evidence.counting import counted
 from heeded.exchange.eval_cases.records import MOST_BYTES, EvalCase, Expect, Grader
 from heeded.exchange.sheets import json_value
-from heeded.views.wording import counted
 
 
-class Expecting:
+class Expectations:
     def __init__(self, addon: str, root: Path, written_for: str | None) -> None:
         self._addon, self._written_for = addon, written_for
         self._name = _bare(addon)

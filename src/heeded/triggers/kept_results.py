@@ -1,4 +1,4 @@
-"""A kept measurement as a visitor sees it. Rates are counted again from its trials, once the last is played."""
+"""A measurement in its folder, for the web pages. Rates are counted again from its trials, once the last is played."""
 
 from functools import partial
 from pathlib import Path
@@ -22,10 +22,10 @@ from heeded.study.tasks import INSTRUCTION
 from heeded.study.trigger_runs import TRIGGER_STEP
 from heeded.study.unchanged import WhileUnchanged
 from heeded.triggers.cases import Case
-from heeded.triggers.freezing import Plan
+from heeded.triggers.gate import judge_gate
 from heeded.triggers.measuring import rated
+from heeded.triggers.plan import Plan, read_plan
 from heeded.triggers.records import AgentResult, ArmResult, Gate, Measurement, StoppedCase
-from heeded.triggers.tallying import judge_gate
 
 
 class AgentVisit(Struct, frozen=True, kw_only=True):
@@ -105,7 +105,7 @@ def _counted(root: Path, registration: Registration) -> AgentVisit:
     )
     if found.faults:
         return found
-    plan = msgspec.json.decode(record_bytes(root / TRIGGER_PLAN), type=Plan)
+    plan = read_plan(root)
     found = replace(found, addon=plan.detector.name if plan.detector else None, stopped_cases=plan.stopped)
     if not dataset.is_sealed:
         return replace(found, next=TRIGGER_STEP)

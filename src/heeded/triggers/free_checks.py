@@ -18,7 +18,7 @@ from heeded.triggers.subject import Subject
 _HOW = {"truncated": "with its description cut", "name_only": "by name only"}
 
 
-class Proof(NamedTuple):
+class ArmCheck(NamedTuple):
     obstacle: Obstacle | None
     probe: ArmProbe | None = None
     delivery: str | None = None
@@ -28,30 +28,30 @@ class Proof(NamedTuple):
     tool_names: tuple[str, ...] = ()
 
 
-def prove(study: Study, arm: str, rig: Rig, subject: Subject) -> Proof:
+def check_arm(study: Study, arm: str, rig: Rig, subject: Subject) -> ArmCheck:
     probed = probe_arm(study, study.tasks[0], arm, rig)
     if probed.trouble or probed.request is None:
         step = f"See that the agent works by itself: heeded probe --agent {study.spec.agent.name}"
-        return Proof(Obstacle("invalid", f"The probe failed. {probed.trouble}", step))
+        return ArmCheck(Obstacle("invalid", f"The probe failed. {probed.trouble}", step))
     own = _own(probed, subject)
     chosen = [arrival for addon, arrival in own if addon.subject.kind in ("skill", "mcp")]
     # A server that lists nothing may only lack something in the sandbox, which the smoke check tells.
     known = [arrival for arrival in chosen if arrival.delivery != "unknown"]
     best = max(known, key=lambda arrival: RANK[arrival.delivery], default=None)
     if subject.kind == "skill" and not own:
-        return Proof(Obstacle("not_offered", f"The agent does not find {subject.name}.", "heeded catalog"), None)
+        return ArmCheck(Obstacle("not_offered", f"The agent does not find {subject.name}.", "heeded catalog"), None)
     if best and len(known) == len(chosen) and RANK[best.delivery] < RANK[study.arm(arm).delivery]:
-        return Proof(_short(subject, best), delivery=best.delivery)
+        return ArmCheck(_not_offered(subject, best), delivery=best.delivery)
     tried = smoke(study, arm, rig, subject)
     if not tried.ok:
-        return Proof(Obstacle("not_testable", tried.reason), delivery=best.delivery if best else None)
+        return ArmCheck(Obstacle("not_testable", tried.reason), delivery=best.delivery if best else None)
     parts: list[tuple[AddonKind, str]] = [
         (addon.subject.kind, name) for addon, _ in own if addon.subject.kind in ("skill", "mcp") for name in addon.names
     ]
     if subject.kind in ("skill", "mcp", "tool"):
         parts += [(subject.kind, name) for name in (subject.name, *subject.aliases)]
     request, how = probed.request, _HOW.get(best.delivery) if best else None
-    return Proof(
+    return ArmCheck(
         None,
         ArmProbe(treatments=probed.treatments, arrivals=None, model=request.model, effort=request.effort),
         best.delivery if best else None,
@@ -75,6 +75,6 @@ def _own(probed: Probed, subject: Subject) -> Sequence[tuple[OnDisk, Arrival]]:
     return [pair for pair in zip(probed.on_disk, probed.arrivals, strict=True) if is_own(pair[0])]
 
 
-def _short(subject: Subject, arrival: Arrival) -> Obstacle:
+def _not_offered(subject: Subject, arrival: Arrival) -> Obstacle:
     what = f"{subject.name} never" if arrival.delivery == "absent" else "This arm's description never"
     return Obstacle("not_offered", f"{what} reaches the model. {arrival.reason}".strip(), arrival.fix)
