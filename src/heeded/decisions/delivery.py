@@ -102,7 +102,7 @@ def firings_in(folder: Path) -> list[Lookup] | None:
         return None
     firings = []
     for line in log.read_bytes().splitlines():
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
             firings.append(msgspec.json.decode(line, type=Lookup))
     return firings
 

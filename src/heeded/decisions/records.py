@@ -94,5 +94,5 @@ def freeze(index: Index, file: Path) -> None:
 def thaw(file: Path) -> Index:
     try:
         return msgspec.json.decode(file.read_bytes(), type=Index)
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
         raise HeededError(f"{file} is no index of decision records: {error}. Write it again.") from None

@@ -147,7 +147,7 @@ def _resume(
 def _remembered(folder: Path, recipe: Recipe) -> dict[str, Outcome]:
     known, wanted = {}, record_digest(recipe)
     for line in (folder / JOURNAL).read_bytes().splitlines() if (folder / JOURNAL).exists() else ():
-        with suppress(ValueError):  # A line that was cut off costs one more qualifying.
+        with suppress(ValueError, msgspec.DecodeError):  # A line that was cut off costs one more qualifying.
             if (entry := msgspec.json.decode(line, type=_Entry)).recipe == wanted:
                 known[entry.outcome.commit] = entry.outcome
     return known
