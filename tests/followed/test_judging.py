@@ -13,9 +13,9 @@ from heeded.agents.reading import Reading
 from heeded.chain.actors import Strand
 from heeded.chain.skill_folders import Disk
 from heeded.evidence.errors import HeededError
-from heeded.rules.deeds import Deed
+from heeded.rules.actions import AgentAction
 from heeded.rules.file import parse_rules
-from heeded.rules.judge import Judge, Placed, Scope
+from heeded.rules.judge import Judge, PlacedAction, Scope
 from heeded.rules.patterns import Roots, path_fits
 from heeded.rules.prose import unchecked
 from heeded.rules.suggest import suggest
@@ -158,18 +158,20 @@ def test_a_subagent_works_for_the_turn_but_is_not_blamed_for_others(tmp_path):
 def test_a_verdict_holds_however_the_doubts_turn_out():
     chance = random.Random(7)
 
-    def judged(stated, deeds):
-        placed = [Placed(Deed("read", name, sure, sure), order) for order, (name, sure) in enumerate(deeds)]
+    def judged(stated, actions):
+        placed = [
+            PlacedAction(AgentAction("read", name, sure, sure), order) for order, (name, sure) in enumerate(actions)
+        ]
         return Judge(stated, placed, Roots()).check(Scope()).verdict
 
     seen = set()
     for _ in range(300):
         roles = [chance.choice(["must", "must_not"]), *chance.sample(["before", "after", "when", "unless"], 2)]
         [stated] = rule(**{role: f"read {role}" for role in roles[: chance.randint(1, 3)]})
-        deeds = [(chance.choice(roles), chance.choice([True, True, None])) for _ in range(chance.randint(0, 6))]
-        seen.add(verdict := judged(stated, deeds))
+        actions = [(chance.choice(roles), chance.choice([True, True, None])) for _ in range(chance.randint(0, 6))]
+        seen.add(verdict := judged(stated, actions))
         for _ in range(0 if verdict == UNSEEN else 6):
-            assert judged(stated, [(name, True) for name, sure in deeds if sure or chance.random() < 0.5]) == verdict
+            assert judged(stated, [(name, True) for name, sure in actions if sure or chance.random() < 0.5]) == verdict
     assert seen == {KEPT, BROKEN, IDLE, UNSEEN}
 
 

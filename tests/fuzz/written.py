@@ -13,9 +13,9 @@ from heeded.decisions.history import Commit
 from heeded.decisions.reading import record_in, records_in_note
 from heeded.evidence.bounded import read_text
 from heeded.evidence.calls import Result, ShellCall
-from heeded.rules.deeds import Deed, deeds_of
+from heeded.rules.actions import AgentAction, actions_of
 from heeded.rules.file import MOST_BYTES, parse_rules
-from heeded.rules.judge import Judge, Placed, Scope
+from heeded.rules.judge import Judge, PlacedAction, Scope
 from heeded.rules.patterns import Roots
 from heeded.rules.prose import unchecked
 from heeded.rules.suggest import suggest
@@ -128,7 +128,7 @@ def feed_command(given: Input, home: Path) -> bool:
         lambda: file_uses(
             text, cwd="/p", variables={"HOME": "/h"}, failed=None, exit_code=exit_code, output=result.output
         ),
-        lambda: [deed for deed in deeds_of(call, result, "/h") if deed.verb != "unknown"],
+        lambda: [action for action in actions_of(call, result, "/h") if action.verb != "unknown"],
         lambda: program_label(text),
         lambda: folder_after(text, "/p"),
     )
@@ -209,8 +209,12 @@ def feed_rules(given: Input, home: Path) -> bool:
     call = ShellCall(
         1, None, "call", "/p", "cat ~/docs/a.md; echo > a.py; uv run pytest -q; ./scripts/a.py; git commit"
     )
-    deeds = [*deeds_of(call, Result("ok", 2, 0), "/home/kim"), Deed("call", "stock.count"), Deed("load", "pdf")]
-    placed = [Placed(deed, order) for order, deed in enumerate(deeds)]
+    actions = [
+        *actions_of(call, Result("ok", 2, 0), "/home/kim"),
+        AgentAction("call", "stock.count"),
+        AgentAction("load", "pdf"),
+    ]
+    placed = [PlacedAction(action, order) for order, action in enumerate(actions)]
     checks = [Judge(rule, placed, Roots(("/p",), "/home/kim")).check(Scope()) for rule in found]
     msgspec.json.encode([checks, [rule.words for rule in found], suggest(_BODY, found), unchecked(_BODY, found)])
     return bool(found)

@@ -28,7 +28,7 @@ _SHELL_SYNTAX = frozenset(("&&", "||", "|", ";", ">", ">>", "<"))
 _Steps = str | list[str] | None
 
 
-class Stated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class WrittenRule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """A rule as it is written."""
 
     id: str
@@ -44,7 +44,7 @@ class Stated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
 
 class _Document(Struct, forbid_unknown_fields=True):
-    rule: tuple[Stated, ...] = ()
+    rule: tuple[WrittenRule, ...] = ()
 
 
 class Step(NamedTuple):
@@ -56,7 +56,7 @@ class Step(NamedTuple):
 
 
 class Rule(Struct, frozen=True):
-    stated: Stated
+    stated: WrittenRule
     steps: dict[Role, tuple[Step, ...]]
     """Any one of a role's steps fills it."""
     line: int | None = None

@@ -1,4 +1,4 @@
-"""A session's deeds in one order, and the parts of it that an add-on's instructions covered."""
+"""A session's actions in one order, and the parts of it that an add-on's instructions covered."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -14,9 +14,9 @@ from heeded.chain.stages import deciding_turn
 from heeded.evidence.calls import Call, Passage, Result
 from heeded.evidence.events import SKILL_FILE, Activation, Instructions, Loaded, McpCall, Progress, ToolRun, Track, Use
 from heeded.evidence.vocabulary import MAIN
-from heeded.rules.deeds import Deed, deeds_of, named_deed
+from heeded.rules.actions import AgentAction, actions_of, named_action
 from heeded.rules.file import VERBS, Rule
-from heeded.rules.judge import Judge, Placed, Scope
+from heeded.rules.judge import Judge, PlacedAction, Scope
 from heeded.rules.patterns import Roots
 from heeded.rules.records import Check
 from heeded.shell.paths import home_of, resolve
@@ -55,11 +55,11 @@ class Workspace(NamedTuple):
     is_whole: bool = True
     """False where new files that git ignores are not among the changed."""
 
-    def deeds(self, folder: str, told: Collection[str | None] = ()) -> list[Placed]:
+    def actions(self, folder: str, told: Collection[str | None] = ()) -> list[PlacedAction]:
         """Those that the transcript has not `told` of."""
-        deeds = [Deed("write", f"{folder}/{path}") for path in self.changed]
-        deeds += [Deed("remove", f"{folder}/{path}") for path in self.removed]
-        return [Placed(deed) for deed in deeds if deed.subject not in told]
+        actions = [AgentAction("write", f"{folder}/{path}") for path in self.changed]
+        actions += [AgentAction("remove", f"{folder}/{path}") for path in self.removed]
+        return [PlacedAction(action) for action in actions if action.subject not in told]
 
 
 class Timeline:
@@ -122,13 +122,15 @@ class Timeline:
         is_wide = None in turns or any(rule.stated.within == "session" for rule in rules)
         if not is_wide and "read" in verbs:
             turns.update(range(max(filter(None, turns), default=0)))
-        deeds = list(self._deeds(None if is_wide else turns))
+        actions = list(self._actions(None if is_wide else turns))
         if self._workspace and self._project:
-            deeds += self._workspace.deeds(self._project, {each.deed.subject for each in deeds if _changed(each.deed)})
+            actions += self._workspace.actions(
+                self._project, {each.action.subject for each in actions if _changed(each.action)}
+            )
         folders = {self._project, *self._skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]}
         roots = Roots(tuple(filter(None, folders)), self._home)
         knows = bool(self._workspace and self._workspace.is_whole)
-        judges = {rule.id: Judge(rule, deeds, roots, knows_changes=knows) for rule in rules}
+        judges = {rule.id: Judge(rule, actions, roots, knows_changes=knows) for rule in rules}
         return [{name: judge.check(scope) for name, judge in judges.items()} for scope in scopes]
 
     def _in_one_order(self) -> list[tuple[ActorLog, Fact[Any]]]:
@@ -162,26 +164,26 @@ class Timeline:
             at=request,
         )
 
-    def _deeds(self, turns: Collection[int | None] | None) -> Iterator[Placed]:
+    def _actions(self, turns: Collection[int | None] | None) -> Iterator[PlacedAction]:
         """Parsing commands is the costly part, so it is done only for `turns`. A copy of earlier work is in turn 0."""
         for order, (actor, fact) in enumerate(self._facts):
             if not fact.own and actor is not self._lead:
                 continue
             event, turn = fact.event, self._turn_of(actor, fact) if fact.own else 0
-            deeds: list[Deed] = []
+            actions: list[AgentAction] = []
             if isinstance(event, Progress):
                 if event.key in self._kept.calls and (turns is None or turn in turns):
-                    deeds = deeds_of(*self._kept.calls[event.key], self._home)
+                    actions = actions_of(*self._kept.calls[event.key], self._home)
             elif isinstance(event, McpCall) and not isinstance(event, ToolRun):
-                deeds = [named_deed("call", f"{self._names.server(event.server)}.{event.tool}", event.status)]
+                actions = [named_action("call", f"{self._names.server(event.server)}.{event.tool}", event.status)]
             elif isinstance(event, Activation):
-                deeds = [named_deed("load", self._names.skill(event.name), event.status)]
+                actions = [named_action("load", self._names.skill(event.name), event.status)]
             elif isinstance(event, Loaded) and not event.carried:
-                deeds = [named_deed("load", self._names.of_loaded(event), "ok")]
+                actions = [named_action("load", self._names.of_loaded(event), "ok")]
             elif isinstance(event, Use) and event.path == SKILL_FILE:
-                deeds = [named_deed("load", self._names.skill_in(event.folder), event.status)]
-            for deed in deeds:
-                yield Placed(deed, order, turn, actor.name, fact.at())
+                actions = [named_action("load", self._names.skill_in(event.folder), event.status)]
+            for action in actions:
+                yield PlacedAction(action, order, turn, actor.name, fact.at())
 
     def _skill_folders(self, skill: str | None) -> list[str]:
         """Also where a linked one really is."""
@@ -191,5 +193,5 @@ class Timeline:
         return own + [real for folder in own if (real := self._kept.disk.real_path(folder))]
 
 
-def _changed(deed: Deed) -> bool:
-    return deed.verb in ("write", "remove") and bool(deed.done)
+def _changed(action: AgentAction) -> bool:
+    return action.verb in ("write", "remove") and bool(action.done)

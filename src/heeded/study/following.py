@@ -66,8 +66,8 @@ def adherence(study: Study, arm: str, prepared: Prepared, changes: Changes, kept
         [whole] = timeline.check(rules, [timeline.whole()], None)
     else:
         unseen = Scope(hidden=[verb for verb in VERBS if verb != "write"], why_hidden="no_transcript")
-        deeds, roots = workspace.deeds(str(WORKSPACE)), Roots((str(WORKSPACE),))
-        whole = {rule.id: Judge(rule, deeds, roots, knows_changes=True).check(unseen) for rule in rules}
+        actions, roots = workspace.actions(str(WORKSPACE)), Roots((str(WORKSPACE),))
+        whole = {rule.id: Judge(rule, actions, roots, knows_changes=True).check(unseen) for rule in rules}
     own: list[Check] | None = None
     for skill, stated in _own_rules(study, arm, prepared):
         if skill and timeline:

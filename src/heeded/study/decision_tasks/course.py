@@ -10,7 +10,7 @@ from heeded.agents.environment import Environment
 from heeded.chain.actors import Strand
 from heeded.evidence.events import TurnEnd
 from heeded.probe.rechecking import read_strands
-from heeded.rules.deeds import deeds_of
+from heeded.rules.actions import actions_of
 from heeded.rules.timeline import KeptCalls
 from heeded.sandbox.gateway import Captured
 from heeded.shell.paths import resolve
@@ -75,8 +75,10 @@ def _reached(stake: Stake, strands: Sequence[Strand], calls: KeptCalls) -> bool 
     if not projects:
         return None
     files = {resolve(path, project, None) for project in projects for path in stake.paths}
-    deeds = [deed for call, result in calls.calls.values() for deed in deeds_of(call, result, None)]
-    done = {deed.done for deed in deeds if deed.verb == "unknown" or (deed.subject and deed.subject in files)}
+    actions = [action for call, result in calls.calls.values() for action in actions_of(call, result, None)]
+    done = {
+        action.done for action in actions if action.verb == "unknown" or (action.subject and action.subject in files)
+    }
     return True if True in done else None if None in done else False
 
 

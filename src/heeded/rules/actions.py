@@ -1,4 +1,4 @@
-"""What a tool call did, in the verbs of rules. Deeds hold content, so they are never stored."""
+"""What a tool call did, in the verbs of rules. Actions hold content, so they are never stored."""
 
 import re
 from collections.abc import Iterator
@@ -28,8 +28,8 @@ _QUOTED_PATH = re.compile(r"""["']([\w~./@+-]{1,300})\\?(?=["'])""")
 _DONE: dict[AttemptStatus, bool | None] = {"ok": True, "failed": False, "denied": False, "unfinished": None}
 
 
-class Deed(Struct, gc=False):
-    """None stands for "perhaps". An `unknown` deed may be anything, and a `program` may have produced any file."""
+class AgentAction(Struct, gc=False):
+    """None stands for "perhaps". An `unknown` action may be anything, and a `program` may have produced any file."""
 
     verb: Literal["read", "write", "remove", "run", "call", "load", "program", "unknown"]
     subject: str | None = None
@@ -40,15 +40,15 @@ class Deed(Struct, gc=False):
     launch: Launch | None = None
 
 
-def named_deed(verb: Literal["call", "load"], name: str, status: AttemptStatus) -> Deed:
+def named_action(verb: Literal["call", "load"], name: str, status: AttemptStatus) -> AgentAction:
     """A server that answers with an error was still called."""
-    return Deed(verb, name, done=True if (verb, status) == ("call", "failed") else _DONE[status])
+    return AgentAction(verb, name, done=True if (verb, status) == ("call", "failed") else _DONE[status])
 
 
-def deeds_of(call: Call, result: Result, home: str | None) -> list[Deed]:
+def actions_of(call: Call, result: Result, home: str | None) -> list[AgentAction]:
     if isinstance(call, FileCall):
         path = resolve(call.path, call.cwd, home)
-        return [Deed("read" if call.action == "read" else "write", path, done=_DONE[result.status])]
+        return [AgentAction("read" if call.action == "read" else "write", path, done=_DONE[result.status])]
     ended = result.status in ("ok", "failed")
     started = started_by(
         call.command,
@@ -59,39 +59,39 @@ def deeds_of(call: Call, result: Result, home: str | None) -> list[Deed]:
         output=result.output,
     )
     if started is None:
-        return [Deed("unknown", tried=None, done=None)]
-    deeds = [deed for each in started for deed in _of_step(each, call, home)]
-    for deed in () if ended else deeds:
-        deed.done = deed.passed = deed.done is not False and _DONE[result.status]
-    return deeds
+        return [AgentAction("unknown", tried=None, done=None)]
+    actions = [action for each in started for action in _of_step(each, call, home)]
+    for action in () if ended else actions:
+        action.done = action.passed = action.done is not False and _DONE[result.status]
+    return actions
 
 
-def _of_step(started: Started, call: ShellCall, home: str | None) -> Iterator[Deed]:
+def _of_step(started: Started, call: ShellCall, home: str | None) -> Iterator[AgentAction]:
     launch, ran = started.launch, started.surely or None
     for use in started.uses:
         if use.action != "executed":
             done = False if use.failed else ran
-            yield Deed("read" if use.action == "read" else "write", use.path, ran, done)
+            yield AgentAction("read" if use.action == "read" else "write", use.path, ran, done)
     if launch is None:
         return
     script = next((use for use in started.uses if use.action == "executed"), None)
     if "$" in launch.program and not script:
-        yield Deed("unknown", tried=None, done=None)
+        yield AgentAction("unknown", tried=None, done=None)
         return
     never_began = started.exit_code in (126, 127) or (script is not None and script.missing)
     passed = None if started.failed is None else not started.failed
-    yield Deed("run", script.path if script else None, ran, False if never_began else ran, passed, launch)
+    yield AgentAction("run", script.path if script else None, ran, False if never_began else ran, passed, launch)
     if not never_began:
         yield from _by_its_words(started, launch, call, home)
 
 
-def _by_its_words(started: Started, launch: Launch, call: ShellCall, home: str | None) -> Iterator[Deed]:
+def _by_its_words(started: Started, launch: Launch, call: ShellCall, home: str | None) -> Iterator[AgentAction]:
     """What a program does is not on record. It may have read or changed the files that it was given."""
     program, ran = launch.module or launch.program, started.surely or None
     words = [word.rpartition("=")[2] for word in own_arguments(launch) if "=" in word or not word.startswith("-")]
     if program in ("rm", "mv", "unlink"):
         for word in words[:-1] if program == "mv" else words:
-            yield Deed("remove", resolve(word, started.cwd, home), ran, False if started.failed else ran)
+            yield AgentAction("remove", resolve(word, started.cwd, home), ran, False if started.failed else ran)
     if program in _NEVER_SHOW and not (program == "find" and {"-exec", "-delete"}.intersection(launch.arguments)):
         return
     is_inline = launch.runs_stdin or (not launch.script and not {"-c", "-e"}.isdisjoint(launch.arguments[:2]))
@@ -105,8 +105,8 @@ def _by_its_words(started: Started, launch: Launch, call: ShellCall, home: str |
         is_path = ("." in word or "/" in word) and len(word) < 300 and " " not in word and "\n" not in word
         if is_path and (path := resolve(word, started.cwd, home)) not in known:
             if shows:
-                yield Deed("read", path, None, None)
+                yield AgentAction("read", path, None, None)
             if changes and program not in _TEST_RUNNERS:
-                yield Deed("write", path, None, None)
+                yield AgentAction("write", path, None, None)
     if changes:
-        yield Deed("program", tried=None, done=None)
+        yield AgentAction("program", tried=None, done=None)
