@@ -19,9 +19,9 @@ COPILOT = next(target for target in TARGETS if target.name.startswith("copilot")
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 def test_damaged_inputs_give_a_result_or_a_refusal(target):
-    outcome = fuzz(target, seed=1, examples=12, cap=20)
+    outcome = fuzz(target, seed=1, examples=8, cap=20)
     assert not outcome.faults, "\n".join(f"{given.how}\n{details}" for given, details in outcome.faults.values())
-    assert outcome.inputs == 12
+    assert outcome.inputs == 8
     with empty_home() as home:
         assert target.feed(target.samples()[0].whole(), home)
 

@@ -11,7 +11,7 @@ from fuzz.harness import capped
 from heeded.decisions.expiry import last_day
 from heeded.decisions.history import Commit
 from heeded.decisions.reading import record_in
-from heeded.exchange.parcels import parcels_in
+from heeded.exchange.portable_sessions import sessions_in
 from heeded.rules.suggest import suggest
 from heeded.shell.uses import file_uses
 
@@ -50,7 +50,7 @@ def test_agents_folders_in_an_instruction_files_path(tmp_path):
 def test_evidence_cells_that_do_not_end_their_row(tmp_path):
     head = b"run,heeded.evidence\n"
     (tmp_path / "runs.csv").write_bytes(head + b",ev.a" * MANY + b",!\nb,ev.a\n")
-    assert list(parcels_in(str(tmp_path / "runs.csv"), head)) == [None]
+    assert list(sessions_in(str(tmp_path / "runs.csv"), head)) == [None]
 
 
 def test_spaces_in_an_expiry():
