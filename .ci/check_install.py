@@ -78,7 +78,9 @@ class User:
 
     def start(self, line: str) -> subprocess.Popen[str]:
         argv, pipe = [self.programs / "heeded", *line.split()], subprocess.PIPE
-        return subprocess.Popen(argv, env=self.env, cwd=self.project, stdin=pipe, stdout=pipe, encoding="utf-8")
+        return subprocess.Popen(
+            argv, env=self.env, cwd=self.project, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8"
+        )
 
 
 def demo(user: User) -> None:
@@ -111,8 +113,9 @@ def pages(user: User) -> None:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with user.start("serve --port 0") as server:
         try:
-            url = server.stdout.readline().rpartition(" ")[2].strip()
-            expect(url, "the server to start")
+            said = server.stdout.readline().strip()
+            expect(said.startswith("Serving at "), f"the server to start, not: {said}")
+            url = said.split()[-1]
             for path, text in (("/", "checksum"), ("/api/runs", "checksum"), ("/static/site.css", "color")):
                 with direct.open(url + path, timeout=_SECONDS) as reply:
                     expect(text in reply.read().decode(), f"{text} at {path}")
