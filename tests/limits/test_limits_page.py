@@ -12,7 +12,7 @@ CONSTANTS = {
     "A file that is one document": "agents.jsonl:MAX_DOCUMENT_BYTES",
     "A gzip or zstd file": "agents.packed:MOST_LINES MOST_BYTES USUAL_RATIO",
     "A table of trial rows or outcomes": "exchange.sheets:LARGEST_BYTES",
-    "Columns of trial rows": "exchange.trial_rows.source:MOST_COLUMNS",
+    "Columns of trial rows": "exchange.trial_rows.table:MOST_COLUMNS",
     "A snapshot's manifest": "exchange.snapshots:_MOST_MANIFEST_BYTES",
     "A git history, for decision records": "decisions.history:MOST_HISTORY_BYTES",
     "A command's length": "shell.limits:MAX_COMMAND_CHARS",

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from heeded.evidence.records import Tokens
-from heeded.exchange.outline import Outline, Step, Told
-from heeded.exchange.parcels import FIELD
+from heeded.exchange.outline import Outline, Step, TurnOutline
+from heeded.exchange.portable_sessions import FIELD
 
 _NOTES = (
     "Written by heeded. The tool calls are those that reached an add-on, under heeded's names for the actions. "
@@ -16,8 +16,8 @@ _NOTES = (
 
 
 def trajectory(outline: Outline) -> dict[str, Any]:
-    session, parcel = outline.session, outline.parcel()
-    steps = [step for told in outline.turns() for step in _turn(outline, told)]
+    session, portable = outline.session, outline.portable()
+    steps = [step for outlined in outline.turns() for step in _turn(outline, outlined)]
     steps = steps or [{"source": "system", "message": ""}]
     totals = {f"total_{name}": count for name, count in _counts(session.tokens).items()}
     agent = {
@@ -28,7 +28,7 @@ def trajectory(outline: Outline) -> dict[str, Any]:
     }
     return _known(
         schema_version="ATIF-v1.8",
-        extra=parcel and {FIELD: parcel},
+        extra=portable and {FIELD: portable},
         session_id=session.id,
         agent=_known(**agent),
         notes=_NOTES,
@@ -52,21 +52,21 @@ def _counts(tokens: Tokens | None) -> dict[str, int]:
     return {"prompt_tokens": prompt, "cached_tokens": tokens.cache_read, "completion_tokens": tokens.output}
 
 
-def _turn(outline: Outline, told: Told) -> Iterator[dict[str, Any]]:
-    turn = told.turn
+def _turn(outline: Outline, outlined: TurnOutline) -> Iterator[dict[str, Any]]:
+    turn = outlined.turn
     if turn.request:
         yield _known(source="user", timestamp=_stamp(turn.request.time), message=outline.quote(turn.request) or "")
-    acts = [_call(outline, step) for step in told.steps]
+    acts = [_call(outline, step) for step in outlined.steps]
     completed = turn.ending == "completed"
-    if completed or (told.tokens and not acts):
+    if completed or (outlined.tokens and not acts):
         time = turn.end.time if turn.end else None
         reply = outline.quote(turn.end) if completed else None
         acts.append(_known(source="agent", timestamp=_stamp(time), message=reply or ""))
     if acts:
         acts[-1].setdefault("extra", {})["heeded.ending"] = turn.ending
-    if told.tokens:
-        written = {"cache_creation_input_tokens": told.tokens.cache_write}
-        acts[-1]["metrics"] = {**_counts(told.tokens), "extra": written}
+    if outlined.tokens:
+        written = {"cache_creation_input_tokens": outlined.tokens.cache_write}
+        acts[-1]["metrics"] = {**_counts(outlined.tokens), "extra": written}
     yield from acts
 
 

@@ -1,4 +1,4 @@
-"""A parcel with nothing left that names a person, a machine, a place or a task."""
+"""A portable session with nothing left that names a person, a machine, a place or a task."""
 
 import re
 from typing import Any
@@ -13,8 +13,8 @@ from heeded.chain.skill_folders import plugin_of
 from heeded.evidence.events import Entry, Event, Instructions, Loaded, Mention, Offer, Track, Use, Written
 from heeded.evidence.redaction import redact
 from heeded.evidence.versions import digest
-from heeded.exchange.parcels import Parcel
-from heeded.exchange.secret import Aliases
+from heeded.exchange.aliases import Aliases
+from heeded.exchange.portable_sessions import PortableSession
 
 AN_ALIAS = re.compile(r"/?[a-z]+-[0-9a-f]{16}")
 _AN_ID = re.compile(r"[0-9a-fA-F-]{12,}")
@@ -23,31 +23,31 @@ _A_MODEL = re.compile(r"[\w.-]+/[\w.:-]+")
 _A_ROOT = re.compile(r"(?:\A|/)(?:home|Users|root)/|\A[/~]|[\\:]")
 
 
-def anonymous(parcel: Parcel, aliases: Aliases) -> Parcel:
-    hider = _Hider(parcel, aliases)
+def anonymous(portable: PortableSession, aliases: Aliases) -> PortableSession:
+    hider = _Hider(portable, aliases)
     # Other products let people name their sessions.
-    is_named = parcel.agent == OTHER and not _AN_ID.fullmatch(parcel.session)
-    session = hider.alias("session", parcel.session) if is_named else hider.name(parcel.session)
-    tracks = [hider.track(track, session) for track in parcel.tracks]
-    hidden = replace(parcel, session=session, tasks={}, tracks=tracks)
+    is_named = portable.agent == OTHER and not _AN_ID.fullmatch(portable.session)
+    session = hider.alias("session", portable.session) if is_named else hider.name(portable.session)
+    tracks = [hider.track(track, session) for track in portable.tracks]
+    hidden = replace(portable, session=session, tasks={}, tracks=tracks)
     # A verifier's name is free text, and often the task's.
-    hidden.outcomes = [replace(each, verifier=hider.alias("verifier", each.verifier)) for each in parcel.outcomes]
-    if parcel.tasks:
+    hidden.outcomes = [replace(each, verifier=hider.alias("verifier", each.verifier)) for each in portable.outcomes]
+    if portable.tasks:
         # A run's id follows from the names of its session and actor, which may have become aliases.
-        pairs = zip(_run_ids(parcel), _run_ids(hidden), strict=False)
-        hidden.tasks = {new: hider.alias("task", parcel.tasks[old]) for old, new in pairs if old in parcel.tasks}
+        pairs = zip(_run_ids(portable), _run_ids(hidden), strict=False)
+        hidden.tasks = {new: hider.alias("task", portable.tasks[old]) for old, new in pairs if old in portable.tasks}
     return hidden
 
 
-def _run_ids(parcel: Parcel) -> list[str]:
-    _, runs = explain(parcel.agent, parcel.session, [Strand("", track) for track in parcel.tracks])
+def _run_ids(portable: PortableSession) -> list[str]:
+    _, runs = explain(portable.agent, portable.session, [Strand("", track) for track in portable.tracks])
     return [run.id for run in sorted(runs, key=lambda run: (run.turn, str(run.time), run.addon))]
 
 
 class _Hider:
-    def __init__(self, parcel: Parcel, aliases: Aliases) -> None:
+    def __init__(self, portable: PortableSession, aliases: Aliases) -> None:
         self._aliases = aliases
-        events = [event for track in parcel.tracks for event in track.events]
+        events = [event for track in portable.tracks for event in track.events]
         self._folders = {event.folder for event in events if isinstance(event, Use | Loaded) and event.folder}
         self._skills = {digest(folder.rpartition("/")[2]) for folder in self._folders}
 

@@ -15,8 +15,8 @@ from heeded.chain.skill_folders import Disk
 from heeded.collect.discovery import Found
 from heeded.collect.reading import by_agent, read_file, read_payload, read_signals, source_row
 from heeded.evidence.vocabulary import Channel
-from heeded.exchange import otlp_files, parcels
-from heeded.exchange.parcels import Parcel
+from heeded.exchange import otlp_files, portable_sessions
+from heeded.exchange.portable_sessions import PortableSession
 from heeded.store.rows import SourceRow
 
 _FILE_CHANNELS: tuple[Channel, ...] = ("transcript", "stream", "trace")
@@ -29,10 +29,10 @@ class Unusable(Exception):
 
 
 class Contents(NamedTuple):
-    """A file that heeded exported holds `parcels`. One that cannot be read is None."""
+    """A file that heeded exported holds `portables`. One that cannot be read is None."""
 
     rows: Sequence[SourceRow] = ()
-    parcels: Iterable[Parcel | None] = ()
+    portables: Iterable[PortableSession | None] = ()
 
 
 def contents_of(disk: Disk, file: Found, agent: str | None) -> Contents:
@@ -45,8 +45,8 @@ def contents_of(disk: Disk, file: Found, agent: str | None) -> Contents:
         return _telemetry(disk, file, agent, otlp_files.json_requests(file.path))
     if otlp_files.may_be_protobuf(head):
         return _telemetry(disk, file, agent, otlp_files.protobuf_requests(file.path))
-    if parcels.holds_parcels(head):
-        return Contents(parcels=parcels.parcels_in(file.path, head))
+    if portable_sessions.holds_any(head):
+        return Contents(portables=portable_sessions.sessions_in(file.path, head))
     readers = _file_readers(file.path, head, agent)
     if agent and (not readers or _A_PAYLOAD.match(head)) and (row := _payloads(disk, file._replace(agent=agent))):
         return Contents([row])
@@ -93,7 +93,7 @@ def _telemetry(
     """A locator's line counts the file's log records and spans."""
     readings: dict[str, Reading] = {}
     damaged, records = [], 0
-    carried: list[Parcel | None] = []
+    carried: list[PortableSession | None] = []
     covered: set[str] = set()
     for line, signals in requests:
         if signals is None:
@@ -102,9 +102,9 @@ def _telemetry(
         for signal in signals:
             records += signal.kind != "event"
             signal.line = records
-            if isinstance(packed := signal.attributes.get(parcels.FIELD), str):
-                carried.append(parcel := parcels.unpacked(packed))
-                covered.update([parcel.session] if parcel else ())
+            if isinstance(packed := signal.attributes.get(portable_sessions.FIELD), str):
+                carried.append(portable := portable_sessions.unpacked(packed))
+                covered.update([portable.session] if portable else ())
         rest = (s for s in signals if not covered or s.attributes.get("gen_ai.conversation.id") not in covered)
         for name, claimed in by_agent(rest, agent or OTHER).items():
             if name not in readings:
@@ -113,7 +113,7 @@ def _telemetry(
             readings[name].lines = records
     if not readings:
         if carried:
-            return Contents(parcels=[*carried, *(None for _ in damaged)])
+            return Contents(portables=[*carried, *(None for _ in damaged)])
         raise Unusable("damaged OTLP" if damaged else "OTLP with no log records or spans")
     for line in damaged:
         next(iter(readings.values())).unreadable(line)

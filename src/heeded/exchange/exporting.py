@@ -10,11 +10,11 @@ import msgspec
 from heeded.evidence.records import Session
 from heeded.evidence.versions import digest
 from heeded.evidence.whole_files import replace_whole
-from heeded.exchange import atif, tables
+from heeded.exchange import atif, run_rows
+from heeded.exchange.aliases import Aliases
 from heeded.exchange.bundle import anonymous
 from heeded.exchange.outline import Outline
-from heeded.exchange.parcels import FIELD
-from heeded.exchange.secret import Aliases
+from heeded.exchange.portable_sessions import FIELD
 
 Format = Literal["atif", "otlp", "csv", "jsonl", "bundle"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -31,10 +31,12 @@ def chunks(
         message = request(span for outline in outlines for spans in traces(outline) for span in spans)
         yield message.SerializeToString() if protobuf else as_json(message)
     elif kind == "bundle":
-        parcels = filter(None, (outline.parcel() for outline in outlines))
-        yield from (msgspec.json.encode({FIELD: anonymous(parcel, aliases)}) + b"\n" for parcel in parcels if aliases)
+        portables = filter(None, (outline.portable() for outline in outlines))
+        yield from (
+            msgspec.json.encode({FIELD: anonymous(portable, aliases)}) + b"\n" for portable in portables if aliases
+        )
     else:
-        yield from (tables.csv_lines if kind == "csv" else tables.json_lines)(outlines, content)
+        yield from (run_rows.csv_lines if kind == "csv" else run_rows.json_lines)(outlines, content)
 
 
 def trajectory_name(session: Session) -> str:

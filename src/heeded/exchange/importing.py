@@ -20,7 +20,7 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Attempt
 from heeded.exchange.bundle import AN_ALIAS
 from heeded.exchange.detection import Unusable, contents_of
-from heeded.exchange.parcels import Parcel, source_rows
+from heeded.exchange.portable_sessions import PortableSession, source_rows
 from heeded.store import imports, outcomes, sessions, sources
 from heeded.store.database import Store
 from heeded.store.imports import Held
@@ -106,7 +106,7 @@ class _Importer:
         twins = [] if os.path.exists(f"{path}-wal") else self._by_size[size]
         if agents := sorted({held.agent for held in twins if self._is_twin(held, fingerprint)}):
             return FileResult(name, "unchanged", agents)
-        rows, parcels = contents_of(self._disk, Found("", path, fingerprint, size), self._agent)
+        rows, portables = contents_of(self._disk, Found("", path, fingerprint, size), self._agent)
         result = FileResult(name, "unchanged")
         with self._store.writing():
             if rows and earlier and fingerprint_of(path, earlier.size) != earlier.fingerprint:
@@ -117,36 +117,36 @@ class _Importer:
                 result.status, result.channel, result.reason = "imported", row.channel, row.error
                 result.unreadable_lines += row.unreadable_lines
                 result.agents.append(row.agent)
-            for parcel in parcels:
-                self._unpack(parcel, result)
+            for portable in portables:
+                self._unpack(portable, result)
         if not result.agents:
             raise Unusable("its evidence is missing, damaged, or from a newer heeded")
         result.agents = sorted(set(result.agents))
         return result
 
-    def _unpack(self, parcel: Parcel | None, result: FileResult) -> None:
-        rows = parcel and source_rows(parcel)
-        if not (parcel and rows):
+    def _unpack(self, portable: PortableSession | None, result: FileResult) -> None:
+        rows = portable and source_rows(portable)
+        if not (portable and rows):
             result.unreadable_lines += 1
             return
-        result.agents.append(parcel.agent)
-        if AN_ALIAS.fullmatch(parcel.session) and parcel.tracks[0].host == self._store.meta("host_alias"):
+        result.agents.append(portable.agent)
+        if AN_ALIAS.fullmatch(portable.session) and portable.tracks[0].host == self._store.meta("host_alias"):
             return  # This store holds the session under its real name.
-        local = imports.local_channels(self._store, parcel.agent, parcel.session)
+        local = imports.local_channels(self._store, portable.agent, portable.session)
         for row in rows:
             held = self._by_path.get(row.path)
             if row.channel not in local and (held is None or held.fingerprint < row.fingerprint):
                 sources.save_source(self._store, row)
                 self._note(Held(row.agent, row.path, row.fingerprint, "imported"))
                 result.status, result.channel = "imported", "export"
-        if not local and sessions.tracks_of(self._store, parcel.agent, parcel.session):
-            imports.add_task_keys(self._store, parcel.tasks)
-            self._add_outcomes(parcel, result)
+        if not local and sessions.tracks_of(self._store, portable.agent, portable.session):
+            imports.add_task_keys(self._store, portable.tasks)
+            self._add_outcomes(portable, result)
 
-    def _add_outcomes(self, parcel: Parcel, result: FileResult) -> None:
-        """A parcel speaks only for its own attempts, and never overrules a result that is here."""
-        own = {event.digest for track in parcel.tracks for event in track.events if isinstance(event, Attempt)}
-        for each in parcel.outcomes:
+    def _add_outcomes(self, portable: PortableSession, result: FileResult) -> None:
+        """A portable session speaks only for its own attempts, and never overrules a result that is here."""
+        own = {event.digest for track in portable.tracks for event in track.events if isinstance(event, Attempt)}
+        for each in portable.outcomes:
             status = "conflict"
             with suppress(HeededError):
                 if each.attempt in own:

@@ -15,20 +15,20 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 
 from heeded.agents.other.spans import TOKEN_NAMES
 from heeded.agents.other.telemetry import OWN_SERVICE
-from heeded.exchange.outline import Outline, Step, Told
-from heeded.exchange.parcels import FIELD, packed
+from heeded.exchange.outline import Outline, Step, TurnOutline
+from heeded.exchange.portable_sessions import FIELD, packed
 
 _IDS = ("traceId", "spanId", "parentSpanId")
 
 
 def traces(outline: Outline) -> Iterator[list[Span]]:
     """Ids follow from the session, so a span that is sent again is known as the same."""
-    parcel = outline.parcel()
-    for number, told in enumerate(outline.turns()):
-        root = _turn(outline, told)
-        if parcel and not number:
-            root.attributes.extend(_attributes({FIELD: packed(parcel)}))
-        yield [root, *(_step(outline, step, root) for step in told.steps)]
+    portable = outline.portable()
+    for number, outlined in enumerate(outline.turns()):
+        root = _turn(outline, outlined)
+        if portable and not number:
+            root.attributes.extend(_attributes({FIELD: packed(portable)}))
+        yield [root, *(_step(outline, step, root) for step in outlined.steps)]
 
 
 def request(spans: Iterable[Span]) -> ExportTraceServiceRequest:
@@ -65,9 +65,9 @@ def _messages(role: str, text: str | None, **more: str) -> str | None:
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}], **more}]) if text else None
 
 
-def _turn(outline: Outline, told: Told) -> Span:
-    session, turn, tokens = outline.session, told.turn, told.tokens
-    moments = (turn.end and turn.end.time, *(step.time for step in told.steps))
+def _turn(outline: Outline, outlined: TurnOutline) -> Span:
+    session, turn, tokens = outline.session, outlined.turn, outlined.tokens
+    moments = (turn.end and turn.end.time, *(step.time for step in outlined.steps))
     times = [time for time in (turn.time, *(moment and moment.timestamp() for moment in moments)) if time]
     completed = turn.ending == "completed"
     fields: dict[str, Any] = {

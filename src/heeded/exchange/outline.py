@@ -1,4 +1,4 @@
-"""One session on its way out: its parcel, and the turns and steps that ATIF and OTLP tell it in."""
+"""One session on its way out: its portable session, and the turns and steps that ATIF and OTLP tell it in."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -16,8 +16,8 @@ from heeded.chain.sessions import in_order
 from heeded.evidence.events import Offer, Prompt, Usage
 from heeded.evidence.records import Locator, Resource, Run, Session, Tokens
 from heeded.evidence.vocabulary import MAIN, AttemptStatus
-from heeded.exchange.parcels import Parcel, Verified
-from heeded.exchange.secret import Aliases
+from heeded.exchange.aliases import Aliases
+from heeded.exchange.portable_sessions import PortableSession, Verified
 from heeded.store import exports, outcomes, queries, rows, sessions
 from heeded.store.database import Store
 
@@ -35,7 +35,9 @@ class Step(NamedTuple):
     resource: Resource | None = None
 
 
-class Told(Struct):
+class TurnOutline(Struct):
+    """A turn with its steps, and its tokens with its subagents'."""
+
     turn: Turn
     steps: list[Step] = []
     tokens: Tokens | None = None
@@ -68,7 +70,7 @@ class Outline:
             strand.track.session = self.session.id
         return sorted(strands, key=in_order)
 
-    def parcel(self) -> Parcel | None:
+    def portable(self) -> PortableSession | None:
         if (alias := self._aliases) is None:
             return None
         tracks = []
@@ -85,25 +87,27 @@ class Outline:
             track.host, track.events = track.host or alias.host, without_idle_mentions(track.events)
             tracks.append(track)
         agent, session = self.session.agent, self.session.id
-        return Parcel(format=1, agent=agent, session=session, tasks=self.tasks, tracks=tracks, outcomes=self._outcomes)
+        return PortableSession(
+            format=1, agent=agent, session=session, tasks=self.tasks, tracks=tracks, outcomes=self._outcomes
+        )
 
-    def turns(self) -> list[Told]:
+    def turns(self) -> list[TurnOutline]:
         channels = [tied([s for s in self._strands if s.track.channel == name]) for name in self.session.channels]
         main = [strand for strand in channels[0] if strand.track.actor == MAIN]
-        turns = {turn.number: Told(turn) for turn in (ActorLog(MAIN, main).turns if main else [Turn(0)])}
+        turns = {turn.number: TurnOutline(turn) for turn in (ActorLog(MAIN, main).turns if main else [Turn(0)])}
         for run in self.runs:
-            turns.setdefault(run.turn, Told(Turn(run.turn, ending=run.ending))).steps += _steps(run)
-        told = [each for number, each in sorted(turns.items()) if number or each.steps or len(turns) == 1]
-        starts = [each.turn.time or 0 for each in told[1:]]
+            turns.setdefault(run.turn, TurnOutline(Turn(run.turn, ending=run.ending))).steps += _steps(run)
+        outlined = [each for number, each in sorted(turns.items()) if number or each.steps or len(turns) == 1]
+        starts = [each.turn.time or 0 for each in outlined[1:]]
         for usage in next(filter(None, (list(_usage(own)) for own in channels)), ()):
-            owner = told[bisect_right(starts, usage.time) if usage.time else -1]
+            owner = outlined[bisect_right(starts, usage.time) if usage.time else -1]
             tokens = owner.tokens = owner.tokens or Tokens()
             for name in Tokens.__struct_fields__:
                 setattr(tokens, name, getattr(tokens, name) + getattr(usage, name))
-        for each in told:
+        for each in outlined:
             if all(step.time for step in each.steps):
                 each.steps.sort(key=lambda step: _seconds(step.time))
-        return told
+        return outlined
 
 
 def _seconds(time: datetime | None) -> float:

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from heeded.exchange.tables import spreadsheet_cell
+from heeded.exchange.run_rows import spreadsheet_cell
 from heeded.study.metrics import is_scored, registered_metrics
 from heeded.study.records import Trial
 from heeded.study.report_arms import failure_class

@@ -10,7 +10,7 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.spelling import advice
 from heeded.evidence.toml_file import TomlFile
 from heeded.exchange.eval_cases.fields import case_from, field_of
-from heeded.exchange.eval_cases.records import MOST_BYTES, MOST_CASES, EvalCase, EvalSet
+from heeded.exchange.eval_cases.records import MOST_BYTES, EvalCase, EvalSet, check_count
 from heeded.exchange.sheets import OVERFULL, column_key, read_sheet
 
 _KEYS = ("prompt", "expect", "id", "split", "files", "workspace", "verifier", "note")
@@ -24,7 +24,7 @@ def read_toml_cases(text: str, path: Path) -> EvalSet:
         is_list = isinstance(entries, list) and all(isinstance(each, dict) for each in entries)
         if table.lower() not in _TABLES or not is_list:
             raise file.fault((table,), "this is no list of cases. Begin each case with the line [[case]].")
-        _check_count(len(cases) + len(entries), path)
+        check_count(len(cases) + len(entries), path)
         for index, entry in enumerate(entries):
             if stray := next((key for key in entry if not field_of(key) and key.lower() != "note"), None):
                 raise file.fault((table, index, stray), f"there is no key {stray!r}. {advice(stray, _KEYS)}", ())
@@ -43,7 +43,7 @@ def read_csv_cases(text: str, path: Path) -> EvalSet:
     if lacking := [name for name in ("prompt", "expect") if name not in header]:
         problem = f"{path}, line 1: no header names the column `{'` or `'.join(lacking)}`"
         raise HeededError(f"{problem}. Begin with the line prompt,expect, or give a .toml or .json file.")
-    _check_count(len(sheet.rows), path)
+    check_count(len(sheet.rows), path)
     cases = []
     for line, cells in zip(sheet.lines, sheet.rows, strict=True):
         place = f"{path}, line {line}"
@@ -57,11 +57,6 @@ def read_csv_cases(text: str, path: Path) -> EvalSet:
 
 def _column(title: str) -> str | None:
     return "expect" if column_key(title) in ("expected", "expectation") else field_of(title)
-
-
-def _check_count(cases: int, path: Path) -> None:
-    if cases > MOST_CASES:
-        raise HeededError(f"{path} holds over {MOST_CASES:,} cases, which is the limit. Keep a sample of them.")
 
 
 def _labelled(case: EvalCase) -> EvalCase:

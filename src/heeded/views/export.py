@@ -6,9 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from heeded.evidence.records import Session
+from heeded.exchange.aliases import Aliases
 from heeded.exchange.exporting import Format
 from heeded.exchange.outline import Outline
-from heeded.exchange.secret import Aliases
 from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters

@@ -8,7 +8,7 @@ from typing import Any
 
 from heeded.evidence.errors import HeededError
 from heeded.exchange.eval_cases.fields import case_from, field_of
-from heeded.exchange.eval_cases.records import MOST_CASES, EvalCase, EvalSet
+from heeded.exchange.eval_cases.records import EvalCase, EvalSet, check_count
 from heeded.exchange.sheets import column_key, without_remarks
 
 _LISTS = ("evals", "cases", "queries", "results")
@@ -25,8 +25,7 @@ def read_json_cases(text: str, path: Path) -> EvalSet:
         raise HeededError(f"{path}, line {error.lineno}: {problem}. Correct it, then try again.") from None
     except (ValueError, RecursionError):
         raise HeededError(f"{path} nests too deeply or holds too long a number. Simplify it.") from None
-    if len(items) > MOST_CASES:
-        raise HeededError(f"{path} holds over {MOST_CASES:,} cases, which is the limit. Keep a sample of them.")
+    check_count(len(items), path)
     cases, line, counted = [], 1, 0
     for start, item in items:
         line, counted = line + text.count("\n", counted, start), start

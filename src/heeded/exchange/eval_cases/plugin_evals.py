@@ -13,7 +13,7 @@ from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
 from heeded.evidence.spelling import advice
 from heeded.exchange.eval_cases.fields import case_from
-from heeded.exchange.eval_cases.records import MOST_BYTES, MOST_CASES, Context, EvalCase, EvalSet, Grader
+from heeded.exchange.eval_cases.records import MOST_BYTES, Context, EvalCase, EvalSet, Grader, check_count
 
 CASE_FILES = ("case.yaml", "prompt.md")
 
@@ -63,8 +63,7 @@ def case_folders(folder: Path) -> list[Path]:
         found += [Path(parent)] * is_case
         ends = is_case or len(Path(parent).relative_to(folder).parts) >= _DEEPEST
         children[:] = [] if ends else sorted(n for n in children if n not in _NO_CASES and not n.startswith("."))
-        if len(found) > MOST_CASES:
-            raise HeededError(f"{folder} holds over {MOST_CASES:,} cases, which is the limit. Keep a sample of them.")
+        check_count(len(found), folder)
     return found
 
 

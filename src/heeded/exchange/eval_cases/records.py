@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
+from heeded.evidence.errors import HeededError
+
 MOST_BYTES = 4 * 2**20
 MOST_CASES = 10_000
 
@@ -62,3 +64,8 @@ class EvalSet(Struct, frozen=True):
     skill_name: str | None = None
     extra: dict[str, Any] = {}
     """What the file says beside its cases, such as `defaults`."""
+
+
+def check_count(cases: int, path: Path) -> None:
+    if cases > MOST_CASES:
+        raise HeededError(f"{path} holds over {MOST_CASES:,} cases, which is the limit. Keep a sample of them.")

@@ -7,7 +7,7 @@ from heeded.evidence.counting import counted
 from heeded.exchange.sheets import column_key
 from heeded.exchange.trial_rows.numbers import UNMEASURED
 from heeded.exchange.trial_rows.records import Wanted
-from heeded.exchange.trial_rows.source import Source, shown
+from heeded.exchange.trial_rows.table import Table, shown
 from heeded.stats.records import UNCOUNTED_ENDINGS
 
 _ERRORED = "harness_error"
@@ -20,34 +20,34 @@ _UNCOUNTED = {
 }
 
 
-def endings(source: Source, wanted: Wanted, measures: list[str]) -> list[str | None]:
+def endings(table: Table, wanted: Wanted, measures: list[str]) -> list[str | None]:
     """A column that is asked for as a measure or a label says nothing of errors, whatever its name."""
     taken = set(map(column_key, [*measures, wanted.task, wanted.arm, wanted.stratum or ""]))
-    found: list[str | None] = [None] * source.size
+    found: list[str | None] = [None] * table.size
     if wanted.error == "":
         return found
     for column in ("status", "ending"):
-        if column not in taken and source.has(column):
-            said = source.labels(column)
+        if column not in taken and table.has(column):
+            said = table.labels(column)
             ending = {word: _UNCOUNTED.get(column_key(word)) for word in set(said)}
-            _note(source, column, [word for word in said if ending[word]])
+            _note(table, column, [word for word in said if ending[word]])
             found = [ending[word] or earlier for word, earlier in zip(said, found, strict=True)]
-    if wanted.error or ("error" not in taken and source.has("error")):
+    if wanted.error or ("error" not in taken and table.has("error")):
         column = wanted.error or "error"
-        said = source.labels(column)
+        said = table.labels(column)
         errors = {word for word in set(said) if word.lower() not in _NO_ERROR and not _ZERO.fullmatch(word)}
         if not wanted.error and any(map(_FRACTION.fullmatch, errors)):
             return found  # A measurement, such as a forecast's error.
-        _note(source, column, [word for word, known in zip(said, found, strict=True) if word in errors and not known])
+        _note(table, column, [word for word, known in zip(said, found, strict=True) if word in errors and not known])
         found = [earlier or (_ERRORED if word in errors else None) for word, earlier in zip(said, found, strict=True)]
     return found
 
 
-def _note(source: Source, column: str, causes: list[str]) -> None:
+def _note(table: Table, column: str, causes: list[str]) -> None:
     if not causes:
         return
     commonest = sorted(Counter(causes).items(), key=lambda each: (-each[1], each[0]))
     named = ", ".join(f"{shown(cause)} ({count:,})" for cause, count in commonest[:3])
     rest = f" and {counted(len(commonest) - 3, 'other')}" if len(commonest) > 3 else ""
     trials = counted(len(causes), "errored trial")
-    source.notes.append(f"{source.name}: {trials}, counted but not scored. Column {shown(column)} says {named}{rest}.")
+    table.notes.append(f"{table.name}: {trials}, counted but not scored. Column {shown(column)} says {named}{rest}.")

@@ -6,12 +6,12 @@ from typing import Any
 from heeded.agents.settings_files import dig
 from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
-from heeded.exchange.trial_rows.source import Source, of_objects, shown
+from heeded.exchange.trial_rows.table import Table, of_objects, shown
 
 _OWN_LIMIT = re.compile(r"timed out after|max(imum)?[ _](number of )?turns", re.IGNORECASE)
 
 
-def read_document(document: dict[str, Any], name: str) -> Source | None:
+def read_document(document: dict[str, Any], name: str) -> Table | None:
     runs, cases = document.get("runs"), document.get("cases")
     if isinstance(runs, list) and ("run_summary" in document or any(dig(run, "configuration") for run in runs)):
         return _benchmark(runs, name)
@@ -20,7 +20,7 @@ def read_document(document: dict[str, Any], name: str) -> Source | None:
     return None
 
 
-def _benchmark(runs: list[Any], name: str) -> Source:
+def _benchmark(runs: list[Any], name: str) -> Table:
     titles = {str(dig(run, "eval_id")): str(title) for run in runs if (title := dig(run, "eval_name"))}
     if len({title.casefold() for title in titles.values()}) < len(titles):
         titles = {}
@@ -44,10 +44,10 @@ def _benchmark(runs: list[Any], name: str) -> Source:
         )
     if not any(row.get("tool_calls") for row in rows):
         rows = [row | {"tool_calls": None} for row in rows]
-    source = of_objects(name, rows, lambda row: f"{name}, run {row + 1}")
-    source.metric = "pass_rate"
-    source.control = next((arm for arm in ("without_skill", "old_skill") if any(r["arm"] == arm for r in rows)), None)
-    return source
+    table = of_objects(name, rows, lambda row: f"{name}, run {row + 1}")
+    table.metric = "pass_rate"
+    table.control = next((arm for arm in ("without_skill", "old_skill") if any(r["arm"] == arm for r in rows)), None)
+    return table
 
 
 def _result(run: Any) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _result(run: Any) -> dict[str, Any]:
     return result
 
 
-def _plugin_eval(document: dict[str, Any], name: str) -> Source:
+def _plugin_eval(document: dict[str, Any], name: str) -> Table:
     if (version := document.get("schemaVersion", 1)) != 1:
         raise HeededError(f"{name} has schemaVersion {shown(version)}; heeded reads 1. Give its runs as CSV.")
     rows, places = [], []
@@ -73,14 +73,14 @@ def _plugin_eval(document: dict[str, Any], name: str) -> Source:
                 measures = {key: value for key, value in fields.items() if not isinstance(value, list | dict)}
                 rows.append(measures | {"task": dig(case, "name"), "arm": arm, "error": error})
                 places.append(f"{name}, case {shown(dig(case, 'name'))}, arm {shown(arm)}, run {number}")
-    source = of_objects(name, rows, places.__getitem__)
-    source.metric, source.control = "score", "without"
+    table = of_objects(name, rows, places.__getitem__)
+    table.metric, table.control = "score", "without"
     if limited:
-        source.notes.append(f"{name}: the grades stand for {counted(limited, 'run')} that ran out of time or turns.")
+        table.notes.append(f"{name}: the grades stand for {counted(limited, 'run')} that ran out of time or turns.")
     if document.get("partial"):
         reason = shown(document.get("partialReason") or "no reason given")
-        source.notes.append(f"{name}: the eval stopped early ({reason}), so runs that never started are not counted.")
-    return source
+        table.notes.append(f"{name}: the eval stopped early ({reason}), so runs that never started are not counted.")
+    return table
 
 
 def _plugin_error(run: dict[str, Any]) -> str | None:

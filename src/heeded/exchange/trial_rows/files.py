@@ -9,12 +9,12 @@ from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.exchange import sheets
 from heeded.exchange.trial_rows import evals, harbor
-from heeded.exchange.trial_rows.source import MOST_COLUMNS, Source, of_objects
+from heeded.exchange.trial_rows.table import MOST_COLUMNS, Table, of_objects
 
 _RESULT_FILES = ("benchmark.json", "aggregate-result.json")
 
 
-def sources(paths: list[Path], wanted: list[str]) -> list[Source]:
+def tables(paths: list[Path], wanted: list[str]) -> list[Table]:
     """Harbor jobs are read together, since their arms are named by what tells them apart."""
     found = []
     jobs = []
@@ -39,16 +39,16 @@ def _result_file(folder: Path) -> Path:
     raise HeededError(f"{folder} holds no Harbor trial, {' or '.join(_RESULT_FILES)}. Name a file of trial rows.")
 
 
-def _file(path: Path, wanted: list[str]) -> Source:
+def _file(path: Path, wanted: list[str]) -> Table:
     with path.open("rb") as file:
         text = sheets.read_text(file, str(path))
-    source = _json(text, str(path)) if sheets.is_json(text) else _delimited(text, str(path), wanted)
-    if not source.size:
+    table = _json(text, str(path)) if sheets.is_json(text) else _delimited(text, str(path), wanted)
+    if not table.size:
         raise HeededError(f"{path} has no trial rows. Give a row for each trial, with its task, arm and metric.")
-    return source
+    return table
 
 
-def _json(text: str, name: str) -> Source:
+def _json(text: str, name: str) -> Table:
     text = sheets.without_remarks(text)
     unit, items = sheets.json_items(text)
     numbers, objects, bad = [], [], []
@@ -63,10 +63,10 @@ def _json(text: str, name: str) -> Source:
         raise HeededError(f"{name}, {unit} {bad[0]} is not a JSON object. Give one object for each trial.")
     if len(objects) == 1 and (foreign := evals.read_document(objects[0], name)):
         return foreign
-    source = of_objects(name, objects, lambda row: f"{name}, {unit} {numbers[row]}")
+    table = of_objects(name, objects, lambda row: f"{name}, {unit} {numbers[row]}")
     if bad:
-        source.notes.append(f"{name}: skipped {counted(len(bad), unit)} of broken JSON, first at {unit} {bad[0]}.")
-    return source
+        table.notes.append(f"{name}: skipped {counted(len(bad), unit)} of broken JSON, first at {unit} {bad[0]}.")
+    return table
 
 
 def _check_syntax(text: str, name: str) -> None:
@@ -77,7 +77,7 @@ def _check_syntax(text: str, name: str) -> None:
             raise HeededError(f"{name}, line {error.lineno} is not valid JSON: {error.msg}. Mend that line.") from error
 
 
-def _delimited(text: str, name: str, wanted: list[str]) -> Source:
+def _delimited(text: str, name: str, wanted: list[str]) -> Table:
     keys = set(map(sheets.column_key, wanted))
 
     def fit(cells: list[str]) -> float:
@@ -101,6 +101,6 @@ def _delimited(text: str, name: str, wanted: list[str]) -> Source:
             return list(map(itemgetter(position), rows))
         return [cells[position] if position < len(cells) else "" for cells in rows]
 
-    return Source(
+    return Table(
         name, sheet.header, cells_at, lambda row: f"{name}, line {sheet.lines[row]}", len(rows), sheet.separator
     )

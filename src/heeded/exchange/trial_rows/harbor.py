@@ -12,7 +12,7 @@ from heeded.evidence.bounded import read_text
 from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.exchange import sheets
-from heeded.exchange.trial_rows.source import Source, of_objects
+from heeded.exchange.trial_rows.table import Table, of_objects
 
 _OWN_LIMITS = (
     *("AgentTimeoutError", "ContextWindowExceededError", "ContextLengthExceededError"),
@@ -59,7 +59,7 @@ def jobs_in(folder: Path) -> list[Path]:
     return [folder] if any(map(_is_trial, inside)) else [job for job in inside if any(map(_is_trial, _folders(job)))]
 
 
-def read_jobs(given: list[Path]) -> Source:
+def read_jobs(given: list[Path]) -> Table:
     jobs = list({job.resolve(): job for job in given}.values())
     names = [job.resolve().name for job in jobs]
     if len({name.casefold() for name in names}) < len(names):
@@ -75,16 +75,16 @@ def read_jobs(given: list[Path]) -> Source:
     arms = _arm_names({trial.setup for trial in trials})
     tasks = {_task_key(trial): task for trial in trials if (task := dig(trial.result, "task_name"))}
     rows = [_row(trial, tasks) | {"arm": arms[trial.setup]} for trial in trials]
-    source = of_objects(", ".join(map(str, jobs)), rows, lambda row: str(trials[row].folder / "result.json"))
+    table = of_objects(", ".join(map(str, jobs)), rows, lambda row: str(trials[row].folder / "result.json"))
     rewards = {key for trial in trials for key in _rewards(trial.result)}
-    source.metric = "reward" if "reward" in rewards else rewards.pop() if len(rewards) == 1 else None
+    table.metric = "reward" if "reward" in rewards else rewards.pop() if len(rewards) == 1 else None
     bare = [arm for setup, arm in arms.items() if not setup.addons]
     controls = bare if len(bare) == 1 else [arm for arm in arms.values() if _CONTROL.search(arm)]
-    source.control = controls[0] if len(controls) == 1 else None
+    table.control = controls[0] if len(controls) == 1 else None
     if limited := sum(bool(_exceptions(t.result)) and not row["error"] for t, row in zip(trials, rows, strict=True)):
         notes.append(f"The verifier's reward stands for {counted(limited, 'trial')} that ran out of time or tokens.")
-    source.notes = notes
-    return source
+    table.notes = notes
+    return table
 
 
 def _items(value: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict
 
-from heeded.exchange.trial_rows.source import listed
+from heeded.exchange.trial_rows.table import listed
 
 
 def label_key(label: str) -> str:

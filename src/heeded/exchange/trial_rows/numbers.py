@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from heeded.evidence.errors import HeededError
-from heeded.exchange.trial_rows.source import Cell, Source, listed, shown
+from heeded.exchange.trial_rows.table import Cell, Table, listed, shown
 
 UNMEASURED = ("", "na", "n/a", "#n/a", "null", "nan")
 _WORDS = {
@@ -28,8 +28,8 @@ _SIGNS = str.maketrans("\u2212\u2019", "-'")
 _EVIDENCE_ROWS = 200
 
 
-def numbers(source: Source, column: str, cells: Sequence[Cell]) -> list[float]:
-    reader = _Column(source, column, cells)
+def numbers(table: Table, column: str, cells: Sequence[Cell]) -> list[float]:
+    reader = _Column(table, column, cells)
     return list(map(reader.values().__getitem__, cells))
 
 
@@ -49,8 +49,8 @@ def _proven(spelled: Iterable[str]) -> set[str]:
 class _Column:
     """Each distinct cell is read once. The whole column decides which mark is the decimal one."""
 
-    def __init__(self, source: Source, column: str, cells: Sequence[Cell]) -> None:
-        self.source, self.column, self.cells = source, column, cells
+    def __init__(self, table: Table, column: str, cells: Sequence[Cell]) -> None:
+        self.table, self.column, self.cells = table, column, cells
 
     def values(self) -> dict[Cell, float]:
         values: dict[Cell, float] = {}
@@ -71,7 +71,7 @@ class _Column:
         return values | self._spelled(texts)
 
     def _fault(self, cell: Cell, cause: str) -> HeededError:
-        place = self.source.place(self.cells.index(cell))
+        place = self.table.place(self.cells.index(cell))
         return HeededError(f"{place}, column {shown(self.column)}: {shown(cell)} {cause}")
 
     def _finite(self, cell: Cell, value: float) -> float:
@@ -123,7 +123,7 @@ class _Column:
         elsewhere = _proven(self._other_numbers())
         if len(elsewhere) == 1:
             return elsewhere.pop()
-        if not elsewhere and "," not in unclear and self.source.separator != ";":
+        if not elsewhere and "," not in unclear and self.table.separator != ";":
             return "."
         raise self._fault(
             unclear,
@@ -133,9 +133,9 @@ class _Column:
 
     def _other_numbers(self) -> Iterable[str]:
         """Labels such as task 1.2 or version 2.1 say nothing of the decimal mark."""
-        for position, name in enumerate(self.source.header):
+        for position, name in enumerate(self.table.header):
             if not re.search(r"task|case|arm|version|model|date|day|note|name|id\b", name, re.IGNORECASE):
-                for cell in self.source.cells_at(position)[:_EVIDENCE_ROWS]:
+                for cell in self.table.cells_at(position)[:_EVIDENCE_ROWS]:
                     if isinstance(cell, str) and (match := _dressed(cell)):
                         yield match["digits"]
 

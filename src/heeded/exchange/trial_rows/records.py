@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
-from heeded.exchange.trial_rows.source import listed
+from heeded.exchange.trial_rows.table import listed
 from heeded.stats.records import MetricType, Trials
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from heeded.evidence.records import Run
 from heeded.exchange.outline import Outline
-from heeded.exchange.parcels import CELL_MARK, FIELD, packed
+from heeded.exchange.portable_sessions import CELL_MARK, FIELD, packed
 
 _COLUMNS = (
     *("id", "time", "agent", "session", "turn", "project", "kind", "addon", "plugin", "version", "trigger", "actor"),
@@ -34,8 +34,8 @@ def _record(outline: Outline, run: Run, content: bool) -> dict[str, Any]:
 def json_lines(outlines: Iterable[Outline], content: bool) -> Iterator[bytes]:
     for outline in outlines:
         for number, run in enumerate(outline.runs):
-            parcel = None if number else outline.parcel()
-            yield msgspec.json.encode(({FIELD: parcel} if parcel else {}) | _record(outline, run, content)) + b"\n"
+            portable = None if number else outline.portable()
+            yield msgspec.json.encode(({FIELD: portable} if portable else {}) | _record(outline, run, content)) + b"\n"
 
 
 def csv_lines(outlines: Iterable[Outline], content: bool) -> Iterator[bytes]:
@@ -47,7 +47,7 @@ def csv_lines(outlines: Iterable[Outline], content: bool) -> Iterator[bytes]:
             record["resources"] = " | ".join(f"{each.path} {each.action} {each.status}" for each in run.resources)
             record["findings"] = " | ".join(finding.code for finding in run.findings)
             record["outcomes"] = " | ".join(f"{each.verifier} {each.result}" for each in record["outcomes"])
-            evidence = packed(parcel) if not number and (parcel := outline.parcel()) else ""
+            evidence = packed(portable) if not number and (portable := outline.portable()) else ""
             parts = (CELL_MARK + evidence[at : at + _CELL_CHARS] for at in range(0, len(evidence), _CELL_CHARS))
             rows.append([*(spreadsheet_cell(record[name]) for name in columns), *parts])
     spare = max(map(len, rows), default=0) - len(columns)

@@ -23,7 +23,7 @@ from heeded.store.rows import SourceRow, StoredTrack
 
 FIELD = "heeded.evidence"
 CELL_MARK = "ev."
-"""Begins each cell of a CSV row that holds a part of a packed parcel."""
+"""Begins each cell of a CSV row that holds a part of a packed portable session."""
 
 _IN_JSON = re.compile(rb'(?:\A\W*(?:schema_version"[^{]{0,200}\{\s*")?|\n\{")heeded\.evidence"\s*:')
 _IN_A_HEADER = re.compile(rb'^[^\n{]*[,;\t]"?heeded\.evidence\b', re.MULTILINE)
@@ -40,7 +40,7 @@ class Verified(Struct):
     score: float | None
 
 
-class Parcel(Struct, kw_only=True):
+class PortableSession(Struct, kw_only=True):
     """`tasks` gives the task key of a run."""
 
     format: Literal[1]
@@ -51,19 +51,19 @@ class Parcel(Struct, kw_only=True):
     outcomes: list[Verified] = []
 
 
-def packed(parcel: Parcel) -> str:
+def packed(portable: PortableSession) -> str:
     """For the formats whose fields hold only text."""
-    return base64.urlsafe_b64encode(zlib.compress(msgspec.json.encode(parcel))).decode()
+    return base64.urlsafe_b64encode(zlib.compress(msgspec.json.encode(portable))).decode()
 
 
-def unpacked(text: str | bytes) -> Parcel | None:
+def unpacked(text: str | bytes) -> PortableSession | None:
     with suppress(*BAD_RECORD, zlib.error):
         data = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text), MAX_LINE_BYTES)
-        return msgspec.json.decode(data, type=Parcel)
+        return msgspec.json.decode(data, type=PortableSession)
     return None
 
 
-def holds_parcels(head: bytes) -> bool:
+def holds_any(head: bytes) -> bool:
     return bool(_IN_JSON.search(head) or _is_table(head))
 
 
@@ -71,7 +71,7 @@ def _is_table(head: bytes) -> bool:
     return not head.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")) and bool(_IN_A_HEADER.search(head[:4096]))
 
 
-def parcels_in(path: str, head: bytes) -> Iterator[Parcel | None]:
+def sessions_in(path: str, head: bytes) -> Iterator[PortableSession | None]:
     """Of a table, only the evidence cells are read, so a spreadsheet may have changed all else."""
     if _is_table(head):
         with open_unpacked(path) as file:
@@ -86,21 +86,21 @@ def parcels_in(path: str, head: bytes) -> Iterator[Parcel | None]:
                 yield _converted(evidence)
 
 
-def _converted(evidence: Any) -> Parcel | None:
+def _converted(evidence: Any) -> PortableSession | None:
     with suppress(*BAD_RECORD):
-        return msgspec.convert(evidence, Parcel)
+        return msgspec.convert(evidence, PortableSession)
     return None
 
 
-def source_rows(parcel: Parcel) -> list[SourceRow] | None:
-    """None for a parcel that cannot be explained: once stored, it would fail every scan."""
-    if parcel.agent not in agent_names() or not _in_range(msgspec.to_builtins(parcel.tracks)):
+def source_rows(portable: PortableSession) -> list[SourceRow] | None:
+    """None for a portable session that cannot be explained: once stored, it would fail every scan."""
+    if portable.agent not in agent_names() or not _in_range(msgspec.to_builtins(portable.tracks)):
         return None
     try:
-        sources = [_source(parcel, number, track) for number, track in enumerate(parcel.tracks, 1)]
+        sources = [_source(portable, number, track) for number, track in enumerate(portable.tracks, 1)]
         listings = {name: entries for source in sources for name, entries in source.listings.items()}
         stored = [StoredTrack(s.path, track.actor, None, track.record) for s in sources for track in s.tracks or ()]
-        explain_sessions(listings, [(parcel.agent, parcel.session, stored)])
+        explain_sessions(listings, [(portable.agent, portable.session, stored)])
     except Exception:
         return None
     return sources
@@ -115,17 +115,17 @@ def _in_range(value: Any) -> bool:
     return not isinstance(value, int) or abs(value) < 2**53
 
 
-def _source(parcel: Parcel, number: int, track: Track) -> SourceRow:
+def _source(portable: PortableSession, number: int, track: Track) -> SourceRow:
     """The name is the same in every export of the session, and the fingerprint grows with it."""
-    track.session, track.host = parcel.session, track.host or "unknown"
+    track.session, track.host = portable.session, track.host or "unknown"
     for event in track.events:
         if isinstance(event, Offer):
             event.digest = digest(repr((event.kind, list(event.entries))))
     listings: dict[str, bytes] = {}
-    size = sum(len(each.events) for each in parcel.tracks)
+    size = sum(len(each.events) for each in portable.tracks)
     return SourceRow(
-        agent=parcel.agent,
-        path=f"{FROM_AN_EXPORT}{parcel.agent}/{parcel.session}/{number:03}",
+        agent=portable.agent,
+        path=f"{FROM_AN_EXPORT}{portable.agent}/{portable.session}/{number:03}",
         fingerprint=f"0:{size:012}",
         lines=max((event.line for event in track.events), default=0),
         unknown_records=None,

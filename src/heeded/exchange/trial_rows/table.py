@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.exchange.sheets import column_key
 
@@ -17,7 +18,7 @@ _USUAL_NAMES = {
 
 
 @dataclass
-class Source:
+class Table:
     name: str
     header: list[str]
     cells_at: Callable[[int], Sequence[Cell]]
@@ -60,7 +61,7 @@ class Source:
             self._labels[column] = list(map(texts.__getitem__, cells))
         return self._labels[column]
 
-    def only(self, rows: list[int]) -> "Source":
+    def only(self, rows: list[int]) -> "Table":
         return replace(
             self,
             cells_at=lambda position: list(map(self.cells_at(position).__getitem__, rows)),
@@ -92,11 +93,10 @@ def shown(cell: object) -> str:
 
 
 def listed(cells: Iterable[object], most: int = 5) -> str:
-    every = list(cells)
-    return ", ".join(map(shown, every[:most])) + (f" and {len(every) - most:,} more" if len(every) > most else "")
+    return some([shown(cell) for cell in cells], most)
 
 
-def of_objects(name: str, objects: Sequence[dict[str, Any]], place: Callable[[int], str]) -> Source:
+def of_objects(name: str, objects: Sequence[dict[str, Any]], place: Callable[[int], str]) -> Table:
     """A nested object's fields become columns such as `usage.tokens`."""
     objects = [_flat(each, "", 4) if dict in map(type, each.values()) else each for each in objects]
     header = list(dict.fromkeys(key for each in objects for key in each))
@@ -107,7 +107,7 @@ def of_objects(name: str, objects: Sequence[dict[str, Any]], place: Callable[[in
         key = header[position]
         return [_cell(cell) if isinstance(cell := each.get(key), list | dict) else cell for each in objects]
 
-    return Source(name, header, cells_at, place, len(objects))
+    return Table(name, header, cells_at, place, len(objects))
 
 
 def _cell(nested: list[Any] | dict[str, Any]) -> Cell:
