@@ -69,3 +69,10 @@ def test_a_byte_order_mark_is_no_part_of_the_front_matter(heeded, agent):
     answer = one(heeded.json("why", "marked"))
     assert answer["description"] == "Handles marked jobs."
     assert "invalid_front_matter" not in codes(answer["findings"])
+
+
+def test_it_answers_in_a_folder_whose_name_is_not_utf8(heeded):
+    heeded.add(Claude().use("pdf"))
+    heeded.project = heeded.project / "caf\udce9"
+    heeded.project.mkdir()
+    assert heeded.json("why", "pdf")[0]["runs"] == 1

@@ -11,8 +11,8 @@ from heeded.advisor.records import Advice, Candidate, Propensity
 from heeded.advisor.relevance import Fit, WordIndex
 from heeded.advisor.surfaces import Binding, binding_of, surface_name, surface_warnings
 from heeded.agents.environment import Environment
-from heeded.catalog.sightings import printable
 from heeded.evidence.errors import HeededError
+from heeded.evidence.text import storable
 from heeded.store.advice import Origin
 from heeded.store.database import Store
 from heeded.store.policy import policy_of
@@ -33,7 +33,7 @@ class Advisor:
 
     def __init__(self, store: Store, environment: Environment, addons: Mapping[str, Installed] | None = None) -> None:
         """Without `addons`, those that are installed."""
-        self._store, self._project = store, printable(environment.project)
+        self._store, self._project = store, storable(environment.project)
         self.settings = read_settings(store.folder)
         self.addons = installed(store, environment) if addons is None else addons
         self.results = studied(store, Filters())

@@ -17,8 +17,8 @@ from heeded.agents.environment import Environment
 from heeded.agents.layout import layout_of
 from heeded.catalog.instruction_files import subfolders
 from heeded.catalog.inventory import inventory
-from heeded.catalog.sightings import printable
 from heeded.catalog.skills import skill_files
+from heeded.evidence.text import storable
 from heeded.evidence.versions import digest, skill_version
 from heeded.store.advice import REMEMBERED_ADDONS
 from heeded.store.database import Store
@@ -147,5 +147,5 @@ def _states(files: Iterable[Path]) -> dict[str, _FileState]:
     for file in files:
         with suppress(OSError):
             state = os.stat(file)
-            states[printable(file)] = _FileState(state.st_ino, state.st_size, state.st_ctime_ns, state.st_mtime_ns)
+            states[storable(file)] = _FileState(state.st_ino, state.st_size, state.st_ctime_ns, state.st_mtime_ns)
     return states

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from heeded.advisor.propensity import WEIGHTS, propensity, role_of
 from heeded.advisor.records import Outcome
-from heeded.catalog.sightings import printable
 from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
+from heeded.evidence.text import storable
 from heeded.evidence.versions import digest
 from heeded.store import advice
 from heeded.store.advice import Basis, Entry, Origin, Role
@@ -92,7 +92,7 @@ def record_outcome(
     fingerprint = _artifact_digest(artifact) if artifact else None
     role = role_of(read_settings(store.folder), addon)
     with _writing(store):
-        rows = advice.of_match(store, printable(match).strip().lower())
+        rows = advice.of_match(store, storable(match).strip().lower())
         offer = _offer(rows, match, addon)
         entry = replace(
             offer,
@@ -104,7 +104,7 @@ def record_outcome(
             basis=basis,
             useful=useful,
             evidence=evidence,
-            artifact=printable(os.path.abspath(artifact)) if artifact else None,
+            artifact=storable(os.path.abspath(artifact)) if artifact else None,
             artifact_digest=fingerprint,
         )
         earlier = next((row for row in rows if row.key == entry.key), None)
@@ -149,7 +149,7 @@ def _checked(text: str, what: str, longest: int) -> str:
         raise HeededError(f"The {what} is empty. Give it in a few words: --{what} TEXT")
     if len(text) > longest:
         raise HeededError(f"The {what} is longer than {longest:,} characters. Shorten it, then try again.")
-    return printable(text.strip())
+    return storable(text.strip())
 
 
 def _artifact_digest(path: Path) -> str:

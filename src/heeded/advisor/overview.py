@@ -17,8 +17,8 @@ from heeded.advisor.records import Advice, Note, Propensity
 from heeded.advisor.review import TITLES, review
 from heeded.advisor.surfaces import Binding, binding_of, lineage
 from heeded.agents.environment import Environment
-from heeded.catalog.sightings import printable
 from heeded.evidence.errors import HeededError
+from heeded.evidence.text import storable
 from heeded.store.database import Store
 from heeded.store.settings import Observer, settings_path
 
@@ -101,7 +101,7 @@ def background_of(store: Store, environment: Environment, now: datetime) -> Back
     )
     topics = [(TITLES[code], list(notes)) for code, notes in groupby(reviewed.notes, key=lambda note: note.code)]
     overview = AdvisorOverview(
-        settings=printable(settings_path(store.folder)),
+        settings=storable(settings_path(store.folder)),
         surfaces=[
             DeclaredSurface(name, binding_of(settings.surfaces, name), asked[name])
             for name in sorted(settings.surfaces)

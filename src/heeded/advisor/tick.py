@@ -19,8 +19,8 @@ from heeded.advisor.asking import Advisor
 from heeded.advisor.log_writing import record_match, record_outcome
 from heeded.advisor.observers import DAY, Judgement, Report
 from heeded.agents.environment import Environment
-from heeded.catalog.sightings import printable
 from heeded.evidence.errors import HeededError
+from heeded.evidence.text import storable
 from heeded.store.database import Store, open_store
 from heeded.store.policy import policy_of
 from heeded.store.settings import Settings, read_settings, settings_path
@@ -74,7 +74,7 @@ def tick(data: Path, environment: Environment, now: datetime, budget: float = BU
     except Exception as error:
         return Tick("Nothing was judged or consulted.", problem=_cause(error))
     if not settings.observers and not settings.surfaces:
-        return Tick(f"Nothing to do. Declare [observers] or [surfaces] in {printable(settings_path(data))}", False, 0)
+        return Tick(f"Nothing to do. Declare [observers] or [surfaces] in {storable(settings_path(data))}", False, 0)
     work, problem = _Round(settings, environment, now, deadline, budget), None
     try:
         _within(deadline - time.monotonic(), lambda: work.run(data))
@@ -90,7 +90,7 @@ def tick(data: Path, environment: Environment, now: datetime, budget: float = BU
 def _kill_switch(data: Path, environment: Environment) -> str | None:
     if environment.variables.get(OFF_VARIABLE, "") not in ("", "0"):
         return f"unset {OFF_VARIABLE}"
-    return f"remove {printable(data / OFF_FILE)}" if os.path.lexists(data / OFF_FILE) else None
+    return f"remove {storable(data / OFF_FILE)}" if os.path.lexists(data / OFF_FILE) else None
 
 
 def _summary(seen: tuple[Observed, ...], most: float) -> str:
@@ -127,7 +127,7 @@ def _cause(error: Exception) -> str:
         return _OUT_OF_TIME
     if _is_locked(error):
         return _LOCKED
-    return printable(str(error) if isinstance(error, HeededError) else f"{type(error).__name__}: {error}")
+    return storable(str(error) if isinstance(error, HeededError) else f"{type(error).__name__}: {error}")
 
 
 class _Round:
@@ -140,7 +140,7 @@ class _Round:
         self.consulted: dict[str, Consulted] = {}
         self._settings, self._environment, self._now = settings, environment, now
         self._deadline, self._longest_wait = deadline, budget / 3
-        self._today, self._project = int(now.timestamp() // DAY), printable(environment.project)
+        self._today, self._project = int(now.timestamp() // DAY), storable(environment.project)
 
     def run(self, data: Path) -> None:
         with open_store(data) as store:
@@ -163,7 +163,7 @@ class _Round:
     def _observe(self, store: Store, name: str) -> Observed:
         observer, now = self._settings.observers[name], self._now.timestamp()
         path = observers.report_path(observer, self._environment)
-        if policy_of(store).rule_for(printable(path)):
+        if policy_of(store).rule_for(storable(path)):
             raise HeededError("Its report is in an excluded project. See: heeded privacy")
         report = _within(self._longest_wait, partial(observers.read_report, observer, path, now))
         # One transaction, so that ticks that overlap or are killed neither repeat a judgement nor lose one.

@@ -8,8 +8,9 @@ from heeded.agents.layout import Location, switched_off
 from heeded.agents.settings_files import dig, items, load, mapping, strings
 from heeded.catalog.addon import Addon
 from heeded.catalog.secrets import without_secrets
-from heeded.catalog.sightings import Sighting, printable
+from heeded.catalog.sightings import Sighting
 from heeded.evidence.redaction import HIDDEN
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import OWN_HOOK
 
 
@@ -19,15 +20,13 @@ def is_own_hook(handler: Any) -> bool:
 
 def definitions(kind: Literal["mcp", "hook"], location: Location, name_format: str = "{name}") -> Iterator[Sighting]:
     def addon(name: str, **details: Any) -> Addon:
-        path = printable(location.path)
-        return Addon(
-            kind=kind, name=printable(name), path=path, scope=location.scope, plugin=location.plugin, **details
-        )
+        path = storable(location.path)
+        return Addon(kind=kind, name=storable(name), path=path, scope=location.scope, plugin=location.plugin, **details)
 
     try:
         values = load(location.path)
     except ValueError as error:
-        yield Sighting(addon=addon(location.path.name, fault=printable(error)), identity=(location.path,))
+        yield Sighting(addon=addon(location.path.name, fault=storable(error)), identity=(location.path,))
         return
     table = mapping(dig(values, *location.keys))
     if kind == "hook":
@@ -35,9 +34,9 @@ def definitions(kind: Literal["mcp", "hook"], location: Location, name_format: s
             hook = addon(
                 f"{event}:{matcher}" if matcher else event,
                 command=_command(handler),
-                transport=printable(handler.get("type", "command")),
-                event=printable(event),
-                matcher=matcher and printable(matcher),
+                transport=storable(handler.get("type", "command")),
+                event=storable(event),
+                matcher=matcher and storable(matcher),
             )
             yield Sighting(addon=hook, identity=(location.path, event, place), fields=handler, rule=location.rule)
         return
@@ -50,7 +49,7 @@ def definitions(kind: Literal["mcp", "hook"], location: Location, name_format: s
             yield Sighting(
                 addon=addon(
                     name_format.format(plugin=location.plugin, name=name) if location.plugin else name,
-                    description=printable("".join(strings(server.get("description")))),
+                    description=storable("".join(strings(server.get("description")))),
                     command=_command(server),
                     transport=_transport(server),
                 ),
@@ -73,10 +72,10 @@ def _command(definition: Mapping[str, Any]) -> str | None:
     safe = without_secrets(definition, HIDDEN)
     command = safe.get("command") or safe.get("bash") or safe.get("powershell")
     if isinstance(command, str) and not safe.get("args"):
-        return printable(command)
+        return storable(command)
     words = strings(command) + strings(safe.get("args"))
     address = strings([safe.get(key) for key in ("url", "httpUrl", "serverUrl")])
-    return printable(shlex.join(words)) if words else printable(address[0]) if address else None
+    return storable(shlex.join(words)) if words else storable(address[0]) if address else None
 
 
 def _transport(server: Mapping[str, Any]) -> str | None:

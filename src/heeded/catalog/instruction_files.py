@@ -9,7 +9,8 @@ from pathlib import Path
 from heeded.agents.environment import Environment
 from heeded.agents.layout import Layout, Location
 from heeded.catalog.addon import Addon
-from heeded.catalog.sightings import Documents, Sighting, printable
+from heeded.catalog.sightings import Documents, Sighting
+from heeded.evidence.text import storable
 
 MAX_FOLDERS = 5_000
 MAX_DEPTH = 8
@@ -54,13 +55,13 @@ def instruction_files(
         on_demand = on_demand or bool(applies_to and applies_to not in _EVERY_FILE)
         addon = Addon(
             kind="instructions",
-            name=printable(location.path.name),
-            path=printable(location.path),
+            name=storable(location.path.name),
+            path=storable(location.path),
             scope=location.scope,
             plugin=location.plugin,
-            description=printable(document.header.text("description")),
+            description=storable(document.header.text("description")),
             text=document.text,
-            imported_by=printable(importer) if importer else None,
+            imported_by=storable(importer) if importer else None,
             fault=document.fault,
         )
         yield Sighting(addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=location.rule)

@@ -15,7 +15,8 @@ from heeded.agents.settings_files import Settings, load, strings
 from heeded.catalog.addon import Addon, Reader
 from heeded.catalog.definitions import definitions
 from heeded.catalog.instruction_files import instruction_files, subfolders
-from heeded.catalog.sightings import Documents, Sighting, printable
+from heeded.catalog.sightings import Documents, Sighting
+from heeded.evidence.text import storable
 
 __all__ = ["Addon", "Reader", "budget", "inventory", "rule_for"]
 
@@ -114,11 +115,11 @@ def _skill(name: str, file: Path, location: Location, documents: Documents) -> S
     document = documents[file]
     addon = Addon(
         kind="skill",
-        name=printable(name),
-        path=printable(file),
+        name=storable(name),
+        path=storable(file),
         scope=location.scope,
         plugin=location.plugin,
-        description=printable(document.header.text("description")),
+        description=storable(document.header.text("description")),
         text=document.text,
         fault=document.fault or document.header.fault,
     )
@@ -140,11 +141,11 @@ def _commands(location: Location, documents: Documents) -> Iterator[Sighting]:
 
 
 def _plugin(plugin: Plugin) -> Sighting:
-    addon = Addon(kind="plugin", name=printable(plugin.name), path=printable(plugin.path), scope=plugin.scope)
+    addon = Addon(kind="plugin", name=storable(plugin.name), path=storable(plugin.path), scope=plugin.scope)
     try:
-        addon.description = printable("".join(strings(plugin.manifest and load(plugin.manifest).get("description"))))
+        addon.description = storable("".join(strings(plugin.manifest and load(plugin.manifest).get("description"))))
     except ValueError as error:
-        addon.fault = printable(error)
+        addon.fault = storable(error)
     return Sighting(addon=addon, identity=(plugin.path, plugin.name), rule=plugin.rule)
 
 

@@ -12,6 +12,7 @@ from heeded.agents.layout import Rule
 from heeded.catalog.addon import Addon
 from heeded.catalog.front_matter import FrontMatter, parse_front_matter
 from heeded.catalog.skills import read_text, skill_files
+from heeded.evidence.text import storable
 
 
 class Sighting(Struct, kw_only=True):
@@ -40,7 +41,7 @@ class Documents(dict[Path, Document]):
     def skills_in(self, root: SkillRoot) -> list[Path]:
         if (key := (root.path, root.recursive)) not in self._walked:
             only = self._only_skills
-            self._walked[key] = [file for file in skill_files(root) if only is None or printable(file) in only]
+            self._walked[key] = [file for file in skill_files(root) if only is None or storable(file) in only]
         return self._walked[key]
 
     def __missing__(self, path: Path) -> Document:
@@ -51,7 +52,3 @@ class Documents(dict[Path, Document]):
         except OSError as error:
             self[path] = Document(real, None, FrontMatter({}, "", False), error.strerror or "it cannot be read")
         return self[path]
-
-
-def printable(text: object) -> str:
-    return str(text).encode(errors="backslashreplace").decode()

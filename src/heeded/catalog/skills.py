@@ -17,6 +17,7 @@ from heeded.catalog.skill_file import MAX_CHARS, read_skill
 from heeded.catalog.validity import departures
 from heeded.evidence.bounded import read_start
 from heeded.evidence.events import SKILL_FILE
+from heeded.evidence.text import storable
 from heeded.evidence.versions import skill_version
 
 MAX_DEPTH = 6
@@ -76,12 +77,12 @@ def _skills_of(agent: Agent, environment: Environment, parsed: dict[Path, _Parse
         name = file.parent.name if agent.names_skills_by_folder else header.text("name") or file.parent.name
         name = f"{root.plugin}:{name}" if root.plugin else name
         skill = InstalledSkill(
-            name=_printable(name),
+            name=storable(name),
             agent=agent.name,
-            path=_printable(str(file)),
+            path=storable(file),
             scope=root.scope,
             plugin=root.plugin,
-            description=_printable(header.text("description")),
+            description=storable(header.text("description")),
             version=version,
             modified=modified,
             hidden=hidden,
@@ -147,7 +148,3 @@ def _forbids_implicit_use(folder: Path) -> bool:
     except OSError:
         return False
     return isinstance(policy, dict) and str(policy.get("allow_implicit_invocation")).lower() == "false"
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -15,7 +15,6 @@ from heeded.agents.environment import Environment
 from heeded.cli.output import Screen
 from heeded.collect.scan import Progress, ScanResult, scan
 from heeded.store.database import Store, data_folder, open_store
-from heeded.store.imports import totals
 from heeded.views.filters import STATUSES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -67,6 +66,7 @@ def current_place() -> Place:
 def history(place: Place | None = None, study: Path | None = None) -> Iterator[History]:
     place = place or current_place()
     if study:
+        from heeded.store.imports import totals
         from heeded.study.trial_history import trial_history
 
         with trial_history(study) as store:

@@ -9,6 +9,7 @@ from heeded.agents import all_agents, reader_version
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.chain.skill_folders import Disk
+from heeded.evidence.text import storable
 
 
 class Found(NamedTuple):
@@ -22,11 +23,6 @@ class Found(NamedTuple):
     @property
     def key(self) -> tuple[str, str]:
         return self.agent, storable(self.path)
-
-
-def storable(text: str) -> str:
-    """A file name need not be UTF-8."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def find_sources(environment: Environment) -> list[Found]:

@@ -13,8 +13,9 @@ from heeded.chain.attribution import Attribution
 from heeded.chain.copies import unpack
 from heeded.chain.sessions import explain
 from heeded.chain.skill_folders import Disk
-from heeded.collect.discovery import Found, storable
+from heeded.collect.discovery import Found
 from heeded.evidence.events import Attempt, Entry, Offer, Prompt
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import Channel
 from heeded.store import rows
 from heeded.store.rows import Origin, SessionRows, SourceRow, StoredTrack

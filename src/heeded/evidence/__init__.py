@@ -4,5 +4,5 @@ Start with `vocabulary`. Then follow the data: a reader hands over `calls`, the 
 concludes `records`. `probes` and `studies` are the stored results of those two, and `versions` says what a version is.
 
 The helpers: `errors` and `prerequisites`; `bounded`, `toml_file` and `whole_files` to read and write files; and
-`counting`, `spelling` and `redaction` for text that is shown.
+`text`, `counting`, `spelling` and `redaction` for text that is stored or shown.
 """

@@ -14,10 +14,11 @@ from heeded.agents.environment import Environment
 from heeded.agents.jsonl import source_size
 from heeded.agents.other.documents import CANNOT_OPEN
 from heeded.chain.skill_folders import Disk
-from heeded.collect.discovery import Found, files_below, local_disk, storable
+from heeded.collect.discovery import Found, files_below, local_disk
 from heeded.collect.scan import explain_stale
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Attempt
+from heeded.evidence.text import storable
 from heeded.exchange.bundle import AN_ALIAS
 from heeded.exchange.detection import Unusable, contents_of
 from heeded.exchange.portable_sessions import PortableSession, source_rows

@@ -19,6 +19,7 @@ from heeded.catalog.inventory import Addon, inventory
 from heeded.catalog.staging import stage
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import Probe
+from heeded.evidence.text import storable
 from heeded.probe.capturing import SECONDS, Setting, capture
 from heeded.probe.comparing import changes_since
 from heeded.probe.from_disk import subjects_for, worth_probing
@@ -65,7 +66,7 @@ def probe_agents(backend: Backend, environment: Environment, data: Path, wanted:
             addons=[],
             isolated=backend.isolated,
             backend=backend.name,
-            project=str(project),
+            project=storable(project),
             time=datetime.now(UTC),
             asked_model=wanted.model,
         )

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heeded.collect.discovery import storable
 from heeded.evidence.studies import Direction, PublishedStudy, StudyResult
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import AddonKind
 from heeded.store.database import data_folder, open_store
 from heeded.store.studies import save_study, withdraw_study

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from heeded.collect.discovery import storable
 from heeded.evidence.errors import HeededError
+from heeded.evidence.text import storable
 from heeded.store.database import data_folder, open_store
 from heeded.store.study_folders import remember_folder
 from heeded.study.dataset import read_registration, study_root

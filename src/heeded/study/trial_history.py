@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from heeded.agents.environment import Environment
-from heeded.collect.discovery import find_sources, storable
+from heeded.collect.discovery import find_sources
 from heeded.collect.reading import read_file
 from heeded.collect.scan import explain_stale
+from heeded.evidence.text import storable
 from heeded.store import rows, sources
 from heeded.store.database import Store, migrate
 from heeded.study.dataset import study_root

@@ -7,6 +7,7 @@ from typing import get_args
 
 from heeded.agents import agent_named
 from heeded.evidence.errors import HeededError
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import RunStatus
 from heeded.store.queries import Filters
 
@@ -35,7 +36,7 @@ def filters_from(
     filters = Filters(
         agent=agent_named(agent.lower()).name if agent else None,
         project=_project(os.fspath(project)) if project else None,
-        addon=addon.encode(errors="backslashreplace").decode() if addon else None,
+        addon=storable(addon) if addon else None,
         status=status.lower() if status else None,
         since=instant(since, end_of_day=False) if since else None,
         until=instant(until, end_of_day=True) if until else None,
@@ -46,7 +47,7 @@ def filters_from(
 
 
 def _project(given: str) -> str:
-    folder = given.encode(errors="backslashreplace").decode().replace("\\", "/")
+    folder = storable(given).replace("\\", "/")
     if re.match(r"/|[A-Za-z]:/", folder):
         return folder
     if "/" in folder.rstrip("/") or folder.rstrip("/") in (".", "..", "~"):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Session
+from heeded.evidence.text import storable
 from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.policy import Policy, policy_of
@@ -31,7 +32,7 @@ def session_count(store: Store) -> int:
 
 
 def privacy_state(store: Store, removed: int) -> PrivacyState:
-    path = str(settings_path(store.folder)).encode(errors="backslashreplace").decode()
+    path = storable(settings_path(store.folder))
     return PrivacyState(path, *policy_of(store), session_count(store), removed)
 
 

@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from heeded.agents.environment import Environment
 from heeded.evidence.probes import Arrival, Change, Probe, ProbedDelivery, Recheck
+from heeded.evidence.text import storable
+from heeded.store import probes as stored
+from heeded.store.database import Store
 
 KINDS = ("instructions", "skill", "mcp", "hook", "plugin")
 """In the order in which they are listed."""
@@ -33,6 +36,12 @@ def portable_paths(environment: Environment) -> Callable[[str], str]:
         return f"~/{Path(path).relative_to(home)}" if Path(path).is_relative_to(home) else path
 
     return portable
+
+
+def latest_probes(store: Store, environment: Environment, agent: str | None) -> list[Probe]:
+    """Each agent's latest in this project, in the order of the agents' names."""
+    oldest_first = reversed(stored.probes(store, agent, storable(environment.project)))
+    return sorted({probe.agent: probe for probe in oldest_first}.values(), key=lambda probe: probe.agent)
 
 
 def arrivals_by_addon(probes: Sequence[Probe]) -> list[dict[str, Arrival]]:

@@ -11,6 +11,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.catalog.skills import installed_skills
 from heeded.evidence.records import Locator, Session
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import SEVERITIES, Grade, Severity
 from heeded.store import arrivals, queries
 from heeded.store.database import Store
@@ -172,7 +173,7 @@ def _agent(store: Store, environment: Environment, tallies: Tallies, agent: Agen
     return AgentSummary(
         agent=agent.name,
         title=agent.title,
-        roots=[str(root).encode(errors="backslashreplace").decode() for root in agent.history_roots(environment)],
+        roots=[storable(root) for root in agent.history_roots(environment)],
         sessions=len(sessions),
         sessions_from_roots=sum(not brought.issuperset(session.sources) for session in sessions),
         runs_with_unknown_results=sum(bool(run.result_unknown) for run in runs),

@@ -19,13 +19,13 @@ from heeded.evidence.redaction import redact
 from heeded.evidence.vocabulary import RunStatus, Stage, Trigger
 from heeded.store import queries
 from heeded.store.database import Store
-from heeded.store.probes import probes
 from heeded.store.queries import Filters
 from heeded.views import provenance
 from heeded.views.addons.findings import diagnose
 from heeded.views.addons.never_chosen import Step, is_unchosen, likely_agents, steps_to_proof, with_likely_causes
 from heeded.views.addons.rule_rates import rule_rates
 from heeded.views.addons.summary import Addon, plugins_of, summarise
+from heeded.views.probe_table import latest_probes
 from heeded.views.studies import Results, Studied, studied
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
 from heeded.views.wording import estimated_tokens, why_command
@@ -105,10 +105,10 @@ def why(
     """One answer for each kind of add-on with that name."""
     tallies = tallies or tally(store, filters, installed_skills(environment))
     known = [addon for addon in tallies.addons.values() if addon.kind != "plugin"] + plugins_of(tallies)
-    latest = {probe.agent: probe for probe in reversed(probes(store, filters.agent, str(environment.project)))}
+    latest = latest_probes(store, environment, filters.agent)
     # What never reached a model is in no history, and a probe or a study is all that knows of it.
     results = studied(store, filters)
-    elsewhere = {(a.kind, a.name) for probe in latest.values() for a in probe.addons} | results.keys()
+    elsewhere = {(a.kind, a.name) for probe in latest for a in probe.addons} | results.keys()
     known += [Tally(*key) for key in sorted(elsewhere - {(addon.kind, addon.name) for addon in known})]
     try:
         named = addons_named(known, name, filters)
@@ -123,7 +123,7 @@ def why(
             answer.findings = with_likely_causes(answer.findings, tallies, addon, environment, filters.agent)
             answer.steps = steps_to_proof(tallies, addon, answer.findings)
         answer.followed = followed
-        answer.probes = [cited for _, probe in sorted(latest.items()) if (cited := _cited(probe, answer))]
+        answer.probes = [cited for probe in latest if (cited := _cited(probe, answer))]
     return answers
 
 

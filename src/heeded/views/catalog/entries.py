@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from heeded.agents.environment import Environment
 from heeded.agents.layout import Budget, Rule
 from heeded.catalog.inventory import Addon, Reader, inventory
-from heeded.catalog.sightings import printable
 from heeded.catalog.skill_file import SkillFile, read_skill
 from heeded.catalog.skill_tree import skills_below
 from heeded.catalog.validity import departures
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.records import Locator
+from heeded.evidence.text import storable
 from heeded.evidence.versions import version_of
 from heeded.evidence.vocabulary import AddonKind, Severity
 from heeded.views.catalog.skill_findings import (
@@ -78,21 +78,21 @@ def addons_in(environment: Environment, folder: Path | None, agents: list[str]) 
     placed = inventory(replace(environment, project=folder) if folder else environment)
     for addon in placed:
         paths = [reader.path for reader in addon.readers.values()]
-        is_below = not folder or any(path.startswith(os.path.join(printable(folder), "")) for path in paths)
+        is_below = not folder or any(path.startswith(os.path.join(storable(folder), "")) for path in paths)
         if is_below and (readers := {name: addon.readers[name] for name in agents if name in addon.readers}):
             yield replace(addon, readers=readers)
     if folder:
         known = {os.path.realpath(addon.path) for addon in placed if addon.kind == "skill"}
         for file in skills_below(folder):
-            if not known or os.path.realpath(printable(file)) not in known:
+            if not known or os.path.realpath(storable(file)) not in known:
                 yield Addon(kind="skill", name=file.parent.name, path=str(file), scope="project")
 
 
 def entry_of(addon: Addon, project: Path, budgets: Mapping[str, Budget], in_use: set[str]) -> CatalogEntry:
     entry = CatalogEntry(
         kind=addon.kind,
-        name=printable(addon.name),
-        path=printable(addon.path),
+        name=storable(addon.name),
+        path=storable(addon.path),
         description=addon.description,
         scope=addon.scope if addon.readers else LOOSE,
         plugin=addon.plugin,
@@ -128,8 +128,8 @@ def _add_skill(entry: CatalogEntry, addon: Addon, project: Path, budgets: Mappin
         return
     entry.description_line = skill.line_of("description")
     if not addon.readers:
-        entry.name = printable(skill.header.text("name") or addon.name)
-        entry.description, entry.version = printable(skill.header.text("description")), version_of(skill.text)
+        entry.name = storable(skill.header.text("name") or addon.name)
+        entry.description, entry.version = storable(skill.header.text("description")), version_of(skill.text)
         entry.agents = {agent: Reading(name=entry.name) for agent in budgets}
     # A command is a lone Markdown file, which the specification does not cover.
     if skill.path.name.lower() == SKILL_FILE.lower():

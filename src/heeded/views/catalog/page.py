@@ -11,13 +11,12 @@ from msgspec import Struct
 
 from heeded.agents import agent_named, agent_names, stored_agent
 from heeded.agents.environment import Environment
-from heeded.catalog.sightings import printable
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import RANK, Arrival, Probe, ProbedDelivery
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import SEVERITIES
 from heeded.sandbox.backends import NOT_ISOLATED
 from heeded.store.database import Store
-from heeded.store.probes import probes
 from heeded.views import probe_table
 from heeded.views.catalog.answer import COST_LEGEND, Catalog, Cost, findings_of, spending
 from heeded.views.catalog.entries import CatalogEntry
@@ -101,7 +100,7 @@ def browse(
         and (not words or _holds(words, entry.name, entry.description, portable(entry.path)))
         and (not finding or any(each.code == finding for each in entry.findings))
     ]
-    latest = _latest_probes(store, environment, agent)
+    latest = probe_table.latest_probes(store, environment, agent)
     served = probe_table.served_paths(latest)
     listed = {(entry.kind, portable(entry.path)) for entry in entries} if words or finding else set()
     rows = [
@@ -118,7 +117,7 @@ def browse(
     of_rows = paging(len(rows), PER_PAGE, ordinal("page", probe_page))
     severities = Counter(each.severity for _, each in found)
     return Browsed(
-        project=printable(environment.project),
+        project=storable(environment.project),
         agents=list(agent_names()),
         kinds=dict(Counter(entry.kind for entry in whole.entries)),
         severities={severity: severities[severity] for severity in SEVERITIES},
@@ -164,11 +163,6 @@ def _attention(found: list[tuple[CatalogEntry, CatalogFinding]]) -> list[Attenti
     return [
         Attention(group[0][0].name, group[0][1], len({id(entry) for entry, _ in group})) for group in groups.values()
     ]
-
-
-def _latest_probes(store: Store, environment: Environment, agent: str | None) -> list[Probe]:
-    oldest_first = probes(store, agent, printable(environment.project))[::-1]
-    return sorted({probe.agent: probe for probe in oldest_first}.values(), key=lambda probe: probe.agent)
 
 
 def _worst(row: dict[str, Arrival], served: set[str]) -> int:

@@ -10,6 +10,7 @@ from heeded.agents import stored_agent
 from heeded.collect.discovery import fingerprint_of as file_fingerprint
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Event, McpCall, TurnEnd, Usage, Use
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import Channel
 from heeded.exchange.importing import fingerprint_of as content_fingerprint
 from heeded.store import rows
@@ -92,7 +93,7 @@ def inspect(store: Store, path: str, line: int) -> Inspection:
 
 
 def _registered(store: Store, path: str) -> _Source:
-    name = path.encode(errors="backslashreplace").decode()
+    name = storable(path)
     row = store.db.execute(f"SELECT {', '.join(_Source._fields)} FROM sources WHERE path = ?", (name,)).fetchone()
     if row is None:
         raise HeededError("That is no source that heeded has read. See which it reads with: heeded status")

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Run
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import AddonKind, RunStatus, Stage, State, Trigger
 from heeded.store import queries
 from heeded.store.database import Store
@@ -63,7 +64,7 @@ class Pair(Struct):
 
 
 def run_list(store: Store, filters: Filters, search: str = "", page: int = 1, against: str | None = None) -> RunList:
-    words = search.encode(errors="backslashreplace").decode().split()
+    words = storable(search).split()
     if len(words) > _MOST_WORDS:
         raise HeededError(f"A search takes up to {_MOST_WORDS} words. Leave some out.")
     statuses, runs = queries.search_runs(store, filters, words, PAGE, (page - 1) * PAGE)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from heeded.collect import daemon
 from heeded.evidence.records import Run, moment
+from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import Channel
 from heeded.store import arrivals, queries
 from heeded.store.database import Store
@@ -37,7 +38,7 @@ def status(store: Store) -> Status:
         Arrived(agent, channel, records, sessions, moment(latest), moment(read))
         for agent, channel, records, sessions, latest, read in arrivals.by_channel(store)
     ]
-    folder = str(store.folder).encode(errors="backslashreplace").decode()
+    folder = storable(store.folder)
     return Status(server is not None, server, folder, *arrivals.totals(store), sources)
 
 
