@@ -11,7 +11,7 @@ from heeded.agents.environment import Environment
 from heeded.catalog.inventory import inventory
 from heeded.catalog.skill_file import read_skill
 from heeded.catalog.validity import departures
-from heeded.views.catalog.skill_findings import as_parsed
+from heeded.views.skill_faults import as_parsed
 
 IN_THE_HOME = """
     .claude/CLAUDE.md .claude/rules/a.md .codex/AGENTS.md .gemini/GEMINI.md .config/opencode/AGENTS.md

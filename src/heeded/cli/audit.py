@@ -11,7 +11,7 @@ from heeded.cli.output import Cell, Screen, number, print_json
 from heeded.views.filters import filters_from
 from heeded.views.sources.audit import Problem, problems
 from heeded.views.sources.readiness import Readiness, readiness
-from heeded.views.wording import counted
+from heeded.views.wording import counted, place_of
 
 
 @click.command("audit")
@@ -53,7 +53,7 @@ def _problems(screen: Screen, found: list[Problem], limit: int) -> None:
     for position, problem in enumerate(found[: limit or None], 1):
         screen.finding(position, problem.severity, problem.message, problem.code, problem.next)
         for place in problem.evidence:
-            screen.line((f"{place.source}:{place.line}", "dim"), indent=5)
+            screen.line((place_of(place), "dim"), indent=5)
     if 0 < limit < len(found):
         screen.line((f"These are the first {limit:,}. For all of them, add --limit 0", "dim"), indent=2)
 

@@ -13,7 +13,7 @@ from heeded.cli.output import Screen, minute, print_json
 from heeded.evidence.errors import HeededError
 from heeded.views.filters import filters_from
 from heeded.views.missed.answer import Miss, Missed, as_cases, missed
-from heeded.views.wording import counted
+from heeded.views.wording import counted, place_of, shortened
 
 _GLIMPSE = 300
 _DELIVERIES = {"name_only": "offered by name only", "cut": "its description was cut"}
@@ -94,7 +94,6 @@ def _render_miss(screen: Screen, miss: Miss, whole: bool) -> None:
     screen.line()
     delivery = f", {_DELIVERIES[miss.delivery]}" if miss.delivery in _DELIVERIES else ""
     screen.line((miss.id, "cyan"), f"  {minute(miss.time)}, {miss.agent}{delivery}", indent=2)
-    words = " ".join((miss.prompt or "").split())
     if miss.prompt is None:
         screen.line(("Its request can no longer be read, so it cannot be saved.", "dim"), indent=4)
     elif whole and not miss.cut:
@@ -102,9 +101,9 @@ def _render_miss(screen: Screen, miss: Miss, whole: bool) -> None:
             screen.line(("> ", "dim"), line, indent=4, hang=2)
     else:
         note = " (too long to save)" * (whole and miss.cut)
-        screen.line(("> ", "dim"), words[:_GLIMPSE] + "…" * (len(words) > _GLIMPSE), (note, "dim"), indent=4, hang=2)
+        screen.line(("> ", "dim"), shortened(miss.prompt, _GLIMPSE), (note, "dim"), indent=4, hang=2)
     screen.line(f"Why: {'; '.join(reason.message for reason in miss.reasons)}.", indent=4, hang=5)
-    screen.line((f"{miss.evidence.source}:{miss.evidence.line}", "dim"), indent=4)
+    screen.line((place_of(miss.evidence), "dim"), indent=4)
 
 
 def _render_saved(screen: Screen, skill: str, saved: int, picked: int, file: Path) -> None:

@@ -10,6 +10,7 @@ from heeded.agents import agent_names
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import Cell, Screen, print_json
 from heeded.cli.sandbox import backend_option
+from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import Arrival, Probe
 from heeded.probe import comparing
@@ -179,9 +180,7 @@ def _explain(screen: Screen, probe: Probe, served: set[str], *, in_full: bool) -
     if groups or probe.load or probe.changes or probe.notes or disagreements:
         screen.heading(probe.agent)
     for group in groups:
-        names = group.names
-        more = 0 if in_full else max(0, len(names) - _MOST_NAMED)
-        listed = ", ".join(names[: len(names) - more]) + f" and {more:,} more" * bool(more)
+        listed = some(group.names, len(group.names) if in_full else _MOST_NAMED)
         screen.line((group.delivery, _STYLES[group.delivery]), f"  {listed}: {group.reason}", indent=2, hang=2)
         if group.fix:
             screen.line(

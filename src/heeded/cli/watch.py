@@ -15,10 +15,7 @@ from heeded.evidence.records import Run
 from heeded.store.database import open_store
 from heeded.views.filters import filters_from
 from heeded.views.sources.status import RunChanges
-from heeded.views.wording import SHORT_ID, verdict_of
-
-_VERBS = {"read": "read", "executed": "ran", "called": "called"}
-_TRIGGERS = {"user": "typed by you", "model": "chosen by the model", None: "in use"}
+from heeded.views.wording import SHORT_ID, TRIGGERS, VERBS, verdict_of
 
 
 @click.command("watch")
@@ -45,12 +42,12 @@ def command(as_json: bool, **given: Any) -> None:
 
 
 def _line(run: Run) -> list[Span]:
-    latest = _TRIGGERS[run.trigger]
+    latest = TRIGGERS[run.trigger] if run.trigger else "in use"
     if run.resources:
         last = run.resources[-1]
         ending = f", exit {last.exit_code}" if last.exit_code else f", {last.status}" * (last.status != "ok")
         more = f" ({len(run.resources)} attempts in all)" * (len(run.resources) > 1)
-        latest = f"{_VERBS[last.action]} {last.path}{ending}{more}"
+        latest = f"{VERBS[last.action]} {last.path}{ending}{more}"
     state: Span = (verdict_of(run), STATUS_STYLES[run.status])
     if run.status == "incomplete" and run.ending == "open":
         state = ("under way", "dim")

@@ -10,11 +10,11 @@ import click
 from heeded.cli.context import complete_addon, filter_options, history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, day, minute, print_json
 from heeded.evidence.versions import short_version
-from heeded.views.addons.figures import TRIGGERS, figures
+from heeded.views.addons.figures import figures
 from heeded.views.addons.why import Explanation, why
 from heeded.views.filters import filters_from
 from heeded.views.studies import Studied
-from heeded.views.wording import SHORT_ID, counted, why_command
+from heeded.views.wording import SHORT_ID, TRIGGERS, counted, shortened, why_command
 
 _MOST_LISTED = 5
 _LONGEST_DESCRIPTION = 300
@@ -46,8 +46,7 @@ def _render(screen: Screen, addon: Explanation, study: Path | None) -> None:
     facts += [counted(len(addon.versions), "version")] if addon.versions else []
     screen.line((addon.name, "bold"), f"  {', '.join(facts)}")
     if addon.description:
-        words = " ".join(addon.description.split())
-        screen.line((words[:_LONGEST_DESCRIPTION] + "…" * (len(words) > _LONGEST_DESCRIPTION), "dim"), indent=2)
+        screen.line((shortened(addon.description, _LONGEST_DESCRIPTION), "dim"), indent=2)
     screen.line()
     rows = figures(addon, study)
     screen.table([[(label, "bold"), figure, (note, "dim")] for label, figure, note in rows], give=2)

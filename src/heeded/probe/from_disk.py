@@ -17,8 +17,8 @@ from heeded.catalog.skill_file import read_skill
 from heeded.catalog.validity import departures
 from heeded.evidence.probes import ProbedDelivery
 from heeded.probe.subjects import Subject
-from heeded.views.catalog.skill_findings import misreading
 from heeded.views.probe_table import KINDS, portable_paths
+from heeded.views.skill_faults import misreading
 
 Reasons = dict[ProbedDelivery, tuple[str, str | None]]
 

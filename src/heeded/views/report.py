@@ -10,20 +10,21 @@ from heeded.agents import all_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.catalog.skills import installed_skills
+from heeded.evidence.counting import some
 from heeded.evidence.records import Locator, Session
 from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import SEVERITIES, Grade, Severity
 from heeded.store import arrivals, queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons.findings import OFTEN, AddonFinding, diagnose
+from heeded.views.addons.findings import OFTEN, diagnose
+from heeded.views.addons.installed_findings import AddonFinding
 from heeded.views.addons.rule_rates import rule_rates
 from heeded.views.addons.summary import Addon, summarise
 from heeded.views.studies import studied
 from heeded.views.tally import Tallies, Tally, tally
 from heeded.views.wording import counted, why_command
 
-_NAMES_SHOWN = 3
 _COSTLIEST = 3
 _SHARED_CAUSES = {
     "description_dropped": "{agent} offers {addons} by name only, with no description to choose by: {names}.",
@@ -151,11 +152,10 @@ def _item(group: list[tuple[Addon, AddonFinding]]) -> Attention:
     label = first.name if first.kind == "skill" else f"{first.name} ({first.kind})"
     message, step = f"{label}: {finding.message}", finding.next
     if len(group) > 1:
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         message = _SHARED_CAUSES[finding.code].format(
             agent=next((agent.title for agent in all_agents() if agent.name == finding.agent), ""),
             addons=counted(len(group), "skill" if all(addon.kind == "skill" for addon, _ in group) else "add-on"),
-            names=", ".join(names[:_NAMES_SHOWN]) + more,
+            names=some(names),
             often=OFTEN,
         )
         step = step if finding.code == "description_dropped" else why_command(first.name)

@@ -2,10 +2,14 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
 from heeded.evidence.counting import counted as counted
 from heeded.evidence.records import Finding, Locator, Run
 
+SHORTEN_DESCRIPTION = "shorten it, and say first when to use the skill"
+TRIGGERS = {"user": "typed by you", "model": "chosen by the model", "none": "already in the context"}
+VERBS = {"read": "read", "executed": "ran", "called": "called"}
 ARRIVED = {"full": "in full", "truncated": "cut", "name_only": "by name only"}
 CHARS_PER_TOKEN = 4
 SHORT_ID = 8
@@ -27,6 +31,12 @@ def usd(value: float) -> str:
     return f"${value:,.2f}" if value >= 1 else f"${value:.4f}" if value >= 5e-5 else "<$0.0001"
 
 
+def shortened(text: str, most: int) -> str:
+    """On one line."""
+    words = " ".join(text.split())
+    return words[:most] + "…" * (len(words) > most)
+
+
 def estimated_tokens(chars: float) -> int:
     return round(chars / CHARS_PER_TOKEN)
 
@@ -45,6 +55,12 @@ def skill_command(command: str, name: str) -> str:
 
 def probe_command(skill: str, agent: str) -> str:
     return f"heeded probe --agent {agent} --load {shlex.quote(skill)}"
+
+
+def overlap_words(rival: str, shared: Sequence[str]) -> tuple[str, str]:
+    """The message and the fix of `overlapping_description`."""
+    message = f"Its description may compete with that of {rival}: both speak of {', '.join(shared)}."
+    return message, "say in each description what sets it apart, or merge the two"
 
 
 def what_happened(finding: Finding) -> str:

@@ -10,6 +10,7 @@ import click
 from heeded.agents import agent_names
 from heeded.cli.context import current_place, history, json_option
 from heeded.cli.output import SEVERITY_STYLES, Cell, Screen, number, print_json, print_json_list
+from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.evidence.vocabulary import SEVERITIES
 from heeded.views.catalog.answer import COST_LEGEND, Catalog, Cost, catalog, findings_of, spending
@@ -20,7 +21,6 @@ from heeded.views.wording import counted
 Item = tuple[CatalogEntry, CatalogFinding]
 
 _MOST_KINDS_OF_FINDING = 5
-_NAMES_SHOWN = 3
 _NOUNS = {"instructions": "instruction file", "mcp": "MCP server"}
 _ALL = "*"
 _NONE = ("-", "dim")
@@ -156,8 +156,7 @@ def _finding(screen: Screen, position: int, group: list[Item], here: str) -> Non
     screen.line(label, message, (f"  [{finding.severity}, {finding.grade}]", "dim"), indent=2, hang=3)
     screen.line(("Next: ", "dim"), (finding.next, "cyan"), (f"  {place}", "dim"), indent=5, hang=6)
     if others := list(dict.fromkeys(other.name for other, _ in group if other.name != entry.name)):
-        more = f" and {len(others) - _NAMES_SHOWN:,} more" if len(others) > _NAMES_SHOWN else ""
-        screen.line((f"Likewise: {', '.join(others[:_NAMES_SHOWN])}{more}", "dim"), indent=5, hang=6)
+        screen.line((f"Likewise: {some(others)}", "dim"), indent=5, hang=6)
 
 
 def _row(entry: CatalogEntry, here: str) -> list[Cell]:

@@ -7,9 +7,7 @@ from pathlib import Path
 from heeded.views.addons.rule_rates import unjudged_words
 from heeded.views.addons.why import Explanation
 from heeded.views.provenance import unprompted
-from heeded.views.wording import counted
-
-TRIGGERS = {"user": "typed by you", "model": "chosen by the model", "none": "already in the context"}
+from heeded.views.wording import TRIGGERS, counted, skill_command
 
 
 def figures(addon: Explanation, study: Path | None = None) -> list[tuple[str, str, str]]:
@@ -39,7 +37,7 @@ def _figures(addon: Explanation) -> Iterator[tuple[str, str, str]]:
 def _followed(addon: Explanation) -> Iterator[tuple[str, str, str]]:
     if rate := addon.followed:
         total = counted(rate.judged, "run" if addon.kind == "skill" else "turn")
-        notes = rate.fault or unjudged_words(rate), f"heeded followed {shlex.quote(addon.name)}"
+        notes = rate.fault or unjudged_words(rate), skill_command("followed", addon.name)
         yield "followed", f"{rate.kept:,} of {total}" if rate.judged else "unknown", "; ".join(filter(None, notes))
 
 

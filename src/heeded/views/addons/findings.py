@@ -10,10 +10,9 @@ from heeded.evidence.versions import short_version
 from heeded.evidence.vocabulary import Severity
 from heeded.store import queries
 from heeded.store.database import Store
-from heeded.views.addons.installed_findings import AddonFinding as AddonFinding
-from heeded.views.addons.installed_findings import on_disk
+from heeded.views.addons.installed_findings import AddonFinding, on_disk
 from heeded.views.tally import Tallies, Tally, sessions_in
-from heeded.views.wording import counted, sentence, show_command, what_happened
+from heeded.views.wording import SHORTEN_DESCRIPTION, counted, sentence, show_command, what_happened
 
 OFTEN = 10
 """Offered in this many sessions and never loaded is a finding."""
@@ -77,9 +76,7 @@ def _descriptions(addon: Tally) -> Iterator[AddonFinding]:
             finding.message = (
                 f"{agent.title} {fate} its description in {share}{'' if lasts else ', not in the latest'}."
             )
-            finding.next = (
-                agent.delivery_fix if fate == "dropped" else "shorten it, and say first when to use the skill"
-            )
+            finding.next = agent.delivery_fix if fate == "dropped" else SHORTEN_DESCRIPTION
             yield finding
 
 

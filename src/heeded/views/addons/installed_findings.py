@@ -13,7 +13,7 @@ from heeded.catalog.validity import departures
 from heeded.chain.skill_folders import is_within
 from heeded.evidence.records import Finding, Locator, Session
 from heeded.evidence.vocabulary import Severity
-from heeded.views.catalog.skill_findings import known_parsers, misreading
+from heeded.views.skill_faults import known_parsers, misreading
 from heeded.views.tally import Tallies, Tally
 from heeded.views.wording import counted, probe_command
 

@@ -16,7 +16,7 @@ from heeded.evidence.records import Locator
 from heeded.evidence.vocabulary import Grade, Stage
 from heeded.views.addons.installed_findings import AddonFinding, copies_in_use
 from heeded.views.tally import Tallies, Tally
-from heeded.views.wording import probe_command, skill_command, why_command
+from heeded.views.wording import overlap_words, probe_command, skill_command, why_command
 
 _FEWEST_TERMS = 3
 _CAUSES = ("never_offered", "not_delivered", "description_lost", "shadowed")
@@ -122,7 +122,6 @@ def _description(tallies: Tallies, skill: InstalledSkill) -> Iterator[AddonFindi
     rivals = [skill, *(c for c in copies if c.agent == skill.agent and c.name != skill.name and not c.is_kept_out())]
     overlap = closest_rivals([rival.description for rival in rivals], lambda one, other: one == 0).get(0)
     if overlap and overlap.similarity >= CLOSE:
-        rival, words = rivals[overlap.other], ", ".join(overlap.words)
-        message = f"Its description may compete with that of {rival.name}: both speak of {words}."
-        step = "say in each description what sets it apart, or merge the two"
+        rival = rivals[overlap.other]
+        message, step = overlap_words(rival.name, overlap.words)
         yield _lead("overlapping_description", "activation", "inferred", rival.path, message, step)

@@ -11,7 +11,7 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Locator
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons.figures import TRIGGERS, figures
+from heeded.views.addons.figures import figures
 from heeded.views.addons.versions import Description, Edition, descriptions, editions
 from heeded.views.addons.why import Explanation, why
 from heeded.views.followed.answer import REASONS, Following, following, subject_of
@@ -19,6 +19,7 @@ from heeded.views.missed.answer import Missed, missed
 from heeded.views.overview.page import agent_titles
 from heeded.views.overview.trend import Trend, trend
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
+from heeded.views.wording import TRIGGERS
 
 _MOST_LISTED = 5
 _READ_UNASKED = 40

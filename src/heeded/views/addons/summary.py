@@ -9,7 +9,7 @@ from msgspec import Struct
 from heeded.evidence.events import Entry
 from heeded.evidence.records import moment
 from heeded.evidence.vocabulary import AddonKind
-from heeded.views.addons.findings import AddonFinding
+from heeded.views.addons.installed_findings import AddonFinding
 from heeded.views.addons.rule_rates import Followed
 from heeded.views.studies import Helped, Studied, helped
 from heeded.views.tally import Offered, Tallies, Tally, sessions_in

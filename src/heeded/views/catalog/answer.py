@@ -17,11 +17,12 @@ from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.addons.findings import OFTEN, never_loaded
 from heeded.views.catalog.entries import LOOSE, CatalogEntry, addons_in, entry_of
-from heeded.views.catalog.skill_findings import CatalogFinding, known_parsers
+from heeded.views.catalog.skill_findings import CatalogFinding
 from heeded.views.catalog.unused import Usage, histories, usages
 from heeded.views.probe_table import KINDS
+from heeded.views.skill_faults import known_parsers
 from heeded.views.tally import Tallies, sessions_in, tally
-from heeded.views.wording import CHARS_PER_TOKEN, estimated_tokens
+from heeded.views.wording import CHARS_PER_TOKEN, estimated_tokens, overlap_words
 
 SCOPES = ("project", "user", "plugin", "built-in", LOOSE)
 COST_LEGEND = (
@@ -129,8 +130,7 @@ def _overlaps(skills: list[CatalogEntry]) -> None:
         finding = skills[index].note(
             "overlapping_description",
             "warning" if overlap.similarity >= CLOSE else "info",
-            f"Its description may compete with that of {rival.name}: both speak of {', '.join(overlap.words)}.",
-            "say in each description what sets it apart, or merge the two",
+            *overlap_words(rival.name, overlap.words),
             line=skills[index].description_line,
         )
         finding.stage, finding.grade, finding.subject = "activation", "inferred", rival.name

@@ -19,16 +19,9 @@ from heeded.evidence.records import Locator
 from heeded.evidence.text import storable
 from heeded.evidence.versions import version_of
 from heeded.evidence.vocabulary import AddonKind, Severity
-from heeded.views.catalog.skill_findings import (
-    CatalogFinding,
-    Parsed,
-    as_parsed,
-    known_parsers,
-    reference_findings,
-    titles,
-    validity_findings,
-)
-from heeded.views.wording import sentence
+from heeded.views.catalog.skill_findings import CatalogFinding, reference_findings, titles, validity_findings
+from heeded.views.skill_faults import Parsed, as_parsed, known_parsers
+from heeded.views.wording import SHORTEN_DESCRIPTION, sentence
 
 LOOSE = "folder"
 """The scope of a skill that lies where no agent looks. It is judged as if it were installed for each."""
@@ -158,8 +151,7 @@ def _add_size(entry: CatalogEntry, agent: str, skill: SkillFile, budget: Budget,
     reading.chars = len(f"- {reading.name}: {suffix}\n") + min(size, budget.description or size)
     if budget.description and size > budget.description:
         message = f"{titles([agent])} will cut its description at {budget.description:,} of {size:,} characters."
-        step = "shorten it, and say first when to use the skill"
-        entry.note("description_cut", "warning", message, step, [agent], entry.description_line)
+        entry.note("description_cut", "warning", message, SHORTEN_DESCRIPTION, [agent], entry.description_line)
 
 
 def _add_rules(entry: CatalogEntry, addon: Addon, in_use: set[str]) -> None:

@@ -15,15 +15,15 @@ from heeded.store.database import Store
 from heeded.store.outcomes import Outcome
 from heeded.views.provenance import led_by
 from heeded.views.quotes import quote
-from heeded.views.wording import ENDINGS, counted, worded
+from heeded.views.wording import ENDINGS, TRIGGERS, VERBS, counted, worded
 
 _DETAILS: dict[tuple[Stage, str | None], str] = {
     ("offer", "full"): "with its description",
     ("offer", "truncated"): "with its description cut",
     ("offer", "name_only"): "by name only",
     ("offer", "typed"): "you typed it",
-    ("activation", "user"): "typed by you",
-    ("activation", "model"): "chosen by the model",
+    ("activation", "user"): TRIGGERS["user"],
+    ("activation", "model"): TRIGGERS["model"],
     ("activation", "read"): "the model read SKILL.md",
     ("activation", "denied"): "denied",
     ("instructions", "earlier"): "in the context since an earlier turn",
@@ -144,7 +144,6 @@ def _milestone(run: Run, name: Stage) -> Iterator[Step]:
 
 
 def _attempt(attempt: Resource) -> Step:
-    verb = {"read": "read", "executed": "ran", "called": "called"}[attempt.action]
     if attempt.exit_code is not None:
         result = f": exit {attempt.exit_code}"
     elif attempt.grade == "inferred" and attempt.status == "ok":
@@ -153,4 +152,4 @@ def _attempt(attempt: Resource) -> Step:
         result = "" if attempt.status == "ok" else f": {attempt.status}"
     stage: Stage = "resources" if attempt.action == "read" else "execution"
     failed = attempt.status in ("failed", "denied")
-    return Step(stage, f"{verb} {attempt.path}{result}", failed, attempt.grade, attempt.evidence)
+    return Step(stage, f"{VERBS[attempt.action]} {attempt.path}{result}", failed, attempt.grade, attempt.evidence)
