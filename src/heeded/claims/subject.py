@@ -11,8 +11,8 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.versions import short_version, version_of
 from heeded.store.database import Store
 from heeded.store.queries import Filters
+from heeded.views.addons.naming import addons_named
 from heeded.views.addons.summary import plugins_of
-from heeded.views.addons.why import addons_named
 from heeded.views.studies import Studied, studied
 from heeded.views.tally import Tally, tally
 

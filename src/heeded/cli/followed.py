@@ -72,7 +72,7 @@ def command(
         if suggest or ids:
             _draft(place.screen(), subject, text_of(store, subject), name, ids, as_json)
             return
-        answer = following(store, place.environment, subject, keep=not rules, workspaces=workspaces)
+        answer = following(store, place.environment, subject, keep=not rules, workspaces=workspaces, may_spawn=True)
     if as_json:
         print_json(answer)
     else:

@@ -4,21 +4,21 @@ import shlex
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from heeded.agents.environment import Environment
-from heeded.catalog.skills import installed_skills
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Locator
 from heeded.store.database import Store
-from heeded.store.queries import Filters
 from heeded.views.addons.figures import figures
-from heeded.views.addons.versions import Description, Edition, descriptions, editions
-from heeded.views.addons.why import Explanation, why
+from heeded.views.addons.rule_rates import Followed, rule_rates
+from heeded.views.addons.versions import Description, VersionChange, descriptions, version_changes
+from heeded.views.addons.why import Explanation, Known, explain, find
 from heeded.views.followed.answer import REASONS, Following, following, subject_of
 from heeded.views.missed.answer import Missed, missed
 from heeded.views.overview.page import agent_titles
 from heeded.views.overview.trend import Trend, trend
-from heeded.views.tally import Tallies, Tally, sessions_in, tally
+from heeded.views.tally import Tallies, Tally, sessions_in
 from heeded.views.wording import TRIGGERS
 
 _MOST_LISTED = 5
@@ -47,12 +47,12 @@ class Break(Struct):
     evidence: Locator | None
 
 
-class Dossier(Struct, kw_only=True):
+class AddonPage(Struct, kw_only=True):
     addon: Explanation
     quoted: str
     """Its name, as a word of a command."""
     figures: list[tuple[str, str, str]]
-    versions: list[Edition]
+    versions: list[VersionChange]
     descriptions: list[Description]
     delivery: list[Delivered]
     trend: Trend
@@ -64,62 +64,58 @@ class Dossier(Struct, kw_only=True):
     miss_count: int | None = None
 
 
-class Dossiers(Struct):
+class AddonPages(Struct):
     name: str
-    kinds: list[Dossier]
+    kinds: list[AddonPage]
     """One for each kind of add-on with that name."""
     agents: dict[str, str]
     triggers: dict[str, str]
 
 
-def dossiers(
-    store: Store,
-    environment: Environment,
-    filters: Filters,
-    name: str,
-    tallies: Tallies | None = None,
-    *,
-    read_all: bool = False,
-    content: bool = True,
-) -> Dossiers:
+def addon_pages(
+    store: Store, environment: Environment, known: Known, name: str, *, read_all: bool = False, content: bool = True
+) -> AddonPages:
     """Without `content` it holds no request, and no delivered instructions, into which agents paste requests."""
     if not name:
         raise HeededError("No add-on is named. Choose one on the overview, or list them with: heeded --all")
-    tallies = tallies or tally(store, filters, installed_skills(environment))
     kinds = []
-    for addon in why(store, environment, filters, name, tallies):
-        seen = tallies.addons.get((addon.kind, addon.name)) or Tally(addon.kind, addon.name)
-        rules = _rules(store, environment, addon, seen)
-        page = Dossier(
+    for named in find(known, environment, name):
+        addon = explain(store, environment, known, named)
+        seen = known.tallies.addons.get((addon.kind, addon.name)) or Tally(addon.kind, addon.name)
+        addon.followed, rules = _rules(store, environment, seen)
+        by_version = rules.versions if rules else {}
+        page = AddonPage(
             addon=addon,
             quoted=shlex.quote(addon.name),
             figures=figures(addon),
-            versions=editions(
-                store, environment, seen, addon.versions, rules.versions if rules else {}, content=content
-            ),
+            versions=version_changes(store, environment, seen, addon.versions, by_version, content=content),
             descriptions=descriptions(store, seen),
-            delivery=[_delivered(tallies, seen, agent) for agent in seen.agents()],
+            delivery=[_delivered(known.tallies, seen, agent) for agent in seen.agents()],
             trend=trend(seen.runs),
         )
         if rules:
             page.rules, page.breaks = rules, _breaks(rules)
             rules.units, rules.unchecked = [], rules.unchecked if content else None
         if addon.kind == "skill" and seen.offers and (read_all or sessions_in(seen.offers) <= _READ_UNASKED):
-            page.missed = missed(store, environment, filters, addon.name, tallies)
+            page.missed = missed(store, environment, known.filters, addon.name, known.tallies)
             page.miss_count = len(page.missed.misses)
             page.missed.misses = page.missed.misses[: _MOST_LISTED * content]
         kinds.append(page)
-    return Dossiers(kinds[0].addon.name, kinds, agent_titles(), TRIGGERS)
+    return AddonPages(kinds[0].addon.name, kinds, agent_titles(), TRIGGERS)
 
 
-def _rules(store: Store, environment: Environment, addon: Explanation, seen: Tally) -> Following | None:
-    if not addon.followed or addon.followed.fault:
-        return None
+def _rules(store: Store, environment: Environment, addon: Tally) -> tuple[Followed | None, Following | None]:
+    """The rate and the details, from one check."""
+    subject = subject_of(addon, environment)
+    if not subject.files:
+        return None, None
     try:
-        return following(store, environment, subject_of(seen, environment), keep=True)
+        rules = following(store, environment, subject, keep=True)
     except HeededError as error:
-        addon.followed.fault = str(error)
-        return None
+        # The fault may be in a copy that no run used, and then the rate stands.
+        [rate] = rule_rates(store, environment, [addon])
+        return rate and replace(rate, fault=str(error)), None
+    return (Followed(**asdict(rules.followed)), rules) if rules.followed and rules.units else (None, None)
 
 
 def _breaks(rules: Following) -> list[Break]:

@@ -25,7 +25,8 @@ def places_of(addon: Tally) -> list[str | None]:
 
 
 def installed_rules(addon: Tally) -> str | None:
-    return next((file for skill in addon.installed if os.path.exists(file := rules_path(skill.path))), None)
+    files = dict.fromkeys(rules_path(skill.path) for skill in addon.installed)  # Several agents share a folder.
+    return next(filter(os.path.exists, files), None)
 
 
 def rule_files(addon: Tally) -> dict[str | None, str]:

@@ -37,7 +37,7 @@ class Diff(Struct):
     cut: bool
 
 
-class Edition(Version, kw_only=True):
+class VersionChange(Version, kw_only=True):
     followed: Counts | None
     after: str | None
     """The version before it. For an instruction file, the one before it at the same path."""
@@ -53,7 +53,7 @@ class Description(Struct):
     chosen: int
 
 
-def editions(
+def version_changes(
     store: Store,
     environment: Environment,
     addon: Tally,
@@ -61,7 +61,7 @@ def editions(
     followed: Mapping[str, Counts],
     *,
     content: bool,
-) -> list[Edition]:
+) -> list[VersionChange]:
     """Newest first. Without `content`, a diff has its counts alone."""
     places = defaultdict(set)
     for _, activity in addon.activity:
@@ -74,7 +74,7 @@ def editions(
         after = next((o for o in older if addon.kind != "instructions" or places[o] & places[version.version]), None)
         old, new = (bodies.get(each or "", queries.text(store, each)) for each in (after, version.version))
         diff = None if old is None or new is None else _diff(old, new, content)
-        found.append(Edition(**asdict(version), followed=followed.get(version.version), after=after, diff=diff))
+        found.append(VersionChange(**asdict(version), followed=followed.get(version.version), after=after, diff=diff))
     return found
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from difflib import get_close_matches
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -12,7 +12,6 @@ from heeded.agents.environment import Environment
 from heeded.catalog.skills import InstalledSkill, installed_skills
 from heeded.catalog.strays import stray_named
 from heeded.evidence.errors import HeededError
-from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.probes import RANK, Arrival, Change, Probe
 from heeded.evidence.records import moment
 from heeded.evidence.redaction import redact
@@ -22,13 +21,14 @@ from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views import provenance
 from heeded.views.addons.findings import diagnose
+from heeded.views.addons.naming import addons_named, bare_name
 from heeded.views.addons.never_chosen import Step, is_unchosen, likely_agents, steps_to_proof, with_likely_causes
 from heeded.views.addons.rule_rates import rule_rates
 from heeded.views.addons.summary import Addon, plugins_of, summarise
 from heeded.views.probe_table import latest_probes
 from heeded.views.studies import Results, Studied, studied
 from heeded.views.tally import Tallies, Tally, sessions_in, tally
-from heeded.views.wording import estimated_tokens, why_command
+from heeded.views.wording import estimated_tokens
 
 _RECENT_RUNS = 5
 
@@ -99,71 +99,55 @@ class Explanation(Addon, kw_only=True):
     """For a skill that the model has never chosen, the way to proof that it now does."""
 
 
-def why(
-    store: Store, environment: Environment, filters: Filters, name: str, tallies: Tallies | None = None
-) -> list[Explanation]:
+class Known(NamedTuple):
+    """What is gathered once, however many add-ons are explained."""
+
+    filters: Filters
+    tallies: Tallies
+    addons: list[Tally]
+    probes: list[Probe]
+    studies: Results
+
+
+def why(store: Store, environment: Environment, filters: Filters, name: str) -> list[Explanation]:
     """One answer for each kind of add-on with that name."""
-    tallies = tallies or tally(store, filters, installed_skills(environment))
-    known = [addon for addon in tallies.addons.values() if addon.kind != "plugin"] + plugins_of(tallies)
-    latest = latest_probes(store, environment, filters.agent)
-    # What never reached a model is in no history, and a probe or a study is all that knows of it.
-    results = studied(store, filters)
-    elsewhere = {(a.kind, a.name) for probe in latest for a in probe.addons} | results.keys()
-    known += [Tally(*key) for key in sorted(elsewhere - {(addon.kind, addon.name) for addon in known})]
-    try:
-        named = addons_named(known, name, filters)
-    except HeededError:
-        if stray := stray_named(_bare(name), environment, likely_agents(tallies, filters.agent)):
-            found = f" {stray.reason}".replace(f" {environment.home}/", " ~/")
-            raise HeededError(f"No skill named {_bare(name)!r} is found.{found}\nNext: {stray.fix}") from None
-        raise
-    answers = [_explain(store, tallies, addon, filters, results) for addon in named]
-    for addon, answer, followed in zip(named, answers, rule_rates(store, environment, named), strict=True):
-        if is_unchosen(addon):
-            answer.findings = with_likely_causes(answer.findings, tallies, addon, environment, filters.agent)
-            answer.steps = steps_to_proof(tallies, addon, answer.findings)
+    known = gather(store, environment, filters)
+    named = find(known, environment, name)
+    answers = [explain(store, environment, known, addon) for addon in named]
+    for answer, followed in zip(answers, rule_rates(store, environment, named), strict=True):
         answer.followed = followed
-        answer.probes = [cited for probe in latest if (cited := _cited(probe, answer))]
     return answers
 
 
-def _cited(probe: Probe, addon: Explanation) -> Probed | None:
-    """Of several copies, the one that fared best."""
-    copies = [each for each in probe.addons if (each.kind, each.name) == (addon.kind, addon.name)]
-    if not copies:
-        return None
-    best = max(copies, key=lambda each: RANK.get(each.delivery, 0))
-    change = next((each for each in probe.changes if (each.name, each.path) == (best.name, best.path)), None)
-    return Probed(probe.agent, probe.version, probe.time, probe.isolated, best, change)
+def gather(store: Store, environment: Environment, filters: Filters) -> Known:
+    tallies = tally(store, filters, installed_skills(environment))
+    addons = [addon for addon in tallies.addons.values() if addon.kind != "plugin"] + plugins_of(tallies)
+    probes, studies = latest_probes(store, environment, filters.agent), studied(store, filters)
+    # What never reached a model is in no history, and a probe or a study is all that knows of it.
+    elsewhere = {(each.kind, each.name) for probe in probes for each in probe.addons} | studies.keys()
+    addons += [Tally(*key) for key in sorted(elsewhere - {(addon.kind, addon.name) for addon in addons})]
+    return Known(filters, tallies, addons, probes, studies)
 
 
-def _bare(name: str) -> str:
-    """People also give a skill as they type it to an agent, or by its path."""
-    return name.strip().removesuffix(f"/{SKILL_FILE}").rstrip("/").rpartition("/")[2].lstrip("$")
+def find(known: Known, environment: Environment, name: str) -> list[Tally]:
+    """Failing that, the error names any file that was meant as this skill."""
+    try:
+        return addons_named(known.addons, name, known.filters)
+    except HeededError:
+        if stray := stray_named(bare_name(name), environment, likely_agents(known.tallies, known.filters.agent)):
+            found = f" {stray.reason}".replace(f" {environment.home}/", " ~/")
+            raise HeededError(f"No skill named {bare_name(name)!r} is found.{found}\nNext: {stray.fix}") from None
+        raise
 
 
-def addons_named(known: list[Tally], name: str, filters: Filters) -> list[Tally]:
-    loose = name.strip().lstrip("/$").rstrip("/").lower()
-    found = [addon for addon in known if addon.name == name] or [a for a in known if a.name.lower() == loose]
-    if found := found or [addon for addon in known if addon.name == _bare(name)]:
-        return found
-    unprefixed = [addon for addon in known if addon.name.lower().endswith(f":{loose}")]
-    if len(unprefixed) == 1:
-        return unprefixed
-    names = {addon.name.lower(): addon.name for addon in known}
-    near = get_close_matches(loose, names, 3, 0.7) + sorted(n for n in names if len(loose) > 2 and loose in n)
-    scope = "" if filters == Filters() else " within these filters"
-    problem = f"No add-on named {name!r} is installed here or appears in your history{scope}."
-    if not near:
-        raise HeededError(f"{problem} List them with: heeded --all")
-    suggestions = [names[key] for key in dict.fromkeys(near)][:3]
-    raise HeededError(f"{problem} Did you mean {' or '.join(suggestions)}? Try: {why_command(suggestions[0])}")
-
-
-def _explain(store: Store, tallies: Tallies, addon: Tally, filters: Filters, results: Results) -> Explanation:
-    owned = [a for a in tallies.addons.values() if addon.kind == "plugin" and a.kind == "skill"]
+def explain(store: Store, environment: Environment, known: Known, addon: Tally) -> Explanation:
+    """All but `followed`, which is the caller's to fill in."""
+    tallies, filters = known.tallies, known.filters
+    owned = [a for a in tallies.addons.values() if a.kind == "skill"] if addon.kind == "plugin" else []
     findings = [] if addon.kind == "plugin" else diagnose(store, tallies, addon)
-    studies = results.get((addon.kind, addon.name), [])
+    if unchosen := is_unchosen(addon):
+        findings = with_likely_causes(findings, tallies, addon, environment, filters.agent)
+    studies = known.studies.get((addon.kind, addon.name), [])
     chars = next((run.loaded_chars for run in addon.runs if run.loaded_chars), None)
     shown = [run for run in addon.runs if filters.status in (None, run.status)][:_RECENT_RUNS]
     return Explanation(
@@ -180,12 +164,22 @@ def _explain(store: Store, tallies: Tallies, addon: Tally, filters: Filters, res
         typed_as_command=addon.typed,
         load_tokens=estimated_tokens(chars) if chars and addon.kind == "skill" else None,
         turns=_turns(addon),
-        probes=[],
-        steps=[],
+        probes=[cited for probe in known.probes if (cited := _cited(probe, addon))],
+        steps=steps_to_proof(tallies, addon, findings) if unchosen else [],
         studies=studies,
         skills=sorted(skill.name for skill in owned if skill.plugin() == addon.name),
         recent_runs=[RunLine(r.id, r.agent, r.addon, moment(r.time), r.trigger, r.status, r.broke_at) for r in shown],
     )
+
+
+def _cited(probe: Probe, addon: Tally) -> Probed | None:
+    """Of several copies, the one that fared best."""
+    copies = [each for each in probe.addons if (each.kind, each.name) == (addon.kind, addon.name)]
+    if not copies:
+        return None
+    best = max(copies, key=lambda each: RANK.get(each.delivery, 0))
+    change = next((each for each in probe.changes if (each.name, each.path) == (best.name, best.path)), None)
+    return Probed(probe.agent, probe.version, probe.time, probe.isolated, best, change)
 
 
 def _description(store: Store, addon: Tally) -> str | None:

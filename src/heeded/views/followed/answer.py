@@ -24,8 +24,8 @@ from heeded.store import queries
 from heeded.store.checks import save_checks
 from heeded.store.database import Store
 from heeded.store.queries import Filters
+from heeded.views.addons.naming import addons_named
 from heeded.views.addons.rule_rates import installed_rules, places_of, rule_files
-from heeded.views.addons.why import addons_named
 from heeded.views.followed.checking import Files, check_addon
 from heeded.views.tally import Tally, tally
 from heeded.views.wording import counted
@@ -159,12 +159,13 @@ def following(
     *,
     keep: bool,
     workspaces: Mapping[str, "Workspace"] = {},
+    may_spawn: bool = False,
 ) -> Following:
     """With `keep`, the results are stored for the next question."""
     addon, own = subject.addon, subject.rules
     # The add-on's own file is read even if no run has it, so that its mistakes are told.
     files = {**subject.files, "": own} if own and (os.path.exists(own) or not keep) else subject.files
-    results = check_addon(store, environment, addon, files, workspaces, may_spawn=True)
+    results = check_addon(store, environment, addon, files, workspaces, may_spawn=may_spawn)
     if keep:
         save_checks(store, results.fresh)
     text, written = text_of(store, subject), results.rules.get(own or "", [])

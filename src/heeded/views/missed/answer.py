@@ -22,7 +22,7 @@ from heeded.evidence.vocabulary import Delivery, Grade
 from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons.why import addons_named
+from heeded.views.addons.naming import addons_named
 from heeded.views.missed.chances import Chance, chances
 from heeded.views.missed.resemblance import Likeness, Resemblance, has_substance
 from heeded.views.quotes import unredacted_words

@@ -3,21 +3,21 @@
 from msgspec import Struct
 
 from heeded.agents.environment import Environment
-from heeded.catalog.skills import installed_skills
 from heeded.shell.paths import home_of
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.addons.page import Dossiers, dossiers
+from heeded.views.addons.page import AddonPages, addon_pages
 from heeded.views.addons.summary import Addon
+from heeded.views.addons.why import gather
 from heeded.views.overview.page import Overview, overview
-from heeded.views.tally import Tallies, tally
+from heeded.views.tally import Tallies
 
 _MOST_NOTABLE = 12
 
 
 class ReportFile(Struct):
     overview: Overview
-    addons: list[Dossiers]
+    addons: list[AddonPages]
     content: bool
 
 
@@ -25,14 +25,14 @@ def report_file(
     store: Store, environment: Environment, filters: Filters, *, everything: bool, content: bool
 ) -> tuple[ReportFile, set[str]]:
     """Also gives the recorded users' homes, for the writer to hide."""
-    tallies = tally(store, filters, installed_skills(environment))
-    front = overview(store, environment, filters, tallies, everything=everything)
+    known = gather(store, environment, filters)
+    front = overview(store, environment, filters, known.tallies, everything=everything)
     names = list(dict.fromkeys(addon.name for addon in front.report.addons if filters.addon or _is_notable(addon)))
     addons = [
-        dossiers(store, environment, filters, name, tallies, read_all=content, content=content)
+        addon_pages(store, environment, known, name, read_all=content, content=content)
         for name in names[: None if everything else _MOST_NOTABLE]
     ]
-    return ReportFile(front, addons, content), _homes(tallies)
+    return ReportFile(front, addons, content), _homes(known.tallies)
 
 
 def _is_notable(addon: Addon) -> bool:
