@@ -55,7 +55,7 @@ def _problems(screen: Screen, found: list[Problem], limit: int) -> None:
         for place in problem.evidence:
             screen.line((place_of(place), "dim"), indent=5)
     if 0 < limit < len(found):
-        screen.line((f"These are the first {limit:,}. For all of them, add --limit 0", "dim"), indent=2)
+        screen.limit_note(limit, len(found), "first")
 
 
 def _readiness(screen: Screen, ready: Readiness) -> None:

@@ -122,15 +122,34 @@ def complete_addon(_context: click.Context, _parameter: click.Parameter, typed: 
     return sorted(name for name in names if name.startswith(typed) and printable(name) == name)
 
 
-def filter_options(command: F, *, addon: bool = True) -> F:
-    options = [
-        click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Only this agent."),
-        click.option("--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name."),
-        click.option("--addon", metavar="NAME", shell_complete=complete_addon, help="Only this add-on or plugin."),
-        click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only runs with this status."),
-        click.option("--since", metavar="WHEN", help="From this day or time, such as 2026-03-01 or 7d."),
-        click.option("--until", metavar="WHEN", help="Through this day, or up to this time."),
-    ]
-    for option in reversed(options if addon else options[:2] + options[3:]):
-        command = option(command)
-    return command
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which the help lists in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_FILTERS = {
+    "agent": click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Only this agent."),
+    "project": click.option(
+        "--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name."
+    ),
+    "addon": click.option("--addon", metavar="NAME", shell_complete=complete_addon, help="Only this add-on or plugin."),
+    "status": click.option(
+        "--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only runs with this status."
+    ),
+    "since": click.option("--since", metavar="WHEN", help="From this day or time, such as 2026-03-01 or 7d."),
+    "until": click.option("--until", metavar="WHEN", help="Through this day, or up to this time."),
+}
+
+
+def filters_except(*names: str) -> Callable[[F], F]:
+    return stacked(*(option for name, option in _FILTERS.items() if name not in names))
+
+
+filter_options = filters_except()
+list_options = stacked(filter_options, limit_option, study_option, json_option)

@@ -8,7 +8,7 @@ import click
 
 from heeded.cli.context import Place, current_place, filter_options, json_option
 from heeded.cli.output import print_json
-from heeded.collect.scan import scan
+from heeded.cli.updating import scanned_store
 from heeded.evidence.errors import HeededError
 from heeded.exchange.aliases import aliases_of
 from heeded.exchange.exporting import FORMATS, Format, chunks, trajectory_name, write_whole
@@ -55,8 +55,7 @@ def command(
         raise HeededError("A bundle is evidence with no content. Leave out --content and --no-evidence.")
     if as_json and not (out or endpoint):
         raise HeededError("--json prints a summary, so the export needs another place. Add --out PATH.")
-    with open_store(place.data) as store:
-        scan(store, place.environment, may_spawn=True)
+    with scanned_store() as store:
         if endpoint:
             _send(place, store, filters, session, endpoint, content, again, as_json)
             return

@@ -3,14 +3,13 @@
 import os
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from heeded.catalog.rule_files import accept, as_toml, load_rules
-from heeded.cli.context import complete_addon, filter_options, history, json_option, study_option
+from heeded.cli.context import complete_addon, filters_except, history, json_option, study_option
 from heeded.cli.output import Cell, Screen, minute, print_json
 from heeded.cli.text import printable
 from heeded.evidence.errors import HeededError
@@ -39,7 +38,7 @@ _COLUMNS = ("kept", "broken", "not applicable", "unobservable")
 @click.option("--suggest", is_flag=True, help="Print draft rules from its text. Nothing is written.")
 @click.option("--accept", "ids", metavar="ID", multiple=True, help="Make this draft a rule, or `all`. Repeatable.")
 @click.option("--all", "everything", is_flag=True, help="List every version, break and unchecked sentence.")
-@partial(filter_options, addon=False)
+@filters_except("addon")
 @study_option
 @json_option
 def command(

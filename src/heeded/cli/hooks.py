@@ -1,26 +1,20 @@
 """`heeded hooks`."""
 
-import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
-
 import click
 
 from heeded.agents import agent_named
 from heeded.agents.agent import Agent
 from heeded.cli.context import Place, current_place, json_option
-from heeded.cli.output import Screen, minute, print_json
-from heeded.cli.text import printable
+from heeded.cli.edits import agree, describe, yes_option
+from heeded.cli.output import minute, print_json
 from heeded.collect.hooks.plans import Plan, carry_out, plan_install, plan_removal
 from heeded.collect.hooks.script import agents_with_hooks, setup_of
 from heeded.collect.hooks.state import hook_state
 from heeded.evidence.errors import HeededError
 from heeded.views.wording import counted
 
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _STATE_STYLES = {"installed": "green", "absent": "dim"}
 
-yes_option = click.option("--yes", "-y", is_flag=True, help="Make the change without asking.")
 _agent_option = click.option("--agent", "names", metavar="NAME", multiple=True, help="Only this agent; repeatable.")
 
 
@@ -119,25 +113,3 @@ def _change(place: Place, plans: list[Plan], yes: bool, as_json: bool, done: str
         screen.line((f"{plan.agent.title}: ", "bold"), done if is_changed else needless)
         if now.problem:
             screen.line((now.problem, "yellow"), indent=2)
-
-
-def describe(plan: Plan) -> dict[str, object]:
-    edits = [{"path": str(edit.path), "diff": "\n".join(edit.diff())} for edit in plan.edits]
-    return {"agent": plan.agent.name, "edits": edits}
-
-
-def agree(plans: list[Plan], notes: Sequence[str], yes: bool, as_json: bool) -> None:
-    """Shows what will change, and returns only if the user wants it."""
-    if not (yes and as_json):
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            for line in (line for plan in plans for edit in plan.edits for line in (*edit.diff(), "")):
-                click.secho("\t".join(map(printable, line.split("\t"))), fg=_DIFF_COLOURS.get(line[:1]))
-            for note in notes:
-                Screen().line(note)
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise HeededError("There is no terminal to ask on, so nothing was changed. To make this change, add --yes.")
-    if not click.confirm("Make this change?", err=True):
-        click.echo("Nothing was changed.", err=True)
-        raise click.exceptions.Exit(1)

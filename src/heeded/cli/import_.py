@@ -8,10 +8,9 @@ import click
 from heeded.agents import agent_names
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import Screen, print_json
-from heeded.collect.scan import scan
+from heeded.cli.updating import scanned_store
 from heeded.evidence.errors import HeededError
 from heeded.exchange.importing import FileResult, Imported, import_paths
-from heeded.store.database import open_store
 from heeded.views.wording import counted
 
 _NAMED = 10
@@ -32,8 +31,7 @@ def command(paths: tuple[Path, ...], agent: str | None, as_json: bool) -> None:
     Phoenix, LangSmith, Langfuse, Weave and Datadog.
     """
     place = current_place()
-    with open_store(place.data) as store:
-        scan(store, place.environment, may_spawn=True)
+    with scanned_store() as store:
         imported = import_paths(store, place.environment, paths, agent)
     skipped = [file for file in imported.files if file.status == "skipped"]
     if len(skipped) == len(imported.files):

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from heeded.agents import agent_names
-from heeded.cli.context import complete_addon, history, json_option, limit_option
+from heeded.cli.context import complete_addon, filters_except, history, json_option, limit_option
 from heeded.cli.output import Screen, minute, print_json
 from heeded.evidence.errors import HeededError
 from heeded.views.filters import filters_from
@@ -21,10 +20,7 @@ _DELIVERIES = {"name_only": "offered by name only", "cut": "its description was 
 
 @click.command("missed")
 @click.argument("name", shell_complete=complete_addon)
-@click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Only this agent.")
-@click.option("--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name.")
-@click.option("--since", metavar="WHEN", help="From this day or time, such as 2026-03-01 or 7d.")
-@click.option("--until", metavar="WHEN", help="Through this day, or up to this time.")
+@filters_except("addon", "status")
 @click.option(
     "--save",
     metavar="[FILE]",

@@ -5,33 +5,28 @@ from typing import Any
 import click
 
 from heeded.claims.model import Model
-from heeded.cli.context import F
+from heeded.cli.context import stacked
 from heeded.evidence.errors import HeededError
 from heeded.store.outcomes import checked_name
 
-
-def model_options(command: F) -> F:
-    options = [
-        click.option("--endpoint", metavar="URL", help="The model to ask. Without it, nothing is sent anywhere."),
-        click.option("--model", metavar="NAME", help="The model's name at that endpoint."),
-        click.option(
-            "--dialect",
-            type=click.Choice(["openai-chat", "anthropic"]),
-            default="openai-chat",
-            help="The API that the endpoint speaks.",
-        ),
-        click.option("--key-env", metavar="NAME", help="The variable that holds the endpoint's key."),
-        click.option(
-            "--timeout",
-            metavar="SECONDS",
-            type=click.IntRange(1, 1800),
-            default=60,
-            help="How long to wait for the model.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+model_options = stacked(
+    click.option("--endpoint", metavar="URL", help="The model to ask. Without it, nothing is sent anywhere."),
+    click.option("--model", metavar="NAME", help="The model's name at that endpoint."),
+    click.option(
+        "--dialect",
+        type=click.Choice(["openai-chat", "anthropic"]),
+        default="openai-chat",
+        help="The API that the endpoint speaks.",
+    ),
+    click.option("--key-env", metavar="NAME", help="The variable that holds the endpoint's key."),
+    click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=click.IntRange(1, 1800),
+        default=60,
+        help="How long to wait for the model.",
+    ),
+)
 
 
 def named_model(options: dict[str, Any]) -> Model | None:

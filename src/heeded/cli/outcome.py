@@ -187,7 +187,7 @@ def list_command(limit: int, as_json: bool) -> None:
     rows = [[*_cells(each), " ".join(r[:SHORT_ID] for r in each.runs) or _NO_RUN[each.link]] for each in found]
     screen.table(rows[: limit or None], header=("recorded", "result", "verifier", "task", "runs"), give=4)
     if 0 < limit < len(found):
-        screen.line((f"These are the latest {limit:,}. For all of them, add --limit 0", "dim"), indent=2)
+        screen.limit_note(limit, len(found))
 
 
 _NO_RUN: dict[str, Cell] = {"resolved": ("none in its session", "dim"), "unresolved": ("unresolved", "yellow")}

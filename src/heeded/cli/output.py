@@ -65,6 +65,10 @@ def day(time: datetime | None) -> str:
     return time.astimezone().strftime("%Y-%m-%d") if time else "unknown"
 
 
+def period(first: datetime | None, last: datetime | None) -> str:
+    return " to ".join(dict.fromkeys((day(first), day(last))))
+
+
 def minute(time: datetime | None) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M") if time else "unknown"
 
@@ -145,6 +149,11 @@ class Screen:
             lines.append(Text(" " * _GAP).join([Text(), *row]))
             lines[-1].rstrip()
         self._print(Text("\n").join(lines))
+
+    def limit_note(self, limit: int, total: int | None = None, which: str = "latest") -> None:
+        """Below a list that `--limit` has cut."""
+        of = f" of {total:,}" if total else ""
+        self.line((f"These are the {which} {limit:,}{of}. For all of them, add --limit 0", "dim"), indent=2)
 
     def finding(self, position: int, severity: str, message: str, grade: str, step: str) -> None:
         label = (f"{position}. ", SEVERITY_STYLES[severity])

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from heeded.cli.context import Place, filter_options, history, json_option
-from heeded.cli.output import Cell, Screen, day, print_json
+from heeded.cli.output import Cell, Screen, day, period, print_json
 from heeded.evidence.errors import HeededError
 from heeded.store.database import Store
 from heeded.views.addons.summary import Addon
@@ -90,8 +90,8 @@ def _render_empty(place: Place, answer: Report, *, filtered: bool) -> None:
 def _render(screen: Screen, answer: Report, everything: bool) -> None:
     agents = [agent for agent in answer.agents if agent.sessions]
     shares = ", ".join(f"{agent.title} {agent.sessions:,}" for agent in agents)
-    period = f", {day(answer.since)} to {day(answer.until)}" if answer.since else ""
-    screen.line((counted(answer.sessions, "session"), "bold"), f" ({shares}), {counted(answer.runs, 'run')}{period}")
+    days = f", {period(answer.since, answer.until)}" if answer.since else ""
+    screen.line((counted(answer.sessions, "session"), "bold"), f" ({shares}), {counted(answer.runs, 'run')}{days}")
     _attention(screen, answer, None if everything else _MOST_ATTENTION)
     _addons(screen, answer.addons, None if everything else _MOST_ADDONS)
     screen.heading("What the sources cannot show")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from heeded.cli.context import filter_options, history, json_option, limit_option, study_option
+from heeded.cli.context import history, list_options
 from heeded.cli.output import STATUS_STYLES, Cell, minute, print_json_list
 from heeded.evidence.records import Run
 from heeded.store.studies import studies
@@ -17,10 +17,7 @@ from heeded.views.wording import SHORT_ID, verdict_of
 
 
 @click.command("runs")
-@filter_options
-@limit_option
-@study_option
-@json_option
+@list_options
 def command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None:
     """List runs, newest first. A run is one skill, MCP server or tool at work for one actor in one turn."""
     filters = filters_from(**given)
@@ -39,7 +36,7 @@ def command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None
     else:
         screen.table(rows, header=("run", "time", "agent", "add-on", "by", "status", *["trial"] * bool(study)), give=3)
     if more:
-        screen.line((f"These are the latest {limit:,}. For all of them, add --limit 0", "dim"), indent=2)
+        screen.limit_note(limit)
     if folders:
         screen.line((f"Studies' trials are kept apart: heeded runs --study {shlex.quote(folders[0])}", "dim"), indent=2)
 

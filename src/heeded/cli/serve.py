@@ -1,48 +1,39 @@
 """`heeded serve`."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from heeded.cli.context import current_place, json_option
+from heeded.cli.context import current_place, json_option, stacked
 from heeded.cli.output import print_json
 from heeded.collect.daemon import Server
 from heeded.evidence.errors import HeededError
 from heeded.store.database import open_store
 from heeded.web.tokens import Purpose, make_token
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _OTLP_PORT = 4318
 
 
-def server_options(command: F) -> F:
-    options = [
-        click.option(
-            "--port",
-            metavar="N",
-            type=click.IntRange(0, 65535),
-            default=_OTLP_PORT,
-            help="The port to listen on. 0 takes any free one.",
-        ),
-        click.option(
-            "--host",
-            metavar="ADDRESS",
-            default="127.0.0.1",
-            help="The address to listen on. Beyond loopback, tokens are needed.",
-        ),
-        click.option(
-            "--allow-host", metavar="NAME", multiple=True, help="Another name that clients call the server by."
-        ),
-        click.option("--require-tokens", is_flag=True, help="Ask for tokens on loopback too."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+server_options = stacked(
+    click.option(
+        "--port",
+        metavar="N",
+        type=click.IntRange(0, 65535),
+        default=_OTLP_PORT,
+        help="The port to listen on. 0 takes any free one.",
+    ),
+    click.option(
+        "--host",
+        metavar="ADDRESS",
+        default="127.0.0.1",
+        help="The address to listen on. Beyond loopback, tokens are needed.",
+    ),
+    click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that clients call the server by."),
+    click.option("--require-tokens", is_flag=True, help="Ask for tokens on loopback too."),
+)
 
 
 @click.command("serve")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from heeded.cli.context import filter_options, history, json_option, limit_option, study_option
+from heeded.cli.context import history, list_options
 from heeded.cli.output import Cell, minute, number, print_json_list
 from heeded.evidence.records import Session
 from heeded.views.filters import filters_from
@@ -16,10 +16,7 @@ _HEADER = ("session", "ended", "agent", "project", "turns", "offered", "runs", "
 
 
 @click.command("sessions")
-@filter_options
-@limit_option
-@study_option
-@json_option
+@list_options
 def command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None:
     """List sessions, newest first. "tokens in" includes cached input; --json keeps the kinds apart."""
     filters = filters_from(**given)
@@ -35,7 +32,7 @@ def command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None
     shown = sessions[: limit or None]
     screen.table([_row(session) for session in shown], header=_HEADER, right="llllrrrrr", give=3)
     if len(shown) < len(sessions):
-        screen.line((f"These are the latest {limit:,} of {len(sessions):,}. For all, add --limit 0", "dim"), indent=2)
+        screen.limit_note(limit, len(sessions))
 
 
 def _row(session: Session) -> list[Cell]:

@@ -6,7 +6,7 @@ import click
 
 from heeded.agents import agent_named
 from heeded.cli.context import current_place, json_option
-from heeded.cli.hooks import agree, describe, yes_option
+from heeded.cli.edits import agree, describe, yes_option
 from heeded.cli.output import print_json
 from heeded.collect import daemon
 from heeded.collect.hooks.plans import Plan, carry_out, plan_every_removal

@@ -9,12 +9,11 @@ import click
 
 from heeded.cli.context import current_place, filter_options, json_option
 from heeded.cli.output import STATUS_STYLES, Span, print_json_line
-from heeded.collect.scan import scan
+from heeded.cli.updating import scanned_store
 from heeded.collect.watch import follow
 from heeded.evidence.records import Run
-from heeded.store.database import open_store
 from heeded.views.filters import filters_from
-from heeded.views.sources.status import RunChanges
+from heeded.views.history import RunChanges
 from heeded.views.wording import SHORT_ID, TRIGGERS, VERBS, verdict_of
 
 
@@ -27,9 +26,8 @@ def command(as_json: bool, **given: Any) -> None:
     screen = place.screen()
     shown: dict[str, list[Span]] = {}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), open_store(place.data) as store:
-        # History is read first, so that whatever comes while the watcher starts is shown.
-        scan(store, place.environment, may_spawn=True)
+    # History is read first, so that whatever comes while the watcher starts is shown.
+    with suppress(KeyboardInterrupt), scanned_store() as store:
         changes = RunChanges(store, filters)
         click.echo("Watching for runs. End with Ctrl-C.", err=True)
         for _ in follow(store, place.environment):

@@ -1,13 +1,12 @@
 """`heeded why`."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heeded.cli.context import complete_addon, filter_options, history, json_option, study_option
+from heeded.cli.context import complete_addon, filters_except, history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, day, minute, print_json
 from heeded.evidence.versions import short_version
 from heeded.views.addons.figures import figures
@@ -22,7 +21,7 @@ _LONGEST_DESCRIPTION = 300
 
 @click.command("why")
 @click.argument("name", shell_complete=complete_addon)
-@partial(filter_options, addon=False)
+@filters_except("addon")
 @study_option
 @json_option
 def command(name: str, study: Path | None, as_json: bool, **given: Any) -> None:

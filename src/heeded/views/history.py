@@ -1,10 +1,10 @@
-"""The lists of runs and sessions."""
+"""The lists of runs and sessions, and the runs that change while one watches."""
 
 from collections.abc import Iterator
 from functools import cache, partial
 
 from heeded.evidence.records import Run, Session
-from heeded.store import queries
+from heeded.store import arrivals, queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.views.wording import worded
@@ -35,3 +35,19 @@ def list_sessions(store: Store, filters: Filters) -> list[Session]:
         digests = tuple(listing.digest for listing in session.listings if listing.kind == "skill")
         session.offered = list(names(digests)) if digests else None
     return sessions
+
+
+class RunChanges:
+    """Starts from the store as it stands."""
+
+    def __init__(self, store: Store, filters: Filters) -> None:
+        self._store, self._filters = store, filters
+        self._marks = arrivals.run_marks(store)
+
+    def take(self) -> list[Run]:
+        """The runs that began or changed since the last call, oldest first."""
+        with self._store.snapshot():
+            earlier, self._marks = self._marks, arrivals.run_marks(self._store)
+            changed = {run for run, mark in self._marks.items() if earlier.get(run) != mark}
+            matching = queries.run_rows(self._store, self._filters) if changed else []
+            return [worded(queries.run(self._store, row.id)) for row in reversed(matching) if row.id in changed]

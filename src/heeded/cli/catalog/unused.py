@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from heeded.agents import agent_named, stored_agent
 from heeded.cli.context import Place
-from heeded.cli.hooks import agree, describe
+from heeded.cli.edits import agree, describe
 from heeded.cli.output import Cell, Screen, number, print_json
 from heeded.collect.hooks import files
 from heeded.collect.hooks.plans import Plan

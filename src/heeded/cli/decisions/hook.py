@@ -7,7 +7,7 @@ import click
 
 from heeded.agents import agent_named
 from heeded.cli.context import current_place, json_option
-from heeded.cli.hooks import agree, describe, yes_option
+from heeded.cli.edits import agree, describe, yes_option
 from heeded.cli.output import Screen, print_json
 from heeded.collect.hooks.plans import Plan
 from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from heeded.cli.context import F, current_place, json_option
+from heeded.cli.context import current_place, json_option, stacked
 from heeded.cli.output import Screen, minute, print_json
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.cli.text import printable
@@ -26,27 +26,23 @@ _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM"
 _INTERRUPTED = 130
 
 
-def playing_options(command: F) -> F:
-    options = [
-        click.option(
-            "--jobs",
-            "-j",
-            type=click.IntRange(1, _MOST_JOBS),
-            metavar="N",
-            help="Trials at once. By default one, or one for each thread of the cluster.",
-        ),
-        click.option("--cluster", metavar="ADDRESS", help="Play the trials on the workers of this dask scheduler."),
-        click.option(
-            "--on-quota",
-            type=click.Choice(["stop", "wait"], case_sensitive=False),
-            default="stop",
-            help="What to do when the provider's quota or a usage window has no room for a trial.",
-        ),
-        click.option("--forget-usage", is_flag=True, help="Disregard how full the usage windows were last time."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+playing_options = stacked(
+    click.option(
+        "--jobs",
+        "-j",
+        type=click.IntRange(1, _MOST_JOBS),
+        metavar="N",
+        help="Trials at once. By default one, or one for each thread of the cluster.",
+    ),
+    click.option("--cluster", metavar="ADDRESS", help="Play the trials on the workers of this dask scheduler."),
+    click.option(
+        "--on-quota",
+        type=click.Choice(["stop", "wait"], case_sensitive=False),
+        default="stop",
+        help="What to do when the provider's quota or a usage window has no room for a trial.",
+    ),
+    click.option("--forget-usage", is_flag=True, help="Disregard how full the usage windows were last time."),
+)
 
 
 @click.command("run")

@@ -5,10 +5,10 @@ from typing import Any, cast, get_args
 
 import click
 
-from heeded.cli.context import F
+from heeded.cli.context import F, stacked
 from heeded.triggers.arms import Body, Variants, Wiring
 
-_OPTIONS = (
+_options = stacked(
     click.option("--description", "descriptions", multiple=True, metavar="TEXT", help="An arm with this description."),
     click.option(
         "--catalog-size",
@@ -44,4 +44,4 @@ def variant_options(command: F) -> F:
         variants = Variants(**{field: named.pop(field) for field in Variants.__struct_fields__})
         return command(*arguments, variants=variants, **named)
 
-    return cast(F, functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), cast(Any, gathered)))
+    return cast(F, _options(gathered))
