@@ -123,3 +123,13 @@ def test_a_period_of_one_day_is_told_once(heeded):
     assert heeded().stdout.splitlines()[0].endswith("1 run, 2026-03-01")
     heeded.add(Claude("second", day="2026-03-04").use("pdf"))
     assert heeded().stdout.splitlines()[0].endswith("2 runs, 2026-03-01 to 2026-03-04")
+
+
+def test_a_use_at_an_unknown_time_is_still_a_use(heeded):
+    session = Claude().offer("idle")
+    for number in range(14):
+        session.use(f"skill-{number}")
+    for row in session.rows:
+        row.pop("timestamp", None)
+    heeded.add(session)
+    assert "and 3 more, 1 of them never used" in heeded().stdout

@@ -102,3 +102,10 @@ def test_only_the_picked_are_saved_redacted_and_once(heeded):
     os.close(device)
     assert done.returncode == 0
     assert [each.prompt for each in read_cases(file, "charts").cases] == [case.prompt, ALIKE]
+
+
+def test_a_miss_says_when_the_model_had_less_than_the_description(heeded):
+    forms = {"cut": "It draws charts and gra…", "bare": ""}
+    heeded.add(loading(), *(Claude(n).offer(described={"charts": d}).prompt(ALIKE).reply() for n, d in forms.items()))
+    shown = heeded("missed", "charts").stdout
+    assert "its description was cut" in shown and "offered by name only" in shown

@@ -126,7 +126,7 @@ def _addons(screen: Screen, addons: list[Addon], most: int | None) -> None:
             row.append(addon.helped.answer if addon.helped else ("unknown", "dim"))
     screen.table(rows, header=(*header, *["helped"] * studied), right="llrrrr")
     if rest := addons[most:] if most else []:
-        unused = sum(addon.last_used is None for addon in rest)
+        unused = sum(not (addon.runs or addon.loaded or addon.fired) for addon in rest)
         screen.line(
             (screen.command(f"and {len(rest):,} more, {unused:,} of them never used: heeded --all"), "dim"), indent=2
         )
