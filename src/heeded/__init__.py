@@ -6,19 +6,10 @@ submodule is private.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from heeded.api import (
-        Finding,
-        HeededError,
-        Locator,
-        Resource,
-        Run,
-        ScanResult,
-        Session,
-        Tokens,
-        runs,
-        scan,
-        sessions,
-    )
+    from heeded.api import runs, scan, sessions
+    from heeded.collect.scan import ScanResult
+    from heeded.evidence.errors import HeededError
+    from heeded.evidence.records import Finding, Locator, Resource, Run, Session, Tokens
 
 __all__ = [
     "Finding",
@@ -40,5 +31,6 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'heeded' has no attribute {name!r}")
     from heeded import api
+    from heeded.evidence import errors, records
 
-    return getattr(api, name)
+    return (vars(errors) | vars(records) | vars(api))[name]

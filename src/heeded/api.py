@@ -1,4 +1,4 @@
-"""The Python API, which `heeded` exports."""
+"""The functions of the Python API. `heeded.__all__` lists them, with the records that they return."""
 
 import os
 from collections.abc import Iterator
@@ -8,25 +8,10 @@ from pathlib import Path
 from heeded.agents.environment import Environment
 from heeded.collect.scan import ScanResult
 from heeded.collect.scan import scan as scan_into
-from heeded.evidence.errors import HeededError
-from heeded.evidence.records import Finding, Locator, Resource, Run, Session, Tokens
+from heeded.evidence.records import Run, Session
 from heeded.store.database import Store, data_folder, open_store
 from heeded.views.filters import When, filters_from
 from heeded.views.history import list_runs, list_sessions
-
-__all__ = [
-    "Finding",
-    "HeededError",
-    "Locator",
-    "Resource",
-    "Run",
-    "ScanResult",
-    "Session",
-    "Tokens",
-    "runs",
-    "scan",
-    "sessions",
-]
 
 _Folder = str | os.PathLike[str] | None
 

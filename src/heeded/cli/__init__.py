@@ -1,4 +1,8 @@
-"""The `heeded` command. A command's module is imported only when that command runs."""
+"""The `heeded` command. A command's module is imported only when that command runs.
+
+Each name in `QUESTIONS` is a module or package here, with a `command`. The rest is shared: start with `context.py`, for
+options and the store, and `output.py`.
+"""
 
 from collections.abc import Mapping
 from importlib import import_module

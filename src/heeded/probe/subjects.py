@@ -89,7 +89,7 @@ class Firing(NamedTuple):
 
 
 class RunFacts(Struct, frozen=True, kw_only=True):
-    """What a run showed beside its requests."""
+    """What one run of the agent showed beside its requests."""
 
     output: str = ""
     firings: Sequence[Firing] | None = None

@@ -1,4 +1,4 @@
-"""Gathering what the history holds about each add-on."""
+"""What the history holds about each add-on, gathered once for all the views of it."""
 
 from collections import Counter, defaultdict
 from functools import cache, partial

@@ -1,4 +1,4 @@
-"""One run for a newcomer: what was asked, what loaded, what ran, what it cost and how it ended. Bounded in size."""
+"""A run's page: what was asked, what loaded, what ran, what it cost and how it ended. Bounded in size."""
 
 from collections import Counter
 
