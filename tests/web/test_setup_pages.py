@@ -215,7 +215,7 @@ def test_no_page_starts_a_program_or_writes(site):
     with open_store(site.heeded.data) as store:
         store.db.execute("DELETE FROM meta WHERE key = 'advice_shelf'")
     done = site.heeded.program(sys.executable, "-c", WITHOUT_PROGRAMS, status=9)
-    assert done.stdout.split() == ["Browsed", "AdvisorOverview", "Sources", "0"]
+    assert done.stdout.split() == ["CatalogPage", "AdvisorOverview", "Sources", "0"]
 
 
 def test_each_empty_state_gives_its_command(heeded):

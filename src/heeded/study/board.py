@@ -30,7 +30,7 @@ class Plot(forest.Forest, kw_only=True):
     def axis(self) -> forest.Axis:
         return forest.axis_of(self)
 
-    def rows(self) -> Sequence[forest.Mark | forest.Crowd]:
+    def rows(self) -> Sequence[forest.Mark | forest.MiddleTasks]:
         return forest.task_rows(self, _MOST_PLOTTED)
 
     def sides(self) -> tuple[str, str]:

@@ -6,7 +6,17 @@ from rich.cells import cell_len
 
 from heeded.cli.output import Cell, Screen
 from heeded.cli.text import printable
-from heeded.views.analysis.forest import Axis, Crowd, Forest, Mark, axis_of, change, short_labels, sides, task_rows
+from heeded.views.analysis.forest import (
+    Axis,
+    Forest,
+    Mark,
+    MiddleTasks,
+    axis_of,
+    change,
+    short_labels,
+    sides,
+    task_rows,
+)
 
 _MOST_TASKS = 20
 _PIPE_WIDTH = 80
@@ -32,7 +42,7 @@ def draw_forest(screen: Screen, forest: Forest, *, every_task: bool = False) -> 
 
     table: list[list[Cell]] = []
     for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
-        if isinstance(row, Crowd):
+        if isinstance(row, MiddleTasks):
             table.append([(label, "dim"), _histogram(row, axis, ground), "", ""])
             continue
         pooled, style = index >= len(rows) - len(forest.pooled), "bold" if row.decides else ""
@@ -53,7 +63,7 @@ def draw_forest(screen: Screen, forest: Forest, *, every_task: bool = False) -> 
     screen.line(("   ".join(key), "dim"), indent=2)
 
 
-def _labels(rows: list[Mark | Crowd], tasks: int, room: int) -> list[str]:
+def _labels(rows: list[Mark | MiddleTasks], tasks: int, room: int) -> list[str]:
     names = iter(short_labels([printable(row.label) for row in rows[:tasks] if isinstance(row, Mark)], room))
     return [next(names) if index < tasks and isinstance(row, Mark) else row.label for index, row in enumerate(rows)]
 
@@ -79,8 +89,8 @@ def _line(mark: Mark, axis: Axis, ground: list[str], point: str) -> str:
     return "".join(line)
 
 
-def _histogram(crowd: Crowd, axis: Axis, ground: list[str]) -> str:
-    counts = crowd.counts(axis, len(ground))
+def _histogram(middle_tasks: MiddleTasks, axis: Axis, ground: list[str]) -> str:
+    counts = middle_tasks.counts(axis, len(ground))
     tallest = max(counts)
     return "".join(
         _BARS[math.ceil(count * len(_BARS) / tallest) - 1] if count else behind

@@ -31,7 +31,7 @@ class Forest(Struct, kw_only=True):
     pooled: list[Mark]
 
 
-class Crowd(NamedTuple):
+class MiddleTasks(NamedTuple):
     """The tasks between the extremes, drawn as one histogram."""
 
     estimates: list[float]
@@ -89,11 +89,11 @@ def axis_of(forest: Forest) -> Axis:
     return Axis(low - margin, high + margin, forest.relative)
 
 
-def task_rows(forest: Forest, most: int | None) -> Sequence[Mark | Crowd]:
+def task_rows(forest: Forest, most: int | None) -> Sequence[Mark | MiddleTasks]:
     if most is None or len(forest.tasks) <= most:
         return forest.tasks
     middle = [mark.estimate for mark in forest.tasks[_EXTREMES:-_EXTREMES] if mark.estimate is not None]
-    return [*forest.tasks[:_EXTREMES], Crowd(middle), *forest.tasks[-_EXTREMES:]]
+    return [*forest.tasks[:_EXTREMES], MiddleTasks(middle), *forest.tasks[-_EXTREMES:]]
 
 
 def sides(forest: Forest) -> tuple[str, str]:

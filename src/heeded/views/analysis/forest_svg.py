@@ -6,9 +6,9 @@ from html import escape
 
 from heeded.views.analysis.forest import (
     Axis,
-    Crowd,
     Forest,
     Mark,
+    MiddleTasks,
     axis_of,
     change,
     short_labels,
@@ -82,7 +82,7 @@ def _x(axis: Axis, value: float) -> float:
     return _LEFT + (_RIGHT - _LEFT) * min(1, max(0, axis.share(value)))
 
 
-def _foot(forest: Forest, rows: Sequence[Mark | Crowd]) -> int:
+def _foot(forest: Forest, rows: Sequence[Mark | MiddleTasks]) -> int:
     return _ROW * (3 + len(rows) + len(forest.pooled)) + 10 * bool(rows)
 
 
@@ -101,7 +101,7 @@ def _description(forest: Forest) -> str:
     return ". ".join(said) + "."
 
 
-def _panel(forest: Forest, rows: Sequence[Mark | Crowd]) -> Iterator[str]:
+def _panel(forest: Forest, rows: Sequence[Mark | MiddleTasks]) -> Iterator[str]:
     axis, head, foot = axis_of(forest), 2 * _ROW + 8, _foot(forest, rows)
     left, right = sides(forest)
     yield _text(_EDGE, _ROW - 2, short_labels([forest.title], _HEADLINE_CHARS)[0], "strong")
@@ -114,7 +114,11 @@ def _panel(forest: Forest, rows: Sequence[Mark | Crowd]) -> Iterator[str]:
     names = iter(short_labels([row.label for row in rows if isinstance(row, Mark)], _LABEL_CHARS))
     for index, row in enumerate(rows):
         y = head + _ROW * (index + 0.5)
-        yield from _crowd(row, axis, y) if isinstance(row, Crowd) else _mark(row, next(names), forest, axis, y, False)
+        yield from (
+            _middle_tasks(row, axis, y)
+            if isinstance(row, MiddleTasks)
+            else _mark(row, next(names), forest, axis, y, False)
+        )
     for index, mark in enumerate(forest.pooled):
         yield from _mark(mark, mark.label, forest, axis, foot - 6 - _ROW * (len(forest.pooled) - index - 0.5), True)
     yield _stroke(_LEFT, foot, _RIGHT, foot)
@@ -144,9 +148,9 @@ def _mark(mark: Mark, label: str, forest: Forest, axis: Axis, y: float, pooled: 
     yield "</g>"
 
 
-def _crowd(crowd: Crowd, axis: Axis, y: float) -> Iterator[str]:
-    yield _text(_EDGE, y + 4, crowd.label, "soft")
-    counts, width = crowd.counts(axis, _BINS), (_RIGHT - _LEFT) / _BINS
+def _middle_tasks(middle_tasks: MiddleTasks, axis: Axis, y: float) -> Iterator[str]:
+    yield _text(_EDGE, y + 4, middle_tasks.label, "soft")
+    counts, width = middle_tasks.counts(axis, _BINS), (_RIGHT - _LEFT) / _BINS
     for index, count in enumerate(counts):
         if count:
             height = 1 + (_ROW - 3) * count / max(counts)

@@ -55,7 +55,7 @@ class ProbedAddon(Struct):
     """What became of its file after each agent's probe."""
 
 
-class Browsed(Struct, kw_only=True):
+class CatalogPage(Struct, kw_only=True):
     """The counts, `attention` and `costs` are of the whole catalog. A search narrows `entries` and `arrivals`."""
 
     project: str
@@ -85,7 +85,7 @@ def browse(
     finding: str | None = None,
     page: str = "1",
     probe_page: str = "1",
-) -> Browsed:
+) -> CatalogPage:
     """`catalog_for` gives the whole catalog, as one agent or all see it."""
     agent = agent_named(agent.lower()).name if agent else None
     if kind and kind not in KINDS:
@@ -116,7 +116,7 @@ def browse(
     of_entries = paging(len(entries), PER_PAGE, ordinal("page", page))
     of_rows = paging(len(rows), PER_PAGE, ordinal("page", probe_page))
     severities = Counter(each.severity for _, each in found)
-    return Browsed(
+    return CatalogPage(
         project=storable(environment.project),
         agents=list(agent_names()),
         kinds=dict(Counter(entry.kind for entry in whole.entries)),

@@ -49,7 +49,7 @@ class Cost(Struct):
     models: list[str]
 
 
-class RunStory(Struct):
+class RunPage(Struct):
     """The long lists of `run` are cut or left out. `heeded show --json` has them whole."""
 
     run: RunDetail
@@ -64,14 +64,14 @@ class RunStory(Struct):
     timeline: Timeline
 
 
-def run_story(store: Store, given: str, page: int = 1) -> RunStory:
+def run_page(store: Store, given: str, page: int = 1) -> RunPage:
     run = show(store, given)
     if policy_of(store).rule_for(run.project):
         raise HeededError("This run's project is excluded. Remove what is left of it with: heeded scan")
     work = turn_work(store, run, {(step.evidence.source, step.evidence.line) for step in run.timeline})
     session, used = queries.session(store, run.agent, run.session), _used(run)
     findings = sorted(run.findings, key=lambda finding: finding.severity != "error")[:_LISTED]
-    return RunStory(
+    return RunPage(
         run=replace(run, findings=findings, resources=[], artifacts=[], hooks=[], timeline=[]),
         verdict=verdict_of(run),
         unquoted=why_unquoted(run),

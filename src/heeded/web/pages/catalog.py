@@ -3,11 +3,11 @@
 from functools import partial
 
 from heeded.views.catalog.answer import Catalog, catalog
-from heeded.views.catalog.page import Browsed, browse
+from heeded.views.catalog.page import CatalogPage, browse
 from heeded.web.pages.page import Page, Question
 
 
-def _answer(question: Question) -> Browsed:
+def _answer(question: Question) -> CatalogPage:
     def whole(agent: str | None) -> Catalog:
         return question.shared(("catalog", agent), partial(catalog, question.environment, None, agent))
 
@@ -20,7 +20,7 @@ PAGES = [
         "Catalog",
         "Every add-on on disk, and how the latest probes saw each arrive.",
         "catalog.html",
-        Browsed,
+        CatalogPage,
         _answer,
         {
             "q": "Words that the name, description or path must hold.",

@@ -2,7 +2,7 @@
 
 from heeded.views.paging import ordinal
 from heeded.views.runs.inspector import Inspection, inspect
-from heeded.views.runs.page import RunStory, run_story
+from heeded.views.runs.page import RunPage, run_page
 from heeded.views.runs.search import Pair, RunList, pair, run_list
 from heeded.web.pages.page import FILTERS, Page, Question
 
@@ -14,8 +14,8 @@ def _runs(question: Question) -> RunList:
     )
 
 
-def _run(question: Question) -> RunStory:
-    return run_story(question.store, question.given["id"], ordinal("page", question.given.get("page")))
+def _run(question: Question) -> RunPage:
+    return run_page(question.store, question.given["id"], ordinal("page", question.given.get("page")))
 
 
 def _pair(question: Question) -> Pair:
@@ -41,9 +41,7 @@ _LOCATOR = {"source": "The source of a locator.", "line": "Its line."}
 # A page that quotes a source is always fresh: the source may be gone or excluded by now.
 PAGES = [
     Page("/runs", "Runs", "Runs, newest first.", "runs.html", RunList, _runs, _LIST),
-    Page(
-        "/runs/{id}", "Runs", "One run, from request to outcome.", "run.html", RunStory, _run, _RUN, always_fresh=True
-    ),
+    Page("/runs/{id}", "Runs", "One run, from request to outcome.", "run.html", RunPage, _run, _RUN, always_fresh=True),
     Page("/compare", "Runs", "Two runs, stage by stage.", "compare.html", Pair, _pair, _PAIR, subject=("a", "b")),
     Page(
         "/source",
