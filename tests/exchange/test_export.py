@@ -1,9 +1,12 @@
 """Exports to files: they are valid, they import to the same runs, and they hold no more than was asked for."""
 
 import csv
+import errno
 import json
+import os
 import platform
 import random
+import secrets
 import sqlite3
 import sys
 from contextlib import closing
@@ -13,6 +16,10 @@ import pytest
 from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support import Claude, Codex, Heeded, one, unavailable
+
+from heeded.evidence.errors import HeededError
+from heeded.exchange.aliases import aliases_of
+from heeded.store.database import open_store
 
 HARBOR = Path(__file__).parents[2] / ".cache/harbor"
 SECRET = "sk-" + "a1B2" * 8
@@ -207,6 +214,18 @@ def test_a_missing_changed_or_loose_secret_stops_the_export(heeded, tmp_path):
         spoil()
         assert message in heeded("export", "bundle", "--out", str(out), status=2).stderr
         assert not out.exists()
+
+
+def test_a_full_disk_at_the_first_export_leaves_no_broken_secret(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with open_store(tmp_path) as store:
+        with monkeypatch.context() as patched, pytest.raises((OSError, HeededError), match=r"(?i)space|full"):
+            patched.setattr(secrets, "token_bytes", lambda size: bytes(size // 2))  # All that fitted.
+            patched.setattr(os, "fsync", full)
+            aliases_of(store)
+        assert aliases_of(store).host == aliases_of(store).host
 
 
 def test_evidence_that_cannot_be_explained_never_enters_the_store(source, heeded, tmp_path):

@@ -25,6 +25,7 @@ _NAMES = (
     *kept_out.FILES,
     *(f"scans{kind}.log{ending}" for kind in ("", "-unchanged") for ending in ("", ".1")),
     "alias.secret",
+    ".alias.secret.new",
     ".settings.toml.new",
     "ingest-token.sha256",
     "read-token.sha256",

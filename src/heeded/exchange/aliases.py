@@ -9,6 +9,7 @@ from pathlib import Path
 
 from heeded.evidence.errors import HeededError
 from heeded.evidence.prerequisites import IS_POSIX
+from heeded.evidence.whole_files import replace_durably
 from heeded.store.database import Store
 
 _BYTES = 32
@@ -37,10 +38,7 @@ def aliases_of(store: Store, *, renew: bool = False) -> Aliases:
         if not os.path.lexists(path):
             if known:
                 raise HeededError(f"The secret {path} is missing. Put it back, {_RENEW}")
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(secrets.token_bytes(_BYTES))
-                file.flush()
-                os.fsync(file.fileno())
+            replace_durably(path, secrets.token_bytes(_BYTES))
         aliases = Aliases(_read(path))
         check = aliases("check", "")
         if known not in (None, check):

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from heeded.evidence.bounded import PastLimit, file_digest, read_bytes
 from heeded.evidence.errors import HeededError
+from heeded.evidence.whole_files import sync
 from heeded.store.queries import Filters
 from heeded.store.scans import ScanRecord
 
@@ -60,10 +61,12 @@ def write_snapshot(folder: Path, manifest: Manifest, files: Mapping[str, Iterabl
             manifest.files[name] = _write(draft / name, map(msgspec.json.encode, records))
         manifest.digest = _digest_of(manifest.files)
         _write(draft / MANIFEST, [msgspec.json.format(msgspec.json.encode(manifest))])
+        sync(draft)
         check_free(folder)
         if folder.exists():
             folder.rmdir()
         draft.rename(folder)
+        sync(folder.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
