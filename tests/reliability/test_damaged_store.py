@@ -4,6 +4,7 @@ import os
 import random
 import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -229,3 +230,11 @@ def test_a_server_lets_go_and_goes_on_with_the_new_store(filled):
         http.post("/v1/logs", content=body, headers=JSON).raise_for_status()
         assert http.get("/api/runs").json() == before
     assert (stored_records(filled), len(damage.set_aside_stores(filled.data))) == (1, 1)
+
+
+def test_eight_who_find_it_at_once_move_it_once(filled, capsys):
+    before = sessions(filled)
+    HARMS["truncated"](filled)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(sessions, [filled] * 8)) == [before] * 8
+    assert len(damage.set_aside_stores(filled.data)) == capsys.readouterr().err.count(NOTICE) == 1
