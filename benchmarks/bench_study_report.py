@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.made_up_studies import by_arm, played
 
 from heeded.sandbox.gateway.calls import Tokens
-from heeded.study.plan import Slot
+from heeded.study.plan.study import Slot
 from heeded.study.records import Changes, FileChange, Loaded, Verification
 
 TASKS, REPEATS = 200, 5

@@ -8,8 +8,8 @@ from drills.oracles import Facts
 from drills.processes import Command
 from drills.rounds import Work
 from drills.storing import facts_in
-from heeded.study.dataset import read_dataset
-from heeded.study.ledger import read_ledger
+from heeded.study.ledger.dataset import read_dataset
+from heeded.study.ledger.entries import read_ledger
 
 # An agent that outlives heeded finds its output closed, and then stays long enough to be seen.
 _AGENT = (

@@ -3,10 +3,10 @@
 from guards.guard import Guard
 
 _DELIVERY, _REACH, _CALLS, _TASKS = "delivery", "reach", "calls", "task_proofs"
-_COMPARING, _PROOFS, _METERING = "study/checking/comparing.py", "study/checking/proofs.py", "study/metering.py"
+_COMPARING, _PROOFS, _METERING = "study/checking/arm_checks.py", "study/checking/task_proofs.py", "study/trial/metering.py"
 _RELAY, _ROUTES = "sandbox/gateway/relay.py", "sandbox/gateway/routes.py"
 _KEEP_HISTORY = (
-    "study/workspace.py",
+    "study/workspace/preparing.py",
     "shutil.copytree(own, ",
     '(workspace / ".git").exists() or shutil.copytree(own, ',
 )
@@ -32,13 +32,13 @@ GUARDS = [
         1,
         _DELIVERY,
         "a_trial_that_missed_its_treatment_voids_the_study",
-        ("study/marks.py", "in delivery.short:", "in ():"),
+        ("study/trial/validity_marks.py", "in delivery.short:", "in ():"),
     ),
     _guard(
         2,
         _DELIVERY,
         "a_cut_file_and_a_bare_name_are_refused_unless_registered",
-        ("study/delivery.py", "RANK[arrival.delivery] < RANK[registered]", 'arrival.delivery == "absent"'),
+        ("study/trial/delivery.py", "RANK[arrival.delivery] < RANK[registered]", 'arrival.delivery == "absent"'),
     ),
     _guard(
         3, _DELIVERY, "a_control_that_has_the_treatment_is_refused", (_COMPARING, "    if leaked:", "    if False:")
@@ -47,13 +47,13 @@ GUARDS = [
         3,
         _DELIVERY,
         "a_control_trial_that_got_the_treatment_voids_the_study",
-        ("study/marks.py", "in delivery.leaked:", "in ():"),
+        ("study/trial/validity_marks.py", "in delivery.leaked:", "in ():"),
     ),
     _guard(
         4,
         _DELIVERY,
         "the_users_own_addons_stay_out",
-        ("study/workspace.py", "home.mkdir()", 'shutil.copytree(rig.variables["HOME"], home)'),
+        ("study/workspace/preparing.py", "home.mkdir()", 'shutil.copytree(rig.variables["HOME"], home)'),
     ),
     _guard(
         5,
@@ -71,13 +71,13 @@ GUARDS = [
         6,
         _REACH,
         "the_agent_finds_neither_tests_nor_solution",
-        ("study/launching.py", "=rig.mounts,", '=[Mount(prepared.task.folder / "tests", Path("/tests"))],'),
+        ("study/trial/launching.py", "=rig.mounts,", '=[Mount(prepared.task.folder / "tests", Path("/tests"))],'),
     ),
     _guard(
         7,
         _REACH,
         "history_stays_behind",
-        ("study/trees.py", "left_out = (*_HISTORIES, ", "left_out = (*_HISTORIES[1:], "),
+        ("study/workspace/trees.py", "left_out = (*_HISTORIES, ", "left_out = (*_HISTORIES[1:], "),
         _KEEP_HISTORY,
     ),
     _guard(
@@ -85,7 +85,7 @@ GUARDS = [
         _REACH,
         "history_stays_behind",
         (
-            "study/trees.py",
+            "study/workspace/trees.py",
             "_export_commit(task, target.absolute())",
             '_export_commit(task, target.absolute()); shutil.copytree(repository_folders(task)[1], target / ".git")',
         ),
@@ -97,7 +97,7 @@ GUARDS = [
         "history_that_the_setup_step_brings_is_named",
         ("study/checking/answer_keys.py", "list(_histories(workspace))", "[]"),
     ),
-    _guard(8, _REACH, _PRIVATE, ("study/rig.py", "hidden=_hidden(study)", "hidden=()")),
+    _guard(8, _REACH, _PRIVATE, ("study/workspace/runtime.py", "hidden=_hidden(study)", "hidden=()")),
     # The first hidden folder is the test's temporary home, which all trials then share as their /var/tmp.
     _guard(
         8,

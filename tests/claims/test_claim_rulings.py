@@ -20,9 +20,9 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.versions import version_of
 from heeded.store.database import open_store
 from heeded.study.folder import LEDGER
-from heeded.study.plan import Slot
-from heeded.study.publishing import publish
+from heeded.study.plan.study import Slot
 from heeded.study.records import Treatment
+from heeded.study.report.publishing import publish
 
 DIRECTIONS = ("helps", "harms", "no_effect")
 

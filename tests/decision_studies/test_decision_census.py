@@ -14,7 +14,7 @@ from heeded.stats.power_records import Assumptions
 from heeded.study.decision_tasks import supply
 from heeded.study.decision_tasks.census import census_of
 from heeded.study.mining import qualifying
-from heeded.study.trees import git
+from heeded.study.workspace.trees import git
 
 
 def change(repository, file, word, trailers="", test=None):

@@ -11,10 +11,10 @@ from support.studies import make_study, write_files
 
 from heeded.decisions.records import thaw
 from heeded.study.checking.decision_records import check_strata, qualify, unready
-from heeded.study.decision_tasks.course import echo_of
-from heeded.study.rig import open_rig
-from heeded.study.tasks import load_task
-from heeded.study.trees import git
+from heeded.study.decision_tasks.measures import echo_of
+from heeded.study.plan.tasks import load_task
+from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.trees import git
 
 PATCH = "--- a/prices.conf\n+++ b/prices.conf\n@@ -1 +1,2 @@\n source=live\n+speed=cache\n"
 

@@ -7,8 +7,8 @@ from support.skills import skill_text
 from support.studies import PASS, make_study, run_step, shell_agent
 
 from heeded.evidence.errors import HeededError
-from heeded.study.arms import contrast
-from heeded.study.digests import differences, plan_digests
+from heeded.study.plan.digests import differences, plan_digests
+from heeded.study.workspace.arms import contrast
 
 RULES = """
 [[rule]]

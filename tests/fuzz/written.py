@@ -22,8 +22,8 @@ from heeded.rules.suggest import suggest
 from heeded.sandbox.script import load_script
 from heeded.shell.label import program_label
 from heeded.shell.uses import file_uses, folder_after
-from heeded.study.loading import load_study
-from heeded.study.tasks import load_task
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.tasks import load_task
 from heeded.triggers.cases import read_cases
 
 _DOCS = Path(__file__).parents[2] / "docs"

@@ -18,10 +18,10 @@ from support.studies import shell_agent, write_study
 from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import AGENT_NEEDS
+from heeded.study.mining.mine import JOURNAL, Selection, mine
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import Funnel, Recipe
-from heeded.study.mining.running import JOURNAL, Selection, mine
-from heeded.study.tasks import load_task
+from heeded.study.plan.tasks import load_task
 
 EACH = 'for file in {tests}; do sh "$file" || exit 1; done'
 GOOD = """Greet people by name when they give one (#12)

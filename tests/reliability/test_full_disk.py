@@ -7,8 +7,8 @@ import pytest
 from support.command import EXECUTABLE
 from support.studies import PASS, shell_agent, write_study
 
-from heeded.study.dataset import read_dataset, uses_replacement
-from heeded.study.disk_room import NoRoom, needing_room
+from heeded.study.ledger.dataset import read_dataset, uses_replacement
+from heeded.study.trial.full_disk import NoRoom, needing_room
 
 
 def test_trials_whose_workspace_filled_up_are_played_again(heeded, unshare, tmp_path):

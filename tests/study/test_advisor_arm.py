@@ -9,7 +9,7 @@ from support.studies import FAIL, PASS, run_step
 
 from heeded.store.database import open_store
 from heeded.study.checking import advice
-from heeded.study.holdings import ADVICE_HEADING
+from heeded.study.workspace.addons import ADVICE_HEADING
 
 SKILLS = {"ledger": "Balances the columns of a shop's books.", "almanac": "Finds tide tables for a harbour."}
 PROMPTS = {"books": "Balance the books of the shop.", "tides": "Find the harbour's tide tables.", "odd": "Hum a tune."}

@@ -15,9 +15,9 @@ from heeded.study.checking import proofs, run_check, whole
 from heeded.study.checking.answer_keys import look_for_keys, readable
 from heeded.study.checking.forecasting import cautions, forecast
 from heeded.study.checking.surroundings import check_sandbox
-from heeded.study.lifecycle import record_check
-from heeded.study.loading import load_study
-from heeded.study.plan import schedule
+from heeded.study.ledger.lifecycle import record_check
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.study import schedule
 from heeded.study.records import Trial
 
 SKILL = "---\nname: tidy\ndescription: Sorts the entries of a ledger by their month.\n---\nSort them.\n"

@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from heeded.sandbox.conversation import Message, Request, Tool
-from heeded.study.checking.differences import difference, request_lines
 from heeded.study.checking.lint import Target, lint_prompt
+from heeded.study.checking.request_diff import difference, request_lines
 
 PDF = Target(
     name="pdf-forms",

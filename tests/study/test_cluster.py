@@ -17,12 +17,12 @@ from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, reacting_ste
 
 from heeded.sandbox.model_server import ModelServer
 from heeded.sandbox.script import parse_script
-from heeded.study import cluster
-from heeded.study.dataset import read_dataset
-from heeded.study.deviations import amend
-from heeded.study.lifecycle import register
-from heeded.study.trees import git
-from heeded.study.verifying import verify_study
+from heeded.study.cluster import client as cluster
+from heeded.study.ledger.dataset import read_dataset
+from heeded.study.ledger.deviations import amend
+from heeded.study.ledger.integrity import verify_study
+from heeded.study.ledger.lifecycle import register
+from heeded.study.workspace.trees import git
 
 DASK = Path(sys.executable).with_name("dask")
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")

@@ -9,11 +9,11 @@ from support.made_up_studies import PIN, played
 from support.studies import GUIDANCE, write_files
 
 from heeded.evidence.errors import Refusal
-from heeded.study import lifecycle
-from heeded.study.dataset import read_dataset
-from heeded.study.loading import load_study
-from heeded.study.trees import git
-from heeded.study.verifying import verify_study
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.dataset import read_dataset
+from heeded.study.ledger.integrity import verify_study
+from heeded.study.plan.loading import load_study
+from heeded.study.workspace.trees import git
 
 SKILL = {"SKILL.md": GUIDANCE, "scripts/go.sh": "#!/bin/sh\n"}
 

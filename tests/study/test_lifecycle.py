@@ -19,15 +19,17 @@ from support.studies import make_study, write_files, write_study, write_task
 
 from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError, Refusal
-from heeded.study import evidence, ledger, lifecycle
-from heeded.study.dataset import read_dataset
-from heeded.study.deviations import amend, invalidate, reclassify
-from heeded.study.digests import plan_digests
-from heeded.study.ledger import read_ledger
-from heeded.study.loading import load_study
-from heeded.study.plan import Slot, Study, schedule
+from heeded.study.ledger import entries as ledger
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger import trial_folders as evidence
+from heeded.study.ledger.dataset import read_dataset
+from heeded.study.ledger.deviations import amend, invalidate, reclassify
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.ledger.integrity import verify_study
+from heeded.study.plan.digests import plan_digests
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.study import Slot, Study, schedule
 from heeded.study.records import AgentPin, Check, CheckItem, Mark, Trial, Verification
-from heeded.study.verifying import verify_study
 
 PIN = AgentPin(name="command", version="1.0", digest="a" * 64, path="/bin/sh")
 

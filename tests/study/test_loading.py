@@ -11,9 +11,9 @@ from support.studies import make_study, write_study, write_task
 
 from heeded.evidence.errors import HeededError
 from heeded.evidence.toml_file import TomlFile
-from heeded.study import spec as specs
-from heeded.study.loading import load_study
-from heeded.study.tasks import load_task
+from heeded.study.plan import spec as specs
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.tasks import load_task
 
 PLAIN = """\
 question = "Does it help?"

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heeded.sandbox.gateway import Call, Tokens
-from heeded.study.endings import Course, cut_short, verified
-from heeded.study.metering import Held, TrialMeter, call_marks, carried, cost_in, same_model, usage_in
+from heeded.study.plan.spec import Budget, Price
 from heeded.study.records import Verification
-from heeded.study.spec import Budget, Price
+from heeded.study.trial.endings import Course, cut_short, verified
+from heeded.study.trial.metering import Held, TrialMeter, call_marks, carried, cost_in, same_model, usage_in
 
 PRICES = {"m": Price(input=1_000, output=2_000, cache_read=100)}
 HELD = Held("m", None, has_side_calls=True)

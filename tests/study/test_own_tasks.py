@@ -11,13 +11,13 @@ from support.studies import GUIDANCE, write_files, write_task
 
 from heeded.cli.study.init import init_command
 from heeded.evidence.errors import HeededError
-from heeded.study.arms import install, treatments_of
-from heeded.study.loading import load_study
 from heeded.study.mining.records import Recipe
 from heeded.study.mining.venvs import with_venv
-from heeded.study.scaffold import write_scaffold
-from heeded.study.spec import ModelSpec
-from heeded.study.trees import export_tree, files_below
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.spec import ModelSpec
+from heeded.study.scaffold.writing import write_scaffold
+from heeded.study.workspace.arms import install, treatments_of
+from heeded.study.workspace.trees import export_tree, files_below
 
 LOCAL = "http://127.0.0.1:9"
 VARIABLES = {"PATH": "", "ANTHROPIC_BASE_URL": LOCAL, "OPENAI_BASE_URL": LOCAL}

@@ -1,8 +1,8 @@
 import pytest
 
 from heeded.sandbox.gateway.calls import Tokens
-from heeded.study.prices import cost_of, price_of
-from heeded.study.spec import Price
+from heeded.study.plan.prices import cost_of, price_of
+from heeded.study.plan.spec import Price
 
 
 def test_each_kind_of_token_has_its_rate_and_reasoning_is_not_billed_twice():

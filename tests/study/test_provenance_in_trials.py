@@ -9,10 +9,10 @@ from support.studies import make_study
 
 from heeded.agents import agent_named
 from heeded.study.folder import TRANSCRIPT
-from heeded.study.plan import Slot
-from heeded.study.rig import open_rig
-from heeded.study.transcripts import read_kept
-from heeded.study.trial import Job, play
+from heeded.study.plan.study import Slot
+from heeded.study.trial.playing import Job, play
+from heeded.study.trial.transcripts import read_kept
+from heeded.study.workspace.runtime import open_rig
 
 
 def hook(event, **output):

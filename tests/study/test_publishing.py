@@ -12,9 +12,9 @@ from support.studies import write_study
 
 from heeded.store.database import open_store
 from heeded.store.queries import Filters
-from heeded.study.deviations import amend
-from heeded.study.publishing import publish
+from heeded.study.ledger.deviations import amend
 from heeded.study.records import Treatment
+from heeded.study.report.publishing import publish
 from heeded.views.studies import Studied, helped, studied
 
 ADD = {"add": ["addons/AGENTS.md"]}

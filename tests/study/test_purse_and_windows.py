@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from heeded.sandbox.gateway.calls import Call, CallLog, Tokens, Window
-from heeded.study.plan import Slot
-from heeded.study.purse import Spend, StudyPurse
+from heeded.study.plan.spec import Budget, Price
+from heeded.study.plan.study import Slot
 from heeded.study.records import Trial
-from heeded.study.spec import Budget, Price
-from heeded.study.windows import Usage
+from heeded.study.running.study_meter import Spend, StudyPurse
+from heeded.study.running.usage_windows import Usage
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)

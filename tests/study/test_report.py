@@ -18,16 +18,16 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import Arrival
 from heeded.evidence.studies import Share
 from heeded.sandbox.gateway.calls import Tokens
-from heeded.study import evidence
-from heeded.study.deviations import amend, reclassify
-from heeded.study.metrics import trials_of
-from heeded.study.plan import Slot, schedule
+from heeded.study.ledger import trial_folders as evidence
+from heeded.study.ledger.deviations import amend, reclassify
+from heeded.study.plan.metrics import trials_of
+from heeded.study.plan.spec import DecisionSpec, StudySpec
+from heeded.study.plan.study import Slot, schedule
 from heeded.study.records import Changes, FileChange, Loaded, Machine, Mark, Treatment, Verification
-from heeded.study.report import build_report, unmet
-from heeded.study.report_files import markdown
-from heeded.study.report_sections import sections
-from heeded.study.showing import show_trial
-from heeded.study.spec import DecisionSpec, StudySpec
+from heeded.study.report.building import build_report, unmet
+from heeded.study.report.markdown import markdown
+from heeded.study.report.one_trial import show_trial
+from heeded.study.report.sections import sections
 from heeded.views.wording import usd
 
 SLOT = Slot(1, 1, "t1", "control", 1)

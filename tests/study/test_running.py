@@ -12,12 +12,12 @@ from support.real_agents import bubblewrap_program
 from support.studies import PASS, make_study, run_step, shell_agent, write_study
 
 from heeded.evidence.errors import HeededError
-from heeded.study import lifecycle
-from heeded.study.dataset import read_dataset
-from heeded.study.deviations import amend
-from heeded.study.evidence import pilot_trials
-from heeded.study.pilot import run_pilot
-from heeded.study.running import Options, run_study
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.dataset import read_dataset
+from heeded.study.ledger.deviations import amend
+from heeded.study.ledger.trial_folders import pilot_trials
+from heeded.study.running.pilot import run_pilot
+from heeded.study.running.run import Options, run_study
 
 
 @pytest.fixture

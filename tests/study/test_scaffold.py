@@ -3,9 +3,9 @@ from support.real_agents import bubblewrap_program
 from support.studies import write_files
 
 from heeded.evidence.errors import HeededError
-from heeded.study.loading import load_study
-from heeded.study.scaffold import write_scaffold
-from heeded.study.scaffold_tasks import CHORES
+from heeded.study.plan.loading import load_study
+from heeded.study.scaffold.sample_tasks import CHORES
+from heeded.study.scaffold.writing import write_scaffold
 
 NO_AGENTS = {"PATH": ""}
 ADDONS = {

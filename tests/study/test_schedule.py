@@ -4,8 +4,8 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.study.plan import Study, Task, schedule
-from heeded.study.spec import ArmSpec, StudySpec, TaskSpec
+from heeded.study.plan.spec import ArmSpec, StudySpec, TaskSpec
+from heeded.study.plan.study import Study, Task, schedule
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -13,11 +13,11 @@ from support.studies import GUIDANCE, PASS, make_study, run_step, shell_agent, t
 
 from heeded.agents import agent_named
 from heeded.evidence.bounded import file_digest
-from heeded.study.plan import Slot
+from heeded.study.plan.study import Slot
 from heeded.study.records import ArmProbe, Trial
-from heeded.study.rig import open_rig
-from heeded.study.transcripts import keep_transcript
-from heeded.study.trial import Job, play, unfinished
+from heeded.study.trial.playing import Job, play, unfinished
+from heeded.study.trial.transcripts import keep_transcript
+from heeded.study.workspace.runtime import open_rig
 
 PRICES = {"scripted": {"input": 1_000, "output": 2_000}}
 USAGE = {"input": 100, "output": 10}
@@ -141,7 +141,7 @@ def test_work_without_the_model_that_the_probe_saw_marks_the_trial(trial_of):
 
 
 def test_a_suspend_marks_the_trial(trial_of, monkeypatch):
-    monkeypatch.setattr("heeded.study.trial._seconds_asleep", iter([5, 65]).__next__)
+    monkeypatch.setattr("heeded.study.trial.playing._seconds_asleep", iter([5, 65]).__next__)
     trial = trial_of()
     assert (codes(trial), trial.machine.suspended_seconds) == (["suspended"], 60)
 

@@ -10,11 +10,11 @@ from support.studies import PASS, TEST, WORD, make_study, write_files
 from support.workspaces import rig_for
 
 from heeded.evidence.errors import HeededError
-from heeded.study import changes
-from heeded.study.changes import differences, matches, recorded
-from heeded.study.trees import delete, files_below, git
-from heeded.study.verifier import verify, verify_patched
-from heeded.study.workspace import prepare
+from heeded.study.trial.verifier import verify, verify_patched
+from heeded.study.workspace import changes
+from heeded.study.workspace.changes import differences, matches, recorded
+from heeded.study.workspace.preparing import prepare
+from heeded.study.workspace.trees import delete, files_below, git
 
 REWARD = "/logs/verifier/reward"
 

@@ -17,9 +17,9 @@ from heeded.catalog.front_matter import parse_front_matter
 from heeded.collect.own_files import SETUPS, delete_own_files
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import HOME, WORKSPACE, Mount, Spec
-from heeded.study import arms, generated
-from heeded.study.trees import files_below, git
-from heeded.study.workspace import prepare
+from heeded.study.workspace import arms, generated
+from heeded.study.workspace.preparing import prepare
+from heeded.study.workspace.trees import files_below, git
 
 SKILL = "---\nname: tidy\ndescription: Tidies imports. Use for any Python file.\n---\n\nSort them.\n"
 SERVERS = json.dumps({"mcpServers": {"docs": {"command": "docs-server"}, "maps": {"command": "maps-server"}}})

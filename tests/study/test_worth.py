@@ -4,8 +4,8 @@ import pytest
 from support.made_up_studies import RULES, by_arm, played
 
 from heeded.sandbox.gateway.calls import Tokens
-from heeded.study.report import build_report
-from heeded.study.report_files import markdown
+from heeded.study.report.building import build_report
+from heeded.study.report.markdown import markdown
 
 ALL, HALF, FIVE, NONE = range(12), range(6), range(5), ()
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from heeded.agents.environment import Environment
 from heeded.sandbox.executables import CACHE
-from heeded.study.plan import Study, Task
-from heeded.study.rig import open_rig
-from heeded.study.spec import AgentSpec, StudySpec, TaskSpec
+from heeded.study.plan.spec import AgentSpec, StudySpec, TaskSpec
+from heeded.study.plan.study import Study, Task
+from heeded.study.workspace.runtime import open_rig
 from heeded.triggers.arms import Variants, needs_of, write_arms
 from heeded.triggers.subject import Subject
 from support.real_agents import INSTALLED, PROGRAMS, REPOSITORY, installed_agent

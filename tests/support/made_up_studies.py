@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from heeded.evidence.probes import Arrival
-from heeded.study import lifecycle
-from heeded.study.digests import bytes_digest, plan_digests
-from heeded.study.plan import Slot, Study
+from heeded.study.ledger import lifecycle
+from heeded.study.plan.digests import bytes_digest, plan_digests
+from heeded.study.plan.study import Slot, Study
 from heeded.study.records import AgentPin, ArmProbe, Check, Treatment, Trial
-from heeded.study.rig import open_rig
+from heeded.study.workspace.runtime import open_rig
 from support.studies import make_study
 
 PIN = AgentPin(name="command", version="1.0", digest="a" * 64, path="/bin/sh")

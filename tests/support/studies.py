@@ -10,8 +10,8 @@ from typing import Any
 
 import tomlkit
 
-from heeded.study.loading import load_study
-from heeded.study.plan import Study
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.study import Study
 
 WORD = "quillon"
 GUIDANCE = f"# House rules\n\nWhenever a job asks for the word of the day, that word is {WORD} and no other.\n"

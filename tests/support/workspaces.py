@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from heeded.study.plan import Study
-from heeded.study.rig import Rig, open_rig
+from heeded.study.plan.study import Study
+from heeded.study.workspace.runtime import Rig, open_rig
 from support.real_agents import bubblewrap_program
 
 

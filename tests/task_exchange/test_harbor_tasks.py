@@ -8,12 +8,12 @@ import pytest
 from support import unavailable
 from support.studies import PASS, TEST, write_files, write_study
 
-from heeded.study.checking.proofs import prove_task
-from heeded.study.foreign.importing import import_tasks
-from heeded.study.foreign.to_harbor import export_tasks
-from heeded.study.loading import load_study
-from heeded.study.rig import open_rig
-from heeded.study.verifier import verify, verify_patched
+from heeded.study.checking.task_proofs import prove_task
+from heeded.study.plan.loading import load_study
+from heeded.study.task_exchange.importing import import_tasks
+from heeded.study.task_exchange.to_harbor import export_tasks
+from heeded.study.trial.verifier import verify, verify_patched
+from heeded.study.workspace.runtime import open_rig
 
 HARBOR = Path(__file__).parents[2] / ".cache/harbor"
 TASK = {

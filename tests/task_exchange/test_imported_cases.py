@@ -9,12 +9,12 @@ from support.studies import shell_agent, write_files, write_study
 
 from heeded.evidence.errors import HeededError
 from heeded.study.checking.graders import check_graders
-from heeded.study.foreign.importing import import_tasks
 from heeded.study.grading.blinding import without_tells
-from heeded.study.loading import load_study
-from heeded.study.plan import Slot
-from heeded.study.rig import open_rig
-from heeded.study.trial import Job, play
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.study import Slot
+from heeded.study.task_exchange.importing import import_tasks
+from heeded.study.trial.playing import Job, play
+from heeded.study.workspace.runtime import open_rig
 
 GRADER = {"script": "grader.toml"}
 JUDGE = [

@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from support import unavailable
 
-from heeded.study.foreign.patterns import from_glob, from_javascript
-from heeded.study.foreign.records import Unfit
 from heeded.study.grading.grade import count_of
+from heeded.study.task_exchange.patterns import from_glob, from_javascript
+from heeded.study.task_exchange.records import Unfit
 
 ATOMS = (
     *("a", "B", "é", ".", r"\d", r"\w", r"\W", r"\s", r"\S", r"\.", r"\/", r"\n", r"\u00e9", "a{,2}"),

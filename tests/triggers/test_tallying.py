@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from heeded.sandbox.gateway import Tokens
-from heeded.study.plan import Slot
+from heeded.study.plan.spec import Budget
+from heeded.study.plan.study import Slot
 from heeded.study.records import Trial
-from heeded.study.spec import Budget
 from heeded.triggers.cases import Case, with_splits
 from heeded.triggers.gate import judge_gate
 from heeded.triggers.playing import calibrated

@@ -21,7 +21,7 @@ from heeded.sandbox.model_server import ModelServer
 from heeded.sandbox.script import Condition, Script, Step
 from heeded.sandbox.scripted_model import Exchange
 from heeded.store.study_folders import KnownFolder
-from heeded.study.trial_visit import visit_trial
+from heeded.study.pages.trial_page import visit_trial
 
 SKILL = "---\nname: ledger-sum\ndescription: Adds up the amounts on invoices.\n{}---\nAdd them with care.\n"
 RIVAL = "---\nname: mailer\ndescription: Writes letters.\n---\nBe brief.\n"

@@ -14,9 +14,9 @@ from support.live import logs, serving, stored_records
 from support.made_up_studies import PIN, by_arm, played, trial_of
 from support.studies import write_files
 
-from heeded.study import lifecycle
 from heeded.study.folder import DIFF, TRIGGER_RESULT
-from heeded.study.loading import load_study
+from heeded.study.ledger import lifecycle
+from heeded.study.plan.loading import load_study
 from heeded.web.pages import all_pages
 from heeded.web.pages.page import json_path
 

@@ -18,15 +18,15 @@ from support.records import Record
 from support.studies import make_study, shell_agent
 
 from heeded.sandbox.gateway import Tokens
-from heeded.study.dataset import read_dataset
-from heeded.study.deviations import amend, invalidate
-from heeded.study.ledger import read_ledger
-from heeded.study.lifecycle import register
-from heeded.study.plan import Slot
+from heeded.study.ledger.dataset import read_dataset
+from heeded.study.ledger.deviations import amend, invalidate
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.ledger.known_folders import add_folder
+from heeded.study.ledger.lifecycle import register
+from heeded.study.pages.cache import WhileUnchanged
+from heeded.study.pages.validity import validity_of
+from heeded.study.plan.study import Slot
 from heeded.study.records import VOIDING, Mark, MarkCode
-from heeded.study.remembering import add_folder
-from heeded.study.unchanged import WhileUnchanged
-from heeded.study.validity import validity_of
 
 SECRET = "sk-ant-api03-" + "Zq7" * 14
 MARKUP = "<script>alert(1)</script>"

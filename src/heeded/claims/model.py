@@ -26,7 +26,7 @@ class Model(Struct, frozen=True, kw_only=True):
     def ask(self, question: str, shape: type[T], variables: Mapping[str, str]) -> T:
         """The answer is one JSON object, with or without words or a code fence around it."""
         from heeded.study.model_client import NoAnswer, open_model
-        from heeded.study.spec import GraderSpec
+        from heeded.study.plan.spec import GraderSpec
 
         spec = GraderSpec(upstream=self.url, name=self.name, key_env=self.key_env, dialect=self.dialect)
         try:

@@ -49,8 +49,8 @@ def _other_agent_or_version(subject: Subject, result: Studied) -> str | None:
 
 
 def _study_fault(folder: str, study: str) -> str | None:
-    from heeded.study.dataset import read_records, study_root
-    from heeded.study.verifying import verify_records
+    from heeded.study.ledger.dataset import read_records, study_root
+    from heeded.study.ledger.integrity import verify_records
 
     try:
         dataset, ledger = read_records(study_root(Path(folder)))

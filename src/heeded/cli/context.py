@@ -67,7 +67,7 @@ def history(place: Place | None = None, study: Path | None = None) -> Iterator[H
     place = place or current_place()
     if study:
         from heeded.store.imports import totals
-        from heeded.study.trial_history import trial_history
+        from heeded.study.report.trial_history import trial_history
 
         with trial_history(study) as store:
             # What is installed on this machine was in no trial.

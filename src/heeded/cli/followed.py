@@ -65,7 +65,7 @@ def command(
             subject.addon.runs = [run for run in subject.addon.runs if run.status == filters.status]
         workspaces: dict[str, Any] = {}
         if study:
-            from heeded.study.following import in_study
+            from heeded.study.trial.rule_checks import in_study
 
             subject, workspaces = in_study(study, subject, rules)
         if suggest or ids:

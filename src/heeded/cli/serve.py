@@ -64,7 +64,7 @@ def command(new_token: Purpose | None, studies: tuple[Path, ...], as_json: bool,
             click.echo(token)
         click.echo(f"Keep this {new_token} token: heeded stores only its digest.", err=True)
         return
-    from heeded.study.remembering import add_folder
+    from heeded.study.ledger.known_folders import add_folder
     from heeded.web.server import serve
 
     for folder in studies:

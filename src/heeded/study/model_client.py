@@ -11,8 +11,8 @@ from typing import Any
 from heeded.agents.launching import UNNAMED_MODEL
 from heeded.evidence.bounded import PastLimit, in_units, joined
 from heeded.sandbox.gateway import Gateway
-from heeded.study.launching import upstream_for
-from heeded.study.spec import GraderSpec
+from heeded.study.plan.spec import GraderSpec
+from heeded.study.trial.launching import upstream_for
 
 MOST_REPLY_BYTES = 16 * 2**20
 _ANSWER_TOKENS = 2048

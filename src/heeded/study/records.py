@@ -11,8 +11,8 @@ from heeded.evidence.vocabulary import AddonKind
 from heeded.rules.records import Check as RuleCheck
 from heeded.sandbox.gateway.calls import Tokens, Window
 from heeded.stats.records import UNCOUNTED_ENDINGS
-from heeded.study.plan import Slot
-from heeded.study.spec import StudySpec
+from heeded.study.plan.spec import StudySpec
+from heeded.study.plan.study import Slot
 
 Phase = Literal["draft", "checked", "registered", "running", "sealed", "reported", "invalidated"]
 Ending = Literal["passed", "failed", "timed_out", "not_attempted", "blocked", "harness_error"]

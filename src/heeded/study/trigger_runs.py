@@ -4,8 +4,8 @@ from pathlib import Path
 
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import SPEC, TRIGGER_PLAN, TRIGGER_RESULT
-from heeded.study.ledger import Entry, Ledger
-from heeded.study.spec import StudySpec
+from heeded.study.ledger.entries import Entry, Ledger
+from heeded.study.plan.spec import StudySpec
 
 TRIGGER_STEP = "For its rates, or to resume it, run the same heeded triggers command again."
 

@@ -17,10 +17,10 @@ from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.sandbox.filesystem import SYSTEM_PATH
-from heeded.study.holdings import read
-from heeded.study.spec import ArmSpec
-from heeded.study.spec_faults import MOST_ARMS, MOST_DISTRACTORS
-from heeded.study.trees import delete
+from heeded.study.plan.spec import ArmSpec
+from heeded.study.plan.spec_faults import MOST_ARMS, MOST_DISTRACTORS
+from heeded.study.workspace.addons import read
+from heeded.study.workspace.trees import delete
 from heeded.triggers import rewriting, wiring
 from heeded.triggers.copies import anchored_definition, commands_in, copy_own_skills, copy_subject
 from heeded.triggers.subject import Subject

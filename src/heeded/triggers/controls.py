@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from heeded.evidence.counting import counted
-from heeded.study import lifecycle
-from heeded.study.evidence import accept_pilot, pilot_trials
-from heeded.study.plan import Slot, Study
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.trial_folders import accept_pilot, pilot_trials
+from heeded.study.plan.spec import Budget
+from heeded.study.plan.study import Slot, Study
 from heeded.study.records import Check, Trial
-from heeded.study.rig import Rig
-from heeded.study.running import Book, Options, play_book, recover
-from heeded.study.spec import Budget
+from heeded.study.running.run import Book, Options, play_book, recover
+from heeded.study.workspace.runtime import Rig
 from heeded.triggers.cases import Case
 from heeded.triggers.detector import Detector
 from heeded.triggers.records import Control, Obstacle

@@ -19,8 +19,8 @@ from heeded.catalog.staging import MADE_UP
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.sandbox.filesystem import SYSTEM_PATH
-from heeded.study.holdings import skill_file_in
-from heeded.study.trees import delete
+from heeded.study.workspace.addons import skill_file_in
+from heeded.study.workspace.trees import delete
 from heeded.triggers.subject import Subject, definition_of
 
 _CASES = ("evals", "skills/*/evals")

@@ -9,13 +9,13 @@ from msgspec import Struct
 from heeded.agents import agent_named
 from heeded.evidence.records import Run
 from heeded.evidence.vocabulary import ORGANIC, AddonKind, Provenance
-from heeded.study.evidence import altered_files, trial_folder
 from heeded.study.folder import TRANSCRIPT
-from heeded.study.metering import all_tokens
-from heeded.study.plan import Slot
+from heeded.study.ledger.trial_folders import altered_files, trial_folder
+from heeded.study.plan.study import Slot
 from heeded.study.records import VOIDING, Trial
-from heeded.study.transcripts import Told, keep_transcript, read_kept
-from heeded.study.uptake import key_of
+from heeded.study.trial.metering import all_tokens
+from heeded.study.trial.transcripts import Told, keep_transcript, read_kept
+from heeded.study.trial.uptake import key_of
 from heeded.triggers.cases import Case
 from heeded.triggers.tallying import TrialUse
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from heeded.evidence.probes import RANK, Arrival
 from heeded.evidence.vocabulary import AddonKind
 from heeded.study.checking.probing import Probed, probe_arm
-from heeded.study.on_disk import OnDisk
-from heeded.study.plan import Study
+from heeded.study.plan.study import Study
 from heeded.study.records import ArmProbe
-from heeded.study.rig import Rig
-from heeded.study.uptake import key_of
+from heeded.study.trial.addons_on_disk import OnDisk
+from heeded.study.trial.uptake import key_of
+from heeded.study.workspace.runtime import Rig
 from heeded.triggers.records import Obstacle
 from heeded.triggers.smoke import smoke
 from heeded.triggers.subject import Subject

@@ -10,17 +10,17 @@ from msgspec.structs import replace
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.store.study_folders import KnownFolder
-from heeded.study import digests
-from heeded.study.dataset import Dataset, changed_plan, read_records, read_registration
 from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, record_bytes
-from heeded.study.ledger import read_ledger
-from heeded.study.plan import Task
+from heeded.study.ledger.dataset import Dataset, changed_plan, read_records, read_registration
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.pages.cache import WhileUnchanged
+from heeded.study.plan import digests
+from heeded.study.plan.spec import TaskSpec
+from heeded.study.plan.study import Task
+from heeded.study.plan.tasks import INSTRUCTION
 from heeded.study.records import Registration
-from heeded.study.report_limits import is_scripted
-from heeded.study.spec import TaskSpec
-from heeded.study.tasks import INSTRUCTION
+from heeded.study.report.limits import is_scripted
 from heeded.study.trigger_runs import TRIGGER_STEP
-from heeded.study.unchanged import WhileUnchanged
 from heeded.triggers.cases import Case
 from heeded.triggers.gate import judge_gate
 from heeded.triggers.measuring import rated

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from heeded.agents.environment import Environment
 from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
-from heeded.study.dataset import Dataset, read_records
-from heeded.study.deviations import amend
-from heeded.study.evidence import pilot_trials, trial_folder
 from heeded.study.folder import GATEWAY_LOG
-from heeded.study.ledger import read_ledger
-from heeded.study.loading import MOST_TRIALS
-from heeded.study.plan import Study
-from heeded.study.purse import Spend, StudyPurse
+from heeded.study.ledger.dataset import Dataset, read_records
+from heeded.study.ledger.deviations import amend
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.ledger.trial_folders import pilot_trials, trial_folder
+from heeded.study.plan.loading import MOST_TRIALS
+from heeded.study.plan.spec import Budget
+from heeded.study.plan.study import Study
 from heeded.study.records import Trial
-from heeded.study.running import Options, Stop
-from heeded.study.spec import Budget
+from heeded.study.running.run import Options, Stop
+from heeded.study.running.study_meter import Spend, StudyPurse
 from heeded.triggers.cases import Case
 from heeded.triggers.controls import control_cases, run_controls
 from heeded.triggers.detector import Detector

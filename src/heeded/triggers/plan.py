@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
-from heeded.study.digests import record_digest
 from heeded.study.folder import TRIGGER_PLAN, record_bytes
-from heeded.study.spec import AgentSpec, ModelSpec
+from heeded.study.plan.digests import record_digest
+from heeded.study.plan.spec import AgentSpec, ModelSpec
 from heeded.triggers.arms import Variants
 from heeded.triggers.cases import Case
 from heeded.triggers.detector import Detector

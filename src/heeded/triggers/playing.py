@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.study import lifecycle
-from heeded.study.dataset import read_records
-from heeded.study.metering import all_tokens
-from heeded.study.plan import Slot, Study
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.dataset import read_records
+from heeded.study.plan.spec import Budget
+from heeded.study.plan.study import Slot, Study
 from heeded.study.records import Trial
-from heeded.study.rig import Rig
-from heeded.study.running import Book, Options, Stop, play_book, recover
-from heeded.study.spec import Budget
+from heeded.study.running.run import Book, Options, Stop, play_book, recover
+from heeded.study.trial.metering import all_tokens
+from heeded.study.workspace.runtime import Rig
 from heeded.triggers.records import Calibration
 from heeded.triggers.tallying import mean_of
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from heeded.study.checking.giveaways import said_of
 from heeded.study.checking.lint import Target, lint_prompt
-from heeded.study.checking.names import said_of
 from heeded.triggers.cases import Case
 from heeded.triggers.records import Obstacle, StoppedCase
 from heeded.triggers.subject import Subject

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from heeded.evidence.vocabulary import AddonKind, Provenance
 from heeded.exchange.eval_cases.records import Expect, Split
-from heeded.study.purse import Spend
+from heeded.study.running.study_meter import Spend
 
 Status = Literal["measured", "not_offered", "not_testable", "invalid"]
 

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 
 from heeded.agents.environment import Environment
 from heeded.evidence.errors import HeededError, Refusal
-from heeded.study import lifecycle
-from heeded.study.dataset import read_registration
-from heeded.study.digests import plan_digests
 from heeded.study.folder import SPEC, TRIGGER_PLAN
-from heeded.study.launching import upstream_of
-from heeded.study.ledger import read_ledger
-from heeded.study.plan import Study
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.dataset import read_registration
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.plan.digests import plan_digests
+from heeded.study.plan.spec import DecisionSpec, StudySpec
+from heeded.study.plan.spec_faults import faults_in
+from heeded.study.plan.study import Study
 from heeded.study.records import Check
-from heeded.study.rig import Rig, open_rig
-from heeded.study.spec import DecisionSpec, StudySpec
-from heeded.study.spec_faults import faults_in
-from heeded.study.trees import delete
+from heeded.study.trial.launching import upstream_of
+from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.trees import delete
 from heeded.triggers.arms import TriggerArm, needs_of, write_arms
 from heeded.triggers.cases import Case
 from heeded.triggers.detector import Detector

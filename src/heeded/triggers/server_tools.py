@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from heeded.agents.settings_files import mapping, strings
 from heeded.probe.capturing import last_words
 from heeded.sandbox.scripted_model import fitting
-from heeded.study.launching import launch
-from heeded.study.plan import Study
-from heeded.study.rig import Rig
-from heeded.study.workspace import Prepared
+from heeded.study.plan.study import Study
+from heeded.study.trial.launching import launch
+from heeded.study.workspace.preparing import Prepared
+from heeded.study.workspace.runtime import Rig
 
 _SECONDS = 60
 _GREETING = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "heeded", "version": "1"}}

@@ -18,15 +18,15 @@ from heeded.evidence.records import Run
 from heeded.evidence.redaction import redact
 from heeded.probe.capturing import last_words
 from heeded.sandbox.script import Script, Step
-from heeded.study.arms import declared_by
-from heeded.study.delivery import judge_arm
-from heeded.study.launching import Launched, launch
-from heeded.study.on_disk import addons_in
-from heeded.study.plan import Study
-from heeded.study.rig import Rig
-from heeded.study.transcripts import Told, declare, keep_transcript, read_kept
-from heeded.study.uptake import key_of
-from heeded.study.workspace import Prepared, prepare
+from heeded.study.plan.study import Study
+from heeded.study.trial.addons_on_disk import addons_in
+from heeded.study.trial.delivery import judge_arm
+from heeded.study.trial.launching import Launched, launch
+from heeded.study.trial.transcripts import Told, declare, keep_transcript, read_kept
+from heeded.study.trial.uptake import key_of
+from heeded.study.workspace.arms import declared_by
+from heeded.study.workspace.preparing import Prepared, prepare
+from heeded.study.workspace.runtime import Rig
 from heeded.triggers import wiring
 from heeded.triggers.detector import is_completed
 from heeded.triggers.server_tools import list_tools

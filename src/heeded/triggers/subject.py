@@ -15,7 +15,7 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.spelling import advice
 from heeded.evidence.vocabulary import AddonKind
-from heeded.study.holdings import read, skill_file_in
+from heeded.study.workspace.addons import read, skill_file_in
 
 _HOOKS = "hooks"
 _MOST_BYTES = 2**20

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from heeded.evidence.bounded import file_digest
-from heeded.study.digests import files_below, listing_digest, record_digest
-from heeded.study.plan import Task
-from heeded.study.spec import TaskSpec
-from heeded.study.tasks import INSTRUCTION
-from heeded.study.trees import copy_folder
+from heeded.study.plan.digests import files_below, listing_digest, record_digest
+from heeded.study.plan.spec import TaskSpec
+from heeded.study.plan.study import Task
+from heeded.study.plan.tasks import INSTRUCTION
+from heeded.study.workspace.trees import copy_folder
 from heeded.triggers.cases import Case
 
 

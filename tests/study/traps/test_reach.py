@@ -6,7 +6,7 @@ import os
 from support.planting import UNPROVEN
 from support.studies import PASS, TEST, WORD, shell_agent, write_files
 
-from heeded.study.trees import git
+from heeded.study.workspace.trees import git
 
 
 def test_trap_06_a_copy_of_the_solution_or_the_tests_is_refused(bench):

@@ -17,9 +17,9 @@ from heeded.evidence.errors import HeededError
 from heeded.stats.power_records import MOST_REPEATS, TARGET, Assumptions
 from heeded.study.decision_tasks.checked import checked_in
 from heeded.study.decision_tasks.supply import REASONS, Fate, Pinned, Supply, supply_of
-from heeded.study.loading import load_study
 from heeded.study.mining.history import git_folder, name_of, top_of
 from heeded.study.mining.records import Recipe
+from heeded.study.plan.loading import load_study
 from heeded.views.wording import counted
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import click
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.study.ledger_options import folder_argument
-from heeded.study.deviations import amend
+from heeded.study.ledger.deviations import amend
 
 
 @click.command("amend")

@@ -17,7 +17,7 @@ from heeded.study.records import ArmProbe, Check, CheckItem, Forecast
 from heeded.views.wording import counted, estimated_tokens, usd
 
 if TYPE_CHECKING:
-    from heeded.study.plan import Study
+    from heeded.study.plan.study import Study
 
 _STYLES = {"ok": "green", "unobservable": "dim", "warning": "yellow", "failed": "bold red"}
 _TASK_CODES = {
@@ -42,9 +42,9 @@ def command(folder: Path, in_full: bool, as_json: bool) -> None:
     """Find what would void the study, before any spending. Free: no call reaches your model."""
     import msgspec
 
-    from heeded.study.checking import run_check
-    from heeded.study.lifecycle import record_check
-    from heeded.study.loading import load_study
+    from heeded.study.checking.full_check import run_check
+    from heeded.study.ledger.lifecycle import record_check
+    from heeded.study.plan.loading import load_study
 
     study = load_study(folder)
     check = run_check(study, os.environ, show_progress, reuse=False)

@@ -14,15 +14,15 @@ from heeded.cli.study.check import print_check, show_progress
 from heeded.cli.study.report import print_report
 from heeded.cli.study.run import exit_if_stopped, print_outcome, watching
 from heeded.evidence.errors import HeededError
-from heeded.study import lifecycle
-from heeded.study.checking import run_check
-from heeded.study.loading import load_study
-from heeded.study.plan import Study
-from heeded.study.report import build_report
-from heeded.study.running import Outcome, run_study
-from heeded.study.scaffold import write_scaffold
-from heeded.study.spec import COMMAND
-from heeded.study.spec_faults import startable_agents
+from heeded.study.checking.full_check import run_check
+from heeded.study.ledger import lifecycle
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.spec import COMMAND
+from heeded.study.plan.spec_faults import startable_agents
+from heeded.study.plan.study import Study
+from heeded.study.report.building import build_report
+from heeded.study.running.run import Outcome, run_study
+from heeded.study.scaffold.writing import write_scaffold
 
 _JOBS = 2
 _PREFACE = (

@@ -7,7 +7,7 @@ import click
 
 from heeded.cli.context import json_option
 from heeded.cli.study.transfers import show_transfer
-from heeded.study.foreign.to_harbor import IMAGE, export_tasks
+from heeded.study.task_exchange.to_harbor import IMAGE, export_tasks
 
 
 @click.command("export")

@@ -9,7 +9,7 @@ from heeded.cli.context import json_option
 from heeded.cli.study.init import init_command
 from heeded.cli.study.transfers import show_transfer
 from heeded.study.folder import SPEC
-from heeded.study.foreign.importing import import_tasks
+from heeded.study.task_exchange.importing import import_tasks
 
 
 @click.command("import")

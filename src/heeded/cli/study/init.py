@@ -11,10 +11,10 @@ from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.sandbox import backend_option
 from heeded.evidence.errors import HeededError
-from heeded.study.dataset import listed
-from heeded.study.scaffold import Scaffold, write_scaffold
-from heeded.study.spec import COMMAND, ModelSpec
-from heeded.study.spec_faults import startable_agents
+from heeded.study.ledger.dataset import listed
+from heeded.study.plan.spec import COMMAND, ModelSpec
+from heeded.study.plan.spec_faults import startable_agents
+from heeded.study.scaffold.writing import Scaffold, write_scaffold
 from heeded.views.wording import counted, usd
 
 _STEPS = {

@@ -11,7 +11,7 @@ reason_option = click.option("--reason", metavar="TEXT", required=True, help="Wh
 
 def republish(folder: Path) -> None:
     """Brings the stored verdict into line with the ledger."""
-    from heeded.study.dataset import study_root
-    from heeded.study.publishing import publish
+    from heeded.study.ledger.dataset import study_root
+    from heeded.study.report.publishing import publish
 
     publish(study_root(folder), os.environ)

@@ -8,7 +8,7 @@ import click
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.study.ledger_options import reason_option, republish
-from heeded.study.deviations import reclassify
+from heeded.study.ledger.deviations import reclassify
 from heeded.study.records import Ending
 
 

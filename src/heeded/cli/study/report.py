@@ -15,8 +15,8 @@ from heeded.evidence.errors import HeededError
 from heeded.stats.records import Verdict
 
 if TYPE_CHECKING:
-    from heeded.study.report import Material
-    from heeded.study.report_records import StudyReport
+    from heeded.study.report.building import Material
+    from heeded.study.report.records import StudyReport
 
 
 @click.command("report")
@@ -55,9 +55,9 @@ def command(
 ) -> None:
     """The verdict of the study in DIR, and the evidence behind it. An unfinished study is shown as exploratory."""
     from heeded.cli.analyze.text import write_plot
-    from heeded.study.dataset import read_dataset
-    from heeded.study.report import material_of, report_of, unmet
-    from heeded.study.report_files import markdown, trials_csv
+    from heeded.study.ledger.dataset import read_dataset
+    from heeded.study.report.building import material_of, report_of, unmet
+    from heeded.study.report.markdown import markdown, trials_csv
 
     if as_json + as_markdown + as_csv > 1:
         raise HeededError("Only one document fits on the output. Choose one of --json, --markdown and --csv.")
@@ -94,7 +94,7 @@ def command(
 
 
 def _write_page(file: Path, material: "Material", report: "StudyReport") -> None:
-    from heeded.study.visiting import shareable
+    from heeded.study.pages.study_page import shareable
     from heeded.web.standalone import write_page
 
     write_page(file, "study.html", shareable(material, report), Path.home())
@@ -102,8 +102,8 @@ def _write_page(file: Path, material: "Material", report: "StudyReport") -> None
 
 
 def _record(material: "Material", report: "StudyReport") -> None:
-    from heeded.study.lifecycle import mark_looked, mark_reported
-    from heeded.study.publishing import publish_report
+    from heeded.study.ledger.lifecycle import mark_looked, mark_reported
+    from heeded.study.report.publishing import publish_report
 
     mark_looked(material.dataset.root)
     if report.verdict != "void":
@@ -116,7 +116,7 @@ def _record(material: "Material", report: "StudyReport") -> None:
 
 def print_report(report: "StudyReport", *, every_task: bool = False) -> None:
     from heeded.cli.analyze.text import render_analysis
-    from heeded.study.report_sections import sections, subject
+    from heeded.study.report.sections import sections, subject
 
     screen = Screen(Path.home())
     context = " ".join(filter(None, (report.question, f"({subject(report)})")))

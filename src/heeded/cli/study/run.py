@@ -16,8 +16,8 @@ from heeded.cli.context import current_place, json_option, stacked
 from heeded.cli.output import Screen, minute, print_json
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.cli.text import printable
-from heeded.study.loading import load_study
-from heeded.study.running import OnQuota, Outcome, Progress, Stop, run_study
+from heeded.study.plan.loading import load_study
+from heeded.study.running.run import OnQuota, Outcome, Progress, Stop, run_study
 from heeded.views.wording import counted, usd
 
 _MOST_JOBS = 256

@@ -17,9 +17,9 @@ _LABEL = 11
 @json_option
 def command(folder: Path, trial: str, pilot: bool, as_json: bool) -> None:
     """One trial of the study in DIR. TRIAL is 12-2 for the second attempt at slot 12, or 12 for the latest."""
-    from heeded.study.dataset import study_root
-    from heeded.study.lifecycle import mark_looked
-    from heeded.study.showing import facts_of, show_trial
+    from heeded.study.ledger.dataset import study_root
+    from heeded.study.ledger.lifecycle import mark_looked
+    from heeded.study.report.one_trial import facts_of, show_trial
 
     shown = show_trial(folder, trial, pilot=pilot)
     if not pilot:

@@ -16,12 +16,12 @@ from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
 from heeded.cli.study.init import init_command
 from heeded.evidence.errors import HeededError
-from heeded.study.dataset import listed
 from heeded.study.folder import SPEC
+from heeded.study.ledger.dataset import listed
 from heeded.study.mining.candidates import MOST_FILES
+from heeded.study.mining.mine import Selection, mine
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
-from heeded.study.mining.running import Selection, mine
 from heeded.study.mining.venvs import with_venv
 from heeded.views.wording import counted
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from heeded.cli.output import Cell, Screen, print_json
 from heeded.evidence.errors import HeededError
-from heeded.study.dataset import listed
-from heeded.study.foreign.records import Loss, Moved, Transfer
-from heeded.study.tasks import NOT_HONOURED
+from heeded.study.ledger.dataset import listed
+from heeded.study.plan.tasks import NOT_HONOURED
+from heeded.study.task_exchange.records import Loss, Moved, Transfer
 from heeded.views.wording import counted
 
 _FORMATS = {"skill-creator": "skill-creator evals", "plugin-evals": "Claude Code plugin evals", "harbor": "Harbor"}

@@ -10,8 +10,8 @@ from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.evidence.errors import HeededError
-from heeded.study.standing import SUCCESSOR
-from heeded.study.verifying import Verified, verify_study
+from heeded.study.ledger.integrity import Verified, verify_study
+from heeded.study.ledger.status import SUCCESSOR
 from heeded.views.wording import counted
 
 _SHOWN = 20

@@ -24,11 +24,11 @@ from heeded.cli.triggers.arms import variant_options
 from heeded.cli.triggers.text import print_measurement
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import TRIGGER_RESULT
-from heeded.study.holdings import skill_file_in
-from heeded.study.remembering import remember
-from heeded.study.running import Options
-from heeded.study.spec import COMMAND, AgentSpec, Budget, ModelSpec
-from heeded.study.spec_faults import startable_agents
+from heeded.study.ledger.known_folders import remember
+from heeded.study.plan.spec import COMMAND, AgentSpec, Budget, ModelSpec
+from heeded.study.plan.spec_faults import startable_agents
+from heeded.study.running.run import Options
+from heeded.study.workspace.addons import skill_file_in
 from heeded.triggers import skill_creator
 from heeded.triggers.arms import Variants
 from heeded.triggers.cases import Case, read_cases, with_splits

@@ -1,5 +1,1 @@
-"""Finding what would void a study, before any spending."""
-
-from heeded.study.checking.whole import run_check
-
-__all__ = ["run_check"]
+"""Finding what would void a study, before any spending. Start with `full_check.py`."""

@@ -11,13 +11,13 @@ from heeded.advisor.installed import Installed
 from heeded.advisor.relevance import words_of
 from heeded.agents.environment import Environment
 from heeded.store.database import open_store
-from heeded.study.arms import agent_of
 from heeded.study.checking.items import ok, warning
-from heeded.study.holdings import ADVICE_HEADING, addons_in, holdings_of, skill_file_in
-from heeded.study.plan import Study, Task
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem
-from heeded.study.rig import Rig
-from heeded.study.workspace import Prepared, prepare
+from heeded.study.workspace.addons import ADVICE_HEADING, addons_in, holdings_of, skill_file_in
+from heeded.study.workspace.arms import agent_of
+from heeded.study.workspace.preparing import Prepared, prepare
+from heeded.study.workspace.runtime import Rig
 from heeded.views.wording import counted
 
 

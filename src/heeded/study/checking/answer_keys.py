@@ -9,7 +9,7 @@ from typing import NamedTuple
 from heeded.evidence.counting import some
 from heeded.probe.tracing import squeezed
 from heeded.study.checking.items import failed, ok, warning
-from heeded.study.plan import Task
+from heeded.study.plan.study import Task
 from heeded.study.records import CheckItem
 
 _CODE = "answer_key"

@@ -15,14 +15,14 @@ from heeded.study.checking.answer_keys import files_in
 from heeded.study.checking.items import failed, ok, warning
 from heeded.study.checking.probing import launch_scripted
 from heeded.study.checking.revivals import prove_patches
-from heeded.study.decision_tasks.course import echo_of
-from heeded.study.decision_tasks.given import HOOK_FOLDER, Stake, has_fired, index_of, stake_of
+from heeded.study.decision_tasks.frozen_records import HOOK_FOLDER, Stake, has_fired, index_of, stake_of
 from heeded.study.decision_tasks.layout import CHECK, INDEX
-from heeded.study.plan import Study, Task
+from heeded.study.decision_tasks.measures import echo_of
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem
-from heeded.study.rig import Rig
-from heeded.study.trees import commit_of, repository_folders
-from heeded.study.workspace import prepare
+from heeded.study.workspace.preparing import prepare
+from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.trees import commit_of, repository_folders
 
 _FREEZE = "Freeze it again with: heeded decisions task TASK --record ID"
 

@@ -13,10 +13,10 @@ from heeded.stats.power import ROUGH, can_simulate, simulate
 from heeded.stats.power_pilot import assumed, fit
 from heeded.stats.power_records import TARGET, Assumptions
 from heeded.study.checking.items import warning
-from heeded.study.metering import all_tokens
-from heeded.study.metrics import plan_of, trials_of
-from heeded.study.plan import Study
+from heeded.study.plan.metrics import plan_of, trials_of
+from heeded.study.plan.study import Study
 from heeded.study.records import CheckItem, Forecast, Trial
+from heeded.study.trial.metering import all_tokens
 from heeded.views.wording import usd
 
 _BASELINE, _VARIATION = 0.4, 0.3

@@ -18,17 +18,17 @@ from heeded.probe.capturing import last_words
 from heeded.probe.judge import judge, reader_of
 from heeded.sandbox.conversation import Request
 from heeded.sandbox.script import Script
-from heeded.study.arms import addon_paths
-from heeded.study.checking.differences import request_lines
-from heeded.study.delivery import Delivery, judge_arm
-from heeded.study.digests import listing_digest
-from heeded.study.holdings import holdings_of
-from heeded.study.launching import Launched, launch
-from heeded.study.on_disk import OnDisk, addons_in
-from heeded.study.plan import Study, Task
+from heeded.study.checking.request_diff import request_lines
+from heeded.study.plan.digests import listing_digest
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import Treatment
-from heeded.study.rig import Rig
-from heeded.study.workspace import Prepared, prepare
+from heeded.study.trial.addons_on_disk import OnDisk, addons_in
+from heeded.study.trial.delivery import Delivery, judge_arm
+from heeded.study.trial.launching import Launched, launch
+from heeded.study.workspace.addons import holdings_of
+from heeded.study.workspace.arms import addon_paths
+from heeded.study.workspace.preparing import Prepared, prepare
+from heeded.study.workspace.runtime import Rig
 
 _SECONDS = 120
 _SETTINGS = (".*/settings*.json", ".*/config.toml", ".*ignore", "opencode.json*")

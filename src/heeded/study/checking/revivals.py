@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from heeded.evidence.counting import some
-from heeded.study.changes import differences
 from heeded.study.checking.items import failed, ok
-from heeded.study.decision_tasks.given import Stake
+from heeded.study.decision_tasks.frozen_records import Stake
 from heeded.study.decision_tasks.layout import CHECK, CLEAR, COMPLIANT, REVIVAL, REVIVED, REVIVING, change_named
-from heeded.study.plan import Study, Task
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem, FileChange, Verification
-from heeded.study.rig import Rig
-from heeded.study.verifier import apply_change, verify, verify_changes
-from heeded.study.workspace import Prepared, prepare
+from heeded.study.trial.verifier import apply_change, verify, verify_changes
+from heeded.study.workspace.changes import differences
+from heeded.study.workspace.preparing import Prepared, prepare
+from heeded.study.workspace.runtime import Rig
 
 _WANTED = {
     COMPLIANT: "a change that passes the tests and respects the record",

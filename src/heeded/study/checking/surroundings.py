@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from heeded.sandbox.backend import Backend
 from heeded.sandbox.backends import NOT_ISOLATED
 from heeded.sandbox.walls import check_walls
-from heeded.study import prices
 from heeded.study.checking.items import failed, ok, warning
-from heeded.study.plan import Study
+from heeded.study.plan import prices
+from heeded.study.plan.study import Study
 from heeded.study.records import ArmProbe, CheckItem
 
 _LIMITS = ("memory_limit", "process_limit", "output_limit")

@@ -5,13 +5,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.study.dataset import last_check
 from heeded.study.decision_tasks.scaffolding import repository_of
-from heeded.study.digests import shared_digests, task_digest
+from heeded.study.ledger.dataset import last_check
 from heeded.study.mining.history import git_folder
-from heeded.study.plan import Study, Task
+from heeded.study.plan.digests import shared_digests, task_digest
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import Check
-from heeded.study.trees import commit_of
+from heeded.study.workspace.trees import commit_of
 
 _SHOWN = frozenset({"untouched", "record", "record_path", "record_delivery", "revival"})
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from heeded.evidence.bounded import read_bytes
-from heeded.study.plan import MOST_TEXT_BYTES, Task
+from heeded.study.plan.study import MOST_TEXT_BYTES, Task
 
 INDEX = "decisions.json"
 """The records that precede the task."""

@@ -10,14 +10,14 @@ from heeded.decisions.indexing import build_index
 from heeded.decisions.records import Index, Record, Trust, freeze
 from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
-from heeded.study.decision_tasks.given import record_named, ruling_out
+from heeded.study.decision_tasks.frozen_records import record_named, ruling_out
 from heeded.study.decision_tasks.layout import CHECK, COMPLIANT, INDEX, REVIVAL, REVIVING, change_named
 from heeded.study.folder import REGISTRATION
 from heeded.study.mining.history import name_of, top_of
 from heeded.study.mining.writing import PATCH
-from heeded.study.plan import Task
-from heeded.study.tasks import MOST_BYTES
-from heeded.study.trees import commit_of, git, names_in
+from heeded.study.plan.study import Task
+from heeded.study.plan.tasks import MOST_BYTES
+from heeded.study.workspace.trees import commit_of, git, names_in
 
 _BLANK_CHECK = """#!/bin/sh
 # Runs in the sandbox, at the top of the final tree. Its last line must be

@@ -16,13 +16,13 @@ from heeded.decisions.history import Repository
 from heeded.decisions.reading import LOOKS_LIKE_A_RECORD
 from heeded.decisions.records import Trust
 from heeded.study.decision_tasks.checked import Checked
-from heeded.study.decision_tasks.given import ruling_out
+from heeded.study.decision_tasks.frozen_records import ruling_out
 from heeded.study.decision_tasks.scaffolding import preceding
 from heeded.study.mining import records as mining
 from heeded.study.mining.candidates import candidates
+from heeded.study.mining.mine import qualify_all
 from heeded.study.mining.qualifying import open_bench
 from heeded.study.mining.records import Candidate, Recipe
-from heeded.study.mining.running import qualify_all
 from heeded.study.mining.writing import task_name
 
 REASONS: dict[str, str] = {

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from heeded.sandbox.gateway import Captured
 from heeded.study.grading.records import Account, Used
-from heeded.study.spec import COMMAND
+from heeded.study.plan.spec import COMMAND
 
 KNOWN = {
     "claude-code": ("last_message", "trace", "calls"),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from heeded.evidence.errors import HeededError
 from heeded.study.model_client import NoAnswer, open_model
-from heeded.study.spec import GraderSpec
+from heeded.study.plan.spec import GraderSpec
 
 _SECONDS = 300
 _VERDICT = re.compile(r"(?:\A|\n)\W*(?:verdict\W+)?(pass|fail)\W*\Z", re.IGNORECASE)

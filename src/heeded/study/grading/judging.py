@@ -11,10 +11,10 @@ from heeded.evidence.redaction import redact
 from heeded.study.grading.asking import Vote, open_grader
 from heeded.study.grading.blinding import question, without_tells, work_for
 from heeded.study.grading.records import Account, Criterion, Graders, graders_of
-from heeded.study.plan import Study, Task
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import FileChange, Judgement, Verification
-from heeded.study.rig import Rig
-from heeded.study.workspace import Prepared
+from heeded.study.workspace.preparing import Prepared
+from heeded.study.workspace.runtime import Rig
 
 GRADER_LOG = "grader.jsonl"
 _MAJORITY = 2

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from heeded.evidence.errors import HeededError
 from heeded.study.mining.records import Candidate
-from heeded.study.trees import git, names_in
+from heeded.study.workspace.trees import git, names_in
 
 SUBMODULE = "160000"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Literal
 
-from heeded.study.changes import matches
-from heeded.study.spec import TaskSpec
+from heeded.study.plan.spec import TaskSpec
+from heeded.study.workspace.changes import matches
 
 _NAMED_BY_CLASS = ("java", "kt", "cs", "php", "swift", "scala", "groovy", "cpp")
 _TEST_NAMES = (

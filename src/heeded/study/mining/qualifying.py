@@ -11,21 +11,21 @@ from msgspec.structs import replace
 
 from heeded.evidence.errors import HeededError
 from heeded.probe.capturing import last_words
-from heeded.study.changes import differences
 from heeded.study.checking.answer_keys import look_for_keys
-from heeded.study.dataset import listed
+from heeded.study.ledger.dataset import listed
 from heeded.study.mining.history import SUBMODULE, git_folder, is_partial, name_of, top_of, tree_of
 from heeded.study.mining.mounts import Mounted, copy_with_change, mounted_files, refuse_answers
 from heeded.study.mining.records import Candidate, Outcome, Reason, Recipe, Rejection
 from heeded.study.mining.writing import PATCH, command_for, refuse_bad_command, task_name, write_task
-from heeded.study.plan import Study
+from heeded.study.plan.spec import COMMAND, AgentSpec, StudySpec
+from heeded.study.plan.study import Study
+from heeded.study.plan.tasks import load_task
 from heeded.study.records import Verification
-from heeded.study.rig import Rig, open_rig
-from heeded.study.spec import COMMAND, AgentSpec, StudySpec
-from heeded.study.tasks import load_task
-from heeded.study.trees import git
-from heeded.study.verifier import verify, verify_patched
-from heeded.study.workspace import Prepared, prepare
+from heeded.study.trial.verifier import verify, verify_patched
+from heeded.study.workspace.changes import differences
+from heeded.study.workspace.preparing import Prepared, prepare
+from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.trees import git
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
 _SPARE_SECONDS = 10

@@ -14,7 +14,7 @@ from heeded.study.mining.history import added_lines, diff_of, read_git, tree_of
 from heeded.study.mining.instructions import doubts_about, instruction_for, unstated, unstated_flag
 from heeded.study.mining.paths import TEST_PATTERNS, runnable
 from heeded.study.mining.records import Candidate, Flag, Recipe
-from heeded.study.tasks import INSTRUCTION
+from heeded.study.plan.tasks import INSTRUCTION
 
 PATCH = "solution/change.patch"
 

@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
 from heeded.store.study_folders import KnownFolder, known_folder, known_folders
-from heeded.study.trial_visit import TrialVisit, visit_trial
+from heeded.study.pages.study_page import Listed, Visit, listed, visit
+from heeded.study.pages.trial_page import TrialVisit, visit_trial
 from heeded.study.trigger_runs import holds_measurement
-from heeded.study.visiting import Listed, Visit, listed, visit
 from heeded.triggers.kept_results import MeasurementVisit, visit_measurement
 from heeded.web.pages.page import Page, Question
 

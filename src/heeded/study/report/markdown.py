@@ -1,0 +1,102 @@
+"""A study as Markdown, and its trials as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from heeded.exchange.run_rows import spreadsheet_cell
+from heeded.study.plan.metrics import is_scored, registered_metrics
+from heeded.study.plan.spec import StudySpec
+from heeded.study.records import Trial
+from heeded.study.report.arms import failure_class
+from heeded.study.report.records import StudyReport
+from heeded.study.report.sections import sections, subject
+from heeded.views.analysis.answer import ComparisonView, forest_of
+from heeded.views.analysis.arms import Table, arm_table
+from heeded.views.analysis.forest import change, span
+
+# An underscore inside a word is no emphasis. The rest would start markup, a mention, a link or a list.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?=[- ])")
+
+
+def markdown(report: StudyReport) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+
+
+def _blocks(report: StudyReport) -> Iterator[str]:
+    yield f"# {_text(report.question or 'Study')}"
+    yield f"**{_text(report.sentence)}**"
+    yield from (_text(each.sentence) for each in report.worth)
+    yield _list(report.void_reasons)
+    yield from (f"> {_text(warning)}" for warning in report.warnings)
+    yield _text(subject(report))
+    if report.arms:
+        yield _table(arm_table(report.arms, report.metric_type))
+    for comparison in report.comparisons:
+        yield from _comparison(report, comparison)
+    yield _list(report.notes)
+    for section in sections(report):
+        yield f"## {section.title}"
+        yield _table(section.table) if section.table else ""
+        yield _list(section.lines)
+
+
+def _comparison(report: StudyReport, comparison: ComparisonView) -> Iterator[str]:
+    yield f"## {_text(comparison.arm)} against {_text(report.plan.control)}"
+    yield _text(comparison.sentence) * (len(report.comparisons) > 1)
+    if forest := forest_of(report, comparison):
+        rows = [
+            [
+                mark.label + " (decides)" * mark.decides,
+                "unknown" if mark.estimate is None else change(mark.estimate, forest.relative),
+                span(mark.interval, forest.relative) if mark.interval else "none",
+                mark.note * (mark not in forest.pooled),
+            ]
+            for mark in (*forest.pooled, *forest.tasks)
+        ]
+        header = ["", "change" if forest.relative else "points", "interval", forest.note_heading]
+        yield _table(Table(header, rows))
+    yield _list(f"{detail.topic.capitalize()}: {detail.text}" for detail in comparison.details)
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", "".join(char if char.isprintable() else " " for char in text).strip())
+
+
+def _list(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
+
+
+def _table(table: Table) -> str:
+    header, *rows = ([_text(cell) for cell in row] for row in (table.header, *table.rows))
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def trials_csv(attempts: Iterable[Trial], spec: StudySpec, strata: Mapping[str, str]) -> str:
+    """A row for each attempt, as `heeded analyze` reads them. An unscored one has no metrics."""
+    metrics, out = registered_metrics(spec), io.StringIO()
+    writer = csv.writer(out)
+    facts = "trial", "task", "stratum", "arm", "repeat", "block", "ending", "cause", "failure_class", "marks"
+    uses = "offered", "loaded", "followed"
+    attempts = list(attempts)
+    course = dict.fromkeys(name for trial in attempts for name in trial.decision_measures)
+    header = *facts, *uses, *(f"decision_{name}" for name in course)
+    writer.writerow(map(spreadsheet_cell, (*header, *metrics, "carried_tokens", "carried_usd", "began")))
+    for trial in attempts:
+        slot, scored = trial.slot, is_scored(trial, spec)
+        marks = " ".join(mark.code for mark in trial.marks)
+        words = trial.id, slot.task, strata.get(slot.task), slot.arm, slot.repeat, slot.block, trial.ending, trial.cause
+        numbers = (
+            *(getattr(trial, name) for name in uses),
+            *map(trial.decision_measures.get, course),
+            *(metric.read(trial) if scored else None for metric in metrics.values()),
+            trial.carried_tokens,
+            trial.carried_usd,
+        )
+        figures = ("" if value is None else f"{value:.12g}" for value in numbers)
+        writer.writerow(
+            [*map(spreadsheet_cell, (*words, failure_class(trial), marks)), *figures, trial.began.isoformat()]
+        )
+    return out.getvalue()

@@ -1,0 +1,1 @@
+"""Playing a study's schedule, or its pilot's. Start with `run.py`."""

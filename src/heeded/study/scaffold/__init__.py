@@ -1,0 +1,1 @@
+"""The study that `heeded study init` writes. Start with `writing.py`."""

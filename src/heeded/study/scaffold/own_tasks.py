@@ -1,0 +1,41 @@
+"""Fitting a new study to tasks that the user already has."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from heeded.evidence.bounded import read_text
+from heeded.study.folder import AGENT_NEEDS, SPEC
+from heeded.study.plan.loading import load_study
+from heeded.study.plan.study import Task
+from heeded.study.plan.tasks import MOST_BYTES
+from heeded.study.workspace.trees import commit_of, git, repository_folders
+
+
+def tasks_folder(given: Path) -> Path:
+    """A study stands for its tasks."""
+    return given / load_study(given).spec.tasks if (given / SPEC).is_file() else given
+
+
+def agent_needs(folder: Path) -> str:
+    """The lines for `[agent]` that mining left with its tasks."""
+    return read_text(folder / AGENT_NEEDS, MOST_BYTES).strip() + "\n" if (folder / AGENT_NEEDS).is_file() else ""
+
+
+def own_copies(source: Path, installed_as: str, tasks: Sequence[Task]) -> tuple[str, ...]:
+    """Where the tasks' workspaces hold the add-on, or a file that it would replace. The control must not keep these.
+
+    Each starts with `./`, since a bare name would also stand for its namesakes in folders below.
+    """
+    tops = {folders[0].resolve() for task in tasks if (folders := repository_folders(task))}
+    spellings = source.parent.resolve() / source.name, source.resolve()
+    inside = (path.relative_to(top).as_posix() for top in tops for path in spellings if top in path.parents)
+    paths = dict.fromkeys([installed_as, *[source.name] * source.is_file(), *inside])
+    return tuple(f"./{path}" for path in paths if any(_holds(task, path) for task in tasks))
+
+
+def _holds(task: Task, path: str) -> bool:
+    if not task.spec.repository:
+        return os.path.lexists(task.folder / "workspace" / path)
+    commit = commit_of(task)
+    return bool(git(repository_folders(task)[0], "--literal-pathspecs", "ls-tree", "--full-tree", commit, "--", path))

@@ -1,0 +1,311 @@
+"""Playing one trial, from a fresh workspace to its record."""
+
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heeded.agents import agent_named
+from heeded.evidence.bounded import file_digest
+from heeded.evidence.errors import HeededError
+from heeded.evidence.redaction import redact
+from heeded.evidence.versions import digest
+from heeded.sandbox.gateway import Call, Captured, read_calls
+from heeded.sandbox.receipts import receipt_json
+from heeded.study import folder
+from heeded.study.decision_tasks.frozen_records import stake_of
+from heeded.study.decision_tasks.measures import Listener, course_of
+from heeded.study.grading.accounts import Witness
+from heeded.study.grading.judging import GRADER_LOG, judged
+from heeded.study.grading.records import GRADERS
+from heeded.study.plan.spec import COMMAND
+from heeded.study.plan.study import Slot, Study
+from heeded.study.records import AgentPin, ArmProbe, Cause, FileChange, Machine, Trial, trial_id
+from heeded.study.trial.delivery import judge_arm
+from heeded.study.trial.endings import Course, Ended, cut_short, last_trouble, unverified, verified
+from heeded.study.trial.full_disk import is_lack_of_room, needing_room
+from heeded.study.trial.launching import Launched, launch, upstream_of
+from heeded.study.trial.metering import Held, Purse, TrialMeter, call_marks, carried, cost_in, forwarded, usage_in
+from heeded.study.trial.rule_checks import adherence
+from heeded.study.trial.transcripts import Told, declare, keep_transcript, read_kept
+from heeded.study.trial.uptake import everything_loaded, uptake
+from heeded.study.trial.validity_marks import (
+    agent_marks,
+    delivery_marks,
+    evidence_marks,
+    route_marks,
+    suspend_marks,
+    transcript_marks,
+)
+from heeded.study.trial.verifier import verify
+from heeded.study.workspace.arms import agent_of, declared_by
+from heeded.study.workspace.changes import differences, recorded
+from heeded.study.workspace.preparing import Prepared, prepare
+from heeded.study.workspace.runtime import Rig
+
+__all__ = ["Job", "Purse", "play", "unfinished"]
+
+_CUT_OFF: dict[Cause, str] = {
+    "interrupted": "The trial was interrupted.",
+    "worker_lost": "The worker that played the trial was lost.",
+}
+
+
+class Job(Struct, frozen=True):
+    study: Study
+    slot: Slot
+    attempt: int
+    probe: ArmProbe | None = None
+    pin: AgentPin | None = None
+    seed: int | str = 0
+    """With the trial's id, it decides a script's `chance` and names the state of services."""
+
+
+def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event | None = None) -> Trial:
+    """Fills `out`. A trial's own trouble is an ending; only a full disk, or trouble with `out`, is raised."""
+    out.mkdir(parents=True, exist_ok=True)
+    playing = _Playing(job, rig, out, stop)
+    began, asleep, load = time.monotonic(), _seconds_asleep(), _load()
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, needing_room(out, Path(scratch)):
+            ended = playing.through(Path(scratch).resolve(), purse)
+    except Exception as error:
+        if is_lack_of_room(error):
+            raise
+        words = str(error) if isinstance(error, HeededError) else f"{type(error).__name__}: {error}"
+        ended = Ended("harness_error", "interrupted" if stop and stop.is_set() else playing.stage, words)
+        playing.note(**_spend(job, _logged_calls(out)))
+    slept = None if asleep is None else round(max(0, (_seconds_asleep() or 0) - asleep), 1)
+    playing.note(
+        ending=ended.ending,
+        cause=ended.cause,
+        detail=redact(ended.detail),
+        marks=(*playing.trial.marks, *suspend_marks(slept)),
+        machine=Machine(
+            host=socket.gethostname(),
+            cores=os.cpu_count(),
+            load_before=load,
+            load_after=_load(),
+            suspended_seconds=slept,
+        ),
+        seconds=time.monotonic() - began,
+    )
+    return _written(playing.trial, out)
+
+
+def unfinished(job: Job, out: Path, cause: Cause) -> Trial:
+    """The record of an attempt that was cut off, with what its gateway's log shows."""
+    out.mkdir(parents=True, exist_ok=True)
+    calls, blank = _logged_calls(out), _blank(job)
+    detail = _CUT_OFF.get(cause, "The trial was cut off.")
+    began = calls[0].began if calls else blank.began
+    return _written(replace(blank, cause=cause, detail=detail, began=began, **_spend(job, calls)), out)
+
+
+class _Playing:
+    """The record grows step by step, so that a failure keeps what was measured before it."""
+
+    def __init__(self, job: Job, rig: Rig, out: Path, stop: Event | None) -> None:
+        self._job, self._rig, self._out, self._stop = job, rig, out, stop
+        self._study, self._arm, self._task = job.study, job.slot.arm, job.study.task(job.slot.task)
+        self.trial = replace(_blank(job), agent=rig.pin, isolated=rig.backend.isolated)
+        self.stage: Cause = "setup"
+        self._listener: Listener | None = None
+        self._witness = Witness(job.study.spec.agent.name) if (self._task.folder / GRADERS).is_file() else None
+
+    def note(self, **fields: Any) -> None:
+        self.trial = replace(self.trial, **fields)
+
+    def through(self, scratch: Path, purse: Purse | None) -> Ended:
+        study, rig = self._study, self._rig
+        prepared = prepare(study, self._task, self._arm, rig, scratch)
+        if self._job.probe:
+            prepared = replace(prepared, advice=self._job.probe.advice.get(self._task.name))
+        answered = partial(study.is_answered, self._job.slot, prepared.home) if study.is_answered else None
+        meter = TrialMeter(_held(self._job), study.spec.budget, study.spec.prices, purse, answered, study.patience)
+        self._listener = Listener(stake_of(self._task)) if self._task.spec.record else None
+        with needing_room(scratch):
+            launched = self._launch(prepared, meter)
+        self.stage = "verifier"
+        course, work = self._measure(prepared, launched, meter)
+        if ended := cut_short(course):
+            trouble = last_trouble(course)
+            self.note(retry_after=trouble and trouble.retry_after)
+            return ended
+        if not self._task.has_verifier:
+            return unverified(course)
+        account = self._witness.account(launched.result.stdout) if self._witness else None
+        log = self._out / folder.VERIFIER_LOG
+        verification = verify(study, self._task, rig, prepared, log, self._stop, account, work)
+        if account:
+            verification = judged(study, rig, prepared, work, account, verification, self._out, self._stop)
+            asked = _logged_calls(self._out, GRADER_LOG)
+            self.note(grader_calls=len(forwarded(asked)), grader_usd=cost_in(asked, study.spec.prices))
+        if self._stop and self._stop.is_set() and not verification.passed:
+            return Ended("harness_error", "interrupted", _CUT_OFF["interrupted"])
+        self.note(verification=verification, metrics=dict(verification.rewards))
+        return verified(course, verification)
+
+    def _launch(self, prepared: Prepared, meter: TrialMeter) -> Launched:
+        job, out = self._job, self._out
+        seed = f"{job.seed}/{trial_id(job.slot.number, job.attempt)}"
+        launched = launch(
+            self._study,
+            self._arm,
+            self._rig,
+            prepared,
+            prepared.prompt,
+            upstream_of(self._study, self._rig.variables),
+            timeout=self._task.spec.agent_timeout,
+            log=out / folder.GATEWAY_LOG,
+            admit=meter.admit,
+            settle=meter.settle,
+            seed=seed,
+            state=digest(f"{seed}/{self.trial.began}"),
+            stop=self._stop,
+            watch_hooks=False,
+            listen=self._hear,
+        )
+        result = launched.result
+        self.note(exit_status=result.status, agent_seconds=result.ended - result.started, **_spend(job, launched.calls))
+        (out / folder.RECEIPT).write_bytes(receipt_json(result.receipt))
+        (out / folder.STDOUT).write_bytes(result.stdout)
+        (out / folder.STDERR).write_bytes(result.stderr)
+        if launched.captured:
+            (out / folder.FIRST_REQUEST).write_bytes(launched.captured[0].body)
+        return launched
+
+    def _hear(self, captured: Captured) -> None:
+        if self._witness:
+            self._witness.hear(captured)
+        if self._listener:
+            self._listener(captured)
+
+    def _measure(self, prepared: Prepared, launched: Launched, meter: TrialMeter) -> tuple[Course, list[FileChange]]:
+        study, job, rig = self._study, self._job, self._rig
+        told = self._transcript(prepared)
+        conversation = [call for call in forwarded(launched.calls) if meter.held.covers(call)]
+        delivery = judge_arm(study, self._arm, rig, prepared, launched)
+        work, metadata = differences(prepared, self._out / folder.DIFF)
+        changes = recorded(work, metadata)
+        asked = any(call.kind == "generate" for call in launched.calls)
+        course = Course(
+            stopped_by=launched.result.ending,
+            status=launched.result.status,
+            uses_gateway=bool(rig.agent or asked or (job.probe and job.probe.model)),
+            calls=launched.calls,
+            conversation=conversation,
+            refusals=meter.refusals,
+            changed=bool(changes.files),
+            tool_calls=told.tool_calls if told else None,
+            results=told.results if told else (),
+            tests_a_hook=any(treatment.kind in ("hook", "plugin") for treatment in prepared.treatments),
+        )
+        offered, loaded, followed = uptake(delivery, told)
+        ruled = adherence(study, self._arm, prepared, changes, self._out / folder.TRANSCRIPT)
+        share = delivery.share and delivery.share + (job.probe.framing if job.probe else 0)
+        has_hook = study.arm(self._arm).decisions is not None  # Its records are in no first request.
+        tokens, usd = (None, None) if share is None or has_hook else carried(share, conversation, study.spec.prices)
+        if self._listener:
+            agent, kept = agent_of(study), self._out / folder.TRANSCRIPT
+            self.note(decision=course_of(self._listener, agent, prepared, changes, kept, has_hook=has_hook))
+        marks = (
+            *(delivery_marks(delivery) if study.marks_delivery else ()),
+            *call_marks(launched.calls, meter.held, named=bool(study.model_of(self._arm))),
+            *evidence_marks(course, delivery, is_known_agent=bool(rig.agent)),
+            *agent_marks(study, job.pin, rig),
+            *(transcript_marks(told, launched, conversation) if rig.agent else ()),
+            *route_marks([*launched.calls, *launched.service_calls]),
+        )
+        self.note(
+            marks=marks,
+            changes=changes,
+            tool_calls=course.tool_calls,
+            transcript_usage=told.usage if told else None,
+            sessions=tuple(session.id for session in told.sessions) if told else (),
+            arrivals=delivery.arrivals,
+            offered=offered,
+            loaded=loaded,
+            followed=ruled.followed(loaded, followed),
+            rules=ruled.rules,
+            carried_tokens=tokens,
+            carried_usd=usd,
+            everything_loaded=everything_loaded(delivery, told),
+        )
+        return course, work
+
+    def _transcript(self, prepared: Prepared) -> Told | None:
+        if not self._rig.agent:
+            return None
+        agent, kept = agent_named(self._study.spec.agent.name), self._out / folder.TRANSCRIPT
+        keep_transcript(agent, prepared.home, kept)
+        declare(kept, declared_by(self._study, self._arm))
+        return read_kept(agent, kept)
+
+
+def _held(job: Job) -> Held:
+    """A known agent may expand an alias, as its probe showed. Any other program must ask for the name as given."""
+    named = job.study.model_of(job.slot.arm), job.study.effort_of(job.slot.arm)
+    probed = (job.probe.model, job.probe.effort) if job.probe else (None, None)
+    if job.study.spec.agent.name == COMMAND:
+        return Held(named[0] or probed[0], named[1] or probed[1], has_side_calls=False)
+    return Held(probed[0], probed[1] or named[1], has_side_calls=True)
+
+
+def _blank(job: Job) -> Trial:
+    now = datetime.now(UTC)
+    return Trial(slot=job.slot, attempt=job.attempt, ending="harness_error", began=now, heeded_version=_own_version())
+
+
+def _spend(job: Job, calls: Sequence[Call]) -> dict[str, Any]:
+    """A program that never used the gateway may have a model of its own, so its calls are unknown."""
+    sent = forwarded(calls)
+    windows = [call.windows for call in sent if call.windows] or [()]
+    return {
+        "calls": len(sent) if calls else None,
+        "models": tuple(sorted({name for call in sent if (name := call.model_answered or call.model)})),
+        "usage": usage_in(calls),
+        "cost_usd": cost_in(calls, job.study.spec.prices),
+        "windows_first": windows[0],
+        "windows_last": windows[-1],
+    }
+
+
+def _logged_calls(out: Path, name: str = folder.GATEWAY_LOG) -> list[Call]:
+    log = out / name
+    return read_calls(log) if log.is_file() else []
+
+
+def _written(trial: Trial, out: Path) -> Trial:
+    record = out / folder.TRIAL
+    draft = record.with_suffix(".draft")
+    paths = sorted(path for path in out.rglob("*") if path.is_file() and path not in (record, draft))
+    trial = replace(trial, files={path.relative_to(out).as_posix(): file_digest(path) for path in paths})
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(trial)) + b"\n")
+    draft.replace(record)
+    return trial
+
+
+def _load() -> float | None:
+    return round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None
+
+
+def _seconds_asleep() -> float | None:
+    """The boot clock goes on during a suspend, and the monotonic one does not."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic() if hasattr(time, "CLOCK_BOOTTIME") else None
+
+
+@cache
+def _own_version() -> str:
+    return version("heeded")

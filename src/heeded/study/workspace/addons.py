@@ -1,0 +1,124 @@
+"""Which add-ons a file or folder amounts to, by the names that the agent gives them."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from heeded.agents.agent import Agent
+from heeded.agents.environment import Environment
+from heeded.agents.layout import Location
+from heeded.catalog.definitions import definitions
+from heeded.catalog.front_matter import parse_front_matter
+from heeded.catalog.inventory import Addon, inventory
+from heeded.catalog.placing import SERVER_TABLES, SETTINGS_SUFFIXES, is_plugin, place
+from heeded.evidence.bounded import as_text, file_digest, read_bytes
+from heeded.evidence.errors import HeededError
+from heeded.evidence.events import SKILL_FILE
+from heeded.evidence.versions import skill_version, version_of
+from heeded.evidence.vocabulary import AddonKind
+from heeded.rules import rules_path
+from heeded.study.plan.study import MOST_TEXT_BYTES
+from heeded.study.records import Treatment
+
+Generated = Literal["placebo", "distractor"] | None
+
+ADVICE_HEADING = "Installed skills, ranked by how well their descriptions match this request:"
+
+
+class Holding(Struct, frozen=True):
+    treatment: Treatment
+    text: str
+    """What would be offered of it: a skill's description, a file's text, or the command of a server or hook."""
+    content: str
+    """Differs where any of its files does. A version covers less: of a skill, only the body."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.treatment.kind, self.treatment.name
+
+
+def holdings_of(agent: Agent | None, source: Path) -> list[Holding]:
+    """`agent` is None for `command`."""
+    if not source.exists():
+        raise HeededError(f"The add-on {source} does not exist. Correct its path in study.toml.")
+    name, content = source.resolve().name, content_of(source)
+    if agent and is_plugin(source):
+        with tempfile.TemporaryDirectory() as scratch:
+            place(agent, source, Path(scratch, "w"), Path(scratch, "h"))
+            return [held(addon, content) for addon in addons_in(agent, Path(scratch, "w"), Path(scratch, "h"))]
+    if file := skill_file_in(source):
+        return [skill_holding(agent, name, read(file), content)]
+    if source.is_dir():
+        return [Holding(Treatment(kind="plugin", name=name, version=content[:12]), "", content)]
+    if agent and source.suffix in SETTINGS_SUFFIXES:
+        return list(_defined(source))
+    return [text_holding("instructions", name, read(source))]
+
+
+def addons_in(agent: Agent | None, workspace: Path, home: Path) -> list[Addon]:
+    found = inventory(Environment(home, workspace, parents=False), [agent] if agent else None)
+    return [addon for addon in found if any(Path(addon.path).is_relative_to(top) for top in (workspace, home))]
+
+
+def held(addon: Addon, content: str | None = None) -> Holding:
+    text = addon.text or addon.command or ""
+    version = skill_version(text) if addon.kind == "skill" else version_of(text or content or "")
+    treatment = Treatment(kind=addon.kind, name=addon.name, version=version)
+    return Holding(treatment, addon.description if addon.kind == "skill" else text, content or version_of(text))
+
+
+def skill_holding(agent: Agent | None, folder: str, text: str, content: str, generated: Generated = None) -> Holding:
+    header = parse_front_matter(text)
+    name = folder if agent is None or agent.names_skills_by_folder else header.text("name") or folder
+    treatment = Treatment(kind="skill", name=name, version=skill_version(text), generated=generated)
+    return Holding(treatment, header.text("description"), content)
+
+
+def text_holding(kind: AddonKind, name: str, text: str, generated: Generated = None) -> Holding:
+    version = version_of(text)
+    return Holding(Treatment(kind=kind, name=name, version=version, generated=generated), text, version)
+
+
+def advice_holding(top: int) -> Holding:
+    """The advice differs by task, so its heading is what gives it away in another arm."""
+    treatment = Treatment(kind="instructions", name="the advisor's answer", version=f"top {top}", generated="advice")
+    return Holding(treatment, ADVICE_HEADING, str(top))
+
+
+def tool_holding(file: Path) -> Holding:
+    if not file.is_file():
+        raise HeededError(f"The tool {file} is not a file. Correct `tools` in study.toml.")
+    content = content_of(file)
+    return Holding(Treatment(kind="tool", name=file.name, version=content[:12]), "", content)
+
+
+def skill_file_in(source: Path) -> Path | None:
+    return (
+        next((file for file in source.iterdir() if file.name.upper() == "SKILL.MD"), None) if source.is_dir() else None
+    )
+
+
+def read(file: Path) -> str:
+    return as_text(read_bytes(file, MOST_TEXT_BYTES), "replace")
+
+
+def content_of(source: Path) -> str:
+    files = [source] if source.is_file() else []
+    for folder, below, names in os.walk(source):
+        below[:] = sorted(set(below) - {".git", "__pycache__"})
+        files += filter(os.path.isfile, (Path(folder, name) for name in sorted(set(names) - {rules_path(SKILL_FILE)})))
+    listing = [(str(file.relative_to(source)), file_digest(file)) for file in files]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
+def _defined(source: Path) -> Iterator[Holding]:
+    servers = (one for key in SERVER_TABLES for one in definitions("mcp", Location(source, "project", (key,))))
+    for sighting in (*servers, *definitions("hook", Location(source, "project", ("hooks",)))):
+        if sighting.addon.fault:
+            raise HeededError(f"Cannot read {source}: {sighting.addon.fault}. Correct it, then try again.")
+        yield held(sighting.addon, version_of(ascii(sighting.fields)))

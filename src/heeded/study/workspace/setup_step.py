@@ -1,0 +1,82 @@
+"""A task's set-up step: run once with the network, and then copied from the data folder."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from heeded.collect.own_files import SETUPS
+from heeded.evidence.bounded import file_digest
+from heeded.evidence.errors import HeededError
+from heeded.sandbox.backend import HOME, WORKSPACE, Limits, Mount, Spec
+from heeded.study.plan.study import Study, Task
+from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.trees import delete, files_below
+
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+_WAYS_TO_THE_NETWORK = (*_PROXIES, "pip_index_url", "uv_index_url", "uv_default_index", "npm_config_registry")
+_SHOWN_CHARS = 600
+
+
+def apply_setup(study: Study, task: Task, rig: Rig, names: Sequence[str], workspace: Path, home: Path) -> None:
+    """`workspace` holds the exported files `names`. It and `home` become what the step leaves."""
+    if not task.spec.setup:
+        return
+    import fcntl  # Not on Windows, which only reads studies.
+
+    kept = rig.data / SETUPS / _key(study, task, rig, names, workspace)
+    if not kept.is_dir():
+        rig.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        kept.parent.mkdir(exist_ok=True)
+        with kept.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not kept.is_dir():
+                _run(study, task, rig, workspace, kept)
+    for name, folder in (("workspace", workspace), ("home", home)):
+        delete(folder)
+        shutil.copytree(kept / name, folder, symlinks=True)
+
+
+def _key(study: Study, task: Task, rig: Rig, names: Sequence[str], workspace: Path) -> str:
+    programs = [(program.name, program.digest) for program in rig.programs]
+    given = (task.spec.setup, rig.backend.name, sorted(study.spec.agent.variables.items()), programs, rig.mounts)
+    key = hashlib.sha256(ascii(given).encode())
+    for name in names:
+        file = workspace / name
+        content = os.readlink(file) if file.is_symlink() else file_digest(file)
+        key.update(ascii((name, file.lstat().st_mode, content)).encode())
+    return key.hexdigest()
+
+
+def _run(study: Study, task: Task, rig: Rig, tree: Path, kept: Path) -> None:
+    draft = kept.with_suffix(".draft")
+    delete(draft)
+    shutil.copytree(tree, draft / "workspace", symlinks=True)
+    (draft / "home").mkdir()
+    routes = {name: value for name, value in rig.variables.items() if name.lower() in _WAYS_TO_THE_NETWORK}
+    spec = Spec(
+        argv=["bash", "-ec", task.spec.setup or ""],
+        home=Mount(draft / "home", HOME, "write"),
+        workspace=Mount(draft / "workspace", WORKSPACE, "write"),
+        variables={**routes, **study.spec.agent.variables},
+        programs=rig.programs,
+        mounts=rig.mounts,
+        hidden=rig.hidden,
+        limits=Limits(seconds=task.spec.setup_timeout),
+        network="host",
+    )
+    try:
+        result = rig.backend.run(spec)
+        list(files_below(draft))  # Leaves only what can be copied and deleted.
+        if result.status != 0:
+            how = f"exited with status {result.status}" if result.status else f"was ended ({result.ending})"
+            said = " ".join((result.stderr or result.stdout).decode(errors="replace").split())[-_SHOWN_CHARS:]
+            raise HeededError(
+                f"The set-up step of task {task.name} {how}{f': {said}' if said else ''}. "
+                "Correct `setup` in its task.toml."
+            )
+        delete(draft / "workspace/.git")
+        draft.rename(kept)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
