@@ -10,7 +10,6 @@ from heeded.agents.readers import Payload, Signal
 from heeded.agents.reading import Reading
 from heeded.chain.actors import Strand
 from heeded.chain.attribution import Attribution
-from heeded.chain.copies import unpack
 from heeded.chain.sessions import explain
 from heeded.chain.skill_folders import Disk
 from heeded.collect.discovery import Found
@@ -124,14 +123,13 @@ def explain_sessions(
     entries: dict[str, tuple[Entry, ...]] = {}
 
     def strand(stored: StoredTrack) -> Strand:
-        track = rows.TRACK.decode(stored.record)
-        track.actor = stored.actor
-        for event in track.events:
+        found = stored.strand()
+        for event in found.track.events:
             if type(event) is Offer:
                 if event.digest not in entries:
                     entries[event.digest] = rows.ENTRIES.decode(listings[event.digest])
                 event.entries = entries[event.digest]
-        return Strand(stored.source, track, frozenset(unpack(stored.inherited or b"")))
+        return found
 
     def explained(agent: str, session: str, tracks: list[StoredTrack]) -> SessionRows:
         strands = [strand(track) for track in tracks]
