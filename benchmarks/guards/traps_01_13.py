@@ -3,7 +3,8 @@
 from guards.guard import Guard
 
 _DELIVERY, _REACH, _CALLS, _TASKS = "delivery", "reach", "calls", "task_proofs"
-_COMPARING, _PROOFS, _METERING = "study/checking/arm_checks.py", "study/checking/task_proofs.py", "study/trial/metering.py"
+_COMPARING, _PROOFS = "study/checking/arm_checks.py", "study/checking/task_proofs.py"
+_METERING = "study/trial/metering.py"
 _RELAY, _ROUTES = "sandbox/gateway/relay.py", "sandbox/gateway/routes.py"
 _KEEP_HISTORY = (
     "study/workspace/preparing.py",

@@ -29,7 +29,9 @@ GUARDS = [
     ),
     Guard(17, _VERIFIER, [("study/trial/verifier.py", "withheld = _edited_tests(task, changes)", "withheld = set()")]),
     Guard(17, _VERIFIER, [("study/workspace/changes.py", "not_ignored(prepared.record, new)", "new")]),
-    Guard(17, _VERIFIER, [("study/trial/verifier.py", "_test(study, rig, clean,", "_test(study, rig, prepared or clean,")]),
+    Guard(
+        17, _VERIFIER, [("study/trial/verifier.py", "_test(study, rig, clean,", "_test(study, rig, prepared or clean,")]
+    ),
     Guard(18, _USAGE, [("study/trial/metering.py", "None if None in amounts else ", "")]),
     Guard(18, _USAGE, [("sandbox/gateway/meter.py", "_believable(self.call.usage)", "self.call.usage")]),
     Guard(
@@ -87,7 +89,13 @@ GUARDS = [
     Guard(
         24,
         _SCORING + "24_an_answer_that_is_only_there_at_the_deadline_is_a_timeout",
-        [("study/trial/endings.py", 'Ended("timed_out", None, "The agent was still at work at the deadline.")', "None")],
+        [
+            (
+                "study/trial/endings.py",
+                'Ended("timed_out", None, "The agent was still at work at the deadline.")',
+                "None",
+            )
+        ],
     ),
     Guard(
         24,

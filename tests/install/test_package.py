@@ -62,7 +62,11 @@ def test_only_the_extras_own_modules_import_beyond_the_base():
             used.add(package := _CAME_WITH.get(module, module.replace("_", "-")))
             if package not in base and module not in {*sys.stdlib_module_names, "heeded"}:
                 beyond[name] = module
-    assert beyond == {"heeded/mcp/server.py": "mcp", "heeded/study/cluster/client.py": "distributed"}
+    assert beyond == {
+        "heeded/mcp/server.py": "mcp",
+        "heeded/study/cluster/client.py": "distributed",
+        "heeded/study/cluster/worker.py": "distributed",
+    }
     assert base <= used
 
 

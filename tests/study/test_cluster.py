@@ -17,7 +17,7 @@ from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, reacting_ste
 
 from heeded.sandbox.model_server import ModelServer
 from heeded.sandbox.script import parse_script
-from heeded.study.cluster import client as cluster
+from heeded.study.cluster.parcel import pack, unpack
 from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.deviations import amend
 from heeded.study.ledger.integrity import verify_study
@@ -33,7 +33,7 @@ KEY = "made-up-key-for-workers"
 def test_a_worker_gets_the_graders_script(tmp_path):
     script = '[[step]]\nsay = "PASS"\n'
     study = make_study(tmp_path / "study", grader={"script": "judge.toml"}, files={"judge.toml": script})
-    arrived = cluster._unpack(cluster._pack(study), tmp_path / "worker")
+    arrived = unpack(pack(study), tmp_path / "worker")
     assert (arrived.root / arrived.spec.grader.script).read_text() == script
 
 

@@ -12,6 +12,7 @@ from heeded.evidence.errors import Refusal
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.integrity import verify_study
+from heeded.study.ledger.status import status
 from heeded.study.plan.loading import load_study
 from heeded.study.workspace.trees import git
 
@@ -66,10 +67,10 @@ def test_a_branch_may_move_after_the_seal_only(tmp_path: Path) -> None:
 @pytest.mark.parametrize("look", [("report",), ("report", "--csv"), ("show", "1")])
 def test_a_look_before_the_end_is_a_deviation(heeded: Heeded, look: tuple[str, ...]) -> None:
     root = played(heeded.folder / "study", tasks=2, stop_after=3)
-    assert lifecycle.status(root).deviations == ()
+    assert status(root).deviations == ()
     heeded("study", look[0], str(root), *look[1:])
     lifecycle.mark_looked(root)  # Nothing new is there to see.
-    assert lifecycle.status(root).deviations == ("Results were looked at before the end, after 3 attempts.",)
+    assert status(root).deviations == ("Results were looked at before the end, after 3 attempts.",)
     assert verify_study(root).valid
 
 

@@ -26,6 +26,7 @@ from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.deviations import amend, invalidate, reclassify
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.integrity import verify_study
+from heeded.study.ledger.status import status
 from heeded.study.plan.digests import plan_digests
 from heeded.study.plan.loading import load_study
 from heeded.study.plan.study import Slot, Study, schedule
@@ -90,9 +91,9 @@ def test_a_study_takes_one_step_at_a_time(tmp_path: Path) -> None:
     with pytest.raises(Refusal, match="check failed"):
         lifecycle.register(study, failed)
     lifecycle.record_check(study, check := check_of(study))
-    assert lifecycle.status(tmp_path).phase == "checked"
+    assert status(tmp_path).phase == "checked"
     extend(tmp_path / "addons/AGENTS.md")
-    assert lifecycle.status(tmp_path).phase == "draft"
+    assert status(tmp_path).phase == "draft"
     with pytest.raises(Refusal, match="changed after its check"):
         lifecycle.register(study, check)
     first = lifecycle.register(study, check_of(study))
@@ -365,7 +366,7 @@ def test_a_successor_bars_tasks_and_rows_by_digest(sealed: Path, tmp_path: Path)
 
 def test_status_is_the_same_whatever_the_results(sealed: Path, tmp_path: Path) -> None:
     other = play(registered(tmp_path / "other", agent="tiny"), lambda _: "timed_out").root
-    one, two = (msgspec.to_builtins(lifecycle.status(root)) for root in (sealed, other))
+    one, two = (msgspec.to_builtins(status(root)) for root in (sealed, other))
     assert {key for key in one if one[key] != two[key]} == {"id", "registered", "head", "next"}
     assert (one["done"], one["spent"]) == (4, {"usd": 1.0, "tokens": None, "calls": 8, "unpriced": 0})
 

@@ -10,7 +10,8 @@ from support.studies import make_study
 from heeded.agents import agent_named
 from heeded.study.folder import TRANSCRIPT
 from heeded.study.plan.study import Slot
-from heeded.study.trial.playing import Job, play
+from heeded.study.trial.playing import play
+from heeded.study.trial.recording import Job
 from heeded.study.trial.transcripts import read_kept
 from heeded.study.workspace.runtime import open_rig
 

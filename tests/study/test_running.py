@@ -17,7 +17,8 @@ from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.deviations import amend
 from heeded.study.ledger.trial_folders import pilot_trials
 from heeded.study.running.pilot import run_pilot
-from heeded.study.running.run import Options, run_study
+from heeded.study.running.records import Options
+from heeded.study.running.run import run_study
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from heeded.agents import agent_named
 from heeded.evidence.bounded import file_digest
 from heeded.study.plan.study import Slot
 from heeded.study.records import ArmProbe, Trial
-from heeded.study.trial.playing import Job, play, unfinished
+from heeded.study.trial.playing import play
+from heeded.study.trial.recording import Job, unfinished
 from heeded.study.trial.transcripts import keep_transcript
 from heeded.study.workspace.runtime import open_rig
 

@@ -13,7 +13,8 @@ from heeded.study.grading.blinding import without_tells
 from heeded.study.plan.loading import load_study
 from heeded.study.plan.study import Slot
 from heeded.study.task_exchange.importing import import_tasks
-from heeded.study.trial.playing import Job, play
+from heeded.study.trial.playing import play
+from heeded.study.trial.recording import Job
 from heeded.study.workspace.runtime import open_rig
 
 GRADER = {"script": "grader.toml"}

@@ -15,7 +15,9 @@ from heeded.study.ledger.trial_folders import accept_pilot, pilot_trials
 from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Slot, Study
 from heeded.study.records import Check, Trial
-from heeded.study.running.run import Book, Options, play_book, recover
+from heeded.study.running.records import Book, Options
+from heeded.study.running.recovery import recover
+from heeded.study.running.run import play_book
 from heeded.study.workspace.runtime import Rig
 from heeded.triggers.cases import Case
 from heeded.triggers.detector import Detector

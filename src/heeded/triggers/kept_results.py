@@ -15,11 +15,10 @@ from heeded.study.ledger.dataset import Dataset, changed_plan, read_records, rea
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.pages.cache import WhileUnchanged
 from heeded.study.plan import digests
-from heeded.study.plan.spec import TaskSpec
+from heeded.study.plan.spec import TaskSpec, is_scripted
 from heeded.study.plan.study import Task
 from heeded.study.plan.tasks import INSTRUCTION
 from heeded.study.records import Registration
-from heeded.study.report.limits import is_scripted
 from heeded.study.trigger_runs import TRIGGER_STEP
 from heeded.triggers.cases import Case
 from heeded.triggers.gate import judge_gate

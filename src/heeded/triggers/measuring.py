@@ -17,7 +17,7 @@ from heeded.study.plan.loading import MOST_TRIALS
 from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Study
 from heeded.study.records import Trial
-from heeded.study.running.run import Options, Stop
+from heeded.study.running.records import Options, Stop
 from heeded.study.running.study_meter import Spend, StudyPurse
 from heeded.triggers.cases import Case
 from heeded.triggers.controls import control_cases, run_controls

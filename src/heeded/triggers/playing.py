@@ -12,7 +12,9 @@ from heeded.study.ledger.dataset import read_records
 from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Slot, Study
 from heeded.study.records import Trial
-from heeded.study.running.run import Book, Options, Stop, play_book, recover
+from heeded.study.running.records import Book, Options, Stop
+from heeded.study.running.recovery import recover
+from heeded.study.running.run import play_book
 from heeded.study.trial.metering import all_tokens
 from heeded.study.workspace.runtime import Rig
 from heeded.triggers.records import Calibration

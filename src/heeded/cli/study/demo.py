@@ -21,7 +21,8 @@ from heeded.study.plan.spec import COMMAND
 from heeded.study.plan.spec_faults import startable_agents
 from heeded.study.plan.study import Study
 from heeded.study.report.building import build_report
-from heeded.study.running.run import Outcome, run_study
+from heeded.study.running.records import Outcome
+from heeded.study.running.run import run_study
 from heeded.study.scaffold.writing import write_scaffold
 
 _JOBS = 2

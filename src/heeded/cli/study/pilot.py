@@ -18,7 +18,7 @@ from heeded.study.ledger.dataset import listed
 from heeded.study.ledger.trial_folders import pilot_trials
 from heeded.study.plan.loading import load_study
 from heeded.study.running.pilot import Pilot, run_pilot
-from heeded.study.running.run import OnQuota, Options
+from heeded.study.running.records import OnQuota, Options
 from heeded.study.trigger_runs import refuse_trigger_run
 from heeded.views.wording import counted, usd
 

@@ -57,7 +57,8 @@ def command(
     from heeded.cli.analyze.text import write_plot
     from heeded.study.ledger.dataset import read_dataset
     from heeded.study.report.building import material_of, report_of, unmet
-    from heeded.study.report.markdown import markdown, trials_csv
+    from heeded.study.report.markdown import markdown
+    from heeded.study.report.trial_rows import trials_csv
 
     if as_json + as_markdown + as_csv > 1:
         raise HeededError("Only one document fits on the output. Choose one of --json, --markdown and --csv.")

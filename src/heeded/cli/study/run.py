@@ -17,7 +17,8 @@ from heeded.cli.output import Screen, minute, print_json
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.cli.text import printable
 from heeded.study.plan.loading import load_study
-from heeded.study.running.run import OnQuota, Outcome, Progress, Stop, run_study
+from heeded.study.running.records import OnQuota, Outcome, Progress, Stop
+from heeded.study.running.run import run_study
 from heeded.views.wording import counted, usd
 
 _MOST_JOBS = 256

@@ -27,7 +27,7 @@ from heeded.study.folder import TRIGGER_RESULT
 from heeded.study.ledger.known_folders import remember
 from heeded.study.plan.spec import COMMAND, AgentSpec, Budget, ModelSpec
 from heeded.study.plan.spec_faults import startable_agents
-from heeded.study.running.run import Options
+from heeded.study.running.records import Options
 from heeded.study.workspace.addons import skill_file_in
 from heeded.triggers import skill_creator
 from heeded.triggers.arms import Variants

@@ -27,25 +27,12 @@ from heeded.study.ledger.dataset import (
 )
 from heeded.study.ledger.entries import Event, Ledger, read_ledger
 from heeded.study.ledger.frozen_copies import freeze, sealed_digests
-from heeded.study.ledger.status import SUCCESSOR, Status, status
+from heeded.study.ledger.status import SUCCESSOR
 from heeded.study.ledger.trial_folders import finish_taking_in, read_row, take_in
 from heeded.study.plan import digests
 from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Study, schedule
 from heeded.study.records import AgentPin, Check, Registration, Trial
-
-__all__ = [
-    "Running",
-    "Status",
-    "exclusive",
-    "mark_looked",
-    "mark_reported",
-    "open_run",
-    "record_check",
-    "register",
-    "registered_already",
-    "status",
-]
 
 _ID_LENGTH = 12
 

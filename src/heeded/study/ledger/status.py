@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from heeded.study.ledger.dataset import Dataset, Deviation, last_check, read_records, study_root
 from heeded.study.plan.digests import plan_digests
-from heeded.study.plan.spec import Budget
+from heeded.study.plan.spec import Budget, is_scripted
 from heeded.study.plan.study import schedule
 from heeded.study.records import Phase, Trial
-from heeded.study.report.limits import is_scripted
 from heeded.study.trigger_runs import TRIGGER_STEP, is_trigger_run
 from heeded.views.wording import usd
 

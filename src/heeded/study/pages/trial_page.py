@@ -22,10 +22,9 @@ from heeded.study.folder import DIFF, FIRST_REQUEST, STDERR, STDOUT, TRANSCRIPT,
 from heeded.study.ledger.dataset import read_registration
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.pages.study_page import has_ended
-from heeded.study.plan.spec import COMMAND
+from heeded.study.plan.spec import COMMAND, is_scripted
 from heeded.study.plan.study import Slot
 from heeded.study.records import Ending
-from heeded.study.report.limits import is_scripted
 from heeded.study.report.one_trial import facts_of, show_trial
 from heeded.study.trial.transcripts import disk_of
 

@@ -185,3 +185,7 @@ class TaskSpec(_Table, frozen=True, kw_only=True):
     setup_timeout: float = 1800
     agent_timeout: float | None = None
     verifier_timeout: float = 600
+
+
+def is_scripted(spec: StudySpec) -> bool:
+    return bool(spec.model and spec.model.script)

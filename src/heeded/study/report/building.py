@@ -14,11 +14,11 @@ from heeded.stats.records import Plan, Trials, Verdict
 from heeded.study.ledger.dataset import Dataset, read_dataset
 from heeded.study.ledger.trial_folders import pilot_trials
 from heeded.study.plan.metrics import COSTS, plan_of, registered_metrics, trials_of
-from heeded.study.plan.spec import StudySpec
+from heeded.study.plan.spec import StudySpec, is_scripted
 from heeded.study.plan.study import Study
 from heeded.study.records import VOIDING, Check, Trial
 from heeded.study.report.arms import arm_evidence, file_differences, spent
-from heeded.study.report.limits import grading_cost, is_scripted, limits_of, warnings_of
+from heeded.study.report.limits import grading_cost, limits_of, warnings_of
 from heeded.study.report.predictions import judged_predictions
 from heeded.study.report.records import Departure, StudyReport
 from heeded.study.report.worth import worth_of

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from heeded.study.plan.spec import StudySpec
+from heeded.study.plan.spec import StudySpec, is_scripted
 from heeded.study.records import VOIDING, Check, Trial
 from heeded.study.report.records import ArmEvidence
 from heeded.views.analysis.wording import named, quoted
@@ -18,10 +18,6 @@ _MARKS = {
 }
 _LOAD_GAP = 0.25
 """In running processes for each core."""
-
-
-def is_scripted(spec: StudySpec) -> bool:
-    return bool(spec.model and spec.model.script)
 
 
 def warnings_of(spec: StudySpec, trials: Sequence[Trial], evidence: Mapping[str, ArmEvidence]) -> Iterator[str]:

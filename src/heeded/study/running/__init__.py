@@ -1,1 +1,1 @@
-"""Playing a study's schedule, or its pilot's. Start with `run.py`."""
+"""Playing a study's schedule, or its pilot's. Start with `run.py`, then `loop.py`."""

@@ -17,7 +17,9 @@ from heeded.study.ledger.dataset import read_records
 from heeded.study.ledger.trial_folders import accept_pilot, finish_taking_in, pilot_trials
 from heeded.study.plan.study import Slot, Study, schedule
 from heeded.study.records import Check, Trial
-from heeded.study.running.run import Book, Options, Outcome, play_book, recover, under_way
+from heeded.study.running.records import Book, Options, Outcome
+from heeded.study.running.recovery import recover, under_way
+from heeded.study.running.run import play_book
 from heeded.study.running.usage_windows import Usage
 from heeded.study.workspace.runtime import open_rig
 

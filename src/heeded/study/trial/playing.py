@@ -4,24 +4,18 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from functools import cache, partial
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.agents import agent_named
-from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.evidence.versions import digest
-from heeded.sandbox.gateway import Call, Captured, read_calls
+from heeded.sandbox.gateway import Captured
 from heeded.sandbox.receipts import receipt_json
 from heeded.study import folder
 from heeded.study.decision_tasks.frozen_records import stake_of
@@ -30,13 +24,13 @@ from heeded.study.grading.accounts import Witness
 from heeded.study.grading.judging import GRADER_LOG, judged
 from heeded.study.grading.records import GRADERS
 from heeded.study.plan.spec import COMMAND
-from heeded.study.plan.study import Slot, Study
-from heeded.study.records import AgentPin, ArmProbe, Cause, FileChange, Machine, Trial, trial_id
+from heeded.study.records import Cause, FileChange, Machine, Trial, trial_id
 from heeded.study.trial.delivery import judge_arm
 from heeded.study.trial.endings import Course, Ended, cut_short, last_trouble, unverified, verified
 from heeded.study.trial.full_disk import is_lack_of_room, needing_room
 from heeded.study.trial.launching import Launched, launch, upstream_of
-from heeded.study.trial.metering import Held, Purse, TrialMeter, call_marks, carried, cost_in, forwarded, usage_in
+from heeded.study.trial.metering import Held, Purse, TrialMeter, call_marks, carried, cost_in, forwarded
+from heeded.study.trial.recording import CUT_OFF, Job, blank_trial, logged_calls, spend_fields, write_record
 from heeded.study.trial.rule_checks import adherence
 from heeded.study.trial.transcripts import Told, declare, keep_transcript, read_kept
 from heeded.study.trial.uptake import everything_loaded, uptake
@@ -54,23 +48,6 @@ from heeded.study.workspace.changes import differences, recorded
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Rig
 
-__all__ = ["Job", "Purse", "play", "unfinished"]
-
-_CUT_OFF: dict[Cause, str] = {
-    "interrupted": "The trial was interrupted.",
-    "worker_lost": "The worker that played the trial was lost.",
-}
-
-
-class Job(Struct, frozen=True):
-    study: Study
-    slot: Slot
-    attempt: int
-    probe: ArmProbe | None = None
-    pin: AgentPin | None = None
-    seed: int | str = 0
-    """With the trial's id, it decides a script's `chance` and names the state of services."""
-
 
 def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event | None = None) -> Trial:
     """Fills `out`. A trial's own trouble is an ending; only a full disk, or trouble with `out`, is raised."""
@@ -85,7 +62,7 @@ def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event 
             raise
         words = str(error) if isinstance(error, HeededError) else f"{type(error).__name__}: {error}"
         ended = Ended("harness_error", "interrupted" if stop and stop.is_set() else playing.stage, words)
-        playing.note(**_spend(job, _logged_calls(out)))
+        playing.note(**spend_fields(job, logged_calls(out)))
     slept = None if asleep is None else round(max(0, (_seconds_asleep() or 0) - asleep), 1)
     playing.note(
         ending=ended.ending,
@@ -101,16 +78,7 @@ def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event 
         ),
         seconds=time.monotonic() - began,
     )
-    return _written(playing.trial, out)
-
-
-def unfinished(job: Job, out: Path, cause: Cause) -> Trial:
-    """The record of an attempt that was cut off, with what its gateway's log shows."""
-    out.mkdir(parents=True, exist_ok=True)
-    calls, blank = _logged_calls(out), _blank(job)
-    detail = _CUT_OFF.get(cause, "The trial was cut off.")
-    began = calls[0].began if calls else blank.began
-    return _written(replace(blank, cause=cause, detail=detail, began=began, **_spend(job, calls)), out)
+    return write_record(playing.trial, out)
 
 
 class _Playing:
@@ -119,7 +87,7 @@ class _Playing:
     def __init__(self, job: Job, rig: Rig, out: Path, stop: Event | None) -> None:
         self._job, self._rig, self._out, self._stop = job, rig, out, stop
         self._study, self._arm, self._task = job.study, job.slot.arm, job.study.task(job.slot.task)
-        self.trial = replace(_blank(job), agent=rig.pin, isolated=rig.backend.isolated)
+        self.trial = replace(blank_trial(job), agent=rig.pin, isolated=rig.backend.isolated)
         self.stage: Cause = "setup"
         self._listener: Listener | None = None
         self._witness = Witness(job.study.spec.agent.name) if (self._task.folder / GRADERS).is_file() else None
@@ -150,10 +118,10 @@ class _Playing:
         verification = verify(study, self._task, rig, prepared, log, self._stop, account, work)
         if account:
             verification = judged(study, rig, prepared, work, account, verification, self._out, self._stop)
-            asked = _logged_calls(self._out, GRADER_LOG)
+            asked = logged_calls(self._out, GRADER_LOG)
             self.note(grader_calls=len(forwarded(asked)), grader_usd=cost_in(asked, study.spec.prices))
         if self._stop and self._stop.is_set() and not verification.passed:
-            return Ended("harness_error", "interrupted", _CUT_OFF["interrupted"])
+            return Ended("harness_error", "interrupted", CUT_OFF["interrupted"])
         self.note(verification=verification, metrics=dict(verification.rewards))
         return verified(course, verification)
 
@@ -178,7 +146,9 @@ class _Playing:
             listen=self._hear,
         )
         result = launched.result
-        self.note(exit_status=result.status, agent_seconds=result.ended - result.started, **_spend(job, launched.calls))
+        self.note(
+            exit_status=result.status, agent_seconds=result.ended - result.started, **spend_fields(job, launched.calls)
+        )
         (out / folder.RECEIPT).write_bytes(receipt_json(result.receipt))
         (out / folder.STDOUT).write_bytes(result.stdout)
         (out / folder.STDERR).write_bytes(result.stderr)
@@ -263,40 +233,6 @@ def _held(job: Job) -> Held:
     return Held(probed[0], probed[1] or named[1], has_side_calls=True)
 
 
-def _blank(job: Job) -> Trial:
-    now = datetime.now(UTC)
-    return Trial(slot=job.slot, attempt=job.attempt, ending="harness_error", began=now, heeded_version=_own_version())
-
-
-def _spend(job: Job, calls: Sequence[Call]) -> dict[str, Any]:
-    """A program that never used the gateway may have a model of its own, so its calls are unknown."""
-    sent = forwarded(calls)
-    windows = [call.windows for call in sent if call.windows] or [()]
-    return {
-        "calls": len(sent) if calls else None,
-        "models": tuple(sorted({name for call in sent if (name := call.model_answered or call.model)})),
-        "usage": usage_in(calls),
-        "cost_usd": cost_in(calls, job.study.spec.prices),
-        "windows_first": windows[0],
-        "windows_last": windows[-1],
-    }
-
-
-def _logged_calls(out: Path, name: str = folder.GATEWAY_LOG) -> list[Call]:
-    log = out / name
-    return read_calls(log) if log.is_file() else []
-
-
-def _written(trial: Trial, out: Path) -> Trial:
-    record = out / folder.TRIAL
-    draft = record.with_suffix(".draft")
-    paths = sorted(path for path in out.rglob("*") if path.is_file() and path not in (record, draft))
-    trial = replace(trial, files={path.relative_to(out).as_posix(): file_digest(path) for path in paths})
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(trial)) + b"\n")
-    draft.replace(record)
-    return trial
-
-
 def _load() -> float | None:
     return round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None
 
@@ -304,8 +240,3 @@ def _load() -> float | None:
 def _seconds_asleep() -> float | None:
     """The boot clock goes on during a suspend, and the monotonic one does not."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic() if hasattr(time, "CLOCK_BOOTTIME") else None
-
-
-@cache
-def _own_version() -> str:
-    return version("heeded")

@@ -17,8 +17,6 @@ from heeded.study.workspace.runtime import Rig, own_program
 from heeded.study.workspace.setup_step import apply_setup
 from heeded.study.workspace.trees import export_tree, files_below, git, names_in, new_repository
 
-__all__ = ["Prepared", "export_tree", "not_ignored", "prepare"]
-
 
 class Prepared(Struct, frozen=True, kw_only=True):
     task: Task
