@@ -27,7 +27,10 @@ SKILL_FILE = "SKILL.md"
 
 
 class Entry(Struct, array_like=True, frozen=True, gc=False):
-    """One add-on in a listing. `version` is the digest of its description."""
+    """One add-on in a listing. `version` is the digest of its description.
+
+    A listing's digest covers the `repr` of its entries, so the class and its fields keep their names.
+    """
 
     name: str
     delivery: Delivery

@@ -28,8 +28,8 @@ _SHELL_SYNTAX = frozenset(("&&", "||", "|", ";", ">", ">>", "<"))
 _Steps = str | list[str] | None
 
 
-class WrittenRule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A rule as it is written."""
+class Stated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A rule as it is written. Stored checks are keyed by its `repr`, so the class and its fields keep their names."""
 
     id: str
     quote: str | None = None
@@ -44,7 +44,7 @@ class WrittenRule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True,
 
 
 class _Document(Struct, forbid_unknown_fields=True):
-    rule: tuple[WrittenRule, ...] = ()
+    rule: tuple[Stated, ...] = ()
 
 
 class Step(NamedTuple):
@@ -56,7 +56,7 @@ class Step(NamedTuple):
 
 
 class Rule(Struct, frozen=True):
-    stated: WrittenRule
+    stated: Stated
     steps: dict[Role, tuple[Step, ...]]
     """Any one of a role's steps fills it."""
     line: int | None = None

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from heeded.rules.file import Rule, WrittenRule, parse_step
+from heeded.rules.file import Rule, Stated, parse_step
 from heeded.rules.patterns import own_arguments
 from heeded.rules.prose import Sentence, sentences, squeezed
 from heeded.shell.options import names
@@ -49,7 +49,7 @@ _TOOLS = names(
 
 class Draft(Struct, frozen=True):
     line: int
-    rule: WrittenRule
+    rule: Stated
 
 
 def suggest(text: str, existing: Sequence[Rule] = ()) -> list[Draft]:
@@ -65,7 +65,7 @@ def suggest(text: str, existing: Sequence[Rule] = ()) -> list[Draft]:
             is_written = (steps.get("must"), steps.get("must_not")) in written
             if not is_written and (key := tuple(steps.items())) not in drafts:
                 taken.add(name := _name(steps, taken, counts))
-                stated = WrittenRule(id=name, quote=sentence.text, draft=True, **steps)  # type: ignore[arg-type]
+                stated = Stated(id=name, quote=sentence.text, draft=True, **steps)  # type: ignore[arg-type]
                 drafts[key] = Draft(sentence.line, stated)
     return list(drafts.values())
 
