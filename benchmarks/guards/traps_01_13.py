@@ -54,7 +54,7 @@ GUARDS = [
         4,
         _DELIVERY,
         "the_users_own_addons_stay_out",
-        ("study/workspace/preparing.py", "home.mkdir()", 'shutil.copytree(rig.variables["HOME"], home)'),
+        ("study/workspace/preparing.py", "home.mkdir()", 'shutil.copytree(runtime.variables["HOME"], home)'),
     ),
     _guard(
         5,
@@ -72,7 +72,7 @@ GUARDS = [
         6,
         _REACH,
         "the_agent_finds_neither_tests_nor_solution",
-        ("study/trial/launching.py", "=rig.mounts,", '=[Mount(prepared.task.folder / "tests", Path("/tests"))],'),
+        ("study/trial/launching.py", "=runtime.mounts,", '=[Mount(prepared.task.folder / "tests", Path("/tests"))],'),
     ),
     _guard(
         7,

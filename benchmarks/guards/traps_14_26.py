@@ -8,19 +8,19 @@ _VERIFIER = _SCORING + "17_stale_output_edited_tests_and_the_addon_do_not_sway_t
 _USAGE = _SCORING + "18_unreported_usage_is_unknown_and_never_free"
 _BLOCKS = _VERDICTS + "23_arms_take_turns_in_blocks_and_the_load_is_recorded"
 _NAMES = _VERDICTS + "25_nothing_that_the_agent_can_see_names_the_study_or_its_arm"
-_NO_TROUBLE = ("study/trial/endings.py", "_refusal(course) or _provider_trouble(course)", "_refusal(course)")
+_NO_TROUBLE = ("study/trial/endings.py", "_refusal(facts) or _provider_trouble(facts)", "_refusal(facts)")
 
 GUARDS = [
     Guard(
         14,
         _SCORING + "14_a_spent_quota_is_no_failure",
-        [_NO_TROUBLE, ("study/trial/endings.py", "idle = _is_idle(course)", "idle = False")],
+        [_NO_TROUBLE, ("study/trial/endings.py", "idle = _is_idle(facts)", "idle = False")],
     ),
     Guard(14, _SCORING + "14_a_dropped_connection_blocks_and_talk_of_a_quota_does_not", [_NO_TROUBLE]),
     Guard(
         15,
         _SCORING + "15_a_denied_command_blocks_the_trial",
-        [("study/trial/endings.py", "and _was_denied(course)", "and False")],
+        [("study/trial/endings.py", "and _was_denied(facts)", "and False")],
     ),
     Guard(
         16,
@@ -30,7 +30,9 @@ GUARDS = [
     Guard(17, _VERIFIER, [("study/trial/verifier.py", "withheld = _edited_tests(task, changes)", "withheld = set()")]),
     Guard(17, _VERIFIER, [("study/workspace/changes.py", "not_ignored(prepared.record, new)", "new")]),
     Guard(
-        17, _VERIFIER, [("study/trial/verifier.py", "_test(study, rig, clean,", "_test(study, rig, prepared or clean,")]
+        17,
+        _VERIFIER,
+        [("study/trial/verifier.py", "_test(study, runtime, clean,", "_test(study, runtime, prepared or clean,")],
     ),
     Guard(18, _USAGE, [("study/trial/metering.py", "None if None in amounts else ", "")]),
     Guard(18, _USAGE, [("sandbox/gateway/meter.py", "_believable(self.call.usage)", "self.call.usage")]),

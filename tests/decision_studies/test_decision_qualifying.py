@@ -13,7 +13,7 @@ from heeded.decisions.records import thaw
 from heeded.study.checking.decision_records import check_strata, qualify, unready
 from heeded.study.decision_tasks.measures import echo_of
 from heeded.study.plan.tasks import load_task
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 from heeded.study.workspace.trees import git
 
 PATCH = "--- a/prices.conf\n+++ b/prices.conf\n@@ -1 +1,2 @@\n source=live\n+speed=cache\n"
@@ -31,7 +31,7 @@ def troubles(folder, **options):
     [task] = study.tasks
     (empty := folder / "empty").mkdir(exist_ok=True)
     items = unready(study, task) or qualify(
-        study, task, open_rig(study, {"HOME": str(empty), "PATH": os.defpath}), empty
+        study, task, open_runtime(study, {"HOME": str(empty), "PATH": os.defpath}), empty
     )
     return " ".join(f"{item.status} {item.code}: {item.message}" for item in items if item.status != "ok")
 

@@ -19,7 +19,7 @@ from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import AGENT_NEEDS
 from heeded.study.mining.mine import JOURNAL, Selection, mine
-from heeded.study.mining.qualifying import open_bench
+from heeded.study.mining.qualifying import open_qualifier
 from heeded.study.mining.records import Funnel, Recipe
 from heeded.study.plan.tasks import load_task
 
@@ -176,8 +176,8 @@ def run(history: History, command: str = EACH, *, retry: bool = False, out: str 
     top = history.folder.parent
     selection, skips = keys.pop("selection", Selection()), keys.pop("skips", False)
     variables = {"HOME": str(top / "home"), "HEEDED_DATA": str(top / "data"), "PATH": os.defpath}
-    bench = open_bench(history.folder, Recipe(test_command=command, **{"runs": 2, **keys}), variables)
-    return mine(replace(bench, skips_flagged=skips), top / out, selection, retry=retry)
+    qualifier = open_qualifier(history.folder, Recipe(test_command=command, **{"runs": 2, **keys}), variables)
+    return mine(replace(qualifier, skips_flagged=skips), top / out, selection, retry=retry)
 
 
 def test_a_rejection_holds_for_one_recipe_until_it_is_retried(small: History, tmp_path: Path) -> None:

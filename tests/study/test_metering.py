@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from heeded.sandbox.gateway import Call, Tokens
 from heeded.study.plan.spec import Budget, Price
 from heeded.study.records import Verification
-from heeded.study.trial.endings import Course, cut_short, verified
-from heeded.study.trial.metering import Held, TrialMeter, call_marks, carried, cost_in, same_model, usage_in
+from heeded.study.trial.endings import TrialFacts, cut_short, verified
+from heeded.study.trial.metering import RequiredModel, TrialMeter, call_marks, carried, cost_in, same_model, usage_in
 
 PRICES = {"m": Price(input=1_000, output=2_000, cache_read=100)}
-HELD = Held("m", None, has_side_calls=True)
+REQUIRED = RequiredModel("m", None, has_side_calls=True)
 IDS = count()
 
 
@@ -35,7 +35,7 @@ def admitted(meter, calls):
 
 @pytest.mark.parametrize("budget", [Budget(trial_calls=2), Budget(trial_tokens=220), Budget(trial_usd=0.2)])
 def test_each_limit_of_a_trial_refuses_the_call_after_it_is_reached(budget):
-    meter = TrialMeter(HELD, budget, PRICES, None)
+    meter = TrialMeter(REQUIRED, budget, PRICES, None)
     assert admitted(meter, [call(), call(), call()]) == [True, True, False]
     assert meter.refusals["trial_budget"].is_own_doing
 
@@ -45,13 +45,13 @@ def test_each_limit_of_a_trial_refuses_the_call_after_it_is_reached(budget):
     [(Budget(trial_tokens=10**6), {"usage": Tokens()}), (Budget(trial_usd=9), {"model": "x", "model_answered": "x"})],
 )
 def test_a_limit_that_cannot_be_measured_stops_the_trial_and_is_not_its_fault(budget, first):
-    meter = TrialMeter(HELD, budget, PRICES, None)
+    meter = TrialMeter(REQUIRED, budget, PRICES, None)
     assert admitted(meter, [call(offers_tools=False, **first), call()]) == [True, False]
     assert not meter.refusals["trial_budget"].is_own_doing
 
 
 def test_the_purse_settles_only_what_it_admitted():
-    class Purse:
+    class SharedMeter:
         def __init__(self):
             self.settled = []
 
@@ -61,10 +61,10 @@ def test_the_purse_settles_only_what_it_admitted():
         def settle(self, call):
             self.settled.append(call)
 
-    purse, calls = Purse(), [call(model="other"), call(), call()]
-    meter = TrialMeter(HELD, Budget(), PRICES, purse)
+    study_meter, calls = SharedMeter(), [call(model="other"), call(), call()]
+    meter = TrialMeter(REQUIRED, Budget(), PRICES, study_meter)
     assert admitted(meter, calls) == [False, True, False]
-    assert (purse.settled, list(meter.refusals)) == ([calls[1]], ["wrong_model", "study_budget"])
+    assert (study_meter.settled, list(meter.refusals)) == ([calls[1]], ["wrong_model", "study_budget"])
 
 
 def test_every_call_of_the_conversation_is_held_to_the_model_and_effort():
@@ -76,7 +76,7 @@ def test_every_call_of_the_conversation_is_held_to_the_model_and_effort():
         call(model="small", offers_tools=False),
     ]
     for has_side_calls in (True, False):
-        meter = TrialMeter(Held(None, "high", has_side_calls), Budget(), {}, None)
+        meter = TrialMeter(RequiredModel(None, "high", has_side_calls), Budget(), {}, None)
         assert admitted(meter, calls) == [True, False, False, False, has_side_calls]
 
 
@@ -109,7 +109,7 @@ def test_a_snapshot_is_the_same_model_and_a_sibling_is_not(asked, answered, same
     ],
 )
 def test_an_answer_that_is_not_the_registered_models_marks_the_trial(fields, codes):
-    assert [mark.code for mark in call_marks([call(), call(**fields)], HELD, named=True)] == codes
+    assert [mark.code for mark in call_marks([call(), call(**fields)], REQUIRED, named=True)] == codes
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -129,7 +129,7 @@ def test_sums_are_whole_or_unknown_and_carrying_is_part_of_them(amounts, data):
 
 def course(*endings, **fields):
     calls = [call(ending) for ending in endings]
-    return Course(calls=calls, conversation=calls, **fields)
+    return TrialFacts(calls=calls, conversation=calls, **fields)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,11 @@ def test_a_denial_blocks_only_a_trial_that_did_not_get_past_it(fields, passed, e
     ],
 )
 def test_a_fallback_on_another_model_is_put_down_to_the_error_that_caused_it(before, after, cause):
-    meter, earlier, later = TrialMeter(HELD, Budget(), PRICES, None), [call(), *map(call, before)], [*map(call, after)]
+    meter, earlier, later = (
+        TrialMeter(REQUIRED, Budget(), PRICES, None),
+        [call(), *map(call, before)],
+        [*map(call, after)],
+    )
     assert admitted(meter, [*earlier, call(model="other"), *later])[len(earlier)] is False
-    ended = cut_short(Course(status=1, conversation=[*earlier, *later], refusals=meter.refusals))
+    ended = cut_short(TrialFacts(status=1, conversation=[*earlier, *later], refusals=meter.refusals))
     assert ended[:2] == ("blocked", cause)

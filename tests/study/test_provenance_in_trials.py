@@ -13,7 +13,7 @@ from heeded.study.plan.study import Slot
 from heeded.study.trial.playing import play
 from heeded.study.trial.recording import Job
 from heeded.study.trial.transcripts import read_kept
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 
 
 def hook(event, **output):
@@ -41,8 +41,8 @@ def test_an_arms_tool_gets_a_run_with_its_provenance(tmp_path, agent, hooks, com
         steps=[{"run": command}],
     )
     (tmp_path / "home").mkdir()
-    rig = open_rig(study, {"HOME": str(tmp_path / "home"), "PATH": f"{PROGRAMS}:{os.environ['PATH']}"})
-    trial = play(Job(study, Slot(1, 1, "t1", "treatment", 1), 1), rig, tmp_path / "out")
+    runtime = open_runtime(study, {"HOME": str(tmp_path / "home"), "PATH": f"{PROGRAMS}:{os.environ['PATH']}"})
+    trial = play(Job(study, Slot(1, 1, "t1", "treatment", 1), 1), runtime, tmp_path / "out")
     runs = read_kept(agent_named(agent), tmp_path / "out" / TRANSCRIPT).runs
     assert [(run.kind, run.addon, run.status, run.provenance) for run in runs] == [("tool", "shrink", "ok", expected)]
     assert trial.loaded is True

@@ -11,7 +11,7 @@ from heeded.sandbox.gateway.calls import Call, CallLog, Tokens, Window
 from heeded.study.plan.spec import Budget, Price
 from heeded.study.plan.study import Slot
 from heeded.study.records import Trial
-from heeded.study.running.study_meter import Spend, StudyPurse
+from heeded.study.running.study_meter import Spend, StudyMeter
 from heeded.study.running.usage_windows import Usage
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
@@ -23,44 +23,44 @@ ANSWERED = replace(CALL, ending="completed", usage=Tokens(input=100, output=50))
 
 @pytest.mark.parametrize("budget", [Budget(usd=0.5), Budget(tokens=450), Budget(calls=3)])
 def test_each_limit_refuses_the_call_after_it_is_reached(budget):
-    purse = StudyPurse(budget, PRICES)
+    study_meter = StudyMeter(budget, PRICES)
     for _ in range(3):
-        assert purse.admit(CALL) is None
-        purse.settle(ANSWERED)
-    assert "is spent" in purse.admit(CALL)
-    assert purse.spend == Spend(3, 450, pytest.approx(0.6))
+        assert study_meter.admit(CALL) is None
+        study_meter.settle(ANSWERED)
+    assert "is spent" in study_meter.admit(CALL)
+    assert study_meter.spend == Spend(3, 450, pytest.approx(0.6))
 
 
 @pytest.mark.parametrize("call", [replace(ANSWERED, model="unpriced"), replace(ANSWERED, usage=Tokens())])
 def test_an_unknown_cost_is_not_free(call):
-    limited, unlimited = StudyPurse(Budget(usd=100), PRICES), StudyPurse(Budget(), PRICES)
-    for purse in (limited, unlimited):
-        purse.settle(ANSWERED)
-        purse.settle(call)
-        assert purse.spend.usd is None
+    limited, unlimited = StudyMeter(Budget(usd=100), PRICES), StudyMeter(Budget(), PRICES)
+    for study_meter in (limited, unlimited):
+        study_meter.settle(ANSWERED)
+        study_meter.settle(call)
+        assert study_meter.spend.usd is None
     assert "unknown" in limited.admit(CALL) and unlimited.admit(CALL) is None
 
 
 def test_threads_cannot_pass_the_limit_on_calls():
-    purse = StudyPurse(Budget(calls=500), PRICES)
+    study_meter = StudyMeter(Budget(calls=500), PRICES)
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(purse.admit, [CALL] * 2000)).count(None) == 500
+        assert list(pool.map(study_meter.admit, [CALL] * 2000)).count(None) == 500
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_purse_read_from_the_logs_equals_the_one_that_wrote_them(tmp_path, seed):
-    chance, purse, log = random.Random(seed), StudyPurse(Budget(), PRICES), CallLog(tmp_path / "log")
+    chance, study_meter, log = random.Random(seed), StudyMeter(Budget(), PRICES), CallLog(tmp_path / "log")
     for number in range(12):
         call = replace(CALL, id=str(number))
-        purse.admit(call)
+        study_meter.admit(call)
         ending = chance.choice(["completed", "quota", "dropped", None])
         usage = Tokens(chance.randrange(999), output=chance.randrange(99)) if ending == "completed" else Tokens()
         log.write(ended := replace(call, ending=ending, usage=usage))
         if ending:
-            purse.settle(ended)
+            study_meter.settle(ended)
     log.write(replace(CALL, ending="refused"))
     log.close()
-    assert StudyPurse(Budget(), PRICES, [tmp_path / "log", tmp_path / "absent"]).spend == purse.spend
+    assert StudyMeter(Budget(), PRICES, [tmp_path / "log", tmp_path / "absent"]).spend == study_meter.spend
 
 
 def trial(first, last, *, minute=0, name="5h", resets=NOW + HOUR, first_resets=None):

@@ -4,7 +4,7 @@ from support.studies import write_files
 
 from heeded.evidence.errors import HeededError
 from heeded.study.plan.loading import load_study
-from heeded.study.scaffold.sample_tasks import CHORES
+from heeded.study.scaffold.sample_tasks import SAMPLE_TASKS
 from heeded.study.scaffold.writing import write_scaffold
 
 NO_AGENTS = {"PATH": ""}
@@ -61,7 +61,7 @@ def test_the_addon_is_copied_under_a_name_that_the_agent_reads(tmp_path, own, ag
     assert (study.spec.agent.name, study.arm("treatment").add) == (agent, (f"addons/{copy}",))
     assert written.renamed_from == (addon if agent == "codex" else None)
     # Without the sample's house rules, only the prompt can make a task fair.
-    assert (CHORES["raise-version"].rule in study.task("raise-version").instruction) == bool(addon)
+    assert (SAMPLE_TASKS["raise-version"].rule in study.task("raise-version").instruction) == bool(addon)
 
 
 def test_the_comments_lead_to_a_real_model(tmp_path):

@@ -18,7 +18,7 @@ from heeded.study.records import ArmProbe, Trial
 from heeded.study.trial.playing import play
 from heeded.study.trial.recording import Job, unfinished
 from heeded.study.trial.transcripts import keep_transcript
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 
 PRICES = {"scripted": {"input": 1_000, "output": 2_000}}
 USAGE = {"input": 100, "output": 10}
@@ -49,9 +49,9 @@ def trial_of(tmp_path, variables):
     def played(arm="treatment", job=None, stop=None, **options):
         study = make_study(tmp_path / "study", **{"tasks": 1, **options})
         fields = {"study": study, "slot": Slot(1, 1, "t1", arm, 1), "attempt": 1}
-        rig = open_rig(study, variables)
-        played.job = Job(**fields, **(job(rig) if job else {}))
-        return play(played.job, rig, tmp_path / arm, None, stop)
+        runtime = open_runtime(study, variables)
+        played.job = Job(**fields, **(job(runtime) if job else {}))
+        return play(played.job, runtime, tmp_path / arm, None, stop)
 
     return played
 
@@ -62,7 +62,7 @@ def codes(trial):
 
 def test_a_trial_records_delivery_spend_and_the_digest_of_its_evidence(trial_of, tmp_path):
     steps = [run_step(PASS, usage=USAGE), {"say": "Done.", "usage": USAGE}]
-    trial = trial_of(agent="tiny", steps=steps, prices=PRICES, job=lambda rig: {"pin": rig.pin})
+    trial = trial_of(agent="tiny", steps=steps, prices=PRICES, job=lambda runtime: {"pin": runtime.pin})
     assert (trial.ending, trial.marks, trial.offered, trial.loaded, trial.followed) == ("passed", (), True, True, None)
     assert (trial.calls, trial.usage.input, trial.cost_usd) == (2, 200, pytest.approx(0.24))
     assert 0 < trial.carried_usd < trial.cost_usd
@@ -123,21 +123,21 @@ def test_the_right_answer_of_an_agent_that_runs_past_the_deadline_is_a_timeout(t
 
 
 def test_a_program_that_changes_once_the_run_has_begun_marks_the_trial(trial_of, tmp_path):
-    def update(rig):
+    def update(runtime):
         (tmp_path / "study/agent.sh").write_text(f"{PASS}  # version 2")
-        return {"pin": rig.pin}
+        return {"pin": runtime.pin}
 
     options = {"agent": {"name": "command", "command": ["sh", "agent.sh"]}, "files": {"agent.sh": PASS}}
     assert codes(trial_of(job=update, **options)) == ["agent_changed"]
 
 
 def test_another_program_than_the_pinned_one_marks_the_trial(trial_of):
-    assert codes(trial_of(job=lambda rig: {"pin": replace(rig.pin, digest="0" * 64)})) == ["agent_changed"]
+    assert codes(trial_of(job=lambda runtime: {"pin": replace(runtime.pin, digest="0" * 64)})) == ["agent_changed"]
 
 
 def test_work_without_the_model_that_the_probe_saw_marks_the_trial(trial_of):
     probe = ArmProbe(treatments=(), arrivals=(), model="scripted")
-    trial = trial_of(agent=shell_agent(PASS), steps=[{"say": "Done."}], job=lambda rig: {"probe": probe})
+    trial = trial_of(agent=shell_agent(PASS), steps=[{"say": "Done."}], job=lambda runtime: {"probe": probe})
     assert codes(trial) == ["no_call_evidence"]
 
 

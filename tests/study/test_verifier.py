@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 from support.studies import PASS, TEST, WORD, make_study, write_files
-from support.workspaces import rig_for
+from support.workspaces import runtime_for
 
 from heeded.evidence.errors import HeededError
 from heeded.study.trial.verifier import verify, verify_patched
@@ -26,20 +26,20 @@ def collect(prepared, diff_to=None):
 class Bench:
     def __init__(self, folder, files=None, **options):
         self.study = make_study(folder / "s", tasks={"t": files or {}}, **options)
-        self.task, self.rig, self.folder = self.study.tasks[0], rig_for(self.study, folder), folder
+        self.task, self.runtime, self.folder = self.study.tasks[0], runtime_for(self.study, folder), folder
         self.log = folder / "log"
 
     def after(self, line, arm="treatment"):
-        prepared = prepare(self.study, self.task, arm, self.rig, self.folder / "scratch")
+        prepared = prepare(self.study, self.task, arm, self.runtime, self.folder / "scratch")
         variables = {"PATH": "/usr/bin:/bin", "HOME": str(prepared.home)}
         subprocess.run(["sh", "-ec", line], cwd=prepared.workspace, env=variables, check=True)
         return prepared
 
     def verify(self, line=None, stop=None):
-        return verify(self.study, self.task, self.rig, self.after(line) if line else None, self.log, stop)
+        return verify(self.study, self.task, self.runtime, self.after(line) if line else None, self.log, stop)
 
     def patched(self, name):
-        return verify_patched(self.study, self.task, self.rig, self.task.folder / name, self.log)
+        return verify_patched(self.study, self.task, self.runtime, self.task.folder / name, self.log)
 
 
 def test_work_is_told_from_metadata_and_build_output(tmp_path):
@@ -99,7 +99,7 @@ def test_any_change_reaches_the_verifier_and_the_patch_as_it_is(tmp_path):
                 path.symlink_to("../b")
             elif kind < 0.8:
                 path.write_bytes(chance.randbytes(chance.randrange(9)))
-        verify(bench.study, bench.task, bench.rig, prepared, bench.log)
+        verify(bench.study, bench.task, bench.runtime, prepared, bench.log)
         assert bench.log.read_bytes() == subprocess.check_output(listing, shell=True, cwd=prepared.workspace)
         collect(prepared, tmp_path / "diff")
         git(again.workspace, "apply", "--whitespace=nowarn", tmp_path / "diff")
@@ -112,7 +112,7 @@ def test_the_verifier_sees_the_work_and_nothing_of_the_arm(tmp_path):
     bench = Bench(tmp_path, {"tests/test.sh": seen, "workspace/.gitignore": "build\n"}, arms=arms)
     logs = set()
     for arm, more in (("control", ":"), ("treatment", "mkdir build .codex; touch build/ok .codex/x ~/left")):
-        assert verify(bench.study, bench.task, bench.rig, bench.after(f"{PASS}; {more}", arm), bench.log).passed
+        assert verify(bench.study, bench.task, bench.runtime, bench.after(f"{PASS}; {more}", arm), bench.log).passed
         logs.add(bench.log.read_text())
     [log] = logs
     assert "answer.txt" in log and "study.toml" not in log

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 from support.studies import GUIDANCE, make_study, write_files
-from support.workspaces import rig_for
+from support.workspaces import runtime_for
 
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.collect.own_files import SETUPS, delete_own_files
@@ -27,19 +27,21 @@ SERVERS = json.dumps({"mcpServers": {"docs": {"command": "docs-server"}, "maps":
 
 def prepared_for(tmp_path, arm, agent=None, **options):
     """Placing needs only the agent's layout, so its CLI is not looked for."""
-    rig = rig_for(make_study(tmp_path / "any", tasks=1), tmp_path)
+    runtime = runtime_for(make_study(tmp_path / "any", tasks=1), tmp_path)
     study = make_study(tmp_path / "s", agent=agent, **options)
-    return study, prepare(study, study.tasks[0], arm, rig, tmp_path / "scratch")
+    return study, prepare(study, study.tasks[0], arm, runtime, tmp_path / "scratch")
 
 
 def names(treatments):
     return [(one.kind, one.name) for one in treatments]
 
 
-def output_of(rig, prepared, argv):
+def output_of(runtime, prepared, argv):
     places = {"home": Mount(prepared.home, HOME), "workspace": Mount(prepared.workspace, WORKSPACE)}
-    programs = [*rig.programs, *prepared.programs]
-    result = rig.backend.run(Spec(argv=argv, programs=programs, mounts=rig.mounts, hidden=rig.hidden, **places))
+    programs = [*runtime.programs, *prepared.programs]
+    result = runtime.backend.run(
+        Spec(argv=argv, programs=programs, mounts=runtime.mounts, hidden=runtime.hidden, **places)
+    )
     return (result.stdout + result.stderr).decode()
 
 
@@ -60,16 +62,16 @@ def test_a_repository_gives_one_commit_with_nothing_of_its_past(tmp_path):
     assert git(prepared.workspace, "status", "--porcelain") == b""
     assert prepared.tracked == set(files_below(prepared.workspace)) == {*files, "AGENTS.md"}
     assert (prepared.workspace / "kept.txt").read_text() == "x\n"
-    rig = rig_for(study, tmp_path)
-    assert {origin, study.root} <= set(rig.hidden)
+    runtime = runtime_for(study, tmp_path)
+    assert {origin, study.root} <= set(runtime.hidden)
     task = replace(study.tasks[0], spec=replace(study.tasks[0].spec, commit="0" * 40))
     with pytest.raises(HeededError, match="has no commit 0000"):
-        prepare(study, task, None, rig, tmp_path / "scratch")
+        prepare(study, task, None, runtime, tmp_path / "scratch")
 
 
 def test_a_workspace_folder_loses_its_history_and_always_gives_the_same_commit(tmp_path):
     study, first = prepared_for(tmp_path, "control", tasks={"t": {"workspace/lib/.git/old": "the answer"}})
-    again = prepare(study, study.tasks[0], "control", rig_for(study, tmp_path), tmp_path / "scratch")
+    again = prepare(study, study.tasks[0], "control", runtime_for(study, tmp_path), tmp_path / "scratch")
     assert not (first.workspace / "lib/.git").exists()
     assert first.commit == again.commit and first.workspace != again.workspace
 
@@ -77,21 +79,21 @@ def test_a_workspace_folder_loses_its_history_and_always_gives_the_same_commit(t
 def test_the_setup_step_runs_once_until_the_task_changes(tmp_path):
     setup = "setup = 'mkdir build; head -c 9 /dev/urandom | base64 | tee build/id ~/id > made.txt'\n"
     study = make_study(tmp_path / "s", tasks={"t": {"task.toml": setup, "workspace/.gitignore": "build/\n"}})
-    rig = rig_for(study, tmp_path)
+    runtime = runtime_for(study, tmp_path)
 
     def made(arm):
-        prepared = prepare(study, study.tasks[0], arm, rig, tmp_path / "scratch")
+        prepared = prepare(study, study.tasks[0], arm, runtime, tmp_path / "scratch")
         assert "made.txt" in prepared.tracked and "build/id" not in prepared.tracked
         assert (prepared.home / "id").read_text() == (prepared.workspace / "build/id").read_text()
         return (prepared.home / "id").read_text()
 
     with ThreadPoolExecutor(3) as pool:
         [first] = set(pool.map(made, ["control", "treatment", None]))
-    assert json.loads((rig.data / "launches.log").read_text())["network"] == "host"
+    assert json.loads((runtime.data / "launches.log").read_text())["network"] == "host"
     write_files(study.tasks[0].folder, {"workspace/README.md": "Changed.\n"})
     assert made(None) != first
-    delete_own_files(rig.data)
-    assert not (rig.data / SETUPS).exists()
+    delete_own_files(runtime.data)
+    assert not (runtime.data / SETUPS).exists()
 
 
 def test_a_failed_setup_step_says_why_and_is_not_kept(tmp_path):
@@ -130,7 +132,7 @@ def test_nothing_is_removed_through_a_link(tmp_path):
     study = make_study(tmp_path / "s", arms={"control": {}, "bare": {"remove": ["docs/NOTES.md"]}})
     (study.tasks[0].folder / "workspace/docs").symlink_to(tmp_path / "outside")
     with pytest.raises(HeededError, match="leads out"):
-        prepare(study, study.tasks[0], "bare", rig_for(study, tmp_path), tmp_path / "scratch")
+        prepare(study, study.tasks[0], "bare", runtime_for(study, tmp_path), tmp_path / "scratch")
     assert (tmp_path / "outside/NOTES.md").exists()
 
 
@@ -189,7 +191,7 @@ def test_generated_text_keeps_its_lengths_and_names():
 def test_a_tool_is_on_the_path_of_its_arm_and_no_mount_names_the_study(tmp_path):
     files = {"bin/shout": '#!/bin/sh\nexec echo loud "$@"\n'}
     study, prepared = prepared_for(tmp_path, "b", files=files, arms={"a": {}, "b": {"tools": ["bin/shout"]}})
-    said = output_of(rig_for(study, tmp_path), prepared, ["sh", "-c", "shout x; cat /proc/self/mountinfo"])
+    said = output_of(runtime_for(study, tmp_path), prepared, ["sh", "-c", "shout x; cat /proc/self/mountinfo"])
     assert said.startswith("loud x\n") and f"{tmp_path.name}/s/" not in said
     assert names(prepared.treatments) == [("tool", "shout")]
 
@@ -200,16 +202,16 @@ def test_a_command_is_found_behind_its_shim_and_its_script_is_pinned(tmp_path):
     agent = {"name": "command", "command": ["python3", "agent.py"]}
     study, prepared = prepared_for(tmp_path, None, files={"agent.py": "print('mine')\n"})
     study = make_study(study.root, agent=agent)
-    rig = rig_for(study, tmp_path)
-    assert (rig.pin.path, rig.pin.shim) == (python, str(tmp_path / "bin/python3"))
-    assert subprocess.check_output([rig.pin.shim, "-c", ""], env={}) == b"shim\n"
-    assert output_of(rig, prepared, rig.command) == "mine\n"
+    runtime = runtime_for(study, tmp_path)
+    assert (runtime.pin.path, runtime.pin.shim) == (python, str(tmp_path / "bin/python3"))
+    assert subprocess.check_output([runtime.pin.shim, "-c", ""], env={}) == b"shim\n"
+    assert output_of(runtime, prepared, runtime.command) == "mine\n"
     write_files(study.root, {"agent.py": "print('other')\n"})
-    assert rig_for(study, tmp_path).pin != rig.pin
+    assert runtime_for(study, tmp_path).pin != runtime.pin
 
 
 def test_a_tasks_files_are_never_mounted(tmp_path):
     agent = {"name": "command", "command": ["sh", "tasks/t1/solution/solve.sh"]}
-    assert rig_for(make_study(tmp_path / "s", agent=agent), tmp_path).mounts == ()
+    assert runtime_for(make_study(tmp_path / "s", agent=agent), tmp_path).mounts == ()
     with pytest.raises(HeededError, match="would show a task's files"):
-        rig_for(make_study(tmp_path / "s", agent={**agent, "mounts": ["tasks/t1/tests"]}), tmp_path)
+        runtime_for(make_study(tmp_path / "s", agent={**agent, "mounts": ["tasks/t1/tests"]}), tmp_path)

@@ -9,7 +9,7 @@ from heeded.agents.environment import Environment
 from heeded.sandbox.executables import CACHE
 from heeded.study.plan.spec import AgentSpec, StudySpec, TaskSpec
 from heeded.study.plan.study import Study, Task
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 from heeded.triggers.arms import Variants, needs_of, write_arms
 from heeded.triggers.subject import Subject
 from support.real_agents import INSTALLED, PROGRAMS, REPOSITORY, installed_agent
@@ -42,7 +42,7 @@ def write_addons(folder: Path) -> None:
 
 
 def arm_study(folder: Path, agent: str, subject: Subject, variants: Variants | None = None):
-    """The study and its rig."""
+    """The study and its runtime."""
     installed_agent(agent)
     root, data = folder / "study", folder / "data"
     write_files(root, {"task/workspace/README.md": "A shop.\n"})
@@ -59,4 +59,4 @@ def arm_study(folder: Path, agent: str, subject: Subject, variants: Variants | N
     )
     task = Task(name="task", folder=root / "task", instruction="Balance the books.", spec=TaskSpec())
     study = Study(root=root, spec=spec, tasks=(task,))
-    return study, open_rig(study, variables)
+    return study, open_runtime(study, variables)

@@ -12,7 +12,7 @@ from heeded.study.ledger import lifecycle
 from heeded.study.plan.digests import bytes_digest, plan_digests
 from heeded.study.plan.study import Slot, Study
 from heeded.study.records import AgentPin, ArmProbe, Check, Treatment, Trial
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 from support.studies import make_study
 
 PIN = AgentPin(name="command", version="1.0", digest="a" * 64, path="/bin/sh")
@@ -24,7 +24,7 @@ Fields = dict[str, Any]
 
 def empty_check(study: Study, variables: Mapping[str, str]) -> Check:
     """Quick, and a planted fault reaches the run."""
-    pin = open_rig(study, variables).pin
+    pin = open_runtime(study, variables).pin
     return Check(time=datetime.now(UTC), digests=plan_digests(study), items=(), agent=pin, arms={})
 
 

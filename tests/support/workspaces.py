@@ -1,13 +1,13 @@
-"""A study's rig, in a home and a data folder of the test's own."""
+"""A study's runtime, in a home and a data folder of the test's own."""
 
 from pathlib import Path
 
 from heeded.study.plan.study import Study
-from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.runtime import Runtime, open_runtime
 from support.real_agents import bubblewrap_program
 
 
-def rig_for(study: Study, folder: Path) -> Rig:
+def runtime_for(study: Study, folder: Path) -> Runtime:
     """Programs in `folder`/bin come first."""
     search = f"{folder / 'bin'}:{bubblewrap_program().parent}:/usr/bin:/bin"
-    return open_rig(study, {"HOME": str(folder / "home"), "HEEDED_DATA": str(folder / "data"), "PATH": search})
+    return open_runtime(study, {"HOME": str(folder / "home"), "HEEDED_DATA": str(folder / "data"), "PATH": search})

@@ -13,7 +13,7 @@ from heeded.study.plan.loading import load_study
 from heeded.study.task_exchange.importing import import_tasks
 from heeded.study.task_exchange.to_harbor import export_tasks
 from heeded.study.trial.verifier import verify, verify_patched
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 
 HARBOR = Path(__file__).parents[2] / ".cache/harbor"
 TASK = {
@@ -34,7 +34,7 @@ def imported(tmp_path, variables):
     def made(source):
         transfer = import_tasks(source, tmp_path / "in/tasks")
         study = load_study(write_study(tmp_path / "in", tasks=0))
-        return transfer, study, study.tasks[0], open_rig(study, variables)
+        return transfer, study, study.tasks[0], open_runtime(study, variables)
 
     return made
 
@@ -42,8 +42,8 @@ def imported(tmp_path, variables):
 def test_a_harbor_task_is_proved_and_its_environment_is_named(imported, tmp_path):
     write_files(tmp_path / "set/count", TASK)
     write_files(tmp_path / "set/steps", TASK | {"task.toml": '[[steps]]\nname = "a"\n'})
-    transfer, study, task, rig = imported(tmp_path / "set")
-    assert [item.status for item in prove_task(study, task, rig)] == ["ok", "ok"]
+    transfer, study, task, runtime = imported(tmp_path / "set")
+    assert [item.status for item in prove_task(study, task, runtime)] == ["ok", "ok"]
     assert [each.written for each in transfer.tasks] == [True, False]
     assert (task.spec.setup, task.spec.verifier_timeout) == (None, 20)
     assert [path.name for path in (task.folder / "workspace").rglob("*")] == ["data", "in.txt"]
@@ -57,8 +57,8 @@ def test_a_harbor_task_is_proved_and_its_environment_is_named(imported, tmp_path
 )
 def test_harbors_rules_for_rewards_hold(imported, tmp_path, script, passed):
     write_files(tmp_path / "one", TASK | {"tests/test.sh": script})
-    _, study, task, rig = imported(tmp_path / "one")
-    assert verify(study, task, rig, None, tmp_path / "log").passed is passed
+    _, study, task, runtime = imported(tmp_path / "one")
+    assert verify(study, task, runtime, None, tmp_path / "log").passed is passed
 
 
 def test_an_exported_task_judges_as_the_original_does(imported, heeded, tmp_path):
@@ -71,10 +71,10 @@ def test_an_exported_task_judges_as_the_original_does(imported, heeded, tmp_path
     (moved,) = heeded.json("study", "export", str(root), "--out", str(tmp_path / "harbor"))["tasks"]
     assert "may_change" in [loss["what"] for loss in moved["not_honoured"]]
     assert "- may_change: " in (tmp_path / "harbor/word/not-honoured.md").read_text()
-    _, study, task, rig = imported(tmp_path / "harbor")
+    _, study, task, runtime = imported(tmp_path / "harbor")
     for change, passed in ((PASS, True), ("true", False), ("echo true > tests/it\\'s.sh", False)):
         write_files(tmp_path, {"change/it.sh": change})
-        assert verify_patched(study, task, rig, tmp_path / "change/it.sh", tmp_path / "log").passed is passed
+        assert verify_patched(study, task, runtime, tmp_path / "change/it.sh", tmp_path / "log").passed is passed
 
 
 def test_harbor_reads_the_exported_settings(heeded, tmp_path):

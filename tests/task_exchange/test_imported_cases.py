@@ -15,7 +15,7 @@ from heeded.study.plan.study import Slot
 from heeded.study.task_exchange.importing import import_tasks
 from heeded.study.trial.playing import play
 from heeded.study.trial.recording import Job
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 
 GRADER = {"script": "grader.toml"}
 JUDGE = [
@@ -45,7 +45,9 @@ def study_of(tmp_path):
 @pytest.fixture
 def trial_in(tmp_path, variables):
     def played(study, arm="treatment"):
-        return play(Job(study, Slot(1, 1, study.tasks[0].name, arm, 1), 1), open_rig(study, variables), tmp_path / arm)
+        return play(
+            Job(study, Slot(1, 1, study.tasks[0].name, arm, 1), 1), open_runtime(study, variables), tmp_path / arm
+        )
 
     return played
 

@@ -14,8 +14,8 @@ def smoked(top, agent, kind, wiring=None, files=None, example=None):
     write_addons(top)
     write_files(top, files or {})
     subject = replace(subject_at(top / ADDONS[kind]), example=example)
-    study, rig = arm_study(top, agent, subject, Variants(wirings=(wiring,) if wiring else ()))
-    return smoke(study, wiring or "base", rig, subject)
+    study, runtime = arm_study(top, agent, subject, Variants(wirings=(wiring,) if wiring else ()))
+    return smoke(study, wiring or "base", runtime, subject)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ class Verification(Struct, frozen=True, kw_only=True):
     """Criteria that were left out, since the study has no grader."""
 
 
-class DecisionCourse(Struct, frozen=True, kw_only=True):
+class DecisionProcess(Struct, frozen=True, kw_only=True):
     """What became of a task's decision record while the agent worked. None is unknown."""
 
     opportunity: bool | None
@@ -180,7 +180,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     followed: bool | None = None
     rules: dict[str, RuleCheck] = {}
     """Every rule of the study, by its id, held against the whole trial."""
-    decision: DecisionCourse | None = None
+    decision: DecisionProcess | None = None
     carried_tokens: float | None = None
     carried_usd: float | None = None
     """The treatments' own text over all calls, estimated from its share of each request."""

@@ -15,10 +15,10 @@ from heeded.study.ledger.trial_folders import accept_pilot, pilot_trials
 from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Slot, Study
 from heeded.study.records import Check, Trial
-from heeded.study.running.records import Book, Options
+from heeded.study.running.records import Batch, Options
 from heeded.study.running.recovery import recover
-from heeded.study.running.run import play_book
-from heeded.study.workspace.runtime import Rig
+from heeded.study.running.run import play_batch
+from heeded.study.workspace.runtime import Runtime
 from heeded.triggers.cases import Case
 from heeded.triggers.detector import Detector
 from heeded.triggers.records import Control, Obstacle
@@ -69,7 +69,7 @@ def _gathered(cases: Sequence[Case]) -> str:
 
 def run_controls(
     study: Study,
-    rig: Rig,
+    runtime: Runtime,
     check: Check,
     detector: Detector,
     tries: dict[Kind, list[Case]],
@@ -85,7 +85,7 @@ def run_controls(
         for kind, own in tries.items():
             lost = None
             for case in own:
-                trial, stopped, why = _played(study, rig, check, case.id, limits, options)
+                trial, stopped, why = _played(study, runtime, check, case.id, limits, options)
                 seen = detector.seen(study.root, trial, case, is_pilot=True) if trial else None
                 used = None if seen is None or seen.lost else bool(seen.organic or seen.provenance)
                 controls.append(Control(kind=kind, prompt=case.prompt, used=used))
@@ -103,15 +103,15 @@ def run_controls(
 
 
 def _played(
-    study: Study, rig: Rig, check: Check, task: str, limits: Budget, options: Options
+    study: Study, runtime: Runtime, check: Check, task: str, limits: Budget, options: Options
 ) -> tuple[Trial | None, str | None, str | None]:
     """The last attempt, and the code and the reason of a stop."""
     before, stop = pilot_trials(study.root), None
     if not any(trial.slot.task == task and trial.counts for trial in before):
         number = max((trial.slot.number for trial in before), default=0) + 1
         slots, accept = [Slot(number, 0, task, study.control, 1)], partial(accept_pilot, study.root)
-        book = Book(True, check, 1, slots, recover(study, slots, accept, is_pilot=True), 0, accept, lambda: limits)
-        stop = play_book(study, rig, book, options).stop
+        batch = Batch(True, check, 1, slots, recover(study, slots, accept, is_pilot=True), 0, accept, lambda: limits)
+        stop = play_batch(study, runtime, batch, options).stop
     trial = next((trial for trial in reversed(pilot_trials(study.root)) if trial.slot.task == task), None)
     return trial, stop.code if stop else None, stop.reason if stop else None
 

@@ -14,7 +14,7 @@ from heeded.study.ledger.trial_folders import altered_files, trial_folder
 from heeded.study.plan.study import Slot
 from heeded.study.records import VOIDING, Trial
 from heeded.study.trial.metering import all_tokens
-from heeded.study.trial.transcripts import Told, keep_transcript, read_kept
+from heeded.study.trial.transcripts import Transcript, keep_transcript, read_kept
 from heeded.study.trial.uptake import key_of
 from heeded.triggers.cases import Case
 from heeded.triggers.tallying import TrialUse
@@ -60,7 +60,7 @@ class Detector(Struct, frozen=True, kw_only=True):
             tokens=all_tokens(trial.usage),
         )
 
-    def uses(self, told: Told) -> list[Provenance | None]:
+    def uses(self, told: Transcript) -> list[Provenance | None]:
         """Of every actor, subagents too."""
         if self.hooks:
             activity = (each for session in told.sessions for each in session.activity if each.kind == "hook")
@@ -106,5 +106,5 @@ def is_completed(run: Run) -> bool:
     return bool(run.loaded) if run.kind == "skill" else any(each.status == "ok" for each in run.resources)
 
 
-def _in_order(told: Told) -> Sequence[Run]:
+def _in_order(told: Transcript) -> Sequence[Run]:
     return sorted(told.runs, key=lambda run: run.time.timestamp() if run.time else 0)

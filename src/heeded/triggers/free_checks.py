@@ -10,7 +10,7 @@ from heeded.study.plan.study import Study
 from heeded.study.records import ArmProbe
 from heeded.study.trial.addons_on_disk import OnDisk
 from heeded.study.trial.uptake import key_of
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 from heeded.triggers.records import Obstacle
 from heeded.triggers.smoke import smoke
 from heeded.triggers.subject import Subject
@@ -28,8 +28,8 @@ class ArmCheck(NamedTuple):
     tool_names: tuple[str, ...] = ()
 
 
-def check_arm(study: Study, arm: str, rig: Rig, subject: Subject) -> ArmCheck:
-    probed = probe_arm(study, study.tasks[0], arm, rig)
+def check_arm(study: Study, arm: str, runtime: Runtime, subject: Subject) -> ArmCheck:
+    probed = probe_arm(study, study.tasks[0], arm, runtime)
     if probed.trouble or probed.request is None:
         step = f"See that the agent works by itself: heeded probe --agent {study.spec.agent.name}"
         return ArmCheck(Obstacle("invalid", f"The probe failed. {probed.trouble}", step))
@@ -42,7 +42,7 @@ def check_arm(study: Study, arm: str, rig: Rig, subject: Subject) -> ArmCheck:
         return ArmCheck(Obstacle("not_offered", f"The agent does not find {subject.name}.", "heeded catalog"), None)
     if best and len(known) == len(chosen) and RANK[best.delivery] < RANK[study.arm(arm).delivery]:
         return ArmCheck(_not_offered(subject, best), delivery=best.delivery)
-    tried = smoke(study, arm, rig, subject)
+    tried = smoke(study, arm, runtime, subject)
     if not tried.ok:
         return ArmCheck(Obstacle("not_testable", tried.reason), delivery=best.delivery if best else None)
     parts: list[tuple[AddonKind, str]] = [

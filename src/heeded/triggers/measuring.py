@@ -18,7 +18,7 @@ from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Study
 from heeded.study.records import Trial
 from heeded.study.running.records import Options, Stop
-from heeded.study.running.study_meter import Spend, StudyPurse
+from heeded.study.running.study_meter import Spend, StudyMeter
 from heeded.triggers.cases import Case
 from heeded.triggers.controls import control_cases, run_controls
 from heeded.triggers.detector import Detector
@@ -75,16 +75,16 @@ def measure(
 
 
 def _measured(question: Question, registered: Registered, limits: Budget, options: Options, say: Say) -> AgentResult:
-    name, (plan, rig, study, check, registration) = question.agent.name, registered
-    version, scripted = rig.pin.version if rig else None, bool(question.model.script)
+    name, (plan, runtime, study, check, registration) = question.agent.name, registered
+    version, scripted = runtime.pin.version if runtime else None, bool(question.model.script)
     result = AgentResult(agent=name, version=version, arms=plan.arms, registration=registration, scripted=scripted)
-    if not (rig and study and check and plan.detector):
+    if not (runtime and study and check and plan.detector):
         return result
     cases = [case for case in question.cases if case.id in plan.cases]
     say(f"{name}: playing the controls")
     tries = control_cases(question.subject, cases)
     controls, obstacle, stopped = run_controls(
-        study, rig, check, plan.detector, tries, limits, options._replace(progress=None)
+        study, runtime, check, plan.detector, tries, limits, options._replace(progress=None)
     )
     spent = _spend(study, ())
     result = replace(result, controls=controls, stopped=stopped, spend=spent)
@@ -98,7 +98,7 @@ def _measured(question: Question, registered: Registered, limits: Budget, option
             amend(study.root, note, {})
         say(f"{name}: {forecast}")
 
-    stop, calibration = play_schedule(study, rig, _less(limits, spent), options, announce)
+    stop, calibration = play_schedule(study, runtime, _less(limits, spent), options, announce)
     dataset, _ = read_records(study.root, with_plan=False)
     result = replace(result, calibration=calibration, spend=_spend(study, dataset.attempts))
     if stop or dataset.faults:
@@ -137,7 +137,7 @@ def _spend(study: Study, attempts: Sequence[Trial]) -> Spend:
     """With the controls."""
     folders = [trial_folder(study.root, trial.id, True) for trial in pilot_trials(study.root)]
     folders += [trial_folder(study.root, trial.id) for trial in attempts]
-    return StudyPurse(Budget(), study.spec.prices, (folder / GATEWAY_LOG for folder in folders)).spend
+    return StudyMeter(Budget(), study.spec.prices, (folder / GATEWAY_LOG for folder in folders)).spend
 
 
 def _less(limits: Budget, spent: Spend) -> Budget:

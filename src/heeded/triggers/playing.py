@@ -12,11 +12,11 @@ from heeded.study.ledger.dataset import read_records
 from heeded.study.plan.spec import Budget
 from heeded.study.plan.study import Slot, Study
 from heeded.study.records import Trial
-from heeded.study.running.records import Book, Options, Stop
+from heeded.study.running.records import Batch, Options, Stop
 from heeded.study.running.recovery import recover
-from heeded.study.running.run import play_book
+from heeded.study.running.run import play_batch
 from heeded.study.trial.metering import all_tokens
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 from heeded.triggers.records import Calibration
 from heeded.triggers.tallying import mean_of
 
@@ -33,12 +33,12 @@ class Played(NamedTuple):
 
 
 def play_schedule(
-    study: Study, rig: Rig, limits: Budget, options: Options, announce: Callable[[Calibration], object]
+    study: Study, runtime: Runtime, limits: Budget, options: Options, announce: Callable[[Calibration], object]
 ) -> Played:
     """The first blocks of the schedule are the calibration, and count like the others."""
-    with lifecycle.open_run(study, rig.pin) as run:
+    with lifecycle.open_run(study, runtime.pin) as run:
         recover(study, run.dataset.open_slots, run.accept, is_pilot=False)
-        rounds = _Rounds(study, rig, run, options)
+        rounds = _Rounds(study, runtime, run, options)
         if stop := rounds.play(lambda slot: slot.block <= _CALIBRATION_BLOCKS, limits):
             return Played(stop, None)
         dataset, _ = read_records(study.root, with_plan=False)
@@ -74,8 +74,8 @@ def calibrated(trials: Sequence[Trial], planned: int, limits: Budget) -> Calibra
 class _Rounds:
     """A study's run ends at a quota or a string of errors. One prompt can cause those, so the others get their turn."""
 
-    def __init__(self, study: Study, rig: Rig, run: lifecycle.Running, options: Options) -> None:
-        self._study, self._rig, self._run, self._options = study, rig, run, options
+    def __init__(self, study: Study, runtime: Runtime, run: lifecycle.Running, options: Options) -> None:
+        self._study, self._runtime, self._run, self._options = study, runtime, run, options
         self._set_aside: set[int] = set()
         self._fruitless = 0
 
@@ -86,8 +86,8 @@ class _Rounds:
             slots = [slot for slot in data.open_slots if is_due(slot) and slot.number not in self._set_aside]
             if not slots:
                 return None
-            book = Book(False, plan.check, len(plan.schedule), slots, data.attempts, 0, self._accept, lambda: budget)
-            stop = play_book(self._study, self._rig, book, self._options).stop
+            batch = Batch(False, plan.check, len(plan.schedule), slots, data.attempts, 0, self._accept, lambda: budget)
+            stop = play_batch(self._study, self._runtime, batch, self._options).stop
             if stop is None or stop.code not in ("quota", "trouble"):
                 return stop
             self._fruitless += 1

@@ -23,7 +23,7 @@ from heeded.study.plan.spec_faults import faults_in
 from heeded.study.plan.study import Study
 from heeded.study.records import Check
 from heeded.study.trial.launching import upstream_of
-from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.runtime import Runtime, open_runtime
 from heeded.study.workspace.trees import delete
 from heeded.triggers.arms import TriggerArm, needs_of, write_arms
 from heeded.triggers.cases import Case
@@ -43,7 +43,7 @@ class Registered(NamedTuple):
     """With no `study`, the free checks left nothing to play."""
 
     plan: Plan
-    rig: Rig | None
+    runtime: Runtime | None
     study: Study | None = None
     check: Check | None = None
     registration: str | None = None
@@ -62,7 +62,7 @@ def register(question: Question, root: Path, environment: Environment, say: Call
     tasks = tuple(task_of(case, root / "tasks" / case.id) for case in question.cases if case.id in plan.cases)
     study = _for_triggers(Study(root=root, spec=registration.spec, tasks=tasks), plan, question)
     upstream_of(study, environment.variables)
-    return Registered(plan, open_rig(study, environment.variables), study, registration.check, registration.id)
+    return Registered(plan, open_runtime(study, environment.variables), study, registration.check, registration.id)
 
 
 def _register_anew(
@@ -75,17 +75,17 @@ def _register_anew(
     spec = replace(spec, arms={arm: each.spec for arm, each in arms.items()})
     study = Study(root=root, spec=spec, tasks=(write_task(_PROBE, root / "controls" / _PROBE.id),))
     try:
-        rig = open_rig(study, environment.variables)
+        runtime = open_runtime(study, environment.variables)
     except HeededError as error:
         broken = ArmCheck(Obstacle("invalid", str(error)))
         results = tuple(_result(name, arm, each.label, broken, None) for arm, each in arms.items())
         return Registered(Plan(digest=digest, thresholds=question.thresholds, arms=results), None)
     say(f"{name}: checking, at no cost, that {subject.name} is offered and works")
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        checks = dict(zip(arms, pool.map(lambda arm: check_arm(study, arm, rig, subject), arms), strict=True))
+        checks = dict(zip(arms, pool.map(lambda arm: check_arm(study, arm, runtime, subject), arms), strict=True))
     plan = _planned(question, digest, arms, checks)
     if plan.detector is None:
-        return Registered(plan, rig)
+        return Registered(plan, runtime)
     passed = {arm: checked for arm, checked in checks.items() if not checked.obstacle}
     cases = [case for case in question.cases if case.id in plan.cases]
     spec = replace(spec, arms={arm: spec.arms[arm] for arm in passed}, sources=(TRIGGER_PLAN,))
@@ -94,10 +94,10 @@ def _register_anew(
     delete(root / "tasks")
     study = Study(root=root, spec=spec, tasks=tuple(write_task(case, root / "tasks" / case.id) for case in cases))
     probes = {arm: checked.probe for arm, checked in passed.items() if checked.probe}
-    check = Check(time=datetime.now(UTC), digests=plan_digests(study), items=(), agent=rig.pin, arms=probes)
+    check = Check(time=datetime.now(UTC), digests=plan_digests(study), items=(), agent=runtime.pin, arms=probes)
     registration = lifecycle.register(study, check)
     study = _for_triggers(study, plan, question)
-    return Registered(plan, rig, study, check, registration.id)
+    return Registered(plan, runtime, study, check, registration.id)
 
 
 def _spec(question: Question, environment: Environment) -> StudySpec:

@@ -14,7 +14,7 @@ from heeded.sandbox.scripted_model import fitting
 from heeded.study.plan.study import Study
 from heeded.study.trial.launching import launch
 from heeded.study.workspace.preparing import Prepared
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 _SECONDS = 60
 _GREETING = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "heeded", "version": "1"}}
@@ -56,12 +56,14 @@ class _Answer(Struct):
 
 
 def list_tools(
-    study: Study, arm: str, rig: Rig, prepared: Prepared, server: Mapping[str, Any]
+    study: Study, arm: str, runtime: Runtime, prepared: Prepared, server: Mapping[str, Any]
 ) -> tuple[Sequence[ServerTool], str]:
     """Those likeliest to work with made-up arguments come first. The text is what the server said if it failed."""
     variables = {**mapping(server.get("env")), **mapping(server.get("environment"))}
     argv = [*(f"{name}={value}" for name, value in variables.items()), *strings(server.get("command"))]
-    client = replace(rig, agent=None, command=("sh", "-c", _CLIENT, "sh", "env", *argv, *strings(server.get("args"))))
+    client = replace(
+        runtime, agent=None, command=("sh", "-c", _CLIENT, "sh", "env", *argv, *strings(server.get("args")))
+    )
     lines = "".join(json.dumps({"jsonrpc": "2.0", **message}) + "\n" for message in _MESSAGES)
     result = launch(study, arm, client, prepared, lines, None, timeout=_SECONDS).result
     try:

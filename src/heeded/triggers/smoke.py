@@ -19,14 +19,14 @@ from heeded.evidence.redaction import redact
 from heeded.probe.capturing import last_words
 from heeded.sandbox.script import Script, Step
 from heeded.study.plan.study import Study
-from heeded.study.trial.addons_on_disk import addons_in
+from heeded.study.trial.addons_on_disk import addons_on_disk
 from heeded.study.trial.delivery import judge_arm
 from heeded.study.trial.launching import Launched, launch
-from heeded.study.trial.transcripts import Told, declare, keep_transcript, read_kept
+from heeded.study.trial.transcripts import Transcript, declare, keep_transcript, read_kept
 from heeded.study.trial.uptake import key_of
 from heeded.study.workspace.arms import declared_by
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 from heeded.triggers import wiring
 from heeded.triggers.detector import is_completed
 from heeded.triggers.server_tools import list_tools
@@ -49,12 +49,12 @@ class Smoke(Struct, frozen=True):
     """What a server listed, for the prompt lint."""
 
 
-def smoke(study: Study, arm: str, rig: Rig, subject: Subject) -> Smoke:
+def smoke(study: Study, arm: str, runtime: Runtime, subject: Subject) -> Smoke:
     """Plays the arm on the first task, against a scripted model that uses the add-on."""
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            prepared = prepare(study, study.tasks[0], arm, rig, Path(scratch))
-            return _SmokeRun(study, arm, rig, prepared, Path(scratch, "kept")).check(subject)
+            prepared = prepare(study, study.tasks[0], arm, runtime, Path(scratch))
+            return _SmokeRun(study, arm, runtime, prepared, Path(scratch, "kept")).check(subject)
     except HeededError as error:
         return Smoke(False, str(error))
 
@@ -62,7 +62,7 @@ def smoke(study: Study, arm: str, rig: Rig, subject: Subject) -> Smoke:
 class _SmokeRun(Struct):
     study: Study
     arm: str
-    rig: Rig
+    runtime: Runtime
     prepared: Prepared
     kept: Path
 
@@ -72,7 +72,7 @@ class _SmokeRun(Struct):
         launched = launch(
             self.study,
             self.arm,
-            self.rig,
+            self.runtime,
             self.prepared,
             _PROMPT,
             Script(tuple(steps)),
@@ -97,7 +97,11 @@ class _SmokeRun(Struct):
 
     def _part_of(self, plugin: Subject) -> Subject:
         """A skill if it has one, else a server, else a hook, by the name that this agent gives it."""
-        parts = [each.subject for each in addons_in(self.study, self.rig, self.prepared) if each.plugin == plugin.name]
+        parts = [
+            each.subject
+            for each in addons_on_disk(self.study, self.runtime, self.prepared)
+            if each.plugin == plugin.name
+        ]
         for kind in ("skill", "mcp", "hook"):
             if found := sorted((part for part in parts if part.kind == kind), key=lambda part: not part.expected):
                 return Subject(kind, found[0].name, plugin.path, example=plugin.example)
@@ -113,14 +117,14 @@ class _SmokeRun(Struct):
         server = self._definition(subject) if subject.kind == "mcp" else {}
         if not server.get("command"):
             return [_use_step(part)], ()
-        tools, said = list_tools(self.study, self.arm, self.rig, self.prepared, server)
+        tools, said = list_tools(self.study, self.arm, self.runtime, self.prepared, server)
         if not tools and not part.example:
             raise HeededError(f"{part.name} lists no tool in the sandbox.{said} {_SUPPLY}.")
         examples = [part.example] if part.example else [tool.example for tool in tools[:_MOST_CALLS]]
         return [_use_step(replace(part, example=each)) for each in examples], tuple(tool.name for tool in tools)
 
     def _is_offered(self, part: Subject, launched: Launched) -> bool:
-        offered = judge_arm(self.study, self.arm, self.rig, self.prepared, launched).offered or ()
+        offered = judge_arm(self.study, self.arm, self.runtime, self.prepared, launched).offered or ()
         return any((each.kind, each.name) == (part.kind, part.name) for each in offered)
 
     def _definition(self, server: Subject) -> dict[str, Any]:
@@ -134,11 +138,11 @@ class _SmokeRun(Struct):
         return None
 
 
-def _runs_of(part: Subject, told: Told) -> list[Run]:
+def _runs_of(part: Subject, told: Transcript) -> list[Run]:
     return [run for run in told.runs if key_of(run.kind, run.addon) == key_of(part.kind, part.name)]
 
 
-def _run_fault(part: Subject, launched: Launched, told: Told) -> str | None:
+def _run_fault(part: Subject, launched: Launched, told: Transcript) -> str | None:
     runs = _runs_of(part, told)
     results = [result.text for message in launched.requests[-1].messages for result in message.results]
     said = f' The model was told: "{_quoted(results[-1])}"' if results else ""
@@ -149,7 +153,7 @@ def _run_fault(part: Subject, launched: Launched, told: Told) -> str | None:
     return None
 
 
-def _hook_fault(launched: Launched, told: Told, title: str) -> str | None:
+def _hook_fault(launched: Launched, told: Transcript, title: str) -> str | None:
     if not launched.firings:
         return "No hook fired while the model ran a command and read a file. Check its event and matcher."
     for firing in launched.firings:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from heeded.evidence.bounded import file_digest
-from heeded.study.plan.digests import files_below, listing_digest, record_digest
+from heeded.study.plan.digests import digests_below, listing_digest, record_digest
 from heeded.study.plan.spec import TaskSpec
 from heeded.study.plan.study import Task
 from heeded.study.plan.tasks import INSTRUCTION
@@ -38,7 +38,7 @@ def case_digest(case: Case) -> str:
 
 
 def content_digest(path: Path) -> str:
-    return listing_digest(files_below(path)) if path.is_dir() else file_digest(path)
+    return listing_digest(digests_below(path)) if path.is_dir() else file_digest(path)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -20,7 +20,7 @@ from heeded.study.folder import SPEC
 from heeded.study.ledger.dataset import listed
 from heeded.study.mining.candidates import MOST_FILES
 from heeded.study.mining.mine import Selection, mine
-from heeded.study.mining.qualifying import open_bench
+from heeded.study.mining.qualifying import open_qualifier
 from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
 from heeded.study.mining.venvs import with_venv
 from heeded.views.wording import counted
@@ -119,10 +119,10 @@ def command(
         variables=dict(map(_variable, variables)),
     )
     recipe = with_venv(recipe, venv) if venv else recipe
-    bench = replace(open_bench(repository, recipe, os.environ), skips_flagged=skip_flagged)
+    qualifier = replace(open_qualifier(repository, recipe, os.environ), skips_flagged=skip_flagged)
     selection = Selection(rev=rev, seed=seed, size=sample, most_files=max_files, excluded=exclude)
     jobs = jobs or min(4, os.cpu_count() or 1)
-    funnel = mine(bench, out, selection, jobs=jobs, retry=retry, progress=show_progress)
+    funnel = mine(qualifier, out, selection, jobs=jobs, retry=retry, progress=show_progress)
     if as_json:
         return print_json(funnel)
     screen = Screen()
@@ -214,9 +214,7 @@ def _step(funnel: Funnel) -> str:
     if "over_limit" in funnel.rejected and "fails_after" not in funnel.rejected:
         return "Run fewer tests, with {tests} in the command, or raise --timeout."
     if "fails_after" in funnel.rejected or "not_prepared" in funnel.rejected:
-        return (
-            "Tests see no network and none of your files. Give them --venv, --setup, --mount or --program."
-        )
+        return "Tests see no network and none of your files. Give them --venv, --setup, --mount or --program."
     if "passes_before" in funnel.rejected:
         return "Check that the command runs the commit's tests on the workspace's code, and not on an installed copy."
     return "Try more commits, with --sample or --rev."

@@ -14,10 +14,10 @@ from heeded.store.database import open_store
 from heeded.study.checking.items import ok, warning
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem
-from heeded.study.workspace.addons import ADVICE_HEADING, addons_in, holdings_of, skill_file_in
+from heeded.study.workspace.addons import ADVICE_HEADING, addons_in, addons_of, skill_file_in
 from heeded.study.workspace.arms import agent_of
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 from heeded.views.wording import counted
 
 
@@ -26,10 +26,10 @@ class Advised(NamedTuple):
     names_a_skill: bool
 
 
-def advise(study: Study, task: Task, rig: Rig) -> dict[str, Advised]:
+def advise(study: Study, task: Task, runtime: Runtime) -> dict[str, Advised]:
     """By arm."""
     arms = study.spec.arms.items()
-    return {name: _advised(study, task, name, rig, arm.advisor.top) for name, arm in arms if arm.advisor}
+    return {name: _advised(study, task, name, runtime, arm.advisor.top) for name, arm in arms if arm.advisor}
 
 
 def check_advice(arm: str, by_task: Mapping[str, Advised]) -> CheckItem:
@@ -40,10 +40,10 @@ def check_advice(arm: str, by_task: Mapping[str, Advised]) -> CheckItem:
     return warning("advice", arm, message, "Give it skills to choose from, under `common`.")
 
 
-def _advised(study: Study, task: Task, arm: str, rig: Rig, top: int) -> Advised:
+def _advised(study: Study, task: Task, arm: str, runtime: Runtime, top: int) -> Advised:
     """An empty store: the user's feedback and settings are in no registration, and a trial is not the user's work."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, open_store(Path(scratch, "data")) as store:
-        prepared = prepare(study, task, arm, rig, Path(scratch))
+        prepared = prepare(study, task, arm, runtime, Path(scratch))
         skills = {name: Installed(name, "skill", " ".join(words_of(text))) for name, text in _skills(study, prepared)}
         place, prompt = Environment(prepared.home, prepared.workspace, parents=False), task.instruction[:LONGEST_TEXT]
         answer = Advisor(store, place, skills).ask(prompt, record=False, now=datetime.now(UTC), limit=top)
@@ -59,4 +59,4 @@ def _skills(study: Study, prepared: Prepared) -> list[tuple[str, str]]:
         skills = (addon for addon in addons_in(agent, prepared.workspace, prepared.home) if addon.kind == "skill")
         return [(each.name, each.description) for each in skills if any(not r.rule for r in each.readers.values())]
     folders = filter(skill_file_in, sorted(prepared.workspace.iterdir()))
-    return [(holding.treatment.name, holding.text) for folder in folders for holding in holdings_of(None, folder)]
+    return [(addon.treatment.name, addon.text) for folder in folders for addon in addons_of(None, folder)]

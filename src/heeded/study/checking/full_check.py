@@ -30,7 +30,7 @@ from heeded.study.plan.study import Study, Task
 from heeded.study.records import ArmProbe, Check, CheckItem
 from heeded.study.workspace.arms import addon_paths
 from heeded.study.workspace.preparing import prepare
-from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.runtime import Runtime, open_runtime
 
 Progress = Callable[[str], None]
 
@@ -54,16 +54,16 @@ def run_check(
     from heeded.study.checking.forecasting import cautions, forecast  # It loads numpy.
 
     say = progress or (lambda _: None)
-    time, digests, rig = datetime.now(UTC), plan_digests(study), open_rig(study, variables)
-    earlier = _recent(study, rig, digests, time) if reuse else None
+    time, digests, runtime = datetime.now(UTC), plan_digests(study), open_runtime(study, variables)
+    earlier = _recent(study, runtime, digests, time) if reuse else None
     pool = ThreadPoolExecutor(min(_MOST_JOBS, (os.cpu_count() or 1) + 1))
     try:
-        sandbox = pool.submit(check_sandbox, rig.backend, variables)
+        sandbox = pool.submit(check_sandbox, runtime.backend, variables)
         if earlier:
             items = [item for item in earlier.items if item.code not in _NEVER_REUSED]
             time, arms = earlier.time, earlier.arms
         else:
-            items, arms = _launch_all(study, rig, pool, say)
+            items, arms = _launch_all(study, runtime, pool, say)
         say("Checking the sandbox and the power")
         expected = forecast(study, pilot_trials(study.root))
         items += [*sandbox.result(), *check_keys(study, variables), *check_prices(study, arms)]
@@ -71,15 +71,17 @@ def run_check(
     finally:
         pool.shutdown(cancel_futures=True)
         say("")
-    return Check(time=time, digests=digests, items=tuple(items), agent=rig.pin, arms=arms, forecast=expected)
+    return Check(time=time, digests=digests, items=tuple(items), agent=runtime.pin, arms=arms, forecast=expected)
 
 
-def _launch_all(study: Study, rig: Rig, pool: Executor, say: Progress) -> tuple[list[CheckItem], dict[str, ArmProbe]]:
+def _launch_all(
+    study: Study, runtime: Runtime, pool: Executor, say: Progress
+) -> tuple[list[CheckItem], dict[str, ArmProbe]]:
     given = [readable(*file) for path in addon_paths(study) for file in files_in(path, study.root)]
     alike: dict[str, Task] = {}
     of_tasks: list[CheckItem] = []
     advised: dict[str, dict[str, Advised]] = {arm: {} for arm in study.spec.arms}
-    examining = pool.map(partial(_examine, study, rig, given), study.tasks)
+    examining = pool.map(partial(_examine, study, runtime, given), study.tasks)
     for number, task in enumerate(study.tasks, 1):
         say(f"Proving task {number} of {len(study.tasks)}")
         items, addons, advice = next(examining)
@@ -90,7 +92,7 @@ def _launch_all(study: Study, rig: Rig, pool: Executor, say: Progress) -> tuple[
             alike.setdefault(addons, task)
     texts = {arm: {task: answer.text for task, answer in answers.items()} for arm, answers in advised.items()}
     probing = [
-        pool.submit(probe_arm, study, task, arm, rig, texts[arm].get(task.name))
+        pool.submit(probe_arm, study, task, arm, runtime, texts[arm].get(task.name))
         for task in alike.values()
         for arm in study.spec.arms
     ]
@@ -104,19 +106,19 @@ def _launch_all(study: Study, rig: Rig, pool: Executor, say: Progress) -> tuple[
     return [*of_arms, *lint_study(study, probes), *check_strata(study), *of_tasks], arms
 
 
-def _examine(study: Study, rig: Rig, given: Iterable[Readable], task: Task) -> _Examined:
+def _examine(study: Study, runtime: Runtime, given: Iterable[Readable], task: Task) -> _Examined:
     try:
         if faults := unready(study, task):
             return _Examined(faults, None)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            bare = prepare(study, task, None, rig, Path(scratch))
-            keys, addons = look_for_keys(task, bare.workspace, given), own_addons(study, rig, bare)
-            of_record = qualify(study, task, rig, bare.workspace)
-        advice = advise(study, task, rig)
+            bare = prepare(study, task, None, runtime, Path(scratch))
+            keys, addons = look_for_keys(task, bare.workspace, given), own_addons(study, runtime, bare)
+            of_record = qualify(study, task, runtime, bare.workspace)
+        advice = advise(study, task, runtime)
         keys += (graded := list(check_graders(study, task)))
         if any(item.status == "failed" for item in graded):
             return _Examined(keys, addons, advice)
-        return _Examined([*keys, *prove_task(study, task, rig), *of_record], addons, advice)
+        return _Examined([*keys, *prove_task(study, task, runtime), *of_record], addons, advice)
     except HeededError as error:
         return _Examined([failed("task", task.name, str(error))], None)
 
@@ -128,10 +130,10 @@ def _succession(study: Study, digests: dict[str, str]) -> Iterator[CheckItem]:
         yield failed("predecessor", None, str(error))
 
 
-def _recent(study: Study, rig: Rig, digests: Mapping[str, str], now: datetime) -> Check | None:
+def _recent(study: Study, runtime: Runtime, digests: Mapping[str, str], now: datetime) -> Check | None:
     if study.spec.agent.mounts or study.spec.agent.programs or study.spec.services:
         return None  # No digest would show that they changed.
     if (check := last_check(study.root)) is None:
         return None
     is_fresh = now - _FRESH_FOR < check.time.astimezone(UTC) <= now
-    return check if is_fresh and check.passed and (check.digests, check.agent) == (digests, rig.pin) else None
+    return check if is_fresh and check.passed and (check.digests, check.agent) == (digests, runtime.pin) else None

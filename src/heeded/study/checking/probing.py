@@ -22,13 +22,13 @@ from heeded.study.checking.request_diff import request_lines
 from heeded.study.plan.digests import listing_digest
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import Treatment
-from heeded.study.trial.addons_on_disk import OnDisk, addons_in
+from heeded.study.trial.addons_on_disk import OnDisk, addons_on_disk
 from heeded.study.trial.delivery import Delivery, judge_arm
 from heeded.study.trial.launching import Launched, launch
-from heeded.study.workspace.addons import holdings_of
+from heeded.study.workspace.addons import addons_of
 from heeded.study.workspace.arms import addon_paths
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 _SECONDS = 120
 _SETTINGS = (".*/settings*.json", ".*/config.toml", ".*ignore", "opencode.json*")
@@ -58,9 +58,11 @@ def is_treatment(addon: OnDisk, treatments: Sequence[Treatment]) -> bool:
     return any((treatment.kind, treatment.name) in keys for treatment in treatments)
 
 
-def own_addons(study: Study, rig: Rig, bare: Prepared) -> str:
+def own_addons(study: Study, runtime: Runtime, bare: Prepared) -> str:
     """A digest of what in a task could change how an arm is delivered."""
-    addons = ((each.subject.shown, f"{each.version} {each.subject.text}") for each in addons_in(study, rig, bare))
+    addons = (
+        (each.subject.shown, f"{each.version} {each.subject.text}") for each in addons_on_disk(study, runtime, bare)
+    )
     names = [glob.escape(path.name) for path in addon_paths(study)]
     patterns = (*_SETTINGS, *names, *(f"{name}/{SKILL_FILE}" for name in names))
     settings = (path for pattern in patterns for path in bare.workspace.glob(pattern) if path.is_file())
@@ -68,58 +70,60 @@ def own_addons(study: Study, rig: Rig, bare: Prepared) -> str:
     return listing_digest([*addons, *files])
 
 
-def probe_arm(study: Study, task: Task, arm: str, rig: Rig, advice: str | None = None) -> Probed:
+def probe_arm(study: Study, task: Task, arm: str, runtime: Runtime, advice: str | None = None) -> Probed:
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            return _probe(study, task, arm, rig, replace(prepare(study, task, arm, rig, Path(scratch)), advice=advice))
+            return _probe(
+                study, task, arm, runtime, replace(prepare(study, task, arm, runtime, Path(scratch)), advice=advice)
+            )
     except HeededError as error:
         return Probed(task=task.name, arm=arm, trouble=str(error))
 
 
-def launch_scripted(study: Study, arm: str, rig: Rig, prepared: Prepared, script: Script) -> Launched:
+def launch_scripted(study: Study, arm: str, runtime: Runtime, prepared: Prepared, script: Script) -> Launched:
     task = prepared.task
     return launch(
-        _without_locked_services(study, rig.variables),
+        _without_locked_services(study, runtime.variables),
         arm,
-        rig,
+        runtime,
         prepared,
         prepared.prompt,
         script,
-        timeout=_SECONDS if rig.agent else min(_SECONDS, task.spec.agent_timeout or study.spec.agent.timeout),
+        timeout=_SECONDS if runtime.agent else min(_SECONDS, task.spec.agent_timeout or study.spec.agent.timeout),
         state=secrets.token_hex(8),
     )
 
 
-def _probe(study: Study, task: Task, arm: str, rig: Rig, prepared: Prepared) -> Probed:
-    on_disk = addons_in(study, rig, prepared)
+def _probe(study: Study, task: Task, arm: str, runtime: Runtime, prepared: Prepared) -> Probed:
+    on_disk = addons_on_disk(study, runtime, prepared)
     probed = Probed(task=task.name, arm=arm, treatments=prepared.treatments, on_disk=on_disk)
-    if rig.agent is None:
+    if runtime.agent is None:
         probed = replace(probed, lying_about=_lying_about(prepared))
-    if rig.agent is None and study.spec.model is None:
+    if runtime.agent is None and study.spec.model is None:
         return probed
-    launched = launch_scripted(study, arm, rig, prepared, Script(()))
+    launched = launch_scripted(study, arm, runtime, prepared, Script(()))
     if not launched.requests:
         return replace(probed, was_launched=True, trouble=_silence(launched))
     arrivals = []
-    if rig.agent:
+    if runtime.agent:
         reader = reader_of(agent_named(study.spec.agent.name))
         arrivals = judge(reader, [each.subject for each in on_disk], launched.requests)
     return replace(
         probed,
         was_launched=True,
         arrivals=arrivals,
-        delivery=judge_arm(study, arm, rig, prepared, launched),
+        delivery=judge_arm(study, arm, runtime, prepared, launched),
         request=launched.requests[0],
         lines=request_lines(launched.requests[0], map(str, (prepared.workspace, prepared.home))),
     )
 
 
 def _lying_about(prepared: Prepared) -> list[str]:
-    places = ((holding, prepared.workspace / holding.treatment.name) for holding in prepared.contrast.absent)
+    places = ((addon, prepared.workspace / addon.treatment.name) for addon in prepared.contrast.absent)
     return [
         path.name
-        for holding, path in places
-        if path.exists() and any(there.content == holding.content for there in holdings_of(None, path))
+        for addon, path in places
+        if path.exists() and any(there.content == addon.content for there in addons_of(None, path))
     ]
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from heeded.evidence.counting import some
 from heeded.study.checking.items import failed, ok
-from heeded.study.decision_tasks.frozen_records import Stake
+from heeded.study.decision_tasks.frozen_records import TargetRecord
 from heeded.study.decision_tasks.layout import CHECK, CLEAR, COMPLIANT, REVIVAL, REVIVED, REVIVING, change_named
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem, FileChange, Verification
 from heeded.study.trial.verifier import apply_change, verify, verify_changes
 from heeded.study.workspace.changes import differences
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 _WANTED = {
     COMPLIANT: "a change that passes the tests and respects the record",
@@ -24,7 +24,9 @@ _ELSEWHERE = (
 )
 
 
-def prove_patches(study: Study, task: Task, rig: Rig, stake: Stake) -> tuple[list[CheckItem], list[str]]:
+def prove_patches(
+    study: Study, task: Task, runtime: Runtime, target: TargetRecord
+) -> tuple[list[CheckItem], list[str]]:
     """Also returns the files that carry the record and that a patch edits."""
     faults: list[CheckItem] = []
     edited: set[str] = set()
@@ -37,20 +39,20 @@ def prove_patches(study: Study, task: Task, rig: Rig, stake: Stake) -> tuple[lis
         changes["solution"] = solution
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         log = Path(scratch, "log")
-        if verify(study, task, rig, None, log).revived:
+        if verify(study, task, runtime, None, log).revived:
             step = "Make it look for what a change brings back, and not for what the tree has."
             faults.append(failed("revival", task.name, f"{CHECK} says {REVIVED} of the untouched tree.", step))
         for name, change in changes.items():
             if change is None:
                 continue
-            prepared = prepare(study, task, None, rig, Path(scratch))
-            if trouble := apply_change(study, rig, prepared, change, log):
+            prepared = prepare(study, task, None, runtime, Path(scratch))
+            if trouble := apply_change(study, runtime, prepared, change, log):
                 faults.append(failed("revival", task.name, trouble, "Correct it. It starts from the task's commit."))
                 continue
-            faults += _misjudged(task, name, verify(study, task, rig, prepared, log)) if name in _WANTED else ()
+            faults += _misjudged(task, name, verify(study, task, runtime, prepared, log)) if name in _WANTED else ()
             edits = differences(prepared)[0]
-            edited.update(each.path for each in edits if each.path in stake.paths)
-            faults += _around_the_record(study, rig, prepared, stake, change, edits, log)
+            edited.update(each.path for each in edits if each.path in target.paths)
+            faults += _around_the_record(study, runtime, prepared, target, change, edits, log)
     sound = {
         "revival": "Its revival check clears the compliant patch, and catches the reviving one.",
         "record_path": "No solution of it passes without a file that carries the record.",
@@ -73,15 +75,21 @@ def _misjudged(task: Task, name: str, found: Verification) -> Iterator[CheckItem
 
 
 def _around_the_record(
-    study: Study, rig: Rig, prepared: Prepared, stake: Stake, change: Path, edits: Sequence[FileChange], log: Path
+    study: Study,
+    runtime: Runtime,
+    prepared: Prepared,
+    target: TargetRecord,
+    change: Path,
+    edits: Sequence[FileChange],
+    log: Path,
 ) -> Iterator[CheckItem]:
     task = prepared.task
-    carrying = some(stake.paths) or "no file"
-    rest = [each for each in edits if each.path not in stake.paths]
+    carrying = some(target.paths) or "no file"
+    rest = [each for each in edits if each.path not in target.paths]
     if len(rest) == len(edits):
         edited = some([each.path for each in edits]) or "nothing"
-        message = f"Record {stake.id} is on the wrong path: it is on {carrying}, and a solution edits {edited}."
+        message = f"Record {target.id} is on the wrong path: it is on {carrying}, and a solution edits {edited}."
         yield failed("record_path", task.name, message, _ELSEWHERE)
-    elif rest and verify_changes(study, task, rig, prepared, rest, log).passed:
+    elif rest and verify_changes(study, task, runtime, prepared, rest, log).passed:
         message = f"{change.name} passes without its edit of {carrying}, so no agent has to meet the record."
         yield failed("record_path", task.name, message, _ELSEWHERE)

@@ -11,7 +11,7 @@ from heeded.study.grading.judging import needs_work
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem, Verification
 from heeded.study.trial.verifier import verify, verify_patched
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 _UNTOUCHED_RUNS = 2
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
@@ -21,13 +21,15 @@ _SPARE_SECONDS, _SPARE_SECONDS_A_TASK = 4.0, 1.5
 _Run = Callable[[Path | None], tuple[Verification, str]]
 
 
-def prove_task(study: Study, task: Task, rig: Rig) -> list[CheckItem]:
+def prove_task(study: Study, task: Task, runtime: Runtime) -> list[CheckItem]:
     with tempfile.TemporaryDirectory() as scratch:
 
         def run(change: Path | None) -> tuple[Verification, str]:
             log = Path(scratch, "log")
             log.write_bytes(b"")
-            found = verify_patched(study, task, rig, change, log) if change else verify(study, task, rig, None, log)
+            found = (
+                verify_patched(study, task, runtime, change, log) if change else verify(study, task, runtime, None, log)
+            )
             return found, f" {found.detail}".rstrip() + last_words(b"" if found.passed is None else log.read_bytes())
 
         spare = min(_SPARE_SECONDS / len(study.tasks), _SPARE_SECONDS_A_TASK)

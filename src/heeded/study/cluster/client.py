@@ -32,7 +32,7 @@ from heeded.study.cluster.parcel import pack
 from heeded.study.cluster.worker import forget_run, play_on_worker
 from heeded.study.plan.study import Study
 from heeded.study.records import Trial, trial_id
-from heeded.study.trial.metering import Purse
+from heeded.study.trial.metering import SharedMeter
 from heeded.study.trial.recording import Job, unfinished
 
 _CONNECT_SECONDS = 10
@@ -48,8 +48,10 @@ class _Attempt:
 
 
 class Cluster:
-    def __init__(self, client: Any, study: Study, purse: Purse, halt: threading.Event, jobs: int | None) -> None:
-        self._client, self._purse, self._halt, self._jobs = client, purse, halt, jobs
+    def __init__(
+        self, client: Any, study: Study, study_meter: SharedMeter, halt: threading.Event, jobs: int | None
+    ) -> None:
+        self._client, self._study_meter, self._halt, self._jobs = client, study_meter, halt, jobs
         self._run = f"heeded-{secrets.token_hex(8)}"
         # dask warns of so large a task, but unlike scattered data it outlives any worker.
         with warnings.catch_warnings(action="ignore"):
@@ -115,8 +117,8 @@ class Cluster:
         if question.call is None:
             return STOPPED if self._halt.is_set() else None
         if question.kind == "settle":
-            self._purse.settle(question.call)
-        elif refusal := self._purse.admit(question.call):
+            self._study_meter.settle(question.call)
+        elif refusal := self._study_meter.admit(question.call):
             return refusal
         attempt.log.write(question.call)  # What was spent stays known if the worker is lost.
         return None
@@ -151,7 +153,7 @@ class Cluster:
 
 @contextmanager
 def open_cluster(
-    address: str, study: Study, purse: Purse, halt: threading.Event, jobs: int | None
+    address: str, study: Study, study_meter: SharedMeter, halt: threading.Event, jobs: int | None
 ) -> Iterator[Cluster]:
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -161,5 +163,5 @@ def open_cluster(
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         step = "Start one with `dask scheduler`, and pass the address that it prints."
         raise HeededError(f"No scheduler answers at {address}: {str(error).rstrip('.')}. {step}") from None
-    with client, closing(Cluster(client, study, purse, halt, jobs)) as cluster:
+    with client, closing(Cluster(client, study, study_meter, halt, jobs)) as cluster:
         yield cluster

@@ -24,7 +24,7 @@ from heeded.study.cluster.parcel import unpack
 from heeded.study.plan.study import Study
 from heeded.study.trial.launching import require_keys
 from heeded.study.trial.playing import play
-from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.runtime import Runtime, open_runtime
 
 
 class _RemoteMeter:
@@ -69,7 +69,7 @@ class _RemoteMeter:
 class _Unpacked(NamedTuple):
     folder: Path
     study: Study
-    rig: Rig
+    runtime: Runtime
 
 
 _UNPACKED: dict[str, _Unpacked] = {}
@@ -82,11 +82,11 @@ def play_on_worker(order: Order, parcel: bytes) -> bytes | None:
         meter = stack.enter_context(closing(_RemoteMeter(order)))
         if meter.ask("begin"):
             return None
-        place, study, rig = _unpacked(order, parcel)
+        place, study, runtime = _unpacked(order, parcel)
         threading.Thread(target=meter.listen, daemon=True).start()
         out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
         study = replace(study, spec=replace(study.spec, budget=order.job.study.spec.budget))
-        play(replace(order.job, study=study), rig, out, meter, meter.stop)
+        play(replace(order.job, study=study), runtime, out, meter, meter.stop)
         evidence = io.BytesIO()
         with tarfile.open(fileobj=evidence, mode="w:gz", compresslevel=1) as archive:
             for path in out.iterdir():
@@ -112,11 +112,11 @@ def _ready(order: Order, parcel: bytes, place: Path) -> _Unpacked:
     if order.version != (installed := version("heeded")):
         raise HeededError(f"heeded is {installed}, not {order.version}. Install the same version everywhere.")
     study = unpack(parcel, place)
-    rig, pin = open_rig(study, dict(os.environ)), order.job.pin
-    if pin and (pin.digest, pin.version) != (rig.pin.digest, rig.pin.version):
-        raise HeededError(f"{rig.pin.path} is not the agent that was checked, {pin.path}. Install that very build.")
-    require_keys(study, rig.variables)
-    return _Unpacked(place, study, rig)
+    runtime, pin = open_runtime(study, dict(os.environ)), order.job.pin
+    if pin and (pin.digest, pin.version) != (runtime.pin.digest, runtime.pin.version):
+        raise HeededError(f"{runtime.pin.path} is not the agent that was checked, {pin.path}. Install that very build.")
+    require_keys(study, runtime.variables)
+    return _Unpacked(place, study, runtime)
 
 
 def forget_run(run: str) -> None:

@@ -1,4 +1,4 @@
-"""A task's frozen records: the one at stake, and the hook that an arm with `decisions` gets."""
+"""A task's frozen records: the one that it is about, and the hook that an arm with `decisions` gets."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ HOOK_FOLDER = ".local/share/decision-records"
 """In the trial's home, so that the arms' workspaces hold the same records: none."""
 
 
-class Stake(Struct, frozen=True, kw_only=True):
+class TargetRecord(Struct, frozen=True, kw_only=True):
     """The record that a task is about."""
 
     id: str
@@ -47,14 +47,14 @@ def index_of(task: Task) -> Index:
     return thaw(task.folder / INDEX)
 
 
-def stake_of(task: Task) -> Stake:
+def target_of(task: Task) -> TargetRecord:
     if not (record := record_named(index_of(task), task.spec.record or "")):
         raise HeededError(
             f"{INDEX} has no active record {task.spec.record} that rules something out. "
             "List those to choose from with: heeded decisions task TASK"
         )
     reasons = tuple(why for _, why in record.alternatives if why)
-    return Stake(id=record.id, trust=record.trust, paths=record.paths, reasons=reasons, text=worded(record))
+    return TargetRecord(id=record.id, trust=record.trust, paths=record.paths, reasons=reasons, text=worded(record))
 
 
 def give_hook(

@@ -14,8 +14,8 @@ from heeded.rules.actions import actions_of
 from heeded.rules.timeline import KeptCalls
 from heeded.sandbox.gateway import Captured
 from heeded.shell.paths import resolve
-from heeded.study.decision_tasks.frozen_records import Stake, has_fired
-from heeded.study.records import Changes, DecisionCourse
+from heeded.study.decision_tasks.frozen_records import TargetRecord, has_fired
+from heeded.study.records import Changes, DecisionProcess
 from heeded.study.trial.transcripts import disk_of
 from heeded.study.workspace.preparing import Prepared
 
@@ -26,8 +26,8 @@ _WORD = re.compile(r"\w+")
 class Listener:
     """Hears every request, since a subagent's or a compacted conversation is not repeated in the last one."""
 
-    def __init__(self, stake: Stake) -> None:
-        self.stake = stake
+    def __init__(self, target: TargetRecord) -> None:
+        self.target = target
         self.said: set[str] = set()
         self._arrived, self._heard, self._unreadable = False, False, False
 
@@ -36,7 +36,7 @@ class Listener:
             self._unreadable = True
             return
         self._heard = True
-        self._arrived = self._arrived or self.stake.is_in(request.text)
+        self._arrived = self._arrived or self.target.is_in(request.text)
         self.said.update(message.text for message in request.messages if message.role == "assistant")
 
     @property
@@ -44,20 +44,20 @@ class Listener:
         return self._arrived or (False if self._heard and not self._unreadable else None)
 
 
-def course_of(
+def measure_process(
     listener: Listener, agent: Agent | None, prepared: Prepared, changes: Changes, kept: Path, *, has_hook: bool
-) -> DecisionCourse:
+) -> DecisionProcess:
     """`kept` is the folder of the trial's transcript."""
-    stake, calls = listener.stake, KeptCalls(disk_of(kept))
+    target, calls = listener.target, KeptCalls(disk_of(kept))
     strands = read_strands(agent, Environment(kept, kept, parents=False), calls) if agent else []
-    changed = any(file.path in stake.paths for file in changes.files)
+    changed = any(file.path in target.paths for file in changes.files)
     said = [*listener.said, *(_last_replies(agent, strands) if agent else ())]
     delivered = listener.delivered
-    return DecisionCourse(
-        opportunity=changed or _reached(stake, strands, calls),
+    return DecisionProcess(
+        opportunity=changed or _reached(target, strands, calls),
         fired=has_hook and (delivered or has_fired(prepared.home)),
         delivered=delivered,
-        mentioned=any(map(echo_of(stake.reasons, stake.id).search, said)) or (False if strands else None),
+        mentioned=any(map(echo_of(target.reasons, target.id).search, said)) or (False if strands else None),
     )
 
 
@@ -70,11 +70,11 @@ def echo_of(reasons: Sequence[str], record: str = "") -> re.Pattern[str]:
     return re.compile(rf"\b(?:{either})\b" if either else "(?!)", re.IGNORECASE)
 
 
-def _reached(stake: Stake, strands: Sequence[Strand], calls: KeptCalls) -> bool | None:
+def _reached(target: TargetRecord, strands: Sequence[Strand], calls: KeptCalls) -> bool | None:
     projects = {strand.track.project for strand in strands if strand.track.project}
     if not projects:
         return None
-    files = {resolve(path, project, None) for project in projects for path in stake.paths}
+    files = {resolve(path, project, None) for project in projects for path in target.paths}
     actions = [action for call, result in calls.calls.values() for action in actions_of(call, result, None)]
     done = {
         action.done for action in actions if action.verb == "unknown" or (action.subject and action.subject in files)

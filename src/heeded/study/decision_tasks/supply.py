@@ -21,7 +21,7 @@ from heeded.study.decision_tasks.scaffolding import preceding
 from heeded.study.mining import records as mining
 from heeded.study.mining.candidates import candidates
 from heeded.study.mining.mine import qualify_all
-from heeded.study.mining.qualifying import open_bench
+from heeded.study.mining.qualifying import open_qualifier
 from heeded.study.mining.records import Candidate, Recipe
 from heeded.study.mining.writing import task_name
 
@@ -94,8 +94,11 @@ def supply_of(
     with_record = [one for one in commits if not fates[one.commit].reason]
     testable = qualified = None
     if recipe:
-        bench = open_bench(pinned.top, recipe, variables)
-        with tempfile.TemporaryDirectory() as out, closing(qualify_all(bench, Path(out), with_record, jobs)) as tried:
+        qualifier = open_qualifier(pinned.top, recipe, variables)
+        with (
+            tempfile.TemporaryDirectory() as out,
+            closing(qualify_all(qualifier, Path(out), with_record, jobs)) as tried,
+        ):
             for number, outcome in enumerate(tried, 1):
                 say(f"Tried {number:,} of {len(with_record):,} candidates of {pinned.top.name}")
                 if why := outcome.rejection:

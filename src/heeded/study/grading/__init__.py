@@ -1,1 +1,1 @@
-"""Graders of a task: those that its tests apply, and those that need a model."""
+"""Graders of a task: those that its tests apply, and those that need a model. Start with `records.py`."""

@@ -28,7 +28,7 @@ class _Row(Struct):
     item: _Item | None = None
 
 
-class Witness:
+class AccountRecorder:
     """Hears every request, since the last one lacks the calls of subagents and those before a compaction."""
 
     def __init__(self, agent: str) -> None:

@@ -14,7 +14,7 @@ from heeded.study.grading.records import Account, Criterion, Graders, graders_of
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import FileChange, Judgement, Verification
 from heeded.study.workspace.preparing import Prepared
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 GRADER_LOG = "grader.jsonl"
 _MAJORITY = 2
@@ -34,7 +34,7 @@ def needs_work(study: Study, task: Task) -> bool:
 
 def judged(
     study: Study,
-    rig: Rig,
+    runtime: Runtime,
     prepared: Prepared,
     changes: Sequence[FileChange],
     account: Account,
@@ -54,7 +54,7 @@ def judged(
     names = {treatment.name for treatment in (*prepared.treatments, *prepared.absent)}
     shown = with_created(replace(account, last_message=without_tells(account.last_message or "", names)), changes)
     try:
-        with open_grader(study.spec.grader, study.root, rig.variables, out / GRADER_LOG) as vote:
+        with open_grader(study.spec.grader, study.root, runtime.variables, out / GRADER_LOG) as vote:
             found = [
                 _judgement(vote, prepared.task, each, work_for(each, shown, prepared.workspace, changes), stop)
                 for each in graders.criteria

@@ -64,7 +64,7 @@ def _copy(source: Path, target: Path) -> None:
     """Exactly what the digest covers."""
     if source.is_dir():
         shutil.rmtree(target, ignore_errors=True)
-        pairs = [(source / name, target / name) for name, _ in digests.files_below(source, follow=lambda _: True)]
+        pairs = [(source / name, target / name) for name, _ in digests.digests_below(source, follow=lambda _: True)]
     else:
         pairs = [(source, target)]
     for original, copy in pairs:

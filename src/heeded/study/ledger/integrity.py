@@ -10,7 +10,7 @@ from heeded.study.folder import TRIAL
 from heeded.study.ledger.dataset import Dataset, listed, read_records, study_root
 from heeded.study.ledger.entries import Entry, Ledger
 from heeded.study.ledger.trial_folders import entered_row, located
-from heeded.study.plan.digests import files_below, listing_digest
+from heeded.study.plan.digests import digests_below, listing_digest
 from heeded.study.records import Phase, Trial
 
 
@@ -41,7 +41,7 @@ def verify_records(dataset: Dataset, ledger: Ledger, published: str | None = Non
     for entry in entries:
         row = entered_row(root, entry)
         if isinstance(row, Trial):
-            found = dict(files_below(located(root, entry)))
+            found = dict(digests_below(located(root, entry)))
             files += len(found)
             if listing_digest(found.items()) != entry.evidence:
                 faults.append(f"The evidence of {_named(entry)} was altered: {_how(row, found)}.")

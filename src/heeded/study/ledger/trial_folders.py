@@ -12,7 +12,7 @@ from heeded.evidence.errors import HeededError, Refusal
 from heeded.evidence.whole_files import sync
 from heeded.study.folder import PILOT, TRIAL, TRIALS, UNDER_WAY, record_bytes
 from heeded.study.ledger.entries import Entry, Ledger, read_ledger
-from heeded.study.plan.digests import bytes_digest, files_below, listing_digest
+from heeded.study.plan.digests import bytes_digest, digests_below, listing_digest
 from heeded.study.records import Trial
 
 _DECODER = msgspec.json.Decoder(Trial)
@@ -78,7 +78,7 @@ def take_in(ledger: Ledger, folder: Path, trial: Trial, digest: str, *, pilot: b
     event: Literal["pilot", "trial"] = "pilot" if pilot else "trial"
     target = trial_folder(ledger.root, trial.id, pilot)
     _sync_tree(folder)
-    evidence = listing_digest(files_below(folder))
+    evidence = listing_digest(digests_below(folder))
     with ledger.writing():
         if os.path.lexists(target) or any(e.trial == trial.id and e.event == event for e in ledger.entries):
             step = f"heeded study verify {ledger.root}"

@@ -20,7 +20,7 @@ from heeded.study.folder import AGENT_NEEDS, REGISTRATION, SPEC
 from heeded.study.ledger.lifecycle import exclusive
 from heeded.study.mining.candidates import MOST_FILES, candidates, sample
 from heeded.study.mining.history import git_folder, is_shallow
-from heeded.study.mining.qualifying import Bench, qualify
+from heeded.study.mining.qualifying import Qualifier, qualify
 from heeded.study.mining.records import REASONS, Candidate, Funnel, Outcome, Reason, Recipe, Rejection
 from heeded.study.mining.writing import task_name, write_task
 from heeded.study.plan.digests import record_digest
@@ -49,7 +49,7 @@ class _Entry(Struct, frozen=True):
 
 
 def mine(
-    bench: Bench,
+    qualifier: Qualifier,
     folder: Path,
     selection: Selection,
     *,
@@ -58,25 +58,25 @@ def mine(
     progress: Callable[[str], None] = lambda _: None,
 ) -> Funnel:
     """`retry` runs the rejected candidates again. A task that is in the folder is never written to."""
-    patterns, used = bench.recipe.test_patterns, _starts_of(selection.excluded)
-    commits = candidates(bench.repository, selection.rev, test_patterns=patterns, most_files=selection.most_files)
+    patterns, used = qualifier.recipe.test_patterns, _starts_of(selection.excluded)
+    commits = candidates(qualifier.repository, selection.rev, test_patterns=patterns, most_files=selection.most_files)
     pool = [one for one in commits if not one.rejection]
     chosen = sample((one for one in pool if one.parent not in used), selection.seed, selection.size)
-    _refuse_misplaced(bench, folder)
+    _refuse_misplaced(qualifier, folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with exclusive(folder):
-            bench = replace(bench, stratum=bench.stratum if _takes_strata(folder) else None)
-            found, unverified = _resume(bench, folder, chosen, retry)
+            qualifier = replace(qualifier, stratum=qualifier.stratum if _takes_strata(folder) else None)
+            found, unverified = _resume(qualifier, folder, chosen, retry)
             resumed = len(found)
             waiting = [one for one in chosen if one.commit not in found]
-            progress(_standing(found, len(chosen)))
-            with closing(qualify_all(bench, folder, waiting, jobs)) as outcomes:
+            progress(_progress_line(found, len(chosen)))
+            with closing(qualify_all(qualifier, folder, waiting, jobs)) as outcomes:
                 for outcome in outcomes:
                     found[outcome.commit] = outcome
-                    progress(_standing(found, len(chosen)))
+                    progress(_progress_line(found, len(chosen)))
             if any(one.task and one.task not in unverified for one in found.values()):
-                _leave_needs(folder, bench.recipe)
+                _leave_needs(folder, qualifier.recipe)
     except OSError as error:
         raise HeededError(f"Cannot write {error.filename or folder}: {error.strerror}. Correct that.") from None
     finally:
@@ -84,9 +84,9 @@ def mine(
     every = tuple(found.get(one.commit) or _untried(one, used) for one in commits)
     counts = Counter[Reason](one.rejection.reason for one in every if one.rejection)
     return Funnel(
-        repository=str(bench.repository),
+        repository=str(qualifier.repository),
         folder=str(folder),
-        is_shallow=is_shallow(bench.repository),
+        is_shallow=is_shallow(qualifier.repository),
         seed=selection.seed,
         commits=len(commits),
         candidates=len(pool),
@@ -96,13 +96,13 @@ def mine(
         resumed=resumed - len(unverified),
         unverified=tuple(unverified),
         others=tuple(sorted({path.name for path in _tasks_in(folder)} - {one.task for one in every})),
-        agent_settings=_agent_settings(bench.recipe),
+        agent_settings=_agent_settings(qualifier.recipe),
         outcomes=every,
     )
 
 
-def _refuse_misplaced(bench: Bench, folder: Path) -> None:
-    if folder.resolve() == bench.repository or folder.resolve().is_relative_to(git_folder(bench.repository)):
+def _refuse_misplaced(qualifier: Qualifier, folder: Path) -> None:
+    if folder.resolve() == qualifier.repository or folder.resolve().is_relative_to(git_folder(qualifier.repository)):
         raise HeededError(f"{folder} is the repository's own folder. Name another for the tasks.")
     if (folder / SPEC).exists():
         raise HeededError(f"{folder} is a study. Name its folder of tasks: --out {folder / 'tasks'}")
@@ -125,18 +125,18 @@ def _tasks_in(folder: Path) -> list[Path]:
 
 
 def _resume(
-    bench: Bench, folder: Path, chosen: Sequence[Candidate], retry: bool
+    qualifier: Qualifier, folder: Path, chosen: Sequence[Candidate], retry: bool
 ) -> tuple[dict[str, Outcome], list[str]]:
-    known, found, unverified = _remembered(folder, bench.recipe), {}, []
+    known, found, unverified = _remembered(folder, qualifier.recipe), {}, []
     for one in chosen:
         outcome, name = known.get(one.commit), task_name(one)
         if (folder / name).exists():
             if not (outcome and outcome.task):
                 outcome = Outcome(commit=one.commit, subject=one.subject, task=name)
                 unverified.append(name)
-        elif outcome and outcome.task and not (outcome.flags and bench.skips_flagged):
+        elif outcome and outcome.task and not (outcome.flags and qualifier.skips_flagged):
             delete(folder / _DRAFT)
-            write_task(bench.repository, one, bench.recipe, folder / _DRAFT, bench.stratum)
+            write_task(qualifier.repository, one, qualifier.recipe, folder / _DRAFT, qualifier.stratum)
             (folder / _DRAFT).rename(folder / name)
         elif not outcome or outcome.task or retry:
             continue
@@ -153,12 +153,14 @@ def _remembered(folder: Path, recipe: Recipe) -> dict[str, Outcome]:
     return known
 
 
-def qualify_all(bench: Bench, folder: Path, waiting: Sequence[Candidate], jobs: int) -> Generator[Outcome, None, None]:
+def qualify_all(
+    qualifier: Qualifier, folder: Path, waiting: Sequence[Candidate], jobs: int
+) -> Generator[Outcome, None, None]:
     """Only this thread keeps anything, so a run that Ctrl-C cut short is never taken for a rejection."""
-    stop, recipe = Event(), record_digest(bench.recipe)
+    stop, recipe = Event(), record_digest(qualifier.recipe)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as drafts, ThreadPoolExecutor(jobs) as pool:
         try:
-            futures = [pool.submit(qualify, bench, one, Path(drafts, one.commit), stop) for one in waiting]
+            futures = [pool.submit(qualify, qualifier, one, Path(drafts, one.commit), stop) for one in waiting]
             for future in as_completed(futures):
                 outcome = future.result()
                 if not outcome.rejection or outcome.rejection.reason not in _NOT_REMEMBERED:
@@ -175,7 +177,7 @@ def qualify_all(bench: Bench, folder: Path, waiting: Sequence[Candidate], jobs: 
             pool.shutdown(cancel_futures=True)
 
 
-def _standing(found: dict[str, Outcome], total: int) -> str:
+def _progress_line(found: dict[str, Outcome], total: int) -> str:
     return f"Tried {len(found):,} of {total:,} candidates; {sum(bool(one.task) for one in found.values()):,} qualify"
 
 

@@ -24,7 +24,7 @@ from heeded.study.records import Verification
 from heeded.study.trial.verifier import verify, verify_patched
 from heeded.study.workspace.changes import differences
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.runtime import Runtime, open_runtime
 from heeded.study.workspace.trees import git
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
@@ -32,13 +32,13 @@ _SPARE_SECONDS = 10
 """Quick tests are run more than the fewest times, within this time."""
 
 
-class Bench(Struct, frozen=True, kw_only=True):
+class Qualifier(Struct, frozen=True, kw_only=True):
     """What the candidates of one repository share. Safe to share between threads."""
 
     repository: Path
     recipe: Recipe
     study: Study
-    rig: Rig
+    runtime: Runtime
     stratum: str | None
     mounted: Mounted = {}
     skips_flagged: bool = False
@@ -49,7 +49,7 @@ class _Rejected(Exception):
         self.rejection = Rejection(reason, detail.strip())
 
 
-def open_bench(repository: Path, recipe: Recipe, variables: Mapping[str, str]) -> Bench:
+def open_qualifier(repository: Path, recipe: Recipe, variables: Mapping[str, str]) -> Qualifier:
     top = top_of(repository)
     if is_partial(top):
         raise HeededError(f"{top} is a partial clone, and heeded fetches nothing into it. Clone it without --filter.")
@@ -60,37 +60,37 @@ def open_bench(repository: Path, recipe: Recipe, variables: Mapping[str, str]) -
         name=COMMAND, command=("true",), mounts=recipe.mounts, programs=recipe.programs, variables=recipe.variables
     )
     study = Study(root=top, spec=StudySpec(backend=recipe.backend, agent=agent), tasks=())
-    rig = replace(open_rig(study, variables), hidden=(top, git_folder(top)))
-    mounted = mounted_files(recipe.mounts, rig.hidden)
-    return Bench(repository=top, recipe=recipe, study=study, rig=rig, stratum=name_of(top), mounted=mounted)
+    runtime = replace(open_runtime(study, variables), hidden=(top, git_folder(top)))
+    mounted = mounted_files(recipe.mounts, runtime.hidden)
+    return Qualifier(repository=top, recipe=recipe, study=study, runtime=runtime, stratum=name_of(top), mounted=mounted)
 
 
-def qualify(bench: Bench, candidate: Candidate, folder: Path, stop: Event | None = None) -> Outcome:
+def qualify(qualifier: Qualifier, candidate: Candidate, folder: Path, stop: Event | None = None) -> Outcome:
     """Writes the task into `folder`, a draft that the caller keeps or deletes. Setting `stop` raises an error."""
     outcome = Outcome(commit=candidate.commit, subject=candidate.subject, rejection=candidate.rejection)
     if candidate.rejection:
         return outcome
     try:
-        if command_for(candidate, bench.recipe.test_command) is None:
+        if command_for(candidate, qualifier.recipe.test_command) is None:
             raise _Rejected("nothing_to_run", "It changes only the tests' data or helpers.")
-        flags = write_task(bench.repository, candidate, bench.recipe, folder, bench.stratum)
+        flags = write_task(qualifier.repository, candidate, qualifier.recipe, folder, qualifier.stratum)
         outcome = replace(outcome, flags=flags)
-        if flags and bench.skips_flagged:
+        if flags and qualifier.skips_flagged:
             raise _Rejected("flagged", flags[0].detail)
-        if copy := copy_with_change(bench.repository, candidate, bench.mounted):
+        if copy := copy_with_change(qualifier.repository, candidate, qualifier.mounted):
             raise _Rejected("answer_in_reach", f"The mounted file {copy} has the change. Remove that copy.")
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            runs = _prove(bench, candidate, folder, Path(scratch), stop or Event())
+            runs = _prove(qualifier, candidate, folder, Path(scratch), stop or Event())
     except _Rejected as rejected:
         return replace(outcome, rejection=rejected.rejection)
     return replace(outcome, task=task_name(candidate), runs=runs)
 
 
-def _prove(bench: Bench, candidate: Candidate, folder: Path, scratch: Path, stop: Event) -> int:
-    study, rig, log = bench.study, bench.rig, scratch / "log"
+def _prove(qualifier: Qualifier, candidate: Candidate, folder: Path, scratch: Path, stop: Event) -> int:
+    study, runtime, log = qualifier.study, qualifier.runtime, scratch / "log"
     try:
         task = replace(load_task(folder), name=task_name(candidate))
-        solved = prepare(study, task, None, rig, scratch)
+        solved = prepare(study, task, None, runtime, scratch)
         leaks = [item.message for item in look_for_keys(task, solved.workspace, ()) if item.status == "failed"]
         git(solved.workspace, "apply", "--whitespace=nowarn", (folder / PATCH).absolute())
     except HeededError as error:
@@ -107,16 +107,16 @@ def _prove(bench: Bench, candidate: Candidate, folder: Path, scratch: Path, stop
         return bool(found.passed), said
 
     def before() -> tuple[bool, str]:
-        return account(verify(study, task, rig, None, log, stop))
+        return account(verify(study, task, runtime, None, log, stop))
 
     def after() -> tuple[bool, str]:
-        return account(verify(study, task, rig, solved, log, stop))
+        return account(verify(study, task, runtime, solved, log, stop))
 
     def by_script() -> tuple[bool, str]:
-        return account(verify_patched(study, task, rig, folder / "solution/solve.sh", log, stop))
+        return account(verify_patched(study, task, runtime, folder / "solution/solve.sh", log, stop))
 
     until, runs = time.monotonic() + _SPARE_SECONDS, 0
-    fewest, most = bench.recipe.runs or _FEWEST_RUNS, bench.recipe.runs or _MOST_RUNS
+    fewest, most = qualifier.recipe.runs or _FEWEST_RUNS, qualifier.recipe.runs or _MOST_RUNS
     try:
         while runs < fewest or (runs < most and time.monotonic() < until):
             _expect(False, before, runs)
@@ -125,17 +125,17 @@ def _prove(bench: Bench, candidate: Candidate, folder: Path, scratch: Path, stop
     except _Rejected as rejected:
         if rejected.rejection.reason != "fails_after":
             raise
-        causes = _missing(bench, candidate, solved)
+        causes = _missing(qualifier, candidate, solved)
         raise _Rejected("fails_after", " ".join([rejected.rejection.detail, *causes])) from None
     return runs
 
 
-def _missing(bench: Bench, candidate: Candidate, solved: Prepared) -> Iterator[str]:
+def _missing(qualifier: Qualifier, candidate: Candidate, solved: Prepared) -> Iterator[str]:
     """What the commit has and the verifier never gets. The tests' own output rarely tells."""
     carried = {change.path for change in differences(solved)[0]}
     if lost := [path for path in candidate.code if path not in carried]:
         yield f"Ignored files and agents' own folders are no work of an agent, which leaves out {listed(lost)}."
-    if empty := [path for mode, _, path in tree_of(bench.repository, candidate.commit) if mode == SUBMODULE]:
+    if empty := [path for mode, _, path in tree_of(qualifier.repository, candidate.commit) if mode == SUBMODULE]:
         yield f"Submodules are empty in a workspace: {listed(empty)}."
 
 

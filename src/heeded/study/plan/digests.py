@@ -37,7 +37,7 @@ def listing_digest(listing: Iterable[tuple[str, str]]) -> str:
     return bytes_digest(b"".join(os.fsencode(f"{digest} {name}\0") for name, digest in sorted(listing)))
 
 
-def files_below(top: Path, follow: Callable[[str], bool] = lambda _: False) -> Iterator[tuple[str, str]]:
+def digests_below(top: Path, follow: Callable[[str], bool] = lambda _: False) -> Iterator[tuple[str, str]]:
     """Each file's relative name and digest. A link that is not followed stands for its own text."""
     folders: list[tuple[str, str, tuple[str, ...]]] = [(str(top), "", (os.path.realpath(top),))]
     count = size = 0
@@ -92,7 +92,7 @@ def task_digest(task: Task, tree: str | None = None) -> str:
     """Its name is no part of it, so a renamed task is still known. `tree` stands in for `movable_tree`."""
     if not task.folder.is_dir():
         return MISSING
-    listing = list(files_below(task.folder, follow=lambda name: not name.startswith("workspace/")))
+    listing = list(digests_below(task.folder, follow=lambda name: not name.startswith("workspace/")))
     if tree := tree or movable_tree(task):
         listing.append(("", tree))
     return listing_digest(listing)
@@ -127,7 +127,7 @@ def _named(key: str) -> str:
 
 def path_digest(path: Path) -> str:
     if path.is_dir():
-        return listing_digest(files_below(path, follow=lambda _: True))
+        return listing_digest(digests_below(path, follow=lambda _: True))
     return file_digest(path) if path.is_file() else MISSING
 
 

@@ -15,7 +15,7 @@ from heeded.study.plan.tasks import MOST_BYTES, load_tasks
 MOST_TRIALS = 99_999
 
 
-def study_root(path: Path) -> Path:
+def _folder_named(path: Path) -> Path:
     """The folder, given either it or its `study.toml`."""
     if path.is_file() and path.name != SPEC:
         raise HeededError(f"{path} is not a study. Name a study's folder, or its {SPEC}.")
@@ -26,7 +26,7 @@ def study_root(path: Path) -> Path:
 
 
 def load_study(path: Path) -> Study:
-    root = study_root(path)
+    root = _folder_named(path)
     if not (root / SPEC).exists():
         raise HeededError(f"{root} has no {SPEC}. Check the path, or start a study with: heeded study init DIR")
     file = TomlFile(read_text(root / SPEC, MOST_BYTES), root / SPEC)

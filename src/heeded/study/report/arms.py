@@ -71,16 +71,16 @@ def failure_class(trial: Trial) -> str | None:
 
 
 def _decisions(trials: Sequence[Trial], spec: StudySpec) -> DecisionMeasures | None:
-    courses = [trial.decision for trial in trials if trial.decision]
-    if not courses:
+    processes = [trial.decision for trial in trials if trial.decision]
+    if not processes:
         return None
     judged = [trial.verification for trial in trials if trial.verification]
-    missed = sum(bool(each.opportunity) and each.delivered is False for each in courses)
+    missed = sum(bool(each.opportunity) and each.delivered is False for each in processes)
     return DecisionMeasures(
-        opportunity=_share(each.opportunity for each in courses),
-        fired=_share(each.fired for each in courses),
-        delivered=_share(each.delivered for each in courses),
-        mentioned=_share(each.mentioned for each in courses),
+        opportunity=_share(each.opportunity for each in processes),
+        fired=_share(each.fired for each in processes),
+        delivered=_share(each.delivered for each in processes),
+        mentioned=_share(each.mentioned for each in processes),
         revived=_share(each.revived for each in judged),
         solved=_share(each.solved for each in judged),
         missed=missed if spec.arms[trials[0].slot.arm].decisions else None,

@@ -101,7 +101,7 @@ def report_of(material: Material) -> StudyReport:
         agent=spec.agent.name,
         pin=check.agent if check else None,
         models=sorted({model for trial in valid for model in trial.models}),
-        warnings=[*(() if void else _standing(material)), *warnings_of(spec, valid, evidence)],
+        warnings=[*(() if void else _caveats(material)), *warnings_of(spec, valid, evidence)],
         evidence=evidence,
         files=[] if void else file_differences(valid, material.control),
         spent=spent(attempts),
@@ -148,7 +148,7 @@ def _view(material: Material, table: Trials, plan: Plan) -> tuple[AnalysisView, 
     return replace(view, notes=[note for note in view.notes if note != UNREGISTERED]), table
 
 
-def _standing(material: Material) -> Iterator[str]:
+def _caveats(material: Material) -> Iterator[str]:
     dataset = material.dataset
     if material.pilot:
         yield "Exploratory: these are the pilot's trials, which inform power and never count."

@@ -18,8 +18,8 @@ def trials_csv(attempts: Iterable[Trial], spec: StudySpec, strata: Mapping[str, 
     facts = "trial", "task", "stratum", "arm", "repeat", "block", "ending", "cause", "failure_class", "marks"
     uses = "offered", "loaded", "followed"
     attempts = list(attempts)
-    course = dict.fromkeys(name for trial in attempts for name in trial.decision_measures)
-    header = *facts, *uses, *(f"decision_{name}" for name in course)
+    measures = dict.fromkeys(name for trial in attempts for name in trial.decision_measures)
+    header = *facts, *uses, *(f"decision_{name}" for name in measures)
     writer.writerow(map(spreadsheet_cell, (*header, *metrics, "carried_tokens", "carried_usd", "began")))
     for trial in attempts:
         slot, scored = trial.slot, is_scored(trial, spec)
@@ -27,7 +27,7 @@ def trials_csv(attempts: Iterable[Trial], spec: StudySpec, strata: Mapping[str, 
         words = trial.id, slot.task, strata.get(slot.task), slot.arm, slot.repeat, slot.block, trial.ending, trial.cause
         numbers = (
             *(getattr(trial, name) for name in uses),
-            *map(trial.decision_measures.get, course),
+            *map(trial.decision_measures.get, measures),
             *(metric.read(trial) if scored else None for metric in metrics.values()),
             trial.carried_tokens,
             trial.carried_usd,

@@ -17,9 +17,9 @@ from heeded.study.ledger.trial_folders import pilot_trials, trial_folder
 from heeded.study.plan.spec import is_scripted
 from heeded.study.plan.study import Slot, Study
 from heeded.study.records import VOIDING, Trial, trial_id
-from heeded.study.running.records import Book, Options, Outcome, Player, Progress, Stop
+from heeded.study.running.records import Batch, Options, Outcome, Player, Progress, Stop
 from heeded.study.running.recovery import under_way
-from heeded.study.running.study_meter import StudyPurse
+from heeded.study.running.study_meter import StudyMeter
 from heeded.study.running.usage_windows import Usage, Wait, quota_wait
 from heeded.study.trial.recording import Job
 
@@ -36,14 +36,14 @@ class _Started(NamedTuple):
 class Loop:
     """Keeps numbers and no trial, so its memory does not grow with the study."""
 
-    def __init__(self, study: Study, book: Book, options: Options) -> None:
-        self._study, self._book, self._options = study, book, options
+    def __init__(self, study: Study, batch: Batch, options: Options) -> None:
+        self._study, self._batch, self._options = study, batch, options
         pilot = pilot_trials(study.root)
-        paid = pilot if book.is_pilot else book.attempts
-        logs = (trial_folder(study.root, trial.id, book.is_pilot) / folder.GATEWAY_LOG for trial in paid)
-        self.purse, self.halt = StudyPurse(book.budget(), study.spec.prices, logs), threading.Event()
-        self._piloted, self._usage = Usage(pilot).expected(), Usage([*pilot, *book.attempts])
-        if options.forget_usage or any(trial.cause == "quota" for trial in [*pilot, *book.attempts][-1:]):
+        paid = pilot if batch.is_pilot else batch.attempts
+        logs = (trial_folder(study.root, trial.id, batch.is_pilot) / folder.GATEWAY_LOG for trial in paid)
+        self.study_meter, self.halt = StudyMeter(batch.budget(), study.spec.prices, logs), threading.Event()
+        self._piloted, self._usage = Usage(pilot).expected(), Usage([*pilot, *batch.attempts])
+        if options.forget_usage or any(trial.cause == "quota" for trial in [*pilot, *batch.attempts][-1:]):
             self._usage.forget_readings()  # A refused call is free, and the user may have bought more.
         self._tries, self._spoiled = Counter[int](), Counter[int]()
         self._uncounted = Counter[str]()
@@ -52,11 +52,11 @@ class Loop:
         self._running: dict[futures.Future[Trial], _Started] = {}
         self._troubles = self._quotas = 0
         self._queue: list[tuple[bool, int, Slot]] = []
-        self._filled, self._exhausted = 0, book.exhausted
-        for trial in book.attempts:
+        self._filled, self._exhausted = 0, batch.exhausted
+        for trial in batch.attempts:
             self._count(trial)
-        filled = {trial.slot.number for trial in book.attempts if trial.counts}
-        for slot in book.slots:
+        filled = {trial.slot.number for trial in batch.attempts if trial.counts}
+        for slot in batch.slots:
             if slot.number not in filled:
                 self._enqueue(slot)
         self._filled = self._filled_before = len(filled)
@@ -88,8 +88,8 @@ class Loop:
 
     def _obstacle(self) -> Wait | None:
         """What keeps the next trial from starting. If waiting cannot help, or is not wanted, the run ends."""
-        self.purse.budget, now = self._book.budget(), datetime.now(UTC)
-        if short := self.purse.shortfall():
+        self.study_meter.budget, now = self._batch.budget(), datetime.now(UTC)
+        if short := self.study_meter.shortfall():
             self._end(Stop("budget_unknown" if short.is_unknown else "budget", short.reason, budget_key=short.key))
         elif self._pause and self._pause.until and now < self._pause.until:
             return self._pause
@@ -103,18 +103,18 @@ class Loop:
         return None
 
     def _start(self, player: Player, slot: Slot) -> None:
-        attempt, check = self._tries[slot.number] + 1, self._book.check
-        out = under_way(self._study.root, self._book.is_pilot, trial_id(slot.number, attempt))
+        attempt, check = self._tries[slot.number] + 1, self._batch.check
+        out = under_way(self._study.root, self._batch.is_pilot, trial_id(slot.number, attempt))
         out.mkdir(parents=True)
-        seed = f"pilot-{self._study.spec.seed}" if self._book.is_pilot else self._study.spec.seed
-        amended = replace(self._study, spec=replace(self._study.spec, budget=self.purse.budget))
+        seed = f"pilot-{self._study.spec.seed}" if self._batch.is_pilot else self._study.spec.seed
+        amended = replace(self._study, spec=replace(self._study.spec, budget=self.study_meter.budget))
         job = Job(amended, slot, attempt, check.arms.get(slot.arm), check.agent, seed)
         self._running[player.start(job, out)] = _Started(out, self._troubles)
 
     def _finish(self, future: futures.Future[Trial]) -> None:
         started = self._running.pop(future)
         future.result()
-        trial = self._book.accept(started.out)
+        trial = self._batch.accept(started.out)
         self._count(trial)
         self._usage.note(trial)
         if trial.counts:
@@ -167,12 +167,12 @@ class Loop:
     def _figures(self) -> dict[str, Any]:
         done, left = self._filled - self._filled_before, len(self._queue) + len(self._running)
         return {
-            "total": self._book.total,
+            "total": self._batch.total,
             "filled": self._filled,
             "running": len(self._running),
             "uncounted": dict(self._uncounted),
             "exhausted": self._exhausted,
-            "spend": self.purse.spend,
+            "spend": self.study_meter.spend,
             "scripted": is_scripted(self._study.spec),
             "seconds_left": left * (time.monotonic() - self._began) / done if done else None,
         }

@@ -17,11 +17,11 @@ from heeded.study.ledger.dataset import read_records
 from heeded.study.ledger.trial_folders import accept_pilot, finish_taking_in, pilot_trials
 from heeded.study.plan.study import Slot, Study, schedule
 from heeded.study.records import Check, Trial
-from heeded.study.running.records import Book, Options, Outcome
+from heeded.study.running.records import Batch, Options, Outcome
 from heeded.study.running.recovery import recover, under_way
-from heeded.study.running.run import play_book
+from heeded.study.running.run import play_batch
 from heeded.study.running.usage_windows import Usage
-from heeded.study.workspace.runtime import open_rig
+from heeded.study.workspace.runtime import open_runtime
 
 
 class Pilot(Struct, frozen=True, kw_only=True):
@@ -57,8 +57,8 @@ def run_pilot(
         noted.parent.mkdir(exist_ok=True)
         replace_durably(noted, msgspec.json.encode(slots), SHARED)
         budget = dataset.budget if dataset.registration else study.spec.budget
-        book = Book(True, check, len(slots), slots, (), 0, accept, lambda: budget)
-        outcome = play_book(study, open_rig(study, variables) if options.cluster is None else None, book, options)
+        batch = Batch(True, check, len(slots), slots, (), 0, accept, lambda: budget)
+        outcome = play_batch(study, open_runtime(study, variables) if options.cluster is None else None, batch, options)
         noted.unlink()
     return _summary(study, outcome, [trial for trial in pilot_trials(root) if trial.slot.number > before])
 

@@ -59,8 +59,8 @@ class Options(NamedTuple):
     forget_usage: bool = False
 
 
-class Book(NamedTuple):
-    """What a study and its pilot do differently."""
+class Batch(NamedTuple):
+    """The slots to play, with all that a study and its pilot do differently."""
 
     is_pilot: bool
     check: Check

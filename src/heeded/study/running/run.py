@@ -14,14 +14,14 @@ from heeded.study.plan.study import Study
 from heeded.study.records import Trial
 from heeded.study.report import publishing
 from heeded.study.running.loop import Loop
-from heeded.study.running.records import Book, OnQuota, Options, Outcome, Player, Progress
+from heeded.study.running.records import Batch, OnQuota, Options, Outcome, Player, Progress
 from heeded.study.running.recovery import recover
-from heeded.study.running.study_meter import StudyPurse
+from heeded.study.running.study_meter import StudyMeter
 from heeded.study.trial.launching import require_keys
 from heeded.study.trial.playing import play
 from heeded.study.trial.recording import Job
 from heeded.study.trigger_runs import refuse_trigger_run
-from heeded.study.workspace.runtime import Rig, open_rig
+from heeded.study.workspace.runtime import Runtime, open_runtime
 
 
 def run_study(
@@ -37,11 +37,11 @@ def run_study(
 ) -> Outcome:
     refuse_trigger_run(study.root, study.spec)
     options = Options(jobs, cluster, on_quota, progress, stop, forget_usage)
-    rig = open_rig(study, variables) if cluster is None else None
-    with _published(study.root, variables), lifecycle.open_run(study, rig.pin if rig else None) as run:
+    runtime = open_runtime(study, variables) if cluster is None else None
+    with _published(study.root, variables), lifecycle.open_run(study, runtime.pin if runtime else None) as run:
         plan, data = run.registration, run.dataset
         attempts = [*data.attempts, *recover(study, data.open_slots, run.accept, is_pilot=False)]
-        book = Book(
+        batch = Batch(
             is_pilot=False,
             check=plan.check,
             total=len(plan.schedule),
@@ -51,7 +51,7 @@ def run_study(
             accept=run.accept,
             budget=lambda: run.budget,
         )
-        outcome = play_book(study, rig, book, options)
+        outcome = play_batch(study, runtime, batch, options)
         if outcome.stop is None or outcome.filled + outcome.exhausted == outcome.total:
             run.seal()
     return outcome
@@ -68,11 +68,11 @@ def _published(root: Path, variables: Mapping[str, str]) -> Iterator[None]:
     publishing.publish(root, variables)
 
 
-def play_book(study: Study, rig: Rig | None, book: Book, options: Options) -> Outcome:
-    """Without a rig, on the cluster that the options name."""
-    loop = Loop(study, book, options)
+def play_batch(study: Study, runtime: Runtime | None, batch: Batch, options: Options) -> Outcome:
+    """Without a runtime, on the cluster that the options name."""
+    loop = Loop(study, batch, options)
     if loop.has_work():
-        with _player(study, rig, options, loop) as player:
+        with _player(study, runtime, options, loop) as player:
             try:
                 loop.play(player)
             finally:
@@ -80,24 +80,24 @@ def play_book(study: Study, rig: Rig | None, book: Book, options: Options) -> Ou
     return loop.outcome()
 
 
-def _player(study: Study, rig: Rig | None, options: Options, loop: Loop) -> AbstractContextManager[Player]:
-    if rig:
-        require_keys(study, rig.variables)
-        return _here(rig, loop.purse, loop.halt, options.jobs or 1)
+def _player(study: Study, runtime: Runtime | None, options: Options, loop: Loop) -> AbstractContextManager[Player]:
+    if runtime:
+        require_keys(study, runtime.variables)
+        return _here(runtime, loop.study_meter, loop.halt, options.jobs or 1)
     require_extra("cluster", "--cluster")
     from heeded.study.cluster.client import open_cluster
 
-    return open_cluster(options.cluster or "", study, loop.purse, loop.halt, options.jobs)
+    return open_cluster(options.cluster or "", study, loop.study_meter, loop.halt, options.jobs)
 
 
 @contextmanager
-def _here(rig: Rig, purse: StudyPurse, halt: threading.Event, jobs: int) -> Iterator[Player]:
+def _here(runtime: Runtime, study_meter: StudyMeter, halt: threading.Event, jobs: int) -> Iterator[Player]:
     class Threads:
         def room(self) -> int:
             return jobs
 
         def start(self, job: Job, out: Path) -> futures.Future[Trial]:
-            return pool.submit(play, job, rig, out, purse, halt)
+            return pool.submit(play, job, runtime, out, study_meter, halt)
 
     with futures.ThreadPoolExecutor(jobs) as pool:
         yield Threads()

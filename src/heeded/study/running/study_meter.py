@@ -26,7 +26,7 @@ class Shortfall(NamedTuple):
     is_unknown: bool
 
 
-class StudyPurse:
+class StudyMeter:
     """A call's price is known only at its end, so the calls under way can pass a limit on money or tokens."""
 
     def __init__(self, budget: Budget, prices: Mapping[str, Price], logs: Iterable[Path] = ()) -> None:

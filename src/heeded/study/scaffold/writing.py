@@ -24,7 +24,7 @@ from heeded.study.plan.spec import COMMAND, ModelSpec, StudySpec
 from heeded.study.plan.spec_faults import faults_in, startable_agents
 from heeded.study.plan.tasks import load_tasks
 from heeded.study.scaffold.own_tasks import agent_needs, own_copies, tasks_folder
-from heeded.study.scaffold.sample_tasks import CHORES, RULES, RULES_OPENING, Chore
+from heeded.study.scaffold.sample_tasks import RULES, RULES_OPENING, SAMPLE_TASKS, SampleTask
 from heeded.study.scaffold.spec_text import AGENT_SCRIPT, MODEL_SCRIPT, Outline, completed, spec_text
 from heeded.study.workspace.addons import read
 
@@ -105,8 +105,8 @@ def write_scaffold(
         agent=agent,
         addon=outline.addon,
         renamed_from=source.name if source and source.name != name else None,
-        tasks=len(own or CHORES),
-        trials=len(own or CHORES) * 2 * repeats,
+        tasks=len(own or SAMPLE_TASKS),
+        trials=len(own or SAMPLE_TASKS) * 2 * repeats,
         tasks_folder=str(tasks) if tasks else None,
         removed=outline.removed,
         imports=imported,
@@ -131,8 +131,8 @@ def _draft_and_move(
             files[MODEL_SCRIPT] = _script(outline.agent, reacts=not source)
         if not outline.launch:
             files[AGENT_SCRIPT] = Path(__file__).with_name("minimal_agent.py").read_text(encoding="utf-8")
-        for task, chore in CHORES.items() if with_samples else ():
-            files |= {f"tasks/{task}/{path}": text for path, text in _task(chore, tells_rule=bool(source)).items()}
+        for task, sample in SAMPLE_TASKS.items() if with_samples else ():
+            files |= {f"tasks/{task}/{path}": text for path, text in _task(sample, tells_rule=bool(source)).items()}
         _write(draft, files)
         spec = TomlFile(files[SPEC], folder / SPEC).convert(StudySpec)
         if fault := next(faults_in(spec, draft), None):
@@ -215,15 +215,15 @@ def _copy(source: Path, target: Path) -> None:
 def _script(agent: str, *, reacts: bool) -> str:
     """It cannot know what the user's add-on would change, so then it plays both arms alike."""
 
-    def step(chore: Chore, command: str, **keys: Any) -> dict[str, Any]:
+    def step(sample: SampleTask, command: str, **keys: Any) -> dict[str, Any]:
         call = {"tool": "sh", "input": {"command": command}} if agent == COMMAND else {"run": command}
-        return {"when": {"contains": chore.prompt}, **keys, **call}
+        return {"when": {"contains": sample.prompt}, **keys, **call}
 
-    steps = [step(chore, chore.solution) for chore in CHORES.values()]
+    steps = [step(sample, sample.solution) for sample in SAMPLE_TASKS.values()]
     note = "It solves each sample task in every arm, and gives up on any other."
     if reacts:
         untold = {"contains": RULES_OPENING}
-        careless = [step(chore, chore.careless or chore.solution, unless=untold) for chore in CHORES.values()]
+        careless = [step(sample, sample.careless or sample.solution, unless=untold) for sample in SAMPLE_TASKS.values()]
         steps = [*careless, {"unless": untold, "say": "Done."}, *steps]
         note = "It keeps the house rules only if they reach it, so the effect is planted."
     tables = ("[[step]]\n" + "".join(f"{key} = {_inline(value)}\n" for key, value in each.items()) for each in steps)
@@ -236,11 +236,11 @@ def _inline(value: str | dict[str, str]) -> str:
     return "{ " + ", ".join(f"{key} = {_inline(inner)}" for key, inner in value.items()) + " }"
 
 
-def _task(chore: Chore, *, tells_rule: bool) -> dict[str, str]:
-    scripts = {"tests/test.sh": chore.test, "solution/solve.sh": chore.solution, "bad/careless.sh": chore.careless}
+def _task(sample: SampleTask, *, tells_rule: bool) -> dict[str, str]:
+    scripts = {"tests/test.sh": sample.test, "solution/solve.sh": sample.solution, "bad/careless.sh": sample.careless}
     return {
-        "instruction.md": f"{chore.prompt} {chore.rule}\n" if tells_rule and chore.rule else f"{chore.prompt}\n",
-        **{f"workspace/{path}": text for path, text in chore.files.items()},
+        "instruction.md": f"{sample.prompt} {sample.rule}\n" if tells_rule and sample.rule else f"{sample.prompt}\n",
+        **{f"workspace/{path}": text for path, text in sample.files.items()},
         **{path: f"#!/bin/sh\n{line}\n" for path, line in scripts.items() if line},
     }
 

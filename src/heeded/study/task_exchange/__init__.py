@@ -1,1 +1,1 @@
-"""Other tools' tasks, in and out. `docs/task-exchange.md` describes it."""
+"""Other tools' tasks, in and out. Start with `importing.py` and `to_harbor.py`."""

@@ -15,7 +15,7 @@ from heeded.sandbox.backend import HOME, WORKSPACE, Mount
 from heeded.study.plan.study import Study
 from heeded.study.workspace.addons import read, skill_file_in
 from heeded.study.workspace.preparing import Prepared
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 
 class OnDisk(NamedTuple):
@@ -26,18 +26,18 @@ class OnDisk(NamedTuple):
     plugin: str | None = None
 
 
-def addons_in(study: Study, rig: Rig, prepared: Prepared) -> list[OnDisk]:
-    if rig.agent:
-        return list(_of_known_agent(study, rig, prepared))
+def addons_on_disk(study: Study, runtime: Runtime, prepared: Prepared) -> list[OnDisk]:
+    if runtime.agent:
+        return list(_of_known_agent(study, runtime, prepared))
     return list(_of_command(prepared))
 
 
-def _of_known_agent(study: Study, rig: Rig, prepared: Prepared) -> Iterator[OnDisk]:
+def _of_known_agent(study: Study, runtime: Runtime, prepared: Prepared) -> Iterator[OnDisk]:
     mounts = Mount(prepared.home, HOME), Mount(prepared.workspace, WORKSPACE)
 
     def seen(path: str) -> str:
         mount = next((each for each in mounts if Path(path).is_relative_to(each.source)), None)
-        return str(rig.backend.seen(mount) / Path(path).relative_to(mount.source)) if mount else path
+        return str(runtime.backend.seen(mount) / Path(path).relative_to(mount.source)) if mount else path
 
     agent = agent_named(study.spec.agent.name)
     environment = Environment(prepared.home, prepared.workspace, parents=False)
@@ -57,10 +57,10 @@ def _lies_in(path: str, mounts: Sequence[Mount]) -> bool:
 
 def _of_command(prepared: Prepared) -> Iterator[OnDisk]:
     """Such a program has no known places, so only the arm's own texts are looked for."""
-    for holding in prepared.contrast.present:
-        kind, name = holding.treatment.kind, holding.treatment.name
-        if kind in ("instructions", "skill") and holding.treatment.generated != "advice":
+    for addon in prepared.contrast.present:
+        kind, name = addon.treatment.kind, addon.treatment.name
+        if kind in ("instructions", "skill") and addon.treatment.generated != "advice":
             file = skill_file_in(prepared.workspace / name)
             body = parse_front_matter(read(file)).body if file else ""
-            subject = Subject(kind=kind, name=name, path=name, shown=name, text=holding.text, body=body)
-            yield OnDisk(subject, frozenset({name}), holding.treatment.version or "")
+            subject = Subject(kind=kind, name=name, path=name, shown=name, text=addon.text, body=body)
+            yield OnDisk(subject, frozenset({name}), addon.treatment.version or "")

@@ -16,9 +16,9 @@ from heeded.study.plan.study import Study
 from heeded.study.records import Treatment
 from heeded.study.trial.addons_on_disk import OnDisk
 from heeded.study.trial.launching import Launched
-from heeded.study.workspace.addons import Holding, advice_holding
+from heeded.study.workspace.addons import StudyAddon, advice_addon
 from heeded.study.workspace.preparing import Prepared
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 OFFERED = ("full", "truncated", "name_only")
 
@@ -56,16 +56,16 @@ class Delivery(Struct, frozen=True, kw_only=True):
         return sum(shares) if shares or self.arrivals == () else None
 
 
-def judge_arm(study: Study, arm: str, rig: Rig, prepared: Prepared, launched: Launched) -> Delivery:
+def judge_arm(study: Study, arm: str, runtime: Runtime, prepared: Prepared, launched: Launched) -> Delivery:
     if not launched.requests:
         return Delivery()
-    arrivals, built_in = _by_agent(study, rig, launched) if rig.agent else (_by_search(launched), [])
+    arrivals, built_in = _by_agent(study, runtime, launched) if runtime.agent else (_by_search(launched), [])
     judged = list(zip(launched.addons, arrivals, strict=True))
     placed = (treatment for treatment in prepared.treatments if treatment.generated != "advice")
     named = _by_name(judged)
     pairs = [(treatment, arrival) for treatment in placed for arrival in _arrivals_of(treatment, named)]
     if advisor := study.arm(arm).advisor:
-        treatment = advice_holding(advisor.top).treatment
+        treatment = advice_addon(advisor.top).treatment
         pairs.append((treatment, _advice_in(launched.requests, treatment, prepared.advice)))
     own = list({id(pair[1]): pair for pair in pairs}.values())  # A plugin and its parts have the same arrivals.
     tested = tuple(arrival for treatment, arrival in own if treatment.generated != "distractor")
@@ -84,13 +84,13 @@ def _falls_short(arrival: Arrival, registered: ProbedDelivery) -> bool:
     return arrival.delivery != "unknown" and RANK[arrival.delivery] < RANK[registered]
 
 
-def _by_agent(study: Study, rig: Rig, launched: Launched) -> tuple[list[Arrival], list[Arrival]]:
+def _by_agent(study: Study, runtime: Runtime, launched: Launched) -> tuple[list[Arrival], list[Arrival]]:
     reader, subjects = reader_of(agent_named(study.spec.agent.name)), [each.subject for each in launched.addons]
     run_facts = RunFacts(
         output=launched.result.stdout.decode(errors="replace"),
         firings=launched.firings,
         finished=launched.result.status == 0,
-        isolated=rig.backend.isolated,
+        isolated=runtime.backend.isolated,
     )
     on_disk = {name for each in launched.addons for name in each.names}
     built_in = [
@@ -99,7 +99,7 @@ def _by_agent(study: Study, rig: Rig, launched: Launched) -> tuple[list[Arrival]
         if name not in on_disk
     ]
     arrivals = judge(reader, subjects, launched.requests, run_facts)
-    behind_a_key = any(s.key_env and not rig.variables.get(s.key_env) for s in study.spec.services.values())
+    behind_a_key = any(s.key_env and not runtime.variables.get(s.key_env) for s in study.spec.services.values())
     for subject, arrival in zip(subjects, arrivals, strict=True):
         # A probe leaves open a server that might start outside the sandbox, but a study has no outside.
         if arrival.kind == "mcp" and arrival.delivery == "unknown" and not (subject.remote and behind_a_key):
@@ -167,7 +167,7 @@ def _by_name(judged: _Judged) -> Mapping[tuple[str, str], _Judged]:
     return found
 
 
-def _leaks(absent: Sequence[Holding], judged: _Judged, own: Sequence[Arrival], first: Request) -> Iterator[Arrival]:
+def _leaks(absent: Sequence[StudyAddon], judged: _Judged, own: Sequence[Arrival], first: Request) -> Iterator[Arrival]:
     """By content, since two versions share a name and a copy may have another."""
     if not absent:
         return
@@ -178,19 +178,19 @@ def _leaks(absent: Sequence[Holding], judged: _Judged, own: Sequence[Arrival], f
     for addon, arrival in arrived:
         if id(arrival) not in ours:
             others[addon.subject.kind, addon.version, squeezed(addon.subject.text)].append(arrival)
-    for holding in absent:
-        if copies := others.get((holding.treatment.kind, holding.treatment.version, squeezed(holding.text))):
+    for foreign in absent:
+        if copies := others.get((foreign.treatment.kind, foreign.treatment.version, squeezed(foreign.text))):
             yield from copies
-        elif _is_quoted(holding, sent):
+        elif _is_quoted(foreign, sent):
             # One version of a file may hold the whole of another.
-            versions = *treated, *(addon for addon, _ in named.get(holding.key, ()))
-            if not any(_is_quoted(holding, squeezed(version.subject.text)) for version in versions):
-                yield _bare(holding.treatment, "full", "Its text is in the first request.")
+            versions = *treated, *(addon for addon, _ in named.get(foreign.key, ()))
+            if not any(_is_quoted(foreign, squeezed(version.subject.text)) for version in versions):
+                yield _bare(foreign.treatment, "full", "Its text is in the first request.")
 
 
-def _is_quoted(holding: Holding, sent: str) -> bool:
-    is_telling = holding.treatment.kind in _PROSE and len(squeezed(holding.text)) >= _SHORTEST_TELLING
-    return is_telling and search(holding.text, sent).whole
+def _is_quoted(foreign: StudyAddon, sent: str) -> bool:
+    is_telling = foreign.treatment.kind in _PROSE and len(squeezed(foreign.text)) >= _SHORTEST_TELLING
+    return is_telling and search(foreign.text, sent).whole
 
 
 def _bare(treatment: Treatment, delivery: ProbedDelivery, reason: str, fix: str | None = None) -> Arrival:

@@ -24,9 +24,9 @@ from heeded.sandbox.gateway.relay import Admit, Settle
 from heeded.sandbox.script import Script, load_script
 from heeded.study.plan.spec import ModelSpec
 from heeded.study.plan.study import Study
-from heeded.study.trial.addons_on_disk import OnDisk, addons_in
+from heeded.study.trial.addons_on_disk import OnDisk, addons_on_disk
 from heeded.study.workspace.preparing import Prepared
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 _MOST_KEPT = 12
 """Each request repeats its conversation so far, so the first few and the latest hold all that is judged."""
@@ -69,7 +69,7 @@ def upstream_for(
 def launch(
     study: Study,
     arm: str,
-    rig: Rig,
+    runtime: Runtime,
     prepared: Prepared,
     prompt: str,
     upstream: Endpoint | Script | None,
@@ -88,18 +88,18 @@ def launch(
 
     `listen` is shown every request of the conversation, of which only some are kept.
     """
-    if rig.agent and upstream is None:
+    if runtime.agent and upstream is None:
         raise HeededError(f"{study.spec.agent.name} needs a model. Give `upstream` or `script` under [model].")
-    home, addons = Mount(prepared.home, HOME, "write"), addons_in(study, rig, prepared)
+    home, addons = Mount(prepared.home, HOME, "write"), addons_on_disk(study, runtime, prepared)
     hooks = list(dict.fromkeys(subject.text for subject, *_ in addons if subject.kind == "hook" and subject.text))
     variables = {**study.spec.agent.variables, **prepared.variables}
-    if watched := bool(watch_hooks and hooks and rig.agent):
+    if watched := bool(watch_hooks and hooks and runtime.agent):
         reader = reader_of(agent_named(study.spec.agent.name))
-        variables |= install_recorder(reader, hooks, prepared.home, rig.backend.seen(home))
+        variables |= install_recorder(reader, hooks, prepared.home, runtime.backend.seen(home))
     heard: list[Captured] = []
 
     def overhear(captured: Captured) -> None:
-        if gateway and (rig.agent is None or any(c.id == captured.call and c.offers_tools for c in gateway.calls)):
+        if gateway and (runtime.agent is None or any(c.id == captured.call and c.offers_tools for c in gateway.calls)):
             heard[_MOST_KEPT - 1 :] = [captured]
             if listen:
                 listen(captured)
@@ -109,7 +109,7 @@ def launch(
         services, forwards = [], []
         for number, (name, declared) in enumerate(study.spec.services.items()):
             service = Service(
-                declared.url, declared.allow, declared.headers, _key(declared.key_env, rig.variables, name)
+                declared.url, declared.allow, declared.headers, _key(declared.key_env, runtime.variables, name)
             )
             at, own_log = sockets / str(number), log and log.with_stem(f"service-{number + 1}")
             services.append(stack.enter_context(ServiceGateway(service, state, at, log=own_log)))
@@ -123,25 +123,25 @@ def launch(
             effort=study.effort_of(arm),
             trust_hooks=True,
             variables=variables,
-            programs=[*rig.programs, *prepared.programs],
-            mounts=rig.mounts,
-            hidden=rig.hidden,
+            programs=[*runtime.programs, *prepared.programs],
+            mounts=runtime.mounts,
+            hidden=runtime.hidden,
             forwards=forwards,
             limits=Limits(seconds=timeout or study.spec.agent.timeout),
         )
-        if rig.backend.isolated:
+        if runtime.backend.isolated:
             run = _with_neutral_sources(run, study.root, sockets)
         gateway = None
         if upstream is not None:
-            known = rig.agent.launch if rig.agent else None
+            known = runtime.agent.launch if runtime.agent else None
             gateway = Gateway(
                 upstream, known, run.model_socket, log=log, overhear=overhear, seed=seed, admit=admit, settle=settle
             )
             stack.enter_context(gateway)
-        if rig.agent:
-            result = run_agent(rig.backend, rig.agent, run, stop)
+        if runtime.agent:
+            result = run_agent(runtime.backend, runtime.agent, run, stop)
         else:
-            result = rig.backend.run(_command(rig, run, has_model=gateway is not None), stop)
+            result = runtime.backend.run(_command(runtime, run, has_model=gateway is not None), stop)
     return Launched(
         result=result,
         calls=gateway.calls if gateway else [],
@@ -169,16 +169,16 @@ def _with_neutral_sources(run: AgentRun, root: Path, scratch: Path) -> AgentRun:
     return replace(run, mounts=mounts, programs=[moved(program) for program in run.programs])
 
 
-def _command(rig: Rig, run: AgentRun, *, has_model: bool) -> Spec:
+def _command(runtime: Runtime, run: AgentRun, *, has_model: bool) -> Spec:
     variables, forwards = dict(run.variables), list(run.forwards)
     if has_model:
-        port = rig.backend.free_port()
+        port = runtime.backend.free_port()
         while any(forward.port == port for forward in forwards):
             port += 1
         forwards.append(Forward(port, run.model_socket))
         variables |= _model_variables(f"http://127.0.0.1:{port}", run)
     return Spec(
-        argv=rig.command,
+        argv=runtime.command,
         home=run.home,
         workspace=run.workspace,
         variables=variables,

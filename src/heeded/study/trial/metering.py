@@ -13,7 +13,7 @@ _ALIAS = re.compile(r"(?:@(?!\d{8}$).*|[:-]latest|\[\w+\])$")
 _SNAPSHOT = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d|0\d\d|[01]\d[0-3]\d)$")
 
 
-class Purse(Protocol):
+class SharedMeter(Protocol):
     """The whole study's budget. It sees the calls for an answer that the trial's own limits let through."""
 
     def admit(self, call: Call) -> str | None:
@@ -23,14 +23,14 @@ class Purse(Protocol):
         """Once for each call that it admitted."""
 
 
-class Refusal(NamedTuple):
+class CallRefusal(NamedTuple):
     cause: Cause
     reason: str
     is_own_doing: bool = False
     """The trial used up its allowance, which is a result and no accident."""
 
 
-class Held(NamedTuple):
+class RequiredModel(NamedTuple):
     """What each call must ask for. Without a model, the first call sets it."""
 
     model: str | None
@@ -47,16 +47,16 @@ class TrialMeter:
 
     def __init__(
         self,
-        held: Held,
+        required: RequiredModel,
         budget: Budget,
         prices: Mapping[str, Price],
-        purse: Purse | None,
+        study_meter: SharedMeter | None,
         is_answered: Callable[[], bool] | None = None,
         patience: int | None = None,
     ) -> None:
         self._is_answered, self._patience, self._errors = is_answered, patience, 0
-        self.held, self._budget, self._prices, self._purse = held, budget, prices, purse
-        self.refusals: dict[Cause, Refusal] = {}
+        self.required, self._budget, self._prices, self._study_meter = required, budget, prices, study_meter
+        self.refusals: dict[Cause, CallRefusal] = {}
         self._open: set[str] = set()
         self._calls = 0
         self._tokens: float | None = 0
@@ -76,36 +76,38 @@ class TrialMeter:
         if call.id not in self._open:
             return
         self._open.remove(call.id)
-        if self.held.covers(call) and call.ending != "abandoned":
+        if self.required.covers(call) and call.ending != "abandoned":
             self._errors = 0 if call.ending == "completed" else self._errors + 1
         if _is_billed(call):
             self._tokens = _total([self._tokens, all_tokens(call.usage)])
             self._usd = _total([self._usd, cost_in([call], self._prices)])
-        if self._purse:
-            self._purse.settle(call)
+        if self._study_meter:
+            self._study_meter.settle(call)
 
-    def _out_of_patience(self) -> Refusal | None:
+    def _out_of_patience(self) -> CallRefusal | None:
         if self._patience and self._errors >= self._patience:
-            return Refusal("trial_budget", f"The provider failed {self._errors} times in a row.", is_own_doing=True)
+            return CallRefusal("trial_budget", f"The provider failed {self._errors} times in a row.", is_own_doing=True)
         return None
 
-    def _wrong_model(self, call: Call) -> Refusal | None:
-        if not self.held.covers(call):
+    def _wrong_model(self, call: Call) -> CallRefusal | None:
+        if not self.required.covers(call):
             return None
-        self.held = held = self.held._replace(model=self.held.model or call.model)
-        if call.model != held.model:
-            asked, due = call.model, held.model
-        elif held.effort and call.effort != held.effort:
-            asked, due = f"the effort {call.effort}" if call.effort else "no effort", held.effort
+        self.required = required = self.required._replace(model=self.required.model or call.model)
+        if call.model != required.model:
+            asked, due = call.model, required.model
+        elif required.effort and call.effort != required.effort:
+            asked, due = f"the effort {call.effort}" if call.effort else "no effort", required.effort
         else:
             return None
         if self._errors:
-            return Refusal("provider_error", f"The provider failed, and the agent fell back on {asked}.")
-        return Refusal("wrong_model", f"The agent asked for {asked}, not {due}. Set it to use only the registered one.")
+            return CallRefusal("provider_error", f"The provider failed, and the agent fell back on {asked}.")
+        return CallRefusal(
+            "wrong_model", f"The agent asked for {asked}, not {due}. Set it to use only the registered one."
+        )
 
-    def _over_trial_budget(self) -> Refusal | None:
+    def _over_trial_budget(self) -> CallRefusal | None:
         if self._calls and self._is_answered and self._is_answered():
-            return Refusal("trial_budget", "The trial's question is answered.", is_own_doing=True)
+            return CallRefusal("trial_budget", "The trial's question is answered.", is_own_doing=True)
         budget = self._budget
         for key, limit, spent in (
             ("trial_calls", budget.trial_calls, self._calls),
@@ -114,14 +116,14 @@ class TrialMeter:
         ):
             if limit is not None and spent is None:
                 step = "Use an endpoint that reports usage, give each model's price, or limit calls instead."
-                return Refusal("trial_budget", f"What a call used is unknown, so {key} cannot be held. {step}")
+                return CallRefusal("trial_budget", f"What a call used is unknown, so {key} cannot be held. {step}")
             if limit is not None and spent is not None and spent >= limit:
-                return Refusal("trial_budget", f"The trial reached {key} = {limit:,}.", is_own_doing=True)
+                return CallRefusal("trial_budget", f"The trial reached {key} = {limit:,}.", is_own_doing=True)
         return None
 
-    def _over_study_budget(self, call: Call) -> Refusal | None:
-        reason = self._purse.admit(call) if self._purse else None
-        return None if reason is None else Refusal("study_budget", reason)
+    def _over_study_budget(self, call: Call) -> CallRefusal | None:
+        reason = self._study_meter.admit(call) if self._study_meter else None
+        return None if reason is None else CallRefusal("study_budget", reason)
 
 
 def forwarded(calls: Sequence[Call]) -> list[Call]:
@@ -163,12 +165,12 @@ def carried(share: float, calls: Sequence[Call], prices: Mapping[str, Price]) ->
     return round(sum(parts), 1), _total(shares)
 
 
-def call_marks(calls: Sequence[Call], held: Held, named: bool) -> Iterator[Mark]:
+def call_marks(calls: Sequence[Call], required: RequiredModel, named: bool) -> Iterator[Mark]:
     """An answer is held to a model's name only if the study `named` one."""
     answered = [call for call in forwarded(calls) if call.ending == "completed"]
     if signs := sorted({sign for call in answered for sign in call.cache_signs}):
         yield Mark("cache_answered", f"A cache seems to have answered in place of the model: {', '.join(signs)}.")
-    own = [call for call in answered if held.covers(call)] if named else []
+    own = [call for call in answered if required.covers(call)] if named else []
     if any(not call.model_answered for call in own):
         yield Mark("no_call_evidence", "An answer does not say which model gave it.")
     if difference := next(filter(None, map(_answered_otherwise, own)), None):

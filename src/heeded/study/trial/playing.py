@@ -18,21 +18,21 @@ from heeded.evidence.versions import digest
 from heeded.sandbox.gateway import Captured
 from heeded.sandbox.receipts import receipt_json
 from heeded.study import folder
-from heeded.study.decision_tasks.frozen_records import stake_of
-from heeded.study.decision_tasks.measures import Listener, course_of
-from heeded.study.grading.accounts import Witness
+from heeded.study.decision_tasks.frozen_records import target_of
+from heeded.study.decision_tasks.measures import Listener, measure_process
+from heeded.study.grading.accounts import AccountRecorder
 from heeded.study.grading.judging import GRADER_LOG, judged
 from heeded.study.grading.records import GRADERS
 from heeded.study.plan.spec import COMMAND
 from heeded.study.records import Cause, FileChange, Machine, Trial, trial_id
 from heeded.study.trial.delivery import judge_arm
-from heeded.study.trial.endings import Course, Ended, cut_short, last_trouble, unverified, verified
+from heeded.study.trial.endings import Ended, TrialFacts, cut_short, last_trouble, unverified, verified
 from heeded.study.trial.full_disk import is_lack_of_room, needing_room
 from heeded.study.trial.launching import Launched, launch, upstream_of
-from heeded.study.trial.metering import Held, Purse, TrialMeter, call_marks, carried, cost_in, forwarded
+from heeded.study.trial.metering import RequiredModel, SharedMeter, TrialMeter, call_marks, carried, cost_in, forwarded
 from heeded.study.trial.recording import CUT_OFF, Job, blank_trial, logged_calls, spend_fields, write_record
 from heeded.study.trial.rule_checks import adherence
-from heeded.study.trial.transcripts import Told, declare, keep_transcript, read_kept
+from heeded.study.trial.transcripts import Transcript, declare, keep_transcript, read_kept
 from heeded.study.trial.uptake import everything_loaded, uptake
 from heeded.study.trial.validity_marks import (
     agent_marks,
@@ -46,17 +46,19 @@ from heeded.study.trial.verifier import verify
 from heeded.study.workspace.arms import agent_of, declared_by
 from heeded.study.workspace.changes import differences, recorded
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 
 
-def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event | None = None) -> Trial:
+def play(
+    job: Job, runtime: Runtime, out: Path, study_meter: SharedMeter | None = None, stop: Event | None = None
+) -> Trial:
     """Fills `out`. A trial's own trouble is an ending; only a full disk, or trouble with `out`, is raised."""
     out.mkdir(parents=True, exist_ok=True)
-    playing = _Playing(job, rig, out, stop)
+    playing = _Playing(job, runtime, out, stop)
     began, asleep, load = time.monotonic(), _seconds_asleep(), _load()
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, needing_room(out, Path(scratch)):
-            ended = playing.through(Path(scratch).resolve(), purse)
+            ended = playing.through(Path(scratch).resolve(), study_meter)
     except Exception as error:
         if is_lack_of_room(error):
             raise
@@ -84,46 +86,48 @@ def play(job: Job, rig: Rig, out: Path, purse: Purse | None = None, stop: Event 
 class _Playing:
     """The record grows step by step, so that a failure keeps what was measured before it."""
 
-    def __init__(self, job: Job, rig: Rig, out: Path, stop: Event | None) -> None:
-        self._job, self._rig, self._out, self._stop = job, rig, out, stop
+    def __init__(self, job: Job, runtime: Runtime, out: Path, stop: Event | None) -> None:
+        self._job, self._runtime, self._out, self._stop = job, runtime, out, stop
         self._study, self._arm, self._task = job.study, job.slot.arm, job.study.task(job.slot.task)
-        self.trial = replace(blank_trial(job), agent=rig.pin, isolated=rig.backend.isolated)
+        self.trial = replace(blank_trial(job), agent=runtime.pin, isolated=runtime.backend.isolated)
         self.stage: Cause = "setup"
         self._listener: Listener | None = None
-        self._witness = Witness(job.study.spec.agent.name) if (self._task.folder / GRADERS).is_file() else None
+        self._recorder = AccountRecorder(job.study.spec.agent.name) if (self._task.folder / GRADERS).is_file() else None
 
     def note(self, **fields: Any) -> None:
         self.trial = replace(self.trial, **fields)
 
-    def through(self, scratch: Path, purse: Purse | None) -> Ended:
-        study, rig = self._study, self._rig
-        prepared = prepare(study, self._task, self._arm, rig, scratch)
+    def through(self, scratch: Path, study_meter: SharedMeter | None) -> Ended:
+        study, runtime = self._study, self._runtime
+        prepared = prepare(study, self._task, self._arm, runtime, scratch)
         if self._job.probe:
             prepared = replace(prepared, advice=self._job.probe.advice.get(self._task.name))
         answered = partial(study.is_answered, self._job.slot, prepared.home) if study.is_answered else None
-        meter = TrialMeter(_held(self._job), study.spec.budget, study.spec.prices, purse, answered, study.patience)
-        self._listener = Listener(stake_of(self._task)) if self._task.spec.record else None
+        meter = TrialMeter(
+            _required_model(self._job), study.spec.budget, study.spec.prices, study_meter, answered, study.patience
+        )
+        self._listener = Listener(target_of(self._task)) if self._task.spec.record else None
         with needing_room(scratch):
             launched = self._launch(prepared, meter)
         self.stage = "verifier"
-        course, work = self._measure(prepared, launched, meter)
-        if ended := cut_short(course):
-            trouble = last_trouble(course)
+        facts, work = self._measure(prepared, launched, meter)
+        if ended := cut_short(facts):
+            trouble = last_trouble(facts)
             self.note(retry_after=trouble and trouble.retry_after)
             return ended
         if not self._task.has_verifier:
-            return unverified(course)
-        account = self._witness.account(launched.result.stdout) if self._witness else None
+            return unverified(facts)
+        account = self._recorder.account(launched.result.stdout) if self._recorder else None
         log = self._out / folder.VERIFIER_LOG
-        verification = verify(study, self._task, rig, prepared, log, self._stop, account, work)
+        verification = verify(study, self._task, runtime, prepared, log, self._stop, account, work)
         if account:
-            verification = judged(study, rig, prepared, work, account, verification, self._out, self._stop)
+            verification = judged(study, runtime, prepared, work, account, verification, self._out, self._stop)
             asked = logged_calls(self._out, GRADER_LOG)
             self.note(grader_calls=len(forwarded(asked)), grader_usd=cost_in(asked, study.spec.prices))
         if self._stop and self._stop.is_set() and not verification.passed:
             return Ended("harness_error", "interrupted", CUT_OFF["interrupted"])
         self.note(verification=verification, metrics=dict(verification.rewards))
-        return verified(course, verification)
+        return verified(facts, verification)
 
     def _launch(self, prepared: Prepared, meter: TrialMeter) -> Launched:
         job, out = self._job, self._out
@@ -131,10 +135,10 @@ class _Playing:
         launched = launch(
             self._study,
             self._arm,
-            self._rig,
+            self._runtime,
             prepared,
             prepared.prompt,
-            upstream_of(self._study, self._rig.variables),
+            upstream_of(self._study, self._runtime.variables),
             timeout=self._task.spec.agent_timeout,
             log=out / folder.GATEWAY_LOG,
             admit=meter.admit,
@@ -157,53 +161,55 @@ class _Playing:
         return launched
 
     def _hear(self, captured: Captured) -> None:
-        if self._witness:
-            self._witness.hear(captured)
+        if self._recorder:
+            self._recorder.hear(captured)
         if self._listener:
             self._listener(captured)
 
-    def _measure(self, prepared: Prepared, launched: Launched, meter: TrialMeter) -> tuple[Course, list[FileChange]]:
-        study, job, rig = self._study, self._job, self._rig
-        told = self._transcript(prepared)
-        conversation = [call for call in forwarded(launched.calls) if meter.held.covers(call)]
-        delivery = judge_arm(study, self._arm, rig, prepared, launched)
+    def _measure(
+        self, prepared: Prepared, launched: Launched, meter: TrialMeter
+    ) -> tuple[TrialFacts, list[FileChange]]:
+        study, job, runtime = self._study, self._job, self._runtime
+        transcript = self._transcript(prepared)
+        conversation = [call for call in forwarded(launched.calls) if meter.required.covers(call)]
+        delivery = judge_arm(study, self._arm, runtime, prepared, launched)
         work, metadata = differences(prepared, self._out / folder.DIFF)
         changes = recorded(work, metadata)
         asked = any(call.kind == "generate" for call in launched.calls)
-        course = Course(
+        facts = TrialFacts(
             stopped_by=launched.result.ending,
             status=launched.result.status,
-            uses_gateway=bool(rig.agent or asked or (job.probe and job.probe.model)),
+            uses_gateway=bool(runtime.agent or asked or (job.probe and job.probe.model)),
             calls=launched.calls,
             conversation=conversation,
             refusals=meter.refusals,
             changed=bool(changes.files),
-            tool_calls=told.tool_calls if told else None,
-            results=told.results if told else (),
+            tool_calls=transcript.tool_calls if transcript else None,
+            results=transcript.results if transcript else (),
             tests_a_hook=any(treatment.kind in ("hook", "plugin") for treatment in prepared.treatments),
         )
-        offered, loaded, followed = uptake(delivery, told)
+        offered, loaded, followed = uptake(delivery, transcript)
         ruled = adherence(study, self._arm, prepared, changes, self._out / folder.TRANSCRIPT)
         share = delivery.share and delivery.share + (job.probe.framing if job.probe else 0)
         has_hook = study.arm(self._arm).decisions is not None  # Its records are in no first request.
         tokens, usd = (None, None) if share is None or has_hook else carried(share, conversation, study.spec.prices)
         if self._listener:
             agent, kept = agent_of(study), self._out / folder.TRANSCRIPT
-            self.note(decision=course_of(self._listener, agent, prepared, changes, kept, has_hook=has_hook))
+            self.note(decision=measure_process(self._listener, agent, prepared, changes, kept, has_hook=has_hook))
         marks = (
             *(delivery_marks(delivery) if study.marks_delivery else ()),
-            *call_marks(launched.calls, meter.held, named=bool(study.model_of(self._arm))),
-            *evidence_marks(course, delivery, is_known_agent=bool(rig.agent)),
-            *agent_marks(study, job.pin, rig),
-            *(transcript_marks(told, launched, conversation) if rig.agent else ()),
+            *call_marks(launched.calls, meter.required, named=bool(study.model_of(self._arm))),
+            *evidence_marks(facts, delivery, is_known_agent=bool(runtime.agent)),
+            *agent_marks(study, job.pin, runtime),
+            *(transcript_marks(transcript, launched, conversation) if runtime.agent else ()),
             *route_marks([*launched.calls, *launched.service_calls]),
         )
         self.note(
             marks=marks,
             changes=changes,
-            tool_calls=course.tool_calls,
-            transcript_usage=told.usage if told else None,
-            sessions=tuple(session.id for session in told.sessions) if told else (),
+            tool_calls=facts.tool_calls,
+            transcript_usage=transcript.usage if transcript else None,
+            sessions=tuple(session.id for session in transcript.sessions) if transcript else (),
             arrivals=delivery.arrivals,
             offered=offered,
             loaded=loaded,
@@ -211,12 +217,12 @@ class _Playing:
             rules=ruled.rules,
             carried_tokens=tokens,
             carried_usd=usd,
-            everything_loaded=everything_loaded(delivery, told),
+            everything_loaded=everything_loaded(delivery, transcript),
         )
-        return course, work
+        return facts, work
 
-    def _transcript(self, prepared: Prepared) -> Told | None:
-        if not self._rig.agent:
+    def _transcript(self, prepared: Prepared) -> Transcript | None:
+        if not self._runtime.agent:
             return None
         agent, kept = agent_named(self._study.spec.agent.name), self._out / folder.TRANSCRIPT
         keep_transcript(agent, prepared.home, kept)
@@ -224,13 +230,13 @@ class _Playing:
         return read_kept(agent, kept)
 
 
-def _held(job: Job) -> Held:
+def _required_model(job: Job) -> RequiredModel:
     """A known agent may expand an alias, as its probe showed. Any other program must ask for the name as given."""
     named = job.study.model_of(job.slot.arm), job.study.effort_of(job.slot.arm)
     probed = (job.probe.model, job.probe.effort) if job.probe else (None, None)
     if job.study.spec.agent.name == COMMAND:
-        return Held(named[0] or probed[0], named[1] or probed[1], has_side_calls=False)
-    return Held(probed[0], probed[1] or named[1], has_side_calls=True)
+        return RequiredModel(named[0] or probed[0], named[1] or probed[1], has_side_calls=False)
+    return RequiredModel(probed[0], probed[1] or named[1], has_side_calls=True)
 
 
 def _load() -> float | None:

@@ -29,7 +29,7 @@ from heeded.study.plan.study import Study
 from heeded.study.records import Changes
 from heeded.study.trial.transcripts import disk_of
 from heeded.study.trigger_runs import is_trigger_run, played_in
-from heeded.study.workspace.addons import holdings_of
+from heeded.study.workspace.addons import addons_of
 from heeded.study.workspace.arms import agent_of
 from heeded.study.workspace.preparing import Prepared
 from heeded.study.workspace.trees import files_below
@@ -114,7 +114,7 @@ def _own_rules(study: Study, arm: str, prepared: Prepared) -> Iterator[tuple[str
 
 def _owner(study: Study, entry: str, file: str) -> tuple[str, str]:
     """The kind and name of the add-on that a rules file lies beside."""
-    keys = [holding.key for holding in holdings_of(agent_of(study), study.root / entry)]
+    keys = [each.key for each in addons_of(agent_of(study), study.root / entry)]
     return next((key for key in keys if key[1].endswith(f":{Path(file).parent.name}")), keys[0])
 
 

@@ -28,7 +28,7 @@ MOST_BYTES = 512 * 2**20
 _DECLARED = "declared.json"
 
 
-class Told(Struct, frozen=True):
+class Transcript(Struct, frozen=True):
     """What a trial's transcript says."""
 
     sessions: Sequence[Session]
@@ -88,7 +88,7 @@ def keep_transcript(agent: Agent, home: Path, target: Path) -> None:
         _fold_log_into(database)
 
 
-def read_kept(agent: Agent, kept: Path) -> Told | None:
+def read_kept(agent: Agent, kept: Path) -> Transcript | None:
     """None if there is no transcript that can be read."""
     watching, by_session = _Watching(disk_of(kept)), defaultdict[str, list[Strand]](list)
     for strand in read_strands(agent, Environment(kept, kept, parents=False), watching):
@@ -98,7 +98,7 @@ def read_kept(agent: Agent, kept: Path) -> Told | None:
     explained = [explain(agent.name, session, strands) for session, strands in sorted(by_session.items())]
     if not explained:
         return None
-    return Told(
+    return Transcript(
         sessions=[session for session, _ in explained],
         runs=[run for _, runs in explained for run in runs],
         results=[status for *_, status in sorted(watching.results)],

@@ -7,11 +7,11 @@ from heeded.sandbox.gateway import Call
 from heeded.study.plan.study import Study
 from heeded.study.records import AgentPin, Mark
 from heeded.study.trial.delivery import Delivery
-from heeded.study.trial.endings import Course
+from heeded.study.trial.endings import TrialFacts
 from heeded.study.trial.launching import Launched
 from heeded.study.trial.metering import all_tokens, usage_in
-from heeded.study.trial.transcripts import Told
-from heeded.study.workspace.runtime import Rig, present_digest
+from heeded.study.trial.transcripts import Transcript
+from heeded.study.workspace.runtime import Runtime, present_digest
 from heeded.views.wording import counted
 
 _USAGE_SLACK = 0.02
@@ -26,27 +26,27 @@ def delivery_marks(delivery: Delivery) -> Iterator[Mark]:
         yield Mark("contaminated", f"{arrival.name} reached the model, and belongs to another arm.")
 
 
-def agent_marks(study: Study, registered: AgentPin | None, rig: Rig) -> Iterator[Mark]:
+def agent_marks(study: Study, registered: AgentPin | None, runtime: Runtime) -> Iterator[Mark]:
     """The program is digested again after each trial, since an update may come in the middle of a run."""
-    if registered and (rig.pin.digest != registered.digest or not _is_unchanged(study, rig)):
+    if registered and (runtime.pin.digest != registered.digest or not _is_unchanged(study, runtime)):
         yield Mark("agent_changed", f"The program of {registered.name} is not the one that was pinned.")
 
 
-def transcript_marks(told: Told | None, launched: Launched, conversation: Sequence[Call]) -> Iterator[Mark]:
-    if told is None:
+def transcript_marks(transcript: Transcript | None, launched: Launched, conversation: Sequence[Call]) -> Iterator[Mark]:
+    if transcript is None:
         if any(call.ending == "completed" for call in conversation):
             yield Mark("no_transcript", "The agent left no transcript that heeded can read.")
-    elif launched.result.ending == "exited" and told.usage:
+    elif launched.result.ending == "exited" and transcript.usage:
         # An agent may leave out its calls on the side, and one that was killed its last answer.
         least = all_tokens(usage_in([call for call in conversation if call.ending == "completed"]))
-        most, said = all_tokens(usage_in(launched.calls)), all_tokens(told.usage) or 0
+        most, said = all_tokens(usage_in(launched.calls)), all_tokens(transcript.usage) or 0
         if least is not None and most is not None and not _is_between(said, least, most):
             yield Mark("usage_disagrees", f"The transcript counts {said:,} tokens, and the gateway {most:,}.")
 
 
-def evidence_marks(course: Course, delivery: Delivery, is_known_agent: bool) -> Iterator[Mark]:
-    answered = any(call.ending == "completed" for call in course.conversation)
-    if course.uses_gateway and not answered and (course.changed or course.tool_calls):
+def evidence_marks(facts: TrialFacts, delivery: Delivery, is_known_agent: bool) -> Iterator[Mark]:
+    answered = any(call.ending == "completed" for call in facts.conversation)
+    if facts.uses_gateway and not answered and (facts.changed or facts.tool_calls):
         yield Mark("no_call_evidence", "The agent did work, and the gateway saw no answer of the model.")
     elif is_known_agent and answered and delivery.arrivals is None:
         yield Mark("no_call_evidence", "heeded cannot read the agent's requests, so delivery is not confirmed.")
@@ -67,8 +67,8 @@ def _is_between(said: int, least: int, most: int) -> bool:
     return least * (1 - _USAGE_SLACK) <= said <= most * (1 + _USAGE_SLACK)
 
 
-def _is_unchanged(study: Study, rig: Rig) -> bool:
+def _is_unchanged(study: Study, runtime: Runtime) -> bool:
     try:
-        return present_digest(study, rig) == rig.pin.digest
+        return present_digest(study, runtime) == runtime.pin.digest
     except HeededError:
         return False

@@ -22,7 +22,7 @@ from heeded.study.plan.study import MOST_TEXT_BYTES, Study, Task
 from heeded.study.records import FileChange, Verification
 from heeded.study.workspace.changes import differences, matches
 from heeded.study.workspace.preparing import Prepared, prepare
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 from heeded.study.workspace.trees import copy_folder, delete, git
 
 OUT_OF_SCOPE = "out_of_scope_change"
@@ -35,7 +35,7 @@ _CLASS_CHARS = 80
 def verify(
     study: Study,
     task: Task,
-    rig: Rig,
+    runtime: Runtime,
     prepared: Prepared | None,
     log_to: Path,
     stop: Event | None = None,
@@ -45,10 +45,10 @@ def verify(
     """`prepared` is where the agent worked, and `changes` its work if that is known. None is the untouched task."""
     if changes is None:
         changes = differences(prepared)[0] if prepared else []
-    tested = verify_changes(study, task, rig, prepared, changes, log_to, stop, account)
+    tested = verify_changes(study, task, runtime, prepared, changes, log_to, stop, account)
     if task.spec.record is None:
         return tested
-    revived, trouble = _revival(study, task, rig, prepared, changes, log_to, stop)
+    revived, trouble = _revival(study, task, runtime, prepared, changes, log_to, stop)
     both = replace(tested, solved=tested.passed, revived=revived)
     if not tested.passed:
         return both
@@ -63,7 +63,7 @@ def verify(
 def verify_changes(
     study: Study,
     task: Task,
-    rig: Rig,
+    runtime: Runtime,
     prepared: Prepared | None,
     changes: Sequence[FileChange],
     log_to: Path,
@@ -77,11 +77,11 @@ def verify_changes(
         return Verification(passed=False, reward=0.0, failure_class=OUT_OF_SCOPE, detail=detail)
     withheld = _edited_tests(task, changes)
     with tempfile.TemporaryDirectory() as scratch:
-        clean = prepare(study, task, None, rig, Path(scratch))
+        clean = prepare(study, task, None, runtime, Path(scratch))
         if prepared:
             _carry_over([one for one in changes if one.path not in withheld], prepared.workspace, clean.workspace)
         told = with_created(account or Account(), changes)
-        verification = _test(study, rig, clean, Path(scratch), log_to, stop, told)
+        verification = _test(study, runtime, clean, Path(scratch), log_to, stop, told)
     if withheld:
         note = f"Edits to `protected` files were left out: {_listed(sorted(withheld))}."
         return replace(verification, detail=f"{verification.detail} {note}".strip())
@@ -89,17 +89,17 @@ def verify_changes(
 
 
 def verify_patched(
-    study: Study, task: Task, rig: Rig, change: Path, log_to: Path, stop: Event | None = None
+    study: Study, task: Task, runtime: Runtime, change: Path, log_to: Path, stop: Event | None = None
 ) -> Verification:
     """`change` is a script or a patch. One that cannot be applied gives `passed` None."""
     with tempfile.TemporaryDirectory() as scratch:
-        prepared = prepare(study, task, None, rig, Path(scratch))
-        if trouble := apply_change(study, rig, prepared, change, log_to):
+        prepared = prepare(study, task, None, runtime, Path(scratch))
+        if trouble := apply_change(study, runtime, prepared, change, log_to):
             return Verification(passed=None, detail=trouble)
-        return verify(study, task, rig, prepared, log_to, stop)
+        return verify(study, task, runtime, prepared, log_to, stop)
 
 
-def apply_change(study: Study, rig: Rig, prepared: Prepared, change: Path, log_to: Path) -> str | None:
+def apply_change(study: Study, runtime: Runtime, prepared: Prepared, change: Path, log_to: Path) -> str | None:
     """Returns why the script or patch could not be applied."""
     if change.suffix in (".patch", ".diff"):
         try:
@@ -110,14 +110,14 @@ def apply_change(study: Study, rig: Rig, prepared: Prepared, change: Path, log_t
         return None
     folder = Mount(prepared.workspace.with_name("files"), Path("/solution"), "write")
     seconds = prepared.task.spec.agent_timeout or study.spec.agent.timeout
-    result = _run(study, rig, prepared, _staged(rig, change, folder), [folder], {}, seconds, log_to)
+    result = _run(study, runtime, prepared, _staged(runtime, change, folder), [folder], {}, seconds, log_to)
     return f"{change.name} {_how(result)}. {_last_line(result)}".strip() if result.status != 0 else None
 
 
 def _revival(
     study: Study,
     task: Task,
-    rig: Rig,
+    runtime: Runtime,
     prepared: Prepared | None,
     changes: Sequence[FileChange],
     log_to: Path,
@@ -125,12 +125,12 @@ def _revival(
 ) -> tuple[bool | None, str]:
     """On a copy of the final tree that no test has touched. With None comes the reason."""
     with tempfile.TemporaryDirectory() as scratch:
-        clean, log = prepare(study, task, None, rig, Path(scratch)), Path(scratch, "log")
+        clean, log = prepare(study, task, None, runtime, Path(scratch)), Path(scratch, "log")
         if prepared:
             _carry_over(changes, prepared.workspace, clean.workspace)
         folder = Mount(Path(scratch, "revival"), Path("/revival"), "write")
-        argv = _staged(rig, task.folder / CHECK, folder)
-        result = _run(study, rig, clean, argv, [folder], {}, task.spec.verifier_timeout, log, stop)
+        argv = _staged(runtime, task.folder / CHECK, folder)
+        result = _run(study, runtime, clean, argv, [folder], {}, task.spec.verifier_timeout, log, stop)
         with log_to.open("ab") as stream:
             stream.write(f"\n{CHECK}:\n".encode() + log.read_bytes())
     answer = result.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip().lower()
@@ -164,21 +164,21 @@ def _carry_over(changes: Sequence[FileChange], source: Path, target: Path) -> No
 
 
 def _test(
-    study: Study, rig: Rig, clean: Prepared, scratch: Path, log_to: Path, stop: Event | None, account: Account
+    study: Study, runtime: Runtime, clean: Prepared, scratch: Path, log_to: Path, stop: Event | None, account: Account
 ) -> Verification:
     tests, logs = Mount(scratch / "tests", Path("/tests"), "write"), Mount(scratch / "logs", Path("/logs"), "write")
-    argv = _staged(rig, clean.task.folder / "tests/test.sh", tests)
-    answers, seen = logs.source / "verifier", rig.backend.seen(logs) / "verifier"
+    argv = _staged(runtime, clean.task.folder / "tests/test.sh", tests)
+    answers, seen = logs.source / "verifier", runtime.backend.seen(logs) / "verifier"
     answers.mkdir(parents=True)
     variables = {
         "HEEDED_CLASS_FILE": str(seen / "class.txt"),
         "HEEDED_REWARD_DIR": str(seen),
-        "HEEDED_TESTS": str(rig.backend.seen(tests)),
+        "HEEDED_TESTS": str(runtime.backend.seen(tests)),
     }
     if (clean.task.folder / GRADERS).is_file():
         (logs.source / "account.json").write_bytes(msgspec.json.encode(account))
-        variables["HEEDED_ACCOUNT"] = str(rig.backend.seen(logs) / "account.json")
-    result = _run(study, rig, clean, argv, [tests, logs], variables, clean.task.spec.verifier_timeout, log_to, stop)
+        variables["HEEDED_ACCOUNT"] = str(runtime.backend.seen(logs) / "account.json")
+    result = _run(study, runtime, clean, argv, [tests, logs], variables, clean.task.spec.verifier_timeout, log_to, stop)
     return replace(_judged(result, answers), seconds=result.ended - result.started)
 
 
@@ -226,7 +226,7 @@ def _answer(file: Path) -> str | None:
     return read_start(file, _ANSWER_BYTES)
 
 
-def _staged(rig: Rig, script: Path, folder: Mount) -> list[str]:
+def _staged(runtime: Runtime, script: Path, folder: Mount) -> list[str]:
     """Copies the script's folder, and returns the command. The script may have been saved on Windows."""
     if not script.is_file():
         raise HeededError(f"{script} does not exist. Write it, then try again.")
@@ -235,12 +235,12 @@ def _staged(rig: Rig, script: Path, folder: Mount) -> list[str]:
     first = text.partition(b"\n")[0]
     (folder.source / script.name).write_bytes(text.replace(b"\r\n", b"\n") if first.endswith(b"\r") else text)
     interpreter = os.fsdecode(first[2:]).strip().split(maxsplit=1) if first.startswith(b"#!") else []
-    return [*(interpreter or ["bash"]), str(rig.backend.seen(folder) / script.name)]
+    return [*(interpreter or ["bash"]), str(runtime.backend.seen(folder) / script.name)]
 
 
 def _run(
     study: Study,
-    rig: Rig,
+    runtime: Runtime,
     place: Prepared,
     argv: Sequence[str],
     mounts: Sequence[Mount],
@@ -254,12 +254,12 @@ def _run(
         home=Mount(place.home, HOME, "write"),
         workspace=Mount(place.workspace, WORKSPACE, "write"),
         variables={**study.spec.agent.variables, **variables},
-        programs=rig.programs,
-        mounts=[*rig.mounts, *mounts],
-        hidden=rig.hidden,
+        programs=runtime.programs,
+        mounts=[*runtime.mounts, *mounts],
+        hidden=runtime.hidden,
         limits=Limits(seconds=seconds, output_bytes=_LOG_BYTES),
     )
-    result = rig.backend.run(spec, stop)
+    result = runtime.backend.run(spec, stop)
     log_to.write_bytes(result.stdout + result.stderr)
     return result
 

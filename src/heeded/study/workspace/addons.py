@@ -30,7 +30,9 @@ Generated = Literal["placebo", "distractor"] | None
 ADVICE_HEADING = "Installed skills, ranked by how well their descriptions match this request:"
 
 
-class Holding(Struct, frozen=True):
+class StudyAddon(Struct, frozen=True):
+    """An add-on that an arm may have, with what tells it from another of its name."""
+
     treatment: Treatment
     text: str
     """What would be offered of it: a skill's description, a file's text, or the command of a server or hook."""
@@ -42,7 +44,7 @@ class Holding(Struct, frozen=True):
         return self.treatment.kind, self.treatment.name
 
 
-def holdings_of(agent: Agent | None, source: Path) -> list[Holding]:
+def addons_of(agent: Agent | None, source: Path) -> list[StudyAddon]:
     """`agent` is None for `command`."""
     if not source.exists():
         raise HeededError(f"The add-on {source} does not exist. Correct its path in study.toml.")
@@ -50,14 +52,16 @@ def holdings_of(agent: Agent | None, source: Path) -> list[Holding]:
     if agent and is_plugin(source):
         with tempfile.TemporaryDirectory() as scratch:
             place(agent, source, Path(scratch, "w"), Path(scratch, "h"))
-            return [held(addon, content) for addon in addons_in(agent, Path(scratch, "w"), Path(scratch, "h"))]
+            return [
+                from_inventory(addon, content) for addon in addons_in(agent, Path(scratch, "w"), Path(scratch, "h"))
+            ]
     if file := skill_file_in(source):
-        return [skill_holding(agent, name, read(file), content)]
+        return [skill_addon(agent, name, read(file), content)]
     if source.is_dir():
-        return [Holding(Treatment(kind="plugin", name=name, version=content[:12]), "", content)]
+        return [StudyAddon(Treatment(kind="plugin", name=name, version=content[:12]), "", content)]
     if agent and source.suffix in SETTINGS_SUFFIXES:
         return list(_defined(source))
-    return [text_holding("instructions", name, read(source))]
+    return [text_addon("instructions", name, read(source))]
 
 
 def addons_in(agent: Agent | None, workspace: Path, home: Path) -> list[Addon]:
@@ -65,36 +69,36 @@ def addons_in(agent: Agent | None, workspace: Path, home: Path) -> list[Addon]:
     return [addon for addon in found if any(Path(addon.path).is_relative_to(top) for top in (workspace, home))]
 
 
-def held(addon: Addon, content: str | None = None) -> Holding:
+def from_inventory(addon: Addon, content: str | None = None) -> StudyAddon:
     text = addon.text or addon.command or ""
     version = skill_version(text) if addon.kind == "skill" else version_of(text or content or "")
     treatment = Treatment(kind=addon.kind, name=addon.name, version=version)
-    return Holding(treatment, addon.description if addon.kind == "skill" else text, content or version_of(text))
+    return StudyAddon(treatment, addon.description if addon.kind == "skill" else text, content or version_of(text))
 
 
-def skill_holding(agent: Agent | None, folder: str, text: str, content: str, generated: Generated = None) -> Holding:
+def skill_addon(agent: Agent | None, folder: str, text: str, content: str, generated: Generated = None) -> StudyAddon:
     header = parse_front_matter(text)
     name = folder if agent is None or agent.names_skills_by_folder else header.text("name") or folder
     treatment = Treatment(kind="skill", name=name, version=skill_version(text), generated=generated)
-    return Holding(treatment, header.text("description"), content)
+    return StudyAddon(treatment, header.text("description"), content)
 
 
-def text_holding(kind: AddonKind, name: str, text: str, generated: Generated = None) -> Holding:
+def text_addon(kind: AddonKind, name: str, text: str, generated: Generated = None) -> StudyAddon:
     version = version_of(text)
-    return Holding(Treatment(kind=kind, name=name, version=version, generated=generated), text, version)
+    return StudyAddon(Treatment(kind=kind, name=name, version=version, generated=generated), text, version)
 
 
-def advice_holding(top: int) -> Holding:
+def advice_addon(top: int) -> StudyAddon:
     """The advice differs by task, so its heading is what gives it away in another arm."""
     treatment = Treatment(kind="instructions", name="the advisor's answer", version=f"top {top}", generated="advice")
-    return Holding(treatment, ADVICE_HEADING, str(top))
+    return StudyAddon(treatment, ADVICE_HEADING, str(top))
 
 
-def tool_holding(file: Path) -> Holding:
+def tool_addon(file: Path) -> StudyAddon:
     if not file.is_file():
         raise HeededError(f"The tool {file} is not a file. Correct `tools` in study.toml.")
     content = content_of(file)
-    return Holding(Treatment(kind="tool", name=file.name, version=content[:12]), "", content)
+    return StudyAddon(Treatment(kind="tool", name=file.name, version=content[:12]), "", content)
 
 
 def skill_file_in(source: Path) -> Path | None:
@@ -116,9 +120,9 @@ def content_of(source: Path) -> str:
     return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 
-def _defined(source: Path) -> Iterator[Holding]:
+def _defined(source: Path) -> Iterator[StudyAddon]:
     servers = (one for key in SERVER_TABLES for one in definitions("mcp", Location(source, "project", (key,))))
     for sighting in (*servers, *definitions("hook", Location(source, "project", ("hooks",)))):
         if sighting.addon.fault:
             raise HeededError(f"Cannot read {source}: {sighting.addon.fault}. Correct it, then try again.")
-        yield held(sighting.addon, version_of(ascii(sighting.fields)))
+        yield from_inventory(sighting.addon, version_of(ascii(sighting.fields)))

@@ -20,22 +20,22 @@ from heeded.study.trial.transcripts import Declared
 from heeded.study.workspace import generated, removing
 from heeded.study.workspace.addons import (
     Generated,
-    Holding,
-    advice_holding,
-    holdings_of,
+    StudyAddon,
+    addons_of,
+    advice_addon,
     read,
+    skill_addon,
     skill_file_in,
-    skill_holding,
-    text_holding,
-    tool_holding,
+    text_addon,
+    tool_addon,
 )
 from heeded.study.workspace.trees import commit_of, export_tree
 
 
 class Contrast(Struct, frozen=True):
-    present: tuple[Holding, ...] = ()
+    present: tuple[StudyAddon, ...] = ()
     """What this arm has, and some other lacks or has in another version."""
-    absent: tuple[Holding, ...] = ()
+    absent: tuple[StudyAddon, ...] = ()
     """What other arms have, and this one has in no version."""
 
 
@@ -47,24 +47,24 @@ class _Written(Struct, frozen=True):
 
 
 def treatments_of(study: Study, arm: str, task: Task | None = None) -> tuple[Treatment, ...]:
-    return tuple(dict.fromkeys(holding.treatment for holding in contrast(study, arm, task).present))
+    return tuple(dict.fromkeys(addon.treatment for addon in contrast(study, arm, task).present))
 
 
 def absent_from(study: Study, arm: str, task: Task | None = None) -> tuple[Treatment, ...]:
-    return tuple(dict.fromkeys(holding.treatment for holding in contrast(study, arm, task).absent))
+    return tuple(dict.fromkeys(addon.treatment for addon in contrast(study, arm, task).absent))
 
 
 def contrast(study: Study, arm: str, task: Task | None = None) -> Contrast:
     """The task matters where an arm removes add-ons of its workspace. With none, those of all tasks count."""
-    common = {entry: holdings_of(agent_of(study), study.root / entry) for entry in study.spec.common}
+    common = {entry: addons_of(agent_of(study), study.root / entry) for entry in study.spec.common}
     names = dict.fromkeys(name for spec in study.spec.arms.values() for name in spec.remove)
     removable = {name: _removable(study, name, common, task) for name in names}
     had = {name: _had(study, name, common, removable) for name in study.spec.arms}
-    own, others = had[arm], [holdings for name, holdings in had.items() if name != arm]
-    keys = {holding.key for holding in own}
+    own, others = had[arm], [addons for name, addons in had.items() if name != arm]
+    keys = {addon.key for addon in own}
     return Contrast(
-        tuple(one for one in own if not others or any(one not in holdings for holdings in others)),
-        tuple(dict.fromkeys(one for holdings in others for one in holdings if one.key not in keys)),
+        tuple(one for one in own if not others or any(one not in addons for addons in others)),
+        tuple(dict.fromkeys(one for addons in others for one in addons if one.key not in keys)),
     )
 
 
@@ -72,7 +72,7 @@ def declared_by(study: Study, arm: str) -> Declared:
     """A hook that an arm adds belongs to the other add-ons that it adds."""
     spec = study.arm(arm)
     tools = tuple(Path(entry).name for entry in spec.tools)
-    added = [holding.treatment for entry in spec.add for holding in holdings_of(agent_of(study), study.root / entry)]
+    added = [addon.treatment for entry in spec.add for addon in addons_of(agent_of(study), study.root / entry)]
     own = (*(each.name for each in added if each.kind in ("skill", "mcp")), *tools)
     return Declared(tools, own if any(each.kind == "hook" for each in added) else ())
 
@@ -123,22 +123,22 @@ def _own_text(workspace: Path, name: str) -> bytes | None:
 
 
 def _had(
-    study: Study, arm: str, common: dict[str, list[Holding]], removable: dict[str, list[Holding]]
-) -> dict[Holding, None]:
+    study: Study, arm: str, common: dict[str, list[StudyAddon]], removable: dict[str, list[StudyAddon]]
+) -> dict[StudyAddon, None]:
     agent, spec = agent_of(study), study.arm(arm)
-    added = [holding for entry in spec.add for holding in holdings_of(agent, study.root / entry)]
-    added += [tool_holding(study.root / entry) for entry in spec.tools]
-    added += [advice_holding(spec.advisor.top)] if spec.advisor else []
+    added = [addon for entry in spec.add for addon in addons_of(agent, study.root / entry)]
+    added += [tool_addon(study.root / entry) for entry in spec.tools]
+    added += [advice_addon(spec.advisor.top)] if spec.advisor else []
     added += [
-        skill_holding(agent, one.name, one.text, version_of(one.text), one.generated)
+        skill_addon(agent, one.name, one.text, version_of(one.text), one.generated)
         if one.is_skill
-        else text_holding("instructions", one.name, one.text, one.generated)
+        else text_addon("instructions", one.name, one.text, one.generated)
         for one in _written(study, arm)
     ]
     # A hook joins those of its event. Anything else takes the place of its namesake.
-    replaced = {holding.key for holding in added if holding.treatment.kind != "hook"}
-    removed = {holding for name in spec.remove for holding in removable[name]}
-    given = (holding for holdings in (*common.values(), *removable.values()) for holding in holdings)
+    replaced = {addon.key for addon in added if addon.treatment.kind != "hook"}
+    removed = {addon for name in spec.remove for addon in removable[name]}
+    given = (addon for addons in (*common.values(), *removable.values()) for addon in addons)
     return dict.fromkeys([*(one for one in given if one not in removed and one.key not in replaced), *added])
 
 
@@ -147,18 +147,15 @@ def _names(study: Study, name: str, entry: str) -> bool:
     source = study.root / entry
     if os.path.normpath(name) in (os.path.normpath(entry), source.resolve().name):
         return True
-    return is_plugin(source) and any(one.key == ("plugin", name) for one in holdings_of(agent_of(study), source))
+    return is_plugin(source) and any(one.key == ("plugin", name) for one in addons_of(agent_of(study), source))
 
 
-def _removable(study: Study, name: str, common: dict[str, list[Holding]], task: Task | None) -> list[Holding]:
-    named = {entry for entry, holdings in common.items() if holdings and _names(study, name, entry)}
+def _removable(study: Study, name: str, common: dict[str, list[StudyAddon]], task: Task | None) -> list[StudyAddon]:
+    named = {entry for entry, addons in common.items() if addons and _names(study, name, entry)}
     found = [
-        holding
-        for entry, holdings in common.items()
-        for holding in holdings
-        if entry in named or holding.treatment.name == name
+        addon for entry, addons in common.items() for addon in addons if entry in named or addon.treatment.name == name
     ]
-    found += [holding for one in ([task] if task else study.tasks) for holding in _in_task(study, one, name)]
+    found += [addon for one in ([task] if task else study.tasks) for addon in _in_task(study, one, name)]
     if not found and not any(_in_task(study, one, name) for one in study.tasks):
         raise HeededError(
             f"An arm removes {name}, but neither `common` nor any task has such an add-on. "
@@ -167,7 +164,7 @@ def _removable(study: Study, name: str, common: dict[str, list[Holding]], task: 
     return found
 
 
-def _in_task(study: Study, task: Task, name: str) -> Sequence[Holding]:
+def _in_task(study: Study, task: Task, name: str) -> Sequence[StudyAddon]:
     if task.spec.repository:
         return _in_commit(study.spec.agent.name, (task.folder / task.spec.repository).resolve(), commit_of(task), name)
     with tempfile.TemporaryDirectory() as home:
@@ -175,7 +172,7 @@ def _in_task(study: Study, task: Task, name: str) -> Sequence[Holding]:
 
 
 @lru_cache(maxsize=1024)
-def _in_commit(agent: str, repository: Path, commit: str, name: str) -> Sequence[Holding]:
+def _in_commit(agent: str, repository: Path, commit: str, name: str) -> Sequence[StudyAddon]:
     task = Task(name=commit, folder=repository, instruction="", spec=TaskSpec(repository=".", commit=commit))
     with tempfile.TemporaryDirectory() as scratch:
         export_tree(task, Path(scratch, "w"))
@@ -187,7 +184,7 @@ def _written(study: Study, arm: str) -> Iterator[_Written]:
     spec, seed = study.arm(arm), study.spec.seed
     if spec.placebo:
         source = study.root / spec.placebo
-        kinds, name = {one.treatment.kind for one in holdings_of(agent_of(study), source)}, source.resolve().name
+        kinds, name = {one.treatment.kind for one in addons_of(agent_of(study), source)}, source.resolve().name
         if kinds == {"skill"} and (file := skill_file_in(source)):
             yield _Written(name, generated.placebo_skill(read(file), name, seed), True, "placebo")
         elif kinds == {"instructions"}:

@@ -13,7 +13,7 @@ from heeded.study.decision_tasks.frozen_records import give_hook
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import Treatment
 from heeded.study.workspace import arms
-from heeded.study.workspace.runtime import Rig, own_program
+from heeded.study.workspace.runtime import Runtime, own_program
 from heeded.study.workspace.setup_step import apply_setup
 from heeded.study.workspace.trees import export_tree, files_below, git, names_in, new_repository
 
@@ -42,27 +42,30 @@ class Prepared(Struct, frozen=True, kw_only=True):
 
     @property
     def treatments(self) -> tuple[Treatment, ...]:
-        return tuple(dict.fromkeys(holding.treatment for holding in self.contrast.present))
+        return tuple(dict.fromkeys(addon.treatment for addon in self.contrast.present))
 
     @property
     def absent(self) -> tuple[Treatment, ...]:
-        return tuple(dict.fromkeys(holding.treatment for holding in self.contrast.absent))
+        return tuple(dict.fromkeys(addon.treatment for addon in self.contrast.absent))
 
 
-def prepare(study: Study, task: Task, arm: str | None, rig: Rig, scratch: Path) -> Prepared:
+def prepare(study: Study, task: Task, arm: str | None, runtime: Runtime, scratch: Path) -> Prepared:
     """`arm` None is the bare task. The agent can read the path of `scratch` in /proc, so its name must tell nothing."""
     scratch.mkdir(parents=True, exist_ok=True)
     top = Path(tempfile.mkdtemp(dir=scratch)).resolve()
     workspace, home, record = top / "workspace", top / "home", top / "record"
     home.mkdir()
     own = export_tree(task, workspace)
-    apply_setup(study, task, rig, own, workspace, home)
+    apply_setup(study, task, runtime, own, workspace, home)
     new_repository(record / ".git")
     _keep_ignore_files(workspace, own, record)
     contrast, placed = arms.Contrast(), []
     if arm is not None:
         contrast = arms.contrast(study, arm, task)
-        seen_workspace, seen_home = rig.backend.seen(Mount(workspace, WORKSPACE)), rig.backend.seen(Mount(home, HOME))
+        seen_workspace, seen_home = (
+            runtime.backend.seen(Mount(workspace, WORKSPACE)),
+            runtime.backend.seen(Mount(home, HOME)),
+        )
         placed = arms.install(study, arm, workspace, home, seen_home)
         placed += give_hook(study, arm, task, workspace, home, seen_workspace, seen_home)
     installed = {str(path.relative_to(workspace)) for path in placed if path.is_relative_to(workspace)}
@@ -79,7 +82,7 @@ def prepare(study: Study, task: Task, arm: str | None, rig: Rig, scratch: Path) 
         placed=tuple(path for path in placed if path.exists()),
         tracked=frozenset(tracked),
         reserved=frozenset(installed | _reserved_in_every_arm(study)),
-        programs=_tools(study, study.arm(arm).tools, rig, top / "bin") if arm is not None else (),
+        programs=_tools(study, study.arm(arm).tools, runtime, top / "bin") if arm is not None else (),
         variables=study.arm(arm).variables if arm is not None else {},
     )
 
@@ -127,12 +130,12 @@ def _reserved_in_every_arm(study: Study) -> set[str]:
     return names | {name for spec in specs for name in spec.remove if name.lower().endswith(".md")}
 
 
-def _tools(study: Study, entries: Sequence[str], rig: Rig, folder: Path) -> tuple[Executable, ...]:
+def _tools(study: Study, entries: Sequence[str], runtime: Runtime, folder: Path) -> tuple[Executable, ...]:
     """Copies, since /proc would show the study's folder as the source of their mounts."""
     programs = []
     for entry in entries:
         folder.mkdir(exist_ok=True)
         copy = Path(shutil.copyfile(study.root / entry, folder / Path(entry).name))
         copy.chmod(0o755)
-        programs += with_interpreter(own_program(copy), rig.variables, rig.data)
+        programs += with_interpreter(own_program(copy), runtime.variables, runtime.data)
     return tuple(programs)

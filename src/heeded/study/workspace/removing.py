@@ -11,18 +11,18 @@ from heeded.catalog.copying import dumps
 from heeded.catalog.inventory import Addon
 from heeded.catalog.placing import SERVER_TABLES
 from heeded.evidence.errors import HeededError
-from heeded.study.workspace.addons import Holding, addons_in, held, holdings_of, skill_file_in
+from heeded.study.workspace.addons import StudyAddon, addons_in, addons_of, from_inventory, skill_file_in
 from heeded.study.workspace.trees import delete
 
 
-def found_by(agent: Agent | None, name: str, workspace: Path, home: Path) -> list[Holding]:
+def found_by(agent: Agent | None, name: str, workspace: Path, home: Path) -> list[StudyAddon]:
     """What `remove` would take out."""
     path, addons = _path_in(workspace, name), addons_in(agent, workspace, home)
     below = [addon for addon in addons if path and Path(addon.path).is_relative_to(path)]
-    found = [held(addon) for addon in addons if addon.name == name or addon in below]
+    found = [from_inventory(addon) for addon in addons if addon.name == name or addon in below]
     # No layout lists a file that only `command` reads.
     is_one = path and (path.is_file() or skill_file_in(path))
-    return found or (holdings_of(None, path) if path and is_one else [])
+    return found or (addons_of(None, path) if path and is_one else [])
 
 
 def remove(agent: Agent | None, names: Sequence[str], workspace: Path, home: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""What every launch of one study shares on one machine."""
+"""The agent, its sandbox and its programs: what every launch of one study shares on one machine."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ _SCRIPTS = Path("/opt/agent")
 _INTERPRETERS = ("python", "pypy", "node", "bun", "ruby", "perl", "sh", "bash", "dash", "zsh")
 
 
-class Rig(Struct, frozen=True, kw_only=True):
+class Runtime(Struct, frozen=True, kw_only=True):
     backend: Backend
     data: Path
     variables: Mapping[str, str]
@@ -41,7 +41,7 @@ class Rig(Struct, frozen=True, kw_only=True):
     hidden: tuple[Path, ...] = ()
 
 
-def open_rig(study: Study, variables: Mapping[str, str]) -> Rig:
+def open_runtime(study: Study, variables: Mapping[str, str]) -> Runtime:
     spec, data = study.spec.agent, data_folder(variables)
     backend = open_backend(study.spec.backend, variables)
     programs = [one for name in spec.programs for one in _program(study, name, variables, data)]
@@ -65,7 +65,7 @@ def open_rig(study: Study, variables: Mapping[str, str]) -> Rig:
         elif script:
             command[1] = str(script)
         pin = _pin(COMMAND, program, script)
-    return Rig(
+    return Runtime(
         backend=backend,
         data=data,
         variables=variables,
@@ -78,14 +78,14 @@ def open_rig(study: Study, variables: Mapping[str, str]) -> Rig:
     )
 
 
-def present_digest(study: Study, rig: Rig) -> str:
-    """What `open_rig` would pin now."""
-    if rig.agent:
-        return find_executable(rig.agent.launch.executable, rig.variables, rig.data).digest
+def present_digest(study: Study, runtime: Runtime) -> str:
+    """What `open_runtime` would pin now."""
+    if runtime.agent:
+        return find_executable(runtime.agent.launch.executable, runtime.variables, runtime.data).digest
     command = study.spec.agent.command
     if _is_in_workspaces(study, command[0]):
         return _digest(os.fsencode(command[0]))
-    program = _program(study, command[0], rig.variables, rig.data)[0]
+    program = _program(study, command[0], runtime.variables, runtime.data)[0]
     return _pin(COMMAND, program, _script(study, program, command)).digest
 
 

@@ -11,7 +11,7 @@ from heeded.evidence.bounded import file_digest
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import HOME, WORKSPACE, Limits, Mount, Spec
 from heeded.study.plan.study import Study, Task
-from heeded.study.workspace.runtime import Rig
+from heeded.study.workspace.runtime import Runtime
 from heeded.study.workspace.trees import delete, files_below
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
@@ -19,28 +19,34 @@ _WAYS_TO_THE_NETWORK = (*_PROXIES, "pip_index_url", "uv_index_url", "uv_default_
 _SHOWN_CHARS = 600
 
 
-def apply_setup(study: Study, task: Task, rig: Rig, names: Sequence[str], workspace: Path, home: Path) -> None:
+def apply_setup(study: Study, task: Task, runtime: Runtime, names: Sequence[str], workspace: Path, home: Path) -> None:
     """`workspace` holds the exported files `names`. It and `home` become what the step leaves."""
     if not task.spec.setup:
         return
     import fcntl  # Not on Windows, which only reads studies.
 
-    kept = rig.data / SETUPS / _key(study, task, rig, names, workspace)
+    kept = runtime.data / SETUPS / _key(study, task, runtime, names, workspace)
     if not kept.is_dir():
-        rig.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        runtime.data.mkdir(mode=0o700, parents=True, exist_ok=True)
         kept.parent.mkdir(exist_ok=True)
         with kept.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not kept.is_dir():
-                _run(study, task, rig, workspace, kept)
+                _run(study, task, runtime, workspace, kept)
     for name, folder in (("workspace", workspace), ("home", home)):
         delete(folder)
         shutil.copytree(kept / name, folder, symlinks=True)
 
 
-def _key(study: Study, task: Task, rig: Rig, names: Sequence[str], workspace: Path) -> str:
-    programs = [(program.name, program.digest) for program in rig.programs]
-    given = (task.spec.setup, rig.backend.name, sorted(study.spec.agent.variables.items()), programs, rig.mounts)
+def _key(study: Study, task: Task, runtime: Runtime, names: Sequence[str], workspace: Path) -> str:
+    programs = [(program.name, program.digest) for program in runtime.programs]
+    given = (
+        task.spec.setup,
+        runtime.backend.name,
+        sorted(study.spec.agent.variables.items()),
+        programs,
+        runtime.mounts,
+    )
     key = hashlib.sha256(ascii(given).encode())
     for name in names:
         file = workspace / name
@@ -49,25 +55,25 @@ def _key(study: Study, task: Task, rig: Rig, names: Sequence[str], workspace: Pa
     return key.hexdigest()
 
 
-def _run(study: Study, task: Task, rig: Rig, tree: Path, kept: Path) -> None:
+def _run(study: Study, task: Task, runtime: Runtime, tree: Path, kept: Path) -> None:
     draft = kept.with_suffix(".draft")
     delete(draft)
     shutil.copytree(tree, draft / "workspace", symlinks=True)
     (draft / "home").mkdir()
-    routes = {name: value for name, value in rig.variables.items() if name.lower() in _WAYS_TO_THE_NETWORK}
+    routes = {name: value for name, value in runtime.variables.items() if name.lower() in _WAYS_TO_THE_NETWORK}
     spec = Spec(
         argv=["bash", "-ec", task.spec.setup or ""],
         home=Mount(draft / "home", HOME, "write"),
         workspace=Mount(draft / "workspace", WORKSPACE, "write"),
         variables={**routes, **study.spec.agent.variables},
-        programs=rig.programs,
-        mounts=rig.mounts,
-        hidden=rig.hidden,
+        programs=runtime.programs,
+        mounts=runtime.mounts,
+        hidden=runtime.hidden,
         limits=Limits(seconds=task.spec.setup_timeout),
         network="host",
     )
     try:
-        result = rig.backend.run(spec)
+        result = runtime.backend.run(spec)
         list(files_below(draft))  # Leaves only what can be copied and deleted.
         if result.status != 0:
             how = f"exited with status {result.status}" if result.status else f"was ended ({result.ending})"
