@@ -48,7 +48,7 @@ def test_threads_cannot_pass_the_limit_on_calls():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_purse_read_from_the_logs_equals_the_one_that_wrote_them(tmp_path, seed):
+def test_a_budget_read_from_the_logs_equals_the_one_that_wrote_them(tmp_path, seed):
     chance, study_meter, log = random.Random(seed), StudyMeter(Budget(), PRICES), CallLog(tmp_path / "log")
     for number in range(12):
         call = replace(CALL, id=str(number))
