@@ -7,6 +7,13 @@ from support import Claude, Codex, opencode
 from support.skills import skill_text
 from support.studies import write_files
 
+from heeded.agents.environment import Environment
+from heeded.collect.scan import scan
+from heeded.store.database import open_store
+from heeded.store.queries import Filters
+from heeded.views.addons.page import addon_pages
+from heeded.views.addons.why import gather, why
+
 OLD = "Fill in the form. Keep it short."
 NEW = f"{OLD}\n\nNever run `git push`."
 RULES = '[[rule]]\nid = "script"\nmust = "run scripts/run.py"\n'
@@ -110,3 +117,17 @@ def test_sessions_in_a_database(heeded):
     units = heeded.json("followed", "charts", "--rules", str(heeded.folder / "rules.toml"))["units"]
     verdicts = {unit["session"]: unit["checks"]["script"]["verdict"] for unit in units}
     assert verdicts == {"ses_a": "broken", "ses_b": "kept", "ses_c": "not_applicable"}
+
+
+def test_an_addons_page_has_the_rate_of_why_from_one_reading(heeded):
+    file, environment = install(heeded, RULES), Environment(heeded.home, heeded.project)
+    heeded.add(Claude("kept").use("pdf"), Claude("broken").prompt().load("pdf").reply())
+    with open_store(heeded.data) as store:
+        scan(store, environment)
+        known = gather(store, environment, Filters())
+        [page] = addon_pages(store, environment, known, "pdf").kinds
+        assert (page.rules.sessions_read, page.addon.followed.kept, page.addon.followed.broken) == (2, 1, 1)
+        assert page.addon == why(store, environment, Filters(), "pdf")[0]
+        file.write_text("[[rule")
+        [page] = addon_pages(store, environment, known, "pdf").kinds
+        assert page.rules is None and str(file) in page.addon.followed.fault

@@ -126,10 +126,10 @@ def test_a_period_of_one_day_is_told_once(heeded):
 
 
 def test_a_use_at_an_unknown_time_is_still_a_use(heeded):
-    session = Claude().offer("idle")
+    session = Claude().offer("a", "b", "c", "d")  # The three costliest are shown.
     for number in range(14):
         session.use(f"skill-{number}")
     for row in session.rows:
         row.pop("timestamp", None)
     heeded.add(session)
-    assert "and 3 more, 1 of them never used" in heeded().stdout
+    assert "and 6 more, 1 of them never used" in heeded().stdout
