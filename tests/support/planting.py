@@ -12,7 +12,7 @@ from unittest import mock
 from click.testing import CliRunner
 
 from heeded.cli import main
-from heeded.study.checking import proofs, whole
+from heeded.study.checking import full_check, task_proofs
 from support.real_agents import PROGRAMS, bubblewrap_program, installed_agent
 from support.studies import tiny_agent, write_study
 
@@ -38,8 +38,8 @@ class Bench:
     def __call__(self, verb, *options, status=0):
         with (
             mock.patch.dict(os.environ, self.env, clear=True),
-            mock.patch.object(proofs, "_SPARE_SECONDS", 0),
-            mock.patch.object(whole, "check_sandbox", return_value=[]),
+            mock.patch.object(task_proofs, "_SPARE_SECONDS", 0),
+            mock.patch.object(full_check, "check_sandbox", return_value=[]),
         ):
             done = CliRunner().invoke(main, ["study", verb, str(self.root), *options], catch_exceptions=False)
         assert status in (None, done.exit_code), f"`study {verb}` exited {done.exit_code}\n{done.output}"
