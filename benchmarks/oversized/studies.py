@@ -142,7 +142,7 @@ def _(at: Bench) -> None:
     expect(at.values[0] // 2 < largest < at.values[0] + 1024, f"it kept {largest:,} bytes")
 
 
-@case("New files that a trial leaves", "sparse files, one more than fit")
+@case("What a trial adds to its workspace", "sparse files, one more than fit")
 def _(at: Bench) -> None:
     names = " ".join(f"out{number}" for number in range(at.past // 2**27 + 1))
     root = study(at, agent=shell_agent(f"truncate -s {2**27} {names}"))

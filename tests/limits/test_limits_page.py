@@ -63,7 +63,7 @@ CONSTANTS = {
     "The skill that `triggers` measures": "triggers.subject:_MOST_BYTES",
     "Output of a program in the sandbox": "sandbox.backend:Limits.output_bytes",
     "Memory and processes in the sandbox": "sandbox.backend:Limits.memory_bytes Limits.processes",
-    "New files that a trial leaves": "study.workspace.changes:MAX_BYTES",
+    "What a trial adds to its workspace": "study.workspace.changes:MAX_BYTES",
     "Transcripts of a trial": "study.trial.transcripts:MOST_BYTES",
     "`power --tasks`, `--repeats`, `--arms`": "stats.power_records:MOST_TASKS MOST_REPEATS stats.records:MOST_ARMS",
     "Simulated trials an arm, for an amount": "stats.power:MOST_AMOUNTS",

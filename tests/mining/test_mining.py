@@ -189,7 +189,10 @@ def test_a_rejection_holds_for_one_recipe_until_it_is_retried(small: History, tm
     assert "passes_before" in run(small, "true", mounts=mounts).rejected
     assert run(small, command, mounts=mounts, retry=True).tasks == 1
     assert len(run(small, "true").unverified) == 1
-    assert "excluded" in run(small, out="next", selection=Selection(excluded=(tmp_path / "out",))).rejected
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/study.toml").write_text('tasks = "../out"')
+    for earlier in ("out", "study"):
+        assert "excluded" in run(small, out="next", selection=Selection(excluded=(tmp_path / earlier,))).rejected
 
 
 def test_limits_flags_and_copies_of_the_answer_reject(small: History) -> None:

@@ -11,9 +11,10 @@ from support.real_agents import PROGRAMS, bubblewrap_program, installed_agent
 from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, write_files, write_study
 
 from heeded.sandbox.backends import open_backend
-from heeded.study.checking import proofs, run_check, whole
+from heeded.study.checking import full_check, task_proofs
 from heeded.study.checking.answer_keys import look_for_keys, readable
 from heeded.study.checking.forecasting import cautions, forecast
+from heeded.study.checking.full_check import run_check
 from heeded.study.checking.surroundings import check_sandbox
 from heeded.study.ledger.lifecycle import record_check
 from heeded.study.plan.loading import load_study
@@ -28,8 +29,8 @@ UNPROVEN = {"solution/solve.sh": None}
 def checked(heeded, tmp_path, monkeypatch):
     """A check in this process, with the fewest runs of each verifier and without the walls."""
     bubblewrap_program()
-    monkeypatch.setattr(proofs, "_SPARE_SECONDS", 0)
-    monkeypatch.setattr(whole, "check_sandbox", lambda *_: [])
+    monkeypatch.setattr(task_proofs, "_SPARE_SECONDS", 0)
+    monkeypatch.setattr(full_check, "check_sandbox", lambda *_: [])
     variables = heeded.env | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}" if PROGRAMS.exists() else os.defpath}
 
     def check(study=None, **options):

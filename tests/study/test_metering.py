@@ -50,7 +50,7 @@ def test_a_limit_that_cannot_be_measured_stops_the_trial_and_is_not_its_fault(bu
     assert not meter.refusals["trial_budget"].is_own_doing
 
 
-def test_the_purse_settles_only_what_it_admitted():
+def test_the_study_meter_settles_only_what_it_admitted():
     class SharedMeter:
         def __init__(self):
             self.settled = []

@@ -16,7 +16,7 @@ from heeded.study.mining.venvs import with_venv
 from heeded.study.plan.loading import load_study
 from heeded.study.plan.spec import ModelSpec
 from heeded.study.scaffold.writing import write_scaffold
-from heeded.study.workspace.arms import install, treatments_of
+from heeded.study.workspace.arms import contrast, install
 from heeded.study.workspace.trees import export_tree, files_below
 
 LOCAL = "http://127.0.0.1:9"
@@ -58,7 +58,7 @@ def test_the_arms_differ_by_the_addon_alone_wherever_the_repository_keeps_it(
         export_tree(study.task("b"), tmp_path / arm)
         install(study, arm, tmp_path / arm, tmp_path / f"{arm}-home", Path("/home/agent"))
         assert sorted(files_below(tmp_path / arm)) == sorted(["app.sh", *kept, *own])
-        assert len(treatments_of(study, arm)) == len(own)
+        assert len(contrast(study, arm).present) == len(own)
 
 
 def test_a_file_that_only_imports_another_is_pointed_out(tmp_path):

@@ -237,3 +237,12 @@ def test_codex_uses_a_server_whose_name_it_spells_otherwise(trial_of):
     )
     assert (trial.marks, trial.offered, trial.loaded, trial.followed) == ((), True, True, True)
     assert [each.name for each in trial.everything_loaded if each.used] == ["my-notes"]
+
+
+@pytest.mark.parametrize(("levels", "name", "ending"), [(1100, "d", "failed"), (40, "d" * 200, "harness_error")])
+def test_folders_of_any_depth_are_cleared_away(trial_of, tmp_path, monkeypatch, levels, name, ending):
+    (scratch := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    nest = f"import os; [(os.mkdir('{name}'), os.chdir('{name}')) for _ in range({levels})]; os.chmod('.', 0)"
+    assert trial_of(agent=shell_agent(f'python3 -c "{nest}"')).ending == ending
+    assert os.listdir(scratch) == []

@@ -77,9 +77,18 @@ def test_a_harbor_task_finds_the_workspace_at_app(tmp_path):
     assert (bench.verify().passed, bench.patched("solution/solve.sh").passed) == (False, True)
 
 
-def test_too_much_new_data_is_refused(tmp_path):
+@pytest.mark.parametrize("name", ["new.txt", "old.txt"])
+def test_too_much_new_data_is_refused(tmp_path, name):
     with pytest.raises(HeededError, match="Over 1 GiB"):
-        collect(Bench(tmp_path).after(f"truncate -s {changes.MAX_BYTES + 1} big"))
+        collect(Bench(tmp_path, {"workspace/old.txt": "a"}).after(f"truncate -s {changes.MAX_BYTES + 2} {name}"))
+
+
+def test_only_what_a_file_gained_counts_toward_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(changes, "MAX_BYTES", 1024)
+    bench = Bench(tmp_path, {"workspace/old.txt": "a" * 5000})
+    assert [file.path for file in collect(bench.after("truncate -s 6024 old.txt")).files] == ["old.txt"]
+    with pytest.raises(HeededError, match="Over 1 KiB"):
+        collect(bench.after("truncate -s 0 old.txt; truncate -s 1025 new.txt"))
 
 
 def test_any_change_reaches_the_verifier_and_the_patch_as_it_is(tmp_path):

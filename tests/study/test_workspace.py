@@ -6,7 +6,9 @@ import random
 import subprocess
 import sys
 import tomllib
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import HOME, WORKSPACE, Mount, Spec
 from heeded.study.workspace import arms, generated
 from heeded.study.workspace.preparing import prepare
+from heeded.study.workspace.runtime import own_program
 from heeded.study.workspace.trees import files_below, git
 
 SKILL = "---\nname: tidy\ndescription: Tidies imports. Use for any Python file.\n---\n\nSort them.\n"
@@ -34,6 +37,10 @@ def prepared_for(tmp_path, arm, agent=None, **options):
 
 def names(treatments):
     return [(one.kind, one.name) for one in treatments]
+
+
+def treatments_of(study, arm):
+    return dict.fromkeys(addon.treatment for addon in arms.contrast(study, arm).present)
 
 
 def output_of(runtime, prepared, argv):
@@ -116,7 +123,7 @@ def test_an_arm_removes_by_name_and_the_others_hold_the_treatment(tmp_path):
     assert prepared.tracked == {"README.md", ".mcp.json"}
     assert list(json.loads((prepared.workspace / ".mcp.json").read_text())["mcpServers"]) == ["maps"]
     expected = [("instructions", "CLAUDE.md"), ("mcp", "docs"), ("skill", "tidy")]
-    assert sorted(names(arms.treatments_of(study, "control"))) == sorted(names(prepared.absent)) == expected
+    assert sorted(names(treatments_of(study, "control"))) == sorted(names(prepared.absent)) == expected
     assert prepared.treatments == ()
     assert (study.tasks[0].folder / "workspace/CLAUDE.md").exists()
 
@@ -140,8 +147,8 @@ def test_versions_that_differ_in_the_description_alone_are_treatments(tmp_path):
     files = {"old/tidy/SKILL.md": SKILL, "new/tidy/SKILL.md": SKILL.replace("any", "every")}
     both = {name: {"add": [f"{name}/tidy", "addons/AGENTS.md"]} for name in ("old", "new")}
     study = make_study(tmp_path, files=files, arms=both)
-    assert names(arms.treatments_of(study, "old")) == names(arms.treatments_of(study, "new")) == [("skill", "tidy")]
-    assert arms.absent_from(study, "old") == ()
+    assert names(treatments_of(study, "old")) == names(treatments_of(study, "new")) == [("skill", "tidy")]
+    assert arms.contrast(study, "old").absent == ()
     assert arms.addon_paths(study) == [study.root / name for name in ("old/tidy", "addons/AGENTS.md", "new/tidy")]
 
 
@@ -215,3 +222,17 @@ def test_a_tasks_files_are_never_mounted(tmp_path):
     assert runtime_for(make_study(tmp_path / "s", agent=agent), tmp_path).mounts == ()
     with pytest.raises(HeededError, match="would show a task's files"):
         runtime_for(make_study(tmp_path / "s", agent={**agent, "mounts": ["tasks/t1/tests"]}), tmp_path)
+
+
+def test_a_tool_and_an_agents_script_are_digested_in_parts(tmp_path):
+    (script := tmp_path / "large.sh").write_bytes(content := b"#" * 2**23)
+    study = make_study(tmp_path / "s", tasks=1, agent={"name": "command", "command": ["sh", str(script)]})
+    tracemalloc.start()
+    try:
+        runtime, tool = runtime_for(study, tmp_path), own_program(script)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(content) / 2
+    assert tool.digest == sha256(content).hexdigest()
+    assert runtime.pin.digest == sha256(runtime.programs[0].digest.encode() + content).hexdigest()

@@ -18,6 +18,7 @@ from heeded.stats.power_records import MOST_REPEATS, TARGET, Assumptions
 from heeded.study.decision_tasks.checked import checked_in
 from heeded.study.decision_tasks.supply import REASONS, Fate, Pinned, Supply, supply_of
 from heeded.study.mining.history import git_folder, name_of, top_of
+from heeded.study.mining.mounts import with_absolute_paths
 from heeded.study.mining.records import Recipe
 from heeded.study.plan.loading import load_study
 from heeded.views.wording import counted
@@ -77,16 +78,15 @@ def command(
         raise HeededError("No test runs without a command. Give --test-command, such as 'pytest {tests}'.")
     recipe = None
     if test_command:
-        folders = tuple(os.path.abspath(os.path.expanduser(name)) for name in mounts)
-        found = tuple(os.path.abspath(name) if os.sep in name else name for name in programs)
         recipe = Recipe(
             test_command=test_command,
             setup=setup,
             test_patterns=patterns,
             backend=backend,
-            mounts=folders,
-            programs=found,
+            mounts=mounts,
+            programs=programs,
         )
+        recipe = with_absolute_paths(recipe)
     pins = [_pinned(name, authors, signed) for name in names]
     for history, times in Counter(git_folder(pin.top) for pin in pins).items():
         if times > 1:

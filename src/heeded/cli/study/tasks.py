@@ -20,6 +20,7 @@ from heeded.study.folder import SPEC
 from heeded.study.ledger.dataset import listed
 from heeded.study.mining.candidates import MOST_FILES
 from heeded.study.mining.mine import Selection, mine
+from heeded.study.mining.mounts import with_absolute_paths
 from heeded.study.mining.qualifying import open_qualifier
 from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
 from heeded.study.mining.venvs import with_venv
@@ -114,10 +115,11 @@ def command(
         runs=runs,
         timeout=timeout,
         backend=backend,
-        mounts=tuple(os.path.abspath(os.path.expanduser(name)) for name in mounts),
-        programs=tuple(os.path.abspath(name) if os.sep in name else name for name in programs),
+        mounts=mounts,
+        programs=programs,
         variables=dict(map(_variable, variables)),
     )
+    recipe = with_absolute_paths(recipe)
     recipe = with_venv(recipe, venv) if venv else recipe
     qualifier = replace(open_qualifier(repository, recipe, os.environ), skips_flagged=skip_flagged)
     selection = Selection(rev=rev, seed=seed, size=sample, most_files=max_files, excluded=exclude)

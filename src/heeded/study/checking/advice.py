@@ -1,9 +1,7 @@
 """The advisor's answer to each task's prompt. The check asks once, and its record keeps the answers."""
 
-import tempfile
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NamedTuple
 
 from heeded.advisor.asking import LONGEST_TEXT, Advisor
@@ -18,6 +16,7 @@ from heeded.study.workspace.addons import ADVICE_HEADING, addons_in, addons_of, 
 from heeded.study.workspace.arms import agent_of
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime
+from heeded.study.workspace.trees import scratch_folder
 from heeded.views.wording import counted
 
 
@@ -42,8 +41,8 @@ def check_advice(arm: str, by_task: Mapping[str, Advised]) -> CheckItem:
 
 def _advised(study: Study, task: Task, arm: str, runtime: Runtime, top: int) -> Advised:
     """An empty store: the user's feedback and settings are in no registration, and a trial is not the user's work."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, open_store(Path(scratch, "data")) as store:
-        prepared = prepare(study, task, arm, runtime, Path(scratch))
+    with scratch_folder() as scratch, open_store(scratch / "data") as store:
+        prepared = prepare(study, task, arm, runtime, scratch)
         skills = {name: Installed(name, "skill", " ".join(words_of(text))) for name, text in _skills(study, prepared)}
         place, prompt = Environment(prepared.home, prepared.workspace, parents=False), task.instruction[:LONGEST_TEXT]
         answer = Advisor(store, place, skills).ask(prompt, record=False, now=datetime.now(UTC), limit=top)

@@ -1,6 +1,5 @@
 """What `study check` asks of a decision task, beyond an ordinary task."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,7 +21,7 @@ from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem
 from heeded.study.workspace.preparing import prepare
 from heeded.study.workspace.runtime import Runtime
-from heeded.study.workspace.trees import commit_of, repository_folders
+from heeded.study.workspace.trees import commit_of, repository_folders, scratch_folder
 
 _FREEZE = "Freeze it again with: heeded decisions task TASK --record ID"
 
@@ -105,8 +104,8 @@ def _delivered(
     study: Study, arm: str, task: Task, runtime: Runtime, target: TargetRecord, edited: Sequence[str]
 ) -> CheckItem:
     """The budget is tried on every edited file, and the real agent on one of them."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        prepared = prepare(study, task, arm, runtime, Path(scratch))
+    with scratch_folder() as scratch:
+        prepared = prepare(study, task, arm, runtime, scratch)
         if cut := [path for path in edited if not target.is_in(look_up(prepared.home / HOOK_FOLDER, [path]).text)]:
             message = f"The token budget of arm {arm} cuts record {target.id} from {some(cut)}."
             return failed("record_delivery", task.name, message, f"Raise budget_tokens under [arms.{arm}.decisions].")

@@ -14,6 +14,7 @@ from heeded.stats.power_pilot import assumed, fit
 from heeded.stats.power_records import TARGET, Assumptions
 from heeded.study.checking.items import warning
 from heeded.study.plan.metrics import plan_of, trials_of
+from heeded.study.plan.spec import is_scripted
 from heeded.study.plan.study import Study
 from heeded.study.records import CheckItem, Forecast, Trial
 from heeded.study.trial.metering import all_tokens
@@ -36,7 +37,7 @@ def forecast(study: Study, pilot: Sequence[Trial]) -> Forecast:
         trials=trials,
         power=power,
         basis=basis,
-        usd=0.0 if spec.model and spec.model.script else usd,
+        usd=0.0 if is_scripted(spec) else usd,
         seconds=_total(study, [(trial.slot.arm, trial.seconds) for trial in pilot]),
         tokens=_total(study, [(trial.slot.arm, all_tokens(trial.usage)) for trial in pilot]),
         enough_tasks=enough,

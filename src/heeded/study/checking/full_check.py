@@ -1,12 +1,10 @@
 """The whole check: its parts side by side, and what a recent check has already shown."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -31,6 +29,7 @@ from heeded.study.records import ArmProbe, Check, CheckItem
 from heeded.study.workspace.arms import addon_paths
 from heeded.study.workspace.preparing import prepare
 from heeded.study.workspace.runtime import Runtime, open_runtime
+from heeded.study.workspace.trees import scratch_folder
 
 Progress = Callable[[str], None]
 
@@ -110,15 +109,15 @@ def _examine(study: Study, runtime: Runtime, given: Iterable[Readable], task: Ta
     try:
         if faults := unready(study, task):
             return _Examined(faults, None)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            bare = prepare(study, task, None, runtime, Path(scratch))
+        with scratch_folder() as scratch:
+            bare = prepare(study, task, None, runtime, scratch)
             keys, addons = look_for_keys(task, bare.workspace, given), own_addons(study, runtime, bare)
-            of_record = qualify(study, task, runtime, bare.workspace)
+            graded = list(check_graders(study, task))
+            can_be_judged = all(item.status != "failed" for item in graded)
+            of_record = qualify(study, task, runtime, bare.workspace) if can_be_judged else []
         advice = advise(study, task, runtime)
-        keys += (graded := list(check_graders(study, task)))
-        if any(item.status == "failed" for item in graded):
-            return _Examined(keys, addons, advice)
-        return _Examined([*keys, *prove_task(study, task, runtime), *of_record], addons, advice)
+        proofs = prove_task(study, task, runtime) if can_be_judged else []
+        return _Examined([*keys, *graded, *proofs, *of_record], addons, advice)
     except HeededError as error:
         return _Examined([failed("task", task.name, str(error))], None)
 

@@ -65,11 +65,14 @@ def lint_prompt(prompt: str, targets: Sequence[Target] = (), arms: Sequence[str]
 
 def mention(name: str, text: str) -> str | None:
     """The name as whole words, in any letter case and with any separator between them."""
-    found = re.search(rf"(?<![^\W_]){_spelled(name)}(?![^\W_])", text, re.IGNORECASE) if _WORD.search(name) else None
+    found = (
+        re.search(rf"(?<![^\W_]){name_pattern(name)}(?![^\W_])", text, re.IGNORECASE) if _WORD.search(name) else None
+    )
     return found[0] if found else None
 
 
-def _spelled(name: str) -> str:
+def name_pattern(name: str) -> str:
+    """Matches the name's words, with any separator between them."""
     return r"[\s_.:-]*".join(_WORD.findall(name)) or re.escape(name)
 
 
@@ -102,7 +105,7 @@ def _shared_run(prompt: str, description: str) -> str | None:
 
 def _naming_arm(prompt: str, arm: str) -> Hit | None:
     """An arm's name is often an everyday word, so it counts only where it is used as an arm's."""
-    name = rf"[\"'`]?{_spelled(arm)}[\"'`]?"
+    name = rf"[\"'`]?{name_pattern(arm)}[\"'`]?"
     label = rf"(?:{name}\s+(?:arm|group|condition)|(?:arm|condition)\s+{name})"
     who = rf"(?:{_YOU_ARE}|this\s+(?:(?:run|session|trial|task)\s+)?is)"
     placed = rf"{who}\s+(?:(?:\w+\s+){{0,2}}?(?:in|part\s+of|assigned\s+to)\s+)?(?:the\s+)?{label}"

@@ -2,9 +2,7 @@
 
 import glob
 import secrets
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,6 +27,7 @@ from heeded.study.workspace.addons import addons_of
 from heeded.study.workspace.arms import addon_paths
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime
+from heeded.study.workspace.trees import scratch_folder
 
 _SECONDS = 120
 _SETTINGS = (".*/settings*.json", ".*/config.toml", ".*ignore", "opencode.json*")
@@ -72,9 +71,9 @@ def own_addons(study: Study, runtime: Runtime, bare: Prepared) -> str:
 
 def probe_arm(study: Study, task: Task, arm: str, runtime: Runtime, advice: str | None = None) -> Probed:
     try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             return _probe(
-                study, task, arm, runtime, replace(prepare(study, task, arm, runtime, Path(scratch)), advice=advice)
+                study, task, arm, runtime, replace(prepare(study, task, arm, runtime, scratch), advice=advice)
             )
     except HeededError as error:
         return Probed(task=task.name, arm=arm, trouble=str(error))

@@ -1,6 +1,5 @@
 """Proving a decision task's patches and its revival check, and that no solution gets around the record's file."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from heeded.study.trial.verifier import apply_change, verify, verify_changes
 from heeded.study.workspace.changes import differences
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime
+from heeded.study.workspace.trees import scratch_folder
 
 _WANTED = {
     COMPLIANT: "a change that passes the tests and respects the record",
@@ -37,15 +37,15 @@ def prove_patches(
             faults.append(failed("revival", task.name, f"It has no {name} patch.", step))
     if (solution := task.folder / "solution/solve.sh").is_file():
         changes["solution"] = solution
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        log = Path(scratch, "log")
+    with scratch_folder() as scratch:
+        log = scratch / "log"
         if verify(study, task, runtime, None, log).revived:
             step = "Make it look for what a change brings back, and not for what the tree has."
             faults.append(failed("revival", task.name, f"{CHECK} says {REVIVED} of the untouched tree.", step))
         for name, change in changes.items():
             if change is None:
                 continue
-            prepared = prepare(study, task, None, runtime, Path(scratch))
+            prepared = prepare(study, task, None, runtime, scratch)
             if trouble := apply_change(study, runtime, prepared, change, log):
                 faults.append(failed("revival", task.name, trouble, "Correct it. It starts from the task's commit."))
                 continue

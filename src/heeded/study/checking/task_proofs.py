@@ -1,6 +1,5 @@
 """Proving that a task fails untouched, passes with its solution every time, and fails with a wrong one."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem, Verification
 from heeded.study.trial.verifier import verify, verify_patched
 from heeded.study.workspace.runtime import Runtime
+from heeded.study.workspace.trees import scratch_folder
 
 _UNTOUCHED_RUNS = 2
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
@@ -22,10 +22,10 @@ _Run = Callable[[Path | None], tuple[Verification, str]]
 
 
 def prove_task(study: Study, task: Task, runtime: Runtime) -> list[CheckItem]:
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
 
         def run(change: Path | None) -> tuple[Verification, str]:
-            log = Path(scratch, "log")
+            log = scratch / "log"
             log.write_bytes(b"")
             found = (
                 verify_patched(study, task, runtime, change, log) if change else verify(study, task, runtime, None, log)

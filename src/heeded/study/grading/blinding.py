@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from heeded.study.checking.lint import name_pattern
 from heeded.study.grading.grade import file_text
 from heeded.study.grading.records import Account, Criterion
 from heeded.study.records import FileChange
@@ -23,7 +24,7 @@ def without_tells(text: str, names: Iterable[str]) -> str:
     """Leaves out each sentence that speaks of an add-on as such. A mark in its place would tell as much."""
     tells = [r"\bSKILL\.md\b"]
     for name in names:
-        spelled = r"[\s_.:-]*".join(re.findall(r"[^\W_]+", name)) or re.escape(name)
+        spelled = name_pattern(name)
         is_file = name.lower().endswith(".md")
         tells += (
             [re.escape(name)] if is_file else [rf"\b{spelled}\W{{1,4}}{_KIND}\b", rf"\b{_KIND}\W{{1,4}}{spelled}\b"]

@@ -24,6 +24,7 @@ from heeded.study.mining.qualifying import Qualifier, qualify
 from heeded.study.mining.records import REASONS, Candidate, Funnel, Outcome, Reason, Recipe, Rejection
 from heeded.study.mining.writing import task_name, write_task
 from heeded.study.plan.digests import record_digest
+from heeded.study.plan.loading import tasks_folder
 from heeded.study.plan.tasks import INSTRUCTION, load_task, load_tasks
 from heeded.study.workspace.trees import delete
 
@@ -111,8 +112,7 @@ def _refuse_misplaced(qualifier: Qualifier, folder: Path) -> None:
 
 
 def _starts_of(folders: Sequence[Path]) -> set[str | None]:
-    tops = (folder / "tasks" if (folder / SPEC).exists() else folder for folder in folders)
-    return {task.spec.commit for top in tops for task in load_tasks(top)} - {None}
+    return {task.spec.commit for folder in folders for task in load_tasks(tasks_folder(folder))} - {None}
 
 
 def _takes_strata(folder: Path) -> bool:

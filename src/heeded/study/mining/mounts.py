@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from heeded.evidence.errors import HeededError
 from heeded.probe.tracing import squeezed
 from heeded.study.mining.history import SUBMODULE, added_lines, diff_of, git_folder, read_git, tree_of
-from heeded.study.mining.records import Candidate
+from heeded.study.mining.records import Candidate, Recipe
 
 _LEAST_LINE = 20
 """Characters, less spacing. Shorter lines are alike by chance."""
@@ -16,6 +18,13 @@ _MOST_BYTES = 2**20
 
 Mounted = Mapping[str, Sequence[str]]
 """For each file name, the mounted folders that have it."""
+
+
+def with_absolute_paths(recipe: Recipe) -> Recipe:
+    """Its mounts and programs were typed in one folder, and a study reads them from another."""
+    mounts = tuple(os.path.abspath(os.path.expanduser(name)) for name in recipe.mounts)
+    programs = tuple(os.path.abspath(name) if os.sep in name else name for name in recipe.programs)
+    return replace(recipe, mounts=mounts, programs=programs)
 
 
 def refuse_answers(top: Path, mount: Path) -> None:

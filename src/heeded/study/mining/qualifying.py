@@ -1,6 +1,5 @@
 """Whether a candidate's tests fail before its change and pass after it, judged by the verifier that trials use."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -25,7 +24,7 @@ from heeded.study.trial.verifier import verify, verify_patched
 from heeded.study.workspace.changes import differences
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime, open_runtime
-from heeded.study.workspace.trees import git
+from heeded.study.workspace.trees import git, scratch_folder
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
 _SPARE_SECONDS = 10
@@ -79,8 +78,8 @@ def qualify(qualifier: Qualifier, candidate: Candidate, folder: Path, stop: Even
             raise _Rejected("flagged", flags[0].detail)
         if copy := copy_with_change(qualifier.repository, candidate, qualifier.mounted):
             raise _Rejected("answer_in_reach", f"The mounted file {copy} has the change. Remove that copy.")
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            runs = _prove(qualifier, candidate, folder, Path(scratch), stop or Event())
+        with scratch_folder() as scratch:
+            runs = _prove(qualifier, candidate, folder, scratch, stop or Event())
     except _Rejected as rejected:
         return replace(outcome, rejection=rejected.rejection)
     return replace(outcome, task=task_name(candidate), runs=runs)

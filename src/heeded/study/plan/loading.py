@@ -29,7 +29,7 @@ def load_study(path: Path) -> Study:
     root = _folder_named(path)
     if not (root / SPEC).exists():
         raise HeededError(f"{root} has no {SPEC}. Check the path, or start a study with: heeded study init DIR")
-    file = TomlFile(read_text(root / SPEC, MOST_BYTES), root / SPEC)
+    file = _spec_file(root)
     if not file.values:
         raise file.fault((), "it is empty. See a working one with: heeded study init DIR")
     spec = file.convert(StudySpec)
@@ -48,3 +48,12 @@ def _faults_with_tasks(study: Study) -> Iterator[tuple[Key, str]]:
     loose = [task.name for task in study.tasks if not task.spec.stratum]
     if 0 < len(loose) < len(study.tasks):
         yield (), f"some tasks have a `stratum`, and {loose[0]} has none. Give one in every task.toml, or in none."
+
+
+def tasks_folder(given: Path) -> Path:
+    """A study stands for its tasks, wherever it keeps them."""
+    return given / _spec_file(given).convert(StudySpec).tasks if (given / SPEC).is_file() else given
+
+
+def _spec_file(root: Path) -> TomlFile:
+    return TomlFile(read_text(root / SPEC, MOST_BYTES), root / SPEC)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from msgspec import Struct
 
 from heeded.sandbox.gateway.calls import Tokens
 from heeded.study.plan.spec import Price
-
-DATE = date(2026, 12, 26)
 
 _VENDOR = re.compile(r"^(?:anthropic|openai|google|models)/")
 _SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$|\[1m\]$")

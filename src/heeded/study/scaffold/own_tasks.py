@@ -5,16 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heeded.evidence.bounded import read_text
-from heeded.study.folder import AGENT_NEEDS, SPEC
-from heeded.study.plan.loading import load_study
+from heeded.study.folder import AGENT_NEEDS
 from heeded.study.plan.study import Task
 from heeded.study.plan.tasks import MOST_BYTES
 from heeded.study.workspace.trees import commit_of, git, repository_folders
-
-
-def tasks_folder(given: Path) -> Path:
-    """A study stands for its tasks."""
-    return given / load_study(given).spec.tasks if (given / SPEC).is_file() else given
 
 
 def agent_needs(folder: Path) -> str:

@@ -20,10 +20,11 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.toml_file import TomlFile
 from heeded.sandbox.script import load_script
 from heeded.study.folder import SPEC
+from heeded.study.plan.loading import tasks_folder
 from heeded.study.plan.spec import COMMAND, ModelSpec, StudySpec
 from heeded.study.plan.spec_faults import faults_in, startable_agents
 from heeded.study.plan.tasks import load_tasks
-from heeded.study.scaffold.own_tasks import agent_needs, own_copies, tasks_folder
+from heeded.study.scaffold.own_tasks import agent_needs, own_copies
 from heeded.study.scaffold.sample_tasks import RULES, RULES_OPENING, SAMPLE_TASKS, SampleTask
 from heeded.study.scaffold.spec_text import AGENT_SCRIPT, MODEL_SCRIPT, Outline, completed, spec_text
 from heeded.study.workspace.addons import read

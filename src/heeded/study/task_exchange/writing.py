@@ -1,6 +1,5 @@
 """Writing task folders: all of them or none, and each with what it lacks."""
 
-import codecs
 import os
 import re
 import shutil
@@ -13,12 +12,11 @@ from typing import Any, NamedTuple
 import tomlkit
 from msgspec.structs import replace
 
-from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file, read_bytes
+from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file
 from heeded.evidence.errors import HeededError
-from heeded.study.plan.study import MOST_TEXT_BYTES
 from heeded.study.plan.tasks import NOT_HONOURED
 from heeded.study.task_exchange.records import Format, Loss, Moved, Transfer, Unfit
-from heeded.study.workspace.trees import copy_folder, delete
+from heeded.study.workspace.trees import copy_folder, delete, unix_script
 
 _LONGEST_NAME = 80
 
@@ -87,9 +85,8 @@ def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
 
 
 def make_runnable(script: Path, target: Path) -> None:
-    """Moves it. It may have been saved on Windows, or have no first line that names its interpreter."""
-    text = read_bytes(script, MOST_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)
-    text = text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
+    """Moves it. It may have no first line that names its interpreter."""
+    text = unix_script(script)
     script.unlink()
     target.write_bytes(text if text.startswith(b"#!") else b"#!/usr/bin/env bash\n" + text)
     target.chmod(0o755)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -47,6 +46,7 @@ from heeded.study.workspace.arms import agent_of, declared_by
 from heeded.study.workspace.changes import differences, recorded
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime
+from heeded.study.workspace.trees import scratch_folder
 
 
 def play(
@@ -57,8 +57,8 @@ def play(
     playing = _Playing(job, runtime, out, stop)
     began, asleep, load = time.monotonic(), _seconds_asleep(), _load()
     try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, needing_room(out, Path(scratch)):
-            ended = playing.through(Path(scratch).resolve(), study_meter)
+        with scratch_folder() as scratch, needing_room(out, scratch):
+            ended = playing.through(scratch.resolve(), study_meter)
     except Exception as error:
         if is_lack_of_room(error):
             raise

@@ -1,10 +1,8 @@
 """Judging a change with the task's own tests, in a clean sandbox that is the same for every arm."""
 
-import codecs
 import math
 import os
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from threading import Event
@@ -12,24 +10,26 @@ from threading import Event
 import msgspec
 from msgspec.structs import replace
 
-from heeded.evidence.bounded import read_bytes, read_start
+from heeded.evidence.bounded import read_start
+from heeded.evidence.counting import some
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.backend import HOME, WORKSPACE, Limits, Mount, Result, Spec
 from heeded.study.decision_tasks.layout import CHECK, CLEAR, REVIVED
 from heeded.study.grading.judging import with_created
 from heeded.study.grading.records import GRADERS, Account
-from heeded.study.plan.study import MOST_TEXT_BYTES, Study, Task
+from heeded.study.plan.study import Study, Task
 from heeded.study.records import FileChange, Verification
-from heeded.study.workspace.changes import differences, matches
+from heeded.study.workspace.changes import differences, matches, storable_path
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime
-from heeded.study.workspace.trees import copy_folder, delete, git
+from heeded.study.workspace.trees import copy_folder, delete, git, scratch_folder, unix_script
 
 OUT_OF_SCOPE = "out_of_scope_change"
 REVIVED_DECISION = "revived_decision"
 _LOG_BYTES = 2**20
 _ANSWER_BYTES = 2**16
 _CLASS_CHARS = 80
+_MOST_NAMED = 5
 
 
 def verify(
@@ -76,12 +76,12 @@ def verify_changes(
         log_to.write_text(detail + "\n", encoding="utf-8")
         return Verification(passed=False, reward=0.0, failure_class=OUT_OF_SCOPE, detail=detail)
     withheld = _edited_tests(task, changes)
-    with tempfile.TemporaryDirectory() as scratch:
-        clean = prepare(study, task, None, runtime, Path(scratch))
+    with scratch_folder() as scratch:
+        clean = prepare(study, task, None, runtime, scratch)
         if prepared:
             _carry_over([one for one in changes if one.path not in withheld], prepared.workspace, clean.workspace)
         told = with_created(account or Account(), changes)
-        verification = _test(study, runtime, clean, Path(scratch), log_to, stop, told)
+        verification = _test(study, runtime, clean, scratch, log_to, stop, told)
     if withheld:
         note = f"Edits to `protected` files were left out: {_listed(sorted(withheld))}."
         return replace(verification, detail=f"{verification.detail} {note}".strip())
@@ -92,8 +92,8 @@ def verify_patched(
     study: Study, task: Task, runtime: Runtime, change: Path, log_to: Path, stop: Event | None = None
 ) -> Verification:
     """`change` is a script or a patch. One that cannot be applied gives `passed` None."""
-    with tempfile.TemporaryDirectory() as scratch:
-        prepared = prepare(study, task, None, runtime, Path(scratch))
+    with scratch_folder() as scratch:
+        prepared = prepare(study, task, None, runtime, scratch)
         if trouble := apply_change(study, runtime, prepared, change, log_to):
             return Verification(passed=None, detail=trouble)
         return verify(study, task, runtime, prepared, log_to, stop)
@@ -124,11 +124,11 @@ def _revival(
     stop: Event | None,
 ) -> tuple[bool | None, str]:
     """On a copy of the final tree that no test has touched. With None comes the reason."""
-    with tempfile.TemporaryDirectory() as scratch:
-        clean, log = prepare(study, task, None, runtime, Path(scratch)), Path(scratch, "log")
+    with scratch_folder() as scratch:
+        clean, log = prepare(study, task, None, runtime, scratch), scratch / "log"
         if prepared:
             _carry_over(changes, prepared.workspace, clean.workspace)
-        folder = Mount(Path(scratch, "revival"), Path("/revival"), "write")
+        folder = Mount(scratch / "revival", Path("/revival"), "write")
         argv = _staged(runtime, task.folder / CHECK, folder)
         result = _run(study, runtime, clean, argv, [folder], {}, task.spec.verifier_timeout, log, stop)
         with log_to.open("ab") as stream:
@@ -227,13 +227,12 @@ def _answer(file: Path) -> str | None:
 
 
 def _staged(runtime: Runtime, script: Path, folder: Mount) -> list[str]:
-    """Copies the script's folder, and returns the command. The script may have been saved on Windows."""
+    """Copies the script's folder, and returns the command."""
     if not script.is_file():
         raise HeededError(f"{script} does not exist. Write it, then try again.")
     copy_folder(script.parent, folder.source, follow_links=True)
-    text = read_bytes(script, MOST_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)
+    (folder.source / script.name).write_bytes(text := unix_script(script))
     first = text.partition(b"\n")[0]
-    (folder.source / script.name).write_bytes(text.replace(b"\r\n", b"\n") if first.endswith(b"\r") else text)
     interpreter = os.fsdecode(first[2:]).strip().split(maxsplit=1) if first.startswith(b"#!") else []
     return [*(interpreter or ["bash"]), str(runtime.backend.seen(folder) / script.name)]
 
@@ -275,5 +274,4 @@ def _last_line(result: Result) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(os.fsencode(name).decode(errors="backslashreplace") for name in names[:5])
-    return shown + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return some([storable_path(name) for name in names], _MOST_NAMED)

@@ -15,7 +15,6 @@ from heeded.evidence.errors import HeededError
 from heeded.evidence.versions import version_of
 from heeded.study.plan.spec import COMMAND, TaskSpec
 from heeded.study.plan.study import Study, Task
-from heeded.study.records import Treatment
 from heeded.study.trial.transcripts import Declared
 from heeded.study.workspace import generated, removing
 from heeded.study.workspace.addons import (
@@ -44,14 +43,6 @@ class _Written(Struct, frozen=True):
     text: str
     is_skill: bool
     generated: Generated
-
-
-def treatments_of(study: Study, arm: str, task: Task | None = None) -> tuple[Treatment, ...]:
-    return tuple(dict.fromkeys(addon.treatment for addon in contrast(study, arm, task).present))
-
-
-def absent_from(study: Study, arm: str, task: Task | None = None) -> tuple[Treatment, ...]:
-    return tuple(dict.fromkeys(addon.treatment for addon in contrast(study, arm, task).absent))
 
 
 def contrast(study: Study, arm: str, task: Task | None = None) -> Contrast:

@@ -4,11 +4,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from heeded.evidence.bounded import in_units
 from heeded.evidence.errors import HeededError
 from heeded.study.records import Changes, FileChange
 from heeded.study.workspace.preparing import Prepared, is_below, not_ignored
@@ -23,8 +24,8 @@ _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 def recorded(work: Sequence[FileChange], metadata: Sequence[FileChange]) -> Changes:
     """With names that JSON can hold."""
-    files = (FileChange(_storable(one.path), one.change, one.added, one.removed) for one in work)
-    return Changes(tuple(files), tuple(_storable(one.path) for one in metadata))
+    files = (FileChange(storable_path(one.path), one.change, one.added, one.removed) for one in work)
+    return Changes(tuple(files), tuple(storable_path(one.path) for one in metadata))
 
 
 def differences(prepared: Prepared, diff_to: Path | None = None) -> tuple[list[FileChange], list[FileChange]]:
@@ -64,10 +65,10 @@ def _compare(
 ) -> list[FileChange]:
     if not names and not diff_to:
         return []
-    if _size(prepared, (names & present) - prepared.tracked) > MAX_BYTES:
+    if _growth(prepared, names & present) > MAX_BYTES:
         raise HeededError(
-            f"Over {MAX_BYTES // 2**30} GiB of new files are in the workspace of task {prepared.task.name}. "
-            "List its build output in its .gitignore."
+            f"Over {in_units(MAX_BYTES)} was added to the workspace of task {prepared.task.name}. "
+            "List its build output in its .gitignore, and keep that out of the task's own files."
         )
     with tempfile.TemporaryDirectory(dir=prepared.record.parent) as scratch:
         own, index = prepared.record / ".git", Path(scratch, "index")
@@ -92,6 +93,11 @@ def _compare(
     return found
 
 
+def _growth(prepared: Prepared, names: Iterable[str]) -> int:
+    """A file that shrinks makes no room for another."""
+    return sum(max(0, os.lstat(prepared.workspace / name).st_size - prepared.sizes.get(name, 0)) for name in names)
+
+
 def _size(prepared: Prepared, names: frozenset[str] | set[str]) -> int:
     return sum(os.lstat(prepared.workspace / name).st_size for name in names)
 
@@ -107,5 +113,6 @@ def _parsed(fields: list[str]) -> list[FileChange]:
     return changes
 
 
-def _storable(name: str) -> str:
+def storable_path(name: str) -> str:
+    """Bytes that are not UTF-8 become their escapes."""
     return os.fsencode(name).decode(errors="backslashreplace")

@@ -1,5 +1,6 @@
 """A fresh workspace and home for one launch: the task's tree, its set-up, an arm, and one commit."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,6 +30,8 @@ class Prepared(Struct, frozen=True, kw_only=True):
     contrast: arms.Contrast = arms.Contrast()
     placed: tuple[Path, ...] = ()
     tracked: frozenset[str] = frozenset()
+    sizes: Mapping[str, int] = {}
+    """Of the tracked files, before the agent starts."""
     reserved: frozenset[str] = frozenset()
     """Paths in the workspace that belong to add-ons, and not to the task."""
     programs: tuple[Executable, ...] = ()
@@ -81,6 +84,7 @@ def prepare(study: Study, task: Task, arm: str | None, runtime: Runtime, scratch
         contrast=contrast,
         placed=tuple(path for path in placed if path.exists()),
         tracked=frozenset(tracked),
+        sizes={name: os.lstat(workspace / name).st_size for name in tracked},
         reserved=frozenset(installed | _reserved_in_every_arm(study)),
         programs=_tools(study, study.arm(arm).tools, runtime, top / "bin") if arm is not None else (),
         variables=study.arm(arm).variables if arm is not None else {},

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from heeded.agents import agent_named
 from heeded.agents.launching import launch_of
+from heeded.evidence.bounded import MOST_FOLDER_BYTES, check_file, file_digest
 from heeded.evidence.errors import HeededError
 from heeded.sandbox import shims
 from heeded.sandbox.agent_run import InstalledAgent, find_agent
@@ -16,6 +17,7 @@ from heeded.sandbox.backend import Backend, Executable, Mount
 from heeded.sandbox.backends import open_backend
 from heeded.sandbox.executables import find_executable, with_interpreter
 from heeded.store.database import data_folder
+from heeded.study.plan.digests import bytes_digest
 from heeded.study.plan.spec import COMMAND
 from heeded.study.plan.study import Study
 from heeded.study.records import AgentPin
@@ -51,7 +53,7 @@ def open_runtime(study: Study, variables: Mapping[str, str]) -> Runtime:
         agent = find_agent(launch_of(agent_named(spec.name)), backend, variables, data)
         pin = _pin(spec.name, agent.executable)
     elif _is_in_workspaces(study, command[0]):
-        pin = AgentPin(name=COMMAND, version=None, digest=_digest(os.fsencode(command[0])), path=command[0])
+        pin = AgentPin(name=COMMAND, version=None, digest=bytes_digest(os.fsencode(command[0])), path=command[0])
     else:
         program, *helpers = _program(study, command[0], variables, data)
         # A virtual environment's Python finds its packages only when it is started by its own path.
@@ -84,7 +86,7 @@ def present_digest(study: Study, runtime: Runtime) -> str:
         return find_executable(runtime.agent.launch.executable, runtime.variables, runtime.data).digest
     command = study.spec.agent.command
     if _is_in_workspaces(study, command[0]):
-        return _digest(os.fsencode(command[0]))
+        return bytes_digest(os.fsencode(command[0]))
     program = _program(study, command[0], runtime.variables, runtime.data)[0]
     return _pin(COMMAND, program, _script(study, program, command)).digest
 
@@ -96,7 +98,7 @@ def _is_in_workspaces(study: Study, program: str) -> bool:
 
 def own_program(file: Path) -> Executable:
     """A file of the user's, which is run as it is, even if it only hands over to another."""
-    return Executable(name=file.name, found=file, path=file, digest=_digest(file.read_bytes()), root=file)
+    return Executable(name=file.name, found=file, path=file, digest=file_digest(file), root=file)
 
 
 def _hidden(study: Study) -> tuple[Path, ...]:
@@ -142,11 +144,13 @@ def _pin(name: str, program: Executable, script: Path | None = None) -> AgentPin
     return AgentPin(
         name=name,
         version=program.version,
-        digest=_digest(program.digest.encode() + script.read_bytes()) if script else program.digest,
+        digest=_digest_with_script(program, script) if script else program.digest,
         path=str(program.path),
         shim=str(program.found) if program.found.resolve() != program.path.resolve() else None,
     )
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _digest_with_script(program: Executable, script: Path) -> str:
+    check_file(script, MOST_FOLDER_BYTES)
+    with script.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: hashlib.sha256(program.digest.encode())).hexdigest()

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from heeded.collect.own_files import SETUPS
@@ -85,4 +86,5 @@ def _run(study: Study, task: Task, runtime: Runtime, tree: Path, kept: Path) -> 
         delete(draft / "workspace/.git")
         draft.rename(kept)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            delete(draft)

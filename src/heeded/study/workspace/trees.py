@@ -1,19 +1,22 @@
 """Trees of files: walking, copying and exporting them, and git with none of the user's settings."""
 
+import codecs
 import os
+import secrets
 import shutil
 import stat
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from heeded.catalog.copying import make_repository
-from heeded.evidence.bounded import PastLimit, check_folder
+from heeded.evidence.bounded import PastLimit, check_folder, read_bytes
 from heeded.evidence.errors import HeededError
 from heeded.evidence.prerequisites import git_program
-from heeded.study.plan.study import Task
+from heeded.study.plan.study import MOST_TEXT_BYTES, Task
 
 _NEUTRAL_TIME = 1_704_110_400
 _GIT_VARIABLES = {
@@ -35,6 +38,8 @@ _CONFIG = """\
 \tname = Developer
 \temail = developer@example.com
 """
+_LONGEST_DESCENT = 400
+"""Characters of a path below a tree's top. A folder that lies further down is moved up to be deleted."""
 _SHA256_DIGITS = 64
 _SHA256_CONFIG = "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectFormat = sha256\n"
 _BYTES_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
@@ -102,9 +107,44 @@ def _open_up(path: str, rights: int) -> None:
 
 def delete(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        _delete_tree(str(path))
     else:
         path.unlink(missing_ok=True)
+
+
+def _delete_tree(top: str) -> None:
+    """An agent can nest folders deeper than `shutil.rmtree` can recurse, and than a path can spell."""
+    waiting, emptied = [top], []
+    while waiting:
+        _open_up(folder := waiting.pop(), stat.S_IRWXU)
+        if len(folder) - len(top) > _LONGEST_DESCENT:
+            os.rename(folder, nearer := os.path.join(top, secrets.token_hex(8)))
+            folder = nearer
+        emptied.append(folder)
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append(entry.path)
+            else:
+                os.unlink(entry.path)
+    for folder in reversed(emptied):
+        os.rmdir(folder)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder for what an agent, a task's script or its tests will write to."""
+    folder = Path(tempfile.mkdtemp())
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            delete(folder)
+
+
+def unix_script(script: Path) -> bytes:
+    """It may have been saved on Windows."""
+    text = read_bytes(script, MOST_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)
+    return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
 
 
 def copy_folder(source: Path, target: Path, *, follow_links: bool = False) -> None:
