@@ -92,3 +92,11 @@ def test_published_trajectories_give_their_own_figures(heeded, corpus):
     assert sum(session["tool_calls"] for session in sessions) == sum(len(s.get("tool_calls", [])) for s in steps)
     for ours, theirs in (("input", "prompt_tokens"), ("output", "completion_tokens")):
         assert sum(s["tokens"][ours] for s in sessions) == sum(s.get("metrics", {}).get(theirs, 0) for s in steps)
+
+
+def test_a_first_record_of_any_length_leaves_a_transcript_recognised(heeded, agent, tmp_path):
+    file = agent().raw(type="summary", summary="word " * 100_000).use("pdf").write(tmp_path, "long.jsonl")
+    lines = file.read_bytes().splitlines(keepends=True)
+    file.write_bytes(b"".join(sorted(lines, key=lambda line: len(line) < 500_000)))
+    assert statuses(heeded, file) == ["imported"]
+    assert one(heeded.runs(), addon="pdf")["agent"] == agent.agent

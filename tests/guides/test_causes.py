@@ -162,3 +162,14 @@ def test_a_name_that_the_model_mistyped_leads_to_the_real_one(heeded):
     write(heeded, {OWN: GOOD})
     heeded.add(Claude().offer("notes").prompt().script("notez").reply())
     assert "close to notes. Next: heeded why notes" in told(heeded, "notez")
+
+
+def test_a_file_or_server_that_no_session_shows_is_not_called_uninstalled(heeded):
+    (heeded.project / "CLAUDE.md").write_text("Run the tests.")
+    (heeded.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"stock": {"command": "stock"}}}))
+    for name, told in (("claude.md", "CLAUDE.md (instructions) is at"), ("stock", "stock (mcp) is at")):
+        with pytest.raises(HeededError, match="heeded probe") as raised:
+            ask(heeded, why, name)
+        assert told in str(raised.value)
+    with pytest.raises(HeededError, match="No add-on named"):
+        ask(heeded, why, "AGENTS.md")

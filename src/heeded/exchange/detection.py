@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from heeded.agents import OTHER, agent_named, all_agents
@@ -21,6 +22,7 @@ from heeded.store.rows import SourceRow
 
 _FILE_CHANNELS: tuple[Channel, ...] = ("transcript", "stream", "trace")
 _A_PAYLOAD = re.compile(rb'\A[^\n]*?"(?:hook_event_name|hookEventName)"\s*:|\A\W*hook"\s*:')
+_FIRST_LINES = 20
 _UNRECOGNISED = "not a format that heeded reads"
 
 
@@ -47,7 +49,7 @@ def contents_of(disk: Disk, file: Found, agent: str | None) -> Contents:
         return _telemetry(disk, file, agent, otlp_files.protobuf_requests(file.path))
     if portable_sessions.holds_any(head):
         return Contents(portables=portable_sessions.sessions_in(file.path, head))
-    readers = _file_readers(file.path, head, agent)
+    readers = _file_readers(file.path, head, agent) or _file_readers(file.path, _short_lines(file.path, head), agent)
     if agent and (not readers or _A_PAYLOAD.match(head)) and (row := _payloads(disk, file._replace(agent=agent))):
         return Contents([row])
     rows = []
@@ -61,6 +63,14 @@ def contents_of(disk: Disk, file: Found, agent: str | None) -> Contents:
     if rows and rows[0].unreadable_lines:
         raise Unusable(f"damaged from line {rows[0].first_unreadable_line}")
     raise Unusable((rows[0].error or "holds no messages") if rows else _UNRECOGNISED)
+
+
+def _short_lines(path: str, head: bytes) -> bytes:
+    """A head without the records that are too long for one, where such a record is what ended it."""
+    if len(head) < HEAD_BYTES:
+        return b""
+    with open_unpacked(path) as opened:
+        return b"".join(line for line in islice(lines_of(opened), _FIRST_LINES) if len(line) < HEAD_BYTES)[:HEAD_BYTES]
 
 
 def _file_readers(path: str, head: bytes, preferred: str | None) -> list[tuple[str, Channel]]:

@@ -130,14 +130,29 @@ def gather(store: Store, environment: Environment, filters: Filters) -> Known:
 
 
 def find(known: Known, environment: Environment, name: str) -> list[Tally]:
-    """Failing that, the error names any file that was meant as this skill."""
+    """Failing that, the error names what is on disk by that name, or any file that was meant as this skill."""
     try:
         return addons_named(known.addons, name, known.filters)
     except HeededError:
+        if unseen := _on_disk(environment, bare_name(name)):
+            raise HeededError(
+                f"{unseen}, and in no session{'' if known.filters == Filters() else ' within these filters'}.\n"
+                "Next: see what it costs with `heeded catalog`, and whether it arrives with `heeded probe`"
+            ) from None
         if stray := stray_named(bare_name(name), environment, likely_agents(known.tallies, known.filters.agent)):
             found = f" {stray.reason}".replace(f" {environment.home}/", " ~/")
             raise HeededError(f"No skill named {bare_name(name)!r} is found.{found}\nNext: {stray.fix}") from None
         raise
+
+
+def _on_disk(environment: Environment, name: str) -> str | None:
+    """Skills are left out, since the installed ones have an answer of their own."""
+    from heeded.catalog.inventory import inventory
+
+    for addon in inventory(environment, only_skills=()):
+        if addon.kind != "skill" and addon.name.lower() == name.lower():
+            return f"{addon.name} ({addon.kind}) is at {addon.path}"
+    return None
 
 
 def explain(store: Store, environment: Environment, known: Known, addon: Tally) -> Explanation:
