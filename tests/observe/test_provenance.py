@@ -10,8 +10,9 @@ from support.explaining import explained
 from support.opencode import Database, skill, tool
 from support.transcript import RECORDED_HOME, RECORDED_PROJECT
 
-from heeded.chain import attribution, provenance_context
-from heeded.chain.provenance_naming import naming
+from heeded.chain import attribution
+from heeded.chain.provenance import passages
+from heeded.chain.provenance.naming import naming
 from heeded.evidence.vocabulary import PROVENANCES
 
 POINTER = "For plots, use the charts skill."
@@ -250,7 +251,7 @@ def test_a_tool_gets_runs_once_it_is_declared(heeded):
 def test_a_long_session_searches_each_passage_a_few_times(led, monkeypatch):
     searched = []
     monkeypatch.setattr(attribution, "_MOST_OUTPUTS", 4)
-    monkeypatch.setattr(provenance_context, "naming", lambda text, names: searched.append(text) or naming(text, names))
+    monkeypatch.setattr(passages, "naming", lambda text, names: searched.append(text) or naming(text, names))
     session = Claude().offer("charts")
     for turn in range(200):
         session.prompt(POINTER if turn == 150 else f"Do part {turn}.").read("a.md").load("charts").reply()

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from heeded.chain.provenance import Causes
-from heeded.chain.provenance_context import Output, Said, Shown, may_show_a_file
+from heeded.chain.provenance.causes import Causes
+from heeded.chain.provenance.passages import Output, Said, Shown, may_show_a_file
 from heeded.chain.skill_folders import Disk, Place, SkillFolders, is_within
 from heeded.evidence.calls import Call, FileCall, Passage, Result, ShellCall
 from heeded.evidence.events import (

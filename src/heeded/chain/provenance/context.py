@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from operator import attrgetter
 
-from heeded.chain.provenance_context import Said
+from heeded.chain.provenance.passages import Said
 
 _LINE = attrgetter("line")
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from heeded.chain.provenance_context import Origin, Said
-from heeded.chain.provenance_index import Context
-from heeded.chain.provenance_naming import data_named, holds, is_reading
+from heeded.chain.provenance.context import Context
+from heeded.chain.provenance.naming import data_named, holds, is_reading
+from heeded.chain.provenance.passages import Origin, Said
 from heeded.chain.skill_folders import Disk, plugin_of
 from heeded.evidence.events import (
     SKILL_FILE,

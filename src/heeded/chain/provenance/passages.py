@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError
 
-from heeded.chain.provenance_naming import Naming, naming
+from heeded.chain.provenance.naming import Naming, naming
 from heeded.chain.skill_folders import Place
 from heeded.evidence.calls import Call, FileCall, Passage, Result, Voice
 
