@@ -173,5 +173,5 @@ def _details(screen: Screen, answer: Following, rule: RuleResult, most: int | No
 
 
 def _more(screen: Screen, total: int, most: int | None) -> None:
-    if most and total > most:
-        screen.line((f"and {total - most:,} more, with --all", "dim"), indent=2)
+    if most:
+        screen.more(total - most, "with --all")

@@ -84,7 +84,7 @@ def _render(screen: Screen, answer: Missed, limit: int, *, whole: bool) -> None:
         _render_miss(screen, miss, whole)
     if limit and len(answer.misses) > limit:
         screen.line()
-        screen.line((f"and {len(answer.misses) - limit:,} more, with --limit 0", "dim"), indent=2)
+        screen.more(len(answer.misses) - limit, "with --limit 0")
 
 
 def _render_miss(screen: Screen, miss: Miss, whole: bool) -> None:

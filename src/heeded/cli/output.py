@@ -150,6 +150,11 @@ class Screen:
             lines[-1].rstrip()
         self._print(Text("\n").join(lines))
 
+    def more(self, count: int, how: str, *, indent: int = 2) -> None:
+        """Below a list, if `count` of its rows were left out."""
+        if count > 0:
+            self.line((f"and {count:,} more, {how}", "dim"), indent=indent)
+
     def limit_note(self, limit: int, total: int | None = None, which: str = "latest") -> None:
         """Below a list that `--limit` has cut."""
         of = f" of {total:,}" if total else ""

@@ -145,8 +145,8 @@ def _render(screen: Screen, probes: list[Probe], *, in_full: bool) -> None:
         screen.heading(counted(len(problems), "problem"))
         for problem in problems if in_full else problems[:_MOST_PROBLEMS]:
             screen.line((problem, "red"), indent=2, hang=2)
-        if not in_full and len(problems) > _MOST_PROBLEMS:
-            screen.line((f"and {len(problems) - _MOST_PROBLEMS:,} more, with --all", "dim"), indent=2)
+        if not in_full:
+            screen.more(len(problems) - _MOST_PROBLEMS, "with --all")
 
 
 def _table(screen: Screen, probes: list[Probe], *, in_full: bool) -> None:

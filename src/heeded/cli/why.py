@@ -131,8 +131,7 @@ def _versions(screen: Screen, addon: Explanation) -> None:
 
 
 def _more(screen: Screen, total: int) -> None:
-    if total > _MOST_LISTED:
-        screen.line((f"and {total - _MOST_LISTED:,} more, in --json", "dim"), indent=2)
+    screen.more(total - _MOST_LISTED, "with --json")
 
 
 def _recent_runs(screen: Screen, addon: Explanation) -> None:

@@ -6,7 +6,9 @@ import re
 from heeded.agents.request import Block, RequestReader, Sent, tagged_skills
 
 _MARK = re.compile(
-    r"^--- Context from: (?P<file>.+) ---\n|<!-- Imported from: (?P<inner>.+?) -->\n|<!-- End of import from: .+? -->",
+    r"^--- Context from: (?P<file>.+) ---\n"
+    # An unclosed mark is given up at the next one, so a line of them is read once.
+    r"|<!-- Imported from: (?P<inner>(?:(?!<!--).)+?) -->\n|<!-- End of import from: (?:(?!<!--).)+? -->",
     re.MULTILINE,
 )
 

@@ -150,8 +150,8 @@ def _repository(screen: Screen, supply: Supply, in_full: bool) -> None:
     shown = [fate for fate in supply.fates if in_full or fate.task]
     for fate in shown if in_full else shown[:_MOST_LISTED]:
         screen.line(*_fate(fate), indent=2, hang=2)
-    if not in_full and len(shown) > _MOST_LISTED:
-        screen.line((f"and {len(shown) - _MOST_LISTED:,} more, with --all", "dim"), indent=2)
+    if not in_full:
+        screen.more(len(shown) - _MOST_LISTED, "with --all")
 
 
 def _fate(fate: Fate) -> list[str | tuple[str, str]]:

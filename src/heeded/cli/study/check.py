@@ -12,6 +12,7 @@ import click
 from heeded.cli.context import json_option
 from heeded.cli.output import Screen, print_json
 from heeded.cli.text import printable
+from heeded.evidence.counting import some
 from heeded.study.folder import REGISTRATION
 from heeded.study.records import ArmProbe, Check, CheckItem, Forecast
 from heeded.views.wording import counted, estimated_tokens, usd
@@ -105,8 +106,7 @@ def _items(screen: Screen, items: list[CheckItem], in_full: bool) -> None:
     for item in items:
         alike[item.status, item.message, item.next] += filter(None, [item.subject])
     for (status, message, step), names in alike.items():
-        more = 0 if in_full else max(0, len(names) - _MOST_NAMED)
-        listed = ", ".join(names[: len(names) - more]) + f" and {more:,} more" * bool(more)
+        listed = some(names, len(names) if in_full else _MOST_NAMED)
         _row(screen, status, f"{listed}: {message}" if listed else message)
         if step:
             screen.line(("Next: ", "dim"), (step, "cyan"), indent=11, hang=6)

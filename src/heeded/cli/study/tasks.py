@@ -175,8 +175,8 @@ def _commits(screen: Screen, funnel: Funnel, in_full: bool) -> None:
             screen.heading(title)
         for outcome in outcomes if in_full else outcomes[:_MOST_LISTED]:
             _outcome(screen, outcome)
-        if not in_full and len(outcomes) > _MOST_LISTED:
-            screen.line((f"and {len(outcomes) - _MOST_LISTED:,} more, with --all", "dim"), indent=2)
+        if not in_full:
+            screen.more(len(outcomes) - _MOST_LISTED, "with --all")
 
 
 def _outcome(screen: Screen, outcome: Outcome) -> None:

@@ -25,8 +25,7 @@ def show_transfer(transfer: Transfer, direction: str, step: str, *, as_json: boo
         rows: list[list[Cell]] = [[task.name, _checks(task)] for task in written[:_MOST_LISTED]]
         if rows:
             screen.table(rows)
-        if len(written) > _MOST_LISTED:
-            screen.line((f"and {len(written) - _MOST_LISTED:,} more, with --json", "dim"))
+        screen.more(len(written) - _MOST_LISTED, "with --json", indent=0)
         _losses(screen, "Not honoured", written)
         _losses(screen, "Not written", [task for task in transfer.tasks if not task.written])
         if written:
@@ -52,5 +51,4 @@ def _losses(screen: Screen, title: str, tasks: list[Moved]) -> None:
     for loss, names in list(sharing.items())[: _MOST_LISTED * 2]:
         where = "every task" if len(names) == len(tasks) > 1 and tasks[0].written else listed(names)
         screen.line((loss.what, "yellow"), f": {loss.why} ", (f"[{where}]", "dim"), indent=2, hang=2)
-    if (more := len(sharing) - _MOST_LISTED * 2) > 0:
-        screen.line((f"and {more:,} more, with --json or in each task's {NOT_HONOURED}", "dim"), indent=2)
+    screen.more(len(sharing) - _MOST_LISTED * 2, f"with --json or in each task's {NOT_HONOURED}")

@@ -46,7 +46,6 @@ def _print(found: Verified) -> None:
     screen.line(("The study does not verify.", "bold red"))
     for fault in found.faults[:_SHOWN]:
         screen.line(fault, indent=2, hang=2)
-    if len(found.faults) > _SHOWN:
-        screen.line(f"And {len(found.faults) - _SHOWN:,} more, which --json lists.", indent=2)
+    screen.more(len(found.faults) - _SHOWN, "with --json")
     opening = "To ask again," if found.phase == "invalidated" else "Put right what is listed, or"
     screen.line(("Next: ", "dim"), f"{opening} {SUCCESSOR}", hang=6)

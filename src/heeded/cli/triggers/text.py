@@ -68,8 +68,7 @@ def _print_arm(screen: Screen, arm: ArmResult, *, scripted: bool) -> None:
     if wrong := [row for case in arm.cases if (row := _wrong(case))]:
         screen.line()
         screen.table(wrong[:_MOST_CASES], give=3)
-        if len(wrong) > _MOST_CASES:
-            screen.line((f"and {len(wrong) - _MOST_CASES:,} more, which --json lists", "dim"), indent=2)
+        screen.more(len(wrong) - _MOST_CASES, "with --json")
 
 
 def _rows(arm: ArmResult, splits: list[Rates]) -> Iterator[list[Cell]]:
