@@ -11,6 +11,7 @@ from heeded.advisor.records import Advice, Candidate, Propensity
 from heeded.advisor.relevance import Fit, WordIndex
 from heeded.advisor.surfaces import Binding, binding_of, surface_name, surface_warnings
 from heeded.agents.environment import Environment
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.text import storable
 from heeded.store.advice import Origin
@@ -19,7 +20,6 @@ from heeded.store.policy import policy_of
 from heeded.store.queries import Filters
 from heeded.store.settings import read_settings
 from heeded.views.studies import helped, studied
-from heeded.views.wording import counted
 
 LONGEST_TEXT = 100_000
 LIMIT = 5

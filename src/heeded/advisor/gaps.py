@@ -12,11 +12,12 @@ from heeded.advisor.log_reading import Match
 from heeded.advisor.propensity import WINDOW
 from heeded.advisor.records import Note
 from heeded.advisor.surfaces import binding_of, lineage, unfilled_template
+from heeded.evidence.counting import counted
 from heeded.store import queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.store.settings import Settings
-from heeded.views.wording import counted, why_command
+from heeded.views.wording import why_command
 
 _MOST_BOUND = 8
 _QUIET = timedelta(days=14)

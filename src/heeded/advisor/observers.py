@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from heeded.advisor.observer_findings import digest, findings_in
 from heeded.agents.environment import Environment
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.exchange.sheets import read_text
 from heeded.store.database import Store
 from heeded.store.settings import Observer
-from heeded.views.wording import counted
 
 LARGEST_BYTES = 8 * 2**20
 DAY = 86_400

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from heeded.advisor.records import Propensity
+from heeded.evidence.counting import counted
 from heeded.store import advice
 from heeded.store.advice import Basis, Role
 from heeded.store.database import Store
 from heeded.store.settings import Settings
-from heeded.views.wording import counted
 
 WINDOW = timedelta(days=90)
 FLOOR = 0.05

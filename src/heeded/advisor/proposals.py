@@ -10,10 +10,10 @@ from heeded.advisor.log_reading import Match, Offer
 from heeded.advisor.propensity import propensity, role_of
 from heeded.advisor.records import Note
 from heeded.advisor.surfaces import binding_of, unfilled_template
+from heeded.evidence.counting import counted
 from heeded.store.database import Store
 from heeded.store.settings import Settings
 from heeded.views.studies import Studied
-from heeded.views.wording import counted
 
 _TO_BIND, _TO_STUDY, _UNUSED_TO_UNBIND = 3, 5, 10
 _JUDGED_TO_UNBIND = {"worker": 5, "observer": 14}

@@ -10,8 +10,8 @@ from heeded.advisor.log_reading import Match, advice_log
 from heeded.advisor.propensity import WINDOW
 from heeded.advisor.proposals import proposals
 from heeded.advisor.records import Code, Review
+from heeded.evidence.counting import counted
 from heeded.store.database import Store
-from heeded.views.wording import counted
 
 TITLES: dict[Code, str] = {
     "stopped": "Add-ons that stopped firing",

@@ -19,12 +19,12 @@ from heeded.advisor.asking import Advisor
 from heeded.advisor.log_writing import record_match, record_outcome
 from heeded.advisor.observers import DAY, Judgement, Report
 from heeded.agents.environment import Environment
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.text import storable
 from heeded.store.database import Store, open_store
 from heeded.store.policy import policy_of
 from heeded.store.settings import Settings, read_settings, settings_path
-from heeded.views.wording import counted
 
 T = TypeVar("T")
 State = Literal["useful", "not_useful", "baseline", "held", "waiting", "not_judged"]

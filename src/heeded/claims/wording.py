@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from heeded.claims.records import Credit
 from heeded.claims.studies import CHANGES
 from heeded.claims.subject import Subject
+from heeded.evidence.counting import counted
 from heeded.evidence.versions import short_version
 from heeded.store.queries import RunRow
 from heeded.views.studies import Studied
 from heeded.views.tally import sessions_in
-from heeded.views.wording import SHORT_ID, counted, place_of
+from heeded.views.wording import SHORT_ID, place_of
 
 UNKNOWN = "Whether it changes any result is unknown."
 _PAST = {"helps": "helped", "harms": "harmed", "no_effect": "made no difference that matters"}

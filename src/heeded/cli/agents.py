@@ -5,8 +5,8 @@ import click
 from heeded.agents import agent_names
 from heeded.cli.context import history, json_option
 from heeded.cli.output import Cell, Screen, print_json
+from heeded.evidence.counting import counted
 from heeded.views.sources.agents import AgentAbilities, SourceAbility, abilities, recheck_step
-from heeded.views.wording import counted
 
 _VERSIONS_NAMED = 3
 

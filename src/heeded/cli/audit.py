@@ -8,10 +8,11 @@ import click
 from heeded.agents import agent_names
 from heeded.cli.context import history, json_option, limit_option
 from heeded.cli.output import Cell, Screen, number, print_json
+from heeded.evidence.counting import counted
 from heeded.views.filters import filters_from
 from heeded.views.sources.audit import Problem, problems
 from heeded.views.sources.readiness import Readiness, readiness
-from heeded.views.wording import counted, place_of
+from heeded.views.wording import place_of
 
 
 @click.command("audit")

@@ -7,9 +7,9 @@ import click
 from heeded.agents import stored_agent
 from heeded.cli.context import current_place, history, json_option
 from heeded.cli.output import Screen, minute, print_json
+from heeded.evidence.counting import counted
 from heeded.store.database import mark_if_damaged
 from heeded.views.sources.doctor import Check, Health, health
-from heeded.views.wording import counted
 
 _STYLES = {
     "sound": "green",

@@ -10,8 +10,9 @@ from heeded.claims.explaining import RunExplanation, diagnosis_of, explained
 from heeded.cli.context import history, json_option
 from heeded.cli.model_options import model_options, named_model
 from heeded.cli.output import Screen, minute, print_json
+from heeded.evidence.counting import counted
 from heeded.store.database import open_store
-from heeded.views.wording import SHORT_ID, counted, place_of
+from heeded.views.wording import SHORT_ID, place_of
 
 
 @click.command("explain")

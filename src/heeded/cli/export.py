@@ -9,13 +9,13 @@ import click
 from heeded.cli.context import Place, current_place, filter_options, json_option
 from heeded.cli.output import print_json
 from heeded.cli.updating import scanned_store
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.exchange.aliases import aliases_of
 from heeded.exchange.exporting import FORMATS, Format, chunks, trajectory_name, write_whole
 from heeded.store.database import Store, open_store
 from heeded.views.export import Selection, select
 from heeded.views.filters import Filters, filters_from
-from heeded.views.wording import counted
 
 
 @click.command("export")

@@ -12,6 +12,7 @@ from heeded.catalog.rule_files import accept, as_toml, load_rules
 from heeded.cli.context import complete_addon, filters_except, history, json_option, study_option
 from heeded.cli.output import Cell, Screen, minute, print_json
 from heeded.cli.text import printable
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.versions import short_version
 from heeded.rules.prose import Sentence, sentences
@@ -19,7 +20,7 @@ from heeded.rules.records import Counts
 from heeded.views.addons.rule_rates import unjudged_words
 from heeded.views.filters import filters_from
 from heeded.views.followed.answer import REASONS, Following, RuleResult, Subject, following, subject_named, text_of
-from heeded.views.wording import counted, place_of, show_command
+from heeded.views.wording import place_of, show_command
 
 _MOST_LISTED = 3
 _MOST_VERSIONS = 5

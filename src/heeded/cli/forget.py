@@ -8,10 +8,10 @@ from heeded.cli.context import filter_options, json_option
 from heeded.cli.output import print_json
 from heeded.cli.updating import confirm_removal, scanned_store, warn_if_unwiped
 from heeded.collect.privacy import forget
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.views.filters import Filters, filters_from
 from heeded.views.privacy import sessions_to_forget
-from heeded.views.wording import counted
 
 
 @click.command("forget")

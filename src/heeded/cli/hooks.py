@@ -10,8 +10,8 @@ from heeded.cli.output import minute, print_json
 from heeded.collect.hooks.plans import Plan, carry_out, plan_install, plan_removal
 from heeded.collect.hooks.script import agents_with_hooks, setup_of
 from heeded.collect.hooks.state import hook_state
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
-from heeded.views.wording import counted
 
 _STATE_STYLES = {"installed": "green", "absent": "dim"}
 

@@ -9,9 +9,9 @@ from heeded.agents import agent_names
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import Screen, print_json
 from heeded.cli.updating import scanned_store
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.exchange.importing import FileResult, Imported, import_paths
-from heeded.views.wording import counted
 
 _NAMED = 10
 

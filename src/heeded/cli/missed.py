@@ -9,11 +9,12 @@ import click
 
 from heeded.cli.context import complete_addon, filters_except, history, json_option, limit_option
 from heeded.cli.output import Screen, minute, print_json
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.vocabulary import Delivery
 from heeded.views.filters import filters_from
 from heeded.views.missed.answer import Miss, Missed, as_cases, missed
-from heeded.views.wording import counted, place_of, shortened
+from heeded.views.wording import place_of, shortened
 
 _GLIMPSE = 300
 _DELIVERIES: dict[Delivery, str] = {"name_only": "offered by name only", "truncated": "its description was cut"}

@@ -11,6 +11,7 @@ from heeded.cli.text import printable
 from heeded.cli.updating import scanned_store
 from heeded.collect import attempts
 from heeded.collect.spool import ATTEMPT_VARIABLE
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.versions import token_digest
 from heeded.exchange.outcome_files import read_outcomes, result_named
@@ -19,7 +20,7 @@ from heeded.store.database import open_store
 from heeded.store.outcomes import DEFAULT_VERIFIER, Outcome, Receipt
 from heeded.views.runs.outcomes import link_note, linked, refusal, take_in
 from heeded.views.runs.show import find_run
-from heeded.views.wording import SHORT_ID, counted
+from heeded.views.wording import SHORT_ID
 
 _task_option = click.option(
     "--task", metavar="KEY", help="Your name for the job. Runs that share it did the same task."

@@ -9,11 +9,11 @@ from heeded.cli.output import print_json
 from heeded.cli.updating import confirm_removal, warn_if_unwiped
 from heeded.collect import privacy
 from heeded.collect.scan import scan
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.store.database import Store, open_store
 from heeded.store.settings import LONGEST_RETENTION_DAYS
 from heeded.views.privacy import privacy_state, session_count, sessions_older_than
-from heeded.views.wording import counted
 
 _folders = click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 

@@ -10,7 +10,7 @@ from heeded.agents import agent_names
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import Cell, Screen, print_json
 from heeded.cli.sandbox import backend_option
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted, some
 from heeded.evidence.errors import HeededError
 from heeded.evidence.probes import Arrival, Probe
 from heeded.probe import comparing
@@ -18,7 +18,7 @@ from heeded.probe.capturing import SECONDS
 from heeded.probe.probing import Wanted, probe_agents
 from heeded.sandbox.backends import NOT_ISOLATED, open_backend
 from heeded.views.probe_table import arrivals_by_addon, change_words, disagreement_words, served_paths, shortfalls
-from heeded.views.wording import counted, skill_command
+from heeded.views.wording import skill_command
 
 _BASELINE = "heeded-baseline.json"
 _STYLES = {"full": "green", "truncated": "yellow", "name_only": "yellow", "absent": "red", "unknown": "dim"}

@@ -7,12 +7,13 @@ import click
 
 from heeded.cli.context import Place, filter_options, history, json_option
 from heeded.cli.output import Cell, Screen, day, period, print_json
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.store.database import Store
 from heeded.views.addons.summary import Addon
 from heeded.views.filters import Filters, filters_from
 from heeded.views.report import AgentSummary, Report, blind_spot_words, report
-from heeded.views.wording import CHARS_PER_TOKEN, counted
+from heeded.views.wording import CHARS_PER_TOKEN
 
 _MOST_ATTENTION = 4
 _MOST_ADDONS = 12

@@ -4,8 +4,8 @@ import click
 
 from heeded.cli.context import current_place, history, json_option, limit_option
 from heeded.cli.output import minute, number, print_json, print_json_list
+from heeded.evidence.counting import counted
 from heeded.store.scans import recent_scans
-from heeded.views.wording import counted
 
 
 @click.command("scan")

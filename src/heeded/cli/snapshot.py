@@ -8,11 +8,11 @@ import click
 
 from heeded.cli.context import current_place, filter_options, json_option
 from heeded.cli.output import Screen, print_json
+from heeded.evidence.counting import counted
 from heeded.exchange.snapshots import LeftOut, Manifest, verify_snapshot
 from heeded.store.database import open_store
 from heeded.views.filters import filters_from
 from heeded.views.snapshot import freeze
-from heeded.views.wording import counted
 
 _LISTED = 20
 

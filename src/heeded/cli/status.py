@@ -4,8 +4,8 @@ import click
 
 from heeded.cli.context import history, json_option
 from heeded.cli.output import Cell, minute, number, print_json
+from heeded.evidence.counting import counted
 from heeded.views.sources.status import status
-from heeded.views.wording import counted
 
 
 @click.command("status")

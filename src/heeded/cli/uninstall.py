@@ -13,7 +13,7 @@ from heeded.collect.hooks.plans import Plan, carry_out, plan_every_removal
 from heeded.collect.own_files import delete_own_files, own_files
 from heeded.decisions.hooked_repositories import clear_if_unused, planned_removals
 from heeded.decisions.installing import apply
-from heeded.views.wording import counted
+from heeded.evidence.counting import counted
 
 
 @click.command("uninstall")

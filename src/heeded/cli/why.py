@@ -8,12 +8,13 @@ import click
 
 from heeded.cli.context import complete_addon, filters_except, history, json_option, study_option
 from heeded.cli.output import STATUS_STYLES, Cell, Screen, day, minute, print_json
+from heeded.evidence.counting import counted
 from heeded.evidence.versions import short_version
 from heeded.views.addons.figures import figures
 from heeded.views.addons.why import Explanation, why
 from heeded.views.filters import filters_from
 from heeded.views.studies import Studied
-from heeded.views.wording import SHORT_ID, TRIGGERS, counted, shortened, why_command
+from heeded.views.wording import SHORT_ID, TRIGGERS, shortened, why_command
 
 _MOST_LISTED = 5
 _LONGEST_DESCRIPTION = 300

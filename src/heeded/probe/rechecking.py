@@ -10,9 +10,9 @@ from heeded.chain.actors import Strand
 from heeded.chain.attribution import Attribution
 from heeded.chain.skill_folders import Disk
 from heeded.collect.discovery import find_sources
+from heeded.evidence.counting import counted
 from heeded.evidence.events import Event, Instructions, Loaded, Offer, Prompt, Use
 from heeded.evidence.probes import Arrival, Load, Recheck
-from heeded.views.wording import counted
 
 
 def read_transcript(agent: Agent, environment: Environment) -> list[Event]:

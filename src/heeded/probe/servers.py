@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from heeded.agents.request import RequestReader, Sent
+from heeded.evidence.counting import counted
 from heeded.evidence.probes import Arrival
 from heeded.evidence.redaction import redact
 from heeded.probe.subjects import RunFacts, Subject
-from heeded.views.wording import counted
 
 _LONGEST_ERROR = 200
 

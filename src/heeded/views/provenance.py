@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from heeded.evidence.counting import counted
 from heeded.evidence.records import Run
 from heeded.evidence.vocabulary import ORGANIC, PROVENANCES, Provenance
-from heeded.views.wording import counted
 
 UNKNOWN = "unknown"
 

@@ -10,7 +10,7 @@ from heeded.agents import all_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import Environment
 from heeded.catalog.skills import installed_skills
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted, some
 from heeded.evidence.records import Locator, Session
 from heeded.evidence.text import storable
 from heeded.evidence.vocabulary import SEVERITIES, Grade, Severity
@@ -23,7 +23,7 @@ from heeded.views.addons.rule_rates import rule_rates
 from heeded.views.addons.summary import Addon, summarise
 from heeded.views.studies import studied
 from heeded.views.tally import Tallies, Tally, tally
-from heeded.views.wording import counted, why_command
+from heeded.views.wording import why_command
 
 _COSTLIEST = 3
 _SHARED_CAUSES = {

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from heeded.evidence.counting import counted as counted
 from heeded.evidence.records import Finding, Locator, Run
 
 SHORTEN_DESCRIPTION = "shorten it, and say first when to use the skill"

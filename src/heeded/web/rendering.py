@@ -12,8 +12,9 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from heeded.evidence.counting import counted
 from heeded.evidence.versions import short_version
-from heeded.views.wording import commands_within, counted
+from heeded.views.wording import commands_within
 from heeded.web.pages import SECTIONS
 
 _UNKNOWN = Markup('<span class="unknown">unknown</span>')

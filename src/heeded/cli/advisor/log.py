@@ -7,7 +7,7 @@ import click
 from heeded.advisor.log_reading import AdviceLog, Group, Match, Offer, advice_log
 from heeded.cli.context import history, json_option, limit_option
 from heeded.cli.output import Cell, Screen, minute, print_json
-from heeded.views.wording import counted
+from heeded.evidence.counting import counted
 
 
 @click.command("log")

@@ -10,13 +10,12 @@ import click
 from heeded.agents import agent_names
 from heeded.cli.context import current_place, history, json_option
 from heeded.cli.output import SEVERITY_STYLES, Cell, Screen, number, print_json, print_json_list
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted, some
 from heeded.evidence.errors import HeededError
 from heeded.evidence.vocabulary import SEVERITIES
 from heeded.views.catalog.answer import COST_LEGEND, Catalog, Cost, catalog, findings_of, spending
 from heeded.views.catalog.entries import LOOSE, CatalogEntry
 from heeded.views.catalog.skill_findings import CatalogFinding
-from heeded.views.wording import counted
 
 Item = tuple[CatalogEntry, CatalogFinding]
 

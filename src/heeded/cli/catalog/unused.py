@@ -9,12 +9,13 @@ from heeded.cli.edits import agree, describe
 from heeded.cli.output import Cell, Screen, number, print_json
 from heeded.collect.hooks import files
 from heeded.collect.hooks.plans import Plan
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.views.addons.findings import OFTEN
 from heeded.views.catalog.answer import Catalog, Cost
 from heeded.views.catalog.switches import switched
 from heeded.views.catalog.unused import STRENGTH_LEGEND, Standing, Usage
-from heeded.views.wording import CHARS_PER_TOKEN, counted
+from heeded.views.wording import CHARS_PER_TOKEN
 
 _LISTED: dict[Standing, str] = {"unused": "Never used", "typed_only": "Only typed by you"}
 _NAMED: dict[Standing, str] = {

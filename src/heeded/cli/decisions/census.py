@@ -13,6 +13,7 @@ from heeded.cli.output import Cell, Screen, number, print_json
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
 from heeded.decisions.history import Repository
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.stats.power_records import MOST_REPEATS, TARGET, Assumptions
 from heeded.study.decision_tasks.checked import checked_in
@@ -21,7 +22,6 @@ from heeded.study.mining.history import git_folder, name_of, top_of
 from heeded.study.mining.mounts import with_absolute_paths
 from heeded.study.mining.records import Recipe
 from heeded.study.plan.loading import load_study
-from heeded.views.wording import counted
 
 if TYPE_CHECKING:
     from heeded.study.decision_tasks.census import Census

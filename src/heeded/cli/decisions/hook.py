@@ -16,8 +16,8 @@ from heeded.decisions.hooked_repositories import clear_if_unused, remember
 from heeded.decisions.installing import apply, planned_edit
 from heeded.decisions.records import Index
 from heeded.decisions.upkeep import refresh
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
-from heeded.views.wording import counted
 
 
 @click.command("hook")

@@ -8,12 +8,12 @@ import click
 from heeded.cli.context import json_option
 from heeded.cli.decisions.options import chosen_trust, trust_options
 from heeded.cli.output import Screen, print_json
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.study.decision_tasks.layout import INDEX
 from heeded.study.decision_tasks.scaffolding import Choice, Scaffold, repository_of, scaffold
 from heeded.study.ledger.dataset import listed
 from heeded.study.plan.tasks import load_task
-from heeded.views.wording import counted
 
 _MOST_LISTED = 20
 

@@ -12,10 +12,10 @@ import click
 from heeded.cli.context import json_option
 from heeded.cli.output import Screen, print_json
 from heeded.cli.text import printable
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted, some
 from heeded.study.folder import REGISTRATION
 from heeded.study.records import ArmProbe, Check, CheckItem, Forecast
-from heeded.views.wording import counted, estimated_tokens, usd
+from heeded.views.wording import estimated_tokens, usd
 
 if TYPE_CHECKING:
     from heeded.study.plan.study import Study

@@ -10,12 +10,13 @@ import click
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.sandbox import backend_option
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.study.ledger.dataset import listed
 from heeded.study.plan.spec import COMMAND, ModelSpec
 from heeded.study.plan.spec_faults import startable_agents
 from heeded.study.scaffold.writing import Scaffold, write_scaffold
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 _STEPS = {
     "check": "find what would void it",

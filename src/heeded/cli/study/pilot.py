@@ -12,6 +12,7 @@ from heeded.cli.output import Screen, print_json
 from heeded.cli.study.check import print_check, print_forecast, show_progress
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.cli.study.run import exit_if_stopped, playing_options, print_outcome, step_after, watching
+from heeded.evidence.counting import counted
 from heeded.study.checking.full_check import run_check
 from heeded.study.folder import REGISTRATION
 from heeded.study.ledger.dataset import listed
@@ -20,7 +21,7 @@ from heeded.study.plan.loading import load_study
 from heeded.study.running.pilot import Pilot, run_pilot
 from heeded.study.running.records import OnQuota, Options
 from heeded.study.trigger_runs import refuse_trigger_run
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 
 @click.command("pilot")

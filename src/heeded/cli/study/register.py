@@ -11,13 +11,13 @@ from heeded.cli.context import current_place, json_option
 from heeded.cli.output import minute, print_json
 from heeded.cli.study.check import print_check, show_progress
 from heeded.cli.study.ledger_options import folder_argument
+from heeded.evidence.counting import counted
 from heeded.study.checking.full_check import run_check
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.known_folders import remember
 from heeded.study.plan.digests import plan_digests
 from heeded.study.plan.loading import load_study
-from heeded.views.wording import counted
 
 
 @click.command("register")

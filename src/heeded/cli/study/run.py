@@ -16,10 +16,11 @@ from heeded.cli.context import current_place, json_option, stacked
 from heeded.cli.output import Screen, minute, print_json
 from heeded.cli.study.ledger_options import folder_argument
 from heeded.cli.text import printable
+from heeded.evidence.counting import counted
 from heeded.study.plan.loading import load_study
 from heeded.study.running.records import OnQuota, Outcome, Progress, Stop
 from heeded.study.running.run import run_study
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 _MOST_JOBS = 256
 _SECONDS_BETWEEN_LINES = 30

@@ -8,8 +8,8 @@ import click
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import minute, print_json
 from heeded.cli.study.ledger_options import folder_argument
+from heeded.evidence.counting import counted
 from heeded.study.ledger.status import Status, money_spent, status
-from heeded.views.wording import counted
 
 _LABELS = 14
 

@@ -15,6 +15,7 @@ from heeded.cli.output import Cell, Screen, print_json
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
 from heeded.cli.study.init import init_command
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.study.folder import SPEC
 from heeded.study.ledger.dataset import listed
@@ -24,7 +25,6 @@ from heeded.study.mining.mounts import with_absolute_paths
 from heeded.study.mining.qualifying import open_qualifier
 from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
 from heeded.study.mining.venvs import with_venv
-from heeded.views.wording import counted
 
 _ORDER = list(REASONS)
 _SAMPLING, _QUALIFYING = _ORDER.index("excluded"), _ORDER.index("nothing_to_run")

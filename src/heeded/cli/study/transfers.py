@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from heeded.cli.output import Cell, Screen, print_json
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.study.ledger.dataset import listed
 from heeded.study.plan.tasks import NOT_HONOURED
 from heeded.study.task_exchange.records import Loss, Moved, Transfer
-from heeded.views.wording import counted
 
 _FORMATS = {"skill-creator": "skill-creator evals", "plugin-evals": "Claude Code plugin evals", "harbor": "Harbor"}
 _MOST_LISTED = 20

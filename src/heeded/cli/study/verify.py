@@ -9,10 +9,10 @@ import click
 from heeded.cli.context import current_place, json_option
 from heeded.cli.output import print_json
 from heeded.cli.study.ledger_options import folder_argument
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.study.ledger.integrity import Verified, verify_study
 from heeded.study.ledger.status import SUCCESSOR
-from heeded.views.wording import counted
 
 _SHOWN = 20
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from heeded.cli.output import Cell, Screen
+from heeded.evidence.counting import counted
 from heeded.triggers.records import EXPECTATIONS, AgentResult, ArmResult, CaseResult, Measurement, Rate, Rates
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 _MOST_CASES = 15
 _PROMPT_CHARS = 70

@@ -8,6 +8,7 @@ from heeded.advisor.asking import LONGEST_TEXT, Advisor
 from heeded.advisor.installed import Installed
 from heeded.advisor.relevance import words_of
 from heeded.agents.environment import Environment
+from heeded.evidence.counting import counted
 from heeded.store.database import open_store
 from heeded.study.checking.items import ok, warning
 from heeded.study.plan.study import Study, Task
@@ -17,7 +18,6 @@ from heeded.study.workspace.arms import agent_of
 from heeded.study.workspace.preparing import Prepared, prepare
 from heeded.study.workspace.runtime import Runtime
 from heeded.study.workspace.trees import scratch_folder
-from heeded.views.wording import counted
 
 
 class Advised(NamedTuple):

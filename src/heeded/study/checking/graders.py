@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted, some
 from heeded.study.checking.items import failed, warning
 from heeded.study.grading.accounts import KNOWN
 from heeded.study.grading.records import graders_of
 from heeded.study.plan.study import Study, Task
 from heeded.study.records import CheckItem
-from heeded.views.wording import counted
 
 _CODE = "graders"
 

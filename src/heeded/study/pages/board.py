@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heeded.evidence.counting import counted
 from heeded.stats.rates import wilson
 from heeded.study.ledger.entries import Entry, Ledger, read_ledger
 from heeded.study.pages.validity import Validity, validity_of
@@ -19,7 +20,7 @@ from heeded.study.report.sections import Section, sections, subject
 from heeded.views.analysis import forest
 from heeded.views.analysis.answer import forest_of
 from heeded.views.analysis.arms import Table, arm_table
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 _MOST_PLOTTED = 40
 

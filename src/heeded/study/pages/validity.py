@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heeded.evidence.counting import counted
 from heeded.study.ledger.dataset import Dataset, mark_faults
 from heeded.study.ledger.entries import Ledger
 from heeded.study.records import MarkCode, Trial
-from heeded.views.wording import counted
 
 _MARKS: dict[MarkCode, tuple[str, Callable[[Trial], bool]]] = {
     "not_delivered": ("Each add-on arrived as registered", lambda trial: trial.arrivals is not None),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.stats.records import Plan, Trials, Verdict
 from heeded.study.ledger.dataset import Dataset, read_dataset
@@ -25,7 +26,6 @@ from heeded.study.report.worth import worth_of
 from heeded.study.trigger_runs import refuse_trigger_run
 from heeded.views.analysis.answer import AnalysisView, analysis_view
 from heeded.views.analysis.wording import UNREGISTERED, named, quoted, verdict_words
-from heeded.views.wording import counted
 
 
 class Material(NamedTuple):

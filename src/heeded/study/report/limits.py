@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
+from heeded.evidence.counting import counted
 from heeded.study.plan.spec import StudySpec, is_scripted
 from heeded.study.records import VOIDING, Check, Trial
 from heeded.study.report.records import ArmEvidence
 from heeded.views.analysis.wording import named, quoted
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 _MARKS = {
     "usage_disagrees": "the transcript and the gateway disagree on usage",

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from heeded.evidence.counting import some
+from heeded.evidence.counting import counted, some
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.study.folder import DIFF, STDERR, VERIFIER_LOG
@@ -16,7 +16,7 @@ from heeded.study.ledger.trial_folders import altered_files, find_trial, pilot_t
 from heeded.study.records import Trial
 from heeded.study.report.sections import plain
 from heeded.study.trial.metering import all_tokens
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 _LINES = 20
 _BYTES = 64 * 2**10

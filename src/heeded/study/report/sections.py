@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
+from heeded.evidence.counting import counted
 from heeded.evidence.studies import Share
 from heeded.evidence.versions import short_version
 from heeded.study.report.records import ArmEvidence, Delivered, Spending, StudyReport
 from heeded.views.analysis.arms import Table
 from heeded.views.analysis.wording import amount, quoted
-from heeded.views.wording import ARRIVED, counted, usd
+from heeded.views.wording import ARRIVED, usd
 
 _ENDINGS = ("passed", "failed", "timed_out", "not_attempted", "blocked", "harness_error")
 _OTHERWISE = {"fired": "fired", "by_parts": "was judged by its parts", "unknown": "was unobservable"}

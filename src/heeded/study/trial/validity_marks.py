@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.sandbox.gateway import Call
 from heeded.study.plan.study import Study
@@ -12,7 +13,6 @@ from heeded.study.trial.launching import Launched
 from heeded.study.trial.metering import all_tokens, usage_in
 from heeded.study.trial.transcripts import Transcript
 from heeded.study.workspace.runtime import Runtime, present_digest
-from heeded.views.wording import counted
 
 _USAGE_SLACK = 0.02
 _LEAST_SUSPEND = 2

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from heeded.evidence.counting import counted
 from heeded.views.addons.rule_rates import unjudged_words
 from heeded.views.addons.why import Explanation
 from heeded.views.provenance import unprompted
-from heeded.views.wording import TRIGGERS, counted, skill_command
+from heeded.views.wording import TRIGGERS, skill_command
 
 
 def figures(addon: Explanation, study: Path | None = None) -> list[tuple[str, str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from heeded.agents import stored_agent
+from heeded.evidence.counting import counted
 from heeded.evidence.records import Finding, Run, by_stage
 from heeded.evidence.versions import short_version
 from heeded.evidence.vocabulary import Severity
@@ -12,7 +13,7 @@ from heeded.store import queries
 from heeded.store.database import Store
 from heeded.views.addons.installed_findings import AddonFinding, on_disk
 from heeded.views.tally import Tallies, Tally, sessions_in
-from heeded.views.wording import SHORTEN_DESCRIPTION, counted, sentence, show_command, what_happened
+from heeded.views.wording import SHORTEN_DESCRIPTION, sentence, show_command, what_happened
 
 OFTEN = 10
 """Offered in this many sessions and never loaded is a finding."""

@@ -11,11 +11,12 @@ from heeded.catalog.skill_file import read_skill
 from heeded.catalog.skills import InstalledSkill
 from heeded.catalog.validity import departures
 from heeded.chain.skill_folders import is_within
+from heeded.evidence.counting import counted
 from heeded.evidence.records import Finding, Locator, Session
 from heeded.evidence.vocabulary import Severity
 from heeded.views.skill_faults import known_parsers, misreading
 from heeded.views.tally import Tallies, Tally
-from heeded.views.wording import counted, probe_command
+from heeded.views.wording import probe_command
 
 _YAML = ("unquoted_colon", "unquoted_brackets", "broken_yaml")
 

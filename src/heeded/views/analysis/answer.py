@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from heeded.evidence.counting import counted
 from heeded.stats.analysis import analyze
 from heeded.stats.records import Comparison, Interval, MetricType, Plan, Scope, Trials, Verdict
 from heeded.views.analysis import wording
@@ -12,7 +13,6 @@ from heeded.views.analysis.arms import ArmView, arm_views, counts_only
 from heeded.views.analysis.details import Detail, details_of
 from heeded.views.analysis.forest import Forest, Mark, span
 from heeded.views.analysis.forest_svg import forest_svg
-from heeded.views.wording import counted
 
 
 class ComparisonView(Comparison, frozen=True, kw_only=True):

@@ -6,10 +6,11 @@ from functools import partial
 
 from msgspec import Struct
 
+from heeded.evidence.counting import counted
 from heeded.stats.records import UNCOUNTED_ENDINGS, Analysis, Arm, Comparison
 from heeded.views.analysis.forest import span
 from heeded.views.analysis.wording import amount, effect_words, named, quoted, scope_words, signed, size, verdict_words
-from heeded.views.wording import counted, usd
+from heeded.views.wording import usd
 
 
 class Detail(Struct, frozen=True):

@@ -3,11 +3,11 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.evidence.counting import counted
 from heeded.stats.power import FINE, check, detectable, simulate
 from heeded.stats.power_designs import SEARCHED_TASKS, Designs
 from heeded.stats.power_records import MOST_REPEATS, TARGET, Assumptions, Design, Pilot, Prices
 from heeded.views.analysis.wording import amount, named, percent, signed, size, verdict_words
-from heeded.views.wording import counted
 
 _UNEVEN = {"rate": 1.0, "amount": 0.3}
 """An effect spread to show beside an answer that assumes none."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from heeded.evidence.counting import counted
 from heeded.stats.records import Analysis, Comparison, Effect, GuardrailCheck, Verdict
 from heeded.views.analysis.forest import change, span
-from heeded.views.wording import counted
 
 UNREGISTERED = "Exploratory: heeded did not register this plan before the trials ran."
 _NAMED = 3

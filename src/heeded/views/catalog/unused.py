@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from heeded.agents import stored_agent
 from heeded.agents.layout import layout_of
+from heeded.evidence.counting import counted
 from heeded.evidence.vocabulary import AddonKind
 from heeded.views.addons.findings import OFTEN
 from heeded.views.catalog.entries import LOOSE, CatalogEntry
 from heeded.views.tally import Tallies, Tally, sessions_in
-from heeded.views.wording import counted, estimated_tokens
+from heeded.views.wording import estimated_tokens
 
 Standing = Literal["unused", "typed_only", "too_new", "not_offered", "switched_off", "used"]
 Strength = Literal["weak", "fair", "strong"]

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from heeded.agents.environment import Environment
 from heeded.catalog.skills import installed_skills, read_text
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import SKILL_FILE
 from heeded.evidence.redaction import redact
@@ -28,7 +29,6 @@ from heeded.views.addons.naming import addons_named
 from heeded.views.addons.rule_rates import installed_rules, places_of, rule_files
 from heeded.views.followed.checking import Files, check_addon
 from heeded.views.tally import Tally, tally
-from heeded.views.wording import counted
 
 if TYPE_CHECKING:
     from heeded.rules.timeline import Workspace

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from heeded.agents.environment import Environment
 from heeded.catalog.skills import installed_skills
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Entry
 from heeded.evidence.records import Locator, Run
@@ -27,7 +28,7 @@ from heeded.views.missed.chances import Chance, chances
 from heeded.views.missed.resemblance import Likeness, Resemblance, has_substance
 from heeded.views.quotes import unredacted_words
 from heeded.views.tally import Tallies, Tally, tally
-from heeded.views.wording import SHORT_ID, counted, skill_command, why_command
+from heeded.views.wording import SHORT_ID, skill_command, why_command
 
 LONGEST_PROMPT = 4000
 

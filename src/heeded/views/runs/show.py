@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from heeded.evidence.counting import counted
 from heeded.evidence.errors import HeededError
 from heeded.evidence.records import Locator, Resource, Run, StageState
 from heeded.evidence.vocabulary import Grade, Stage
@@ -15,7 +16,7 @@ from heeded.store.database import Store
 from heeded.store.outcomes import Outcome
 from heeded.views.provenance import led_by
 from heeded.views.quotes import quote
-from heeded.views.wording import ENDINGS, TRIGGERS, VERBS, counted, worded
+from heeded.views.wording import ENDINGS, TRIGGERS, VERBS, worded
 
 _DETAILS: dict[tuple[Stage, str | None], str] = {
     ("offer", "full"): "with its description",

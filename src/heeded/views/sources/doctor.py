@@ -14,6 +14,7 @@ from heeded.agents.environment import Environment
 from heeded.agents.exporter import Destination
 from heeded.collect import daemon
 from heeded.collect.hooks.state import HookState, hook_states
+from heeded.evidence.counting import counted
 from heeded.evidence.records import Session
 from heeded.evidence.vocabulary import Channel
 from heeded.store import queries
@@ -22,7 +23,6 @@ from heeded.store.database import Store
 from heeded.store.queries import Filters
 from heeded.store.scans import recent_scans
 from heeded.views.sources.agents import AgentAbilities, abilities, recheck_step
-from heeded.views.wording import counted
 
 CheckState = Literal["sound", "delivering", "configured", "off", "unseen", "silent", "broken"]
 """`configured` has had nothing to deliver yet. `silent` is configured, and missed a session that history holds."""

@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heeded.evidence.counting import counted
 from heeded.store import outcomes, queries
 from heeded.store.database import Store
 from heeded.store.queries import Filters
-from heeded.views.wording import counted
 
 LevelName = Literal["presence", "description", "confirmation"]
 
