@@ -134,6 +134,22 @@ def test_a_skill_for_another_agent_or_under_another_name(heeded):
     assert "Claude Code calls it folder" in told(heeded, "inner")
 
 
+def test_with_no_history_a_skill_is_meant_for_the_agent_whose_folder_holds_it(heeded):
+    write(heeded, {".claude/skills/work/notes/SKILL.md": GOOD, ".claude/skills/folder/SKILL.md": skill_text("inner")})
+    assert told(heeded).startswith("info not_installed: Claude Code does not look for skills in")
+    assert "--agent claude-code" in ask(heeded, why, "notes")[0].steps[0].command
+    assert told(heeded, "inner").startswith("info other_name: Claude Code calls it folder")
+    assert "calls it" not in told(heeded, "folder")
+
+
+@pytest.mark.parametrize("file", ["settings.json", "settings.local.json"])
+def test_the_fix_names_the_settings_file_that_holds_the_switch(heeded, file):
+    write(
+        heeded, {".claude/skills/notes/SKILL.md": GOOD, f"project/.claude/{file}": '{"skillOverrides":{"notes":"off"}}'}
+    )
+    assert f"skillOverrides in {file}" in told(heeded, agent="claude-code")
+
+
 def test_with_no_history_the_report_still_names_a_broken_skill(heeded):
     write(heeded, {".claude/skills/notes/skill.md": GOOD})
     shown = heeded().stdout

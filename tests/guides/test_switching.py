@@ -62,6 +62,11 @@ def test_each_agents_rules_read_its_own_switch(heeded, name):
     assert {skill.name: skill.is_kept_out() for skill in own} == {"gone": True, "stays": False}
 
 
+def test_names_with_spaces_between_them_are_asked_for_commas(heeded):
+    assert "commas" in heeded("catalog", "--agent", "codex", "--switch-off", "one", "two", status=2).stderr
+    assert "is not a folder" in heeded("catalog", "two/SKILL.md", status=2).stderr
+
+
 def test_evidence_plugins_and_servers(heeded):
     for name in ("old", "recent", "bare"):
         install_skill(heeded.home / ".claude/skills", name)

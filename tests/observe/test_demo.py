@@ -11,6 +11,11 @@ def test_the_demo_can_be_explored_and_leaves_no_history(heeded):
     assert heeded.sessions() == []
 
 
+def test_an_error_in_the_demo_leads_on_within_the_demo(heeded):
+    step = heeded("demo", "why", "checksm", status=2).stderr.partition("Try: heeded ")[2]
+    assert step.split() == ["demo", "why", "checksum"]
+
+
 def test_the_demo_stands_in_only_for_an_empty_history(heeded):
     assert heeded.report("--or-demo")["sessions"] == len(heeded.json("demo", "sessions")) > 1
     heeded.add(Claude().use("payroll"))

@@ -247,3 +247,9 @@ def test_all_five_in_one_table_with_placed_add_ons_plugins_and_files_above_the_p
     assert [row for (name, _), row in table.items() if name == "stock"] == ["name_only name_only full full full"]
     assert output.count("Its body arrived.") == 5 and "misread" not in output
     assert output.count("Its front matter is not valid YAML") == 3 and "skips a hook until it is trusted" in output
+
+
+def test_a_skill_that_the_agent_knows_by_another_name_is_named(user):
+    write(user.project, {".claude/skills/Count_It/SKILL.md": skill("count")})
+    shown = user("probe", "--agent", "claude-code", "--load", "count", status=1).stdout
+    assert "calls it Count_It" in shown and "There is no add-on" not in shown

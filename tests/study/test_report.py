@@ -203,8 +203,9 @@ def test_what_weakens_a_verdict_is_said_with_it(tmp_path: Path, helpful: Path) -
     said = " ".join(report.warnings)
     for words in ("scripted", "Not isolated", "unobservable in 'treatment'", "never got an ending", "changed class"):
         assert words in said
-    for words in ("disagree on usage", "load for each core", "cost of 10 trials is unknown", "The test was wrong"):
+    for words in ("disagree on usage", "load for each core", "The test was wrong"):
         assert words in told(root)
+    assert "cost of 10 trials is unknown" not in told(root)  # A scripted model costs nothing.
     assert sum(arm.unmeasured for arm in report.arms.values()) == 2
     assert (build_report(helpful).warnings, build_report(helpful).limits) == ([], [])
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
@@ -13,6 +14,7 @@ from heeded.agents.environment import Environment
 from heeded.cli import COMMANDS, LazyGroup
 from heeded.cli.context import Place
 from heeded.evidence.prerequisites import IS_POSIX
+from heeded.views.wording import commands_within
 
 _HOME = Path(__file__).parent.parent / "demo_home"
 _OFFERED = ("report", "why", "show", "runs", "sessions", "serve")
@@ -40,9 +42,21 @@ def _project_with_skills(project: Path) -> Path:
     return project
 
 
-@click.group("demo", cls=LazyGroup, lazy={name: COMMANDS[name] for name in _OFFERED}, default="report")
+class _Demo(LazyGroup):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:
+            error.message = commands_within("heeded demo", error.message)
+            raise
+
+
+@click.group("demo", cls=_Demo, lazy={name: COMMANDS[name] for name in _OFFERED}, default="report")
 @click.pass_context
 def command(context: click.Context) -> None:
-    """Run a command on a small recorded history that ships with heeded, such as: heeded demo why checksum"""
+    """Run a command on a small recorded history that ships with heeded, such as: heeded demo why checksum
+
+    The text of the agents' built-in skills was taken out of it, so their descriptions and sizes mean nothing.
+    """
     has_catalog = context.invoked_subcommand == "serve" and IS_POSIX  # Windows lets few users make a link.
     context.obj = context.with_resource(demo_place(with_skills=has_catalog))

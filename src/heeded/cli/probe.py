@@ -132,7 +132,7 @@ def _render(screen: Screen, probes: list[Probe], *, in_full: bool) -> None:
     screen.line()
     if any(probe.addons for probe in probes):
         _table(screen, probes, in_full=in_full)
-    else:
+    elif not any(probe.load for probe in probes):
         screen.line("There is no add-on here or in your home. Run it in a project that has some.")
     served = set() if in_full else served_paths(probes)
     for probe in probes:

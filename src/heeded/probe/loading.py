@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from heeded.catalog.references import missing_references
@@ -21,7 +22,8 @@ def judge_load(
     copies = [(skill, arrival) for skill, arrival in judged if skill.kind == "skill" and skill.name == name]
     offered = [skill for skill, arrival in copies if arrival.delivery != "absent"]
     if not offered:
-        return Load(name, "absent", f"The model was not offered it. {copies[0][1].reason if copies else ''}".strip())
+        cause = copies[0][1].reason if copies else _other_name(name, [subject for subject, _ in judged])
+        return Load(name, "absent", f"The model was not offered it. {cause}".strip())
     if len(requests) < 2:
         return Load(name, "unknown", "The agent did not answer the activation.")
     answers = [m for m in requests[1].messages[len(requests[0].messages) :] if m.role != "assistant"]
@@ -42,3 +44,13 @@ def judge_load(
         return Load(name, "truncated", f"Its body was cut {where(cut)}.", skill.shown, cut, missing)
     answer = " ".join(redact(text).split())[:_QUOTED]
     return Load(name, "absent", f'Its body did not arrive. The agent answered: "{answer}".', skill.shown, None, missing)
+
+
+def _other_name(name: str, subjects: Sequence[Subject]) -> str:
+    """Some agents go by a skill's folder, and others by its `name:` line."""
+    for skill in (subject for subject in subjects if subject.kind == "skill"):
+        file = Path(skill.source)
+        with suppress(OSError):
+            if name in (file.parent.name, read_skill(file).header.text("name")):
+                return f"This agent calls it {skill.name}, as its folder and its name: line differ."
+    return ""

@@ -45,6 +45,11 @@ def _settings(environment: Environment) -> Settings:
     return Settings(*(location.path for location in _settings_files(environment)))
 
 
+def _file_with(settings: Settings, *keys: str) -> str:
+    path = settings.find(*keys)[1]
+    return path.name if path else "settings.json"
+
+
 def _project_keys(environment: Environment) -> list[str]:
     return list(dict.fromkeys((str(environment.project), str(environment.repository_folders()[-1]))))
 
@@ -79,6 +84,10 @@ def _commands(environment: Environment) -> list[Location]:
     return [user, *(Location(folder / ".claude/commands", "project") for folder in folders)]
 
 
+def _disabled(settings: Settings, plugin: str) -> Rule:
+    return switched_off(f"enabledPlugins in {_file_with(settings, 'enabledPlugins', plugin)}")
+
+
 def _plugins(environment: Environment) -> list[Plugin]:
     config, settings = config_folder(environment), _settings(environment)
     folders = newest_plugins(config)
@@ -91,7 +100,7 @@ def _plugins(environment: Environment) -> list[Plugin]:
             key.partition("@")[0],
             folder,
             manifest=folder / ".claude-plugin/plugin.json",
-            rule=None if settings.get("enabledPlugins", key) else switched_off("enabledPlugins in settings.json"),
+            rule=None if settings.get("enabledPlugins", key) else _disabled(settings, key),
         )
         for key, folder in folders.items()
     ]
@@ -114,13 +123,14 @@ def _rules(environment: Environment) -> Callable[[Entry], Rule | None]:
     def rule(entry: Entry) -> Rule | None:
         match entry.kind:
             case "skill" if entry.scope != "plugin" and (override := overrides(entry.name)) not in (None, "on"):
-                reason, fix = f"skillOverrides sets it to {override}", "take it out of skillOverrides in settings.json"
+                reason = f"skillOverrides sets it to {override}"
+                fix = f"take it out of skillOverrides in {_file_with(settings, 'skillOverrides', entry.name)}"
                 return Rule(reason, fix, "name_only" if override == "name-only" else "absent", intended=True)
             case "skill" if strings(entry.fields.get("paths")) and not layout.user_only(entry):
                 reason = "paths in its front matter holds it back until a matching file is worked on"
                 return Rule(reason, "take paths out of its front matter", intended=True)
             case "hook" if settings.get("disableAllHooks") is True:
-                return switched_off("disableAllHooks in settings.json")
+                return switched_off(f"disableAllHooks in {_file_with(settings, 'disableAllHooks')}")
             case "mcp" if entry.name in off["disabledMcpServers"]:
                 return switched_off("disabledMcpServers in .claude.json")
             case "mcp" if entry.name in off["disabledMcpjsonServers"] and entry.path.name == ".mcp.json":
@@ -128,7 +138,7 @@ def _rules(environment: Environment) -> Callable[[Entry], Rule | None]:
             case "instructions" if layout.is_set(_variable(environment, settings, _NO_INSTRUCTIONS)):
                 return switched_off(_NO_INSTRUCTIONS)
             case "instructions" if layout.matches(entry.path, settings.listed("claudeMdExcludes")):
-                return switched_off("claudeMdExcludes in settings.json")
+                return switched_off(f"claudeMdExcludes in {_file_with(settings, 'claudeMdExcludes')}")
         return layout.user_only(entry)
 
     return rule

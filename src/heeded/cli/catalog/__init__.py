@@ -26,7 +26,7 @@ _NONE = ("-", "dim")
 
 
 @click.command("catalog")
-@click.argument("folder", required=False, type=click.Path(exists=True, path_type=Path))
+@click.argument("folder", required=False, type=click.Path(path_type=Path))
 @click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Judge for this agent alone.")
 @click.option("--all", "everything", is_flag=True, help="List every add-on and finding, not only one screen.")
 @click.option("--cost", "only_cost", is_flag=True, help="Only each agent's context cost, budget and saving.")
@@ -61,16 +61,20 @@ def command(
     It covers your home and this project. FOLDER narrows it to a project, a skill, or any tree of skills.
     """
     place = current_place()
-    if folder:
-        folder = Path(os.path.abspath(folder.parent if folder.name.lower() == "skill.md" else folder))
-        if not folder.is_dir():
-            raise HeededError(f"{folder} is not a folder. Name a project, a skill, or a folder that holds skills.")
     failing = SEVERITIES[: 2 if strict else int(check)]
     switching = switch_on if switch_off is None else switch_off
     if sum((switch_off is not None, switch_on is not None, bool(failing) or only_cost, unused and not switching)) > 1:
         raise HeededError("--unused, --switch-off and --switch-on each stand apart from the other modes. Give one.")
     if switching is not None and (folder or not agent or not switching.strip(", ")):
-        raise HeededError("Name one agent, and no folder, as in: heeded catalog --agent codex --switch-off pdf,xlsx")
+        raise HeededError(
+            "Name one agent, no folder, and skills with commas: heeded catalog --agent codex --switch-off pdf,xlsx"
+        )
+    if folder:
+        folder = Path(
+            os.path.abspath(folder.parent if folder.name.lower() == "skill.md" and folder.is_file() else folder)
+        )
+        if not folder.is_dir():
+            raise HeededError(f"{folder} is not a folder. Name a project, a skill, or a folder that holds skills.")
     if failing:
         answer = catalog(place.environment, folder, agent, None)
         if folder and not answer.entries:

@@ -54,7 +54,7 @@ def limits_of(spec: StudySpec, check: Check | None, trials: Sequence[Trial], *, 
         yield f"In {counted(len(ids), 'trial')} {_MARKS.get(name, name)}: {named(ids)}."
     if spec.decision.timeouts == "censor" and not void and (late := sum(t.ending == "timed_out" for t in trials)):
         yield f"Timeouts are censored as registered, which leaves {counted(late, 'trial')} unscored."
-    if unpriced := sum(trial.cost_usd is None and bool(trial.calls) for trial in trials):
+    if not is_scripted(spec) and (unpriced := sum(trial.cost_usd is None and bool(trial.calls) for trial in trials)):
         yield f"The cost of {counted(unpriced, 'trial')} is unknown: usage went unreported, or the model has no price."
     yield from _load(trials)
     hosts = Counter(trial.machine.host for trial in trials if trial.machine)

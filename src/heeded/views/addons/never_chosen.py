@@ -48,7 +48,8 @@ def with_likely_causes(
     skill = copies_in_use(tallies, addon)[0]
     if skill.scope == "built-in":
         return findings
-    elsewhere = list(_other_agents(tallies, addon, skill, environment, agents)) if tallies.in_use else []
+    meant = agents if tallies.in_use else _owner(skill, environment, agents)
+    elsewhere = list(_other_agents(tallies, addon, skill, environment, meant))
     if elsewhere and skill.agent not in tallies.in_use:  # That no session of its own agent had it is no news.
         return [*elsewhere, *(finding for finding in findings if finding.code != "never_offered")]
     is_broken = any(finding.code == "invalid_front_matter" and finding.severity != "info" for finding in findings)
@@ -64,7 +65,7 @@ def steps_to_proof(tallies: Tallies, addon: Tally, findings: list[AddonFinding])
     if not skill or skill.scope == "built-in" or any(finding.code == "other_name" for finding in findings):
         return []
     agent = skill.agent
-    if tallies.in_use and agent not in tallies.in_use:
+    if agent not in tallies.in_use:
         agent = next((finding.agent for finding in findings if finding.code == "not_installed"), None) or agent
     measure = f"{skill_command('triggers', addon.name)} --agent {agent}"
     return [
@@ -93,6 +94,12 @@ def _not_on_disk(
     elif not any(run.loaded for run in addon.runs) and (near := get_close_matches(addon.name, installed, 1, 0.7)):
         message = f"No skill here has this name, which is close to {near[0]}."
         yield _lead("other_name", "activation", "inferred", installed[near[0]].path, message, why_command(near[0]))
+
+
+def _owner(skill: InstalledSkill, environment: Environment, agents: list[Agent]) -> list[Agent]:
+    """With no history, only its place tells whom a skill is for: the first agent with a root above it."""
+    path = Path(skill.path)
+    return [a for a in agents if any(path.is_relative_to(root.path) for root in a.skill_roots(environment))][:1]
 
 
 def _other_agents(
