@@ -65,13 +65,14 @@ def sent(played):
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_hooks_change_nothing_for_the_model_and_one_run_is_seen(name, tmp_path):
+def test_hooks_change_nothing_for_the_model_and_one_run_is_seen_with_its_token(name, tmp_path):
     # Both homes are fresh and at one path, so that no path has to be blanked.
     plain = furnished(name, tmp_path / "run").play(SCRIPT)
     shutil.rmtree(tmp_path / "run")
     agent = furnished(name, tmp_path / "run")
     agent.heeded("hooks", "install", "--agent", name, "--yes")
-    hooked = agent.play(SCRIPT)
+    token = agent.heeded("outcome", "token").stdout.strip()
+    hooked = agent.play(SCRIPT, variables={"HEEDED_ATTEMPT": token})
 
     assert (plain.status, hooked.status) == (0, 0), plain.output + hooked.output
     assert [exchange.step for exchange in hooked.exchanges if exchange.step] == [1, 2, 3, 4]
@@ -89,6 +90,10 @@ def test_hooks_change_nothing_for_the_model_and_one_run_is_seen(name, tmp_path):
     session = one(agent.heeded.sessions())
     assert (session["id"], session["ending"]) == (run["session"], "completed")
     assert tokens([session]) == (400, 4000, 0, 120)
+
+    # The CLI handed the token in its environment to the hook.
+    assert agent.heeded.json("outcome", "add", "passed", "--token", token)["outcome"]["runs"] == [run["id"]]
+    assert agent.heeded.json("audit")["problems"] == []
 
 
 def test_a_hook_that_speaks_does_change_the_requests(tmp_path):

@@ -226,7 +226,7 @@ def test_all_five_in_one_table_with_placed_add_ons_plugins_and_files_above_the_p
     shutil.rmtree(user.project / ".git")  # Outside a repository, some agents search further up.
     write(user.home, {"AGENTS.md": "Sign your work.", ".github/skills/above/SKILL.md": skill("above")})
 
-    output = user("probe", "--load", "count", COLUMNS="300").stdout
+    output = user("probe", "--load", "count", "--all", COLUMNS="300").stdout
 
     rows = [line.split() for line in output.splitlines() if re.match(r"  (instructions|skill|mcp|hook) ", line)]
     table = {(row[1], row[-1]): " ".join(word for word in row[2:] if word in DELIVERIES) for row in rows}
