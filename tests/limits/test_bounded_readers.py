@@ -15,7 +15,8 @@ from heeded.agents import packed
 from heeded.agents.other.documents import open_unpacked
 from heeded.catalog.front_matter import parse_front_matter
 from heeded.evidence import bounded
-from heeded.evidence.bounded import NotPlain, PastLimit, check_folder, read_bytes, read_stream, shallow_toml
+from heeded.evidence.bounded import NotPlain, check_folder, read_bytes, read_stream, shallow_toml
+from heeded.evidence.errors import PastLimit
 from heeded.exchange.otlp_files import json_requests
 
 PACKERS = {"a.gz": gzip.compress, "a.zst": zstandard.compress}

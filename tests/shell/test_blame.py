@@ -98,6 +98,12 @@ def test_blame(command, exit_code, output, expected):
     assert " ".join(map(describe, uses_of(command, exit_code, output))) == expected
 
 
+@pytest.mark.parametrize("before", [2**20 - 12, 2**20 + 5])
+def test_a_complaint_is_found_after_a_megabyte_of_output(before):
+    (use,) = uses_of("cat a | nl", 0, "x" * before + "\ncat: a: No such file or directory")
+    assert use.missing
+
+
 def test_a_failed_read_is_not_whole():
     assert not uses_of("cat a", 1, "")[0].whole
 

@@ -14,7 +14,8 @@ from msgspec.json import Decoder
 
 from heeded.agents.packed import open_packed
 from heeded.agents.reading import Reading
-from heeded.evidence.bounded import PastLimit, check_file, read_stream, too_large
+from heeded.evidence.bounded import check_file, read_stream, too_large
+from heeded.evidence.errors import PastLimit
 
 T = TypeVar("T")
 

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable
 from typing import IO, Any, BinaryIO
 
-from heeded.evidence.bounded import PastLimit, in_units
+from heeded.evidence.bounded import in_units
+from heeded.evidence.errors import PastLimit
 
 MOST_LINES = 2_000_000
 MOST_BYTES = 2**30

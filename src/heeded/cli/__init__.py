@@ -11,8 +11,7 @@ from typing import Any
 
 import click
 
-from heeded.evidence.bounded import PastLimit
-from heeded.evidence.errors import HeededError, Refusal
+from heeded.evidence.errors import HeededError, PastLimit, Refusal
 
 QUESTIONS = {
     "Where do I start?": {

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heeded.evidence.bounded import PastLimit, in_units, read_stream
-from heeded.evidence.errors import HeededError
+from heeded.evidence.bounded import in_units, read_stream
+from heeded.evidence.errors import HeededError, PastLimit
 from heeded.evidence.prerequisites import git_program
 
 MOST_HISTORY_BYTES = 2**30

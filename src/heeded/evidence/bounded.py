@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import IO
 
-from heeded.evidence.errors import HeededError
+from heeded.evidence.errors import HeededError, PastLimit
 
 MOST_FOLDER_FILES = 200_000
 MOST_FOLDER_BYTES = 16 * 2**30
@@ -18,16 +18,6 @@ MOST_KEY_PARTS = 50
 
 _PART_BYTES = 2**20
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\."""
-
-
-class PastLimit(OSError):
-    """Callers treat it as any file that cannot be read. `strerror` names the limit."""
-
-    def __init__(self, reason: str, path: object = None) -> None:
-        super().__init__(0, reason, path)
-
-    def __str__(self) -> str:
-        return f"Cannot use {self.filename or 'the input'}: {self.strerror}"
 
 
 class NotPlain(PastLimit):

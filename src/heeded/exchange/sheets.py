@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
-from heeded.evidence.bounded import PastLimit, as_text, in_units, read_stream
-from heeded.evidence.errors import HeededError
+from heeded.evidence.bounded import as_text, in_units, read_stream
+from heeded.evidence.errors import HeededError, PastLimit
 
 LARGEST_BYTES = 64 * 2**20
 OVERFULL = "It has more cells than the header. Put quotation marks around a value that holds the separator."

@@ -12,8 +12,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from heeded.evidence.bounded import PastLimit, file_digest, read_bytes
-from heeded.evidence.errors import HeededError
+from heeded.evidence.bounded import file_digest, read_bytes
+from heeded.evidence.errors import HeededError, PastLimit
 from heeded.evidence.whole_files import sync
 from heeded.store.queries import Filters
 from heeded.store.scans import ScanRecord

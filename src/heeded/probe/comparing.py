@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from heeded.evidence.bounded import PastLimit, as_text, in_units, read_stream
-from heeded.evidence.errors import HeededError
+from heeded.evidence.bounded import as_text, in_units, read_stream
+from heeded.evidence.errors import HeededError, PastLimit
 from heeded.evidence.probes import RANK, Arrival, Change, Probe, ProbedDelivery
 from heeded.evidence.whole_files import SHARED, replace_whole
 

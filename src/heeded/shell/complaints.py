@@ -15,6 +15,8 @@ _MAX_COMPLAINTS = 500
 _MISSING = ("no such file", "not found", "cannot find", "does not exist", "no matches found", "can't cd to")
 _REASONS = (*_MISSING, "permission denied", "is a directory", "not a directory", "cannot execute", "bad interpreter")
 _SIGNS = ('file "', ".py: error: ", *_REASONS)
+_LONGEST_SIGN = max(map(len, _SIGNS))
+_PART_CHARS = 2**20
 _ABOUT_INTERPRETER = ("bad interpreter", "cannot execute")
 _QUOTED = re.compile("['\"`\u2018]([^'\"`\u2018\u2019]+)['\"\u2019]")
 _LEAD_IN = re.compile(r"\A(?:can't read|cannot open|can't open|can't cd to|no such file or directory --) ", re.I)
@@ -105,12 +107,20 @@ def _fits(complaint: Complaint, step: Step, touch: Touch) -> bool:
     return any(voice.endswith(voices) for voice in complaint.voices)
 
 
+def _has_a_sign(output: str) -> bool:
+    """In parts that overlap, since lowering many megabytes at once takes several times their size."""
+    for start in range(0, len(output), _PART_CHARS):
+        lowered = output[start : start + _PART_CHARS + _LONGEST_SIGN].lower()
+        if any(sign in lowered for sign in _SIGNS):
+            return True
+    return False
+
+
 def _read(output: str) -> Iterator[tuple[list[str], Complaint]]:
     crash = Complaint(None, missing=False, is_crash=True)
-    node_crashed, lowered = "\nNode.js v" in output, output.lower()
-    if not (node_crashed or any(sign in lowered for sign in _SIGNS)):
+    node_crashed = "\nNode.js v" in output
+    if not (node_crashed or _has_a_sign(output)):
         return
-    del lowered  # It may be many megabytes.
     awaits_first_frame = False
     for line in output.splitlines():
         line = line[-MAX_PATH_CHARS:]

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from heeded.agents.launching import UNNAMED_MODEL
-from heeded.evidence.bounded import PastLimit, in_units, joined
+from heeded.evidence.bounded import in_units, joined
+from heeded.evidence.errors import PastLimit
 from heeded.sandbox.gateway import Gateway
 from heeded.study.plan.spec import GraderSpec
 from heeded.study.trial.launching import upstream_for

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 
 from heeded.catalog.copying import make_repository
-from heeded.evidence.bounded import PastLimit, check_folder, read_bytes
-from heeded.evidence.errors import HeededError
+from heeded.evidence.bounded import check_folder, read_bytes
+from heeded.evidence.errors import HeededError, PastLimit
 from heeded.evidence.prerequisites import git_program
 from heeded.study.plan.study import MOST_TEXT_BYTES, Task
 
