@@ -23,7 +23,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as home:
         lines = "--mean 1 --sd 0.3 --repeats 10", *TABLES.values()
         floor, *costs = side_by_side(
-            *(Command([HEEDED, "power", *line.split()], Path(home)) for line in lines), rounds=1
+            *(Command([HEEDED, "power", *line.split()], Path(home)) for line in lines), rounds=3
         )
     rows = [ratio("A rate's table / the closed form", costs[0], floor, 5)]
     rows += [

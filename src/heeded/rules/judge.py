@@ -63,9 +63,13 @@ class Judge:
         self._by_turn: defaultdict[int, list[_Match]] = defaultdict(list)
         self._unplaced: list[_Match] = []
         self._across_turns: defaultdict[object, list[tuple[int, int, _Match]]] = defaultdict(list)
-        telling = {verb for steps in rule.steps.values() for step in steps for verb in _action_verbs(step)}
+        fillable: defaultdict[str, list[tuple[Role, Step]]] = defaultdict(list)
+        for role, steps in rule.steps.items():
+            for step in steps:
+                for verb in _action_verbs(step):
+                    fillable[verb].append((role, step))
         for placed in actions:
-            if placed.action.verb not in telling or not (match := self._match(placed)):
+            if not (own := fillable.get(placed.action.verb)) or not (match := self._match(placed, own)):
                 continue
             if placed.order is None:
                 self._unplaced.append(match)
@@ -82,16 +86,16 @@ class Judge:
         doubtful = next(match for match in reversed(matches) if match.maybe)
         return Check("unobservable", doubtful.doubt, _locator(doubtful) or scope.at)
 
-    def _match(self, placed: PlacedAction) -> _Match | None:
-        sure, maybe = set[Role](), set[Role]()
-        for role, steps in self._rule.steps.items():
-            answers = [self._fills(placed.action, role, step) for step in steps]
-            if True in answers or None in answers:
-                (sure if True in answers else maybe).add(role)
+    def _match(self, placed: PlacedAction, steps: Iterable[tuple[Role, Step]]) -> _Match | None:
+        sure: list[Role] = []
+        maybe: list[Role] = []
+        for role, step in steps:
+            if (answer := self._fills(placed.action, role, step)) is not False:
+                (sure if answer else maybe).append(role)
         if not sure and not maybe:
             return None
         doubt: Reason = "program_may_write" if placed.action.verb == "program" else "unclear_call"
-        return _Match(frozenset(sure), frozenset(maybe), doubt, placed)
+        return _Match(frozenset(sure), frozenset(maybe).difference(sure), doubt, placed)
 
     def _fills(self, action: AgentAction, role: Role, step: Step) -> bool | None:
         if action.verb == "unknown":
@@ -99,12 +103,13 @@ class Judge:
         is_settled = self._knows_changes and step.verb == "write" and not is_absolute(step.pattern)
         if action.verb == "program":
             return None if (role, step.verb) == ("must", "write") and not is_settled else False
-        verb = "write" if action.verb == "remove" and role != "must" else action.verb
-        if verb != ("run" if step.verb == "pass" else step.verb) or (is_settled and action.tried is None):
+        if (action.verb, role) == ("remove", "must") or (is_settled and action.tried is None):
             return False
         happened = action.tried if role == "must_not" else action.done
-        answers = [happened, self._names(action, step), action.passed if step.verb == "pass" else True]
-        return False if False in answers else None if None in answers else True
+        passed = action.passed if step.verb == "pass" else True
+        if happened is False or passed is False or (named := self._names(action, step)) is False:
+            return False
+        return happened and passed and named
 
     def _names(self, action: AgentAction, step: Step) -> bool | None:
         subject, pattern = action.subject or "", step.pattern

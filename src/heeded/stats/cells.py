@@ -21,9 +21,11 @@ class Cells(NamedTuple):
 
     @classmethod
     def of_passes(cls, passes: ArrayLike, trials: ArrayLike) -> Self:
-        hits, count = np.broadcast_arrays(np.asarray(passes, float), np.asarray(trials, float))
+        hits, count = np.asarray(passes, float), np.asarray(trials, float)
         mean = hits / count
-        return cls(count, mean, hits * (1 - mean) / np.maximum(count - 1, 1), np.zeros_like(mean))
+        variance = hits * (1 - mean) / np.maximum(count - 1, 1)
+        # Broadcast last, so that a simulation with one count does not fill arrays with it.
+        return cls(np.broadcast_to(count, mean.shape), mean, variance, np.broadcast_to(0.0, mean.shape))
 
     @classmethod
     def of_amounts(cls, values: Floats) -> Self:

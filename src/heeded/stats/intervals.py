@@ -157,7 +157,9 @@ def _between(each: Floats, strata: Indices) -> tuple[Floats, Floats]:
     sizes, weight = np.bincount(strata), weights(strata)
     spread = sum_by_stratum(off_stratum_mean(each, strata) ** 2, strata) / np.maximum(sizes - 1, 1)
     parts, alone = spread / (sizes * len(sizes) ** 2), sizes[strata] == 1
-    lone_part = (_residuals(each, weight) * weight**2 * alone).sum(-1, keepdims=True)
+    lone_part = np.zeros_like(parts[..., :1])
+    if alone.any():
+        lone_part = (_residuals(each, weight) * weight**2 * alone).sum(-1, keepdims=True)
     freedoms = np.append(sizes - 1.0, min(alone.sum(), len(weight) - 1))
     variance, freedom = _satterthwaite(np.concatenate([parts, lone_part], -1), freedoms)
     # A small stratum that happens to agree with itself must not lend the large ones' freedom to the whole.
