@@ -151,11 +151,14 @@ class LazyGroup(click.Group):
             raise _Unusable(f"There is no command {args[0]!r}. Try: {step}")
         return super().resolve_command(ctx, args)
 
+    def worded(self, error: HeededError) -> str:
+        return str(error)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except HeededError as error:
-            raise (_Refused if isinstance(error, Refusal) else _Unusable)(str(error)) from error
+            raise (_Refused if isinstance(error, Refusal) else _Unusable)(self.worded(error)) from error
         except PastLimit as error:
             raise _Unusable(f"{error}. Remove what is not needed, then try again.") from error
         except BrokenPipeError:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import click
 
 from heeded.agents.environment import Environment
 from heeded.cli import COMMANDS, LazyGroup
 from heeded.cli.context import Place
+from heeded.evidence.errors import HeededError
 from heeded.evidence.prerequisites import IS_POSIX
 from heeded.views.wording import commands_within
 
@@ -43,12 +43,8 @@ def _project_with_skills(project: Path) -> Path:
 
 
 class _Demo(LazyGroup):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except click.ClickException as error:
-            error.message = commands_within("heeded demo", error.message)
-            raise
+    def worded(self, error: HeededError) -> str:
+        return commands_within("heeded demo", str(error))
 
 
 @click.group("demo", cls=_Demo, lazy={name: COMMANDS[name] for name in _OFFERED}, default="report")
