@@ -16,6 +16,7 @@ skill = "heeded"
 [[step]]
 mcp = "heeded/why"
 input = { name = "heeded" }
+delay = 2  # Claude Code writes its transcript a moment late, and a scripted model can answer sooner.
 
 [[step]]
 mcp = "heeded/claim"

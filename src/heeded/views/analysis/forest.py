@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -115,12 +116,11 @@ def span(interval: tuple[float, float], relative: bool) -> str:
 
 def short_labels(labels: Sequence[str], room: int) -> list[str]:
     """Long names lose the start that they share, and then their middle, so that they can still be told apart."""
-    from os.path import commonprefix
-
     from rich.cells import cell_len, set_cell_size
 
     if len(labels) > 1 and max(map(cell_len, labels)) > room:
-        shared = commonprefix(list(labels))  # noqa: RUF071 (names, not paths)
+        alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
+        shared = "".join(letters[0] for letters in alike)
         cut = max(shared.rfind(separator) for separator in "-_/: ") + 1
         labels = [f"…{label[cut:]}" for label in labels] if cut > 1 else labels
     tail = (room - 1) // 2
