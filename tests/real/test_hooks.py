@@ -41,6 +41,14 @@ VARYING = {
         | (_unix_ms|create_time)[\\":\ ]+[\d.]+
     """,
 }
+# Gemini CLI lists skills as the disk answers: in its prompt, and in the description and schema of its skill tool.
+SKILL_LISTS = {r"<skill>.*?</skill>": r"\n  ", r"'[\w-]+'": ", "}
+SLOW_DISK = """
+const disk = require("fs/promises"), lstat = disk.lstat;
+const pause = path => new Promise(go => setTimeout(go, String(path).endsWith(process.env.LATE) ? 500 : 0));
+disk.lstat = (path, ...rest) => pause(path).then(() => lstat(path, ...rest));
+require("module").syncBuiltinESMExports();
+"""
 
 
 def furnished(name, folder):
@@ -53,11 +61,22 @@ def furnished(name, folder):
     return agent
 
 
+def with_skills_sorted(body):
+    def sorted_choices(fields):
+        return fields | {"enum": sorted(fields["enum"], key=str)} if "enum" in fields else fields
+
+    text = json.dumps(json.loads(body, object_hook=sorted_choices), indent=1, sort_keys=True)
+    for entry, between in SKILL_LISTS.items():
+        for listing in re.findall(f"{entry}(?:{re.escape(between)}{entry})+", text):
+            text = text.replace(listing, between.join(sorted(re.findall(entry, listing))))
+    return text
+
+
 def sent(played):
-    """Every request, whole, with only ids and times blanked."""
+    """Every request, whole, with only ids and times blanked, and skills in one order."""
     requests = []
     for exchange in played.exchanges:
-        text = json.dumps(json.loads(exchange.body or "null"), indent=1, sort_keys=True)
+        text = with_skills_sorted(exchange.body or "null")
         for kind, pattern in VARYING.items():
             text = re.sub(pattern, f"<{kind}>", text, flags=re.VERBOSE)
         requests += [exchange.path, *text.splitlines()]
@@ -105,3 +124,15 @@ def test_a_hook_that_speaks_does_change_the_requests(tmp_path):
     (agent.heeded.project / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
     changed = set(sent(agent.play(""))) - set(sent(plain))
     assert ["Mind the cents." in line for line in changed] == [True]
+
+
+def test_the_order_in_which_gemini_finds_skills_is_no_difference(tmp_path):
+    def found_last(skill):
+        agent = furnished("gemini-cli", tmp_path / "run")
+        (preload := agent.heeded.folder / "slow_disk.cjs").write_text(SLOW_DISK)
+        played = agent.play("", variables={"NODE_OPTIONS": f"--require {preload}", "LATE": f"/{skill}/SKILL.md"})
+        shutil.rmtree(tmp_path / "run")
+        assert re.findall("<name>(ledger.*)</name>", played.conversation[0].system)[-1] == skill
+        return sent(played)
+
+    assert found_last("ledger") == found_last("ledger-archive")
