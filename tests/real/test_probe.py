@@ -167,6 +167,19 @@ def test_codex_and_the_settings_that_change_it(user):
     assert "It was name_only in 0.1.0" in user("why", "count").stdout
 
 
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
+def test_a_slow_server_is_waited_for_unless_it_needs_the_network(user, name):
+    def with_slow_server(program, seconds):
+        (user.project / program).write_text(f"sleep {seconds}; exec python3 {stock_server(user)['args'][0]}")
+        servers = {"stock": {"command": "sh", "args": [str(user.project / program)]}}
+        codex = tomlkit.dumps({"mcp_servers": servers})
+        write(user.home, {".claude.json": {"mcpServers": servers}, ".codex/config.toml": codex})
+        return probed(user, name)[1]["stock"]
+
+    assert with_slow_server("serve", 3)["delivery"] == "name_only"
+    assert "needs the network" in with_slow_server("npx", 9)["reason"]
+
+
 def test_a_given_home_and_workspace_with_a_trusted_hook(user):
     home, workspace, command = user.folder / "arm-home", user.folder / "arm", "echo Mind the gap."
     write(home, {".codex/hooks.json": {"hooks": hook("SessionStart", command=command)}})

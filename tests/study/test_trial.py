@@ -226,9 +226,10 @@ def test_a_transcript_that_is_gone_leaves_its_counters_null(trial_of):
     assert (codes(trial), trial.tool_calls, trial.transcript_usage) == (["no_transcript"], None, None)
 
 
-def test_codex_uses_a_server_whose_name_it_spells_otherwise(trial_of):
+def test_codex_uses_a_slow_server_whose_name_it_spells_otherwise(trial_of):
     installed_agent("codex")
-    servers = {"mcpServers": {"my-notes": {"command": "python3", "args": ["-c", SERVER]}}}
+    slow = f"import time; time.sleep(3){SERVER}"
+    servers = {"mcpServers": {"my-notes": {"command": "python3", "args": ["-c", slow]}}}
     trial = trial_of(
         agent="codex",
         arms={"control": {}, "treatment": {"add": ["servers.json"], "delivery": "name_only"}},

@@ -17,6 +17,7 @@ DialectName = Literal["anthropic", "openai-responses", "openai-chat", "gemini"]
 KEY_VARIABLE = "HEEDED_MODEL_KEY"
 UNNAMED_MODEL = "scripted"
 """For agents that have no default model at another provider's address."""
+SERVER_WAIT_MS = 10_000
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -32,6 +33,8 @@ class Job(Struct, frozen=True, kw_only=True):
     effort: str | None = None
     trust_hooks: bool = False
     """Also run hooks that the agent would skip until the user approves them."""
+    wait_for_servers: bool = True
+    """Some agents begin without an MCP server that takes a second or two, so the machine's load decides its offer."""
 
 
 class Invocation(Struct, frozen=True, kw_only=True):

@@ -37,6 +37,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     model: str | None = None
     effort: str | None = None
     trust_hooks: bool = False
+    wait_for_servers: bool = True
     seconds: float = SECONDS
 
 
@@ -73,6 +74,7 @@ def capture(
             model=setting.model,
             effort=setting.effort,
             trust_hooks=setting.trust_hooks,
+            wait_for_servers=setting.wait_for_servers,
             variables={**setting.variables, **recording},
             mounts=setting.mounts,
             limits=Limits(seconds=setting.seconds),

@@ -171,6 +171,8 @@ def _mounted(
         workspace=own_home if project == home else Mount(project, project, "overlay"),
         mounts=mounts,
         variables=staged.variables,
+        # One that needs the network, such as `npx`, would use up the whole wait.
+        wait_for_servers=any(one.kind == "mcp" and one.expected and not one.remote for one in subjects),
     )
     return setting, subjects
 

@@ -64,6 +64,6 @@ def _without_tools(server: Subject, error: str | None, isolated: bool) -> Arriva
     if server.program_missing:
         fix = "Install the program, or correct the command."
         return server.arrival("absent", f"{failed}: its program is not installed.", fix=fix, chars=0)
-    seen = f"{failed}: {redact(error)[:_LONGEST_ERROR].rstrip('.')}." if error else f"{failed}, or it offers no tool."
+    cause = f": {redact(error)[:_LONGEST_ERROR].rstrip('.')}" if error else ", took too long, or offers no tool"
     fix = "Run its command by hand. If it needs a credential or files outside the project, a probe cannot show it."
-    return server.arrival("unknown", seen, fix=fix)
+    return server.arrival("unknown", f"{failed}{cause}.", fix=fix)

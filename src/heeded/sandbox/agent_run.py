@@ -36,6 +36,7 @@ class AgentRun(Struct, frozen=True, kw_only=True):
     model: str | None = None
     effort: str | None = None
     trust_hooks: bool = False
+    wait_for_servers: bool = True
     variables: Mapping[str, str] = {}
     programs: Sequence[Executable] = ()
     mounts: Sequence[Mount] = ()
@@ -84,6 +85,7 @@ def run_agent(backend: Backend, agent: InstalledAgent, run: AgentRun, stop: Even
         model=run.model,
         effort=run.effort,
         trust_hooks=run.trust_hooks,
+        wait_for_servers=run.wait_for_servers,
     )
     invocation = agent.launch.invocation(job)
     invocation.prepare(run.home.source)

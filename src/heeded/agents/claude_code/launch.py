@@ -1,6 +1,6 @@
 """Starting Claude Code."""
 
-from heeded.agents.launching import Invocation, Job, Launch, Tools, option
+from heeded.agents.launching import SERVER_WAIT_MS, Invocation, Job, Launch, Tools, option
 
 
 def _invocation(job: Job) -> Invocation:
@@ -18,6 +18,7 @@ def _invocation(job: Job) -> Invocation:
             "ANTHROPIC_BASE_URL": job.base_url,
             "ANTHROPIC_API_KEY": job.key,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            **({"CLAUDE_CODE_MCP_STARTUP_WAIT_MS": str(SERVER_WAIT_MS)} if job.wait_for_servers else {}),
             "DISABLE_AUTOUPDATER": "1",
             "IS_SANDBOX": "1",  # Without it, root may not allow every tool.
         },

@@ -8,6 +8,7 @@ import tomlkit
 
 from heeded.agents.launching import (
     KEY_VARIABLE,
+    SERVER_WAIT_MS,
     Action,
     CallMcp,
     Invocation,
@@ -30,6 +31,7 @@ def _invocation(job: Job) -> Invocation:
     profile = {
         "model_provider": _PROFILE,
         "check_for_update_on_startup": False,
+        **({"mcp_optional_startup_grace_ms": SERVER_WAIT_MS} if job.wait_for_servers else {}),
         **({"model_reasoning_effort": job.effort} if job.effort else {}),
         "model_providers": {_PROFILE: provider},
         "features": {"apps": False},
