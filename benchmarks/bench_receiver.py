@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
-import inputs
 from google.protobuf.json_format import ParseDict
 from measure import Row, report
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -18,6 +17,7 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
 from support import Heeded
 from support.live import JSON, PROTOBUF, serving, stored_records
+from support.recordings import recordings_folder
 
 REQUESTS, BATCH, SENDERS = 200, 250, 4
 RECORDS = REQUESTS * BATCH
@@ -26,7 +26,7 @@ TARGET_RATE = 5000
 
 def requests(protobuf: bool) -> list[bytes]:
     """Claude Code's recorded log records, repeated, as one session for each request."""
-    request = json.loads((inputs.CORPUS / "recordings/claude-code/a-clean/otlp/02-logs.json").read_bytes())
+    request = json.loads((recordings_folder() / "claude-code/a-clean/otlp/02-logs.json").read_bytes())
     scope = request["resourceLogs"][0]["scopeLogs"][0]
     scope["logRecords"] = list(islice(cycle(scope["logRecords"]), BATCH))
     [session] = [a["value"]["stringValue"] for a in scope["logRecords"][0]["attributes"] if a["key"] == "session.id"]

@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import Claude, Codex, Heeded, Transcript, unavailable  # noqa: E402
+from support.recordings import recordings_folder  # noqa: E402
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -29,11 +30,17 @@ def agent(request: pytest.FixtureRequest) -> type[Transcript]:
 
 
 @pytest.fixture(scope="session")
+def recordings() -> Path:
+    """What the real agents wrote, in one AGENT/CASE folder for each recording."""
+    return recordings_folder()
+
+
+@pytest.fixture(scope="session")
 def corpus() -> Path:
-    """Recordings and published transcripts, which are kept outside the repository."""
+    """The folder whose `public/` holds data that others published, which cannot be in the repository."""
     if os.environ.get("HEEDED_CORPUS") == "none":
-        pytest.skip("HEEDED_CORPUS is none: the recordings and published transcripts are not in the repository")
+        pytest.skip("HEEDED_CORPUS is none: the published data is not in the repository")
     folder = Path(os.environ.get("HEEDED_CORPUS") or REPOSITORY.parent / "shared").resolve()
-    if not (folder / "recordings").is_dir():
+    if not (folder / "public").is_dir():
         unavailable(f"no corpus at {folder}, and the repository holds none; set HEEDED_CORPUS to its folder, or none")
     return folder

@@ -27,8 +27,8 @@ def said_in(recording):
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_an_agent_passes_on_its_recordings(corpus, name):
-    folders = [path for start in ("c-*", "g-*") for path in sorted((corpus / "recordings" / name).glob(start))[:1]]
+def test_an_agent_passes_on_its_recordings(recordings, name):
+    folders = [path for start in ("c-*", "g-*") for path in sorted((recordings / name).glob(start))[:1]]
     abilities = agent_named(name).abilities
 
     def samples(channel, pattern):
@@ -47,7 +47,7 @@ def test_an_agent_passes_on_its_recordings(corpus, name):
     )
 
 
-def test_qoder_passes_on_its_documented_shapes(corpus, tmp_path):
+def test_qoder_passes_on_its_documented_shapes(recordings, tmp_path):
     session = Qoder().offer("pdf").use("pdf", exit_code=3)
     session.write(tmp_path / "home")
     assert (
@@ -55,7 +55,7 @@ def test_qoder_passes_on_its_documented_shapes(corpus, tmp_path):
             "qoder",
             private=[PROMPT],
             homes=[tmp_path / "home"],
-            streams=[corpus / "recordings/qoder/not-logged-in/stdout.jsonl"],
+            streams=[recordings / "qoder/not-logged-in/stdout.jsonl"],
             hooks=[session.write_hooks(tmp_path / "hooks.jsonl")],
         )
         == []
@@ -153,14 +153,14 @@ def test_each_check_has_a_bad_agent():
     assert {check for check, _, _ in FAULTS} == {"declaration", *(check.__name__ for check in OF_A_SAMPLE)}
 
 
-def test_an_agent_that_counts_a_repeated_request_twice_fails(corpus, monkeypatch):
+def test_an_agent_that_counts_a_repeated_request_twice_fails(recordings, monkeypatch):
     def read(signals, reading):
         READ_SPANS(signals, reading)
         for track in reading.tracks.values():
             track.events.append(Usage(signals[0].line, None, str(len(track.events)), 1, 0, 0, 1))
 
     monkeypatch.setattr(telemetry, "READER", replace(telemetry.READER, read=read))
-    violations = conformance.check("copilot-cli", private=[], otlp=[corpus / "recordings/copilot-cli/a-clean/otlp"])
+    violations = conformance.check("copilot-cli", private=[], otlp=[recordings / "copilot-cli/a-clean/otlp"])
     assert "live" in {violation.check for violation in violations}
 
 

@@ -201,8 +201,8 @@ def test_random_sessions_give_the_same_runs_by_transcript_by_hooks_and_by_both(h
     assert by_hooks == told(heeded.from_nothing()) == told(heeded)
 
 
-def test_a_killed_stream_finds_its_session_through_the_transcript(heeded, corpus):
-    killed, clean = (corpus / "recordings/copilot-cli" / name for name in ("i-killed", "a-clean"))
+def test_a_killed_stream_finds_its_session_through_the_transcript(heeded, recordings):
+    killed, clean = (recordings / "copilot-cli" / name for name in ("i-killed", "a-clean"))
     joined = heeded.folder / "two-runs.jsonl"
     joined.write_bytes((clean / "stdout.jsonl").read_bytes() + (killed / "stdout.jsonl").read_bytes())
     heeded("import", str(joined))

@@ -24,8 +24,8 @@ def gist(runs):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_all_sources_of_a_recording_tell_of_the_same_runs(corpus, agent):
-    folders = sorted((corpus / "recordings" / agent).iterdir())
+def test_all_sources_of_a_recording_tell_of_the_same_runs(recordings, agent):
+    folders = sorted((recordings / agent).iterdir())
     assert folders
     for folder in folders:
         alone, own = explained(folder / "home")
@@ -38,23 +38,23 @@ def test_all_sources_of_a_recording_tell_of_the_same_runs(corpus, agent):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_headless_output_is_known_by_its_content(corpus, agent):
-    folder = corpus / "recordings" / agent / "d-missing-resource"
+def test_headless_output_is_known_by_its_content(recordings, agent):
+    folder = recordings / agent / "d-missing-resource"
     runs, sessions = explained(folder / "stdout.jsonl")
     assert one(runs, agent=agent, loaded=True)["broke_at"] == "resources"
     assert tokens([one(sessions, ending="completed")]) == tokens(explained(folder / "home")[1])
 
 
-def test_what_headless_output_lacks_is_not_claimed(corpus):
-    _, sessions = explained(corpus / "recordings/opencode/g-subagent/stdout.jsonl")
+def test_what_headless_output_lacks_is_not_claimed(recordings):
+    _, sessions = explained(recordings / "opencode/g-subagent/stdout.jsonl")
     assert one(sessions)["tokens"] is None
-    runs, _ = explained(corpus / "recordings/gemini-cli/c-script-fails/stdout.jsonl")
+    runs, _ = explained(recordings / "gemini-cli/c-script-fails/stdout.jsonl")
     assert one(one(runs)["resources"], exit_code=None)["grade"] == "inferred"
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_a_hook_that_contradicts_the_transcript_gives_a_finding(corpus, tmp_path, agent):
-    folder = corpus / "recordings" / agent / "c-script-fails"
+def test_a_hook_that_contradicts_the_transcript_gives_a_finding(recordings, tmp_path, agent):
+    folder = recordings / agent / "c-script-fails"
     altered = (folder / "hooks.jsonl").read_text().replace('"exit":3', '"exit":0').replace("Exit Code: 3\\n", "")
     runs, _ = explained(folder / "home", write_lines(tmp_path / "hooks.jsonl", [altered]), agent=agent)
     assert codes(one(runs)["findings"]) == ["script_failed", "sources_disagree"]
@@ -62,8 +62,8 @@ def test_a_hook_that_contradicts_the_transcript_gives_a_finding(corpus, tmp_path
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("agent", AGENTS)
-def test_payloads_give_one_answer_wherever_scans_fall_between_them(corpus, tmp_path, agent, seed):
-    source, chance = corpus / "recordings" / agent / "g-subagent/hooks.jsonl", random.Random(seed)
+def test_payloads_give_one_answer_wherever_scans_fall_between_them(recordings, tmp_path, agent, seed):
+    source, chance = recordings / agent / "g-subagent/hooks.jsonl", random.Random(seed)
     lines = source.read_bytes().splitlines()
     folder = spool.hook_folder(tmp_path, agent)
     with open_store(tmp_path) as store:
@@ -80,22 +80,22 @@ def test_payloads_give_one_answer_wherever_scans_fall_between_them(corpus, tmp_p
 
 
 @pytest.mark.parametrize(("agent", "load"), [("opencode", '"skill"'), ("gemini-cli", "activate_skill")])
-def test_hooks_blame_a_missing_load_only_if_they_saw_the_session_begin(corpus, tmp_path, agent, load):
-    lines = (corpus / "recordings" / agent / "a-clean/hooks.jsonl").read_text().splitlines()
+def test_hooks_blame_a_missing_load_only_if_they_saw_the_session_begin(recordings, tmp_path, agent, load):
+    lines = (recordings / agent / "a-clean/hooks.jsonl").read_text().splitlines()
     unloaded = [line for line in lines if load not in line]
     assert one(explained(write_lines(tmp_path / "a", unloaded), agent=agent)[0])["broke_at"] == "instructions"
     assert one(explained(write_lines(tmp_path / "b", unloaded[1:]), agent=agent)[0])["loaded"] is None
 
 
-def test_a_skill_activated_just_before_its_prompt_was_typed(corpus, tmp_path):
-    lines = (corpus / "recordings/gemini-cli/a-clean/hooks.jsonl").read_text().splitlines()
+def test_a_skill_activated_just_before_its_prompt_was_typed(recordings, tmp_path):
+    lines = (recordings / "gemini-cli/a-clean/hooks.jsonl").read_text().splitlines()
     typed = sorted(lines, key=lambda line: ("SessionStart" not in line, "activate_skill" not in line))
     runs, sessions = explained(write_lines(tmp_path / "hooks", typed), agent="gemini-cli")
     assert one(runs, trigger="user")["status"] == "ok" and one(sessions)["turns"] == 1
 
 
-def test_each_trace_of_an_opencode_session_is_a_turn(corpus, tmp_path):
-    for path in (corpus / "recordings/opencode/a-clean/otlp").glob("*traces.json"):
+def test_each_trace_of_an_opencode_session_is_a_turn(recordings, tmp_path):
+    for path in (recordings / "opencode/a-clean/otlp").glob("*traces.json"):
         request = json.loads(path.read_text())
         write_lines(tmp_path / path.name, [request])
         for span in (span for scope in request["resourceSpans"][0]["scopeSpans"] for span in scope["spans"]):

@@ -30,7 +30,7 @@ def test_import_tells_it_from_claude_code_and_empty_usage_stays_unknown(heeded):
     assert one(sessions, agent="claude-code")["id"] == "claude-1"
 
 
-def test_the_stream_of_a_run_without_a_login_ends_in_a_provider_error(heeded, corpus):
-    heeded("import", str(corpus / "recordings/qoder/not-logged-in/stdout.jsonl"))
+def test_the_stream_of_a_run_without_a_login_ends_in_a_provider_error(heeded, recordings):
+    heeded("import", str(recordings / "qoder/not-logged-in/stdout.jsonl"))
     session = one(heeded.sessions(), agent="qoder")
     assert (session["ending"], session["agent_version"], session["tokens"]) == ("provider_error", "1.1.52", None)

@@ -188,8 +188,8 @@ def test_no_effect_is_an_effect_and_a_guardrails_harm_is_not_the_metrics(tmp_pat
     assert "guardrail" in str(matching([breach], Effect(direction="harms", metric="success"))[1])
 
 
-def test_telemetry_alone_can_hold_an_attribution(heeded: Heeded, corpus: Path) -> None:
-    heeded("import", *map(str, sorted((corpus / "recordings/claude-code/a3-otlp-protobuf/otlp").iterdir())))
+def test_telemetry_alone_can_hold_an_attribution(heeded: Heeded, recordings: Path) -> None:
+    heeded("import", *map(str, sorted((recordings / "claude-code/a3-otlp-protobuf/otlp").iterdir())))
     found = ruling(heeded.folder, "source_attribution", heeded.runs()[0]["addon"])
     assert (found.allowed, found.scope) == (True, "source_assertion_only")
 

@@ -1,8 +1,7 @@
-"""Whole sources to damage: built ones, and the recordings of real agents where the corpus is at hand."""
+"""Whole sources to damage: built ones, and the recordings of real agents."""
 
 import gzip
 import json
-import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -17,17 +16,17 @@ from exchange import test_traces as traces
 from support import Claude, Codex, Transcript, feeds, opencode
 from support.copilot import Copilot
 from support.qoder import Qoder
+from support.recordings import recordings_folder
 
 from fuzz.damage import Binary, Rows, Text, encoded, json_text
 from fuzz.harness import command, empty_home
 from heeded.agents import agent_named
 
-_CORPUS = Path(os.environ.get("HEEDED_CORPUS") or Path(__file__).parents[3] / "shared").resolve()
 _TABLES = ("session", "message", "part")
 
 
 def _recorded(agent: str, pattern: str) -> list[Path]:
-    return sorted(_CORPUS.glob(f"recordings/{agent}/*/{pattern}"))
+    return sorted(recordings_folder().glob(f"{agent}/*/{pattern}"))
 
 
 def _rows_in(file: Path) -> list[Any]:

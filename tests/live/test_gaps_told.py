@@ -16,8 +16,8 @@ def test_the_report_names_the_agents_folder_only_for_what_it_held(heeded):
     assert "(1 session from ~/.claude/projects; 1 session from imports or live sources)" in words(heeded, "report")
 
 
-def test_a_script_whose_result_is_not_on_record_is_called_unknown(heeded, corpus):
-    recording = corpus / "recordings/codex/c-script-fails"
+def test_a_script_whose_result_is_not_on_record_is_called_unknown(heeded, recordings):
+    recording = recordings / "codex/c-script-fails"
     heeded("import", "--agent", "codex", str(recording / "hooks.jsonl"))
     run = one(heeded.runs(), status="unknown")
     assert "result unknown" in words(heeded, "show", run["id"])

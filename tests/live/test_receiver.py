@@ -126,9 +126,9 @@ def test_every_acknowledged_record_survives_kill_9_once(heeded):
 
 
 @pytest.mark.parametrize("recording", ["a-clean", "a3-otlp-protobuf"])
-def test_recorded_telemetry_gives_its_run(heeded, corpus, recording):
+def test_recorded_telemetry_gives_its_run(heeded, recordings, recording):
     with serving(heeded) as (http, _):
-        for file in sorted((corpus / "recordings/claude-code" / recording / "otlp").iterdir()):
+        for file in sorted((recordings / "claude-code" / recording / "otlp").iterdir()):
             headers = PROTOBUF if file.suffix == ".pb" else JSON
             path = f"/v1/{file.stem.partition('-')[2]}"
             for _ in range(2):  # A sender repeats a request whose answer it missed.

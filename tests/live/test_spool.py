@@ -145,8 +145,8 @@ def test_the_opencode_plugin_keeps_order_and_bound_and_never_throws(heeded):
     assert not heeded.data.exists()
 
 
-def test_the_opencode_plugin_leaves_out_nothing_that_the_reader_needs(heeded, corpus):
-    files = sorted(corpus.glob("recordings/opencode/*/hooks.jsonl"))
+def test_the_opencode_plugin_leaves_out_nothing_that_the_reader_needs(heeded, recordings):
+    files = sorted(recordings.glob("opencode/*/hooks.jsonl"))
     lines = [line for file in files for line in file.read_bytes().split(b"\n") if line]
     unfiltered = heeded.from_nothing()
     folder(unfiltered, "opencode").mkdir(parents=True)
@@ -195,10 +195,10 @@ def test_an_excluded_or_forgotten_session_leaves_no_content_in_the_spool(heeded,
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini-cli", "copilot-cli"])
-def test_recorded_payloads_of_an_excluded_project_are_dropped(heeded, corpus, agent):
+def test_recorded_payloads_of_an_excluded_project_are_dropped(heeded, recordings, agent):
     heeded("privacy", "exclude", "/home/dev/shop")
     heeded("hooks", "install", "--agent", "claude-code", "--yes")
-    first, *rest = min(corpus.glob(f"recordings/{agent}/a*/hooks.jsonl")).read_bytes().splitlines()
+    first, *rest = min(recordings.glob(f"{agent}/a*/hooks.jsonl")).read_bytes().splitlines()
     for event, payload in (("SessionStart", first), *(("Later", payload) for payload in rest)):
         fire(f"sh {heeded.data}/hooks/heeded-hook.sh {agent} {event}", payload)
     [stub] = spool.waiting(heeded.data)

@@ -49,8 +49,8 @@ def test_roots_may_come_late_be_replaced_and_hold_odd_files(heeded):
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["default", "OPENCODE_DB"])
-def test_a_commit_to_the_log_of_a_database_in_use_is_seen(heeded, corpus, named):
-    recorded = corpus / "recordings/opencode/a-clean/home/.local/share/opencode/opencode.db"
+def test_a_commit_to_the_log_of_a_database_in_use_is_seen(heeded, recordings, named):
+    recorded = recordings / "opencode/a-clean/home/.local/share/opencode/opencode.db"
     file = heeded.folder / "own.db" if named else heeded.home / ".local/share/opencode/opencode.db"
     file.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(recorded, file)
@@ -66,8 +66,8 @@ def test_a_commit_to_the_log_of_a_database_in_use_is_seen(heeded, corpus, named)
             assert "opencode  pdf  ok" in watch.line()
 
 
-def test_what_is_dropped_into_the_spool_is_taken_and_shown(heeded, corpus):
-    request = (corpus / "recordings/claude-code/a-clean/otlp/02-logs.json").read_bytes()
+def test_what_is_dropped_into_the_spool_is_taken_and_shown(heeded, recordings):
+    request = (recordings / "claude-code/a-clean/otlp/02-logs.json").read_bytes()
     with live(heeded, "watch") as watch:
         watch.line("stderr")
         receiver.keep(heeded.data, "logs", request, protobuf=False)

@@ -186,13 +186,13 @@ def test_the_order_of_arrival_changes_nothing(tmp_path, seed):
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
-def test_every_source_of_a_recording_adds_up_to_its_transcript(tmp_path, corpus, agent):
+def test_every_source_of_a_recording_adds_up_to_its_transcript(tmp_path, recordings, agent):
     def imported(heeded, path):
         with open_store(heeded.data) as store:
             result = import_paths(store, Environment(heeded.home, heeded.project), [path], agent)
         assert [(file.channel, file.unreadable_lines) for file in result.files] == [("stream", 0)]
 
-    for seed, folder in enumerate(sorted((corpus / "recordings" / agent).iterdir())):
+    for seed, folder in enumerate(sorted((recordings / agent).iterdir())):
         rng = random.Random(seed)
         alone, together = (Heeded(tmp_path / folder.name / name) for name in ("alone", "together"))
         copy = partial(shutil.copytree, folder / "home", dirs_exist_ok=True, copy_function=shutil.copyfile)

@@ -94,9 +94,9 @@ def test_an_orphan_reference(heeded, store, damage, severity):
     assert [(problem.code, problem.severity) for problem in problems(store)] == [("orphan_reference", severity)]
 
 
-def test_every_recording_is_quiet_from_all_its_sources(corpus, tmp_path):
-    noisy, recordings = {}, sorted(corpus.glob("recordings/*/*/expected.json"))
-    for number, folder in enumerate(file.parent for file in recordings):
+def test_every_recording_is_quiet_from_all_its_sources(recordings, tmp_path):
+    noisy, files = {}, sorted(recordings.glob("*/*/expected.json"))
+    for number, folder in enumerate(file.parent for file in files):
         home = shutil.copytree(folder / "home", tmp_path / f"home-{number}", copy_function=shutil.copyfile)
         for below, _, _ in os.walk(home):
             os.chmod(below, 0o700)
@@ -107,12 +107,12 @@ def test_every_recording_is_quiet_from_all_its_sources(corpus, tmp_path):
             import_paths(store, environment, others, folder.parent.name)
             if messages := [problem.message for problem in problems(store)]:
                 noisy[f"{folder.parent.name}/{folder.name}"] = messages
-    assert recordings
+    assert files
     assert noisy == {}
 
 
-def test_a_failure_that_telemetry_only_implies_is_graded_inferred(heeded, corpus):
-    heeded("import", str(corpus / "recordings/copilot-cli/c-script-fails/otlp"))
+def test_a_failure_that_telemetry_only_implies_is_graded_inferred(heeded, recordings):
+    heeded("import", str(recordings / "copilot-cli/c-script-fails/otlp"))
     (run,) = heeded.runs()
     assert [(finding["code"], finding["grade"]) for finding in run["findings"]] == [("script_failed", "inferred")]
     heeded("audit")

@@ -86,10 +86,10 @@ def test_one_verifier_with_two_results_is_a_difference(heeded, store):
 
 
 @pytest.mark.parametrize("source", ["stdout*.jsonl", "hooks.jsonl", "otlp"])
-def test_no_recorded_run_differs_from_itself_in_another_source(heeded, corpus, source):
+def test_no_recorded_run_differs_from_itself_in_another_source(heeded, recordings, source):
     def runs_from(pattern):
         with open_store(heeded.folder / pattern.replace("*", "")) as store:
-            for agent in (corpus / "recordings").iterdir():
+            for agent in recordings.iterdir():
                 import_paths(store, Environment(heeded.home, heeded.project), [*agent.glob(f"*/{pattern}")], agent.name)
             return {run.id: run for run in queries.runs(store, queries.Filters())}
 
