@@ -8,7 +8,7 @@ AGENTS := .cache/agents
 AGENT_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
 	@google/gemini-cli@0.72.0 @github/copilot@1.0.102
 
-.PHONY: run test test-newest test-lowest check-install lint format docs bench clean test-prerequisites system-programs
+.PHONY: run test test-newest test-lowest check-install lint format docs goldens bench clean test-prerequisites system-programs
 
 run: $(VENV)/.installed
 	@$(BIN)/heeded report --or-demo
@@ -37,10 +37,13 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Writes the command reference, and appends what is newly public to tests/compatibility/public.
+# Writes the command reference.
 docs: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m compatibility.reference
-	PYTHONPATH=tests $(BIN)/python -m compatibility.promises
+
+# Rewrites the answers in tests/compatibility/goldens. Read the diff before committing it. Needs bubblewrap and git.
+goldens: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m compatibility.golden_files
 
 # Every script runs, and the target fails if any of them missed a target.
 bench: $(VENV)/.installed-dev

@@ -59,7 +59,7 @@ def test_a_baseline_catches_what_got_worse_and_not_another_users_home(tmp_path):
     assert "is gone" in one(problems(probe(), baseline=baseline))
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 2, "agents": {}}', b"\xff\xfe{", b"[" * 100_000])
+@pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 0, "agents": {}}', b"\xff\xfe{", b"[" * 100_000])
 def test_a_bad_baseline_is_refused(tmp_path, content):
     (tmp_path / "b").write_bytes(content)
     with pytest.raises(HeededError, match="is not a baseline"):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from heeded.evidence.events import Entry, Offer
-from heeded.evidence.versions import digest, version_of
+from heeded.evidence.events import Entry, Offer, listing_digest
+from heeded.evidence.versions import version_of
 from heeded.evidence.vocabulary import AddonKind, Delivery
 
 
@@ -37,7 +37,7 @@ def catalog_of(kind: AddonKind, items: Iterable[Described]) -> Catalog:
         entries.append(Entry(item.name, delivery, item.chars, version, item.folder))
         if version:
             texts[version] = item.description
-    return Catalog(kind, digest(repr((kind, entries))), tuple(entries), texts)
+    return Catalog(kind, listing_digest(entries, kind), tuple(entries), texts)
 
 
 def split_mcp_tool(name: str) -> tuple[str, str]:

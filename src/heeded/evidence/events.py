@@ -1,14 +1,15 @@
 """Normalised facts, in the form that the store keeps: structure, never content.
 
-Events are stored as arrays under their class names. To stay readable by later releases, a class keeps its name
+Events are stored as arrays under their tags. To stay readable by later releases, a class keeps its tag
 and field order, and a new field goes last with a default.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from heeded.evidence.versions import digest
 from heeded.evidence.vocabulary import (
     MAIN,
     AddonKind,
@@ -27,16 +28,25 @@ SKILL_FILE = "SKILL.md"
 
 
 class Entry(Struct, array_like=True, frozen=True, gc=False):
-    """One add-on in a listing. `version` is the digest of its description.
-
-    A listing's digest covers the `repr` of its entries, so the class and its fields keep their names.
-    """
+    """One add-on in a listing. `version` is the digest of its description."""
 
     name: str
     delivery: Delivery
     chars: int
     version: str | None = None
     folder: str | None = None
+
+
+def listing_digest(entries: Sequence[Entry], kind: AddonKind | None = None) -> str:
+    """Digest a listing, with or without its kind. Stores and bundles hold the result, so the text must not change."""
+    items = ", ".join(
+        f"Entry(name={entry.name!r}, delivery={entry.delivery!r}, chars={entry.chars!r}, "
+        f"version={entry.version!r}, folder={entry.folder!r})"
+        for entry in entries
+    )
+    if kind:
+        return digest(f"({kind!r}, [{items}])")
+    return digest(f"({items},)" if len(entries) == 1 else f"({items})")
 
 
 class Cause(Struct, array_like=True, gc=False):
@@ -49,23 +59,23 @@ class Cause(Struct, array_like=True, gc=False):
     by: str | None = None
 
 
-class _Event(Struct, tag=True, array_like=True, gc=False):
+class _Event(Struct, array_like=True, gc=False):
     line: int
     time: float | None
 
 
-class Prompt(_Event):
+class Prompt(_Event, tag="Prompt"):
     """A turn begins. A copy of it in another source has the same `key`."""
 
     key: str
 
 
-class TurnEnd(_Event):
+class TurnEnd(_Event, tag="TurnEnd"):
     ending: Ending
     tool_calls: int = 0
 
 
-class Usage(_Event):
+class Usage(_Event, tag="Usage"):
     """One model response. `input` excludes both cache fields, and `output` includes reasoning."""
 
     key: str
@@ -80,11 +90,11 @@ class Usage(_Event):
     """The one to which the agent itself credits the response. It decides nothing about runs."""
 
 
-class Compaction(_Event):
+class Compaction(_Event, tag="Compaction"):
     pass
 
 
-class Offer(_Event):
+class Offer(_Event, tag="Offer"):
     """A listing shown to the model. It adds to the earlier ones unless it `replaces` them."""
 
     kind: AddonKind
@@ -93,13 +103,13 @@ class Offer(_Event):
     replaces: bool = False
 
 
-class Typed(_Event):
+class Typed(_Event, tag="Typed"):
     """The user typed a command for which no skill was loaded here."""
 
     name: str
 
 
-class Activation(_Event):
+class Activation(_Event, tag="Activation"):
     """A request for a skill by name. A `delegated` skill runs in a subagent."""
 
     name: str
@@ -113,7 +123,7 @@ class Activation(_Event):
     cause: Cause | None = None
 
 
-class Loaded(_Event):
+class Loaded(_Event, tag="Loaded"):
     """A skill's instructions entered the context. They are `carried` when repeated after compaction."""
 
     name: str | None
@@ -124,7 +134,7 @@ class Loaded(_Event):
     cause: Cause | None = None
 
 
-class Use(_Event):
+class Use(_Event, tag="Use"):
     """One attempt at a file in a skill's folder. It is not `certain` when its own result was not recorded.
 
     A source that names the skill and not its place gives the name as `folder`.
@@ -146,12 +156,12 @@ class Use(_Event):
     """The command line threw its error messages away."""
 
 
-class Written(_Event):
+class Written(_Event, tag="Written"):
     path: str
     call: str | None = None
 
 
-class McpCall(_Event):
+class McpCall(_Event, tag="McpCall"):
     server: str
     tool: str
     status: AttemptStatus
@@ -160,20 +170,20 @@ class McpCall(_Event):
     cause: Cause | None = None
 
 
-class ToolRun(McpCall):
+class ToolRun(McpCall, tag="ToolRun"):
     """One start of a declared command-line tool, whose name is both `server` and `tool`."""
 
     exit_code: int | None = None
     certain: bool = True
 
 
-class ServerFailure(_Event):
+class ServerFailure(_Event, tag="ServerFailure"):
     """An MCP server did not connect."""
 
     server: str
 
 
-class Instructions(_Event):
+class Instructions(_Event, tag="Instructions"):
     """An instruction file entered the context."""
 
     path: str
@@ -181,7 +191,7 @@ class Instructions(_Event):
     chars: int
 
 
-class HookRun(_Event):
+class HookRun(_Event, tag="HookRun"):
     """One firing. `moment` is the agent's event with its matcher; `chars` is the context that it added."""
 
     name: str
@@ -193,13 +203,13 @@ class HookRun(_Event):
     chars: int = 0
 
 
-class Attempt(_Event):
+class Attempt(_Event, tag="Attempt"):
     """The agent ran with an attempt token in its environment."""
 
     digest: str
 
 
-class Progress(_Event):
+class Progress(_Event, tag="Progress"):
     """A step that a feed tells apart from what gives it meaning. `chain/loose_ends.py` ties them together.
 
     `key` is a tool call's id, and `cwd` the folder in which a command that changes it began. `skill` is the one to
@@ -212,7 +222,7 @@ class Progress(_Event):
     skill: str = ""
 
 
-class Mention(_Event):
+class Mention(_Event, tag="Mention"):
     """The prompt holds what may be a skill's name. It may as well be the user's own word, so its digest is kept."""
 
     digest: str

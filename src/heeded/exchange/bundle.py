@@ -10,7 +10,18 @@ from heeded.agents import OTHER
 from heeded.chain.actors import Strand
 from heeded.chain.sessions import explain
 from heeded.chain.skill_folders import plugin_of
-from heeded.evidence.events import Entry, Event, Instructions, Loaded, Mention, Offer, Track, Use, Written
+from heeded.evidence.events import (
+    Entry,
+    Event,
+    Instructions,
+    Loaded,
+    Mention,
+    Offer,
+    Track,
+    Use,
+    Written,
+    listing_digest,
+)
 from heeded.evidence.redaction import redact
 from heeded.evidence.versions import digest
 from heeded.exchange.aliases import Aliases
@@ -89,7 +100,7 @@ class _Hider:
         fields = self._fields(event)
         if isinstance(event, Offer):
             entries = tuple(self._entry(entry) for entry in event.entries)
-            fields |= {"digest": digest(repr(entries)), "entries": entries}
+            fields |= {"digest": listing_digest(entries), "entries": entries}
         elif isinstance(event, Use):
             fields["path"] = self._within(event.path)
         elif isinstance(event, Written):

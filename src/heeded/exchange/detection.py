@@ -15,9 +15,10 @@ from heeded.chain.attribution import Attribution
 from heeded.chain.skill_folders import Disk
 from heeded.collect.discovery import Found
 from heeded.collect.reading import by_agent, read_file, read_payload, read_signals, source_row
+from heeded.evidence.formats import NewerFormatError
 from heeded.evidence.vocabulary import Channel
 from heeded.exchange import otlp_files, portable_sessions
-from heeded.exchange.portable_sessions import PortableSession
+from heeded.exchange.portable_sessions import Carried
 from heeded.store.rows import SourceRow
 
 _FILE_CHANNELS: tuple[Channel, ...] = ("transcript", "stream", "trace")
@@ -34,7 +35,7 @@ class Contents(NamedTuple):
     """A file that heeded exported holds `portables`. One that cannot be read is None."""
 
     rows: Sequence[SourceRow] = ()
-    portables: Iterable[PortableSession | None] = ()
+    portables: Iterable[Carried] = ()
 
 
 def contents_of(disk: Disk, file: Found, agent: str | None) -> Contents:
@@ -103,7 +104,7 @@ def _telemetry(
     """A locator's line counts the file's log records and spans."""
     readings: dict[str, Reading] = {}
     damaged, records = [], 0
-    carried: list[PortableSession | None] = []
+    carried: list[Carried] = []
     covered: set[str] = set()
     for line, signals in requests:
         if signals is None:
@@ -114,6 +115,8 @@ def _telemetry(
             signal.line = records
             if isinstance(packed := signal.attributes.get(portable_sessions.FIELD), str):
                 carried.append(portable := portable_sessions.unpacked(packed))
+                if isinstance(portable, NewerFormatError):
+                    return Contents(portables=[portable])  # Its spans would otherwise pass for another product's.
                 covered.update([portable.session] if portable else ())
         rest = (s for s in signals if not covered or s.attributes.get("gen_ai.conversation.id") not in covered)
         for name, claimed in by_agent(rest, agent or OTHER).items():

@@ -18,10 +18,11 @@ from heeded.collect.discovery import Found, files_below, local_disk
 from heeded.collect.scan import explain_stale
 from heeded.evidence.errors import HeededError
 from heeded.evidence.events import Attempt
+from heeded.evidence.formats import NewerFormatError
 from heeded.evidence.text import storable
 from heeded.exchange.bundle import AN_ALIAS
 from heeded.exchange.detection import Unusable, contents_of
-from heeded.exchange.portable_sessions import PortableSession, source_rows
+from heeded.exchange.portable_sessions import Carried, PortableSession, source_rows
 from heeded.store import imports, outcomes, sessions, sources
 from heeded.store.database import Store
 from heeded.store.imports import Held
@@ -121,11 +122,13 @@ class _Importer:
             for portable in portables:
                 self._unpack(portable, result)
         if not result.agents:
-            raise Unusable("its evidence is missing, damaged, or from a newer heeded")
+            raise Unusable(result.reason or "its evidence is missing or damaged")
         result.agents = sorted(set(result.agents))
         return result
 
-    def _unpack(self, portable: PortableSession | None, result: FileResult) -> None:
+    def _unpack(self, portable: Carried, result: FileResult) -> None:
+        if isinstance(portable, NewerFormatError):
+            result.reason, portable = str(portable), None
         rows = portable and source_rows(portable)
         if not (portable and rows):
             result.unreadable_lines += 1

@@ -14,8 +14,8 @@ from heeded.agents import agent_names
 from heeded.agents.jsonl import BAD_RECORD, MAX_LINE_BYTES, lines_of, seconds
 from heeded.agents.other.documents import documents, mapping, open_unpacked
 from heeded.collect.reading import explain_sessions
-from heeded.evidence.events import Offer, Track
-from heeded.evidence.versions import digest
+from heeded.evidence.events import Offer, Track, listing_digest
+from heeded.evidence.formats import BUNDLE_FORMAT, NewerFormatError, check_format, read_format
 from heeded.store import rows
 from heeded.store.imports import FROM_AN_EXPORT
 from heeded.store.outcomes import Result
@@ -43,7 +43,7 @@ class Verified(Struct):
 class PortableSession(Struct, kw_only=True):
     """`tasks` gives the task key of a run."""
 
-    format: Literal[1]
+    format: Literal[1] = 1
     agent: str
     session: str
     tasks: dict[str, str]
@@ -51,15 +51,19 @@ class PortableSession(Struct, kw_only=True):
     outcomes: list[Verified] = []
 
 
+Carried = PortableSession | NewerFormatError | None
+"""What one record of an export gave. None stands for one that cannot be read."""
+
+
 def packed(portable: PortableSession) -> str:
     """For the formats whose fields hold only text."""
     return base64.urlsafe_b64encode(zlib.compress(msgspec.json.encode(portable))).decode()
 
 
-def unpacked(text: str | bytes) -> PortableSession | None:
+def unpacked(text: str | bytes) -> Carried:
     with suppress(*BAD_RECORD, zlib.error):
         data = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text), MAX_LINE_BYTES)
-        return msgspec.json.decode(data, type=PortableSession)
+        return _newer_format(read_format(data)) or msgspec.json.decode(data, type=PortableSession)
     return None
 
 
@@ -71,7 +75,7 @@ def _is_table(head: bytes) -> bool:
     return not head.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")) and bool(_IN_A_HEADER.search(head[:4096]))
 
 
-def sessions_in(path: str, head: bytes) -> Iterator[PortableSession | None]:
+def sessions_in(path: str, head: bytes) -> Iterator[Carried]:
     """Of a table, only the evidence cells are read, so a spreadsheet may have changed all else."""
     if _is_table(head):
         with open_unpacked(path) as file:
@@ -86,9 +90,18 @@ def sessions_in(path: str, head: bytes) -> Iterator[PortableSession | None]:
                 yield _converted(evidence)
 
 
-def _converted(evidence: Any) -> PortableSession | None:
+def _converted(evidence: Any) -> Carried:
     with suppress(*BAD_RECORD):
-        return msgspec.convert(evidence, PortableSession)
+        return _newer_format(mapping(evidence).get("format")) or msgspec.convert(evidence, PortableSession)
+    return None
+
+
+def _newer_format(found: object) -> NewerFormatError | None:
+    """Return the refusal without raising it, so that the file's other sessions are still imported."""
+    try:
+        check_format("an exported session", found, BUNDLE_FORMAT, "then import it again")
+    except NewerFormatError as error:
+        return error
     return None
 
 
@@ -120,7 +133,7 @@ def _source(portable: PortableSession, number: int, track: Track) -> SourceRow:
     track.session, track.host = portable.session, track.host or "unknown"
     for event in track.events:
         if isinstance(event, Offer):
-            event.digest = digest(repr((event.kind, list(event.entries))))
+            event.digest = listing_digest(event.entries, event.kind)
     listings: dict[str, bytes] = {}
     size = sum(len(each.events) for each in portable.tracks)
     return SourceRow(

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from heeded.evidence.bounded import file_digest, read_bytes
 from heeded.evidence.errors import HeededError, PastLimit
+from heeded.evidence.formats import SNAPSHOT_FORMAT, check_format, read_format
 from heeded.evidence.whole_files import sync
 from heeded.store.queries import Filters
 from heeded.store.scans import ScanRecord
@@ -93,7 +94,9 @@ def _digest_of(files: Mapping[str, Part]) -> str:
 def verify_snapshot(folder: Path) -> tuple[Manifest, list[str]]:
     """The manifest, and each way in which the folder departs from it."""
     try:
-        manifest = msgspec.json.decode(read_bytes(folder / MANIFEST, _MOST_MANIFEST_BYTES), type=Manifest)
+        data = read_bytes(folder / MANIFEST, _MOST_MANIFEST_BYTES)
+        check_format(folder, read_format(data), SNAPSHOT_FORMAT)
+        manifest = msgspec.json.decode(data, type=Manifest)
     except PastLimit as error:
         raise HeededError(f"{error}. Name a folder that heeded snapshot wrote.") from error
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:

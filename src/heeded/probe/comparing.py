@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from heeded.evidence.bounded import as_text, in_units, read_stream
 from heeded.evidence.errors import HeededError, PastLimit
+from heeded.evidence.formats import BASELINE_FORMAT, check_format, read_format
 from heeded.evidence.probes import RANK, Arrival, Change, Probe, ProbedDelivery
 
 _MOST_BYTES = 32 * 2**20
@@ -32,8 +33,8 @@ class _Saved(Struct):
     addons: list[_Entry]
 
 
-class Baseline(Struct):
-    format: Literal[1]
+class Baseline(Struct, kw_only=True):
+    format: Literal[1] = 1
     agents: dict[str, _Saved]
 
 
@@ -58,7 +59,9 @@ def read_baseline(path: Path) -> Baseline:
     step = "Write one with: heeded probe --save"
     try:
         with path.open("rb") as file:  # It may be a pipe from git.
-            return msgspec.json.decode(as_text(read_stream(file, _MOST_BYTES)), type=Baseline)
+            text = as_text(read_stream(file, _MOST_BYTES))
+        check_format(path, read_format(text), BASELINE_FORMAT)
+        return msgspec.json.decode(text, type=Baseline)
     except PastLimit:
         raise HeededError(f"{path} is larger than {in_units(_MOST_BYTES)}, the limit for a baseline. {step}") from None
     except OSError as error:
@@ -74,7 +77,7 @@ def next_baseline(probes: Sequence[Probe], earlier: Baseline | None) -> Baseline
         ordered = sorted(probe.addons, key=lambda addon: addon.key)
         entries = [_Entry(a.kind, a.name, a.path, a.scope, a.delivery, a.command) for a in ordered]
         agents[probe.agent] = _Saved(probe.version, probe.isolated, entries)
-    return Baseline(1, dict(sorted(agents.items())))
+    return Baseline(agents=dict(sorted(agents.items())))
 
 
 def weakened_entries(earlier: Baseline, later: Baseline) -> list[str]:

@@ -31,7 +31,7 @@ _Steps = str | list[str] | None
 
 
 class Stated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A rule as it is written. Results from store format 11 are found by a digest of its `repr`."""
+    """A rule as it is written."""
 
     id: str
     quote: str | None = None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from heeded.evidence.errors import HeededError
+from heeded.evidence.formats import check_format
 from heeded.evidence.redaction import redact
 from heeded.store import damage, kept_out, locks
 from heeded.store.damage import STORE
@@ -193,11 +194,7 @@ def migrate(store: Store) -> None:
 
     def version() -> int:
         found: int = store.db.execute("PRAGMA user_version").fetchone()[0]
-        if found > len(MIGRATIONS):
-            raise HeededError(
-                f"{path} has format {found}, from a newer heeded; this one reads up to {len(MIGRATIONS)}. "
-                "It was left untouched. Upgrade heeded, or set HEEDED_DATA to another folder."
-            )
+        check_format(path, found, len(MIGRATIONS), "or set HEEDED_DATA to another folder")
         return found
 
     if version() == len(MIGRATIONS):

@@ -1,8 +1,10 @@
 """Where things lie in a study's folder, and in each trial's."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from heeded.evidence.bounded import read_bytes
+from heeded.evidence.formats import STUDY_FORMAT, TRIGGER_FORMAT, check_format, read_format
 
 MOST_RECORD_BYTES = 256 * 2**20
 
@@ -40,3 +42,11 @@ AGENT_NEEDS = ".agent.toml"
 def record_bytes(path: Path) -> bytes:
     """A study's folder may come from anyone."""
     return read_bytes(path, MOST_RECORD_BYTES)
+
+
+def check_folder_format(root: Path, names: tuple[str, ...] = (REGISTRATION, TRIGGER_PLAN)) -> None:
+    """Refuse a study or a trigger measurement that a newer heeded wrote. The files' own readers report other errors."""
+    for name in names:
+        supported = STUDY_FORMAT if name == REGISTRATION else TRIGGER_FORMAT
+        with suppress(OSError):
+            check_format(root / name, read_format(record_bytes(root / name)), supported)

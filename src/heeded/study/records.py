@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from heeded.agents.launching import DialectName
+from heeded.evidence.formats import STUDY_FORMAT
 from heeded.evidence.probes import Arrival
 from heeded.evidence.vocabulary import AddonKind
 from heeded.rules.records import Check as RuleCheck
@@ -292,7 +293,7 @@ class Check(Struct, frozen=True, kw_only=True):
 
 
 class Registration(Struct, frozen=True, kw_only=True):
-    format: int = 1
+    format: int = STUDY_FORMAT
     id: str
     time: datetime
     heeded_version: str

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from heeded.evidence.errors import HeededError
 from heeded.evidence.redaction import redact
 from heeded.store.study_folders import KnownFolder
-from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, record_bytes
+from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, check_folder_format, record_bytes
 from heeded.study.ledger.dataset import Dataset, changed_plan, read_records, read_registration
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.pages.cache import WhileUnchanged
@@ -56,6 +56,7 @@ _finished = WhileUnchanged[AgentVisit]()
 def visit_measurement(known: KnownFolder) -> MeasurementVisit:
     answer = partial(MeasurementVisit, id=known.id, folder=str(known.path))
     try:
+        check_folder_format(known.path, (TRIGGER_RESULT,))
         last = _last_result(known.path)
         told = {each.agent: each for each in last.agents} if last else {}
         plans = sorted([*known.path.glob(TRIGGER_PLAN), *known.path.glob(f"*/{TRIGGER_PLAN}")])

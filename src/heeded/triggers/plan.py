@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.evidence.errors import HeededError
+from heeded.evidence.formats import TRIGGER_FORMAT
 from heeded.study.folder import TRIGGER_PLAN, record_bytes
 from heeded.study.plan.digests import record_digest
 from heeded.study.plan.spec import AgentSpec, ModelSpec
@@ -36,6 +37,7 @@ class Question(Struct, frozen=True, kw_only=True):
 class Plan(Struct, frozen=True, kw_only=True):
     """Locked by the registration, as one of its sources."""
 
+    format: int = TRIGGER_FORMAT
     digest: str
     thresholds: Thresholds
     cases: dict[str, tuple[str, str | None]] = {}

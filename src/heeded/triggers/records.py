@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from heeded.evidence.formats import TRIGGER_FORMAT
 from heeded.evidence.vocabulary import AddonKind, Provenance
 from heeded.exchange.eval_cases.records import Expect, Split
 from heeded.study.running.study_meter import Spend
@@ -148,6 +149,7 @@ class Measurement(Rates, frozen=True, kw_only=True):
     gate: Gate | None
     notes: tuple[str, ...]
     folder: str | None = None
+    format: int = TRIGGER_FORMAT
 
     @property
     def arms(self) -> list[ArmResult]:

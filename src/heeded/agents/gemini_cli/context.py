@@ -4,8 +4,7 @@ import re
 
 from heeded.agents.reading import Reading
 from heeded.evidence.calls import Passage
-from heeded.evidence.events import Entry, Offer, Track
-from heeded.evidence.versions import digest
+from heeded.evidence.events import Entry, Offer, Track, listing_digest
 
 DISCOVERED = "\n\n--- Newly Discovered Project Context ---\n"
 """Ends a tool's output, and begins the instruction files that the call came across."""
@@ -36,7 +35,7 @@ def offer_in(description: str, line: int, time: float | None) -> list[Offer]:
     if not (available := _AVAILABLE.match(description)):
         return []
     entries = tuple(Entry(name, "full", 0) for name in sorted(available[1][1:-1].split("', '")))
-    return [Offer(line, time, "skill", digest(repr(entries)), entries, replaces=True)]
+    return [Offer(line, time, "skill", listing_digest(entries), entries, replaces=True)]
 
 
 def workspace_in(context: str) -> str | None:

@@ -36,7 +36,7 @@ def read(path: str, reading: Reading) -> None:
         # A small database is read whole, which also catches a row that changed and kept its time.
         stamps = _stamps(db) if reading.lines >= _TRUSTS_TIMES_FROM_ROWS else None
         for root, family in _families(db).items():
-            stamp = digest(repr([(each, stamps.get(each.id)) for each in family])) if stamps else None
+            stamp = _family_stamp(family, stamps) if stamps else None
             if stamp and reading.stamps.get(root) == stamp:
                 reading.unchanged.add(root)
                 continue
@@ -76,6 +76,16 @@ def _stamps(db: sqlite3.Connection) -> dict[str, list[tuple[int, float, float]]]
         for session, *figures in db.execute(query):
             stamps[_text(session)].append(tuple(figures))
     return stamps
+
+
+def _family_stamp(family: list[_Session], stamps: dict[str, list[tuple[int, float, float]]]) -> str:
+    """Digest the state of a session and its subagents. Stores hold the result, so the text must not change."""
+    items = (
+        f"(_Session(id={each.id!r}, parent={each.parent!r}, directory={each.directory!r}, "
+        f"version={each.version!r}, created={each.created!r}), {stamps.get(each.id)!r})"
+        for each in family
+    )
+    return digest(f"[{', '.join(items)}]")
 
 
 def _read_session(db: sqlite3.Connection, reading: Reading, root: str, session: _Session) -> Track:

@@ -27,7 +27,7 @@ from heeded.cli.triggers.text import print_measurement
 from heeded.evidence.errors import HeededError
 from heeded.evidence.whole_files import SHARED
 from heeded.sandbox.temporary import make_lasting
-from heeded.study.folder import TRIGGER_RESULT
+from heeded.study.folder import TRIGGER_RESULT, check_folder_format
 from heeded.study.ledger.known_folders import remember
 from heeded.study.plan.budgets import DEFAULT_USD
 from heeded.study.plan.spec import COMMAND, AgentSpec, Budget, ModelSpec
@@ -224,6 +224,7 @@ def _folder(out: Path | None, subject: Subject) -> Path:
         ]
     except OSError as error:
         raise HeededError(f"Cannot use {out}: {error.strerror}. Give --out another folder.") from None
+    check_folder_format(out, (TRIGGER_RESULT,))
     if os.path.lexists(out / TRIGGER_RESULT) and not any(out.glob("*/addons")):
         raise HeededError(f"{out / TRIGGER_RESULT} is of no measurement kept here. Give --out a new folder.")
     if foreign:

@@ -14,7 +14,7 @@ from heeded.evidence.bounded import check_file, read_start
 from heeded.evidence.errors import Refusal
 from heeded.evidence.prerequisites import IS_POSIX, require_posix
 from heeded.evidence.whole_files import SHARED, replace_durably
-from heeded.study.folder import LEDGER, LEDGER_HEAD, MOST_RECORD_BYTES
+from heeded.study.folder import LEDGER, LEDGER_HEAD, MOST_RECORD_BYTES, check_folder_format
 from heeded.study.plan.digests import bytes_digest
 from heeded.study.records import Ending, Phase
 
@@ -63,6 +63,7 @@ class Ledger:
     """Entries up to the first fault. Several processes may each hold one."""
 
     def __init__(self, root: Path) -> None:
+        check_folder_format(root)
         self.root = root
         self.entries: list[Entry] = []
         self.phase: Phase = "draft"

@@ -6,7 +6,7 @@ from pathlib import Path
 from heeded.evidence.bounded import read_text
 from heeded.evidence.errors import HeededError
 from heeded.evidence.toml_file import Key, TomlFile
-from heeded.study.folder import SPEC
+from heeded.study.folder import SPEC, check_folder_format
 from heeded.study.plan.spec import StudySpec
 from heeded.study.plan.spec_faults import faults_in
 from heeded.study.plan.study import Study
@@ -27,6 +27,7 @@ def _folder_named(path: Path) -> Path:
 
 def load_study(path: Path) -> Study:
     root = _folder_named(path)
+    check_folder_format(root)
     if not (root / SPEC).exists():
         raise HeededError(f"{root} has no {SPEC}. Check the path, or start a study with: heeded study init DIR")
     file = _spec_file(root)

@@ -105,7 +105,18 @@ def _upgrade_units(units: list[Checked], stored: str, rules: Mapping[Place, Sequ
             by_id = {rule.id: rule for rule in rules.get(unit.place, ())}
             checked[unit.place], runs[unit.place] = [by_id[name] for name in unit.checks if name in by_id], []
         runs[unit.place] += filter(None, [unit.run])
-    places = [(str(at), digest(repr([rule.stated for rule in own])), sorted(runs[at])) for at, own in checked.items()]
+    places = [(str(at), _format_11_digest(own), sorted(runs[at])) for at, own in checked.items()]
     if digest(repr((1, sorted(places)))) != stored:
         return []
     return [replace(unit, checks={rule.digest: unit.checks[rule.id] for rule in checked[unit.place]}) for unit in units]
+
+
+def _format_11_digest(rules: Sequence[Rule]) -> str:
+    """Digest rules as store format 11 did. The text must not change."""
+    items = (
+        f"Stated(id={rule.id!r}, quote={rule.quote!r}, must={rule.must!r}, must_not={rule.must_not!r}, "
+        f"before={rule.before!r}, after={rule.after!r}, when={rule.when!r}, unless={rule.unless!r}, "
+        f"within={rule.within!r}, draft={rule.draft!r})"
+        for rule in (each.stated for each in rules)
+    )
+    return digest(f"[{', '.join(items)}]")
