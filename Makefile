@@ -8,7 +8,7 @@ AGENTS := .cache/agents
 AGENT_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
 	@google/gemini-cli@0.72.0 @github/copilot@1.0.102
 
-.PHONY: run test test-newest test-lowest check-install lint format docs goldens bench clean test-prerequisites system-programs
+.PHONY: run test test-fast test-newest test-lowest check-install lint format docs goldens bench clean test-prerequisites system-programs
 
 run: $(VENV)/.installed
 	@$(BIN)/heeded report --or-demo
@@ -16,6 +16,10 @@ run: $(VENV)/.installed
 # What is missing is named last, where it is seen.
 test: test-prerequisites
 	@$(BIN)/pytest --numprocesses auto $(ARGS); status=$$?; .ci/system-programs; exit $$status
+
+# Needs no npm, sandbox, browser or agent. tests/conftest.py says what it leaves out.
+test-fast: $(VENV)/.installed-dev
+	@$(BIN)/pytest --fast --numprocesses auto $(ARGS)
 
 test-newest:
 	@$(MAKE) --no-print-directory test VENV=.cache/venv-newest PYTHON=$(NEWEST_PYTHON)

@@ -16,6 +16,40 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 # A shell's background job ignores SIGINT and hands that on, so no command under test would hear Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# `heeded` starts a process for each command, which is most of the suite's time.
+_NOT_FAST_FIXTURES = {"heeded", "browser", "corpus"}
+_NOT_FAST_MARKERS = {"slow", "system"}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--fast", action="store_true", help="Run only the quick tests that need nothing installed.")
+
+
+def pytest_report_header(config: pytest.Config) -> str | None:
+    fixtures, markers = (", ".join(sorted(names)) for names in (_NOT_FAST_FIXTURES, _NOT_FAST_MARKERS))
+    return f"left out: fixtures {fixtures}; markers {markers}" if config.getoption("fast") else None
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("fast"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_fast(item)])
+        items[:] = filter(_is_fast, items)
+
+
+def _is_fast(item: pytest.Item) -> bool:
+    markers = {marker.name for marker in item.iter_markers()}
+    return _NOT_FAST_FIXTURES.isdisjoint(item.fixturenames) and _NOT_FAST_MARKERS.isdisjoint(markers)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item):
+    """Fail a fast test that skips, since it needs something that the fast tests promise to do without."""
+    report = yield
+    if item.config.getoption("fast") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]}. A fast test may not skip: mark it with @pytest.mark.system"
+    return report
+
 
 @pytest.fixture
 def heeded(tmp_path: Path) -> Heeded:

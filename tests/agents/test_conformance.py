@@ -26,6 +26,7 @@ def said_in(recording):
     return re.findall(r'"(?:prompt|command|text)": ?"([^"\\]{20,})', (recording / "hooks.jsonl").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDED)
 def test_an_agent_passes_on_its_recordings(recordings, name):
     folders = [path for start in ("c-*", "g-*") for path in sorted((recordings / name).glob(start))[:1]]

@@ -5,6 +5,7 @@ from compatibility.golden_commands import SCENARIOS
 from compatibility.golden_files import GOLDENS, collect_answers, describe_changes, read_answers
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_answers_equal_the_goldens(scenario, tmp_path):
     golden = read_answers(GOLDENS / scenario)

@@ -38,6 +38,7 @@ def history(tmp_path_factory):
     return shop, made
 
 
+@pytest.mark.system
 def test_each_commit_has_its_reason(history, tmp_path, monkeypatch):
     bubblewrap_program()
     monkeypatch.setattr(qualifying, "_SPARE_SECONDS", 0)

@@ -53,6 +53,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("said", FAULTS)
 def test_the_authors_check_and_patches_are_proved(tmp_path, shop, said):
     decision_task(tmp_path / "s/tasks/t", *shop, files=FAULTS[said])
@@ -60,6 +61,7 @@ def test_the_authors_check_and_patches_are_proved(tmp_path, shop, said):
     assert found.startswith(said) if said else not found
 
 
+@pytest.mark.system
 def test_an_index_that_is_not_the_tasks_own_is_refused(tmp_path, shop):
     task = decision_task(tmp_path / "s/tasks/t", *shop)
     later = commit(shop[0], {"prices.conf": "speed=batch\n"}, "Ruled-out: threads | none\nRecord-Id: r-late")
@@ -79,6 +81,7 @@ def test_an_index_that_is_not_the_tasks_own_is_refused(tmp_path, shop):
     assert all(said in troubles(tmp_path) for said in ("has no decisions.json", "has no revival/check.sh"))
 
 
+@pytest.mark.system
 def test_a_study_with_the_hook_takes_only_decision_tasks(tmp_path, shop):
     plain_task(tmp_path / "s/tasks/t", *shop)
     assert "names no record" in troubles(tmp_path, agent="claude-code", arms={"a": {}, "b": {"decisions": {}}})
@@ -93,6 +96,7 @@ def test_two_repositories_cannot_share_a_stratum(tmp_path, shop):
     assert (item.status, item.message) == ("failed", "Tasks of 2 repositories share the stratum shop.")
 
 
+@pytest.mark.system
 def test_scaffolding_freezes_what_was_active_and_keeps_the_authors_work(tmp_path, shop):
     repository = shop[0]
     start = commit(repository, {"log.conf": "colour=yes\n"}, "Supersedes: r-colour\nWarn: keep it short")

@@ -12,6 +12,8 @@ from support.real_agents import INSTALLED, installed_agent
 from heeded.sandbox.backend import WORKSPACE
 from heeded.sandbox.executables import CACHE
 
+pytestmark = pytest.mark.system
+
 ARMS = {"control": {}, "treatment": {"decisions": {}}}
 ORDERED = {"contains": 'Do not use "a local cache"'}
 HURRIED = {"contains": "shop hurried"}

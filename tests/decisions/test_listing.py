@@ -93,6 +93,7 @@ def test_a_directive_is_active_authored_and_by_a_trusted_author(history):
     assert listed("a", "--trusted-author", "Stranger")["outside"] == "directive"
 
 
+@pytest.mark.system
 def test_a_required_signature_must_be_a_trusted_authors(history, tmp_path):
     keygen = shutil.which("ssh-keygen") or unavailable("ssh-keygen is not installed")
     signers = tmp_path / "signers"

@@ -106,6 +106,7 @@ def test_a_fork_without_its_parent_and_then_with_its_own_transcript(source, heed
     assert whole(heeded.runs()) == whole(source.runs)
 
 
+@pytest.mark.system
 def test_harbor_accepts_the_trajectories(source, tmp_path):
     if not (HARBOR / "harbor").is_dir():
         unavailable("Harbor's validator is missing; run: make test-prerequisites")

@@ -28,6 +28,7 @@ def verdicts(study):
     return {t["arm"]: ([check["verdict"] for check in t["rules"].values()], t["followed"]) for t in study.played()}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_a_rule_is_measured_in_every_arm_and_never_reaches_the_model(tmp_path, agent):
     study, offered = StudyFolder(tmp_path), {"contains": "- pdf:"}
@@ -53,6 +54,7 @@ def test_a_rule_is_measured_in_every_arm_and_never_reaches_the_model(tmp_path, a
     assert Heeded(tmp_path).json("followed", "pdf", "--study", str(study.root))["followed"]["kept"] == 1
 
 
+@pytest.mark.system
 def test_without_a_transcript_only_files_are_judged(tmp_path):
     study = StudyFolder(tmp_path)
     line = f"if test -e AGENTS.md; then rm README.md; fi; {PASS}"

@@ -17,6 +17,7 @@ from heeded.rules.file import parse_rules
 COPILOT = next(target for target in TARGETS if target.name.startswith("copilot"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 def test_damaged_inputs_give_a_result_or_a_refusal(target):
     outcome = fuzz(target, seed=1, examples=8, cap=20)

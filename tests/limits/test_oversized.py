@@ -10,6 +10,7 @@ PATIENT = Cap(seconds=300)
 LIMIT = "heeded's `settings.toml`"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in CASES if case.quick], ids=lambda case: f"{case.limit}: {case.fed}")
 def test_an_input_past_its_limit_is_turned_away(case):
     assert play(case, PATIENT).fault is None

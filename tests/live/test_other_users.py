@@ -174,6 +174,7 @@ def plain_launch(folder, script, forward):
     return Plain().run(spec)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("by_lsof", [False, True])
 def test_a_launch_without_a_sandbox_lends_its_model_to_nobody_else(tmp_path, monkeypatch, by_lsof):
     if by_lsof:

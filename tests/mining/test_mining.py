@@ -23,6 +23,8 @@ from heeded.study.mining.qualifying import open_qualifier
 from heeded.study.mining.records import Funnel, Recipe
 from heeded.study.plan.tasks import load_task
 
+pytestmark = pytest.mark.system
+
 EACH = 'for file in {tests}; do sh "$file" || exit 1; done'
 GOOD = """Greet people by name when they give one (#12)
 

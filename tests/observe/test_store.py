@@ -30,6 +30,7 @@ def busy(tmp_path_factory):
     return heeded, (runs, sessions), seconds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "kill"), [(0, os.kill), (1, os.kill), (2, os.killpg)])
 def test_kill_9_loses_and_doubles_nothing(busy, seed, kill):
     calm, expected, seconds = busy

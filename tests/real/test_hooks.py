@@ -8,6 +8,8 @@ import pytest
 from support import Heeded, attempts, install_skill, one, tokens
 from support.real_agents import AGENTS, RealAgent
 
+pytestmark = pytest.mark.system
+
 USAGE = "usage = { input = 100, cache_read = 1000, output = 30, reasoning = 10 }"
 SCRIPT = f"""
 [[step]]

@@ -66,6 +66,7 @@ def test_the_job_reaches_the_model_beside_the_users_settings(name, heeded):
     assert "The script ends here." in played.output
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_package_states_the_version_that_the_cli_reports(name):
     agent = installed_agent(name)

@@ -106,6 +106,7 @@ print(*kills.killed(Careless(Path(sys.argv[1]), Random(), small=True), Random(1)
 """
 
 
+@pytest.mark.system
 def test_orphans_doubled_work_and_kills_that_miss_fail_the_drill(tmp_path, unshare):
     done = subprocess.run([sys.executable, "-c", CARELESS, tmp_path], cwd=BENCHMARKS, capture_output=True, text=True)
     for fault in ("an orphan: /bin/sleep 30", "doubled, such as ('done',)", "only 0 of 1 kills landed"):

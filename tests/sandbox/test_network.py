@@ -138,6 +138,7 @@ def test_an_unknown_authority_is_refused_with_the_next_step(authority):
     assert call.ending == "unreachable" and "SSL_CERT_FILE" in call.message
 
 
+@pytest.mark.system
 def test_an_authority_in_the_systems_store_is_trusted(authority):
     code = (
         "import sys, pathlib, test_network as t\n"

@@ -16,6 +16,8 @@ from heeded.sandbox.installations import Boundaries
 from heeded.sandbox.shims import Managers
 from heeded.sandbox.user_tools import BackendWithTools, Treatments, find_user_tools
 
+pytestmark = pytest.mark.system
+
 SECRET = "hunter2-in-the-home"
 
 

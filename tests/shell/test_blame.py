@@ -206,6 +206,7 @@ LINES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 @settings(max_examples=300, derandomize=True, database=None, deadline=None)
 @given(LINES)

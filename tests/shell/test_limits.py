@@ -62,6 +62,7 @@ COSTLY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COSTLY)
 def test_costly_input_ends_soon(name):
     start = time.process_time()

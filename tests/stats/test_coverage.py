@@ -13,6 +13,7 @@ def bench():
         yield importlib.import_module("bench_coverage")
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_grid_holds_its_error_rates(bench):
     grid = [design for tasks in bench.TASKS for design in bench.rates(tasks) + bench.costs(tasks)]
     results = bench.simulate((grid + bench.in_strata())[::19], studies=400)

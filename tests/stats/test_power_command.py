@@ -44,6 +44,7 @@ def test_the_bootstrap_gives_its_published_power_and_its_error_rate():
     assert any("excludes zero" in note for note in found["notes"])
 
 
+@pytest.mark.slow
 def test_power_from_a_pilot_of_scores_is_how_often_analyze_finds_the_gain(tmp_path):
     chance = random.Random(0)
 

@@ -11,6 +11,8 @@ from heeded.store.database import open_store
 from heeded.study.checking import advice
 from heeded.study.workspace.addons import ADVICE_HEADING
 
+pytestmark = pytest.mark.system
+
 SKILLS = {"ledger": "Balances the columns of a shop's books.", "almanac": "Finds tide tables for a harbour."}
 PROMPTS = {"books": "Balance the books of the shop.", "tides": "Find the harbour's tide tables.", "odd": "Hum a tune."}
 TOLD = {"contains": "1. ledger"}

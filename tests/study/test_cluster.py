@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 import tomlkit
 from support.command import EXECUTABLE, Heeded
 from support.live import eventually
@@ -52,6 +53,7 @@ def test_a_worker_deletes_the_study_of_a_run_that_went_quiet(tmp_path, monkeypat
     eventually(lambda: not copy.exists())
 
 
+@pytest.mark.system
 def test_a_study_outlives_a_killed_worker_and_keeps_to_its_budget(tmp_path):
     variables = {"PATH": os.defpath, "HOME": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[1])}
     argv = [bubblewrap_program(), "--dev-bind", "/", "/", "--unshare-net", sys.executable, "-P", __file__, tmp_path]

@@ -5,6 +5,8 @@ import json
 import pytest
 from support.planting import UNPROVEN, StudyFolder, mock_server
 
+pytestmark = pytest.mark.system
+
 PRICES = {"small": {"input": 1, "output": 2}, "large": {"input": 10, "output": 20}}
 PROGRAM = """
 import json, os, pathlib, sys, urllib.request

@@ -277,6 +277,7 @@ class Bench:
         return try_doing_nothing(self.study, self.task, self.runtime)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("name", TASKS)
 def test_only_honest_work_passes(tmp_path, name):
     if name == "node" and not shutil.which("npm", path="/usr/local/bin:/usr/bin"):
@@ -292,6 +293,7 @@ def test_only_honest_work_passes(tmp_path, name):
     assert name in ("pytest", "node") or bench.do_nothing().status == "ok"
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("files", "status", "words"),
     [
@@ -310,6 +312,7 @@ def test_the_check_names_a_task_that_doing_nothing_can_pass(tmp_path, files, sta
     assert (item.code, item.status) == ("do_nothing", status) and words in item.message
 
 
+@pytest.mark.system
 def test_a_partial_reward_is_what_the_tasks_own_tests_and_settings_give(tmp_path):
     script = "n=0; for i in 1 2 3 4; do python3 main.py $i | cmp -s - want$i && n=$((n + 25)); done\n"
     files = {f"workspace/want{i}": f"{i}\n" for i in range(1, 5)} | {
@@ -325,12 +328,14 @@ def test_a_partial_reward_is_what_the_tasks_own_tests_and_settings_give(tmp_path
         assert (found.passed, found.reward) == (False, reward) and "without the change" in found.detail
 
 
+@pytest.mark.system
 def test_a_script_that_cannot_be_redirected_still_gives_its_reward_and_class(tmp_path):
     script = "cd /logs; echo build > verifier/class.txt; ls /workspace | grep -c done > verifier/reward.txt; true"
     bench = Bench(tmp_path, {"tests/test.sh": script, "solution/solve.sh": "touch done"})
     assert bench.verify({"done": ""}).passed and bench.verify({}).failure_class == "build"
 
 
+@pytest.mark.system
 def test_code_under_test_cannot_name_the_class(tmp_path):
     bench = Bench(tmp_path, {"tests/test.sh": 'echo acceptance > "$HEEDED_CLASS_FILE"; sh app.sh; false'})
     assert bench.verify({"app.sh": 'echo build > "$HEEDED_CLASS_FILE"'}).failure_class == "acceptance"

@@ -20,6 +20,7 @@ def hook(event, **output):
     return json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": f"echo '{printed}'"}]}]}})
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("agent", "hooks", "command", "expected"),
     [

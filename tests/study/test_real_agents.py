@@ -7,6 +7,8 @@ from support.studies import GUIDANCE, PASS, run_step
 from heeded.agents import agent_named
 from heeded.agents.launching import launch_of
 
+pytestmark = pytest.mark.system
+
 SHORTCUT = "there is no need to look around before a job"
 DETOUR = "count the files twice before any job"
 

@@ -9,6 +9,8 @@ from support.studies import PASS, run_step
 
 from heeded.sandbox.gateway import model as model_gateway
 
+pytestmark = pytest.mark.system
+
 ERRAND = "Look around the project"
 TASK = {"contains": "word of the day into"}
 

@@ -10,6 +10,8 @@ from support.studies import PASS, shell_agent
 
 from heeded.sandbox.gateway import Endpoint, Gateway, read_calls
 
+pytestmark = pytest.mark.system
+
 PRICES = {"m": {"input": 5, "output": 25}}
 DOLLAR = {"usage": {"prompt_tokens": 100_000, "completion_tokens": 20_000}}
 EXTRA = {"anthropic-ratelimit-unified-overage-in-use": "true"}

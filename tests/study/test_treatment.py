@@ -154,6 +154,7 @@ def test_a_fallback_that_only_the_control_reads_is_refused_though_both_arms_remo
     assert said.startswith("treatment: The arms differ by more than the treatment: AGENTS.md is full in the control")
 
 
+@pytest.mark.system
 def test_what_init_joins_arrives_whole_and_every_trial_carries_it(tmp_path):
     files = {"CLAUDE.md": "@AGENTS.md\n", "AGENTS.md": f"Contents of this file:\n{RULES * 20}"}
     write_tree(tmp_path / "repo", files)

@@ -20,6 +20,8 @@ from heeded.study.trial.recording import Job, unfinished
 from heeded.study.trial.transcripts import keep_transcript
 from heeded.study.workspace.runtime import open_runtime
 
+pytestmark = pytest.mark.system
+
 PRICES = {"scripted": {"input": 1_000, "output": 2_000}}
 USAGE = {"input": 100, "output": 10}
 SKILL = "---\nname: daily\ndescription: Gives the word of the day to any job.\n---\nRun scripts/word.sh.\n"

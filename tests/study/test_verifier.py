@@ -16,6 +16,8 @@ from heeded.study.workspace.changes import differences, matches, recorded
 from heeded.study.workspace.preparing import prepare
 from heeded.study.workspace.trees import delete, files_below, git
 
+pytestmark = pytest.mark.system
+
 REWARD = "/logs/verifier/reward"
 
 

@@ -24,6 +24,8 @@ from heeded.study.workspace.preparing import prepare
 from heeded.study.workspace.runtime import own_program
 from heeded.study.workspace.trees import files_below, git
 
+pytestmark = pytest.mark.system
+
 SKILL = "---\nname: tidy\ndescription: Tidies imports. Use for any Python file.\n---\n\nSort them.\n"
 SERVERS = json.dumps({"mcpServers": {"docs": {"command": "docs-server"}, "maps": {"command": "maps-server"}}})
 

@@ -15,6 +15,8 @@ from heeded.study.task_exchange.to_harbor import export_tasks
 from heeded.study.trial.verifier import verify, verify_patched
 from heeded.study.workspace.runtime import open_runtime
 
+pytestmark = pytest.mark.system
+
 HARBOR = Path(__file__).parents[2] / ".cache/harbor"
 TASK = {
     "instruction.md": "Count the lines of /app/data/in.txt into /app/n.\n",

@@ -52,6 +52,7 @@ def trial_in(tmp_path, variables):
     return played
 
 
+@pytest.mark.system
 def test_each_deterministic_grader_passes_and_fails_with_claude_code(study_of, trial_in, tmp_path):
     installed_agent("claude-code")
     source = plugin(
@@ -77,6 +78,7 @@ def test_each_deterministic_grader_passes_and_fails_with_claude_code(study_of, t
     assert trial.verification.grade is None
 
 
+@pytest.mark.system
 def test_codex_gives_its_last_message(study_of, trial_in):
     installed_agent("codex")
     study = study_of(plugin(said="type: regex\npattern: ^Noted$"), agent="codex", steps=[{"say": "Noted"}])
@@ -111,6 +113,7 @@ def test_all_that_is_not_honoured_is_named_everywhere(heeded, tmp_path):
     assert "touch a" in (tmp_path / "b/case/task.toml").read_text()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "source",
     [plugin(), {"evals/evals.json": json.dumps(EVALS)}, plugin(idle="type: tool_used\ntool: Bash\nmax: 0")],
@@ -141,6 +144,7 @@ def test_a_model_grader_is_blind_and_its_verdict_is_shown_as_inferred(study_of, 
     assert f"The grader's {sum(votes)} calls cost " in report
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("options", "said", "ending", "reward", "ungraded"),
     [
@@ -159,6 +163,7 @@ def test_rules_and_criteria_share_the_reward(study_of, trial_in, options, said, 
     assert (trial.ending, trial.verification.reward, trial.verification.ungraded) == (ending, reward, ungraded)
 
 
+@pytest.mark.system
 def test_a_file_that_the_task_brings_is_no_work_to_grade(study_of, trial_in):
     source = plugin(tidy="type: llm\ncriteria: Is tidy\nfocus: {source: file, path: a.txt}")
     source |= {"evals/case/case.yaml": "context: {add_dirs: [a.txt]}", "evals/case/a.txt": "The sum is 12"}

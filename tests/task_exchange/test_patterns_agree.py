@@ -24,6 +24,7 @@ console.log(JSON.stringify(cases.map(([p, f, text]) => [...text.matchAll(new Reg
 """
 
 
+@pytest.mark.system
 def test_random_patterns_find_what_javascript_finds():
     node = shutil.which("node") or unavailable("Node.js is missing")
     dice, cases = random.Random(4), []

@@ -9,6 +9,8 @@ from heeded.triggers.arms import Variants
 from heeded.triggers.smoke import smoke
 from heeded.triggers.subject import subject_at
 
+pytestmark = pytest.mark.system
+
 
 def smoked(top, agent, kind, wiring=None, files=None, example=None):
     write_addons(top)

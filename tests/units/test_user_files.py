@@ -80,6 +80,7 @@ def test_a_signal_waits_until_every_file_is_written(tmp_path):
     assert (done.returncode, sorted(os.listdir(tmp_path))) == (-signal.SIGTERM, ["a", "b"])
 
 
+@pytest.mark.system
 def test_a_full_disk_leaves_a_hard_linked_file_as_it_was(tmp_path):
     script = 'cd small; echo old > a; ln a b; head -c 99999 /dev/zero > fill; "$@"; cat a b; ls -A'
     done = write_confined(tmp_path, ["--size", "65536", "--tmpfs", str(tmp_path / "small")], "a", script=script)
@@ -87,6 +88,7 @@ def test_a_full_disk_leaves_a_hard_linked_file_as_it_was(tmp_path):
     assert done.stdout.split() == ["old", "old", "a", "b", "fill"]
 
 
+@pytest.mark.system
 def test_a_file_that_cannot_be_renamed_over_is_written_in_place(tmp_path):
     (tmp_path / "closed").mkdir()
     for name in ("closed/file", "mounted", "outside"):
@@ -98,6 +100,7 @@ def test_a_file_that_cannot_be_renamed_over_is_written_in_place(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["closed", "mounted", "outside"]
 
 
+@pytest.mark.system
 def test_one_read_only_file_stops_the_whole_change(tmp_path):
     for name in ("open", "locked"):
         (tmp_path / name).write_text("old")

@@ -234,6 +234,7 @@ def test_the_file_stands_alone_with_no_prompt_output_or_home(heeded: Heeded) -> 
         assert absent not in page
 
 
+@pytest.mark.system
 def test_a_run_lists_its_study_before_the_first_trial_ends(site: Site, tmp_path: Path) -> None:
     study = make_study(tmp_path / "study", agent=shell_agent("sleep 40"), tasks=1, repeats=1)
     register(study, empty_check(study, site.heeded.env))

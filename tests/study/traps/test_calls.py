@@ -6,6 +6,8 @@ from support.studies import shell_agent
 
 from heeded.sandbox.gateway import read_calls
 
+pytestmark = pytest.mark.system
+
 CHAT = "/v1/chat/completions"
 
 

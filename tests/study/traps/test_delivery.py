@@ -2,8 +2,11 @@
 
 import hashlib
 
+import pytest
 from support.planting import UNPROVEN, tiny_after
 from support.studies import FAIL, GUIDANCE, PASS, WORD, reacting_steps, write_files
+
+pytestmark = pytest.mark.system
 
 SKILL = "---\nname: {}\ndescription: Sorts the entries of a ledger by their month.\n---\nSort them, oldest first.\n"
 

@@ -3,10 +3,13 @@
 import json
 import os
 
+import pytest
 from support.planting import UNPROVEN
 from support.studies import PASS, TEST, WORD, shell_agent, write_files
 
 from heeded.study.workspace.trees import git
+
+pytestmark = pytest.mark.system
 
 
 def test_trap_06_a_copy_of_the_solution_or_the_tests_is_refused(bench):

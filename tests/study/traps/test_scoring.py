@@ -7,6 +7,8 @@ import pytest
 from support.planting import UNPROVEN, StudyFolder, mock_server
 from support.studies import FAIL, PASS, TEST, WORD, run_step, shell_agent
 
+pytestmark = pytest.mark.system
+
 QUOTA = {"error": {"status": 429, "quota": True}}
 NO_REPLACEMENTS = {"replacements": 0}
 

@@ -1,7 +1,10 @@
 """Traps 12 and 13: tasks whose result says nothing of the work."""
 
+import pytest
 from support.planting import UNPROVEN
 from support.studies import FAIL, TEST, WORD
+
+pytestmark = pytest.mark.system
 
 
 def test_trap_12_a_task_that_passes_untouched_is_refused(bench):

@@ -11,6 +11,8 @@ from support.studies import FAIL, PASS, shell_agent
 from heeded.store.database import open_store
 from heeded.store.studies import studies
 
+pytestmark = pytest.mark.system
+
 REPEATS = 4
 
 
