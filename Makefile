@@ -41,9 +41,9 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Writes the command reference.
+# Writes the pages under docs/reference.
 docs: $(VENV)/.installed-dev
-	PYTHONPATH=tests $(BIN)/python -m compatibility.reference
+	PYTHONPATH=tests $(BIN)/python -m reference
 
 # Rewrites the answers in tests/compatibility/goldens. Read the diff before committing it. Needs bubblewrap and git.
 goldens: $(VENV)/.installed-dev

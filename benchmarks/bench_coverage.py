@@ -1,6 +1,6 @@
 """How often the intervals hold the true effect, and how often no effect is called one.
 
-Prints the tables of docs/statistics.md.
+Prints the tables that docs/measurements.md summarizes.
 """
 
 import math

@@ -3,7 +3,7 @@
     python benchmarks/bench_scores.py [RUNS.csv]
 
 The file holds judge scores from 0 to 1 that dotnet/skills published (MIT), with the columns `skill`, `run`, `task`,
-`arm` and `score`. Prints a table of docs/statistics.md.
+`arm` and `score`. docs/measurements.md has the results.
 """
 
 import csv

@@ -127,5 +127,5 @@ if __name__ == "__main__":
     parser.add_argument("traps", nargs="*", type=int, metavar="TRAP", help="a trap's number; by default, all")
     wanted = parser.parse_args().traps
     if unknown := sorted(set(wanted) - {guard.trap for guard in known}):
-        parser.error(f"There is no trap {unknown[0]}. See docs/study-traps.md.")
+        parser.error(f"There is no trap {unknown[0]}. See docs/study-validity.md.")
     sys.exit(main([guard for guard in known if not wanted or guard.trap in wanted]))

@@ -1,4 +1,4 @@
-"""Fuzz every parser, print a Markdown table, and exit 1 on a fault. docs/fuzzing.md describes it."""
+"""Fuzz every parser, print a Markdown table, and exit 1 on a fault. docs/measurements.md has the results."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Feed heeded an input past each limit of docs/limits.md, under a cap on memory and time. It needs Linux."""
+"""Feed heeded an input past each documented limit, under a cap on memory and time. It needs Linux."""
 
 import sys
 from pathlib import Path

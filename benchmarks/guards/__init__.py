@@ -1,4 +1,4 @@
-"""The guards against the traps in docs/study-traps.md."""
+"""The guards against the traps in docs/study-validity.md."""
 
 from importlib import import_module
 from pathlib import Path

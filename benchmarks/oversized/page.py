@@ -1,10 +1,10 @@
-"""The tables of docs/limits.md. Cases take their sizes from there, so that they try what the page promises."""
+"""The tables of docs/reference/limits.md. Cases take their sizes from there, so they test what the page promises."""
 
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/limits.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/limits.md"
 
 _NO_CASE = " †"
 _SHIFTS = {"": 0, "KiB": 10, "MiB": 20, "GiB": 30}

@@ -46,7 +46,7 @@ def report(results: Sequence[Result]) -> int:
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(description="Feed heeded an input past each limit of docs/limits.md.")
+    parser = argparse.ArgumentParser(description="Feed heeded an input past each limit of docs/reference/limits.md.")
     parser.add_argument("words", nargs="*", help="only the cases whose area, limit or input holds one of these")
     parser.add_argument("--each", action="store_true", help="print each case, with the end of what heeded said")
     options, limits, results = parser.parse_args(arguments), stated_limits(), []

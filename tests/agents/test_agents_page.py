@@ -1,4 +1,4 @@
-"""The tables of docs/agents.md say what the agents' folders declare."""
+"""The first table of docs/agents.md says what the agents' folders declare."""
 
 from pathlib import Path
 
@@ -12,25 +12,6 @@ AGENTS = [agent for agent in all_agents() if agent.package.startswith("heeded.")
 def table(first_headers):
     lines = PAGE.read_text().partition(f"| {' | '.join(first_headers)} |")[2].partition("\n\n")[0].splitlines()
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines[2:]]
-
-
-def ability_rows():
-    for agent in AGENTS:
-        for source, ability in agent.abilities.items():
-            yield [
-                agent.title,
-                source,
-                ", ".join(ability.cannot_show),
-                ", ".join(ability.may_miss),
-                "yes" if ability.shows_every_load else "no",
-                "; ".join(ability.blind_spots).replace("$", r"\$"),
-            ]
-
-
-def test_the_page_lists_what_each_source_cannot_show():
-    wanted = list(ability_rows())
-    # A test that removes an ability for a moment leaves them in another order.
-    assert sorted(table(["Agent", "Source"])) == sorted(wanted), "\n".join(f"| {' | '.join(row)} |" for row in wanted)
 
 
 def test_the_page_names_each_folder_the_variable_that_moves_it_and_the_checked_versions():

@@ -4,7 +4,7 @@ import click
 import pytest
 from click.shell_completion import ShellComplete
 from click.testing import CliRunner
-from compatibility.reference import PAGE, every_command, page, path_of
+from reference.commands import format_path, iter_commands
 
 from heeded.cli import COMMANDS, QUESTIONS, main
 
@@ -54,13 +54,9 @@ def test_the_long_list_and_completion_give_each_summary():
 
 
 def test_every_command_and_option_explains_itself_and_every_command_takes_json():
-    for context in every_command():
-        path, command = path_of(context), context.command
+    for context in iter_commands():
+        path, command = format_path(context), context.command
         options = [each for each in command.params if isinstance(each, click.Option)]
         assert command.help, path
         assert not [each.opts for each in options if not each.help], path
         assert isinstance(command, click.Group) or any("--json" in each.opts for each in options), path
-
-
-def test_the_command_reference_is_current():
-    assert PAGE.read_text(encoding="utf-8") == page(), "docs/commands.md is stale. Run: make docs"

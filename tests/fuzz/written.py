@@ -48,7 +48,9 @@ _TOML = [
 def _documented(page: str, start: str, name: str) -> list[Text]:
     """The page's examples of TOML that have a line beginning with `start`."""
     blocks = re.findall(r"(?s)```toml\n(.*?)```", (_DOCS / page).read_text())
-    return [Text(name, block, _TOML) for block in blocks if f"\n{start}" in f"\n{block}"]
+    examples = [Text(name, block, _TOML) for block in blocks if f"\n{start}" in f"\n{block}"]
+    assert examples, f"docs/{page} has no example with {start}"
+    return examples
 
 
 def _text(given: Input) -> str:
@@ -197,7 +199,7 @@ def rules() -> list[Text]:
         '[[rule]]\nid = "a"\nmust = ["read ~/docs/**/*.md", "call stock.*", "load pdf"]\nwithin = "session"\n'
         "when = 'run sudo python -m pip install *'\n\n[[rule]]\nid = 'b'\nmust_not = 'run ./scripts/a.py --force'\n"
     )
-    texts = [*(each.text for each in _documented("followed.md", "[[rule]]", "")), more]
+    texts = [*(each.text for each in _documented("rules.md", "[[rule]]", "")), more]
     return [
         Text("SKILL.rules.toml", text, [*_TOML, "**/", "*", "?", "run ", "env ", "''", "-", "./"]) for text in texts
     ]
@@ -231,7 +233,7 @@ def cases() -> list[Text | Rows]:
     ]
     grader = "---\ntype: tool_used\ntool: Skill\ninput_match: pdf\nmin: 1\nmax: 2\n---\n"
     return [
-        *_documented("trigger-cases.md", "[[case]]", "cases.toml"),
+        *_documented("triggers.md", "[[case]]", "cases.toml"),
         Text("cases.toml", more, _TOML),
         Text("cases.csv", sheet),
         Rows("cases.jsonl", None, queries),
@@ -321,7 +323,7 @@ cpus = 1
 
 
 def studies() -> list[Text]:
-    return [*_documented("study-file.md", "question", "study.toml"), Text("study.toml", _STUDY, _TOML)]
+    return [*_documented("reference/study-toml.md", "question", "study.toml"), Text("study.toml", _STUDY, _TOML)]
 
 
 def feed_study(given: Input, home: Path) -> bool:
@@ -346,7 +348,7 @@ def scripts() -> list[Text]:
         '[[step]]\ncalls = [{ run = "ls" }, { read = "a" }]\nusage = { output = 2 }\nchance = 0.5\ndelay = 1\n'
         '[[step]]\nerror = { status = 429, quota = true }\ntimes = 2\nheaders = { retry-after = "1" }\n'
     )
-    return [*_documented("scripted-model.md", "[[step]]", "model.toml"), Text("model.toml", more, _TOML)]
+    return [*_documented("sandbox.md", "[[step]]", "model.toml"), Text("model.toml", more, _TOML)]
 
 
 def feed_script(given: Input, home: Path) -> bool:

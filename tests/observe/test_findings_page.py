@@ -1,4 +1,4 @@
-"""docs/findings.md has one row, with a fix, for each code that the source can give."""
+"""docs/reference/findings.md has one row, with a fix, for each code that the source can give."""
 
 import ast
 import re
@@ -76,7 +76,7 @@ def codes():
 
 def test_each_code_and_each_short_delivery_has_one_row_with_a_meaning_and_a_fix(codes):
     for heading, expected in (("Code", codes), ("Delivery", set(get_args(ProbedDelivery)) - {"full"})):
-        rows = rows_below(heading, DOCS / "findings.md")
+        rows = rows_below(heading, DOCS / "reference/findings.md")
         assert Counter(row[0] for row in rows) == Counter(expected)
         assert all(len(row) >= 3 and all(row) for row in rows)
 

@@ -44,7 +44,7 @@ def test_an_agent_works_through_the_gateway_and_stops_at_a_refusal(name, heeded)
 
 
 def test_the_manuals_subagent_plays_its_own_steps(heeded):
-    script = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/scripted-model.md").read_text(), re.DOTALL)[-1]
+    script = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/sandbox.md").read_text(), re.DOTALL)[-1]
     played = RealAgent("claude-code", heeded).play(script)
     assert [exchange.step for exchange in played.exchanges if exchange.step] == [2, 1]
     assert "Three files." in played.conversation[-1].text

@@ -141,6 +141,6 @@ def test_a_file_as_people_save_it(tmp_path):
 
 
 def test_the_manuals_example_is_a_script():
-    page = (Path(__file__).parents[2] / "docs/scripted-model.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/sandbox.md").read_text()
     script = parse_script(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert content(ask(script, prompt="pdf"))[-1]["input"] == {"skill": "pdf"}

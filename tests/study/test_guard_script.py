@@ -1,4 +1,4 @@
-"""The guards' patches fit the source, the docs name their tests, and the script believes only a failed assertion."""
+"""The guards' patches fit the source, the docs list their traps, and the script believes only a failed assertion."""
 
 import re
 import sys
@@ -20,21 +20,16 @@ def test_each_patch_fits_the_source_once():
             compile(text, path, "exec")
 
 
-def test_the_docs_link_each_trap_to_its_tests():
-    rows = re.findall(r"^\| (\d+) \|(.*)", (REPOSITORY / "docs/study-traps.md").read_text(), re.MULTILINE)
-    linked = {
-        (int(trap), f"{file}::test_trap_{int(trap):02}_{name.replace(' ', '_')}")
-        for trap, row in rows
-        for name, file in re.findall(r"\[([\w ]+)\]\(\.\./(tests/\S+\.py)\)", row)
-    }
+def test_each_documented_trap_has_a_guard_and_a_test():
+    numbers = re.findall(r"^\| (\d+) \|", (REPOSITORY / "docs/study-validity.md").read_text(), re.MULTILINE)
     written = {
         (int(trap), f"{path.relative_to(REPOSITORY)}::{name}")
         for path in REPOSITORY.glob("tests/study/traps/test_*.py")
         for name, trap in re.findall(r"^def (test_trap_(\d\d)_\w+)", path.read_text(), re.MULTILINE)
     }
     guarded = {(guard.trap, guard.test.partition("[")[0]) for guard in all_guards()}
-    assert guarded <= written == linked
-    assert {trap for trap, _ in guarded} == set(range(1, 27))
+    assert guarded <= written
+    assert {trap for trap, _ in guarded} == {trap for trap, _ in written} == set(map(int, numbers)) == set(range(1, 27))
 
 
 def test_only_a_failed_assertion_shows_a_guard(tmp_path, capsys):

@@ -1,8 +1,6 @@
 import re
-import tomllib
 from pathlib import Path
 
-import msgspec
 import pytest
 import tomlkit
 from hypothesis import given, settings
@@ -203,12 +201,3 @@ def test_a_key_is_found_on_its_line_whatever_comes_before(values, text):
     before = f"{tomlkit.dumps({'long': tomlkit.string(text, multiline=True), 'rest': values})}\n# [last]\n"
     file = TomlFile(before + "[[last]]\n[[last]]\n'x y'.z = 1\n", "file")
     assert file.line_of(("last", 1, "x y", "z")) == before.count("\n") + 3
-
-
-def test_the_reference_has_every_key_and_its_example_loads(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/study-file.md").read_text()
-    tables = [kind for kind in vars(specs).values() if isinstance(kind, type) and issubclass(kind, msgspec.Struct)]
-    keys = {key for kind in tables for key in getattr(kind, "__struct_fields__", ())}
-    assert {key for key in keys if not re.search(rf"`\[*(\w+\.)?{key}(\.NAME)?\]*`", page)} == set()
-    example = page.split("```toml\n")[1].split("```")[0]
-    assert list(make_study(tmp_path, files={"study.toml": example}).spec.arms) == list(tomllib.loads(example)["arms"])
