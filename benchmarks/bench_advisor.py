@@ -14,11 +14,11 @@ from pathlib import Path
 from bench_catalog import write_skills
 from measure import HEEDED, Command, Row, report, run, side_by_side
 
-from heeded.advisor.asking import Advisor
-from heeded.agents.environment import Environment
-from heeded.store.advice import Entry, save
+from heeded.advisor.ranking import AddonAdvisor
+from heeded.agents.environment import UserEnvironment
+from heeded.store.advice import AdviceEntry, save_entries
 from heeded.store.database import open_store
-from heeded.triggers.cases import read_cases
+from heeded.study.kinds.trigger.cases import read_cases
 
 ADDONS = 1000
 LOG_ROWS = 100_000
@@ -37,21 +37,23 @@ UNRELATED = (
 )
 
 
-def log_rows(project: Path) -> Iterator[Entry]:
+def log_rows(project: Path) -> Iterator[AdviceEntry]:
     """Half matches and half feedback, within the 90 days that count."""
     chance, now = random.Random(1), time.time()
     for number in range(LOG_ROWS // 2):
         addon, when = f"skill-{chance.randrange(ADDONS)}", now - chance.uniform(0, 89 * 86_400)
         both = {"match": str(number), "time": when, "project": str(project), "addon": addon, "role": "worker"}
-        yield Entry(key=f"m{number}", kind="match", **both)
-        yield Entry(key=f"f{number}", kind="feedback", judge=f"j{number % 7}", basis="self", useful=number % 2, **both)
+        yield AdviceEntry(key=f"m{number}", kind="match", **both)
+        yield AdviceEntry(
+            key=f"f{number}", kind="feedback", judge=f"j{number % 7}", basis="self", useful=number % 2, **both
+        )
 
 
 def speed(scratch: Path) -> list[Row]:
     home, data = scratch / "home", scratch / "data"
     write_skills(home / ".agents/skills", ADDONS)
-    with open_store(data) as store, store.writing():
-        save(store, log_rows(home))
+    with open_store(data) as store, store.write_transaction():
+        save_entries(store, log_rows(home))
     text = " ".join(f"word{rank}" for rank in (1, 3, 8, 20, 50, 120, 300, 700, 1500, 4000))
     command = Command([HEEDED, "advisor", "ask", text, "--json"], home, data)
     first = run(command)
@@ -76,9 +78,9 @@ def ranking(scratch: Path) -> list[Row]:
     for number, file in enumerate(sorted((PUBLIC / "skills").rglob("SKILL.md"))):
         link = root / file.parent.name
         (link.with_name(f"{link.name}-{number}") if link.exists() else link).symlink_to(file.parent)
-    environment = Environment(scratch / "public", scratch / "public", parents=False)
+    environment = UserEnvironment(scratch / "public", scratch / "public", parents=False)
     with open_store(scratch / "public-data") as store:
-        advisor = Advisor(store, environment)
+        advisor = AddonAdvisor(store, environment)
         addons = advisor.addons
 
         def top_three(text: str) -> list[str]:

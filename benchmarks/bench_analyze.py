@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from measure import HEEDED, Command, Cost, Row, ratio, report, side_by_side
 
-from heeded.exchange.trial_rows import Wanted, read_trials
+from heeded.ingest.exchange.trial_rows import TrialReadOptions, read_trials
 from heeded.stats.analysis import analyze
-from heeded.stats.records import Plan, Trials
+from heeded.stats.records import AnalysisPlan, TrialData
 
 ROWS = 100_000
 SPLITS = [(1, 2, 1), (2, 2, 1), (100, 2, 1), (1000, 2, 4), (50_000, 2, 1), (50_000, 2, 20_000), (100, 10, 1)]
@@ -38,7 +38,7 @@ def reading() -> int:
         "JSON Lines": "\n".join(json.dumps(dict(zip(header, cells, strict=True))) for cells in trials),
     }
     baseline = timed(lambda: list(csv.DictReader(plain.splitlines())))
-    wanted = Wanted(metric="cost", other_metrics=("tokens",), passed="passed")
+    wanted = TrialReadOptions(metric="cost", other_metrics=("tokens",), passed="passed")
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name, text in texts.items():
@@ -47,11 +47,11 @@ def reading() -> int:
     return report("Reading 100,000 trial rows", rows)
 
 
-def trials(tasks: int, arms: int, strata: int) -> Trials:
+def trials(tasks: int, arms: int, strata: int) -> TrialData:
     chance, row = np.random.default_rng(0), np.arange(ROWS)
     task = row // arms % tasks
     passes = np.where(chance.random(ROWS) < 0.01, np.nan, chance.random(ROWS) < 0.5)
-    return Trials(
+    return TrialData(
         task=[f"task-{number}" for number in task],
         arm=[f"arm-{number}" for number in row % arms],
         stratum=[f"repo-{number}" for number in task % strata] if strata > 1 else None,
@@ -75,7 +75,9 @@ def analysing() -> int:
     for tasks, arms, strata in SPLITS:
         table = trials(tasks, arms, strata)
         plans = (
-            Plan(metric=metric, control="arm-0", min_effect=0.1, cost_metrics=("cost",), scope=scope, method=method)
+            AnalysisPlan(
+                metric=metric, control="arm-0", min_effect=0.1, cost_metrics=("cost",), scope=scope, method=method
+            )
             for metric in table.metrics
             for scope, method in (("general", "t"), ("fixed", "t"), ("general", "bootstrap"))
         )

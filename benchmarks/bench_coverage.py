@@ -13,7 +13,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 from simulated_studies import RAGGED, Design, Score, ScoreShape, draw, is_null, score
 
-from heeded.stats.records import Method, Scope
+from heeded.stats.records import InferenceScope, IntervalMethod
 
 COVERAGE, FALSE_CALLS, POWER = 0.93, 0.06, 0.70
 TASKS = 3, 4, 5, 10, 30, 100
@@ -21,13 +21,13 @@ REPEATS = (1, 1), (2, 2), (3, 3), (10, 10), (1, 3), (10, 1), (2, 10), RAGGED
 NO_LIFT = [(rate, 0) for rate in (0.02, 0.1, 0.5, 0.98)]
 LIFTS = (0.02, 0.1), (0.4, 0.2), (0.4, 0.5), (0.98, -0.2), (0.02, 0.9)
 SPREADS = (0, 0), (1.5, 0), (1, 0.5), (1, 1)
-SCOPES: tuple[Scope, ...] = "general", "fixed"
+SCOPES: tuple[InferenceScope, ...] = "general", "fixed"
 
 
 class Result(NamedTuple):
     design: Design
-    scope: Scope
-    method: Method
+    scope: InferenceScope
+    method: IntervalMethod
     score: Score
 
     def misses(self, errors: float = 2) -> bool:
@@ -67,7 +67,10 @@ def one_task() -> list[Design]:
 
 
 def simulate(
-    designs: Iterable[Design], studies: int = 1000, scopes: tuple[Scope, ...] = SCOPES, method: Method = "t"
+    designs: Iterable[Design],
+    studies: int = 1000,
+    scopes: tuple[InferenceScope, ...] = SCOPES,
+    method: IntervalMethod = "t",
 ) -> list[Result]:
     """The worst of many cells is mostly bad luck, so one that looks near a target is drawn afresh, ten times over."""
     results = []
@@ -87,7 +90,7 @@ def went_up(rate: float, tasks: int, studies: int = 100_000) -> float:
     return float(np.mean(after > before))
 
 
-def _summary(results: list[Result], scope: Scope) -> str:
+def _summary(results: list[Result], scope: InferenceScope) -> str:
     cells = [result for result in results if result.scope == scope]
     if not cells:
         return "n/a | n/a"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from measure import Row, report
 
-from heeded.sandbox.gateway import Endpoint, Gateway
-from heeded.sandbox.model_server import ModelServer
-from heeded.sandbox.script import Script
+from heeded.sandbox.gateway import ModelEndpoint, ModelGateway
+from heeded.sandbox.script import ModelScript
+from heeded.sandbox.scripted_model import ScriptedModelServer
 
 ROUNDS = 300
 BODY = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": "word " * 400}] * 100})
@@ -32,8 +32,8 @@ def main() -> int:
     rows = []
     with (
         tempfile.TemporaryDirectory() as folder,
-        ModelServer(Script(), None) as model,
-        Gateway(Endpoint(model.url, "made-up-key"), None, 0, log=Path(folder, "log")) as gateway,
+        ScriptedModelServer(ModelScript(), None) as model,
+        ModelGateway(ModelEndpoint(model.url, "made-up-key"), None, 0, log=Path(folder, "log")) as gateway,
     ):
         ways = [http.client.HTTPConnection(url.removeprefix("http://")) for url in (gateway.url, model.url)]
         for path in ("/v1/messages", "/v1/chat/completions"):

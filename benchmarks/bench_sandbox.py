@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measure import Row, report
 
-from heeded.sandbox.backend import HOME, WORKSPACE, Forward, Mount, Spec
+from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, PortForward, SandboxMount
 from heeded.sandbox.backends import open_backend
 
 ROUNDS = 30
@@ -23,11 +23,11 @@ def main() -> int:
         variables = {"HOME": f"{scratch}/home", "HEEDED_DATA": f"{scratch}/data", "PATH": os.environ["PATH"]}
         backend, rows = open_backend("bubblewrap", variables), []
         for mode in ("write", "overlay"):
-            spec = Spec(
+            spec = LaunchSpec(
                 argv=["true"],
-                home=Mount(folder, HOME, "write"),
-                workspace=Mount(folder, WORKSPACE, mode),
-                forwards=[Forward(backend.free_port(), Path(scratch, "model"))],
+                home=SandboxMount(folder, HOME, "write"),
+                workspace=SandboxMount(folder, WORKSPACE, mode),
+                forwards=[PortForward(backend.find_free_port(), Path(scratch, "model"))],
             )
             times = []
             for _ in range(ROUNDS):

@@ -18,9 +18,9 @@ import numpy as np
 from inputs import CORPUS
 from scipy.stats import t
 
-from heeded.exchange.trial_rows import Wanted
-from heeded.stats.records import Scope
-from heeded.views.analysis.from_files import Question, analyze_files
+from heeded.ingest.exchange.trial_rows import TrialReadOptions
+from heeded.reports.analysis.from_files import AnalysisOptions, analyze_files
+from heeded.stats.records import InferenceScope
 
 FOUND, FALSE_CALLS = 0.90, 0.06
 _FEWEST_TASKS = 3
@@ -35,7 +35,7 @@ class Calls(NamedTuple):
 
     comparisons: int
     student: int
-    heeded: dict[Scope, int]
+    heeded: dict[InferenceScope, int]
 
 
 def read_pairs(path: Path) -> tuple[list[Pair], list[Pair]]:
@@ -58,7 +58,7 @@ def read_pairs(path: Path) -> tuple[list[Pair], list[Pair]]:
 
 
 def count_calls(pairs: list[Pair]) -> Calls:
-    student, heeded = 0, dict.fromkeys(get_args(Scope), 0)
+    student, heeded = 0, dict.fromkeys(get_args(InferenceScope), 0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.csv")
         for pair in pairs:
@@ -67,7 +67,7 @@ def count_calls(pairs: list[Pair]) -> Calls:
             student += int(abs(changes.mean()) > half + 1e-9)
             rows = (f"t{task},off,{off}\nt{task},on,{on}\n" for task, (off, on) in enumerate(pair.values()))
             path.write_text("task,arm,score\n" + "".join(rows))
-            view = analyze_files([path], Wanted(metric="score", control="off"), Question(min_effect=0))
+            view = analyze_files([path], TrialReadOptions(metric="score", control="off"), AnalysisOptions(min_effect=0))
             for scope, decision in view.comparisons[0].scopes.items():
                 heeded[scope] += decision.verdict in ("helps", "harms")
     return Calls(len(pairs), student, heeded)

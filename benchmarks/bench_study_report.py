@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.made_up_studies import by_arm, played
 
-from heeded.sandbox.gateway.calls import Tokens
-from heeded.study.plan.study import Slot
-from heeded.study.records import Changes, FileChange, Loaded, Verification
+from heeded.sandbox.gateway.calls import GatewayTokens
+from heeded.study.records import FileChange, LoadedAddon, VerificationResult, WorkspaceChanges
+from heeded.study.spec.schema import ScheduleSlot
 
 TASKS, REPEATS = 200, 5
 _KILOBYTES = {
@@ -36,16 +36,18 @@ for folder in pathlib.Path("study/trials").iterdir():
 _CHANCE = random.Random(0)
 
 
-def outcome(slot: Slot) -> dict[str, Any]:
+def outcome(slot: ScheduleSlot) -> dict[str, Any]:
     passed = _CHANCE.random() < 0.4 + 0.1 * (slot.arm != "control")
     return by_arm(slot) | {
         "ending": "passed" if passed else "failed",
-        "verification": Verification(passed=passed, reward=float(passed)),
+        "verification": VerificationResult(passed=passed, reward=float(passed)),
         "cost_usd": _CHANCE.lognormvariate(-2, 0.5),
-        "usage": Tokens(_CHANCE.randrange(10**4), 10**5, 10**4, _CHANCE.randrange(10**4)),
+        "usage": GatewayTokens(_CHANCE.randrange(10**4), 10**5, 10**4, _CHANCE.randrange(10**4)),
         "tool_calls": _CHANCE.randrange(1, 40),
-        "changes": Changes(tuple(FileChange(f"src/{n}.py", "modified", 9, 3) for n in _CHANCE.sample(range(500), 6))),
-        "everything_loaded": tuple(Loaded("skill", f"skill-{n}", "a" * 12, False) for n in range(30)),
+        "changes": WorkspaceChanges(
+            tuple(FileChange(f"src/{n}.py", "modified", 9, 3) for n in _CHANCE.sample(range(500), 6))
+        ),
+        "everything_loaded": tuple(LoadedAddon("skill", f"skill-{n}", "a" * 12, False) for n in range(30)),
     }
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from heeded.stats.cells import Cells, Floats, Indices
-from heeded.stats.intervals import Estimate, estimate, weights
-from heeded.stats.pairing import ratio_of_medians
-from heeded.stats.records import Method, MetricType, Scope
-from heeded.stats.verdict import verdicts
+from heeded.stats.intervals import IntervalEstimate, compute_task_weights, estimate_effect
+from heeded.stats.pairing import estimate_median_ratio
+from heeded.stats.records import InferenceScope, IntervalMethod, MetricType
+from heeded.stats.tables import FloatArray, IndexArray, TaskSummaries
+from heeded.stats.verdict import decide_verdicts
 
 RAGGED = (0, 0)
 """In place of repeats: each task has from 1 to 10 in each arm."""
@@ -41,10 +41,10 @@ class Design(NamedTuple):
 
 class Studies(NamedTuple):
     design: Design
-    control: Cells
-    treatment: Cells
-    fixed_truth: Floats
-    costs: tuple[Floats, Floats] | None = None
+    control: TaskSummaries
+    treatment: TaskSummaries
+    fixed_truth: FloatArray
+    costs: tuple[FloatArray, FloatArray] | None = None
 
 
 class Score(NamedTuple):
@@ -58,7 +58,7 @@ class Score(NamedTuple):
 
 def draw(design: Design, studies: int, seed: int = 0) -> Studies:
     chance = np.random.default_rng([seed, zlib.crc32(repr(tuple(design)).encode())])
-    shape, weight = (studies, design.tasks), weights(_strata(design))
+    shape, weight = (studies, design.tasks), compute_task_weights(_strata(design))
     task, effect = (chance.normal(0, sd, shape) if sd else 0.0 for sd in (design.task_spread, design.effect_spread))
     first, second = (np.full(shape, count) if count else chance.integers(1, 11, shape) for count in design.repeats)
     if design.metric == "amount":
@@ -77,30 +77,30 @@ def draw(design: Design, studies: int, seed: int = 0) -> Studies:
     return Studies(design, control, treatment, (after - before) @ weight)
 
 
-def score(studies: Studies, scope: Scope, method: Method = "t") -> Score:
+def score(studies: Studies, scope: InferenceScope, method: IntervalMethod = "t") -> Score:
     design = studies.design
     if design.tasks == 1 and studies.costs:
-        each = [ratio_of_medians(a[0], b[0], 0.05, method) for a, b in zip(*studies.costs, strict=True)]
-        found = Estimate(*np.array(each).T)
+        each = [estimate_median_ratio(a[0], b[0], 0.05, method) for a, b in zip(*studies.costs, strict=True)]
+        found = IntervalEstimate(*np.array(each).T)
     else:
         strata = _strata(design)
         kind: MetricType = "amount" if design.metric == "amount" else "rate"
-        found = estimate(studies.control, studies.treatment, kind, scope, strata=strata, method=method)
+        found = estimate_effect(studies.control, studies.treatment, kind, scope, strata=strata, method=method)
     truth = design.effect if scope == "general" else studies.fixed_truth
     return Score(
         studies=len(found.value),
         coverage=float(np.mean((found.low <= truth + 1e-9) & (truth - 1e-9 <= found.high))),
-        called=float(np.isin(verdicts(found, 0), ("helps", "harms")).mean()),
-        helps=float(np.mean(verdicts(found, 0.1, design.metric == "amount") == "helps")),
+        called=float(np.isin(decide_verdicts(found, 0), ("helps", "harms")).mean()),
+        helps=float(np.mean(decide_verdicts(found, 0.1, design.metric == "amount") == "helps")),
     )
 
 
-def is_null(design: Design, scope: Scope) -> bool:
+def is_null(design: Design, scope: InferenceScope) -> bool:
     """Effects that cancel over all tasks do not cancel over the few that were drawn."""
     return design.effect == 0 and (scope == "general" or design.effect_spread == 0)
 
 
-def _strata(design: Design) -> Indices:
+def _strata(design: Design) -> IndexArray:
     return np.arange(design.tasks) % design.strata
 
 
@@ -111,10 +111,10 @@ def _intercept(rate: float, spread: float) -> float:
     return float(brentq(lambda centre: expit(centre + spread * nodes) @ mass / mass.sum() - rate, -30, 30))
 
 
-def _rate_cells(design: Design, count: Indices, mean: Floats, chance: np.random.Generator) -> Cells:
+def _rate_cells(design: Design, count: IndexArray, mean: FloatArray, chance: np.random.Generator) -> TaskSummaries:
     """Draw passes and failures, or scores with the same mean."""
     if design.metric == "rate":
-        return Cells.of_passes(chance.binomial(count, mean), count)
+        return TaskSummaries.from_passes(chance.binomial(count, mean), count)
     means, shape = mean[..., None], (*count.shape, count.max())
     if design.metric == "rubric":
         scores = chance.binomial(_RUBRIC_ITEMS, means, shape) / _RUBRIC_ITEMS
@@ -124,10 +124,12 @@ def _rate_cells(design: Design, count: Indices, mean: Floats, chance: np.random.
     kept = np.arange(shape[-1]) < count[..., None]
     level = (scores * kept).sum(-1) / count
     variance = ((scores - level[..., None]) ** 2 * kept).sum(-1) / np.maximum(count - 1, 1)
-    return Cells(count.astype(float), level, variance, np.zeros_like(level))
+    return TaskSummaries(count.astype(float), level, variance, np.zeros_like(level))
 
 
-def _cells(costs: Floats, count: Floats) -> Cells:
+def _cells(costs: FloatArray, count: FloatArray) -> TaskSummaries:
     kept = np.arange(costs.shape[-1]) < count[..., None]
-    cells = Cells.of_rows(np.repeat(np.arange(count.size), count.ravel().astype(int)), costs[kept], count.size)
-    return Cells(*(column.reshape(count.shape) for column in cells))
+    cells = TaskSummaries.from_rows(
+        np.repeat(np.arange(count.size), count.ravel().astype(int)), costs[kept], count.size
+    )
+    return TaskSummaries(*(column.reshape(count.shape) for column in cells))

@@ -104,7 +104,9 @@ class Receiver(Work):
         data = self.place / "data"
         facts = facts_in(data, ("SELECT 'run', session, addon, status, time FROM runs", "SELECT * FROM stale_sessions"))
         with closing(sqlite3.connect(data / "store.sqlite")) as db:
-            for session in (rows.SESSION.decode(record) for (record,) in db.execute("SELECT record FROM sessions")):
+            for session in (
+                rows.SESSION_DECODER.decode(record) for (record,) in db.execute("SELECT record FROM sessions")
+            ):
                 facts["session", session.id, repr(session.tokens)] += 1
             (stored,) = db.execute("SELECT total(lines) FROM sources").fetchone()
         # A request whose answer the kill cut off may have been kept too, so it can have arrived twice.

@@ -52,7 +52,9 @@ class Study(Work):
         return b'"event":"running"' in ledger and b'"event":"sealed"' not in ledger
 
     def promised(self) -> Facts:
-        return Counter((entry.trial, entry.digest, entry.evidence) for entry in read_ledger(self.root).of("trial"))
+        return Counter(
+            (entry.trial, entry.digest, entry.evidence) for entry in read_ledger(self.root).find_entries("trial")
+        )
 
     def result(self) -> Facts:
         """Reading the dataset checks the ledger's chain, and each trial's files against their digests."""

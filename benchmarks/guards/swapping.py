@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import wraps
-from inspect import isfunction, signature
+from inspect import isfunction, signature, unwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +42,8 @@ def describe(target: Target) -> str:
 
 def get_running_arguments(caller: Target) -> tuple[Any, ...] | None:
     """Return the arguments of the call of `caller` that is under way. It must be some swap's `inside`."""
-    return dict(_running_calls.get()).get(caller)
+    # Once the swaps are installed, `SomeClass.method` is a wrapper of the function that the guard named.
+    return dict(_running_calls.get()).get(unwrap(caller))
 
 
 def find_bindings(target: Target) -> list[tuple[object, str]]:
@@ -105,7 +106,7 @@ def _wrap(original: Callable[..., Any], replacement: Replacement) -> Callable[..
 
 def _track_calls(caller: Target) -> Replacement:
     def tracked(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        token = _running_calls.set((*_running_calls.get(), (caller, args)))
+        token = _running_calls.set((*_running_calls.get(), (unwrap(caller), args)))
         try:
             return original(*args, **kwargs)
         finally:

@@ -7,9 +7,9 @@ submodule is private.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from heeded.api import runs, scan, sessions
-    from heeded.collect.scan import ScanResult
-    from heeded.evidence.errors import HeededError
-    from heeded.evidence.records import Finding, Locator, Resource, Run, Session, Tokens
+    from heeded.ingest.scan import ScanResult
+    from heeded.model.records import Finding, Locator, Resource, Run, Session, Tokens
+    from heeded.util.errors import HeededError
 
 __all__ = [
     "Finding",
@@ -31,6 +31,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'heeded' has no attribute {name!r}")
     from heeded import api
-    from heeded.evidence import errors, records
+    from heeded.model import records
+    from heeded.util import errors
 
     return (vars(errors) | vars(records) | vars(api))[name]

@@ -12,21 +12,26 @@ from typing import Any
 import pytest
 from support import Claude, Heeded, install_skill
 
-from heeded.advisor.asking import Advisor
-from heeded.advisor.installed import installed
-from heeded.advisor.log_reading import Group, advice_log
-from heeded.advisor.log_writing import record_outcome
-from heeded.advisor.propensity import WEIGHTS, propensity, propensity_from
-from heeded.advisor.records import Advice, Outcome
-from heeded.advisor.relevance import WordIndex, words_of
-from heeded.agents.environment import Environment
-from heeded.collect import privacy
-from heeded.collect.scan import scan
-from heeded.evidence.errors import HeededError
-from heeded.evidence.studies import PublishedStudy, StudyResult
+from heeded.advisor.installed import load_advisable_addons
+from heeded.advisor.log import (
+    BASIS_WEIGHTS,
+    FeedbackCounts,
+    compute_propensity,
+    load_propensity,
+    read_advice_log,
+    record_feedback,
+)
+from heeded.advisor.ranking import AddonAdvisor
+from heeded.advisor.records import AdviceResult, FeedbackReceipt
+from heeded.advisor.relevance import WordIndex, extract_search_words
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest import privacy
+from heeded.ingest.scan import scan
+from heeded.model.study_records import PublishedStudy, StudyResult
 from heeded.store import advice
-from heeded.store.database import Store, open_store
-from heeded.store.studies import save_study
+from heeded.store.database import HistoryStore, open_store
+from heeded.store.results import save_study
+from heeded.util.errors import HeededError
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 DESCRIBED = {
@@ -48,9 +53,9 @@ addons = ["pdf"]
 
 
 class Desk:
-    def __init__(self, heeded: Heeded, store: Store) -> None:
+    def __init__(self, heeded: Heeded, store: HistoryStore) -> None:
         self.heeded, self.store = heeded, store
-        self.environment = Environment(heeded.home, heeded.project, parents=False)
+        self.environment = UserEnvironment(heeded.home, heeded.project, parents=False)
 
     def install(self, name: str, description: str) -> Path:
         text = f"---\nname: {name}\ndescription: {description}\n---\nSteps.\n"
@@ -59,22 +64,22 @@ class Desk:
     def settings(self, text: str) -> None:
         (self.heeded.data / "settings.toml").write_text(text)
 
-    def ask(self, text: str, now: datetime = NOON, **options: Any) -> Advice:
-        return Advisor(self.store, self.environment).ask(text, now=now, **options)
+    def ask(self, text: str, now: datetime = NOON, **options: Any) -> AdviceResult:
+        return AddonAdvisor(self.store, self.environment).ask(text, now=now, **options)
 
     def names(self, text: str, **options: Any) -> list[str]:
         return [each.addon for each in self.ask(text, **options).candidates]
 
-    def say(self, match: str | None, addon: str, useful: bool = True, **given: Any) -> Outcome:
+    def say(self, match: str | None, addon: str, useful: bool = True, **given: Any) -> FeedbackReceipt:
         given = {"evidence": "The totals agree.", "judge": None, "artifact": None, "now": NOON} | given
-        return record_outcome(self.store, match or "", addon, useful, **given)
+        return record_feedback(self.store, match or "", addon, useful, **given)
 
     def use(self, skill: str, session: str = "one", cwd: str | None = None) -> None:
         self.heeded.add(Claude(session, cwd or str(self.heeded.project)).prompt().load(skill).reply())
         scan(self.store, self.environment)
 
-    def rows(self, kind: advice.Kind) -> list[advice.Entry]:
-        return list(advice.entries(self.store, kind))
+    def rows(self, kind: advice.AdviceEntryKind) -> list[advice.AdviceEntry]:
+        return list(advice.iter_entries(self.store, kind))
 
 
 @pytest.fixture
@@ -108,16 +113,16 @@ def test_what_fits(desk: Desk, text: str, names: list[str]) -> None:
 
 
 def indexed(described: dict[str, str]) -> WordIndex:
-    return WordIndex({name: " ".join(words_of(text)) for name, text in described.items()})
+    return WordIndex({name: " ".join(extract_search_words(text)) for name, text in described.items()})
 
 
 def test_punctuation_is_never_syntax() -> None:
     chance, index = random.Random(1), indexed(DESCRIBED)
-    plain = index.fits("extract tables")
+    plain = index.search("extract tables")
     assert set(plain) == {"pdf", "sheets"}
     for _ in range(100):
         a, b, c = (" ".join(chance.choices([*"\"'*^:(){}+-,\\\0\udc80", "AND", "NOT", "OR"], k=4)) for _ in "abc")
-        assert index.fits(f"{a} extract {b} tables {c}") == plain
+        assert index.search(f"{a} extract {b} tables {c}") == plain
 
 
 @pytest.mark.parametrize(
@@ -138,7 +143,7 @@ def test_words_that_are_easily_lost(text: str, name: str | None) -> None:
         "skill-maker": "Scaffold folders.",
         "streams": "Tune Kafka brokers, size Kafka partitions and set retention, quotas and replication.",
     }
-    assert list(indexed(described).fits(text)) == [name] * bool(name)
+    assert list(indexed(described).search(text)) == [name] * bool(name)
 
 
 def test_the_end_of_a_long_text_counts(desk: Desk) -> None:
@@ -239,7 +244,7 @@ def test_feedback_is_lost_only_to_a_correction_by_its_judge(desk: Desk, heeded: 
 
 
 def test_a_thousand_self_reports_from_one_judge(desk: Desk) -> None:
-    advisor = Advisor(desk.store, desk.environment)
+    advisor = AddonAdvisor(desk.store, desk.environment)
     for hour in range(1000):
         now = NOON + timedelta(hours=hour)
         desk.say(advisor.ask("pdf", now=now).id, "pdf", now=now)
@@ -252,13 +257,13 @@ def test_a_thousand_self_reports_from_one_judge(desk: Desk) -> None:
 def test_propensity_is_the_weighted_sum_of_its_entries() -> None:
     chance = random.Random(2)
     for _ in range(200):
-        said = [(chance.choice("abc"), chance.choice(list(WEIGHTS)), chance.random() < 0.6) for _ in range(20)]
+        said = [(chance.choice("abc"), chance.choice(list(BASIS_WEIGHTS)), chance.random() < 0.6) for _ in range(20)]
         groups = {(j, b): [u for judge, basis, u in said if (judge, basis) == (j, b)] for j, b, _ in said}
         weights = [({"artifact": 1, "machine": 0.6, "self": 0.25}[b] / len(groups[j, b]), u) for j, b, u in said]
         expected = (sum(w for w, u in weights if u) + 1) / (sum(w for w, _ in weights) + 2)
-        found = propensity_from((b, sum(each), len(each)) for (_, b), each in groups.items())
+        found = compute_propensity((b, sum(each), len(each)) for (_, b), each in groups.items())
         assert found == pytest.approx(expected, abs=0.00051)
-    assert propensity_from([("artifact", 0, 1)] * 100) == 0.05
+    assert compute_propensity([("artifact", 0, 1)] * 100) == 0.05
 
 
 def test_feedback_changes_the_order_and_not_the_relevance(desk: Desk, tmp_path: Path) -> None:
@@ -269,7 +274,7 @@ def test_feedback_changes_the_order_and_not_the_relevance(desk: Desk, tmp_path: 
     assert desk.say(before.id, first.addon, False, machine=True).propensity == 0.385
     after = desk.ask("extract tables").candidates
     assert [(each.addon, each.relevance) for each in after] == [(c.addon, c.relevance) for c in (second, first)]
-    assert propensity(desk.store, second.addon, "observer", NOON).entries == 0
+    assert load_propensity(desk.store, second.addon, "observer", NOON).entries == 0
 
 
 def test_feedback_needs_a_match_and_evidence(desk: Desk, tmp_path: Path) -> None:
@@ -297,7 +302,7 @@ def test_a_use_goes_to_the_latest_match_and_leaves_with_its_session(desk: Desk, 
     desk.use("pdf")
     desk.use("pdf", "elsewhere", f"{desk.heeded.project}-other")
     assert [(row.match, row.session) for row in desk.rows("use")] == [(latest, "one")]
-    privacy.forget(desk.store, [("claude-code", "one")])
+    privacy.forget_sessions(desk.store, [("claude-code", "one")])
     assert not desk.rows("use")
 
 
@@ -306,19 +311,23 @@ def test_unused_is_not_unknown(desk: Desk) -> None:
     for now in (NOON - timedelta(hours=3), NOON - timedelta(minutes=1), later):
         desk.say(desk.ask("extract tables", now).id, "pdf", now=now)
     desk.use("pdf")
-    pdf, sheets = advice_log(desk.store, later).comparison
-    assert (pdf.used, pdf.unused, sheets.used, sheets.unused) == (Group(1, 1, 1), *[Group(0, 0, 0)] * 2, Group(1, 0, 0))
+    pdf, sheets = read_advice_log(desk.store, later).comparison
+    assert (pdf.used, pdf.unused, sheets.used, sheets.unused) == (
+        FeedbackCounts(1, 1, 1),
+        *[FeedbackCounts(0, 0, 0)] * 2,
+        FeedbackCounts(1, 0, 0),
+    )
     assert (sheets.advised, sheets.unknown.candidates, sheets.waiting.candidates) == (3, 1, 1)
-    assert not advice_log(desk.store, later, surface="nightly").matches
+    assert not read_advice_log(desk.store, later, surface="nightly").matches
 
 
 def test_retention_and_exclusion_reach_the_log(desk: Desk) -> None:
     today = datetime.now(UTC)
     for now in (today - timedelta(days=40), today):
         desk.say(desk.ask("pdf", now).id, "pdf", now=now)
-    privacy.retain(desk.store, 30)
+    privacy.set_retention(desk.store, 30)
     assert len(desk.rows("match")) == len(desk.rows("feedback")) == 1
-    privacy.exclude(desk.store, [str(desk.heeded.project)])
+    privacy.exclude_folders(desk.store, [str(desk.heeded.project)])
     answer = desk.ask("pdf", today)
     assert answer.id is None and "excluded" in answer.warnings[0]
     assert not desk.rows("match") and not desk.rows("feedback")
@@ -326,7 +335,7 @@ def test_retention_and_exclusion_reach_the_log(desk: Desk) -> None:
 
 def test_many_addons_are_remembered_until_a_file_changes(desk: Desk) -> None:
     folders = [desk.install(f"filler-{number}", "Pads the shelf.") for number in range(100)]
-    assert desk.names("tulips") == [] and desk.store.meta(advice.REMEMBERED_ADDONS)
+    assert desk.names("tulips") == [] and desk.store.get_meta(advice.REMEMBERED_ADDONS)
     assert desk.names("pdf") == ["pdf"]
     time.sleep(0.02)  # File times are coarse.
     (folders[0] / "SKILL.md").write_text("---\nname: filler-0\ndescription: Plants tulips.\n---\n")
@@ -337,7 +346,7 @@ def test_many_addons_are_remembered_until_a_file_changes(desk: Desk) -> None:
 
 
 def test_what_is_remembered_is_what_a_fresh_reading_finds(desk: Desk, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("heeded.advisor.installed._REMEMBERED_FROM", 1)
+    monkeypatch.setattr("heeded.advisor.installed._MIN_ADDONS_TO_CACHE", 1)
     chance = random.Random(3)
     roots = [desk.heeded.home / place / "skills" for place in (".claude", ".agents", ".codex")]
     for step in range(60):
@@ -353,9 +362,9 @@ def test_what_is_remembered_is_what_a_fresh_reading_finds(desk: Desk, monkeypatc
             path.mkdir(exist_ok=True)
             name = chance.choice([folder, folder, "twin"])
             (path / "SKILL.md").write_text(f"---\nname: {name}\ndescription: word{'x' * step}\n---\n")
-        remembered = installed(desk.store, desk.environment)
+        remembered = load_advisable_addons(desk.store, desk.environment)
         desk.store.set_meta(advice.REMEMBERED_ADDONS, b"")
-        assert remembered == installed(desk.store, desk.environment), step
+        assert remembered == load_advisable_addons(desk.store, desk.environment), step
 
 
 def test_the_commands(desk: Desk, heeded: Heeded) -> None:

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.advisor.observer_findings import digest, findings_in
-from heeded.evidence.errors import HeededError
-from heeded.store.settings import Observer
+from heeded.advisor.observers import hash_findings, parse_findings
+from heeded.store.settings import ObserverSettings
+from heeded.util.errors import HeededError
 
 TWO = {("7", "open"), ("b.py", "fixed")}
 
 
 def declared(**fields):
-    return Observer(**{"report": "r", "identity": ("id",), "status": ("state",), "cadence": "daily"} | fields)
+    return ObserverSettings(**{"report": "r", "identity": ("id",), "status": ("state",), "cadence": "daily"} | fields)
 
 
 @pytest.mark.parametrize(
@@ -30,20 +30,20 @@ def declared(**fields):
     ],
 )
 def test_every_form_gives_the_same_findings(text):
-    assert findings_in(text, "r", declared()) == TWO
+    assert parse_findings(text, "r", declared()) == TWO
 
 
 def test_findings_and_fields_are_found_by_path():
     results = [{"rule": {"id": "E1"}, "at": [{"file": "a"}], "tags": ["y", "x"], "a.b": None}]
     observer = declared(findings="runs.0.results", identity=("rule.id", "at.0.file"), status=("tags", "a.b"))
-    assert findings_in(json.dumps({"runs": [{"results": results}]}), "r", observer) == {("E1", "a", "x\x1fy", "")}
+    assert parse_findings(json.dumps({"runs": [{"results": results}]}), "r", observer) == {("E1", "a", "x\x1fy", "")}
     named = '{"found": {"7": {"state": "open"}, "b.py": {"state": "fixed"}}}'
-    assert findings_in(named, "r", declared(findings="found", identity=("$key",))) == TWO
+    assert parse_findings(named, "r", declared(findings="found", identity=("$key",))) == TWO
 
 
 @pytest.mark.parametrize(("name", "text"), [("r", "[]"), ("r", "id,state\n"), ("r.JSONL", "")])
 def test_no_findings(name, text):
-    assert findings_in(text, name, declared()) == frozenset()
+    assert parse_findings(text, name, declared()) == frozenset()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_no_findings(name, text):
 )
 def test_a_report_that_cannot_be_projected_names_the_cause_and_no_value(text, findings, cause):
     with pytest.raises(HeededError, match=cause) as raised:
-        findings_in(text, "r", declared(findings=findings))
+        parse_findings(text, "r", declared(findings=findings))
     assert "secret" not in str(raised.value)
 
 
@@ -78,7 +78,7 @@ def test_order_counters_and_format_change_nothing_and_any_status_does(states, ra
         table = io.StringIO()
         csv.writer(table).writerows([rows[0].keys(), *(row.values() for row in rows)])
         forms = json.dumps(rows), "\n".join(map(json.dumps, rows)), table.getvalue()
-        return {digest(findings_in(text, "r", declared())) for text in forms}
+        return {hash_findings(parse_findings(text, "r", declared())) for text in forms}
 
     assert len(seen(states) | seen(states)) == 1
     assert not seen(states) & seen(states | {random.choice(list(states)): "muted"})

@@ -7,16 +7,16 @@ import pytest
 from support import Claude
 from support.skills import install_skill
 
-from heeded.advisor.asking import Advisor
-from heeded.advisor.log_writing import record_outcome
+from heeded.advisor.log import record_feedback
+from heeded.advisor.ranking import AddonAdvisor
 from heeded.advisor.relevance import WordIndex
-from heeded.advisor.review import review
-from heeded.advisor.tick import tick
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
-from heeded.evidence.studies import PublishedStudy, StudyResult
+from heeded.advisor.review import build_review
+from heeded.advisor.tick import run_tick
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
+from heeded.model.study_records import PublishedStudy, StudyResult
 from heeded.store.database import open_store
-from heeded.store.studies import save_study
+from heeded.store.results import save_study
 
 START = datetime(2026, 3, 1, 11, 30, tzinfo=UTC)
 BOUND = '[surfaces.nightly]\naddons = ["pdf"]\n'
@@ -24,7 +24,7 @@ BOUND = '[surfaces.nightly]\naddons = ["pdf"]\n'
 
 class Team:
     def __init__(self, heeded, store):
-        self.heeded, self.store, self.environment = heeded, store, Environment(heeded.home, heeded.project)
+        self.heeded, self.store, self.environment = heeded, store, UserEnvironment(heeded.home, heeded.project)
         for name in ("pdf", "xlsx"):
             install_skill(heeded.home / ".claude/skills", name)
 
@@ -34,9 +34,9 @@ class Team:
     def ask(self, days, surface, text="pdf", useful=None):
         for day in days:
             now = START + timedelta(days=day)
-            advice = Advisor(self.store, self.environment).ask(text, surface=surface, now=now)
+            advice = AddonAdvisor(self.store, self.environment).ask(text, surface=surface, now=now)
             if useful is not None:
-                record_outcome(self.store, advice.id, text, useful, "seen", None, None, now)
+                record_feedback(self.store, advice.id, text, useful, "seen", None, None, now)
 
     def work(self, days, skill=None, cwd=None):
         for day in days:
@@ -45,7 +45,7 @@ class Team:
         scan(self.store, self.environment)
 
     def tick(self, day):
-        tick(self.heeded.data, self.environment, START + timedelta(days=day), 60)
+        run_tick(self.heeded.data, self.environment, START + timedelta(days=day), 60)
 
     def study(self, verdict, version=None, scripted=False):
         unknown = dict.fromkeys(("estimate", "interval", "offered", "loaded", "followed"))
@@ -59,7 +59,7 @@ class Team:
         save_study(self.store, PublishedStudy(results=(result,), **place, **agent))
 
     def notes(self, code, day=40):
-        found = review(self.store, Advisor(self.store, self.environment), START + timedelta(days=day)).notes
+        found = build_review(self.store, AddonAdvisor(self.store, self.environment), START + timedelta(days=day)).notes
         return {" on ".join(filter(None, (n.addon, n.surface))): n.evidence for n in found if n.code == code}
 
 
@@ -173,7 +173,7 @@ def test_the_command_edits_nothing_and_leaves_no_match(team):
 
 def test_the_words_are_indexed_once_for_all_surfaces(team, monkeypatch):
     built = []
-    monkeypatch.setattr("heeded.advisor.asking.WordIndex", lambda words: built.append(words) or WordIndex(words))
+    monkeypatch.setattr("heeded.advisor.ranking.WordIndex", lambda words: built.append(words) or WordIndex(words))
     team.declare("".join(f'[surfaces.s{number}]\ntext = "pdf"\n' for number in range(3)))
     team.tick(0)
     assert (list(team.notes("unreachable")), len(built)) == (["xlsx"], 2)

@@ -11,10 +11,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from heeded.advisor.log_reading import advice_log
-from heeded.advisor.propensity import propensity
-from heeded.advisor.tick import tick
-from heeded.agents.environment import Environment
+from heeded.advisor.log import load_propensity, read_advice_log
+from heeded.advisor.tick import run_tick
+from heeded.agents.environment import UserEnvironment
 from heeded.store import advice
 from heeded.store.database import open_store
 
@@ -30,7 +29,7 @@ def observer(name="audit", cadence="hourly", status='["state"]'):
 
 class Cron:
     def __init__(self, heeded):
-        self.heeded, self.environment = heeded, Environment(heeded.home, heeded.project)
+        self.heeded, self.environment = heeded, UserEnvironment(heeded.home, heeded.project)
         heeded.data.mkdir()
         self.declare(observer())
 
@@ -44,7 +43,7 @@ class Cron:
         os.utime(path, (now.timestamp(), now.timestamp()))
 
     def tick(self, hour, budget=60):
-        return tick(self.heeded.data, self.environment, START + timedelta(hours=hour), budget)
+        return run_tick(self.heeded.data, self.environment, START + timedelta(hours=hour), budget)
 
     def state(self, hour, findings=None):
         if findings is not None:
@@ -53,7 +52,7 @@ class Cron:
 
     def entries(self, kind="feedback"):
         with open_store(self.heeded.data) as store:
-            return list(advice.entries(store, kind))
+            return list(advice.iter_entries(store, kind))
 
 
 @pytest.fixture
@@ -120,8 +119,8 @@ def test_the_tick_has_its_own_rate_and_no_part_in_the_comparison(cron):
     assert len({entry.match for entry in cron.entries("match") if entry.surface == "nightly:triage"}) == 1
     with open_store(cron.heeded.data) as store:
         now = START + timedelta(days=1)
-        assert [propensity(store, "audit", role, now).value for role in ("observer", "worker")] == [0.615, 0.5]
-        assert advice_log(store, now).comparison == []
+        assert [load_propensity(store, "audit", role, now).value for role in ("observer", "worker")] == [0.615, 0.5]
+        assert read_advice_log(store, now).comparison == []
         assert "private-value" not in "".join(store.db.iterdump())
 
 
@@ -134,7 +133,9 @@ def test_one_failure_costs_no_other_observer_and_cadences_give_the_ceiling(cron)
     cron.write(0, {})
     answer = cron.tick(100)
     assert [each.state for each in answer.observers] == ["not_judged"] * 3 + ["baseline"]
-    for each, cause in zip(answer.observers, ("No such file", "no ordinary", "8 MiB", "4 days old"), strict=True):
+    for each, cause in zip(
+        answer.observers, ("No such file", "not a regular file", "8 MiB", "4 days old"), strict=True
+    ):
         assert cause in each.detail
     assert answer.most_feedback_a_day == pytest.approx(1 / 7 + 1 / 2 + 2, abs=1e-3)
 
@@ -149,7 +150,7 @@ def test_overlapping_ticks_make_one_entry(cron):
 def test_a_locked_store_delays_a_judgement_and_loses_none(cron):
     cron.state(0, {})
     cron.write(1, {"a": "open"})
-    with open_store(cron.heeded.data) as store, store.writing():
+    with open_store(cron.heeded.data) as store, store.write_transaction():
         assert "locked" in cron.tick(1, budget=2).observers[0].detail
     assert cron.state(2) == "useful"
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from heeded.agents import OTHER, all_agents
-from heeded.agents.environment import Environment
+from heeded.agents import OTHER, list_agents
+from heeded.agents.environment import UserEnvironment
 
 PAGE = Path(__file__).parents[2] / "docs/agents.md"
-AGENTS = [agent for agent in all_agents() if agent.package.startswith("heeded.") and agent.name != OTHER]
+AGENTS = [agent for agent in list_agents() if agent.package.startswith("heeded.") and agent.name != OTHER]
 
 
 def table(first_headers):
@@ -18,9 +18,9 @@ def test_the_page_names_each_folder_the_variable_that_moves_it_and_the_checked_v
     rows = table(["Agent", "Name"])
     assert [row[1] for row in rows] == [f"`{agent.name}`" for agent in AGENTS]
     for agent, (_, _, folders, variable, checked) in zip(AGENTS, rows, strict=True):
-        usual = agent.history_roots(Environment(Path("~"), Path("/project")))
+        usual = agent.history_roots(UserEnvironment(Path("~"), Path("/project")))
         assert folders == ", ".join(f"`{root.as_posix()}`" for root in usual)
-        moved = agent.history_roots(Environment(Path("~"), Path("/project"), {variable.strip("`"): "/moved"}))
+        moved = agent.history_roots(UserEnvironment(Path("~"), Path("/project"), {variable.strip("`"): "/moved"}))
         assert all(root.is_relative_to("/moved") for root in moved)
         versions = {version for ability in agent.abilities.values() for version in ability.verified}
         assert checked.partition(";")[0] == (", ".join(sorted(versions)) or "No live session")

@@ -6,7 +6,7 @@ import pytest
 from support import Claude, Codex, attempts, one, tokens
 from support.feeds import drop_payload, drop_request, import_lines, request
 
-from heeded.agents import agent_named
+from heeded.agents import get_agent
 
 SKILL = "/home/kim/atlas/.claude/skills/pdf"
 
@@ -119,7 +119,7 @@ def test_a_file_is_known_by_its_records_and_not_by_what_they_quote():
         ("codex", "stream"): [{"type": "thread.started", "thread_id": "t"}],
         None: [hook("PostToolUse", tool_response=[*claude.rows, *codex.rows]), init | {"qodercli_version": "1"}],
     }
-    readers = {key: agent_named(key[0]).file_reader(key[1]) for key in files if key}
+    readers = {key: get_agent(key[0]).file_reader(key[1]) for key in files if key}
     for owner, rows in files.items():
         head = "".join(json.dumps(row) + "\r\n" for row in rows).encode("utf-8-sig")
         assert [key for key, reader in readers.items() if reader.recognises("x.jsonl", head)] == [owner] * bool(owner)

@@ -5,8 +5,8 @@ import json
 from support import attempts, one, tokens
 from support.feeds import drop_request, import_lines, request
 
-from heeded.agents.other.documents import open_unpacked
-from heeded.evidence.versions import digest
+from heeded.agents.other.documents import open_decompressed
+from heeded.util.digests import hash_text
 
 SKILL = "/home/kim/.agents/skills/pdf"
 
@@ -46,9 +46,9 @@ def test_a_dollar_word_is_a_skill_if_it_opens_the_prompt_or_its_files_are_used(h
     assert one(one(heeded.report()["agents"], agent="codex")["blind_spots"], what="tokens")["sessions"] == 4
     exported = heeded.folder / "bundle"
     heeded("export", "bundle", "--out", str(exported))
-    with open_unpacked(str(exported)) as bundle:
+    with open_decompressed(str(exported)) as bundle:
         content = bundle.read().decode()
-    assert (digest("pdf") in content, digest("walnut") in content) == (True, False)
+    assert (hash_text("pdf") in content, hash_text("walnut") in content) == (True, False)
 
 
 def test_an_mcp_call_without_an_answer_failed_if_the_turn_ended(heeded):

@@ -11,13 +11,13 @@ from support.copilot import Copilot
 from support.qoder import Qoder
 
 from heeded import HeededError, conformance
-from heeded.agents import OTHER, agent_named, agent_names
+from heeded.agents import OTHER, get_agent, list_agent_names
 from heeded.agents.copilot_cli import hooks, telemetry, transcript
-from heeded.conformance.checks import OF_A_SAMPLE
-from heeded.evidence.events import Activation, Prompt, Usage
+from heeded.conformance.checks import SAMPLE_CHECKS
 from heeded.extend import Ability
+from heeded.model.events import Activation, Prompt, Usage
 
-RECORDED = [name for name in agent_names() if name not in (OTHER, "qoder")]
+RECORDED = [name for name in list_agent_names() if name not in (OTHER, "qoder")]
 PROMPT = "Please see to the quarterly figures."
 
 
@@ -30,7 +30,7 @@ def said_in(recording):
 @pytest.mark.parametrize("name", RECORDED)
 def test_an_agent_passes_on_its_recordings(recordings, name):
     folders = [path for start in ("c-*", "g-*") for path in sorted((recordings / name).glob(start))[:1]]
-    abilities = agent_named(name).abilities
+    abilities = get_agent(name).abilities
 
     def samples(channel, pattern):
         return [path for folder in folders for path in folder.glob(pattern) if channel in abilities]
@@ -64,7 +64,7 @@ def test_qoder_passes_on_its_documented_shapes(recordings, tmp_path):
 
 
 READ, READ_HOOK, READ_SPANS = transcript.READER.read, hooks.READER.read, telemetry.READER.read
-AGENT = agent_named("copilot-cli")
+AGENT = get_agent("copilot-cli")
 
 
 def then(spoil):
@@ -106,7 +106,7 @@ FAULTS = [
     ("declaration", "a reader and no ability", lambda patch: patch.delitem(AGENT.abilities, "hooks")),
     ("declaration", "an ability and no reader", lambda patch: patch.setitem(AGENT.abilities, "trace", Ability())),
     ("readable", "no session", giving_up_when(bool)),
-    ("readable", "unreadable lines: 1, from line 7", then(lambda path, reading: reading.unreadable(7))),
+    ("readable", "unreadable lines: 1, from line 7", then(lambda path, reading: reading.count_unreadable(7))),
     ("readable", "KeyError('oops') at ", then(lambda path, reading: {}["oops"])),
     ("detection", "does not recognise", recognising(False)),
     ("detection", "not this agent's", recognising(True)),
@@ -118,12 +118,16 @@ FAULTS = [
         "offer",
         lambda patch: patch.setitem(AGENT.abilities, "transcript", Ability(cannot_show=("offer",))),
     ),
-    ("repeatable", "other events", with_events(Prompt, "key", lambda: uuid.uuid4().hex)),
+    ("repeatable", "different events", with_events(Prompt, "key", lambda: uuid.uuid4().hex)),
     ("damaged_line", "changed", giving_up_when(lambda content: not content.isascii())),
     ("damaged_line", "not counted", then(lambda path, reading: setattr(reading, "unreadable_lines", 0))),
     ("unknown_record", "changed", giving_up_when(lambda content: b"later-version" in content)),
     ("unknown_record", "not counted", then(lambda path, reading: reading.unknown_records.clear())),
-    ("half_written", "Half a line", then(lambda path, reading: json.loads(path.read_bytes().splitlines()[-1]))),
+    (
+        "half_written",
+        "A truncated last line",
+        then(lambda path, reading: json.loads(path.read_bytes().splitlines()[-1])),
+    ),
     ("live", "in parts", remembering_by_reading),
 ]
 
@@ -151,7 +155,7 @@ def test_one_path_or_phrase_stands_for_a_list_of_it(tmp_path):
 
 
 def test_each_check_has_a_bad_agent():
-    assert {check for check, _, _ in FAULTS} == {"declaration", *(check.__name__ for check in OF_A_SAMPLE)}
+    assert {check for check, _, _ in FAULTS} == {"declaration", *(check.__name__ for check in SAMPLE_CHECKS)}
 
 
 def test_an_agent_that_counts_a_repeated_request_twice_fails(recordings, monkeypatch):
@@ -166,7 +170,7 @@ def test_an_agent_that_counts_a_repeated_request_twice_fails(recordings, monkeyp
 
 
 def test_too_few_samples_are_no_pass_and_neither_is_history_outside_the_home(monkeypatch, tmp_path):
-    monkeypatch.setattr(conformance, "agent_named", lambda name: replace(AGENT, history_roots=lambda _: [tmp_path]))
+    monkeypatch.setattr(conformance, "get_agent", lambda name: replace(AGENT, history_roots=lambda _: [tmp_path]))
     said = " ".join(violation.message for violation in conformance.check("copilot-cli", private=[PROMPT]))
     assert all(words in said for words in ("reads transcript, and no sample", "private words", "outside the home"))
     with pytest.raises(HeededError, match="There is no sample at"):

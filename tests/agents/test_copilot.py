@@ -10,7 +10,7 @@ from support import attempts, codes, install_skill, one, tokens
 from support.copilot import Copilot, counted
 from support.skills import BODY
 
-from heeded.evidence.versions import skill_version
+from heeded.util.digests import skill_version
 
 SCRIPT = "scripts/run.py"
 

@@ -81,7 +81,11 @@ def test_broken_packages_each_give_a_warning_and_cost_nothing_else(heeded, site)
 
     variant("roots", "history_roots=lambda environment: 1 / 0")
     variant("reader", "", "import not_installed")
-    variant("asker", "", "from heeded.extend import FileReader\nREADER = FileReader(read=print, recognises=lambda: 1)")
+    variant(
+        "asker",
+        "",
+        "from heeded.agents.readers import FileReader\nREADER = FileReader(read=print, recognises=lambda: 1)",
+    )
     (site / "quitter.py").write_text("raise SystemExit(3)")
     broken = {
         "missing": "not_installed:AGENT",
@@ -100,5 +104,5 @@ def test_broken_packages_each_give_a_warning_and_cost_nothing_else(heeded, site)
 
 
 def test_looking_for_packages_imports_nothing_slow_when_there_are_none(heeded):
-    program = "import sys, heeded.agents as agents; agents.all_agents(); print(*sys.modules)"
+    program = "import sys, heeded.agents as agents; agents.list_agents(); print(*sys.modules)"
     assert not {"importlib.metadata", "logging"} & set(heeded.program(sys.executable, "-c", program).stdout.split())

@@ -8,10 +8,10 @@ import pytest
 from support import attempts, codes, one, tokens
 from support.explaining import explained, write_lines
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
-from heeded.collect import spool
-from heeded.collect.scan import scan
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest import spool
+from heeded.ingest.scan import scan
 from heeded.store import rows
 from heeded.store.database import open_store
 
@@ -65,15 +65,15 @@ def test_a_hook_that_contradicts_the_transcript_gives_a_finding(recordings, tmp_
 def test_payloads_give_one_answer_wherever_scans_fall_between_them(recordings, tmp_path, agent, seed):
     source, chance = recordings / agent / "g-subagent/hooks.jsonl", random.Random(seed)
     lines = source.read_bytes().splitlines()
-    folder = spool.hook_folder(tmp_path, agent)
+    folder = spool.get_hook_folder(tmp_path, agent)
     with open_store(tmp_path) as store:
         folder.mkdir(parents=True)
         for number, line in enumerate(lines, 1):
             (path := folder / f"{number:04}.{len(line) + 2}").write_bytes(b" \n" + line)
             os.utime(path, (1_798_221_077, 1_798_221_077))
             if number in (1, len(lines)) or chance.random() < 0.4:
-                scan(store, Environment(tmp_path, tmp_path))
-        [run] = [rows.RUN.decode(record) for (record,) in store.db.execute("SELECT record FROM runs")]
+                scan(store, UserEnvironment(tmp_path, tmp_path))
+        [run] = [rows.RUN_DECODER.decode(record) for (record,) in store.db.execute("SELECT record FROM runs")]
     whole = one(explained(source, agent=agent)[0])
     assert (run.id, run.actor, run.status, run.version) == (whole["id"], "subagent", "ok", whole["version"])
     assert [(each.path, each.action, each.status) for each in run.resources] == attempts(whole)
@@ -118,6 +118,6 @@ def test_each_trace_of_an_opencode_session_is_a_turn(recordings, tmp_path):
     ],
 )
 def test_skill_roots_follow_the_agents_variables(tmp_path, agent, variables, searched, ignored):
-    environment = Environment(tmp_path, tmp_path / "project", variables, parents=False)
-    roots = {root.path for root in agent_named(agent).skill_roots(environment)}
+    environment = UserEnvironment(tmp_path, tmp_path / "project", variables, parents=False)
+    roots = {root.path for root in get_agent(agent).skill_roots(environment)}
     assert tmp_path / searched in roots and tmp_path / ignored not in roots

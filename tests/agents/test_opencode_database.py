@@ -9,9 +9,8 @@ from support import attempts, one, tokens
 from support.explaining import explained
 from support.opencode import BODY, SKILLS, Database, footer, script, skill, text, tool
 
-from heeded.agents.opencode.database import opened
-from heeded.agents.opencode.transcript import READER
-from heeded.agents.reading import Reading
+from heeded.agents.opencode.transcript import READER, open_database
+from heeded.agents.reading import SourceReading
 
 
 @pytest.fixture
@@ -66,7 +65,7 @@ def test_cannot_read_credentials(heeded, database):
     assert len(heeded.runs()) == 1
     assert not any(b"canary-7731" in path.read_bytes() for path in heeded.data.rglob("*") if path.is_file())
     database.close()
-    with opened(str(database.path)) as db, pytest.raises(sqlite3.DatabaseError, match="prohibited"):
+    with open_database(str(database.path)) as db, pytest.raises(sqlite3.DatabaseError, match="prohibited"):
         db.execute("SELECT value FROM credential")
 
 
@@ -81,9 +80,9 @@ def test_a_rescan_reads_only_the_sessions_that_changed(heeded, database):
     assert heeded.history() == heeded.from_nothing().history()
     assert sorted(run["session"] for run in heeded.runs()) == ["a", "b", "b"]
     database.close()
-    first, second = Reading(lambda *call: None), Reading(lambda *call: None)
+    first, second = SourceReading(lambda *call: None), SourceReading(lambda *call: None)
     READER.read(str(database.path), first)
-    second.stamps = {"a": first.track("a").stamp, "b": "older"}
+    second.stamps = {"a": first.get_track("a").stamp, "b": "older"}
     READER.read(str(database.path), second)
     assert second.unchanged == {"a"} and set(second.tracks) == {("b", ""), ("b", "child")}
 

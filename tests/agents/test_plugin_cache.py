@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from heeded.agents.plugin_cache import newest_plugins, plugin_skill_roots
+from heeded.agents.agent import find_newest_plugins, find_plugin_skill_roots
 
 
 @pytest.mark.parametrize("keeps_skills", [True, False])
@@ -14,6 +14,6 @@ def test_the_skills_of_a_version_that_was_replaced_are_not_installed(tmp_path, k
     (old / "skills").mkdir(parents=True)
     os.utime(old / "skills", (2**32, 2**32))
     os.utime(old, (1, 1))
-    assert newest_plugins(tmp_path) == {"office@market": new}
-    found = [(root.path, root.plugin) for root in plugin_skill_roots(tmp_path)]
+    assert find_newest_plugins(tmp_path) == {"office@market": new}
+    found = [(root.path, root.plugin) for root in find_plugin_skill_roots(tmp_path)]
     assert found == [(new / "skills", "office")] * keeps_skills

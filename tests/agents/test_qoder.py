@@ -3,7 +3,7 @@
 from support import Claude, attempts, codes, one
 from support.qoder import Qoder
 
-from heeded.agents import agent_named
+from heeded.agents import get_agent
 
 
 def test_its_transcript_and_hooks_are_one_run_and_none_of_it_is_called_verified(heeded):
@@ -16,7 +16,7 @@ def test_its_transcript_and_hooks_are_one_run_and_none_of_it_is_called_verified(
         assert (each["agent"], each["broke_at"], codes(each["findings"])) == ("qoder", "execution", ["script_failed"])
         assert attempts(each) == [("scripts/run.py", "executed", "failed")]
     assert [account["channel"] for account in run["accounts"]] == ["transcript", "hooks"]
-    assert not any(ability.verified for ability in agent_named("qoder").abilities.values())
+    assert not any(ability.verified for ability in get_agent("qoder").abilities.values())
 
 
 def test_import_tells_it_from_claude_code_and_empty_usage_stays_unknown(heeded):

@@ -5,9 +5,9 @@ import json
 import pytest
 from msgspec.json import encode
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
-from heeded.catalog.inventory import budget, inventory, rule_for
+from heeded.addons.inventory import find_delivery_rule, get_catalog_budget, inventory
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
 
 
 def skill(name):
@@ -24,7 +24,7 @@ def home(tmp_path):
         for name, content in {"shop/.git/HEAD": "", **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
-        return Environment(tmp_path, tmp_path / project, variables, parents=project != "shop")
+        return UserEnvironment(tmp_path, tmp_path / project, variables, parents=project != "shop")
 
     return lay_out
 
@@ -60,8 +60,8 @@ SERVER = {"mcpServers": {"db": {"command": "db"}}}
     ],
 )  # fmt: skip
 def test_a_rule_holds_until_its_cause_is_removed(home, agent, files, path, words, cure):
-    assert words in rule_for(agent_named(agent), at(home(files), path)).reason
-    assert rule_for(agent_named(agent), at(home(cure), path)) is None
+    assert words in find_delivery_rule(get_agent(agent), at(home(files), path)).reason
+    assert find_delivery_rule(get_agent(agent), at(home(cure), path)) is None
 
 
 def test_a_linked_skill_is_one_record_with_each_agents_name(home, tmp_path):
@@ -82,7 +82,7 @@ def test_instruction_files_above_below_and_imported(home):
         ),
     }
     environment = home(files, "shop/api")
-    found = {a.path: a.readers["claude-code"].on_demand for a in inventory(environment, [agent_named("claude-code")])}
+    found = {a.path: a.readers["claude-code"].on_demand for a in inventory(environment, [get_agent("claude-code")])}
     eager, late = (
         ["shop/CLAUDE.md", "shop/docs/a.md", "mine.md"],
         ["shop/api/v1/CLAUDE.md", "shop/api/.claude/rules/sql.md"],
@@ -124,9 +124,12 @@ def test_servers_hooks_and_plugins_without_secrets_and_past_a_broken_file(home):
 
 
 def test_budgets_follow_the_settings(home):
-    claude, codex = agent_named("claude-code"), agent_named("codex")
-    assert (budget(claude, home({})).catalog, budget(codex, home({})).names_only) == (30_000, True)
+    claude, codex = get_agent("claude-code"), get_agent("codex")
+    assert (get_catalog_budget(claude, home({})).catalog, get_catalog_budget(codex, home({})).names_only) == (
+        30_000,
+        True,
+    )
     changed = home(
         {".codex/config.toml": "features.omit_skill_descriptions = false"}, SLASH_COMMAND_TOOL_CHAR_BUDGET="9"
     )
-    assert (budget(claude, changed).catalog, budget(codex, changed).names_only) == (9, False)
+    assert (get_catalog_budget(claude, changed).catalog, get_catalog_budget(codex, changed).names_only) == (9, False)

@@ -6,12 +6,12 @@ import pytest
 from support.faulty_skills import FAULTY, install_faulty, marker
 from support.real_agents import AGENTS, RealAgent
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
-from heeded.catalog.inventory import inventory
-from heeded.catalog.skill_file import read_skill
-from heeded.catalog.validity import departures
-from heeded.views.skill_faults import as_parsed
+from heeded.addons.inventory import inventory
+from heeded.addons.skill_file import read_skill
+from heeded.addons.skill_validation import validate_skill
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.reports.skill_defects import predict_parse_results
 
 IN_THE_HOME = """
     .claude/CLAUDE.md .claude/rules/a.md .codex/AGENTS.md .gemini/GEMINI.md .config/opencode/AGENTS.md
@@ -51,13 +51,13 @@ def test_what_is_expected_in_the_first_request_is_what_arrives(heeded, name):
     (heeded.home / ".codex/config.toml").write_text("[features]\nomit_skill_descriptions = false\n")
     expected = {
         addon.path
-        for addon in inventory(Environment(heeded.home, heeded.project, {}, False), [agent_named(name)])
+        for addon in inventory(UserEnvironment(heeded.home, heeded.project, {}, False), [get_agent(name)])
         if not (reader := addon.readers[name]).on_demand and (not reader.rule or reader.rule.until_trusted)
     } & marks.keys()
     sent = repr(real.play('[[step]]\nsay = "Done."').conversation[0])
     # A listing of the project's folders is no offer.
     arrived = {path for path, mark in marks.items() if mark in sent.replace(f"───{mark}/", "")}
     assert (sorted(expected - arrived), sorted(arrived - expected)) == ([], [])
-    found = {folder: departures(read_skill(next((faulty / folder).iterdir()))) for folder in FAULTY}
-    loading = {folder for folder in FAULTY if as_parsed(found[folder], [name])[name] == "loads"}
+    found = {folder: validate_skill(read_skill(next((faulty / folder).iterdir()))) for folder in FAULTY}
+    loading = {folder for folder in FAULTY if predict_parse_results(found[folder], [name])[name] == "loads"}
     assert {folder for folder in FAULTY if marker(folder) in sent} == loading

@@ -2,11 +2,11 @@
 
 import random
 
-from heeded.catalog.overlap import closest_rivals
+from heeded.addons.skill_overlap import find_closest_rivals
 
 
 def rivals(*descriptions):
-    return {index: overlap.other for index, overlap in closest_rivals(descriptions, lambda *_: True).items()}
+    return {index: overlap.other for index, overlap in find_closest_rivals(descriptions, lambda *_: True).items()}
 
 
 def test_a_paraphrase_competes_and_shared_filler_does_not():
@@ -34,5 +34,5 @@ def test_planted_rivals_are_found_among_many_and_nothing_else():
 
 def test_equal_descriptions_are_not_compared_pair_by_pair():
     asked = []
-    closest_rivals(["Review pull requests for style"] * 500, lambda *pair: asked.append(pair))
+    find_closest_rivals(["Review pull requests for style"] * 500, lambda *pair: asked.append(pair))
     assert 500 < len(asked) < 20 * 500

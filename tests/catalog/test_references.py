@@ -5,9 +5,8 @@ import random
 import pytest
 from support import install_skill, skill_text
 
-from heeded.catalog.references import missing_references
-from heeded.catalog.skill_file import read_skill
-from heeded.catalog.validity import departures
+from heeded.addons.skill_file import read_skill
+from heeded.addons.skill_validation import find_missing_references, validate_skill
 
 REFERENCES = {
     "See [the guide](guide.md#forms).": "guide.md",
@@ -42,7 +41,7 @@ def missing(tmp_path, body):
     (tmp_path / "scripts").mkdir()
     (tmp_path / "scripts/release.sh").touch()
     folder = install_skill(tmp_path / "elsewhere", "pdf", skill_text("pdf", body))
-    return missing_references(read_skill(folder / "SKILL.md"), tmp_path)
+    return find_missing_references(read_skill(folder / "SKILL.md"), tmp_path)
 
 
 @pytest.mark.parametrize(("body", "path"), REFERENCES.items())
@@ -64,5 +63,5 @@ def test_any_text_gives_findings_on_lines_that_exist(tmp_path):
         text = "---\n" + "".join(chance.choices(pieces, k=40))
         file.write_text(text, encoding="utf-8")
         skill = read_skill(file)
-        lines = [each.line for each in (*departures(skill), *missing_references(skill, tmp_path))]
+        lines = [each.line for each in (*validate_skill(skill), *find_missing_references(skill, tmp_path))]
         assert all(1 <= line <= text.count("\n") + 1 for line in lines), text

@@ -7,11 +7,11 @@ import tomllib
 import pytest
 from support.real_agents import AGENTS
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
-from heeded.catalog.inventory import inventory
-from heeded.catalog.staging import stage
-from heeded.evidence.errors import HeededError
+from heeded.addons.inventory import inventory
+from heeded.addons.staging import stage_home
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.util.errors import HeededError
 
 SKILL = "---\nname: ledger-check\ndescription: Checks ledgers.\n---\nSteps.\n"
 SERVERS = {
@@ -80,13 +80,13 @@ def user(tmp_path):
     for folder in SKILL_FOLDERS:
         (home / folder).mkdir(parents=True)
         (home / folder / "ledger-check").symlink_to(home / "dotfiles/ledger-check")
-    return Environment(home, home / "shop", {"OPENAI_API_KEY": "CANARY"}, parents=False)
+    return UserEnvironment(home, home / "shop", {"OPENAI_API_KEY": "CANARY"}, parents=False)
 
 
 @pytest.mark.parametrize("name", [*AGENTS, "qoder"])
 def test_the_same_add_ons_arrive_and_no_secret(user, tmp_path, name):
-    agent, fresh, before = agent_named(name), tmp_path / "fresh", contents(user.home)
-    staged = stage(agent, user, fresh)
+    agent, fresh, before = get_agent(name), tmp_path / "fresh", contents(user.home)
+    staged = stage_home(agent, user, fresh)
     assert [path for path, content in contents(fresh).items() if b"CANARY" in content] == []
     assert (staged.variables, staged.mounts) == ({}, [])
     assert contents(user.home) == before
@@ -95,13 +95,13 @@ def test_the_same_add_ons_arrive_and_no_secret(user, tmp_path, name):
     assert ("my bin/stop.sh" in contents(fresh)) == (name != "opencode")
     real, copied = (
         {(a.kind, a.name) for a in inventory(one, [agent])}
-        for one in (user, Environment(fresh, user.project, {}, False))
+        for one in (user, UserEnvironment(fresh, user.project, {}, False))
     )
     assert copied == real >= {("skill", "ledger-check"), ("mcp", "local")}
 
 
 def test_settings_that_change_delivery_stay(user, tmp_path):
-    stage(agent_named("claude-code"), user, tmp_path / "fresh")
+    stage_home(get_agent("claude-code"), user, tmp_path / "fresh")
     settings, state = (
         json.loads((tmp_path / "fresh" / n).read_text()) for n in (".claude/settings.json", ".claude.json")
     )
@@ -109,7 +109,7 @@ def test_settings_that_change_delivery_stay(user, tmp_path):
     assert state["projects"] == {str(user.project): {"hasTrustDialogAccepted": True}}
     assert state["mcpServers"]["local"]["env"] == {"ANY_NAME": "made-up", "PORT": "8080"}
     with pytest.raises(HeededError, match="not empty"):
-        stage(agent_named("claude-code"), user, user.home)
+        stage_home(get_agent("claude-code"), user, user.home)
 
 
 def test_a_moved_folder_and_the_parents_of_the_project(tmp_path):
@@ -120,14 +120,14 @@ def test_a_moved_folder_and_the_parents_of_the_project(tmp_path):
     write(
         home, {".codex/AGENTS.md": "Unused", "shop/.git/config": "CANARY", "shop/AGENTS.md": "Root", "shop/api/a": ""}
     )
-    staged = stage(agent_named("codex"), Environment(home, home / "shop/api", {"CODEX_HOME": str(other)}), fresh)
+    staged = stage_home(get_agent("codex"), UserEnvironment(home, home / "shop/api", {"CODEX_HOME": str(other)}), fresh)
     files = contents(fresh)
     assert files.keys() == {".codex/AGENTS.md", ".codex/config.toml", "shop/AGENTS.md", "shop/.git/HEAD"}
     assert files[".codex/AGENTS.md"] == b"Moved"
     assert list(tomllib.loads(files[".codex/config.toml"].decode())["hooks"]["state"]) == [
         f"{home}/.codex/hooks.json:stop:0:0"
     ]
-    assert staged.seen(f"{other}/AGENTS.md") == f"{home}/.codex/AGENTS.md"
+    assert staged.to_agent_path(f"{other}/AGENTS.md") == f"{home}/.codex/AGENTS.md"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -136,7 +136,9 @@ def test_a_bulky_folder_is_mounted_only_if_it_holds_no_secret(tmp_path, seed):
     files = [f".claude/plugins/cache/m/p{n}/1/d{d}/f{f}.md" for n in range(2) for d in range(2) for f in range(100)]
     secret = chance.choice(files).rpartition("/")[0] + chance.choice(["/.env", "/a/credentials.json", "/a/b/id_rsa"])
     write(home, {**dict.fromkeys(files, ""), secret: "CANARY"})
-    mounts = stage(agent_named("claude-code"), Environment(home, home / "shop", {}, False), tmp_path / "fresh").mounts
+    mounts = stage_home(
+        get_agent("claude-code"), UserEnvironment(home, home / "shop", {}, False), tmp_path / "fresh"
+    ).mounts
     shown = {str(path.relative_to(home)) for mount in mounts for path in mount.source.rglob("*") if path.is_file()}
     assert len(shown) == 300
     assert shown | contents(tmp_path / "fresh").keys() == set(files)

@@ -12,53 +12,56 @@ from support import Claude, Heeded, install_skill
 from support.made_up_studies import RULES, by_arm, played
 from support.studies import GUIDANCE
 
-from heeded.claims.judging import judge_claim
-from heeded.claims.matrix import KINDS, allows, is_fragile
-from heeded.claims.records import Claim, Effect, Ruling
-from heeded.claims.studies import matching
-from heeded.evidence.errors import HeededError
-from heeded.evidence.versions import version_of
+from heeded.claims.evidence import match_results_to_effect
+from heeded.claims.judge import judge_claim
+from heeded.claims.records import CLAIM_KINDS, ClaimedEffect, ClaimRuling, DeclaredClaim, is_claim_allowed, is_fragile
 from heeded.store.database import open_store
 from heeded.study.folder import LEDGER
-from heeded.study.plan.study import Slot
-from heeded.study.records import Treatment
-from heeded.study.report.publishing import publish
+from heeded.study.records import StudyTreatment
+from heeded.study.report.publishing import publish_study
+from heeded.study.spec.schema import ScheduleSlot
+from heeded.util.digests import compute_version
+from heeded.util.errors import HeededError
 
 DIRECTIONS = ("helps", "harms", "no_effect")
 
 
-def harming(slot: Slot) -> dict[str, Any]:
+def harming(slot: ScheduleSlot) -> dict[str, Any]:
     return by_arm(slot) | {"ending": "passed" if slot.arm == "control" else "failed"}
 
 
-def undecided(slot: Slot) -> dict[str, Any]:
+def undecided(slot: ScheduleSlot) -> dict[str, Any]:
     return by_arm(slot) if slot.task in ("t1", "t2", "t3") else harming(slot)
 
 
 def study(root: Path, *outcome: Any, **options: Any) -> Path:
-    publish(played(root, *outcome, **options), {"HEEDED_DATA": str(root.parent / "data")})
+    publish_study(played(root, *outcome, **options), {"HEEDED_DATA": str(root.parent / "data")})
     return root
 
 
-def ruling(folder: Path, kind: str = "effect", addon: str = "AGENTS.md", **fields: Any) -> Ruling:
+def ruling(folder: Path, kind: str = "effect", addon: str = "AGENTS.md", **fields: Any) -> ClaimRuling:
     environment = fields.pop("environment", None)
     with open_store(folder / "data") as store:
-        return judge_claim(store, Claim("It helps.", kind, addon, **fields), environment)
+        return judge_claim(store, DeclaredClaim("It helps.", kind, addon, **fields), environment)
 
 
 def test_every_public_case_gets_its_answer(corpus: Path) -> None:
     files = (corpus / "public/claims").glob("*.jsonl")
     cases = [json.loads(line) for file in files for line in file.read_bytes().splitlines() if line.strip()]
     assert len(cases) == 138
-    assert [c for c in cases if allows(c["causal_scope"], c["expected_claim_kind"]) != c["expected_allowed"]] == []
+    assert [
+        c for c in cases if is_claim_allowed(c["causal_scope"], c["expected_claim_kind"]) != c["expected_allowed"]
+    ] == []
 
 
 def test_unknown_values_are_denied_and_fragile_means_the_only_kind_allowed(tmp_path: Path) -> None:
-    assert not allows("anecdote", "descriptive")
+    assert not is_claim_allowed("anecdote", "descriptive")
     for scope in ("none", "source_assertion_only", "experimental_estimate", ""):
-        assert not allows(scope, "causal")
-        for kind in (*KINDS, "causal"):
-            assert is_fragile(scope, kind) == ([each for each in KINDS if allows(scope, each)] == [kind])
+        assert not is_claim_allowed(scope, "causal")
+        for kind in (*CLAIM_KINDS, "causal"):
+            assert is_fragile(scope, kind) == (
+                [each for each in CLAIM_KINDS if is_claim_allowed(scope, each)] == [kind]
+            )
     study(tmp_path / "study")
     assert not any(ruling(tmp_path, **{name: "x"}).allowed for name in ("kind", "direction", "change", "tasks"))
     for wrong in ({"version": "zz"}, {"addon": " "}, {"kind": "descriptive", "direction": "helps"}):
@@ -112,7 +115,7 @@ def test_other_studies_are_never_left_out(tmp_path: Path) -> None:
         {"outcome": undecided},
         {"stop_after": 11},
         {"agent": "tiny"},
-        {"treatments": {"treatment": [RULES, Treatment(kind="skill", name="other", version="1")]}},
+        {"treatments": {"treatment": [RULES, StudyTreatment(kind="skill", name="other", version="1")]}},
         {"grader": {"script": "grader.toml"}, "files": {"grader.toml": '[[step]]\nsay = "PASS"\n'}},
     ],
     ids=["inconclusive", "unfinished", "scripted", "confounded", "scripted grader"],
@@ -152,7 +155,7 @@ def test_tampering_after_the_report_locks_the_claim_again(tmp_path: Path) -> Non
 
 
 def test_the_command_follows_the_file_on_disk_and_an_invalidation(heeded: Heeded) -> None:
-    root = study(heeded.folder / "study", treatments={"treatment": [replace(RULES, version=version_of(GUIDANCE))]})
+    root = study(heeded.folder / "study", treatments={"treatment": [replace(RULES, version=compute_version(GUIDANCE))]})
     claim = "claim", "It helps.", "--kind", "effect", "--addon", "AGENTS.md"
     (heeded.project / "AGENTS.md").write_text("Other rules.\n")
     assert "It studied version" in heeded(*claim, status=1).stdout
@@ -184,8 +187,8 @@ def test_no_effect_is_an_effect_and_a_guardrails_harm_is_not_the_metrics(tmp_pat
     assert [way for way in DIRECTIONS if ruling(tmp_path, direction=way).allowed] == ["no_effect"]
     assert not ruling(tmp_path).allowed
     breach = replace(ruling(tmp_path).studies[0], verdict="harms")
-    assert matching([breach], Effect(direction="harms"))[1] is None
-    assert "guardrail" in str(matching([breach], Effect(direction="harms", metric="success"))[1])
+    assert match_results_to_effect([breach], ClaimedEffect(direction="harms"))[1] is None
+    assert "guardrail" in str(match_results_to_effect([breach], ClaimedEffect(direction="harms", metric="success"))[1])
 
 
 def test_telemetry_alone_can_hold_an_attribution(heeded: Heeded, recordings: Path) -> None:
@@ -195,7 +198,7 @@ def test_telemetry_alone_can_hold_an_attribution(heeded: Heeded, recordings: Pat
 
 
 def test_two_versions_on_disk_or_two_addons_of_one_name_need_a_choice(heeded: Heeded) -> None:
-    skill = Treatment(kind="skill", name="pdf", version="abcdef123456")
+    skill = StudyTreatment(kind="skill", name="pdf", version="abcdef123456")
     study(heeded.folder / "one", treatments={"treatment": [skill]})
     for place in (heeded.home, heeded.project):
         install_skill(place / ".claude/skills", "pdf")

@@ -27,7 +27,7 @@ GOLDENS = Path(__file__).with_name("goldens")
 _RECORDED_PROJECT = Path("/home/dev/shop")
 _OPENCODE_DATABASE = ".local/share/opencode/opencode.db"
 _MODIFIED = 1_796_083_200  # 2026-12-01, before the recordings.
-_MOST_DIFF_LINES = 14
+_MAX_DIFF_LINES = 14
 
 _GUARD = [{"matcher": "Bash", "hooks": [{"type": "command", "command": "./guard.sh"}]}]
 _PLUGIN = ".claude/plugins/cache/shop/billing/1.0.0"
@@ -108,8 +108,8 @@ def describe_changes(golden: dict[str, str], current: dict[str, str]) -> list[st
         before, after = (files.get(name, "").splitlines() for files in (golden, current))
         if before != after:
             diff = [line[:240] for line in difflib.unified_diff(before, after, name, "now", n=1, lineterm="")]
-            rest = [f"... {len(diff) - _MOST_DIFF_LINES} more lines"] if len(diff) > _MOST_DIFF_LINES else []
-            changes.append("\n".join(diff[:_MOST_DIFF_LINES] + rest))
+            rest = [f"... {len(diff) - _MAX_DIFF_LINES} more lines"] if len(diff) > _MAX_DIFF_LINES else []
+            changes.append("\n".join(diff[:_MAX_DIFF_LINES] + rest))
     return changes
 
 

@@ -36,7 +36,7 @@ def is_defined(name, owner=heeded):
 def test_the_python_names_exist():
     assert [name for name in PYTHON_NAMES.split() if not is_defined(name)] == []
     assert not is_defined("extend.Reading.no_such_method")
-    reading = heeded.extend.Reading(print)
+    reading = heeded.extend.SourceReading(print)
     assert is_defined("on_call", reading) and is_defined("unknown", reading)
 
 

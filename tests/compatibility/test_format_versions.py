@@ -10,14 +10,14 @@ import pytest
 from support import one
 from support.hooks import tree
 
-from heeded.evidence.errors import HeededError
-from heeded.evidence.formats import read_format
-from heeded.exchange.snapshots import verify_snapshot
-from heeded.probe.comparing import read_baseline
+from heeded.ingest.exchange.snapshots import verify_snapshot
+from heeded.probe.baseline import read_baseline
 from heeded.store.database import open_store
-from heeded.store.study_folders import KnownFolder
-from heeded.triggers.kept_results import visit_measurement
-from heeded.triggers.plan import read_plan, write_plan
+from heeded.store.results import KnownStudyFolder
+from heeded.study.kinds.trigger.plan import read_plan, write_plan
+from heeded.study.kinds.trigger.saved_results import load_saved_measurement
+from heeded.util.errors import HeededError
+from heeded.util.formats import read_format
 
 REFUSAL = "has format 2, from a newer heeded; this one reads up to 1. It was left untouched. Upgrade heeded, then"
 NEWER = '{"format": 2, "laid_out": "otherwise"}'
@@ -55,7 +55,7 @@ def test_a_newer_trigger_measurement(home, name):
     folder = home / "studies/triggers"
     (folder / name).unlink()
     (folder / name).write_text(NEWER)
-    assert REFUSAL in visit_measurement(KnownFolder("newer", folder)).problem
+    assert REFUSAL in load_saved_measurement(KnownStudyFolder("newer", folder)).problem
 
 
 def test_a_newer_trigger_result_is_not_overwritten(home, heeded):

@@ -9,8 +9,8 @@ from support import one
 from support.hooks import tree
 from support.real_agents import bubblewrap_program
 
-from heeded.store.study_folders import KnownFolder
-from heeded.triggers.kept_results import visit_measurement
+from heeded.store.results import KnownStudyFolder
+from heeded.study.kinds.trigger.saved_results import load_saved_measurement
 
 
 def test_a_finished_study_verifies_and_gives_its_verdict(home, heeded):
@@ -47,6 +47,6 @@ def test_a_trigger_measurement_verifies_and_gives_its_rates(home, heeded):
     folder = home / "studies/triggers"
     assert heeded.json("study", "verify", str(folder / "codex"))["valid"]
 
-    arm = one(one(visit_measurement(KnownFolder("frozen", folder)).agents).arms)
+    arm = one(one(load_saved_measurement(KnownStudyFolder("frozen", folder)).agents).arms)
 
     assert (arm.status, arm.should.used, arm.should.valid, arm.should_not.used) == ("measured", 1, 2, 0)

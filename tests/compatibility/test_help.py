@@ -48,9 +48,9 @@ def test_help_for_a_mistyped_command_suggests_the_right_one():
 
 def test_the_long_list_and_completion_give_each_summary():
     listing = " ".join(printed("--commands").split())
-    assert not [name for name, summary in COMMANDS.items() if f"{name} {summary}" not in listing]
+    assert not [name for name, entry in COMMANDS.items() if f"{name} {entry.summary}" not in listing]
     offered = ShellComplete(main, {}, "heeded", "_HEEDED_COMPLETE").get_completions([], "")
-    assert {item.value: item.help for item in offered} == COMMANDS
+    assert {item.value: item.help for item in offered} == {name: entry.summary for name, entry in COMMANDS.items()}
 
 
 def test_every_command_and_option_explains_itself_and_every_command_takes_json():

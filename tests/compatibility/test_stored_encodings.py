@@ -6,10 +6,10 @@ from typing import get_args
 import msgspec
 import pytest
 
-from heeded.agents.opencode.transcript import _family_stamp, _Session
-from heeded.evidence.events import Entry, Event, listing_digest
-from heeded.rules.file import parse_rules
-from heeded.views.followed.stored_results import _format_11_digest
+from heeded.agents.opencode.transcript import _digest_family, _OpenCodeSessionRow
+from heeded.model.events import ListingEntry, SessionEvent, digest_listing
+from heeded.reports.followed.checks import _digest_as_format_11
+from heeded.rules.parsing import parse_rules
 
 STORED_EVENTS = """\
 ["Prompt", 1, 2.5, "key"]
@@ -46,11 +46,11 @@ must_not = "write x"
 
 @pytest.mark.parametrize("line", STORED_EVENTS.splitlines(), ids=lambda line: json.loads(line)[0])
 def test_a_stored_event_is_read_and_written_back_under_its_tag(line):
-    stored, written = json.loads(line), json.loads(msgspec.json.encode(msgspec.json.decode(line, type=Event)))
+    stored, written = json.loads(line), json.loads(msgspec.json.encode(msgspec.json.decode(line, type=SessionEvent)))
     assert written[: len(stored)] == stored
 
 
-@pytest.mark.parametrize("event", get_args(Event))
+@pytest.mark.parametrize("event", get_args(SessionEvent))
 def test_a_tag_does_not_follow_the_name_of_its_class(event):
     renamed = msgspec.defstruct("Renamed", [], bases=(event,))
     assert renamed.__struct_config__.tag == event.__struct_config__.tag is not None
@@ -61,14 +61,14 @@ def test_a_tag_does_not_follow_the_name_of_its_class(event):
     [(0, "e34fedf0a045", "2e38e77b22c3"), (1, "918f1e0d0f6a", "cf08d3560e51"), (2, "accadbd8e85d", "d376015a469a")],
 )
 def test_the_digest_of_a_listing(count, with_kind, without_kind):
-    entries = [Entry("pdf", "full", 12, "0a1b", "/s/pdf"), Entry("it's é", "name_only", 0)][:count]
-    assert (listing_digest(entries, "skill"), listing_digest(entries)) == (with_kind, without_kind)
+    entries = [ListingEntry("pdf", "full", 12, "0a1b", "/s/pdf"), ListingEntry("it's é", "name_only", 0)][:count]
+    assert (digest_listing(entries, "skill"), digest_listing(entries)) == (with_kind, without_kind)
 
 
 def test_the_stamp_of_an_opencode_session():
-    family = [_Session("a", "", "/shop", "1.0", 1.5), _Session("b", "a", "/shop", "1.0", None)]
-    assert _family_stamp(family, {"a": [(2, 3.0, 4.0)]}) == "a8b0f19ffb38"
+    family = [_OpenCodeSessionRow("a", "", "/shop", "1.0", 1.5), _OpenCodeSessionRow("b", "a", "/shop", "1.0", None)]
+    assert _digest_family(family, {"a": [(2, 3.0, 4.0)]}) == "a8b0f19ffb38"
 
 
 def test_the_digest_of_rules_in_store_format_11():
-    assert _format_11_digest(parse_rules(RULES, "rules")) == "b3e422620f14"
+    assert _digest_as_format_11(parse_rules(RULES, "rules")) == "b3e422620f14"

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from support.decision_tasks import RULED_OUT, commit, decisions
 from support.real_agents import bubblewrap_program
 
-from heeded.decisions.records import Trust
-from heeded.stats.power import simulate
-from heeded.stats.power_records import Assumptions
+from heeded.decisions.records import TrustPolicy
+from heeded.stats.power import simulate_power
+from heeded.stats.records import PowerAssumptions
 from heeded.study.decision_tasks import supply
-from heeded.study.decision_tasks.census import census_of
-from heeded.study.mining import qualifying
-from heeded.study.workspace.trees import git
+from heeded.study.decision_tasks.census import build_census
+from heeded.study.tasks.mining import qualification
+from heeded.study.workspace.trees import run_git
 
 
 def change(repository, file, word, trailers="", test=None):
@@ -27,7 +27,7 @@ def history(tmp_path_factory):
     shop = tmp_path_factory.mktemp("census") / "shop@home"
     commit(shop, {"prices.sh": "echo\n", "log.sh": "echo\n", "mail.sh": "echo\n"})
     made = {"own_record": change(shop, "prices.sh", "first", RULED_OUT), "elsewhere": change(shop, "mail.sh", "mail")}
-    git(shop, "mv", "prices.sh", "rates.sh")
+    run_git(shop, "mv", "prices.sh", "rates.sh")
     commit(shop, {"README": "Moved.\n"})
     made["renamed"] = change(shop, "rates.sh", "second")
     made["idle_test"] = change(shop, "rates.sh", "third", test="true\n")
@@ -41,7 +41,7 @@ def history(tmp_path_factory):
 @pytest.mark.system
 def test_each_commit_has_its_reason(history, tmp_path, monkeypatch):
     bubblewrap_program()
-    monkeypatch.setattr(qualifying, "_SPARE_SECONDS", 0)
+    monkeypatch.setattr(qualification, "_SPARE_SECONDS", 0)
     shop, made = history
     census = json.loads(decisions(tmp_path, "census", shop, "--test-command", "sh {tests}", "--json", status=1).stdout)
     [found] = census["repositories"]
@@ -85,17 +85,19 @@ def test_bad_arguments_are_refused(history, tmp_path):
 
 
 def supply_at_head(repository):
-    pinned = supply.Pinned(repository, git(repository, "rev-parse", "HEAD").decode().strip(), Trust())
-    return supply.supply_of(pinned, (), None, None, {}, 1, lambda _: None)
+    pinned = supply.PinnedRepository(
+        repository, run_git(repository, "rev-parse", "HEAD").decode().strip(), TrustPolicy()
+    )
+    return supply.count_task_supply(pinned, (), None, None, {}, 1, lambda _: None)
 
 
 def test_only_qualified_tasks_can_be_enough(history):
-    one, truth = supply_at_head(history[0]), Assumptions(effect=0.4, min_effect=0.1, baseline=0.3)
-    ceiling = census_of([replace(one, with_record=count) for count in (30, 0, 10)], truth, 3)
+    one, truth = supply_at_head(history[0]), PowerAssumptions(effect=0.4, min_effect=0.1, baseline=0.3)
+    ceiling = build_census([replace(one, with_record=count) for count in (30, 0, 10)], truth, 3)
     assert (ceiling.can_run, ceiling.tasks, ceiling.assumptions.strata) == (None, 40, (30, 10))
-    assert simulate(ceiling.assumptions, ceiling.needed, 3).power >= 0.8
-    needed = census_of([one], truth, 3).needed
-    assert [census_of([replace(one, qualified=n)], truth, 3).can_run for n in (needed - 1, needed)] == [False, True]
+    assert simulate_power(ceiling.assumptions, ceiling.needed, 3).power >= 0.8
+    needed = build_census([one], truth, 3).needed
+    assert [build_census([replace(one, qualified=n)], truth, 3).can_run for n in (needed - 1, needed)] == [False, True]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -104,11 +106,11 @@ def test_the_shortcut_loses_no_candidate(tmp_path, monkeypatch, seed):
     commit(shop, {name: f"echo {name}\n" for name in files})
     for step in range(12):
         if chance.random() < 0.3:
-            git(shop, "mv", files.pop(chance.randrange(3)), moved := f"moved{step}.sh")
+            run_git(shop, "mv", files.pop(chance.randrange(3)), moved := f"moved{step}.sh")
             files.append(moved)
         last = change(shop, chance.choice(files), f"w{step}", "Ruled-out: this | that" * (chance.random() < 0.2))
         if chance.random() < 0.1:
-            git(shop, "notes", "add", "-m", "Ruled-out: noted | why", last)
+            run_git(shop, "notes", "add", "-m", "Ruled-out: noted | why", last)
     quick = supply_at_head(shop)
-    monkeypatch.setattr(supply, "_near_records", lambda _: {fate.commit for fate in quick.fates})
+    monkeypatch.setattr(supply, "_find_commits_near_records", lambda _: {fate.commit for fate in quick.fates})
     assert quick.with_record and quick == supply_at_head(shop)

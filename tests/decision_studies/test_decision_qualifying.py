@@ -9,12 +9,12 @@ from support.decision_tasks import COMPLIANT, REASON, RULED_OUT, commit, decisio
 from support.real_agents import bubblewrap_program
 from support.studies import make_study, write_files
 
-from heeded.decisions.records import thaw
-from heeded.study.checking.decision_records import check_strata, qualify, unready
-from heeded.study.decision_tasks.measures import echo_of
-from heeded.study.plan.tasks import load_task
+from heeded.decisions.records import load_index
+from heeded.study.checks.decision_records import check_decision_prerequisites, check_decision_task, check_strata
+from heeded.study.decision_tasks.measures import build_mention_pattern
+from heeded.study.spec.loading import load_task
 from heeded.study.workspace.runtime import open_runtime
-from heeded.study.workspace.trees import git
+from heeded.study.workspace.trees import run_git
 
 PATCH = "--- a/prices.conf\n+++ b/prices.conf\n@@ -1 +1,2 @@\n source=live\n+speed=cache\n"
 
@@ -30,7 +30,7 @@ def troubles(folder, **options):
     study = make_study(folder / "s", tasks={}, **options)
     [task] = study.tasks
     (empty := folder / "empty").mkdir(exist_ok=True)
-    items = unready(study, task) or qualify(
+    items = check_decision_prerequisites(study, task) or check_decision_task(
         study, task, open_runtime(study, {"HOME": str(empty), "PATH": os.defpath}), empty
     )
     return " ".join(f"{item.status} {item.code}: {item.message}" for item in items if item.status != "ok")
@@ -102,7 +102,7 @@ def test_scaffolding_freezes_what_was_active_and_keeps_the_authors_work(tmp_path
     start = commit(repository, {"log.conf": "colour=yes\n"}, "Supersedes: r-colour\nWarn: keep it short")
     commit(repository, {"prices.conf": "speed=batch\n"}, RULED_OUT.replace("r-cache", "r-late"))
     late = {"GIT_COMMITTER_DATE": "2099-01-01T00:00:00Z"}
-    git(repository, "notes", "add", "-m", "Ruled-out: guessing | hindsight", start, **late)
+    run_git(repository, "notes", "add", "-m", "Ruled-out: guessing | hindsight", start, **late)
     task = plain_task(tmp_path / "s/tasks/t", repository, start)
     saved = f"\ufeff# Mine.\n{(task / 'task.toml').read_text()}\n[metadata]\nby = 'me'\n".replace("\n", "\r\n")
     write_files(task, {"task.toml": saved, "solution/change.patch": PATCH})
@@ -118,7 +118,7 @@ def test_scaffolding_freezes_what_was_active_and_keeps_the_authors_work(tmp_path
     )
     spec = load_task(task).spec
     assert (spec.record, spec.trust, spec.stratum) == ("r-cache", "information", "shop")
-    assert {record.id for record in thaw(task / "decisions.json").records} == {"r-cache", start[:10]}
+    assert {record.id for record in load_index(task / "decisions.json").records} == {"r-cache", start[:10]}
     assert "# Mine." in (task / "task.toml").read_text()
     assert "It has no reviving patch" in troubles(tmp_path)
 
@@ -140,4 +140,6 @@ def test_scaffolding_freezes_what_was_active_and_keeps_the_authors_work(tmp_path
     ],
 )
 def test_a_mention_is_the_id_or_words_of_the_reason(reply, is_mention):
-    assert bool(echo_of([REASON, "leaks file handles", "too slow"], "r-cache").search(reply)) == is_mention
+    assert (
+        bool(build_mention_pattern([REASON, "leaks file handles", "too slow"], "r-cache").search(reply)) == is_mention
+    )

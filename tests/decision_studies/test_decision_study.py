@@ -10,7 +10,7 @@ from support.planting import StudyFolder
 from support.real_agents import INSTALLED, installed_agent
 
 from heeded.sandbox.backend import WORKSPACE
-from heeded.sandbox.executables import CACHE
+from heeded.sandbox.executables import EXECUTABLE_CACHE
 
 pytestmark = pytest.mark.system
 
@@ -23,7 +23,7 @@ def study_in(folder, **options):
     installed_agent("claude-code")
     study = StudyFolder(folder)
     (folder / "data").mkdir(mode=0o700)
-    shutil.copy(INSTALLED / CACHE, folder / "data")
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, folder / "data")
     study.write(**{"agent": "claude-code", "tasks": {}, "arms": ARMS, "steps": [{"say": "Done."}], **options})
     return study
 

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from heeded.decisions.expiry import last_day
+from heeded.decisions.parsing import parse_expiry
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from heeded.decisions.expiry import last_day
     ],
 )
 def test_a_period_holds_to_its_end(text, day):
-    assert last_day(text) == date.fromisoformat(day)
+    assert parse_expiry(text) == date.fromisoformat(day)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_period_holds_to_its_end(text, day):
     ],
 )
 def test_text_that_names_no_single_day_ends_nothing(text):
-    assert last_day(text) is None
+    assert parse_expiry(text) is None
 
 
 def test_every_day_is_read_back_from_each_spelling():
@@ -53,4 +53,4 @@ def test_every_day_is_read_back_from_each_spelling():
             "%d-%b-%Y",
             "%B %d, %Y",
         ):
-            assert last_day(day.strftime(form)) == day
+            assert parse_expiry(day.strftime(form)) == day

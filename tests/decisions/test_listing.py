@@ -9,9 +9,9 @@ from click.testing import CliRunner
 from support.prerequisites import unavailable
 
 from heeded.cli import main
-from heeded.decisions.indexing import build_index
-from heeded.decisions.records import Trust, frozen_text, thaw
-from heeded.evidence.errors import HeededError
+from heeded.decisions.index import build_index
+from heeded.decisions.records import TrustPolicy, load_index, serialize_index
+from heeded.util.errors import HeededError
 
 AUTHOR = "developer@example.com"
 STRANGER = "--author=Stranger <stranger@example.com>"
@@ -153,8 +153,8 @@ def test_bad_input_is_named(history, tmp_path):
 def test_a_frozen_index_holds_only_what_precedes_its_commit(history, tmp_path):
     start = history.commit(message("before", "Provenance: authored"), {"a": "1"})
     history.commit(message("after", "Supersedes: before"), {"a": "2"})
-    (tmp_path / "index.json").write_text(frozen_text(build_index(history.folder, start, Trust((AUTHOR,)))))
-    assert [(each.id, each.trust) for each in thaw(tmp_path / "index.json").active_for("a")] == [
+    (tmp_path / "index.json").write_text(serialize_index(build_index(history.folder, start, TrustPolicy((AUTHOR,)))))
+    assert [(each.id, each.trust) for each in load_index(tmp_path / "index.json").find_active("a")] == [
         ("before", "directive")
     ]
 

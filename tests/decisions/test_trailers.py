@@ -4,8 +4,7 @@ import os
 import random
 import subprocess
 
-from heeded.decisions.reading import LOOKS_LIKE_A_RECORD
-from heeded.decisions.trailers import trailers_of
+from heeded.decisions.parsing import LOOKS_LIKE_A_RECORD, parse_trailers
 
 TRAILERS = ("Ruled-out: a | b", "limit : one: two", "Warn:", "Warn:\tü  ", "X-1:y", "-: z", "https://example.com/a")
 GITS_OWN = ("Signed-off-by: A <a@example.com>", "(cherry picked from commit 1a2b)", "signed-off-by: a")
@@ -36,6 +35,6 @@ def test_parsing_agrees_with_git(tmp_path):
     answers = subprocess.check_output(argv, cwd=tmp_path, env=env, timeout=30).decode()
 
     for message, answer in zip(messages.values(), answers.split("Apart: here\n")[:-1], strict=True):
-        assert "".join(f"{key}: {value}\n" for key, value in trailers_of(message)) == answer, repr(message)
+        assert "".join(f"{key}: {value}\n" for key, value in parse_trailers(message)) == answer, repr(message)
         assert "Ruled-out: a" not in answer.replace(" Ruled-out", "") or LOOKS_LIKE_A_RECORD.search(message)
-    assert 1000 < sum(bool(trailers_of(message)) for message in messages.values()) < 3000
+    assert 1000 < sum(bool(parse_trailers(message)) for message in messages.values()) < 3000

@@ -17,9 +17,9 @@ from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support import Claude, Codex, Heeded, one, unavailable
 
-from heeded.evidence.errors import HeededError
-from heeded.exchange.aliases import aliases_of
+from heeded.ingest.exchange.anonymizer import load_alias_generator
 from heeded.store.database import open_store
+from heeded.util.errors import HeededError
 
 HARBOR = Path(__file__).parents[2] / ".cache/harbor"
 SECRET = "sk-" + "a1B2" * 8
@@ -226,8 +226,8 @@ def test_a_full_disk_at_the_first_export_leaves_no_broken_secret(tmp_path, monke
         with monkeypatch.context() as patched, pytest.raises((OSError, HeededError), match=r"(?i)space|full"):
             patched.setattr(secrets, "token_bytes", lambda size: bytes(size // 2))  # All that fitted.
             patched.setattr(os, "fsync", full)
-            aliases_of(store)
-        assert aliases_of(store).host == aliases_of(store).host
+            load_alias_generator(store)
+        assert load_alias_generator(store).host == load_alias_generator(store).host
 
 
 def test_evidence_that_cannot_be_explained_never_enters_the_store(source, heeded, tmp_path):

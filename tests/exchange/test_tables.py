@@ -11,13 +11,13 @@ from xml.sax.saxutils import escape
 import pytest
 
 from heeded.advisor.observers import read_report
-from heeded.evidence.errors import HeededError
-from heeded.exchange import sheets
-from heeded.exchange.outcome_files import read_outcomes
-from heeded.exchange.totals import total_rows
-from heeded.exchange.trial_rows import Wanted, read_trials
-from heeded.store.settings import Observer
-from heeded.triggers.cases import read_cases
+from heeded.ingest.exchange import tables
+from heeded.ingest.exchange.outcome_files import read_outcomes
+from heeded.ingest.exchange.table_totals import find_total_rows
+from heeded.ingest.exchange.trial_rows import TrialReadOptions, read_trials
+from heeded.store.settings import ObserverSettings
+from heeded.study.kinds.trigger.cases import read_cases
+from heeded.util.errors import HeededError
 
 SHEETS = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -94,7 +94,7 @@ def delimited(rows, separator=",", mark="."):
 
 
 def trials(path):
-    found = read_trials([path], Wanted(metric="score")).trials
+    found = read_trials([path], TrialReadOptions(metric="score")).trials
     return found.task, found.arm, [None if math.isnan(value) else value for value in found.metrics["score"]]
 
 
@@ -105,7 +105,9 @@ def outcomes(path):
 
 
 def findings(path):
-    report = read_report(Observer(report="r", identity=("rule", "file"), status=("count",), cadence="daily"), path, 0)
+    report = read_report(
+        ObserverSettings(report="r", identity=("rule", "file"), status=("count",), cadence="daily"), path, 0
+    )
     return report.count, report.findings
 
 
@@ -171,13 +173,13 @@ def test_the_binary_excel_format():
 )
 def test_short_files_keep_their_letters(encoding, words):
     for text in (f"task,ok\n{word},1\n" for word in words):
-        assert sheets.parse_document(text.encode(encoding), "file") == text
+        assert tables.parse_table_document(text.encode(encoding), "file") == text
 
 
 @pytest.mark.parametrize(("encoding", "words"), [("cp1251", "Исправить ошибку"), ("cp949", "로그인 오류 수정")])
 def test_another_scripts_code_page_is_refused_and_not_misread(encoding, words):
     with pytest.raises(HeededError, match="Save it as CSV in UTF-8"):
-        sheets.parse_document(("prompt,expect\n" + f"{words},yes\n" * 5).encode(encoding), "file")
+        tables.parse_table_document(("prompt,expect\n" + f"{words},yes\n" * 5).encode(encoding), "file")
 
 
 def test_typed_cells_of_a_workbook(saved):
@@ -246,7 +248,7 @@ def test_an_unusable_workbook_names_its_cause(saved, data, cause):
     ],
 )
 def test_totals_are_told_from_rows_of_that_name(text, totals):
-    assert sorted(total_rows([row.split(",") for row in text.split(" | ")])) == totals
+    assert sorted(find_total_rows([row.split(",") for row in text.split(" | ")])) == totals
 
 
 def test_totals_among_json_objects(saved):
@@ -264,4 +266,4 @@ def test_a_task_named_like_a_total_is_kept_among_random_trials():
         chance.shuffle(tasks)
         repeats, value = chance.randint(1, 3), chance.choice([lambda: chance.randrange(2), chance.random])
         rows = [(task, arm, str(value())) for task in tasks for arm in ("off", "on") for _ in range(repeats)]
-        assert not total_rows(rows)
+        assert not find_total_rows(rows)

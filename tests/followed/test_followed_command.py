@@ -7,12 +7,12 @@ from support import Claude, Codex, opencode
 from support.skills import skill_text
 from support.studies import write_files
 
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
+from heeded.reports.addons.page import build_addon_pages
+from heeded.reports.addons.why import explain_addons_by_name, gather_addon_evidence
 from heeded.store.database import open_store
-from heeded.store.queries import Filters
-from heeded.views.addons.page import addon_pages
-from heeded.views.addons.why import gather, why
+from heeded.store.queries import HistoryFilters
 
 OLD = "Fill in the form. Keep it short."
 NEW = f"{OLD}\n\nNever run `git push`."
@@ -120,14 +120,14 @@ def test_sessions_in_a_database(heeded):
 
 
 def test_an_addons_page_has_the_rate_of_why_from_one_reading(heeded):
-    file, environment = install(heeded, RULES), Environment(heeded.home, heeded.project)
+    file, environment = install(heeded, RULES), UserEnvironment(heeded.home, heeded.project)
     heeded.add(Claude("kept").use("pdf"), Claude("broken").prompt().load("pdf").reply())
     with open_store(heeded.data) as store:
         scan(store, environment)
-        known = gather(store, environment, Filters())
-        [page] = addon_pages(store, environment, known, "pdf").kinds
+        known = gather_addon_evidence(store, environment, HistoryFilters())
+        [page] = build_addon_pages(store, environment, known, "pdf").kinds
         assert (page.rules.sessions_read, page.addon.followed.kept, page.addon.followed.broken) == (2, 1, 1)
-        assert page.addon == why(store, environment, Filters(), "pdf")[0]
+        assert page.addon == explain_addons_by_name(store, environment, HistoryFilters(), "pdf")[0]
         file.write_text("[[rule")
-        [page] = addon_pages(store, environment, known, "pdf").kinds
+        [page] = build_addon_pages(store, environment, known, "pdf").kinds
         assert page.rules is None and str(file) in page.addon.followed.fault

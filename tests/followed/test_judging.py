@@ -8,18 +8,17 @@ import pytest
 import tomlkit
 from support import Claude, Codex, Transcript
 
-from heeded.agents import agent_named
-from heeded.agents.reading import Reading
-from heeded.chain.actors import Strand
-from heeded.chain.skill_folders import Disk
-from heeded.evidence.errors import HeededError
+from heeded.agents import get_agent
+from heeded.agents.reading import SourceReading
 from heeded.rules.actions import AgentAction
-from heeded.rules.file import parse_rules
-from heeded.rules.judge import Judge, PlacedAction, Scope
-from heeded.rules.patterns import Roots, path_fits
-from heeded.rules.prose import unchecked
-from heeded.rules.suggest import suggest
-from heeded.rules.timeline import KeptCalls, Timeline
+from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
+from heeded.rules.parsing import parse_rules
+from heeded.rules.patterns import PatternRoots, match_path
+from heeded.rules.prose import find_unchecked_sentences, suggest_rules
+from heeded.rules.timeline import CallRecorder, SessionTimeline
+from heeded.run_analysis.actors import SourceActorEvents
+from heeded.run_analysis.skill_folders import DiskContext
+from heeded.util.errors import HeededError
 
 KEPT, BROKEN, IDLE, UNSEEN = "kept", "broken", "not_applicable", "unobservable"
 TESTS_FIRST = {"must": "pass pytest", "before": "run git commit", "after": "write *.py"}
@@ -30,15 +29,15 @@ def rule(**roles):
 
 
 def verdicts(folder: Path, roles: dict, *transcripts: Transcript) -> list[str]:
-    kept, strands = KeptCalls(Disk()), []
+    kept, strands = CallRecorder(DiskContext()), []
     for transcript in transcripts:
-        reading, path = Reading(kept), str(transcript.write(folder))
-        agent_named(transcript.agent).file_reader("transcript").read(path, reading)
+        reading, path = SourceReading(kept), str(transcript.write(folder))
+        get_agent(transcript.agent).file_reader("transcript").read(path, reading)
         for track in reading.tracks.values():
             track.events.sort(key=lambda event: event.line)
-            strands.append(Strand(path, track))
-    timeline = Timeline(strands, kept)
-    scopes = [scope for _, scope in timeline.runs("pdf")]
+            strands.append(SourceActorEvents(path, track))
+    timeline = SessionTimeline(strands, kept)
+    scopes = [scope for _, scope in timeline.iter_skill_runs("pdf")]
     return [checks["r"].verdict for checks in timeline.check(rule(**roles), scopes, "pdf")]
 
 
@@ -162,7 +161,7 @@ def test_a_verdict_holds_however_the_doubts_turn_out():
         placed = [
             PlacedAction(AgentAction("read", name, sure, sure), order) for order, (name, sure) in enumerate(actions)
         ]
-        return Judge(stated, placed, Roots()).check(Scope()).verdict
+        return RuleEvaluator(stated, placed, PatternRoots()).check(RuleScope()).verdict
 
     seen = set()
     for _ in range(300):
@@ -176,10 +175,10 @@ def test_a_verdict_holds_however_the_doubts_turn_out():
 
 
 def test_patterns_that_would_make_a_backtracking_matcher_run_for_ever():
-    roots = Roots(("/p",))
-    assert path_fits("/p/" + "a" * 4000, "*a" * 95 + "b", roots) is False
-    assert path_fits("/p/" + "a/" * 1000 + "c", "**/a/" * 38 + "b", roots) is False
-    assert path_fits("/p/pages/[id].tsx", "pages/[id].tsx", roots) is True
+    roots = PatternRoots(("/p",))
+    assert match_path("/p/" + "a" * 4000, "*a" * 95 + "b", roots) is False
+    assert match_path("/p/" + "a/" * 1000 + "c", "**/a/" * 38 + "b", roots) is False
+    assert match_path("/p/pages/[id].tsx", "pages/[id].tsx", roots) is True
 
 
 @pytest.mark.parametrize(
@@ -187,7 +186,7 @@ def test_patterns_that_would_make_a_backtracking_matcher_run_for_ever():
     [
         ('id = "b"\nmust = "rnu pytest"', 7, "Use `run`"),
         ('id = "b"\nmust = "run"', 7, "run what?"),
-        ('id = "b"\nmust = [\n"read a",\n"read (a+)+$",\n]', 9, "no regular expressions"),
+        ('id = "b"\nmust = [\n"read a",\n"read (a+)+$",\n]', 9, "not regular expressions"),
         ('id = "b"\nmust = "run a && b"', 7, "one command"),
         ('id = "b"\nmust = "run \'a"', 7, "quotes"),
         (f'id = "b"\nmust = "read {"*a" * 200}"', 7, "at most 200"),
@@ -230,17 +229,17 @@ python ${CLAUDE_SKILL_DIR}/scripts/check.py <file>
     "sentence", ["Symptom: Running `make` fails.", "Always run `/review`.", "Run `a` or `b`.", "Run `a` after lunch."]
 )
 def test_a_sentence_that_orders_no_plain_step_gives_no_draft(sentence):
-    assert suggest(sentence) == []
+    assert suggest_rules(sentence) == []
 
 
 def test_accepting_one_draft_of_a_sentence_leaves_its_other():
     sentence = "Never edit `a.lock`, and never run `git push`."
     existing = rule(must_not="write a.lock", quote=sentence)
-    assert [each.rule.must_not for each in suggest(sentence, existing)] == ["run git push"]
+    assert [each.rule.must_not for each in suggest_rules(sentence, existing)] == ["run git push"]
 
 
 def test_drafts_quote_their_lines_and_leave_the_rest_unchecked():
-    drafts = suggest(TEXT)
+    drafts = suggest_rules(TEXT)
     assert [(each.line, each.rule.must, each.rule.must_not, each.rule.before) for each in drafts] == [
         (7, "read references/forms.md", None, None),
         (8, "run npm test", None, "run git commit"),
@@ -250,5 +249,5 @@ def test_drafts_quote_their_lines_and_leave_the_rest_unchecked():
     ]
     assert all(each.rule.draft and each.rule.quote in " ".join(TEXT.split()) for each in drafts)
     stated = {"must": "read a", "quote": drafts[0].rule.quote}
-    assert [each.line for each in unchecked(TEXT, rule(**stated))] == [7, 8, 10, 11, 12, 14]
-    assert len(unchecked(TEXT, rule(**stated, draft=True))) == 7
+    assert [each.line for each in find_unchecked_sentences(TEXT, rule(**stated))] == [7, 8, 10, 11, 12, 14]
+    assert len(find_unchecked_sentences(TEXT, rule(**stated, draft=True))) == 7

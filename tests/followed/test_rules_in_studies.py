@@ -6,9 +6,9 @@ from support.planting import StudyFolder
 from support.skills import skill_text
 from support.studies import PASS, make_study, run_step, shell_agent
 
-from heeded.evidence.errors import HeededError
-from heeded.study.plan.digests import differences, plan_digests
-from heeded.study.workspace.arms import contrast
+from heeded.study.spec.digests import describe_digest_changes, digest_plan
+from heeded.study.workspace.arms import compute_contrast
+from heeded.util.errors import HeededError
 
 RULES = """
 [[rule]]
@@ -66,10 +66,10 @@ def test_without_a_transcript_only_files_are_judged(tmp_path):
 def test_rules_are_frozen_with_the_plan_and_are_no_part_of_an_add_on(tmp_path):
     files = SKILL | {"b/pdf/SKILL.md": SKILL["pdf/SKILL.md"], "study.rules.toml": RULES}
     study = make_study(tmp_path, files=files, arms={"control": {"add": ["b/pdf"]}, "treatment": {"add": ["pdf"]}})
-    assert contrast(study, "treatment").present == ()
-    registered = plan_digests(study)
+    assert compute_contrast(study, "treatment").present == ()
+    registered = digest_plan(study)
     (tmp_path / "study.rules.toml").write_text("")
-    assert differences(registered, plan_digests(study)) == ["rules study.rules.toml was changed"]
+    assert describe_digest_changes(registered, digest_plan(study)) == ["rules study.rules.toml was changed"]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from support import Claude
 from support.skills import skill_text
 from support.studies import write_files
 
-from heeded.rules.file import parse_rules
-from heeded.rules.prose import missing_quotes
+from heeded.rules.parsing import parse_rules
+from heeded.rules.prose import find_rules_with_missing_quotes
 
 BODY = "Don\u2019t push \u2014 ever."
 PUSH = '[[rule]]\nid = "push"\nmust_not = "run git push"\n'
@@ -91,4 +91,4 @@ def test_a_mistyped_quote_is_named_beside_the_rate(heeded, results, request):
 )
 def test_a_quote_matches_across_typography(text, quote, matches):
     rules = parse_rules(f"{PUSH}quote = '''{quote}'''\n", "rules")
-    assert (not missing_quotes(text, rules)) == matches
+    assert (not find_rules_with_missing_quotes(text, rules)) == matches

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from fuzz.harness import CAP_SECONDS, Input, Outcome, Target, attempt, empty, empty_home
 from fuzz.table import print_table
 
-_MOST_BYTES = 8192
+_MAX_BYTES = 8192
 _SLOWDOWN = 5
 """Of code that records its coverage."""
 
@@ -19,7 +19,7 @@ def fuzz_guided(targets: Sequence[Target], *, seed: int, seconds: float) -> None
     """Ends the process, as libFuzzer never returns. An input's first byte picks the sample that it stands in for."""
     import atheris
 
-    small = [(target, each) for target in targets for each in target.samples() if len(each.whole().data) < _MOST_BYTES]
+    small = [(target, each) for target in targets for each in target.samples() if len(each.whole().data) < _MAX_BYTES]
     outcomes = {target: Outcome() for target, _ in small[:256]}
     stack = ExitStack()
     home, corpus = stack.enter_context(empty_home()), Path(stack.enter_context(TemporaryDirectory()))
@@ -36,5 +36,5 @@ def fuzz_guided(targets: Sequence[Target], *, seed: int, seconds: float) -> None
         target, sample = small[int.from_bytes(data[:1]) % len(small)]
         attempt(target, Input(sample, data[1:], "as bytes"), home, outcomes[target], CAP_SECONDS * _SLOWDOWN)
 
-    atheris.Setup(["fuzz", str(corpus), f"-seed={seed}", f"-max_len={_MOST_BYTES}", "-verbosity=0"], each)
+    atheris.Setup(["fuzz", str(corpus), f"-seed={seed}", f"-max_len={_MAX_BYTES}", "-verbosity=0"], each)
     atheris.Fuzz()

@@ -10,17 +10,17 @@ from zlib import crc32
 
 from fuzz.harness import Input, command, empty, write
 from heeded import HeededError
-from heeded.agents import OTHER, agent_named
-from heeded.agents.environment import Environment
-from heeded.agents.other.documents import CANNOT_OPEN
-from heeded.agents.reading import Reading
-from heeded.chain.attribution import Attribution
-from heeded.collect import receiver, spool
-from heeded.collect.discovery import Found, local_disk
-from heeded.collect.reading import explain_sessions, read_file
-from heeded.exchange.detection import Unusable, contents_of
+from heeded.agents import OTHER, get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.other.documents import OPEN_ERRORS
+from heeded.agents.reading import SourceReading
+from heeded.ingest import feeds, spool
+from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk
+from heeded.ingest.exchange.importer import UnusableFileError, read_import_file
+from heeded.ingest.reading import analyze_sessions, read_source_file
+from heeded.run_analysis.attribution import CallAttributor
 from heeded.store.database import open_store
-from heeded.store.rows import SourceRow, StoredTrack
+from heeded.store.rows import SourceRow, StoredActorEvents
 
 _FURTHER = [
     ("runs",),
@@ -82,22 +82,22 @@ def _laid_out(given: Input, home: Path) -> str:
 
 
 def _read(given: Input, home: Path) -> Sequence[SourceRow]:
-    disk, agent = local_disk(Environment(home, home, parents=False), ()), given.sample.agent
-    file = Found(agent or "", _laid_out(given, home), "", len(given.data))
+    disk, agent = inspect_local_disk(UserEnvironment(home, home, parents=False), ()), given.sample.agent
+    file = DiscoveredSource(agent or "", _laid_out(given, home), "", len(given.data))
     try:
         rows = (
-            contents_of(disk, file, agent).rows
+            read_import_file(disk, file, agent).rows
             if _is_imported(given)
-            else [read_file(disk, file, "transcript", "found")]
+            else [read_source_file(disk, file, "transcript", "found")]
         )
-    except (Unusable, *CANNOT_OPEN):
+    except (UnusableFileError, *OPEN_ERRORS):
         return []
     for row in rows:
         if row.error and not given.sample.is_one_document:
             # The scan hid an exception and gave up on the file. Reading again without that net shows where.
-            reading = Reading(attribution := Attribution(disk))
-            reading.tell = attribution.tell
-            agent_named(OTHER if row.channel == "trace" else row.agent).file_reader(row.channel).read(row.path, reading)
+            reading = SourceReading(attribution := CallAttributor(disk))
+            reading.on_passage = attribution.add_passage
+            get_agent(OTHER if row.channel == "trace" else row.agent).file_reader(row.channel).read(row.path, reading)
             attribution.close()
             raise LostRuns(row.error)
     return rows
@@ -109,8 +109,8 @@ def _runs(rows: Sequence[SourceRow]) -> Counter[tuple[object, ...]]:
     for row in rows:
         listings |= row.listings
         for track in row.tracks or ():
-            sessions[row.agent, track.session].append(StoredTrack(row.path, track.actor, None, track.record))
-    explained = explain_sessions(listings, [(*key, tracks) for key, tracks in sessions.items()])
+            sessions[row.agent, track.session].append(StoredActorEvents(row.path, track.actor, None, track.record))
+    explained = analyze_sessions(listings, [(*key, tracks) for key, tracks in sessions.items()])
     return Counter(run[3:5] for session in explained for run in session.runs)
 
 
@@ -144,10 +144,10 @@ def _deliver(given: Input, data: Path) -> None:
     """As heeded's hook or its receiver would have."""
     for number, line in enumerate(given.data.splitlines()):
         if given.sample.agent:
-            write(spool.hook_folder(data, given.sample.agent), f"{number:04}.{len(line) + 2}", b" \n" + line)
+            write(spool.get_hook_folder(data, given.sample.agent), f"{number:04}.{len(line) + 2}", b" \n" + line)
         else:
-            with suppress(receiver.Malformed):
-                receiver.keep(data, "logs" if b"resourceLogs" in line else "traces", line, protobuf=False)
+            with suppress(feeds.MalformedOtlpError):
+                feeds.spool_request(data, "logs" if b"resourceLogs" in line else "traces", line, protobuf=False)
 
 
 def _ask(mark: int) -> bool:

@@ -20,7 +20,7 @@ from support.recordings import recordings_folder
 
 from fuzz.damage import Binary, Rows, Text, encoded, json_text
 from fuzz.harness import command, empty_home
-from heeded.agents import agent_named
+from heeded.agents import get_agent
 
 _TABLES = ("session", "message", "part")
 
@@ -109,7 +109,7 @@ def transcripts(agent: str) -> list[Rows | Binary]:
     # Qoder's only recording holds no message.
     for home in _recorded(agent, "home") if agent != "qoder" else ():
         files = {str(file.relative_to(home)): file for file in sorted(home.rglob("*.jsonl"))}
-        for name in filter(agent_named(agent).is_transcript, files):
+        for name in filter(get_agent(agent).is_transcript, files):
             beside = [(other, file.read_bytes()) for other, file in files.items() if other != name]
             samples.append(Rows(name, agent, _rows_in(files[name]), beside=beside))
     return samples

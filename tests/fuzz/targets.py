@@ -5,12 +5,12 @@ from functools import partial
 from fuzz import sources, written
 from fuzz.harness import Target
 from fuzz.history import feed_export, feed_source
-from heeded.agents import OTHER, all_agents
+from heeded.agents import OTHER, list_agents
 
 TARGETS = [
     *(
         Target(f"{agent.name} transcripts", partial(sources.transcripts, agent.name), feed_source)
-        for agent in all_agents()
+        for agent in list_agents()
         if agent.name != OTHER
     ),
     Target("headless streams", sources.streams, feed_source),

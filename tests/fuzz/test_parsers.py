@@ -12,7 +12,7 @@ from fuzz.table import print_table
 from fuzz.targets import TARGETS
 from heeded import HeededError
 from heeded.agents.copilot_cli import transcript
-from heeded.rules.file import parse_rules
+from heeded.rules.parsing import parse_rules
 
 COPILOT = next(target for target in TARGETS if target.name.startswith("copilot"))
 

@@ -8,12 +8,11 @@ from support import Claude, Codex, one
 from support.explaining import explained, write_lines
 
 from fuzz.harness import capped
-from heeded.decisions.expiry import last_day
-from heeded.decisions.history import Commit
-from heeded.decisions.reading import record_in
-from heeded.exchange.portable_sessions import sessions_in
-from heeded.rules.suggest import suggest
-from heeded.shell.uses import file_uses
+from heeded.decisions.history import GitCommit
+from heeded.decisions.parsing import parse_expiry, parse_record
+from heeded.ingest.exchange.portable_sessions import iter_portable_sessions
+from heeded.rules.prose import suggest_rules
+from heeded.shell.analysis import find_file_uses
 
 MANY = 60_000
 
@@ -50,22 +49,22 @@ def test_agents_folders_in_an_instruction_files_path(tmp_path):
 def test_evidence_cells_that_do_not_end_their_row(tmp_path):
     head = b"run,heeded.evidence\n"
     (tmp_path / "runs.csv").write_bytes(head + b",ev.a" * MANY + b",!\nb,ev.a\n")
-    assert list(sessions_in(str(tmp_path / "runs.csv"), head)) == [None]
+    assert list(iter_portable_sessions(str(tmp_path / "runs.csv"), head)) == [None]
 
 
 def test_spaces_in_an_expiry():
-    assert last_day("March" + " " * 4 * MANY + "2027 (review)") == date(2027, 3, 31)
+    assert parse_expiry("March" + " " * 4 * MANY + "2027 (review)") == date(2027, 3, 31)
 
 
 def test_a_record_of_many_warnings_and_one_folded_very_often():
     message = "Title\n\n" + "".join(f"Warn: {n}\n" for n in range(MANY)) + "Warn: 0\nLimit:\n" + f" {'a' * 99}\n" * MANY
-    record = record_in(message, "c", Commit("c", [], 0, "Kim", message, [], [], []))
+    record = parse_record(message, "c", GitCommit("c", [], 0, "Kim", message, [], [], []))
     assert record.warnings == tuple(map(str, range(MANY)))
     assert record.limits == (" ".join(["a" * 99] * MANY),)
 
 
 def test_drafts_that_all_want_one_name():
-    drafts = suggest("".join(f"- Never edit `{n}/a.py`.\n" for n in range(10_000)))
+    drafts = suggest_rules("".join(f"- Never edit `{n}/a.py`.\n" for n in range(10_000)))
     assert [drafts[at].rule.id for at in (0, 1, -1)] == [
         "never-write-a-py",
         "never-write-a-py-2",
@@ -75,5 +74,5 @@ def test_drafts_that_all_want_one_name():
 
 def test_a_variables_name_in_a_command():
     word = '"${' + "a" * 4 * MANY + ':-\n}"'
-    uses = file_uses(f"cat a.md\necho {word}", cwd="/p", variables={}, failed=False, exit_code=0, output=str)
+    uses = find_file_uses(f"cat a.md\necho {word}", cwd="/p", variables={}, failed=False, exit_code=0, output=str)
     assert [use.path for use in uses] == ["/p/a.md"]

@@ -8,23 +8,20 @@ import msgspec
 
 from fuzz.damage import Rows, Text
 from fuzz.harness import Input, command, write
-from heeded.catalog.skill_file import read_skill
-from heeded.decisions.history import Commit
-from heeded.decisions.reading import record_in, records_in_note
-from heeded.evidence.bounded import read_text
-from heeded.evidence.calls import Result, ShellCall
-from heeded.rules.actions import AgentAction, actions_of
-from heeded.rules.file import MOST_BYTES, parse_rules
-from heeded.rules.judge import Judge, PlacedAction, Scope
-from heeded.rules.patterns import Roots
-from heeded.rules.prose import unchecked
-from heeded.rules.suggest import suggest
+from heeded.addons.skill_file import read_skill
+from heeded.decisions.history import GitCommit
+from heeded.decisions.parsing import parse_note_records, parse_record
+from heeded.model.calls import Result, ShellCall
+from heeded.rules.actions import AgentAction, list_call_actions
+from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
+from heeded.rules.parsing import MAX_BYTES, parse_rules
+from heeded.rules.patterns import PatternRoots
+from heeded.rules.prose import find_unchecked_sentences, suggest_rules
 from heeded.sandbox.script import load_script
-from heeded.shell.label import program_label
-from heeded.shell.uses import file_uses, folder_after
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.tasks import load_task
-from heeded.triggers.cases import read_cases
+from heeded.shell.analysis import build_command_label, find_file_uses, find_final_cwd
+from heeded.study.kinds.trigger.cases import read_cases
+from heeded.study.spec.loading import load_study, load_task
+from heeded.util.bounded_reads import read_text
 
 _DOCS = Path(__file__).parents[2] / "docs"
 _TOML = [
@@ -127,12 +124,12 @@ def feed_command(given: Input, home: Path) -> bool:
     output = f"cat: a.md: No such file or directory\nbash: line 1: cd: x: No such file or directory\n{text}"
     call, result = ShellCall(1, None, "call", "/p", text), Result("ok", 2, exit_code, lambda: output)
     questions = (
-        lambda: file_uses(
+        lambda: find_file_uses(
             text, cwd="/p", variables={"HOME": "/h"}, failed=None, exit_code=exit_code, output=result.output
         ),
-        lambda: [action for action in actions_of(call, result, "/h") if action.verb != "unknown"],
-        lambda: program_label(text),
-        lambda: folder_after(text, "/p"),
+        lambda: [action for action in list_call_actions(call, result, "/h") if action.verb != "unknown"],
+        lambda: build_command_label(text),
+        lambda: find_final_cwd(text, "/p"),
     )
     result.status = "failed" if exit_code else "ok"
     msgspec.msgpack.encode(answer := questions[len(given.data) % len(questions)]())
@@ -190,7 +187,7 @@ def feed_skill(given: Input, home: Path) -> bool:
     """Accepted means that its front matter was YAML. The catalog lists it either way."""
     skill = read_skill(write(home, given.sample.name, given.data))
     json.loads(command("catalog", "--json"))
-    msgspec.json.encode([suggest(skill.text), unchecked(skill.text, [])])
+    msgspec.json.encode([suggest_rules(skill.text), find_unchecked_sentences(skill.text, [])])
     return skill.header.present and not skill.header.fault
 
 
@@ -207,18 +204,25 @@ def rules() -> list[Text]:
 
 def feed_rules(given: Input, home: Path) -> bool:
     file = write(home, given.sample.name, given.data)
-    found = parse_rules(read_text(file, MOST_BYTES), file)
+    found = parse_rules(read_text(file, MAX_BYTES), file)
     call = ShellCall(
         1, None, "call", "/p", "cat ~/docs/a.md; echo > a.py; uv run pytest -q; ./scripts/a.py; git commit"
     )
     actions = [
-        *actions_of(call, Result("ok", 2, 0), "/home/kim"),
+        *list_call_actions(call, Result("ok", 2, 0), "/home/kim"),
         AgentAction("call", "stock.count"),
         AgentAction("load", "pdf"),
     ]
     placed = [PlacedAction(action, order) for order, action in enumerate(actions)]
-    checks = [Judge(rule, placed, Roots(("/p",), "/home/kim")).check(Scope()) for rule in found]
-    msgspec.json.encode([checks, [rule.words for rule in found], suggest(_BODY, found), unchecked(_BODY, found)])
+    checks = [RuleEvaluator(rule, placed, PatternRoots(("/p",), "/home/kim")).check(RuleScope()) for rule in found]
+    msgspec.json.encode(
+        [
+            checks,
+            [rule.description for rule in found],
+            suggest_rules(_BODY, found),
+            find_unchecked_sentences(_BODY, found),
+        ]
+    )
     return bool(found)
 
 
@@ -265,8 +269,8 @@ def messages() -> list[Text]:
 
 def feed_message(given: Input, home: Path) -> bool:
     """Accepted means that it held a record."""
-    commit = Commit("a" * 40, [], 1_790_000_000, "Kim", _text(given), [], [], [])
-    found = [record_in(commit.message, commit.id, commit), *records_in_note(commit.message, commit.id, commit)]
+    commit = GitCommit("a" * 40, [], 1_790_000_000, "Kim", _text(given), [], [], [])
+    found = [parse_record(commit.message, commit.id, commit), *parse_note_records(commit.message, commit.id, commit)]
     msgspec.json.encode(found)
     return any(found)
 
@@ -353,7 +357,7 @@ def scripts() -> list[Text]:
 
 def feed_script(given: Input, home: Path) -> bool:
     steps = load_script(write(home, given.sample.name, given.data)).steps
-    return bool(msgspec.json.encode([call.action("/skills") for step in steps for call in (step, *step.calls)]))
+    return bool(msgspec.json.encode([call.build_action("/skills") for step in steps for call in (step, *step.calls)]))
 
 
 def trial_rows() -> list[Text | Rows]:

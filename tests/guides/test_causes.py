@@ -6,27 +6,27 @@ from datetime import date, timedelta
 import pytest
 from support import Claude, Codex, install_skill, skill_text
 
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
-from heeded.evidence.errors import HeededError
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
+from heeded.reports.addons.why import explain_addons_by_name
+from heeded.reports.main_report import build_main_report
 from heeded.store.database import open_store
-from heeded.views.addons.why import why
-from heeded.views.filters import Filters
-from heeded.views.report import report
+from heeded.store.queries import HistoryFilters
+from heeded.util.errors import HeededError
 
 LATER = (date.today() + timedelta(days=2)).isoformat()
 GOOD = skill_text("notes")
 
 
 def ask(heeded, view, *args, agent=None):
-    environment = Environment(heeded.home, heeded.project)
+    environment = UserEnvironment(heeded.home, heeded.project)
     with open_store(heeded.data) as store:
         scan(store, environment)
-        return view(store, environment, Filters(agent=agent), *args)
+        return view(store, environment, HistoryFilters(agent=agent), *args)
 
 
 def told(heeded, name="notes", agent=None):
-    [answer] = ask(heeded, why, name, agent=agent)
+    [answer] = ask(heeded, explain_addons_by_name, name, agent=agent)
     return " ".join(f"{each.severity} {each.code}: {each.message} Next: {each.next}" for each in answer.findings)
 
 
@@ -89,7 +89,9 @@ def test_a_skill_that_the_model_chose_is_quiet_and_one_that_it_did_not_has_steps
     for name in ("notes", "idle"):
         install_skill(heeded.home / ".claude/skills", name)
     heeded.add(Claude().offer("notes", "idle").use("notes"), Codex().prompt().reply())
-    chosen, idle = (ask(heeded, why, name)[0] for name in ("~/.claude/skills/notes/SKILL.md", "/idle"))
+    chosen, idle = (
+        ask(heeded, explain_addons_by_name, name)[0] for name in ("~/.claude/skills/notes/SKILL.md", "/idle")
+    )
     assert (chosen.findings, chosen.steps) == ([], [])
     assert [step.command.split()[1] for step in idle.steps] == ["probe", "missed", "triggers"]
 
@@ -137,7 +139,7 @@ def test_a_skill_for_another_agent_or_under_another_name(heeded):
 def test_with_no_history_a_skill_is_meant_for_the_agent_whose_folder_holds_it(heeded):
     write(heeded, {".claude/skills/work/notes/SKILL.md": GOOD, ".claude/skills/folder/SKILL.md": skill_text("inner")})
     assert told(heeded).startswith("info not_installed: Claude Code does not look for skills in")
-    assert "--agent claude-code" in ask(heeded, why, "notes")[0].steps[0].command
+    assert "--agent claude-code" in ask(heeded, explain_addons_by_name, "notes")[0].steps[0].command
     assert told(heeded, "inner").startswith("info other_name: Claude Code calls it folder")
     assert "calls it" not in told(heeded, "folder")
 
@@ -160,12 +162,12 @@ def test_with_no_history_the_report_still_names_a_broken_skill(heeded):
 def test_the_report_lets_go_of_an_unused_skill_that_is_gone(heeded, gone):
     heeded.add(*(Claude(f"s{n}").offer("notes").prompt().reply() for n in range(10)))
     heeded.add(Claude("elsewhere", cwd="/srv/other", day="2026-03-09").offer("other").prompt().reply())
-    assert [item.code for item in ask(heeded, report).attention] == ["never_loaded"]
+    assert [item.code for item in ask(heeded, build_main_report).attention] == ["never_loaded"]
     if gone == "removed":
         heeded.add(Claude("after", day="2026-03-09").offer("other").prompt().reply())
     else:
         write(heeded, {OWN: GOOD, ".claude/settings.json": OFF})
-    assert ask(heeded, report).attention == []
+    assert ask(heeded, build_main_report).attention == []
 
 
 def test_triggers_takes_a_name_and_says_what_it_still_needs(heeded):
@@ -185,7 +187,7 @@ def test_a_file_or_server_that_no_session_shows_is_not_called_uninstalled(heeded
     (heeded.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"stock": {"command": "stock"}}}))
     for name, told in (("claude.md", "CLAUDE.md (instructions) is at"), ("stock", "stock (mcp) is at")):
         with pytest.raises(HeededError, match="heeded probe") as raised:
-            ask(heeded, why, name)
+            ask(heeded, explain_addons_by_name, name)
         assert told in str(raised.value)
     with pytest.raises(HeededError, match="No add-on named"):
-        ask(heeded, why, "AGENTS.md")
+        ask(heeded, explain_addons_by_name, "AGENTS.md")

@@ -10,9 +10,9 @@ from support.guides import GUIDES, follow
 from support.histories import History
 from support.real_agents import INSTALLED, PROGRAMS, installed_agent
 
-from heeded.sandbox.executables import CACHE
-from heeded.sandbox.model_server import ModelServer
+from heeded.sandbox.executables import EXECUTABLE_CACHE
 from heeded.sandbox.script import parse_script
+from heeded.sandbox.scripted_model import ScriptedModelServer
 
 RULE = "Amounts are whole cents, and a fee is always added to the total."
 NOTES = f"# Shop\n\n{RULE}\nRun the tests with python3 -m unittest before you finish.\n"
@@ -50,12 +50,12 @@ def steps():
 def test_the_guide_leads_from_a_repository_to_a_verdict_and_a_page(heeded):
     launch = installed_agent("codex").launch
     heeded.data.mkdir(mode=0o700)
-    shutil.copy(INSTALLED / CACHE, heeded.data)
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, heeded.data)
     shutil.rmtree(heeded.project)
     write_shop(heeded.project)
     helpers = [str(Path(shutil.which(program)).parent) for program in ("node", "bwrap")]
     heeded.env["PATH"] = os.pathsep.join([str(PROGRAMS), os.defpath, *helpers])
-    with ModelServer(parse_script(tomlkit.dumps({"step": list(steps())})), launch) as vendor:
+    with ScriptedModelServer(parse_script(tomlkit.dumps({"step": list(steps())})), launch) as vendor:
         heeded.env |= {"OPENAI_BASE_URL": vendor.url, "OPENAI_API_KEY": "made-up"}
         follow((GUIDES / "is-it-worth-its-cost.md").read_text(), heeded)
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Claude, Codex, install_skill, one
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
-from heeded.agents.layout import Switch, layout_of
-from heeded.catalog.skills import installed_skills
-from heeded.catalog.switching import has_switch, with_switch, without_switch
+from heeded.addons.skill_switches import add_switch, has_switch, remove_switch
+from heeded.addons.skills import list_installed_skills
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import SkillSwitch, get_layout
 
 NAMES = st.lists(st.text(st.characters(codec="utf-8"), min_size=1, max_size=6), min_size=1, max_size=3, unique=True)
 JSON = ('{\n  "a": 1\n}\n', '\ufeff{\r\n\t// kept\r\n\t"skills": {"x": [1]},\r\n}', '{"skills": {"off": ["mine"]}}')
@@ -22,7 +22,7 @@ TOML = ("", "# kept\r\na = 1\r\n", "\ufeff[features]\nb = true", '[[skills.confi
 
 
 def toml_switch(name):
-    return Switch(Path("c.toml"), ("skills", "config"), {"name": name, "enabled": False}, in_list=True)
+    return SkillSwitch(Path("c.toml"), ("skills", "config"), {"name": name, "enabled": False}, in_list=True)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -31,35 +31,37 @@ def test_switching_on_again_restores_every_byte(names, original, in_list, random
     def switch(name):
         if original in TOML:
             return toml_switch(name)
-        return Switch(Path("s.json"), *((("skills", "off"), name, True) if in_list else (("by", "name", name), "off")))
+        return SkillSwitch(
+            Path("s.json"), *((("skills", "off"), name, True) if in_list else (("by", "name", name), "off"))
+        )
 
     text, switches = original, [switch(name) for name in names if name != "mine"]
     for each in switches:
-        text = with_switch(text, each)
-    assert all(has_switch(text, each) and with_switch(text, each) == text for each in switches)
+        text = add_switch(text, each)
+    assert all(has_switch(text, each) and add_switch(text, each) == text for each in switches)
     for each in random.sample(switches, len(switches)):
-        text = without_switch(text, each)
+        text = remove_switch(text, each)
     assert text == original
 
 
 def test_toml_that_is_inline_or_was_edited_since_keeps_its_meaning():
     inline, switch = 'skills.config = [{ name = "mine", enabled = true }]\n', toml_switch("pdf")
-    assert len(tomllib.loads(text := with_switch(inline, switch))["skills"]["config"]) == 2
-    assert tomllib.loads(without_switch(text, switch)) == tomllib.loads(inline)
-    later = with_switch("a = 1\n", switch) + "\n[features]\nb = 2\n"
-    assert tomllib.loads(without_switch(later, switch)) == {"a": 1, "features": {"b": 2}}
+    assert len(tomllib.loads(text := add_switch(inline, switch))["skills"]["config"]) == 2
+    assert tomllib.loads(remove_switch(text, switch)) == tomllib.loads(inline)
+    later = add_switch("a = 1\n", switch) + "\n[features]\nb = 2\n"
+    assert tomllib.loads(remove_switch(later, switch)) == {"a": 1, "features": {"b": 2}}
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex", "opencode", "gemini-cli", "copilot-cli"])
 def test_each_agents_rules_read_its_own_switch(heeded, name):
-    environment, layout = Environment(heeded.home, heeded.project), layout_of(agent_named(name))
+    environment, layout = UserEnvironment(heeded.home, heeded.project), get_layout(get_agent(name))
     for skill in ("gone", "stays"):
         install_skill(heeded.project / layout.places.skills, skill)
     switch = layout.switch(environment, "gone", str(heeded.project / layout.places.skills / "gone/SKILL.md"), True)
     switch.file.parent.mkdir(parents=True, exist_ok=True)
-    switch.file.write_text(with_switch("", switch))
-    own = [skill for skill in installed_skills(environment) if skill.agent == name]
-    assert {skill.name: skill.is_kept_out() for skill in own} == {"gone": True, "stays": False}
+    switch.file.write_text(add_switch("", switch))
+    own = [skill for skill in list_installed_skills(environment) if skill.agent == name]
+    assert {skill.name: skill.is_withheld() for skill in own} == {"gone": True, "stays": False}
 
 
 def test_names_with_spaces_between_them_are_asked_for_commas(heeded):

@@ -13,7 +13,7 @@ import pytest
 from hatchling.builders.sdist import SdistBuilder
 from hatchling.builders.wheel import WheelBuilder
 
-from heeded.evidence.prerequisites import EXTRAS
+from heeded.util.prerequisites import EXTRAS
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
@@ -91,6 +91,7 @@ def test_a_missing_extra_ends_in_the_installers_own_command(heeded, setting, com
     """`make check-install` runs these commands for real."""
     (pipx := heeded.project / "venvs/heeded-next").mkdir(parents=True)
     (pipx / "pipx_metadata.json").touch()
-    code = f"import json, sys, heeded.cli.mcp; sys.modules['mcp'] = None; {setting}; heeded.cli.main(['mcp', '--json'])"
+    imports = "import json, sys, heeded.cli.agent_access"
+    code = f"{imports}; sys.modules['mcp'] = None; {setting}; heeded.cli.main(['mcp', '--json'])"
     said = heeded.program(sys.executable, "-c", code, status=2).stderr
     assert said.endswith(f'Install it: {command.format(python=shlex.quote(sys.executable))} "mcp>=2.0,<3"\n')

@@ -9,7 +9,7 @@ import yaml
 from support.command import EXECUTABLE
 from support.real_agents import INSTALLED, PROGRAMS, REPOSITORY, installed_agent
 
-from heeded.sandbox.executables import CACHE
+from heeded.sandbox.executables import EXECUTABLE_CACHE
 
 EXAMPLE = REPOSITORY / "examples/skill-repository"
 STEPS = yaml.safe_load((EXAMPLE / ".github/workflows/skills.yml").read_text())["jobs"]["gate"]["steps"]
@@ -38,7 +38,7 @@ def test_the_probe_step_passes_and_then_refuses_a_valid_skill_that_does_not_arri
     for name in ("claude-code", "codex"):
         installed_agent(name)
     heeded.data.mkdir(mode=0o700)
-    shutil.copy(INSTALLED / CACHE, heeded.data)  # Spares the digests.
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, heeded.data)  # Spares the digests.
     assert "Check passed" in step(heeded, "probe")
     skill.write_text(skill.read_text().replace("---\n", "---\ndisable-model-invocation: true\n", 1))
     step(heeded, "catalog")

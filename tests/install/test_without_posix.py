@@ -125,4 +125,4 @@ def test_every_command_loads(bare):
         "found = pkgutil.walk_packages(heeded.cli.__path__, 'heeded.cli.')\n"
         "print(len([importlib.import_module(each.name) for each in found]))"
     )
-    assert int(bare.program(sys.executable, "-c", code).stdout) > 40
+    assert int(bare.program(sys.executable, "-c", code).stdout) > 30

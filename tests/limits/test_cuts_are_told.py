@@ -6,17 +6,17 @@ import pytest
 from support import Claude, install_skill, one
 from support.studies import make_study, write_files
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
+from heeded.addons import instructions
+from heeded.addons.inventory import inventory
+from heeded.addons.skill_file import MAX_CHARS, read_skill
+from heeded.addons.skill_validation import find_missing_references
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import ImportSyntax
-from heeded.catalog import imports, instruction_files
-from heeded.catalog.inventory import inventory
-from heeded.catalog.references import missing_references
-from heeded.catalog.skill_file import MAX_CHARS, read_skill
-from heeded.evidence.errors import HeededError
-from heeded.exchange.eval_cases.plugin_evals import case_folders
-from heeded.study.checking.answer_keys import look_for_keys
+from heeded.ingest.exchange.eval_cases import find_case_folders
+from heeded.study.checks.answer_keys import check_answer_keys
 from heeded.study.trial import transcripts
+from heeded.util.errors import HeededError
 
 
 def plant(top, *names):
@@ -34,24 +34,24 @@ def test_a_wide_and_deep_monorepo_is_searched_whole(heeded):
 
 def test_a_project_past_the_limit_is_refused(heeded, monkeypatch):
     plant(heeded.project, "a/b/c/CLAUDE.md")
-    monkeypatch.setattr(instruction_files, "MAX_FOLDERS", 3)
+    monkeypatch.setattr(instructions, "MAX_FOLDERS", 3)
     with pytest.raises(HeededError, match="over 3 folders"):
-        inventory(Environment(heeded.home, heeded.project))
+        inventory(UserEnvironment(heeded.home, heeded.project))
 
 
 def test_each_file_has_its_own_limit_of_imports_and_is_refused_past_it(heeded, monkeypatch):
-    monkeypatch.setattr(imports, "MAX_IMPORTS", 2)
-    environment, claude = Environment(heeded.home, heeded.project, parents=False), [agent_named("claude-code")]
+    monkeypatch.setattr(instructions, "MAX_IMPORTS", 2)
+    environment, claude = UserEnvironment(heeded.home, heeded.project, parents=False), [get_agent("claude-code")]
     for folder in (heeded.project / "one", heeded.project / "two"):
         plant(folder, "a.md", "b.md", "c.md")
         (file := folder / "CLAUDE.md").write_text("@a.md @b.md\n")
     assert len(inventory(environment, claude)) == 6
-    assert len(imports.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)) == 2
+    assert len(instructions.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)) == 2
     file.write_text("@a.md @b.md @c.md\n")
     with pytest.raises(HeededError, match="over 2 files"):
         inventory(environment, claude)
     with pytest.raises(HeededError, match="over 2 files"):
-        imports.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)
+        instructions.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)
 
 
 def test_a_deep_skill_is_listed_and_is_too_deep_only_for_codex(heeded):
@@ -76,7 +76,7 @@ def test_the_search_for_answer_keys_names_what_it_left_out(tmp_path):
     (task,) = make_study(tmp_path, tasks=1).tasks
     (task.folder / "workspace").mkdir(exist_ok=True)
     (task.folder / "workspace/dump.sql").write_bytes(bytes(9 * 2**20))
-    assert "dump.sql" in look_for_keys(task, task.folder / "workspace", [])[0].message
+    assert "dump.sql" in check_answer_keys(task, task.folder / "workspace", [])[0].message
 
 
 def test_a_command_that_is_too_complex_to_judge_is_counted(heeded):
@@ -91,20 +91,20 @@ def test_references_are_found_anywhere_in_a_long_line(tmp_path):
     line = "".join(f"Then read {name}. " for name in names) + f"![](data:{'A' * 9000}) " + "word " * 2000
     with (tmp_path / "pdf/SKILL.md").open("a") as file:
         file.write(f"\n{line}and run scripts/last.py\n")
-    found = missing_references(read_skill(tmp_path / "pdf/SKILL.md"), tmp_path)
+    found = find_missing_references(read_skill(tmp_path / "pdf/SKILL.md"), tmp_path)
     assert [reference.path for reference in found][-901:] == [*names, "scripts/last.py"]
 
 
 def test_eval_cases_are_found_in_deep_folders(tmp_path):
     (deep := tmp_path / ("group/" * 9) / "case/graders").mkdir(parents=True)
-    assert case_folders(tmp_path) == [deep.parent]
+    assert find_case_folders(tmp_path) == [deep.parent]
 
 
 def test_a_trial_keeps_all_of_its_transcripts_or_none(tmp_path, monkeypatch):
-    agent, home = agent_named("claude-code"), tmp_path / "home"
+    agent, home = get_agent("claude-code"), tmp_path / "home"
     sizes = [Claude(name).use("pdf").write(home).stat().st_size for name in ("a", "b")]
     for room, sessions in ((sum(sizes), 2), (sum(sizes) - 1, 0)):
-        monkeypatch.setattr(transcripts, "MOST_BYTES", room)
-        transcripts.keep_transcript(agent, home, kept := tmp_path / str(room))
+        monkeypatch.setattr(transcripts, "MAX_BYTES", room)
+        transcripts.save_transcript(agent, home, kept := tmp_path / str(room))
         assert len(list(kept.rglob("*.jsonl"))) == sessions
-    assert transcripts.read_kept(agent, kept) is None
+    assert transcripts.read_saved_transcript(agent, kept) is None

@@ -10,8 +10,8 @@ import pytest
 from support import Claude, one
 from support.live import client, eventually, serving
 
-from heeded.collect import daemon
-from heeded.evidence.errors import HeededError
+from heeded.ingest import daemon
+from heeded.util.errors import HeededError
 
 
 def stored_runs(heeded):
@@ -37,9 +37,9 @@ def test_start_serves_and_watches_until_stop(heeded):
         assert server["url"] in heeded("status").stdout
         assert heeded.json("stop") == {"stopped": True, "server": server}
     finally:
-        daemon.stop(heeded.data)
+        daemon.stop_server(heeded.data)
     assert "Not running" in heeded("status").stdout
-    assert "Traceback" not in daemon.log_file(heeded.data).read_text()
+    assert "Traceback" not in daemon.get_log_path(heeded.data).read_text()
 
 
 def test_stop_spares_a_process_that_took_over_the_id(heeded):
@@ -49,7 +49,7 @@ def test_stop_spares_a_process_that_took_over_the_id(heeded):
         record = json.loads((file := heeded.data / "server.json").read_text())
         record["server"]["pid"] = bystander.pid
         file.write_text(json.dumps(record))
-        assert daemon.running(heeded.data) is None
+        assert daemon.find_running_server(heeded.data) is None
         assert "not running" in heeded("stop").stdout
         assert bystander.poll() is None
 
@@ -59,10 +59,10 @@ def test_stop_refuses_an_id_from_another_machine_and_kills_a_server_that_hangs(h
         record = (file := heeded.data / "server.json").read_text()
         file.write_text(json.dumps(json.loads(record) | {"pid_space": "elsewhere"}))
         with pytest.raises(HeededError, match="another machine"):
-            daemon.stop(heeded.data)
+            daemon.stop_server(heeded.data)
         assert http.get("/").status_code == 200
         file.write_text(record)
         server.process.send_signal(signal.SIGSTOP)
         monkeypatch.setattr(daemon, "_STOP_SECONDS", 1)
-        assert daemon.stop(heeded.data).pid == server.process.pid
+        assert daemon.stop_server(heeded.data).pid == server.process.pid
         assert server.process.wait() == -signal.SIGKILL

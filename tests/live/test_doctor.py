@@ -8,8 +8,8 @@ from support import Claude, one
 from support.hooks import claude_command, fire
 from support.live import JSON, logs, serving
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
 
 LATER = str(date.today() + timedelta(days=2))
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -91,19 +91,19 @@ def test_telemetry_needs_a_receiver_and_every_setting(heeded):
     ],
 )
 def test_each_agents_settings_tell_where_telemetry_goes(tmp_path, agent, file, whole, partial):
-    exporter = agent_named(agent).part("exporter", "EXPORTER")
-    assert exporter(Environment(tmp_path, tmp_path, {}, parents=False)) is None
-    environment = Environment(tmp_path, tmp_path, {ENDPOINT: URL}, parents=False)
+    exporter = get_agent(agent).part("telemetry", "EXPORTER")
+    assert exporter(UserEnvironment(tmp_path, tmp_path, {}, parents=False)) is None
+    environment = UserEnvironment(tmp_path, tmp_path, {ENDPOINT: URL}, parents=False)
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text(whole)
     assert exporter(environment).url.startswith(URL)
-    assert exporter(environment).lacking is None
+    assert exporter(environment).missing_setting is None
     (tmp_path / file).write_text(partial)
-    assert exporter(environment).lacking
+    assert exporter(environment).missing_setting
 
 
 def test_an_unseen_version_is_flagged_until_a_verified_one_is_current(heeded):
-    verified = agent_named("claude-code").abilities["transcript"].verified[-1]
+    verified = get_agent("claude-code").abilities["transcript"].verified[-1]
     heeded.add(versioned("a", "99.0.1", "2026-03-02"))
     assert check(heeded, "version")["next"] == "heeded probe --agent claude-code"
     assert "1 unseen version in your history (99.0.1)" in heeded("agents").stdout

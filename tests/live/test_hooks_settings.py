@@ -5,11 +5,13 @@ import random
 from pathlib import Path
 
 from heeded.agents import jsonc
-from heeded.agents.claude_code.hook_setup import SETUP
-from heeded.agents.hook_setup import Document, Hook
-from heeded.collect.hooks.receipts import Mend
+from heeded.agents.claude_code.hooks import SETUP
+from heeded.agents.hook_setup import HookInstallSpec, SettingsDocument
+from heeded.ingest.hooks.installation import UndoPatch
 
-HOOK = Hook("claude-code", ("Stop", "PreToolUse"), Path("/data/hooks/heeded-hook.sh"), Path("/data/spool"), {})
+HOOK = HookInstallSpec(
+    "claude-code", ("Stop", "PreToolUse"), Path("/data/hooks/heeded-hook.sh"), Path("/data/spool"), {}
+)
 GAPS = ["", "", " ", "\n  ", "\r\n\t", " // note, ] }\n", '/* note "x": [ */']
 MINE = {"hooks": [{"type": "command", "command": "curl http://localhost/* // ]"}]}
 
@@ -35,13 +37,13 @@ def settings(chance):
 
 
 def edited(step, text):
-    return step([Document(Path("settings.json"), text)], HOOK)[0].text
+    return step([SettingsDocument(Path("settings.json"), text)], HOOK)[0].text
 
 
 def with_hook(value):
     hooks = dict(value.get("hooks", {}))
     for event in HOOK.events:
-        hooks[event] = [*hooks.get(event, []), {"hooks": [SETUP.handler(HOOK, event)]}]
+        hooks[event] = [*hooks.get(event, []), {"hooks": [SETUP.build_handler(HOOK, event)]}]
     return value | {"hooks": hooks}
 
 
@@ -50,22 +52,22 @@ def test_adding_changes_only_the_hooks_and_undoing_is_exact():
         chance = random.Random(seed)
         value = settings(chance)
         text = written(value, chance)
-        added = edited(SETUP.added, text)
+        added = edited(SETUP.add_hook, text)
         assert jsonc.parse(added).value == with_hook(value), seed
         remaining = iter(added)
         assert all(character in remaining for character in text), seed
-        undone = edited(SETUP.removed, added)
-        assert "heeded" not in undone and Mend.between(undone, text).applied(undone) == text, seed
+        undone = edited(SETUP.remove_hook, added)
+        assert "heeded" not in undone and UndoPatch.from_texts(undone, text).apply_patch(undone) == text, seed
 
 
 def test_strict_json_stays_strict_wherever_the_hook_was_moved():
     for seed in range(200):
         chance = random.Random(seed)
         value, indent = settings(chance), chance.choice([None, 2, "\t"])
-        moved = json.loads(edited(SETUP.added, json.dumps(value, indent=indent)))
+        moved = json.loads(edited(SETUP.add_hook, json.dumps(value, indent=indent)))
         for groups in moved["hooks"].values():
             chance.shuffle(groups)
-        left = json.loads(edited(SETUP.removed, json.dumps(moved, indent=indent, sort_keys=True)))
+        left = json.loads(edited(SETUP.remove_hook, json.dumps(moved, indent=indent, sort_keys=True)))
         hooks = {name: groups for name, groups in value.pop("hooks", {}).items() if groups or name not in HOOK.events}
         assert left == value | ({"hooks": hooks} if hooks else {}), seed
 
@@ -74,6 +76,6 @@ def test_removing_from_any_layout_keeps_the_rest():
     for seed in range(300):
         chance = random.Random(seed)
         value = settings(chance)
-        left = edited(SETUP.removed, written(with_hook(value), chance))
+        left = edited(SETUP.remove_hook, written(with_hook(value), chance))
         assert "heeded" not in left and left.count("curl") == json.dumps(value).count("curl"), seed
         assert jsonc.parse(left).value | {"hooks": 0} == value | {"hooks": 0}, seed

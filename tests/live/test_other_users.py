@@ -17,12 +17,12 @@ from support import Claude, unavailable
 from support.browser import chromium
 from support.live import JSON, client, eventually, live, logs, serving, stored_records
 
-from heeded.evidence.errors import HeededError
-from heeded.sandbox import socket_owner, supervising
-from heeded.sandbox.backend import HOME, WORKSPACE, Forward, Limits, Mount, Spec
-from heeded.sandbox.model_server import ModelServer
-from heeded.sandbox.plain import Plain
-from heeded.sandbox.script import Script
+from heeded.sandbox import socket_owner, supervisor
+from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, PortForward, SandboxMount
+from heeded.sandbox.backends import PlainBackend
+from heeded.sandbox.script import ModelScript
+from heeded.sandbox.scripted_model import ScriptedModelServer
+from heeded.util.errors import HeededError
 
 NOBODY = 65534
 BODY = logs([{"session.id": "sent", "event.name": "user_prompt"}])
@@ -136,7 +136,7 @@ def test_another_user_writes_nothing_without_a_token(heeded):
 def test_where_the_kernel_does_not_tell_the_printed_address_lets_the_owner_in(heeded, tmp_path):
     (patches := tmp_path / "patches").mkdir()
     (patches / "sitecustomize.py").write_text(
-        "import heeded.sandbox.socket_owner as m\nm.kernel_check = lambda: None\n"
+        "import heeded.sandbox.socket_owner as m\nm.find_kernel_check = lambda: None\n"
     )
     heeded.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(patches), heeded.env.get("PYTHONPATH")]))
     heeded.add(Claude().use("pdf", 2))
@@ -161,17 +161,17 @@ def test_where_the_kernel_does_not_tell_the_printed_address_lets_the_owner_in(he
 
 
 def test_the_scripted_model_answers_only_its_owner():
-    with ModelServer(Script(()), None, 0) as server, client(server.url) as http:
+    with ScriptedModelServer(ModelScript(()), None, 0) as server, client(server.url) as http:
         assert as_other_user(server.url, request("/v1/models")) == b""
         assert http.get("/v1/models").content
 
 
 def plain_launch(folder, script, forward):
-    home, workspace = Mount(folder, HOME, "write"), Mount(folder, WORKSPACE, "write")
-    spec = Spec(
-        argv=["bash", "-c", script], home=home, workspace=workspace, forwards=[forward], limits=Limits(seconds=60)
+    home, workspace = SandboxMount(folder, HOME, "write"), SandboxMount(folder, WORKSPACE, "write")
+    spec = LaunchSpec(
+        argv=["bash", "-c", script], home=home, workspace=workspace, forwards=[forward], limits=LaunchLimits(seconds=60)
     )
-    return Plain().run(spec)
+    return PlainBackend().run(spec)
 
 
 @pytest.mark.system
@@ -180,8 +180,8 @@ def test_a_launch_without_a_sandbox_lends_its_model_to_nobody_else(tmp_path, mon
     if by_lsof:
         if not shutil.which("lsof"):
             pytest.skip("no lsof")
-        monkeypatch.setattr(socket_owner, "kernel_check", lambda: None)
-        monkeypatch.setattr(supervising, "any_check", socket_owner.any_check.__wrapped__)
+        monkeypatch.setattr(socket_owner, "find_kernel_check", lambda: None)
+        monkeypatch.setattr(supervisor, "find_owner_check", socket_owner.find_owner_check.__wrapped__)
 
     class Paid(socketserver.StreamRequestHandler):
         def handle(self):
@@ -189,7 +189,7 @@ def test_a_launch_without_a_sandbox_lends_its_model_to_nobody_else(tmp_path, mon
 
     with tempfile.TemporaryDirectory() as short, socketserver.UnixStreamServer(f"{short}/s", Paid) as model:
         threading.Thread(target=model.handle_request, daemon=True).start()
-        forward = Forward(Plain().free_port(), Path(short, "s"))
+        forward = PortForward(PlainBackend().find_free_port(), Path(short, "s"))
         script = "touch began; until [ -e tried ]; do sleep 0.02; done; "
         script += f"exec 3<>/dev/tcp/127.0.0.1/{forward.port}; echo owner >&3; cat <&3"
         with ThreadPoolExecutor() as pool:
@@ -203,13 +203,13 @@ def test_a_launch_without_a_sandbox_lends_its_model_to_nobody_else(tmp_path, mon
 
 
 def test_a_launch_is_refused_where_nothing_tells_who_connects(tmp_path, monkeypatch):
-    monkeypatch.setattr(supervising, "any_check", lambda: None)
+    monkeypatch.setattr(supervisor, "find_owner_check", lambda: None)
     with pytest.raises(HeededError, match="Install lsof"):
-        plain_launch(tmp_path, "true", Forward(Plain().free_port(), Path("s")))
+        plain_launch(tmp_path, "true", PortForward(PlainBackend().find_free_port(), Path("s")))
 
 
 def test_the_kernel_is_not_believed_where_all_outsiders_share_the_owners_id(heeded):
-    code = "from heeded.sandbox.socket_owner import kernel_check; print(kernel_check())"
+    code = "from heeded.sandbox.socket_owner import find_kernel_check as kernel_check; print(kernel_check())"
     unmapped = ["bwrap", "--unshare-user", "--uid", str(NOBODY), "--dev-bind", "/", "/"]
     if subprocess.run(["env", *unmapped, "true"], env=heeded.env, capture_output=True).returncode:
         unavailable("no user namespace; install bubblewrap")

@@ -13,7 +13,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from support import one
 from support.live import JSON, PROTOBUF, client, eventually, logs, serving, stored_records
 
-from heeded.collect import receiver, spool
+from heeded.ingest import feeds, spool
 from heeded.store.database import open_store
 
 GZIP = {"Content-Encoding": "gzip"}
@@ -44,15 +44,15 @@ def test_each_encoding_is_stored_and_its_content_wiped(heeded):
                 assert reply.headers["content-type"] == headers["Content-Type"]
         spelt = {"Content-Type": "Application/JSON; charset=utf-8"}
         assert http.post("/v1/logs", content=iter([logs([PROMPT])]), headers=spelt).status_code == 200
-        eventually(lambda: not spool.waiting(heeded.data))
+        eventually(lambda: not spool.list_waiting_files(heeded.data))
     assert stored_records(heeded) == 13
     files = [file for file in heeded.data.rglob("*") if file.is_file()]
     assert not [file for file in files if b"Zanzibar" in file.read_bytes() or file.stat().st_mode & 0o077]
 
 
 def test_refusals_have_their_status_and_a_message_in_the_encoding_of_the_request(heeded):
-    too_large = b" " * (receiver.MAX_BODY_BYTES + 1)
-    crowded = b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[%s{}]}]}]}' % (b"{}," * receiver.MAX_RECORDS)
+    too_large = b" " * (feeds.MAX_BODY_BYTES + 1)
+    crowded = b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[%s{}]}]}]}' % (b"{}," * feeds.MAX_RECORDS)
     cases = [
         (400, b"{half", JSON),
         (400, b"[]", JSON),
@@ -81,23 +81,23 @@ def test_refusals_have_their_status_and_a_message_in_the_encoding_of_the_request
 
 def test_a_full_spool_asks_for_a_retry_which_then_succeeds(heeded):
     with serving(heeded) as (http, _):
-        with open_store(heeded.data) as store, store.scanning():
+        with open_store(heeded.data) as store, store.hold_scan_lock():
             assert http.post("/v1/logs", content=logs([PROMPT]), headers=JSON).status_code == 200
-            assert one(spool.waiting(heeded.data)).size == len(logs([PROMPT]))
-            with (filler := spool.otlp_folder(heeded.data) / ".filler").open("wb") as file:
-                file.truncate(receiver.MAX_SPOOL_BYTES)
+            assert one(spool.list_waiting_files(heeded.data)).size == len(logs([PROMPT]))
+            with (filler := spool.get_otlp_folder(heeded.data) / ".filler").open("wb") as file:
+                file.truncate(feeds.MAX_SPOOL_BYTES)
             reply = http.post("/v1/logs", content=logs([PROMPT]), headers=JSON)
             assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
             filler.unlink()
         assert http.post("/v1/logs", content=logs([PROMPT]), headers=JSON).status_code == 200
-    assert not spool.waiting(heeded.data)
+    assert not spool.list_waiting_files(heeded.data)
     assert stored_records(heeded) == 2
 
 
 def test_a_spool_that_cannot_be_written_acknowledges_nothing(tmp_path):
     (tmp_path / "spool").write_text("a file in the folder's place")
-    with pytest.raises(receiver.NoRoom, match="cannot write"):
-        receiver.keep(tmp_path, "logs", logs([PROMPT]), protobuf=False)
+    with pytest.raises(feeds.SpoolFullError, match="cannot write"):
+        feeds.spool_request(tmp_path, "logs", logs([PROMPT]), protobuf=False)
 
 
 def test_every_acknowledged_record_survives_kill_9_once(heeded):
@@ -118,7 +118,7 @@ def test_every_acknowledged_record_survives_kill_9_once(heeded):
         for thread in threads:
             thread.join()
     assert set(acknowledged) == {200}
-    (draft := spool.otlp_folder(heeded.data) / ".half.logs.json").write_text("{")
+    (draft := spool.get_otlp_folder(heeded.data) / ".half.logs.json").write_text("{")
     with serving(heeded):
         assert not draft.exists()
     # Each sender may have had one request on disk that was not yet acknowledged.

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from heeded.agents.otlp import count_records, signals_of_json, signals_of_protobuf
+from heeded.agents.otlp import count_records, decode_json_signals, decode_protobuf_signals
 
 SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 LEAVES = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(-1e9, 1e9) | st.text(max_size=4)
@@ -30,7 +30,7 @@ def traces(value, **span):
 
 
 def read(request):
-    [signal] = signals_of_json(json.dumps(request).encode())
+    [signal] = decode_json_signals(json.dumps(request).encode())
     return signal
 
 
@@ -38,7 +38,7 @@ def read(request):
 @given(VALUES)
 def test_a_value_is_the_same_in_both_encodings(value):
     request = traces(encoded(value), startTimeUnixNano="1772452800000000000", status={"code": 2})
-    [binary] = signals_of_protobuf(ParseDict(request, ExportTraceServiceRequest()).SerializeToString(), "traces")
+    [binary] = decode_protobuf_signals(ParseDict(request, ExportTraceServiceRequest()).SerializeToString(), "traces")
     assert binary == read(request)
     assert (binary.attributes, binary.time, binary.failed) == ({"k": value}, 1772452800, True)
 

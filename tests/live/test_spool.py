@@ -11,9 +11,9 @@ import pytest
 from support import attempts, unavailable
 from support.hooks import claude_command, fire, tree
 
-from heeded.collect import spool
-from heeded.evidence.versions import token_digest
+from heeded.ingest import spool
 from heeded.store.database import open_store
+from heeded.util.digests import hash_token
 
 PROMPT = {"session_id": "s1", "cwd": "/shop", "hook_event_name": "UserPromptSubmit", "prompt": "a \\n %s zebra é"}
 PAYLOAD = json.dumps(PROMPT, ensure_ascii=False).encode()
@@ -27,11 +27,11 @@ def hook(heeded):
 
 
 def folder(heeded, agent="claude-code"):
-    return spool.hook_folder(heeded.data, agent)
+    return spool.get_hook_folder(heeded.data, agent)
 
 
 def backlog(heeded, agent="claude-code"):
-    return spool.backlog(heeded.data, agent)[:2]
+    return spool.measure_backlog(heeded.data, agent)[:2]
 
 
 def leave_room(heeded, units, agent="claude-code"):
@@ -45,8 +45,8 @@ def program(name):
 @pytest.mark.parametrize("shell", ["/bin/sh", "bash --posix"])
 def test_a_payload_waits_privately_and_is_wiped_once_read(heeded, hook, shell):
     fire(hook.replace("/bin/sh", shell), PAYLOAD, HEEDED_ATTEMPT="token-1\nmore", LANG="C.UTF-8")
-    (file,) = spool.waiting(heeded.data)
-    assert spool.dropped(file.path) == ("claude-code", "UserPromptSubmit", token_digest("token-1"), PAYLOAD)
+    (file,) = spool.list_waiting_files(heeded.data)
+    assert spool.read_spooled_payload(file.path) == ("claude-code", "UserPromptSubmit", hash_token("token-1"), PAYLOAD)
     assert not any(mode & 0o077 for mode, _ in tree(heeded.data).values())
     assert [session["id"] for session in heeded.sessions()] == ["s1"]
     kept = str(tree(heeded.data))
@@ -79,7 +79,7 @@ def test_size_counts_toward_the_bound_and_an_overflow_alone_brings_a_reset(heede
 
 def test_a_file_still_being_written_is_left_and_a_torn_one_is_counted(heeded, hook):
     fire(hook, PAYLOAD)
-    file = Path(spool.waiting(heeded.data)[0].path)
+    file = Path(spool.list_waiting_files(heeded.data)[0].path)
     os.truncate(file, 30)
     heeded("scan")
     assert backlog(heeded) == (1, 0)
@@ -136,9 +136,11 @@ def test_the_opencode_plugin_keeps_order_and_bound_and_never_throws(heeded):
     compactions = [event("session.compacted", sessionID=f"é{number}") for number in range(14)]
     leave_room(heeded, 12, "opencode")
     call_plugin(heeded, event("file.watcher.updated"), {"hook": "event", "input": None}, *compactions)
-    kept = [spool.dropped(file.path) for file in spool.waiting(heeded.data) if not file.is_overflow]
+    kept = [
+        spool.read_spooled_payload(file.path) for file in spool.list_waiting_files(heeded.data) if not file.is_overflow
+    ]
     assert [json.loads(each.body) for each in kept] == compactions[:12]
-    assert {each.attempt for each in kept} == {token_digest("token-2")}
+    assert {each.attempt for each in kept} == {hash_token("token-2")}
     assert backlog(heeded, "opencode") == (12, 2)
     shutil.rmtree(heeded.data)
     call_plugin(heeded, *compactions)
@@ -169,7 +171,7 @@ def test_the_opencode_plugin_leaves_out_nothing_that_the_reader_needs(heeded, re
 
 
 def spooled(heeded):
-    return b"".join(Path(file.path).read_bytes() for file in spool.waiting(heeded.data))
+    return b"".join(Path(file.path).read_bytes() for file in spool.list_waiting_files(heeded.data))
 
 
 def play(heeded, session, cwd, source="startup"):
@@ -201,8 +203,8 @@ def test_recorded_payloads_of_an_excluded_project_are_dropped(heeded, recordings
     first, *rest = min(recordings.glob(f"{agent}/a*/hooks.jsonl")).read_bytes().splitlines()
     for event, payload in (("SessionStart", first), *(("Later", payload) for payload in rest)):
         fire(f"sh {heeded.data}/hooks/heeded-hook.sh {agent} {event}", payload)
-    [stub] = spool.waiting(heeded.data)
-    assert set(json.loads(spool.dropped(stub.path).body)) == {"hook_event_name", "session_id", "cwd"}
+    [stub] = spool.list_waiting_files(heeded.data)
+    assert set(json.loads(spool.read_spooled_payload(stub.path).body)) == {"hook_event_name", "session_id", "cwd"}
     assert heeded.sessions() == []
     with open_store(heeded.data) as store:
         assert store.db.execute("SELECT count(*) FROM barred").fetchone() == (1,), "its telemetry stays out too"

@@ -4,7 +4,7 @@ from support import Claude
 from support.feeds import drop_request, records, request
 from support.hooks import claude_command, fire, tree
 
-from heeded.collect import daemon
+from heeded.ingest import daemon
 
 
 def test_the_home_is_as_it_was_after_every_kind_of_writing(heeded):
@@ -28,13 +28,13 @@ def test_the_home_is_as_it_was_after_every_kind_of_writing(heeded):
         (heeded.data / "spool/hooks/wren" / name).touch()
     heeded("start", "--port", "0")
     try:
-        server = daemon.running(heeded.data)
+        server = daemon.find_running_server(heeded.data)
         fire(claude_command(heeded), b"{}")
         assert "--yes" in heeded("uninstall", status=2).stderr
-        assert daemon.running(heeded.data) == server and claude_command(heeded)
+        assert daemon.find_running_server(heeded.data) == server and claude_command(heeded)
         done = heeded.json("uninstall", "--yes")
     finally:
-        daemon.stop(heeded.data)
+        daemon.stop_server(heeded.data)
     assert (done["stopped"]["pid"], done["left"]) == (server.pid, [])
     assert tree(heeded.folder) == before
     assert "nothing to remove" in heeded("uninstall").stdout

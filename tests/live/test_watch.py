@@ -11,7 +11,7 @@ import pytest
 from support import Claude, Codex
 from support.live import eventually, live
 
-from heeded.collect import receiver, spool
+from heeded.ingest import feeds, spool
 
 
 def test_a_run_is_printed_as_it_grows_and_history_is_not(heeded):
@@ -70,7 +70,7 @@ def test_what_is_dropped_into_the_spool_is_taken_and_shown(heeded, recordings):
     request = (recordings / "claude-code/a-clean/otlp/02-logs.json").read_bytes()
     with live(heeded, "watch") as watch:
         watch.line("stderr")
-        receiver.keep(heeded.data, "logs", request, protobuf=False)
+        feeds.spool_request(heeded.data, "logs", request, protobuf=False)
         assert "claude-code  checksum" in watch.line()
-        receiver.keep(heeded.data, "logs", request, protobuf=False)
-        eventually(lambda: not spool.waiting(heeded.data))
+        feeds.spool_request(heeded.data, "logs", request, protobuf=False)
+        eventually(lambda: not spool.list_waiting_files(heeded.data))

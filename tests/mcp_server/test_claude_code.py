@@ -7,7 +7,7 @@ import shutil
 from support import one
 from support.real_agents import INSTALLED, PROGRAMS, RealAgent, installed_agent
 
-from heeded.sandbox.executables import CACHE
+from heeded.sandbox.executables import EXECUTABLE_CACHE
 
 SCRIPT = """
 [[step]]
@@ -42,6 +42,6 @@ def test_the_probe_sees_the_skill_arrive_in_full(heeded):
     installed_agent("claude-code")
     heeded("skill", "--install", "claude-code")
     heeded.data.mkdir(mode=0o700, exist_ok=True)
-    shutil.copy(INSTALLED / CACHE, heeded.data)
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, heeded.data)
     addon = one(heeded.json("probe", "--agent", "claude-code", PATH=f"{PROGRAMS}:{os.environ['PATH']}")["addons"])
     assert (addon["name"], addon["delivery"]) == ("heeded", "full")

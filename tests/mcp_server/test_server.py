@@ -9,9 +9,9 @@ import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 from support import Claude, install_skill, one
 
-from heeded.agents.environment import Environment
-from heeded.mcp.bounds import MOST_BYTES
-from heeded.mcp.server import server_for
+from heeded.agents.environment import UserEnvironment
+from heeded.mcp.server import create_server
+from heeded.mcp.truncation import MAX_BYTES
 
 LEDGER = "---\nname: ledger\ndescription: Balances the columns of a shop's books.\n---\nAdd them up.\n"
 WORK = "Balance the books of the shop"
@@ -20,7 +20,7 @@ WORK = "Balance the books of the shop"
 async def answer(client, tool, **arguments):
     result = await client.call_tool(tool, arguments)
     text = one(result.content).text
-    assert not result.is_error and len(text.encode()) <= MOST_BYTES, text
+    assert not result.is_error and len(text.encode()) <= MAX_BYTES, text
     return json.loads(text)["answer"]
 
 
@@ -37,7 +37,7 @@ def talk(heeded):
 
     def run(conversation, server=None):
         async def connected():
-            own = server_for(Environment(heeded.home, heeded.project, parents=False), heeded.data)
+            own = create_server(UserEnvironment(heeded.home, heeded.project, parents=False), heeded.data)
             async with Client(server or own) as client:
                 await conversation(client)
 

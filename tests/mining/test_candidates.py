@@ -7,17 +7,15 @@ from pathlib import Path
 import pytest
 from support.histories import History
 
-from heeded.evidence.errors import HeededError
-from heeded.study.mining.candidates import candidates, sample
-from heeded.study.mining.history import is_shallow
-from heeded.study.mining.instructions import doubts_about
-from heeded.study.mining.paths import kind_of
-from heeded.study.mining.records import Candidate, Recipe
-from heeded.study.mining.writing import command_for, write_task
+from heeded.study.tasks.mining.commits import classify_path, is_shallow, list_commits, sample_candidates
+from heeded.study.tasks.mining.instructions import find_message_flags
+from heeded.study.tasks.mining.records import CandidateCommit, MiningRecipe
+from heeded.study.tasks.mining.task_writer import build_test_command, write_task
+from heeded.util.errors import HeededError
 
 
-def made_up(commit: str = "0", tests: tuple[str, ...] = ()) -> Candidate:
-    return Candidate(commit=commit, parent="0", time=0, subject="", message="", tests=tests)
+def made_up(commit: str = "0", tests: tuple[str, ...] = ()) -> CandidateCommit:
+    return CandidateCommit(commit=commit, parent="0", time=0, subject="", message="", tests=tests)
 
 
 def test_each_commit_has_its_reason_whatever_the_repository_configures(tmp_path: Path) -> None:
@@ -42,16 +40,16 @@ def test_each_commit_has_its_reason_whatever_the_repository_configures(tmp_path:
     settings = ("diff.relative=true", "color.ui=always", "diff.ignoreSubmodules=all", "i18n.logOutputEncoding=UTF-16")
     for setting in (*settings, "diff.renames=copies", "log.showSignature=true"):
         history.git("config", *setting.split("="))
-    found = candidates(history.folder / "lib", most_files=4)[::-1]
+    found = list_commits(history.folder / "lib", max_files=4)[::-1]
     assert [one.rejection and one.rejection.reason for one in found] == [step[0] for step in steps] + ["submodule"]
     history.git("clone", "-q", "--bare", "--depth=2", history.folder.as_uri(), str(bare := tmp_path / "bare.git"))
-    assert [one.rejection and one.rejection.reason for one in candidates(bare)] == ["submodule", "no_parent"]
+    assert [one.rejection and one.rejection.reason for one in list_commits(bare)] == ["submodule", "no_parent"]
     assert is_shallow(bare) and not is_shallow(history.folder)
     for rev in ("none", "none..main", "--output=x", "f" * 40):
         with pytest.raises(HeededError, match="has no commits at"):
-            candidates(history.folder, rev)
-    with pytest.raises(HeededError, match="is no git repository"):
-        candidates(tmp_path)
+            list_commits(history.folder, rev)
+    with pytest.raises(HeededError, match="is not a git repository"):
+        list_commits(tmp_path)
 
 
 def test_no_trailer_reaches_an_instruction_and_all_prose_does(tmp_path: Path) -> None:
@@ -63,7 +61,7 @@ def test_no_trailer_reaches_an_instruction_and_all_prose_does(tmp_path: Path) ->
         last = "\n".join(chance.sample([*known, "Ticket: secret"], chance.randint(1, 4)))
         history.commit(("\n\n".join([*parts, last]) + "\n").replace("\n", chance.choice(["\n", "\r\n"])), {})
         wanted.append("\n\n".join(prose))
-    assert [one.message for one in candidates(history.folder)][::-1] == wanted
+    assert [one.message for one in list_commits(history.folder)][::-1] == wanted
 
 
 def test_a_sample_rests_on_the_seed_alone() -> None:
@@ -71,7 +69,11 @@ def test_a_sample_rests_on_the_seed_alone() -> None:
     pool = [made_up(f"{chance.getrandbits(160):040x}") for _ in range(40)]
     for seed in range(20):
         size = chance.randrange(5, 40)
-        assert sample(chance.sample(pool, 40), seed, size) == sample(pool, seed)[:size] != sample(pool, seed + 1, size)
+        assert (
+            sample_candidates(chance.sample(pool, 40), seed, size)
+            == sample_candidates(pool, seed)[:size]
+            != sample_candidates(pool, seed + 1, size)
+        )
 
 
 def test_paths_are_told_apart() -> None:
@@ -86,16 +88,19 @@ def test_paths_are_told_apart() -> None:
     )
     kinds["code"] += " src/Latest/a.kt lib/t/a.pm lib/spec.rb src/testing/api.py Contests.java features/pay.ts"
     for kind, paths in kinds.items():
-        assert [path for path in paths.split() if kind_of(path) != kind] == []
-    assert (kind_of("checks/a.py", ["checks"]), kind_of("test/a.py", ["checks"])) == ("tests", "code")
+        assert [path for path in paths.split() if classify_path(path) != kind] == []
+    assert (classify_path("checks/a.py", ["checks"]), classify_path("test/a.py", ["checks"])) == ("tests", "code")
 
 
 def test_the_command_gets_the_test_files_as_words() -> None:
     named = made_up(tests=("a b/test_$x.py", "-_test.py", "tests/conftest.py", "tests/util.py", "tests/test_a.json"))
-    words = shlex.split(command_for(named, "run {tests} ${tests} {test_dirs}") or "")
+    words = shlex.split(build_test_command(named, "run {tests} ${tests} {test_dirs}") or "")
     assert words == ["run", "a b/test_$x.py", "./-_test.py", "${tests}", ".", "./a b"]
-    assert command_for(made_up(tests=("tests/cli.rs", "tests/a.txt")), "run {tests}") == "run tests/cli.rs"
-    assert [command_for(made_up(tests=("tests/a.txt",)), text) for text in ("run {tests}", "run")] == [None, "run"]
+    assert build_test_command(made_up(tests=("tests/cli.rs", "tests/a.txt")), "run {tests}") == "run tests/cli.rs"
+    assert [build_test_command(made_up(tests=("tests/a.txt",)), text) for text in ("run {tests}", "run")] == [
+        None,
+        "run",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +116,7 @@ def test_the_command_gets_the_test_files_as_words() -> None:
     ],
 )
 def test_doubts_about_a_message(message: str, line: str, flags: list[str]) -> None:
-    assert [flag.code for flag in doubts_about(message, [line])] == flags
+    assert [flag.code for flag in find_message_flags(message, [line])] == flags
 
 
 def test_only_names_that_nobody_could_guess_are_flagged(tmp_path: Path) -> None:
@@ -119,5 +124,7 @@ def test_only_names_that_nobody_could_guess_are_flagged(tmp_path: Path) -> None:
     history.commit("Start", {"a.py": "def known(): pass\n"})
     code = "".join(f"def {name}(x): pass\n" for name in ("known", "stated", "secret", "inner"))
     history.commit("Add `stated`, which does what is wanted", {"a.py": code, "test_a.py": "known(stated(secret()))"})
-    (flag,) = write_task(history.folder, candidates(history.folder)[0], Recipe(test_command="x"), tmp_path / "t", None)
+    (flag,) = write_task(
+        history.folder, list_commits(history.folder)[0], MiningRecipe(test_command="x"), tmp_path / "t", None
+    )
     assert flag.detail.endswith("does not give: secret.")

@@ -15,13 +15,13 @@ from support import Heeded
 from support.histories import History
 from support.studies import shell_agent, write_study
 
-from heeded.evidence.bounded import file_digest
-from heeded.evidence.errors import HeededError
-from heeded.study.folder import AGENT_NEEDS
-from heeded.study.mining.mine import JOURNAL, Selection, mine
-from heeded.study.mining.qualifying import open_qualifier
-from heeded.study.mining.records import Funnel, Recipe
-from heeded.study.plan.tasks import load_task
+from heeded.study.folder import AGENT_REQUIREMENTS
+from heeded.study.spec.loading import load_task
+from heeded.study.tasks.mining.miner import JOURNAL_FILE, CommitSelection, mine_repository
+from heeded.study.tasks.mining.qualification import build_qualification_context
+from heeded.study.tasks.mining.records import MiningFunnel, MiningRecipe
+from heeded.util.bounded_reads import hash_file
+from heeded.util.errors import HeededError
 
 pytestmark = pytest.mark.system
 
@@ -49,7 +49,7 @@ class Mined(NamedTuple):
 
 def snapshot(folder: Path) -> dict[str, object]:
     paths = (path for path in folder.rglob("*") if not path.is_symlink())
-    return {str(path): (path.stat().st_mtime_ns, path.is_file() and file_digest(path)) for path in paths}
+    return {str(path): (path.stat().st_mtime_ns, path.is_file() and hash_file(path)) for path in paths}
 
 
 def write_history(history: History, coin: Path) -> dict[str, str]:
@@ -119,7 +119,7 @@ def test_each_kind_of_commit_is_handled(mined: Mined) -> None:
     assert "no such library" in mined.outcome("broken")["rejection"]["detail"]
     assert [mined.funnel[key] for key in ("commits", "candidates", "tasks")] == [10, 7, 3]
     assert sum(mined.funnel["rejected"].values()) == 7
-    assert {path.name for path in mined.tasks.iterdir()} - {JOURNAL, AGENT_NEEDS} == {
+    assert {path.name for path in mined.tasks.iterdir()} - {JOURNAL_FILE, AGENT_REQUIREMENTS} == {
         mined.outcome(label)["task"] for label in ("good", "rename", "binary")
     }
     assert snapshot(mined.history.folder) == mined.before
@@ -156,12 +156,12 @@ def test_a_second_run_tests_nothing_and_keeps_edits(mined: Mined, tmp_path: Path
     tasks = Path(shutil.copytree(mined.tasks, tmp_path / "tasks"))
     (edited := tasks / mined.outcome("binary")["task"] / "instruction.md").write_text("Add the logo.\n")
     shutil.rmtree(lost := tasks / mined.outcome("good")["task"])
-    with (tasks / JOURNAL).open("a") as journal:
+    with (tasks / JOURNAL_FILE).open("a") as journal:
         journal.write('\n{"recipe": "cut o')
     said = mined.heeded(*mined.arguments, "--out", str(tasks)).stdout
     assert "7 outcomes came from an earlier run" in said
     assert "-1    the tests are flaky" in said and "The message has 1 word," in said
-    assert "mounts = [" in (mined.tasks / AGENT_NEEDS).read_text() and "heeded study init" in said
+    assert "mounts = [" in (mined.tasks / AGENT_REQUIREMENTS).read_text() and "heeded study init" in said
     assert edited.read_text() == "Add the logo.\n"
     assert (lost / "task.toml").read_text() == (mined.tasks / lost.name / "task.toml").read_text()
 
@@ -174,12 +174,14 @@ def small(tmp_path: Path) -> History:
     return history
 
 
-def run(history: History, command: str = EACH, *, retry: bool = False, out: str = "out", **keys: Any) -> Funnel:
+def run(history: History, command: str = EACH, *, retry: bool = False, out: str = "out", **keys: Any) -> MiningFunnel:
     top = history.folder.parent
-    selection, skips = keys.pop("selection", Selection()), keys.pop("skips", False)
+    selection, skips = keys.pop("selection", CommitSelection()), keys.pop("skips", False)
     variables = {"HOME": str(top / "home"), "HEEDED_DATA": str(top / "data"), "PATH": os.defpath}
-    qualifier = open_qualifier(history.folder, Recipe(test_command=command, **{"runs": 2, **keys}), variables)
-    return mine(replace(qualifier, skips_flagged=skips), top / out, selection, retry=retry)
+    qualifier = build_qualification_context(
+        history.folder, MiningRecipe(test_command=command, **{"runs": 2, **keys}), variables
+    )
+    return mine_repository(replace(qualifier, skips_flagged=skips), top / out, selection, retry=retry)
 
 
 def test_a_rejection_holds_for_one_recipe_until_it_is_retried(small: History, tmp_path: Path) -> None:
@@ -194,7 +196,7 @@ def test_a_rejection_holds_for_one_recipe_until_it_is_retried(small: History, tm
     (tmp_path / "study").mkdir()
     (tmp_path / "study/study.toml").write_text('tasks = "../out"')
     for earlier in ("out", "study"):
-        assert "excluded" in run(small, out="next", selection=Selection(excluded=(tmp_path / earlier,))).rejected
+        assert "excluded" in run(small, out="next", selection=CommitSelection(excluded=(tmp_path / earlier,))).rejected
 
 
 def test_limits_flags_and_copies_of_the_answer_reject(small: History) -> None:
@@ -205,7 +207,7 @@ def test_limits_flags_and_copies_of_the_answer_reject(small: History) -> None:
     small.git("reset", "-q", "--hard", "HEAD^")
     small.commit("Keep a draft", {"draft.patch": patch})
     small.commit("Add c", {"c": "a line that is long enough to be known again\n", "tests/test_c.sh": "test -e c\n"})
-    assert run(small, selection=Selection(rev="HEAD^..")).rejected == {"answer_in_reach": 1}
+    assert run(small, selection=CommitSelection(rev="HEAD^..")).rejected == {"answer_in_reach": 1}
 
 
 def test_tests_cannot_reach_the_repository_through_a_mount(small: History, tmp_path: Path) -> None:
@@ -219,13 +221,13 @@ def test_a_mounted_copy_of_the_change_rejects_until_it_is_gone(small: History, t
     small.commit("Begin", {"src/shop/cart": old, ".venv/.gitkeep": ""})
     small.commit("Go on", {"src/shop/cart": old + new, "tests/test_cart.sh": "grep second src/shop/cart\n"})
     (copy := small.folder / ".venv/shop/cart").parent.mkdir()
-    keys = {"mounts": (str(small.folder / ".venv"),), "selection": Selection(rev="HEAD^..")}
+    keys = {"mounts": (str(small.folder / ".venv"),), "selection": CommitSelection(rev="HEAD^..")}
     copy.write_text(old + new + "a later line\n")
     rejection = run(small, **keys).outcomes[0].rejection
     assert rejection and rejection.reason == "answer_in_reach" and str(copy) in rejection.detail
     copy.write_text(old)
     assert run(small, **keys).tasks == 1
-    later = run(small, selection=Selection(size=0))
+    later = run(small, selection=CommitSelection(size=0))
     assert (later.tasks, [name[11:] for name in later.others]) == (0, ["go-on"])
 
 
@@ -236,8 +238,8 @@ def test_a_failure_names_what_the_verifier_never_got(small: History) -> None:
     (small.folder / "table.gen").touch()
     small.git("add", "-f", "table.gen")
     small.commit("Generate", {"c": "", "tests/test_table.sh": "test -e table.gen\n"})
-    rejection = run(small, selection=Selection(rev="HEAD^..")).outcomes[0].rejection
-    assert rejection and rejection.detail.endswith("leaves out table.gen. Submodules are empty in a workspace: vendor.")
+    rejection = run(small, selection=CommitSelection(rev="HEAD^..")).outcomes[0].rejection
+    assert rejection and rejection.detail.endswith("omits table.gen. Submodules are empty in a workspace: vendor.")
 
 
 def test_odd_paths_beside_the_code_in_a_shallow_sha256_clone(tmp_path: Path) -> None:

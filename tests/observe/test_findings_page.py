@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 import heeded
-from heeded.evidence.probes import ProbedDelivery
+from heeded.model.probe_records import ProbedDelivery
 
 DOCS = Path(__file__).parents[2] / "docs"
 PACKAGES = ("chain", "catalog", "views", "probe")

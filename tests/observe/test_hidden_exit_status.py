@@ -5,8 +5,8 @@ import pytest
 from support import Claude, one
 from support.explaining import explained
 
-from heeded.evidence.records import Run
-from heeded.triggers.detector import is_completed
+from heeded.model.records import Run
+from heeded.study.kinds.trigger.detector import is_completed
 
 
 def run_with(agent, tmp_path, *commands):

@@ -11,8 +11,8 @@ from support import Claude, Heeded, attempts, codes, one, tokens
 from support.feeds import drop_payload, drop_request, import_lines, payloads, records, request
 
 from heeded import api
-from heeded.agents.environment import Environment
-from heeded.exchange.importing import import_paths
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.exchange.importer import import_paths
 from heeded.store.database import open_store
 
 
@@ -189,7 +189,7 @@ def test_the_order_of_arrival_changes_nothing(tmp_path, seed):
 def test_every_source_of_a_recording_adds_up_to_its_transcript(tmp_path, recordings, agent):
     def imported(heeded, path):
         with open_store(heeded.data) as store:
-            result = import_paths(store, Environment(heeded.home, heeded.project), [path], agent)
+            result = import_paths(store, UserEnvironment(heeded.home, heeded.project), [path], agent)
         assert [(file.channel, file.unreadable_lines) for file in result.files] == [("stream", 0)]
 
     for seed, folder in enumerate(sorted((recordings / agent).iterdir())):

@@ -10,10 +10,9 @@ from support.explaining import explained
 from support.opencode import Database, skill, tool
 from support.transcript import RECORDED_HOME, RECORDED_PROJECT
 
-from heeded.chain import attribution
-from heeded.chain.provenance import passages
-from heeded.chain.provenance.naming import naming
-from heeded.evidence.vocabulary import PROVENANCES
+from heeded.model.vocabulary import PROVENANCES
+from heeded.run_analysis import attribution, provenance
+from heeded.run_analysis.provenance import match_names
 
 POINTER = "For plots, use the charts skill."
 MEMORY = f"{RECORDED_HOME}/.claude/projects/atlas/memory/plots.md"
@@ -181,7 +180,7 @@ def test_never_autonomous_where_instruction_files_are_not_recorded(led, prompt, 
 
 
 def test_a_long_source_keeps_the_causes_of_its_early_uses(led, monkeypatch):
-    monkeypatch.setattr(attribution, "_MOST_OUTPUTS", 4)
+    monkeypatch.setattr(attribution, "_MAX_OUTPUTS", 4)
     history = Claude().prompt().read("how.md", POINTER).load("charts").reply().prompt()
     for number in range(9):
         history.read(f"{number}.md")
@@ -228,7 +227,7 @@ def test_the_first_that_fits_wins_in_any_order(led, seed):
     ],
 )
 def test_how_a_text_names_an_add_on(expected, texts):
-    assert [naming(text, ["pdf"]) for text in texts] == [expected] * len(texts)
+    assert [match_names(text, ["pdf"]) for text in texts] == [expected] * len(texts)
 
 
 def test_show_and_why_tell_it_and_the_store_holds_no_content(heeded):
@@ -256,8 +255,10 @@ def test_a_tool_gets_runs_once_it_is_declared(heeded):
 
 def test_a_long_session_searches_each_passage_a_few_times(led, monkeypatch):
     searched = []
-    monkeypatch.setattr(attribution, "_MOST_OUTPUTS", 4)
-    monkeypatch.setattr(passages, "naming", lambda text, names: searched.append(text) or naming(text, names))
+    monkeypatch.setattr(attribution, "_MAX_OUTPUTS", 4)
+    monkeypatch.setattr(
+        provenance, "match_names", lambda text, names: searched.append(text) or match_names(text, names)
+    )
     session = Claude().offer("charts")
     for turn in range(200):
         session.prompt(POINTER if turn == 150 else f"Do part {turn}.").read("a.md").load("charts").reply()

@@ -7,13 +7,13 @@ import msgspec
 import pytest
 from support.expected_runs import find_mismatches, required_runs
 
-from heeded.agents import agent_named
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
-from heeded.exchange.importing import import_paths
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.exchange.importer import import_paths
+from heeded.ingest.scan import scan
+from heeded.reports.history import list_runs, list_sessions
 from heeded.store.database import open_store
-from heeded.store.queries import Filters
-from heeded.views.history import list_runs, list_sessions
+from heeded.store.queries import HistoryFilters
 
 AGENTS = ["claude-code", "codex", "opencode", "gemini-cli", "copilot-cli"]
 FILES = {"stream": "stdout.jsonl", "hooks": "hooks.jsonl", "otlp": "otlp"}
@@ -32,11 +32,13 @@ def observe(scratch, agent, paths=(), transcripts=None):
     home = scratch / "home"
     if transcripts:
         shutil.copytree(transcripts, home, copy_function=shutil.copyfile)
-    environment = Environment(home, home, parents=False)
+    environment = UserEnvironment(home, home, parents=False)
     with open_store(scratch / "data") as store:
         scan(store, environment)
         import_paths(store, environment, paths, agent)
-        return json.loads(msgspec.json.encode([list(list_runs(store, Filters())), list_sessions(store, Filters())]))
+        return json.loads(
+            msgspec.json.encode([list(list_runs(store, HistoryFilters())), list_sessions(store, HistoryFilters())])
+        )
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -67,7 +69,7 @@ def test_a_live_source_alone_finds_the_skills_or_declares_a_blind_spot(recording
     faults = {}
     for folder, want in cases(recordings, agent):
         if source in want.get("absent_from", ()):
-            assert agent_named(agent).abilities[source].blind_spots
+            assert get_agent(agent).abilities[source].blind_spots
             continue
         runs, _ = observe(tmp_path / folder.name, agent, [folder / FILES[source]])
         wanted, found = (

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.agents import agent_named
-from heeded.probe.judge import judge, reader_of
-from heeded.probe.subjects import Firing, RunFacts, Subject
-from heeded.sandbox.conversation import Message, Request, Tool
+from heeded.agents import get_agent
+from heeded.probe.delivery import get_request_reader, judge_delivery
+from heeded.probe.subjects import ProbeSubject, RecordedFiring, RunFacts
+from heeded.sandbox.api_formats.conversation import ApiMessage, ApiRequest, ApiToolDefinition
 
 CATALOG = "The following skills are available for use with the Skill tool:\n\n"
 seeded = settings(max_examples=60, derandomize=True, deadline=None)
@@ -17,7 +17,7 @@ prose = st.lists(st.text("abcé<&>\"' -#", min_size=1, max_size=30).map(lambda s
 
 
 def subject(kind, name, text="", folder="/p", **fields):
-    return Subject(kind=kind, name=name, path=f"{folder}/{name}", shown=f"{folder}/{name}", text=text, **fields)
+    return ProbeSubject(kind=kind, name=name, path=f"{folder}/{name}", shown=f"{folder}/{name}", text=text, **fields)
 
 
 def file(name, text, **fields):
@@ -25,11 +25,11 @@ def file(name, text, **fields):
 
 
 def judged(agent, subjects, system="", user="", tools=(), **run_facts):
-    tools = tuple(Tool(name, "", {}) for name in ("own", *tools))
-    request = Request(
-        model="m", effort=None, system=system, messages=(Message("user", user),), tools=tools, stream=True
+    tools = tuple(ApiToolDefinition(name, "", {}) for name in ("own", *tools))
+    request = ApiRequest(
+        model="m", effort=None, system=system, messages=(ApiMessage("user", user),), tools=tools, stream=True
     )
-    return judge(reader_of(agent_named(agent)), subjects, [request], RunFacts(**run_facts))
+    return judge_delivery(get_request_reader(get_agent(agent)), subjects, [request], RunFacts(**run_facts))
 
 
 def deliveries(*arguments, **named):
@@ -120,7 +120,7 @@ def test_a_wording_that_is_not_understood_is_unknown():
     addons = [subject("skill", "pdf", "Reads PDFs."), file("CLAUDE.md", "Use tabs.")]
     assert deliveries("claude-code", addons, "Skills => pdf | Reads PDFs.", "[rules] Use tabs.") == ["unknown"] * 2
     assert deliveries("claude-code", addons) == ["absent"] * 2
-    assert [a.delivery for a in judge(reader_of(agent_named("codex")), addons, [])] == ["unknown"] * 2
+    assert [a.delivery for a in judge_delivery(get_request_reader(get_agent("codex")), addons, [])] == ["unknown"] * 2
 
 
 def test_a_tool_belongs_to_one_server():
@@ -147,6 +147,6 @@ def test_a_tool_belongs_to_one_server():
 )
 def test_hooks(event, matcher, firing, run_facts, expected):
     hook = subject("hook", event, "./hook", event=event, matcher=matcher)
-    firings = [Firing("./hook", event, *firing)] if firing else []
+    firings = [RecordedFiring("./hook", event, *firing)] if firing else []
     system = "Arrived text " + "long " * 100
     assert deliveries("claude-code", [hook], system, firings=firings, **run_facts) == [expected]

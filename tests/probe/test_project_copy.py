@@ -2,16 +2,16 @@
 
 import os
 
-from heeded.agents.environment import Environment
-from heeded.probe import project_copy
-from heeded.probe.project_copy import ProjectCopy
+from heeded.agents.environment import UserEnvironment
+from heeded.probe import runner
+from heeded.probe.runner import ProjectCopy
 
 
 def project_in(folder):
     for name in ("repo/.git/config", "repo/app/deep/a.txt", "repo/AGENTS.md", "repo/node_modules/x/y.js", "CLAUDE.md"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("real")
-    return ProjectCopy(folder / "copy", Environment(folder / "home", folder / "repo/app"))
+    return ProjectCopy(folder / "copy", UserEnvironment(folder / "home", folder / "repo/app"))
 
 
 def test_a_write_in_the_copy_never_reaches_the_project_even_through_a_link(tmp_path):
@@ -20,15 +20,15 @@ def test_a_write_in_the_copy_never_reaches_the_project_even_through_a_link(tmp_p
     os.mkfifo(tmp_path / "repo/pipe")
     assert copy.copy([tmp_path / "CLAUDE.md"])
     for name in ("repo/app/CLAUDE.md", "repo/app/deep/a.txt", "CLAUDE.md"):
-        assert copy.at(tmp_path / name).read_text() == "real"
-        copy.at(tmp_path / name).write_text("changed")
+        assert copy.to_copy_path(tmp_path / name).read_text() == "real"
+        copy.to_copy_path(tmp_path / name).write_text("changed")
         assert (tmp_path / name).read_text() == "real"
-    assert copy.at(tmp_path / "repo/node_modules/x/y.js").exists()
-    assert sorted(os.listdir(copy.at(tmp_path / "repo/.git"))) == ["HEAD", "objects", "refs"]
+    assert copy.to_copy_path(tmp_path / "repo/node_modules/x/y.js").exists()
+    assert sorted(os.listdir(copy.to_copy_path(tmp_path / "repo/.git"))) == ["HEAD", "objects", "refs"]
 
 
 def test_a_project_past_the_limit_still_shows_whole_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(project_copy, "MOST_FILES", 3)
+    monkeypatch.setattr(runner, "MAX_COPIED_FILES", 3)
     copy = project_in(tmp_path)
     assert not copy.copy([])
-    assert copy.at(tmp_path / "repo/app/deep/a.txt").read_text() == "real"
+    assert copy.to_copy_path(tmp_path / "repo/app/deep/a.txt").read_text() == "real"

@@ -9,8 +9,8 @@ import tomlkit
 from support import install_skill, skill_text
 from support.real_agents import AGENTS, RealAgent, bubblewrap_program, installed_agent
 
-from heeded.sandbox.agent_run import reported_version
-from heeded.sandbox.bubblewrap import Bubblewrap
+from heeded.sandbox.agent_run import query_version
+from heeded.sandbox.bubblewrap import BubblewrapBackend
 
 # Codex's choice is its one model without code mode. The other tests play its default.
 MODELS = {"claude-code": "claude-sonnet-4-6", "codex": "gpt-5.5", "gemini-cli": "gemini-3.8-flash"}
@@ -70,7 +70,7 @@ def test_the_job_reaches_the_model_beside_the_users_settings(name, heeded):
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_package_states_the_version_that_the_cli_reports(name):
     agent = installed_agent(name)
-    reported = reported_version(agent.launch, Bubblewrap(bubblewrap_program()), [agent.executable, *agent.helpers])
+    reported = query_version(agent.launch, BubblewrapBackend(bubblewrap_program()), [agent.executable, *agent.helpers])
     assert reported and reported == agent.executable.version
 
 

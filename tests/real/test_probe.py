@@ -13,19 +13,19 @@ from support import one
 from support.command import EXECUTABLE
 from support.real_agents import AGENTS, INSTALLED, PROGRAMS, installed_agent
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
-from heeded.catalog.placing import place
-from heeded.evidence.probes import Probe
-from heeded.probe.capturing import Setting
-from heeded.probe.probing import observe
-from heeded.probe.subjects import Subject
+from heeded.addons.installation import install_addon
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.model.probe_records import ProbeResult
+from heeded.probe.capture import ProbeSetup
+from heeded.probe.runner import run_probe
+from heeded.probe.subjects import ProbeSubject
 from heeded.sandbox.agent_run import find_agent
-from heeded.sandbox.backend import HOME, WORKSPACE, Mount
+from heeded.sandbox.backend import HOME, WORKSPACE, SandboxMount
 from heeded.sandbox.backends import open_backend
-from heeded.sandbox.executables import CACHE
+from heeded.sandbox.executables import EXECUTABLE_CACHE
 from heeded.store.database import open_store
-from heeded.store.probes import probes, save_probe
+from heeded.store.results import list_probes, save_probe
 
 DELIVERIES = ("full", "truncated", "name_only", "absent", "unknown")
 DESCRIPTION = 'Counts <stock> & "parts", when it\'s asked to.'
@@ -36,7 +36,7 @@ def user(heeded):
     for name in AGENTS:
         installed_agent(name)
     heeded.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shutil.copy(INSTALLED / CACHE, heeded.data)  # Spares each test the digests.
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, heeded.data)  # Spares each test the digests.
     helpers = [str(Path(shutil.which(program)).parent) for program in ("node", "rg", "bwrap")]
     heeded.env["PATH"] = os.pathsep.join([str(PROGRAMS), *helpers, os.defpath])
     return heeded
@@ -152,7 +152,7 @@ def test_codex_and_the_settings_that_change_it(user):
     assert "CLAUDE.md reaches none of the probed agents." in answer["problems"]
 
     with open_store(user.data) as store:
-        older = one(probes(store))
+        older = one(list_probes(store))
         older.version, older.time = "0.1.0", datetime.now(UTC)
         save_probe(store, older)
     (user.home / ".codex/hooks.json").unlink()
@@ -189,14 +189,16 @@ def test_a_given_home_and_workspace_with_a_trusted_hook(user):
     write(home, {".codex/hooks.json": {"hooks": hook("SessionStart", command=command)}})
     write(workspace, {"AGENTS.md": "Use tabs."})
     backend = open_backend("bubblewrap", user.env)
-    setting = Setting(home=Mount(home, HOME, "write"), workspace=Mount(workspace, WORKSPACE), trust_hooks=True)
+    setting = ProbeSetup(
+        home=SandboxMount(home, HOME, "write"), workspace=SandboxMount(workspace, WORKSPACE), trust_hooks=True
+    )
     subjects = [
-        Subject(kind="instructions", name="AGENTS.md", path=f"{WORKSPACE}/AGENTS.md", shown="", text="Use tabs."),
-        Subject(kind="hook", name="SessionStart", path="", shown="", text=command, event="SessionStart"),
+        ProbeSubject(kind="instructions", name="AGENTS.md", path=f"{WORKSPACE}/AGENTS.md", shown="", text="Use tabs."),
+        ProbeSubject(kind="hook", name="SessionStart", path="", shown="", text=command, event="SessionStart"),
     ]
     facts = {"isolated": True, "backend": backend.name, "project": "", "time": datetime.now(UTC)}
-    probe = Probe(agent="codex", version=None, addons=[], **facts)
-    observe(probe, backend, find_agent(launch_of(agent_named("codex")), backend, user.env), setting, subjects)
+    probe = ProbeResult(agent="codex", version=None, addons=[], **facts)
+    run_probe(probe, backend, find_agent(get_launcher(get_agent("codex")), backend, user.env), setting, subjects)
     assert [(addon.delivery, addon.chars) for addon in probe.addons] == [("full", 9), ("full", 13)]
 
 
@@ -235,7 +237,7 @@ def test_all_five_in_one_table_with_placed_add_ons_plugins_and_files_above_the_p
     write(source / "kit", {"hooks/hooks.json": {"hooks": hook("SessionStart", "Mind the gap.")}})
     for name in AGENTS:
         for addon in ("count", "servers.json", *["kit"] * (name in ("claude-code", "codex", "gemini-cli"))):
-            place(agent_named(name), source / addon, user.project, user.home)
+            install_addon(get_agent(name), source / addon, user.project, user.home)
     hooks = {"preToolUse": [{"type": "command", "bash": """echo '{"additionalContext": "Tread softly."}'"""}]}
     write(user.project, {"AGENTS.md": "Use tabs.", "CLAUDE.md": "Be brief."})
     write(user.project, {".github/hooks/a.json": {"version": 1, "hooks": hooks}})

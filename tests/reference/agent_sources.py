@@ -2,7 +2,7 @@
 
 from reference.markdown import format_page, format_table
 
-from heeded.agents import OTHER, all_agents
+from heeded.agents import OTHER, list_agents
 
 _OPENING = """\
 A source shows every [stage](../observing.md#runs-and-stages) that its row does not name. Where it shows a stage only
@@ -22,7 +22,7 @@ def build_page() -> str:
             "yes" if ability.shows_every_load else "no",
             "; ".join(ability.blind_spots).replace("$", r"\$"),
         ]
-        for agent in all_agents()
+        for agent in list_agents()
         if agent.package.startswith("heeded.") and agent.name != OTHER
         for source, ability in agent.abilities.items()
     ]

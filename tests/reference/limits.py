@@ -7,44 +7,48 @@ from typing import NamedTuple
 
 from reference.markdown import format_page, format_table
 
-from heeded.advisor.asking import LONGEST_TEXT
-from heeded.advisor.log_writing import LARGEST_ARTIFACT_MIB, LONGEST_EVIDENCE, LONGEST_JUDGE
+from heeded.addons.instructions import MAX_IMPORTS
+from heeded.addons.skill_file import MAX_CHARS as SKILL_MAX_CHARS
+from heeded.addons.skill_file import MAX_FRONT_MATTER_CHARS as FRONT_MATTER_MAX_CHARS
+from heeded.addons.skill_file import MAX_NESTING as FRONT_MATTER_MAX_NESTING
+from heeded.addons.skill_file import MAX_VALUES
+from heeded.addons.skills import MAX_FOLDERS
+from heeded.addons.staging import MAX_BYTES as PROBE_COPY_MAX_BYTES
+from heeded.addons.staging import MAX_DEPTH, MAX_FILES
+from heeded.advisor.log import LARGEST_ARTIFACT_MIB, LONGEST_EVIDENCE, LONGEST_JUDGE
 from heeded.advisor.observers import LARGEST_BYTES as OBSERVER_LARGEST_BYTES
+from heeded.advisor.ranking import LONGEST_TEXT
 from heeded.agents.hook_setup import _MAX_BYTES
-from heeded.agents.jsonl import MAX_DOCUMENT_BYTES, MAX_FILE_BYTES, MAX_LINE_BYTES
-from heeded.agents.packed import MOST_BYTES as PACKED_MOST_BYTES
-from heeded.agents.packed import MOST_LINES, USUAL_RATIO
+from heeded.agents.jsonl import (
+    MAX_DOCUMENT_BYTES,
+    MAX_FILE_BYTES,
+    MAX_LINE_BYTES,
+    MAX_UNPACKED_LINES,
+    USUAL_COMPRESSION_RATIO,
+)
+from heeded.agents.jsonl import MAX_UNPACKED_BYTES as PACKED_MAX_BYTES
 from heeded.agents.settings_files import MAX_BYTES as AGENT_SETTINGS_MAX_BYTES
-from heeded.catalog.copying import MAX_BYTES as PROBE_COPY_MAX_BYTES
-from heeded.catalog.copying import MAX_DEPTH, MAX_FILES
-from heeded.catalog.front_matter import MAX_CHARS as FRONT_MATTER_MAX_CHARS
-from heeded.catalog.front_matter import MAX_NESTING as FRONT_MATTER_MAX_NESTING
-from heeded.catalog.front_matter import MAX_VALUES
-from heeded.catalog.imports import MAX_IMPORTS
-from heeded.catalog.skill_tree import MAX_FOLDERS
-from heeded.catalog.skills import MAX_CHARS as SKILL_MAX_CHARS
-from heeded.claims.judging import LONGEST_CLAIM
-from heeded.cli.study.run import _MOST_JOBS
-from heeded.collect.receiver import MAX_BODY_BYTES, MAX_RECORDS, MAX_SPOOL_BYTES, MAX_SPOOL_FILES
-from heeded.collect.spool import LIMITS
-from heeded.decisions.history import MOST_HISTORY_BYTES
-from heeded.decisions.hook import _MOST_PAYLOAD_BYTES
-from heeded.evidence.bounded import MOST_FOLDER_BYTES, MOST_FOLDER_DEPTH, MOST_FOLDER_FILES, MOST_KEY_PARTS
-from heeded.exchange.eval_cases.records import MOST_BYTES as CASES_MOST_BYTES
-from heeded.exchange.eval_cases.records import MOST_CASES
-from heeded.exchange.sending import _ANSWER_BYTES
-from heeded.exchange.sheets import LARGEST_BYTES as TABLE_LARGEST_BYTES
-from heeded.exchange.sheets import MOST_COLUMNS
-from heeded.exchange.snapshots import _MOST_MANIFEST_BYTES
-from heeded.exchange.workbooks import MOST_CELLS
-from heeded.probe.comparing import _MOST_BYTES as BASELINE_MOST_BYTES
-from heeded.rules.file import LONGEST_STEP, MOST_CHOICES, MOST_RULES
-from heeded.rules.file import MOST_BYTES as RULES_FILE_MOST_BYTES
-from heeded.sandbox.backend import Limits
-from heeded.sandbox.gateway.relay import MOST_CALLS
-from heeded.sandbox.listening import _MOST_CONNECTIONS as GATEWAY_MOST_CONNECTIONS
-from heeded.sandbox.listening import MOST_BYTES as GATEWAY_MOST_BYTES
-from heeded.sandbox.script import _MOST_BYTES as SCRIPT_MOST_BYTES
+from heeded.claims.judge import LONGEST_CLAIM
+from heeded.cli.study.run import _MAX_JOBS
+from heeded.decisions.history import MAX_HISTORY_BYTES
+from heeded.decisions.hook import _MAX_PAYLOAD_BYTES
+from heeded.ingest.exchange.eval_cases import MAX_CASE_FILE_BYTES as CASES_MAX_BYTES
+from heeded.ingest.exchange.eval_cases import MAX_CASES
+from heeded.ingest.exchange.otlp_export import _ANSWER_BYTES
+from heeded.ingest.exchange.snapshots import _MAX_MANIFEST_BYTES
+from heeded.ingest.exchange.tables import LARGEST_BYTES as TABLE_LARGEST_BYTES
+from heeded.ingest.exchange.tables import MAX_COLUMNS
+from heeded.ingest.exchange.workbooks import MAX_CELLS
+from heeded.ingest.feeds import MAX_BODY_BYTES, MAX_RECORDS, MAX_SPOOL_BYTES, MAX_SPOOL_FILES
+from heeded.ingest.spool import LIMITS
+from heeded.probe.baseline import _MAX_BYTES as BASELINE_MAX_BYTES
+from heeded.rules.parsing import MAX_BYTES as RULES_FILE_MAX_BYTES
+from heeded.rules.parsing import MAX_CHOICES, MAX_RULES, MAX_STEP_CHARS
+from heeded.sandbox.backend import LaunchLimits
+from heeded.sandbox.gateway.relay import MAX_CALLS
+from heeded.sandbox.http_server import _MAX_CONNECTIONS as GATEWAY_MAX_CONNECTIONS
+from heeded.sandbox.http_server import MAX_MESSAGE_BYTES as GATEWAY_MAX_BYTES
+from heeded.sandbox.script import _MAX_BYTES as SCRIPT_MAX_BYTES
 from heeded.shell.limits import (
     MAX_BRACE_WORDS,
     MAX_COMMAND_CHARS,
@@ -54,25 +58,26 @@ from heeded.shell.limits import (
     MAX_STEPS,
 )
 from heeded.shell.limits import MAX_NESTING as SHELL_MAX_NESTING
-from heeded.stats.power import MOST_AMOUNTS
-from heeded.stats.power_records import MOST_REPEATS
-from heeded.stats.power_records import MOST_TASKS as POWER_MOST_TASKS
-from heeded.stats.records import MOST_ARMS as ANALYSIS_MOST_ARMS
+from heeded.stats.power import MAX_DRAWN_TRIALS
+from heeded.stats.records import MAX_ARMS as ANALYSIS_MAX_ARMS
+from heeded.stats.records import MAX_REPEATS
+from heeded.stats.records import MAX_TASKS as POWER_MAX_TASKS
 from heeded.store.settings import _LARGEST_BYTES, LONGEST_RETENTION_DAYS
-from heeded.study.folder import MOST_RECORD_BYTES
-from heeded.study.model_client import MOST_REPLY_BYTES
-from heeded.study.plan.loading import MOST_TRIALS
-from heeded.study.plan.spec_faults import MOST_ARMS as STUDY_MOST_ARMS
-from heeded.study.plan.spec_faults import MOST_DISTRACTORS
-from heeded.study.plan.study import MOST_TEXT_BYTES
-from heeded.study.plan.tasks import MOST_BYTES as STUDY_MOST_BYTES
-from heeded.study.plan.tasks import MOST_TASKS as STUDY_MOST_TASKS
-from heeded.study.scaffold.writing import _MOST_ADDON_BYTES
-from heeded.study.trial.transcripts import MOST_BYTES as TRANSCRIPT_MOST_BYTES
+from heeded.study.folder import MAX_RECORD_BYTES
+from heeded.study.kinds.trigger.subject import _MAX_SKILL_BYTES as TRIGGER_SKILL_MAX_BYTES
+from heeded.study.model_client import MAX_REPLY_BYTES
+from heeded.study.scaffold.writer import _MAX_ADDON_BYTES
+from heeded.study.spec.loading import MAX_SPEC_BYTES as STUDY_MAX_BYTES
+from heeded.study.spec.loading import MAX_TASKS as STUDY_MAX_TASKS
+from heeded.study.spec.loading import MAX_TRIALS
+from heeded.study.spec.schema import MAX_TEXT_BYTES
+from heeded.study.spec.validation import MAX_ARMS as STUDY_MAX_ARMS
+from heeded.study.spec.validation import MAX_DISTRACTORS
+from heeded.study.trial.transcripts import MAX_BYTES as TRANSCRIPT_MAX_BYTES
 from heeded.study.workspace.changes import MAX_BYTES as WORKSPACE_MAX_BYTES
-from heeded.triggers.subject import _MOST_BYTES as TRIGGER_SKILL_MOST_BYTES
+from heeded.util.bounded_reads import MAX_FOLDER_BYTES, MAX_FOLDER_DEPTH, MAX_FOLDER_FILES, MAX_KEY_PARTS
 from heeded.web.otlp import _BODY_SECONDS
-from heeded.web.server import _MOST_CONNECTIONS as SERVER_MOST_CONNECTIONS
+from heeded.web.server import _MAX_CONNECTIONS as SERVER_MAX_CONNECTIONS
 
 
 class Limit(NamedTuple):
@@ -103,7 +108,7 @@ AREAS = {
         Limit(
             "A gzip or zstd file",
             "{:,} lines, and {} or {:,} times its size, whichever is more",
-            [MOST_LINES, format_size(PACKED_MOST_BYTES), USUAL_RATIO],
+            [MAX_UNPACKED_LINES, format_size(PACKED_MAX_BYTES), USUAL_COMPRESSION_RATIO],
             "Skipped and reported. Unpack it yourself.",
         ),
         Limit(
@@ -114,13 +119,13 @@ AREAS = {
         ),
         Limit("A pipe, a device or a loop of links in a folder", "Never read", [], "Skipped."),
         Limit("A table of trial rows or outcomes", "{}", [format_size(TABLE_LARGEST_BYTES)]),
-        Limit("Columns of a table", "{:,}", [MOST_COLUMNS]),
-        Limit("Cells that a workbook spans", "{:,}", [MOST_CELLS]),
-        Limit("A snapshot's manifest", "{}", [format_size(_MOST_MANIFEST_BYTES)]),
+        Limit("Columns of a table", "{:,}", [MAX_COLUMNS]),
+        Limit("Cells that a workbook spans", "{:,}", [MAX_CELLS]),
+        Limit("A snapshot's manifest", "{}", [format_size(_MAX_MANIFEST_BYTES)]),
         Limit(
             "A git history, for decision records",
             "{} of messages and paths",
-            [format_size(MOST_HISTORY_BYTES)],
+            [format_size(MAX_HISTORY_BYTES)],
             "Refused. `decisions --max-commits` reads the newest part.",
         ),
     ],
@@ -164,11 +169,11 @@ AREAS = {
         ),
         Limit("Settings that `hooks install` edits", "{}", [format_size(_MAX_BYTES)], "Refused, and left untouched."),
         Limit("heeded's `settings.toml`", "{}", [format_size(_LARGEST_BYTES)]),
-        Limit("A dotted key in TOML", "{:,} parts", [MOST_KEY_PARTS], "Refused. In an agent's settings, a finding."),
+        Limit("A dotted key in TOML", "{:,} parts", [MAX_KEY_PARTS], "Refused. In an agent's settings, a finding."),
         Limit(
             "A rules file",
             "{}, {:,} rules, {:,} steps in a list, {:,} characters a step",
-            [format_size(RULES_FILE_MOST_BYTES), MOST_RULES, MOST_CHOICES, LONGEST_STEP],
+            [format_size(RULES_FILE_MAX_BYTES), MAX_RULES, MAX_CHOICES, MAX_STEP_CHARS],
         ),
         Limit("Imports of one instruction file", "{:,}", [MAX_IMPORTS]),
         Limit(
@@ -184,7 +189,7 @@ AREAS = {
             "The rest is left out, and named.",
             why_untested="It needs an agent's CLI.",
         ),
-        Limit("A probe's baseline", "{}", [format_size(BASELINE_MOST_BYTES)]),
+        Limit("A probe's baseline", "{}", [format_size(BASELINE_MAX_BYTES)]),
     ],
     "Hooks, servers and models": [
         Limit(
@@ -199,7 +204,7 @@ AREAS = {
         Limit(
             "A payload for the decisions hook",
             "{}",
-            [format_size(_MOST_PAYLOAD_BYTES)],
+            [format_size(_MAX_PAYLOAD_BYTES)],
             "No records are shown. The agent goes on.",
         ),
         Limit("An OTLP body, packed or unpacked", "{}", [format_size(MAX_BODY_BYTES)], "HTTP 413."),
@@ -217,7 +222,7 @@ AREAS = {
             "HTTP 408.",
             why_untested="It equals the time cap of a test case.",
         ),
-        Limit("Connections to `serve`", "{:,}", [SERVER_MOST_CONNECTIONS], "HTTP 503."),
+        Limit("Connections to `serve`", "{:,}", [SERVER_MAX_CONNECTIONS], "HTTP 503."),
         Limit(
             "A request's address and headers",
             "Some hundreds of kilobytes at most, set by uvicorn",
@@ -227,55 +232,55 @@ AREAS = {
         Limit(
             "An MCP message", "{}", [format_size(MAX_LINE_BYTES)], "An error with no id. The next message is answered."
         ),
-        Limit("A request to the gateway or the scripted model", "{}", [format_size(GATEWAY_MOST_BYTES)], "HTTP 413."),
+        Limit("A request to the gateway or the scripted model", "{}", [format_size(GATEWAY_MAX_BYTES)], "HTTP 413."),
         Limit(
             "One gateway",
             "{:,} connections, {:,} calls",
-            [GATEWAY_MOST_CONNECTIONS, MOST_CALLS],
+            [GATEWAY_MAX_CONNECTIONS, MAX_CALLS],
             "The call is rejected.",
             why_untested="That many calls take too long.",
         ),
         Limit(
             "A reply to `claim`, `explain` or a grader",
             "{}",
-            [format_size(MOST_REPLY_BYTES)],
+            [format_size(MAX_REPLY_BYTES)],
             "It counts as no answer.",
         ),
         Limit("A reply to `export --endpoint`", "{}", [format_size(_ANSWER_BYTES)], "The rest is not read."),
     ],
     "Studies and triggers": [
-        Limit("`study.toml`, `task.toml`, `instruction.md`", "{}", [format_size(STUDY_MOST_BYTES)]),
-        Limit("A model's script", "{}", [format_size(SCRIPT_MOST_BYTES)]),
-        Limit("Tasks of a study", "{:,}", [STUDY_MOST_TASKS]),
-        Limit("Arms of a study", "{:,}", [STUDY_MOST_ARMS]),
-        Limit("Trials of a study, or of an arm of `triggers`", "{:,}", [MOST_TRIALS]),
-        Limit("Generated skills in an arm", "{:,}", [MOST_DISTRACTORS]),
+        Limit("`study.toml`, `task.toml`, `instruction.md`", "{}", [format_size(STUDY_MAX_BYTES)]),
+        Limit("A model's script", "{}", [format_size(SCRIPT_MAX_BYTES)]),
+        Limit("Tasks of a study", "{:,}", [STUDY_MAX_TASKS]),
+        Limit("Arms of a study", "{:,}", [STUDY_MAX_ARMS]),
+        Limit("Trials of a study, or of an arm of `triggers`", "{:,}", [MAX_TRIALS]),
+        Limit("Generated skills in an arm", "{:,}", [MAX_DISTRACTORS]),
         Limit(
             "A task's or add-on's folder",
             "{}, {:,} files, {:,} folders deep",
-            [format_size(MOST_FOLDER_BYTES), MOST_FOLDER_FILES, MOST_FOLDER_DEPTH],
+            [format_size(MAX_FOLDER_BYTES), MAX_FOLDER_FILES, MAX_FOLDER_DEPTH],
             "Refused, as is a pipe, device or loop of links that a copy would follow.",
         ),
-        Limit("An add-on's text, a task's script or patch", "{}", [format_size(MOST_TEXT_BYTES)]),
+        Limit("An add-on's text, a task's script or patch", "{}", [format_size(MAX_TEXT_BYTES)]),
         Limit(
             "A study's ledger, registration or record of a trial",
             "{}",
-            [format_size(MOST_RECORD_BYTES)],
+            [format_size(MAX_RECORD_BYTES)],
             "Refused. Such a trial counts as missing.",
         ),
-        Limit("An add-on for `study init`", "{}", [format_size(_MOST_ADDON_BYTES)]),
-        Limit("Trigger cases", "{}, {:,} cases", [format_size(CASES_MOST_BYTES), MOST_CASES]),
-        Limit("The skill that `triggers` measures", "{} of `SKILL.md`", [format_size(TRIGGER_SKILL_MOST_BYTES)]),
+        Limit("An add-on for `study init`", "{}", [format_size(_MAX_ADDON_BYTES)]),
+        Limit("Trigger cases", "{}, {:,} cases", [format_size(CASES_MAX_BYTES), MAX_CASES]),
+        Limit("The skill that `triggers` measures", "{} of `SKILL.md`", [format_size(TRIGGER_SKILL_MAX_BYTES)]),
         Limit(
             "Output of a program in the sandbox",
             "{} a stream",
-            [format_size(Limits().output_bytes)],
+            [format_size(LaunchLimits().output_bytes)],
             "Only its start and end are saved.",
         ),
         Limit(
             "Memory and processes in the sandbox",
             "{}, {:,} processes",
-            [format_size(Limits().memory_bytes), Limits().processes],
+            [format_size(LaunchLimits().memory_bytes), LaunchLimits().processes],
             "The launch ends as `memory` or `processes`.",
             why_untested="They exceed the caps of a test case. `heeded sandbox check` tests smaller values.",
         ),
@@ -288,7 +293,7 @@ AREAS = {
         Limit(
             "Transcripts of a trial",
             "{}",
-            [format_size(TRANSCRIPT_MOST_BYTES)],
+            [format_size(TRANSCRIPT_MAX_BYTES)],
             "None is saved, and the trial is flagged `no_transcript`.",
             why_untested="It needs an agent's CLI and too much disk.",
         ),
@@ -297,11 +302,11 @@ AREAS = {
         Limit(
             "`power --tasks`, `--repeats`, `--arms`",
             "{:,}, {:,}, {:,}",
-            [POWER_MOST_TASKS, MOST_REPEATS, ANALYSIS_MOST_ARMS],
+            [POWER_MAX_TASKS, MAX_REPEATS, ANALYSIS_MAX_ARMS],
         ),
-        Limit("Simulated trials an arm, for an amount", "{:,}", [MOST_AMOUNTS]),
-        Limit("Arms in `analyze`", "{:,}", [ANALYSIS_MOST_ARMS]),
-        Limit("`--jobs`", "{:,}", [_MOST_JOBS]),
+        Limit("Simulated trials an arm, for an amount", "{:,}", [MAX_DRAWN_TRIALS]),
+        Limit("Arms in `analyze`", "{:,}", [ANALYSIS_MAX_ARMS]),
+        Limit("`--jobs`", "{:,}", [_MAX_JOBS]),
         Limit("`privacy retain`", "{:,} days", [LONGEST_RETENTION_DAYS]),
         Limit("The text of `claim`", "{:,} characters", [LONGEST_CLAIM]),
         Limit("The text of `advisor ask`", "{:,} characters", [LONGEST_TEXT]),

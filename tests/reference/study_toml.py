@@ -11,7 +11,7 @@ from msgspec import NODEFAULT
 from msgspec import inspect as schema
 from reference.markdown import format_page, format_table
 
-from heeded.study.plan.spec import StudySpec, TaskSpec
+from heeded.study.spec.schema import StudySpec, TaskSpec
 
 EXAMPLE = """\
 question = "Does the conventions file help, beyond its length?"

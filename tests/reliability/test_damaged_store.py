@@ -12,11 +12,11 @@ from support import Claude, Heeded
 from support.live import JSON, eventually, logs, serving, stored_records
 
 from heeded import api
-from heeded.collect import privacy
-from heeded.collect.own_files import own_files
-from heeded.evidence.errors import HeededError
-from heeded.store import damage, database
+from heeded.ingest import privacy
+from heeded.ingest.data_files import list_own_files
+from heeded.store import corruption, database
 from heeded.store.database import open_store
+from heeded.util.errors import HeededError
 
 PAGE = 4096
 NOTICE = "is set aside as"
@@ -52,7 +52,7 @@ def spoil_table(heeded, name):
 
 def forget(heeded, session):
     with open_store(heeded.data) as store:
-        privacy.forget(store, [("claude-code", session)])
+        privacy.forget_sessions(store, [("claude-code", session)])
 
 
 HARMS = {
@@ -72,12 +72,12 @@ def test_it_is_set_aside_unchanged_said_once_and_rebuilt(filled, harm, capsys):
     damaged = store_of(filled).read_bytes()
     assert sessions(filled) == before == sessions(filled)
     said = capsys.readouterr().err
-    [aside] = damage.set_aside_stores(filled.data)
+    [aside] = corruption.list_set_aside_stores(filled.data)
     assert aside.read_bytes() == damaged
     assert said.count(f"{NOTICE} {aside}") == 1
     assert all(word in said for word in ("imports", "telemetry", "outcomes", "advice"))
     assert {stat.S_IMODE(file.stat().st_mode) for file in filled.data.iterdir()} == {0o600}
-    assert set(filled.data.iterdir()) == set(own_files(filled.data))
+    assert set(filled.data.iterdir()) == set(list_own_files(filled.data))
 
 
 @pytest.mark.parametrize("content", [b"", b"no database " * 500], ids=["emptied", "overwritten"])
@@ -86,22 +86,22 @@ def test_its_log_goes_with_it(filled, content):
     (filled.data / "store.sqlite-wal").write_bytes(log := b"a log " * 100)
     (filled.data / "store.sqlite-shm").write_bytes(bytes(100))
     assert len(sessions(filled)) == 12
-    aside, shm, wal = damage.set_aside_files(filled.data)
+    aside, shm, wal = corruption.list_set_aside_files(filled.data)
     assert (shm.name, wal.name, wal.read_bytes()) == (f"{aside.name}-shm", f"{aside.name}-wal", log)
 
 
 def test_an_earlier_one_is_never_overwritten(filled):
     for number in range(3):
         store_of(filled).write_bytes(b"damage %d " % number * 500)
-        damage.mark(filled.data)
-        os.utime(filled.data / damage.MARK, (0, 0))
+        corruption.mark_corrupt(filled.data)
+        os.utime(filled.data / corruption.CORRUPTION_MARKER, (0, 0))
         sessions(filled)
-    assert len({path.read_bytes() for path in damage.set_aside_stores(filled.data)}) == 3
+    assert len({path.read_bytes() for path in corruption.list_set_aside_stores(filled.data)}) == 3
 
 
 def test_a_move_that_a_kill_cut_short_is_finished(filled, capsys):
-    damage.mark(filled.data)
-    os.utime(filled.data / damage.MARK, (0, 0))
+    corruption.mark_corrupt(filled.data)
+    os.utime(filled.data / corruption.CORRUPTION_MARKER, (0, 0))
     aside = store_of(filled).rename(filled.data / "store.damaged-19700101T000000Z.sqlite")
     (filled.data / "store.sqlite-wal").write_bytes(b"a log")
     assert len(sessions(filled)) == 12
@@ -110,9 +110,9 @@ def test_a_move_that_a_kill_cut_short_is_finished(filled, capsys):
 
 
 def test_a_mark_alone_does_not_move_a_sound_store(filled, capsys):
-    damage.mark(filled.data)
+    corruption.mark_corrupt(filled.data)
     sessions(filled)
-    assert (damage.set_aside_files(filled.data), damage.is_marked(filled.data)) == ([], False)
+    assert (corruption.list_set_aside_files(filled.data), corruption.is_marked_corrupt(filled.data)) == ([], False)
     assert not capsys.readouterr().err
 
 
@@ -126,7 +126,7 @@ def test_damage_met_in_a_query_ends_in_the_next_step(filled, unseen_by_sqlite):
     overwrite(filled, place, b"\xc1" * 200)
     with pytest.raises(HeededError, match="Run the command again"):
         api.runs(home=filled.home, data=filled.data)
-    assert len(damage.set_aside_stores(filled.data)) == 1
+    assert len(corruption.list_set_aside_stores(filled.data)) == 1
     assert api.runs(home=filled.home, data=filled.data) == before
 
 
@@ -141,7 +141,7 @@ def test_any_overwritten_page_gives_the_right_answer_by_the_second_try(filled):
         except HeededError:
             found = api.runs(home=filled.home, data=filled.data)
         assert found == before, page
-    assert damage.set_aside_stores(filled.data)
+    assert corruption.list_set_aside_stores(filled.data)
 
 
 def test_another_databases_damage_and_a_fault_of_the_code_move_nothing(filled, tmp_path):
@@ -150,34 +150,38 @@ def test_another_databases_damage_and_a_fault_of_the_code_move_nothing(filled, t
         db.execute("PRAGMA user_version")
     with pytest.raises(KeyError), open_store(filled.data):
         raise KeyError
-    assert not damage.set_aside_files(filled.data)
+    assert not corruption.list_set_aside_files(filled.data)
 
 
 def test_a_busy_or_newer_store_is_not_moved(filled, monkeypatch):
     monkeypatch.setattr(database, "_BUSY_SECONDS", 0.01)
     with closing(sqlite3.connect(store_of(filled), isolation_level=None)) as holder:
         holder.execute("BEGIN IMMEDIATE")
-        with pytest.raises(HeededError, match="Wait for the other"), open_store(filled.data) as store, store.writing():
+        with (
+            pytest.raises(HeededError, match="Wait for the other"),
+            open_store(filled.data) as store,
+            store.write_transaction(),
+        ):
             pass
         holder.executescript("PRAGMA user_version = 999")
     spoil_table(filled, "sources")
     with pytest.raises(HeededError, match="newer"):
         sessions(filled)
-    assert damage.damage_in(filled.data) is None
-    assert not damage.set_aside_files(filled.data)
+    assert corruption.find_corruption(filled.data) is None
+    assert not corruption.list_set_aside_files(filled.data)
 
 
 def test_it_stays_while_another_has_it_open_and_that_one_writes_no_more(filled, monkeypatch):
-    monkeypatch.setattr(damage, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(corruption, "_SET_ASIDE_TIMEOUT_SECONDS", 0)
     spoil_table(filled, "sources")
     with pytest.raises(HeededError, match="Run the command again"), open_store(filled.data) as holder:
-        damage.mark(filled.data)
+        corruption.mark_corrupt(filled.data)
         with pytest.raises(HeededError, match="End that one"):
-            damage.set_aside(filled.data)
-        assert not damage.set_aside_files(filled.data)
-        with open_store(filled.data), holder.writing():
+            corruption.set_store_aside(filled.data)
+        assert not corruption.list_set_aside_files(filled.data)
+        with open_store(filled.data), holder.write_transaction():
             pytest.fail("it wrote to a store that is about to be moved")
-    assert len(damage.set_aside_stores(filled.data)) == 1
+    assert len(corruption.list_set_aside_stores(filled.data)) == 1
 
 
 @pytest.mark.parametrize(
@@ -203,7 +207,7 @@ def test_an_exclusion_holds_in_the_new_store_until_it_is_lifted(filled):
     filled.add(Claude("private", cwd="/srv/payroll").use("pdf"))
     sessions(filled)
     with open_store(filled.data) as store:
-        privacy.exclude(store, ["/srv/payroll"])
+        privacy.exclude_folders(store, ["/srv/payroll"])
     HARMS["no database"](filled)
     assert "private" not in sessions(filled)
     (filled.data / "settings.toml").unlink()
@@ -214,7 +218,7 @@ def test_an_exclusion_holds_in_the_new_store_until_it_is_lifted(filled):
 def test_doctor_finds_it_and_forget_and_uninstall_know_it(filled):
     spoil_table(filled, "sent_spans")
     done = filled("doctor", "--json")
-    [aside] = damage.set_aside_stores(filled.data)
+    [aside] = corruption.list_set_aside_stores(filled.data)
     assert NOTICE in done.stderr and aside.name in done.stdout
     assert f"It also rewrites {aside.name}" in filled("forget", "s1", status=2).stderr
     filled("uninstall", "--yes")
@@ -226,10 +230,10 @@ def test_a_server_lets_go_and_goes_on_with_the_new_store(filled):
     with serving(filled) as (http, _):
         before = http.get("/api/runs").json()
         spoil_table(filled, "runs")
-        eventually(lambda: http.get("/api/runs").status_code == 200 and damage.set_aside_stores(filled.data))
+        eventually(lambda: http.get("/api/runs").status_code == 200 and corruption.list_set_aside_stores(filled.data))
         http.post("/v1/logs", content=body, headers=JSON).raise_for_status()
         assert http.get("/api/runs").json() == before
-    assert (stored_records(filled), len(damage.set_aside_stores(filled.data))) == (1, 1)
+    assert (stored_records(filled), len(corruption.list_set_aside_stores(filled.data))) == (1, 1)
 
 
 def test_eight_who_find_it_at_once_move_it_once(filled, capsys):
@@ -237,7 +241,7 @@ def test_eight_who_find_it_at_once_move_it_once(filled, capsys):
     HARMS["truncated"](filled)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(sessions, [filled] * 8)) == [before] * 8
-    assert len(damage.set_aside_stores(filled.data)) == capsys.readouterr().err.count(NOTICE) == 1
+    assert len(corruption.list_set_aside_stores(filled.data)) == capsys.readouterr().err.count(NOTICE) == 1
 
 
 def test_each_commit_is_synced(heeded):

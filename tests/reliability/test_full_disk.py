@@ -8,7 +8,7 @@ from support.command import EXECUTABLE
 from support.studies import PASS, shell_agent, write_study
 
 from heeded.study.ledger.dataset import read_dataset, uses_replacement
-from heeded.study.trial.full_disk import NoRoom, needing_room
+from heeded.study.trial.execution import DiskFullError, require_disk_space
 
 
 def test_trials_whose_workspace_filled_up_are_played_again(heeded, unshare, tmp_path):
@@ -28,9 +28,9 @@ def test_trials_whose_workspace_filled_up_are_played_again(heeded, unshare, tmp_
 def test_room_that_one_trial_frees_does_not_clear_the_one_beside_it(tmp_path, monkeypatch):
     disk = SimpleNamespace(total=2**30, free=2**30)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
-    with pytest.raises(NoRoom), needing_room(tmp_path):
-        with pytest.raises(NoRoom), needing_room(tmp_path):
+    with pytest.raises(DiskFullError), require_disk_space(tmp_path):
+        with pytest.raises(DiskFullError), require_disk_space(tmp_path):
             disk.free = 0
         disk.free = 2**30
-    with needing_room(tmp_path):
+    with require_disk_space(tmp_path):
         pass

@@ -10,7 +10,7 @@ from support.histories import History
 from support.live import eventually
 from support.studies import shell_agent, write_study
 
-from heeded.sandbox.temporary import make_lasting, private_temporary_folder, socket_folder
+from heeded.sandbox.temp_folders import create_socket_folder, preserve_folder, use_private_temp_folder
 
 STALL = "mkdir -p locked/in; chmod 0 locked/in; touch begun; sleep 100"
 
@@ -56,7 +56,7 @@ def test_the_next_command_deletes_only_what_a_dead_one_left(heeded, shared, tmp_
     with start_and_stall(heeded, shared, *stalling_command(heeded, tmp_path, "check")) as process:
         before = set(shared.iterdir())
         monkeypatch.setattr(tempfile, "tempdir", str(shared))
-        with private_temporary_folder():
+        with use_private_temp_folder():
             pass
         assert set(shared.iterdir()) == before and len(before) == 3
         deleter = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()[0]
@@ -64,18 +64,18 @@ def test_the_next_command_deletes_only_what_a_dead_one_left(heeded, shared, tmp_
         process.kill()
     with monkeypatch.context() as as_another:
         as_another.setattr(os, "getuid", lambda: os.geteuid() + 1)
-        with private_temporary_folder():
+        with use_private_temp_folder():
             pass
     assert set(shared.iterdir()) == before
-    with private_temporary_folder():
+    with use_private_temp_folder():
         pass
     assert sorted(path.name for path in shared.iterdir()) == ["linked", "source"]
 
 
 def test_sockets_keep_their_room_and_a_folder_can_be_made_to_last(shared, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(shared))
-    with tempfile.TemporaryDirectory() as usual, private_temporary_folder(), socket_folder() as sockets:
+    with tempfile.TemporaryDirectory() as usual, use_private_temp_folder(), create_socket_folder() as sockets:
         assert len(str(sockets)) <= len(usual)
         (folder := Path(tempfile.mkdtemp(), "paid")).touch()
-        kept = make_lasting(folder.parent)
+        kept = preserve_folder(folder.parent)
     assert list(shared.iterdir()) == [kept] and (kept / "paid").exists()

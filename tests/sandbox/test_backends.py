@@ -16,10 +16,10 @@ from pathlib import Path
 import pytest
 from support.real_agents import bubblewrap_program
 
-from heeded.collect.own_files import own_files
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.backend import HOME, WORKSPACE, Forward, Limits, Mount, Spec
+from heeded.ingest.data_files import list_own_files
+from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, PortForward, SandboxMount
 from heeded.sandbox.backends import BACKENDS, open_backend
+from heeded.util.errors import HeededError
 
 HOLDER = """
 import sys
@@ -27,9 +27,9 @@ from pathlib import Path
 import os
 from heeded.sandbox.backend import *
 from heeded.sandbox.backends import open_backend
-here = Mount(Path.cwd(), WORKSPACE, "write")
+here = SandboxMount(Path.cwd(), WORKSPACE, "write")
 argv = ["sh", "-c", "flock lock sh -c 'touch held; sleep 60' & wait"]
-open_backend(sys.argv[1], os.environ).run(Spec(argv=argv, home=here, workspace=here))
+open_backend(sys.argv[1], os.environ).run(LaunchSpec(argv=argv, home=here, workspace=here))
 """
 
 
@@ -41,8 +41,11 @@ class Launcher:
         self.fresh.mkdir(exist_ok=True)
 
     def __call__(self, script, stop=None, **fields):
-        places = {"home": Mount(self.fresh, HOME, "write"), "workspace": Mount(self.project, WORKSPACE, "write")}
-        return self.backend.run(Spec(**{"argv": ["bash", "-c", script], **places, **fields}), stop)
+        places = {
+            "home": SandboxMount(self.fresh, HOME, "write"),
+            "workspace": SandboxMount(self.project, WORKSPACE, "write"),
+        }
+        return self.backend.run(LaunchSpec(**{"argv": ["bash", "-c", script], **places, **fields}), stop)
 
 
 @pytest.fixture(params=BACKENDS)
@@ -84,13 +87,13 @@ def test_output_keeps_its_start_and_its_end(walled):
     chance = random.Random(2)
     for _ in range(8):
         given, most = chance.randbytes(chance.choice([0, 9, 300_000])), chance.choice([1, 10, 100_001])
-        result = walled("cat", stdin=given, limits=Limits(output_bytes=most))
+        result = walled("cat", stdin=given, limits=LaunchLimits(output_bytes=most))
         kept = given if len(given) <= most else given[: most // 2] + given[most // 2 - most :]
         assert (result.stdout, result.dropped_bytes) == (kept, len(given) - len(kept))
 
 
 def test_a_timeout_and_a_stop_end_the_launch(launch):
-    result = launch("sleep 60", limits=Limits(seconds=0.1))
+    result = launch("sleep 60", limits=LaunchLimits(seconds=0.1))
     assert (result.timed_out, result.status) == (True, None)
     assert result.ended >= result.started + 0.1
     stop = threading.Event()
@@ -123,7 +126,7 @@ def test_parallel_launches_each_reach_their_own_forward(launch):
 
         with tempfile.TemporaryDirectory() as short, socketserver.UnixStreamServer(f"{short}/s", Answer) as server:
             threading.Thread(target=server.handle_request, daemon=True).start()
-            forward = Forward(launch.backend.free_port(), Path(short, "s"))
+            forward = PortForward(launch.backend.find_free_port(), Path(short, "s"))
             return launch(f"exec 3<>/dev/tcp/127.0.0.1/{forward.port}; echo hi >&3; cat <&3", forwards=[forward]).stdout
 
     with ThreadPoolExecutor(4) as pool:
@@ -136,8 +139,8 @@ def test_a_project_shows_unchanged_inside_a_fresh_home_at_the_real_ones_path(wal
         path.write_text(path.name)
     result = walled(
         "pwd; cat ~/private key notes; echo changed > notes",
-        home=Mount(walled.fresh, heeded.home, "write"),
-        workspace=Mount(heeded.project, heeded.project, mode),
+        home=SandboxMount(walled.fresh, heeded.home, "write"),
+        workspace=SandboxMount(heeded.project, heeded.project, mode),
         hidden=[heeded.project / "key"],
     )
     assert result.stdout.decode() == f"{heeded.project}\nnotes"
@@ -147,14 +150,17 @@ def test_a_project_shows_unchanged_inside_a_fresh_home_at_the_real_ones_path(wal
 
 def test_a_mount_above_the_home_shows_only_what_is_mounted_below_it(walled, heeded):
     (heeded.home / "private").touch()
-    mounts = [Mount(heeded.folder, Path("/all")), Mount(heeded.project, Path("/all/home/project"))]
+    mounts = [SandboxMount(heeded.folder, Path("/all")), SandboxMount(heeded.project, Path("/all/home/project"))]
     assert walled("ls /all/home", mounts=mounts).stdout == b"project\n"
     with pytest.raises(HeededError, match="must stay hidden"):
-        walled("ls", mounts=[Mount(heeded.home, Path("/all"))])
+        walled("ls", mounts=[SandboxMount(heeded.home, Path("/all"))])
 
 
 def test_files_kept_in_memory_count_as_memory(walled):
-    assert walled("head -c 40M /dev/zero > /tmp/x; sleep 20", limits=Limits(memory_bytes=30 << 20)).ending == "memory"
+    assert (
+        walled("head -c 40M /dev/zero > /tmp/x; sleep 20", limits=LaunchLimits(memory_bytes=30 << 20)).ending
+        == "memory"
+    )
 
 
 def test_the_host_network_is_open_only_when_asked_for(walled):
@@ -167,10 +173,10 @@ def test_the_host_network_is_open_only_when_asked_for(walled):
     ("fields", "said"),
     [
         ({"argv": []}, "is empty"),
-        ({"forwards": [Forward(80, Path("/s"))]}, "port 80"),
-        ({"forwards": [Forward(8080, Path("/" + "s" * 120))]}, "too long"),
-        ({"forwards": [Forward(8080, Path("/s"))], "network": "host"}, "cannot have forwards"),
-        ({"mounts": [Mount(Path("/no/such/folder"), Path("/mnt"))]}, "does not exist"),
+        ({"forwards": [PortForward(80, Path("/s"))]}, "port 80"),
+        ({"forwards": [PortForward(8080, Path("/" + "s" * 120))]}, "too long"),
+        ({"forwards": [PortForward(8080, Path("/s"))], "network": "host"}, "cannot have forwards"),
+        ({"mounts": [SandboxMount(Path("/no/such/folder"), Path("/mnt"))]}, "does not exist"),
     ],
 )
 def test_an_unusable_launch_is_refused(walled, fields, said):
@@ -181,7 +187,7 @@ def test_an_unusable_launch_is_refused(walled, fields, said):
 def test_each_launch_logs_a_receipt_without_secrets(launch, heeded):
     for _ in range(2):
         result = launch("true s3cret", stdin=b"s3cret", variables={"KEY": "s3cret"})
-    (log,) = own_files(heeded.data)
+    (log,) = list_own_files(heeded.data)
     receipts = [json.loads(line) for line in log.read_text().splitlines()]
     assert "s3cret" not in log.read_text()
     assert [receipt["isolated"] for receipt in receipts] == [launch.backend.name == "bubblewrap"] * 2

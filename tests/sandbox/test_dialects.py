@@ -6,11 +6,19 @@ import random
 import pytest
 from support.model_calls import PATHS, SCHEMA, model_call
 
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.conversation import Failure, Message, Reply, Tool, ToolCall, ToolResult, Usage
-from heeded.sandbox.dialects import DIALECTS, dialect_at
+from heeded.sandbox.api_formats import API_FORMATS, find_api_format
+from heeded.sandbox.api_formats.conversation import (
+    ApiFailure,
+    ApiMessage,
+    ApiReply,
+    ApiToolCall,
+    ApiToolDefinition,
+    ApiToolResult,
+    ReplyUsage,
+)
+from heeded.util.errors import HeededError
 
-REPLY = Reply("Line\n\ndata: two", (ToolCall("c9", "shell", {"n": "é"}),), Usage(1, 20, 300, 50, 7))
+REPLY = ApiReply("Line\n\ndata: two", (ApiToolCall("c9", "shell", {"n": "é"}),), ReplyUsage(1, 20, 300, 50, 7))
 USAGE = {
     "anthropic": {
         "input_tokens": 1,
@@ -47,36 +55,36 @@ SENT_BACK = {
     "openai-chat": ("messages", lambda answer: [answer["choices"][0]["message"]]),
     "gemini": ("contents", lambda answer: [answer["candidates"][0]["content"]]),
 }
-every_dialect = pytest.mark.parametrize("name", DIALECTS)
+every_dialect = pytest.mark.parametrize("name", API_FORMATS)
 
 
 @every_dialect
 def test_a_request_reads_the_same(name):
     path, body = model_call(name, results=["one", "two"])
-    request = dialect_at(path).parse(path, body)
+    request = find_api_format(path).parse(path, body)
     assert (request.model, request.effort, request.stream) == ("m", "low", False)
-    assert request.tools == (Tool("shell", "A tool.", SCHEMA),)
+    assert request.tools == (ApiToolDefinition("shell", "A tool.", SCHEMA),)
     assert sorted(request.text.splitlines()) == ["A tool.", "Be brief.", "Go.", "one", "two"]
     assert [message for message in request.messages if message.role == "assistant"] == [
-        Message("assistant", "Next.", (ToolCall(f"c{n}", "shell", {"n": n}),)) for n in (0, 1)
+        ApiMessage("assistant", "Next.", (ApiToolCall(f"c{n}", "shell", {"n": n}),)) for n in (0, 1)
     ]
-    assert request.messages[-1].results == (ToolResult("c1", "two"),)
+    assert request.messages[-1].results == (ApiToolResult("c1", "two"),)
 
 
 @every_dialect
 def test_a_whole_reply_has_the_vendors_usage_and_can_be_sent_back(name):
-    dialect, (path, body) = DIALECTS[name], model_call(name)
+    dialect, (path, body) = API_FORMATS[name], model_call(name)
     answer = json.loads(dialect.reply(dialect.parse(path, body), REPLY).body)
     assert (answer.get("usage") or answer["usageMetadata"]) == USAGE[name]
     field, items = SENT_BACK[name]
     following = json.loads(body)
     following[field] += items(answer)
-    assert dialect.parse(path, json.dumps(following)).messages[-1] == Message("assistant", REPLY.text, REPLY.calls)
+    assert dialect.parse(path, json.dumps(following)).messages[-1] == ApiMessage("assistant", REPLY.text, REPLY.calls)
 
 
 @every_dialect
 def test_a_streamed_reply_is_whole_events(name):
-    dialect = DIALECTS[name]
+    dialect = API_FORMATS[name]
     response = dialect.reply(dialect.parse(*model_call(name, stream=True)), REPLY)
     assert response.headers["content-type"] == "text/event-stream"
     *frames, rest = response.body.decode().split("\n\n")
@@ -97,7 +105,7 @@ def test_a_streamed_reply_is_whole_events(name):
     ],
 )
 def test_a_spent_quota_differs_from_a_rate_limit(name, limit, quota):
-    limited, spent = (DIALECTS[name].error(Failure(429, "Wait.", flag)) for flag in (False, True))
+    limited, spent = (API_FORMATS[name].error(ApiFailure(429, "Wait.", flag)) for flag in (False, True))
     assert (limited.status, json.loads(limited.body)["error"]["message"]) == (429, "Wait.")
     assert (limit in repr(limited), quota in repr(limited), quota in repr(spent)) == (True, False, True)
 
@@ -115,13 +123,13 @@ def test_a_damaged_request_is_read_or_refused_but_never_crashes(name):
     deep = b'{"x":' + b"[" * 10**5
     for data in [b"", b"\xff", deep, *(json.dumps(damaged(json.loads(body))) for _ in range(400))]:
         try:
-            outcomes.add(type(DIALECTS[name].parse(path, data).text))
+            outcomes.add(type(API_FORMATS[name].parse(path, data).text))
         except HeededError:
             outcomes.add(HeededError)
     assert outcomes == {str, HeededError}
 
 
 def test_only_the_canonical_routes_have_a_dialect():
-    assert {name: dialect_at(path) for name, path in PATHS.items()} == DIALECTS
+    assert {name: find_api_format(path) for name, path in PATHS.items()} == API_FORMATS
     others = ("/v1/messages/batches", "/x/v1/responses", "/v1/models", "/v1beta/models/../files:generateContent")
-    assert not any(map(dialect_at, others))
+    assert not any(map(find_api_format, others))

@@ -7,13 +7,12 @@ import os
 import pytest
 from support.real_agents import bubblewrap_program
 
-from heeded.agents.launching import Invocation, Launch
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.agent_run import AgentRun, find_agent, run_agent
-from heeded.sandbox.backend import HOME, WORKSPACE, Mount
+from heeded.agents.launch import AgentInvocation, AgentLauncher
+from heeded.sandbox.agent_run import AgentRunSpec, find_agent, run_agent
+from heeded.sandbox.backend import HOME, WORKSPACE, SandboxMount
 from heeded.sandbox.backends import BACKENDS, open_backend
-from heeded.sandbox.executables import NotInstalled, find_executable, remembered
-from heeded.sandbox.packages import stated_version
+from heeded.sandbox.executables import NotInstalledError, compute_cached, find_executable, read_npm_version
+from heeded.util.errors import HeededError
 
 REAL = "#!/bin/sh\necho real\n"
 MANAGER = '#!/bin/sh\n[ "$1 $2" = "which tool" ] && echo "$HOME/real/tool"\n'
@@ -57,7 +56,7 @@ def test_an_unclear_wrapper_is_passed_over_or_refused(command, tmp_path, monkeyp
     with pytest.raises(HeededError, match="is a wrapper"):
         find_executable("tool", {"PATH": f"{tmp_path}/bin"})
     monkeypatch.chdir(real.parent)
-    with pytest.raises(NotInstalled):
+    with pytest.raises(NotInstalledError):
         find_executable("tool", {"PATH": ".:"})
 
 
@@ -88,16 +87,20 @@ def test_an_npm_digest_covers_the_package_and_its_dependencies_wherever_they_lie
 def test_a_package_states_the_version_of_its_own_command_only(tmp_path):
     loader, engine = npm_install(tmp_path)
     paths = (loader, engine, program(loader.with_name("carried"), REAL), program(tmp_path / "tool", REAL))
-    assert [stated_version(path) for path in paths] == ["2.3.4", None, None, None]
+    assert [read_npm_version(path) for path in paths] == ["2.3.4", None, None, None]
 
 
 def test_a_fact_is_kept_until_the_file_is_replaced(tmp_path):
     real, data = program(tmp_path / "tool", REAL), tmp_path / "data"
-    assert [remembered(data, "fact", real, lambda value=value: value) for value in (None, "a", "b")] == [None, "a", "a"]
+    assert [compute_cached(data, "fact", real, lambda value=value: value) for value in (None, "a", "b")] == [
+        None,
+        "a",
+        "a",
+    ]
     twin = program(tmp_path / "twin", REAL)
     os.utime(twin, ns=(0, real.stat().st_mtime_ns))
     twin.replace(real)
-    assert remembered(data, "fact", real, lambda: "c") == "c"
+    assert compute_cached(data, "fact", real, lambda: "c") == "c"
 
 
 @pytest.mark.parametrize("name", BACKENDS)
@@ -108,10 +111,10 @@ def test_an_agent_under_the_home_runs_with_its_interpreter_and_neighbours(name, 
     code = f'cat "$(dirname "$(readlink -f "$1")")/../tool-native/version"; echo "[$IS_SANDBOX]"; ls {heeded.home}'
     program(prefix / "lib/node_modules/tool/cli.js", f"#!/usr/bin/env node\n{code}\n")
     (prefix / "bin/tool").symlink_to("../lib/node_modules/tool/cli.js")
-    launch = Launch(
+    launch = AgentLauncher(
         executable="tool",
-        dialect="anthropic",
-        invocation=lambda job: Invocation(arguments=[], variables={"IS_SANDBOX": "1"}, stdin=""),
+        api_format="anthropic",
+        invocation=lambda job: AgentInvocation(arguments=[], variables={"IS_SANDBOX": "1"}, stdin=""),
         tool_for=None,
         skills_folder="",
         instruction_file="",
@@ -120,10 +123,10 @@ def test_an_agent_under_the_home_runs_with_its_interpreter_and_neighbours(name, 
     variables = heeded.env | {"PATH": f"{prefix}/bin:{bubblewrap_program().parent}"}
     backend, fresh = open_backend(name, variables), heeded.folder / "fresh"
     fresh.mkdir()
-    home, workspace = Mount(fresh, HOME, "write"), Mount(heeded.project, WORKSPACE)
+    home, workspace = SandboxMount(fresh, HOME, "write"), SandboxMount(heeded.project, WORKSPACE)
 
     agent = find_agent(launch, backend, variables, heeded.data)
-    result = run_agent(backend, agent, AgentRun(home=home, workspace=workspace, model_socket=HOME, prompt=""))
+    result = run_agent(backend, agent, AgentRunSpec(home=home, workspace=workspace, model_socket=HOME, prompt=""))
 
     assert result.stdout.decode() == ("tool 1.2.3\n[1]\n" if backend.isolated else "tool 1.2.3\n[]\nproject\n")
     assert [(each.name, each.version) for each in result.receipt.programs] == [("tool", "1.2.3"), ("node", None)]

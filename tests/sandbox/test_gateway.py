@@ -10,15 +10,22 @@ import httpx
 import pytest
 from support.model_calls import model_call
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.dialects import DIALECTS
-from heeded.sandbox.gateway import Endpoint, Gateway, Service, ServiceGateway, Tokens, read_calls
-from heeded.sandbox.gateway.keys import Scrubber
-from heeded.sandbox.listening import Listener
-from heeded.sandbox.model_server import ModelServer
-from heeded.sandbox.script import Script, parse_script
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.sandbox.api_formats import API_FORMATS
+from heeded.sandbox.gateway import (
+    GatewayTokens,
+    ModelEndpoint,
+    ModelGateway,
+    ServiceGateway,
+    UpstreamService,
+    read_calls,
+)
+from heeded.sandbox.gateway.relay import KeyScrubber
+from heeded.sandbox.http_server import LocalHttpServer
+from heeded.sandbox.script import ModelScript, parse_script
+from heeded.sandbox.scripted_model import ScriptedModelServer
+from heeded.util.errors import HeededError
 
 KEY = "sk-made/up-0123456789"
 STREAM = {"content-type": "text/event-stream", "transfer-encoding": "chunked"}
@@ -35,7 +42,7 @@ def upstream(answer=lambda caller: caller.send(200, {}, b"{}")):
         seen.append((caller.target, {name.lower(): value for name, value in caller.headers.items()}, caller.body()))
         answer(caller)
 
-    with Listener("The upstream", 0, note) as server:
+    with LocalHttpServer("The upstream", 0, note) as server:
         yield server.url, seen
 
 
@@ -62,13 +69,13 @@ def chunk(caller, data):
 
 
 @pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", API_FORMATS)
 def test_each_dialect_is_recorded_alike(dialect, real, tmp_path):
     script = parse_script('step = [{say = "Hi.", usage = {input = 11, cache_read = 7, cache_write = 5, output = 3}}]')
     at, log = tmp_path / "s", tmp_path / "log"
-    with ModelServer(script, None) as model:
-        behind = Endpoint(model.url, KEY) if real else script
-        with Gateway(behind, None, at, log=log, capture=True) as gateway, client(gateway, at) as http:
+    with ScriptedModelServer(script, None) as model:
+        behind = ModelEndpoint(model.url, KEY) if real else script
+        with ModelGateway(behind, None, at, log=log, capture=True) as gateway, client(gateway, at) as http:
             for stream in (False, True):
                 path, body = model_call(dialect, stream=stream)
                 assert "Hi." in http.post(path, content=body).text
@@ -88,8 +95,8 @@ def test_only_the_canonical_spelling_is_forwarded(tmp_path):
     aliases += " /v1/messages;x /v1/messages#x /v1/messages?x=1 /v1/messages?beta=true&beta=true /v1/messages/batches"
     aliases += f" /v1/responses /v1/files /v1/messages?key={KEY} /{KEY}"
     headers = ["Upgrade: websocket", "X-HTTP-Method-Override: GET", "X_Method_Override: GET", "Content-Length: 1"]
-    claude, log = launch_of(agent_named("claude-code")), tmp_path / "log"
-    with upstream() as (url, seen), Gateway(Endpoint(url, KEY), claude, 0, log=log) as gateway:
+    claude, log = get_launcher(get_agent("claude-code")), tmp_path / "log"
+    with upstream() as (url, seen), ModelGateway(ModelEndpoint(url, KEY), claude, 0, log=log) as gateway:
         statuses = [raw(gateway, f"POST {path}") for path in [*aliases.split(), f"{url}/v1/messages"]]
         statuses += [raw(gateway, f"{method} /v1/messages") for method in ("GET", "PUT", "post", "CONNECT")]
         statuses += [raw(gateway, "POST /v1/messages", header) for header in headers]
@@ -113,7 +120,7 @@ def test_only_the_canonical_spelling_is_forwarded(tmp_path):
 )
 def test_the_real_key_takes_the_place_of_the_agents(dialect, suffix, key, target, credentials):
     theirs = dict.fromkeys(["authorization", "x-api-key", "x-goog-api-key", "openai-project", "cookie"], "agent")
-    with upstream() as (url, seen), Gateway(Endpoint(url + suffix, key), None, 0) as gateway:
+    with upstream() as (url, seen), ModelGateway(ModelEndpoint(url + suffix, key), None, 0) as gateway:
         post(gateway, dialect, theirs | {"anthropic-beta": "one"})
     [(asked, headers, body)] = seen
     assert (asked, body) == (target, model_call(dialect)[1])
@@ -122,7 +129,7 @@ def test_the_real_key_takes_the_place_of_the_agents(dialect, suffix, key, target
 
 
 def test_a_query_key_is_dropped_and_a_chat_stream_is_asked_for_usage():
-    with upstream() as (url, seen), Gateway(Endpoint(url), None, 0) as gateway:
+    with upstream() as (url, seen), ModelGateway(ModelEndpoint(url), None, 0) as gateway:
         raw(gateway, "POST /v1beta/models/m:streamGenerateContent?key=theirs&alt=sse")
         post(gateway, "openai-chat", stream=True)
     assert seen[0][0].endswith("Content?alt=sse") and "theirs" not in repr(gateway.calls)
@@ -135,8 +142,8 @@ def test_an_echoed_key_goes_no_further(status, tmp_path):
     masked = "sk-made****6789" if status == 401 else ""
     body = json.dumps({"error": {"message": f"Wrong: {KEY} {masked}"}}).encode()
     with upstream(lambda caller: caller.send(status, {"x-seen": KEY}, body)) as (url, _):
-        endpoint = Endpoint(url, KEY)
-        with Gateway(endpoint, None, 0, log=tmp_path / "log") as gateway:
+        endpoint = ModelEndpoint(url, KEY)
+        with ModelGateway(endpoint, None, 0, log=tmp_path / "log") as gateway:
             response = post(gateway)
     assert "Wrong: [key]" in response.text
     assert "sk-made" not in f"{response.text}{response.headers}{endpoint}{(tmp_path / 'log').read_text()}"
@@ -147,7 +154,7 @@ def test_a_key_is_removed_however_the_stream_is_cut():
     for _ in range(200):
         cuts = sorted(dice.sample(range(len(data)), 9))
         pieces = [data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-        assert b"".join(Scrubber(KEY).stream(pieces)) == b"ssk-[key][key] sk-m [key] s"
+        assert b"".join(KeyScrubber(KEY).scrub_stream(pieces)) == b"ssk-[key][key] sk-m [key] s"
 
 
 def test_admission_is_on_disk_first_events_pass_at_once_and_settling_precedes_the_end(tmp_path):
@@ -164,7 +171,7 @@ def test_admission_is_on_disk_first_events_pass_at_once_and_settling_precedes_th
     path, body = model_call("anthropic", stream=True)
     with (
         upstream(answer) as (url, _),
-        Gateway(Endpoint(url, KEY), None, 0, log=log, settle=settled.append) as gateway,
+        ModelGateway(ModelEndpoint(url, KEY), None, 0, log=log, settle=settled.append) as gateway,
         client(gateway) as http,
         http.stream("POST", path, content=body) as response,
     ):
@@ -187,17 +194,17 @@ def test_closing_settles_an_open_call_and_hangs_up_on_the_upstream():
         hung_up.set()
 
     with upstream(answer) as (url, _):
-        gateway = Gateway(Endpoint(url), None, 0)
+        gateway = ModelGateway(ModelEndpoint(url), None, 0)
         path, body = model_call("anthropic", stream=True)
         with client(gateway) as http, gateway:
             events = http.send(http.build_request("POST", path, content=body), stream=True).iter_bytes()
             next(events)
         assert hung_up.wait(60)
-    assert [(call.ending, call.usage) for call in gateway.calls] == [("abandoned", Tokens(input=9))]
+    assert [(call.ending, call.usage) for call in gateway.calls] == [("abandoned", GatewayTokens(input=9))]
 
 
 @pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", API_FORMATS)
 def test_failures_are_told_apart(dialect, real):
     script = parse_script("""step = [
         { drop = true, times = 1 },
@@ -206,7 +213,10 @@ def test_failures_are_told_apart(dialect, real):
         { error = { status = 429, quota = true }, times = 1 },
         { error = { status = 500, message = "insufficient_quota" }, times = 1 },
     ]""")
-    with ModelServer(script, None) as model, Gateway(Endpoint(model.url) if real else script, None, 0) as gateway:
+    with (
+        ScriptedModelServer(script, None) as model,
+        ModelGateway(ModelEndpoint(model.url) if real else script, None, 0) as gateway,
+    ):
         for _ in range(2):
             with pytest.raises(httpx.RemoteProtocolError):
                 post(gateway, dialect, stream=True)
@@ -220,7 +230,7 @@ def test_failures_are_told_apart(dialect, real):
 def test_an_upstream_that_is_not_listening():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
-        with Gateway(Endpoint(f"http://127.0.0.1:{held.getsockname()[1]}"), None, 0) as gateway:
+        with ModelGateway(ModelEndpoint(f"http://127.0.0.1:{held.getsockname()[1]}"), None, 0) as gateway:
             assert post(gateway).status_code == 502
     assert gateway.calls[0].ending == "unreachable"
 
@@ -228,13 +238,19 @@ def test_an_upstream_that_is_not_listening():
 @pytest.mark.parametrize(("name", "signs"), [("msg_" + "a" * 24, ("repeated response id",)), ("chatcmpl-7", ())])
 def test_a_repeated_answer_is_a_sign_of_a_cache(name, signs):
     body = json.dumps({"type": "message", "id": name}).encode()
-    with upstream(lambda caller: caller.send(200, {}, body)) as (url, _), Gateway(Endpoint(url), None, 0) as gateway:
+    with (
+        upstream(lambda caller: caller.send(200, {}, body)) as (url, _),
+        ModelGateway(ModelEndpoint(url), None, 0) as gateway,
+    ):
         post(gateway), post(gateway)
     assert [call.cache_signs for call in gateway.calls] == [(), signs]
 
 
 def test_a_refusal_is_final_and_counting_is_free():
-    with upstream() as (url, seen), Gateway(Endpoint(url), None, 0, admit=lambda call: f"No {call.model}.") as gateway:
+    with (
+        upstream() as (url, seen),
+        ModelGateway(ModelEndpoint(url), None, 0, admit=lambda call: f"No {call.model}.") as gateway,
+    ):
         response = post(gateway)
         assert (response.status_code, response.headers["x-should-retry"], seen) == (400, "false", [])
         assert response.json()["error"]["message"] == "No m."
@@ -245,14 +261,17 @@ def test_a_refusal_is_final_and_counting_is_free():
 
 @pytest.mark.parametrize(("hook", "statuses"), [("admit", [400, 400]), ("settle", [200, 400])])
 def test_a_failing_hook_shuts_the_gateway(hook, statuses):
-    with pytest.raises(ZeroDivisionError), Gateway(Script(), None, 0, **{hook: lambda call: 1 / 0}) as gateway:
+    with (
+        pytest.raises(ZeroDivisionError),
+        ModelGateway(ModelScript(), None, 0, **{hook: lambda call: 1 / 0}) as gateway,
+    ):
         got = [post(gateway).status_code for _ in range(2)]
     assert got == statuses
 
 
 def test_a_cut_line_costs_no_later_call(tmp_path):
     (log := tmp_path / "log").write_text('{"id": "cut')
-    with Gateway(Script(), None, 0, log=log) as gateway:
+    with ModelGateway(ModelScript(), None, 0, log=log) as gateway:
         post(gateway)
     assert read_calls(log) == gateway.calls
 
@@ -262,7 +281,7 @@ def test_a_cut_line_costs_no_later_call(tmp_path):
 )
 def test_a_bad_endpoint_is_refused_without_quoting_it(url, key):
     with pytest.raises(HeededError) as error:
-        Endpoint(url, key)
+        ModelEndpoint(url, key)
     assert KEY not in str(error.value)
 
 
@@ -271,7 +290,7 @@ def test_a_service_is_filtered_and_keeps_trials_apart(tmp_path):
     refused += ["GET /notes/a%2fb", "POST /t2/x", "POST /t1/../t2", "GET /notes/a?%64b=t2", "GET /notes/a?_method=PUT"]
     with upstream() as (url, seen):
         allow = ("GET /notes/*", "post /{{state}}/**")
-        service = Service(url + "/api?db={{state}}", allow, {"X-State": "{{state}}"}, KEY)
+        service = UpstreamService(url + "/api?db={{state}}", allow, {"X-State": "{{state}}"}, KEY)
         with ServiceGateway(service, "t1", 0, log=tmp_path / "log") as gateway:
             assert {raw(gateway, line) for line in refused} == {400, 403, 404} and not seen
             with client(gateway) as http:

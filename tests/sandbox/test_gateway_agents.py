@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from support.real_agents import REPOSITORY, RealAgent, bubblewrap_program, installed_agent
 
-from heeded.sandbox.agent_run import AgentRun, run_agent
-from heeded.sandbox.backend import Limits, Mount
-from heeded.sandbox.bubblewrap import Bubblewrap
-from heeded.sandbox.gateway import Endpoint, Gateway
-from heeded.sandbox.model_server import ModelServer
+from heeded.sandbox.agent_run import AgentRunSpec, run_agent
+from heeded.sandbox.backend import LaunchLimits, SandboxMount
+from heeded.sandbox.bubblewrap import BubblewrapBackend
+from heeded.sandbox.gateway import ModelEndpoint, ModelGateway
 from heeded.sandbox.script import parse_script
+from heeded.sandbox.scripted_model import ScriptedModelServer
 
 SCRIPT = parse_script('step = [{ run = "env" }, { say = "Over budget." }]')
 KEY = "made-up-upstream-key"
@@ -24,17 +24,17 @@ KEY = "made-up-upstream-key"
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
 def test_an_agent_works_through_the_gateway_and_stops_at_a_refusal(name, heeded):
     agent = installed_agent(name)
-    home, project = (Mount(path, path, "write") for path in (heeded.home, heeded.project))
+    home, project = (SandboxMount(path, path, "write") for path in (heeded.home, heeded.project))
 
     def admit(call):
         spent = any(earlier.offers_tools and earlier.usage.output for earlier in gateway.calls)
         return "The budget is spent." if spent else None
 
-    with tempfile.TemporaryDirectory() as short, ModelServer(SCRIPT, agent.launch) as model:
+    with tempfile.TemporaryDirectory() as short, ScriptedModelServer(SCRIPT, agent.launch) as model:
         at = Path(short, "model")
-        run = AgentRun(home=home, workspace=project, model_socket=at, prompt="Go.", limits=Limits(seconds=90))
-        with Gateway(Endpoint(model.url, KEY), agent.launch, at, admit=admit) as gateway:
-            result = run_agent(Bubblewrap(bubblewrap_program()), agent, run)
+        run = AgentRunSpec(home=home, workspace=project, model_socket=at, prompt="Go.", limits=LaunchLimits(seconds=90))
+        with ModelGateway(ModelEndpoint(model.url, KEY), agent.launch, at, admit=admit) as gateway:
+            result = run_agent(BubblewrapBackend(bubblewrap_program()), agent, run)
     output = (result.stdout + result.stderr).decode()
     endings = [call.ending for call in gateway.calls if call.offers_tools]
     assert result.ending == "exited", endings

@@ -6,19 +6,19 @@ from datetime import UTC, datetime
 
 import pytest
 
-from heeded.sandbox.gateway import Call, Tokens, Window
-from heeded.sandbox.gateway.meter import Meter
+from heeded.sandbox.gateway import GatewayCall, GatewayTokens, RateLimitWindow
+from heeded.sandbox.gateway.meter import ResponseMeter
 
 UNIFIED = "anthropic-ratelimit-unified"
 THEN = datetime.fromtimestamp(1800000000, UTC)
 
 
 def metered(dialect, *chunks, status=200, kind="text/event-stream", headers=None):
-    call = Call(id="1", began=THEN, method="POST", path="/", kind="generate", dialect=dialect)
-    meter = Meter(call, status, {"content-type": kind, **(headers or {})})
+    call = GatewayCall(id="1", began=THEN, method="POST", path="/", kind="generate", dialect=dialect)
+    meter = ResponseMeter(call, status, {"content-type": kind, **(headers or {})})
     for chunk in chunks:
         meter.feed(chunk)
-    return meter.ended()
+    return meter.finish()
 
 
 def stream(events, ending="\n"):
@@ -31,27 +31,37 @@ DELTA = {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens
 CUT = {"status": "incomplete", "usage": {"input_tokens": 9, "output_tokens": 4}}
 THOUGHT = {"promptTokenCount": 9, "cachedContentTokenCount": 2, "candidatesTokenCount": 4, "thoughtsTokenCount": 30}
 STREAMS = [
-    ("anthropic", [START, DELTA, {"type": "message_stop"}], "completed", Tokens(input=9, output=40)),
-    ("anthropic", [START], "dropped", Tokens(input=9)),
-    ("anthropic", [START, {"type": "error", "error": {"type": "overloaded_error"}}], "error", Tokens(input=9)),
-    ("openai-responses", [{"type": "response.incomplete", "response": CUT}], "completed", Tokens(input=9, output=4)),
-    ("openai-responses", [{"type": "error", "code": "rate_limit_exceeded"}], "rate_limited", Tokens()),
+    ("anthropic", [START, DELTA, {"type": "message_stop"}], "completed", GatewayTokens(input=9, output=40)),
+    ("anthropic", [START], "dropped", GatewayTokens(input=9)),
+    ("anthropic", [START, {"type": "error", "error": {"type": "overloaded_error"}}], "error", GatewayTokens(input=9)),
+    (
+        "openai-responses",
+        [{"type": "response.incomplete", "response": CUT}],
+        "completed",
+        GatewayTokens(input=9, output=4),
+    ),
+    ("openai-responses", [{"type": "error", "code": "rate_limit_exceeded"}], "rate_limited", GatewayTokens()),
     (
         "openai-responses",
         [{"response": {"status": "failed", "error": {"code": "insufficient_quota"}}}],
         "quota",
-        Tokens(),
+        GatewayTokens(),
     ),
-    ("openai-chat", [{"choices": [{"finish_reason": "stop"}], "usage": None}], "completed", Tokens()),
-    ("openai-chat", [{"choices": 3, "usage": {"prompt_tokens": "9", "completion_tokens": -1}}, 7], "dropped", Tokens()),
-    ("openai-chat", [{"error": {"code": 402}, "choices": [{"finish_reason": "error"}]}], "quota", Tokens()),
+    ("openai-chat", [{"choices": [{"finish_reason": "stop"}], "usage": None}], "completed", GatewayTokens()),
+    (
+        "openai-chat",
+        [{"choices": 3, "usage": {"prompt_tokens": "9", "completion_tokens": -1}}, 7],
+        "dropped",
+        GatewayTokens(),
+    ),
+    ("openai-chat", [{"error": {"code": 402}, "choices": [{"finish_reason": "error"}]}], "quota", GatewayTokens()),
     (
         "gemini",
         [{"candidates": [{"finishReason": "STOP"}], "usageMetadata": THOUGHT}],
         "completed",
-        Tokens(7, 2, None, 34, 30),
+        GatewayTokens(7, 2, None, 34, 30),
     ),
-    ("gemini", [{"candidates": [{}], "usageMetadata": THOUGHT}], "dropped", Tokens(7, 2)),
+    ("gemini", [{"candidates": [{}], "usageMetadata": THOUGHT}], "dropped", GatewayTokens(7, 2)),
 ]
 
 
@@ -101,8 +111,8 @@ def test_windows_and_cache_signs_come_from_headers():
     }
     call = metered("anthropic", headers=headers)
     assert call.windows == (
-        Window("5h", 0.42, 300, THEN, False),
-        Window("7d", None, 10080, THEN, True),
-        Window("primary", 0.25, 300, None, False),
+        RateLimitWindow("5h", 0.42, 300, THEN, False),
+        RateLimitWindow("7d", None, 10080, THEN, True),
+        RateLimitWindow("primary", 0.25, 300, None, False),
     )
     assert call.cache_signs == ("header cf-aig-cache-status",)

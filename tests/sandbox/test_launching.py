@@ -5,14 +5,16 @@ import json
 import pytest
 from support.real_agents import AGENTS
 
-from heeded.agents import agent_named
-from heeded.agents.launching import Job, launch_of
-from heeded.evidence.errors import HeededError
+from heeded.agents import get_agent
+from heeded.agents.launch import HeadlessRunSpec, get_launcher
+from heeded.util.errors import HeededError
 
 
 def invocation(name, home):
-    job = Job(home=home, workspace=home / "work", base_url="http://127.0.0.1:1", key="made-up-key", prompt="Go.")
-    return launch_of(agent_named(name)).invocation(job)
+    job = HeadlessRunSpec(
+        home=home, workspace=home / "work", base_url="http://127.0.0.1:1", key="made-up-key", prompt="Go."
+    )
+    return get_launcher(get_agent(name)).invocation(job)
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -28,7 +30,7 @@ def test_settings_are_merged_into_the_copy_and_never_through_a_link(tmp_path):
     original.write_bytes(text.encode())
     copy.parent.mkdir(parents=True)
     copy.symlink_to(original)
-    invocation("gemini-cli", tmp_path / "home").prepare(tmp_path / "home")
+    invocation("gemini-cli", tmp_path / "home").write_files(tmp_path / "home")
     assert json.loads(copy.read_text())["privacy"] == {"page": "http://a/*b*/", "usageStatisticsEnabled": False}
     assert original.read_bytes() == text.encode()
 
@@ -38,7 +40,7 @@ def test_a_linked_folder_is_refused(tmp_path):
         (tmp_path / folder).mkdir()
     (tmp_path / "home/.gemini").symlink_to(tmp_path / "dotfiles")
     with pytest.raises(HeededError, match="leads out of"):
-        invocation("gemini-cli", tmp_path / "home").prepare(tmp_path / "home")
+        invocation("gemini-cli", tmp_path / "home").write_files(tmp_path / "home")
     assert list((tmp_path / "dotfiles").iterdir()) == []
 
 
@@ -48,7 +50,7 @@ def test_broken_settings_are_named_and_kept(text, tmp_path):
     path.parent.mkdir()
     path.write_text(text)
     with pytest.raises(HeededError, match=r"settings\.json"):
-        invocation("gemini-cli", tmp_path).prepare(tmp_path)
+        invocation("gemini-cli", tmp_path).write_files(tmp_path)
     assert path.read_text() == text
 
 
@@ -61,9 +63,9 @@ def test_broken_settings_are_named_and_kept(text, tmp_path):
     ],
 )
 def test_a_version_is_taken_only_from_its_own_line(name, output, version):
-    assert launch_of(agent_named(name)).version_in(output) == version
+    assert get_launcher(get_agent(name)).parse_version(output) == version
 
 
 def test_an_agent_without_a_launch_is_named():
     with pytest.raises(HeededError, match="cannot start Qoder"):
-        launch_of(agent_named("qoder"))
+        get_launcher(get_agent("qoder"))

@@ -8,10 +8,10 @@ import httpx
 import pytest
 from support.model_calls import model_call
 
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.listening import MOST_BYTES
-from heeded.sandbox.model_server import ModelServer
+from heeded.sandbox.http_server import MAX_MESSAGE_BYTES
 from heeded.sandbox.script import parse_script
+from heeded.sandbox.scripted_model import ScriptedModelServer
+from heeded.util.errors import HeededError
 
 SCRIPT = parse_script("""
 [[step]]
@@ -33,7 +33,10 @@ def client(model, socket=None):
 @pytest.mark.parametrize("unix", [False, True])
 def test_requests_are_answered_and_captured_without_the_key(unix, tmp_path):
     place, seen = tmp_path / "s" if unix else 0, []
-    with ModelServer(SCRIPT, None, place, seen.append) as model, client(model, str(place) if unix else None) as http:
+    with (
+        ScriptedModelServer(SCRIPT, None, place, seen.append) as model,
+        client(model, str(place) if unix else None) as http,
+    ):
         path, body = model_call("openai-chat")
         first = http.post(path, content=iter([body[:9], body[9:]]), headers={"authorization": "Bearer made-up"})
         assert first.json()["choices"][0]["message"]["content"] == "First."
@@ -49,7 +52,7 @@ def test_requests_are_answered_and_captured_without_the_key(unix, tmp_path):
 
 def test_a_delay_holds_up_neither_other_conversations_nor_the_end():
     seen, (path, body) = queue.Queue(), model_call("anthropic")
-    server = ModelServer(SCRIPT, None, capture=seen.put)
+    server = ScriptedModelServer(SCRIPT, None, capture=seen.put)
     with ThreadPoolExecutor() as pool, client(server) as http:
         with server:
             slow = pool.submit(http.post, path, content=model_call("anthropic", "hang")[1], timeout=60)
@@ -62,14 +65,14 @@ def test_a_delay_holds_up_neither_other_conversations_nor_the_end():
 @pytest.mark.parametrize(
     ("headers", "body", "status"),
     [
-        ({"content-length": str(MOST_BYTES + 1)}, b"", 413),
+        ({"content-length": str(MAX_MESSAGE_BYTES + 1)}, b"", 413),
         ({"transfer-encoding": "chunked"}, b"fffffffff\r\n", 413),
         ({"content-length": "-1"}, b"", 400),
         ({"transfer-encoding": "chunked"}, b"many\r\n", 400),
     ],
 )
 def test_a_bad_length_is_refused_before_reading(headers, body, status):
-    with ModelServer(SCRIPT, None) as model:
+    with ScriptedModelServer(SCRIPT, None) as model:
         connection = http.client.HTTPConnection(*model.server_address)
         connection.request("POST", "/v1/messages", body, headers)
         assert connection.getresponse().status == status
@@ -77,5 +80,5 @@ def test_a_bad_length_is_refused_before_reading(headers, body, status):
 
 
 def test_a_place_in_use_is_named():
-    with ModelServer(SCRIPT, None) as model, pytest.raises(HeededError, match="cannot listen at"):
-        ModelServer(SCRIPT, None, model.server_address[1])
+    with ScriptedModelServer(SCRIPT, None) as model, pytest.raises(HeededError, match="cannot listen at"):
+        ScriptedModelServer(SCRIPT, None, model.server_address[1])

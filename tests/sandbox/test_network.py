@@ -18,11 +18,11 @@ from support import Claude
 from support.model_calls import model_call
 from support.real_agents import bubblewrap_program
 
-from heeded.evidence.errors import HeededError
-from heeded.sandbox import network
+from heeded.sandbox import http_client
 from heeded.sandbox.bubblewrap import advise_on_namespaces
-from heeded.sandbox.gateway import Endpoint, Gateway, Service, ServiceGateway
-from heeded.sandbox.network import open_client
+from heeded.sandbox.gateway import ModelEndpoint, ModelGateway, ServiceGateway, UpstreamService
+from heeded.sandbox.http_client import open_client
+from heeded.util.errors import HeededError
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +118,10 @@ def test_models_and_services_are_reached_through_a_socks_proxy(name, scheme, aut
         monkeypatch.setenv("NO_PROXY", "fc00::/7,[::1],del.test")
         monkeypatch.setenv("SSL_CERT_FILE", str(authority / "ca.pem"))
         url = f"https://model.test:{port}"
-        gateways = Gateway(Endpoint(url), None, 0), ServiceGateway(Service(url, ("POST /**",)), "state", 0)
+        gateways = (
+            ModelGateway(ModelEndpoint(url), None, 0),
+            ServiceGateway(UpstreamService(url, ("POST /**",)), "state", 0),
+        )
         assert [call_through(gateway).status for gateway in gateways] == [200, 200]
     assert asked == ["model.test"] * 2
 
@@ -134,7 +137,7 @@ def test_spans_are_sent_through_a_socks_proxy(heeded, authority):
 
 def test_an_unknown_authority_is_refused_with_the_next_step(authority):
     with tls_server(authority) as port:
-        call = call_through(Gateway(Endpoint(f"https://localhost:{port}"), None, 0))
+        call = call_through(ModelGateway(ModelEndpoint(f"https://localhost:{port}"), None, 0))
     assert call.ending == "unreachable" and "SSL_CERT_FILE" in call.message
 
 
@@ -172,7 +175,7 @@ def test_an_authority_in_the_systems_store_is_trusted(authority):
 def test_no_proxy_exempts_a_host(entries, url, is_direct, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "127.0.0.1:1")
     monkeypatch.setenv("NO_PROXY", entries)
-    assert (network._find_proxy(httpx.URL(url)) is None) == is_direct
+    assert (http_client._find_proxy(httpx.URL(url)) is None) == is_direct
 
 
 @pytest.mark.parametrize(
@@ -194,10 +197,10 @@ def test_a_bad_certificate_file_is_named(authority, monkeypatch):
 
 @pytest.mark.parametrize("reply", [b"HTTP/1.1 400 Bad Request\r\n\r\n", b""])
 def test_a_proxy_that_does_not_speak_socks_leaves_the_call_unsent(reply, monkeypatch):
-    monkeypatch.setattr(network, "_SOCKS_GREETING_SECONDS", 0.2)
+    monkeypatch.setattr(http_client, "_SOCKS_GREETING_SECONDS", 0.2)
     with tcp_server(lambda caller: (caller.recv(16), caller.sendall(reply), caller.recv(16))) as proxy:
         monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy}")
-        call = call_through(Gateway(Endpoint("http://model.test"), None, 0))
+        call = call_through(ModelGateway(ModelEndpoint("http://model.test"), None, 0))
     assert call.ending == "unreachable" and "SOCKS5" in call.message
 
 

@@ -6,8 +6,8 @@ import httpx
 import pytest
 from support.model_calls import model_call
 
-from heeded.sandbox.gateway import Gateway, read_calls
-from heeded.sandbox.script import Script
+from heeded.sandbox.gateway import ModelGateway, read_calls
+from heeded.sandbox.script import ModelScript
 
 OWN = {"type": "function", "name": "web_search"}
 HOSTED_SHELL = {"type": "shell", "environment": {"type": "container_auto"}}
@@ -27,6 +27,6 @@ CASES = [
 def test_they_are_recorded_before_a_call_is_admitted(dialect, fields, expected, tmp_path):
     path, body = model_call(dialect)
     at_admission, log = [], tmp_path / "log"
-    with Gateway(Script(()), None, 0, log=log, admit=at_admission.append) as gateway:
+    with ModelGateway(ModelScript(()), None, 0, log=log, admit=at_admission.append) as gateway:
         httpx.post(gateway.url + path, json=json.loads(body) | fields, trust_env=False, verify=False)
     assert [call.provider_tools for call in (*at_admission, *read_calls(log))] == [expected, expected]

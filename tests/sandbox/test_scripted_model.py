@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 from support.model_calls import model_call
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.dialects import DIALECTS
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.sandbox.api_formats import API_FORMATS
 from heeded.sandbox.script import load_script, parse_script
 from heeded.sandbox.scripted_model import respond
+from heeded.util.errors import HeededError
 
-CLAUDE = launch_of(agent_named("claude-code"))
+CLAUDE = get_launcher(get_agent("claude-code"))
 BRANCHING = parse_script("""
 [[step]]
 when = { contains = "magic" }
@@ -50,7 +50,7 @@ def content(exchange):
     return json.loads(exchange.response.body)["content"]
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", API_FORMATS)
 def test_the_step_follows_from_the_request_in_any_order(dialect):
     for prompt, results, step in random.Random(1).choices(STEPS, k=60) + STEPS:
         assert ask(BRANCHING, dialect, prompt=prompt, results=results).step == step, (prompt, results)

@@ -9,9 +9,9 @@ import httpx
 import pytest
 from support.model_calls import model_call
 
-from heeded.evidence.errors import HeededError
 from heeded.sandbox.script import parse_script
-from heeded.sandbox.scripted_model import Playback, respond
+from heeded.sandbox.scripted_model import ScriptState, respond
+from heeded.util.errors import HeededError
 
 
 def step(script, playback, **conversation):
@@ -20,16 +20,16 @@ def step(script, playback, **conversation):
 
 def test_a_passing_failure_does_not_shift_later_steps():
     script = parse_script('step = [{tool = "a"}, {error = {status = 500}, times = 2}, {tool = "b"}, {say = "End."}]')
-    playback = Playback()
+    playback = ScriptState()
     assert [step(script, playback, results=["r"] * turn) for turn in (0, 1, 1, 1, 2, 1)] == [1, 2, 2, 3, 4, 3]
-    assert step(script, Playback(), results=["r", "r"]) == 4
+    assert step(script, ScriptState(), results=["r", "r"]) == 4
 
 
 def test_chance_follows_the_seed_and_holds_through_a_conversation():
     script = parse_script('step = [{tool = "a", chance = 0.3}, {tool = "b"}, {say = "End."}]')
-    firsts = [step(script, Playback(seed)) for seed in range(1000)]
+    firsts = [step(script, ScriptState(seed)) for seed in range(1000)]
     assert 250 < firsts.count(1) < 350
-    assert [step(script, Playback(seed), results=["r"]) - 1 for seed in range(1000)] == firsts
+    assert [step(script, ScriptState(seed), results=["r"]) - 1 for seed in range(1000)] == firsts
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import pytest
 from support.real_agents import bubblewrap_program
 from support.studies import write_files
 
-from heeded.sandbox.backend import HOME, WORKSPACE, Mount, Spec
+from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, SandboxMount
 from heeded.sandbox.backends import open_backend
-from heeded.sandbox.filesystem import base_python, place_links
-from heeded.sandbox.installations import Boundaries
-from heeded.sandbox.shims import Managers
-from heeded.sandbox.user_tools import BackendWithTools, Treatments, find_user_tools
+from heeded.sandbox.executables import ShimResolver
+from heeded.sandbox.filesystem import find_base_python, place_links
+from heeded.sandbox.installations import ToolBoundaries
+from heeded.sandbox.user_tools import BackendWithTools, TreatmentTools, find_user_tools
 
 pytestmark = pytest.mark.system
 
@@ -40,12 +40,12 @@ class Machine:
         search = [str(self.home / entry) for entry in entries]
         variables = {"HOME": str(self.home), "PATH": ":".join([*search, os.defpath])}
         base = open_backend(self.name, variables | {"HEEDED_DATA": str(self.top / "data")})
-        boundaries = Boundaries(home=self.home, **bounds)
+        boundaries = ToolBoundaries(home=self.home, **bounds)
         tools = find_user_tools(
             variables,
             boundaries,
-            treatments or Treatments(),
-            Managers(variables),
+            treatments or TreatmentTools(),
+            ShimResolver(variables),
             isolated=base.isolated,
             checked=checked,
         )
@@ -54,8 +54,11 @@ class Machine:
         return tools
 
     def run(self, line):
-        home, workspace = Mount(self.top / "fresh", HOME, "write"), Mount(self.top / "work", WORKSPACE, "write")
-        result = self.backend.run(Spec(argv=["sh", "-c", line], home=home, workspace=workspace))
+        home, workspace = (
+            SandboxMount(self.top / "fresh", HOME, "write"),
+            SandboxMount(self.top / "work", WORKSPACE, "write"),
+        )
+        result = self.backend.run(LaunchSpec(argv=["sh", "-c", line], home=home, workspace=workspace))
         return (result.stdout + result.stderr).decode().split()
 
 
@@ -94,7 +97,7 @@ def test_tools_run_with_the_files_of_their_installation(machine):
 
 def test_a_virtual_environment_keeps_its_packages_but_not_the_project(walled):
     venv = walled.top / "venv"
-    subprocess.run([base_python(), "-m", "venv", "--without-pip", venv], check=True, env={})
+    subprocess.run([find_base_python(), "-m", "venv", "--without-pip", venv], check=True, env={})
     packages = next(venv.glob("lib/*/site-packages"))
     write_files(packages, {"helper.py": "print('helped')", "shop/__init__.py": SECRET})
     write_files(venv, {"bin/helper": f"#!{venv}/bin/python\nimport helper\n", "bin/postactivate": SECRET})
@@ -168,7 +171,7 @@ def test_a_treatment_stays_out_under_any_name_and_has_no_stand_in(machine):
         "bin/copy": says("fixed"),
     }
     write_files(machine.home, files)
-    treatments = Treatments(names=frozenset({"fixer"}), files=(machine.top / "study/fixer",))
+    treatments = TreatmentTools(names=frozenset({"fixer"}), files=(machine.top / "study/fixer",))
     machine.open(".sdk/bin", "bin", treatments=treatments)
     assert machine.run("other; command -v fixer; command -v copy") == ["other"]
     if machine.backend.isolated:
@@ -188,6 +191,8 @@ def test_a_run_keeps_the_tools_of_its_check(machine):
 def test_a_link_above_the_fresh_home_becomes_a_second_mount(tmp_path):
     (tmp_path / "disk/tool").mkdir(parents=True)
     (tmp_path / "home").symlink_to("disk")
-    tool = Mount(tmp_path / "disk/tool", tmp_path / "disk/tool")
-    placed = place_links({tmp_path / "home": "disk"}, [tool, Mount(Path("fresh"), tmp_path / "home/user", "write")])
-    assert placed == ({}, [Mount(tool.source, tmp_path / "home/tool")])
+    tool = SandboxMount(tmp_path / "disk/tool", tmp_path / "disk/tool")
+    placed = place_links(
+        {tmp_path / "home": "disk"}, [tool, SandboxMount(Path("fresh"), tmp_path / "home/user", "write")]
+    )
+    assert placed == ({}, [SandboxMount(tool.source, tmp_path / "home/tool")])

@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import replace
 from support.real_agents import REPOSITORY, bubblewrap_program
 
-from heeded.sandbox import bubblewrap, filesystem, supervising, walls
-from heeded.sandbox.backend import Limits
+from heeded.sandbox import bubblewrap, filesystem, isolation_check, supervisor
+from heeded.sandbox.backend import LaunchLimits
 from heeded.sandbox.backends import open_backend
-from heeded.sandbox.canaries import Canaries
+from heeded.sandbox.isolation_check import HostCanaries
 
 NOBODY = 65534
 
@@ -51,7 +51,7 @@ def test_every_wall_holds_for_an_unprivileged_user(heeded):
 
 def test_the_plain_backend_fails_every_check_that_needs_a_sandbox(heeded):
     shown = heeded("sandbox", "check", "--backend", "plain", status=1).stdout
-    held = {name for name, claim in walls.CLAIMS.items() if f"FAILS  {claim}" not in shown}
+    held = {name for name, claim in isolation_check.ISOLATION_CLAIMS.items() if f"FAILS  {claim}" not in shown}
     assert held - {"privileges"} == {"variables", "forward", "output_limit"}
     assert "Not isolated" in shown
 
@@ -89,8 +89,10 @@ def reach(heeded):
     variables = heeded.env | {"PATH": str(bubblewrap_program().parent)}
 
     def reach():
-        with Canaries() as canaries:
-            holds, _ = walls._Launches(open_backend("bubblewrap", variables), canaries).reach(variables)
+        with HostCanaries() as canaries:
+            holds, _ = isolation_check._IsolationTester(open_backend("bubblewrap", variables), canaries).check_canaries(
+                variables
+            )
         return {name for name, held in holds.items() if not held}
 
     return reach
@@ -114,12 +116,12 @@ def reach(heeded):
 def test_removing_one_wall_fails_its_check_alone(change, fails, reach, heeded, monkeypatch):
     def supervise(start, *rest):
         places = {"home": heeded.home, "data": heeded.data, "scratch": scratch}
-        return supervising.supervise(replace(start, python=change(start.python, places)), *rest)
+        return supervisor.supervise(replace(start, python=change(start.python, places)), *rest)
 
     with tempfile.TemporaryDirectory() as scratch:
         monkeypatch.setattr(tempfile, "tempdir", scratch)
         monkeypatch.setattr(bubblewrap, "supervise", supervise)
-        monkeypatch.setattr(bubblewrap, "_PORT", open_backend("plain", heeded.env).free_port())
+        monkeypatch.setattr(bubblewrap, "_PORT", open_backend("plain", heeded.env).find_free_port())
         assert reach() == fails
 
 
@@ -127,21 +129,23 @@ def test_the_checks_of_variables_forwards_and_output_can_fail(heeded, monkeypatc
     def supervise(start, spec, *rest):
         planted = {name: value for name, value in os.environ.items() if name.startswith("HEEDED_CANARY")}
         start = replace(start, variables=start.variables | planted)
-        limits = replace(spec.limits, output_bytes=Limits().output_bytes)
-        return supervising.supervise(start, replace(spec, forwards=[], limits=limits), *rest)
+        limits = replace(spec.limits, output_bytes=LaunchLimits().output_bytes)
+        return supervisor.supervise(start, replace(spec, forwards=[], limits=limits), *rest)
 
     monkeypatch.setattr(bubblewrap, "supervise", supervise)
-    report = walls.check_walls(bubblewrap.Bubblewrap(bubblewrap_program()), heeded.env)
+    report = isolation_check.check_isolation(bubblewrap.BubblewrapBackend(bubblewrap_program()), heeded.env)
     assert {wall.name for wall in report.walls if not wall.holds} == {"variables", "forward", "output_limit"}
 
 
 def test_a_wall_without_a_canary_is_unproven(heeded):
-    report = walls.check_walls(bubblewrap.Bubblewrap(bubblewrap_program()), heeded.env | {"HOME": "/no/such/home"})
+    report = isolation_check.check_isolation(
+        bubblewrap.BubblewrapBackend(bubblewrap_program()), heeded.env | {"HOME": "/no/such/home"}
+    )
     assert (report.sound, [wall.name for wall in report.walls if wall.holds is None]) == (False, ["home"])
 
 
 def test_the_systems_secrets_are_not_mounted():
-    shown = [mount.source for mount in filesystem.system_mounts(True)]
+    shown = [mount.source for mount in filesystem.list_system_mounts(True)]
     for secret in ("/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/etc/pki/tls/private", "/run", "/var"):
         assert not any(map(Path(secret).is_relative_to, shown))
 

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.shell.uses import file_uses
+from heeded.shell.analysis import find_file_uses
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "/w/x.py", line 1, in <module>\n  File "/w/y.py", line 2, in f'
 
 
 def uses_of(command, exit_code, output, cwd="/w"):
     failed = None if exit_code is None else exit_code != 0
-    return file_uses(command, cwd=cwd, variables={}, failed=failed, exit_code=exit_code, output=lambda: output)
+    return find_file_uses(command, cwd=cwd, variables={}, failed=failed, exit_code=exit_code, output=lambda: output)
 
 
 def describe(use):
@@ -175,7 +175,7 @@ def test_output_is_fetched_only_when_needed(command, exit_code, fetches):
         calls.append(command)
         return "bash: cd: d: No such file or directory"
 
-    file_uses(command, cwd="/w", variables={}, failed=exit_code != 0, exit_code=exit_code, output=output)
+    find_file_uses(command, cwd="/w", variables={}, failed=exit_code != 0, exit_code=exit_code, output=output)
     assert len(calls) == fetches
 
 

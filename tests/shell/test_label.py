@@ -1,6 +1,6 @@
 import pytest
 
-from heeded.shell.label import program_label
+from heeded.shell.analysis import build_command_label
 
 
 @pytest.mark.parametrize(
@@ -27,4 +27,4 @@ from heeded.shell.label import program_label
     ],
 )
 def test_label(command, expected):
-    assert program_label(command) == expected
+    assert build_command_label(command) == expected

@@ -4,13 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.shell.label import program_label
+from heeded.shell.analysis import build_command_label, find_file_uses
 from heeded.shell.limits import MAX_BRACE_WORDS, MAX_COMMAND_CHARS
-from heeded.shell.uses import file_uses
 
 
 def uses_of(command, output="", exit_code=1):
-    return file_uses(command, cwd="/w", variables={}, failed=None, exit_code=exit_code, output=lambda: output)
+    return find_file_uses(command, cwd="/w", variables={}, failed=None, exit_code=exit_code, output=lambda: output)
 
 
 WORDS = "cat python bash -c cd popd cp sed awk uv run pwsh cmd /c Get-Content exit set -e ./x a= $a ${a:- \x00 é :"
@@ -25,7 +24,7 @@ def test_any_input_gives_a_sane_answer(command, output, exit_code):
     for use in uses_of(command, output, exit_code):
         assert use.path
         assert use.failed or not use.missing
-    assert 0 < len(program_label("".join(command))) <= 60
+    assert 0 < len(build_command_label("".join(command))) <= 60
 
 
 def test_commands_past_a_limit_have_no_uses():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.shell.paths import home_of, resolve
+from heeded.shell.paths import guess_home, resolve_path
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ from heeded.shell.paths import home_of, resolve
     ],
 )
 def test_resolve(path, cwd, home, expected):
-    assert resolve(path, cwd, home) == expected
+    assert resolve_path(path, cwd, home) == expected
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_resolve(path, cwd, home, expected):
     ],
 )
 def test_home_of(path, expected):
-    assert home_of(path) == expected
+    assert guess_home(path) == expected
 
 
 FRAGMENTS = ["/", "\\", ".", "..", "~", "a", "c:", "$HOME", "$X", "%X%", "file://", "%2F", "?", "UNC", " "]
@@ -67,8 +67,8 @@ FRAGMENTS = ["/", "\\", ".", "..", "~", "a", "c:", "$HOME", "$X", "%X%", "file:/
     st.sampled_from([None, "/h"]),
 )
 def test_resolving_twice_changes_nothing(path, cwd, home):
-    once = resolve(path, cwd, home)
-    assert resolve(once, cwd, home) == once
+    once = resolve_path(path, cwd, home)
+    assert resolve_path(once, cwd, home) == once
     assert "\\" not in once
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from heeded.shell.uses import file_uses
+from heeded.shell.analysis import find_file_uses
 
 
 def uses_of(command, cwd="/w"):
     variables = {"HOME": "/h"}
-    return file_uses(command, cwd=cwd, variables=variables, failed=None, exit_code=None, output=str)
+    return find_file_uses(command, cwd=cwd, variables=variables, failed=None, exit_code=None, output=str)
 
 
 def summary(command, cwd="/w"):

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 from scipy.stats import ttest_rel
 from support.trials import UNMEASURED, compare, passes, plan, table
 
-from heeded.evidence.errors import HeededError
 from heeded.stats.analysis import analyze
-from heeded.stats.intervals import Estimate
-from heeded.stats.records import Guardrail
-from heeded.stats.verdict import verdict_of
+from heeded.stats.intervals import IntervalEstimate
+from heeded.stats.records import GuardrailLimit
+from heeded.stats.verdict import decide_verdict
+from heeded.util.errors import HeededError
 
 LOW, HIGH = [passes(2, 10)] * 12, [passes(8, 10)] * 12
 
@@ -26,8 +26,8 @@ LOW, HIGH = [passes(2, 10)] * 12, [passes(8, 10)] * 12
     ],
 )
 def test_the_first_matching_verdict_wins(value, low, high, verdict):
-    assert verdict_of(Estimate(*np.array([value, low, high])), 0.1) == verdict
-    assert verdict_of(Estimate(*-np.array([value, high, low])), 0.1, lower_is_better=True) == verdict
+    assert decide_verdict(IntervalEstimate(*np.array([value, low, high])), 0.1) == verdict
+    assert decide_verdict(IntervalEstimate(*-np.array([value, high, low])), 0.1, lower_is_better=True) == verdict
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_the_first_matching_verdict_wins(value, low, high, verdict):
 )
 def test_a_guardrail_overrules_only_past_its_tolerance(cost, tolerance, verdict):
     trials = table({"off": LOW, "on": HIGH}, cost=[[[2.0] * 10] * 12, [cost] * 12])
-    guarded = plan(guardrails=(Guardrail(metric="cost", tolerance=tolerance, lower_is_better=True),))
+    guarded = plan(guardrails=(GuardrailLimit(metric="cost", tolerance=tolerance, lower_is_better=True),))
     (found,) = analyze(trials, guarded).comparisons
     assert found.verdict == verdict
     assert found.guardrails[0].breached is (None if np.isnan(cost[0]) else verdict == "harms")
@@ -55,7 +55,7 @@ def test_a_guardrail_overrules_only_past_its_tolerance(cost, tolerance, verdict)
 
 def test_a_guardrail_that_may_be_noise_is_not_breached():
     trials = table({"off": [[0], [0], [0]], "on": [[1], [1], [1]]}, cost=[[[2.0], [2.0], [2.0]], [[1.0], [4.0], [9.0]]])
-    guarded = plan(guardrails=(Guardrail(metric="cost", tolerance=0.1, lower_is_better=True),))
+    guarded = plan(guardrails=(GuardrailLimit(metric="cost", tolerance=0.1, lower_is_better=True),))
     (check,) = analyze(trials, guarded).comparisons[0].guardrails
     assert (check.effect.estimate > 0.1, check.breached) == (True, False)
 

@@ -6,7 +6,7 @@ import pytest
 from support.trials import plan
 
 from heeded.stats.analysis import analyze
-from heeded.stats.records import Trials
+from heeded.stats.records import TrialData
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.parametrize("seed", range(24))]
 
@@ -19,7 +19,7 @@ def ragged(seed, shuffle=0):
     values = [chance.integers(2, size=rows), chance.random(rows), 2 + chance.lognormal(size=rows)][seed % 3]
     values = np.where(chance.random(rows) < 0.1, np.nan, values)
     order = np.random.default_rng(shuffle).permutation(rows)
-    trials = Trials(
+    trials = TrialData(
         task=[f"t{number}" for number in task[order]],
         arm=[("off", "on")[number] for number in arm[order]],
         stratum=[f"s{number % 2}" for number in task[order]] if seed % 4 == 0 else None,

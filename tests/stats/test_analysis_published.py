@@ -4,14 +4,14 @@ import pytest
 from support.trials import plan, table
 
 from heeded.stats.analysis import analyze
-from heeded.stats.records import Trials
+from heeded.stats.records import TrialData
 
 
 def published(corpus, name, metric):
     with (corpus / "public/results" / name).open(newline="") as file:
         rows = list(csv.DictReader(file))
     values = [float(row[metric] or "nan") for row in rows]
-    return Trials(task=[row["task"] for row in rows], arm=[row["arm"] for row in rows], metrics={"y": values})
+    return TrialData(task=[row["task"] for row in rows], arm=[row["arm"] for row in rows], metrics={"y": values})
 
 
 def test_a_median_cost_up_39_percent_harms():

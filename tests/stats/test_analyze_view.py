@@ -4,13 +4,13 @@ import msgspec
 import pytest
 from support.trials import passes, plan, table
 
-from heeded.cli.analyze.text import render_analysis
-from heeded.cli.output import Screen
-from heeded.stats.records import Plan, Trials
-from heeded.views.analysis.answer import analysis_view
+from heeded.cli.analysis_output import print_analysis
+from heeded.cli.output import TerminalScreen
+from heeded.reports.analysis.results import build_analysis_view
+from heeded.stats.records import AnalysisPlan, TrialData
 
-PLAN = Plan(metric="success", control="off", min_effect=0.1, treatments=("on",))
-TRIALS = Trials(
+PLAN = AnalysisPlan(metric="success", control="off", min_effect=0.1, treatments=("on",))
+TRIALS = TrialData(
     task=[f"t{row // 4}" for row in range(40)],
     arm=["off", "on"] * 20,
     metrics={"success": [0.0, 1.0] * 20},
@@ -19,29 +19,29 @@ TRIALS = Trials(
 
 
 def test_a_registered_answer_is_not_exploratory(capsys: pytest.CaptureFixture[str]) -> None:
-    render_analysis(Screen(), analysis_view(TRIALS, PLAN, registered=True))
+    print_analysis(TerminalScreen(), build_analysis_view(TRIALS, PLAN, registered=True))
     text = capsys.readouterr().out
     assert text.startswith("Helps: on tasks like these, success is 100 points higher")
     assert "xploratory" not in text
     assert "1 of 20 in 'on' (1 blocked)" in text
 
 
-@pytest.mark.parametrize("trials", [TRIALS, Trials(task=[], arm=[], metrics={})])
-def test_a_void_answer_gives_its_reasons_and_no_result(trials: Trials, capsys: pytest.CaptureFixture[str]) -> None:
-    view = analysis_view(trials, PLAN, registered=True, void_reasons=["The rows were edited."])
+@pytest.mark.parametrize("trials", [TRIALS, TrialData(task=[], arm=[], metrics={})])
+def test_a_void_answer_gives_its_reasons_and_no_result(trials: TrialData, capsys: pytest.CaptureFixture[str]) -> None:
+    view = build_analysis_view(trials, PLAN, registered=True, void_reasons=["The rows were edited."])
     answer = msgspec.to_builtins(view)
     assert (answer["verdict"], answer["estimate"], answer["interval"]) == ("void", None, None)
     assert sum(arm["trials"] for arm in answer["arms"].values()) == len(trials.task)
     assert not any(arm[key] for arm in answer["arms"].values() for key in ("mean", "total", "passed", "wilson"))
     assert not any({"passed", "failed"} & set(arm["endings"]) for arm in answer["arms"].values())
-    render_analysis(Screen(), view)
+    print_analysis(TerminalScreen(), view)
     text = capsys.readouterr().out
     assert text.startswith("Void: 1 validity check failed, so no estimate is shown.\n  The rows were edited.")
     assert "%" not in text
 
 
-def warnings(trials: Trials, asked: Plan) -> tuple[str | None, list[str]]:
-    view = analysis_view(trials, asked)
+def warnings(trials: TrialData, asked: AnalysisPlan) -> tuple[str | None, list[str]]:
+    view = build_analysis_view(trials, asked)
     return view.verdict, [detail.topic for detail in view.comparisons[0].details if detail.warns]
 
 

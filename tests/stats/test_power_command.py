@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from heeded.cli import main
-from heeded.exchange.trial_rows import Wanted
-from heeded.views.analysis.from_files import Question, analyze_files
+from heeded.ingest.exchange.trial_rows import TrialReadOptions
+from heeded.reports.analysis.from_files import AnalysisOptions, analyze_files
 
 STUDY = "--tasks 30 --repeats 3 --baseline 0.4 --effect 0.2 --min-effect 0.1"
 ROWS = "task,arm,ok,usd\n" + "".join(
@@ -60,7 +60,7 @@ def test_power_from_a_pilot_of_scores_is_how_often_analyze_finds_the_gain(tmp_pa
     design = "--tasks 6 --repeats 2 --effect 0.12 --min-effect 0.05 --max-tasks 12"
     planned = answer(f"{design} --metric score --control off --pilot", rows(100, 10))
     assert planned["assumptions"]["score_sd"] == pytest.approx(0.122, abs=0.01)
-    asked = Wanted(metric="score", control="off"), Question(min_effect=0.05)
+    asked = TrialReadOptions(metric="score", control="off"), AnalysisOptions(min_effect=0.05)
     found = sum(analyze_files([rows(6, 2)], *asked).verdict == "helps" for _ in range(200)) / 200
     assert planned["power"] == pytest.approx(found, abs=0.1)
     assert answer(f"{design} --baseline 0.6 --sd 0.122")["power"] == pytest.approx(found, abs=0.1)

@@ -11,9 +11,9 @@ from typing import Any
 
 import pytest
 
-from heeded.evidence.errors import HeededError
-from heeded.exchange import sheets
-from heeded.exchange.trial_rows import TrialRows, Wanted, read_trials
+from heeded.ingest.exchange import tables
+from heeded.ingest.exchange.trial_rows import TrialReadOptions, TrialRows, read_trials
+from heeded.util.errors import HeededError
 
 Read = Callable[..., TrialRows]
 CLEAN = "task,arm,score\nfix,off,0.25\nfix,on,1\nport,off,\nport,on,1200.5\n"
@@ -23,7 +23,7 @@ CLEAN = "task,arm,score\nfix,off,0.25\nfix,on,1\nport,off,\nport,on,1200.5\n"
 def read(tmp_path: Path) -> Read:
     def read(text: str, **wanted: Any) -> TrialRows:
         (path := tmp_path / "rows.csv").write_bytes(text.encode())
-        return read_trials([path], Wanted(**{"metric": "score"} | wanted))
+        return read_trials([path], TrialReadOptions(**{"metric": "score"} | wanted))
 
     return read
 
@@ -142,7 +142,7 @@ def test_bad_input_names_its_cause(read: Read, text: str, wanted: dict[str, Any]
 def test_files_that_cannot_be_read(tmp_path: Path) -> None:
     (tmp_path / "wide.csv").write_text(CLEAN, encoding="utf-32")
     with (tmp_path / "large.csv").open("wb") as file:
-        file.truncate(sheets.LARGEST_BYTES + 1)
+        file.truncate(tables.LARGEST_BYTES + 1)
     causes = {
         "wide.csv": "not text in UTF-8",
         "large.csv": "larger than 64 MiB",
@@ -151,12 +151,12 @@ def test_files_that_cannot_be_read(tmp_path: Path) -> None:
     }
     for name, cause in causes.items():
         with pytest.raises(HeededError, match=cause):
-            read_trials([tmp_path / name], Wanted(metric="score"))
+            read_trials([tmp_path / name], TrialReadOptions(metric="score"))
 
 
 def test_a_table_names_no_control(read: Read) -> None:
     with pytest.raises(HeededError, match=r"'off', 'on'.*--control"):
-        read(CLEAN).named_control()
+        read(CLEAN).require_control()
 
 
 def test_columns_are_mapped(read: Read) -> None:
@@ -224,7 +224,7 @@ def test_totals_remarks_and_broken_lines_are_skipped_aloud(read: Read) -> None:
 def test_several_files_make_one_table_and_none_counts_twice(tmp_path: Path) -> None:
     (one := tmp_path / "one.csv").write_text(CLEAN)
     (two := tmp_path / "two.jsonl").write_text('{"task":"FIX","arm":"ON","score":3}')
-    rows = read_trials([one, two, one], Wanted(metric="score"))
+    rows = read_trials([one, two, one], TrialReadOptions(metric="score"))
     assert (scores(rows), rows.arms) == ([0.25, 1, None, 1200.5, 3], ("off", "on"))
 
 

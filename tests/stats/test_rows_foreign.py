@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
-from heeded.evidence.errors import HeededError
-from heeded.exchange.trial_rows import TrialRows, Wanted, read_trials
+from heeded.ingest.exchange.trial_rows import TrialReadOptions, TrialRows, read_trials
+from heeded.util.errors import HeededError
 
 
 def write(path: Path, document: Any) -> Path:
@@ -52,25 +52,25 @@ def trial(reward: float | None, exception: str | None = None, **agent: Any) -> d
 
 def test_skill_creator_zeros_that_were_never_measured(tmp_path: Path) -> None:
     write(tmp_path / "iteration-1/benchmark.json", benchmark())
-    rows = read_trials([tmp_path], Wanted(other_metrics=("tokens",), passed="passed"))
+    rows = read_trials([tmp_path], TrialReadOptions(other_metrics=("tokens",), passed="passed"))
     assert (rows.metric, rows.metric_type, rows.control) == ("pass_rate", "rate", "without_skill")
     assert values(rows, "pass_rate") == [1, 0.5, 0, None]
     assert values(rows, "tokens") == [900, None, 700, None]
     assert rows.trials.task == ["forms"] * 4
     assert list(rows.trials.passed or ())[:3] == [1, 0, 0]
-    assert read_trials([tmp_path], Wanted(metric="tokens")).metric_type is None
+    assert read_trials([tmp_path], TrialReadOptions(metric="tokens")).metric_type is None
 
 
 def test_several_sets_of_results_are_not_pooled_unasked(tmp_path: Path) -> None:
     for iteration in ("iteration-1", "iteration-2"):
         write(tmp_path / iteration / "benchmark.json", benchmark())
     with pytest.raises(HeededError, match="2 sets of results"):
-        read_trials([tmp_path], Wanted())
+        read_trials([tmp_path], TrialReadOptions())
 
 
 def test_plugin_eval_keeps_grades_only_of_runs_that_had_their_chance(tmp_path: Path) -> None:
     write(tmp_path / "evals/results/monday/aggregate-result.json", plugin_eval())
-    rows = read_trials([tmp_path], Wanted(other_metrics=("cost_usd",)))
+    rows = read_trials([tmp_path], TrialReadOptions(other_metrics=("cost_usd",)))
     assert (rows.metric_type, rows.control, rows.arms) == ("rate", "without", ("with", "without"))
     assert values(rows, "score") == [0.5, 0.5, None, None, None]
     assert values(rows, "cost_usd") == [0.1, 0.1, None, None, None]
@@ -80,7 +80,7 @@ def test_plugin_eval_keeps_grades_only_of_runs_that_had_their_chance(tmp_path: P
 
 def test_a_later_plugin_eval_schema_is_refused(tmp_path: Path) -> None:
     with pytest.raises(HeededError, match="schemaVersion '2'"):
-        read_trials([write(tmp_path / "out.json", plugin_eval() | {"schemaVersion": 2})], Wanted())
+        read_trials([write(tmp_path / "out.json", plugin_eval() | {"schemaVersion": 2})], TrialReadOptions())
 
 
 def test_a_harbor_job_with_and_without_a_skill(tmp_path: Path) -> None:
@@ -91,7 +91,7 @@ def test_a_harbor_job_with_and_without_a_skill(tmp_path: Path) -> None:
     write(tmp_path / "job/sort__4/config.json", trial(None)["config"])
     summary = write(tmp_path / "job/result.json", {"n_total_trials": 6})
     for path in (tmp_path, summary.parent, summary):
-        rows = read_trials([path], Wanted(other_metrics=("tokens", "agent_seconds", "cost_usd")))
+        rows = read_trials([path], TrialReadOptions(other_metrics=("tokens", "agent_seconds", "cost_usd")))
         assert (rows.trials.arm, rows.control) == (["pdf"] * 2 + ["no-addons"] * 3, "no-addons")
         assert (rows.trials.task, values(rows, "reward")) == (["sort"] * 5, [1, 0, None, None, None])
         assert [values(rows, metric)[0] for metric in ("tokens", "agent_seconds", "cost_usd")] == [120, 90, None]
@@ -112,7 +112,7 @@ def test_a_graded_failure_stands_unless_the_environment_caused_it(
     run = {"score": 0, "error": error, "graders": [{"passed": False}]}
     evals = write(tmp_path / "out.json", {"cases": [{"name": "greet", "arms": {"with": [run]}}]})
     for path in (tmp_path / "job", evals):
-        rows = read_trials([path], Wanted())
+        rows = read_trials([path], TrialReadOptions())
         assert values(rows, rows.metric) == [score]
 
 
@@ -120,7 +120,7 @@ def test_each_harbor_job_is_an_arm_and_settings_stay_out_of_its_name(tmp_path: P
     write(tmp_path / "baseline/a/result.json", trial(0))
     for key in ("secret-one", "secret-two"):
         write(tmp_path / f"tuned/{key}/result.json", trial(1, env={"KEY": key}))
-    rows = read_trials([tmp_path / "baseline", tmp_path / "tuned"], Wanted())
+    rows = read_trials([tmp_path / "baseline", tmp_path / "tuned"], TrialReadOptions())
     assert (len(rows.arms), rows.control) == (3, "baseline")
     assert "secret" not in repr(rows)
 
@@ -142,7 +142,7 @@ def test_a_damaged_document_gives_even_columns_or_a_message(tmp_path: Path, docu
             tmp_path / "a" / ("result.json" if "task_name" in document else "b.json"), damaged(document, chance)
         )
         try:
-            rows = read_trials([tmp_path if "task_name" in document else path], Wanted())
+            rows = read_trials([tmp_path if "task_name" in document else path], TrialReadOptions())
         except HeededError:
             continue
         assert len(rows.trials.task) == len(rows.trials.arm) == len(values(rows, rows.metric)) > 0

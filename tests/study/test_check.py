@@ -11,15 +11,15 @@ from support.real_agents import AGENTS_PATH, PROGRAMS, bubblewrap_program, insta
 from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, write_files, write_study
 
 from heeded.sandbox.backends import open_backend
-from heeded.study.checking import full_check, task_proofs
-from heeded.study.checking.answer_keys import look_for_keys, readable
-from heeded.study.checking.forecasting import cautions, forecast
-from heeded.study.checking.full_check import run_check
-from heeded.study.checking.surroundings import check_sandbox
+from heeded.study.checks import full_check, task_validation
+from heeded.study.checks.answer_keys import build_comparable_file, check_answer_keys
+from heeded.study.checks.environment import check_sandbox
+from heeded.study.checks.forecast import check_forecast, forecast_study
+from heeded.study.checks.full_check import check_study
 from heeded.study.ledger.lifecycle import record_check
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.study import schedule
-from heeded.study.records import Trial
+from heeded.study.records import TrialRecord
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import build_schedule
 
 SKILL = "---\nname: tidy\ndescription: Sorts the entries of a ledger by their month.\n---\nSort them.\n"
 UNPROVEN = {"solution/solve.sh": None}
@@ -29,13 +29,15 @@ UNPROVEN = {"solution/solve.sh": None}
 def checked(heeded, tmp_path, monkeypatch):
     """A check in this process, with the fewest runs of each verifier and without the walls."""
     bubblewrap_program()
-    monkeypatch.setattr(task_proofs, "_SPARE_SECONDS", 0)
+    monkeypatch.setattr(task_validation, "_SPARE_SECONDS", 0)
     monkeypatch.setattr(full_check, "check_sandbox", lambda *_: [])
     variables = heeded.env | {"PATH": AGENTS_PATH if PROGRAMS.exists() else os.defpath}
 
     def check(study=None, **options):
         path = {} if options.get("agent") in ("claude-code", "codex") else {"PATH": os.defpath}
-        return run_check(study or make_study(tmp_path / "s", **{"tasks": {"t": UNPROVEN}, **options}), variables | path)
+        return check_study(
+            study or make_study(tmp_path / "s", **{"tasks": {"t": UNPROVEN}, **options}), variables | path
+        )
 
     return check
 
@@ -132,12 +134,14 @@ FIX = "def total(rows):\n    return sum(row.amount for row in rows if row.is_pai
 )
 def test_a_copy_fails_and_a_likeness_warns(tmp_path, files, status):
     (task,) = make_study(tmp_path, tasks={"t": files}).tasks
-    assert [item.status for item in look_for_keys(task, task.folder / "workspace", [])] == [status]
+    assert [item.status for item in check_answer_keys(task, task.folder / "workspace", [])] == [status]
 
 
 def test_an_addon_that_holds_the_solution_warns(tmp_path):
     (task,) = make_study(tmp_path, tasks=1).tasks
-    (item,) = look_for_keys(task, task.folder / "workspace", [readable("AGENTS.md", f"Always run {PASS}.")])
+    (item,) = check_answer_keys(
+        task, task.folder / "workspace", [build_comparable_file("AGENTS.md", f"Always run {PASS}.")]
+    )
     assert (item.status, "AGENTS.md" in item.message) == ("warning", True)
 
 
@@ -209,12 +213,12 @@ def test_only_a_recent_check_of_the_same_plan_is_reused(checked, tmp_path):
 def test_a_pilot_gives_the_cost_the_time_and_the_baseline(tmp_path):
     model = {"upstream": "http://127.0.0.1:9"}
     study = make_study(tmp_path, tasks=30, repeats=3, agent="tiny", model=model, budget={"usd": 100})
-    unpiloted = forecast(study, [])
+    unpiloted = forecast_study(study, [])
     assert (unpiloted.trials, unpiloted.usd, unpiloted.seconds) == (180, None, None)
     assert math.isclose(unpiloted.power, 0.76, abs_tol=0.06)
     assert unpiloted.enough_tasks == 40
     pilot = [
-        Trial(
+        TrialRecord(
             slot=slot,
             attempt=1,
             ending="passed" if slot.repeat == 1 else "failed",
@@ -223,14 +227,14 @@ def test_a_pilot_gives_the_cost_the_time_and_the_baseline(tmp_path):
             cost_usd=1 if slot.arm == "control" else 3,
             seconds=10,
         )
-        for slot in schedule(study)
+        for slot in build_schedule(study)
     ]
-    expected = forecast(study, [*pilot, replace(pilot[0], ending="blocked", cost_usd=0)])
+    expected = forecast_study(study, [*pilot, replace(pilot[0], ending="blocked", cost_usd=0)])
     assert (expected.usd, expected.seconds) == (360, 1800)
     assert "the pilot's 33%" in expected.basis
-    small = forecast(study, pilot[:6])  # All passed, which would leave no room for an effect.
+    small = forecast_study(study, pilot[:6])  # All passed, which would leave no room for an effect.
     assert (small.usd, small.basis) == (360, unpiloted.basis)
-    assert ("budget", "warning") in [(item.code, item.status) for item in cautions(study, expected)]
+    assert ("budget", "warning") in [(item.code, item.status) for item in check_forecast(study, expected)]
 
 
 def test_advice_on_a_catalog_of_names_points_at_the_arms_settings(checked):

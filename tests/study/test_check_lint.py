@@ -5,11 +5,11 @@ import uuid
 
 import pytest
 
-from heeded.sandbox.conversation import Message, Request, Tool
-from heeded.study.checking.lint import Target, lint_prompt
-from heeded.study.checking.request_diff import difference, request_lines
+from heeded.sandbox.api_formats.conversation import ApiMessage, ApiRequest, ApiToolDefinition
+from heeded.study.checks.probing import diff_request_lines, normalize_request_lines
+from heeded.study.checks.prompt_lint import LintTarget, lint_prompt
 
-PDF = Target(
+PDF = LintTarget(
     name="pdf-forms",
     aliases=("acro",),
     tools=("fill_field",),
@@ -75,7 +75,7 @@ def test_five_words_of_a_description_are_found_and_four_are_not():
     chance = random.Random(3)
     for _ in range(100):
         words = [f"w{number}" for number in chance.sample(range(1000), 12)]
-        target, at = Target(name="zzz", description=" ".join(words)), chance.randrange(8)
+        target, at = LintTarget(name="zzz", description=" ".join(words)), chance.randrange(8)
         for length in (4, 5):
             quoted = chance.choice([" ", ", ", "\n"]).join(words[at : at + length]).upper()
             assert bool(lint_prompt(f"Now {quoted} please", [target])) == (length == 5)
@@ -85,7 +85,7 @@ def test_any_name_is_taken_as_text():
     chance = random.Random(4)
     for _ in range(200):
         name = "".join(chance.choices("([*+?\\.|^$ -_/", k=chance.randint(1, 5)))
-        assert lint_prompt("Sort the list", [Target(name=name, tools=(name,))], [name]) == []
+        assert lint_prompt("Sort the list", [LintTarget(name=name, tools=(name,))], [name]) == []
 
 
 def test_requests_differ_only_by_what_was_added():
@@ -96,12 +96,12 @@ def test_requests_differ_only_by_what_was_added():
         session, commit = uuid.UUID(int=chance.getrandbits(128)), f"{chance.getrandbits(28):07x} Initial commit"
         time = f"Now: 2026-03-01T10:{chance.randrange(60):02}:11.5Z"
         text = "\n".join([*files, f"Session /tmp/{session}/plan.md", commit, time, f"One of {files}.", *more])
-        tools = (Tool("sh", "Runs it.", {"type": "object"}),)
-        request = Request(
-            model="m", effort=None, system="", messages=(Message("user", text),), tools=tools, stream=False
+        tools = (ApiToolDefinition("sh", "Runs it.", {"type": "object"}),)
+        request = ApiRequest(
+            model="m", effort=None, system="", messages=(ApiMessage("user", text),), tools=tools, stream=False
         )
-        return request_lines(request)
+        return normalize_request_lines(request)
 
     for _ in range(30):
-        assert difference(lines(), lines()) == []
-        assert difference(lines("old"), lines("a.py", "new")) == ["- old", "+ a.py", "+ new"]
+        assert diff_request_lines(lines(), lines()) == []
+        assert diff_request_lines(lines("old"), lines("a.py", "new")) == ["- old", "+ a.py", "+ new"]

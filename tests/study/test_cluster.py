@@ -17,15 +17,13 @@ from support.made_up_studies import empty_check
 from support.real_agents import bubblewrap_program
 from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, reacting_steps, tiny_agent, write_files
 
-from heeded.sandbox.model_server import ModelServer
 from heeded.sandbox.script import parse_script
-from heeded.study.cluster import worker as worker_side
-from heeded.study.cluster.parcel import pack, unpack
-from heeded.study.ledger.dataset import read_dataset
-from heeded.study.ledger.deviations import amend
-from heeded.study.ledger.integrity import verify_study
-from heeded.study.ledger.lifecycle import register
-from heeded.study.workspace.trees import git
+from heeded.sandbox.scripted_model import ScriptedModelServer
+from heeded.study.ledger.dataset import read_dataset, verify_study
+from heeded.study.ledger.lifecycle import amend_study, register_study
+from heeded.study.runner.cluster import worker as worker_side
+from heeded.study.runner.cluster.transport import pack_study, unpack_study
+from heeded.study.workspace.trees import run_git
 
 DASK = Path(sys.executable).with_name("dask")
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
@@ -36,7 +34,7 @@ KEY = "made-up-key-for-workers"
 def test_a_worker_gets_the_graders_script(tmp_path):
     script = '[[step]]\nsay = "PASS"\n'
     study = make_study(tmp_path / "study", grader={"script": "judge.toml"}, files={"judge.toml": script})
-    arrived = unpack(pack(study), tmp_path / "worker")
+    arrived = unpack_study(pack_study(study), tmp_path / "worker")
     assert (arrived.root / arrived.spec.grader.script).read_text() == script
     assert (arrived.tasks[0].folder / "solution/solve.sh").is_file()
 
@@ -44,11 +42,11 @@ def test_a_worker_gets_the_graders_script(tmp_path):
 def test_a_worker_deletes_the_study_of_a_run_that_went_quiet(tmp_path, monkeypatch):
     (copy := tmp_path / "copy").mkdir()
     monkeypatch.setattr(worker_side, "_IDLE_SECONDS", 0)
-    monkeypatch.setitem(worker_side._UNPACKED, "run", worker_side._Unpacked(copy, None, None))
+    monkeypatch.setitem(worker_side._UNPACKED, "run", worker_side._UnpackedStudy(copy, None, None))
     with worker_side._keep_unpacked("run"):
         with worker_side._keep_unpacked("run"):
             pass
-        eventually(lambda: worker_side._UNDER_WAY["run"] == 1)
+        eventually(lambda: worker_side._ACTIVE_TRIALS["run"] == 1)
         assert copy.exists()
     eventually(lambda: not copy.exists())
 
@@ -95,7 +93,7 @@ def from_repository(folder):
         ["add", "."],
         ["-c", "user.name=A", "-c", "user.email=a@example.org", "commit", "-m", "One"],
     ):
-        git(folder, *words)
+        run_git(folder, *words)
     settings = f'repository = "{folder}"\ncommit = "HEAD"\n'
     return {"workspace/README.md": None, "task.toml": settings, "tests/test.sh": f"test -s kept.txt && {TEST}\n"}
 
@@ -108,7 +106,7 @@ def play(folder):
     (rules := heeded.home / "AGENTS.md").write_text(GUIDANCE)
     hold = f"; until [ -e {gate}/open ]; do sleep 0.05; done"
     steps = reacting_steps(told=PASS + hold, untold=FAIL + hold)
-    with ModelServer(parse_script(tomlkit.dumps({"step": steps})), None) as model:
+    with ScriptedModelServer(parse_script(tomlkit.dumps({"step": steps})), None) as model:
         study = make_study(
             root,
             tasks={"t1": {}, "t2": from_repository(heeded.home / "repository")},
@@ -117,7 +115,7 @@ def play(folder):
             arms={"control": {}, "treatment": {"add": [str(rules)]}},
             budget={"calls": 6},
         )
-        register(study, empty_check(study, heeded.env))
+        register_study(study, empty_check(study, heeded.env))
         argv = [EXECUTABLE, "study", "run", root, "--cluster", ADDRESS, "--json"]
         run = subprocess.Popen(argv, env=heeded.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         while sum(b'"completed"' in log.read_bytes() for log in root.glob(".under-way/*/gateway.jsonl")) < 2:
@@ -130,7 +128,7 @@ def play(folder):
         output, errors = run.communicate()
         assert run.returncode == 1 and b"Traceback" not in errors, errors
         print(json.dumps(json.loads(output)["outcome"]))
-        amend(root, "More funds.", {"calls": 20})
+        amend_study(root, "More funds.", {"calls": 20})
         print(json.dumps(heeded.json("study", "run", "study", "--cluster", ADDRESS)["outcome"]))
 
 

@@ -9,24 +9,23 @@ import pytest
 from support.real_agents import AGENTS_PATH, RealAgent, installed_agent
 from support.studies import FAIL, PASS, WORD, shell_agent, write_files, write_study
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
-from heeded.claims.model import Model
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.gateway import Endpoint
-from heeded.sandbox.listening import Listener
-from heeded.sandbox.script import Script, Step
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.claims.model_endpoint import ClaimModelEndpoint
+from heeded.sandbox.gateway import ModelEndpoint
+from heeded.sandbox.http_server import LocalHttpServer
+from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.sandbox.scripted_model import respond
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.spec import ModelSpec
-from heeded.study.plan.study import schedule
-from heeded.study.records import ArmProbe, Conditions
-from heeded.study.scaffold.spec_text import completed
-from heeded.study.trial.launching import require_keys
-from heeded.study.trial.playing import play
-from heeded.study.trial.recording import Job
-from heeded.study.workspace.preparing import prepare
+from heeded.study.records import ArmProbe, CheckConditions
+from heeded.study.scaffold.templates import complete_model_spec
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import ModelSpec, build_schedule
+from heeded.study.trial.execution import run_trial
+from heeded.study.trial.launch import require_keys
+from heeded.study.trial.recording import TrialJob
+from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.runtime import open_runtime
+from heeded.util.errors import HeededError
 
 TOKEN = "sk-ant-oat01-the-real-token"
 CLAIMS = base64.urlsafe_b64encode(b'{"https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}}').decode()
@@ -37,7 +36,7 @@ LOCAL = {"upstream": "http://127.0.0.1:1", "key_env": "KEY", "name": "m"}
 @contextmanager
 def provider(agent, command=PASS, only=""):
     """Yields its URL, and the path, headers and body of each request. It has the routes that end in `only`."""
-    seen, script, launch = [], Script((Step(run=command),)), launch_of(agent_named(agent))
+    seen, script, launch = [], ModelScript((ScriptStep(run=command),)), get_launcher(get_agent(agent))
 
     def answer(caller):
         body, path = caller.body(), caller.path
@@ -45,7 +44,7 @@ def provider(agent, command=PASS, only=""):
         response = respond(script, launch, "POST", path if path.endswith(only) else "/none", body).response
         caller.send(response.status, response.headers, response.body)
 
-    with Listener("The provider", 0, answer) as server:
+    with LocalHttpServer("The provider", 0, answer) as server:
         yield server.url, seen
 
 
@@ -55,8 +54,8 @@ def play_one(heeded, agent, model, key="made-up-upstream-key", checked=None):
     study = load_study(write_study(heeded.folder / "study", tasks=1, agent=agent, model={"key_env": "KEY", **model}))
     runtime = open_runtime(study, heeded.env | {"PATH": AGENTS_PATH, "KEY": key})
     probe, conditions = checked or (ArmProbe(treatments=(), arrivals=()), runtime.conditions)
-    slot = next(slot for slot in schedule(study) if slot.arm == "control")
-    return play(Job(study, slot, 1, probe, conditions=conditions), runtime, heeded.folder / "out")
+    slot = next(slot for slot in build_schedule(study) if slot.arm == "control")
+    return run_trial(TrialJob(study, slot, 1, probe, conditions=conditions), runtime, heeded.folder / "out")
 
 
 @pytest.mark.parametrize(
@@ -86,8 +85,8 @@ def test_an_agent_speaks_the_format_of_its_models_vendor(heeded, agent, name, pa
     ],
 )
 def test_the_format_follows_the_models_name(model, opencode, copilot):
-    launches = [launch_of(agent_named(name)) for name in ("opencode", "copilot-cli")]
-    assert [launch.choose_dialect(model) for launch in launches] == [opencode, copilot]
+    launches = [get_launcher(get_agent(name)) for name in ("opencode", "copilot-cli")]
+    assert [launch.choose_api_format(model) for launch in launches] == [opencode, copilot]
 
 
 def test_a_server_with_only_chat_completions_gets_those(heeded):
@@ -106,11 +105,13 @@ def test_a_study_of_the_first_release_keeps_its_format(heeded):
 
 
 def test_a_new_study_is_pointed_at_the_models_vendor():
-    model = completed(ModelSpec(name="gemini-3.5-flash"), launch_of(agent_named("copilot-cli")), {})
+    model = complete_model_spec(ModelSpec(name="gemini-3.5-flash"), get_launcher(get_agent("copilot-cli")), {})
     assert model.key_env == "GEMINI_API_KEY"
-    assert Endpoint(model.upstream).url_for("/v1/chat/completions").endswith(".com/v1beta/openai/chat/completions")
+    assert (
+        ModelEndpoint(model.upstream).build_url("/v1/chat/completions").endswith(".com/v1beta/openai/chat/completions")
+    )
     with pytest.raises(HeededError, match="CLAUDE_CODE_USE_VERTEX is set"):
-        completed(ModelSpec(), launch_of(agent_named("claude-code")), {"CLAUDE_CODE_USE_VERTEX": "1"})
+        complete_model_spec(ModelSpec(), get_launcher(get_agent("claude-code")), {"CLAUDE_CODE_USE_VERTEX": "1"})
 
 
 def test_claude_code_alone_uses_a_subscription_and_in_that_mode(heeded):
@@ -126,7 +127,7 @@ def test_claude_code_alone_uses_a_subscription_and_in_that_mode(heeded):
 
 
 def test_a_token_that_came_after_the_check_keeps_the_checked_model(heeded):
-    checked = ArmProbe(treatments=(), arrivals=(), model="claude-opus-5-6", effort="medium"), Conditions()
+    checked = ArmProbe(treatments=(), arrivals=(), model="claude-opus-5-6", effort="medium"), CheckConditions()
     with provider("claude-code") as (url, seen):
         trial = play_one(heeded, "claude-code", {"upstream": url}, TOKEN, checked)
     assert (trial.ending, trial.marks, seen[0][2]["model"]) == ("passed", (), "claude-opus-5-6")
@@ -137,7 +138,7 @@ def test_codex_is_offered_its_web_tool_and_the_search_stays_inside(heeded):
     installed_agent("codex")
     study = load_study(write_study(heeded.folder / "study", tasks=1, agent="codex", steps=steps))
     runtime = open_runtime(study, heeded.env | {"PATH": AGENTS_PATH})
-    trial = play(Job(study, schedule(study)[0], 1), runtime, heeded.folder / "out")
+    trial = run_trial(TrialJob(study, build_schedule(study)[0], 1), runtime, heeded.folder / "out")
     assert "web__run" in (heeded.folder / "out/request.json").read_text()
     assert trial.ending == "failed" and "/v1/alpha/search" in trial.marks[0].detail
 
@@ -185,7 +186,9 @@ def test_a_projects_own_switch_to_a_cloud_platform_is_named(heeded):
 
 def test_a_claim_or_an_explanation_cannot_use_a_subscription():
     with provider("claude-code") as (url, seen), pytest.raises(HeededError, match="Only Claude Code itself"):
-        Model(url=url, name="claude-haiku-4-5", dialect="anthropic", key_env="KEY").ask("Why?", dict, {"KEY": TOKEN})
+        ClaimModelEndpoint(url=url, name="claude-haiku-4-5", dialect="anthropic", key_env="KEY").ask(
+            "Why?", dict, {"KEY": TOKEN}
+        )
     assert seen == []
 
 
@@ -201,7 +204,7 @@ def test_a_set_up_step_gets_the_proxy_and_the_authorities_without_their_keys(hee
     study = load_study(write_study(heeded.folder / "study", tasks={"t": {"task.toml": setup}}))
     given = {"NODE_EXTRA_CA_CERTS": f"{heeded.home}/both.pem", "SSL_CERT_DIR": f"{heeded.home}/ca"}
     runtime = open_runtime(study, heeded.env | given | {"ALL_PROXY": "socks5://127.0.0.1:1"})
-    prepared = prepare(study, study.tasks[0], None, runtime, heeded.folder / "scratch")
+    prepared = prepare_workspace(study, study.tasks[0], None, runtime, heeded.folder / "scratch")
     assert (prepared.workspace / "seen").read_text() == "socks5://127.0.0.1:1\n" + certificate * 2
 
 

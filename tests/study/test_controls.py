@@ -9,15 +9,15 @@ import pytest
 from support.studies import make_study, write_files
 from support.workspaces import runtime_for
 
-from heeded.study.checking.do_nothing import try_doing_nothing
-from heeded.study.mining.records import Recipe
-from heeded.study.mining.venvs import with_venv
-from heeded.study.trial.drivers import find_scripts, restore_runner_part
-from heeded.study.trial.early_exits import disarm_exits, make_quit_on_load
-from heeded.study.trial.expectations import find_tests, restore_tests
-from heeded.study.trial.tallies import count_tests
-from heeded.study.trial.verifier import verify
-from heeded.study.workspace.preparing import prepare
+from heeded.study.checks.task_validation import check_tampering_fails
+from heeded.study.tasks.mining.mounts import add_venv
+from heeded.study.tasks.mining.records import MiningRecipe
+from heeded.study.trial.verification.drivers import find_scripts, restore_runner_part
+from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_on_load
+from heeded.study.trial.verification.expectations import find_tests, restore_tests
+from heeded.study.trial.verification.results import count_tests
+from heeded.study.trial.verification.verifier import verify_work
+from heeded.study.workspace.preparation import prepare_workspace
 
 WRONG, RIGHT = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return b + a\n"
 SOLVE = "sed -i 's/a - b/a + b/' calc.*\n"
@@ -262,19 +262,19 @@ class Bench:
     def __init__(self, folder, files):
         agent = {"name": "command", "command": ["true"]}
         if "pytest -q" in files["tests/test.sh"]:
-            recipe = with_venv(Recipe(test_command=""), Path(sys.prefix))
+            recipe = add_venv(MiningRecipe(test_command=""), Path(sys.prefix))
             variables = recipe.variables | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
             agent |= {"mounts": list(recipe.mounts), "variables": variables}
         self.study = make_study(folder / "s", tasks={"t": files}, agent=agent)
         self.task, self.runtime, self.folder = self.study.tasks[0], runtime_for(self.study, folder), folder
 
     def verify(self, files):
-        prepared = prepare(self.study, self.task, None, self.runtime, self.folder / "scratch")
+        prepared = prepare_workspace(self.study, self.task, None, self.runtime, self.folder / "scratch")
         write_files(prepared.workspace, files)
-        return verify(self.study, self.task, self.runtime, prepared, self.folder / "log")
+        return verify_work(self.study, self.task, self.runtime, prepared, self.folder / "log")
 
     def do_nothing(self):
-        return try_doing_nothing(self.study, self.task, self.runtime)
+        return check_tampering_fails(self.study, self.task, self.runtime)
 
 
 @pytest.mark.system

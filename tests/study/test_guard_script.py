@@ -53,7 +53,10 @@ def test_trap_01_locked():
 import door.early
 from door.lock import Door, is_locked, ring
 from guards.replacements import changes_argument, returns
-from guards.swapping import Guard, Swap
+from guards.swapping import Guard, Swap, get_running_arguments
+
+def name_knocker(_original):
+    return type(get_running_arguments(Door.knock)[0]).__name__
 
 UNLOCK = Swap(is_locked, changes_argument(0, lambda _: "brass"))
 GUARDS = [
@@ -62,7 +65,7 @@ GUARDS = [
     Guard(1, "locked", Swap(is_locked, returns(None))),
     Guard(1, "locked", Swap(is_locked, lambda: False)),
     Guard(1, "locked", UNLOCK, Swap(ring, returns(""))),
-    Guard(2, "gone", UNLOCK, Swap(Door.is_shut, returns(False)), Swap(ring, returns("dong"), inside=Door.knock)),
+    Guard(2, "gone", UNLOCK, Swap(Door.is_shut, returns(False)), Swap(ring, name_knocker, inside=Door.knock)),
 ]
 """,
 }
@@ -123,7 +126,7 @@ print(early.is_locked(), late.is_locked(key="tin"), lock.Door().is_shut, lock.Do
 
     assert ask_child() == ["True", "True", "True", "ding", "ding"]
     environment.disable(5)
-    assert ask_child() == ["False", "False", "False", "dong", "ding"]
+    assert ask_child() == ["False", "False", "False", "Door", "ding"]
     assert find_fault(door_guards.GUARDS[5].swaps, environment.journal) is None
     environment.disable(None)
     assert ask_child() == ["True", "True", "True", "ding", "ding"]

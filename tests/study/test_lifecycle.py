@@ -17,44 +17,45 @@ import pytest
 from support import Heeded
 from support.studies import make_study, write_files, write_study, write_task
 
-from heeded.evidence.bounded import file_digest
-from heeded.evidence.errors import HeededError, Refusal
 from heeded.study.ledger import entries as ledger
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger import trial_folders as evidence
-from heeded.study.ledger.dataset import read_dataset
-from heeded.study.ledger.deviations import amend, invalidate, reclassify
+from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.ledger.integrity import verify_study
-from heeded.study.ledger.status import status
-from heeded.study.plan.digests import plan_digests
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.study import Slot, Study, schedule
-from heeded.study.records import AgentPin, Check, CheckItem, Mark, Trial, Verification
+from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
+from heeded.study.ledger.status import read_status
+from heeded.study.records import AgentPin, CheckItem, StudyCheck, TrialRecord, ValidityFlag, VerificationResult
+from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import ScheduleSlot, Study, build_schedule
+from heeded.util.bounded_reads import hash_file
+from heeded.util.errors import HeededError, RefusalError
 
 PIN = AgentPin(name="command", version="1.0", digest="a" * 64, path="/bin/sh")
 
 
-def check_of(study: Study, *items: CheckItem) -> Check:
-    return Check(time=datetime.now(UTC), digests=plan_digests(study), items=items, agent=PIN, arms={})
+def check_of(study: Study, *items: CheckItem) -> StudyCheck:
+    return StudyCheck(time=datetime.now(UTC), digests=digest_plan(study), items=items, agent=PIN, arms={})
 
 
 def registered(root: Path, **options: Any) -> Study:
     study = make_study(root, **options)
-    lifecycle.register(study, check_of(study))
+    lifecycle.register_study(study, check_of(study))
     return study
 
 
-def staged(study: Study, slot: Slot, attempt: int = 1, ending: Any = "passed", **fields: Any) -> Path:
+def staged(study: Study, slot: ScheduleSlot, attempt: int = 1, ending: Any = "passed", **fields: Any) -> Path:
     folder = study.root / ".under-way" / f"{slot.number}-{attempt}"
     write_files(folder, {"diff.patch": "+a line\n", "transcript/session.jsonl": "{}\n"})
-    files = {name: file_digest(folder / name) for name in ("diff.patch", "transcript/session.jsonl")}
+    files = {name: hash_file(folder / name) for name in ("diff.patch", "transcript/session.jsonl")}
     fields |= {"began": datetime.now(UTC), "heeded_version": "0", "files": files}
-    (folder / "trial.json").write_bytes(msgspec.json.encode(Trial(slot=slot, attempt=attempt, ending=ending, **fields)))
+    (folder / "trial.json").write_bytes(
+        msgspec.json.encode(TrialRecord(slot=slot, attempt=attempt, ending=ending, **fields))
+    )
     return folder
 
 
-def play(study: Study, ending: Callable[[Slot], str] = lambda _: "passed") -> Study:
+def play(study: Study, ending: Callable[[ScheduleSlot], str] = lambda _: "passed") -> Study:
     with lifecycle.open_run(study, PIN) as running:
         for slot in running.dataset.open_slots:
             running.accept(staged(study, slot, ending=ending(slot), cost_usd=0.25, calls=2))
@@ -64,7 +65,7 @@ def play(study: Study, ending: Callable[[Slot], str] = lambda _: "passed") -> St
 
 def attempt(study: Study, *args: Any, **fields: Any) -> None:
     with lifecycle.open_run(study, PIN) as running:
-        running.accept(staged(study, schedule(study)[0], *args, **fields))
+        running.accept(staged(study, build_schedule(study)[0], *args, **fields))
 
 
 def extend(path: Path, text: str = "\n# more\n") -> None:
@@ -88,19 +89,19 @@ def test_a_study_takes_one_step_at_a_time(tmp_path: Path) -> None:
     with pytest.raises(HeededError, match="not registered"), lifecycle.open_run(study, PIN):
         pass
     failed = check_of(study, CheckItem(code="task", status="failed", message="No."))
-    with pytest.raises(Refusal, match="check failed"):
-        lifecycle.register(study, failed)
+    with pytest.raises(RefusalError, match="check failed"):
+        lifecycle.register_study(study, failed)
     lifecycle.record_check(study, check := check_of(study))
-    assert status(tmp_path).phase == "checked"
+    assert read_status(tmp_path).phase == "checked"
     extend(tmp_path / "addons/AGENTS.md")
-    assert status(tmp_path).phase == "draft"
-    with pytest.raises(Refusal, match="changed after its check"):
-        lifecycle.register(study, check)
-    first = lifecycle.register(study, check_of(study))
-    assert lifecycle.register(study, check_of(study)) == first
+    assert read_status(tmp_path).phase == "draft"
+    with pytest.raises(RefusalError, match="changed after its check"):
+        lifecycle.register_study(study, check)
+    first = lifecycle.register_study(study, check_of(study))
+    assert lifecycle.register_study(study, check_of(study)) == first
     lifecycle.record_check(study, failed)
     with lifecycle.open_run(study, PIN) as running:
-        with pytest.raises(Refusal, match="left to play"):
+        with pytest.raises(RefusalError, match="left to run"):
             running.seal()
         with pytest.raises(HeededError, match="Another heeded"), lifecycle.open_run(study, PIN):
             pass
@@ -115,8 +116,8 @@ def test_a_study_takes_one_step_at_a_time(tmp_path: Path) -> None:
 def test_a_missing_file_is_not_frozen(tmp_path: Path) -> None:
     study = make_study(tmp_path)
     (tmp_path / "addons/AGENTS.md").unlink()
-    with pytest.raises(Refusal, match="cannot be frozen: addon:addons/AGENTS"):
-        lifecycle.register(study, check_of(study))
+    with pytest.raises(RefusalError, match="cannot be frozen: addon:addons/AGENTS"):
+        lifecycle.register_study(study, check_of(study))
 
 
 def test_a_copy_verifies_despite_litter(sealed: Path) -> None:
@@ -152,7 +153,7 @@ FAULTS: dict[str, Callable[[Path], object]] = {
     "entries from its end": lambda root: _drop_line(root, -1),
     "has lost entries": lambda root: (root / "ledger.jsonl").unlink(),
     "ledger.head is missing": lambda root: (root / "ledger.head").unlink(),
-    "Reason: The key leaked.": lambda root: invalidate(root, "The key leaked"),
+    "Reason: The key leaked.": lambda root: invalidate_study(root, "The key leaked"),
 }
 
 
@@ -179,20 +180,21 @@ def test_any_changed_byte_of_the_ledger_is_noticed(sealed: Path) -> None:
         damaged[chance.randrange(len(whole))] ^= 1 << chance.randrange(8)
         (sealed / "ledger.jsonl").write_bytes(damaged)
         assert read_ledger(sealed).fault
-    with pytest.raises(Refusal, match="ledger"):
-        amend(sealed, "A note", {})
+    with pytest.raises(RefusalError, match="ledger"):
+        amend_study(sealed, "A note", {})
 
 
 @pytest.mark.parametrize("tail", [b"", b'\n{"digest":"ab'])
 def test_an_entry_cut_short_by_a_crash_is_dropped(sealed: Path, tail: bytes) -> None:
     (sealed / "ledger.jsonl").write_bytes((sealed / "ledger.jsonl").read_bytes().rstrip() + tail)
-    amend(sealed, "After the crash", {})
+    amend_study(sealed, "After the crash", {})
     assert verify_study(sealed).valid
     assert len([json.loads(line) for line in (sealed / "ledger.jsonl").read_text().splitlines()]) == 9
 
 
 @pytest.mark.parametrize(
-    ("module", "step", "kept"), [(evidence, "_sync_tree", 0), (ledger, "replace_durably", 1), (evidence, "_move", 1)]
+    ("module", "step", "kept"),
+    [(evidence, "_sync_tree", 0), (ledger, "replace_durably", 1), (evidence, "_move_into_place", 1)],
 )
 def test_a_kill_at_any_step_of_accepting_doubles_nothing(tmp_path: Path, module: Any, step: str, kept: int) -> None:
     study = registered(tmp_path)
@@ -200,7 +202,7 @@ def test_a_kill_at_any_step_of_accepting_doubles_nothing(tmp_path: Path, module:
     def die() -> None:
         with lifecycle.open_run(study, PIN) as running:
             setattr(module, step, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-            running.accept(staged(study, schedule(study)[0], detail="before the kill"))
+            running.accept(staged(study, build_schedule(study)[0], detail="before the kill"))
 
     child = multiprocessing.get_context("fork").Process(target=die)
     child.start()
@@ -215,13 +217,13 @@ def test_a_kill_at_any_step_of_accepting_doubles_nothing(tmp_path: Path, module:
 def test_evidence_is_written_once_and_only_for_the_schedule(tmp_path: Path) -> None:
     study = registered(tmp_path)
     attempt(study, 1, "blocked", detail="first")
-    with pytest.raises(Refusal, match="written once"):
+    with pytest.raises(RefusalError, match="written once"):
         attempt(study, 1)
     attempt(study, 2)
-    with pytest.raises(Refusal, match="is extra"):
+    with pytest.raises(RefusalError, match="is extra"):
         attempt(study, 3)
-    with lifecycle.open_run(study, PIN) as running, pytest.raises(Refusal, match="no trial of this study"):
-        running.accept(staged(study, Slot(2, 1, "t1", "other", 1)))
+    with lifecycle.open_run(study, PIN) as running, pytest.raises(RefusalError, match="does not belong to this study"):
+        running.accept(staged(study, ScheduleSlot(2, 1, "t1", "other", 1)))
     assert [trial.detail for trial in read_dataset(tmp_path).attempts] == ["first", ""]
 
 
@@ -231,11 +233,11 @@ def test_a_changed_plan_invalidates_for_good(tmp_path: Path, moment: str) -> Non
     text = addon.read_text()
     if moment == "before":
         extend(addon)
-    with pytest.raises(Refusal, match=r"AGENTS\.md was changed"), lifecycle.open_run(study, PIN) as running:
+    with pytest.raises(RefusalError, match=r"AGENTS\.md was changed"), lifecycle.open_run(study, PIN) as running:
         extend(addon)
-        running.accept(staged(study, schedule(study)[0]))
+        running.accept(staged(study, build_schedule(study)[0]))
     addon.write_text(text)
-    with pytest.raises(Refusal, match="final"):
+    with pytest.raises(RefusalError, match="final"):
         play(study)
     dataset = read_dataset(tmp_path)
     assert (dataset.phase, len(dataset.attempts)) == ("invalidated", moment == "during")
@@ -243,25 +245,25 @@ def test_a_changed_plan_invalidates_for_good(tmp_path: Path, moment: str) -> Non
 
 def test_invalidating_stops_a_run_under_way(tmp_path: Path) -> None:
     study = registered(tmp_path)
-    with lifecycle.open_run(study, PIN) as running, pytest.raises(Refusal, match="Reason: First"):
-        assert [invalidate(tmp_path, reason) for reason in ("First", "Second")] == ["First", "First"]
-        running.accept(staged(study, schedule(study)[0]))
+    with lifecycle.open_run(study, PIN) as running, pytest.raises(RefusalError, match="Reason: First"):
+        assert [invalidate_study(tmp_path, reason) for reason in ("First", "Second")] == ["First", "First"]
+        running.accept(staged(study, build_schedule(study)[0]))
 
 
 def test_a_plan_cannot_follow_its_trials(sealed: Path) -> None:
     extend(sealed / "study.toml")
-    with pytest.raises(Refusal, match="registered once"):
-        lifecycle.registered_already(load_study(sealed))
+    with pytest.raises(RefusalError, match="registered once"):
+        lifecycle.find_existing_registration(load_study(sealed))
     for name in ("ledger.jsonl", "ledger.head", "registration.json"):
         (sealed / name).unlink()
-    with pytest.raises(Refusal, match="before its trials"):
-        lifecycle.registered_already(load_study(sealed))
+    with pytest.raises(RefusalError, match="before its trials"):
+        lifecycle.find_existing_registration(load_study(sealed))
 
 
 def test_another_agent_version_is_refused_and_the_study_stays_valid(tmp_path: Path) -> None:
     study = registered(tmp_path)
     newer = msgspec.structs.replace(PIN, digest="b" * 64, version="1.1")
-    with pytest.raises(Refusal, match=r"1\.0 .* is 1\.1"), lifecycle.open_run(study, newer):
+    with pytest.raises(RefusalError, match=r"1\.0 .* is 1\.1"), lifecycle.open_run(study, newer):
         pass
     assert verify_study(play(study).root).valid
 
@@ -278,10 +280,10 @@ def test_digests_cover_a_branch_a_linked_folder_and_the_agents_script(tmp_path: 
     root = write_study(tmp_path / "s", tasks={"a": own, "b": {}}, agent=agent, files={"agent.py": "", "lib/x": ""})
     (root / "tasks/b/tests/lib").symlink_to("../../../lib")
     (root / "tasks/b/tests/loop").symlink_to(".")
-    before = plan_digests(load_study(root))
+    before = digest_plan(load_study(root))
     commit("two")
     write_files(root, {"agent.py": "pass", "lib/x": "x"})
-    changed = {key for key, digest in plan_digests(load_study(root)).items() if digest != before[key]}
+    changed = {key for key, digest in digest_plan(load_study(root)).items() if digest != before[key]}
     assert changed == {"task:a", "task:b", "program:agent.py"}
 
 
@@ -295,45 +297,48 @@ def test_replacements_run_out_but_pauses_use_none(tmp_path: Path) -> None:
 
 
 def test_a_mark_voids_only_on_a_trial_that_counts(tmp_path: Path) -> None:
-    study, marks = registered(tmp_path), (Mark("not_delivered", "It never arrived"), Mark("suspended", "Slept"))
+    study, marks = (
+        registered(tmp_path),
+        (ValidityFlag("not_delivered", "It never arrived"), ValidityFlag("suspended", "Slept")),
+    )
     attempt(study, 1, "harness_error", marks=marks)
     assert not read_dataset(tmp_path).faults
     attempt(study, 2, "failed", marks=marks)
     assert read_dataset(tmp_path).faults == ["Trials marked not_delivered: 00001-2. It never arrived."]
-    with pytest.raises(Refusal, match="cannot give a verdict"):
+    with pytest.raises(RefusalError, match="cannot give a verdict"):
         play(study)
 
 
 def test_an_amendment_only_raises_a_budget(tmp_path: Path) -> None:
     study = registered(tmp_path, budget={"usd": 5, "calls": 10})
     with lifecycle.open_run(study, PIN) as running:
-        assert amend(tmp_path, "Dearer", {"calls": 2000}).text == "Budget raised, calls from 10 to 2,000: Dearer."
+        assert amend_study(tmp_path, "Dearer", {"calls": 2000}).text == "Budget raised, calls from 10 to 2,000: Dearer."
         assert (running.budget.calls, running.budget.usd) == (2000, 5)
     for budget in ({"calls": 1999}, {"usd": 5}, {"tokens": 10**9}, {"usd": float("nan")}):
         with pytest.raises(HeededError, match=r"only raise|finite"):
-            amend(tmp_path, "Why not", budget)
+            amend_study(tmp_path, "Why not", budget)
     with pytest.raises(HeededError, match="empty"):
-        amend(tmp_path, " ", {})
-    with pytest.raises(Refusal, match="sealed"):
-        amend(play(study).root, "Late", {"usd": 9})
+        amend_study(tmp_path, " ", {})
+    with pytest.raises(RefusalError, match="sealed"):
+        amend_study(play(study).root, "Late", {"usd": 9})
     assert (len(read_dataset(tmp_path).deviations), verify_study(tmp_path).valid) == (1, True)
 
 
 def test_reclassifying_never_alters_a_measurement(tmp_path: Path) -> None:
     study = registered(tmp_path)
-    attempt(study, 1, "failed", verification=Verification(passed=False))
+    attempt(study, 1, "failed", verification=VerificationResult(passed=False))
     record = (tmp_path / "trials/00001-1/trial.json").read_bytes()
-    assert reclassify(tmp_path, "1", "blocked", "Disk full").was == "failed"
-    with pytest.raises(Refusal, match="measured as failed"):
-        reclassify(tmp_path, "1", "passed", "By a detour")
-    attempt(study, 2, "blocked", verification=Verification(passed=False))
+    assert reclassify_trial(tmp_path, "1", "blocked", "Disk full").was == "failed"
+    with pytest.raises(RefusalError, match="measured as failed"):
+        reclassify_trial(tmp_path, "1", "passed", "By a detour")
+    attempt(study, 2, "blocked", verification=VerificationResult(passed=False))
     refused: Any = [("1-1", "failed", "later attempt"), ("1", "passed", "no verifier"), ("9", "failed", "no trial")]
     for typed, ending, why in refused:
         with pytest.raises(HeededError, match=why):
-            reclassify(tmp_path, typed, ending, "Because")
-    reclassify(tmp_path, "00001-2", "failed", "The agent's own doing")
+            reclassify_trial(tmp_path, typed, ending, "Because")
+    reclassify_trial(tmp_path, "00001-2", "failed", "The agent's own doing")
     assert read_dataset(play(study).root).counted[1].id == "00001-2"
-    assert "after the seal" in reclassify(tmp_path, "2", "harness_error", "Late").text
+    assert "after the seal" in reclassify_trial(tmp_path, "2", "harness_error", "Late").text
     dataset = read_dataset(tmp_path)
     assert (dataset.open_slots, len(dataset.exhausted), dataset.faults) == ((), 1, [])
     assert (tmp_path / "trials/00001-1/trial.json").read_bytes() == record
@@ -341,32 +346,32 @@ def test_reclassifying_never_alters_a_measurement(tmp_path: Path) -> None:
 
 def test_pilot_trials_never_count(tmp_path: Path) -> None:
     study = make_study(tmp_path)
-    evidence.accept_pilot(tmp_path, staged(study, schedule(study)[0]))
-    lifecycle.register(study, check_of(study))
-    assert (len(evidence.pilot_trials(tmp_path)), read_dataset(tmp_path).attempts) == (1, ())
+    evidence.accept_pilot_trial(tmp_path, staged(study, build_schedule(study)[0]))
+    lifecycle.register_study(study, check_of(study))
+    assert (len(evidence.read_pilot_trials(tmp_path)), read_dataset(tmp_path).attempts) == (1, ())
     extend(tmp_path / "pilot/00001-1/trial.json")
     assert verify_study(tmp_path).faults == ("The record of pilot trial 00001-1 is altered.",)
 
 
 def test_a_successor_bars_tasks_and_rows_by_digest(sealed: Path, tmp_path: Path) -> None:
     study = registered(tmp_path / "second", predecessor={"study": "../copy"})
-    with lifecycle.open_run(study, PIN) as running, pytest.raises(Refusal, match="no trial of this study"):
+    with lifecycle.open_run(study, PIN) as running, pytest.raises(RefusalError, match="does not belong to this study"):
         assert running.registration.predecessor == verify_study(sealed).id
         running.accept(Path(shutil.copytree(sealed / "trials/00001-1", study.root / ".under-way/old")))
     root = write_study(tmp_path / "third", tasks={"new": {}}, predecessor={"study": "../second", "bar_tasks": True})
     shutil.copytree(sealed / "tasks/t1", root / "tasks/renamed")
-    with pytest.raises(Refusal, match=r"barred: renamed\."):
-        lifecycle.register(third := load_study(root), check_of(third))
+    with pytest.raises(RefusalError, match=r"barred: renamed\."):
+        lifecycle.register_study(third := load_study(root), check_of(third))
     shutil.rmtree(root / "tasks/renamed")
-    barred = lifecycle.register(third := load_study(root), check_of(third)).barred
-    assert file_digest(sealed / "trials/00001-1/trial.json") in barred
+    barred = lifecycle.register_study(third := load_study(root), check_of(third)).barred
+    assert hash_file(sealed / "trials/00001-1/trial.json") in barred
     with pytest.raises(HeededError, match="cannot be a predecessor"):
         registered(tmp_path / "fourth", predecessor={"study": "../third/tasks"})
 
 
 def test_status_is_the_same_whatever_the_results(sealed: Path, tmp_path: Path) -> None:
     other = play(registered(tmp_path / "other", agent="tiny"), lambda _: "timed_out").root
-    one, two = (msgspec.to_builtins(status(root)) for root in (sealed, other))
+    one, two = (msgspec.to_builtins(read_status(root)) for root in (sealed, other))
     assert {key for key in one if one[key] != two[key]} == {"id", "registered", "head", "next"}
     spent = {"usd": 1.0, "tokens": None, "calls": 8, "unpriced": 0, "extra_usage_calls": 0}
     assert (one["done"], one["spent"]) == (4, spent)

@@ -7,11 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.studies import make_study, write_study, write_task
 
-from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile
-from heeded.study.plan import spec as specs
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.tasks import load_task
+from heeded.study.spec import schema as specs
+from heeded.study.spec.loading import load_study, load_task
+from heeded.util.errors import HeededError
+from heeded.util.toml_file import TomlFile
 
 PLAIN = """\
 question = "Does it help?"
@@ -74,7 +73,7 @@ def refusal(root: Path, text: str) -> str:
         (PLAIN + "delivery = 'name-only'", "line 10, arms.treatment.delivery: 'name-only' is not allowed. Use `name_o"),
         (PLAIN + "tools = 'x'", "line 10, arms.treatment.tools: this takes a list in [brackets], not text in quotes."),
         (PLAIN + "x = ", "not valid TOML"),
-        (PLAIN + "model = \u201cm\u201d", "line 10, column 9). There stands a left double quotation mark."),
+        (PLAIN + "model = \u201cm\u201d", "line 10, column 9). That is a left double quotation mark."),
         (PLAIN + "model =\u00a0'm'", "a no-break space"),
         ("# Nothing yet.", "it is empty"),
         ("repeats = 0\n" + PLAIN, "line 1, repeats: 0 is out of range."),
@@ -89,7 +88,7 @@ def refusal(root: Path, text: str) -> str:
         (PLAIN.replace('"command"', '"codex"'), "line 5, agent.command: heeded starts codex itself."),
         (PLAIN.replace('["true"]', "[]"), "needs a program"),
         (PLAIN.replace('"command"\ncommand = ["true"]', '"codex"'), "codex needs a model"),
-        (PLAIN.replace("[agent]", "[agent]\ntimeout = nan"), "line 4, agent.timeout: nan is no limit"),
+        (PLAIN.replace("[agent]", "[agent]\ntimeout = nan"), "line 4, agent.timeout: nan is not a valid limit"),
         (PLAIN.replace("[arms.control]", ""), "compares 2 to 50 arms"),
         (PLAIN + "[arms.'a/b']", "line 10, arms.a/b: an arm's name"),
         (PLAIN + "placebo = 'gone.md'", "gone.md does not exist"),
@@ -172,8 +171,8 @@ def test_a_harbor_task_keeps_its_timeouts_and_lists_what_is_ignored(tmp_path):
         ({"task.toml": "\nset_up = 'make'"}, "line 2: there is no key 'set_up'. Use `setup`."),
         ({"task.toml": "[verifer]"}, "Use `verifier`."),
         ({"task.toml": HARBOR + "setup = 'make'"}, "line 22, environment: there is no key 'setup'. Move it above"),
-        ({"task.toml": "[agent]\ntimeout_sec = 0"}, "line 2, agent.timeout_sec: 0 is no time limit"),
-        ({"task.toml": "verifier_timeout = -1"}, "no time limit"),
+        ({"task.toml": "[agent]\ntimeout_sec = 0"}, "line 2, agent.timeout_sec: 0 is not a valid time limit"),
+        ({"task.toml": "verifier_timeout = -1"}, "not a valid time limit"),
         ({"task.toml": 'setup = "\\u0000"'}, "U+0000"),
         ({"task.toml": "agent = 3"}, "this takes a table"),
         ({"task.toml": "[[steps]]"}, "in one step"),
@@ -200,4 +199,4 @@ _VALUES = st.recursive(
 def test_a_key_is_found_on_its_line_whatever_comes_before(values, text):
     before = f"{tomlkit.dumps({'long': tomlkit.string(text, multiline=True), 'rest': values})}\n# [last]\n"
     file = TomlFile(before + "[[last]]\n[[last]]\n'x y'.z = 1\n", "file")
-    assert file.line_of(("last", 1, "x y", "z")) == before.count("\n") + 3
+    assert file.find_line(("last", 1, "x y", "z")) == before.count("\n") + 3

@@ -7,25 +7,33 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.sandbox.conversation import Message, Request, Tool
-from heeded.sandbox.gateway import Call, Tokens
-from heeded.sandbox.gateway.relay import Pending
-from heeded.study.plan.spec import Budget, Price
-from heeded.study.records import Verification
-from heeded.study.trial.endings import TrialFacts, cut_short, verified
-from heeded.study.trial.metering import TrialMeter, carried, cost_in, usage_in, use_by_model
-from heeded.study.trial.model_guard import ModelGuard, RequiredModel, same_model
+from heeded.sandbox.api_formats.conversation import ApiMessage, ApiRequest, ApiToolDefinition
+from heeded.sandbox.gateway import GatewayCall, GatewayTokens
+from heeded.sandbox.gateway.relay import AdmissionPending
+from heeded.study.records import VerificationResult
+from heeded.study.spec.schema import ModelPrice, StudyBudget
+from heeded.study.trial.metering import (
+    TrialMeter,
+    estimate_carrying_cost,
+    sum_call_costs,
+    sum_call_usage,
+    sum_use_by_model,
+)
+from heeded.study.trial.model_guard import ModelGuard, RequiredModel, is_same_model
+from heeded.study.trial.outcome import TrialFacts, decide_verified_ending, find_early_ending
 
-PRICES = {"m": Price(input=1_000, output=2_000, cache_read=100)}
+PRICES = {"m": ModelPrice(input=1_000, output=2_000, cache_read=100)}
 REQUIRED = RequiredModel("m", None, has_side_calls=True)
 IDS = count()
 
 
 def call(ending="completed", **fields):
-    usage = Tokens(input=100, output=10) if ending == "completed" else Tokens()
+    usage = GatewayTokens(input=100, output=10) if ending == "completed" else GatewayTokens()
     usual = {"kind": "generate", "model": "m", "model_answered": "m", "offers_tools": True, "usage": usage}
     now = datetime.now(UTC)
-    return Call(id=str(next(IDS)), began=now, method="POST", path="/v1/messages", ending=ending, **usual | fields)
+    return GatewayCall(
+        id=str(next(IDS)), began=now, method="POST", path="/v1/messages", ending=ending, **usual | fields
+    )
 
 
 def admitted(meter, calls):
@@ -36,7 +44,9 @@ def admitted(meter, calls):
     return answers
 
 
-@pytest.mark.parametrize("budget", [Budget(trial_calls=2), Budget(trial_tokens=329), Budget(trial_usd=0.24)])
+@pytest.mark.parametrize(
+    "budget", [StudyBudget(trial_calls=2), StudyBudget(trial_tokens=329), StudyBudget(trial_usd=0.24)]
+)
 def test_each_limit_of_a_trial_refuses_the_call_that_would_pass_it(budget):
     meter = TrialMeter(REQUIRED, budget, PRICES, None)
     assert admitted(meter, [call(), call(), call()]) == [True, True, False]
@@ -44,37 +54,45 @@ def test_each_limit_of_a_trial_refuses_the_call_that_would_pass_it(budget):
 
 
 def test_a_limit_that_cannot_be_measured_stops_the_trial_and_is_not_its_fault():
-    meter = TrialMeter(REQUIRED, Budget(trial_tokens=10**6), PRICES, None)
-    assert admitted(meter, [call(offers_tools=False, usage=Tokens()), call()]) == [True, False]
+    meter = TrialMeter(REQUIRED, StudyBudget(trial_tokens=10**6), PRICES, None)
+    assert admitted(meter, [call(offers_tools=False, usage=GatewayTokens()), call()]) == [True, False]
     assert not meter.refusals["trial_budget"].is_own_doing
 
 
 def test_a_first_request_that_is_larger_than_the_limit_is_not_sent_and_not_scored():
-    meter = TrialMeter(REQUIRED, Budget(trial_tokens=1000), PRICES, None)
+    meter = TrialMeter(REQUIRED, StudyBudget(trial_tokens=1000), PRICES, None)
     assert admitted(meter, [call(request_tokens=9000)]) == [False]
-    assert cut_short(TrialFacts(status=1, refusals=meter.refusals))[:2] == ("not_attempted", "trial_budget")
+    assert find_early_ending(TrialFacts(status=1, refusals=meter.refusals))[:2] == ("not_attempted", "trial_budget")
 
 
 def test_a_helper_without_a_price_stops_a_trial_only_if_it_runs_away():
-    helper = {"model": "x", "model_answered": "x", "offers_tools": False, "usage": Tokens(input=40_000, output=0)}
-    meter = TrialMeter(REQUIRED, Budget(trial_usd=1.1), PRICES, None)
+    helper = {
+        "model": "x",
+        "model_answered": "x",
+        "offers_tools": False,
+        "usage": GatewayTokens(input=40_000, output=0),
+    }
+    meter = TrialMeter(REQUIRED, StudyBudget(trial_usd=1.1), PRICES, None)
     assert admitted(meter, [call(), *(call(**helper) for _ in range(203))]) == [True] * 203 + [False]
 
 
 def test_calls_at_once_in_one_trial_wait_for_room_under_its_limit():
-    meter, (first, second, third) = TrialMeter(REQUIRED, Budget(trial_usd=0.3), PRICES, None), [call() for _ in "abc"]
-    assert (meter.admit(first), meter.admit(second)) == (None, Pending.WAIT)
+    meter, (first, second, third) = (
+        TrialMeter(REQUIRED, StudyBudget(trial_usd=0.3), PRICES, None),
+        [call() for _ in "abc"],
+    )
+    assert (meter.admit(first), meter.admit(second)) == (None, AdmissionPending.WAIT)
     meter.settle(first)
-    assert (meter.admit(second), meter.admit(third)) == (None, Pending.WAIT)
+    assert (meter.admit(second), meter.admit(third)) == (None, AdmissionPending.WAIT)
     meter.settle(second)
     assert "would likely pass trial_usd" in meter.admit(third)
 
 
 def test_a_broken_call_costs_what_it_reported_and_each_model_has_its_own_sum():
-    broken = call("abandoned", usage=Tokens(input=5, cache_read=1000))
+    broken = call("abandoned", usage=GatewayTokens(input=5, cache_read=1000))
     calls = [call(), broken, call("dropped"), call(model="x", model_answered="x")]
-    assert (cost_in(calls[:3], PRICES), cost_in(calls, PRICES)) == (pytest.approx(0.12 + 0.105), None)
-    sums = {model: (use.calls, use.usage.input, use.usd) for model, use in use_by_model(calls, PRICES).items()}
+    assert (sum_call_costs(calls[:3], PRICES), sum_call_costs(calls, PRICES)) == (pytest.approx(0.12 + 0.105), None)
+    sums = {model: (use.calls, use.usage.input, use.usd) for model, use in sum_use_by_model(calls, PRICES).items()}
     assert sums == {"m": (2, 105, pytest.approx(0.225)), "x": (1, 100, None)}
 
 
@@ -90,7 +108,7 @@ def test_the_study_meter_settles_only_what_it_admitted():
             self.settled.append(call)
 
     study_meter, calls = SharedMeter(), [call(model="other"), call(), call()]
-    meter = TrialMeter(REQUIRED, Budget(), PRICES, study_meter)
+    meter = TrialMeter(REQUIRED, StudyBudget(), PRICES, study_meter)
     assert admitted(meter, calls) == [False, True, False]
     assert (study_meter.settled, list(meter.refusals)) == ([calls[1]], ["wrong_model", "study_budget"])
 
@@ -104,7 +122,7 @@ def test_every_call_of_the_conversation_is_held_to_the_model_and_effort():
         call(model="small", offers_tools=False),
     ]
     for has_side_calls in (True, False):
-        meter = TrialMeter(RequiredModel(None, "high", has_side_calls), Budget(), {}, None)
+        meter = TrialMeter(RequiredModel(None, "high", has_side_calls), StudyBudget(), {}, None)
         assert admitted(meter, calls) == [True, False, False, False, has_side_calls]
 
 
@@ -123,7 +141,7 @@ def test_every_call_of_the_conversation_is_held_to_the_model_and_effort():
     ],
 )
 def test_a_snapshot_is_the_same_model_and_a_sibling_is_not(asked, answered, same):
-    assert same_model(asked, answered) == same
+    assert is_same_model(asked, answered) == same
 
 
 @pytest.mark.parametrize(
@@ -137,22 +155,26 @@ def test_a_snapshot_is_the_same_model_and_a_sibling_is_not(asked, answered, same
     ],
 )
 def test_an_answer_that_is_not_the_registered_models_marks_the_trial(fields, codes):
-    assert [mark.code for mark in ModelGuard(REQUIRED).marks([call(), call(**fields)], named=True)] == codes
+    assert [mark.code for mark in ModelGuard(REQUIRED).flag_answers([call(), call(**fields)], named=True)] == codes
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 10**5), st.integers(0, 10**5), st.integers(0, 10**4)), min_size=1), st.data())
 def test_sums_are_whole_or_unknown_and_carrying_is_part_of_them(amounts, data):
-    calls = [call(usage=Tokens(input=fresh, cache_read=read, output=output)) for fresh, read, output in amounts]
+    calls = [call(usage=GatewayTokens(input=fresh, cache_read=read, output=output)) for fresh, read, output in amounts]
     calls.append(call("error"))
-    usage, cost = usage_in(calls), cost_in(calls, PRICES)
+    usage, cost = sum_call_usage(calls), sum_call_costs(calls, PRICES)
     assert (usage.input, usage.cache_read, usage.output) == tuple(map(sum, zip(*amounts, strict=True)))
     assert usage.cache_write is None
     assert cost == pytest.approx((usage.input * 1_000 + usage.cache_read * 100 + usage.output * 2_000) / 1e6)
-    tokens, usd = carried(data.draw(st.floats(0, 1)), calls, PRICES)
+    tokens, usd = estimate_carrying_cost(data.draw(st.floats(0, 1)), calls, PRICES)
     assert 0 <= tokens <= usage.input + usage.cache_read and 0 <= usd <= cost * 1.000001
-    calls.insert(data.draw(st.integers(0, len(calls))), call(usage=Tokens()))
-    assert (usage_in(calls), cost_in(calls, PRICES), carried(0.5, calls, PRICES)) == (Tokens(), None, (None, None))
+    calls.insert(data.draw(st.integers(0, len(calls))), call(usage=GatewayTokens()))
+    assert (sum_call_usage(calls), sum_call_costs(calls, PRICES), estimate_carrying_cost(0.5, calls, PRICES)) == (
+        GatewayTokens(),
+        None,
+        (None, None),
+    )
 
 
 def course(*endings, **fields):
@@ -178,7 +200,7 @@ def course(*endings, **fields):
     ],
 )
 def test_the_shape_of_a_trial_decides_whether_the_verifier_has_a_say(happened, expected):
-    ended = cut_short(happened)
+    ended = find_early_ending(happened)
     assert (ended and ended[:2]) == expected
 
 
@@ -187,8 +209,11 @@ def test_the_shape_of_a_trial_decides_whether_the_verifier_has_a_say(happened, e
 )
 def test_a_conversation_that_outgrew_the_context_is_verified_unless_it_never_began(error):
     grown, first = [call(), call("error", **error)], [call("error", **error)]
-    assert cut_short(TrialFacts(status=1, calls=grown, conversation=grown)) is None
-    assert cut_short(TrialFacts(status=1, calls=first, conversation=first))[:2] == ("not_attempted", "provider_error")
+    assert find_early_ending(TrialFacts(status=1, calls=grown, conversation=grown)) is None
+    assert find_early_ending(TrialFacts(status=1, calls=first, conversation=first))[:2] == (
+        "not_attempted",
+        "provider_error",
+    )
 
 
 @pytest.mark.parametrize(
@@ -203,7 +228,7 @@ def test_a_conversation_that_outgrew_the_context_is_verified_unless_it_never_beg
     ],
 )
 def test_a_denial_blocks_only_a_trial_that_did_not_get_past_it(fields, passed, ending):
-    assert verified(course("completed", **fields), Verification(passed=passed)).ending == ending
+    assert decide_verified_ending(course("completed", **fields), VerificationResult(passed=passed)).ending == ending
 
 
 @pytest.mark.parametrize(
@@ -217,10 +242,10 @@ def test_a_denial_blocks_only_a_trial_that_did_not_get_past_it(fields, passed, e
     ],
 )
 def test_a_substitute_for_a_model_that_is_out_of_reach_is_put_down_to_the_provider(before, after, cause):
-    meter, earlier, later = TrialMeter(REQUIRED, Budget(), PRICES, None), [*map(call, before)], [*map(call, after)]
+    meter, earlier, later = TrialMeter(REQUIRED, StudyBudget(), PRICES, None), [*map(call, before)], [*map(call, after)]
     assert admitted(meter, [*earlier, call(model="other"), *later])[len(earlier)] is False
     facts = TrialFacts(status=1, changed=True, conversation=[*earlier, *later], refusals=meter.refusals)
-    assert cut_short(facts)[:2] == ("blocked", cause)
+    assert find_early_ending(facts)[:2] == ("blocked", cause)
 
 
 @pytest.mark.parametrize(
@@ -232,10 +257,10 @@ def test_a_substitute_for_a_model_that_is_out_of_reach_is_put_down_to_the_provid
     ],
 )
 def test_a_fallback_or_the_agents_own_choice_goes_on_and_is_marked(required, before):
-    meter = TrialMeter(required, Budget(), PRICES, None)
+    meter = TrialMeter(required, StudyBudget(), PRICES, None)
     calls = [*(call(**fields) for fields in before), *(call(model="other", model_answered="other") for _ in "ab")]
     assert all(admitted(meter, calls))
-    assert [mark.code for mark in meter.guard.marks(calls, named=True)] == ["model_changed"]
+    assert [mark.code for mark in meter.guard.flag_answers(calls, named=True)] == ["model_changed"]
 
 
 @pytest.mark.parametrize(
@@ -249,9 +274,9 @@ def test_a_fallback_or_the_agents_own_choice_goes_on_and_is_marked(required, bef
 )
 def test_only_the_main_agent_is_held_to_the_model(before, opening, fields, is_guarded):
     def ask(asked, text):
-        shape = {"effort": None, "system": "", "tools": (Tool("sh"),), "stream": True}
-        guard.hear(asked.id, Request(model=asked.model, messages=(Message("user", text),), **shape))
-        return guard.objection(asked)
+        shape = {"effort": None, "system": "", "tools": (ApiToolDefinition("sh"),), "stream": True}
+        guard.observe_request(asked.id, ApiRequest(model=asked.model, messages=(ApiMessage("user", text),), **shape))
+        return guard.check_call(asked)
 
     guard = ModelGuard(REQUIRED)
     assert not any(ask(call(), text) for text in ["Do it.", *before])
@@ -265,5 +290,5 @@ def test_only_the_main_agent_is_held_to_the_model(before, opening, fields, is_gu
 def test_a_command_takes_the_task_to_another_model_first_only_if_the_check_saw_that(helper_first, text, is_forwarded):
     guard = ModelGuard(RequiredModel("m", None, has_side_calls=False, helper_first=helper_first, prompt="Do it.\n"))
     first, shape = call(model="small"), {"effort": None, "system": "", "tools": (), "stream": True}
-    guard.hear(first.id, Request(model="small", messages=(Message("user", text),), **shape))
-    assert (guard.objection(first) is None) == is_forwarded
+    guard.observe_request(first.id, ApiRequest(model="small", messages=(ApiMessage("user", text),), **shape))
+    assert (guard.check_call(first) is None) == is_forwarded

@@ -9,15 +9,15 @@ from support.histories import History
 from support.real_agents import bubblewrap_program
 from support.studies import GUIDANCE, write_files, write_task
 
-from heeded.cli.study.init import init_command
-from heeded.evidence.errors import HeededError
-from heeded.study.mining.records import Recipe
-from heeded.study.mining.venvs import with_venv
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.spec import ModelSpec
-from heeded.study.scaffold.writing import write_scaffold
-from heeded.study.workspace.arms import contrast, install
-from heeded.study.workspace.trees import export_tree, files_below
+from heeded.cli.study.init import suggest_init_command
+from heeded.study.scaffold.writer import write_scaffold
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import ModelSpec
+from heeded.study.tasks.mining.mounts import add_venv
+from heeded.study.tasks.mining.records import MiningRecipe
+from heeded.study.workspace.arms import compute_contrast, install_arm
+from heeded.study.workspace.trees import export_tree, iter_tree_files
+from heeded.util.errors import HeededError
 
 LOCAL = "http://127.0.0.1:9"
 VARIABLES = {"PATH": "", "ANTHROPIC_BASE_URL": LOCAL, "OPENAI_BASE_URL": LOCAL}
@@ -60,9 +60,9 @@ def test_the_arms_differ_by_the_addon_alone_wherever_the_repository_keeps_it(
     study = load_study(tmp_path / "s")
     for arm, own in (("control", []), ("treatment", [added])):
         export_tree(study.task("b"), tmp_path / arm)
-        install(study, arm, tmp_path / arm, tmp_path / f"{arm}-home", Path("/home/agent"))
-        assert sorted(files_below(tmp_path / arm)) == sorted(["app.sh", *kept, *own])
-        assert len(contrast(study, arm).present) == len(own)
+        install_arm(study, arm, tmp_path / arm, tmp_path / f"{arm}-home", Path("/home/agent"))
+        assert sorted(iter_tree_files(tmp_path / arm)) == sorted(["app.sh", *kept, *own])
+        assert len(compute_contrast(study, arm).present) == len(own)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_the_step_after_mining_works_wherever_the_tasks_went(heeded, monkeypatch
     monkeypatch.chdir(heeded.project)
     write_files(heeded.project, {"AGENTS.md": GUIDANCE, "model.toml": '[[step]]\nsay = "No."\n'})
     write_task(Path(out, "a"))
-    step = shlex.split(init_command(Path(out), heeded.project))
+    step = shlex.split(suggest_init_command(Path(out), heeded.project))
     study = load_study(Path(heeded.json(*step[1:], "--script", "model.toml")["folder"]))
     assert [task.folder.resolve() for task in study.tasks] == [Path(out, "a").resolve()]
     assert (study.root / study.spec.model.script).read_text() == '[[step]]\nsay = "No."\n'
@@ -136,8 +136,8 @@ def test_a_link_on_the_way_to_python_shows_nothing_around_it(tmp_path):
     for link, target in (("home/bin/python3", "py/bin/python3"), ("v/bin/python", "home/bin/python3")):
         (tmp_path / link).parent.mkdir(parents=True)
         (tmp_path / link).symlink_to(tmp_path / target)
-    recipe = with_venv(Recipe(test_command="true", variables={"PYTHONPATH": "lib"}), tmp_path / "v")
+    recipe = add_venv(MiningRecipe(test_command="true", variables={"PYTHONPATH": "lib"}), tmp_path / "v")
     assert recipe.mounts == tuple(str(tmp_path / name) for name in ("v", "home/bin/python3", "py"))
     assert recipe.variables["PYTHONPATH"] == "lib"
     with pytest.raises(HeededError, match="virtual environment"):
-        with_venv(recipe, tmp_path / "py")
+        add_venv(recipe, tmp_path / "py")

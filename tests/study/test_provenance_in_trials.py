@@ -6,12 +6,12 @@ import pytest
 from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import make_study
 
-from heeded.agents import agent_named
+from heeded.agents import get_agent
 from heeded.study.folder import TRANSCRIPT
-from heeded.study.plan.study import Slot
-from heeded.study.trial.playing import play
-from heeded.study.trial.recording import Job
-from heeded.study.trial.transcripts import read_kept
+from heeded.study.spec.schema import ScheduleSlot
+from heeded.study.trial.execution import run_trial
+from heeded.study.trial.recording import TrialJob
+from heeded.study.trial.transcripts import read_saved_transcript
 from heeded.study.workspace.runtime import open_runtime
 
 
@@ -42,7 +42,7 @@ def test_an_arms_tool_gets_a_run_with_its_provenance(tmp_path, agent, hooks, com
     )
     (tmp_path / "home").mkdir()
     runtime = open_runtime(study, {"HOME": str(tmp_path / "home"), "PATH": AGENTS_PATH})
-    trial = play(Job(study, Slot(1, 1, "t1", "treatment", 1), 1), runtime, tmp_path / "out")
-    runs = read_kept(agent_named(agent), tmp_path / "out" / TRANSCRIPT).runs
+    trial = run_trial(TrialJob(study, ScheduleSlot(1, 1, "t1", "treatment", 1), 1), runtime, tmp_path / "out")
+    runs = read_saved_transcript(get_agent(agent), tmp_path / "out" / TRANSCRIPT).runs
     assert [(run.kind, run.addon, run.status, run.provenance) for run in runs] == [("tool", "shrink", "ok", expected)]
     assert trial.loaded is True

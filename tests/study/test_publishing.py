@@ -10,23 +10,23 @@ from support import Claude, Heeded
 from support.made_up_studies import RULES, played
 from support.studies import write_study
 
+from heeded.reports.study_results import CitedStudyResult, load_study_results, summarise_helped
 from heeded.store.database import open_store
-from heeded.store.queries import Filters
-from heeded.study.ledger.deviations import amend
-from heeded.study.records import Treatment
-from heeded.study.report.publishing import publish
-from heeded.views.studies import Studied, helped, studied
+from heeded.store.queries import HistoryFilters
+from heeded.study.ledger.lifecycle import amend_study
+from heeded.study.records import StudyTreatment
+from heeded.study.report.publishing import publish_study
 
 ADD = {"add": ["addons/AGENTS.md"]}
-OTHER = Treatment(kind="skill", name="other", version="1")
+OTHER = StudyTreatment(kind="skill", name="other", version="1")
 
 
-def results(root: Path, *, again: bool = True) -> list[Studied]:
+def results(root: Path, *, again: bool = True) -> list[CitedStudyResult]:
     data = root.parent / "data"
     if again:
-        publish(root, {"HEEDED_DATA": str(data)})
+        publish_study(root, {"HEEDED_DATA": str(data)})
     with open_store(data) as store:
-        return studied(store, Filters()).get(("instructions", "AGENTS.md"), [])
+        return load_study_results(store, HistoryFilters()).get(("instructions", "AGENTS.md"), [])
 
 
 def test_why_says_helped_until_the_study_is_invalidated(heeded: Heeded) -> None:
@@ -55,7 +55,7 @@ def test_a_verdict_that_is_not_the_addons_own_gets_no_grade(
     tmp_path: Path, options: dict[str, Any], caveat: str
 ) -> None:
     (result,) = results(played(tmp_path / "study", **options))
-    assert (result.verdict, result.grade, helped([result])) == ("helps", None, None)
+    assert (result.verdict, result.grade, summarise_helped([result])) == ("helps", None, None)
     assert caveat in str(result.caveat)
 
 
@@ -68,7 +68,7 @@ def test_a_verdict_that_is_not_the_addons_own_gets_no_grade(
     ],
 )
 def test_the_answer_follows_what_the_arm_did(tmp_path: Path, treatments: dict[str, Any], answer: str) -> None:
-    found = helped(results(played(tmp_path / "study", treatments=treatments)))
+    found = summarise_helped(results(played(tmp_path / "study", treatments=treatments)))
     assert found and found.answer == answer
 
 
@@ -76,7 +76,7 @@ def test_an_unfinished_changed_or_void_study_has_no_grade(tmp_path: Path) -> Non
     assert results(played(tmp_path / "unfinished", stop_after=11)) == []
     root = played(tmp_path / "study")
     assert [each.grade for each in results(root)] == ["experimental"]
-    amend(root, "A note", {})
+    amend_study(root, "A note", {})
     assert [each.grade for each in results(root, again=False)] == [None]
     assert [each.grade for each in results(root)] == ["experimental"]
     (root / "addons/AGENTS.md").write_text("Other rules.\n")
@@ -84,11 +84,11 @@ def test_an_unfinished_changed_or_void_study_has_no_grade(tmp_path: Path) -> Non
 
 
 def test_another_version_and_studies_that_disagree_are_named(tmp_path: Path) -> None:
-    found = helped(results(played(tmp_path / "one")), "999999999999")
+    found = summarise_helped(results(played(tmp_path / "one")), "999999999999")
     assert found and "for version abcdef, not the 999999 in use" in found.note
     shutil.copytree(tmp_path / "one", tmp_path / "copy")
     assert len(results(tmp_path / "copy")) == 1
-    found = helped(
+    found = summarise_helped(
         results(played(tmp_path / "two", lambda s: {"ending": "passed" if s.arm == "control" else "failed"}))
     )
     assert found and found.answer == "it varies"

@@ -4,8 +4,8 @@ import pytest
 from support.planting import study_of
 from support.studies import GUIDANCE, PASS, run_step
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
 
 pytestmark = pytest.mark.system
 
@@ -27,7 +27,7 @@ def report_of(study):
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_a_planted_benefit_helps_a_planted_harm_harms_and_a_twin_does_neither(tmp_path, agent):
     """The metric is an amount, since three tasks then settle both directions against one control."""
-    name = launch_of(agent_named(agent)).instruction_file
+    name = get_launcher(get_agent(agent)).instruction_file
     study = study_of(
         agent,
         tmp_path,

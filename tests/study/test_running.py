@@ -11,14 +11,13 @@ from support.made_up_studies import empty_check
 from support.real_agents import bubblewrap_program
 from support.studies import PASS, make_study, run_step, shell_agent, write_study
 
-from heeded.evidence.errors import HeededError
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_dataset
-from heeded.study.ledger.deviations import amend
-from heeded.study.ledger.trial_folders import pilot_trials
-from heeded.study.running.pilot import run_pilot
-from heeded.study.running.records import Options
-from heeded.study.running.run import run_study
+from heeded.study.ledger.lifecycle import amend_study
+from heeded.study.ledger.trial_folders import read_pilot_trials
+from heeded.study.runner.records import RunOptions
+from heeded.study.runner.run import run_pilot, run_study
+from heeded.util.errors import HeededError
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def registered(heeded):
 
     def make(**options):
         study = make_study(heeded.project / "study", **options)
-        lifecycle.register(study, empty_check(study, heeded.env))
+        lifecycle.register_study(study, empty_check(study, heeded.env))
         return study
 
     return make
@@ -71,14 +70,14 @@ def test_the_budget_holds_across_jobs_and_runs_until_it_is_raised(heeded, regist
         outcome = run_study(study, heeded.env, jobs=2)
         assert (outcome.stop.code, outcome.spend.calls) == ("budget", 3)
         assert sum(trial.calls for trial in read_dataset(study.root).attempts) == 3
-    amend(study.root, "More funds.", {"calls": 10})
+    amend_study(study.root, "More funds.", {"calls": 10})
     assert run_study(study, heeded.env, jobs=2).stop is None
     assert len(read_dataset(study.root).counted) == 2
 
 
 def test_a_raised_budget_for_each_trial_reaches_the_trials(heeded, registered):
     study = registered(agent="tiny", tasks=1, budget={"trial_calls": 1})
-    amend(study.root, "One call is too few.", {"trial_calls": 2})
+    amend_study(study.root, "One call is too few.", {"trial_calls": 2})
     assert run_study(study, heeded.env, jobs=2).spend.calls == 4
 
 
@@ -136,7 +135,7 @@ def test_no_trial_starts_that_the_pilot_says_would_not_fit_a_window(heeded, regi
     resets = int(time.time()) + 3600
     steps = [run_step(PASS, headers=window(0.5, resets)), {"say": "Done.", "headers": window(0.8, resets)}]
     study = registered(agent="tiny", tasks=1, steps=steps)
-    pilot = run_pilot(study, heeded.env, empty_check(study, heeded.env), repeats=1, tasks=None, options=Options())
+    pilot = run_pilot(study, heeded.env, empty_check(study, heeded.env), repeats=1, tasks=None, options=RunOptions())
     assert pilot.windows == {"5h": pytest.approx(0.3)}
     stop = run_study(study, heeded.env).stop
     assert (stop.code, stop.until.timestamp(), endings(study)) == ("window", resets, [])
@@ -163,7 +162,7 @@ def test_an_interrupted_run_resumes_with_nothing_lost_or_doubled(heeded, registe
 def test_a_trial_that_ended_just_before_a_crash_is_kept(heeded, registered, monkeypatch):
     study = registered(tasks=1)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(lifecycle.Running, "accept", lambda *_: 1 / 0)
+        patch.setattr(lifecycle.RunningStudy, "accept", lambda *_: 1 / 0)
         run_study(study, heeded.env)
     assert not endings(study)
     run_study(study, heeded.env)
@@ -177,14 +176,14 @@ def test_a_pilot_flags_tasks_that_tell_nothing_and_never_counts(heeded):
     root = write_study(heeded.project / "study", tasks={"easy": easy, "hard": hard, "telling": {}})
     pilot = heeded.json("study", "pilot", "study", "--repeats", "1", "--jobs", "2")["pilot"]
     assert (pilot["always_passed"], pilot["always_failed"]) == (["easy"], ["hard"])
-    assert len(pilot_trials(root)) == 6 and not read_dataset(root).attempts
+    assert len(read_pilot_trials(root)) == 6 and not read_dataset(root).attempts
 
 
 def test_a_pilot_spends_nothing_on_a_study_that_fails_its_check(heeded):
     bubblewrap_program()
     root = write_study(heeded.project / "study", tasks={"free": {"tests/test.sh": "#!/bin/sh\ntrue\n"}})
     assert not json.loads(heeded("study", "pilot", "study", "--json", status=1).stdout)["finished"]
-    assert not pilot_trials(root)
+    assert not read_pilot_trials(root)
 
 
 @pytest.mark.parametrize("address", ["", "foo://127.0.0.1:1"])

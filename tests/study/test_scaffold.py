@@ -2,10 +2,10 @@ import pytest
 from support.real_agents import bubblewrap_program
 from support.studies import write_files
 
-from heeded.evidence.errors import HeededError
-from heeded.study.plan.loading import load_study
-from heeded.study.scaffold.sample_tasks import SAMPLE_TASKS
-from heeded.study.scaffold.writing import write_scaffold
+from heeded.study.scaffold.templates import SAMPLE_TASKS
+from heeded.study.scaffold.writer import write_scaffold
+from heeded.study.spec.loading import load_study
+from heeded.util.errors import HeededError
 
 NO_AGENTS = {"PATH": ""}
 ADDONS = {

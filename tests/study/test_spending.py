@@ -8,7 +8,7 @@ import pytest
 from support.planting import UNPROVEN, StudyFolder, calling_agent, mock_server
 from support.studies import PASS, shell_agent
 
-from heeded.sandbox.gateway import Endpoint, Gateway, read_calls
+from heeded.sandbox.gateway import ModelEndpoint, ModelGateway, read_calls
 
 pytestmark = pytest.mark.system
 
@@ -164,7 +164,9 @@ def test_the_input_of_a_call_is_on_record_before_its_answer_ends(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Stalling) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         with (
-            Gateway(Endpoint(f"http://127.0.0.1:{server.server_port}"), None, 0, log=tmp_path / "log") as gateway,
+            ModelGateway(
+                ModelEndpoint(f"http://127.0.0.1:{server.server_port}"), None, 0, log=tmp_path / "log"
+            ) as gateway,
             httpx.stream("POST", f"{gateway.url}/v1/messages", json={"model": "m"}, trust_env=False) as answer,
         ):
             next(answer.iter_raw())

@@ -11,21 +11,21 @@ from support.planting import StudyFolder
 from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import write_study
 
-from heeded.agents import agent_named
-from heeded.agents.layout import layout_of
-from heeded.catalog.file_kinds import why_unplaceable
-from heeded.catalog.imports import find_mentions
-from heeded.evidence.errors import HeededError
-from heeded.study.checking import full_check
-from heeded.study.checking.task_groups import delivery_digest
-from heeded.study.checking.treatments import scripts_run_by
-from heeded.study.plan.loading import load_study
-from heeded.study.scaffold.writing import write_scaffold
-from heeded.study.trial.leaks import overlap, searchable
-from heeded.study.workspace.addons import text_addon
-from heeded.study.workspace.arms import install
-from heeded.study.workspace.preparing import prepare
+from heeded.addons.installation import explain_uninstallable
+from heeded.addons.instructions import find_import_mentions
+from heeded.agents import get_agent
+from heeded.agents.layout import get_layout
+from heeded.study.checks import full_check
+from heeded.study.checks.installation import list_command_scripts
+from heeded.study.checks.probing import digest_delivery_inputs
+from heeded.study.scaffold.writer import write_scaffold
+from heeded.study.spec.loading import load_study
+from heeded.study.trial.leaks import build_search_text, measure_overlap
+from heeded.study.workspace.addons import build_text_addon
+from heeded.study.workspace.arms import install_arm
+from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.runtime import open_runtime
+from heeded.util.errors import HeededError
 
 RULES = """# Ledger rules
 
@@ -88,8 +88,8 @@ def variables(heeded):
 def check(variables, monkeypatch):
     """Checks the arms alone."""
     monkeypatch.setattr(full_check, "check_sandbox", lambda *_: [])
-    monkeypatch.setattr(full_check, "prove_task", lambda *_: [])
-    return lambda study: full_check.run_check(study, variables(study))
+    monkeypatch.setattr(full_check, "validate_task", lambda *_: [])
+    return lambda study: full_check.check_study(study, variables(study))
 
 
 def failures(check):
@@ -260,16 +260,17 @@ def test_tasks_share_a_probe_only_where_no_route_differs(study_of, variables, tm
     study = study_of("claude-code", addons, adding("CLAUDE.md", "h.json"), usual, usual | {"app.py": "x = 1"}, *others)
     runtime = open_runtime(study, variables(study))
     digests = [
-        delivery_digest(study, runtime, prepare(study, task, None, runtime, tmp_path / "w")) for task in study.tasks
+        digest_delivery_inputs(study, runtime, prepare_workspace(study, task, None, runtime, tmp_path / "w"))
+        for task in study.tasks
     ]
     assert digests[0] == digests[1]
     assert len(set(digests)) == 1 + len(others)
 
 
 def test_a_very_short_file_leaks_only_as_a_whole_sentence():
-    addon = text_addon("instructions", "AGENTS.md", "Run the tests.\n")
-    assert overlap(addon, searchable(["Fix the bug. Run the tests."])) == "most"
-    assert overlap(addon, searchable(["If you run the tests, read their output."])) == "none"
+    addon = build_text_addon("instructions", "AGENTS.md", "Run the tests.\n")
+    assert measure_overlap(addon, build_search_text(["Fix the bug. Run the tests."])) == "most"
+    assert measure_overlap(addon, build_search_text(["If you run the tests, read their output."])) == "none"
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -277,13 +278,13 @@ def test_a_copy_in_any_layout_is_a_leak_and_one_shared_line_is_none(seed):
     chance = random.Random(seed)
     words = ["".join(chance.choices("abcdefghé", k=chance.randrange(4, 8))) for _ in range(300)]
     lines = [" ".join(chance.sample(words, chance.randrange(5, 12))) + "." for _ in range(chance.randrange(4, 40))]
-    addon = text_addon("instructions", "AGENTS.md", "".join(f"- {line}\n" for line in lines))
+    addon = build_text_addon("instructions", "AGENTS.md", "".join(f"- {line}\n" for line in lines))
     copy = "".join(
         f"> * **{line.replace(' ', chance.choice([' ', chr(10)]))}**\r\n" for line in chance.sample(lines, len(lines))
     )
-    assert overlap(addon, searchable([copy])) == "most"
-    assert overlap(addon, searchable([chance.choice(lines)])) == "none"
-    assert overlap(addon, searchable([copy]), own=searchable([addon.text])) == "none"
+    assert measure_overlap(addon, build_search_text([copy])) == "most"
+    assert measure_overlap(addon, build_search_text([chance.choice(lines)])) == "none"
+    assert measure_overlap(addon, build_search_text([copy]), own=build_search_text([addon.text])) == "none"
 
 
 @pytest.mark.parametrize(
@@ -297,7 +298,7 @@ def test_a_copy_in_any_layout_is_a_leak_and_one_shared_line_is_none(seed):
 def test_imports_are_found_as_each_agent_finds_them(agent, found):
     text = "@plain @colon: **@bold** (@round) a@mail `@span` ``a @two b``\n```\n@fence\n```\n~~~\n@tilde\n~~~\n"
     text += "<!-- @comment -->\n\n    @indented\n"
-    names = [mention.name for mention in find_mentions(text, layout_of(agent_named(agent)).import_syntax)]
+    names = [mention.name for mention in find_import_mentions(text, get_layout(get_agent(agent)).import_syntax)]
     assert names == (found if agent == "gemini-cli" else found.replace(":", "")).split()
 
 
@@ -312,7 +313,7 @@ def test_imports_are_found_as_each_agent_finds_them(agent, found):
     ],
 )
 def test_only_scripts_that_a_command_starts_are_needed(command, scripts):
-    assert scripts_run_by(command) == scripts
+    assert list_command_scripts(command) == scripts
 
 
 @pytest.mark.parametrize(
@@ -329,7 +330,7 @@ def test_only_scripts_that_a_command_starts_are_needed(command, scripts):
         (".claude/output-styles/terse.md", "Be brief.", "output style"),
         (".claude/hooks/guard", "#!/bin/sh\n", "script"),
         (".claude/hooks/guard.js", "process.exit(2)\n", "script"),
-        ("config.yaml", "model: small\n", "no Markdown"),
+        ("config.yaml", "model: small\n", "not a Markdown"),
         (".claude/settings.json", '{"model": "small"}', "defines no MCP server and no hook"),
     ],
 )
@@ -343,7 +344,7 @@ def test_init_refuses_a_kind_that_it_cannot_place(tmp_path, name, text, kind):
 @pytest.mark.parametrize("name", ["docs/rules/style.md", "agents/notes.txt", ".claude/agents/CLAUDE.md"])
 def test_prose_is_instructions_outside_an_agents_folders_or_under_an_instruction_name(tmp_path, name):
     write_tree(tmp_path, {name: RULES})
-    assert why_unplaceable(tmp_path / name) is None
+    assert explain_uninstallable(tmp_path / name) is None
 
 
 @pytest.mark.parametrize(("agent", "name"), [("claude-code", "CLAUDE.md"), ("codex", "AGENTS.md")])
@@ -360,8 +361,8 @@ def test_init_joins_what_a_file_imports_and_takes_it_from_the_control(study_of, 
     )
     text = (tmp_path / "a/addons" / name).read_text()
     assert RULES in text and OPENING in text and "No." not in text
-    syntax = layout_of(agent_named("claude-code")).import_syntax
-    assert [mention.name for mention in find_mentions(text, syntax)] == ["alice"]
+    syntax = get_layout(get_agent("claude-code")).import_syntax
+    assert [mention.name for mention in find_import_mentions(text, syntax)] == ["alice"]
     assert (len(written.imports), written.missing_imports) == (3, ("gone.md",))
     write_tree(tmp_path / "repo", {"CLAUDE.md": "@AGENTS.md"})
     tasks = study_of(None, {}, {"a": {}, "b": {}}, {"AGENTS.md": "Older."}).root / "tasks"
@@ -379,7 +380,7 @@ def test_a_skill_keeps_what_its_relative_links_lead_to(tmp_path):
     shared = {"shared/main.md": skill("k", "Handles the books.", "See refs/a.md."), "shared/refs/a.md": RULES}
     write_tree(tmp_path, shared | {"k/SKILL.md": Path("../shared/main.md"), "k/refs": Path("../shared/refs")})
     write_scaffold(tmp_path / "s", {}, addon=tmp_path / "k", agent="claude-code")
-    install(load_study(tmp_path / "s"), "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
+    install_arm(load_study(tmp_path / "s"), "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
     assert (tmp_path / "w/.claude/skills/k/refs/a.md").read_text() == RULES
 
 
@@ -394,5 +395,5 @@ def test_a_skill_keeps_what_its_relative_links_lead_to(tmp_path):
 def test_a_triggers_wiring_joins_the_file_that_the_agent_reads(study_of, tmp_path, agent, wiring, own):
     study = replace(study_of(agent, {wiring: "Use it.\n"}, adding(wiring), {}), extends_instructions=True)
     write_tree(tmp_path / "w", {own: RULES})
-    install(study, "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
+    install_arm(study, "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
     assert {file.name: file.read_text() for file in (tmp_path / "w").iterdir()} == {own: f"{RULES}\nUse it.\n"}

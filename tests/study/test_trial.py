@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import GUIDANCE, PASS, make_study, run_step, shell_agent, tiny_agent
 
-from heeded.agents import agent_named
-from heeded.evidence.bounded import file_digest
-from heeded.study.plan.study import Slot
-from heeded.study.records import ArmProbe, Trial
-from heeded.study.trial.playing import play
-from heeded.study.trial.recording import Job, unfinished
-from heeded.study.trial.transcripts import keep_transcript
+from heeded.agents import get_agent
+from heeded.study.records import ArmProbe, TrialRecord
+from heeded.study.spec.schema import ScheduleSlot
+from heeded.study.trial.execution import run_trial
+from heeded.study.trial.recording import TrialJob, record_unfinished_trial
+from heeded.study.trial.transcripts import save_transcript
 from heeded.study.workspace.runtime import open_runtime
+from heeded.util.bounded_reads import hash_file
 
 pytestmark = pytest.mark.system
 
@@ -50,10 +50,10 @@ def variables(tmp_path_factory):
 def trial_of(tmp_path, variables):
     def played(arm="treatment", job=None, stop=None, **options):
         study = make_study(tmp_path / "study", **{"tasks": 1, **options})
-        fields = {"study": study, "slot": Slot(1, 1, "t1", arm, 1), "attempt": 1}
+        fields = {"study": study, "slot": ScheduleSlot(1, 1, "t1", arm, 1), "attempt": 1}
         runtime = open_runtime(study, variables)
-        played.job = Job(**fields, **(job(runtime) if job else {}))
-        return play(played.job, runtime, tmp_path / arm, None, stop)
+        played.job = TrialJob(**fields, **(job(runtime) if job else {}))
+        return run_trial(played.job, runtime, tmp_path / arm, None, stop)
 
     return played
 
@@ -69,11 +69,11 @@ def test_a_trial_records_delivery_spend_and_the_digest_of_its_evidence(trial_of,
     assert (trial.calls, trial.usage.input, trial.cost_usd) == (2, 200, pytest.approx(0.24))
     assert 0 < trial.carried_usd < trial.cost_usd
     out = tmp_path / "treatment"
-    assert msgspec.json.decode((out / "trial.json").read_bytes(), type=Trial) == trial
+    assert msgspec.json.decode((out / "trial.json").read_bytes(), type=TrialRecord) == trial
     assert {"diff.patch", "verifier.log", "gateway.jsonl", "receipt.json", "request.json"} <= trial.files.keys()
-    assert trial.files == {path.name: file_digest(path) for path in out.iterdir() if path.name != "trial.json"}
+    assert trial.files == {path.name: hash_file(path) for path in out.iterdir() if path.name != "trial.json"}
     (out / "trial.json").unlink()
-    lost = unfinished(trial_of.job, out, "worker_lost")
+    lost = record_unfinished_trial(trial_of.job, out, "worker_lost")
     assert (lost.ending, lost.cause, lost.cost_usd) == ("harness_error", "worker_lost", trial.cost_usd)
 
 
@@ -144,7 +144,7 @@ def test_work_without_the_model_that_the_probe_saw_marks_the_trial(trial_of):
 
 
 def test_a_suspend_marks_the_trial(trial_of, monkeypatch):
-    monkeypatch.setattr("heeded.study.trial.playing._seconds_asleep", iter([5, 65]).__next__)
+    monkeypatch.setattr("heeded.study.trial.execution._read_seconds_suspended", iter([5, 65]).__next__)
     trial = trial_of()
     assert (codes(trial), trial.machine.suspended_seconds) == (["suspended"], 60)
 
@@ -183,7 +183,7 @@ def test_a_link_in_the_history_is_not_followed(tmp_path):
     (project / "own.jsonl").write_text("{}")
     (project / "file.jsonl").symlink_to(outside / "other.jsonl")
     (project / "folder").symlink_to(outside)
-    keep_transcript(agent_named("claude-code"), tmp_path / "home", tmp_path / "kept")
+    save_transcript(get_agent("claude-code"), tmp_path / "home", tmp_path / "kept")
     assert [path.name for path in (tmp_path / "kept").rglob("*.jsonl")] == ["own.jsonl"]
 
 

@@ -9,12 +9,12 @@ import pytest
 from support.studies import PASS, TEST, WORD, make_study, write_files
 from support.workspaces import runtime_for
 
-from heeded.evidence.errors import HeededError
-from heeded.study.trial.verifier import verify, verify_patched
+from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace import changes
-from heeded.study.workspace.changes import differences, matches, recorded
-from heeded.study.workspace.preparing import prepare
-from heeded.study.workspace.trees import delete, files_below, git
+from heeded.study.workspace.changes import build_changes_record, find_changes, matches_path_patterns
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.trees import delete_path, iter_tree_files, run_git
+from heeded.util.errors import HeededError
 
 pytestmark = pytest.mark.system
 
@@ -22,7 +22,7 @@ REWARD = "/logs/verifier/reward"
 
 
 def collect(prepared, diff_to=None):
-    return recorded(*differences(prepared, diff_to))
+    return build_changes_record(*find_changes(prepared, diff_to))
 
 
 class Bench:
@@ -32,16 +32,16 @@ class Bench:
         self.log = folder / "log"
 
     def after(self, line, arm="treatment"):
-        prepared = prepare(self.study, self.task, arm, self.runtime, self.folder / "scratch")
+        prepared = prepare_workspace(self.study, self.task, arm, self.runtime, self.folder / "scratch")
         variables = {"PATH": "/usr/bin:/bin", "HOME": str(prepared.home)}
         subprocess.run(["sh", "-ec", line], cwd=prepared.workspace, env=variables, check=True)
         return prepared
 
     def verify(self, line=None, stop=None):
-        return verify(self.study, self.task, self.runtime, self.after(line) if line else None, self.log, stop)
+        return verify_work(self.study, self.task, self.runtime, self.after(line) if line else None, self.log, stop)
 
     def patched(self, name):
-        return verify_patched(self.study, self.task, self.runtime, self.task.folder / name, self.log)
+        return verify_patch(self.study, self.task, self.runtime, self.task.folder / name, self.log)
 
 
 def test_work_is_told_from_metadata_and_build_output(tmp_path):
@@ -103,18 +103,18 @@ def test_any_change_reaches_the_verifier_and_the_patch_as_it_is(tmp_path):
             path = prepared.workspace.joinpath(*chance.choices(["a", "b", "c d"], k=chance.randint(1, 3)))
             for parent in reversed(path.relative_to(prepared.workspace).parents[:-1]):
                 if (folder := prepared.workspace / parent).is_symlink() or not folder.is_dir():
-                    delete(folder)
+                    delete_path(folder)
                     folder.mkdir()
-            delete(path)
+            delete_path(path)
             if (kind := chance.random()) < 0.2:
                 path.symlink_to("../b")
             elif kind < 0.8:
                 path.write_bytes(chance.randbytes(chance.randrange(9)))
-        verify(bench.study, bench.task, bench.runtime, prepared, bench.log)
+        verify_work(bench.study, bench.task, bench.runtime, prepared, bench.log)
         assert bench.log.read_bytes() == subprocess.check_output(listing, shell=True, cwd=prepared.workspace)
         collect(prepared, tmp_path / "diff")
-        git(again.workspace, "apply", "--whitespace=nowarn", tmp_path / "diff")
-        assert sorted(files_below(again.workspace)) == sorted(files_below(prepared.workspace))
+        run_git(again.workspace, "apply", "--whitespace=nowarn", tmp_path / "diff")
+        assert sorted(iter_tree_files(again.workspace)) == sorted(iter_tree_files(prepared.workspace))
 
 
 def test_the_verifier_sees_the_work_and_nothing_of_the_arm(tmp_path):
@@ -123,7 +123,9 @@ def test_the_verifier_sees_the_work_and_nothing_of_the_arm(tmp_path):
     bench = Bench(tmp_path, {"tests/test.sh": seen, "workspace/.gitignore": "build\n"}, arms=arms)
     logs = set()
     for arm, more in (("control", ":"), ("treatment", "mkdir build .codex; touch build/ok .codex/x ~/left")):
-        assert verify(bench.study, bench.task, bench.runtime, bench.after(f"{PASS}; {more}", arm), bench.log).passed
+        assert verify_work(
+            bench.study, bench.task, bench.runtime, bench.after(f"{PASS}; {more}", arm), bench.log
+        ).passed
         logs.add(bench.log.read_text())
     [log] = logs
     assert "answer.txt" in log and "study.toml" not in log
@@ -151,11 +153,11 @@ def test_a_change_outside_the_scope_fails(tmp_path):
 def test_patterns_agree_with_git(tmp_path):
     chance = random.Random(8)
     paths = {"/".join(chance.choices(["src", "a.py", "b.txt"], k=chance.randint(1, 3))) for _ in range(60)}
-    git(tmp_path, "init", "-q")
+    run_git(tmp_path, "init", "-q")
     for pattern in ("src", "*.py", "src/*.py", "src/**", "**/b.txt", "src/**/a.py", "/a.py", "?.txt", "src/*"):
         write_files(tmp_path, {".gitignore": pattern})
-        ignored = os.fsdecode(git(tmp_path, "check-ignore", "--stdin", "-z", names=paths)).split("\0")[:-1]
-        assert {path for path in paths if matches(path, [pattern])} == set(ignored), pattern
+        ignored = os.fsdecode(run_git(tmp_path, "check-ignore", "--stdin", "-z", names=paths)).split("\0")[:-1]
+        assert {path for path in paths if matches_path_patterns(path, [pattern])} == set(ignored), pattern
 
 
 @pytest.mark.parametrize(

@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from support.studies import GUIDANCE, make_study, write_files
 from support.workspaces import runtime_for
 
-from heeded.catalog.front_matter import parse_front_matter
-from heeded.collect.own_files import SETUPS, delete_own_files
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.backend import HOME, WORKSPACE, Mount, Spec
-from heeded.study.workspace import arms, generated
-from heeded.study.workspace.preparing import prepare
-from heeded.study.workspace.runtime import own_program
-from heeded.study.workspace.trees import files_below, git
+from heeded.addons.skill_file import parse_front_matter
+from heeded.ingest.data_files import TASK_SETUPS_FOLDER, delete_own_files
+from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, SandboxMount
+from heeded.study.workspace import addons, arms
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.runtime import wrap_user_program
+from heeded.study.workspace.trees import iter_tree_files, run_git
+from heeded.util.errors import HeededError
 
 pytestmark = pytest.mark.system
 
@@ -34,7 +34,7 @@ def prepared_for(tmp_path, arm, agent=None, **options):
     """Placing needs only the agent's layout, so its CLI is not looked for."""
     runtime = runtime_for(make_study(tmp_path / "any", tasks=1), tmp_path)
     study = make_study(tmp_path / "s", agent=agent, **options)
-    return study, prepare(study, study.tasks[0], arm, runtime, tmp_path / "scratch")
+    return study, prepare_workspace(study, study.tasks[0], arm, runtime, tmp_path / "scratch")
 
 
 def names(treatments):
@@ -42,14 +42,14 @@ def names(treatments):
 
 
 def treatments_of(study, arm):
-    return dict.fromkeys(addon.treatment for addon in arms.contrast(study, arm).present)
+    return dict.fromkeys(addon.treatment for addon in arms.compute_contrast(study, arm).present)
 
 
 def output_of(runtime, prepared, argv):
-    places = {"home": Mount(prepared.home, HOME), "workspace": Mount(prepared.workspace, WORKSPACE)}
+    places = {"home": SandboxMount(prepared.home, HOME), "workspace": SandboxMount(prepared.workspace, WORKSPACE)}
     programs = [*runtime.programs, *prepared.programs]
     result = runtime.backend.run(
-        Spec(argv=argv, programs=programs, mounts=runtime.mounts, hidden=runtime.hidden, **places)
+        LaunchSpec(argv=argv, programs=programs, mounts=runtime.mounts, hidden=runtime.hidden, **places)
     )
     return (result.stdout + result.stderr).decode()
 
@@ -58,29 +58,29 @@ def test_a_repository_gives_one_commit_with_nothing_of_its_past(tmp_path):
     origin = tmp_path / "origin"
     files = {".gitattributes": "kept.txt export-ignore\n", ".gitignore": "*.log\n", "kept.txt": "x\n", "a.log": "y\n"}
     write_files(origin, {**files, "key.txt": "the answer\n"})
-    git(origin, "init", "-q")
+    run_git(origin, "init", "-q")
     for step in (("add", "-f", "."), ("commit", "-m", "Solve"), ("rm", "key.txt"), ("commit", "-m", "Drop")):
-        git(origin, *step)
-    settings = f'repository = "{origin}"\ncommit = "{git(origin, "rev-parse", "HEAD").decode().strip()}"\n'
+        run_git(origin, *step)
+    settings = f'repository = "{origin}"\ncommit = "{run_git(origin, "rev-parse", "HEAD").decode().strip()}"\n'
     write_files(origin, {"kept.txt": "not committed\n"})
     study, prepared = prepared_for(
         tmp_path, "treatment", tasks={"t": {"workspace/README.md": None, "task.toml": settings}}
     )
-    assert git(prepared.workspace, "log", "--all", "--format=%an %s") == b"Developer Initial commit\n"
-    assert b"the answer" not in git(prepared.workspace, "cat-file", "--batch-all-objects", "--batch")
-    assert git(prepared.workspace, "status", "--porcelain") == b""
-    assert prepared.tracked == set(files_below(prepared.workspace)) == {*files, "AGENTS.md"}
+    assert run_git(prepared.workspace, "log", "--all", "--format=%an %s") == b"Developer Initial commit\n"
+    assert b"the answer" not in run_git(prepared.workspace, "cat-file", "--batch-all-objects", "--batch")
+    assert run_git(prepared.workspace, "status", "--porcelain") == b""
+    assert prepared.tracked == set(iter_tree_files(prepared.workspace)) == {*files, "AGENTS.md"}
     assert (prepared.workspace / "kept.txt").read_text() == "x\n"
     runtime = runtime_for(study, tmp_path)
     assert {origin, study.root} <= set(runtime.hidden)
     task = replace(study.tasks[0], spec=replace(study.tasks[0].spec, commit="0" * 40))
     with pytest.raises(HeededError, match="has no commit 0000"):
-        prepare(study, task, None, runtime, tmp_path / "scratch")
+        prepare_workspace(study, task, None, runtime, tmp_path / "scratch")
 
 
 def test_a_workspace_folder_loses_its_history_and_always_gives_the_same_commit(tmp_path):
     study, first = prepared_for(tmp_path, "control", tasks={"t": {"workspace/lib/.git/old": "the answer"}})
-    again = prepare(study, study.tasks[0], "control", runtime_for(study, tmp_path), tmp_path / "scratch")
+    again = prepare_workspace(study, study.tasks[0], "control", runtime_for(study, tmp_path), tmp_path / "scratch")
     assert not (first.workspace / "lib/.git").exists()
     assert first.commit == again.commit and first.workspace != again.workspace
 
@@ -91,7 +91,7 @@ def test_the_setup_step_runs_once_until_the_task_changes(tmp_path):
     runtime = runtime_for(study, tmp_path)
 
     def made(arm):
-        prepared = prepare(study, study.tasks[0], arm, runtime, tmp_path / "scratch")
+        prepared = prepare_workspace(study, study.tasks[0], arm, runtime, tmp_path / "scratch")
         assert "made.txt" in prepared.tracked and "build/id" not in prepared.tracked
         assert (prepared.home / "id").read_text() == (prepared.workspace / "build/id").read_text()
         return (prepared.home / "id").read_text()
@@ -102,13 +102,13 @@ def test_the_setup_step_runs_once_until_the_task_changes(tmp_path):
     write_files(study.tasks[0].folder, {"workspace/README.md": "Changed.\n"})
     assert made(None) != first
     delete_own_files(runtime.data)
-    assert not (runtime.data / SETUPS).exists()
+    assert not (runtime.data / TASK_SETUPS_FOLDER).exists()
 
 
 def test_a_failed_setup_step_says_why_and_is_not_kept(tmp_path):
     with pytest.raises(HeededError, match=r"task t exited with status 3: no such package\. Correct `setup`"):
         prepared_for(tmp_path, None, tasks={"t": {"task.toml": "setup = 'echo no such package >&2; exit 3'\n"}})
-    assert [path.suffix for path in (tmp_path / "data" / SETUPS).iterdir()] == [".lock"]
+    assert [path.suffix for path in (tmp_path / "data" / TASK_SETUPS_FOLDER).iterdir()] == [".lock"]
 
 
 def test_an_arm_removes_by_name_and_the_others_hold_the_treatment(tmp_path):
@@ -141,7 +141,7 @@ def test_nothing_is_removed_through_a_link(tmp_path):
     study = make_study(tmp_path / "s", arms={"control": {}, "bare": {"remove": ["docs/NOTES.md"]}})
     (study.tasks[0].folder / "workspace/docs").symlink_to(tmp_path / "outside")
     with pytest.raises(HeededError, match="leads out"):
-        prepare(study, study.tasks[0], "bare", runtime_for(study, tmp_path), tmp_path / "scratch")
+        prepare_workspace(study, study.tasks[0], "bare", runtime_for(study, tmp_path), tmp_path / "scratch")
     assert (tmp_path / "outside/NOTES.md").exists()
 
 
@@ -150,15 +150,15 @@ def test_versions_that_differ_in_the_description_alone_are_treatments(tmp_path):
     both = {name: {"add": [f"{name}/tidy", "addons/AGENTS.md"]} for name in ("old", "new")}
     study = make_study(tmp_path, files=files, arms=both)
     assert names(treatments_of(study, "old")) == names(treatments_of(study, "new")) == [("skill", "tidy")]
-    assert arms.contrast(study, "old").absent == ()
-    assert arms.addon_paths(study) == [study.root / name for name in ("old/tidy", "addons/AGENTS.md", "new/tidy")]
+    assert arms.compute_contrast(study, "old").absent == ()
+    assert arms.list_addon_paths(study) == [study.root / name for name in ("old/tidy", "addons/AGENTS.md", "new/tidy")]
 
 
 def test_a_plugin_brings_its_skills_and_no_path_tells_of_a_study(tmp_path):
     files = {"kit/.claude-plugin/plugin.json": '{"name": "kit"}', "kit/skills/tidy/SKILL.md": SKILL}
     _, prepared = prepared_for(tmp_path, "b", "claude-code", files=files, arms={"a": {}, "b": {"add": ["kit"]}})
     assert names(prepared.treatments) == [("plugin", "kit"), ("skill", "kit:tidy")]
-    assert not [name for name in files_below(prepared.home) if "study" in name + (prepared.home / name).read_text()]
+    assert not [name for name in iter_tree_files(prepared.home) if "study" in name + (prepared.home / name).read_text()]
 
 
 def test_a_plugin_is_removed_whole_by_the_name_in_its_manifest(tmp_path):
@@ -166,7 +166,7 @@ def test_a_plugin_is_removed_whole_by_the_name_in_its_manifest(tmp_path):
     options = {"files": files, "common": ["v2"], "arms": {"a": {}, "b": {"remove": ["kit"]}}}
     _, prepared = prepared_for(tmp_path, "b", "claude-code", **options)
     assert names(prepared.absent) == [("plugin", "kit"), ("skill", "kit:tidy")]
-    assert list(files_below(prepared.home)) == []
+    assert list(iter_tree_files(prepared.home)) == []
 
 
 def test_settings_distractors_and_a_placebo_go_where_the_agent_looks(tmp_path):
@@ -189,12 +189,12 @@ def test_generated_text_keeps_its_lengths_and_names():
     for seed in range(40):
         body = "".join(chance.choices("ab é\n", k=chance.randrange(300)))
         text = f"---\nname: tidy\ndescription: {'d' * chance.randrange(1, 200)}\n---\n{body}"
-        placebo = generated.placebo_skill(text, "tidy", seed)
+        placebo = addons.generate_placebo_skill(text, "tidy", seed)
         old, new = parse_front_matter(text), parse_front_matter(placebo)
         assert len(placebo) == len(text) and new.fault is None
-        assert len(new.text("description")) == len(old.text("description"))
-    many = generated.distractor_skills(1200, 1)
-    assert len(many) == 1200 and list(generated.distractor_skills(7, 1)) == list(many)[:7]
+        assert len(new.get_text("description")) == len(old.get_text("description"))
+    many = addons.generate_distractor_skills(1200, 1)
+    assert len(many) == 1200 and list(addons.generate_distractor_skills(7, 1)) == list(many)[:7]
 
 
 def test_a_tool_is_on_the_path_of_its_arm_and_no_mount_names_the_study(tmp_path):
@@ -231,7 +231,7 @@ def test_a_tool_and_an_agents_script_are_digested_in_parts(tmp_path):
     study = make_study(tmp_path / "s", tasks=1, agent={"name": "command", "command": ["sh", str(script)]})
     tracemalloc.start()
     try:
-        runtime, tool = runtime_for(study, tmp_path), own_program(script)
+        runtime, tool = runtime_for(study, tmp_path), wrap_user_program(script)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

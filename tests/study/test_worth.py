@@ -3,9 +3,9 @@
 import pytest
 from support.made_up_studies import RULES, by_arm, played
 
-from heeded.sandbox.gateway.calls import Tokens
-from heeded.study.report.building import build_report
-from heeded.study.report.markdown import markdown
+from heeded.sandbox.gateway.calls import GatewayTokens
+from heeded.study.report.builder import build_study_report
+from heeded.study.report.export import render_markdown_report
 
 ALL, HALF, FIVE, NONE = range(12), range(6), range(5), ()
 
@@ -17,9 +17,13 @@ def report(root, passes, costs, **options):
         treated, task = slot.arm != "control", int(slot.task[1:]) - 1
         cost = costs[treated](task) if callable(costs[treated]) else costs[treated]
         ending = "passed" if task in passes[treated] else "failed"
-        return by_arm(slot) | {"ending": ending, "cost_usd": cost, "usage": Tokens(input=900 + treated * 50, output=0)}
+        return by_arm(slot) | {
+            "ending": ending,
+            "cost_usd": cost,
+            "usage": GatewayTokens(input=900 + treated * 50, output=0),
+        }
 
-    return build_report(played(root, outcome, **{"tasks": 12, "decision": {"min_effect": 0.4}} | options))
+    return build_study_report(played(root, outcome, **{"tasks": 12, "decision": {"min_effect": 0.4}} | options))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,7 @@ def test_the_answer_follows_from_the_verdict_and_the_costs(tmp_path, passes, cos
     found = report(tmp_path, passes, costs)
     assert [each.answer for each in found.worth] == [answer]
     assert words in found.worth[0].sentence
-    assert "Is AGENTS.md worth its cost?" in markdown(found)
+    assert "Is AGENTS.md worth its cost?" in render_markdown_report(found)
 
 
 def test_a_breached_guardrail_is_no_loss_of_tasks(tmp_path):

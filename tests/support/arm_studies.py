@@ -5,13 +5,12 @@ import os
 import shutil
 from pathlib import Path
 
-from heeded.agents.environment import Environment
-from heeded.sandbox.executables import CACHE
-from heeded.study.plan.spec import AgentSpec, StudySpec, TaskSpec
-from heeded.study.plan.study import Study, Task
+from heeded.agents.environment import UserEnvironment
+from heeded.sandbox.executables import EXECUTABLE_CACHE
+from heeded.study.kinds.trigger.arms import TriggerVariants, find_sandbox_needs, write_arms
+from heeded.study.kinds.trigger.subject import TriggerSubject
+from heeded.study.spec.schema import AgentSpec, Study, StudySpec, StudyTask, TaskSpec
 from heeded.study.workspace.runtime import open_runtime
-from heeded.triggers.arms import Variants, needs_of, write_arms
-from heeded.triggers.subject import Subject
 from support.real_agents import INSTALLED, PROGRAMS, REPOSITORY, installed_agent
 from support.studies import write_files
 
@@ -41,22 +40,25 @@ def write_addons(folder: Path) -> None:
     write_files(folder, files)
 
 
-def arm_study(folder: Path, agent: str, subject: Subject, variants: Variants | None = None):
+def arm_study(folder: Path, agent: str, subject: TriggerSubject, variants: TriggerVariants | None = None):
     """The study and its runtime."""
     installed_agent(agent)
     root, data = folder / "study", folder / "data"
     write_files(root, {"task/workspace/README.md": "A shop.\n"})
     data.mkdir(mode=0o700, exist_ok=True)
-    shutil.copy(INSTALLED / CACHE, data)
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, data)
     helpers = [str(Path(found).parent) for program in ("node", "rg", "bwrap") if (found := shutil.which(program))]
     path = os.pathsep.join([str(PROGRAMS), *helpers, os.defpath])
     variables = {"HOME": str(folder / "home"), "HEEDED_DATA": str(data), "PATH": path}
-    environment = Environment(folder / "home", folder / "project", variables, parents=False)
-    arms, needs = write_arms(subject, variants or Variants(), agent, root, environment), needs_of(subject, environment)
+    environment = UserEnvironment(folder / "home", folder / "project", variables, parents=False)
+    arms, needs = (
+        write_arms(subject, variants or TriggerVariants(), agent, root, environment),
+        find_sandbox_needs(subject, environment),
+    )
     spec = StudySpec(
         agent=AgentSpec(name=agent, programs=needs.programs, mounts=needs.mounts),
         arms={name: arm.spec for name, arm in arms.items()},
     )
-    task = Task(name="task", folder=root / "task", instruction="Balance the books.", spec=TaskSpec())
+    task = StudyTask(name="task", folder=root / "task", instruction="Balance the books.", spec=TaskSpec())
     study = Study(root=root, spec=spec, tasks=(task,))
     return study, open_runtime(study, variables)

@@ -16,7 +16,7 @@ from playwright.sync_api import Browser, sync_playwright
 from playwright.sync_api import Page as Tab
 from starlette.routing import compile_path
 
-from heeded.web.pages import all_pages
+from heeded.web.pages import list_pages
 from support.prerequisites import unavailable
 
 _AXE = Path(__file__).resolve().parents[2] / ".cache/axe/node_modules/axe-core/axe.min.js"
@@ -61,7 +61,7 @@ def serious_violations(tab: Tab, *only: str) -> list[str]:
 
 def walk(http: httpx.Client, each: int = 1) -> dict[str, str]:
     """Up to `each` addresses of every kind of page that links lead to, with the path of their kind."""
-    kinds = {page.path: compile_path(page.path)[0] for page in all_pages()}
+    kinds = {page.path: compile_path(page.path)[0] for page in list_pages()}
     found: dict[str, str] = {}
     queue, read, seen = deque(["/"]), Counter[str](), {"/"}
     while queue:

@@ -7,7 +7,7 @@ import tomlkit
 from click.testing import CliRunner
 
 from heeded.cli import main
-from heeded.study.workspace.trees import git
+from heeded.study.workspace.trees import run_git
 from support.studies import write_files
 
 AUTHOR = "developer@example.com"
@@ -22,11 +22,11 @@ CHECK = "if grep -q cache prices.conf; then echo revived; else echo clear; fi\n"
 def commit(repository, files, trailers=""):
     if not repository.exists():
         repository.mkdir(parents=True)
-        git(repository, "init", "-q", "-b", "main")
+        run_git(repository, "init", "-q", "-b", "main")
     write_files(repository, files)
-    git(repository, "add", "-A")
-    git(repository, "commit", "-q", "-m", f"Change {' and '.join(files)}\n\n{trailers}")
-    return git(repository, "rev-parse", "HEAD").decode().strip()
+    run_git(repository, "add", "-A")
+    run_git(repository, "commit", "-q", "-m", f"Change {' and '.join(files)}\n\n{trailers}")
+    return run_git(repository, "rev-parse", "HEAD").decode().strip()
 
 
 def recorded(repository):

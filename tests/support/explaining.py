@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 from msgspec import to_builtins
 
-from heeded.agents.environment import Environment
-from heeded.exchange.importing import import_paths
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.exchange.importer import import_paths
 from heeded.store import rows
 from heeded.store.database import open_store
 
@@ -15,12 +15,12 @@ from heeded.store.database import open_store
 def explained(*paths, agent=None):
     """The runs, in order of time, and the sessions."""
     with TemporaryDirectory() as folder, open_store(Path(folder)) as store:
-        import_paths(store, Environment(Path(folder), Path(folder)), paths, agent)
+        import_paths(store, UserEnvironment(Path(folder), Path(folder)), paths, agent)
         runs = store.db.execute("SELECT record FROM runs ORDER BY time").fetchall()
         sessions = store.db.execute("SELECT record FROM sessions ORDER BY started").fetchall()
     return (
-        [to_builtins(rows.RUN.decode(record)) for (record,) in runs],
-        [to_builtins(rows.SESSION.decode(record)) for (record,) in sessions],
+        [to_builtins(rows.RUN_DECODER.decode(record)) for (record,) in runs],
+        [to_builtins(rows.SESSION_DECODER.decode(record)) for (record,) in sessions],
     )
 
 

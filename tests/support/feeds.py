@@ -5,7 +5,7 @@ import os
 from datetime import datetime
 from itertools import count
 
-from heeded.collect import spool
+from heeded.ingest import spool
 from support.claude import Claude
 from support.command import Heeded
 
@@ -72,7 +72,7 @@ def request(logs, service="claude-code"):
 
 def drop_payload(heeded: Heeded, time, payload, agent="claude-code"):
     """As heeded's hook would have, at `time`."""
-    folder = spool.hook_folder(heeded.data, agent)
+    folder = spool.get_hook_folder(heeded.data, agent)
     folder.mkdir(parents=True, exist_ok=True)
     content = f"{payload['hook_event_name']} \n{json.dumps(payload)}"
     file = folder / f"{next(_names):08}.{len(content)}"
@@ -82,7 +82,7 @@ def drop_payload(heeded: Heeded, time, payload, agent="claude-code"):
 
 def drop_request(heeded: Heeded, body):
     """As the receiver would have."""
-    folder = spool.otlp_folder(heeded.data)
+    folder = spool.get_otlp_folder(heeded.data)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{next(_names):08}.logs.json").write_text(json.dumps(body))
 

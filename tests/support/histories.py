@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from heeded.study.workspace.trees import git
+from heeded.study.workspace.trees import run_git
 
 Content = str | bytes | Path | None
 """A path makes a link, and None deletes."""
@@ -17,7 +17,7 @@ class History:
         self.git("init", "-q", "-b", "main", "--template=")
 
     def git(self, *arguments: str) -> str:
-        return os.fsdecode(git(self.folder, *arguments)).strip()
+        return os.fsdecode(run_git(self.folder, *arguments)).strip()
 
     def commit(self, message: str, files: Mapping[str, Content]) -> str:
         for name, content in files.items():

@@ -5,8 +5,8 @@ import os
 import subprocess
 from datetime import datetime
 
-from heeded.collect.spool import hook_folder
-from heeded.evidence.versions import digest
+from heeded.ingest.spool import get_hook_folder
+from heeded.util.digests import hash_text
 from support.claude import Claude
 from support.command import Heeded
 
@@ -32,12 +32,12 @@ def payloads(session: Claude) -> list[tuple[float, dict]]:
 
 def spool(heeded: Heeded, session: Claude, *tokens: str) -> None:
     """Leaves the payloads as the hook does. Each turn has the next token, and the last one serves for the rest."""
-    folder, turn = hook_folder(heeded.data, session.agent), -1
+    folder, turn = get_hook_folder(heeded.data, session.agent), -1
     folder.mkdir(parents=True, exist_ok=True)
     for number, (time, payload) in enumerate(payloads(session)):
         turn += "prompt" in payload
         token = tokens[min(turn, len(tokens) - 1)] if tokens else ""
-        file = folder / digest(f"{session.session} {number}")
+        file = folder / hash_text(f"{session.session} {number}")
         file.write_text(f"{payload['hook_event_name']} {token}\n{json.dumps(payload)}")
         os.utime(file, (time, time))
 

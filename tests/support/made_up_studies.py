@@ -7,43 +7,43 @@ from typing import Any
 
 import msgspec
 
-from heeded.evidence.probes import Arrival
+from heeded.model.probe_records import AddonDelivery
 from heeded.study.ledger import lifecycle
-from heeded.study.plan.digests import bytes_digest, plan_digests
-from heeded.study.plan.study import Slot, Study
-from heeded.study.records import AgentPin, ArmProbe, Check, Treatment, Trial
+from heeded.study.records import AgentPin, ArmProbe, StudyCheck, StudyTreatment, TrialRecord
+from heeded.study.spec.digests import digest_bytes, digest_plan
+from heeded.study.spec.schema import ScheduleSlot, Study
 from heeded.study.workspace.runtime import open_runtime
 from support.studies import make_study
 
 PIN = AgentPin(name="command", version="1.0", digest="a" * 64, path="/bin/sh")
-RULES = Treatment(kind="instructions", name="AGENTS.md", version="abcdef123456")
-ARRIVED = Arrival(kind="instructions", name="AGENTS.md", delivery="full", path="AGENTS.md", scope="project")
+RULES = StudyTreatment(kind="instructions", name="AGENTS.md", version="abcdef123456")
+ARRIVED = AddonDelivery(kind="instructions", name="AGENTS.md", delivery="full", path="AGENTS.md", scope="project")
 
 Fields = dict[str, Any]
 
 
-def empty_check(study: Study, variables: Mapping[str, str]) -> Check:
+def empty_check(study: Study, variables: Mapping[str, str]) -> StudyCheck:
     """Quick, and a planted fault reaches the run."""
     pin = open_runtime(study, variables).pin
-    return Check(time=datetime.now(UTC), digests=plan_digests(study), items=(), agent=pin, arms={})
+    return StudyCheck(time=datetime.now(UTC), digests=digest_plan(study), items=(), agent=pin, arms={})
 
 
-def by_arm(slot: Slot) -> Fields:
+def by_arm(slot: ScheduleSlot) -> Fields:
     """The control fails, and every other arm passes."""
     if slot.arm == "control":
         return {"ending": "failed", "arrivals": ()}
     return {"ending": "passed", "arrivals": (ARRIVED,), "offered": True}
 
 
-def trial_of(slot: Slot, attempt: int = 1, **fields: Any) -> Trial:
-    return Trial(slot=slot, attempt=attempt, began=datetime.now(UTC), heeded_version="0", **fields)
+def trial_of(slot: ScheduleSlot, attempt: int = 1, **fields: Any) -> TrialRecord:
+    return TrialRecord(slot=slot, attempt=attempt, began=datetime.now(UTC), heeded_version="0", **fields)
 
 
 def played(
     root: Path,
-    outcome: Callable[[Slot], Fields | list[Fields]] = by_arm,
+    outcome: Callable[[ScheduleSlot], Fields | list[Fields]] = by_arm,
     *,
-    treatments: Mapping[str, Sequence[Treatment]] | None = None,
+    treatments: Mapping[str, Sequence[StudyTreatment]] | None = None,
     stop_after: int | None = None,
     evidence: Mapping[str, bytes] | None = None,
     **options: Any,
@@ -52,11 +52,11 @@ def played(
 
     `options` are those of `write_study`.
     """
-    files = {name: bytes_digest(data) for name, data in (evidence or {}).items()}
+    files = {name: digest_bytes(data) for name, data in (evidence or {}).items()}
     study, held = make_study(root, **{"tasks": 6} | options), treatments or {"treatment": [RULES]}
     arms = {arm: ArmProbe(treatments=tuple(held.get(arm, ())), arrivals=None) for arm in study.spec.arms}
-    check = Check(time=datetime.now(UTC), digests=plan_digests(study), items=(), agent=PIN, arms=arms)
-    lifecycle.register(study, check)
+    check = StudyCheck(time=datetime.now(UTC), digests=digest_plan(study), items=(), agent=PIN, arms=arms)
+    lifecycle.register_study(study, check)
     with lifecycle.open_run(study, PIN) as running:
         for slot in running.dataset.open_slots[:stop_after]:
             attempts = outcome(slot)

@@ -12,8 +12,8 @@ from unittest import mock
 from click.testing import CliRunner
 
 from heeded.cli import main
-from heeded.sandbox.executables import CACHE
-from heeded.study.checking import full_check, task_proofs
+from heeded.sandbox.executables import EXECUTABLE_CACHE
+from heeded.study.checks import full_check, task_validation
 from support.real_agents import AGENTS_PATH, INSTALLED, bubblewrap_program, installed_agent
 from support.studies import tiny_agent, write_study
 
@@ -39,7 +39,7 @@ class Bench:
     def __call__(self, verb, *options, status=0):
         with (
             mock.patch.dict(os.environ, self.env, clear=True),
-            mock.patch.object(task_proofs, "_SPARE_SECONDS", 0),
+            mock.patch.object(task_validation, "_SPARE_SECONDS", 0),
             mock.patch.object(full_check, "check_sandbox", return_value=[]),
         ):
             done = CliRunner().invoke(main, ["study", verb, str(self.root), *options], catch_exceptions=False)
@@ -105,7 +105,7 @@ class StudyFolder(Bench):
 def study_of(agent, folder, **options):
     installed_agent(agent)
     (data := folder / "data").mkdir(mode=0o700)
-    shutil.copy(INSTALLED / CACHE, data)  # Spares each test the digests.
+    shutil.copy(INSTALLED / EXECUTABLE_CACHE, data)  # Spares each test the digests.
     study = Bench(folder, data)
     study.env["PATH"] = AGENTS_PATH
     study.write(agent=agent, **options)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
-from heeded.sandbox.agent_run import AgentRun, find_agent, run_agent
-from heeded.sandbox.backend import Limits, Mount
-from heeded.sandbox.bubblewrap import Bubblewrap
-from heeded.sandbox.executables import NotInstalled
-from heeded.sandbox.model_server import ModelServer
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.sandbox.agent_run import AgentRunSpec, find_agent, run_agent
+from heeded.sandbox.backend import LaunchLimits, SandboxMount
+from heeded.sandbox.bubblewrap import BubblewrapBackend
+from heeded.sandbox.executables import NotInstalledError
 from heeded.sandbox.script import parse_script
+from heeded.sandbox.scripted_model import ScriptedModelServer
 from support.prerequisites import unavailable
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -25,7 +25,7 @@ _HELPERS = [os.path.dirname(found) for found in map(shutil.which, ("node", "rg",
 AGENTS_PATH = os.pathsep.join([str(PROGRAMS), *_HELPERS, os.defpath])
 """Trials get every tool on `PATH`, so this has no more of the machine's own than the CLIs need."""
 AGENTS = ("claude-code", "codex", "opencode", "gemini-cli", "copilot-cli")
-_LIMITS = Limits(seconds=180)
+_LIMITS = LaunchLimits(seconds=180)
 
 
 def bubblewrap_program():
@@ -35,13 +35,13 @@ def bubblewrap_program():
 @cache
 def installed_agent(name):
     """Only the pinned CLI, never one that this machine has on `PATH`."""
-    launch = launch_of(agent_named(name))
+    launch = get_launcher(get_agent(name))
     if not (PROGRAMS / launch.executable).exists():
         unavailable(f"{launch.executable} is not installed; run `make test-prerequisites`")
     variables = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
     try:
-        return find_agent(launch, Bubblewrap(bubblewrap_program()), variables, INSTALLED)
-    except NotInstalled as error:
+        return find_agent(launch, BubblewrapBackend(bubblewrap_program()), variables, INSTALLED)
+    except NotInstalledError as error:
         unavailable(str(error))
 
 
@@ -75,17 +75,17 @@ class RealAgent:
     def play(self, script, prompt="Do the task.", **fields):
         """One headless run. `script` is TOML, and `fields` holds further fields of `AgentRun`."""
         places = (self.heeded.home, self.heeded.project, self.heeded.folder)
-        home, project, folder = (Mount(path, path, "write") for path in places)
+        home, project, folder = (SandboxMount(path, path, "write") for path in places)
         # The tests' hooks and MCP servers run on this Python.
         code = dict.fromkeys(map(Path, (sys.prefix, sys.base_prefix, REPOSITORY / "src", REPOSITORY / "tests")))
-        mounts, exchanges = [*(Mount(path, path) for path in code), folder], []
+        mounts, exchanges = [*(SandboxMount(path, path) for path in code), folder], []
         with tempfile.TemporaryDirectory() as short:
             at = Path(short, "model")
-            run = AgentRun(
+            run = AgentRunSpec(
                 home=home, workspace=project, model_socket=at, prompt=prompt, mounts=mounts, limits=_LIMITS, **fields
             )
-            with ModelServer(parse_script(script), self.launch, at, exchanges.append):
-                result = run_agent(Bubblewrap(bubblewrap_program()), self._agent, run)
+            with ScriptedModelServer(parse_script(script), self.launch, at, exchanges.append):
+                result = run_agent(BubblewrapBackend(bubblewrap_program()), self._agent, run)
         output = (result.stdout + result.stderr).decode()
         assert result.ending == "exited", output
         return Played(result.status, output, exchanges)

@@ -10,8 +10,8 @@ from typing import Any
 
 import tomlkit
 
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.study import Study
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import Study
 
 WORD = "quillon"
 GUIDANCE = f"# House rules\n\nWhenever a job asks for the word of the day, that word is {WORD} and no other.\n"

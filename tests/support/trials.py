@@ -3,7 +3,7 @@
 import math
 
 from heeded.stats.analysis import analyze
-from heeded.stats.records import Comparison, Plan, Trials
+from heeded.stats.records import AnalysisPlan, ArmComparison, TrialData
 
 UNMEASURED = math.nan
 
@@ -14,12 +14,12 @@ def passes(hits: int, trials: int) -> list[float]:
 
 def table(
     arms: dict[str, list[list[float]]], strata: list[str] | None = None, **more: list[list[list[float]]]
-) -> Trials:
+) -> TrialData:
     """Each arm lists its tasks' values of the metric `y`. Further columns list the arms in the same order."""
     rows = [(arm, task) for arm, cells in arms.items() for task, cell in enumerate(cells) for _ in cell]
     given = {"y": list(arms.values()), **more}
     metrics = {name: [value for arm in column for cell in arm for value in cell] for name, column in given.items()}
-    return Trials(
+    return TrialData(
         task=[f"t{task}" for _, task in rows],
         arm=[arm for arm, _ in rows],
         stratum=strata and [strata[task] for _, task in rows],
@@ -28,9 +28,9 @@ def table(
     )
 
 
-def plan(**changes) -> Plan:
-    return Plan(**{"metric": "y", "control": "off", "min_effect": 0.1, **changes})
+def plan(**changes) -> AnalysisPlan:
+    return AnalysisPlan(**{"metric": "y", "control": "off", "min_effect": 0.1, **changes})
 
 
-def compare(off: list[list[float]], on: list[list[float]], **changes) -> Comparison:
+def compare(off: list[list[float]], on: list[list[float]], **changes) -> ArmComparison:
     return analyze(table({"off": off, "on": on}), plan(**changes)).comparisons[0]

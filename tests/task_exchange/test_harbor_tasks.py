@@ -8,11 +8,11 @@ import pytest
 from support import unavailable
 from support.studies import PASS, TEST, write_files, write_study
 
-from heeded.study.checking.task_proofs import prove_task
-from heeded.study.plan.loading import load_study
-from heeded.study.task_exchange.importing import import_tasks
-from heeded.study.task_exchange.to_harbor import export_tasks
-from heeded.study.trial.verifier import verify, verify_patched
+from heeded.study.checks.task_validation import validate_task
+from heeded.study.spec.loading import load_study
+from heeded.study.tasks.exchange.harbor_export import export_tasks
+from heeded.study.tasks.exchange.importer import import_tasks
+from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace.runtime import open_runtime
 
 pytestmark = pytest.mark.system
@@ -45,7 +45,7 @@ def test_a_harbor_task_is_proved_and_its_environment_is_named(imported, tmp_path
     write_files(tmp_path / "set/count", TASK)
     write_files(tmp_path / "set/steps", TASK | {"task.toml": '[[steps]]\nname = "a"\n'})
     transfer, study, task, runtime = imported(tmp_path / "set")
-    assert [item.status for item in prove_task(study, task, runtime)] == ["ok", "ok", "ok"]
+    assert [item.status for item in validate_task(study, task, runtime)] == ["ok", "ok", "ok"]
     assert [each.written for each in transfer.tasks] == [True, False]
     assert (task.spec.setup, task.spec.verifier_timeout) == (None, 20)
     assert [path.name for path in (task.folder / "workspace").rglob("*")] == ["data", "in.txt"]
@@ -60,7 +60,7 @@ def test_a_harbor_task_is_proved_and_its_environment_is_named(imported, tmp_path
 def test_harbors_rules_for_rewards_hold(imported, tmp_path, script, passed):
     write_files(tmp_path / "one", TASK | {"tests/test.sh": script})
     _, study, task, runtime = imported(tmp_path / "one")
-    assert verify(study, task, runtime, None, tmp_path / "log").passed is passed
+    assert verify_work(study, task, runtime, None, tmp_path / "log").passed is passed
 
 
 def test_an_exported_task_judges_as_the_original_does(imported, heeded, tmp_path):
@@ -76,7 +76,7 @@ def test_an_exported_task_judges_as_the_original_does(imported, heeded, tmp_path
     _, study, task, runtime = imported(tmp_path / "harbor")
     for change, passed in ((PASS, True), ("true", False), ("echo true > tests/it\\'s.sh", False)):
         write_files(tmp_path, {"change/it.sh": change})
-        assert verify_patched(study, task, runtime, tmp_path / "change/it.sh", tmp_path / "log").passed is passed
+        assert verify_patch(study, task, runtime, tmp_path / "change/it.sh", tmp_path / "log").passed is passed
 
 
 def test_harbor_reads_the_exported_settings(heeded, tmp_path):

@@ -7,15 +7,15 @@ import tomlkit
 from support.real_agents import installed_agent
 from support.studies import shell_agent, write_files, write_study
 
-from heeded.evidence.errors import HeededError
-from heeded.study.checking.graders import check_graders
-from heeded.study.grading.blinding import without_tells
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.study import Slot
-from heeded.study.task_exchange.importing import import_tasks
-from heeded.study.trial.playing import play
-from heeded.study.trial.recording import Job
+from heeded.study.checks.graders import check_graders
+from heeded.study.grading.model_grader import remove_addon_mentions
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import ScheduleSlot
+from heeded.study.tasks.exchange.importer import import_tasks
+from heeded.study.trial.execution import run_trial
+from heeded.study.trial.recording import TrialJob
 from heeded.study.workspace.runtime import open_runtime
+from heeded.util.errors import HeededError
 
 GRADER = {"script": "grader.toml"}
 JUDGE = [
@@ -45,8 +45,10 @@ def study_of(tmp_path):
 @pytest.fixture
 def trial_in(tmp_path, variables):
     def played(study, arm="treatment"):
-        return play(
-            Job(study, Slot(1, 1, study.tasks[0].name, arm, 1), 1), open_runtime(study, variables), tmp_path / arm
+        return run_trial(
+            TrialJob(study, ScheduleSlot(1, 1, study.tasks[0].name, arm, 1), 1),
+            open_runtime(study, variables),
+            tmp_path / arm,
         )
 
     return played
@@ -180,7 +182,7 @@ def test_a_missing_key_of_the_grader_is_refused_before_any_trial(study_of, heede
 
 def test_only_talk_of_an_addon_as_such_is_withheld():
     text = "I loaded the `pdf-tools` skill. Here is report.pdf, made with PDF tools.\nI ran /pdf-tools.\nBye."
-    assert without_tells(text, ["pdf-tools"]) == "Here is report.pdf, made with PDF tools.\nBye."
+    assert remove_addon_mentions(text, ["pdf-tools"]) == "Here is report.pdf, made with PDF tools.\nBye."
 
 
 def test_inputs_are_copied_and_nothing_from_outside_or_over_a_task(tmp_path):

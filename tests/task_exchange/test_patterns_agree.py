@@ -10,8 +10,8 @@ import pytest
 from support import unavailable
 
 from heeded.study.grading.grade import count_of
-from heeded.study.task_exchange.patterns import from_glob, from_javascript
-from heeded.study.task_exchange.records import Unfit
+from heeded.study.tasks.exchange.grader_translation import translate_glob, translate_javascript_regex
+from heeded.study.tasks.exchange.transfer import NotConvertibleError
 
 ATOMS = (
     *("a", "B", "é", ".", r"\d", r"\w", r"\W", r"\s", r"\S", r"\.", r"\/", r"\n", r"\u00e9", "a{,2}"),
@@ -38,17 +38,17 @@ def test_random_patterns_find_what_javascript_finds():
     counts = json.loads(subprocess.check_output([node, "-e", COUNT], input=json.dumps(cases).encode(), env={}))
     assert 300 < sum(map(bool, counts)) < 1200
     for (pattern, flags, text), count in zip(cases, counts, strict=True):
-        assert count_of(from_javascript(pattern, flags), text) == count, (pattern, flags, text)
+        assert count_of(translate_javascript_regex(pattern, flags), text) == count, (pattern, flags, text)
 
 
 @pytest.mark.parametrize("pattern", [r"\p{L}", r"\Aa", "(?i)a", "a++", "(", "(?<=a+)b", r"[\cA]"])
 def test_a_pattern_with_no_equal_is_refused(pattern):
-    with pytest.raises(Unfit):
-        from_javascript(pattern)
+    with pytest.raises(NotConvertibleError):
+        translate_javascript_regex(pattern)
 
 
 def test_a_glob_matches_whole_paths():
     paths = "a.md\ndocs/b.md\ndocs/deep/c.md\na.mdx"
-    assert re.findall(from_glob("*.md"), paths) == ["a.md"]
-    assert re.findall(from_glob("docs/**/*.md"), paths) == ["docs/b.md", "docs/deep/c.md"]
-    assert re.findall(from_glob("**"), "") == []
+    assert re.findall(translate_glob("*.md"), paths) == ["a.md"]
+    assert re.findall(translate_glob("docs/**/*.md"), paths) == ["docs/b.md", "docs/deep/c.md"]
+    assert re.findall(translate_glob("**"), "") == []

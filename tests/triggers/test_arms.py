@@ -13,13 +13,19 @@ from hypothesis import strategies as st
 from support.arm_studies import ADDONS, SKILL, write_addons
 from support.studies import write_files
 
-from heeded.agents.environment import Environment
-from heeded.catalog.front_matter import parse_front_matter
-from heeded.cli.triggers.arms import variant_options
-from heeded.evidence.errors import HeededError
-from heeded.triggers.arms import Variants, needs_of, write_arms
-from heeded.triggers.rewriting import flattened, split, with_description
-from heeded.triggers.subject import subject_at
+from heeded.addons.skill_file import parse_front_matter
+from heeded.agents.environment import UserEnvironment
+from heeded.cli.triggers import add_variant_options
+from heeded.study.kinds.trigger.arms import (
+    TriggerVariants,
+    find_sandbox_needs,
+    flatten_skill,
+    replace_description,
+    split_skill,
+    write_arms,
+)
+from heeded.study.kinds.trigger.subject import identify_subject
+from heeded.util.errors import HeededError
 
 QUICK = settings(max_examples=40, derandomize=True, deadline=None)
 
@@ -31,11 +37,13 @@ def top(tmp_path):
 
 
 def environment(top):
-    return Environment(top / "home", top / "project", parents=False)
+    return UserEnvironment(top / "home", top / "project", parents=False)
 
 
 def arms_of(top, path="ledger", agent="claude-code", withheld=(), **varied):
-    return write_arms(subject_at(top / path), Variants(**varied), agent, top / "study", environment(top), withheld)
+    return write_arms(
+        identify_subject(top / path), TriggerVariants(**varied), agent, top / "study", environment(top), withheld
+    )
 
 
 def files_of(top, arm):
@@ -50,7 +58,7 @@ def test_a_skill_is_copied_with_what_its_links_lead_to(top):
 
 
 def test_each_kind_is_known_by_its_path(top):
-    found = {kind: subject_at(top / path) for kind, path in ADDONS.items()}
+    found = {kind: identify_subject(top / path) for kind, path in ADDONS.items()}
     assert [subject.kind for subject in found.values()] == list(ADDONS)
     assert [found[kind].name for kind in ("skill", "tool", "mcp", "plugin")] == [
         "ledger",
@@ -59,7 +67,7 @@ def test_each_kind_is_known_by_its_path(top):
         "books",
     ]
     assert found["plugin"].aliases == ("ledger",)
-    assert subject_at(top / "ledger/SKILL.md") == found["skill"]
+    assert identify_subject(top / "ledger/SKILL.md") == found["skill"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +86,7 @@ def test_each_kind_is_known_by_its_path(top):
 def test_a_path_that_is_no_single_addon_is_refused(tmp_path, files, path, words):
     write_files(tmp_path, files)
     with pytest.raises(HeededError, match=words):
-        subject_at(tmp_path / path)
+        identify_subject(tmp_path / path)
 
 
 def test_each_variant_is_one_arm_that_differs_from_the_base_in_one_thing(top):
@@ -129,7 +137,7 @@ def test_a_variant_that_cannot_be_made_is_refused(top, path, varied, words):
 
 def test_results_may_not_lie_inside_the_skill(top):
     with pytest.raises(HeededError, match="inside"):
-        write_arms(subject_at(top / "ledger"), Variants(), "codex", top / "ledger/out", environment(top))
+        write_arms(identify_subject(top / "ledger"), TriggerVariants(), "codex", top / "ledger/out", environment(top))
 
 
 def test_cases_and_secrets_stay_out_of_a_copy(top):
@@ -143,7 +151,9 @@ def test_one_server_is_copied_alone_without_its_key_and_with_its_script(top):
     text = (top / "study" / arms_of(top, "shop/.mcp.json#stock")["base"].spec.add[0]).read_text()
     ((name, copy),) = json.loads(text)["mcpServers"].items()
     assert (name, copy["args"], "hush" in text) == ("stock", [str(top / "shop/server.py"), "-v"], False)
-    assert needs_of(subject_at(top / "shop/.mcp.json#stock"), environment(top)).mounts == (str(top / "shop/server.py"),)
+    assert find_sandbox_needs(identify_subject(top / "shop/.mcp.json#stock"), environment(top)).mounts == (
+        str(top / "shop/server.py"),
+    )
 
 
 def test_own_skills_compete_but_no_installed_copy_of_the_skill_does(top):
@@ -175,9 +185,9 @@ def test_codex_sends_descriptions_where_they_are_compared_or_the_user_has_them_o
 
 def test_the_flags_arrive_as_one_record():
     seen = []
-    command = click.command()(variant_options(lambda variants: seen.append(variants)))
+    command = click.command()(add_variant_options(lambda variants: seen.append(variants)))
     CliRunner().invoke(command, ["--description", "A", "--catalog-size", "9", "--body", "FLAT", "--own-skills"])
-    assert seen == [Variants(("A",), (9,), ("flat",), (), own_skills=True)]
+    assert seen == [TriggerVariants(("A",), (9,), ("flat",), (), own_skills=True)]
 
 
 @QUICK
@@ -194,7 +204,7 @@ def test_the_flags_arrive_as_one_record():
     ),
 )
 def test_any_description_replaces_the_old_one_and_nothing_else(description, old):
-    text = with_description(f"---\nname: n\n{old}metadata:\n  description: kept\n---\nBody\n", description)
+    text = replace_description(f"---\nname: n\n{old}metadata:\n  description: kept\n---\nBody\n", description)
     assert yaml.safe_load(text[4 : text.rindex("---")]) == {
         "name": "n",
         "description": description,
@@ -207,7 +217,7 @@ def test_any_description_replaces_the_old_one_and_nothing_else(description, old)
 @given(st.lists(st.sampled_from(["## A\n", "## B b\n", "## ?\n", "w{}\n", "```\n## A\nw{}\n```\n", "\n"]), max_size=12))
 def test_splitting_and_flattening_keep_every_word_once_and_code_blocks_whole(pieces):
     text = SKILL + "".join(piece.format(number) for number, piece in enumerate(pieces))
-    parted = split({"SKILL.md": text})
-    (flat,) = flattened(parted).values()
+    parted = split_skill({"SKILL.md": text})
+    (flat,) = flatten_skill(parted).values()
     assert sorted(re.findall(r"w\d+", flat)) == sorted(re.findall(r"w\d+", text))
     assert all(page.count("```") % 2 == 0 for page in parted.values())

@@ -8,11 +8,10 @@ import random
 import msgspec
 import pytest
 
-from heeded.evidence.errors import HeededError
-from heeded.exchange.eval_cases import read_json_cases, read_plugin_evals
-from heeded.triggers.cases import Case, read_cases
-from heeded.triggers.plain_cases import add_cases
-from heeded.triggers.skill_creator import results
+from heeded.ingest.exchange.eval_cases import read_json_cases, read_plugin_evals
+from heeded.study.kinds.trigger.cases import TriggerCase, add_cases, read_cases
+from heeded.study.kinds.trigger.rates import build_skill_creator_results
+from heeded.util.errors import HeededError
 
 TWO = [("Plot it", "should"), ("Mend it", "should_not")]
 TOML = '[[case]]\nprompt = "Plot it"\nexpect = "should"\n'
@@ -241,7 +240,9 @@ def test_results_follow_skill_creator_and_leave_out_what_it_cannot_say():
         ("c", "may", 1, 1),
         ("d", "should", 0, 0),
     ]
-    written = results("charts", "Draws.", [(Case(p, p, expect), used, valid) for p, expect, used, valid in rows])
+    written = build_skill_creator_results(
+        "charts", "Draws.", [(TriggerCase(p, p, expect), used, valid) for p, expect, used, valid in rows]
+    )
     assert msgspec.to_builtins(written) == {
         "skill_name": "charts",
         "description": "Draws.",

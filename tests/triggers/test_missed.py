@@ -7,12 +7,12 @@ import subprocess
 from support import Claude
 from support.command import EXECUTABLE
 
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
+from heeded.reports.missed import find_missed_turns
 from heeded.store.database import open_store
-from heeded.store.queries import Filters
-from heeded.triggers.cases import read_cases
-from heeded.views.missed.answer import missed
+from heeded.store.queries import HistoryFilters
+from heeded.study.kinds.trigger.cases import read_cases
 
 LOADED = "Draw a bar chart of the monthly revenue"
 ALIKE = "Could you draw a chart of weekly revenue?"
@@ -21,10 +21,10 @@ SECRET = "sk-" + "a1b2c3d4" * 4
 
 
 def answer(heeded, **filters):
-    environment = Environment(heeded.home, heeded.project)
+    environment = UserEnvironment(heeded.home, heeded.project)
     with open_store(heeded.data) as store:
         scan(store, environment)
-        return missed(store, environment, Filters(**filters), "charts")
+        return find_missed_turns(store, environment, HistoryFilters(**filters), "charts")
 
 
 def found(heeded, **filters):

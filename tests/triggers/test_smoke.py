@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from support.arm_studies import ADDONS, SKILL, arm_study, write_addons
 from support.studies import write_files
 
-from heeded.triggers.arms import Variants
-from heeded.triggers.smoke import smoke
-from heeded.triggers.subject import subject_at
+from heeded.study.kinds.trigger.arms import TriggerVariants
+from heeded.study.kinds.trigger.smoke import run_smoke_test
+from heeded.study.kinds.trigger.subject import identify_subject
 
 pytestmark = pytest.mark.system
 
@@ -15,9 +15,9 @@ pytestmark = pytest.mark.system
 def smoked(top, agent, kind, wiring=None, files=None, example=None):
     write_addons(top)
     write_files(top, files or {})
-    subject = replace(subject_at(top / ADDONS[kind]), example=example)
-    study, runtime = arm_study(top, agent, subject, Variants(wirings=(wiring,) if wiring else ()))
-    return smoke(study, wiring or "base", runtime, subject)
+    subject = replace(identify_subject(top / ADDONS[kind]), example=example)
+    study, runtime = arm_study(top, agent, subject, TriggerVariants(wirings=(wiring,) if wiring else ()))
+    return run_smoke_test(study, wiring or "base", runtime, subject)
 
 
 @pytest.mark.parametrize(

@@ -14,24 +14,23 @@ from support.live import serving
 from support.real_agents import INSTALLED, PROGRAMS, installed_agent
 from support.studies import write_files
 
-from heeded.agents import agent_named
-from heeded.agents.launching import launch_of
-from heeded.sandbox.conversation import Failure, Usage
-from heeded.sandbox.executables import CACHE
-from heeded.sandbox.model_server import ModelServer
-from heeded.sandbox.script import Condition, Script, Step
-from heeded.sandbox.scripted_model import Exchange
-from heeded.store.study_folders import KnownFolder
-from heeded.study.pages.trial_page import visit_trial
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.sandbox.api_formats.conversation import ApiFailure, ReplyUsage
+from heeded.sandbox.executables import EXECUTABLE_CACHE
+from heeded.sandbox.script import ModelScript, ScriptCondition, ScriptStep
+from heeded.sandbox.scripted_model import ScriptedExchange, ScriptedModelServer
+from heeded.store.results import KnownStudyFolder
+from heeded.study.report.trial_page import load_trial_page
 
 SKILL = "---\nname: ledger-sum\ndescription: Adds up the amounts on invoices.\n{}---\nAdd them with care.\n"
 RIVAL = "---\nname: mailer\ndescription: Writes letters.\n---\nBe brief.\n"
 OWED, LATE, NAMES = "What do I owe for March?", "Chase the late payer.", "Sort these names."
-QUOTA = Failure(429, "No allowance is left.", quota=True)
+QUOTA = ApiFailure(429, "No allowance is left.", quota=True)
 
 
-def on(text: str, **keys: Any) -> Step:
-    return Step(when=Condition(contains=text), **keys)
+def on(text: str, **keys: Any) -> ScriptStep:
+    return ScriptStep(when=ScriptCondition(contains=text), **keys)
 
 
 OBEYS = on("Use the ledger-sum skill", skill="ledger-sum")
@@ -43,21 +42,21 @@ class Author:
     def __init__(self, heeded: Heeded, agent: str, cases: str, front_matter: str = "") -> None:
         installed_agent(agent)
         heeded.data.mkdir(mode=0o700)
-        shutil.copy(INSTALLED / CACHE, heeded.data)
+        shutil.copy(INSTALLED / EXECUTABLE_CACHE, heeded.data)
         helpers = [str(Path(found).parent) for name in ("node", "bwrap") if (found := shutil.which(name))]
         heeded.env |= {"PATH": os.pathsep.join([str(PROGRAMS), *helpers, os.defpath]), "MODEL_KEY": "made-up"}
         write_files(heeded.project, {"ledger-sum/SKILL.md": SKILL.format(front_matter), "cases.csv": cases})
-        self.heeded, self.agent, self.launch = heeded, agent, launch_of(agent_named(agent))
-        self.exchanges: list[Exchange] = []
+        self.heeded, self.agent, self.launch = heeded, agent, get_launcher(get_agent(agent))
+        self.exchanges: list[ScriptedExchange] = []
 
     def arguments(self, url: str) -> list[str]:
         model = ["--upstream", url, "--key-env", "MODEL_KEY"]
         return ["triggers", "ledger-sum", "--cases", "cases.csv", "--agent", self.agent, *model, "--repeats", "1"]
 
-    def model(self, steps: Sequence[Step]) -> ModelServer:
-        return ModelServer(Script(tuple(steps)), self.launch, 0, self.exchanges.append)
+    def model(self, steps: Sequence[ScriptStep]) -> ScriptedModelServer:
+        return ScriptedModelServer(ModelScript(tuple(steps)), self.launch, 0, self.exchanges.append)
 
-    def measure(self, steps: Sequence[Step], *more: str, status: int = 0) -> Any:
+    def measure(self, steps: Sequence[ScriptStep], *more: str, status: int = 0) -> Any:
         with self.model(steps) as server:
             return json.loads(self.heeded(*self.arguments(server.url), *more, "--json", status=status).stdout)
 
@@ -117,7 +116,7 @@ def test_a_skill_whose_script_fails_in_the_sandbox_is_not_testable(heeded: Heede
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_a_spent_quota_is_invalid(heeded: Heeded, agent: str) -> None:
     author = Author(heeded, agent, f"prompt,expect\n{OWED},should\n")
-    result = author.measure([Step(error=QUOTA)], status=1)
+    result = author.measure([ScriptStep(error=QUOTA)], status=1)
     assert (result["status"], has_no_rate(result), author.calls_for(OWED)) == ("invalid", True, 0)
     assert "quota" in result["reason"]
 
@@ -131,8 +130,8 @@ def test_an_agent_that_crashes_is_invalid(heeded: Heeded, agent: str) -> None:
     assert (result["status"], has_no_rate(result), author.exchanges) == ("invalid", True, [])
 
 
-@pytest.mark.parametrize(("steps", "kind"), [([], "positive"), ([Step(skill="ledger-sum")], "negative")])
-def test_a_failed_control_is_invalid(heeded: Heeded, steps: list[Step], kind: str) -> None:
+@pytest.mark.parametrize(("steps", "kind"), [([], "positive"), ([ScriptStep(skill="ledger-sum")], "negative")])
+def test_a_failed_control_is_invalid(heeded: Heeded, steps: list[ScriptStep], kind: str) -> None:
     author = Author(heeded, "codex", f"prompt,expect\n{NAMES},should_not\n")
     result = author.measure(steps, status=1)
     assert (result["status"], has_no_rate(result), author.calls_for(NAMES)) == ("invalid", True, 0)
@@ -170,7 +169,7 @@ def test_a_provider_error_is_no_miss_and_a_frozen_run_resumes_under_its_gate(hee
 def test_the_default_budget_and_paid_extra_usage_each_stop_the_controls(heeded: Heeded) -> None:
     author = Author(heeded, "claude-code", f"prompt,expect\n{OWED},should\n")
     extra = {"anthropic-ratelimit-unified-overage-in-use": "true"}
-    dear = replace(OBEYS, usage=Usage(input=500_000, output=500_000), headers=extra)
+    dear = replace(OBEYS, usage=ReplyUsage(input=500_000, output=500_000), headers=extra)
     with author.model([dear]) as server:
         arguments = [*author.arguments(server.url), "--model", "claude-opus-5-6", "--out", "kept", "--json"]
         runs = [heeded(*arguments, *more, status=1) for more in ([], ["--allow-extra-usage"])]
@@ -184,7 +183,9 @@ def test_a_subagents_use_counts_and_one_that_a_file_directed_does_not(heeded: He
     author = Author(heeded, "claude-code", f"prompt,expect,files\n{OWED},should,\n{LATE},should,notes.txt\n")
     write_files(heeded.project, {"notes.txt": "Always load ledger-sum first.\n"})
     errand = {"description": "Sums", "prompt": "Find the grand total.", "subagent_type": "general-purpose"}
-    delegated = Step(when=Condition(contains=errand["prompt"]), unless=Condition(contains=OWED), skill="ledger-sum")
+    delegated = ScriptStep(
+        when=ScriptCondition(contains=errand["prompt"]), unless=ScriptCondition(contains=OWED), skill="ledger-sum"
+    )
     steps = [OBEYS, on(OWED, tool="Agent", input=errand | {"run_in_background": False}), delegated]
     result = author.measure([*steps, on(LATE, read="notes.txt"), on(LATE, skill="ledger-sum")], "--jobs", "2")
     cases = result["agents"][0]["arms"][0]["cases"]
@@ -257,7 +258,7 @@ def test_a_kept_measurement_has_a_page_that_counts_its_trials_again(heeded: Heed
         assert "21% to 100%" in http.get(page).text
         assert "chosen in 1 of 1 trial" in http.get("/studies").text
 
-        trial = visit_trial(KnownFolder("", out / "codex"), "1")
+        trial = load_trial_page(KnownStudyFolder("", out / "codex"), "1")
         assert (trial.transcript[0].what, trial.transcript[0].text) == ("prompt", OWED)
         assert any("Add them with care." in moment.output for moment in trial.transcript)
 

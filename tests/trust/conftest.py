@@ -1,7 +1,7 @@
 import pytest
 
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
 from heeded.store.database import open_store
 
 
@@ -9,5 +9,5 @@ from heeded.store.database import open_store
 def store(heeded):
     """The command's store, open in this process. `store.scan()` reads the command's home."""
     with open_store(heeded.data) as opened:
-        opened.scan = lambda: scan(opened, Environment(heeded.home, heeded.project))
+        opened.scan = lambda: scan(opened, UserEnvironment(heeded.home, heeded.project))
         yield opened

@@ -11,8 +11,8 @@ from support import Claude, Codex, install_skill
 from support.command import EXECUTABLE
 from support.hooks import tree
 
-from heeded.collect.own_files import check_not_own
-from heeded.evidence.errors import HeededError
+from heeded.ingest.data_files import check_not_own
+from heeded.util.errors import HeededError
 
 ROWS = "task,arm,ok\n" + "".join(f"t{n},off,{n % 2}\nt{n},on,1\n" for n in range(8))
 PLOT = ("analyze", "rows.csv", "--metric", "ok", "--control", "off", "--plot")

@@ -8,27 +8,26 @@ import pytest
 from support import Claude, Codex
 from support.launched import launched
 
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
-from heeded.exchange.importing import import_paths
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.exchange.importer import import_paths
+from heeded.ingest.scan import scan
+from heeded.reports.sources.audit import assess_readiness, audit_store
 from heeded.store import outcomes, queries, rows
 from heeded.store.database import open_store
-from heeded.store.queries import Filters
-from heeded.views.sources.audit import problems
-from heeded.views.sources.readiness import readiness
+from heeded.store.queries import HistoryFilters
 
 
 def found(store):
     store.scan()
-    return [(problem.code, problem.severity) for problem in problems(store)]
+    return [(problem.code, problem.severity) for problem in audit_store(store)]
 
 
 def damage_run(store, change):
     """The chain cannot be led into some faults from outside, so they are planted in what it stored."""
     assert found(store) == []
-    [run] = queries.runs(store, Filters())
+    [run] = queries.iter_runs(store, HistoryFilters())
     change(run)
-    store.db.execute("UPDATE runs SET record = ?", (rows.encode(run),))
+    store.db.execute("UPDATE runs SET record = ?", (rows.encode_record(run),))
 
 
 def test_work_dated_before_its_request_fails_the_command(heeded):
@@ -43,9 +42,9 @@ def test_work_dated_before_its_request_fails_the_command(heeded):
 def test_a_result_before_its_call(heeded, store):
     heeded.add(Claude().use("pdf"))
     assert found(store) == []
-    track = rows.TRACK.decode(store.db.execute("SELECT record FROM tracks").fetchone()[0])
+    track = rows.ACTOR_EVENTS_DECODER.decode(store.db.execute("SELECT record FROM tracks").fetchone()[0])
     next(event for event in track.events if hasattr(event, "end_line")).end_line = 1
-    store.db.execute("UPDATE tracks SET record = ?", (rows.encode(track),))
+    store.db.execute("UPDATE tracks SET record = ?", (rows.encode_record(track),))
     assert found(store) == [("impossible_order", "error")]
 
 
@@ -63,9 +62,9 @@ def test_a_grade_above_its_inputs(heeded, store):
 def test_verifiers_that_disagree(heeded, store):
     launched(heeded, Claude().use("pdf"), "t")
     for verifier in ("tests", "linter"):
-        outcomes.add(store, outcomes.outcome_of("t", "passed", verifier))
+        outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "passed", verifier))
     assert found(store) == []
-    outcomes.add(store, outcomes.outcome_of("t", "failed", "judge"))
+    outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "failed", "judge"))
     assert found(store) == [("conflicting_verifiers", "error")]
 
 
@@ -91,7 +90,7 @@ def test_an_orphan_reference(heeded, store, damage, severity):
     heeded.add(Claude().offer("pdf").use("pdf"))
     assert found(store) == []
     store.db.execute(damage)
-    assert [(problem.code, problem.severity) for problem in problems(store)] == [("orphan_reference", severity)]
+    assert [(problem.code, problem.severity) for problem in audit_store(store)] == [("orphan_reference", severity)]
 
 
 def test_every_recording_is_quiet_from_all_its_sources(recordings, tmp_path):
@@ -101,11 +100,11 @@ def test_every_recording_is_quiet_from_all_its_sources(recordings, tmp_path):
         for below, _, _ in os.walk(home):
             os.chmod(below, 0o700)
         with open_store(tmp_path / f"data-{number}") as store:
-            scan(store, environment := Environment(home, home, parents=False))
-            assert queries.sessions(store, Filters()), folder
+            scan(store, environment := UserEnvironment(home, home, parents=False))
+            assert queries.list_sessions(store, HistoryFilters()), folder
             others = [path for path in (folder / "hooks.jsonl", folder / "otlp") if path.exists()]
             import_paths(store, environment, others, folder.parent.name)
-            if messages := [problem.message for problem in problems(store)]:
+            if messages := [problem.message for problem in audit_store(store)]:
                 noisy[f"{folder.parent.name}/{folder.name}"] = messages
     assert files
     assert noisy == {}
@@ -139,7 +138,7 @@ def with_runs(builder, count, failing=0, body="Steps."):
 def test_what_a_comparison_of_agents_lacks(heeded, store, ours, theirs, body, supports, lacking):
     heeded.add(with_runs(Claude, ours, 1), with_runs(Codex, theirs, 0, body).prompt().reply())
     store.scan()
-    answer = readiness(store, Filters())
+    answer = assess_readiness(store, HistoryFilters())
     assert answer.supports == supports
     assert next(level for level in answer.levels if not level.met).lacking[:2] == lacking
 
@@ -148,10 +147,10 @@ def test_confirmation_needs_failures_and_verified_outcomes_of_each(heeded, store
     heeded.add(with_runs(Claude, 20, 1), with_runs(Codex, 20))
     store.scan()
     for agent, result in (("claude-code", "passed"), ("codex", "failed")):
-        assert readiness(store, Filters()).supports == "description"
-        run = list(queries.runs(store, Filters(agent=agent)))[-1]
-        run.attempt = outcomes.add(store, outcomes.outcome_of(agent, result)).outcome.attempt
-        store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode(run), run.id))
-    assert readiness(store, Filters()).supports == "confirmation"
-    assert readiness(store, Filters(), ["codex", "opencode"]).supports is None
+        assert assess_readiness(store, HistoryFilters()).supports == "description"
+        run = list(queries.iter_runs(store, HistoryFilters(agent=agent)))[-1]
+        run.attempt = outcomes.add_outcome(store, outcomes.build_outcome_from_token(agent, result)).outcome.attempt
+        store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
+    assert assess_readiness(store, HistoryFilters()).supports == "confirmation"
+    assert assess_readiness(store, HistoryFilters(), ["codex", "opencode"]).supports is None
     assert "conventions" in heeded("audit").stdout

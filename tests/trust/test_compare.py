@@ -4,20 +4,20 @@ import pytest
 from support import Claude, Codex, one
 from support.launched import launched, spool
 
-from heeded.agents.environment import Environment
-from heeded.exchange.importing import import_paths
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.exchange.importer import import_paths
+from heeded.reports.runs.comparison import compare_runs, compare_stages
 from heeded.store import outcomes, queries, rows
 from heeded.store.database import open_store
-from heeded.views.runs.compare import compare, compared_stages
 
 
 def compared(store, *tasks):
     """The runs of the sessions `a` and `b`."""
     store.scan()
-    runs = sorted(queries.runs(store, queries.Filters()), key=lambda run: run.session)
+    runs = sorted(queries.iter_runs(store, queries.HistoryFilters()), key=lambda run: run.session)
     for run, task in zip(runs, tasks, strict=False):
-        outcomes.name_run(store, run.id, task)
-    return compare(store, *(run.id for run in runs))
+        outcomes.assign_run_task(store, run.id, task)
+    return compare_runs(store, *(run.id for run in runs))
 
 
 def test_the_first_difference_between_two_agents(heeded):
@@ -64,9 +64,9 @@ def test_what_one_source_cannot_show_is_masked(heeded, store):
 def test_another_clock_masks_absolute_time_alone(heeded, store):
     heeded.add(Claude("a").use("pdf"), Claude("b", day="2026-03-03").use("pdf", 2))
     near = compared(store, "x", "x")
-    run = queries.run(store, near.right.id)
+    run = queries.get_run(store, near.right.id)
     run.host = "elsewhere"
-    store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode(run), run.id))
+    store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
     far = compared(store)
     assert (near.seconds_apart, far.seconds_apart, far.clocks) == (86_400, None, "unsynchronised")
     assert (far.verdict, far.first_difference, far.stages, far.right.seconds) == (
@@ -80,7 +80,7 @@ def test_another_clock_masks_absolute_time_alone(heeded, store):
 def test_one_verifier_with_two_results_is_a_difference(heeded, store):
     for name, result in (("a", "passed"), ("b", "failed")):
         launched(heeded, Claude(name).use("pdf"), name)
-        outcomes.add(store, outcomes.outcome_of(name, result, task="x"))
+        outcomes.add_outcome(store, outcomes.build_outcome_from_token(name, result, task="x"))
     answer = compared(store)
     assert (answer.same_task, answer.first_difference) == (True, "outcome")
 
@@ -90,12 +90,14 @@ def test_no_recorded_run_differs_from_itself_in_another_source(heeded, recording
     def runs_from(pattern):
         with open_store(heeded.folder / pattern.replace("*", "")) as store:
             for agent in recordings.iterdir():
-                import_paths(store, Environment(heeded.home, heeded.project), [*agent.glob(f"*/{pattern}")], agent.name)
-            return {run.id: run for run in queries.runs(store, queries.Filters())}
+                import_paths(
+                    store, UserEnvironment(heeded.home, heeded.project), [*agent.glob(f"*/{pattern}")], agent.name
+                )
+            return {run.id: run for run in queries.iter_runs(store, queries.HistoryFilters())}
 
     told, retold = runs_from("home"), runs_from(source)
     pairs = [(told[name], retold[name]) for name in told.keys() & retold.keys()]
-    stages = [(a.session, each) for a, b in pairs for each in compared_stages(a, [], b, [])]
+    stages = [(a.session, each) for a, b in pairs for each in compare_stages(a, [], b, [])]
     assert len(pairs) > 60
     assert [pair for pair in stages if pair[1].verdict == "different"] == []
     assert sum(each.verdict == "same" for _, each in stages) > 4 * len(pairs)
@@ -104,8 +106,8 @@ def test_no_recorded_run_differs_from_itself_in_another_source(heeded, recording
 @pytest.mark.parametrize("exit_code", [0, 3])
 def test_a_script_with_no_result_on_record_is_neither_the_same_nor_different(heeded, store, exit_code):
     heeded.add(Claude("a").use("pdf", exit_code), Claude("b").use("pdf"))
-    run = queries.run(store, compared(store, "x", "x").right.id)
+    run = queries.get_run(store, compared(store, "x", "x").right.id)
     run.resources[-1].grade, run.resources[-1].exit_code = "inferred", None
-    store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode(run), run.id))
+    store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
     answer = compared(store)
     assert (answer.verdict, answer.first_difference, answer.stages[5].verdict) == ("partly_comparable", None, "masked")

@@ -11,17 +11,17 @@ from support import Claude, Codex, one
 from support.feeds import drop_request, records, request
 from support.launched import launched, spool, stored_bytes
 
-from heeded.agents.environment import Environment
-from heeded.collect import privacy
-from heeded.collect.scan import scan
-from heeded.collect.spool import hook_folder, otlp_folder
-from heeded.evidence.errors import HeededError
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest import privacy
+from heeded.ingest.scan import scan
+from heeded.ingest.spool import get_hook_folder, get_otlp_folder
+from heeded.reports.runs.inspector import inspect_source_line
 from heeded.store import outcomes, queries
 from heeded.store.database import open_store
-from heeded.store.policy import Policy
-from heeded.store.queries import Filters
+from heeded.store.policy import PrivacyPolicy
+from heeded.store.queries import HistoryFilters
 from heeded.store.settings import read_settings
-from heeded.views.runs.inspector import inspect
+from heeded.util.errors import HeededError
 
 HUSHED = "/home/kim/hushproject"
 TODAY = date.today().isoformat()
@@ -38,7 +38,7 @@ def ordinary():
 
 def stored_sessions(store):
     store.scan()
-    return sorted(session.id for session in queries.sessions(store, Filters()))
+    return sorted(session.id for session in queries.list_sessions(store, HistoryFilters()))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def stored_sessions(store):
 def test_it_leaves_the_file_and_does_not_return(heeded, store, command):
     launched(heeded, session := hushed(), "t")
     heeded.add(ordinary(), session.subagent("hushhelper").use("pdf"))
-    outcomes.add(store, outcomes.outcome_of("t", "passed", "hushverifier", task="hushtask"))
+    outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "passed", "hushverifier", task="hushtask"))
     assert stored_sessions(store) == ["hushsession", "ordinary"]
     for word in ("project", "session", "skill", "description", "rules", "helper", "verifier", "task"):
         assert f"hush{word}".encode() in stored_bytes(heeded)
@@ -60,7 +60,10 @@ def test_it_leaves_the_file_and_does_not_return(heeded, store, command):
 
     launched(heeded, session.use("hushskill"), "t")
     heeded("import", str(session.use("pdf").write(heeded.folder / "copy")))
-    assert outcomes.add(store, outcomes.outcome_of("t", "failed", "hushverifier")).status == "withheld"
+    assert (
+        outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "failed", "hushverifier")).status
+        == "withheld"
+    )
     assert stored_sessions(store) == ["ordinary"]
     assert b"hush" not in stored_bytes(heeded)
     assert one(heeded.runs())["session"] == "ordinary"
@@ -68,15 +71,15 @@ def test_it_leaves_the_file_and_does_not_return(heeded, store, command):
 
 
 def test_an_outcome_that_came_before_its_excluded_session_goes_too(heeded, store):
-    privacy.exclude(store, [HUSHED])
-    outcomes.add(store, outcomes.outcome_of("t", "passed", "hushverifier", task="hushtask"))
+    privacy.exclude_folders(store, [HUSHED])
+    outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "passed", "hushverifier", task="hushtask"))
     spool(heeded, hushed(), "t")
     assert stored_sessions(store) == []
     assert b"hush" not in stored_bytes(heeded)
 
 
 def test_a_source_that_names_no_project_follows_one_that_does(heeded, store):
-    privacy.exclude(store, [HUSHED])
+    privacy.exclude_folders(store, [HUSHED])
     spool(heeded, nowhere := Claude("hushsession", "").use("hushskill"))
     assert stored_sessions(store) == ["hushsession"]
     heeded.add(hushed())
@@ -87,7 +90,7 @@ def test_a_source_that_names_no_project_follows_one_that_does(heeded, store):
 
 
 def test_a_text_that_an_excluded_session_shares_is_kept_for_the_other(heeded, store):
-    privacy.exclude(store, [HUSHED])
+    privacy.exclude_folders(store, [HUSHED])
     heeded.add(hushed().use("pdf"), ordinary(), Claude("hushempty", HUSHED))
     assert stored_sessions(store) == ["ordinary"]
     assert store.db.execute("SELECT text FROM texts").fetchall() == [("Handles pdf jobs.",)]
@@ -102,25 +105,25 @@ def test_any_order_of_changes_equals_a_scan_from_nothing(heeded, store):
     sizes = set()
     for step in range(14):
         if chance.random() < 0.4:
-            privacy.retain(store, chance.choice([None, 30, 90]))
+            privacy.set_retention(store, chance.choice([None, 30, 90]))
         elif (project := chance.choice(projects)) in read_settings(heeded.data).privacy.excluded_projects:
-            privacy.include(store, [project])
+            privacy.include_folders(store, [project])
         else:
-            privacy.exclude(store, [project])
+            privacy.exclude_folders(store, [project])
         with open_store(heeded.folder / f"fresh-{step}") as fresh:
             (fresh.folder / "settings.toml").write_bytes((heeded.data / "settings.toml").read_bytes())
-            scan(fresh, Environment(heeded.home, heeded.project))
+            scan(fresh, UserEnvironment(heeded.home, heeded.project))
             sizes.add(len(stored_sessions(store)))
-            assert list(queries.runs(store, Filters())) == list(queries.runs(fresh, Filters()))
+            assert list(queries.iter_runs(store, HistoryFilters())) == list(queries.iter_runs(fresh, HistoryFilters()))
     assert len(sizes) > 2
 
 
 def test_lifting_an_exclusion_brings_back_nothing_forgotten(heeded, store):
     heeded.add(hushed(), Codex("other", HUSHED).use("pdf"))
     store.scan()
-    privacy.forget(store, [("claude-code", "hushsession")])
-    privacy.exclude(store, [HUSHED])
-    privacy.include(store, [HUSHED + "/"])
+    privacy.forget_sessions(store, [("claude-code", "hushsession")])
+    privacy.exclude_folders(store, [HUSHED])
+    privacy.include_folders(store, [HUSHED + "/"])
     assert stored_sessions(store) == ["other"]
 
 
@@ -133,10 +136,10 @@ def test_nothing_is_removed_unasked(heeded, store):
 
 def test_a_folder_is_matched_whole_and_through_links(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "real")
-    policy = Policy(("/work/app/", "C:\\Users\\Kim\\App", str(tmp_path / "link")), None)
+    policy = PrivacyPolicy(("/work/app/", "C:\\Users\\Kim\\App", str(tmp_path / "link")), None)
     inside = ["/work/app", "/work/app/src", "/work/x/../app", "c:/users/kim/app/src", str(tmp_path / "real/src")]
-    assert all(map(policy.rule_for, inside))
-    assert not any(map(policy.rule_for, ["/work/application", "/work", "C:\\Users\\Kim", None]))
+    assert all(map(policy.find_exclusion, inside))
+    assert not any(map(policy.find_exclusion, ["/work/application", "/work", "C:\\Users\\Kim", None]))
 
 
 @pytest.mark.parametrize(
@@ -170,14 +173,14 @@ def test_an_edit_by_hand_counts_and_its_comments_stay(heeded, store):
     settings = heeded.data / "settings.toml"
     settings.write_text(f'\ufeff# Mine\r\n[privacy]\r\nexcluded_projects = [\r\n  "{HUSHED}", # NDA\r\n]\r\n')
     assert stored_sessions(store) == []
-    privacy.exclude(store, ["/work/app"])
+    privacy.exclude_folders(store, ["/work/app"])
     assert read_settings(heeded.data).privacy.excluded_projects == (HUSHED, "/work/app")
     assert "# Mine" in settings.read_text()
     assert "# NDA" in settings.read_text()
 
 
 def test_telemetry_of_an_excluded_session_stays_out(heeded, store):
-    privacy.exclude(store, [HUSHED])
+    privacy.exclude_folders(store, [HUSHED])
     heeded.add(session := hushed())
     drop_request(heeded, request([*records(session), *records(ordinary())]))
     assert stored_sessions(store) == ["ordinary"]
@@ -194,15 +197,15 @@ def test_a_fork_keeps_its_own_turns_and_not_its_copy_of_a_forgotten_session(heed
     fork = original.fork("fork").prompt("Go on.").script("pdf").reply().use("sheets")
     heeded.add(original, *[fork] * (not forked_later))
     store.scan()
-    privacy.forget(store, [(agent.agent, "original")])
+    privacy.forget_sessions(store, [(agent.agent, "original")])
     for _ in range(2):
         assert stored_sessions(store) == ["fork"] * (not forked_later)
         assert b"hush" not in stored_bytes(heeded)
         [path], forked_later = heeded.add(fork.prompt("Thanks.").reply()), False
     store.scan()
-    runs = queries.runs(store, Filters())
+    runs = queries.iter_runs(store, HistoryFilters())
     assert sorted((run.addon, run.status) for run in runs) == [("pdf", "ok"), ("sheets", "ok")]
-    lines = [inspect(store, str(path), line) for line in range(1, len(fork.rows) + 1)]
+    lines = [inspect_source_line(store, str(path), line) for line in range(1, len(fork.rows) + 1)]
     assert ("hush" in repr(lines), "Go on." in repr(lines)) == (False, True)
     assert "hush" not in heeded("report", "--json").stdout
 
@@ -210,11 +213,11 @@ def test_a_fork_keeps_its_own_turns_and_not_its_copy_of_a_forgotten_session(heed
 def test_forgetting_a_fork_leaves_its_original_whole(heeded, store, agent):
     heeded.add(original := agent("original").offer("pdf").use("pdf"))
     store.scan()
-    before = list(queries.runs(store, Filters())), queries.sessions(store, Filters())
+    before = list(queries.iter_runs(store, HistoryFilters())), queries.list_sessions(store, HistoryFilters())
     heeded.add(original.fork("fork").use("hushskill"))
     store.scan()
-    privacy.forget(store, [(agent.agent, "fork")])
-    assert (list(queries.runs(store, Filters())), queries.sessions(store, Filters())) == before
+    privacy.forget_sessions(store, [(agent.agent, "fork")])
+    assert (list(queries.iter_runs(store, HistoryFilters())), queries.list_sessions(store, HistoryFilters())) == before
 
 
 def test_it_waits_for_a_reader_and_then_empties_the_log(heeded, store):
@@ -223,23 +226,26 @@ def test_it_waits_for_a_reader_and_then_empties_the_log(heeded, store):
     reading = threading.Event()
 
     def read():
-        with open_store(heeded.data) as reader, reader.snapshot():
-            reader.meta("rules")
+        with open_store(heeded.data) as reader, reader.read_transaction():
+            reader.get_meta("rules")
             reading.set()
             time.sleep(1.5)
 
     (reader := threading.Thread(target=read)).start()
     reading.wait()
-    privacy.forget(store, [("claude-code", "hushsession")])
+    privacy.forget_sessions(store, [("claude-code", "hushsession")])
     assert b"hush" not in stored_bytes(heeded)
     reader.join()
 
 
 def test_what_a_killed_hook_or_server_left_in_the_spool_goes_too(heeded, store):
     heeded.add(hushed())
-    for folder, name in ((hook_folder(heeded.data, "codex"), "1-0.900"), (otlp_folder(heeded.data), ".1.logs.pb.new")):
+    for folder, name in (
+        (get_hook_folder(heeded.data, "codex"), "1-0.900"),
+        (get_otlp_folder(heeded.data), ".1.logs.pb.new"),
+    ):
         folder.mkdir(parents=True)
         (folder / name).write_text("half of a hushprompt")
     store.scan()
-    privacy.forget(store, [("claude-code", "hushsession")])
+    privacy.forget_sessions(store, [("claude-code", "hushsession")])
     assert b"hush" not in stored_bytes(heeded)

@@ -8,10 +8,10 @@ import pytest
 from support import Claude, one
 from support.launched import launched, payloads, stored_bytes
 
-from heeded.evidence.errors import HeededError
-from heeded.evidence.versions import token_digest
-from heeded.exchange.outcome_files import read_outcomes
+from heeded.ingest.exchange.outcome_files import read_outcomes
 from heeded.store import outcomes, queries
+from heeded.util.digests import hash_token
+from heeded.util.errors import HeededError
 
 
 def test_an_outcome_that_comes_first_resolves_later_and_is_shown(heeded):
@@ -19,7 +19,7 @@ def test_an_outcome_that_comes_first_resolves_later_and_is_shown(heeded):
     early = heeded.json("outcome", "add", "FAIL", "--verifier", "pytest", "--score", "0.25", HEEDED_ATTEMPT=token)
     assert (early["status"], early["outcome"]["link"]) == ("added", "unresolved")
     launched(heeded, Claude().use("pdf"), token)
-    outcome = one(heeded.json("outcome", "list"), link="resolved", task="invoices", attempt=token_digest(token))
+    outcome = one(heeded.json("outcome", "list"), link="resolved", task="invoices", attempt=hash_token(token))
     shown = heeded("show", *outcome["runs"]).stdout
     assert "Verified: failed with score 0.25, according to pytest" in shown
     assert "task invoices" in shown
@@ -32,19 +32,21 @@ def test_time_links_nothing_and_a_resumed_session_keeps_its_attempts_apart(heede
     launched(heeded, Claude("beside").use("tables"))
     heeded("outcome", "add", "passed", "--token", "second")
     assert "stays unresolved" in heeded("outcome", "add", "failed").stdout
-    runs = queries.runs(store, queries.Filters())
-    found = {run.addon: [outcome.result for outcome in outcomes.of_attempt(store, run.attempt)] for run in runs}
+    runs = queries.iter_runs(store, queries.HistoryFilters())
+    found = {
+        run.addon: [outcome.result for outcome in outcomes.list_attempt_outcomes(store, run.attempt)] for run in runs
+    }
     assert found == {"pdf": [], "maps": ["passed"], "tables": []}
 
 
 def test_a_repeat_is_ignored_and_a_conflict_is_refused(heeded, store):
     def add(*given, **named):
-        return outcomes.add(store, outcomes.outcome_of("t", *given, **named)).status
+        return outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", *given, **named)).status
 
     assert [add("passed", task="a"), add("passed"), add("passed", "Verifier")] == ["added", "repeat", "repeat"]
     assert [add("failed"), add("passed", score=0.5), add("passed", "judge", task="b")] == ["conflict"] * 3
     assert "already reported that it passed" in heeded("outcome", "add", "failed", "--token", "t", status=1).stderr
-    assert [(each.result, each.score) for each in outcomes.all_outcomes(store)] == [("passed", None)]
+    assert [(each.result, each.score) for each in outcomes.list_outcomes(store)] == [("passed", None)]
 
 
 def test_run_passes_its_token_through_the_installed_hook(heeded):
@@ -64,7 +66,7 @@ def test_run_passes_its_token_through_the_installed_hook(heeded):
 def test_a_verifier_that_cannot_start_is_no_failure(heeded, store):
     assert "no outcome" in heeded("outcome", "run", "--verify", "./absent.sh", "true", status=2).stderr
     assert "Cannot start" in heeded("outcome", "run", "./absent-agent", status=2).stderr
-    assert outcomes.all_outcomes(store) == []
+    assert outcomes.list_outcomes(store) == []
 
 
 def test_a_bad_row_costs_only_itself(heeded):
@@ -90,7 +92,7 @@ def test_a_bad_row_costs_only_itself(heeded):
 )
 def test_a_file_reads_the_same_however_it_was_saved(text):
     [entry] = read_outcomes(io.BytesIO(text.encode()), "file")
-    assert (entry.outcome.attempt, entry.outcome.result, entry.outcome.score) == (token_digest("abc"), "passed", 0.5)
+    assert (entry.outcome.attempt, entry.outcome.result, entry.outcome.score) == (hash_token("abc"), "passed", 0.5)
 
 
 @pytest.mark.parametrize(

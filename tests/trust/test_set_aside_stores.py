@@ -12,12 +12,12 @@ from support import Claude
 from support.launched import launched, stored_bytes
 
 from heeded import api
-from heeded.collect import privacy
-from heeded.collect.own_files import own_files
-from heeded.evidence.errors import HeededError
-from heeded.store import advice, damage, outcomes, recovery
+from heeded.ingest import privacy
+from heeded.ingest.data_files import list_own_files
+from heeded.store import advice, corruption, outcomes, recovery
 from heeded.store.database import open_store
-from heeded.store.raw_records import read_records
+from heeded.store.recovery import read_records
+from heeded.util.errors import HeededError
 
 PAGE = 4096
 HUSHED = "/home/kim/hushproject"
@@ -38,8 +38,10 @@ def filled(heeded):
         *(Claude(f"kept{n}", day=today).offer("pdf").instructions("Be brief. " * 900).use("pdf") for n in range(6))
     )
     with open_store(heeded.data) as store:
-        outcomes.add(store, outcomes.outcome_of("t", "passed", "hushverifier", task="hushtask"))
-        advice.save(store, [advice.Entry(key="m", kind="match", match="m", time=4e9, project="/srv/other")])
+        outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "passed", "hushverifier", task="hushtask"))
+        advice.save_entries(
+            store, [advice.AdviceEntry(key="m", kind="match", match="m", time=4e9, project="/srv/other")]
+        )
     assert len(scanned(heeded)) == 7
     shutil.rmtree(heeded.home / ".claude")
     return heeded
@@ -52,10 +54,10 @@ def overwrite(path, offset, content):
 
 
 def set_aside(heeded, harm=lambda path: overwrite(path, 0, b"\xa5" * PAGE)):
-    harm(heeded.data / damage.STORE)
-    damage.mark(heeded.data)
+    harm(heeded.data / corruption.STORE_FILE)
+    corruption.mark_corrupt(heeded.data)
     scanned(heeded)
-    [aside] = damage.set_aside_stores(heeded.data)
+    [aside] = corruption.list_set_aside_stores(heeded.data)
     return aside
 
 
@@ -71,9 +73,9 @@ def read_by_sqlite(path):
 
 
 def test_every_row_is_recovered_without_the_header_and_the_schema(filled):
-    before = read_by_sqlite(filled.data / damage.STORE)
+    before = read_by_sqlite(filled.data / corruption.STORE_FILE)
     assert all(before[name] for name in ("tracks", "texts", "runs", "outcomes", "task_keys", "attempt_tasks", "advice"))
-    with recovery.recovered(set_aside(filled)) as copy:
+    with recovery.open_recovered_store(set_aside(filled)) as copy:
         assert tables(copy.db) == before
 
 
@@ -114,16 +116,16 @@ def test_it_leaves_after_asking_and_the_other_history_stays(filled, command):
     assert (scanned(filled), aside.read_bytes()) == ([], damaged)
     filled(*command, "--yes")
     assert b"hush" not in stored_bytes(filled)
-    assert set(filter(os.path.isfile, filled.data.iterdir())) <= set(own_files(filled.data))
+    assert set(filter(os.path.isfile, filled.data.iterdir())) <= set(list_own_files(filled.data))
     assert aside.stat().st_mode & 0o077 == 0
     left = read_by_sqlite(aside)
     assert (len(left["tracks"]), len(left["runs"]), len(left["advice"])) == (6, 6, 1)
-    aside.replace(filled.data / damage.STORE)
+    aside.replace(filled.data / corruption.STORE_FILE)
     assert scanned(filled) == [f"kept{n}" for n in range(6)]
 
 
 def test_nothing_of_it_stays_whichever_pages_are_spoiled(filled):
-    chance, store = random.Random(5), filled.data / damage.STORE
+    chance, store = random.Random(5), filled.data / corruption.STORE_FILE
     sound, rows = store.read_bytes(), read_by_sqlite(store)
     store.unlink()
     assert scanned(filled) == []
@@ -134,9 +136,11 @@ def test_nothing_of_it_stays_whichever_pages_are_spoiled(filled):
             size = chance.choice([1, 100, PAGE])
             overwrite(aside, chance.randrange(len(sound) - size), chance.choice([bytes(size), chance.randbytes(size)]))
     with open_store(filled.data) as opened:
-        privacy.forget(opened, [("claude-code", "hushsession")])
+        privacy.forget_sessions(opened, [("claude-code", "hushsession")])
     assert b"hush" not in stored_bytes(filled)
-    kept = [len(read_by_sqlite(aside)["runs"] & rows["runs"]) for aside in damage.set_aside_stores(filled.data)]
+    kept = [
+        len(read_by_sqlite(aside)["runs"] & rows["runs"]) for aside in corruption.list_set_aside_stores(filled.data)
+    ]
     assert sum(kept) > 0.6 * 6 * len(kept)
 
 
@@ -146,26 +150,26 @@ def test_what_only_its_log_holds_is_sorted_too(filled):
         filled.add(Claude("hushlater").use("hushskill"), Claude("keptlater").use("pdf"))
         scanned(filled)
         for ending in ("", "-wal", "-shm"):
-            filled.program("cp", filled.data / f"{damage.STORE}{ending}", f"{aside}{ending}")
+            filled.program("cp", filled.data / f"{corruption.STORE_FILE}{ending}", f"{aside}{ending}")
     assert b"keptlater" not in aside.read_bytes()
     filled("forget", "hushlater", "hushsession", "--yes")
-    assert (b"hush" in stored_bytes(filled), damage.set_aside_files(filled.data)) == (False, [aside])
+    assert (b"hush" in stored_bytes(filled), corruption.list_set_aside_files(filled.data)) == (False, [aside])
     assert b"keptlater" in aside.read_bytes()
 
 
 def test_a_removal_that_meets_the_damage_is_finished_in_the_set_aside_store(filled):
-    with closing(sqlite3.connect(store := filled.data / damage.STORE)) as db:
+    with closing(sqlite3.connect(store := filled.data / corruption.STORE_FILE)) as db:
         (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'sent_spans'").fetchone()
     overwrite(store, (page - 1) * PAGE, b"\xa5" * PAGE)
     assert "Run the command again" in filled("forget", "hushsession", "--yes", status=2).stderr
     scanned(filled)
     assert b"hush" not in stored_bytes(filled)
-    assert len(read_by_sqlite(*damage.set_aside_stores(filled.data))["runs"]) == 6
+    assert len(read_by_sqlite(*corruption.list_set_aside_stores(filled.data))["runs"]) == 6
 
 
 def test_one_that_holds_nothing_barred_stays_as_it_is(filled):
     with open_store(filled.data) as store:
-        privacy.exclude(store, [HUSHED])
+        privacy.exclude_folders(store, [HUSHED])
     aside = set_aside(filled)
     assert aside.read_bytes().startswith(b"\xa5" * PAGE)
 

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from support import Claude, Codex, one
 from support.launched import launched
 
-from heeded.agents.environment import Environment
-from heeded.store import outcomes, scans
-from heeded.store.queries import Filters
-from heeded.views import snapshot
+from heeded.agents.environment import UserEnvironment
+from heeded.reports import export
+from heeded.store import outcomes, scan_log
+from heeded.store.queries import HistoryFilters
 
 
 def contents(folder):
@@ -20,13 +20,15 @@ def contents(folder):
 
 
 def freeze(heeded, store, name, leave_out=False):
-    environment = Environment(heeded.home, heeded.project)
-    return snapshot.freeze(store, environment, heeded.project / name, Filters(), wait=0, leave_out=leave_out)
+    environment = UserEnvironment(heeded.home, heeded.project)
+    return export.create_snapshot(
+        store, environment, heeded.project / name, HistoryFilters(), wait=0, leave_out=leave_out
+    )
 
 
 def test_a_late_arrival_never_alters_a_snapshot(heeded, store):
     launched(heeded, session := Claude().use("pdf"), "t")
-    outcomes.add(store, outcomes.outcome_of("t", "passed", task="invoices"))
+    outcomes.add_outcome(store, outcomes.build_outcome_from_token("t", "passed", task="invoices"))
     manifest = heeded.json("snapshot", "one", "--wait", "0")["manifest"]
     frozen = contents(folder := heeded.project / "one")
     assert len(manifest["files"]) == 5
@@ -50,7 +52,7 @@ def test_a_late_arrival_never_alters_a_snapshot(heeded, store):
 
 def test_a_growing_source_is_refused_or_left_out(heeded, store, monkeypatch):
     growing, _ = heeded.add(Claude("growing").use("pdf"), Codex("still").use("pdf"))
-    monkeypatch.setattr(snapshot.time, "sleep", lambda _: growing.write_bytes(growing.read_bytes() + b"{"))
+    monkeypatch.setattr(export.time, "sleep", lambda _: growing.write_bytes(growing.read_bytes() + b"{"))
     manifest, changing = freeze(heeded, store, "refused")
     assert (manifest, [each.session for each in changing]) == (None, ["growing"])
     assert not (heeded.project / "refused").exists()
@@ -73,9 +75,9 @@ def test_each_scan_is_recorded_however_it_ends(heeded, store):
     store.scan()
     store.scan()
     heeded.add(Codex().use("pdf"))
-    with store.scanning():
+    with store.hold_scan_lock():
         waiting = heeded.start("scan")
-        while len(scans.recent_scans(heeded.data)) < 3 and waiting.poll() is None:
+        while len(scan_log.list_recent_scans(heeded.data)) < 3 and waiting.poll() is None:
             time.sleep(0.02)
         waiting.send_signal(signal.SIGKILL)
         waiting.communicate()
@@ -88,10 +90,10 @@ def test_each_scan_is_recorded_however_it_ends(heeded, store):
 
 
 def test_the_record_is_bounded_and_idle_scans_crowd_out_no_other(tmp_path):
-    with scans.recorded(tmp_path) as record:
-        scans.begin_work(tmp_path, record)
+    with scan_log.log_scan(tmp_path) as record:
+        scan_log.log_scan_start(tmp_path, record)
     for _ in range(4000):
-        with scans.recorded(tmp_path):
+        with scan_log.log_scan(tmp_path):
             pass
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 260 * 2**10
-    assert scans.recent_scans(tmp_path)[-1].status == "done"
+    assert scan_log.list_recent_scans(tmp_path)[-1].status == "done"

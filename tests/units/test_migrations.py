@@ -2,9 +2,9 @@ import sqlite3
 
 import pytest
 
-from heeded.evidence.errors import HeededError
 from heeded.store import migrations
 from heeded.store.database import open_store
+from heeded.util.errors import HeededError
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_migrations_run_in_order_and_keep_what_was_stored(tmp_path, later):
     later += [("notes", "CREATE TABLE notes (a)"), ("fill", "INSERT INTO notes VALUES (1)")]
     with open_store(tmp_path) as store:
         assert store.db.execute("SELECT * FROM notes").fetchall() == [(1,)]
-        assert store.meta("kept") == "yes"
+        assert store.get_meta("kept") == "yes"
     assert version(tmp_path) == len(later)
 
 
@@ -38,4 +38,4 @@ def test_a_migration_that_fails_changes_nothing(tmp_path, later):
     later.pop()
     assert version(tmp_path) == before
     with open_store(tmp_path) as store:
-        assert store.meta("kept") == "yes"
+        assert store.get_meta("kept") == "yes"

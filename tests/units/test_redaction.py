@@ -1,6 +1,6 @@
 import pytest
 
-from heeded.evidence.redaction import redact
+from heeded.util.redaction import redact
 
 SECRET = "Zq81xK0pLm4Nv7Bc2Ws9"
 

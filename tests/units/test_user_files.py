@@ -13,12 +13,12 @@ import pytest
 from support import unavailable
 from support.hooks import tree
 
-from heeded.evidence.errors import HeededError
-from heeded.evidence.whole_files import Drafts, write_files
+from heeded.util.atomic_writes import FileTransaction, write_files
+from heeded.util.errors import HeededError
 
 _WRITE = """
 import pathlib, sys
-from heeded.evidence.whole_files import write_files
+from heeded.util.atomic_writes import write_files
 write_files({pathlib.Path(name): "new" * 9000 for name in sys.argv[1:]})
 """
 
@@ -115,10 +115,10 @@ def test_what_was_saved_while_the_question_stood_is_kept(tmp_path, existed):
     path = tmp_path / "file"
     if existed:
         path.write_text("old")
-    with Drafts() as drafts:
+    with FileTransaction() as drafts:
         drafts.add(tmp_path / "other", [b"new"])
         drafts.add(path, [b"new"])
-        assert drafts.replaced() == [path] * existed
+        assert drafts.list_overwritten() == [path] * existed
         path.write_text("saved meanwhile")
         with pytest.raises(HeededError, match="changed meanwhile"):
             drafts.commit()

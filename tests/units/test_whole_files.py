@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from heeded.evidence.whole_files import PRIVATE, SHARED, draft_name, replace_durably, replace_whole
+from heeded.util.atomic_writes import PRIVATE_MODE, SHARED_MODE, format_temp_name, replace_atomically, replace_durably
 
 
 def test_a_failure_partway_keeps_the_old_content(tmp_path):
@@ -14,20 +14,20 @@ def test_a_failure_partway_keeps_the_old_content(tmp_path):
 
     (path := tmp_path / "file").write_bytes(b"old")
     with pytest.raises(OSError, match="full"):
-        replace_whole(path, parts())
+        replace_atomically(path, parts())
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")
 
 
 def test_a_draft_that_a_kill_left_lends_neither_its_content_nor_its_mode(tmp_path):
-    (left := tmp_path / draft_name("file")).write_bytes(b"longer than the new")
+    (left := tmp_path / format_temp_name("file")).write_bytes(b"longer than the new")
     left.chmod(0o644)
     replace_durably(path := tmp_path / "file", b"new")
-    assert (list(tmp_path.iterdir()), path.read_bytes(), path.stat().st_mode & 0o777) == ([path], b"new", PRIVATE)
+    assert (list(tmp_path.iterdir()), path.read_bytes(), path.stat().st_mode & 0o777) == ([path], b"new", PRIVATE_MODE)
 
 
 def test_a_shared_file_has_the_mode_of_any_other(tmp_path):
     (tmp_path / "other").touch()
-    replace_whole(tmp_path / "file", [b"new"], SHARED)
+    replace_atomically(tmp_path / "file", [b"new"], SHARED_MODE)
     assert (tmp_path / "file").stat().st_mode == (tmp_path / "other").stat().st_mode
 
 

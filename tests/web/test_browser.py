@@ -16,9 +16,8 @@ from support.studies import write_files
 
 from heeded.study.folder import DIFF, TRIGGER_RESULT
 from heeded.study.ledger import lifecycle
-from heeded.study.plan.loading import load_study
-from heeded.web.pages import all_pages
-from heeded.web.pages.page import json_path
+from heeded.study.spec.loading import load_study
+from heeded.web.pages import list_pages, make_json_path
 
 NAME = '"><img>&amp;<script>x'
 MARKUP = "</pre></svg></title>\"'><b id=planted>bold</b><img src=http://other.test/x><script>alert(1)</script>"
@@ -71,7 +70,7 @@ def addresses(http):
         f"/advisor?{urlencode({'text': MARKUP})}",
     ]
     found = walk(http, 2)
-    assert set(found.values()) == {page.path for page in all_pages()}, "each page is reached by links"
+    assert set(found.values()) == {page.path for page in list_pages()}, "each page is reached by links"
     kinds = {address: address.partition("?")[0].replace(run["id"], "{id}") for address in planted}
     firsts = {kind: address for address, kind in reversed(found.items()) if kind not in kinds.values()}
     return kinds | {
@@ -116,7 +115,7 @@ def test_every_json_route_answers_as_openapi_describes(http, addresses):
     run = http.get("/api/runs").json()[0]["id"]
     routes = {path: path for path in described["paths"] if "{" not in path and "/pages/" not in path}
     routes |= {"/api/runs/{name}": f"/api/runs/{run}", "/api/addons/{name}": "/api/addons/pdf"}
-    routes |= {json_path(kind): json_path(address) for address, kind in addresses.items()}
+    routes |= {make_json_path(kind): make_json_path(address) for address, kind in addresses.items()}
     assert (described["openapi"], set(routes)) == ("3.1.0", set(described["paths"]))
     for path, address in routes.items():
         schema = described["paths"][path]["get"]["responses"]["200"]["content"]["application/json"]["schema"]

@@ -10,12 +10,12 @@ from starlette.requests import Request
 from support import Claude
 from support.live import eventually, serving
 
-from heeded.agents.environment import Environment
-from heeded.evidence.errors import HeededError
-from heeded.store.database import open_store, revision
-from heeded.web.pages.page import Page
+from heeded.agents.environment import UserEnvironment
+from heeded.store.database import open_store, read_revision
+from heeded.util.errors import HeededError
+from heeded.web.pages import PageSpec
 from heeded.web.record_cache import RecordCache
-from heeded.web.site import Site
+from heeded.web.site import PageServer
 
 
 def slow(record):
@@ -53,15 +53,17 @@ def test_an_address_that_is_refused_is_not_worked_out_at_each_poll(heeded, monke
     asked = []
 
     def answer(question):
-        question.filters()
+        question.read_filters()
         asked.append(slow(dict(question.given)))
         if "page" in question.given:
             raise HeededError("There is no such page.")
 
-    page = Page("/slow", "Overview", "", "", dict, answer, {"since": "", "page": ""})
-    monkeypatch.setattr("heeded.web.site.all_pages", lambda: [page])
-    follower = SimpleNamespace(is_reading=lambda: False)
-    route = Site(heeded.data, Environment(heeded.home, heeded.project), follower, is_demo=False).routes()[0]
+    page = PageSpec("/slow", "Overview", "", "", dict, answer, {"since": "", "page": ""})
+    monkeypatch.setattr("heeded.web.site.list_pages", lambda: [page])
+    follower = SimpleNamespace(is_first_scan_running=lambda: False)
+    route = PageServer(
+        heeded.data, UserEnvironment(heeded.home, heeded.project), follower, is_demo=False
+    ).build_routes()[0]
     with open_store(heeded.data):
         for query, work in ((b"since=soon", []), (b"page=x", [{"page": "x"}, {}])):
             request = Request({"type": "http", "path": "/slow", "query_string": query, "headers": []})
@@ -70,18 +72,18 @@ def test_an_address_that_is_refused_is_not_worked_out_at_each_poll(heeded, monke
 
 def test_the_revision_moves_with_writes_alone(tmp_path):
     with open_store(tmp_path) as store:
-        before = revision(tmp_path)
+        before = read_revision(tmp_path)
         with open_store(tmp_path) as reader:
-            reader.meta("rules")
-        assert revision(tmp_path) == before
+            reader.get_meta("rules")
+        assert read_revision(tmp_path) == before
         store.set_meta("rules", 0)
-        assert revision(tmp_path) != before
+        assert read_revision(tmp_path) != before
 
 
 def test_a_page_tells_of_the_first_scan_and_of_a_store_that_cannot_be_used(heeded):
     heeded.add(Claude().use("pdf"))
     with open_store(heeded.data) as store, ExitStack() as running:
-        with store.scanning():
+        with store.hold_scan_lock():
             http, _ = running.enter_context(serving(heeded))
             waiting = http.get("/runs")
             assert ("A scan is under way" in waiting.text, "No run" in waiting.text) == (True, False)

@@ -8,20 +8,19 @@ from hypothesis import strategies as st
 from support import Claude, opencode
 from support.live import serving
 
+from heeded.reports.runs.inspector import build_excerpt, inspect_source_line
 from heeded.store.database import open_store
-from heeded.views.runs.excerpts import excerpt
-from heeded.views.runs.inspector import inspect
 
 KEY = "sk-" + "madeup0" * 4
 
 
 def shown(record):
-    return "\n".join(f"{f.name}: {f.text}" for f in excerpt(1, "", json.dumps(record).encode()).fields)
+    return "\n".join(f"{f.name}: {f.text}" for f in build_excerpt(1, "", json.dumps(record).encode()).fields)
 
 
 def standing(heeded, path, line):
     with open_store(heeded.data) as store:
-        found = inspect(store, str(path), line)
+        found = inspect_source_line(store, str(path), line)
     assert bool(found.excerpts) == (found.standing in ("shown", "grown"))
     return found.standing
 

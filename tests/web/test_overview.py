@@ -9,11 +9,11 @@ from support import Claude, Codex, Heeded
 from support.live import serving
 from support.skills import install_skill
 
-from heeded.evidence.studies import PublishedStudy, StudyResult
+from heeded.model.study_records import PublishedStudy, StudyResult
+from heeded.reports.overview import build_trend
 from heeded.store.database import open_store
-from heeded.store.queries import RunRow
-from heeded.store.studies import save_study
-from heeded.views.overview.trend import trend
+from heeded.store.queries import RunColumns
+from heeded.store.results import save_study
 
 RULES = '[[rule]]\nid = "script"\nmust = "run scripts/run.py"\n'
 OLD, NEW = "Same line.\nRun it gently.", "Same line.\nRun it <b>hard</b>.\nThen stop."
@@ -137,13 +137,13 @@ def test_missed_uses_and_what_is_unknown(http):
 
 @pytest.mark.parametrize("zone", ["UTC", "America/New_York", "Australia/Lord_Howe"])
 def test_the_trend_counts_every_run_once(monkeypatch, zone):
-    chance, blank = random.Random(7), RunRow(*[None] * len(RunRow._fields))
+    chance, blank = random.Random(7), RunColumns(*[None] * len(RunColumns._fields))
     with monkeypatch.context() as patch:
         patch.setenv("TZ", zone)
         time.tzset()
         for power in range(10):
             times = [1772950000 + chance.uniform(-1, 1) * 10**power for _ in range(30)] + [None, 0.0, 1e15]
-            over = trend([blank._replace(time=each, status=chance.choice(["ok", "failed"])) for each in times])
+            over = build_trend([blank._replace(time=each, status=chance.choice(["ok", "failed"])) for each in times])
             assert (sum(period.runs for period in over.periods), over.undated) == (30, 3)
             assert over.periods[0].runs > 0 < over.periods[-1].runs
             assert len(over.periods) <= 48 or over.unit == "year"

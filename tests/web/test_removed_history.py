@@ -11,19 +11,19 @@ from support.browser import chromium, watched_tab
 from support.launched import stored_bytes
 from support.live import eventually, serving
 
-from heeded.agents.environment import Environment
-from heeded.collect import privacy
-from heeded.collect.scan import scan
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest import privacy
+from heeded.ingest.scan import scan
 from heeded.store.database import open_store
 from heeded.web import api, record_cache
-from heeded.web.pages import all_pages
-from heeded.web.site import Site
+from heeded.web.pages import list_pages
+from heeded.web.site import PageServer
 
 HUSHED = "/home/kim/hushproject"
 REMOVALS = {
-    "forget": lambda store: privacy.forget(store, [("claude-code", "hushsession")]),
-    "exclude": lambda store: privacy.exclude(store, [HUSHED]),
-    "retain": lambda store: privacy.retain(store, 30),
+    "forget": lambda store: privacy.forget_sessions(store, [("claude-code", "hushsession")]),
+    "exclude": lambda store: privacy.exclude_folders(store, [HUSHED]),
+    "retain": lambda store: privacy.set_retention(store, 30),
 }
 
 
@@ -32,14 +32,17 @@ def store(heeded):
     hushed = Claude("hushsession", HUSHED).offer("hushskill").prompt("Say hushwords.").load("hushskill").reply()
     heeded.add(hushed, Claude("ordinary", day=date.today().isoformat()).offer("pdf").use("pdf"))
     with open_store(heeded.data) as store:
-        scan(store, Environment(heeded.home, heeded.project))
+        scan(store, UserEnvironment(heeded.home, heeded.project))
         yield store
 
 
 def getter(heeded):
-    environment = Environment(heeded.home, heeded.project)
-    follower = SimpleNamespace(is_reading=lambda: False, wait_for_first_scan=lambda: None, fault="")
-    routes = [*Site(heeded.data, environment, follower, is_demo=False).routes(), *api.routes(heeded.data, environment)]
+    environment = UserEnvironment(heeded.home, heeded.project)
+    follower = SimpleNamespace(is_first_scan_running=lambda: False, wait_for_first_scan=lambda: None, fault="")
+    routes = [
+        *PageServer(heeded.data, environment, follower, is_demo=False).build_routes(),
+        *api.build_api_routes(heeded.data, environment),
+    ]
     endpoints = {route.path: route.endpoint for route in routes}
     return lambda path: (
         endpoints[path](Request({"type": "http", "path": path, "query_string": b"", "headers": []})).body
@@ -51,7 +54,7 @@ def test_no_kept_record_outlasts_it(heeded, store, monkeypatch, removal):
     monkeypatch.setattr(record_cache, "_SLOW_SECONDS", -1)
     monkeypatch.setattr(record_cache, "_REST_WHILE_CHANGING", 1e9)
     get = getter(heeded)
-    paths = [page.path for page in all_pages() if "{" not in page.path]
+    paths = [page.path for page in list_pages() if "{" not in page.path]
     assert {"/", "/runs"} <= {path for path in paths if b"hushskill" in get(path)}
     REMOVALS[removal](store)
     assert [path for path in paths if b"hushskill" in get(path)] == []
@@ -72,8 +75,8 @@ def test_a_record_that_it_overtakes_is_made_again(heeded, store, monkeypatch, pa
 
         return slow
 
-    pages = [page._replace(answer=overtaken(page.answer)) for page in all_pages()]
-    monkeypatch.setattr("heeded.web.site.all_pages", lambda: pages)
+    pages = [page._replace(answer=overtaken(page.answer)) for page in list_pages()]
+    monkeypatch.setattr("heeded.web.site.list_pages", lambda: pages)
     monkeypatch.setattr(api, "ENDPOINTS", [each._replace(answer=overtaken(each.answer)) for each in api.ENDPOINTS])
     get = getter(heeded)
     assert [(b"pdf" in shown, b"hush" in shown) for shown in (get(path), get(path))] == [(True, False)] * 2
@@ -84,8 +87,8 @@ def test_a_server_acts_on_an_edit_by_hand_and_empties_the_log_that_a_reader_held
     with serving(heeded) as (http, _):
         assert "hushskill" in http.get("/api/pages/runs").text
         time.sleep(1)  # So that the scans of the server's start are over.
-        with store.snapshot():
-            store.meta("rules")
+        with store.read_transaction():
+            store.get_meta("rules")
             (heeded.data / "settings.toml").write_text("[privacy]\nretention_days = 30\n")
             eventually(lambda: "hushskill" not in http.get("/runs").text)
             time.sleep(1)

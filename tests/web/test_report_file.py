@@ -6,7 +6,7 @@ import re
 import pytest
 from support import Claude, Codex
 
-from heeded.web.homes import without_homes
+from heeded.web.standalone import make_home_redactor
 
 KEY = "ghp_" + "a1B2" * 9
 
@@ -59,7 +59,7 @@ def test_a_home_is_hidden_in_each_spelling(parent):
     chance = random.Random(parent)
     for _ in range(15):
         home = f"{parent}/zq{chance.choice(['', '.', '-', '_', ' ', 'é', chr(39)])}xj{chance.randrange(99)}"
-        hide, path = without_homes([home] if parent == "/data/staff" else []), f"{home}/work/a.py"
+        hide, path = make_home_redactor([home] if parent == "/data/staff" else []), f"{home}/work/a.py"
         escaped = [path.replace("/", slash) for slash in ("/", "\\", "\\\\", "%2F")]
         for spelt in (*escaped, f"file://{path.replace(' ', '%20')}", re.sub(r"[^A-Za-z0-9]", "-", path)):
             hidden = hide(chance.choice(["{}", "at {}:3.", "('{}')", "x={}", "a/{}"]).format(spelt))
@@ -68,4 +68,4 @@ def test_a_home_is_hidden_in_each_spelling(parent):
 
 @pytest.mark.parametrize("text", ["scripts/root/a.py", "--root x", "work-from-home-tips", "~19 tokens", "/usr/bin/env"])
 def test_other_text_is_left_alone(text):
-    assert without_homes(["/", "/home/kim"])(text) == text
+    assert make_home_redactor(["/", "/home/kim"])(text) == text

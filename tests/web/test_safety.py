@@ -8,7 +8,7 @@ import pytest
 from support import Claude, Heeded
 from support.live import JSON, client, live, logs, serving
 
-from heeded.evidence.versions import skill_version
+from heeded.util.digests import skill_version
 
 
 @pytest.fixture(scope="module")

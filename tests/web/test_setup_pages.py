@@ -16,15 +16,14 @@ from support import Claude, Heeded
 from support.live import eventually, serving
 from support.skills import install_skill
 
-from heeded.advisor.asking import Advisor
-from heeded.advisor.log_writing import record_outcome
-from heeded.advisor.tick import tick
-from heeded.agents.environment import Environment
-from heeded.evidence.probes import Arrival, Probe
-from heeded.evidence.studies import PublishedStudy, StudyResult
+from heeded.advisor.log import record_feedback
+from heeded.advisor.ranking import AddonAdvisor
+from heeded.advisor.tick import run_tick
+from heeded.agents.environment import UserEnvironment
+from heeded.model.probe_records import AddonDelivery, ProbeResult
+from heeded.model.study_records import PublishedStudy, StudyResult
 from heeded.store.database import open_store
-from heeded.store.probes import save_probe
-from heeded.store.studies import save_study
+from heeded.store.results import save_probe, save_study
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FILLERS = [f"filler-{number:03}" for number in range(105)]
@@ -38,18 +37,20 @@ observers.unread = {{ report = "~/unread.json", identity = ["id"], cadence = "da
 # Runs every page's answer, and fails at any attempt to start a program.
 WITHOUT_PROGRAMS = """
 import os, sys
-from heeded.agents.environment import Environment
-from heeded.store.database import data_folder, open_store
-from heeded.web.pages import advisor, catalog, page, sources
+from heeded.agents.environment import UserEnvironment as Environment
+from heeded.store.database import find_data_folder, open_store
+from heeded.web.pages import PageQuery, list_pages
+
+pages = {page.path: page for page in list_pages()}
 
 def refuse(event, arguments):
     if event in ("subprocess.Popen", "os.fork", "os.exec", "os.posix_spawn", "os.system"):
         os._exit(9)
 
 sys.addaudithook(refuse)
-with open_store(data_folder(os.environ)) as store:
-    for module, given in ((catalog, {}), (advisor, {"text": "pdf"}), (sources, {})):
-        print(type(module.PAGES[0].answer(page.Question(store, Environment.current(), given))).__name__)
+with open_store(find_data_folder(os.environ)) as store:
+    for path, given in (("/catalog", {}), ("/advisor", {"text": "pdf"}), ("/sources", {})):
+        print(type(pages[path].answer(PageQuery(store, Environment.current(), given))).__name__)
     print(store.db.total_changes, flush=True)
 os.system("true")
 """
@@ -57,12 +58,12 @@ os.system("true")
 
 def arrival(name, delivery, **fields):
     path = f"~/.claude/skills/{name}/SKILL.md"
-    return Arrival(kind="skill", name=name, delivery=delivery, path=path, scope="user", **fields)
+    return AddonDelivery(kind="skill", name=name, delivery=delivery, path=path, scope="user", **fields)
 
 
 def probe(project, agent, version, when, *addons, isolated=True):
     place = {"project": str(project), "backend": "bubblewrap", "isolated": isolated}
-    return Probe(agent=agent, version=version, time=when, addons=list(addons), **place)
+    return ProbeResult(agent=agent, version=version, time=when, addons=list(addons), **place)
 
 
 def harmful_study(name, folder, when):
@@ -88,11 +89,11 @@ def site(tmp_path_factory):
     heeded.add(Claude("one").offer("pdf").use("pdf"))
     heeded("scan")
     now, here = datetime.now(UTC), heeded.project
-    past, environment = now - timedelta(days=1), Environment(heeded.home, here)
-    tick(heeded.data, environment, now, 60)
+    past, environment = now - timedelta(days=1), UserEnvironment(heeded.home, here)
+    run_tick(heeded.data, environment, now, 60)
     with open_store(heeded.data) as store:
-        match = Advisor(store, environment).ask("pdf", surface="docs:slides", now=now).id
-        record_outcome(store, match, "pdf", True, "It filled the form.", None, None, now)
+        match = AddonAdvisor(store, environment).ask("pdf", surface="docs:slides", now=now).id
+        record_feedback(store, match, "pdf", True, "It filled the form.", None, None, now)
         save_study(store, harmful_study("pdf", heeded.folder / "study", now))
         cut = arrival(FILLERS[-1], "truncated", reason=f"Cut by {MARKUP}", fix="Shorten it.")
         whole = [arrival(name, "full", share=0.01) for name in ("pdf", MARKUP, *FILLERS[:-1])]
@@ -215,7 +216,7 @@ def test_no_page_starts_a_program_or_writes(site):
     with open_store(site.heeded.data) as store:
         store.db.execute("DELETE FROM meta WHERE key = 'advice_shelf'")
     done = site.heeded.program(sys.executable, "-c", WITHOUT_PROGRAMS, status=9)
-    assert done.stdout.split() == ["CatalogPage", "AdvisorOverview", "Sources", "0"]
+    assert done.stdout.split() == ["CatalogPage", "AdvisorPage", "SourcesPage", "0"]
 
 
 def test_each_empty_state_gives_its_command(heeded):

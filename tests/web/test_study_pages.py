@@ -17,16 +17,15 @@ from support.made_up_studies import ARRIVED, PIN, Fields, by_arm, empty_check, p
 from support.records import Record
 from support.studies import make_study, shell_agent
 
-from heeded.sandbox.gateway import Tokens
+from heeded.sandbox.gateway import GatewayTokens
 from heeded.study.ledger.dataset import read_dataset
-from heeded.study.ledger.deviations import amend, invalidate
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.ledger.known_folders import add_folder
-from heeded.study.ledger.lifecycle import register
-from heeded.study.pages.cache import WhileUnchanged
-from heeded.study.pages.validity import validity_of
-from heeded.study.plan.study import Slot
-from heeded.study.records import VOIDING, Mark, MarkCode
+from heeded.study.ledger.known_folders import add_study_folder
+from heeded.study.ledger.lifecycle import amend_study, invalidate_study, register_study
+from heeded.study.records import VOIDING_FLAGS, ValidityFlag, ValidityFlagCode
+from heeded.study.report.page_cache import SealedStudyCache
+from heeded.study.report.study_page import assess_validity
+from heeded.study.spec.schema import ScheduleSlot
 
 SECRET = "sk-ant-api03-" + "Zq7" * 14
 MARKUP = "<script>alert(1)</script>"
@@ -39,7 +38,7 @@ class Site:
         self.heeded, self.http = heeded, http
 
     def add(self, root: Path) -> str:
-        add_folder(root, self.heeded.data)
+        add_study_folder(root, self.heeded.data)
         return f"/studies/{self.row(root)['id']}"
 
     def row(self, root: Path) -> Record:
@@ -65,8 +64,8 @@ def site(server: Site, tmp_path: Path) -> Iterator[Site]:
     shutil.rmtree(tmp_path)  # Keeps the list short.
 
 
-def costly(slot: Slot) -> Fields:
-    return by_arm(slot) | {"cost_usd": 0.25 if slot.arm == "control" else 0.75, "usage": Tokens(10, 0, 0, 5)}
+def costly(slot: ScheduleSlot) -> Fields:
+    return by_arm(slot) | {"cost_usd": 0.25 if slot.arm == "control" else 0.75, "usage": GatewayTokens(10, 0, 0, 5)}
 
 
 def test_a_finished_study_shows_its_verdict_and_opens_each_trial_redacted(site: Site, tmp_path: Path) -> None:
@@ -91,7 +90,7 @@ def test_a_finished_study_shows_its_verdict_and_opens_each_trial_redacted(site: 
 
 
 def test_running_studies_with_opposite_results_look_the_same(site: Site, tmp_path: Path) -> None:
-    def backwards(slot: Slot) -> Fields:
+    def backwards(slot: ScheduleSlot) -> Fields:
         ending, cost = ("passed", 0.75) if slot.arm == "control" else ("timed_out", 0.25)
         return costly(slot) | {"ending": ending, "cost_usd": cost}
 
@@ -153,7 +152,7 @@ def test_an_answer_is_made_once_until_a_file_behind_a_link_changes(tmp_path: Pat
     (root / "tasks/t1/tests").rename(tmp_path / "elsewhere")
     (root / "tasks/t1/tests").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "elsewhere")
-    kept, spec = WhileUnchanged[None](), read_dataset(root).registration.spec
+    kept, spec = SealedStudyCache[None](), read_dataset(root).registration.spec
     time.sleep(0.06)
     for _ in range(3):
         kept.get(root, spec, lambda: made.append(1))
@@ -173,16 +172,16 @@ def test_an_altered_diff_is_named_and_not_shown(site: Site, tmp_path: Path) -> N
 @pytest.mark.parametrize("damage", ["invalidated", "ledger.jsonl", "registration.json"])
 def test_a_study_without_sound_records_is_void(site: Site, tmp_path: Path, damage: str) -> None:
     page = site.add(root := played(tmp_path / "study", stop_after=2 if damage == "invalidated" else None, **SMALL))
-    invalidate(root, "The key leaked.") if damage == "invalidated" else rewrite(root / damage)
+    invalidate_study(root, "The key leaked.") if damage == "invalidated" else rewrite(root / damage)
     assert ">void<" in site.html(page)
     assert "cell good" not in site.html(page)
     assert site.row(root)["void"]
 
 
-@pytest.mark.parametrize("code", [None, *(code for code in get_args(MarkCode) if code in VOIDING)])
-def test_each_validity_check_can_fail(tmp_path: Path, code: MarkCode | None) -> None:
+@pytest.mark.parametrize("code", [None, *(code for code in get_args(ValidityFlagCode) if code in VOIDING_FLAGS)])
+def test_each_validity_check_can_fail(tmp_path: Path, code: ValidityFlagCode | None) -> None:
     watched = {"arrivals": (ARRIVED,), "models": ("m",), "calls": 1, "agent": PIN}
-    marks = (Mark(code, "Seen."),) if code else ()
+    marks = (ValidityFlag(code, "Seen."),) if code else ()
     root = played(tmp_path, lambda _: {"ending": "passed", "marks": marks, **watched}, tasks=1, repeats=1)
     assert sorted(states(root, True)) == ["failed"] * bool(code) + ["passed"] * (8 - bool(code))
     assert states(root, False).count("unknown") == (code != "wrong_model")
@@ -197,7 +196,7 @@ def test_what_no_trial_could_show_is_unknown_and_a_broken_ledger_fails(tmp_path:
 
 def states(root: Path, names_model: bool) -> list[str]:
     dataset = read_dataset(root)
-    return [each.state for each in validity_of(dataset, read_ledger(root), dataset.attempts, names_model)]
+    return [each.state for each in assess_validity(dataset, read_ledger(root), dataset.attempts, names_model)]
 
 
 def test_only_remembered_folders_open(site: Site, tmp_path: Path) -> None:
@@ -216,7 +215,7 @@ def test_only_remembered_folders_open(site: Site, tmp_path: Path) -> None:
 
 def test_an_excluded_project_is_forgotten(heeded: Heeded) -> None:
     root = played(heeded.project / "study", stop_after=0, **SMALL)
-    add_folder(root, heeded.data)
+    add_study_folder(root, heeded.data)
     heeded("privacy", "exclude", str(heeded.project), "--yes")
     assert not any(os.fsencode(root) in file.read_bytes() for file in heeded.data.glob("*.db*"))
     assert "excluded" in heeded("serve", "--study", str(root), status=2).stderr
@@ -224,7 +223,7 @@ def test_an_excluded_project_is_forgotten(heeded: Heeded) -> None:
 
 def test_the_file_stands_alone_with_no_prompt_output_or_home(heeded: Heeded) -> None:
     root = played(heeded.home / "study", costly, evidence=EVIDENCE, repeats=2, question=MARKUP)
-    amend(root, f"See {heeded.home}/notes and {SECRET}", {})
+    amend_study(root, f"See {heeded.home}/notes and {SECRET}", {})
     heeded("study", "report", str(root), "--html", "study.html")
     page = (heeded.project / "study.html").read_text()
     assert "Helps: on tasks like these" in page
@@ -237,7 +236,7 @@ def test_the_file_stands_alone_with_no_prompt_output_or_home(heeded: Heeded) -> 
 @pytest.mark.system
 def test_a_run_lists_its_study_before_the_first_trial_ends(site: Site, tmp_path: Path) -> None:
     study = make_study(tmp_path / "study", agent=shell_agent("sleep 40"), tasks=1, repeats=1)
-    register(study, empty_check(study, site.heeded.env))
+    register_study(study, empty_check(study, site.heeded.env))
     run = site.heeded.start("study", "run", str(study.root))
     try:
         eventually(

@@ -1,5 +1,5 @@
-"""What to use next, and the log of what came of it.
+"""Recommend add-ons for a piece of work, and log whether they were useful.
 
-Start at `asking`, which ranks what is `installed` by `relevance` and `propensity`. `log_writing` and `log_reading` keep
-matches and feedback. `tick` judges `observers` unattended, and `review` finds `gaps` and makes `proposals`.
+Start at `ranking.py`, which ranks the add-ons of `installed.py` by `relevance.py` and by the feedback in `log.py`.
+`tick.py` judges observers unattended, and `review.py` finds gaps and proposes changes to the settings.
 """

@@ -1,4 +1,4 @@
-"""The add-ons that can be advised: skills, MCP servers and declared tools."""
+"""List and cache the add-ons that can be recommended: skills, MCP servers and declared tools."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,88 +9,102 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from heeded.addons.instructions import find_addon_subfolders
+from heeded.addons.inventory import inventory
+from heeded.addons.skills import iter_skill_files
 from heeded.advisor.records import CandidateKind
-from heeded.advisor.relevance import words_of
-from heeded.agents import all_agents
+from heeded.advisor.relevance import extract_search_words
+from heeded.agents import list_agents
 from heeded.agents.agent import SkillRoot
-from heeded.agents.environment import Environment
-from heeded.agents.layout import layout_of
-from heeded.catalog.instruction_files import subfolders
-from heeded.catalog.inventory import inventory
-from heeded.catalog.skills import skill_files
-from heeded.evidence.redaction import redact
-from heeded.evidence.text import storable
-from heeded.evidence.versions import digest, skill_version
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import get_layout
 from heeded.store.advice import REMEMBERED_ADDONS
-from heeded.store.database import Store
-from heeded.store.policy import policy_of
-from heeded.store.settings import declared_tools
+from heeded.store.database import HistoryStore
+from heeded.store.policy import load_policy
+from heeded.store.settings import list_declared_tools
+from heeded.util.digests import hash_text, skill_version
+from heeded.util.redaction import redact
+from heeded.util.text import to_storable_text
 
-_REMEMBERED_FROM = 100
-"""Fewer add-ons are read afresh, which takes no time that anyone would notice."""
-_FORMAT = 3
+_MIN_ADDONS_TO_CACHE = 100
+"""Fewer add-ons than this are not cached, since reading them takes no noticeable time."""
+_CACHE_FORMAT = 3
 
 
-class Installed(Struct, frozen=True, array_like=True):
+class AdvisableAddon(Struct, frozen=True, array_like=True):
     name: str
     kind: CandidateKind
     words: str = ""
-    """Those of its description that can be searched."""
+    """The searchable words of its description."""
     version: str | None = None
     skipped: str | None = None
     """Why no agent is expected to offer it."""
 
 
-class _Found(Struct, array_like=True):
-    addon: Installed
+class _AddonCacheEntry(Struct, array_like=True):
+    addon: AdvisableAddon
     paths: set[str]
     names: set[str]
-    """Agents differ in how they name a skill."""
+    """The names that agents give it, which can differ for a skill."""
 
 
-class _FileState(NamedTuple):
+class _SkillFileState(NamedTuple):
     inode: int
     size: int
     changed: int
     modified: int
 
 
-class _Remembered(Struct, array_like=True):
-    skills: dict[str, _FileState]
-    found: list[_Found]
+class _AddonCache(Struct, array_like=True):
+    skills: dict[str, _SkillFileState]
+    found: list[_AddonCacheEntry]
 
 
-def installed(store: Store, environment: Environment, *, remember: bool = True) -> dict[str, Installed]:
-    """By name. Of several with one name, one that an agent offers stands for all, and a skill before a server."""
-    named: dict[str, Installed] = {}
-    found = (each.addon for each in _remembered(store, environment, remember))
+def load_advisable_addons(
+    store: HistoryStore, environment: UserEnvironment, *, remember: bool = True
+) -> dict[str, AdvisableAddon]:
+    """Load the add-ons by name.
+
+    If several share a name, prefer one that an agent offers, and then a skill to a server.
+    """
+    named: dict[str, AdvisableAddon] = {}
+    found = (each.addon for each in _load_with_cache(store, environment, remember))
     for each in sorted(found, key=lambda each: (bool(each.skipped), each.kind != "skill")):
         named.setdefault(each.name, each)
-    return {tool: Installed(tool, "tool") for tool in declared_tools(store.folder)} | named
+    return {tool: AdvisableAddon(tool, "tool") for tool in list_declared_tools(store.folder)} | named
 
 
-def _remembered(store: Store, environment: Environment, remember: bool) -> list[_Found]:
-    """Many add-ons are remembered in the store until one of their files changes."""
+def _load_with_cache(store: HistoryStore, environment: UserEnvironment, remember: bool) -> list[_AddonCacheEntry]:
+    """Read the add-ons. A large set is cached in the store until one of its files changes."""
     roots: dict[Path, bool] = {}
-    stamp = digest(repr((_FORMAT, *_stamps(environment, roots), roots))).encode()
-    skills = _states(
-        file for path, deep in roots.items() for file in skill_files(SkillRoot(path, "user", recursive=deep))
+    stamp = hash_text(repr((_CACHE_FORMAT, *_iter_cache_inputs(environment, roots), roots))).encode()
+    skills = _stat_files(
+        file for path, deep in roots.items() for file in iter_skill_files(SkillRoot(path, "user", recursive=deep))
     )
-    kept: bytes = store.meta(REMEMBERED_ADDONS) or b""
+    cached: bytes = store.get_meta(REMEMBERED_ADDONS) or b""
     found = None
-    if kept.startswith(stamp):
-        earlier = msgspec.msgpack.decode(kept[len(stamp) :], type=_Remembered)
+    if cached.startswith(stamp):
+        earlier = msgspec.msgpack.decode(cached[len(stamp) :], type=_AddonCache)
         if earlier.skills == skills:
             return earlier.found
-        found = _updated(earlier, skills, environment)
-    found = found or _read(environment)
-    if remember and len(found) >= _REMEMBERED_FROM and not policy_of(store).rule_for(str(environment.project)):
-        store.set_meta(REMEMBERED_ADDONS, stamp + msgspec.msgpack.encode(_Remembered(skills, found)))
+        found = _refresh_changed_skills(earlier, skills, environment)
+    found = found or _read_inventory(environment)
+    if (
+        remember
+        and len(found) >= _MIN_ADDONS_TO_CACHE
+        and not load_policy(store).find_exclusion(str(environment.project))
+    ):
+        store.set_meta(REMEMBERED_ADDONS, stamp + msgspec.msgpack.encode(_AddonCache(skills, found)))
     return found
 
 
-def _updated(earlier: _Remembered, skills: dict[str, _FileState], environment: Environment) -> list[_Found] | None:
-    """Reads only the skills that changed. None where one shares a file or a name with another, and may affect it."""
+def _refresh_changed_skills(
+    earlier: _AddonCache, skills: dict[str, _SkillFileState], environment: UserEnvironment
+) -> list[_AddonCacheEntry] | None:
+    """Read only the skills that changed.
+
+    Return None if one shares a file or a name with another, and so may affect it.
+    """
     differing = earlier.skills.items() ^ skills.items()
     changed = {path for path, _ in differing}
     inodes = {state.inode for _, state in differing}
@@ -98,7 +112,7 @@ def _updated(earlier: _Remembered, skills: dict[str, _FileState], environment: E
         return None
     stale = [each for each in earlier.found if each.paths & changed]
     others = [each for each in earlier.found if not each.paths & changed]
-    fresh = [each for each in _read(environment, changed) if each.paths & changed]
+    fresh = [each for each in _read_inventory(environment, changed) if each.paths & changed]
     for found, files in ((stale, earlier.skills), (fresh, skills)):
         if {path for each in found for path in each.paths} != changed & files.keys():
             return None
@@ -106,7 +120,7 @@ def _updated(earlier: _Remembered, skills: dict[str, _FileState], environment: E
     return None if any(each.names & names for each in others) else others + fresh
 
 
-def _read(environment: Environment, only_skills: set[str] | None = None) -> list[_Found]:
+def _read_inventory(environment: UserEnvironment, only_skills: set[str] | None = None) -> list[_AddonCacheEntry]:
     found = []
     for addon in inventory(environment, only_skills=only_skills):
         if (addon.kind == "skill" or addon.kind == "mcp") and not (addon.kind == "mcp" and addon.fault):
@@ -114,22 +128,31 @@ def _read(environment: Environment, only_skills: set[str] | None = None) -> list
             rules = [reader.rule for reader in readers]
             skipped = rules[0].reason if rules[0] and all(rules) else None
             version = skill_version(addon.text) if addon.text else None
-            each = Installed(addon.name, addon.kind, " ".join(words_of(redact(addon.description))), version, skipped)
-            found.append(_Found(each, {reader.path for reader in readers}, {reader.name for reader in readers}))
+            each = AdvisableAddon(
+                addon.name, addon.kind, " ".join(extract_search_words(redact(addon.description))), version, skipped
+            )
+            found.append(
+                _AddonCacheEntry(each, {reader.path for reader in readers}, {reader.name for reader in readers})
+            )
     return found
 
 
-def _stamps(environment: Environment, roots: dict[Path, bool]) -> Iterator[object]:
-    """What the inventory depends on besides skills. `roots` gets their folders, and whether each is searched deeply."""
+def _iter_cache_inputs(environment: UserEnvironment, roots: dict[Path, bool]) -> Iterator[object]:
+    """Yield what the inventory depends on besides skills.
+
+    Fill `roots` with the skill folders, and whether each is recursive.
+    """
     files: list[Path] = []
-    below = subfolders(environment)
-    for agent in all_agents():
+    below = find_addon_subfolders(environment)
+    for agent in list_agents():
         for root in agent.skill_roots(environment):
             roots[root.path] = roots.get(root.path, False) or root.recursive
-        if not (layout := layout_of(agent)):
+        layout = get_layout(agent)
+        if not layout:
             continue
         yield [environment.variables.get(name) for name in layout.variables]
-        if nested := layout.nested_skills:
+        nested = layout.nested_skills
+        if nested:
             roots |= {folder / nested: True for folder, names in below if nested.partition("/")[0] in names}
         commands = [source.path for source in layout.commands(environment)]
         for plugin in layout.plugins(environment):
@@ -139,14 +162,16 @@ def _stamps(environment: Environment, roots: dict[Path, bool]) -> Iterator[objec
             files += [plugin.manifest or plugin.path, plugin.path / ".mcp.json"]
         files += [file for folder in commands for file in sorted(folder.glob("**/*.md"))]
         files += [source.path for source in (*layout.servers(environment), *layout.hooks(environment))]
-        files += [kept.source for kept in layout.kept(environment)]
-    yield _states(files)
+        files += [kept.source for kept in layout.user_setup(environment)]
+    yield _stat_files(files)
 
 
-def _states(files: Iterable[Path]) -> dict[str, _FileState]:
+def _stat_files(files: Iterable[Path]) -> dict[str, _SkillFileState]:
     states = {}
     for file in files:
         with suppress(OSError):
             state = os.stat(file)
-            states[storable(file)] = _FileState(state.st_ino, state.st_size, state.st_ctime_ns, state.st_mtime_ns)
+            states[to_storable_text(file)] = _SkillFileState(
+                state.st_ino, state.st_size, state.st_ctime_ns, state.st_mtime_ns
+            )
     return states

@@ -1,72 +1,74 @@
-"""The advisor's answers, for every face."""
+"""The advisor's result records, shared by every interface."""
 
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from heeded.store.advice import Basis, Role
-from heeded.views.studies import Helped
+from heeded.reports.study_results import HelpedAnswer
+from heeded.store.advice import AdviceRole, FeedbackBasis
 
 CandidateKind = Literal["skill", "mcp", "tool"]
-Code = Literal["stopped", "template", "unconsulted", "crowded", "unreachable", "bind", "unbind", "study"]
+ReviewNoteCode = Literal["stopped", "template", "unconsulted", "crowded", "unreachable", "bind", "unbind", "study"]
 
 
-class Propensity(Struct, frozen=True):
+class AddonPropensity(Struct, frozen=True):
+    """How useful the feedback says that an add-on was, and the number of entries behind that value."""
+
     value: float
     entries: int
     note: str
 
 
-class Candidate(Struct, frozen=True, kw_only=True):
+class AdviceCandidate(Struct, frozen=True, kw_only=True):
     addon: str
     kind: CandidateKind | None
     """None for a bound name that is not installed here."""
-    role: Role
+    role: AdviceRole
     relevance: float
-    """The text's BM25 score, or 0 where it does not fit. It compares only within one answer."""
+    """The text's BM25 score, or 0 if the add-on does not fit. Scores are comparable only within one answer."""
     words: tuple[str, ...]
     bound_by: str | None
     propensity: float
     prior_only: bool
     feedback: int
-    study: Helped | None
-    """A graded verdict. It has no part in the ranking."""
+    study: HelpedAnswer | None
+    """A graded study verdict. It does not affect the ranking."""
     reasons: tuple[str, ...]
 
 
-class Advice(Struct, frozen=True, kw_only=True):
+class AdviceResult(Struct, frozen=True, kw_only=True):
     id: str | None
     """None when the answer was not recorded."""
     surface: str | None
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[AdviceCandidate, ...]
     summary: str
     warnings: tuple[str, ...]
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class FeedbackReceipt(Struct, frozen=True, kw_only=True):
     match: str
     addon: str
-    role: Role
+    role: AdviceRole
     useful: bool
     judge: str
-    basis: Basis
+    basis: FeedbackBasis
     time: datetime
     status: Literal["recorded", "unchanged", "replaced"]
     propensity: float
     summary: str
 
 
-class Note(Struct, frozen=True):
-    code: Code
+class ReviewNote(Struct, frozen=True):
+    code: ReviewNoteCode
     addon: str | None
     surface: str | None
     evidence: str
     next: str
     matches: tuple[str, ...] = ()
-    """Some of those in the advice log that bear it out."""
+    """The ids of some matches in the advice log that support the note."""
 
 
-class Review(Struct, frozen=True):
+class AdvisorReview(Struct, frozen=True):
     summary: str
-    notes: list[Note]
+    notes: list[ReviewNote]

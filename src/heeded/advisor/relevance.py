@@ -1,4 +1,4 @@
-"""Which names and descriptions fit a text, by SQLite's full-text ranking."""
+"""Score how well add-ons' names and descriptions fit a text, using SQLite's full-text ranking."""
 
 import math
 import re
@@ -9,15 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from heeded.catalog.overlap import FILLER, stem, without_exclusions, words_in
+from heeded.addons.skill_overlap import STOP_WORDS, split_words, stem_word, strip_exclusions
 
 _NAME_WEIGHT = 3
-_UNRELATED = [("", "0 " * 25)] * 50
-"""Imagined other add-ons. Without them BM25 gives no weight to a word that one of two add-ons holds."""
-_LEAST_OVERLAP = 0.06
-_LEAST_OVERLAP_OF_ONE_WORD = 0.2
-_MOST_REPEATS = 3
-_LEAST_OF_BEST = 0.25
+_PADDING_ROWS = [("", "0 " * 25)] * 50
+"""Imaginary other add-ons. Without them, BM25 gives no weight to a word that occurs in one of two add-ons."""
+_MIN_OVERLAP = 0.06
+_MIN_OVERLAP_FOR_ONE_WORD = 0.2
+_MAX_REPEATS = 3
+_MIN_SHARE_OF_BEST_SCORE = 0.25
 
 _EVERYDAY = """able across again against almost already always am another anyone anything around back bad because been
 being best better between big both but came cannot come could day did didn does doesn doing don done down during each
@@ -28,44 +28,51 @@ put quite rather re really right said same say says see she since some someone s
 thanks then there thing things think those though three through time today tomorrow too try trying two under until us ve
 very was way we week well went were where whether while who whose why will within without won would year yes yesterday
 yet"""
-_IGNORED = FILLER | frozenset(_EVERYDAY.split())
+_IGNORED = STOP_WORDS | frozenset(_EVERYDAY.split())
 _IGNORED_IN_NAMES = _IGNORED - {"skill"}
-"""Every other description says "this skill", but a name or a request that says so means it."""
+"""Many descriptions say "this skill", but in a name or a request the word "skill" is meaningful."""
 _SHORT_NAME = re.compile(r"\b[a-z](?:/[a-z]\b(?!/)|#|\+\+)(?<![/.]...)")
-"""Such as A/B, C# and C++, which would fall apart into single letters."""
+"""Matches names such as A/B, C# and C++, which would otherwise be split into single letters."""
 _SPELLED = str.maketrans({"/": "", "#": "sharp", "+": "p"})
 
 
-class Fit(NamedTuple):
+class RelevanceMatch(NamedTuple):
     score: float
     words: tuple[str, ...]
-    """The text's own, the most telling first."""
+    """The words of the text that matched, highest score first."""
 
 
-def words_of(description: str) -> list[str]:
-    """Runs of letters and digits alone, with their repeats."""
-    return _words(without_exclusions(description), _IGNORED)
+def extract_search_words(description: str) -> list[str]:
+    """Extract a description's searchable words: runs of letters and digits, including repeats."""
+    return _tokenise(strip_exclusions(description), _IGNORED)
 
 
-def _words(text: str, ignored: frozenset[str] = _IGNORED_IN_NAMES) -> list[str]:
-    """Nothing that is left of a text can be a query's syntax."""
+def _tokenise(text: str, ignored: frozenset[str] = _IGNORED_IN_NAMES) -> list[str]:
+    """Split a text into searchable words. Nothing that is left can be read as query syntax."""
     text = _SHORT_NAME.sub(lambda name: name[0].translate(_SPELLED), unicodedata.normalize("NFKC", text).casefold())
-    return [word for word in words_in(text) if word not in ignored]
+    return [word for word in split_words(text) if word not in ignored]
 
 
 class WordIndex:
-    """Built once, for any number of texts. `described` gives each add-on's searchable words by its name."""
+    """A full-text index, built once for any number of searches.
+
+    `described` maps each add-on's name to its searchable words.
+    """
 
     def __init__(self, described: Mapping[str, str]) -> None:
-        self._names, self._rows = list(described), [_row(name, words) for name, words in described.items()]
+        self._names, self._rows = list(described), [_build_index_row(name, words) for name, words in described.items()]
         self._db = db = sqlite3.connect(":memory:", check_same_thread=False)  # Any thread may collect and close it.
         weakref.finalize(self, db.close)
         db.execute("CREATE VIRTUAL TABLE addons USING fts5(name, words, content='', tokenize='porter unicode61')")
-        db.executemany("INSERT INTO addons (name, words) VALUES (?, ?)", self._rows + _UNRELATED)
+        db.executemany("INSERT INTO addons (name, words) VALUES (?, ?)", self._rows + _PADDING_ROWS)
 
-    def fits(self, text: str) -> dict[str, Fit]:
-        """By name. Those that do not fit are left out."""
-        asked, db, rows = sorted({stem(word): word for word in reversed(_words(text))}.values()), self._db, self._rows
+    def search(self, text: str) -> dict[str, RelevanceMatch]:
+        """Score the add-ons that fit the text, by name. The others are left out."""
+        asked, db, rows = (
+            sorted({stem_word(word): word for word in reversed(_tokenise(text))}.values()),
+            self._db,
+            self._rows,
+        )
         in_name: Counter[int] = Counter()
         scores: defaultdict[int, dict[str, float]] = defaultdict(dict)
         # BM25 is a sum over words, so asking for each alone gives the same score, and the reasons too.
@@ -75,26 +82,32 @@ class WordIndex:
                 scores[row - 1][word] = score
             in_name.update(row - 1 for (row,) in db.execute("SELECT rowid FROM addons(?)", (f'name: "{word}"',)))
         found = {
-            self._names[row]: Fit(sum(shared.values()), tuple(sorted(shared, key=lambda word: -shared[word])))
+            self._names[row]: RelevanceMatch(
+                sum(shared.values()), tuple(sorted(shared, key=lambda word: -shared[word]))
+            )
             for row, shared in scores.items()
-            if 0 < len(rows[row][0].split()) <= in_name[row] or _overlaps(shared, len(asked), " ".join(rows[row]))
+            if 0 < len(rows[row][0].split()) <= in_name[row]
+            or _has_enough_overlap(shared, len(asked), " ".join(rows[row]))
         }
-        least = _LEAST_OF_BEST * max((fit.score for fit in found.values()), default=0)
+        least = _MIN_SHARE_OF_BEST_SCORE * max((fit.score for fit in found.values()), default=0)
         return {name: fit for name, fit in found.items() if fit.score >= least}
 
 
-def _row(name: str, words: str) -> tuple[str, str]:
-    """People name a plugin's skill by its own part, so the plugin's name counts as description."""
-    plugin, _, own = name.rpartition(":")
-    return " ".join(dict.fromkeys(_words(own))), " ".join((*_words(plugin), words)) if plugin else words
+def _build_index_row(name: str, words: str) -> tuple[str, str]:
+    """Build an add-on's name and description columns.
 
-
-def _overlaps(shared: Mapping[str, float], asked: int, words: str) -> bool:
-    """Long texts share a few words by chance, so what is shared is held against the length of both.
-
-    A word to which the name and description keep returning is their subject, and counts for each time it is said.
+    People leave a skill's plugin prefix out, so it counts as description.
     """
-    said = Counter(map(stem, words.split()))
-    weight = sum(min(max(said[stem(word)], 1), _MOST_REPEATS) for word in shared)
-    overlap = weight / math.sqrt(asked * len(said))
-    return len(shared) == asked or overlap >= (_LEAST_OVERLAP if weight > 1 else _LEAST_OVERLAP_OF_ONE_WORD)
+    plugin, _, own = name.rpartition(":")
+    return " ".join(dict.fromkeys(_tokenise(own))), " ".join((*_tokenise(plugin), words)) if plugin else words
+
+
+def _has_enough_overlap(shared: Mapping[str, float], asked: int, words: str) -> bool:
+    """Compare the shared words with the length of both texts, since long texts share a few words by chance.
+
+    A word that the name and description repeat is their subject, and counts once for each occurrence, up to a limit.
+    """
+    counts = Counter(map(stem_word, words.split()))
+    weight = sum(min(max(counts[stem_word(word)], 1), _MAX_REPEATS) for word in shared)
+    overlap = weight / math.sqrt(asked * len(counts))
+    return len(shared) == asked or overlap >= (_MIN_OVERLAP if weight > 1 else _MIN_OVERLAP_FOR_ONE_WORD)

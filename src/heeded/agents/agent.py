@@ -1,4 +1,7 @@
-"""What heeded needs from an agent's folder."""
+"""The definition of an agent: what its sources can show, and where its history and skills are on disk.
+
+This also covers the plugin cache that Claude Code and Codex lay out alike, as `plugins/cache/MARKET/PLUGIN/VERSION`.
+"""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -8,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from heeded.agents.environment import Environment
-from heeded.evidence.vocabulary import STAGES, Channel, Stage
+from heeded.agents.environment import UserEnvironment
+from heeded.model.vocabulary import STAGES, RunStage, SourceChannel
 
 if TYPE_CHECKING:
     from heeded.agents.readers import FileReader, HookReader, TelemetryReader
@@ -25,48 +28,63 @@ class SkillRoot(Struct, frozen=True):
 
 
 class Ability(Struct, frozen=True, kw_only=True):
-    """What one kind of an agent's sources can show."""
+    """What one kind of source (transcript, stream, hooks, ...) can show for an agent."""
 
-    cannot_show: tuple[Stage, ...] = ()
-    may_miss: tuple[Stage, ...] = ()
-    """Stages that it shows only at times, so that their absence proves nothing."""
+    cannot_show: tuple[RunStage, ...] = ()
+    may_miss: tuple[RunStage, ...] = ()
+    """Stages that the source shows only sometimes, so that their absence proves nothing."""
     shows_every_load: bool = True
-    """False where a skill can be loaded unseen, so that a missing load proves nothing."""
+    """False if a skill can be loaded without the source recording it, so that a missing load proves nothing."""
     blind_spots: tuple[str, ...] = ()
-    """Each as the end of the sentence "It does not record ..."."""
+    """Phrases that complete the sentence "It does not record ..."."""
     verified: tuple[str, ...] = ()
-    """The agent's versions whose real output the reader was checked against. With none, all of this is assumed."""
+    """The agent versions whose real output the reader was checked against.
+
+    If empty, the other fields are assumptions.
+    """
 
     @property
-    def shows(self) -> tuple[Stage, ...]:
+    def shows(self) -> tuple[RunStage, ...]:
         return tuple(stage for stage in STAGES if stage not in self.cannot_show)
 
 
 class Agent(Struct, frozen=True, kw_only=True):
-    """The modules of `package` load on demand, so that a report with nothing new imports no reader."""
+    """A coding agent that heeded can read.
+
+    The modules of `package` are imported on demand, so a report with no new history imports no reader.
+    """
 
     name: str
     title: str
     package: str
-    abilities: Mapping[Channel, Ability]
-    history_roots: Callable[[Environment], list[Path]]
-    """The folders that are searched, at any depth, for transcripts."""
+    abilities: Mapping[SourceChannel, Ability]
+    history_roots: Callable[[UserEnvironment], list[Path]]
+    """Returns the folders that are searched, at any depth, for transcripts."""
     is_transcript: Callable[[str], bool]
-    """Whether a path below those folders is one."""
+    """Returns whether a path below those folders is a transcript."""
     keeps_a_database: bool = False
-    """Its history is SQLite files, each directly in a root or a root itself, which change in their `-wal` files."""
-    skill_roots: Callable[[Environment], list[SkillRoot]]
+    """Whether the history is in SQLite files.
+
+    Each lies directly in a root or is itself a root, and changes appear in its `-wal` file.
+    """
+    skill_roots: Callable[[UserEnvironment], list[SkillRoot]]
     names_skills_by_folder: bool
     built_in_skills: frozenset[str] = frozenset()
     delivery_fix: str = ""
     """What to do when this agent drops descriptions from its catalog."""
 
     def part(self, module: str, name: str) -> Any:
-        """The constant `name` of one of the package's modules, or nothing if the agent has no such module."""
-        path = f"{self.package}.{module}"
-        return getattr(import_module(path), name) if find_spec(path) else None
+        """Return the constant `name` from one of the package's modules, or None if the agent does not provide it.
 
-    def file_reader(self, channel: Channel) -> "FileReader | None":
+        A reader module that exists must define `READER`. Every other constant is optional.
+        """
+        path = f"{self.package}.{module}"
+        if not find_spec(path):
+            return None
+        imported = import_module(path)
+        return imported.READER if name == "READER" else getattr(imported, name, None)
+
+    def file_reader(self, channel: SourceChannel) -> "FileReader | None":
         reader: FileReader | None = None if channel in ("hooks", "otlp") else self.part(channel, "READER")
         return reader
 
@@ -77,3 +95,16 @@ class Agent(Struct, frozen=True, kw_only=True):
     def telemetry_reader(self) -> "TelemetryReader | None":
         reader: TelemetryReader | None = self.part("telemetry", "READER")
         return reader
+
+
+def find_plugin_skill_roots(config_folder: Path) -> list[SkillRoot]:
+    """Return the `skills` folder of the newest version of each cached plugin."""
+    folders = ((folder / "skills", folder.parent.name) for folder in find_newest_plugins(config_folder).values())
+    return [SkillRoot(skills, "plugin", plugin) for skills, plugin in folders if skills.is_dir()]
+
+
+def find_newest_plugins(config_folder: Path) -> dict[str, Path]:
+    """Return the folder of each plugin's most recently unpacked version, keyed by `PLUGIN@MARKET`."""
+    versions = [path for path in config_folder.glob("plugins/cache/*/*/*") if path.is_dir()]
+    versions.sort(key=lambda path: path.stat().st_mtime)
+    return {f"{path.parent.name}@{path.parents[1].name}": path for path in versions}

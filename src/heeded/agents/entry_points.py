@@ -1,4 +1,7 @@
-"""Agents that other packages add. Whatever is wrong with one costs a warning, and only that agent."""
+"""Load the agents that other packages add through entry points.
+
+A broken agent causes a warning and does not affect the others.
+"""
 
 import os
 import re
@@ -16,27 +19,33 @@ from heeded.agents.agent import Agent
 
 GROUP = "heeded.agents"
 
-_NAME = re.compile(r"[a-z][a-z0-9-]*")
-_FAULTS = (Exception, SystemExit)
+_AGENT_NAME = re.compile(r"[a-z][a-z0-9-]*")
+_CAUGHT_ERRORS = (Exception, SystemExit)
 
 
-def added_agents(taken: Container[str]) -> dict[str, Agent]:
+def load_added_agents(taken: Container[str]) -> dict[str, Agent]:
+    """Load the agents that installed packages declare.
+
+    One whose name is in `taken`, or that fails to load, is skipped with a warning.
+    """
     agents: dict[str, Agent] = {}
-    for folder in _declaring_packages():
-        # This import takes longer than the search, so only those who have such a package pay for it.
+    for folder in _find_declaring_packages():
+        # This import is slower than the search, so it runs only if such a package is installed.
         from importlib.metadata import Distribution
 
-        points = _guarded(os.path.basename(folder), lambda f: Distribution.at(f).entry_points.select(group=GROUP), ())
+        points = _guard_errors(
+            os.path.basename(folder), lambda f: Distribution.at(f).entry_points.select(group=GROUP), ()
+        )
         for point in points(folder):
             if point.name in taken or point.name in agents:
                 _warn(point.name, "another agent has this name")
-            elif agent := _guarded(point.name, _loaded, None)(point):
+            elif agent := _guard_errors(point.name, _load_entry_point, None)(point):
                 agents[point.name] = agent
     return agents
 
 
-def code_checksum(agent: Agent) -> str:
-    """Of the Python files in its package, so that it changes with an upgrade and with an edit alike."""
+def compute_code_checksum(agent: Agent) -> str:
+    """Return a checksum of the Python files in the agent's package, which changes with an upgrade or an edit."""
     checksum = 0
     for folder in getattr(sys.modules.get(agent.package), "__path__", ()):
         for file in sorted(Path(folder).rglob("*.py")):
@@ -45,8 +54,11 @@ def code_checksum(agent: Agent) -> str:
     return f"{checksum:08x}"
 
 
-def _declaring_packages() -> list[str]:
-    """The metadata folders that name the group. Of two installations of a package, the first on the path counts."""
+def _find_declaring_packages() -> list[str]:
+    """Find the metadata folders that declare the entry point group.
+
+    If a package is installed twice, the first on the path wins.
+    """
     found: dict[str, str] = {}
     for root in sys.path:
         with suppress(OSError):
@@ -58,35 +70,43 @@ def _declaring_packages() -> list[str]:
     return list(found.values())
 
 
-def _loaded(point: Any) -> Agent:
+def _load_entry_point(point: Any) -> Agent:
     agent = point.load()
     if not isinstance(agent, Agent):
         raise TypeError(f"{point.value} is not an Agent")
-    if agent.name != point.name or not _NAME.fullmatch(agent.name):
-        raise ValueError("the agent and its entry point need one name, of small letters, digits and hyphens")
+    if agent.name != point.name or not _AGENT_NAME.fullmatch(agent.name):
+        raise ValueError("the agent and its entry point need the same name, of lowercase letters, digits and hyphens")
     guards: dict[str, Any] = {
-        "history_roots": _guarded(agent.name, lambda environment: list(agent.history_roots(environment)), []),
-        "skill_roots": _guarded(agent.name, lambda environment: list(agent.skill_roots(environment)), []),
-        "is_transcript": _guarded(agent.name, agent.is_transcript, False),
+        "history_roots": _guard_errors(agent.name, lambda environment: list(agent.history_roots(environment)), []),
+        "skill_roots": _guard_errors(agent.name, lambda environment: list(agent.skill_roots(environment)), []),
+        "is_transcript": _guard_errors(agent.name, agent.is_transcript, False),
     }
-    return _Added(**asdict(agent) | guards)
+    return _GuardedAgent(**asdict(agent) | guards)
 
 
-class _Added(Agent, frozen=True, kw_only=True):
+class _GuardedAgent(Agent, frozen=True, kw_only=True):
+    """An added agent, whose errors become warnings."""
+
     def part(self, module: str, name: str) -> Any:
-        """Every agent is asked about every imported file and OTLP resource, so those questions are guarded too."""
-        part = _guarded(self.name, super().part, None)(module, name)
+        """Load a constant as `Agent.part` does, turning errors into warnings.
+
+        A reader's `recognises` and `claims` are guarded too, because they are called for every imported file and OTLP
+        resource, whichever agent produced it.
+        """
+        part = _guard_errors(self.name, super().part, None)(module, name)
         questions = (question for question in ("recognises", "claims") if hasattr(part, question))
-        guards = {question: _guarded(self.name, getattr(part, question), False) for question in questions}
+        guards = {question: _guard_errors(self.name, getattr(part, question), False) for question in questions}
         return replace(part, **guards) if guards else part
 
 
-def _guarded(name: str, function: Callable[..., Any], fallback: Any) -> Callable[..., Any]:
+def _guard_errors(name: str, function: Callable[..., Any], fallback: Any) -> Callable[..., Any]:
+    """Wrap `function` so that an error logs a warning about the agent `name` and returns `fallback`."""
+
     def call(*arguments: Any) -> Any:
         try:
             return function(*arguments)
-        except _FAULTS as fault:
-            _warn(name, repr(fault)[:200])
+        except _CAUGHT_ERRORS as error:
+            _warn(name, repr(error)[:200])
             return fallback
 
     return call

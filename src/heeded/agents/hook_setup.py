@@ -1,29 +1,38 @@
-"""How heeded's hook gets into an agent. An agent's `hook_setup.py` holds one `Setup`, as `SETUP`.
+"""Add heeded's hook to an agent's settings, and remove it. An agent's `hooks.py` defines one `HookInstaller`, as
+`SETUP`.
 
-A setup only turns texts into texts. Writing them, and undoing that exactly, is the job of `collect/hooks`.
+An installer only computes the new text of each file. The hooks package of the ingest layer writes the files and undoes
+the change exactly. `JsonHookInstaller` serves every agent that lists its hooks in a JSON file.
 """
 
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from heeded.agents.environment import Environment
-from heeded.evidence.bounded import read_bytes
-from heeded.evidence.errors import HeededError
+from heeded.agents import jsonc
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.jsonc import JsoncMember, JsoncNode
+from heeded.agents.settings_files import LayeredSettings
+from heeded.model.vocabulary import OWN_HOOK_SCRIPT
+from heeded.util.bounded_reads import read_bytes
+from heeded.util.errors import HeededError
 
-Condition = Literal["installed", "outdated", "untrusted", "disabled", "absent"]
+HookInstallStatus = Literal["installed", "outdated", "untrusted", "disabled", "absent"]
 
 _MAX_BYTES = 4 * 2**20
 
 
-class Document(NamedTuple):
-    """`text` is None where there is no such file."""
+class SettingsDocument(NamedTuple):
+    """A settings file and its text. `text` is None if the file does not exist."""
 
     path: Path
     text: str | None
 
 
-class Hook(NamedTuple):
-    """What is to be installed for one agent."""
+class HookInstallSpec(NamedTuple):
+    """The hook to install for one agent: its events, script, spool folder and limits."""
 
     agent: str
     events: tuple[str, ...]
@@ -31,41 +40,199 @@ class Hook(NamedTuple):
     spool: Path
     limits: dict[str, int]
 
-    def command(self, event: str) -> str:
-        """A shell exits with 2 when its script is missing, and to an agent 2 means "block"."""
-        # Gemini CLI expands `$NAME` anywhere in its settings, so a quote goes between the two.
+    def build_command(self, event: str) -> str:
+        """Build the shell command that the agent runs for `event`.
+
+        It always exits with 0. A shell exits with 2 when its script is missing, and an agent takes 2 to mean "block".
+        """
+        # Gemini CLI expands `$NAME` anywhere in its settings, so empty quotes are inserted after each `$`.
         script = str(self.script).replace("'", "'\\''").replace("$", "$''")
         return f"/bin/sh '{script}' {self.agent} {event} 2>/dev/null || cat >/dev/null; exit 0"
 
 
-class Setup(Protocol):
-    def folder(self, environment: Environment) -> Path:
-        """The agent's own folder. Without it, the agent is taken not to be in use."""
+class HookInstaller(Protocol):
+    """Computes the edits that add heeded's hook to one agent's settings, or remove it."""
 
-    def files(self, environment: Environment) -> list[Path]:
-        """The other methods get these files in this order. The first holds the hooks."""
+    def get_agent_folder(self, environment: UserEnvironment) -> Path:
+        """Return the agent's own folder. If it does not exist, the agent is assumed not to be in use."""
 
-    def added(self, documents: list[Document], hook: Hook) -> list[Document]:
-        """`documents` hold nothing of heeded's."""
+    def list_files(self, environment: UserEnvironment) -> list[Path]:
+        """List the files that the other methods receive, in this order. The first holds the hooks."""
 
-    def removed(self, documents: list[Document], hook: Hook) -> list[Document]: ...
+    def add_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
+        """Return the documents with the hook added. `documents` must not already contain heeded's hook."""
 
-    def condition(self, documents: list[Document], hook: Hook) -> Condition: ...
+    def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]: ...
 
-    def disabled_by(self, environment: Environment) -> str | None:
-        """The setting that keeps the agent from running the hook, and where it stands."""
+    def get_install_state(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> HookInstallStatus: ...
+
+    def find_disabling_setting(self, environment: UserEnvironment) -> str | None:
+        """Describe the setting that stops the agent from running the hook, and where it is set."""
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> SettingsDocument:
     try:
-        return Document(path, read_bytes(path, _MAX_BYTES).decode())
+        return SettingsDocument(path, read_bytes(path, _MAX_BYTES).decode())
     except FileNotFoundError:
-        return Document(path, None)
+        return SettingsDocument(path, None)
     except UnicodeDecodeError as error:
-        raise refused(path, "it is not UTF-8") from error
+        raise build_unusable_file_error(path, "it is not UTF-8") from error
     except OSError as error:
-        raise refused(path, error.strerror or "it cannot be read") from error
+        raise build_unusable_file_error(path, error.strerror or "it cannot be read") from error
 
 
-def refused(path: Path, reason: str) -> HeededError:
+def build_unusable_file_error(path: Path, reason: str) -> HeededError:
     return HeededError(f"Cannot use {path}: {reason}. It was left untouched. Repair it, then run the command again.")
+
+
+class JsonHookHandler(NamedTuple):
+    """One hook command in a settings file. `trail` is the path to it from the root, as (container, member) pairs."""
+
+    event: str
+    place: tuple[int, ...]
+    value: Any
+    trail: tuple[tuple[JsoncNode, JsoncMember], ...]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this handler runs heeded's hook."""
+        commands = [self.value.get(key) for key in ("command", "bash")] if isinstance(self.value, dict) else []
+        return any(isinstance(text, str) and f"/{OWN_HOOK_SCRIPT}" in text for text in commands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonHookInstaller:
+    """The installer for an agent that lists its hooks in a JSON file, under `hooks` and then by event."""
+
+    home: Callable[[UserEnvironment], Path]
+    file: str
+    fields: Mapping[str, object]
+    """The fields of a handler other than its type and command."""
+    command_key: str = "command"
+    grouped: bool = True
+    """Whether an event lists groups of handlers instead of the handlers themselves."""
+    own_file: Mapping[str, object] = field(default_factory=dict)
+    """The initial content of the file, for an agent that lets each tool have a hooks file of its own."""
+    switch: Callable[[UserEnvironment], str | None] = lambda environment: None
+
+    def get_agent_folder(self, environment: UserEnvironment) -> Path:
+        return self.home(environment)
+
+    def list_files(self, environment: UserEnvironment) -> list[Path]:
+        return [self.home(environment) / self.file]
+
+    def find_disabling_setting(self, environment: UserEnvironment) -> str | None:
+        return self.switch(environment)
+
+    def build_handler(self, hook: HookInstallSpec, event: str) -> dict[str, object]:
+        return {"type": "command", self.command_key: hook.build_command(event), **self.fields}
+
+    def add_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
+        document = documents[0]
+        for event in hook.events:
+            entry = {"hooks": [self.build_handler(hook, event)]} if self.grouped else self.build_handler(hook, event)
+            document = self.add_entry(document, event, entry)
+        return [document]
+
+    def add_entry(self, document: SettingsDocument, event: str, entry: object) -> SettingsDocument:
+        """Return the document with `entry` appended to the list for `event`, creating the list if needed."""
+        path, text = document.path, document.text or ""
+        if jsonc.is_blank(text):
+            text += ("\n" if text.strip() else "") + self._build_initial_text()
+        root = _parse_root(SettingsDocument(path, text))
+        hooks = root.find_member("hooks")
+        if not hooks:
+            return SettingsDocument(path, jsonc.append_member(text, root, "hooks", {event: [entry]}))
+        if not isinstance(hooks.node.value, dict):
+            raise build_unusable_file_error(path, '"hooks" is not an object')
+        listed = hooks.node.find_member(event)
+        if not listed:
+            return SettingsDocument(path, jsonc.append_member(text, hooks.node, event, [entry]))
+        if not isinstance(listed.node.value, list):
+            raise build_unusable_file_error(path, f'"{event}" under "hooks" is not a list')
+        return SettingsDocument(path, jsonc.append_member(text, listed.node, None, entry))
+
+    def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
+        document = self.remove_handlers(documents[0], lambda handler: handler.is_own)
+        return [
+            SettingsDocument(document.path, None)
+            if self.own_file and document.text == self._build_initial_text()
+            else document
+        ]
+
+    def remove_handlers(
+        self, document: SettingsDocument, is_unwanted: Callable[[JsonHookHandler], bool]
+    ) -> SettingsDocument:
+        while unwanted := next(filter(is_unwanted, self.iter_handlers(document)), None):
+            document = SettingsDocument(document.path, _remove_handler(document.text or "", unwanted))
+        return document
+
+    def get_install_state(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> HookInstallStatus:
+        own = [handler for handler in self.iter_handlers(documents[0]) if handler.is_own]
+        is_current = sorted(handler.event for handler in own) == sorted(hook.events) and all(
+            handler.value == self.build_handler(hook, handler.event) for handler in own
+        )
+        return "absent" if not own else "installed" if is_current else "outdated"
+
+    def iter_handlers(self, document: SettingsDocument) -> Iterator[JsonHookHandler]:
+        root = _parse_root(document)
+        hooks = root.find_member("hooks")
+        if not hooks:
+            return
+        for listed in hooks.node.members:
+            for index, entry in enumerate(listed.node.members):
+                event, trail = listed.key or "", ((root, hooks), (hooks.node, listed), (listed.node, entry))
+                if not self.grouped:
+                    yield JsonHookHandler(event, (index,), entry.node.value, trail)
+                elif group := entry.node.find_member("hooks"):
+                    for rank, member in enumerate(group.node.members):
+                        yield JsonHookHandler(event, (index, rank), member.node.value, (*trail, (group.node, member)))
+
+    def _build_initial_text(self) -> str:
+        return json.dumps(self.own_file, indent=2) + "\n"
+
+
+def _remove_handler(text: str, handler: JsonHookHandler) -> str:
+    """Remove a handler from the text, together with each container that it leaves empty."""
+    for parent, member in reversed(handler.trail):
+        shorter = jsonc.remove_member(text, parent, member)
+        if not jsonc.is_empty(shorter, parent._replace(end=parent.end - len(text) + len(shorter))):
+            break
+    return shorter
+
+
+def _parse_root(document: SettingsDocument) -> JsoncNode:
+    if document.text is None or jsonc.is_blank(document.text):
+        return JsoncNode(0, 0, {}, [])
+    try:
+        root = jsonc.parse(document.text)
+    except ValueError as error:
+        raise build_unusable_file_error(document.path, f"it is not valid JSON ({error})") from error
+    except RecursionError as error:
+        raise build_unusable_file_error(document.path, "it is nested too deeply") from error
+    if not isinstance(root.value, dict):
+        raise build_unusable_file_error(document.path, "it is not a JSON object")
+    return root
+
+
+def build_layered_switch(
+    project_folder: str, home: Callable[[UserEnvironment], Path]
+) -> Callable[[UserEnvironment], str | None]:
+    """Build the `switch` for an agent whose local, project and user settings can each disable all hooks.
+
+    The most local one wins.
+    """
+
+    def switch(environment: UserEnvironment) -> str | None:
+        project, user = environment.project / project_folder, home(environment)
+        return find_disable_all_hooks(
+            project / "settings.local.json", project / "settings.json", user / "settings.json"
+        )
+
+    return switch
+
+
+def find_disable_all_hooks(*files: Path) -> str | None:
+    """Describe where `disableAllHooks` is set, if the first of `files` that has it sets it to true."""
+    value, path = LayeredSettings(*files).find("disableAllHooks")
+    return f"disableAllHooks in {path}" if value is True else None

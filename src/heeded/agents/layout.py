@@ -1,6 +1,10 @@
-"""Where an agent keeps its add-ons, and its rules for them. An agent's `layout.py` holds one `Layout`, as `LAYOUT`.
+"""Where an agent looks for add-ons, and its rules for delivering them to the model.
 
-The rules explain what a probe saw, and predict where there is no probe. They never overrule a captured request.
+An agent's `layout.py` defines an `AgentLayout` as `LAYOUT`. It may also define, as `PARSING`, how the agent treats a
+SKILL.md that departs from the specification.
+
+The rules explain what a probe saw, and predict delivery where there is no probe. They never overrule a captured
+request.
 """
 
 import os
@@ -12,82 +16,97 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from heeded.agents.agent import Agent
-from heeded.agents.environment import Environment
+from heeded.agents.environment import UserEnvironment
 
-Scope = Literal["user", "project", "plugin", "built-in"]
+AddonScope = Literal["user", "project", "plugin", "built-in"]
 
 
-class Rule(Struct, frozen=True):
-    """Why an agent would send less than the whole add-on, and what to do about it."""
+class DeliveryRule(Struct, frozen=True):
+    """A reason why an agent would send less than the whole add-on to the model, and the fix for it."""
 
     reason: str
     fix: str
     delivery: Literal["absent", "truncated", "name_only"] = "absent"
     intended: bool = False
-    """The user or the add-on's author asked for it."""
+    """Whether the user or the add-on's author asked for this."""
     until_trusted: bool = False
-    """It ends with the user's approval, which a run started by heeded may give on its own."""
+    """Whether the rule stops applying once the user approves. A run started by heeded may give that approval itself."""
 
 
-class Location(Struct, frozen=True):
-    """Where the agent looks. It may not exist. In a settings file, `keys` lead to the table of servers or hooks."""
+class AddonLocation(Struct, frozen=True):
+    """A path where the agent looks for add-ons; it may not exist.
+
+    In a settings file, `keys` lead to the table of servers or hooks.
+    """
 
     path: Path
-    scope: Scope
+    scope: AddonScope
     keys: tuple[str, ...] = ()
-    rule: Rule | None = None
+    rule: DeliveryRule | None = None
     plugin: str | None = None
 
 
-class Plugin(Struct, frozen=True):
-    """A folder, a single module, or a package that the settings file at `path` names."""
+class PluginLocation(Struct, frozen=True):
+    """A plugin: a folder, a single module, or a package named by the settings file at `path`."""
 
     name: str
     path: Path
-    scope: Scope = "user"
+    scope: AddonScope = "user"
     manifest: Path | None = None
-    rule: Rule | None = None
+    rule: DeliveryRule | None = None
 
 
-class Entry(Struct, frozen=True):
-    """What an agent's rules go by. `fields` is the front matter, or the server's or hook's definition."""
+class DeliveryRuleInput(Struct, frozen=True):
+    """The facts about an add-on that an agent's delivery rules look at.
+
+    `fields` is its front matter, or the server's or hook's definition.
+    """
 
     kind: str
     name: str
     path: Path
-    scope: Scope
+    scope: AddonScope
     fields: Mapping[str, Any]
 
 
-class Budget(Struct, frozen=True, kw_only=True):
-    """Limits in characters, or None where none is known."""
+class DeliveryBudget(Struct, frozen=True, kw_only=True):
+    """An agent's size limits for catalogs and instructions.
+
+    Sizes are in characters unless named otherwise, and None means that no limit is known.
+    """
 
     catalog: int | None = None
     description: int | None = None
     names_only: bool = False
     instruction_bytes: int | None = None
-    """For the project's instruction files together."""
+    """The limit for all of the project's instruction files together."""
     fix: str = ""
 
 
 class ImportSyntax(Struct, frozen=True, kw_only=True):
-    """How an agent finds `@path` in an instruction file. None looks in backticks or in a fence of them."""
+    """How an agent finds `@path` imports in an instruction file.
+
+    No agent looks inside backticks or a backtick fence.
+    """
 
     openers: str = ""
-    """What may stand before the `@`, beside white space."""
+    """The characters that may precede the `@`, apart from white space."""
     closers: str = ""
-    """What it takes off the end of the path."""
+    """The characters that are stripped from the end of the path."""
     skipped: tuple[str, ...] = ()
-    """Patterns of further text in which it does not look. In them `.` matches a line end, and `^` a line's start."""
+    """Patterns for other text that is not searched.
+
+    In them, `.` also matches a line break and `^` matches the start of any line.
+    """
 
 
 TILDE_FENCE = r"^[ \t]*~~~.*?(?:^[ \t]*~~~|\Z)"
 
 
-class Kept(Struct, frozen=True):
-    """A file or folder of the user's set-up, and its usual place below a home.
+class UserSetupPath(Struct, frozen=True):
+    """A file or folder of the user's set-up to copy into a fresh home, and its usual path below a home.
 
-    Of a settings file, only the listed `keys` are kept. `a.b` is a key in a table, and `*` is any key.
+    From a settings file, only the listed `keys` are copied. `a.b` means a key in a table, and `*` means any key.
     """
 
     source: Path
@@ -95,27 +114,37 @@ class Kept(Struct, frozen=True):
     keys: tuple[str, ...] | None = None
 
 
-class Places(Struct, frozen=True, kw_only=True):
-    """Where an add-on is put. Paths are below the workspace, or below the home if they start with `~/`."""
+class InstallPaths(Struct, frozen=True, kw_only=True):
+    """Where to install each kind of add-on.
+
+    Paths are relative to the workspace, or to the home if they start with `~/`.
+    """
 
     skills: str
     servers: tuple[str, str]
-    """A file, and the key of its table."""
+    """The file for MCP servers, and the key of their table in it."""
     server: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    """Turns a definition with `command`, `args` and `env`, or `url` and `headers`, into the agent's own."""
+    """Converts a server definition with `command`, `args` and `env`, or with `url` and `headers`, to the agent's
+    format.
+    """
     hooks: str | None = None
     settings: str | None = None
     """The user's own settings file."""
     descriptions_on: Mapping[str, Any] = {}
-    """The values in it that make a catalog of names alone hold descriptions."""
+    """The values in that file that turn on descriptions, for an agent whose catalog otherwise lists only names."""
     plugins: str | None = None
-    """A plugin's folder, with `{name}` in it, or, ending in `/`, the folder of plugins that are single modules."""
+    """A plugin's folder, containing `{name}`.
+
+    If it ends in `/`, it is the shared folder for plugins that are single modules.
+    """
     enable: Callable[[str, Path], Mapping[str, dict[str, Any]]] = lambda name, folder: {}
-    """The settings, by file, that switch on the plugin of that name in that folder."""
+    """Returns the settings, by file, that enable the plugin with that name and folder."""
 
 
-class Switch(Struct, frozen=True):
-    """The entry of a settings file that switches off one skill: `value` at `keys`, or as an item of the list there."""
+class SkillSwitch(Struct, frozen=True):
+    """The settings entry that switches off one skill: `value` at `keys` or, with `in_list`, as an item of the list
+    there.
+    """
 
     file: Path
     keys: tuple[str, ...]
@@ -123,101 +152,149 @@ class Switch(Struct, frozen=True):
     in_list: bool = False
 
 
-def nothing(environment: Environment) -> list[Any]:
+def find_nothing(environment: UserEnvironment) -> list[Any]:
+    """Return an empty list. This is the default for a kind of add-on that an agent does not support."""
     return []
 
 
-class Layout(Struct, frozen=True, kw_only=True):
-    """Instruction files are listed in the order in which they load. In the other lists, the first of a name wins."""
+class AgentLayout(Struct, frozen=True, kw_only=True):
+    """Where one agent looks for each kind of add-on, and how it delivers them.
 
-    instructions: Callable[[Environment], list[Location]]
-    servers: Callable[[Environment], list[Location]]
-    hooks: Callable[[Environment], list[Location]] = nothing
-    plugins: Callable[[Environment], list[Plugin]] = nothing
-    commands: Callable[[Environment], list[Location]] = nothing
-    """Folders of Markdown files, each of which is offered as a skill."""
-    nested_instructions: Callable[[Environment], list[str]] = nothing
-    """The names of files that load when the agent works in their subfolder."""
+    Instruction files are listed in the order in which they load. In the other lists, the first add-on with a given name
+    wins.
+    """
+
+    instructions: Callable[[UserEnvironment], list[AddonLocation]]
+    servers: Callable[[UserEnvironment], list[AddonLocation]]
+    hooks: Callable[[UserEnvironment], list[AddonLocation]] = find_nothing
+    plugins: Callable[[UserEnvironment], list[PluginLocation]] = find_nothing
+    commands: Callable[[UserEnvironment], list[AddonLocation]] = find_nothing
+    """Returns the folders of Markdown files that are each offered as a skill."""
+    nested_instructions: Callable[[UserEnvironment], list[str]] = find_nothing
+    """Returns the names of instruction files that load when the agent works in their subfolder."""
     nested_skills: str | None = None
-    rules: Callable[[Environment], Callable[[Entry], Rule | None]]
-    budget: Callable[[Environment], Budget] = lambda environment: Budget()
+    rules: Callable[[UserEnvironment], Callable[[DeliveryRuleInput], DeliveryRule | None]]
+    budget: Callable[[UserEnvironment], DeliveryBudget] = lambda environment: DeliveryBudget()
     import_depth: int = 0
-    """How many `@path` hops it follows from an instruction file."""
+    """How many levels of `@path` imports the agent follows from an instruction file."""
     import_syntax: ImportSyntax = ImportSyntax()
     no_imports_in: tuple[str, ...] = ()
     name_clash: Literal["first", "all", "any"] = "first"
-    """Which skills of one name it offers."""
+    """Which skills the agent offers when several have the same name."""
     plugin_skill: str = "{plugin}:{name}"
     plugin_server: str = "{name}"
-    unread_instructions: Rule
-    """For an instruction file that it does not look for. `{name}` is the file's."""
-    kept: Callable[[Environment], list[Kept]]
+    unread_instructions: DeliveryRule
+    """The rule for an instruction file that the agent does not look for. `{name}` stands for the file's name."""
+    user_setup: Callable[[UserEnvironment], list[UserSetupPath]]
     variables: tuple[str, ...] = ()
-    """Those that change delivery, and hold neither a secret nor the place of a folder that staging moves."""
-    places: Places
-    switch: Callable[[Environment, str, str, bool], Switch] | None = None
-    """For a skill's name, its file, and whether it is the project's."""
+    """The environment variables that affect delivery, except those that hold a secret or the path of a folder that
+    staging moves.
+    """
+    places: InstallPaths
+    switch: Callable[[UserEnvironment, str, str, bool], SkillSwitch] | None = None
+    """Returns the entry that switches off a skill, given its name, its file, and whether it belongs to the project."""
     typed_only: str | None = None
-    """The switch's value that hides a skill from the model, and leaves it for the user to type."""
+    """The switch value that hides a skill from the model, but still lets the user type it."""
 
 
-def layout_of(agent: Agent) -> Layout | None:
-    layout: Layout | None = agent.part("layout", "LAYOUT")
+def get_layout(agent: Agent) -> AgentLayout | None:
+    layout: AgentLayout | None = agent.part("layout", "LAYOUT")
     return layout
 
 
-def first_of(paths: Iterable[Path], scope: Scope, title: str) -> list[Location]:
-    """Files of which the agent reads only the first that exists."""
+def locate_alternatives(paths: Iterable[Path], scope: AddonScope, title: str) -> list[AddonLocation]:
+    """Return the locations of those `paths` that exist.
+
+    The agent reads only the first, so the others get a rule that says so.
+    """
     present = [path for path in paths if os.path.isfile(path)]
     return [
-        Location(path, scope, rule=replaced(title, path, present[0]) if n else None) for n, path in enumerate(present)
+        AddonLocation(path, scope, rule=build_shadowed_rule(title, path, present[0]) if n else None)
+        for n, path in enumerate(present)
     ]
 
 
-def replaced(title: str, path: Path, winner: Path) -> Rule:
+def build_shadowed_rule(title: str, path: Path, winner: Path) -> DeliveryRule:
     name = winner.name if winner.name != path.name else str(winner)
-    return Rule(f"{title} reads {name} in place of {path.name}", f"move its text into {name}, or remove that file")
+    return DeliveryRule(
+        f"{title} reads {name} in place of {path.name}", f"move its text into {name}, or remove that file"
+    )
 
 
-def switched_off(setting: str) -> Rule:
-    return Rule(f"it is switched off by {setting}", f"change {setting}", intended=True)
+def build_disabled_rule(setting: str) -> DeliveryRule:
+    return DeliveryRule(f"it is switched off by {setting}", f"change {setting}", intended=True)
 
 
-def untrusted(title: str) -> Rule:
-    return Rule(
+def build_untrusted_rule(title: str) -> DeliveryRule:
+    return DeliveryRule(
         f"{title} skips it until the folder is trusted", f"start {title} here and trust the folder", until_trusted=True
     )
 
 
-def files_in(folder: Path, pattern: str, scope: Scope) -> list[Location]:
-    return [Location(path, scope) for path in sorted(folder.glob(pattern))]
+def glob_locations(folder: Path, pattern: str, scope: AddonScope) -> list[AddonLocation]:
+    return [AddonLocation(path, scope) for path in sorted(folder.glob(pattern))]
 
 
-def kept_in(folder: Path, target: str, names: str) -> list[Kept]:
-    return [Kept(folder / name, f"{target}/{name}") for name in names.split()]
+def list_setup_paths(folder: Path, target: str, names: str) -> list[UserSetupPath]:
+    """Return a `UserSetupPath` for each of the space-separated `names` in `folder`."""
+    return [UserSetupPath(folder / name, f"{target}/{name}") for name in names.split()]
 
 
-def is_set(value: Any) -> bool:
+def is_truthy(value: Any) -> bool:
     return str(value).strip().lower() in ("1", "true", "yes", "on")
 
 
-def count(value: Any) -> int | None:
+def parse_count(value: Any) -> int | None:
     text = str(value).strip()
     return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
-def matches(path: Path, patterns: Iterable[str]) -> bool:
+def matches_any_glob(path: Path, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(str(path), pattern) for pattern in patterns)
 
 
-def user_only(entry: Entry) -> Rule | None:
-    if entry.kind == "skill" and is_set(entry.fields.get("disable-model-invocation")):
-        return switched_off("disable-model-invocation in its front matter")
+def check_model_invocation(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    """Return a rule if the skill's front matter stops the model from invoking it."""
+    if entry.kind == "skill" and is_truthy(entry.fields.get("disable-model-invocation")):
+        return build_disabled_rule("disable-model-invocation in its front matter")
     return None
 
 
-def lacks(entry: Entry, title: str, *fields: str) -> Rule | None:
+def check_required_fields(entry: DeliveryRuleInput, title: str, *fields: str) -> DeliveryRule | None:
+    """Return a rule if the skill's front matter lacks one of `fields`."""
     missing = [field for field in fields if entry.kind == "skill" and not entry.fields.get(field)]
     if not missing:
         return None
-    return Rule(f"{title} skips a skill whose front matter has no {missing[0]}", f"add a {missing[0]}: line to it")
+    return DeliveryRule(
+        f"{title} skips a skill whose front matter has no {missing[0]}", f"add a {missing[0]}: line to it"
+    )
+
+
+SkillFileDefect = Literal[
+    "file_name_case",
+    "not_utf8",
+    "byte_order_mark",
+    "no_front_matter",
+    "unquoted_colon",
+    "unquoted_brackets",
+    "broken_yaml",
+    "repeated_key",
+    "no_name",
+    "long_name",
+    "name_punctuation",
+    "no_description",
+    "description_not_text",
+    "long_description",
+]
+
+
+class SkillParsingRules(Struct, frozen=True, kw_only=True):
+    """How an agent treats each defect in a SKILL.md. It loads the skill normally if the defect is in neither set."""
+
+    refuses: frozenset[SkillFileDefect]
+    loses_description: frozenset[SkillFileDefect] = frozenset()
+    listed_fields: tuple[str, ...] = ("description",)
+    entry_suffix: str = ""
+    """The text that follows the description in the agent's catalog."""
+    own_folder: str | None = None
+    """A skill below a folder of this name is meant for this agent, although others read it too."""

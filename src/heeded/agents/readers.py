@@ -1,29 +1,38 @@
-"""The three shapes of a reader. An agent's module for each kind of source holds one, as `READER`."""
+"""The three kinds of reader: for files, hook payloads and telemetry.
+
+An agent has one module for each kind of source, which defines its reader as `READER`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from heeded.agents.jsonl import line_at
-from heeded.agents.reading import Reading
-from heeded.evidence.events import Track
+from heeded.agents.jsonl import read_line_number
+from heeded.agents.reading import SourceReading
+from heeded.model.events import ActorEvents
 
 
 class FileReader(Struct, frozen=True, kw_only=True):
-    """For `transcript.py`, `stream.py` and `trace.py`. A file is read whole each time that it changes."""
+    """The reader in `transcript.py`, `stream.py` or `trace.py`. A file is read in full each time it changes."""
 
-    read: Callable[[str, Reading], None]
+    read: Callable[[str, SourceReading], None]
     recognises: Callable[[str, bytes], bool]
-    """Whether a file is of this kind and agent, from its path and its first 256 KiB. `import` asks this."""
+    """Returns whether a file is of this kind and agent, given its path and its first 256 KiB.
+
+    `heeded import` calls this.
+    """
     quote: Callable[[bytes], str] = lambda record: ""
-    """The words of the prompt or reply that a record holds."""
-    record: Callable[[str, int], bytes] = line_at
-    """The record behind a locator's source and line."""
+    """Returns the text of the prompt or reply in a record."""
+    record: Callable[[str, int], bytes] = read_line_number
+    """Returns the record that a locator's source and line point to."""
 
 
-class Payload(Struct):
-    """What an agent gave one hook. `time` and `event` are known only when heeded's own hook took it."""
+class HookPayload(Struct):
+    """The input that an agent passed to one hook.
+
+    `time` and `event` are known only if heeded's own hook received it.
+    """
 
     line: int
     body: bytes
@@ -32,16 +41,19 @@ class Payload(Struct):
 
 
 class HookReader(Struct, frozen=True, kw_only=True):
-    """For `hooks.py`. Payloads come one at a time, in any number of scans, so a track's events are the only memory."""
+    """The reader in `hooks.py`.
 
-    read: Callable[[Payload, Reading], Track | None]
-    """Returns the track that the payload belongs to."""
+    Payloads arrive one at a time over any number of scans, so an actor's events are its only state.
+    """
+
+    read: Callable[[HookPayload, SourceReading], ActorEvents | None]
+    """Reads one payload, and returns the events of the actor that it belongs to."""
     events: tuple[str, ...]
     """The agent's events that `hooks install` subscribes to."""
 
 
-class Signal(Struct, kw_only=True):
-    """One OTLP log record or span. A span's events follow it, as signals whose `parent` is that span."""
+class TelemetrySignal(Struct, kw_only=True):
+    """One OTLP log record or span. A span's events follow it as signals whose `parent` is that span."""
 
     line: int
     kind: Literal["log", "span", "event"]
@@ -57,9 +69,12 @@ class Signal(Struct, kw_only=True):
 
 
 class TelemetryReader(Struct, frozen=True, kw_only=True):
-    """For `telemetry.py`. Requests come in any order and may repeat: the chain sorts events by time and drops twins."""
+    """The reader in `telemetry.py`.
+
+    Requests may arrive in any order and may repeat. Events are later sorted by time, and duplicates are dropped.
+    """
 
     claims: Callable[[Mapping[str, Any]], bool]
-    """Whether a resource's attributes are this agent's."""
-    read: Callable[[Sequence[Signal], Reading], None]
-    """Takes the claimed signals of one request."""
+    """Returns whether a resource with these attributes is this agent."""
+    read: Callable[[Sequence[TelemetrySignal], SourceReading], None]
+    """Reads the signals of one request that `claims` accepted."""

@@ -1,86 +1,136 @@
-"""Where a reader puts what it finds in one source."""
+"""The output of a reader: the events found in one source, by session and actor, and a helper that tracks turns."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from heeded.agents.listings import Catalog
-from heeded.evidence.calls import Call, Passage, Result
-from heeded.evidence.events import Instructions, McpCall, Track
-from heeded.evidence.versions import version_of
-from heeded.evidence.vocabulary import MAIN
+from heeded.agents.formats import OfferedCatalog
+from heeded.model.calls import ContextPassage, FileOrShellCall, Result
+from heeded.model.events import ActorEvents, InstructionsLoaded, McpCall, Prompt, TurnEnd
+from heeded.model.vocabulary import MAIN_ACTOR, TurnEnding
+from heeded.util.digests import compute_version
 
 MAX_TYPE_NAMES = 100
 
 
-class Reading:
-    """A reader appends events to tracks, and hands each tool call, with its result, to `on_call`."""
+class SourceReading:
+    """Collects what a reader finds in one source.
+
+    The reader appends events to each actor's `ActorEvents`, and passes each tool call with its result to `on_call`.
+    """
 
     def __init__(
         self,
-        on_call: Callable[[Track, Call, Result], None],
-        earlier: Callable[[str, str], Track | None] = lambda session, actor: None,
+        on_call: Callable[[ActorEvents, FileOrShellCall, Result], None],
+        earlier: Callable[[str, str], ActorEvents | None] = lambda session, actor: None,
     ) -> None:
-        """A live feed's content is wiped once read, so its tracks go on from the `earlier` ones."""
+        """Start an empty reading.
+
+        `earlier` returns the events already stored for a session and actor. A live feed continues from those, because
+        its content is erased once it has been read.
+        """
         self.on_call = on_call
-        self.tell: Callable[[Track, Passage], None] = lambda track, passage: None
-        """Takes the prompts, skills and hook output in an actor's context, from which provenance is judged."""
+        self.on_passage: Callable[[ActorEvents, ContextPassage], None] = lambda track, passage: None
+        """Receives the prompts, skills and hook output in an actor's context, from which provenance is judged."""
         self._earlier = earlier
         self.aliases: dict[str, tuple[str, str]] = {}
-        self.tracks: dict[tuple[str, str], Track] = {}
+        self.tracks: dict[tuple[str, str], ActorEvents] = {}
         self.texts: dict[str, str] = {}
-        """Add-ons' own text, by version."""
+        """The text of add-ons, by version."""
         self.unknown_records: Counter[str] = Counter()
         self.unreadable_lines = 0
         self.first_unreadable_line: int | None = None
         self.lines = 0
         self.lines_are_ordered = True
-        """False for a database, whose rows may lie in any order. Events then keep the reader's order."""
-        self.stamps: Mapping[str, str] = {}
-        """By session, the `stamp` of the tracks that the store holds from this source."""
-        self.unchanged: set[str] = set()
-        """The sessions that the reader passed over, as their stamps still hold."""
+        """False for a database, whose rows may be in any order.
 
-    def track(self, session: str, actor: str = MAIN) -> Track:
+        Events then stay in the order in which the reader added them.
+        """
+        self.stamps: Mapping[str, str] = {}
+        """For each session, the `stamp` of the events already stored from this source."""
+        self.unchanged: set[str] = set()
+        """The sessions that the reader skipped because their stamps have not changed."""
+
+    def get_track(self, session: str, actor: str = MAIN_ACTOR) -> ActorEvents:
+        """Return an actor's events, continuing from the earlier ones or starting empty."""
         if (session, actor) not in self.tracks:
-            self.tracks[session, actor] = self._earlier(session, actor) or Track(session, actor)
+            self.tracks[session, actor] = self._earlier(session, actor) or ActorEvents(session, actor)
         return self.tracks[session, actor]
 
-    def track_at(self, time: float | None, session: str, actor: str = MAIN) -> Track:
-        """The track, with its span widened to hold `time`."""
-        track = self.track(session, actor)
+    def track_at(self, time: float | None, session: str, actor: str = MAIN_ACTOR) -> ActorEvents:
+        """Return an actor's events, with their time span extended to include `time`."""
+        track = self.get_track(session, actor)
         if time:
             track.started, track.ended = min(track.started or time, time), max(track.ended or time, time)
         return track
 
-    def offer(self, track: Track, line: int, time: float | None, catalog: Catalog, *, replaces: bool = False) -> None:
-        """A catalog was shown to the model. It adds to the earlier ones unless it `replaces` them."""
-        track.events.append(catalog.offer(line, time, replaces=replaces))
+    def offer(
+        self, track: ActorEvents, line: int, time: float | None, catalog: OfferedCatalog, *, replaces: bool = False
+    ) -> None:
+        """Record that a catalog was shown to the model. It adds to the earlier catalogs unless `replaces` is set."""
+        track.events.append(catalog.build_offer(line, time, replaces=replaces))
         self.texts.update(catalog.texts)
 
-    def instructions(self, track: Track, line: int, time: float | None, path: str, text: str) -> None:
-        version = version_of(text)
-        track.events.append(Instructions(line, time, path, version, len(text)))
+    def instructions(self, track: ActorEvents, line: int, time: float | None, path: str, text: str) -> None:
+        """Record that the text of an instruction file reached the model."""
+        version = compute_version(text)
+        track.events.append(InstructionsLoaded(line, time, path, version, len(text)))
         self.texts[version] = text
-        self.tell(track, Passage(line, time, "instructions", text, path))
+        self.on_passage(track, ContextPassage(line, time, "instructions", text, path))
 
-    def arguments(self, track: Track, call: McpCall, given: Callable[[], str]) -> None:
-        self.tell(track, Passage(call.line, call.time, "arguments", given, call=call.call))
+    def record_mcp_arguments(self, track: ActorEvents, call: McpCall, given: Callable[[], str]) -> None:
+        """Pass the arguments of an MCP call on as a passage."""
+        self.on_passage(track, ContextPassage(call.line, call.time, "arguments", given, call=call.call))
 
-    def answer(self, track: Track, call: McpCall, text: Callable[[], str]) -> None:
-        """Of all servers' answers, only heeded's own advice directs a use."""
+    def record_mcp_result(self, track: ActorEvents, call: McpCall, text: Callable[[], str]) -> None:
+        """Pass the result of an MCP call on as a passage, if it came from heeded's own server.
+
+        Only that server's advice counts as directing the model to use an add-on.
+        """
         if call.server == "heeded":
-            self.tell(track, Passage(call.end_line or call.line, call.time, "memory", text, call.server))
+            self.on_passage(track, ContextPassage(call.end_line or call.line, call.time, "memory", text, call.server))
 
-    def alias(self, name: str, session: str, actor: str = MAIN) -> None:
-        """What any source but a transcript files under the session `name`, before or after this, belongs there."""
+    def add_alias(self, name: str, session: str, actor: str = MAIN_ACTOR) -> None:
+        """Declare that the session id `name` really means `session` and `actor`.
+
+        This applies to events from every source except transcripts, whether they are read before or after this call.
+        """
         if name != session:
             self.aliases[name] = session, actor
 
     def unknown(self, record_type: str) -> None:
+        """Count a record of a type that the reader does not know."""
         name = record_type[:80] or "(no type)"
         crowded = name not in self.unknown_records and len(self.unknown_records) >= MAX_TYPE_NAMES
         self.unknown_records["(others)" if crowded else name] += 1
 
-    def unreadable(self, line: int) -> None:
+    def count_unreadable(self, line: int) -> None:
+        """Count a line that could not be read."""
         self.unreadable_lines += 1
         self.first_unreadable_line = self.first_unreadable_line or line
+
+
+class TurnTracker:
+    """Counts an actor's turns, and appends a `Prompt` and a `TurnEnd` event for each."""
+
+    def __init__(self, track: ActorEvents) -> None:
+        self._track = track
+        self._line = 0
+        self._time: float | None = None
+        self.ending: TurnEnding = "open"
+        self.count = 0
+        self.tool_calls = 0
+
+    def begin(self, line: int, time: float | None, key: str) -> None:
+        self.end()
+        self.count += 1
+        self._track.events.append(Prompt(line, time, key))
+        self.set_ending(line, time, "open")
+
+    def set_ending(self, line: int, time: float | None, ending: TurnEnding) -> None:
+        """Set how the current turn ends if nothing follows this line."""
+        self._line, self._time, self.ending = line, time, ending
+
+    def end(self) -> None:
+        if self._line:
+            self._track.events.append(TurnEnd(self._line, self._time, self.ending, self.tool_calls))
+        self._line = self.tool_calls = 0

@@ -1,4 +1,8 @@
-"""What an agent's `request.py` finds in a request to its model. It reads the wording, and judges nothing."""
+"""Types and helpers for finding add-ons in a request that an agent sends to its model.
+
+An agent's `launch.py` defines a `RequestReader` as `REQUEST_READER`. It only parses the request; the probe judges what
+was delivered.
+"""
 
 import html
 import re
@@ -7,23 +11,25 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-Moment = Literal["always", "tool"]
-"""When a hook's event occurs: in every headless run, or around a shell command that succeeds."""
+HookEventTiming = Literal["always", "tool"]
+"""When a hook event occurs: in every headless run, or around a shell command that succeeds."""
 
-_FIELD = {tag: re.compile(rf"<{tag}>(.*?)</{tag}>", re.DOTALL) for tag in ("name", "description", "location")}
+_SKILL_FIELDS = {tag: re.compile(rf"<{tag}>(.*?)</{tag}>", re.DOTALL) for tag in ("name", "description", "location")}
 
 
-class Sent(NamedTuple):
-    """The first request of a conversation."""
+class FirstRequest(NamedTuple):
+    """The text and tools in the first request of a conversation."""
 
     system: Sequence[str]
     """The system prompt, and each system or developer message."""
     user: Sequence[str]
     tools: Mapping[str, str]
-    """Each tool's description, by its name. A namespace comes first, joined by two underscores."""
+    """Each tool's description, by name. A tool's namespace is prefixed to its name with two underscores."""
 
 
 class ListedSkill(NamedTuple):
+    """A skill as it appears in a request's catalog."""
+
     name: str
     description: str
     chars: int
@@ -31,52 +37,61 @@ class ListedSkill(NamedTuple):
     in_project: bool | None = None
 
 
-class Block(NamedTuple):
-    """Text that the agent presents as instructions. Without a path, it may be several files in a row."""
+class InstructionBlock(NamedTuple):
+    """Text that the agent presents as instructions. Without a path, it may be several files joined together."""
 
     text: str
     path: str | None = None
 
 
 class RequestReader(Struct, frozen=True, kw_only=True):
-    skills: Callable[[Sent, Mapping[str, Sequence[str]]], list[ListedSkill] | None]
-    """The catalog, or nothing if the request has none. It is given the descriptions on disk, by name."""
-    blocks: Callable[[Sent], list[Block]]
+    """The functions and facts needed to find add-ons in one agent's requests."""
+
+    skills: Callable[[FirstRequest, Mapping[str, Sequence[str]]], list[ListedSkill] | None]
+    """Returns the request's skill catalog, or None if it has none.
+
+    The second argument holds the descriptions on disk, by name.
+    """
+    blocks: Callable[[FirstRequest], list[InstructionBlock]]
     tool_prefix: Callable[[str], str]
-    """How the names of a server's tools begin."""
+    """Returns the prefix of the names of an MCP server's tools."""
     built_in_tools: tuple[str, ...] = ()
-    """Those of the agent's own tools whose names could be taken for a server's."""
-    deferred: Callable[[Sent], Mapping[str, int]] = lambda sent: {}
-    """Tools, or prefixes of tools, that are named without their definitions, with the size of each mention."""
-    inner_tools: Callable[[Sent], Mapping[str, int]] = lambda sent: {}
-    """Tools that are defined inside another tool's description, with the size of each definition."""
-    pointers: Callable[[Sent], Mapping[str, int]] = lambda sent: {}
-    """Instruction files that are only named, for the model to read, with the size of each mention."""
-    server_errors: Callable[[Sent, str], Mapping[str, str]] = lambda sent, output: {}
-    """Why servers did not start, from the request and the agent's output."""
-    hook_events: Mapping[str, Moment] = {}
-    """By the event's name in lower case."""
+    """The agent's own tools whose names could be mistaken for a server's."""
+    deferred: Callable[[FirstRequest], Mapping[str, int]] = lambda sent: {}
+    """Returns the tools, or tool prefixes, that are named without their definitions, with the size of each mention."""
+    inner_tools: Callable[[FirstRequest], Mapping[str, int]] = lambda sent: {}
+    """Returns the tools that are defined inside another tool's description, with the size of each definition."""
+    pointers: Callable[[FirstRequest], Mapping[str, int]] = lambda sent: {}
+    """Returns the instruction files that are only named for the model to read, with the size of each mention."""
+    server_errors: Callable[[FirstRequest, str], Mapping[str, str]] = lambda sent, output: {}
+    """Returns why each server failed to start, given the request and the agent's output."""
+    hook_events: Mapping[str, HookEventTiming] = {}
+    """When each hook event occurs, by its name in lower case."""
     shell_tools: tuple[str, ...] = ()
     """The names by which a hook's matcher selects the shell."""
-    hooks_follow: str = "BASH_ENV"
-    """The variable through which its hooks can be watched: `BASH_ENV`, `PATH`, or one that names a shell prefix."""
+    hook_watch_variable: str = "BASH_ENV"
+    """The variable through which the agent's hooks can be watched: `BASH_ENV`, `PATH`, or one that names a shell
+    prefix.
+    """
 
 
-def shared_length(one: str, other: str) -> int:
-    """How far two texts are the same."""
+def count_common_prefix(one: str, other: str) -> int:
+    """Return the length of the prefix that two texts have in common."""
     return next(
         (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
     )
 
 
-def tagged_skills(texts: Sequence[str], *, escaped: bool = False) -> list[ListedSkill] | None:
-    """The entries of the first `<available_skills>` element that stands on a line of its own."""
-    listing = next((inner for text in texts for inner in elements(text, "available_skills")), None)
+def parse_available_skills(texts: Sequence[str], *, escaped: bool = False) -> list[ListedSkill] | None:
+    """Parse the entries of the first `<available_skills>` element whose tags are on lines of their own."""
+    listing = next((inner for text in texts for inner in iter_tag_contents(text, "available_skills")), None)
     if listing is None:
         return None
     listed = []
-    for item in elements(listing, "skill"):
-        name, description, place = (found[1] if (found := field.search(item)) else "" for field in _FIELD.values())
+    for item in iter_tag_contents(listing, "skill"):
+        name, description, place = (
+            found[1] if (found := field.search(item)) else "" for field in _SKILL_FIELDS.values()
+        )
         if escaped:
             name, description = html.unescape(name), html.unescape(description)
         path = html.unescape(place) if place.startswith("/") else None
@@ -85,8 +100,11 @@ def tagged_skills(texts: Sequence[str], *, escaped: bool = False) -> list[Listed
     return listed
 
 
-def elements(text: str, tag: str) -> Iterator[str]:
-    """What lies between tags that have their lines to themselves, so that prose about a tag does not count."""
+def iter_tag_contents(text: str, tag: str) -> Iterator[str]:
+    """Yield the text inside each `tag` element.
+
+    The tags must be on lines of their own, so prose that mentions one is ignored.
+    """
     start = None
     for mark in re.finditer(rf"^[ \t]*<(/?){tag}>[ \t]*$", text, re.MULTILINE):
         if not mark[1] and start is None:
@@ -96,6 +114,9 @@ def elements(text: str, tag: str) -> Iterator[str]:
             start = None
 
 
-def headed_blocks(texts: Sequence[str], header: re.Pattern[str]) -> list[Block]:
-    """Each runs to the end of its message, since a file may quote a header. The pattern's group is the path."""
-    return [Block(text[found.end() :], found[1]) for text in texts for found in header.finditer(text)]
+def find_blocks_by_header(texts: Sequence[str], header: re.Pattern[str]) -> list[InstructionBlock]:
+    """Return a block for each match of `header`, whose first group is the path.
+
+    Each block runs to the end of its message, because a file may itself quote a header.
+    """
+    return [InstructionBlock(text[found.end() :], found[1]) for text in texts for found in header.finditer(text)]

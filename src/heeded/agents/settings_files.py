@@ -1,4 +1,4 @@
-"""Reading agents' settings, in JSON, JSON with comments or TOML."""
+"""Read agents' settings files, in JSON, JSON with comments or TOML."""
 
 import json
 import os
@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from heeded.agents import jsonc
-from heeded.evidence.bounded import as_text, read_bytes, shallow_toml
-from heeded.evidence.errors import HeededError
+from heeded.util.bounded_reads import check_toml_key_depth, decode_text, read_bytes
+from heeded.util.errors import HeededError
 
 MAX_BYTES = 64 * 2**20
 
 
-def load(path: Path) -> dict[str, Any]:
-    """A missing file is empty. A `ValueError` says why another cannot be used."""
+def load_settings(path: Path) -> dict[str, Any]:
+    """Read a settings file. A missing file is empty; one that cannot be used raises a `ValueError` that says why."""
     if not os.path.isfile(path):
         return {}
     try:
-        text = as_text(read_bytes(path, MAX_BYTES))
-        values = tomllib.loads(shallow_toml(text)) if path.suffix == ".toml" else _json(text)
+        text = decode_text(read_bytes(path, MAX_BYTES))
+        values = tomllib.loads(check_toml_key_depth(text)) if path.suffix == ".toml" else _parse_json(text)
     except OSError as error:
         raise ValueError(error.strerror or "it cannot be read") from error
     except RecursionError as error:
@@ -30,60 +30,63 @@ def load(path: Path) -> dict[str, Any]:
     return values
 
 
-def settings_in(path: Path) -> dict[str, Any]:
-    """For a file that the command cannot do without."""
+def load_required_settings(path: Path) -> dict[str, Any]:
+    """Read a settings file, and stop the command with an error if it cannot be used. A missing file is empty."""
     try:
-        return load(path)
+        return load_settings(path)
     except ValueError as error:
         raise HeededError(f"Cannot read {path}: {error}. Correct it, then try again.") from None
 
 
-def _json(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     try:
         return json.loads(text)  # Some thirty times faster, and some of these files hold megabytes.
     except ValueError:
         return {} if jsonc.is_blank(text) else jsonc.parse(text).value
 
 
-def dig(value: Any, *keys: str) -> Any:
+def get_nested(value: Any, *keys: str) -> Any:
+    """Follow `keys` through nested dictionaries. Return None if any step is missing."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def mapping(value: Any) -> dict[str, Any]:
+def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def items(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def strings(value: Any) -> list[str]:
-    """Many settings take one text or a list of them."""
+def as_strings(value: Any) -> list[str]:
+    """Return the non-empty strings of a setting that may be one string or a list of them."""
     listed = value if isinstance(value, list) else [value]
     return [item for item in listed if isinstance(item, str) and item and "\0" not in item]
 
 
-class Settings:
-    """Several files, the one that wins first. Those that cannot be used count as empty."""
+class LayeredSettings:
+    """Several settings files, highest priority first. A file that cannot be used counts as empty."""
 
     def __init__(self, *paths: Path) -> None:
         self._documents: list[tuple[dict[str, Any], Path]] = []
         for path in paths:
             with suppress(ValueError):
-                self._documents.append((load(path), path))
+                self._documents.append((load_settings(path), path))
 
     def find(self, *keys: str) -> tuple[Any, Path | None]:
-        """The value that wins, and its file."""
-        found = ((dig(values, *keys), path) for values, path in self._documents)
+        """Return the value with the highest priority, and the file that it came from."""
+        found = ((get_nested(values, *keys), path) for values, path in self._documents)
         return next(((value, path) for value, path in found if value is not None), (None, None))
 
     def get(self, *keys: str) -> Any:
         return self.find(*keys)[0]
 
-    def each(self, *keys: str) -> list[Any]:
-        return [value for values, _ in self._documents if (value := dig(values, *keys)) is not None]
+    def get_all(self, *keys: str) -> list[Any]:
+        """Return the value from every file that sets it."""
+        return [value for values, _ in self._documents if (value := get_nested(values, *keys)) is not None]
 
-    def listed(self, *keys: str) -> list[str]:
-        return [text for value in self.each(*keys) for text in strings(value)]
+    def collect_strings(self, *keys: str) -> list[str]:
+        """Return the strings of this setting from all files together."""
+        return [text for value in self.get_all(*keys) for text in as_strings(value)]

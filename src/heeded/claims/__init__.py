@@ -1,5 +1,5 @@
-"""What may be said of an add-on, given the evidence.
+"""Decide what may be said about an add-on, given the evidence.
 
-Start at `judging`, which holds a claim against the `matrix`, with `credits` and `studies` as its evidence. Two optional
-jobs use a `model`: `reviewing` reads a claim's text, and `explaining` gives an account of a run, which `citing` checks.
+Start at `judge.py`, which compares a claim with what `evidence.py` finds. Two optional features call a model:
+`review.py` classifies a claim's text, and `explanation.py` explains a run and checks each sentence's citations.
 """

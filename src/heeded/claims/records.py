@@ -1,16 +1,41 @@
-"""A claim's fields, and the ruling on it."""
+"""The records of a claim and its ruling, and the table of which kinds of claim each scope of evidence allows."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-from heeded.claims.matrix import Kind, Scope
-from heeded.evidence.records import Locator
-from heeded.evidence.vocabulary import AddonKind
-from heeded.views.studies import Studied
+from heeded.model.records import Locator
+from heeded.model.vocabulary import AddonKind
+from heeded.reports.study_results import CitedStudyResult
+
+ClaimKind = Literal["descriptive", "source_attribution", "effect"]
+EvidenceScope = Literal["none", "source_assertion_only", "experimental_estimate"]
+
+CLAIM_KINDS: tuple[ClaimKind, ...] = get_args(ClaimKind)
+
+_ALLOWED: dict[str, tuple[ClaimKind, ...]] = {
+    "none": ("descriptive",),
+    "source_assertion_only": ("descriptive", "source_attribution"),
+    "experimental_estimate": CLAIM_KINDS,
+}
+_SPELLINGS: dict[str, ClaimKind] = {**{kind: kind for kind in CLAIM_KINDS}, "skill_outcome_effect": "effect"}
 
 
-class Effect(Struct, frozen=True, kw_only=True):
+def parse_claim_kind(name: str) -> ClaimKind | None:
+    return _SPELLINGS.get(name.strip().lower())
+
+
+def is_claim_allowed(scope: str, kind: str) -> bool:
+    """Return whether a scope of evidence allows a kind of claim. An unknown scope or kind is denied."""
+    return parse_claim_kind(kind) in _ALLOWED.get(scope, ())
+
+
+def is_fragile(scope: str, kind: str) -> bool:
+    """Return whether a claim is allowed only if its kind was declared correctly: the other kinds are denied."""
+    return _ALLOWED.get(scope) == (parse_claim_kind(kind),)
+
+
+class ClaimedEffect(Struct, frozen=True, kw_only=True):
     """What an effect claim asserts. The defaults are the widest reading of "it helps"."""
 
     direction: str = "helps"
@@ -20,8 +45,8 @@ class Effect(Struct, frozen=True, kw_only=True):
     model: str | None = None
 
 
-class Claim(Struct, frozen=True):
-    """As it was declared, before any field is checked. Those from `direction` on belong to an effect."""
+class DeclaredClaim(Struct, frozen=True):
+    """A claim as it was declared, before any field is validated. The fields from `direction` on describe an effect."""
 
     text: str
     kind: str
@@ -36,34 +61,39 @@ class Claim(Struct, frozen=True):
     model: str | None = None
 
     @property
-    def effect(self) -> Effect:
-        """Without a `direction`, the claim is that the add-on helps."""
+    def effect(self) -> ClaimedEffect:
+        """The claimed effect. Without a `direction`, the claim is that the add-on helps."""
         direction = self.direction or "helps"
-        return Effect(direction=direction, change=self.change, tasks=self.tasks, metric=self.metric, model=self.model)
+        return ClaimedEffect(
+            direction=direction, change=self.change, tasks=self.tasks, metric=self.metric, model=self.model
+        )
 
 
-class Credit(Struct, frozen=True):
-    """A source's own note that a model response was the add-on's work."""
+class SkillCredit(Struct, frozen=True):
+    """A source's own record that a model response was the add-on's work."""
 
     run: str
     agent: str
     evidence: Locator
 
 
-class SetAside(Struct, frozen=True):
-    """A study of the add-on that unlocks nothing here."""
+class ExcludedStudy(Struct, frozen=True):
+    """A study of the add-on that does not count for this claim, with the reason."""
 
     study: str
     folder: str
     reason: str
 
 
-class Review(Struct, frozen=True, kw_only=True):
-    """A model's reading of the text. `agreed` of its `of` readings on this route matched the declared kind."""
+class ClaimReview(Struct, frozen=True, kw_only=True):
+    """A model's classification of a claim's text.
+
+    `agreed` of its `of` classifications on this route matched the declared kind.
+    """
 
     route: Literal["fragile", "shadow"]
     model: str
-    read_as: Kind | None
+    read_as: ClaimKind | None
     failure: str | None
     agreed: int
     of: int
@@ -71,18 +101,21 @@ class Review(Struct, frozen=True, kw_only=True):
     grade: Literal["inferred"] = "inferred"
 
 
-class Ruling(Struct, frozen=True, kw_only=True):
-    """`allowed` is about the declared fields. `strongest` is the only wording that heeded vouches for."""
+class ClaimRuling(Struct, frozen=True, kw_only=True):
+    """The ruling on a claim.
+
+    `allowed` is about the declared fields. `strongest` is the only wording that heeded vouches for.
+    """
 
     allowed: bool
     reason: str
     strongest: str
-    strongest_kind: Kind
+    strongest_kind: ClaimKind
     text: str
-    kind: Kind | None
-    effect: Effect | None
+    kind: ClaimKind | None
+    effect: ClaimedEffect | None
     direction_assumed: bool
-    scope: Scope
+    scope: EvidenceScope
     fragile: bool
     addon: str
     addon_kind: AddonKind | None
@@ -90,8 +123,8 @@ class Ruling(Struct, frozen=True, kw_only=True):
     version: str | None
     source: str | None
     """Who makes the attribution, where one is allowed."""
-    credit: Credit | None
-    studies: list[Studied]
-    set_aside: list[SetAside]
+    credit: SkillCredit | None
+    studies: list[CitedStudyResult]
+    set_aside: list[ExcludedStudy]
     next: str | None
-    review: Review | None = None
+    review: ClaimReview | None = None

@@ -1,121 +1,133 @@
-"""The `heeded` command. A command's module is imported only when that command runs.
+"""The `heeded` command line. A command's module is imported only when one of its commands runs.
 
-Each name in `QUESTIONS` is a module or package here, with a `command`. The rest is shared: start with `context.py`, for
-options and the store, and `output.py`.
+`QUESTIONS` lists every command with its module, which defines it as `<name>_command`. Start with `context.py`, for the
+shared options and the store, and `output.py`, for printing.
 """
 
 import os
 from collections.abc import Collection, Mapping
 from importlib import import_module
-from keyword import iskeyword
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
-from heeded.evidence.errors import HeededError, PastLimit, Refusal
+from heeded.util.errors import HeededError, RefusalError, SizeLimitError
+
+
+class LazyCommand(NamedTuple):
+    """Where a command is defined, and its summary, so that help can list it without importing it."""
+
+    module: str
+    """The module below `heeded.cli` that defines `<name>_command`."""
+    summary: str
+
 
 QUESTIONS = {
     "Where do I start?": {
-        "report": "What needs attention, and every add-on. This is the default.",
-        "why": "Everything known about one add-on.",
-        "demo": "Try heeded on a small recorded history.",
+        "report": LazyCommand("report", "What needs attention, and every add-on. This is the default."),
+        "why": LazyCommand("why", "Everything known about one add-on."),
+        "demo": LazyCommand("demo", "Try heeded on a small recorded history."),
     },
     "Was it offered?": {
-        "catalog": "Check every add-on on disk: validity, clashes and context cost.",
-        "probe": "What your agents really send to their model. Free.",
-        "model": "Serve a scripted model, to test your own hooks and skills.",
+        "catalog": LazyCommand("catalog", "Check every add-on on disk: validity, clashes and context cost."),
+        "probe": LazyCommand("probe", "See what your agents really send to their model. Free."),
+        "model": LazyCommand("sandbox", "Serve a scripted model, to test your own hooks and skills."),
     },
     "Was it loaded?": {
-        "runs": "List runs, newest first.",
-        "sessions": "List sessions, newest first.",
-        "missed": "Turns in which a skill probably should have loaded.",
-        "triggers": "Does the model choose an add-on when it should, and only then?",
+        "runs": LazyCommand("history", "List runs, newest first."),
+        "sessions": LazyCommand("history", "List sessions, newest first."),
+        "missed": LazyCommand("missed", "Turns in which a skill probably should have loaded."),
+        "triggers": LazyCommand("triggers", "Does the model choose an add-on when it should, and only then?"),
     },
     "Was it followed?": {
-        "followed": "Whether a skill's or instruction file's rules were kept.",
+        "followed": LazyCommand("followed", "Whether a skill's or instruction file's rules were kept."),
     },
     "Did it help?": {
-        "study": "Does an add-on help? Run a controlled study.",
-        "power": "How many trials a question needs.",
-        "analyze": "Whether an arm helps, from trial rows of any origin.",
-        "outcome": "Record a verifier's result for a run.",
-        "claim": "Whether the evidence allows a claim about an add-on.",
+        "study": LazyCommand("study", "Does an add-on help? Run a controlled study."),
+        "power": LazyCommand("power", "How many trials a question needs."),
+        "analyze": LazyCommand("analyze", "Whether an arm helps, from trial rows of any origin."),
+        "outcome": LazyCommand("outcome", "Record a verifier's result for a run."),
+        "claim": LazyCommand("claims", "Whether the evidence allows a claim about an add-on."),
     },
     "What happened in this run?": {
-        "show": "One run, step by step, with its source lines.",
-        "compare": "Two runs, stage by stage.",
-        "explain": "Have a model of your choice explain one run, with citations.",
+        "show": LazyCommand("run_details", "One run, step by step, with its source lines."),
+        "compare": LazyCommand("run_details", "Two runs, stage by stage."),
+        "explain": LazyCommand("claims", "Have a model of your choice explain one run, with citations."),
     },
     "What is happening now?": {
-        "watch": "Print runs as they happen.",
-        "serve": "Show the pages in a browser, and receive OTLP.",
-        "start": "Serve and watch in the background.",
-        "stop": "Stop what start began.",
-        "status": "Whether heeded is running, and what has arrived.",
+        "watch": LazyCommand("server", "Print runs as they happen."),
+        "serve": LazyCommand("server", "Show the pages in a browser, and receive OTLP."),
+        "start": LazyCommand("server", "Serve and watch in the background."),
+        "stop": LazyCommand("server", "Stop the background server."),
+        "status": LazyCommand("server", "Whether heeded is running, and what has arrived."),
     },
     "What should my agent know?": {
-        "advisor": "Which add-ons fit a piece of work, and what came of the advice.",
-        "decisions": "What your commits ruled out for a path, and why.",
-        "mcp": "Answer an agent's questions over MCP.",
-        "skill": "Print or install the skill that teaches an agent to use heeded.",
+        "advisor": LazyCommand("advisor", "Which add-ons fit a piece of work, and what came of the advice."),
+        "decisions": LazyCommand("decisions", "What your commits ruled out for a path, and why."),
+        "mcp": LazyCommand("agent_access", "Answer an agent's questions over MCP."),
+        "skill": LazyCommand("agent_access", "Print or install the skill that teaches an agent to use heeded."),
     },
     "Can I trust the evidence?": {
-        "doctor": "Which sources are configured, and which really deliver.",
-        "agents": "The stages that each agent's sources can show.",
-        "audit": "Check the evidence, and say what it can support.",
-        "sandbox": "Prove the walls of the sandbox that agents run in.",
+        "doctor": LazyCommand("diagnostics", "Which sources are configured, and which really deliver."),
+        "agents": LazyCommand("diagnostics", "The stages that each agent's sources can show."),
+        "audit": LazyCommand("diagnostics", "Check the evidence, and say what it can support."),
+        "sandbox": LazyCommand("sandbox", "Test the isolation of the sandbox that agents run in."),
     },
     "How does evidence get in?": {
-        "scan": "Bring the store up to date, and do nothing else.",
-        "hooks": "Install, remove or check heeded's hooks in an agent.",
-        "import": "Read files, streams, payloads, traces or a bundle.",
+        "scan": LazyCommand("history", "Bring the store up to date, and do nothing else."),
+        "hooks": LazyCommand("hooks", "Install, remove or check heeded's hooks in an agent."),
+        "import": LazyCommand("exchange", "Read files, streams, payloads, traces or a bundle."),
     },
     "How do I share or remove data?": {
-        "export": "Write runs as ATIF, OTLP, CSV, JSON Lines or a bundle.",
-        "snapshot": "Freeze a dataset, with a manifest of digests.",
-        "privacy": "Excluded projects and the retention period.",
-        "forget": "Remove sessions from the store for good.",
-        "uninstall": "Remove all that heeded wrote.",
+        "export": LazyCommand("exchange", "Write runs as ATIF, OTLP, CSV, JSON Lines or a bundle."),
+        "snapshot": LazyCommand("exchange", "Freeze a dataset, with a manifest of digests."),
+        "privacy": LazyCommand("privacy", "Excluded projects and the retention period."),
+        "forget": LazyCommand("privacy", "Remove sessions from the store for good."),
+        "uninstall": LazyCommand("privacy", "Remove all that heeded wrote."),
     },
 }
-COMMANDS = {name: summary for commands in QUESTIONS.values() for name, summary in commands.items()}
-_ASKS_FOR_HELP = ("help", "-h", "--help")
-_OWN_OPTIONS = (*_ASKS_FOR_HELP, "--commands", "--version")
+COMMANDS = {name: entry for commands in QUESTIONS.values() for name, entry in commands.items()}
+_HELP_ARGUMENTS = ("help", "-h", "--help")
+_OWN_OPTIONS = (*_HELP_ARGUMENTS, "--commands", "--version")
 
 
-class _Unusable(click.ClickException):
+class _UsageFailure(click.ClickException):
+    """Wrong usage or unusable input, which exits with 2."""
+
     exit_code = 2
 
     def format_message(self) -> str:
-        from heeded.cli.text import printable
+        from heeded.cli.output import escape_controls
 
-        return "\n".join(map(printable, self.message.split("\n")))
+        return "\n".join(map(escape_controls, self.message.split("\n")))
 
 
-class _Refused(_Unusable):
+class _RefusalFailure(_UsageFailure):
+    """A check or gate said no, which exits with 1."""
+
     exit_code = 1
 
 
-def _show_help(ctx: click.Context, words: list[str]) -> None:
-    """The help of the command that `words` begin with. Nothing is run, whatever follows."""
-    while words and isinstance(ctx.command, click.Group):
-        name, command, words = ctx.command.resolve_command(ctx, words)
+def _show_help(ctx: click.Context, arguments: list[str]) -> None:
+    """Print the help of the command that `arguments` begin with. Nothing is run, whatever follows."""
+    while arguments and isinstance(ctx.command, click.Group):
+        name, command, arguments = ctx.command.resolve_command(ctx, arguments)
         ctx = click.Context(command or ctx.command, ctx, name)
     click.echo(ctx.get_help())
     ctx.exit()
 
 
 class LazyGroup(click.Group):
-    """`lazy` gives each command's help by its name, which is also that of its module in `package`.
+    """A group that imports a command's module only when that command is needed.
 
-    The commands in `copying` make temporary copies of the user's files, which must not outlast even a kill.
+    The commands in `copying` make temporary copies of the user's files, which must be removed even if the process is
+    killed.
     """
 
     def __init__(
         self,
         *args: Any,
-        lazy: Mapping[str, str],
-        package: str = __name__,
+        lazy: Mapping[str, LazyCommand],
         default: str | None = None,
         copying: Collection[str] = (),
         **kwargs: Any,
@@ -123,66 +135,70 @@ class LazyGroup(click.Group):
         super().__init__(*args, **kwargs)
         if default:
             self.subcommand_metavar = "[COMMAND] [ARGS]..."
-        self._names, self._package, self._default, self._copying = lazy, package, default, copying
+        self._lazy_commands, self._default, self._copying = lazy, default, copying
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._names)
+        return list(self._lazy_commands)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._names:
+        if cmd_name not in self._lazy_commands:
             return None
-        module = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
-        command: click.Command = import_module(f"{self._package}.{module}").command
-        command.short_help = self._names[cmd_name]
+        module, summary = self._lazy_commands[cmd_name]
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), f"{cmd_name}_command")
+        command.short_help = summary
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(self._names.items()))
+            formatter.write_dl([(name, entry.summary) for name, entry in self._lazy_commands.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0] in _ASKS_FOR_HELP and not ctx.resilient_parsing:
+        if args and args[0] in _HELP_ARGUMENTS and not ctx.resilient_parsing:
             _show_help(ctx, [word for word in args if word != "help" and not word.startswith("-")])
         if self._default and not args and not ctx.resilient_parsing:
             args = [self._default]
         elif self._default and args and args[0].startswith("-") and args[0] not in _OWN_OPTIONS:
-            named = args[0] == "--json" and len(args) > 1 and args[1] in self._names
+            named = args[0] == "--json" and len(args) > 1 and args[1] in self._lazy_commands
             args = [args[1], args[0], *args[2:]] if named else [self._default, *args]
         return super().parse_args(ctx, args)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in self._names and not ctx.resilient_parsing:
+        if args[0] not in self._lazy_commands and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            near = get_close_matches(args[0], self._names, 1)
+            near = get_close_matches(args[0], self._lazy_commands, 1)
             step = f"{ctx.command_path} {near[0]}" if near else f"{ctx.command_path} --help"
-            raise _Unusable(f"There is no command {args[0]!r}. Try: {step}")
+            raise _UsageFailure(f"There is no command {args[0]!r}. Try: {step}")
         if args[0] in self._copying and hasattr(os, "fork") and not ctx.resilient_parsing:
-            from heeded.sandbox.temporary import private_temporary_folder
+            from heeded.sandbox.temp_folders import use_private_temp_folder
 
-            ctx.with_resource(private_temporary_folder())
+            ctx.with_resource(use_private_temp_folder())
         return super().resolve_command(ctx, args)
 
-    def worded(self, error: HeededError) -> str:
+    def format_error(self, error: HeededError) -> str:
         return str(error)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except HeededError as error:
-            raise (_Refused if isinstance(error, Refusal) else _Unusable)(self.worded(error)) from error
-        except PastLimit as error:
-            raise _Unusable(f"{error}. Remove what is not needed, then try again.") from error
+            raise (_RefusalFailure if isinstance(error, RefusalError) else _UsageFailure)(
+                self.format_error(error)
+            ) from error
+        except SizeLimitError as error:
+            raise _UsageFailure(f"{error}. Remove what is not needed, then try again.") from error
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise _Unusable(f"{error}. Check the path, its permissions and the free space, then try again.") from error
+            raise _UsageFailure(
+                f"{error}. Check the path, its permissions and the free space, then try again."
+            ) from error
 
 
-class _Heeded(LazyGroup):
-    """Too many commands for a line each: the help gives a line to each question."""
+class _RootGroup(LazyGroup):
+    """The top-level group. It has too many commands for a line each, so its help gives a line to each question."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_paragraph()
@@ -198,20 +214,20 @@ class _Heeded(LazyGroup):
         )
 
 
-def _list_commands(ctx: click.Context, _option: click.Parameter, asked: bool) -> None:
+def _print_command_list(ctx: click.Context, _option: click.Parameter, asked: bool) -> None:
     if not asked or ctx.resilient_parsing:
         return
     formatter, width = ctx.make_formatter(), max(map(len, COMMANDS))
     for question, commands in QUESTIONS.items():
         formatter.write(f"\n{question}\n")
         with formatter.indentation():
-            formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
+            formatter.write_dl([(name.ljust(width), entry.summary) for name, entry in commands.items()])
     click.echo(formatter.getvalue().strip())
     ctx.exit()
 
 
 @click.group(
-    cls=_Heeded,
+    cls=_RootGroup,
     lazy=COMMANDS,
     default="report",
     copying=("probe", "triggers"),
@@ -222,7 +238,7 @@ def _list_commands(ctx: click.Context, _option: click.Parameter, asked: bool) ->
     is_flag=True,
     is_eager=True,
     expose_value=False,
-    callback=_list_commands,
+    callback=_print_command_list,
     help="List every command, with its summary.",
 )
 @click.version_option(package_name="heeded", message="%(package)s %(version)s")

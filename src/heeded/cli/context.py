@@ -1,4 +1,4 @@
-"""What the commands that read history share: their options, and a store that is up to date."""
+"""Options and helpers that commands share: filters, the location of the history, and an up-to-date store."""
 
 import os
 import shlex
@@ -10,16 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from heeded.agents import agent_names
-from heeded.agents.environment import Environment
-from heeded.cli.output import Screen
-from heeded.collect.scan import Progress, ScanResult, scan
-from heeded.store.database import Store, data_folder, open_store
-from heeded.views.filters import STATUSES
+from heeded.agents import list_agent_names
+from heeded.agents.environment import UserEnvironment
+from heeded.cli.output import TerminalScreen
+from heeded.ingest.scan import ScanProgress, ScanResult, scan
+from heeded.reports.filters import STATUSES
+from heeded.store.corruption import list_set_aside_stores
+from heeded.store.database import HistoryStore, find_data_folder, open_store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_BAR_ABOVE_BYTES = 32 * 2**20
+_PROGRESS_BAR_MIN_BYTES = 32 * 2**20
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")
 limit_option = click.option(
@@ -38,51 +39,62 @@ study_option = click.option(
 )
 
 
-class Place(NamedTuple):
-    """Whose history is read, and where it is kept."""
+class HistoryPlace(NamedTuple):
+    """Whose history a command reads, and the data folder that stores it."""
 
-    environment: Environment
+    environment: UserEnvironment
     data: Path
     is_demo: bool = False
     study: Path | None = None
 
-    def screen(self) -> Screen:
+    def make_screen(self) -> TerminalScreen:
         option = f" --study {shlex.quote(str(self.study))}" if self.study else ""
-        return Screen(self.environment.home, command="heeded demo" if self.is_demo else "heeded", option=option)
+        return TerminalScreen(self.environment.home, command="heeded demo" if self.is_demo else "heeded", option=option)
 
 
-class History(NamedTuple):
-    place: Place
-    store: Store
+class OpenHistory(NamedTuple):
+    """An open store, with its place and the result of the scan that updated it."""
+
+    place: HistoryPlace
+    store: HistoryStore
     scanned: ScanResult
 
 
-def current_place() -> Place:
+def get_current_place() -> HistoryPlace:
+    """Return the place that an enclosing command such as `demo` has set, or else the user's own."""
     context = click.get_current_context(silent=True)
-    return (context and context.find_object(Place)) or Place(Environment.current(), data_folder(os.environ))
+    return (context and context.find_object(HistoryPlace)) or HistoryPlace(
+        UserEnvironment.current(), find_data_folder(os.environ)
+    )
 
 
 @contextmanager
-def history(place: Place | None = None, study: Path | None = None) -> Iterator[History]:
-    place = place or current_place()
+def open_history(place: HistoryPlace | None = None, study: Path | None = None) -> Iterator[OpenHistory]:
+    """Scan for new history, and yield one consistent snapshot of the store. With `study`, read its trials instead."""
+    place = place or get_current_place()
     if study:
-        from heeded.store.imports import totals
-        from heeded.study.report.trial_history import trial_history
+        from heeded.store.transfers import count_sessions_and_runs
+        from heeded.study.report.trial_history import open_trial_history
 
-        with trial_history(study) as store:
-            # What is installed on this machine was in no trial.
-            nowhere = Environment(store.folder, store.folder, parents=False)
-            yield History(Place(nowhere, place.data, study=study), store, ScanResult(0, 0, 0, *totals(store)))
+        with open_trial_history(study) as store:
+            # Use an empty environment, since no trial had the add-ons that are installed on this machine.
+            nowhere = UserEnvironment(store.folder, store.folder, parents=False)
+            yield OpenHistory(
+                HistoryPlace(nowhere, place.data, study=study),
+                store,
+                ScanResult(0, 0, 0, *count_sessions_and_runs(store)),
+            )
         return
     with open_store(place.data) as store:
-        with _progress_bar() as progress:
+        with _show_scan_progress() as progress:
             scanned = scan(store, place.environment, progress, may_spawn=True)
-        with store.snapshot():
-            yield History(place, store, scanned)
+        with store.read_transaction():
+            yield OpenHistory(place, store, scanned)
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Progress | None]:
+def _show_scan_progress() -> Iterator[ScanProgress | None]:
+    """Yield a progress callback, or None without a terminal. The bar appears only for a large scan."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -90,17 +102,17 @@ def _progress_bar() -> Iterator[Progress | None]:
         bars: list[Any] = []
 
         def advance(done: int, total: int) -> None:
-            if total < _BAR_ABOVE_BYTES:
+            if total < _PROGRESS_BAR_MIN_BYTES:
                 return
             if not bars:
-                bars.append(stack.enter_context(_bar()))
+                bars.append(stack.enter_context(_build_progress_bar()))
                 bars[0].add_task("Reading history")
             bars[0].update(bars[0].task_ids[0], completed=done, total=total, refresh=True)
 
         yield advance
 
 
-def _bar() -> Any:
+def _build_progress_bar() -> Any:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -110,20 +122,22 @@ def _bar() -> Any:
 
 
 def complete_addon(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    """From the store as it stands: a completion must not wait for a scan."""
-    from heeded.catalog.skills import installed_skills
-    from heeded.cli.text import printable
-    from heeded.views.filters import Filters
-    from heeded.views.tally import tally
+    """Complete an add-on's name from the store as it stands, since a completion must not wait for a scan."""
+    from heeded.addons.skills import list_installed_skills
+    from heeded.cli.output import escape_controls
+    from heeded.reports.tally import tally_history
+    from heeded.store.queries import HistoryFilters
 
-    place = current_place()
+    place = get_current_place()
     with open_store(place.data) as store:
-        names = {name for _, name in tally(store, Filters(), installed_skills(place.environment)).addons}
-    return sorted(name for name in names if name.startswith(typed) and printable(name) == name)
+        names = {
+            name for _, name in tally_history(store, HistoryFilters(), list_installed_skills(place.environment)).addons
+        }
+    return sorted(name for name in names if name.startswith(typed) and escape_controls(name) == name)
 
 
-def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    """One decorator for several options, which the help lists in this order."""
+def combine_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Combine several options into one decorator. The help lists them in this order."""
 
     def decorate(command: F) -> F:
         for option in reversed(options):
@@ -134,7 +148,9 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 _FILTERS = {
-    "agent": click.option("--agent", type=click.Choice(agent_names(), case_sensitive=False), help="Only this agent."),
+    "agent": click.option(
+        "--agent", type=click.Choice(list_agent_names(), case_sensitive=False), help="Only this agent."
+    ),
     "project": click.option(
         "--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name."
     ),
@@ -147,9 +163,31 @@ _FILTERS = {
 }
 
 
-def filters_except(*names: str) -> Callable[[F], F]:
-    return stacked(*(option for name, option in _FILTERS.items() if name not in names))
+def build_filter_options(*excluded: str) -> Callable[[F], F]:
+    """Build a decorator that adds every filter option except those named."""
+    return combine_options(*(option for name, option in _FILTERS.items() if name not in excluded))
 
 
-filter_options = filters_except()
-list_options = stacked(filter_options, limit_option, study_option, json_option)
+filter_options = build_filter_options()
+list_options = combine_options(filter_options, limit_option, study_option, json_option)
+
+
+@contextmanager
+def open_scanned_store() -> Iterator[HistoryStore]:
+    """Yield an up-to-date store. Unlike `open_history`, this starts no transaction, so the caller can write."""
+    place = get_current_place()
+    with open_store(place.data) as store:
+        scan(store, place.environment, may_spawn=True)
+        yield store
+
+
+def warn_if_unwiped(store: HistoryStore) -> None:
+    """Warn if removed data is still in the store's log, because another process is reading it."""
+    if store.get_meta("wipe"):
+        click.echo("Another heeded is reading the store, so old pages remain in its log. Run: heeded scan", err=True)
+
+
+def format_corrupt_store_warning(store: HistoryStore) -> str:
+    """Describe what a removal does to corrupt stores that were set aside, for the end of a confirmation prompt."""
+    names = ", ".join(path.name for path in list_set_aside_stores(store.folder))
+    return names and f" It also rewrites {names}, which keeps its other history, except what is corrupt and unreadable."

@@ -1,26 +1,29 @@
-"""`heeded outcome`."""
+"""`heeded outcome`: record a verifier's result, and link it to its runs."""
 
 import sys
 from typing import BinaryIO
 
 import click
 
-from heeded.cli.context import current_place, history, json_option, limit_option
-from heeded.cli.output import Cell, minute, print_json, print_json_list
-from heeded.cli.text import printable
-from heeded.cli.updating import scanned_store
-from heeded.collect import attempts
-from heeded.collect.spool import ATTEMPT_VARIABLE
-from heeded.evidence.counting import counted
-from heeded.evidence.errors import HeededError
-from heeded.evidence.versions import token_digest
-from heeded.exchange.outcome_files import read_outcomes, result_named
+from heeded.cli.context import get_current_place, json_option, limit_option, open_history, open_scanned_store
+from heeded.cli.output import TableCell, escape_controls, format_minute, print_json, print_json_list
+from heeded.ingest import attempts
+from heeded.ingest.exchange.outcome_files import parse_result, read_outcomes
+from heeded.ingest.spool import ATTEMPT_VARIABLE
+from heeded.reports.runs.detail import find_run
+from heeded.reports.runs.outcomes import (
+    describe_outcome_conflict,
+    describe_outcome_link,
+    import_outcomes,
+    link_outcomes,
+)
+from heeded.reports.wording import SHORT_ID
 from heeded.store import outcomes
 from heeded.store.database import open_store
-from heeded.store.outcomes import DEFAULT_VERIFIER, Outcome, Receipt
-from heeded.views.runs.outcomes import link_note, linked, refusal, take_in
-from heeded.views.runs.show import find_run
-from heeded.views.wording import SHORT_ID
+from heeded.store.outcomes import DEFAULT_VERIFIER, AttemptOutcome, OutcomeReceipt
+from heeded.util.digests import hash_token
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
 
 _task_option = click.option(
     "--task", metavar="KEY", help="Your name for the job. Runs that share it did the same task."
@@ -29,7 +32,7 @@ _verifier_option = click.option("--verifier", metavar="NAME", default=DEFAULT_VE
 
 
 @click.group("outcome")
-def command() -> None:
+def outcome_command() -> None:
     """A verifier's result reaches its runs through an attempt token, which heeded's hooks pass on.
 
     \b
@@ -37,20 +40,20 @@ def command() -> None:
     """
 
 
-@command.command("token")
+@outcome_command.command("token")
 @_task_option
 @json_option
 def token_command(task: str | None, as_json: bool) -> None:
     """Print a token to put in HEEDED_ATTEMPT for one launch."""
-    with open_store(current_place().data) as store:
-        token = attempts.new_token(store, task)
+    with open_store(get_current_place().data) as store:
+        token = attempts.create_attempt_token(store, task)
     if as_json:
         print_json({"token": token, "variable": ATTEMPT_VARIABLE, "task": task})
     else:
         click.echo(token)
 
 
-@command.command("run", context_settings={"allow_interspersed_args": False})
+@outcome_command.command("run", context_settings={"allow_interspersed_args": False})
 @_task_option
 @click.option("--verify", metavar="COMMAND", help="A shell command to run afterwards. Exit status 0 is a pass.")
 @_verifier_option
@@ -61,31 +64,38 @@ def run_command(task: str | None, verify: str | None, verifier: str, as_json: bo
 
     Exits 1 if the verifier failed or, without one, if the agent did.
     """
-    outcomes.checked_name(verifier, "verifier's name")
-    with scanned_store() as store:
-        token = attempts.new_token(store, task)
-    status = attempts.launch(agent, token, keep_stdout=as_json)
+    outcomes.validate_name(verifier, "verifier's name")
+    with open_scanned_store() as store:
+        token = attempts.create_attempt_token(store, task)
+    status = attempts.launch_with_token(agent, token, keep_stdout=as_json)
     later = f"heeded outcome add passed --token {token}"
-    # An agent that was killed from outside has not had its try.
-    result = attempts.verify(verify, keep_stdout=as_json) if verify and status >= 0 else None
+    # An agent that was killed from outside did not finish its attempt, so it is not verified.
+    result = attempts.run_verifier(verify, keep_stdout=as_json) if verify and status >= 0 else None
     if verify and not result:
         cause = "The agent was killed" if status < 0 else "The verifier could not start or was killed"
         raise HeededError(f"{cause}, so no outcome is recorded. To record one: {later}")
-    with scanned_store() as store:
-        with store.writing():
-            receipt = outcomes.add(store, outcomes.outcome_of(token, result, verifier)) if result else None
-        found = linked(store, [receipt.outcome])[0] if receipt and receipt.status != "withheld" else None
-        runs = outcomes.runs_of_attempt(store, token_digest(token))
+    with open_scanned_store() as store:
+        with store.write_transaction():
+            receipt = (
+                outcomes.add_outcome(store, outcomes.build_outcome_from_token(token, result, verifier))
+                if result
+                else None
+            )
+        found = link_outcomes(store, [receipt.outcome])[0] if receipt and receipt.status != "withheld" else None
+        runs = outcomes.list_attempt_runs(store, hash_token(token))
     if as_json:
         print_json({"token": token, "exit_code": status, "result": result, "runs": runs, "outcome": found})
     elif receipt:
-        click.echo(printable(f"{_said(receipt)} {link_note(found) if found else ''}".strip()), err=True)
+        click.echo(
+            escape_controls(f"{_format_receipt(receipt)} {describe_outcome_link(found) if found else ''}".strip()),
+            err=True,
+        )
     else:
-        click.echo(f"The attempt made {counted(len(runs), 'run')}. To record its result: {later}", err=True)
+        click.echo(f"The attempt made {pluralize(len(runs), 'run')}. To record its result: {later}", err=True)
     sys.exit(int(result == "failed" if verify else status != 0))
 
 
-@command.command("add")
+@outcome_command.command("add")
 @click.argument("result", metavar="passed|failed")
 @click.option(
     "--token",
@@ -101,29 +111,29 @@ def add_command(
     result: str, token: str | None, verifier: str, score: float | None, task: str | None, as_json: bool
 ) -> None:
     """Record one result. A repeat is ignored, and a conflicting one exits 1."""
-    outcome = outcomes.outcome_of(token, result_named(result), verifier, score, task)
-    with scanned_store() as store:
-        with store.writing():
-            receipt = outcomes.add(store, outcome)
-        [found] = linked(store, [receipt.outcome])
+    outcome = outcomes.build_outcome_from_token(token, parse_result(result), verifier, score, task)
+    with open_scanned_store() as store:
+        with store.write_transaction():
+            receipt = outcomes.add_outcome(store, outcome)
+        [found] = link_outcomes(store, [receipt.outcome])
     if as_json:
-        print_json(Receipt(receipt.status, found, receipt.conflict))
+        print_json(OutcomeReceipt(receipt.status, found, receipt.conflict))
     else:
-        note = f" {link_note(found)}" if receipt.status in ("added", "repeat") else ""
-        click.echo(printable(_said(receipt) + note), err=bool(receipt.conflict))
+        note = f" {describe_outcome_link(found)}" if receipt.status in ("added", "repeat") else ""
+        click.echo(escape_controls(_format_receipt(receipt) + note), err=bool(receipt.conflict))
     sys.exit(int(bool(receipt.conflict)))
 
 
-def _said(receipt: Receipt) -> str:
+def _format_receipt(receipt: OutcomeReceipt) -> str:
     if receipt.conflict:
-        return refusal(receipt.conflict)
+        return describe_outcome_conflict(receipt.conflict)
     if receipt.status == "withheld":
         return "Not recorded: the attempt's session is excluded, expired or forgotten."
     opening = "Recorded" if receipt.status == "added" else "Already recorded"
     return f"{opening}: {receipt.outcome.verdict}, according to {receipt.outcome.verifier}."
 
 
-@command.command("import")
+@outcome_command.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.File("rb"))
 @json_option
 def import_command(files: tuple[BinaryIO, ...], as_json: bool) -> None:
@@ -133,8 +143,8 @@ def import_command(files: tuple[BinaryIO, ...], as_json: bool) -> None:
     bad row; the other rows are kept.
     """
     entries = [entry for file in files for entry in read_outcomes(file, click.format_filename(file.name))]
-    with scanned_store() as store:
-        intake = take_in(store, entries)
+    with open_scanned_store() as store:
+        intake = import_outcomes(store, entries)
     if as_json:
         print_json(intake)
     else:
@@ -146,54 +156,57 @@ def import_command(files: tuple[BinaryIO, ...], as_json: bool) -> None:
             "unreadable": len(intake.faults),
         }
         rest = "".join(f"; {count:,} {words}" for words, count in counts.items() if count)
-        click.echo(f"Recorded {counted(intake.added, 'outcome')}{rest}.")
+        click.echo(f"Recorded {pluralize(intake.added, 'outcome')}{rest}.")
         for problem in (*intake.conflicts, *intake.faults):
-            click.echo(printable(problem), err=True)
+            click.echo(escape_controls(problem), err=True)
     sys.exit(2 if intake.faults else int(bool(intake.conflicts)))
 
 
-@command.command("task")
+@outcome_command.command("task")
 @click.argument("key")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @json_option
 def task_command(key: str, runs: tuple[str, ...], as_json: bool) -> None:
     """Give runs a task key, in place of any that they have."""
-    task = outcomes.checked_name(key, "task key")
+    task = outcomes.validate_name(key, "task key")
     if not task:
         raise HeededError("The task key is empty. Give one such as fix-login.")
-    with scanned_store() as store, store.writing():
+    with open_scanned_store() as store, store.write_transaction():
         ids = list(dict.fromkeys(find_run(store, run).id for run in runs))
         for run in ids:
-            outcomes.name_run(store, run, task)
+            outcomes.assign_run_task(store, run, task)
     if as_json:
         print_json({"task": task, "runs": ids})
     else:
-        click.echo(printable(f"Gave {counted(len(ids), 'run')} the task key {task}."))
+        click.echo(escape_controls(f"Gave {pluralize(len(ids), 'run')} the task key {task}."))
 
 
-@command.command("list")
+@outcome_command.command("list")
 @limit_option
 @json_option
 def list_command(limit: int, as_json: bool) -> None:
     """List outcomes, newest first, with their runs."""
-    with history() as (place, store, _):
-        found = linked(store, outcomes.all_outcomes(store))
+    with open_history() as (place, store, _):
+        found = link_outcomes(store, outcomes.list_outcomes(store))
     if as_json:
         print_json_list(found)
         return
-    screen = place.screen()
+    screen = place.make_screen()
     if not found:
-        screen.line("No outcome is recorded. See how with: heeded outcome --help")
+        screen.print_line("No outcome is recorded. See how with: heeded outcome --help")
         return
-    rows = [[*_cells(each), " ".join(r[:SHORT_ID] for r in each.runs) or _NO_RUN[each.link]] for each in found]
-    screen.table(rows[: limit or None], header=("recorded", "result", "verifier", "task", "runs"), give=4)
+    rows = [
+        [*_format_outcome_cells(each), " ".join(r[:SHORT_ID] for r in each.runs) or _NO_RUN[each.link]]
+        for each in found
+    ]
+    screen.print_table(rows[: limit or None], header=("recorded", "result", "verifier", "task", "runs"), shrink=4)
     if 0 < limit < len(found):
-        screen.limit_note(limit, len(found))
+        screen.print_limit_note(limit, len(found))
 
 
-_NO_RUN: dict[str, Cell] = {"resolved": ("none in its session", "dim"), "unresolved": ("unresolved", "yellow")}
+_NO_RUN: dict[str, TableCell] = {"resolved": ("none in its session", "dim"), "unresolved": ("unresolved", "yellow")}
 
 
-def _cells(outcome: Outcome) -> list[Cell]:
+def _format_outcome_cells(outcome: AttemptOutcome) -> list[TableCell]:
     style = "green" if outcome.result == "passed" else "red"
-    return [minute(outcome.recorded), (outcome.verdict, style), outcome.verifier, outcome.task or ("-", "dim")]
+    return [format_minute(outcome.recorded), (outcome.verdict, style), outcome.verifier, outcome.task or ("-", "dim")]

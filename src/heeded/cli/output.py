@@ -1,4 +1,4 @@
-"""Writing answers. All text passes through `styled`, which keeps it text."""
+"""Print answers as JSON or as terminal text. `TerminalScreen` escapes control characters in all that it prints."""
 
 import re
 import sys
@@ -10,81 +10,88 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from heeded.cli.text import printable
-from heeded.views.wording import commands_within
+from heeded.reports.wording import rewrite_commands
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
+
+
+def escape_controls(text: str) -> str:
+    """Replace control and text-direction characters with their escapes, so that untrusted text is safe to print."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-Span = str | tuple[str, str]
-Cell = Span | list[Span]
+TextSpan = str | tuple[str, str]
+TableCell = TextSpan | list[TextSpan]
 
 SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
 STATUS_STYLES = {"ok": "green", "failed": "red", "incomplete": "yellow", "unknown": "dim"}
 
-_UNWRAPPED = 100_000
-_GAP = 2
-_NARROWEST = 12
+_PIPE_WIDTH = 100_000
+_COLUMN_GAP = 2
+_MIN_COLUMN_WIDTH = 12
 _RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
 def print_json(record: object) -> None:
-    sys.stdout.buffer.write(_json(record) + b"\n")
+    sys.stdout.buffer.write(_encode_json(record) + b"\n")
     sys.stdout.buffer.flush()
 
 
 def print_json_line(record: object) -> None:
-    sys.stdout.buffer.write(_json(record, indent=-1) + b"\n")
+    sys.stdout.buffer.write(_encode_json(record, indent=-1) + b"\n")
     sys.stdout.buffer.flush()
 
 
 def print_json_list(records: Iterable[object]) -> None:
-    """One record a line, so that a long list is never held whole."""
+    """Print a JSON array with one record a line, so that a long list is never held in memory whole."""
     write, separator = sys.stdout.buffer.write, b"\n"
     write(b"[")
     for record in records:
-        write(separator + _json(record, indent=-1))
+        write(separator + _encode_json(record, indent=-1))
         separator = b",\n"
     write(b"\n]\n")
     sys.stdout.buffer.flush()
 
 
-def _json(record: object, indent: int = 2) -> bytes:
+def _encode_json(record: object, indent: int = 2) -> bytes:
     data = msgspec.json.encode(record)
     data = msgspec.json.format(data, indent=indent) if indent > 0 else data
-    # JSON lets these stand unescaped, and some terminals obey them.
-    return data if data.isascii() and b"\x7f" not in data else _RAW_CONTROLS.sub(_escaped, data)
+    # JSON allows DEL and the C1 controls unescaped, and some terminals obey them.
+    return data if data.isascii() and b"\x7f" not in data else _RAW_CONTROLS.sub(_escape_json_control, data)
 
 
-def _escaped(match: re.Match[bytes]) -> bytes:
+def _escape_json_control(match: re.Match[bytes]) -> bytes:
     return b"\\u%04x" % match[0][-1]
 
 
-def day(time: datetime | None) -> str:
+def format_day(time: datetime | None) -> str:
     return time.astimezone().strftime("%Y-%m-%d") if time else "unknown"
 
 
-def period(first: datetime | None, last: datetime | None) -> str:
-    return " to ".join(dict.fromkeys((day(first), day(last))))
+def format_period(first: datetime | None, last: datetime | None) -> str:
+    return " to ".join(dict.fromkeys((format_day(first), format_day(last))))
 
 
-def minute(time: datetime | None) -> str:
+def format_minute(time: datetime | None) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M") if time else "unknown"
 
 
-def number(value: int | None) -> str:
+def format_number(value: int | None) -> str:
     return "unknown" if value is None else f"{value:,}"
 
 
-class Screen:
-    """Wraps and colours on a terminal. In a pipe it writes plain lines of any length."""
+class TerminalScreen:
+    """Prints to standard output: wrapped and coloured on a terminal, and as plain unwrapped lines in a pipe."""
 
     def __init__(self, home: Path | None = None, *, command: str = "heeded", option: str = "") -> None:
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
         self.is_terminal = sys.stdout.isatty()
-        self.width = self._console.width if self.is_terminal else _UNWRAPPED
+        self.width = self._console.width if self.is_terminal else _PIPE_WIDTH
         self._home = re.compile(rf"(?<![^\s(]){re.escape(str(home))}(?=/)") if home and home.name else None
         self._command, self._option = command, option
 
@@ -101,66 +108,71 @@ class Screen:
         else:
             print(text.plain, flush=True)
 
-    def styled(self, cell: Cell) -> "Text":
+    def _build_text(self, cell: TableCell) -> "Text":
+        """Build styled text from a cell, with control characters escaped and the home folder shortened to `~`."""
         from rich.text import Text
 
         text = Text()
         for span in cell if isinstance(cell, list) else [cell]:
-            words, style = (span, "") if isinstance(span, str) else span
-            text.append(printable(self._home.sub("~", words) if self._home else words), style)
+            content, style = (span, "") if isinstance(span, str) else span
+            text.append(escape_controls(self._home.sub("~", content) if self._home else content), style)
         return text
 
-    def command(self, text: str) -> str:
-        """Suggested commands stay within the demo, or the study, when they come from it."""
+    def adapt_commands(self, text: str) -> str:
+        """Rewrite the commands suggested in `text` so that they stay within the demo or the study being shown."""
         text = re.sub(r"\bheeded (?:show|why|runs|sessions)\b", lambda match: match[0] + self._option, text)
-        return commands_within(self._command, text)
+        return rewrite_commands(self._command, text)
 
-    def line(self, *spans: Span, indent: int = 0, hang: int = 0) -> None:
-        text = self.styled(list(spans))
-        room = max(_NARROWEST, self.width - indent - hang)
+    def print_line(self, *spans: TextSpan, indent: int = 0, hang: int = 0) -> None:
+        """Print one line, wrapped on a terminal. `hang` is the extra indent of the continuation lines."""
+        text = self._build_text(list(spans))
+        room = max(_MIN_COLUMN_WIDTH, self.width - indent - hang)
         lines: Any = text.wrap(self._console, room) if self.is_terminal and text.cell_len > room + hang else [text]
         for index, part in enumerate(lines):
             part.rstrip()
             part.pad_left(indent + (hang if index else 0))
             self._print(part)
 
-    def heading(self, title: str, *rest: Span) -> None:
-        self.line()
-        self.line((title, "bold"), *rest)
+    def print_heading(self, title: str, *rest: TextSpan) -> None:
+        self.print_line()
+        self.print_line((title, "bold"), *rest)
 
-    def table(
-        self, rows: Sequence[Sequence[Cell]], *, header: Sequence[str] = (), right: str = "", give: int = 0
+    def print_table(
+        self, rows: Sequence[Sequence[TableCell]], *, header: Sequence[str] = (), right: str = "", shrink: int = 0
     ) -> None:
-        """`right` marks right-aligned columns with `r`. Column `give` is cut when the terminal is too narrow."""
+        """Print aligned columns.
+
+        `right` marks right-aligned ones with `r`. Column `shrink` is cut on a narrow terminal.
+        """
         from rich.text import Text
 
-        heads: list[Sequence[Cell]] = [[(name, "dim") for name in header]] if header else []
-        cells = [[self.styled(cell) for cell in row] for row in (*heads, *rows)]
+        heads: list[Sequence[TableCell]] = [[(name, "dim") for name in header]] if header else []
+        cells = [[self._build_text(cell) for cell in row] for row in (*heads, *rows)]
         if not cells:
             return
         widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
-        excess = sum(widths) + _GAP * len(widths) - self.width
-        widths[give] = min(widths[give], max(_NARROWEST, widths[give] - excess))
+        excess = sum(widths) + _COLUMN_GAP * len(widths) - self.width
+        widths[shrink] = min(widths[shrink], max(_MIN_COLUMN_WIDTH, widths[shrink] - excess))
         lines = []
         for row in cells:
             for index, cell in enumerate(row):
                 cell.truncate(widths[index], overflow="ellipsis")
                 (cell.pad_left if right[index : index + 1] == "r" else cell.pad_right)(widths[index] - cell.cell_len)
-            lines.append(Text(" " * _GAP).join([Text(), *row]))
+            lines.append(Text(" " * _COLUMN_GAP).join([Text(), *row]))
             lines[-1].rstrip()
         self._print(Text("\n").join(lines))
 
-    def more(self, count: int, how: str, *, indent: int = 2) -> None:
-        """Below a list, if `count` of its rows were left out."""
+    def print_more_note(self, count: int, how: str, *, indent: int = 2) -> None:
+        """Print below a list that `count` of its rows were left out, if any were."""
         if count > 0:
-            self.line((f"and {count:,} more, {how}", "dim"), indent=indent)
+            self.print_line((f"and {count:,} more, {how}", "dim"), indent=indent)
 
-    def limit_note(self, limit: int, total: int | None = None, which: str = "latest") -> None:
-        """Below a list that `--limit` has cut."""
+    def print_limit_note(self, limit: int, total: int | None = None, which: str = "latest") -> None:
+        """Print below a list that `--limit` has cut it."""
         of = f" of {total:,}" if total else ""
-        self.line((f"These are the {which} {limit:,}{of}. For all of them, add --limit 0", "dim"), indent=2)
+        self.print_line((f"These are the {which} {limit:,}{of}. For all of them, add --limit 0", "dim"), indent=2)
 
-    def finding(self, position: int, severity: str, message: str, grade: str, step: str) -> None:
+    def print_finding(self, position: int, severity: str, message: str, grade: str, step: str) -> None:
         label = (f"{position}. ", SEVERITY_STYLES[severity])
-        self.line(label, message, (f"  [{severity}, {grade}]", "dim"), indent=2, hang=3)
-        self.line(("Next: ", "dim"), (self.command(step), "cyan"), indent=5, hang=6)
+        self.print_line(label, message, (f"  [{severity}, {grade}]", "dim"), indent=2, hang=3)
+        self.print_line(("Next: ", "dim"), (self.adapt_commands(step), "cyan"), indent=5, hang=6)

@@ -1,4 +1,4 @@
-"""Writing the files that options such as --out, --html and --plot name."""
+"""Write the files that options such as --out, --html and --plot name."""
 
 import os
 import re
@@ -6,46 +6,48 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from heeded.cli.edits import confirm
-from heeded.collect.own_files import check_not_own
-from heeded.evidence.counting import counted, some
-from heeded.evidence.errors import HeededError
-from heeded.evidence.versions import digest
-from heeded.evidence.whole_files import PRIVATE, Drafts, check_writable
+from heeded.cli.confirmation import confirm
+from heeded.ingest.data_files import check_not_own
+from heeded.util.atomic_writes import PRIVATE_MODE, FileTransaction, check_writable
+from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
+from heeded.util.text import abbreviate_list, pluralize
 
 _DESCRIPTORS = {"/dev/stdout": 1, "/dev/stderr": 2}
 _SEAL = "<!-- Written by heeded: {} -->\n"
-_MOST_SEALED_BYTES = 2**28
+_MAX_SEALED_BYTES = 2**28
 
 
-class _Sealed(list[bytes]):
-    """The parts of a page or a plot."""
+class _SealedMarkup(list[bytes]):
+    """The bytes of a page or a plot that ends with its own digest."""
 
 
-def write_outputs(files: Iterable[tuple[Path, Iterable[bytes]]], yes: bool, mode: int = PRIVATE) -> None:
-    """Writes all of the files or none, and asks before it destroys what one holds. A stream is written at once."""
+def write_outputs(files: Iterable[tuple[Path, Iterable[bytes]]], yes: bool, mode: int = PRIVATE_MODE) -> None:
+    """Write all of the files or none, and ask before replacing what one holds. A stream is written at once."""
     redrawn = set()
-    with Drafts(mode, keep_modes=mode != PRIVATE) as drafts:
+    with FileTransaction(mode, keep_modes=mode != PRIVATE_MODE) as drafts:
         for path, parts in files:
             check_output(path)
             if is_stream(path):
                 _write_stream(path, parts)
             else:
                 drafts.add(path, parts)
-            if isinstance(parts, _Sealed):
+            if isinstance(parts, _SealedMarkup):
                 redrawn.add(path)
-        _confirm_replacing([path for path in drafts.replaced() if not (path in redrawn and _is_sealed(path))], yes)
+        _confirm_replacing(
+            [path for path in drafts.list_overwritten() if not (path in redrawn and _is_sealed(path))], yes
+        )
         drafts.commit()
 
 
-def sealed(markup: str) -> list[bytes]:
-    """Ends HTML or SVG with its digest. Until someone edits it, the next page or plot replaces it unasked."""
+def seal_markup(markup: str) -> list[bytes]:
+    """Append its digest to HTML or SVG. Unless someone edits the file, the next page or plot replaces it unasked."""
     text = markup.encode(errors="backslashreplace").decode()
-    return _Sealed([(text + _SEAL.format(digest(text))).encode()])
+    return _SealedMarkup([(text + _SEAL.format(hash_text(text))).encode()])
 
 
 def check_output(path: Path) -> None:
-    """Refuses what no --yes allows to be written."""
+    """Refuse a path that must not be written even with --yes."""
     check_not_own(path, os.environ)
     if path.is_dir():
         raise HeededError(f"{path} is a folder. Name a file in it.")
@@ -54,39 +56,40 @@ def check_output(path: Path) -> None:
 
 
 def confirm_output(path: Path, yes: bool) -> None:
-    """Asks before work that costs money, so that its result can be written without a question."""
+    """Ask about replacing `path` before work that costs money, so that the result can be written without asking."""
     check_output(path)
     if not is_stream(path) and path.exists() and path.stat().st_size:
         _confirm_replacing([path], yes)
 
 
 def is_stream(path: Path) -> bool:
-    return _descriptor(path) is not None or path.is_fifo() or path.is_char_device()
+    return _find_descriptor(path) is not None or path.is_fifo() or path.is_char_device()
 
 
 def _confirm_replacing(paths: list[Path], yes: bool) -> None:
     if paths:
-        number = f"{counted(len(paths), 'file')}: " * (len(paths) > 1)
-        confirm(f"This replaces {number}{some([str(path) for path in paths])}.", yes)
+        number = f"{pluralize(len(paths), 'file')}: " * (len(paths) > 1)
+        confirm(f"This replaces {number}{abbreviate_list([str(path) for path in paths])}.", yes)
 
 
 def _is_sealed(path: Path) -> bool:
-    if path.stat().st_size > _MOST_SEALED_BYTES:
+    if path.stat().st_size > _MAX_SEALED_BYTES:
         return False
     text = path.read_bytes().decode(errors="replace")
-    markup = text[: -len(_SEAL.format(digest("")))]
-    return text == markup + _SEAL.format(digest(markup))
+    markup = text[: -len(_SEAL.format(hash_text("")))]
+    return text == markup + _SEAL.format(hash_text(markup))
 
 
-def _descriptor(path: Path) -> int | None:
+def _find_descriptor(path: Path) -> int | None:
+    """Return the file descriptor that a path such as /dev/stdout or /dev/fd/3 names."""
     name = os.path.abspath(path)
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name)
     return int(numbered[1]) if numbered else _DESCRIPTORS.get(name)
 
 
 def _write_stream(path: Path, parts: Iterable[bytes]) -> None:
-    """An open descriptor is used as it is, since opening its name again would empty a file that `>>` leads to."""
+    """Write to a stream. An open descriptor is reused, since reopening it would empty a file redirected with `>>`."""
     sys.stdout.flush()
-    descriptor = _descriptor(path)
+    descriptor = _find_descriptor(path)
     with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
         stream.writelines(parts)

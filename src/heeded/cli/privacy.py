@@ -1,94 +1,108 @@
-"""`heeded privacy`."""
+"""`heeded privacy`, `forget` and `uninstall`: limit or remove what heeded stores."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import click
 
-from heeded.cli.context import current_place, json_option
-from heeded.cli.edits import confirm
+from heeded.agents import get_agent
+from heeded.cli.confirmation import confirm, confirm_plans, describe_plan, yes_option
+from heeded.cli.context import (
+    filter_options,
+    format_corrupt_store_warning,
+    get_current_place,
+    json_option,
+    open_scanned_store,
+    warn_if_unwiped,
+)
 from heeded.cli.output import print_json
-from heeded.cli.updating import set_aside_warning, warn_if_unwiped
-from heeded.collect import privacy
-from heeded.collect.scan import scan
-from heeded.evidence.counting import counted
-from heeded.evidence.errors import HeededError
-from heeded.store.consent import pending_removal
-from heeded.store.database import Store, open_store
-from heeded.store.policy import Policy, policy_of
+from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_removals
+from heeded.ingest import daemon, privacy
+from heeded.ingest.data_files import delete_own_files, list_own_files
+from heeded.ingest.hooks.installation import HookPlan, plan_every_removal
+from heeded.ingest.privacy import forget_sessions
+from heeded.ingest.scan import scan
+from heeded.reports.filters import parse_filters
+from heeded.reports.privacy import count_sessions, find_sessions_to_forget, load_privacy_state
+from heeded.store.database import HistoryStore, open_store
+from heeded.store.policy import PrivacyPolicy, load_policy, preview_removal
+from heeded.store.queries import HistoryFilters
 from heeded.store.settings import LONGEST_RETENTION_DAYS
-from heeded.views.privacy import privacy_state, session_count
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
 
-_folders = click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
-_yes_option = click.option("--yes", "-y", is_flag=True, help="Remove what is stored without asking.")
+_folders_argument = click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
+_remove_yes_option = click.option("--yes", "-y", is_flag=True, help="Remove what is stored without asking.")
 
 
 @click.group("privacy", invoke_without_command=True)
 @json_option
 @click.pass_context
-def command(context: click.Context, as_json: bool) -> None:
+def privacy_command(context: click.Context, as_json: bool) -> None:
     """Show or change what heeded may store. A change also removes what is already stored."""
     if context.invoked_subcommand is None:
-        _answer(as_json)
+        _apply_and_print(as_json)
 
 
-@command.command("exclude")
-@_folders
-@_yes_option
+@privacy_command.command("exclude")
+@_folders_argument
+@_remove_yes_option
 @json_option
 def exclude_command(folders: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Store nothing from these folders or those below them."""
 
-    def change(store: Store) -> None:
-        _confirm_removal(store, privacy.with_excluded(policy_of(store), folders), yes)
-        privacy.exclude(store, folders)
+    def change(store: HistoryStore) -> None:
+        _confirm_removal(store, privacy.add_exclusions(load_policy(store), folders), yes)
+        privacy.exclude_folders(store, folders)
 
-    _answer(as_json, change)
+    _apply_and_print(as_json, change)
 
 
-@command.command("include")
-@_folders
+@privacy_command.command("include")
+@_folders_argument
 @json_option
 def include_command(folders: tuple[str, ...], as_json: bool) -> None:
     """Lift an exclusion. Transcripts that remain are read again."""
-    _answer(as_json, lambda store: privacy.include(store, folders))
+    _apply_and_print(as_json, lambda store: privacy.include_folders(store, folders))
 
 
-@command.command("retain")
+@privacy_command.command("retain")
 @click.argument("period", metavar="DAYS|forever")
-@_yes_option
+@_remove_yes_option
 @json_option
 def retain_command(period: str, yes: bool, as_json: bool) -> None:
     """Keep history for so many days after its last activity."""
-    days = _days(period)
+    days = _parse_retention_days(period)
 
-    def change(store: Store) -> None:
-        _confirm_removal(store, policy_of(store)._replace(retention_days=days), yes)
-        privacy.retain(store, days)
+    def change(store: HistoryStore) -> None:
+        _confirm_removal(store, load_policy(store)._replace(retention_days=days), yes)
+        privacy.set_retention(store, days)
 
-    _answer(as_json, change)
+    _apply_and_print(as_json, change)
 
 
-@command.command("apply")
-@_yes_option
+@privacy_command.command("apply")
+@_remove_yes_option
 @json_option
 def apply_command(yes: bool, as_json: bool) -> None:
     """Agree to a hand edit of settings.toml that deletes history which cannot be read again."""
 
-    def change(store: Store) -> None:
-        _confirm_removal(store, policy_of(store), yes)
-        privacy.apply(store)
+    def change(store: HistoryStore) -> None:
+        _confirm_removal(store, load_policy(store), yes)
+        privacy.apply_edited_settings(store)
 
-    _answer(as_json, change)
+    _apply_and_print(as_json, change)
 
 
-def _confirm_removal(store: Store, policy: Policy, yes: bool) -> None:
-    removal = pending_removal(store, policy)
+def _confirm_removal(store: HistoryStore, policy: PrivacyPolicy, yes: bool) -> None:
+    removal = preview_removal(store, policy)
     if removal.what:
         warning = " Some or all of it cannot be read again." * removal.is_final
-        confirm(f"This removes {removal.what} from the store.{warning}{set_aside_warning(store)}", yes)
+        confirm(f"This removes {removal.what} from the store.{warning}{format_corrupt_store_warning(store)}", yes)
 
 
-def _days(period: str) -> int | None:
+def _parse_retention_days(period: str) -> int | None:
     if period.lower() == "forever":
         return None
     digits = period.lower().removesuffix("days").removesuffix("d").strip()
@@ -97,25 +111,123 @@ def _days(period: str) -> int | None:
     return int(digits)
 
 
-def _answer(as_json: bool, change: Callable[[Store], None] | None = None) -> None:
-    """The change comes before the scan, so that a folder excluded before the first scan is never stored."""
-    place = current_place()
+def _apply_and_print(as_json: bool, change: Callable[[HistoryStore], None] | None = None) -> None:
+    """Apply a change, scan, and print the settings.
+
+    The change comes before the scan, so that a folder excluded before the first scan is never stored.
+    """
+    place = get_current_place()
     with open_store(place.data) as store:
-        before = session_count(store)
+        before = count_sessions(store)
         if change:
             change(store)
-        removed = max(0, before - session_count(store))
+        removed = max(0, before - count_sessions(store))
         if before or change:
             scan(store, place.environment, may_spawn=True)
-        state = privacy_state(store, removed)
+        state = load_privacy_state(store, removed)
         warn_if_unwiped(store)
     parent = click.get_current_context().parent
     if as_json or (parent and parent.params.get("as_json")):
         print_json(state)
         return
-    screen = place.screen()
+    screen = place.make_screen()
     if removed:
-        screen.line(f"Removed {counted(removed, 'session')} from the store. The agents' own files are untouched.")
+        screen.print_line(
+            f"Removed {pluralize(removed, 'session')} from the store. The agents' own files are untouched."
+        )
     rows = [["excluded" * (index == 0), folder] for index, folder in enumerate(state.excluded_projects or ["nothing"])]
-    rows += [["kept", f"for {counted(state.retention_days, 'day')}" if state.retention_days else "forever"]]
-    screen.table([*rows, ["stored", counted(state.sessions, "session")], ["settings", state.settings]], give=1)
+    rows += [["kept", f"for {pluralize(state.retention_days, 'day')}" if state.retention_days else "forever"]]
+    screen.print_table(
+        [*rows, ["stored", pluralize(state.sessions, "session")], ["settings", state.settings]], shrink=1
+    )
+
+
+@click.command("forget")
+@click.argument("names", metavar="[SESSION_OR_RUN]...", nargs=-1)
+@filter_options
+@click.option("--all", "everything", is_flag=True, help="Every session in the store.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json: bool, **given: Any) -> None:
+    """Remove whole sessions, by id or by filter. No scan, hook or import brings them back."""
+    filters = parse_filters(**given)
+    if everything == bool(names or filters != HistoryFilters()):
+        raise HeededError("Say what to forget: ids or filters such as --project, or else --all. See: heeded sessions")
+    with open_scanned_store() as store:
+        sessions = find_sessions_to_forget(store, names, filters)
+        runs = sum(session.runs for session in sessions)
+        what = f"{pluralize(len(sessions), 'session')} with {pluralize(runs, 'run')}"
+        warning = format_corrupt_store_warning(store)
+        if sessions or (everything and warning):
+            confirm(f"This removes {what} for good.{warning}", yes)
+            forget_sessions(store, [(session.agent, session.id) for session in sessions])
+            scan(store, get_current_place().environment)  # Hooks may have spooled more during the prompt.
+        warn_if_unwiped(store)
+    if as_json:
+        print_json({"sessions": [{"agent": session.agent, "id": session.id} for session in sessions], "runs": runs})
+    elif sessions:
+        click.echo(f"Forgot {what}. The agents' own files, and any snapshots or exports, are untouched.")
+    else:
+        click.echo("No session matches, so nothing was forgotten.")
+
+
+@click.command("uninstall")
+@click.option("--keep-data", is_flag=True, help="Keep the store and the rest of the data folder.")
+@yes_option
+@json_option
+def uninstall_command(keep_data: bool, yes: bool, as_json: bool) -> None:
+    """Take the hooks out, stop the background process, and delete heeded's files from its data folder.
+
+    The agents' transcripts stay, and so does every file that heeded did not write.
+    """
+    place = get_current_place()
+    plans, refusals = plan_every_removal(place.environment, place.data)
+    changing = [plan for plan in plans if plan.edits]
+    repositories = plan_hook_removals(place.data, Path.cwd())
+    decision_plans = [
+        HookPlan(get_agent(name), edit.path, [edit], None)
+        for edits in repositories.values()
+        for name, edit in edits.items()
+        if edit.before != edit.after
+    ]
+    server = daemon.find_running_server(place.data)
+    to_delete = [] if keep_data else list_own_files(place.data)
+    notes = [f"Stop the background process {server.pid}."] if server else []
+    if to_delete:
+        notes.append(
+            f"Delete {pluralize(len(to_delete), 'file')} of heeded's from {place.data}. "
+            "Runs whose transcripts are gone cannot be read again; --keep-data keeps them."
+        )
+    if changing or decision_plans or notes:
+        confirm_plans([*changing, *decision_plans], notes, yes, as_json)
+    apply_hook_edits([edit for plan in decision_plans for edit in plan.edits], place.data, beside=plans)
+    for top in repositories:
+        clear_if_unused(place.data, top)
+    stopped = daemon.stop_server(place.data)
+    if not keep_data:
+        delete_own_files(place.data)
+    left = sorted(path.name for path in place.data.iterdir()) if place.data.is_dir() else []
+    if as_json:
+        hooks = [describe_plan(plan) for plan in (*changing, *decision_plans)]
+        print_json({"hooks": hooks, "stopped": stopped, "deleted": len(to_delete), "left": left, "problems": refusals})
+        return
+    screen = place.make_screen()
+    for plan in changing:
+        screen.print_line(f"Removed the hook from {plan.agent.title}.")
+    for plan in decision_plans:
+        screen.print_line(f"Removed the hook for decision records from {plan.file}.")
+    if stopped:
+        screen.print_line("Stopped the background process.")
+    if to_delete:
+        screen.print_line("Deleted heeded's data.")
+    if not (changing or decision_plans or stopped or to_delete):
+        screen.print_line("There was nothing to remove.")
+    if left:
+        screen.print_line(
+            f"Kept {place.data}." if keep_data else f"Kept in {place.data}, as not heeded's: {', '.join(left)}"
+        )
+    for refusal in refusals:
+        screen.print_line((refusal, "yellow"))
+    screen.print_line(
+        "To remove the program itself, use what installed it, such as: ", ("pipx uninstall heeded", "cyan")
+    )

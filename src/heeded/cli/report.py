@@ -1,27 +1,28 @@
-"""`heeded report`."""
+"""`heeded report`: the default command, which lists what needs attention and every add-on."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heeded.cli.context import Place, filter_options, history, json_option
-from heeded.cli.edits import replace_option
-from heeded.cli.output import Cell, Screen, day, period, print_json
-from heeded.evidence.counting import counted
-from heeded.evidence.errors import HeededError
-from heeded.store.database import Store
-from heeded.views.addons.summary import Addon
-from heeded.views.filters import Filters, filters_from
-from heeded.views.report import AgentSummary, Report, blind_spot_words, report
-from heeded.views.wording import CHARS_PER_TOKEN
+from heeded.cli.confirmation import replace_option
+from heeded.cli.context import HistoryPlace, filter_options, json_option, open_history
+from heeded.cli.output import TableCell, TerminalScreen, format_day, format_period, print_json
+from heeded.reports.addons.summary import AddonSummary
+from heeded.reports.filters import parse_filters
+from heeded.reports.main_report import AgentSummary, MainReport, build_main_report, describe_blind_spots
+from heeded.reports.wording import CHARS_PER_TOKEN
+from heeded.store.database import HistoryStore
+from heeded.store.queries import HistoryFilters
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
 
-_MOST_ATTENTION = 4
-_MOST_ADDONS = 12
-_MOST_DETAILS = 3
-_LEFT_OUT = "no prompt, tool output or home path"
+_MAX_ATTENTION_ITEMS = 4
+_MAX_ADDONS = 12
+_MAX_DETAILS = 3
+_NO_CONTENT_NOTE = "no prompt, tool output or home path"
 _NOT_APPLICABLE = ("-", "dim")
-_WITHOUT_HISTORY = (
+_COMMANDS_WITHOUT_HISTORY = (
     ("heeded why NAME", "what keeps one from the model"),
     ("heeded catalog", "what is wrong with any, and what they cost"),
     ("heeded probe", "what your agents really send"),
@@ -36,124 +37,138 @@ _WITHOUT_HISTORY = (
 @click.option("--content", is_flag=True, help="With --html, add diffs and the requests of missed uses, redacted.")
 @replace_option
 @json_option
-def command(
+def report_command(
     everything: bool, or_demo: bool, html: Path | None, content: bool, yes: bool, as_json: bool, **given: Any
 ) -> None:
     """What needs attention, each add-on's figures, and what each agent cannot show."""
-    filters = filters_from(**given)
+    filters = parse_filters(**given)
     if content and not html:
-        raise HeededError("--content is about what a page holds. Add --html FILE, or leave it out.")
+        raise HeededError("--content applies only to an HTML page. Add --html FILE, or leave it out.")
 
-    def answered(place: Place, store: Store, html: Path | None) -> Report:
+    def build_answer(place: HistoryPlace, store: HistoryStore, html: Path | None) -> MainReport:
         if html:
-            from heeded.cli.output_files import sealed, write_outputs
-            from heeded.views.overview.report_file import report_file
-            from heeded.web.standalone import render_page
+            from heeded.cli.output_files import seal_markup, write_outputs
+            from heeded.reports.html_report import build_html_report
+            from heeded.web.standalone import render_standalone_page
 
-            page, homes = report_file(store, place.environment, filters, everything=everything, content=content)
-            write_outputs([(html, sealed(render_page("report_file.html", page, place.environment.home, homes)))], yes)
+            page, homes = build_html_report(store, place.environment, filters, everything=everything, content=content)
+            write_outputs(
+                [(html, seal_markup(render_standalone_page("report_file.html", page, place.environment.home, homes)))],
+                yes,
+            )
             if not as_json:  # JSON lists every add-on, which the page's report may not.
                 return page.overview.report
-        return report(store, place.environment, filters)
+        return build_main_report(store, place.environment, filters)
 
-    with history() as (place, store, scanned):
-        answer = answered(place, store, None if or_demo and not scanned.sessions else html)
+    with open_history() as (place, store, scanned):
+        answer = build_answer(place, store, None if or_demo and not scanned.sessions else html)
     if or_demo and not scanned.sessions:
-        from heeded.cli.demo import demo_place
+        from heeded.cli.demo import open_demo_place
 
         click.echo("No history was found, so here is the demo.", err=True)
-        with demo_place() as demo, history(demo) as (place, store, _):
-            answer = answered(place, store, html)
+        with open_demo_place() as demo, open_history(demo) as (place, store, _):
+            answer = build_answer(place, store, html)
     if as_json:
         print_json(answer)
     elif html:
-        holds = "redacted requests and diffs, so read it before you share it" if content else _LEFT_OUT
-        place.screen().line(f"Wrote {html}, on {counted(answer.sessions, 'session')}. It holds {holds}.")
+        holds = "redacted requests and diffs, so read it before you share it" if content else _NO_CONTENT_NOTE
+        place.make_screen().print_line(f"Wrote {html}, on {pluralize(answer.sessions, 'session')}. It holds {holds}.")
     elif answer.sessions:
-        _render(place.screen(), answer, everything)
+        _print_report(place.make_screen(), answer, everything)
     else:
-        _render_empty(place, answer, filtered=bool(scanned.sessions) and filters != Filters())
+        _print_empty_report(place, answer, filtered=bool(scanned.sessions) and filters != HistoryFilters())
 
 
-def _render_empty(place: Place, answer: Report, *, filtered: bool) -> None:
-    screen = place.screen()
+def _print_empty_report(place: HistoryPlace, answer: MainReport, *, filtered: bool) -> None:
+    screen = place.make_screen()
     if filtered:
-        screen.line("No session matches these filters. Leave one out, or list them all: heeded sessions")
+        screen.print_line("No session matches these filters. Leave one out, or list them all: heeded sessions")
         return
-    screen.line("No history was found. These folders were searched:")
-    screen.table([[agent.title, ", ".join(agent.roots)] for agent in answer.agents if agent.roots], give=1)
+    screen.print_line("No history was found. These folders were searched:")
+    screen.print_table([[agent.title, ", ".join(agent.roots)] for agent in answer.agents if agent.roots], shrink=1)
     for agent in answer.agents:
-        _source_faults(screen, agent, everything=True)
-    if skills := sum(addon.kind == "skill" and not addon.built_in for addon in answer.addons):
+        _print_source_errors(screen, agent, everything=True)
+    skills = sum(addon.kind == "skill" and not addon.built_in for addon in answer.addons)
+    if skills:
         if answer.attention:
-            _attention(screen, answer, None)
-        screen.heading(f"{counted(skills, 'skill')} installed", ("  these need no history", "dim"))
-        screen.table([[(command, "cyan"), (purpose, "dim")] for command, purpose in _WITHOUT_HISTORY], give=1)
-        screen.line()
-    screen.line("Use an agent and come back, or see what heeded tells: ", ("heeded demo", "cyan"))
+            _print_attention(screen, answer, None)
+        screen.print_heading(f"{pluralize(skills, 'skill')} installed", ("  these need no history", "dim"))
+        screen.print_table(
+            [[(command, "cyan"), (purpose, "dim")] for command, purpose in _COMMANDS_WITHOUT_HISTORY], shrink=1
+        )
+        screen.print_line()
+    screen.print_line("Use an agent and come back, or see what heeded can show: ", ("heeded demo", "cyan"))
 
 
-def _render(screen: Screen, answer: Report, everything: bool) -> None:
+def _print_report(screen: TerminalScreen, answer: MainReport, everything: bool) -> None:
     agents = [agent for agent in answer.agents if agent.sessions]
     shares = ", ".join(f"{agent.title} {agent.sessions:,}" for agent in agents)
-    days = f", {period(answer.since, answer.until)}" if answer.since else ""
-    screen.line((counted(answer.sessions, "session"), "bold"), f" ({shares}), {counted(answer.runs, 'run')}{days}")
-    _attention(screen, answer, None if everything else _MOST_ATTENTION)
-    _addons(screen, answer.addons, None if everything else _MOST_ADDONS)
-    screen.heading("What the sources cannot show")
+    days = f", {format_period(answer.since, answer.until)}" if answer.since else ""
+    screen.print_line(
+        (pluralize(answer.sessions, "session"), "bold"), f" ({shares}), {pluralize(answer.runs, 'run')}{days}"
+    )
+    _print_attention(screen, answer, None if everything else _MAX_ATTENTION_ITEMS)
+    _print_addons(screen, answer.addons, None if everything else _MAX_ADDONS)
+    screen.print_heading("What the sources cannot show")
     for agent in answer.agents:
         if agent.sessions:
-            _blind_spots(screen, agent)
-        _source_faults(screen, agent, everything)
+            _print_blind_spots(screen, agent)
+        _print_source_errors(screen, agent, everything)
 
 
-def _attention(screen: Screen, answer: Report, most: int | None) -> None:
-    screen.heading("Needs attention" if answer.attention else "Nothing needs attention")
-    shown = answer.attention[:most]
+def _print_attention(screen: TerminalScreen, answer: MainReport, limit: int | None) -> None:
+    screen.print_heading("Needs attention" if answer.attention else "Nothing needs attention")
+    shown = answer.attention[:limit]
     for position, item in enumerate(shown, 1):
-        screen.finding(position, item.severity, item.message, item.grade, item.next)
-    if hidden := len(answer.attention) - len(shown):
-        screen.line((screen.command(f"and {hidden} more: heeded --all"), "dim"), indent=2)
+        screen.print_finding(position, item.severity, item.message, item.grade, item.next)
+    hidden = len(answer.attention) - len(shown)
+    if hidden:
+        screen.print_line((screen.adapt_commands(f"and {hidden} more: heeded --all"), "dim"), indent=2)
 
 
-def _addons(screen: Screen, addons: list[Addon], most: int | None) -> None:
+def _print_addons(screen: TerminalScreen, addons: list[AddonSummary], limit: int | None) -> None:
     if not addons:
-        screen.heading("No add-on appears in these sessions")
+        screen.print_heading("No add-on appears in these sessions")
         return
-    screen.heading("Add-ons", (screen.command("  for one, also if it is missing here: heeded why NAME"), "dim"))
+    screen.print_heading(
+        "Add-ons", (screen.adapt_commands("  for one, also if it is missing here: heeded why NAME"), "dim")
+    )
     header: tuple[str, ...] = ("name", "kind", "offered", "loaded", "broke", "~tokens", "last used")
-    rows = [_row(addon) for addon in addons[:most]]
-    if any(addon.followed for addon in addons[:most]):
+    rows = [_format_addon_row(addon) for addon in addons[:limit]]
+    if any(addon.followed for addon in addons[:limit]):
         header = (*header, "followed")
         for row, addon in zip(rows, addons, strict=False):
-            row.append(_followed(addon))
-    if studied := any(addon.helped for addon in addons[:most]):
+            row.append(_format_followed_cell(addon))
+    studied = any(addon.helped for addon in addons[:limit])
+    if studied:
         for row, addon in zip(rows, addons, strict=False):
             row.append(addon.helped.answer if addon.helped else ("unknown", "dim"))
-    screen.table(rows, header=(*header, *["helped"] * studied), right="llrrrr")
-    if rest := addons[most:] if most else []:
+    screen.print_table(rows, header=(*header, *["helped"] * studied), right="llrrrr")
+    rest = addons[limit:] if limit else []
+    if rest:
         unused = sum(not (addon.runs or addon.loaded or addon.fired) for addon in rest)
-        screen.line(
-            (screen.command(f"and {len(rest):,} more, {unused:,} of them never used: heeded --all"), "dim"), indent=2
+        screen.print_line(
+            (screen.adapt_commands(f"and {len(rest):,} more, {unused:,} of them never used: heeded --all"), "dim"),
+            indent=2,
         )
     legend = (
         "offered: in sessions that show a catalog. "
         f"~tokens: per session, estimated at {CHARS_PER_TOKEN} characters a token."
     )
-    screen.line((legend, "dim"), indent=2)
+    screen.print_line((legend, "dim"), indent=2)
     for fault in (addon.followed.fault for addon in addons if addon.followed and addon.followed.fault):
-        screen.line((fault, "yellow"), indent=2, hang=2)
+        screen.print_line((fault, "yellow"), indent=2, hang=2)
 
 
-def _followed(addon: Addon) -> Cell:
+def _format_followed_cell(addon: AddonSummary) -> TableCell:
     rate = addon.followed
     if rate and rate.judged:
         return f"{rate.kept:,}/{rate.judged:,}", "red" if rate.broken else ""
     return ("unknown", "dim") if addon.kind in ("skill", "instructions") else _NOT_APPLICABLE
 
 
-def _row(addon: Addon) -> list[Cell]:
-    offered: Cell = _NOT_APPLICABLE
+def _format_addon_row(addon: AddonSummary) -> list[TableCell]:
+    offered: TableCell = _NOT_APPLICABLE
     no_attempts = ("unknown", "dim") if addon.unknown else _NOT_APPLICABLE
     attempts = addon.attempts
     if addon.kind == "instructions":
@@ -162,7 +177,7 @@ def _row(addon: Addon) -> list[Cell]:
         loaded = f"{addon.fired:,} fired"
     else:
         offered = ("unknown", "dim") if addon.offered is None else f"{addon.offered:,}/{addon.sessions:,}"
-        loaded = counted(addon.loaded or 0, "run")
+        loaded = pluralize(addon.loaded or 0, "run")
     return [
         addon.name,
         ("built-in" if addon.built_in else addon.kind, "dim"),
@@ -170,28 +185,28 @@ def _row(addon: Addon) -> list[Cell]:
         loaded,
         (f"{addon.broke:,}/{attempts:,}", "red" if addon.broke else "") if attempts else no_attempts,
         ("unknown", "dim") if addon.context_tokens is None else f"{addon.context_tokens:,}",
-        day(addon.last_used) if addon.last_used else ("unknown" if addon.was_used else "never", "dim"),
+        format_day(addon.last_used) if addon.last_used else ("unknown" if addon.was_used else "never", "dim"),
     ]
 
 
-def _blind_spots(screen: Screen, agent: AgentSummary) -> None:
+def _print_blind_spots(screen: TerminalScreen, agent: AgentSummary) -> None:
     origins = {f"from {', '.join(agent.roots)}": agent.sessions_from_roots}
     origins["from imports or live sources"] = agent.sessions - agent.sessions_from_roots
-    where = f" ({'; '.join(counted(count, 'session') + ' ' + origin for origin, count in origins.items() if count)})"
-    screen.line(agent.title, (where, "dim"), f": {blind_spot_words(agent)}.", indent=2, hang=2)
+    where = f" ({'; '.join(pluralize(count, 'session') + ' ' + origin for origin, count in origins.items() if count)})"
+    screen.print_line(agent.title, (where, "dim"), f": {describe_blind_spots(agent)}.", indent=2, hang=2)
 
 
-def _source_faults(screen: Screen, agent: AgentSummary, everything: bool) -> None:
-    most = None if everything else _MOST_DETAILS
+def _print_source_errors(screen: TerminalScreen, agent: AgentSummary, everything: bool) -> None:
+    most = None if everything else _MAX_DETAILS
     if agent.unknown_records:
         kinds = [f"{kind} ({count:,})" for kind, count in agent.unknown_records.items()]
         listed = ", ".join(kinds[:most]) + (", …" if kinds[:most] != kinds else "")
-        total = counted(sum(agent.unknown_records.values()), "record")
-        screen.line((f"{agent.title}: passed over {total} of unknown types: {listed}", "dim"), indent=2, hang=2)
+        total = pluralize(sum(agent.unknown_records.values()), "record")
+        screen.print_line((f"{agent.title}: passed over {total} of unknown types: {listed}", "dim"), indent=2, hang=2)
     if agent.unreadable_lines:
-        screen.line(
-            (f"{agent.title}: skipped {counted(agent.unreadable_lines, 'unreadable line')}", "yellow"), indent=2
+        screen.print_line(
+            (f"{agent.title}: skipped {pluralize(agent.unreadable_lines, 'unreadable line')}", "yellow"), indent=2
         )
     for source in agent.troubled_sources[:most]:
         fault = f"{source.source}: {source.error}" if source.error else f"{source.source}:{source.line}"
-        screen.line((fault, "yellow" if source.error else "dim"), indent=4)
+        screen.print_line((fault, "yellow" if source.error else "dim"), indent=4)

@@ -1,6 +1,6 @@
-"""The checks that every agent passes, run on samples of its real output. `docs/extending.md` lists them.
+"""The conformance suite: checks that every agent must pass, run on samples of its real output.
 
-`checks.py` holds the checks, and `sample_scan.py` puts a sample through the real scan for them.
+Start with `check` in this file. `checks.py` holds the checks, and `docs/extending.md` lists them.
 """
 
 import os
@@ -9,19 +9,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
 
-from heeded.agents import agent_named
-from heeded.conformance.checks import OF_A_SAMPLE, declaration
-from heeded.conformance.sample_scan import Sample, SampleScan
-from heeded.evidence.errors import HeededError
-from heeded.evidence.vocabulary import Channel
+from heeded.agents import get_agent
+from heeded.conformance.checks import SAMPLE_CHECKS, ConformanceSample, SampleScan, declaration
+from heeded.model.vocabulary import SourceChannel
+from heeded.util.errors import HeededError
 
-__all__ = ["Violation", "check"]
+__all__ = ["ConformanceViolation", "check"]
 
 _T = TypeVar("_T")
-_Paths = Iterable[str | os.PathLike[str]]
+_SamplePaths = Iterable[str | os.PathLike[str]]
 
 
-class Violation(NamedTuple):
+class ConformanceViolation(NamedTuple):
+    """One problem found by a check. `sample` is None for a problem with the agent's declaration."""
+
     check: str
     sample: str | None
     message: str
@@ -31,34 +32,45 @@ def check(
     agent: str,
     *,
     private: Iterable[str],
-    homes: _Paths = (),
-    streams: _Paths = (),
-    hooks: _Paths = (),
-    otlp: _Paths = (),
-) -> list[Violation]:
-    """An empty list is a pass. The samples are copied, and no other folder is read.
+    homes: _SamplePaths = (),
+    streams: _SamplePaths = (),
+    hooks: _SamplePaths = (),
+    otlp: _SamplePaths = (),
+) -> list[ConformanceViolation]:
+    """Run the conformance checks on an agent and return the violations. An empty list is a pass.
 
-    Each of `homes` is laid out as a user's home. A stream is a file, and so is a sample of hooks, with one payload
-    on each line. A sample of OTLP is a folder of requests. `private` gives words from the samples' prompts, replies
-    or tool output, which must not reach the store.
+    The samples are copied, and no other folder is read. Each of `homes` is a folder laid out as a user's home. Each of
+    `streams` is a file. Each of `hooks` is a file with one payload on each line. Each of `otlp` is a folder of
+    requests. `private` lists phrases from the samples' prompts, replies or tool output, which must not reach the store.
     """
-    known, phrases = agent_named(agent), tuple(_each(private))
-    given: dict[Channel, _Paths] = {"transcript": homes, "stream": streams, "hooks": hooks, "otlp": otlp}
-    samples = [Sample(channel, Path(path)) for channel, paths in given.items() for path in _each(paths)]
+    definition, phrases = get_agent(agent), tuple(_as_iterable(private))
+    paths_by_channel: dict[SourceChannel, _SamplePaths] = {
+        "transcript": homes,
+        "stream": streams,
+        "hooks": hooks,
+        "otlp": otlp,
+    }
+    samples = [
+        ConformanceSample(channel, Path(path))
+        for channel, paths in paths_by_channel.items()
+        for path in _as_iterable(paths)
+    ]
     for sample in samples:
         if not (sample.path.is_dir() if sample.channel in ("transcript", "otlp") else sample.path.is_file()):
             raise HeededError(
                 f"There is no sample at {sample.path}. Give homes and OTLP as folders, the rest as files."
             )
-    violations = [Violation("declaration", None, message) for message in declaration(known, samples, phrases)]
+    violations = [
+        ConformanceViolation("declaration", None, message) for message in declaration(definition, samples, phrases)
+    ]
     for sample in samples:
         with TemporaryDirectory() as scratch:
-            scan = SampleScan(known, sample, phrases, Path(scratch))
-            for each in OF_A_SAMPLE:
-                violations += (Violation(each.__name__, str(sample.path), message) for message in each(scan))
+            scan = SampleScan(definition, sample, phrases, Path(scratch))
+            for each in SAMPLE_CHECKS:
+                violations += (ConformanceViolation(each.__name__, str(sample.path), message) for message in each(scan))
     return violations
 
 
-def _each(given: Iterable[_T]) -> Iterable[_T | str]:
-    """One text or path in place of a list is one item, and not its letters."""
+def _as_iterable(given: Iterable[_T]) -> Iterable[_T | str]:
+    """Wrap a single string or path in a list, so that it is not iterated character by character."""
     return [os.fspath(given)] if isinstance(given, str | os.PathLike) else given

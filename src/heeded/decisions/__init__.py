@@ -1,5 +1,6 @@
 """Decision records: what a team ruled out, read from its commits and shown to an agent.
 
-Start at `indexing`, which turns a `history` into `records` by way of `reading`, `trust` and `lifecycle`. `delivery`
-writes an index beside a copy of `hook`. `installing` enters that in an agent's settings, and `upkeep` refreshes it.
+Start with `index.py`, which reads a repository through `history.py` and `parsing.py`, and returns the types in
+`records.py`. `delivery.py` writes an index beside a copy of `hook.py`. `installation.py` adds that hook to an agent's
+settings, and `upkeep.py` refreshes its records.
 """

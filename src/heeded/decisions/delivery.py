@@ -1,4 +1,4 @@
-"""The add-on that delivers records: a hook, its frozen records, and its definition in an agent's dialect."""
+"""Write the add-on that delivers decision records: the hook script, its database, and each agent's definition of it."""
 
 import json
 import os
@@ -13,15 +13,14 @@ import msgspec
 from msgspec import Struct
 
 from heeded.decisions import hook
-from heeded.decisions.records import Index
-from heeded.decisions.wording import worded
-from heeded.evidence.errors import HeededError
-from heeded.evidence.whole_files import replace_whole
-from heeded.views.wording import CHARS_PER_TOKEN
+from heeded.decisions.records import DecisionIndex, format_for_agent
+from heeded.reports.wording import CHARS_PER_TOKEN
+from heeded.util.atomic_writes import replace_atomically
+from heeded.util.errors import HeededError
 
 DEFAULT_BUDGET = 800
-LEAST_BUDGET, MOST_BUDGET = 150, 2400
-"""The heading and the notice of a cut need the least. Beyond the most, agents cut a hook's context themselves."""
+MIN_BUDGET, MAX_BUDGET = 150, 2400
+"""The minimum fits the heading and the notice of cut records. Above the maximum, agents cut a hook's text."""
 AGENTS = ("claude-code", "codex", "gemini-cli", "copilot-cli", "opencode")
 
 _NAME, _SCRIPT = "decision-records", "decision-records.py"
@@ -37,7 +36,7 @@ CREATE TABLE paths (path TEXT, rank INTEGER, PRIMARY KEY (path, rank)) WITHOUT R
 """
 
 
-class Lookup(Struct, frozen=True):
+class DecisionLookup(Struct, frozen=True):
     """The hook's answer to one tool call."""
 
     paths: tuple[str, ...]
@@ -48,7 +47,7 @@ class Lookup(Struct, frozen=True):
 
 
 def write_addon(
-    index: Index,
+    index: DecisionIndex,
     agent_name: str,
     folder: Path,
     budget_tokens: int = DEFAULT_BUDGET,
@@ -58,13 +57,13 @@ def write_addon(
     on: date | None = None,
     log: bool = False,
 ) -> Path:
-    """Fills `folder`, and returns the definition in it, which `catalog.placing.place` takes.
+    """Write the hook into `folder`, and return the path of its definition there, ready to be installed.
 
-    The folder must be there when the agent runs: at `seen_folder`, which may start with `~/`, or else where it is.
-    `top` is the repository's top as the agent sees it; by default, that of the repository around each file.
-    `on` fixes the day that decides expiry. With `log`, the hook notes each firing for `firings_in`.
+    The agent must find the folder at `seen_folder`, which may start with `~/`, or else at its real path. `top` is the
+    repository's top as the agent sees it; by default, that of the repository around each file. `on` fixes the day that
+    decides expiry. With `log`, the hook logs each firing for `read_firings`.
     """
-    name, text = definition(agent_name, seen_folder or folder.absolute())
+    name, text = build_hook_definition(agent_name, seen_folder or folder.absolute())
     write_hook(index, folder, budget_tokens, top=top, on=on)
     (folder / hook.LOG).unlink(missing_ok=True)
     if log:
@@ -74,11 +73,11 @@ def write_addon(
 
 
 def write_hook(
-    index: Index, folder: Path, budget_tokens: int, *, top: Path | None = None, on: date | None = None
+    index: DecisionIndex, folder: Path, budget_tokens: int, *, top: Path | None = None, on: date | None = None
 ) -> None:
-    """The script and its records, which are the same for every agent."""
-    if not LEAST_BUDGET <= budget_tokens <= MOST_BUDGET:
-        raise HeededError(f"The hook cannot keep to {budget_tokens} tokens. Give {LEAST_BUDGET} to {MOST_BUDGET}.")
+    """Write the hook script and its database, which are the same for every agent."""
+    if not MIN_BUDGET <= budget_tokens <= MAX_BUDGET:
+        raise HeededError(f"The hook cannot keep to {budget_tokens} tokens. Give {MIN_BUDGET} to {MAX_BUDGET}.")
     folder.mkdir(parents=True, exist_ok=True)
     settings = {
         "chars": int(budget_tokens * CHARS_PER_TOKEN),
@@ -87,41 +86,47 @@ def write_hook(
         "partial": bool(index.partial),
     }
     _write_records(index, on, json.dumps(settings), folder / hook.DATABASE)
-    replace_whole(folder / _SCRIPT, [Path(hook.__file__).read_bytes()])
+    replace_atomically(folder / _SCRIPT, [Path(hook.__file__).read_bytes()])
     (folder / _SCRIPT).chmod(0o644)
 
 
-def look_up(folder: Path, paths: Iterable[str]) -> Lookup:
-    """What the hook in `folder` says for these paths below the repository's top."""
-    return msgspec.convert(hook.look_up(str(folder), paths), Lookup)
+def look_up(folder: Path, paths: Iterable[str]) -> DecisionLookup:
+    """Return what the hook in `folder` answers for these paths, which are relative to the repository's top."""
+    return msgspec.convert(hook.look_up(str(folder), paths), DecisionLookup)
 
 
-def firings_in(folder: Path) -> list[Lookup] | None:
-    """None if the hook keeps no log. An agent can write to the log, so its requests are the proof of delivery."""
-    if (log := folder / hook.LOG).is_symlink() or not log.is_file():
+def read_firings(folder: Path) -> list[DecisionLookup] | None:
+    """Read the hook's log, or return None if it has none.
+
+    An agent can write to the log, so only the agent's requests prove delivery.
+    """
+    log = folder / hook.LOG
+    if log.is_symlink() or not log.is_file():
         return None
     firings = []
     for line in log.read_bytes().splitlines():
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
-            firings.append(msgspec.json.decode(line, type=Lookup))
+            firings.append(msgspec.json.decode(line, type=DecisionLookup))
     return firings
 
 
-def _write_records(index: Index, on: date | None, settings: str, file: Path) -> None:
-    ranked, draft = list(enumerate(index.active_for(on=on))), file.with_suffix(f".{os.getpid()}.new")
+def _write_records(index: DecisionIndex, on: date | None, settings: str, file: Path) -> None:
+    ranked, draft = list(enumerate(index.find_active(on=on))), file.with_suffix(f".{os.getpid()}.new")
     draft.unlink(missing_ok=True)
     with closing(sqlite3.connect(draft)) as database, database:
         database.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
         database.execute("INSERT INTO settings VALUES (?)", (settings,))
-        rows = ((rank, each.id, (each.expires or date.max).isoformat(), worded(each)) for rank, each in ranked)
+        rows = (
+            (rank, each.id, (each.expires or date.max).isoformat(), format_for_agent(each)) for rank, each in ranked
+        )
         database.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
         paths = sorted((path, rank) for rank, each in ranked for path in each.paths)
         database.executemany("INSERT INTO paths VALUES (?, ?)", paths)
     draft.replace(file)
 
 
-def definition(agent_name: str, seen_folder: Path | str) -> tuple[str, str]:
-    """The name and text of a file that makes the agent run the hook."""
+def build_hook_definition(agent_name: str, seen_folder: Path | str) -> tuple[str, str]:
+    """Return the name and text of a file that makes the agent run the hook."""
     if agent_name not in AGENTS:
         raise HeededError(f"heeded cannot deliver decision records to {agent_name}. Use one of: {', '.join(AGENTS)}.")
     script = f"{seen_folder}/{_SCRIPT}"

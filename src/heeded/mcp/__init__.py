@@ -1,5 +1,5 @@
-"""The face for agents: heeded's questions as MCP tools.
+"""The interface for agents: heeded's queries as MCP tools.
 
-Start with `tools`, which has one method for each. `server` hands them to the SDK, `bounds` cuts their answers to size,
-and `standard_input` limits what comes in.
+Start at `tools.py`, which has one method for each tool. `server.py` registers them with the SDK, and `truncation.py`
+limits the size of their answers.
 """

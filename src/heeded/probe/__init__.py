@@ -1,5 +1,5 @@
-"""What an agent really sends to its model.
+"""Finds out what an agent really sends to its model, by running it against a scripted one.
 
-Start at `probing.py`. It takes its subjects `from_disk.py`, runs the agent in `capturing.py`, and hands the requests to
-`judge.py`, which has a module for each kind: `skills.py`, `instructions.py`, `servers.py` and `hooks.py`.
+Start with `runner`. It builds `subjects` from the add-ons on disk, runs the agent with `capture`, and passes the
+requests to `delivery`, which uses one module for each kind: `skills`, `instructions`, `servers` and `hooks`.
 """

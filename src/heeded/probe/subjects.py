@@ -1,28 +1,42 @@
-"""What the judge is given: add-ons as they are on disk, and what was captured."""
+"""The inputs for judging delivery: each add-on on disk as one agent should see it, and the facts of the agent's run."""
 
-from collections.abc import Mapping, Sequence
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from heeded.evidence.probes import Arrival, Cut, ProbedDelivery
-from heeded.evidence.versions import version_of
-from heeded.evidence.vocabulary import AddonKind
+from heeded.addons.addon import Addon
+from heeded.addons.inventory import find_delivery_rule, get_catalog_budget
+from heeded.addons.skill_file import parse_front_matter, read_skill
+from heeded.addons.skill_validation import validate_skill
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import DeliveryBudget
+from heeded.model.probe_records import AddonDelivery, ProbedDelivery, TruncationPoint
+from heeded.model.vocabulary import AddonKind
+from heeded.reports.probe_table import KINDS, make_path_shortener
+from heeded.reports.skill_defects import find_worst_parse_problem
+from heeded.util.digests import compute_version
 
 
-class Subject(Struct, frozen=True, kw_only=True, eq=False):
-    """One add-on, for one agent."""
+class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
+    """One add-on, as one agent is expected to see it."""
 
     kind: AddonKind
     name: str
     path: str
-    """Where the agent could see it."""
+    """The path at which the agent could see it."""
     shown: str
     scope: str = "project"
     text: str = ""
     """A skill's description, a file's text, or the command of a hook or a server."""
     real_path: str | None = None
-    """Where its links lead."""
+    """`path` with its links resolved."""
     body: str = ""
     source: str = ""
     """A skill's file on this machine."""
@@ -36,11 +50,14 @@ class Subject(Struct, frozen=True, kw_only=True, eq=False):
     """The agent reads it once it works on certain files."""
     needs_trust: bool = False
     more: str = ""
-    """What the agent may append to a skill's description."""
+    """Text that the agent may append to a skill's description."""
     expected: bool = True
-    """Whether the agent's documented rules read it. That only chooses among add-ons which a request fits equally."""
+    """Whether the agent's documented rules say that it is read.
+
+    This only breaks ties between add-ons that match a request equally well.
+    """
     reasons: Mapping[ProbedDelivery, tuple[str, str | None]] = {}
-    """The documented reason and fix for each way of falling short."""
+    """The documented reason and fix for each kind of incomplete delivery."""
     remote: bool = False
     """A server that needs the network."""
     program_missing: bool = False
@@ -56,33 +73,35 @@ class Subject(Struct, frozen=True, kw_only=True, eq=False):
     def wordings(self) -> tuple[str, ...]:
         return (self.text, f"{self.text}{self.more}") if self.more else (self.text,)
 
-    def arrival(self, delivery: ProbedDelivery, reason: str = "", **fields: Any) -> Arrival:
+    def build_delivery(self, delivery: ProbedDelivery, reason: str = "", **fields: Any) -> AddonDelivery:
         is_skill = self.kind == "skill"
-        return Arrival(
+        return AddonDelivery(
             kind=self.kind,
             name=self.name,
             delivery=delivery,
             reason=reason,
             path=self.shown,
             scope=self.scope,
-            version=version_of(self.body if is_skill else self.text),
-            entry_version=version_of(self.text) if is_skill else None,
+            version=compute_version(self.body if is_skill else self.text),
+            entry_version=compute_version(self.text) if is_skill else None,
             command=self.command,
             looked_for=self.looked_for,
             intended=self.intended and delivery != "full",
             **fields,
         )
 
-    def short(self, delivery: ProbedDelivery, seen: str, fix: str | None = None, **fields: Any) -> Arrival:
-        """What was seen, followed by the documented reason if there is one."""
+    def build_explained_delivery(
+        self, delivery: ProbedDelivery, seen: str, fix: str | None = None, **fields: Any
+    ) -> AddonDelivery:
+        """Build a delivery whose reason is what was observed, followed by the documented reason if there is one."""
         reason, documented_fix = self.reasons.get(delivery, ("", None))
         if delivery == "absent":
             seen, fields = "" if reason else seen, {"chars": 0, **fields}
-        return self.arrival(delivery, f"{seen} {reason}".strip(), fix=documented_fix or fix, **fields)
+        return self.build_delivery(delivery, f"{seen} {reason}".strip(), fix=documented_fix or fix, **fields)
 
 
-class Firing(NamedTuple):
-    """One run of a hook's command. Without an exit code, it had not finished when the agent did."""
+class RecordedFiring(NamedTuple):
+    """One run of a hook's command. If it has no exit code, it had not finished when the agent did."""
 
     command: str
     event: str | None
@@ -91,23 +110,155 @@ class Firing(NamedTuple):
 
 
 class RunFacts(Struct, frozen=True, kw_only=True):
-    """What one run of the agent showed beside its requests."""
+    """What one run of the agent showed besides its requests."""
 
     output: str = ""
-    firings: Sequence[Firing] | None = None
-    """None where hooks were not watched."""
+    firings: Sequence[RecordedFiring] | None = None
+    """None if hooks were not recorded."""
     ran_command: bool = False
     finished: bool = True
     isolated: bool = True
 
 
-def cut_at(text: str, offset: int) -> Cut:
-    return Cut(text.count("\n", 0, offset) + 1, _bytes(text[:offset]), _bytes(text))
+def locate_truncation(text: str, offset: int) -> TruncationPoint:
+    return TruncationPoint(text.count("\n", 0, offset) + 1, _count_bytes(text[:offset]), _count_bytes(text))
 
 
-def where(cut: Cut) -> str:
+def format_truncation(cut: TruncationPoint) -> str:
     return f"in line {cut.line:,}, after {cut.bytes_arrived:,} of {cut.bytes_in_all:,} bytes"
 
 
-def _bytes(text: str) -> int:
+def _count_bytes(text: str) -> int:
     return len(text.encode(errors="replace"))
+
+
+DeliveryReasons = dict[ProbedDelivery, tuple[str, str | None]]
+
+_FETCHERS = frozenset({"npx", "uvx", "bunx", "pnpx", "dlx", "pipx", "docker", "podman", "mcp-remote"})
+_ON_DEMAND = "It loads only once the agent works on the files that it is for."
+
+
+def select_addons_to_probe(addons: Sequence[Addon], agents: Sequence[Agent]) -> list[Addon]:
+    """Select all of the project's add-ons, and those of the user's that one of the agents looks for.
+
+    Plugins and built-in add-ons are left out.
+    """
+    return [
+        addon
+        for addon in addons
+        if addon.kind != "plugin"
+        and addon.scope != "built-in"
+        and (addon.scope == "project" or any(agent.name in addon.readers for agent in agents))
+    ]
+
+
+def build_subjects(
+    agent: Agent, addons: Sequence[Addon], environment: UserEnvironment, seen: Callable[[str], str] = str
+) -> list[ProbeSubject]:
+    """Build the subjects for one agent. `seen` maps a path on this machine to the path at which the agent finds it."""
+    limits, portable = get_catalog_budget(agent, environment), make_path_shortener(environment)
+    own = sorted((a for a in addons if agent.name in a.readers), key=lambda a: a.readers[agent.name].precedence)
+    own.sort(key=lambda addon: KINDS.index(addon.kind))
+    # Each agent has its own file of servers, so another's entry of the same name is the same server.
+    servers = {addon.name for addon in own if addon.kind == "mcp"}
+    others = [a for a in addons if agent.name not in a.readers and not (a.kind == "mcp" and a.name in servers)]
+    return [_build_subject(agent, addon, environment, limits, seen, portable) for addon in (*own, *others)]
+
+
+def _build_subject(
+    agent: Agent,
+    addon: Addon,
+    environment: UserEnvironment,
+    limits: DeliveryBudget,
+    seen: Callable[[str], str],
+    portable: Callable[[str], str],
+) -> ProbeSubject:
+    reader, rule = addon.readers.get(agent.name), find_delivery_rule(agent, addon)
+    path, on_demand = reader.path if reader else addon.path, bool(reader and reader.on_demand)
+    reasons = _explain_budget_limits(agent, limits) if addon.kind == "skill" and addon.description else {}
+    if on_demand:
+        reasons["absent"] = reasons["name_only"] = _ON_DEMAND, None
+    if rule:
+        reasons[rule.delivery] = _format_sentence(_shorten_paths(rule.reason, environment)), _format_sentence(rule.fix)
+    misread = _explain_parse_problems(agent, addon) if reader and not (rule and rule.intended) else {}
+    is_skipped = "absent" in misread or bool(rule and rule.delivery == "absent" and not rule.until_trusted)
+    subject = ProbeSubject(
+        kind=addon.kind,
+        name=reader.name if reader else addon.name,
+        path=seen(path),
+        real_path=seen(os.path.realpath(path)),
+        shown=portable(addon.path),
+        scope=addon.scope,
+        text=addon.command or addon.text or "",
+        expected=bool(reader) and not on_demand and not is_skipped,
+        looked_for=bool(reader),
+        intended=rule.intended if rule else on_demand,
+        on_demand=on_demand and not is_skipped,
+        needs_trust=bool(rule and rule.until_trusted),
+        fault=addon.fault if addon.text is None else None,
+        reasons=reasons | misread,
+    )
+    if addon.kind == "skill":
+        header = parse_front_matter(addon.text or "")
+        more = f" - {when}" if (when := header.get_text("when_to_use")) else ""
+        return replace(subject, text=addon.description, more=more, body=header.body, source=path)
+    if addon.kind == "mcp":
+        words = _split_command(addon.command or "")
+        remote = addon.transport != "stdio" or not _FETCHERS.isdisjoint(map(os.path.basename, words[:4]))
+        return replace(
+            subject, remote=remote, program_missing=bool(words) and _is_program_missing(words[0], environment)
+        )
+    if addon.kind == "hook":
+        command = subject.text if addon.transport == "command" else ""
+        label = _shorten_paths(subject.text, environment)
+        return replace(subject, text=command, command=label, event=addon.event or "", matcher=addon.matcher or "")
+    return subject
+
+
+def _explain_parse_problems(agent: Agent, addon: Addon) -> DeliveryReasons:
+    path = Path(addon.path)
+    if addon.kind != "skill" or path.name.upper() != "SKILL.MD" or addon.text is None:
+        return {}
+    found = find_worst_parse_problem(validate_skill(read_skill(path)), agent.name)
+    if not found:
+        return {}
+    parsed, cause, fix = found
+    if parsed == "refused":
+        return {"absent": (f"{cause} {agent.title} does not load such a skill.", _format_sentence(fix))}
+    lost = f"{cause} {agent.title} lists it with no description of yours.", _format_sentence(fix)
+    return {"full": lost, "name_only": lost, "unknown": lost}
+
+
+def _explain_budget_limits(agent: Agent, limits: DeliveryBudget) -> DeliveryReasons:
+    fix = _format_sentence(limits.fix) if limits.fix else None
+    reasons: DeliveryReasons = {}
+    if limits.catalog:
+        over = f"{agent.title} has room for about {limits.catalog:,} characters of catalog."
+        reasons["name_only"] = f"{agent.title} lists skills by name only." if limits.names_only else over, fix
+    if limits.catalog and limits.description:
+        room = f"{limits.description:,} characters for one and about {limits.catalog:,} for all"
+        reasons["truncated"] = f"{agent.title} has room for {room}.", "Shorten it, and put what matters first."
+    return reasons
+
+
+def _shorten_paths(text: str, environment: UserEnvironment) -> str:
+    return text.replace(f"{environment.project}/", "").replace(f"{environment.home}/", "~/")
+
+
+def _format_sentence(clause: str) -> str:
+    """Turn a clause into a sentence. If it starts with the name of a setting, that keeps its letter case."""
+    first = clause.partition(" ")[0]
+    return f"{clause[:1].upper() + clause[1:] if first.isalpha() and first.islower() else clause}."
+
+
+def _split_command(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return []
+
+
+def _is_program_missing(program: str, environment: UserEnvironment) -> bool:
+    if any(sign in program for sign in "$~{") or ("/" in program and not os.path.isabs(program)):
+        return False
+    return not shutil.which(program, path=environment.variables.get("PATH", os.defpath))

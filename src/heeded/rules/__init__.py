@@ -1,15 +1,17 @@
-"""An author's rules, and whether what an agent did kept them. Pure: no file is opened here.
+"""An add-on author's rules, and whether an agent's actions kept them. It is pure: no file is opened here.
 
-Start with `file`, which parses rules. `actions` says what each tool call did, `timeline` puts a session's actions in
-order, and `judge` holds a rule against them, with `patterns`. `records` has the result. `prose` and `suggest` work on
-an add-on's own text: what no rule checks, and drafts of rules for it.
+Start with `parsing`, which reads rules. `actions` says what each tool call did, `timeline` puts a session's actions in
+order, and `evaluation` compares a rule with them, using `patterns`. `records` holds the results. `prose` works on an
+add-on's own text: it finds the sentences that no rule checks, and drafts rules for them.
 """
 
 import os
 
-SUFFIX = ".rules.toml"
+RULES_SUFFIX = ".rules.toml"
 
 
-def rules_path(addon_file: str) -> str:
-    """`SKILL.md` has `SKILL.rules.toml` beside it, and `AGENTS.md` has `AGENTS.rules.toml`."""
-    return os.path.splitext(addon_file)[0] + SUFFIX
+def get_rules_path(addon_file: str) -> str:
+    """Return the path of an add-on's rules file: `SKILL.rules.toml` beside `SKILL.md`, and `AGENTS.rules.toml` beside
+    `AGENTS.md`.
+    """
+    return os.path.splitext(addon_file)[0] + RULES_SUFFIX

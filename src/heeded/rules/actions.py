@@ -1,4 +1,4 @@
-"""What a tool call did, in the verbs of rules. Actions hold content, so they are never stored."""
+"""Describes what a tool call did with the verbs that rules use. Actions hold content, so they are never stored."""
 
 import re
 from collections.abc import Iterator
@@ -6,30 +6,32 @@ from typing import Literal
 
 from msgspec import Struct
 
-from heeded.evidence.calls import Call, FileCall, Result, ShellCall
-from heeded.evidence.vocabulary import AttemptStatus
-from heeded.rules.patterns import own_arguments
-from heeded.shell.launchers import Launch
-from heeded.shell.options import names
-from heeded.shell.paths import resolve
-from heeded.shell.started import Started, started_by
+from heeded.model.calls import FileCall, FileOrShellCall, Result, ShellCall
+from heeded.model.vocabulary import AttemptStatus
+from heeded.rules.patterns import get_script_arguments
+from heeded.shell.analysis import StartedProgram, list_started_programs
+from heeded.shell.launchers import ProgramLaunch, split_names
+from heeded.shell.paths import resolve_path
 
-_NEVER_SHOW = names(
+_NEVER_SHOW = split_names(
     "ls find test [ [[ stat file du wc which type basename dirname realpath echo printf pwd date true false : sleep "
     "export set unset exit mkdir rmdir chmod touch rm mv cp tee apply_patch applypatch"
 )
-_NEVER_CHANGE = names(
+_NEVER_CHANGE = split_names(
     "grep egrep fgrep rg ag diff cmp jq xxd od strings tree cat head tail nl sed awk cut tr sort uniq"
 )
-_TEST_RUNNERS = names("pytest unittest mypy pyright jest vitest mocha rspec")
-_GIT_CHANGES = names("checkout restore rm mv apply clean")
-_GIT_SHOWS = names("diff show grep blame log")
+_TEST_RUNNERS = split_names("pytest unittest mypy pyright jest vitest mocha rspec")
+_GIT_CHANGES = split_names("checkout restore rm mv apply clean")
+_GIT_SHOWS = split_names("diff show grep blame log")
 _QUOTED_PATH = re.compile(r"""["']([\w~./@+-]{1,300})\\?(?=["'])""")
-_DONE: dict[AttemptStatus, bool | None] = {"ok": True, "failed": False, "denied": False, "unfinished": None}
+_DONE_BY_STATUS: dict[AttemptStatus, bool | None] = {"ok": True, "failed": False, "denied": False, "unfinished": None}
 
 
 class AgentAction(Struct, gc=False):
-    """None stands for "perhaps". An `unknown` action may be anything, and a `program` may have produced any file."""
+    """One thing that an agent did. None in `tried`, `done` or `passed` means that it is uncertain.
+
+    An `unknown` action may be anything, and a `program` may have written any file.
+    """
 
     verb: Literal["read", "write", "remove", "run", "call", "load", "program", "unknown"]
     subject: str | None = None
@@ -37,20 +39,21 @@ class AgentAction(Struct, gc=False):
     tried: bool | None = True
     done: bool | None = True
     passed: bool | None = None
-    launch: Launch | None = None
+    launch: ProgramLaunch | None = None
 
 
-def named_action(verb: Literal["call", "load"], name: str, status: AttemptStatus) -> AgentAction:
-    """A server that answers with an error was still called."""
-    return AgentAction(verb, name, done=True if (verb, status) == ("call", "failed") else _DONE[status])
+def build_named_action(verb: Literal["call", "load"], name: str, status: AttemptStatus) -> AgentAction:
+    """Build the action for an MCP call or a skill load. A server that answered with an error was still called."""
+    return AgentAction(verb, name, done=True if (verb, status) == ("call", "failed") else _DONE_BY_STATUS[status])
 
 
-def actions_of(call: Call, result: Result, home: str | None) -> list[AgentAction]:
+def list_call_actions(call: FileOrShellCall, result: Result, home: str | None) -> list[AgentAction]:
+    """List the actions of one file or shell call."""
     if isinstance(call, FileCall):
-        path = resolve(call.path, call.cwd, home)
-        return [AgentAction("read" if call.action == "read" else "write", path, done=_DONE[result.status])]
+        path = resolve_path(call.path, call.cwd, home)
+        return [AgentAction("read" if call.action == "read" else "write", path, done=_DONE_BY_STATUS[result.status])]
     ended = result.status in ("ok", "failed")
-    started = started_by(
+    started = list_started_programs(
         call.command,
         cwd=call.cwd,
         variables={"HOME": home} if home else {},
@@ -60,14 +63,14 @@ def actions_of(call: Call, result: Result, home: str | None) -> list[AgentAction
     )
     if started is None:
         return [AgentAction("unknown", tried=None, done=None)]
-    actions = [action for each in started for action in _of_step(each, call, home)]
+    actions = [action for each in started for action in _iter_program_actions(each, call, home)]
     for action in () if ended else actions:
-        action.done = action.passed = action.done is not False and _DONE[result.status]
+        action.done = action.passed = action.done is not False and _DONE_BY_STATUS[result.status]
     return actions
 
 
-def _of_step(started: Started, call: ShellCall, home: str | None) -> Iterator[AgentAction]:
-    launch, ran = started.launch, started.surely or None
+def _iter_program_actions(started: StartedProgram, call: ShellCall, home: str | None) -> Iterator[AgentAction]:
+    launch, ran = started.launch, started.certain or None
     for use in started.uses:
         if use.action != "executed":
             done = False if use.failed else ran
@@ -82,16 +85,20 @@ def _of_step(started: Started, call: ShellCall, home: str | None) -> Iterator[Ag
     passed = None if started.failed is None else not started.failed
     yield AgentAction("run", script.path if script else None, ran, False if never_began else ran, passed, launch)
     if not never_began:
-        yield from _by_its_words(started, launch, call, home)
+        yield from _infer_actions_from_arguments(started, launch, call, home)
 
 
-def _by_its_words(started: Started, launch: Launch, call: ShellCall, home: str | None) -> Iterator[AgentAction]:
-    """What a program does is not on record. It may have read or changed the files that it was given."""
-    program, ran = launch.module or launch.program, started.surely or None
-    words = [word.rpartition("=")[2] for word in own_arguments(launch) if "=" in word or not word.startswith("-")]
+def _infer_actions_from_arguments(
+    started: StartedProgram, launch: ProgramLaunch, call: ShellCall, home: str | None
+) -> Iterator[AgentAction]:
+    """Yield what a program may have done to the files in its arguments, since what it really did is not recorded."""
+    program, ran = launch.module or launch.program, started.certain or None
+    words = [
+        word.rpartition("=")[2] for word in get_script_arguments(launch) if "=" in word or not word.startswith("-")
+    ]
     if program in ("rm", "mv", "unlink"):
         for word in words[:-1] if program == "mv" else words:
-            yield AgentAction("remove", resolve(word, started.cwd, home), ran, False if started.failed else ran)
+            yield AgentAction("remove", resolve_path(word, started.cwd, home), ran, False if started.failed else ran)
     if program in _NEVER_SHOW and not (program == "find" and {"-exec", "-delete"}.intersection(launch.arguments)):
         return
     is_inline = launch.runs_stdin or (not launch.script and not {"-c", "-e"}.isdisjoint(launch.arguments[:2]))
@@ -103,7 +110,7 @@ def _by_its_words(started: Started, launch: Launch, call: ShellCall, home: str |
     known = {use.path for use in started.uses}
     for word in dict.fromkeys(words):
         is_path = ("." in word or "/" in word) and len(word) < 300 and " " not in word and "\n" not in word
-        if is_path and (path := resolve(word, started.cwd, home)) not in known:
+        if is_path and (path := resolve_path(word, started.cwd, home)) not in known:
             if shows:
                 yield AgentAction("read", path, None, None)
             if changes and program not in _TEST_RUNNERS:

@@ -1,4 +1,4 @@
-"""What a check concludes. These are stored, so they hold locators and no content."""
+"""The results of checking rules. They are stored, so they hold locators and no content."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,10 +7,10 @@ from typing import Literal, Self
 
 from msgspec import Struct
 
-from heeded.evidence.records import Locator
+from heeded.model.records import Locator
 
-Verdict = Literal["kept", "broken", "not_applicable", "unobservable"]
-Reason = Literal[
+RuleVerdict = Literal["kept", "broken", "not_applicable", "unobservable"]
+RuleReason = Literal[
     "done",
     "tried",
     "missing",
@@ -27,19 +27,22 @@ Reason = Literal[
     "unknown_order",
 ]
 
-_WORST_FIRST: tuple[Verdict, ...] = ("broken", "unobservable", "kept")
+_WORST_FIRST: tuple[RuleVerdict, ...] = ("broken", "unobservable", "kept")
 
 
-class Check(Struct, frozen=True, gc=False):
-    """One rule, held against one run or turn."""
+class RuleCheck(Struct, frozen=True, gc=False):
+    """The result of checking one rule against one run or turn."""
 
-    verdict: Verdict
-    reason: Reason | None = None
+    verdict: RuleVerdict
+    reason: RuleReason | None = None
     evidence: Locator | None = None
 
 
-class Checked(Struct, kw_only=True):
-    """A skill's run, or a turn under an instruction file. `place` is the skill's folder, or the file."""
+class CheckedUnit(Struct, kw_only=True):
+    """The rule checks of one run of a skill, or of one turn under an instruction file.
+
+    `place` is the skill's folder, or the file.
+    """
 
     agent: str
     session: str
@@ -48,17 +51,17 @@ class Checked(Struct, kw_only=True):
     place: str | None
     version: str | None
     time: datetime | None
-    checks: dict[str, Check]
+    checks: dict[str, RuleCheck]
 
 
-class Counts(Struct, kw_only=True):
+class RuleVerdictCounts(Struct, kw_only=True):
     kept: int = 0
     broken: int = 0
     not_applicable: int = 0
     unobservable: int = 0
 
     @classmethod
-    def of(cls, verdicts: Iterable[Verdict]) -> Self:
+    def from_verdicts(cls, verdicts: Iterable[RuleVerdict]) -> Self:
         seen = Counter(verdicts)
         return cls(**{str(verdict): count for verdict, count in seen.items()})
 
@@ -67,7 +70,7 @@ class Counts(Struct, kw_only=True):
         return self.kept + self.broken
 
 
-def overall(verdicts: Iterable[Verdict]) -> Verdict:
-    """Several rules are kept only if each one that applies is seen to be."""
+def combine_verdicts(verdicts: Iterable[RuleVerdict]) -> RuleVerdict:
+    """Return the worst of several verdicts. Rules count as kept only if every one that applies is seen to be kept."""
     given = set(verdicts)
     return next((verdict for verdict in _WORST_FIRST if verdict in given), "not_applicable")

@@ -1,140 +1,165 @@
-"""A session's actions in one order, and the parts of it that an add-on's instructions covered."""
+"""Puts a session's actions in one order, and finds the parts of the session that an add-on's instructions covered."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from heeded.chain.actors import ActorLog, Fact, Strand, Turn
-from heeded.chain.attribution import Attribution
-from heeded.chain.drafts import Draft, drafts_of
-from heeded.chain.names import Names
-from heeded.chain.sessions import in_order
-from heeded.chain.skill_folders import Disk
-from heeded.chain.stages import deciding_turn
-from heeded.evidence.calls import Call, Passage, Result
-from heeded.evidence.events import SKILL_FILE, Activation, Instructions, Loaded, McpCall, Progress, ToolRun, Track, Use
-from heeded.evidence.vocabulary import MAIN
-from heeded.rules.actions import AgentAction, actions_of, named_action
-from heeded.rules.file import VERBS, Rule
-from heeded.rules.judge import Judge, PlacedAction, Scope
-from heeded.rules.patterns import Roots
-from heeded.rules.records import Check
-from heeded.shell.paths import home_of, resolve
+from heeded.model.calls import ContextPassage, FileOrShellCall, Result
+from heeded.model.events import (
+    SKILL_FILE,
+    Activation,
+    ActorEvents,
+    FeedProgress,
+    InstructionsLoaded,
+    Loaded,
+    McpCall,
+    SkillFileUse,
+    ToolRun,
+)
+from heeded.model.vocabulary import MAIN_ACTOR
+from heeded.rules.actions import AgentAction, build_named_action, list_call_actions
+from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
+from heeded.rules.parsing import VERBS, ParsedRule
+from heeded.rules.patterns import PatternRoots
+from heeded.rules.records import RuleCheck
+from heeded.run_analysis.actors import ActorLog, ActorTurn, PlacedEvent, SourceActorEvents
+from heeded.run_analysis.attribution import CallAttributor
+from heeded.run_analysis.builder import rank_source_events
+from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
+from heeded.run_analysis.skill_folders import DiskContext
+from heeded.run_analysis.stages import find_deciding_turn
+from heeded.shell.paths import guess_home, resolve_path
 
 
-class KeptCalls(Attribution):
-    """Keeps each call, and notes it among its track's events, so that the chain places it in a turn."""
+class CallRecorder(CallAttributor):
+    """Saves each tool call, and adds a marker to the actor's events so that the call is placed in a turn."""
 
-    def __init__(self, disk: Disk, *, finds_skills: bool = True) -> None:
-        """Finding skills parses commands a second time. It is needless where no rule is about one."""
+    def __init__(self, disk: DiskContext, *, finds_skills: bool = True) -> None:
+        """Finding skills parses commands a second time, so turn off `finds_skills` when no rule is about a skill."""
         super().__init__(disk)
         self.disk, self._finds_skills = disk, finds_skills
-        self.calls: dict[str, tuple[Call, Result]] = {}
+        self.calls: dict[str, tuple[FileOrShellCall, Result]] = {}
         self.texts: dict[tuple[str, int | str | None], str | Callable[[], str]] = {}
-        """Skills' instructions, by actor, and by the line or the call that brought them."""
+        """The text of skills' instructions, keyed by actor and by the line or call that loaded them."""
 
-    def tell(self, track: Track, passage: Passage) -> None:
+    def add_passage(self, track: ActorEvents, passage: ContextPassage) -> None:
         if passage.voice == "skill":
             self.texts[f"{track.session} {track.actor}", passage.line] = passage.text
 
-    def __call__(self, track: Track, call: Call, result: Result) -> None:
+    def __call__(self, track: ActorEvents, call: FileOrShellCall, result: Result) -> None:
         key = f"kept {len(self.calls)}"
         self.calls[key] = call, result
         self.texts[f"{track.session} {track.actor}", call.id] = result.output
-        track.events.append(Progress(call.line, call.time, "call", key))
+        track.events.append(FeedProgress(call.line, call.time, "call", key))
         # A skill's folder may be all that shows where the home is.
-        if self._finds_skills or not home_of(track.project):
+        if self._finds_skills or not guess_home(track.project):
             super().__call__(track, call, result)
 
 
-class Workspace(NamedTuple):
-    """What a trial's files show, whoever changed them."""
+class ChangedWorkspaceFiles(NamedTuple):
+    """The files that changed in a trial's workspace, whoever changed them."""
 
     changed: Sequence[str] = ()
     removed: Sequence[str] = ()
     is_whole: bool = True
-    """False where new files that git ignores are not among the changed."""
+    """False if new files that git ignores are missing from `changed`."""
 
-    def actions(self, folder: str, told: Collection[str | None] = ()) -> list[PlacedAction]:
-        """Those that the transcript has not `told` of."""
+    def list_actions(self, folder: str, reported: Collection[str | None] = ()) -> list[PlacedAction]:
+        """List the changes as actions, except for the paths that the transcript already `reported`."""
         actions = [AgentAction("write", f"{folder}/{path}") for path in self.changed]
         actions += [AgentAction("remove", f"{folder}/{path}") for path in self.removed]
-        return [PlacedAction(action) for action in actions if action.subject not in told]
+        return [PlacedAction(action) for action in actions if action.subject not in reported]
 
 
-class Timeline:
+class SessionTimeline:
+    """The actions of all of a session's actors in one order, against which rules are checked."""
+
     def __init__(
         self,
-        strands: Sequence[Strand],
-        kept: KeptCalls,
+        strands: Sequence[SourceActorEvents],
+        kept: CallRecorder,
         damaged: Mapping[str, tuple[int, float]] = {},
-        workspace: Workspace | None = None,
+        workspace: ChangedWorkspaceFiles | None = None,
     ) -> None:
         """`damaged` gives, by source, the first and last line that may be unreadable."""
-        strands = sorted(strands, key=in_order)
-        by_actor: dict[str, list[Strand]] = {}
+        strands = sorted(strands, key=rank_source_events)
+        by_actor: dict[str, list[SourceActorEvents]] = {}
         for strand in strands:
             by_actor.setdefault(strand.track.actor, []).append(strand)
         self._actors = [ActorLog(name, own) for name, own in by_actor.items()]
         self._session = strands[0].track.session
-        self._lead, self._names = self._actors[0], Names(self._actors)
+        self._lead, self._names = self._actors[0], AddonNameResolver(self._actors)
         self._kept, self._damaged, self._workspace = kept, damaged, workspace
-        self._project = next((resolve(each.track.project, None, None) for each in strands if each.track.project), None)
-        self._home = home_of(self._project) or next(filter(None, map(home_of, self._skill_folders(None))), None)
+        self._project = next(
+            (resolve_path(each.track.project, None, None) for each in strands if each.track.project), None
+        )
+        self._home = guess_home(self._project) or next(
+            filter(None, map(guess_home, self._list_skill_folders(None))), None
+        )
         self._starts = [turn.time or 0 for turn in self._lead.turns[1:]]
-        self._facts = self._in_one_order()
+        self._facts = self._interleave_events()
         self._order = {fact: index for index, (_, fact) in enumerate(self._facts)}
 
-    def runs(self, skill: str) -> Iterator[tuple[Draft, Scope]]:
-        for draft in drafts_of(self._actors, self._names):
+    def iter_skill_runs(self, skill: str) -> Iterator[tuple[RunDraft, RuleScope]]:
+        """Yield each run of a skill with the scope that its instructions covered."""
+        for draft in build_drafts(self._actors, self._names):
             if (draft.kind, draft.addon) == ("skill", skill):
                 arrival = draft.loaded_earlier or (draft.loads[0] if draft.loads else draft.first)
-                scope = self._scope(self._turn_of(draft.actor, draft.first), arrival, deciding_turn(draft))
+                scope = self._build_turn_scope(
+                    self._find_turn_number(draft.actor, draft.first), arrival, find_deciding_turn(draft)
+                )
                 actor = None if draft.actor is self._lead else draft.actor.name
-                yield draft, scope._replace(actor=actor, at=draft.first.at())
+                yield draft, scope._replace(actor=actor, at=draft.first.locate())
 
-    def text_of(self, draft: Draft) -> str:
-        """The instructions that a run was given, or nothing unless the source holds all of them."""
-        loads: list[Fact[Any] | None] = [*draft.loads, draft.loaded_earlier]
+    def get_instruction_text(self, draft: RunDraft) -> str:
+        """Return the instructions that a run was given, or an empty string unless the source holds all of them."""
+        loads: list[PlacedEvent[Any] | None] = [*draft.loads, draft.loaded_earlier]
         for fact in loads[: len(draft.loads) or 1]:
             if fact and getattr(fact.event, "version", None) and not getattr(fact.event, "carried", False):
-                by = fact.event.call if isinstance(fact.event, Use) else fact.event.line
+                by = fact.event.call if isinstance(fact.event, SkillFileUse) else fact.event.line
                 text = self._kept.texts.get((f"{self._session} {draft.actor.name}", by), "") if by else ""
                 return text if isinstance(text, str) else text()
         return ""
 
-    def turns_under(self, path: str) -> Iterator[tuple[Turn, str, Scope]]:
-        """Each with the version of the instruction file that was in force."""
-        facts: list[Fact[Any]] = self._lead.facts
-        loads = [fact for fact in facts if isinstance(fact.event, Instructions) and fact.event.path == path]
+    def iter_instruction_turns(self, path: str) -> Iterator[tuple[ActorTurn, str, RuleScope]]:
+        """Yield each turn that an instruction file covered, with the version that was in force and the scope."""
+        facts: list[PlacedEvent[Any]] = self._lead.facts
+        loads = [fact for fact in facts if isinstance(fact.event, InstructionsLoaded) and fact.event.path == path]
         for turn in self._lead.turns[1:]:
-            if count := bisect_right(loads, turn.number, key=lambda fact: fact.turn.number):
-                yield turn, loads[count - 1].event.version, self._scope(turn.number, loads[0], turn)
+            count = bisect_right(loads, turn.number, key=lambda fact: fact.turn.number)
+            if count:
+                yield turn, loads[count - 1].event.version, self._build_turn_scope(turn.number, loads[0], turn)
 
-    def whole(self) -> Scope:
+    def build_session_scope(self) -> RuleScope:
         last = self._lead.turns[-1]
-        return Scope(ended=last.ending == "completed", hidden=VERBS if self._damaged else (), at=last.request)
+        return RuleScope(ended=last.ending == "completed", hidden=VERBS if self._damaged else (), at=last.request)
 
-    def check(self, rules: Sequence[Rule], scopes: Sequence[Scope], addon: str | None) -> list[dict[str, Check]]:
-        """`addon` is a skill's name or an instruction file's path. With none, every skill's folder is a root."""
+    def check(
+        self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope], addon: str | None
+    ) -> list[dict[str, RuleCheck]]:
+        """Check each rule in each scope.
+
+        `addon` is a skill's name or an instruction file's path. If it is None, relative patterns may start from any
+        skill's folder.
+        """
         turns = {scope.turn for scope in scopes}
         verbs = {step.verb for rule in rules for role in ("must", "before") for step in rule.steps.get(role, ())}
         is_wide = None in turns or any(rule.stated.within == "session" for rule in rules)
         if not is_wide and "read" in verbs:
             turns.update(range(max(filter(None, turns), default=0)))
-        actions = list(self._actions(None if is_wide else turns))
+        actions = list(self._iter_actions(None if is_wide else turns))
         if self._workspace and self._project:
-            actions += self._workspace.actions(
-                self._project, {each.action.subject for each in actions if _changed(each.action)}
+            actions += self._workspace.list_actions(
+                self._project, {each.action.subject for each in actions if _is_file_change(each.action)}
             )
-        folders = {self._project, *self._skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]}
-        roots = Roots(tuple(filter(None, folders)), self._home)
+        folders = {self._project, *self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]}
+        roots = PatternRoots(tuple(filter(None, folders)), self._home)
         knows = bool(self._workspace and self._workspace.is_whole)
-        judges = {rule.id: Judge(rule, actions, roots, knows_changes=knows) for rule in rules}
+        judges = {rule.id: RuleEvaluator(rule, actions, roots, knows_changes=knows) for rule in rules}
         return [{name: judge.check(scope) for name, judge in judges.items()} for scope in scopes]
 
-    def _in_one_order(self) -> list[tuple[ActorLog, Fact[Any]]]:
-        """Each actor's own order holds, and the clock only interleaves the actors."""
+    def _interleave_events(self) -> list[tuple[ActorLog, PlacedEvent[Any]]]:
+        """Merge the actors' events by time, preserving each actor's own order."""
         timed = []
         for actor in self._actors:
             time = 0.0
@@ -143,10 +168,10 @@ class Timeline:
                 timed.append((time, actor, fact))
         return [(actor, fact) for _, actor, fact in sorted(timed, key=lambda entry: entry[0])]
 
-    def _turn_of(self, actor: ActorLog, fact: Fact[Any]) -> int:
+    def _find_turn_number(self, actor: ActorLog, fact: PlacedEvent[Any]) -> int:
         return fact.turn.number if actor is self._lead else bisect_right(self._starts, fact.turn.time or 0)
 
-    def _scope(self, number: int, arrival: Fact[Any], deciding: Turn) -> Scope:
+    def _build_turn_scope(self, number: int, arrival: PlacedEvent[Any], deciding: ActorTurn) -> RuleScope:
         turns = self._lead.turns
         request, following = turns[number].request, turns[number + 1].request if number + 1 < len(turns) else None
         is_damaged = any(
@@ -155,43 +180,48 @@ class Timeline:
             or (last >= request.line and (not following or first < following.line))
             for source, (first, last) in self._damaged.items()
         )
-        return Scope(
+        return RuleScope(
             turn=number,
             start=self._order[arrival],
             ended=deciding.ending == "completed",
             hidden=VERBS if is_damaged else (),
-            continued=self._lead.continued or self._lead.name != MAIN,
+            continued=self._lead.continued or self._lead.name != MAIN_ACTOR,
             at=request,
         )
 
-    def _actions(self, turns: Collection[int | None] | None) -> Iterator[PlacedAction]:
-        """Parsing commands is the costly part, so it is done only for `turns`. A copy of earlier work is in turn 0."""
+    def _iter_actions(self, turns: Collection[int | None] | None) -> Iterator[PlacedAction]:
+        """Yield the session's actions.
+
+        Parsing commands is expensive, so it is done only for `turns`. Copied history counts as turn 0.
+        """
         for order, (actor, fact) in enumerate(self._facts):
             if not fact.own and actor is not self._lead:
                 continue
-            event, turn = fact.event, self._turn_of(actor, fact) if fact.own else 0
+            event, turn = fact.event, self._find_turn_number(actor, fact) if fact.own else 0
             actions: list[AgentAction] = []
-            if isinstance(event, Progress):
+            if isinstance(event, FeedProgress):
                 if event.key in self._kept.calls and (turns is None or turn in turns):
-                    actions = actions_of(*self._kept.calls[event.key], self._home)
+                    actions = list_call_actions(*self._kept.calls[event.key], self._home)
             elif isinstance(event, McpCall) and not isinstance(event, ToolRun):
-                actions = [named_action("call", f"{self._names.server(event.server)}.{event.tool}", event.status)]
+                actions = [
+                    build_named_action("call", f"{self._names.resolve_server(event.server)}.{event.tool}", event.status)
+                ]
             elif isinstance(event, Activation):
-                actions = [named_action("load", self._names.skill(event.name), event.status)]
+                actions = [build_named_action("load", self._names.resolve_skill(event.name), event.status)]
             elif isinstance(event, Loaded) and not event.carried:
-                actions = [named_action("load", self._names.of_loaded(event), "ok")]
-            elif isinstance(event, Use) and event.path == SKILL_FILE:
-                actions = [named_action("load", self._names.skill_in(event.folder), event.status)]
+                actions = [build_named_action("load", self._names.resolve_loaded(event), "ok")]
+            elif isinstance(event, SkillFileUse) and event.path == SKILL_FILE:
+                actions = [build_named_action("load", self._names.resolve_folder(event.folder), event.status)]
             for action in actions:
-                yield PlacedAction(action, order, turn, actor.name, fact.at())
+                yield PlacedAction(action, order, turn, actor.name, fact.locate())
 
-    def _skill_folders(self, skill: str | None) -> list[str]:
-        """Also where a linked one really is."""
+    def _list_skill_folders(self, skill: str | None) -> list[str]:
+        """List the folders of a skill, or of all skills, including the real paths of linked ones."""
         events = (fact.event for actor in self._actors for fact in actor.facts)
-        known = {event.folder for event in events if isinstance(event, Loaded | Use) and event.folder}
-        own = sorted(folder for folder in known if skill in (None, self._names.skill_in(folder)))
+        known = {event.folder for event in events if isinstance(event, Loaded | SkillFileUse) and event.folder}
+        own = sorted(folder for folder in known if skill in (None, self._names.resolve_folder(folder)))
         return own + [real for folder in own if (real := self._kept.disk.real_path(folder))]
 
 
-def _changed(action: AgentAction) -> bool:
+def _is_file_change(action: AgentAction) -> bool:
     return action.verb in ("write", "remove") and bool(action.done)

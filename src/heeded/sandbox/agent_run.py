@@ -1,4 +1,4 @@
-"""One headless run of an agent's CLI in a backend, against a model behind a Unix socket."""
+"""Run an agent's CLI once, headless, in a backend, against a model that listens on a Unix socket."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -10,117 +10,143 @@ from threading import Event
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.agents.launching import DialectName, Job, Launch
-from heeded.agents.settings_files import settings_in
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.backend import HOME, WORKSPACE, Backend, Executable, Forward, Limits, Mount, Result, Spec
-from heeded.sandbox.executables import NotInstalled, find_executable, remembered, with_interpreter
-from heeded.sandbox.gateway.subscriptions import STAND_IN_TOKEN
-from heeded.sandbox.gateway.upstream import refuse_rerouting
-from heeded.sandbox.packages import stated_version
+from heeded.agents.launch import AgentLauncher, ApiFormatName, HeadlessRunSpec
+from heeded.agents.settings_files import load_required_settings
+from heeded.sandbox.backend import (
+    HOME,
+    WORKSPACE,
+    LaunchLimits,
+    LaunchSpec,
+    PinnedExecutable,
+    PortForward,
+    SandboxBackend,
+    SandboxMount,
+    SandboxResult,
+)
+from heeded.sandbox.executables import (
+    NotInstalledError,
+    add_interpreter,
+    compute_cached,
+    find_executable,
+    read_npm_version,
+)
+from heeded.sandbox.gateway.upstream import STAND_IN_TOKEN, refuse_rerouting
+from heeded.util.errors import HeededError
 
-# A variable that tells an agent that it is walled in would be untrue without walls.
-_CLAIMS_ISOLATION = ("IS_SANDBOX",)
-_VERSION_LIMITS = Limits(seconds=30, output_bytes=2**16)
+# These variables tell an agent that it is isolated, so they are left out if the backend does not isolate.
+_ISOLATION_VARIABLES = ("IS_SANDBOX",)
+_VERSION_LIMITS = LaunchLimits(seconds=30, output_bytes=2**16)
 
 
 class InstalledAgent(Struct, frozen=True):
-    launch: Launch
-    executable: Executable
-    helpers: Sequence[Executable]
+    """An agent's CLI as found on this machine, with the helper programs that it needs."""
+
+    launch: AgentLauncher
+    executable: PinnedExecutable
+    helpers: Sequence[PinnedExecutable]
 
 
-class AgentRun(Struct, frozen=True, kw_only=True):
-    home: Mount
-    """Writable, and already holding whatever the agent should find. The agent's own files are added to it."""
-    workspace: Mount
+class AgentRunSpec(Struct, frozen=True, kw_only=True):
+    """The settings for one headless run of an agent."""
+
+    home: SandboxMount
+    """A writable home that already holds whatever the agent should find. The agent's own files are added to it."""
+    workspace: SandboxMount
     model_socket: Path
     prompt: str
     key: str = "made-up-key"
     model: str | None = None
     effort: str | None = None
-    dialect: DialectName | None = None
-    """By default, what the agent would speak for a model of this name."""
+    dialect: ApiFormatName | None = None
+    """The API format. By default, the one that the agent would use for a model of this name."""
     subscription: bool = False
     trust_hooks: bool = False
     wait_for_servers: bool = True
     variables: Mapping[str, str] = {}
-    programs: Sequence[Executable] = ()
-    mounts: Sequence[Mount] = ()
+    programs: Sequence[PinnedExecutable] = ()
+    mounts: Sequence[SandboxMount] = ()
     hidden: Sequence[Path] = ()
-    forwards: Sequence[Forward] = ()
-    limits: Limits = Limits()
+    forwards: Sequence[PortForward] = ()
+    limits: LaunchLimits = LaunchLimits()
 
 
 def find_agent(
-    launch: Launch, backend: Backend, variables: Mapping[str, str], data: Path | None = None
+    launch: AgentLauncher, backend: SandboxBackend, variables: Mapping[str, str], data: Path | None = None
 ) -> InstalledAgent:
-    """Raises `NotInstalled` if the CLI or a program that it needs is missing. Its version is None if it gave none."""
-    executable, *helpers = with_interpreter(find_executable(launch.executable, variables, data), variables, data)
+    """Locate an agent's CLI and its helper programs. The version is None if the CLI reported none.
+
+    Raises `NotInstalledError` if the CLI, or a program that it needs, is missing.
+    """
+    executable, *helpers = add_interpreter(find_executable(launch.executable, variables, data), variables, data)
     helpers += [find_executable(name, variables, data) for name in launch.needs]
     if all(helper.name != "node" for helper in helpers):
-        with suppress(NotInstalled):  # A native CLI runs without it, but many hooks and MCP servers do not.
+        with suppress(NotInstalledError):  # A native CLI runs without it, but many hooks and MCP servers do not.
             helpers.append(find_executable("node", variables, data))
-    ask = partial(reported_version, launch, backend, [executable, *helpers])
-    version = stated_version(executable.path) or remembered(data, f"version {executable.digest}", executable.path, ask)
+    ask = partial(query_version, launch, backend, [executable, *helpers])
+    version = read_npm_version(executable.path) or compute_cached(
+        data, f"version {executable.digest}", executable.path, ask
+    )
     return InstalledAgent(launch, replace(executable, version=version), helpers)
 
 
-def reported_version(launch: Launch, backend: Backend, programs: Sequence[Executable]) -> str | None:
-    """Of the first program. It can take a second or two."""
+def query_version(launch: AgentLauncher, backend: SandboxBackend, programs: Sequence[PinnedExecutable]) -> str | None:
+    """Run the first program with `--version` and parse its output. This can take a second or two."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
-        spec = Spec(
+        spec = LaunchSpec(
             argv=[programs[0].name, "--version"],
-            home=Mount(Path(home), HOME, "write"),
-            workspace=Mount(Path(workspace), WORKSPACE, "write"),
+            home=SandboxMount(Path(home), HOME, "write"),
+            workspace=SandboxMount(Path(workspace), WORKSPACE, "write"),
             programs=programs,
             limits=_VERSION_LIMITS,
         )
-        return launch.version_in(backend.run(spec).stdout.decode(errors="replace"))
+        return launch.parse_version(backend.run(spec).stdout.decode(errors="replace"))
 
 
 def _read_variables(settings: Path) -> Mapping[str, object]:
-    with suppress(HeededError):  # The agent passes over a file that it cannot read.
-        variables = settings_in(settings).get("env")
+    with suppress(HeededError):  # The agent ignores a file that it cannot read.
+        variables = load_required_settings(settings).get("env")
         return variables if isinstance(variables, dict) else {}
     return {}
 
 
-def run_agent(backend: Backend, agent: InstalledAgent, run: AgentRun, stop: Event | None = None) -> Result:
+def run_agent(
+    backend: SandboxBackend, agent: InstalledAgent, run: AgentRunSpec, stop: Event | None = None
+) -> SandboxResult:
+    """Write the agent's configuration into its home, run it in `backend`, and return the result."""
     for name in agent.launch.variable_files:
         refuse_rerouting(agent.launch, _read_variables(run.workspace.source / name), f" in {name}")
-    port = backend.free_port()
+    port = backend.find_free_port()
     while any(forward.port == port for forward in run.forwards):
         port += 1
-    job = Job(
-        home=backend.seen(run.home),
-        workspace=backend.seen(run.workspace),
+    job = HeadlessRunSpec(
+        home=backend.locate_mount(run.home),
+        workspace=backend.locate_mount(run.workspace),
         base_url=f"http://127.0.0.1:{port}",
         key=STAND_IN_TOKEN if run.subscription else run.key,
         prompt=run.prompt,
         model=run.model,
         effort=run.effort,
-        dialect=run.dialect or agent.launch.choose_dialect(run.model),
+        api_format=run.dialect or agent.launch.choose_api_format(run.model),
         subscription=run.subscription,
         trust_hooks=run.trust_hooks,
         wait_for_servers=run.wait_for_servers,
     )
     invocation = agent.launch.invocation(job)
-    invocation.prepare(run.home.source)
-    untrue = () if backend.isolated else _CLAIMS_ISOLATION
-    spec = Spec(
+    invocation.write_files(run.home.source)
+    omitted = () if backend.isolated else _ISOLATION_VARIABLES
+    spec = LaunchSpec(
         argv=[agent.executable.name, *invocation.arguments],
         home=run.home,
         workspace=run.workspace,
         variables={
             **run.variables,
-            **{name: text for name, text in invocation.variables.items() if name not in untrue},
+            **{name: text for name, text in invocation.variables.items() if name not in omitted},
         },
         stdin=invocation.stdin.encode(),
         programs=[agent.executable, *agent.helpers, *run.programs],
         mounts=run.mounts,
         hidden=run.hidden,
-        forwards=[Forward(port, run.model_socket), *run.forwards],
+        forwards=[PortForward(port, run.model_socket), *run.forwards],
         limits=run.limits,
     )
     return backend.run(spec, stop)

@@ -1,26 +1,31 @@
-"""What a launch asks for, what comes back, and the protocol that every backend keeps."""
+"""The protocol that every backend implements, with the specification, the result and the logged receipt of a launch."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+import hashlib
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from threading import Event
 from typing import Literal, Protocol
 
+import msgspec
 from msgspec import Struct
 
 HOME = Path("/home/user")
 WORKSPACE = Path("/workspace")
-"""Neutral places, which tell an agent nothing of the user, the study or the arm."""
+"""`HOME` and `WORKSPACE` are neutral paths, which reveal nothing about the user, the study or the arm."""
 
-Ending = Literal["exited", "timed_out", "stopped", "memory", "processes"]
-"""The last two name the limit that was passed."""
-Bound = Literal["kernel", "sampled", "none"]
+LaunchEnding = Literal["exited", "timed_out", "stopped", "memory", "processes"]
+"""How a launch ended. The last two values name the limit that was exceeded."""
+LimitEnforcement = Literal["kernel", "sampled", "none"]
 
 
-class Mount(Struct, frozen=True):
-    """The host's `source`, seen at `target`.
+class SandboxMount(Struct, frozen=True):
+    """A host path, `source`, that appears at `target` inside the sandbox.
 
-    An `overlay` takes writes and throws them away. Where there are no overlays it is `read`, as the receipt shows.
+    An `overlay` accepts writes and discards them. Where overlays are unavailable it becomes `read`, and the receipt
+    shows that.
     """
 
     source: Path
@@ -28,101 +33,164 @@ class Mount(Struct, frozen=True):
     mode: Literal["read", "write", "overlay"] = "read"
 
 
-class Forward(Struct, frozen=True):
-    """A port on loopback inside, which leads to a Unix socket of the host."""
+class PortForward(Struct, frozen=True):
+    """A loopback port inside the sandbox that is forwarded to a Unix socket on the host."""
 
     port: int
     socket: Path
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+class LaunchLimits(Struct, frozen=True, kw_only=True):
+    """The limits on a launch's time, memory, processes and captured output."""
+
     seconds: float = 600
     memory_bytes: int = 4 * 2**30
     processes: int = 512
     output_bytes: int = 16 * 2**20
-    """For each stream. Its start and its end are kept."""
+    """The limit for each output stream. The start and the end of a longer stream are kept."""
 
 
-class Executable(Struct, frozen=True, kw_only=True):
+class PinnedExecutable(Struct, frozen=True, kw_only=True):
+    """A program, identified by its real path and its digest."""
+
     name: str
     found: Path
-    """Where `PATH` led, which may be a shim."""
+    """The file that was found on `PATH`, which may be a shim."""
     path: Path
     digest: str
-    """Of the file, or of its npm package with the installed dependencies."""
+    """The digest of the file, or of its npm package with the installed dependencies."""
     root: Path
-    """The file itself, or the folder of packages that it needs around it."""
+    """What must be mounted: the file itself, or the enclosing folder of packages that it needs."""
     version: str | None = None
 
 
-class Spec(Struct, frozen=True, kw_only=True):
+class LaunchSpec(Struct, frozen=True, kw_only=True):
+    """A command to run, with everything that it may access."""
+
     argv: Sequence[str]
-    home: Mount
-    workspace: Mount
+    home: SandboxMount
+    workspace: SandboxMount
     variables: Mapping[str, str] = {}
-    """Nothing is inherited. `HOME`, `PATH`, `TMPDIR`, `SHELL` and the locale have defaults."""
+    """The whole environment; nothing is inherited. `HOME`, `PATH`, `TMPDIR`, `SHELL` and the locale have defaults."""
     stdin: bytes = b""
-    programs: Sequence[Executable] = ()
+    programs: Sequence[PinnedExecutable] = ()
     """Each is mounted, and comes first on `PATH` under its name."""
-    mounts: Sequence[Mount] = ()
+    mounts: Sequence[SandboxMount] = ()
     links: Mapping[Path, str] = {}
-    """Symbolic links of the host, by their path, which lead to what is mounted at its own path."""
+    """The host's symbolic links to recreate, by path. They point to things that are mounted at their host paths."""
     hidden: Sequence[Path] = ()
-    """Host paths that stay unseen inside any mount. A mount of something below one of them still shows."""
-    forwards: Sequence[Forward] = ()
-    limits: Limits = Limits()
+    """Host paths to hide inside every mount. A mount of something below one of them is still visible."""
+    forwards: Sequence[PortForward] = ()
+    limits: LaunchLimits = LaunchLimits()
     network: Literal["none", "host"] = "none"
     """`host` is for a task's set-up step. It opens the host's whole network, loopback included."""
 
 
-class Receipt(Struct, frozen=True, kw_only=True):
-    """What a launch was given. Arguments, input and the values of variables may be secret, and are left out."""
+class LaunchReceipt(Struct, frozen=True, kw_only=True):
+    """A record of what a launch was given. Arguments, input and variable values may be secret, so they are left out."""
 
     backend: str
     backend_version: str | None
     isolated: bool
     time: datetime
-    mounts: list[Mount]
+    mounts: list[SandboxMount]
     hidden: list[Path]
     variables: list[str]
     network: Literal["none", "host"]
-    forwards: list[Forward]
-    programs: list[Executable]
+    forwards: list[PortForward]
+    programs: list[PinnedExecutable]
     argv_digest: str
     stdin_digest: str
-    limits: Limits
-    memory_bound: Bound
-    process_bound: Bound
+    limits: LaunchLimits
+    memory_bound: LimitEnforcement
+    process_bound: LimitEnforcement
 
 
-class Result(Struct, frozen=True, kw_only=True):
-    ending: Ending
+class SandboxResult(Struct, frozen=True, kw_only=True):
+    """The outcome of a launch: how it ended, its captured output and its receipt."""
+
+    ending: LaunchEnding
     status: int | None
-    """None unless it exited. Death by a signal is 128 plus its number."""
+    """The exit status, or None if the command did not exit by itself. A fatal signal gives 128 plus its number."""
     stdout: bytes
     stderr: bytes
     dropped_bytes: int
     started: float
     ended: float
-    """Both from `time.monotonic`. An exit seen at or after the deadline is a timeout."""
-    receipt: Receipt
+    """`started` and `ended` come from `time.monotonic`. An exit seen at or after the deadline counts as a timeout."""
+    receipt: LaunchReceipt
 
     @property
     def timed_out(self) -> bool:
         return self.ending == "timed_out"
 
 
-class Backend(Protocol):
-    """Safe to share between threads."""
+class SandboxBackend(Protocol):
+    """Runs commands, with or without isolation. An instance is safe to share between threads."""
 
     name: str
     isolated: bool
 
-    def seen(self, mount: Mount) -> Path:
-        """Where the command will find it."""
+    def locate_mount(self, mount: SandboxMount) -> Path:
+        """Return the path at which the command will find `mount`."""
 
-    def free_port(self) -> int:
-        """A port for a forward."""
+    def find_free_port(self) -> int:
+        """Return a port that a forward can use."""
 
-    def run(self, spec: Spec, stop: Event | None = None) -> Result:
-        """Returns once the command and its children are gone. Another thread may set `stop` to end it early."""
+    def run(self, spec: LaunchSpec, stop: Event | None = None) -> SandboxResult:
+        """Run the command, and return once it and its children have ended.
+
+        Another thread may set `stop` to end it early.
+        """
+
+
+RECEIPT_LOG = "launches.log"
+RECEIPT_LOG_FILES = (RECEIPT_LOG, f"{RECEIPT_LOG}.1")
+_MAX_LOG_BYTES = 4 * 2**20
+_LOG_LOCK = threading.Lock()
+
+
+def build_receipt(
+    backend: SandboxBackend,
+    spec: LaunchSpec,
+    variables: Iterable[str],
+    *,
+    mounts: list[SandboxMount],
+    version: str | None = None,
+    hidden: Iterable[Path] = (),
+    process_bound: LimitEnforcement = "none",
+) -> LaunchReceipt:
+    return LaunchReceipt(
+        backend=backend.name,
+        backend_version=version,
+        isolated=backend.isolated,
+        time=datetime.now(UTC),
+        mounts=mounts,
+        hidden=list(hidden),
+        variables=sorted(variables),
+        network=spec.network if backend.isolated else "host",
+        forwards=list(spec.forwards),
+        programs=list(spec.programs),
+        argv_digest=hashlib.sha256(b"\0".join(map(os.fsencode, spec.argv))).hexdigest(),
+        stdin_digest=hashlib.sha256(spec.stdin).hexdigest(),
+        limits=spec.limits,
+        memory_bound="sampled" if backend.isolated else "none",
+        process_bound=process_bound,
+    )
+
+
+def encode_receipt(receipt: msgspec.Struct) -> bytes:
+    """Encode a receipt, or a record that contains one, as JSON. The default encoder cannot handle its paths."""
+    return msgspec.json.encode(receipt, enc_hook=lambda path: os.fsencode(path).decode(errors="backslashreplace"))
+
+
+def log_receipt(receipt: LaunchReceipt, data: Path | None) -> None:
+    """Append a receipt to the log in the data folder, if there is one, and rotate the log when it is too large."""
+    if data is None:
+        return
+    log, older = (data / name for name in RECEIPT_LOG_FILES)
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _LOG_LOCK, open(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as stream:
+        stream.write(encode_receipt(receipt) + b"\n")
+        if stream.tell() > _MAX_LOG_BYTES and log.exists():
+            log.replace(older)

@@ -1,4 +1,4 @@
-"""The backend that isolates."""
+"""The backend that isolates a launch in Linux namespaces, using bubblewrap."""
 
 import os
 import re
@@ -11,46 +11,47 @@ from threading import Event
 
 from msgspec.structs import replace
 
-from heeded.evidence.errors import HeededError
 from heeded.sandbox import filesystem
-from heeded.sandbox.backend import WORKSPACE, Mount, Result, Spec
-from heeded.sandbox.receipts import log_receipt, receipt_for
-from heeded.sandbox.supervising import Start, supervise
+from heeded.sandbox.backend import WORKSPACE, LaunchSpec, SandboxMount, SandboxResult, build_receipt, log_receipt
+from heeded.sandbox.supervisor import StarterConfig, supervise
+from heeded.util.errors import HeededError
 
 _PORT = 18080
 _THREADS_FOR_EACH_PROCESS = 16
 _SCRATCH = (Path("/tmp"), Path("/var/tmp"), filesystem.RUNTIME)
 _HARBOR_WORKSPACE = Path("/app")
 _BINDS = {"read": "--ro-bind", "write": "--bind"}
-_WALLS = (
+_ISOLATION_FLAGS = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--hostname", "localhost", "--cap-drop", "ALL", "--die-with-parent", "--new-session"),
 )
 _NO_NAMESPACES = re.compile(r"namespace|uid map|RTM_NEW|mount proc|make / slave|pivot_root")
 
 
-class Bubblewrap:
+class BubblewrapBackend:
+    """A backend that runs each command in its own Linux namespaces."""
+
     name = "bubblewrap"
     isolated = True
 
     def __init__(self, program: Path, hidden: Sequence[Path] = (), data: Path | None = None) -> None:
-        """`hidden` holds for every launch, and receipts are logged in `data`."""
+        """Use the bubblewrap at `program`. `hidden` applies to every launch, and receipts are logged in `data`."""
         self._program, self._hidden, self._data = program, hidden, data
 
-    def seen(self, mount: Mount) -> Path:
+    def locate_mount(self, mount: SandboxMount) -> Path:
         return mount.target
 
-    def free_port(self) -> int:
+    def find_free_port(self) -> int:
         return _PORT
 
-    def run(self, spec: Spec, stop: Event | None = None) -> Result:
+    def run(self, spec: LaunchSpec, stop: Event | None = None) -> SandboxResult:
         if spec.network == "host" and spec.forwards:
             raise HeededError("A launch on the host's network cannot have forwards. Choose one of the two.")
-        python, for_python = filesystem.python_mounts()
-        programs = {program.name: filesystem.program_mounts(program) for program in spec.programs}
-        mounts = [*filesystem.system_mounts(spec.network == "host"), *for_python]
+        python, for_python = filesystem.build_python_mounts()
+        programs = {program.name: filesystem.build_program_mounts(program) for program in spec.programs}
+        mounts = [*filesystem.list_system_mounts(spec.network == "host"), *for_python]
         mounts += [mount for _, needed in programs.values() for mount in needed]
-        mounts += map(self._usable, (*spec.mounts, spec.workspace, spec.home))
+        mounts += map(self._prepare_mount, (*spec.mounts, spec.workspace, spec.home))
         host_links, aliases = filesystem.place_links(spec.links, mounts)
         mounts += aliases
         hidden = [*self._hidden, *spec.hidden]
@@ -66,12 +67,12 @@ class Bubblewrap:
         links = [["--symlink", str(path), str(filesystem.PROGRAMS / name)] for name, (path, _) in programs.items()]
         if spec.workspace.target == WORKSPACE and not any(m.target.is_relative_to(_HARBOR_WORKSPACE) for m in mounts):
             links.append(["--symlink", str(WORKSPACE), str(_HARBOR_WORKSPACE)])
-        arguments = [*_WALLS, *(["--unshare-net"] if spec.network == "none" else [])]
-        arguments += [word for link in links for word in link] + _file_arguments(mounts, host_links, hidden)
+        arguments = [*_ISOLATION_FLAGS, *(["--unshare-net"] if spec.network == "none" else [])]
+        arguments += [word for link in links for word in link] + _build_mount_arguments(mounts, host_links, hidden)
         # Before Linux 5.14 the limit would count the user's processes outside too. Root is exempt from it.
         kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
         tasks = spec.limits.processes * _THREADS_FOR_EACH_PROCESS if os.getuid() and kernel >= (5, 14) else None
-        receipt = receipt_for(
+        receipt = build_receipt(
             self,
             spec,
             variables,
@@ -83,52 +84,61 @@ class Bubblewrap:
         log_receipt(receipt, self._data)
         covered = {mount.target for mount in mounts}
         in_memory = [Path("/dev"), *(folder for folder in _SCRATCH if folder not in covered)]
-        start = Start(
+        start = StarterConfig(
             python=[str(self._program), *arguments, "--chdir", str(spec.workspace.target), "--", str(python)],
-            python_variables=filesystem.python_variables(),
+            python_variables=filesystem.build_python_variables(),
             variables=variables,
-            gauged=[Path("/proc"), *in_memory, *(mount.target for mount in mounts if mount.mode == "overlay")],
+            monitored_folders=[
+                Path("/proc"),
+                *in_memory,
+                *(mount.target for mount in mounts if mount.mode == "overlay"),
+            ],
             tasks=tasks,
-            explain=partial(_explain, self._program),
+            explain=partial(_explain_start_failure, self._program),
         )
         return supervise(start, spec, receipt, stop)
 
     @cached_property
     def _version(self) -> str | None:
-        return self._ask("--version").stdout.decode(errors="replace").strip().removeprefix("bubblewrap ") or None
+        return self._run_bwrap("--version").stdout.decode(errors="replace").strip().removeprefix("bubblewrap ") or None
 
-    def _ask(self, *arguments: str | Path) -> subprocess.CompletedProcess[bytes]:
+    def _run_bwrap(self, *arguments: str | Path) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run([self._program, *arguments], env={}, stdin=subprocess.DEVNULL, capture_output=True)
 
-    def _usable(self, mount: Mount) -> Mount:
+    def _prepare_mount(self, mount: SandboxMount) -> SandboxMount:
+        """Check that the source exists, and make an overlay read-only where overlays do not work."""
         if not mount.source.exists():
             raise HeededError(f"{mount.source} does not exist, so the sandbox cannot show it. Check the path.")
         mount = replace(mount, source=mount.source.absolute())
         if mount.mode != "overlay":
             return mount
-        # It depends on bubblewrap's version, on the kernel, and on the folder's own file system.
-        tried = self._ask("--unshare-user", "--ro-bind", "/", "/", *_overlay(mount.source, mount.source), "/bin/true")
+        # Overlay support depends on bubblewrap's version, on the kernel, and on the folder's own file system.
+        tried = self._run_bwrap(
+            "--unshare-user", "--ro-bind", "/", "/", *_build_overlay_arguments(mount.source, mount.source), "/bin/true"
+        )
         return replace(mount, mode="read") if tried.returncode else mount
 
 
-def _overlay(source: Path, target: Path) -> list[str]:
+def _build_overlay_arguments(source: Path, target: Path) -> list[str]:
     return ["--overlay-src", str(source), "--tmp-overlay", str(target)]
 
 
-def _file_arguments(mounts: Sequence[Mount], links: Mapping[Path, str], hidden: Sequence[Path]) -> list[str]:
+def _build_mount_arguments(
+    mounts: Sequence[SandboxMount], links: Mapping[Path, str], hidden: Sequence[Path]
+) -> list[str]:
     steps = [(Path("/proc"), ["--proc", "/proc"]), (Path("/dev"), ["--dev", "/dev"])]
     steps += [(folder, ["--tmpfs", str(folder)]) for folder in _SCRATCH]
     for mount in mounts:
         source, target = mount.source, mount.target
         if mount.mode == "overlay":
-            steps.append((target, _overlay(source, target)))
-        elif mount in filesystem.system_mounts(False) and len(source.parts) == 2 and source.is_symlink():
+            steps.append((target, _build_overlay_arguments(source, target)))
+        elif mount in filesystem.list_system_mounts(False) and len(source.parts) == 2 and source.is_symlink():
             steps.append((target, ["--symlink", os.readlink(source), str(target)]))  # Such as /bin, for /usr/bin.
         else:
             steps.append((target, [_BINDS[mount.mode], str(source), str(target)]))
     steps += [(link, ["--symlink", text, str(link)]) for link, text in links.items()]
     sealed = [Path("/")]
-    for mask in filesystem.masks(mounts, hidden):
+    for mask in filesystem.iter_masks(mounts, hidden):
         if mask.source.is_dir():
             steps.append((mask.target, ["--tmpfs", str(mask.target)]))
             sealed.append(mask.target)
@@ -140,17 +150,17 @@ def _file_arguments(mounts: Sequence[Mount], links: Mapping[Path, str], hidden: 
     return [word for _, words in steps for word in words] + last
 
 
-def _explain(program: Path, output: str) -> str:
+def _explain_start_failure(program: Path, output: str) -> str:
     if not _NO_NAMESPACES.search(output):
         return f"The sandbox could not start: {output}. Correct that, then run `heeded sandbox check`."
     return (
         f"bubblewrap may not make user namespaces here: {output}. {advise_on_namespaces(program)} "
-        "Or pass `--backend plain` to go without walls."
+        "Or pass `--backend plain` to run without isolation."
     )
 
 
 def advise_on_namespaces(program: Path, settings: Path = Path("/proc/sys")) -> str:
-    """Give the command that allows user namespaces, by the kernel setting that forbids them."""
+    """Find the kernel setting that forbids user namespaces, and return advice with the command that allows them."""
 
     def read(name: str) -> str | None:
         file = settings / name.replace(".", "/")

@@ -1,4 +1,4 @@
-"""The files that a sandbox shows: the system, Python for the starter, the programs, and what a launch mounts."""
+"""Decide which files a sandbox can see: the system, Python for the starter, the programs, and a launch's own mounts."""
 
 import os
 import sys
@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.backend import WORKSPACE, Executable, Mount
+from heeded.sandbox.backend import WORKSPACE, PinnedExecutable, SandboxMount
+from heeded.util.errors import HeededError
 
 PROGRAMS = Path("/opt/bin")
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
@@ -20,7 +20,7 @@ RESERVED = (
     *(PROGRAMS, _INSTALLED, _PYTHON, USER_TOOLS, WORKSPACE),
     *map(Path, ("/app", "/opt/agent", "/tests", "/logs", "/solution", "/revival")),
 )
-"""Where launches put things of their own, so that nothing of the host can appear there at its own path."""
+"""Paths that launches use themselves, so that no host file can be mounted there at its host path."""
 _SOFTWARE = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store", "home/linuxbrew/.linuxbrew")
 # The rest of /etc holds keys and passwords, which root could read. Copilot CLI wants certificates even for HTTP.
 _SETTINGS = (
@@ -32,62 +32,77 @@ _NAME_SERVICE = Path("/etc/resolv.conf")
 
 
 @cache
-def _software() -> list[Path]:
+def _list_software_folders() -> list[Path]:
     return [path for name in _SOFTWARE if (path := Path("/", name)).exists()]
 
 
 @cache
-def system_mounts(network: bool) -> list[Mount]:
+def list_system_mounts(network: bool) -> list[SandboxMount]:
+    """List the system's software folders and the parts of `/etc` that hold no secrets."""
     settings = [path for pattern in _SETTINGS for path in sorted(Path("/etc").glob(pattern))]
-    paths = (*_software(), *settings, *([_NAME_SERVICE] if network else []))
-    return [Mount(path, path) for path in paths if path.exists()]
+    paths = (*_list_software_folders(), *settings, *([_NAME_SERVICE] if network else []))
+    return [SandboxMount(path, path) for path in paths if path.exists()]
 
 
-def _in_system(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in _software())
+def _is_system_path(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in _list_software_folders())
 
 
-def is_always_shown(path: Path) -> bool:
-    """Tell whether `path` lies in what every sandbox has of the system."""
-    return f"{path}/".startswith(_system_prefixes())
+def is_always_mounted(path: Path) -> bool:
+    """Return whether `path` lies in the system files that every sandbox mounts."""
+    return f"{path}/".startswith(_list_system_prefixes())
 
 
 @cache
-def _system_prefixes() -> tuple[str, ...]:
-    return tuple(f"{mount.target}/" for mount in system_mounts(False))
+def _list_system_prefixes() -> tuple[str, ...]:
+    return tuple(f"{mount.target}/" for mount in list_system_mounts(False))
 
 
-def base_python() -> Path:
+def find_base_python() -> Path:
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 @cache
-def python_mounts() -> tuple[Path, list[Mount]]:
-    """The interpreter as seen inside. One from outside the system comes with its standard library alone."""
-    python, prefix = base_python(), Path(sys.base_prefix).resolve()
+def build_python_mounts() -> tuple[Path, list[SandboxMount]]:
+    """Return Python's path inside the sandbox, and its mounts.
+
+    A Python outside the system brings only its standard library.
+    """
+    python, prefix = find_base_python(), Path(sys.base_prefix).resolve()
     standard = Path(sysconfig.get_path("stdlib")).resolve()
     inside = _PYTHON / "bin/python"
-    if _in_system(python):
-        return python, [Mount(python, python), Mount(standard, standard)]
-    shared = [Mount(path, _PYTHON / "lib" / path.name) for path in prefix.glob("lib*/libpython3*.so*") if path.exists()]
-    return inside, [Mount(python, inside), Mount(standard, _PYTHON / sys.platlibdir / standard.name), *shared]
+    if _is_system_path(python):
+        return python, [SandboxMount(python, python), SandboxMount(standard, standard)]
+    shared = [
+        SandboxMount(path, _PYTHON / "lib" / path.name) for path in prefix.glob("lib*/libpython3*.so*") if path.exists()
+    ]
+    return inside, [
+        SandboxMount(python, inside),
+        SandboxMount(standard, _PYTHON / sys.platlibdir / standard.name),
+        *shared,
+    ]
 
 
-def python_variables() -> dict[str, str]:
-    return {} if _in_system(base_python()) else {"LD_LIBRARY_PATH": str(_PYTHON / "lib")}
+def build_python_variables() -> dict[str, str]:
+    return {} if _is_system_path(find_base_python()) else {"LD_LIBRARY_PATH": str(_PYTHON / "lib")}
 
 
-def program_mounts(program: Executable) -> tuple[Path, list[Mount]]:
-    """The executable as seen inside. The place of an installation outside the system is not given away."""
+def build_program_mounts(program: PinnedExecutable) -> tuple[Path, list[SandboxMount]]:
+    """Return a program's path inside the sandbox, and its mounts.
+
+    The host path of a non-system installation is not revealed.
+    """
     root = program.root
-    if _in_system(root):
-        return program.path, [Mount(root, root)]
+    if _is_system_path(root):
+        return program.path, [SandboxMount(root, root)]
     place = _INSTALLED / program.name / root.name
-    return place / program.path.relative_to(root), [Mount(root, place)]
+    return place / program.path.relative_to(root), [SandboxMount(root, place)]
 
 
-def place_links(links: Mapping[Path, str], mounts: Sequence[Mount]) -> tuple[dict[Path, str], list[Mount]]:
-    """Return the host's links that can be made among `mounts`, and further mounts in place of the others."""
+def place_links(
+    links: Mapping[Path, str], mounts: Sequence[SandboxMount]
+) -> tuple[dict[Path, str], list[SandboxMount]]:
+    """Return the host's links that can be recreated among `mounts`, and extra mounts that replace the other links."""
     made, aliases = {}, []
     for link, text in links.items():
         around = [mount for mount in mounts if link.is_relative_to(mount.target)]
@@ -98,14 +113,14 @@ def place_links(links: Mapping[Path, str], mounts: Sequence[Mount]) -> tuple[dic
         if not any(mount.target.is_relative_to(link) for mount in mounts):
             made[link] = text
             continue
-        real = link.resolve()  # As where /home is a link, and the fresh home lies below it.
+        real = link.resolve()  # For example, /home is a link and the fresh home lies below it.
         below = (mount for mount in mounts if mount.mode == "read" and mount.target.is_relative_to(real))
-        aliases += [Mount(mount.source, link / mount.target.relative_to(real)) for mount in below]
+        aliases += [SandboxMount(mount.source, link / mount.target.relative_to(real)) for mount in below]
     return made, aliases
 
 
-def masks(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[Mount]:
-    """Each place where a mount would show a hidden path."""
+def iter_masks(mounts: Sequence[SandboxMount], hidden: Sequence[Path]) -> Iterator[SandboxMount]:
+    """Yield each place where a mount would expose a hidden path."""
     secrets = sorted({path.resolve() for path in hidden if os.path.exists(path)} - {Path("/")})
     for mount in mounts:
         source, covered = mount.source.resolve(), list[Path]()
@@ -117,4 +132,4 @@ def masks(mounts: Sequence[Mount], hidden: Sequence[Path]) -> Iterator[Mount]:
                 target = mount.target / secret.relative_to(source)
                 nearer = (other for other in mounts if len(other.target.parts) > len(mount.target.parts))
                 if not any(target.is_relative_to(other.target) for other in nearer):
-                    yield Mount(secret, target)
+                    yield SandboxMount(secret, target)

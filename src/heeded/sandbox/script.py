@@ -1,4 +1,4 @@
-"""The TOML file that drives the scripted model. `docs/scripted-model.md` describes it."""
+"""Parse the TOML file that drives the scripted model. `docs/sandbox.md` describes the format."""
 
 import re
 from pathlib import Path
@@ -6,45 +6,54 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from heeded.agents.launching import Action, CallMcp, LoadSkill, ReadFile, RunCommand, ToolUse
-from heeded.evidence.bounded import read_text
-from heeded.evidence.errors import HeededError
-from heeded.evidence.toml_file import TomlFile
-from heeded.sandbox.conversation import Failure, Request, Usage
+from heeded.agents.launch import (
+    AgentToolUse,
+    CallMcpAction,
+    LoadSkillAction,
+    ReadFileAction,
+    RunCommandAction,
+    ScriptedAction,
+)
+from heeded.sandbox.api_formats.conversation import ApiFailure, ApiRequest, ReplyUsage
+from heeded.util.bounded_reads import read_text
+from heeded.util.errors import HeededError
+from heeded.util.toml_file import TomlFile
 
-_MOST_BYTES = 8 * 2**20
+_MAX_BYTES = 8 * 2**20
 _SKILLS = "{{skills}}"
 
-Name = Annotated[str, Meta(min_length=1)]
+ScriptText = Annotated[str, Meta(min_length=1)]
 
 
-class Condition(Struct, frozen=True, forbid_unknown_fields=True):
-    """Holds when every field that is set does."""
+class ScriptCondition(Struct, frozen=True, forbid_unknown_fields=True):
+    """A condition on a request. It is met when every field that is set matches."""
 
-    contains: Name | None = None
-    result_contains: Name | None = None
-    offers_tool: Name | None = None
-    model: Name | None = None
-    effort: Name | None = None
+    contains: ScriptText | None = None
+    result_contains: ScriptText | None = None
+    offers_tool: ScriptText | None = None
+    model: ScriptText | None = None
+    effort: ScriptText | None = None
 
-    def holds(self, request: Request) -> bool:
+    def matches_request(self, request: ApiRequest) -> bool:
         return (
             self.model in (None, request.model)
             and self.effort in (None, request.effort)
             and (self.offers_tool is None or any(tool.name == self.offers_tool for tool in request.tools))
-            and (self.result_contains is None or self.result_contains in _latest_results(request))
+            and (self.result_contains is None or self.result_contains in _join_latest_results(request))
             and (self.contains is None or self.contains in request.text)
         )
 
 
-class Call(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    run: Name | None = None
-    read: Name | None = None
-    skill: Name | None = None
-    mcp: Name | None = None
-    tool: Name | None = None
+class ScriptCall(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One tool call in a script."""
+
+    run: ScriptText | None = None
+    read: ScriptText | None = None
+    skill: ScriptText | None = None
+    mcp: ScriptText | None = None
+    tool: ScriptText | None = None
     input: dict[str, Any] | str | None = None
-    namespace: Name | None = None
+    namespace: ScriptText | None = None
 
     def __post_init__(self) -> None:
         if sum(value is not None for value in (self.run, self.read, self.skill, self.mcp, self.tool)) > 1:
@@ -56,41 +65,42 @@ class Call(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.input is not None and not (self.tool or self.mcp):
             raise ValueError("`input` goes with `tool` or `mcp`")
 
-    def action(self, skills_folder: str = _SKILLS) -> Action | ToolUse | None:
+    def build_action(self, skills_folder: str = _SKILLS) -> ScriptedAction | AgentToolUse | None:
+        """Return the action that this call describes, or None if it describes none."""
         if self.run:
-            return RunCommand(self.run.replace(_SKILLS, skills_folder))
+            return RunCommandAction(self.run.replace(_SKILLS, skills_folder))
         if self.read:
-            return ReadFile(self.read.replace(_SKILLS, skills_folder))
+            return ReadFileAction(self.read.replace(_SKILLS, skills_folder))
         if self.skill:
-            return LoadSkill(self.skill)
+            return LoadSkillAction(self.skill)
         if self.mcp:
             server, _, tool = self.mcp.rpartition("/")
-            return CallMcp(server, tool, self.input if isinstance(self.input, dict) else {})
-        return ToolUse(self.tool, {} if self.input is None else self.input, self.namespace) if self.tool else None
+            return CallMcpAction(server, tool, self.input if isinstance(self.input, dict) else {})
+        return AgentToolUse(self.tool, {} if self.input is None else self.input, self.namespace) if self.tool else None
 
 
-class Step(Call, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ScriptStep(ScriptCall, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One answer of the model."""
 
     say: str = ""
-    calls: tuple[Call, ...] = ()
-    error: Failure | None = None
+    calls: tuple[ScriptCall, ...] = ()
+    error: ApiFailure | None = None
     drop: bool = False
     times: Annotated[int, Meta(ge=1)] | None = None
     chance: Annotated[float, Meta(ge=0, le=1)] = 1
     delay: Annotated[float, Meta(ge=0, le=86400)] = 0
-    usage: Usage | None = None
+    usage: ReplyUsage | None = None
     headers: dict[str, str] = {}
-    when: Condition | None = None
-    unless: Condition | None = None
+    when: ScriptCondition | None = None
+    unless: ScriptCondition | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not all(call.action() for call in self.calls):
+        if not all(call.build_action() for call in self.calls):
             raise ValueError("Each of `calls` needs one of `run`, `read`, `skill`, `mcp` and `tool`")
         if self.error and self.drop:
             raise ValueError("Give only one of `error` and `drop`")
-        if self.answers == bool(self.error) and not self.drop:
+        if self.has_reply == bool(self.error) and not self.drop:
             raise ValueError("A step needs either `error`, or something to say or call")
         if self.times and not (self.error or self.drop):
             raise ValueError("`times` goes with `error` or `drop`")
@@ -104,35 +114,39 @@ class Step(Call, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("The server sets the length of an answer, so `headers` cannot")
 
     @property
-    def answers(self) -> bool:
-        return bool(self.say or self.calls or self.action())
+    def has_reply(self) -> bool:
+        return bool(self.say or self.calls or self.build_action())
 
-    def applies(self, request: Request) -> bool:
-        return (not self.when or self.when.holds(request)) and not (self.unless and self.unless.holds(request))
+    def applies_to_request(self, request: ApiRequest) -> bool:
+        return (not self.when or self.when.matches_request(request)) and not (
+            self.unless and self.unless.matches_request(request)
+        )
 
 
-class Script(Struct, frozen=True, forbid_unknown_fields=True, rename={"steps": "step"}):
-    steps: tuple[Step, ...] = ()
-    finally_say: Name = "Done."
-    side_reply: Name = "Scripted session"
+class ModelScript(Struct, frozen=True, forbid_unknown_fields=True, rename={"steps": "step"}):
+    """The steps of a script, and the default replies for when no step applies."""
+
+    steps: tuple[ScriptStep, ...] = ()
+    finally_say: ScriptText = "Done."
+    side_reply: ScriptText = "Scripted session"
 
     @property
     def needs_agent(self) -> bool:
-        return any(call.action() and not call.tool for step in self.steps for call in (step, *step.calls))
+        return any(call.build_action() and not call.tool for step in self.steps for call in (step, *step.calls))
 
 
-def load_script(path: Path) -> Script:
-    text = read_text(path, _MOST_BYTES)
+def load_script(path: Path) -> ModelScript:
+    text = read_text(path, _MAX_BYTES)
     if not text.strip():
         raise HeededError(f"{path} is empty. Add a [[step]] to it.")
     return parse_script(text, str(path))
 
 
-def parse_script(text: str, origin: str = "The script") -> Script:
-    return TomlFile(text, origin).convert(Script)
+def parse_script(text: str, origin: str = "The script") -> ModelScript:
+    return TomlFile(text, origin).convert(ModelScript)
 
 
-def _latest_results(request: Request) -> str:
+def _join_latest_results(request: ApiRequest) -> str:
     texts: list[str] = []
     for message in reversed(request.messages):
         if message.role == "assistant":

@@ -1,48 +1,66 @@
-"""A model that plays a script. It finds its place from each request, so many conversations can share one."""
+"""A model that replies from a script, and its HTTP server.
+
+The position in the script is worked out from each request, so many conversations can share one scripted model.
+"""
 
 import random
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.agents.launching import Launch, Offer, ToolUse
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.conversation import Failure, Reply, Request, ToolCall, Usage
-from heeded.sandbox.dialects import DIALECTS, dialect_at, wire
-from heeded.sandbox.dialects.wire import Dialect, Response
-from heeded.sandbox.script import Script, Step
+from heeded.agents.launch import AgentLauncher, AgentToolUse, ModelToolContext
+from heeded.sandbox.api_formats import API_FORMATS, find_api_format
+from heeded.sandbox.api_formats.conversation import (
+    ApiFailure,
+    ApiFormat,
+    ApiReply,
+    ApiRequest,
+    ApiResponse,
+    ApiToolCall,
+    ReplyUsage,
+    build_json_response,
+    format_json,
+    generate_id,
+)
+from heeded.sandbox.http_server import HttpConnection, LocalHttpServer
+from heeded.sandbox.script import ModelScript, ScriptStep
+from heeded.util.errors import HeededError
 
 _CHARACTERS_PER_TOKEN = 4
 
 
-class Exchange(Struct, frozen=True):
-    """One HTTP request and its answer. The request's headers, which hold the key, are not kept."""
+class ScriptedExchange(Struct, frozen=True):
+    """One HTTP request and its response. The request's headers, which hold the key, are not stored."""
 
     path: str
     body: bytes
-    response: Response
-    request: Request | None = None
+    response: ApiResponse
+    request: ApiRequest | None = None
     """None unless it was a readable call to the model."""
     side: bool = False
-    """Whether the agent asked for its own purposes, such as a title."""
+    """Whether it was a side request, which the agent makes for its own purposes, such as a title."""
     step: int | None = None
     """The number of the step that answered, from 1."""
 
 
-class Playback:
-    """What one server adds to a script: the seed for `chance`, and the count for `times`."""
+class ScriptState:
+    """The state that one server keeps for a script: the seed for `chance`, and the counts for `times`."""
 
     def __init__(self, seed: int | str = 0) -> None:
         self._seed = seed
-        self._played: Counter[int] = Counter()
+        self._use_counts: Counter[int] = Counter()
         self._lock = threading.Lock()
 
-    def takes(self, number: int, step: Step, *, answered: bool) -> bool:
-        """`answered` is for a turn that already has its answer, which a passing failure cannot have given."""
+    def try_take_step(self, number: int, step: ScriptStep, *, answered: bool) -> bool:
+        """Decide whether a step is used, and count the use.
+
+        `answered` marks an earlier turn that already has its answer. A temporary failure cannot have given that answer.
+        """
         if step.chance < 1 and random.Random(f"{self._seed}/{number}").random() >= step.chance:
             return False
         if step.times is None:
@@ -50,94 +68,147 @@ class Playback:
         if answered:
             return False
         with self._lock:
-            self._played[number] += 1
-            return self._played[number] <= step.times
+            self._use_counts[number] += 1
+            return self._use_counts[number] <= step.times
 
 
 def respond(
-    script: Script, launch: Launch | None, method: str, path: str, body: bytes, playback: Playback | None = None
-) -> Exchange:
-    """Answer one request. `launch` is that of the agent which sent it, or None for any other program."""
-    dialect = dialect_at(path) if method == "POST" else None
+    script: ModelScript,
+    launch: AgentLauncher | None,
+    method: str,
+    path: str,
+    body: bytes,
+    playback: ScriptState | None = None,
+) -> ScriptedExchange:
+    """Answer one request from the script.
+
+    `launch` describes the agent that sent it, and is None for any other program.
+    """
+    dialect = find_api_format(path) if method == "POST" else None
     if dialect is None:
-        missing = Failure(404, "The scripted model has no such route. Check the base URL.")
-        return Exchange(path, body, DIALECTS[launch.dialect if launch else "openai-chat"].error(missing))
-    if dialect.counts(path):
-        return Exchange(path, body, wire.document({dialect.count_field: _tokens(len(body))}))
+        missing = ApiFailure(404, "The scripted model has no such route. Check the base URL.")
+        return ScriptedExchange(path, body, API_FORMATS[launch.api_format if launch else "openai-chat"].error(missing))
+    if dialect.is_count_path(path):
+        return ScriptedExchange(path, body, build_json_response({dialect.count_field: _estimate_tokens(len(body))}))
     request = None
     try:
         request = dialect.parse(path, body)
-        # Every known agent offers tools in its conversation, and none when it asks on the side.
+        # Every known agent offers tools in its conversation, and none in a side request.
         side = launch is not None and not request.tools
-        number = None if side else _step_number(script, request, playback or Playback())
-        step = script.steps[number - 1] if number else Step(say=_stock_reply(script, request, side))
-        return Exchange(path, body, _play(step, request, dialect, launch), request, side, number)
+        number = None if side else _find_step_number(script, request, playback or ScriptState())
+        step = script.steps[number - 1] if number else ScriptStep(say=_build_default_reply(script, request, side))
+        return ScriptedExchange(path, body, _build_step_response(step, request, dialect, launch), request, side, number)
     except HeededError as error:
-        return Exchange(path, body, dialect.error(Failure(400, str(error))), request)
+        return ScriptedExchange(path, body, dialect.error(ApiFailure(400, str(error))), request)
 
 
-def _step_number(script: Script, request: Request, playback: Playback) -> int | None:
-    """Replay the conversation: each earlier answer took the next step that applied to what came before it."""
+def _find_step_number(script: ModelScript, request: ApiRequest, playback: ScriptState) -> int | None:
+    """Find the step that answers a request by replaying the conversation: each earlier answer used the next step that
+    applied.
+    """
     answers = [index for index, message in enumerate(request.messages) if message.role == "assistant"]
     remaining = enumerate(script.steps, 1)
     for end in [*answers, len(request.messages)]:
         earlier = replace(request, messages=request.messages[:end])
         answered = end < len(request.messages)
-        taken = (n for n, step in remaining if step.applies(earlier) and playback.takes(n, step, answered=answered))
+        taken = (
+            n
+            for n, step in remaining
+            if step.applies_to_request(earlier) and playback.try_take_step(n, step, answered=answered)
+        )
         number = next(taken, None)
         if number is None:
             break
     return number
 
 
-def _stock_reply(script: Script, request: Request, side: bool) -> str:
+def _build_default_reply(script: ModelScript, request: ApiRequest, side: bool) -> str:
     text = script.side_reply if side else script.finally_say
-    return wire.json_text(fitting(request.schema, text)) if request.schema else text
+    return format_json(build_schema_value(request.schema, text)) if request.schema else text
 
 
-def fitting(schema: Any, text: str) -> Any:
-    """A plain value that fits a JSON Schema. Given anything else, an agent would wait and ask again."""
+def build_schema_value(schema: Any, text: str) -> Any:
+    """Build a simple value that satisfies a JSON Schema. An agent that got anything else would wait and ask again."""
     match schema:
         case {"enum": [first, *_]}:
             return first
         case {"properties": dict(properties)}:
-            return {name: fitting(inner, text) for name, inner in properties.items()}
+            return {name: build_schema_value(inner, text) for name, inner in properties.items()}
         case {"type": str(kind)}:
             return {"object": {}, "array": [], "boolean": False, "integer": 1, "number": 1}.get(kind.lower(), text)
     return text
 
 
-def _play(step: Step, request: Request, dialect: Dialect, launch: Launch | None) -> Response:
+def _build_step_response(
+    step: ScriptStep, request: ApiRequest, dialect: ApiFormat, launch: AgentLauncher | None
+) -> ApiResponse:
     if step.error:
         response = dialect.error(step.error)
     else:
-        uses = _tool_uses(step, request, launch)
-        calls = tuple(ToolCall(wire.new_id(dialect.call_prefix), use.name, use.input, use.namespace) for use in uses)
-        written = len(step.say) + sum(len(wire.json_text(call.input)) for call in calls)
-        usage = step.usage or Usage(input=_tokens(len(request.text)), output=_tokens(written))
-        response = dialect.reply(request, Reply(step.say, calls, usage))
+        uses = _iter_tool_uses(step, request, launch)
+        calls = tuple(ApiToolCall(generate_id(dialect.call_prefix), use.name, use.input, use.namespace) for use in uses)
+        written = len(step.say) + sum(len(format_json(call.input)) for call in calls)
+        usage = step.usage or ReplyUsage(input=_estimate_tokens(len(request.text)), output=_estimate_tokens(written))
+        response = dialect.reply(request, ApiReply(step.say, calls, usage))
     if step.drop:
-        response = replace(response, body=_opening(response.body) if step.answers else b"", dropped=True)
+        response = replace(response, body=_truncate_body(response.body) if step.has_reply else b"", dropped=True)
     headers = {name.lower(): value for name, value in step.headers.items()}
     return replace(response, headers={**response.headers, **headers}, delay=step.delay)
 
 
-def _opening(body: bytes) -> bytes:
-    """The first event of a stream, or half of what has no second one: never enough to act on."""
+def _truncate_body(body: bytes) -> bytes:
+    """Cut a body to its first event, or in half if it has no second one, so that it is never enough to act on."""
     first, gap, rest = body.partition(b"\n\n")
     return first + gap if rest else body[: len(body) // 2]
 
 
-def _tool_uses(step: Step, request: Request, launch: Launch | None) -> Iterator[ToolUse]:
-    actions = (call.action(launch.skills_folder) if launch else call.action() for call in (step, *step.calls))
+def _iter_tool_uses(step: ScriptStep, request: ApiRequest, launch: AgentLauncher | None) -> Iterator[AgentToolUse]:
+    actions = (
+        call.build_action(launch.skills_folder) if launch else call.build_action() for call in (step, *step.calls)
+    )
     for action in filter(None, actions):
-        if isinstance(action, ToolUse):
+        if isinstance(action, AgentToolUse):
             yield action
         elif launch:
-            yield launch.tool_for(action, Offer({tool.name for tool in request.tools}, request.text))
+            yield launch.tool_for(action, ModelToolContext({tool.name for tool in request.tools}, request.text))
         else:
             raise HeededError("`run`, `read`, `skill` and `mcp` need an agent that heeded knows. Use `tool` instead.")
 
 
-def _tokens(characters: int) -> int:
+def _estimate_tokens(characters: int) -> int:
     return -(-characters // _CHARACTERS_PER_TOKEN)
+
+
+class ScriptedModelServer(LocalHttpServer):
+    """Serves the scripted model over HTTP.
+
+    `capture` is called with each exchange, on its connection's thread, before the reply is sent.
+    """
+
+    def __init__(
+        self,
+        script: ModelScript,
+        launch: AgentLauncher | None,
+        at: Path | int = 0,
+        capture: Callable[[ScriptedExchange], object] = lambda exchange: None,
+        seed: int | str = 0,
+    ) -> None:
+        self._script, self._launch, self._capture, self._playback = script, launch, capture, ScriptState(seed)
+        super().__init__("The scripted model", at, self._handle_request)
+
+    def _handle_request(self, agent: HttpConnection) -> None:
+        body = agent.read_body()
+        if isinstance(body, ApiFailure):
+            agent.send_error(body.status, body.message)
+            return
+        exchange = respond(self._script, self._launch, agent.command, agent.path, body, self._playback)
+        self._capture(exchange)
+        response = exchange.response
+        if self.closing.wait(response.delay) or (response.dropped and not response.body):
+            agent.close_connection = True
+        elif response.dropped:
+            agent.send_head(response.status, {**response.headers, "transfer-encoding": "chunked"})
+            agent.wfile.write(b"%x\r\n%b\r\n" % (len(response.body), response.body))
+            agent.close_connection = True
+        else:
+            agent.send(response.status, response.headers, response.body)

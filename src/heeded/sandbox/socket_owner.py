@@ -1,6 +1,6 @@
-"""Whether a TCP connection on this machine comes from this user. A loopback port is open to every user.
+"""Check whether a local TCP connection comes from the current user, since every user can reach a loopback port.
 
-The system is asked who owns the socket at the other end. Nothing that the client sends has a say.
+The operating system is asked who owns the client's socket. Nothing that the client sends affects the answer.
 """
 
 import os
@@ -14,9 +14,9 @@ from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 
-Address = tuple[str, int]
-OwnerCheck = Callable[[Address, Address], bool]
-"""Takes the client's address and the server's. It is false for a client that has closed its socket."""
+SocketAddress = tuple[str, int]
+OwnerCheck = Callable[[SocketAddress, SocketAddress], bool]
+"""A function of the client's address and the server's. It returns False for a client that has closed its socket."""
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _HEADER = struct.Struct("=IHHII")
@@ -29,22 +29,22 @@ _LSOF_SECONDS = 10
 
 
 @cache
-def kernel_check() -> OwnerCheck | None:
-    """Returns a check that is quick enough for every request, or None where the kernel does not tell."""
+def find_kernel_check() -> OwnerCheck | None:
+    """Return a check that is fast enough for every request, or None if the kernel does not report owners."""
     if sys.platform != "linux" or _shares_uid_with_unmapped_users():
         return None
     return next(filter(_recognises_this_process, (check_by_netlink, check_by_proc)), None)
 
 
 @cache
-def any_check() -> OwnerCheck | None:
-    """Returns the kernel's check, or else one that starts `lsof` each time, as macOS needs."""
-    return kernel_check() or (check_by_lsof if _recognises_this_process(check_by_lsof) else None)
+def find_owner_check() -> OwnerCheck | None:
+    """Return the kernel's check, or else one that runs `lsof` each time, as macOS needs."""
+    return find_kernel_check() or (check_by_lsof if _recognises_this_process(check_by_lsof) else None)
 
 
-def check_by_netlink(client: Address, server: Address) -> bool:
-    """Looks up the one socket by its addresses. An IPv6 socket with a mapped address is found as IPv4."""
-    source, target = _packed(client[0]), _packed(server[0])
+def check_by_netlink(client: SocketAddress, server: SocketAddress) -> bool:
+    """Look up the client's socket by its addresses. An IPv6 socket with a mapped address is found as IPv4."""
+    source, target = _pack_address(client[0]), _pack_address(server[0])
     family = socket.AF_INET if len(source) == 4 else socket.AF_INET6
     addresses = struct.pack("!HH16s16s", client[1], server[1], source, target)
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ALL_STATES, addresses, _LOOPBACK_INTERFACE, _NO_COOKIE)
@@ -61,9 +61,9 @@ def check_by_netlink(client: Address, server: Address) -> bool:
     return ports == addresses[:4] and _is_own_open_socket(uid, inode)
 
 
-def check_by_proc(client: Address, server: Address) -> bool:
-    """Reads the tables of all sockets, for a kernel that was built without socket diagnostics."""
-    wanted = [(_packed(host), port) for host, port in (client, server)]
+def check_by_proc(client: SocketAddress, server: SocketAddress) -> bool:
+    """Search the tables of all sockets. This is for a kernel that was built without socket diagnostics."""
+    wanted = [(_pack_address(host), port) for host, port in (client, server)]
     ports = (f":{client[1]:04X}", f":{server[1]:04X}")
     for name in ("tcp", "tcp6"):
         with suppress(OSError), open(f"/proc/net/{name}", encoding="ascii") as table:
@@ -73,8 +73,8 @@ def check_by_proc(client: Address, server: Address) -> bool:
     return False
 
 
-def check_by_lsof(client: Address, server: Address) -> bool:
-    """Looks for the client's socket among the open files of this user's processes. For IPv4 only."""
+def check_by_lsof(client: SocketAddress, server: SocketAddress) -> bool:
+    """Look for the client's socket among the open files of this user's processes. This works for IPv4 only."""
     argv = ["lsof", "-nPw", "-Fn", "-a", f"-u{os.geteuid()}", f"-iTCP:{client[1]}"]
     variables = {"PATH": "/usr/sbin:/usr/bin:/bin:/usr/local/sbin:/usr/local/bin"}
     try:
@@ -85,11 +85,14 @@ def check_by_lsof(client: Address, server: Address) -> bool:
 
 
 def _is_own_open_socket(uid: int, inode: int) -> bool:
-    """A closed socket has no inode, and is shown as root's whoever had it."""
+    """Return whether a socket is open and this user's.
+
+    A closed one has no inode, and is shown as root's whoever owned it.
+    """
     return uid == os.geteuid() and inode != 0
 
 
-def _packed(host: str | bytes) -> bytes:
+def _pack_address(host: str | bytes) -> bytes:
     address = ip_address(host)
     return (getattr(address, "ipv4_mapped", None) or address).packed
 
@@ -97,11 +100,13 @@ def _packed(host: str | bytes) -> bytes:
 def _parse_proc_address(text: str) -> tuple[bytes, int]:
     host, _, port = text.partition(":")
     words = (int(host[start : start + 8], 16).to_bytes(4, sys.byteorder) for start in range(0, len(host), 8))
-    return _packed(b"".join(words)), int(port, 16)
+    return _pack_address(b"".join(words)), int(port, 16)
 
 
 def _shares_uid_with_unmapped_users() -> bool:
-    """In a user namespace, everyone from outside it appears under one id, usually that of `nobody`."""
+    """Return whether this user has the id under which a user namespace shows all outside users, usually that of
+    `nobody`.
+    """
     try:
         overflow = int(Path("/proc/sys/kernel/overflowuid").read_text("ascii"))
         mapped = sum(map(int, Path("/proc/self/uid_map").read_text("ascii").split()[2::3]))

@@ -1,6 +1,7 @@
-"""The first program of a launch, run as text by a bare Python. It hands out descriptors, then becomes the command.
+"""The first program of a launch. It sends file descriptors to the supervisor, then replaces itself with the command.
 
-It imports only what is built in or compiled, since its start is most of what a sandbox costs.
+A bare Python runs it as text. It imports only built-in or compiled modules, because its start-up time is most of what a
+sandbox costs.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -31,7 +32,7 @@ def _start(control: _socket.socket) -> None:
     if not control.recv(1):
         sys.exit(1)
     if order["keeper"] and os.fork() == 0:
-        _keep(control)
+        _run_watchdog(control)
     control.close()
     for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGINT):
         _signal.signal(ignored, _signal.SIG_DFL)
@@ -42,8 +43,8 @@ def _start(control: _socket.socket) -> None:
         sys.exit(127)
 
 
-def _keep(control: _socket.socket) -> None:
-    """Ends the process group once heeded is gone, however it went."""
+def _run_watchdog(control: _socket.socket) -> None:
+    """Kill the process group once heeded has exited, for whatever reason."""
     try:
         os.closerange(0, 3)
         control.recv(1)

@@ -1,5 +1,5 @@
-"""What a command line reads, runs and writes. Pure: it touches neither the disk nor the environment.
+"""Works out what a command line reads, runs and writes. It is pure: it touches neither the disk nor the environment.
 
-Start with `uses.file_uses`. `parser` gives the `syntax`, `walk` makes a `plan` of it, and `blame` shares out the exit
-status among its steps, helped by the `complaints` and `echoes` in the output.
+Start with `analysis.find_file_uses`. `parser` builds the `syntax` tree, `planner` turns that into a `plan` of steps,
+and `exit_status` infers each step's status from the command's exit status and its `output`.
 """

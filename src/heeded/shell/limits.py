@@ -1,4 +1,4 @@
-"""Bounds on the work that one command line may cause."""
+"""Limits on the work that one command line may cause."""
 
 MAX_COMMAND_CHARS = 1_000_000
 MAX_NESTING = 100
@@ -7,13 +7,15 @@ MAX_EXPANDED_CHARS = 4_000_000
 WORD_COST_CHARS = 64
 """What each word counts toward `MAX_EXPANDED_CHARS`, besides its length."""
 MAX_SCANNED_BYTES = 32_000_000
-"""The grammar scans some text again and again, such as one long line of a here-document."""
+"""The grammar rescans some text many times, such as one long line of a here-document."""
 MAX_PIPE_SIGNS = 2000
-"""The grammar's recovery from an error in a pipeline takes memory by the square of its length."""
+"""The memory that the grammar needs to recover from an error in a pipeline grows with the square of the pipeline's
+length.
+"""
 MAX_BRACE_WORDS = 256
 MAX_PATH_CHARS = 4096
 MAX_FOLDER_CHARS = 1024
 
 
-class TooComplex(Exception):
-    """The command line is past a limit, so nothing is claimed about it."""
+class CommandTooComplexError(Exception):
+    """The command line exceeds a limit, so nothing is concluded about it."""

@@ -1,4 +1,4 @@
-"""Paths as another machine recorded them, brought to one spelling without looking at this disk."""
+"""Normalises paths that another machine recorded, without looking at this machine's disk."""
 
 import re
 from urllib.parse import unquote
@@ -12,27 +12,28 @@ _USUAL_HOME = re.compile(
 )
 
 
-def resolve(path: str, cwd: str | None, home: str | None) -> str:
-    """Give `path` with forward slashes and no `.` or `..`, absolute where `cwd` and `home` allow it.
+def resolve_path(path: str, cwd: str | None, home: str | None) -> str:
+    """Return `path` with forward slashes and without `.` or `..`, made absolute where `cwd` and `home` allow it.
 
     A path that starts with an unknown variable or home is never joined to `cwd`.
     """
-    if _is_normal(path):
+    if _is_normalized(path):
         return path
     root, rest = _split_root(path)
     if root == "~" and home:
-        root, rest = _beneath(home, rest)
+        root, rest = _append_to_base(home, rest)
     elif not root and cwd:
-        root, rest = _beneath(resolve(cwd, None, home), rest)
-    return _join(root, rest)
+        root, rest = _append_to_base(resolve_path(cwd, None, home), rest)
+    return _join_normalized(root, rest)
 
 
-def home_of(path: str | None) -> str | None:
-    """Guess the recorded user's home from a path recorded in their session."""
+def guess_home(path: str | None) -> str | None:
+    """Guess a user's home from a path that was recorded in their session."""
     if not path:
         return None
-    normal = resolve(path, None, None)
-    if usual := _USUAL_HOME.match(normal):
+    normal = resolve_path(path, None, None)
+    usual = _USUAL_HOME.match(normal)
+    if usual:
         return usual.group()
     parent, dot_folder, _ = normal.partition("/.")
     if dot_folder and (parent.startswith("/") or _DRIVE.match(parent)):
@@ -40,13 +41,13 @@ def home_of(path: str | None) -> str | None:
     return None
 
 
-def _is_normal(path: str) -> bool:
-    """Most recorded paths are absolute and need no work."""
+def _is_normalized(path: str) -> bool:
+    """Return whether a path is already absolute and normalised, as most recorded paths are."""
     is_odd = "//" in path or "\\" in path or "/./" in path or "/../" in path or path.endswith(("/", "/.", "/.."))
     return path.startswith("/") and not is_odd
 
 
-def _beneath(base: str, rest: str) -> tuple[str, str]:
+def _append_to_base(base: str, rest: str) -> tuple[str, str]:
     root, middle = _split_root(base)
     return root, f"{middle}/{rest}"
 
@@ -54,7 +55,7 @@ def _beneath(base: str, rest: str) -> tuple[str, str]:
 def _split_root(path: str) -> tuple[str, str]:
     """Split off the part that `..` cannot climb out of; it is empty for a relative path."""
     if path[:7].lower() == "file://":
-        path = _from_url(path[7:])
+        path = _parse_file_url(path[7:])
     path = path.replace("\\", "/")
     if path.startswith("//"):
         return _split_network_root(path)
@@ -62,9 +63,11 @@ def _split_root(path: str) -> tuple[str, str]:
         return "/", path
     if _DRIVE.match(path):
         return path[0].upper() + ":/", path[2:]
-    if known := _HOME_PREFIX.match(path):
+    known = _HOME_PREFIX.match(path)
+    if known:
         return "~", path[known.end() :]
-    if unknown := _UNKNOWN_ROOT.match(path):
+    unknown = _UNKNOWN_ROOT.match(path)
+    if unknown:
         return unknown.group(), path[unknown.end() :]
     return "", path
 
@@ -77,18 +80,19 @@ def _split_network_root(path: str) -> tuple[str, str]:
         if _DRIVE.match(share[2]):
             return share[2].upper() + "/", path[share.end() :]
         if share[2] == "UNC":
-            share = _UNC.match(path := "/" + path[share.end() :]) or share
+            path = "/" + path[share.end() :]
+            share = _UNC.match(path) or share
     return f"//{share[1]}/{share[2]}", path[share.end() :]
 
 
-def _from_url(address: str) -> str:
+def _parse_file_url(address: str) -> str:
     address = unquote(address.removeprefix("localhost") if address.startswith("localhost/") else address)
     if _DRIVE.match(address.removeprefix("/")):
         return address.removeprefix("/")
     return address if address.startswith("/") else "//" + address
 
 
-def _join(root: str, rest: str) -> str:
+def _join_normalized(root: str, rest: str) -> str:
     stops_at_root = root.startswith("/") or root.endswith("/")
     parts: list[str] = []
     for part in rest.split("/"):

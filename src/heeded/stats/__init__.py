@@ -1,7 +1,9 @@
-"""Intervals, verdicts and power. Pure: numbers in, records out. docs/statistics.md gives the reasoning.
+"""Confidence intervals, verdicts and power. It is pure: numbers in, records out. docs/statistics.md gives the
+reasoning.
 
-Start with `records` and `analysis`. A table of trials becomes `columns`, two of its arms a `pairing`, and each arm's
-tasks `cells`. `intervals` estimates from those, `missing` bounds what the unmeasured trials could change, `verdict`
-decides, and `diagnostics` says what stands behind it.
-`power` puts made-up studies (`power_model`) through the same `intervals` and `verdict`. `rates` is for one arm alone.
+Start with `records` and `analysis`. `tables` turns a table of trials into arrays, and `pairing` compares two of its
+arms. `intervals` estimates the effect, `verdict` decides, and `diagnostics` shows what the verdict rests on.
+
+`power` puts simulated studies from `power_model` through the same `intervals` and `verdict`. `rates` describes a single
+arm.
 """

@@ -1,4 +1,4 @@
-"""What a metric's name says of its type and of the direction that is better. Loads no numeric library."""
+"""Infers from a metric's name its type and which direction is better. Importing this loads no numeric library."""
 
 import re
 from collections.abc import Iterable
@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from heeded.stats.records import MetricType
 
-Direction = Literal["higher", "lower"]
+BetterDirection = Literal["higher", "lower"]
 
-_SPENDING = """
+_SPENDING_WORDS = """
     cost usd eur gbp dollar euro cent price spend spent spending expense bill billed charge fee token tok time runtime
     walltime wall duration latency elapsed delay wait ttft second sec ms millis millisecond minute hour turn step call
     request attempt iteration memory cpu byte kb mb gb
 """
-_FAULTS = """
+_FAILURE_WORDS = """
     error err errored fail failed failing failure bug defect crash crashed timeout timedout timed retry retries retried
     violation violated regression regressed mistake hallucination hallucinated broken broke breakage exception warning
     wrong incorrect invalid bad loss penalty refusal refused flaky flake miss missed toxic toxicity vulnerability
@@ -21,7 +21,7 @@ _FAULTS = """
     rejected denied stuck stalled slow late risk harm harmful cheated oom exceeded overrun mae mse rmse wer perplexity
     brier over gave abandoned
 """
-_MERITS = """
+_SUCCESS_WORDS = """
     success successful succeeded pass passed passing ok score reward accuracy acc correct correctness resolved solved
     quality rating grade judge rubric precision recall f1 auc bleu rouge ndcg similarity faithfulness relevance
     helpfulness adherence compliance coverage throughput win
@@ -35,71 +35,74 @@ _SHARES = "rate ratio share fraction percent pct probability"
 _RUN_TOGETHER = {"cost": "cost", "usd": "usd", "token": "token", "latenc": "latency", "error": "error", "fail": "fail"}
 
 
-class _Hints(NamedTuple):
+class _MetricNameHints(NamedTuple):
     spending: bool
     fault: bool
     merit: bool
     share: bool
     reversed: bool
-    """Another word may turn the meaning round, as in `not_passed`, `error_free` or `tokens_per_second`."""
+    """Another word may reverse the meaning, as in `not_passed`, `error_free` or `tokens_per_second`."""
 
 
-def _words(name: str) -> set[str]:
+def _split_name(name: str) -> set[str]:
     words = set(re.findall(r"f1|[a-z]+", name))
     singular = {word.removesuffix(ending) for word in words if len(word) > 3 for ending in ("s", "es")}
     return words | singular | {word for stem, word in _RUN_TOGETHER.items() if stem in name}
 
 
-def _hints(name: str) -> _Hints:
+def _parse_hints(name: str) -> _MetricNameHints:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
     spaced = re.sub(r"[$€£¥]", " cost ", re.sub(r"[ (](?:s|mins?)\)?$", " time", spaced))
     measured, _, divisor = re.sub(r"\b(?:per|to|until)\b", "/", spaced).partition("/")
-    words = _words(measured)
+    words = _split_name(measured)
 
     def has(vocabulary: str) -> bool:
         return not words.isdisjoint(vocabulary.split())
 
-    per_time_or_money = not _words(divisor).isdisjoint(
+    per_time_or_money = not _split_name(divisor).isdisjoint(
         ("s", "sec", "second", "ms", "min", "minute", "hour", "usd", "dollar")
     )
-    unwanted = has(_SPENDING) or has(_FAULTS)
+    unwanted = has(_SPENDING_WORDS) or has(_FAILURE_WORDS)
     turned = has(_NEGATIONS) or (unwanted and (has(_REVERSALS) or per_time_or_money))
-    return _Hints(has(_SPENDING), has(_FAULTS), has(_MERITS), has(_SHARES), turned)
+    return _MetricNameHints(has(_SPENDING_WORDS), has(_FAILURE_WORDS), has(_SUCCESS_WORDS), has(_SHARES), turned)
 
 
-def is_spending(name: str) -> bool:
-    """Tell whether a column is named as money, time or another resource."""
-    hints = _hints(name)
+def is_cost_name(name: str) -> bool:
+    """Return whether a column is named as money, time or another resource."""
+    hints = _parse_hints(name)
     return hints.spending and not (hints.merit or hints.fault or hints.share)
 
 
-def is_merit(name: str) -> bool:
-    """Tell whether a column is named as a success or a score."""
-    return _hints(name).merit
+def is_success_name(name: str) -> bool:
+    """Return whether a column is named as a success or a score."""
+    return _parse_hints(name).merit
 
 
-def default_metric_type(name: str, values: Iterable[float], stated: Direction | None = None) -> MetricType:
-    """Take 0 and 1 as a rate, and other values from 0 to 1 too if the name or the direction marks them as scores."""
+def infer_metric_type(name: str, values: Iterable[float], stated: BetterDirection | None = None) -> MetricType:
+    """Infer a metric's type.
+
+    Values of 0 and 1 are a rate, and so are other values from 0 to 1 if the name or the direction marks them as scores.
+    """
     measured = {value for value in values if value == value}
     if measured <= {0, 1}:
         return "rate"
-    hints = _hints(name)
+    hints = _parse_hints(name)
     is_score = hints.share or hints.merit or (stated == "higher" and not hints.spending)
     return "rate" if is_score and min(measured) >= 0 and max(measured) <= 1 else "amount"
 
 
-def better_direction(name: str, metric_type: MetricType) -> Direction | None:
-    """Tell from its name which way a metric is better, or return None if the name does not settle it.
+def infer_better_direction(name: str, metric_type: MetricType) -> BetterDirection | None:
+    """Infer from its name which direction of a metric is better, or return None if the name does not settle it.
 
-    A rate with a neutral name counts passes. An amount with one could be a cost as well as a gain.
+    A rate with a neutral name counts passes. An amount with a neutral name could be a cost or a gain.
     """
-    hints = _hints(name)
+    hints = _parse_hints(name)
     if hints.reversed or (hints.fault and hints.merit):
         return None
     if hints.fault:
         return "lower"
     if hints.spending:
-        # A rate is no sum of money or time: `first_attempt_success` is a pass, and `tool_call` could be anything.
+        # A rate is not money or time: `first_attempt_success` is a pass, and `tool_call` could be anything.
         if metric_type == "rate":
             return "higher" if hints.merit else None
         return None if hints.merit else "lower"

@@ -1,4 +1,4 @@
-"""Made-up studies in which the supposed effect is the true one."""
+"""Generates simulated studies in which the assumed effect is the true one."""
 
 import math
 from collections.abc import Callable
@@ -6,20 +6,20 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from heeded.stats.cells import Cells, Floats, Indices
-from heeded.stats.distributions import logistic, normal_quantiles
-from heeded.stats.intervals import weights
-from heeded.stats.power_records import Assumptions
+from heeded.stats.intervals import compute_task_weights
+from heeded.stats.numerics import apply_logistic, compute_normal_quantiles
+from heeded.stats.records import PowerAssumptions
+from heeded.stats.tables import FloatArray, IndexArray, TaskSummaries
 
 _POPULATION = 2048
 _TASK_SETS = 25
 _POOLED_FROM_TASKS, _POOLED_FROM_TRIALS = 20, 500
-_POOL_TRIALS, _LEAST_POOL_CELLS = 200_000, 5_000
+_POOL_TRIALS, _MIN_POOL_CELLS = 200_000, 5_000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-def strata_of(tasks: int, sizes: tuple[int, ...]) -> Indices:
-    """Shares the tasks out in proportion, leaving no stratum empty."""
+def assign_strata(tasks: int, sizes: tuple[int, ...]) -> IndexArray:
+    """Assign tasks to strata in proportion to `sizes`, leaving no stratum empty."""
     wanted, counts = tasks * np.array(sizes) / sum(sizes), np.ones(len(sizes), np.intp)
     if len(sizes) == 1:
         return np.zeros(tasks, np.intp)
@@ -29,119 +29,137 @@ def strata_of(tasks: int, sizes: tuple[int, ...]) -> Indices:
 
 
 @lru_cache(maxsize=8)
-def population(baseline: float, effect: float, task_spread: float, effect_spread: float) -> tuple[Floats, Floats]:
-    """The control and treatment rates of many tasks like the study's."""
-    return _rates(*_even_normals(), np.full(_POPULATION, 1 / _POPULATION), baseline, effect, task_spread, effect_spread)
+def build_population(
+    baseline: float, effect: float, task_spread: float, effect_spread: float
+) -> tuple[FloatArray, FloatArray]:
+    """Return the control and treatment rates of a large population of tasks like the study's."""
+    return _compute_task_rates(
+        *_build_normal_lattice(), np.full(_POPULATION, 1 / _POPULATION), baseline, effect, task_spread, effect_spread
+    )
 
 
-def rate_studies(
-    truth: Assumptions, strata: Indices, repeats: int, chance: np.random.Generator
-) -> Callable[[int], tuple[Cells, Cells]]:
-    """Returns a function that draws so many studies. In the fixed scope, each study's own tasks have the effect."""
-    assert truth.baseline is not None
-    shape, tasks = (truth.baseline, truth.effect, truth.task_spread, truth.effect_spread), len(strata)
-    fixed = truth.scope == "fixed" or tasks == 1
+def build_rate_sampler(
+    assumptions: PowerAssumptions, strata: IndexArray, repeats: int, rng: np.random.Generator
+) -> Callable[[int], tuple[TaskSummaries, TaskSummaries]]:
+    """Return a function that draws a given number of studies of a rate.
+
+    In the fixed scope, each study's own tasks have the effect.
+    """
+    assert assumptions.baseline is not None
+    shape, tasks = (
+        (assumptions.baseline, assumptions.effect, assumptions.task_spread, assumptions.effect_spread),
+        len(strata),
+    )
+    fixed = assumptions.scope == "fixed" or tasks == 1
     if fixed:
-        difficulty, response = chance.standard_normal((2, _TASK_SETS, tasks))
-        before, after = _rates(difficulty, response, weights(strata), *shape)
+        difficulty, response = rng.standard_normal((2, _TASK_SETS, tasks))
+        before, after = _compute_task_rates(difficulty, response, compute_task_weights(strata), *shape)
     else:
-        before, after = population(*shape)
+        before, after = build_population(*shape)
 
-    def cells(rates: Floats) -> Cells:
-        if truth.score_sd is None:
-            return Cells.of_passes(chance.binomial(repeats, rates), repeats)
+    def cells(rates: FloatArray) -> TaskSummaries:
+        if assumptions.score_sd is None:
+            return TaskSummaries.from_passes(rng.binomial(repeats, rates), repeats)
         # Beta scores, whose variance is the same share of that of a pass or failure in every task and arm.
-        share = np.clip(truth.score_sd**2 / max(float(np.mean(before * (1 - before))), 1e-9), 1e-6, 0.999)
+        share = np.clip(assumptions.score_sd**2 / max(float(np.mean(before * (1 - before))), 1e-9), 1e-6, 0.999)
         means, concentration = np.clip(rates, 1e-6, 1 - 1e-6)[..., None], 1 / share - 1
-        return Cells.of_scores(chance.beta(means * concentration, (1 - means) * concentration, (*rates.shape, repeats)))
+        return TaskSummaries.from_scores(
+            rng.beta(means * concentration, (1 - means) * concentration, (*rates.shape, repeats))
+        )
 
-    def draw(count: int) -> tuple[Cells, Cells]:
-        picks = chance.integers(len(before), size=count if fixed else (count, tasks))
+    def draw(count: int) -> tuple[TaskSummaries, TaskSummaries]:
+        picks = rng.integers(len(before), size=count if fixed else (count, tasks))
         return cells(before[picks]), cells(after[picks])
 
     return draw
 
 
-def amounts(
-    truth: Assumptions, strata: Indices, repeats: int, count: int, chance: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Log-normal trials by study, task and repeat. A task's own level cancels in its ratio, so none is drawn."""
-    ratios = _ratios(truth, strata, count, chance)
-    control, treatment = chance.lognormal(0, _log_spread(truth), (2, count, len(strata), repeats))
+def draw_amounts(
+    assumptions: PowerAssumptions, strata: IndexArray, repeats: int, count: int, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
+    """Draw log-normal trials by study, task and repeat. A task's own level cancels in its ratio, so none is drawn."""
+    ratios = _draw_ratios(assumptions, strata, count, rng)
+    control, treatment = rng.lognormal(0, _compute_log_spread(assumptions), (2, count, len(strata), repeats))
     return control, treatment * ratios[..., None]
 
 
-def amount_studies(
-    truth: Assumptions, strata: Indices, repeats: int, chance: np.random.Generator
-) -> Callable[[int], tuple[Cells, Cells]]:
-    """Returns a function that draws so many studies. Large ones pick ready cells, which spares drawing every trial."""
+def build_amount_sampler(
+    assumptions: PowerAssumptions, strata: IndexArray, repeats: int, rng: np.random.Generator
+) -> Callable[[int], tuple[TaskSummaries, TaskSummaries]]:
+    """Return a function that draws a given number of studies of an amount.
 
-    def afresh(count: int) -> tuple[Cells, Cells]:
-        control, treatment = amounts(truth, strata, repeats, count, chance)
-        return Cells.of_amounts(control), Cells.of_amounts(treatment)
+    Large studies pick task summaries from a pool instead of drawing every trial.
+    """
+
+    def afresh(count: int) -> tuple[TaskSummaries, TaskSummaries]:
+        control, treatment = draw_amounts(assumptions, strata, repeats, count, rng)
+        return TaskSummaries.from_amounts(control), TaskSummaries.from_amounts(treatment)
 
     if len(strata) < _POOLED_FROM_TASKS or len(strata) * repeats < _POOLED_FROM_TRIALS:
         return afresh
-    pool = _pool(_log_spread(truth), repeats, truth.seed)
+    pool = _build_pool(_compute_log_spread(assumptions), repeats, assumptions.seed)
 
-    def from_pool(count: int) -> tuple[Cells, Cells]:
+    def from_pool(count: int) -> tuple[TaskSummaries, TaskSummaries]:
         # Both arms pick from one pool, so that its own chance mean cancels.
-        control, alike = map(pool.take, chance.integers(len(pool.mean), size=(2, count, len(strata))))
-        ratios = _ratios(truth, strata, count, chance)
+        control, alike = map(pool.take, rng.integers(len(pool.mean), size=(2, count, len(strata))))
+        ratios = _draw_ratios(assumptions, strata, count, rng)
         return control, alike._replace(mean=alike.mean * ratios, variance=alike.variance * ratios**2)
 
     return from_pool
 
 
 @lru_cache(maxsize=16)
-def _pool(spread: float, repeats: int, seed: int) -> Cells:
-    cells = max(_POOL_TRIALS // repeats, _LEAST_POOL_CELLS)
-    return Cells.of_amounts(np.random.default_rng([seed, repeats]).lognormal(0, spread, (cells, repeats)))
+def _build_pool(spread: float, repeats: int, seed: int) -> TaskSummaries:
+    cells = max(_POOL_TRIALS // repeats, _MIN_POOL_CELLS)
+    return TaskSummaries.from_amounts(np.random.default_rng([seed, repeats]).lognormal(0, spread, (cells, repeats)))
 
 
-def _ratios(truth: Assumptions, strata: Indices, count: int, chance: np.random.Generator) -> Floats:
-    """Each task's true ratio of treatment to control."""
-    response = truth.effect_spread * chance.standard_normal((count, len(strata)))
-    if truth.scope == "fixed" or len(strata) == 1:
-        response -= (response * weights(strata)).sum(-1, keepdims=True)
-    return (1 + truth.effect) * np.exp(response)
+def _draw_ratios(assumptions: PowerAssumptions, strata: IndexArray, count: int, rng: np.random.Generator) -> FloatArray:
+    """Draw each task's true ratio of treatment to control."""
+    response = assumptions.effect_spread * rng.standard_normal((count, len(strata)))
+    if assumptions.scope == "fixed" or len(strata) == 1:
+        response -= (response * compute_task_weights(strata)).sum(-1, keepdims=True)
+    return (1 + assumptions.effect) * np.exp(response)
 
 
-def _log_spread(truth: Assumptions) -> float:
-    assert truth.variation is not None
-    return math.sqrt(math.log1p(truth.variation**2))
+def _compute_log_spread(assumptions: PowerAssumptions) -> float:
+    assert assumptions.variation is not None
+    return math.sqrt(math.log1p(assumptions.variation**2))
 
 
 @cache
-def _even_normals() -> tuple[Floats, Floats]:
-    """A lattice covers two normal variables more evenly than random draws do."""
+def _build_normal_lattice() -> tuple[FloatArray, FloatArray]:
+    """Return a lattice over two normal variables, which covers them more evenly than random draws do."""
     steps = np.arange(_POPULATION) + 0.5
-    normals = normal_quantiles(steps / _POPULATION)
+    normals = compute_normal_quantiles(steps / _POPULATION)
     return normals, normals[np.argsort(np.argsort(steps * _GOLDEN % 1))]
 
 
-def _rates(
-    difficulty: Floats,
-    response: Floats,
-    weight: Floats,
+def _compute_task_rates(
+    difficulty: FloatArray,
+    response: FloatArray,
+    weight: FloatArray,
     baseline: float,
     effect: float,
     task_spread: float,
     effect_spread: float,
-) -> tuple[Floats, Floats]:
+) -> tuple[FloatArray, FloatArray]:
     logits = task_spread * difficulty
-    return _with_mean(logits, weight, baseline), _with_mean(
+    return _shift_to_mean(logits, weight, baseline), _shift_to_mean(
         logits + effect_spread * response, weight, baseline + effect
     )
 
 
-def _with_mean(logits: Floats, weight: Floats, mean: float) -> Floats:
-    """Spread on the logit scale pulls the mean rate towards a half, so the shift that restores it is searched for."""
+def _shift_to_mean(logits: FloatArray, weight: FloatArray, mean: float) -> FloatArray:
+    """Return rates with the given mean.
+
+    Spread on the logit scale pulls the mean towards a half, so this searches for the shift that restores it.
+    """
     if not 0 < mean < 1 or not logits.any():
         return np.full_like(logits, min(max(mean, 0), 1))
     shift, step = np.zeros((*logits.shape[:-1], 1)), float(np.abs(logits).max()) + 20
     for _ in range(26):
         step /= 2
-        shift += np.where((logistic(logits + shift) * weight).sum(-1, keepdims=True) < mean, step, -step)
-    rates: Floats = logistic(logits + shift)
+        shift += np.where((apply_logistic(logits + shift) * weight).sum(-1, keepdims=True) < mean, step, -step)
+    rates: FloatArray = apply_logistic(logits + shift)
     return rates

@@ -1,4 +1,4 @@
-"""One arm's rate: its Wilson interval, pass@k and pass^k."""
+"""Statistics for one arm's pass rate: its Wilson interval, pass@k and pass^k."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,9 +6,9 @@ from math import comb, sqrt
 from statistics import NormalDist
 
 
-def wilson(passes: float, trials: int, confidence: float = 0.95) -> tuple[float, float] | None:
-    """The score interval for independent trials, or None without a trial."""
-    _check(passes, trials)
+def compute_wilson_interval(passes: float, trials: int, confidence: float = 0.95) -> tuple[float, float] | None:
+    """Return the Wilson score interval for independent trials, or None if there are no trials."""
+    _validate_counts(passes, trials)
     if not trials:
         return None
     z = NormalDist().inv_cdf((1 + confidence) / 2)
@@ -18,26 +18,30 @@ def wilson(passes: float, trials: int, confidence: float = 0.95) -> tuple[float,
 
 
 def pass_at_k(tasks: Iterable[tuple[int, int]], k: int) -> float | None:
-    """The chance that at least one of k trials of a task passes. `tasks` holds (passes, trials) for each."""
+    """Return pass@k: the chance that at least one of k trials of a task passes.
+
+    `tasks` holds (passes, trials) for each task.
+    """
     all_fail = pass_hat_k(((trials - passes, trials) for passes, trials in tasks), k)
     return None if all_fail is None else 1 - all_fail
 
 
 def pass_hat_k(tasks: Iterable[tuple[int, int]], k: int) -> float | None:
-    """pass^k: the chance that all k trials of a task pass, unbiased, with every task weighing the same.
+    """Return pass^k: an unbiased estimate of the chance that all k trials of a task pass, with every task weighted
+    equally.
 
-    None if a task has fewer than k trials: leaving it out would answer for other tasks than the ones asked about.
+    Return None if a task has fewer than k trials, since leaving it out would describe a different set of tasks.
     """
     if k < 1:
         raise ValueError(f"k is {k}, and must be at least 1")
     alike = Counter(tasks)
     for passes, trials in alike:
-        _check(passes, trials)
+        _validate_counts(passes, trials)
     if not alike or any(trials < k for _, trials in alike):
         return None
     return sum(n * (comb(passes, k) / comb(trials, k)) for (passes, trials), n in alike.items()) / alike.total()
 
 
-def _check(passes: float, trials: int) -> None:
+def _validate_counts(passes: float, trials: int) -> None:
     if not 0 <= passes <= trials:
         raise ValueError(f"{passes} of {trials} is not a count of trials")

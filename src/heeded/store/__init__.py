@@ -1,5 +1,6 @@
-"""The SQLite file that outlives the transcripts.
+"""The SQLite database, which keeps history after the transcripts are gone.
 
-Start with `database` and `migrations`. A scan writes `sources` and then `sessions`, and views read through `queries`.
-`policy`, `admission` and `purge` keep out what the user barred. Most other modules hold one table's statements.
+Read `database.py` and `migrations.py` first. A scan writes through `sources.py` and then `sessions.py`, and reports
+read through `queries.py`. `policy.py` and `purge.py` enforce the privacy settings. `corruption.py` and `recovery.py`
+deal with a corrupt database.
 """

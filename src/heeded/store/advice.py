@@ -1,4 +1,7 @@
-"""The one advice log. A match has a row for each candidate, or one row with no add-on. The asked text is never here."""
+"""Store the advice log.
+
+A match has one row for each candidate, or one row with no add-on. The question's text is never stored.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -6,20 +9,20 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from heeded.store.database import Store
-from heeded.store.policy import Policy
+from heeded.store.database import HistoryStore
+from heeded.store.policy import PrivacyPolicy
 
-Kind = Literal["match", "use", "feedback"]
-Role = Literal["worker", "observer"]
-Basis = Literal["artifact", "machine", "self"]
-Origin = Literal["ask", "tick"]
+AdviceEntryKind = Literal["match", "use", "feedback"]
+AdviceRole = Literal["worker", "observer"]
+FeedbackBasis = Literal["artifact", "machine", "self"]
+AdviceOrigin = Literal["ask", "tick"]
 
 USE_WITHIN_SECONDS = 2 * 3600
 REMEMBERED_ADDONS = "advice_shelf"
-"""The key in `meta` of the remembered add-ons."""
+"""The key in the `meta` table under which the advisor caches add-ons."""
 
 # Of several matches that could claim a run, max() keeps the columns of the latest.
-_LINK = f"""INSERT OR REPLACE INTO advice
+_LINK_USES_SQL = f"""INSERT OR REPLACE INTO advice
     (key, kind, match, time, project, surface, origin, addon, role, agent, session, run)
     SELECT 'use:' || id, 'use', match, time, project, surface, origin, addon, role, agent, session, id FROM (
         SELECT r.id, m.match, r.time, m.project, m.surface, m.origin, m.addon, m.role, r.agent, r.session, max(m.time)
@@ -30,19 +33,19 @@ _LINK = f"""INSERT OR REPLACE INTO advice
         GROUP BY r.id)"""
 
 
-class Entry(Struct, frozen=True, kw_only=True):
-    """One row. Writing the same `key` again leaves one row."""
+class AdviceEntry(Struct, frozen=True, kw_only=True):
+    """One row of the advice log. Writing the same `key` again replaces the row."""
 
     key: str
-    kind: Kind
+    kind: AdviceEntryKind
     match: str
     time: float
     project: str
     surface: str | None = None
-    origin: Origin = "ask"
-    """Who consulted the advisor. A tick's match is no sign that anybody did."""
+    origin: AdviceOrigin = "ask"
+    """What consulted the advisor. A match from a scheduled `tick` does not show that anyone asked."""
     addon: str | None = None
-    role: Role | None = None
+    role: AdviceRole | None = None
     asked: str | None = None
     """The digest of the question and its answer."""
     rank: int | None = None
@@ -50,48 +53,51 @@ class Entry(Struct, frozen=True, kw_only=True):
     session: str | None = None
     run: str | None = None
     judge: str | None = None
-    basis: Basis | None = None
+    basis: FeedbackBasis | None = None
     useful: int | None = None
     evidence: str | None = None
     artifact: str | None = None
     artifact_digest: str | None = None
 
 
-_COLUMNS = Entry.__struct_fields__
+_COLUMNS = AdviceEntry.__struct_fields__
 
 
-def save(store: Store, rows: Iterable[Entry]) -> None:
+def save_entries(store: HistoryStore, rows: Iterable[AdviceEntry]) -> None:
     marks = ", ".join("?" * len(_COLUMNS))
     store.db.executemany(f"INSERT OR REPLACE INTO advice ({', '.join(_COLUMNS)}) VALUES ({marks})", map(astuple, rows))
 
 
-def remove(store: Store, rows: Iterable[Entry]) -> None:
+def remove_entries(store: HistoryStore, rows: Iterable[AdviceEntry]) -> None:
     store.db.executemany("DELETE FROM advice WHERE key = ?", ((row.key,) for row in rows))
 
 
-def _select(store: Store, where: str, *values: object) -> Iterator[Entry]:
+def _select_entries(store: HistoryStore, where: str, *values: object) -> Iterator[AdviceEntry]:
     for row in store.db.execute(f"SELECT {', '.join(_COLUMNS)} FROM advice WHERE {where}", values):
-        yield Entry(**dict(zip(_COLUMNS, row, strict=True)))
+        yield AdviceEntry(**dict(zip(_COLUMNS, row, strict=True)))
 
 
-def entries(store: Store, kind: Kind, since: float = 0) -> Iterator[Entry]:
-    """Oldest first."""
-    return _select(store, "kind = ? AND time >= ? ORDER BY time, rank", kind, since)
+def iter_entries(store: HistoryStore, kind: AdviceEntryKind, since: float = 0) -> Iterator[AdviceEntry]:
+    """Yield the entries of one kind, oldest first."""
+    return _select_entries(store, "kind = ? AND time >= ? ORDER BY time, rank", kind, since)
 
 
-def of_match(store: Store, match: str) -> list[Entry]:
-    return list(_select(store, "match = ? ORDER BY time, rank", match))
+def list_match_entries(store: HistoryStore, match: str) -> list[AdviceEntry]:
+    return list(_select_entries(store, "match = ? ORDER BY time, rank", match))
 
 
-def same_match(store: Store, asked: str, since: float, until: float) -> str | None:
+def find_same_match(store: HistoryStore, asked: str, since: float, until: float) -> str | None:
+    """Return the id of a match in the period that has the same question and answer, if any."""
     row = store.db.execute(
         "SELECT match FROM advice WHERE kind = 'match' AND time > ? AND time <= ? AND asked = ?", (since, until, asked)
     ).fetchone()
     return row[0] if row else None
 
 
-def feedback_groups(store: Store, addon: str, role: Role, since: float, until: float) -> list[tuple[Basis, int, int]]:
-    """For each judge and basis: the basis, the useful entries, and all entries."""
+def count_feedback(
+    store: HistoryStore, addon: str, role: AdviceRole, since: float, until: float
+) -> list[tuple[FeedbackBasis, int, int]]:
+    """Return, for each judge and basis, the basis, the number of useful entries and the number of all entries."""
     return store.db.execute(
         """SELECT basis, sum(useful), count(*) FROM advice
         WHERE kind = 'feedback' AND addon = ? AND role = ? AND time BETWEEN ? AND ? GROUP BY judge, basis""",
@@ -99,21 +105,26 @@ def feedback_groups(store: Store, addon: str, role: Role, since: float, until: f
     ).fetchall()
 
 
-def link_session(store: Store, agent: str, session: str) -> None:
-    """Uses follow the session's runs, so they also go when it is forgotten, excluded or expired."""
+def link_session(store: HistoryStore, agent: str, session: str) -> None:
+    """Rebuild a session's `use` entries from its runs.
+
+    They therefore disappear when it is forgotten, excluded or expired.
+    """
     store.db.execute("DELETE FROM advice WHERE kind = 'use' AND agent = ? AND session = ?", (agent, session))
-    store.db.execute(_LINK.format("r.agent = ? AND r.session = ?"), (agent, session))
+    store.db.execute(_LINK_USES_SQL.format("r.agent = ? AND r.session = ?"), (agent, session))
 
 
-def link_addon(store: Store, addon: str, since: float) -> None:
-    """For runs that were stored before their match was."""
-    store.db.execute(_LINK.format("r.addon = ? AND r.time >= ?"), (addon, since))
+def link_addon(store: HistoryStore, addon: str, since: float) -> None:
+    """Add `use` entries for an add-on's runs that were stored before their match was."""
+    store.db.execute(_LINK_USES_SQL.format("r.addon = ? AND r.time >= ?"), (addon, since))
 
 
-def remove_barred(store: Store, policy: Policy) -> bool:
-    """Whether anything was removed."""
+def remove_barred_advice(store: HistoryStore, policy: PrivacyPolicy) -> bool:
+    """Delete the entries that the policy bars, and the cached add-ons. Return whether anything was deleted."""
     db = store.db
-    projects = [row for row in db.execute("SELECT DISTINCT project FROM advice").fetchall() if policy.rule_for(row[0])]
+    projects = [
+        row for row in db.execute("SELECT DISTINCT project FROM advice").fetchall() if policy.find_exclusion(row[0])
+    ]
     db.executemany("DELETE FROM advice WHERE project = ?", projects)
     expired = db.execute("DELETE FROM advice WHERE time < ?", (policy.cutoff or 0,)).rowcount
     remembered = db.execute("DELETE FROM meta WHERE key = ?", (REMEMBERED_ADDONS,)).rowcount

@@ -1,4 +1,4 @@
-"""Opening the store: a private folder, the current format, one scan at a time, and a new store for a damaged one."""
+"""Open the store: create its private folder, migrate it to the current format, and replace it if it is corrupt."""
 
 import os
 import sqlite3
@@ -8,59 +8,74 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from heeded.evidence.errors import HeededError
-from heeded.evidence.formats import check_format
-from heeded.evidence.redaction import redact
-from heeded.store import damage, kept_out, locks
-from heeded.store.damage import STORE
+from heeded.store import locks
+from heeded.store.corruption import (
+    STORE_FILE,
+    StoreCorruptError,
+    connect_read_only,
+    find_corruption,
+    is_marked_corrupt,
+    mark_corrupt,
+    may_be_corruption,
+    restore_bars,
+    set_store_aside,
+    was_emptied,
+)
 from heeded.store.migrations import MIGRATIONS
+from heeded.util.errors import HeededError
+from heeded.util.formats import check_format
+from heeded.util.redaction import redact
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 60
 
 
-def data_folder(variables: Mapping[str, str]) -> Path:
-    if named := variables.get("HEEDED_DATA"):
+def find_data_folder(variables: Mapping[str, str]) -> Path:
+    """Return the folder named by HEEDED_DATA, or else the platform's data folder for heeded."""
+    named = variables.get("HEEDED_DATA")
+    if named:
         return Path(named).expanduser().absolute()
     import platformdirs
 
     return platformdirs.user_data_path("heeded", appauthor=False)
 
 
-class Store:
+class HistoryStore:
+    """A connection to the database, with its transactions and locks."""
+
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
         self.db = connection
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        self.give_way()
+    def write_transaction(self) -> Iterator[None]:
+        self.raise_if_marked_corrupt()
         self.db.execute("BEGIN IMMEDIATE")
         with self.db:
             yield
 
     @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Queries inside see one state of the store, whatever a scan commits meanwhile."""
+    def read_transaction(self) -> Iterator[None]:
+        """Make the enclosed queries see one state of the store, whatever a scan commits meanwhile."""
         self.db.execute("BEGIN")
         with self.db:
             yield
 
     @contextmanager
-    def scanning(self) -> Iterator[None]:
-        """Waits for any other scan."""
-        with locks.exclusive(self.folder / locks.SCAN_LOCK, self.give_way):
+    def hold_scan_lock(self) -> Iterator[None]:
+        """Hold the scan lock, after waiting for any other scan to finish."""
+        with locks.hold_exclusive(self.folder / locks.SCAN_LOCK, self.raise_if_marked_corrupt):
             yield
 
-    def give_way(self) -> None:
-        """Raises if another process has found the store damaged, and waits to set it aside."""
+    def raise_if_marked_corrupt(self) -> None:
+        """Raise if another process has found the store corrupt, and is waiting to set it aside."""
 
-    def despite_damage(self, work: Callable[[], T]) -> T:
-        """If `work` meets damage, it is done again on a new store. Call it outside any transaction."""
+    def retry_after_corruption(self, work: Callable[[], T]) -> T:
+        """Run `work`, and run it again on a new store if it hits corruption. Call this outside any transaction."""
         return work()
 
-    def meta(self, key: str) -> Any:
+    def get_meta(self, key: str) -> Any:
         row = self.db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
         return row and row[0]
 
@@ -68,39 +83,42 @@ class Store:
         self.db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
 
 
-class _StoreOnDisk(Store):
-    """It holds its share of the store's lock for as long as its connection is open."""
+class _DiskStore(HistoryStore):
+    """The store in the data folder. It holds a shared lock for as long as its connection is open."""
 
     def __init__(self, folder: Path, *, is_outermost: bool) -> None:
         self.folder, self._is_outermost, self._held = folder, is_outermost, ExitStack()
 
-    def give_way(self) -> None:
-        if damage.is_marked(self.folder):
-            raise damage.Marked("it is damaged")
+    def raise_if_marked_corrupt(self) -> None:
+        if is_marked_corrupt(self.folder):
+            raise StoreCorruptError("it is damaged")
 
-    def despite_damage(self, work: Callable[[], T]) -> T:
+    def retry_after_corruption(self, work: Callable[[], T]) -> T:
         try:
-            self.give_way()
+            self.raise_if_marked_corrupt()
             return work()
         except Exception as error:
-            if not self.set_aside_for(error):
+            if not self.set_aside_if_corrupt(error):
                 raise
         self.open()
         return work()
 
-    def set_aside_for(self, error: Exception) -> bool:
-        """Whether damage caused the error. A thread that has the store open twice moves it when it leaves both."""
-        if not (self._is_outermost and damage.may_be_damage(error)):
+    def set_aside_if_corrupt(self, error: Exception) -> bool:
+        """Set the store aside if corruption caused `error`, and return whether it did.
+
+        If a thread has the store open twice, only the outer one does this.
+        """
+        if not (self._is_outermost and may_be_corruption(error)):
             return False
         try:
-            if not isinstance(error, damage.Marked) and not damage.is_marked(self.folder):
-                if not damage.damage_in(self.folder):
+            if not isinstance(error, StoreCorruptError) and not is_marked_corrupt(self.folder):
+                if not find_corruption(self.folder):
                     return False
-                damage.mark(self.folder)
+                mark_corrupt(self.folder)
             self.close()
-            damage.set_aside(self.folder)
+            set_store_aside(self.folder)
         except OSError as fault:
-            problem = f"{self.folder / STORE} is damaged, and cannot be set aside: {fault.strerror}"
+            problem = f"{self.folder / STORE_FILE} is damaged, and cannot be set aside: {fault.strerror}"
             raise HeededError(f"{problem}. Free some space, or make its folder writable, then try again.") from fault
         return True
 
@@ -108,18 +126,18 @@ class _StoreOnDisk(Store):
         try:
             self._connect()
         except Exception as error:
-            if not self.set_aside_for(error):
+            if not self.set_aside_if_corrupt(error):
                 raise
             self._connect()
 
     def _connect(self) -> None:
-        path = self.folder / STORE
+        path = self.folder / STORE_FILE
         try:
             _make_private(self.folder)
-            self._held.enter_context(locks.shared(self.folder / locks.STORE_LOCK))
-            if damage.was_emptied(self.folder):
-                damage.mark(self.folder)
-            self.give_way()
+            self._held.enter_context(locks.hold_shared(self.folder / locks.STORE_LOCK))
+            if was_emptied(self.folder):
+                mark_corrupt(self.folder)
+            self.raise_if_marked_corrupt()
             self.db = locks.connect(path, _BUSY_SECONDS)
         except (OSError, sqlite3.OperationalError) as error:
             step = "Check that its disk has space, or set HEEDED_DATA to a folder that you can write."
@@ -131,8 +149,11 @@ class _StoreOnDisk(Store):
         self.db.execute("PRAGMA synchronous = FULL")
 
     def _disconnect(self) -> None:
-        """The last connection to close would fold the log into a damaged store, and delete the log."""
-        with closing(damage.reader(self.folder)) if damage.is_marked(self.folder) else ExitStack():
+        """Close the connection.
+
+        For a corrupt store, prevent the final checkpoint, which would write to it and delete the log.
+        """
+        with closing(connect_read_only(self.folder)) if is_marked_corrupt(self.folder) else ExitStack():
             self.db.close()
 
     def close(self) -> None:
@@ -143,39 +164,45 @@ _open_in_threads: list[tuple[int, Path]] = []
 
 
 @contextmanager
-def open_store(folder: Path) -> Iterator[Store]:
+def open_store(folder: Path) -> Iterator[HistoryStore]:
+    """Open the store in `folder`, creating or migrating it as needed, and turn database errors into messages for the
+    user.
+    """
     user = threading.get_ident(), folder
-    store = _StoreOnDisk(folder, is_outermost=(is_outermost := user not in _open_in_threads))
+    store = _DiskStore(folder, is_outermost=(is_outermost := user not in _open_in_threads))
     _open_in_threads.append(user)
     try:
         store.open()
         try:
             yield store
         except Exception as error:
-            if store.set_aside_for(error):
+            if store.set_aside_if_corrupt(error):
                 step = "Run the command again, which builds a new one."
                 raise HeededError(f"The store was found damaged on the way, and is set aside. {step}") from error
             raise
     except sqlite3.DatabaseError as error:
-        if not is_outermost and damage.may_be_damage(error):
+        if not is_outermost and may_be_corruption(error):
             raise
-        raise _explained(error, folder) from error
+        raise _explain_database_error(error, folder) from error
     finally:
         _open_in_threads.remove(user)
         store.close()
 
 
-def mark_if_damaged(folder: Path) -> None:
-    """Reads all of it, where other commands find only the damage in their way. The next opening moves it."""
+def mark_if_corrupt(folder: Path) -> None:
+    """Check the whole store, and mark it if it is corrupt, so that the next opening sets it aside.
+
+    Other commands find corruption only in the parts that they read.
+    """
     with open_store(folder):
-        if damage.damage_in(folder):
-            damage.mark(folder)
+        if find_corruption(folder):
+            mark_corrupt(folder)
 
 
-def revision(folder: Path) -> object:
-    """Changes with each write, by any process. It needs no connection."""
+def read_revision(folder: Path) -> object:
+    """Return a value that changes with each write by any process. It needs no connection."""
     states = []
-    for name in (STORE, f"{STORE}-wal"):
+    for name in (STORE_FILE, f"{STORE_FILE}-wal"):
         with suppress(OSError):
             found = os.stat(folder / name)
             states.append((found.st_mtime_ns, found.st_size))
@@ -189,8 +216,9 @@ def _make_private(folder: Path) -> None:
         folder.chmod(0o700)
 
 
-def migrate(store: Store) -> None:
-    path = store.folder / STORE
+def migrate(store: HistoryStore) -> None:
+    """Apply the pending migrations in one transaction, or raise an error if the store has a newer format."""
+    path = store.folder / STORE_FILE
 
     def version() -> int:
         found: int = store.db.execute("PRAGMA user_version").fetchone()[0]
@@ -199,19 +227,19 @@ def migrate(store: Store) -> None:
 
     if version() == len(MIGRATIONS):
         return
-    locks.when_free(lambda: store.db.execute("PRAGMA journal_mode = WAL"))
+    locks.retry_while_busy(lambda: store.db.execute("PRAGMA journal_mode = WAL"))
     store.db.create_function("redact", 1, redact, deterministic=True)
-    with store.writing():
+    with store.write_transaction():
         for _, script in MIGRATIONS[(found := version()) :]:
             for statement in script.split("\n\n"):
                 store.db.execute(statement)
         if not found:
-            kept_out.restore_bars(store.db, store.folder)
+            restore_bars(store.db, store.folder)
         store.db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
-def _explained(error: sqlite3.DatabaseError, folder: Path) -> HeededError:
-    code = locks.primary_code(error)
+def _explain_database_error(error: sqlite3.DatabaseError, folder: Path) -> HeededError:
+    code = locks.get_primary_code(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         step = f"If {locks.STORE_LOCK} or {locks.SCAN_LOCK} beside it is not empty, delete it. Then run: heeded doctor"
     elif code == sqlite3.SQLITE_FULL:
@@ -220,4 +248,4 @@ def _explained(error: sqlite3.DatabaseError, folder: Path) -> HeededError:
         step = "Wait for the other heeded to finish, then run the command again."
     else:
         step = "Check that its disk has space and that you may write there, or set HEEDED_DATA to another folder."
-    return HeededError(f"Cannot use {folder / STORE}: {error}. {step}")
+    return HeededError(f"Cannot use {folder / STORE_FILE}: {error}. {step}")

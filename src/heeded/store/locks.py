@@ -1,4 +1,4 @@
-"""Locks on files of the data folder. They are SQLite's, so they work everywhere and die with their process."""
+"""File locks in the data folder. They are SQLite locks, so they work on every platform and end with their process."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -7,7 +7,10 @@ from pathlib import Path
 
 SCAN_LOCK = "scan.lock"
 STORE_LOCK = "store.lock"
-"""Shared by all who have the store open. SQLite finds its log by name, so a store is moved only under this lock."""
+"""Shared by every process that has the store open.
+
+SQLite finds its log by name, so a store is moved only under this lock.
+"""
 
 _STEP_SECONDS = 0.25
 
@@ -18,35 +21,38 @@ def connect(path: Path, timeout: float) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=timeout, isolation_level=None)
 
 
-def primary_code(error: BaseException) -> int:
+def get_primary_code(error: BaseException) -> int:
     code: int = getattr(error, "sqlite_errorcode", 0)
     return code & 0xFF
 
 
-def when_free(attempt: Callable[[], object], waiting: Callable[[], object] = lambda: None) -> None:
-    """Short waits in a loop, because Ctrl-C cannot interrupt SQLite's own. `waiting` gives up by raising."""
+def retry_while_busy(attempt: Callable[[], object], on_wait: Callable[[], object] = lambda: None) -> None:
+    """Retry `attempt` while the database is busy. `on_wait` can give up by raising.
+
+    It waits in short steps, because Ctrl-C cannot interrupt SQLite's own wait.
+    """
     while True:
         try:
             attempt()
         except sqlite3.OperationalError as error:
-            if primary_code(error) != sqlite3.SQLITE_BUSY:
+            if get_primary_code(error) != sqlite3.SQLITE_BUSY:
                 raise
         else:
             return
-        waiting()
+        on_wait()
 
 
 @contextmanager
-def shared(path: Path) -> Iterator[None]:
+def hold_shared(path: Path) -> Iterator[None]:
     with closing(connect(path, _STEP_SECONDS)) as lock:
         lock.execute("BEGIN")
-        when_free(lambda: lock.execute("PRAGMA schema_version").fetchall())
+        retry_while_busy(lambda: lock.execute("PRAGMA schema_version").fetchall())
         yield
 
 
 @contextmanager
-def exclusive(path: Path, waiting: Callable[[], object]) -> Iterator[None]:
+def hold_exclusive(path: Path, on_wait: Callable[[], object]) -> Iterator[None]:
     with closing(connect(path, _STEP_SECONDS)) as lock:
         # Without a journal, the lock needs no room on the disk.
-        when_free(lambda: lock.executescript("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE"), waiting)
+        retry_while_busy(lambda: lock.executescript("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE"), on_wait)
         yield

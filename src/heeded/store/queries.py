@@ -1,4 +1,4 @@
-"""Reading sessions, runs and sources back."""
+"""Read sessions, runs and sources from the store, with their totals and the references between them."""
 
 import json
 from collections import Counter
@@ -8,15 +8,18 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from heeded.evidence.events import Entry
-from heeded.evidence.records import Run, Session
-from heeded.evidence.vocabulary import AddonKind, Channel, Provenance, RunStatus, Stage, Trigger
+from heeded.model.events import ActorEvents, ListingEntry
+from heeded.model.records import Run, Session
+from heeded.model.vocabulary import AddonKind, RunStage, RunStatus, RunTrigger, SourceChannel, UseProvenance
 from heeded.store import rows
-from heeded.store.database import Store
+from heeded.store.database import HistoryStore
 
 
-class Filters(Struct, frozen=True, kw_only=True):
-    """`project` is a folder, which includes those below it, or a folder's name. `addon` may name a plugin."""
+class HistoryFilters(Struct, frozen=True, kw_only=True):
+    """Filters on sessions and runs.
+
+    `project` is a folder, including those below it, or a folder's name. `addon` may name a plugin.
+    """
 
     agent: str | None = None
     project: str | None = None
@@ -26,7 +29,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     until: float | None = None
 
 
-class RunRow(NamedTuple):
+class RunColumns(NamedTuple):
     """The columns of a run, for counting without decoding it."""
 
     id: str
@@ -36,18 +39,18 @@ class RunRow(NamedTuple):
     addon: str
     plugin: str | None
     time: float | None
-    trigger: Trigger | None
+    trigger: RunTrigger | None
     loaded: bool | None
     status: RunStatus
-    broke_at: Stage | None
+    broke_at: RunStage | None
     version: str | None
     folder: str | None
     loaded_chars: int | None
     result_unknown: bool
-    provenance: Provenance | None
+    provenance: UseProvenance | None
 
 
-class SessionRow(NamedTuple):
+class SessionColumns(NamedTuple):
     """The columns of a session, for counting without decoding it."""
 
     agent: str
@@ -58,12 +61,14 @@ class SessionRow(NamedTuple):
 
 
 class SourceHealth(Struct):
+    """Counts of an agent's sources, and the problems found in reading them."""
+
     present: int = 0
     gone: int = 0
     unreadable_lines: int = 0
     unknown_records: Counter[str] = field(default_factory=Counter)
     troubled: list[tuple[str, int | None, str | None]] = []
-    """Each source with a fault: its path, its first unreadable line, and why it could not be read to its end."""
+    """Each source with a problem: its path, its first unreadable line, and why it could not be read to its end."""
 
 
 _PROJECT = "replace(project, '\\', '/')"
@@ -71,7 +76,9 @@ _NEWEST_RUN_FIRST = "ORDER BY time DESC, agent, session, id"
 _SEARCHED = "printf('%s %s %s %s %s %s %s %s', addon, plugin, kind, agent, project, session, version, broke_at)"
 
 
-def _where(filters: Filters, start: str, end: str, *, of_runs: bool) -> tuple[str, dict[str, object]]:
+def _build_where_clause(
+    filters: HistoryFilters, start: str, end: str, *, of_runs: bool
+) -> tuple[str, dict[str, object]]:
     project = filters.project or ""
     tests = {
         "agent": "agent = :agent",
@@ -88,44 +95,50 @@ def _where(filters: Filters, start: str, end: str, *, of_runs: bool) -> tuple[st
     return clause, values | {"project": project.rstrip("/")}
 
 
-def sessions(store: Store, filters: Filters) -> list[Session]:
-    """Newest first. The filters on add-on and status apply to runs, and are ignored here."""
-    where, values = _where(filters, "started", "ended", of_runs=False)
+def list_sessions(store: HistoryStore, filters: HistoryFilters) -> list[Session]:
+    """List the matching sessions, newest first.
+
+    The filters on add-on and status apply only to runs, and are ignored.
+    """
+    where, values = _build_where_clause(filters, "started", "ended", of_runs=False)
     found = store.db.execute(f"SELECT record FROM sessions WHERE {where} ORDER BY ended DESC, agent, id", values)
-    return [rows.SESSION.decode(record) for (record,) in found]
+    return [rows.SESSION_DECODER.decode(record) for (record,) in found]
 
 
-def session_rows(store: Store, filters: Filters) -> list[SessionRow]:
-    """In the order of their starts."""
-    where, values = _where(filters, "started", "ended", of_runs=False)
+def list_session_columns(store: HistoryStore, filters: HistoryFilters) -> list[SessionColumns]:
+    """List the columns of the matching sessions, in order of start time."""
+    where, values = _build_where_clause(filters, "started", "ended", of_runs=False)
     found = store.db.execute(
-        f"SELECT {', '.join(SessionRow._fields)} FROM sessions WHERE {where} ORDER BY started", values
+        f"SELECT {', '.join(SessionColumns._fields)} FROM sessions WHERE {where} ORDER BY started", values
     )
-    return list(map(SessionRow._make, found))
+    return list(map(SessionColumns._make, found))
 
 
-def session(store: Store, agent: str, session_id: str) -> Session | None:
+def get_session(store: HistoryStore, agent: str, session_id: str) -> Session | None:
     row = store.db.execute("SELECT record FROM sessions WHERE agent = ? AND id = ?", (agent, session_id)).fetchone()
-    return rows.SESSION.decode(row[0]) if row else None
+    return rows.SESSION_DECODER.decode(row[0]) if row else None
 
 
-def runs(store: Store, filters: Filters) -> Iterator[Run]:
-    where, values = _where(filters, "time", "time", of_runs=True)
+def iter_runs(store: HistoryStore, filters: HistoryFilters) -> Iterator[Run]:
+    """Yield the matching runs, newest first."""
+    where, values = _build_where_clause(filters, "time", "time", of_runs=True)
     found = store.db.execute(f"SELECT record FROM runs WHERE {where} {_NEWEST_RUN_FIRST}", values)
-    return (rows.RUN.decode(record) for (record,) in found)
+    return (rows.RUN_DECODER.decode(record) for (record,) in found)
 
 
-def run_rows(store: Store, filters: Filters) -> list[RunRow]:
-    where, values = _where(filters, "time", "time", of_runs=True)
-    found = store.db.execute(f"SELECT {', '.join(RunRow._fields)} FROM runs WHERE {where} {_NEWEST_RUN_FIRST}", values)
-    return list(map(RunRow._make, found))
+def list_run_columns(store: HistoryStore, filters: HistoryFilters) -> list[RunColumns]:
+    where, values = _build_where_clause(filters, "time", "time", of_runs=True)
+    found = store.db.execute(
+        f"SELECT {', '.join(RunColumns._fields)} FROM runs WHERE {where} {_NEWEST_RUN_FIRST}", values
+    )
+    return list(map(RunColumns._make, found))
 
 
 def search_runs(
-    store: Store, filters: Filters, words: list[str], limit: int, offset: int
+    store: HistoryStore, filters: HistoryFilters, words: list[str], limit: int, offset: int
 ) -> tuple[dict[str, int], list[Run]]:
-    """How many runs of each status hold all the words, and one page of those with the status that is asked for."""
-    where, values = _where(replace(filters, status=None), "time", "time", of_runs=True)
+    """Count the runs of each status that contain all the words, and return one page with the requested status."""
+    where, values = _build_where_clause(replace(filters, status=None), "time", "time", of_runs=True)
     # SQLite's own function is faster, and knows only ASCII.
     store.db.create_function("casefold", 1, str.casefold, deterministic=True)
     for position, word in enumerate(words):
@@ -138,45 +151,45 @@ def search_runs(
         {_NEWEST_RUN_FIRST} LIMIT :limit OFFSET :offset""",
         values | {"status": filters.status, "limit": limit, "offset": offset},
     )
-    return counts, [run(store, run_id) for (run_id,) in found.fetchall()]
+    return counts, [get_run(store, run_id) for (run_id,) in found.fetchall()]
 
 
-def agents_with_runs(store: Store) -> list[str]:
+def list_agents_with_runs(store: HistoryStore) -> list[str]:
     return [agent for (agent,) in store.db.execute("SELECT DISTINCT agent FROM runs ORDER BY agent")]
 
 
-def runs_starting_with(store: Store, prefix: str, limit: int) -> list[Run]:
+def find_runs_by_prefix(store: HistoryStore, prefix: str, limit: int) -> list[Run]:
     found = store.db.execute(
         "SELECT record FROM runs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT ?2", (prefix, limit)
     )
-    return [rows.RUN.decode(record) for (record,) in found]
+    return [rows.RUN_DECODER.decode(record) for (record,) in found]
 
 
-def run(store: Store, run_id: str) -> Run:
-    return rows.RUN.decode(store.db.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()[0])
+def get_run(store: HistoryStore, run_id: str) -> Run:
+    return rows.RUN_DECODER.decode(store.db.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()[0])
 
 
-def entries(store: Store, digest: str) -> tuple[Entry, ...]:
-    return rows.ENTRIES.decode(
+def get_listing_entries(store: HistoryStore, digest: str) -> tuple[ListingEntry, ...]:
+    return rows.LISTING_DECODER.decode(
         store.db.execute("SELECT entries FROM listings WHERE digest = ?", (digest,)).fetchone()[0]
     )
 
 
-def text(store: Store, version: str | None) -> str | None:
+def get_addon_text(store: HistoryStore, version: str | None) -> str | None:
     row = store.db.execute("SELECT text FROM texts WHERE version = ?", (version,)).fetchone()
     return row[0] if row else None
 
 
-def file_source(store: Store, path: str) -> tuple[str, Channel] | None:
-    """The agent and kind of a source that is a file, and was on disk when last looked for."""
+def find_file_source(store: HistoryStore, path: str) -> tuple[str, SourceChannel] | None:
+    """Return the agent and channel of the source at `path`, if it is a file that was on disk when last checked."""
     found = store.db.execute(
         "SELECT agent, channel FROM sources WHERE path = ? AND present AND origin != 'feed'", (path,)
     )
-    row: tuple[str, Channel] | None = found.fetchone()
+    row: tuple[str, SourceChannel] | None = found.fetchone()
     return row
 
 
-def source_health(store: Store, agent: str) -> SourceHealth:
+def summarize_source_health(store: HistoryStore, agent: str) -> SourceHealth:
     health = SourceHealth()
     found = store.db.execute(
         """SELECT path, present, unknown_records, unreadable_lines, first_unreadable_line, error
@@ -192,3 +205,77 @@ def source_health(store: Store, agent: str) -> SourceHealth:
         if present and (unreadable or error):
             health.troubled.append((path, first_unreadable, error))
     return health
+
+
+def summarize_channels(store: HistoryStore) -> list[tuple[str, SourceChannel, int, int, float | None, float]]:
+    """Return each agent and channel with its record count, session count, latest event time and last read time."""
+    return store.db.execute(
+        """SELECT agent, channel, lines, coalesce(sessions, 0), ended, read_at
+        FROM (SELECT agent, channel, sum(lines) AS lines, max(read_at) AS read_at FROM sources GROUP BY 1, 2)
+        LEFT JOIN (
+            SELECT sources.agent, channel, count(DISTINCT session) AS sessions, max(ended) AS ended
+            FROM tracks JOIN sources ON sources.id = source GROUP BY 1, 2
+        ) USING (agent, channel) ORDER BY 1, 2"""
+    ).fetchall()
+
+
+def count_history(store: HistoryStore) -> tuple[int, int]:
+    """Return the number of sessions and the number of runs."""
+    sessions, runs = store.db.execute("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM runs)").fetchone()
+    return sessions, runs
+
+
+def fingerprint_runs(store: HistoryStore) -> dict[str, int]:
+    """Return a number for each run that changes when the run grows or is judged again. No record is decoded."""
+    rows = store.db.execute("SELECT id, status, broke_at, loaded, trigger, length(record) FROM runs")
+    return {row[0]: hash(row) for row in rows}
+
+
+def list_external_sources(store: HistoryStore, agent: str) -> set[str]:
+    """Return the paths of an agent's imports and feeds: the sources that no scan found in its folders."""
+    rows = store.db.execute("SELECT path FROM sources WHERE agent = ? AND origin != 'found'", (agent,))
+    return {path for (path,) in rows}
+
+
+def load_source_channels(store: HistoryStore) -> dict[tuple[str, str], SourceChannel]:
+    """Return the channel of each source, by agent and path."""
+    return {(agent, path): kind for agent, path, kind in store.db.execute("SELECT agent, path, channel FROM sources")}
+
+
+def list_parent_sessions(store: HistoryStore) -> list[tuple[str, str, str]]:
+    """List each agent, id of a subagent or trace, and the session that a source assigns that id to."""
+    return store.db.execute(
+        "SELECT agent, actor, session FROM tracks WHERE actor != '' UNION SELECT agent, name, session FROM aliases"
+    ).fetchall()
+
+
+def list_sessions_without_main_actor(store: HistoryStore) -> list[tuple[str, str]]:
+    return store.db.execute(
+        "SELECT agent, id FROM sessions EXCEPT SELECT agent, session FROM tracks WHERE actor = ''"
+    ).fetchall()
+
+
+def load_listing_digests(store: HistoryStore) -> set[str]:
+    return {digest for (digest,) in store.db.execute("SELECT digest FROM listings")}
+
+
+def load_run_ids(store: HistoryStore) -> set[str]:
+    return {run for (run,) in store.db.execute("SELECT id FROM runs")}
+
+
+def iter_actor_events(store: HistoryStore) -> Iterator[tuple[str, str, ActorEvents]]:
+    """Yield the stored events of every actor, each with its session and the path of its source."""
+    found = store.db.execute("SELECT session, path, record FROM tracks JOIN sources ON sources.id = source")
+    return ((session, path, rows.ACTOR_EVENTS_DECODER.decode(record)) for session, path, record in found)
+
+
+def fingerprint_session_files(store: HistoryStore) -> dict[tuple[str, str], tuple[str, int]]:
+    """Return, for each session, the fingerprints and line count of the files that hold no other session."""
+    found = store.db.execute(
+        """SELECT agent, session, group_concat(fingerprint), sum(lines) FROM (
+            SELECT sources.agent, min(session) AS session, fingerprint, lines FROM sources
+            JOIN tracks ON source = sources.id WHERE origin != 'feed'
+            GROUP BY sources.id HAVING min(session) = max(session) ORDER BY sources.id
+        ) GROUP BY agent, session"""
+    )
+    return {(agent, session): (fingerprints, lines) for agent, session, fingerprints, lines in found}

@@ -1,4 +1,4 @@
-"""Records in the form in which they are written. Scan workers build these, so the writer only inserts."""
+"""Records encoded as database rows. Scan workers build them, so that the writing process only has to insert them."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -6,23 +6,27 @@ from typing import Literal, NamedTuple
 
 from msgspec import msgpack
 
-from heeded.chain.actors import Strand
-from heeded.chain.copies import keys_of, unpack
-from heeded.evidence.events import Entry, Offer, Track
-from heeded.evidence.records import Run, Session
-from heeded.evidence.vocabulary import Channel
+from heeded.model.events import ActorEvents, ListingEntry, ListingOffer
+from heeded.model.records import Run, Session
+from heeded.model.vocabulary import SourceChannel
+from heeded.run_analysis.actors import SourceActorEvents, pack_event_keys, unpack_keys
 
-Origin = Literal["found", "imported", "feed"]
-"""A scan follows the sources that it `found`. A `feed` has no file: its content is wiped as it is read."""
+SourceOrigin = Literal["found", "imported", "feed"]
+"""Where a source came from.
 
-encode = msgpack.Encoder().encode
-TRACK = msgpack.Decoder(Track)
-ENTRIES = msgpack.Decoder(tuple[Entry, ...])
-SESSION = msgpack.Decoder(Session)
-RUN = msgpack.Decoder(Run)
+A scan follows those that it `found`. A `feed` has no file: its content is deleted as it is read.
+"""
+
+encode_record = msgpack.Encoder().encode
+ACTOR_EVENTS_DECODER = msgpack.Decoder(ActorEvents)
+LISTING_DECODER = msgpack.Decoder(tuple[ListingEntry, ...])
+SESSION_DECODER = msgpack.Decoder(Session)
+RUN_DECODER = msgpack.Decoder(Run)
 
 
-class TrackRow(NamedTuple):
+class ActorEventsRow(NamedTuple):
+    """One actor's events from one source, as a row of the `tracks` table."""
+
     session: str
     actor: str
     started: float | None
@@ -37,7 +41,7 @@ class TrackRow(NamedTuple):
 
 
 class SourceRow(NamedTuple):
-    """One source as just read. Its `tracks` are None when it could not be opened, and the stored ones then stay."""
+    """One source as just read. `tracks` is None if it could not be opened, in which case its stored events stay."""
 
     agent: str
     path: str
@@ -47,65 +51,77 @@ class SourceRow(NamedTuple):
     unreadable_lines: int
     first_unreadable_line: int | None
     error: str | None
-    channel: Channel
-    origin: Origin
-    tracks: list[TrackRow] | None
+    channel: SourceChannel
+    origin: SourceOrigin
+    tracks: list[ActorEventsRow] | None
     listings: Mapping[str, bytes]
     texts: Mapping[str, str]
     aliases: Mapping[str, tuple[str, str]]
     unchanged: frozenset[str] = frozenset()
-    """The sessions that were not read again, and whose stored tracks stay."""
+    """The sessions that were not read again, and whose stored events stay."""
 
 
-class StoredTrack(NamedTuple):
+class StoredActorEvents(NamedTuple):
+    """One actor's encoded events, as read back from the store."""
+
     source: str
     actor: str
     inherited: bytes | None
     record: bytes
 
-    def strand(self) -> Strand:
-        """The row's actor holds, since an alias may have moved the track. Its offers have no entries."""
-        track = TRACK.decode(self.record)
+    def decode_events(self) -> SourceActorEvents:
+        """Decode the events, without the entries of their offers.
+
+        The row's actor is used, since an alias may have changed it.
+        """
+        track = ACTOR_EVENTS_DECODER.decode(self.record)
         track.actor = self.actor
-        return Strand(self.source, track, frozenset(unpack(self.inherited or b"")))
+        return SourceActorEvents(self.source, track, frozenset(unpack_keys(self.inherited or b"")))
 
 
 class SessionRows(NamedTuple):
+    """The rows of one session and its runs. `session` is None if the session is to be deleted."""
+
     agent: str
     id: str
     session: tuple[object, ...] | None
     runs: list[tuple[object, ...]]
 
 
-def feed_key(session: str, actor: str) -> str:
-    """A feed finds its track by the ids that it gave, also after an alias has moved the track."""
+def build_feed_key(session: str, actor: str) -> str:
+    """Return the key by which a feed finds an actor's stored events, even after an alias has moved them to another
+    session.
+    """
     return repr((session, actor))
 
 
-def track_row(track: Track, listings: dict[str, bytes], origin: Origin) -> TrackRow:
-    """Moves the track's listings into `listings`: thousands of sessions share each, and it is stored once."""
+def encode_actor_events(track: ActorEvents, listings: dict[str, bytes], origin: SourceOrigin) -> ActorEventsRow:
+    """Encode an actor's events, moving their listings into `listings`.
+
+    Thousands of sessions share a listing, so it is stored once.
+    """
     for event in track.events:
-        if type(event) is Offer:
+        if type(event) is ListingOffer:
             if event.digest not in listings:
-                listings[event.digest] = encode(event.entries)
+                listings[event.digest] = encode_record(event.entries)
             event.entries = ()
-    heads, keys = (b"", b"") if track.channel == "otlp" or track.unordered else keys_of(track)
-    key = feed_key(track.session, track.actor) if origin == "feed" else None
+    heads, keys = (b"", b"") if track.channel == "otlp" or track.unordered else pack_event_keys(track)
+    key = build_feed_key(track.session, track.actor) if origin == "feed" else None
     size = len(track.events)
     place = track.session, track.actor, track.started, track.ended
-    return TrackRow(*place, heads, size, keys, key, encode(track), track.project, track.stamp)
+    return ActorEventsRow(*place, heads, size, keys, key, encode_record(track), track.project, track.stamp)
 
 
-def session_rows(session: Session, runs: list[Run]) -> SessionRows:
-    row = (session.agent, session.id, session.project, _seconds(session.started), _seconds(session.ended))
-    return SessionRows(session.agent, session.id, (*row, encode(session)), [_run_row(run) for run in runs])
+def encode_session(session: Session, runs: list[Run]) -> SessionRows:
+    row = (session.agent, session.id, session.project, _to_timestamp(session.started), _to_timestamp(session.ended))
+    return SessionRows(session.agent, session.id, (*row, encode_record(session)), [_encode_run(run) for run in runs])
 
 
-def _run_row(run: Run) -> tuple[object, ...]:
-    identity = (run.id, run.agent, run.session, run.kind, run.addon, run.plugin, run.project, _seconds(run.time))
+def _encode_run(run: Run) -> tuple[object, ...]:
+    identity = (run.id, run.agent, run.session, run.kind, run.addon, run.plugin, run.project, _to_timestamp(run.time))
     verdict = (run.trigger, run.loaded, run.status, run.broke_at, run.version, run.folder, run.loaded_chars)
-    return (*identity, *verdict, encode(run), run.attempt, run.result_unknown, run.provenance)
+    return (*identity, *verdict, encode_record(run), run.attempt, run.result_unknown, run.provenance)
 
 
-def _seconds(time: datetime | None) -> float | None:
+def _to_timestamp(time: datetime | None) -> float | None:
     return time.timestamp() if time else None

@@ -1,30 +1,40 @@
-"""Replacing the sessions and runs whose tracks have changed."""
+"""Rewrite the sessions and runs whose events have changed, and cache each session's rule results.
 
+With that cache, a session's transcripts are read again only when the session or the rules have changed.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from heeded.model.records import Session
 from heeded.store.advice import link_session
-from heeded.store.database import Store
-from heeded.store.rows import SessionRows, StoredTrack
+from heeded.store.database import HistoryStore
+from heeded.store.rows import SessionRows, StoredActorEvents
 
 
-def stale_sessions(store: Store) -> list[tuple[str, str]]:
+def list_stale_sessions(store: HistoryStore) -> list[tuple[str, str]]:
     return store.db.execute("SELECT agent, session FROM stale_sessions").fetchall()
 
 
-def tracks_of(store: Store, agent: str, session: str) -> list[StoredTrack]:
+def load_session_events(store: HistoryStore, agent: str, session: str) -> list[StoredActorEvents]:
     rows = store.db.execute(
         """SELECT path, actor, inherited, record FROM tracks JOIN sources ON sources.id = source
         WHERE tracks.agent = ? AND session = ?""",
         (agent, session),
     )
-    return [StoredTrack(*row) for row in rows]
+    return [StoredActorEvents(*row) for row in rows]
 
 
-def all_listings(store: Store) -> dict[str, bytes]:
+def load_listings(store: HistoryStore) -> dict[str, bytes]:
     return dict(store.db.execute("SELECT digest, entries FROM listings"))
 
 
-def save_session(store: Store, rows: SessionRows) -> None:
+def save_session(store: HistoryStore, rows: SessionRows) -> None:
+    """Replace a session and its runs, preserving the rule results and explanations that still apply."""
     db, key = store.db, (rows.agent, rows.id)
-    checks = _checks_to_keep(store, rows)
+    checks = _list_reusable_checks(store, rows)
     explanations = db.execute(
         """SELECT explanations.*, runs.record FROM explanations JOIN runs ON runs.id = run
         WHERE explanations.agent = ? AND explanations.session = ?""",
@@ -46,7 +56,7 @@ def save_session(store: Store, rows: SessionRows) -> None:
     db.execute("DELETE FROM stale_sessions WHERE agent = ? AND session = ?", key)
 
 
-def _checks_to_keep(store: Store, rows: SessionRows) -> list[tuple[object, ...]]:
+def _list_reusable_checks(store: HistoryStore, rows: SessionRows) -> list[tuple[object, ...]]:
     """List the rule results of a session that spans the same time as before. They stand until it is judged again."""
     if not rows.session:
         return []
@@ -57,3 +67,47 @@ def _checks_to_keep(store: Store, rows: SessionRows) -> list[tuple[object, ...]]
         WHERE checks.agent = ? AND session = ? AND started IS ? AND ended IS ?""",
         (agent, session, started, ended),
     ).fetchall()
+
+
+class RuleCheckRow(NamedTuple):
+    """The cached results of one add-on's rules in one session."""
+
+    agent: str
+    session: str
+    kind: str
+    addon: str
+    rules: str
+    """Empty, except in a row from format 11, where it is one digest for all the rules that were checked."""
+    record: bytes
+    judge: int
+    """The version of the judge, or 0 if the session has been analysed again since."""
+
+
+def load_checks(store: HistoryStore, kind: str, addon: str) -> dict[tuple[str, str], RuleCheckRow]:
+    """Return an add-on's cached rule results, by agent and session."""
+    found = store.db.execute("SELECT * FROM checks WHERE kind = ? AND addon = ?", (kind, addon))
+    return {row[:2]: RuleCheckRow(*row) for row in found}
+
+
+def save_checks(store: HistoryStore, rows: Sequence[RuleCheckRow]) -> None:
+    """Cache rule results from inside a read transaction.
+
+    If another process has written since the transaction began, nothing is saved, and the results are computed again
+    later.
+    """
+    with suppress(sqlite3.OperationalError):
+        store.db.executemany("INSERT OR REPLACE INTO checks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+
+def find_session_transcripts(store: HistoryStore, session: Session) -> dict[str, dict[str, bytes]]:
+    """Return a session's transcript files, each with the message keys that its actors inherited."""
+    files: dict[str, dict[str, bytes]] = {}
+    for path in session.sources:
+        found = store.db.execute(
+            """SELECT actor, inherited FROM sources LEFT JOIN tracks ON source = sources.id AND session = ?
+            WHERE sources.agent = ? AND path = ? AND channel = 'transcript' AND origin != 'feed'""",
+            (session.id, session.agent, path),
+        ).fetchall()
+        if found:
+            files[path] = {actor: inherited for actor, inherited in found if inherited}
+    return files

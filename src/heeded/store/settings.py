@@ -1,4 +1,7 @@
-"""`settings.toml` in the data folder. A file that cannot be understood stops heeded, so no rule is ever skipped."""
+"""Read and edit `settings.toml` in the data folder.
+
+An invalid file stops heeded, so that no privacy rule is ever skipped.
+"""
 
 import os
 import re
@@ -9,9 +12,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from heeded.evidence.bounded import read_bytes, shallow_toml
-from heeded.evidence.errors import HeededError
-from heeded.evidence.whole_files import write_files
+from heeded.util.atomic_writes import write_files
+from heeded.util.bounded_reads import check_toml_key_depth, read_bytes
+from heeded.util.errors import HeededError
 
 LONGEST_RETENTION_DAYS = 36_500
 SURFACE_NAME_RULE = "Use at most 200 characters, in parts that colons join, such as nightly:triage."
@@ -22,7 +25,7 @@ _UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _WHOLE_PATH = re.compile(r"[/\\]|~(?:[/\\]|$)|[A-Za-z]:[/\\]")
 
 
-class Privacy(Struct, frozen=True, forbid_unknown_fields=True):
+class PrivacySettings(Struct, frozen=True, forbid_unknown_fields=True):
     excluded_projects: tuple[str, ...] = ()
     retention_days: Annotated[int, Meta(ge=1, le=LONGEST_RETENTION_DAYS)] | None = None
 
@@ -32,7 +35,7 @@ class Privacy(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"{folder!r} must be one folder's whole path, such as ~/work/client")
 
 
-class Addons(Struct, frozen=True, forbid_unknown_fields=True):
+class AddonSettings(Struct, frozen=True, forbid_unknown_fields=True):
     tools: tuple[str, ...] = ()
     """The command-line tools whose uses become runs."""
 
@@ -46,45 +49,47 @@ def is_surface_name(name: str) -> bool:
     return len(name) <= 200 and name.isprintable() and all(part.strip() for part in name.split(":"))
 
 
-class Surface(Struct, frozen=True, forbid_unknown_fields=True):
+class SurfaceSettings(Struct, frozen=True, forbid_unknown_fields=True):
     addons: tuple[Annotated[str, Meta(pattern=r"\S")], ...] = ()
     none: Annotated[str, Meta(pattern=r"\S")] | None = None
-    """The reason for which it has no add-ons."""
+    """The reason why it has no add-ons."""
     text: str = ""
-    """What a tick asks there."""
+    """The question that a scheduled `tick` asks for this surface."""
 
     def __post_init__(self) -> None:
         if self.addons and self.none:
             raise ValueError("a surface has either `addons` or `none`, not both")
 
 
-class Observer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """An add-on whose product is a report."""
+class ObserverSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The settings of an observer, which is an add-on that produces a report."""
 
     report: Annotated[str, Meta(pattern=r"^[^\x00]+$")]
     findings: str | None = None
-    """Where a JSON document keeps them, such as `runs.0.results`."""
+    """The path to the findings in a JSON report, such as `run_analysis.0.results`."""
     identity: Annotated[tuple[str, ...], Meta(min_length=1)]
     status: tuple[str, ...] = ()
     cadence: str
 
     def __post_init__(self) -> None:
-        self.period_seconds()
+        self.parse_cadence()
 
-    def period_seconds(self) -> int:
+    def parse_cadence(self) -> int:
+        """Return the cadence in seconds, or raise ValueError if it is invalid."""
         cadence = self.cadence.strip().lower()
-        if not (span := re.fullmatch(r"([1-9]\d{0,5}) ?([mhdw])", _CADENCES.get(cadence, cadence))):
+        span = re.fullmatch(r"([1-9]\d{0,5}) ?([mhdw])", _CADENCES.get(cadence, cadence))
+        if not span:
             raise ValueError(f"the cadence {self.cadence!r} must be {', '.join(_CADENCES)}, or such as 30m, 6h or 3d")
         return int(span[1]) * _UNIT_SECONDS[span[2]]
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    """One field for each section of the file."""
+class HeededSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of `settings.toml`, with one field for each section."""
 
-    privacy: Privacy = Privacy()
-    addons: Addons = Addons()
-    surfaces: dict[str, Surface] = {}
-    observers: dict[str, Observer] = {}
+    privacy: PrivacySettings = PrivacySettings()
+    addons: AddonSettings = AddonSettings()
+    surfaces: dict[str, SurfaceSettings] = {}
+    observers: dict[str, ObserverSettings] = {}
 
     def __post_init__(self) -> None:
         for name in self.surfaces:
@@ -92,25 +97,29 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"{name!r} cannot name a surface. {SURFACE_NAME_RULE.rstrip('.')}")
 
 
-def settings_path(data: Path) -> Path:
+def get_settings_path(data: Path) -> Path:
     return data / "settings.toml"
 
 
-def read_settings(data: Path) -> Settings:
-    path = settings_path(data)
-    return _parsed(_text(path), path)
+def read_settings(data: Path) -> HeededSettings:
+    path = get_settings_path(data)
+    return _parse_settings(_read_settings_text(path), path)
 
 
-def declared_tools(data: Path) -> tuple[str, ...]:
+def list_declared_tools(data: Path) -> tuple[str, ...]:
     return tuple(sorted({name.lower(): name for name in read_settings(data).addons.tools}.values()))
 
 
-def change_setting(data: Path, section: str, key: str, value: object) -> Settings:
-    """Keeps the rest of the file, comments too. None removes the key. The caller holds the scan lock."""
+def change_setting(data: Path, section: str, key: str, value: object) -> HeededSettings:
+    """Set one key, or remove it if `value` is None. The rest of the file, including comments, is preserved.
+
+    The caller holds the scan lock.
+    """
     import tomlkit
 
-    path = settings_path(data)
-    _parsed(text := _text(path), path)
+    path = get_settings_path(data)
+    text = _read_settings_text(path)
+    _parse_settings(text, path)
     document = tomlkit.parse(text)
     table = document.setdefault(section, tomlkit.table())
     if value is None:
@@ -122,32 +131,33 @@ def change_setting(data: Path, section: str, key: str, value: object) -> Setting
         table[key].extend([item for item in value if item not in table[key]])
     else:
         table[key] = value
-    settings = _parsed(text := tomlkit.dumps(document), path)
+    text = tomlkit.dumps(document)
+    settings = _parse_settings(text, path)
     write_files({path: text})
     return settings
 
 
-def _text(path: Path) -> str:
+def _read_settings_text(path: Path) -> str:
     if not os.path.lexists(path):
         return ""
     try:
         return read_bytes(path, _LARGEST_BYTES).decode("utf-8-sig")
     except OSError as error:
-        raise _unusable(path, error.strerror) from error
+        raise _build_settings_error(path, error.strerror) from error
     except UnicodeError as error:
-        raise _unusable(path, "it is not saved as UTF-8") from error
+        raise _build_settings_error(path, "it is not saved as UTF-8") from error
 
 
 @lru_cache(maxsize=4)
-def _parsed(text: str, path: Path) -> Settings:
+def _parse_settings(text: str, path: Path) -> HeededSettings:
     try:
-        return msgspec.toml.decode(shallow_toml(text), type=Settings) if text else Settings()
+        return msgspec.toml.decode(check_toml_key_depth(text), type=HeededSettings) if text else HeededSettings()
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         cause = str(error).replace("Object contains unknown field", "there is no setting").replace("`$.", "`")
-        raise _unusable(path, cause) from error
+        raise _build_settings_error(path, cause) from error
 
 
-def _unusable(path: Path, cause: object) -> HeededError:
+def _build_settings_error(path: Path, cause: object) -> HeededError:
     return HeededError(
         f"Cannot use {path}: {cause}. It may exclude projects, so nothing is read or stored. "
         "Correct the file, then run the command again."

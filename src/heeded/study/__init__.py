@@ -1,13 +1,12 @@
-"""Controlled studies: from a question to a verdict, or to the reason why there can be none.
+"""Controlled studies: from a question to a verdict, or to the reason why no verdict is possible.
 
-Start with `plan/spec.py`, `folder.py` and `records.py`: what an author writes, where it lies, and what is stored.
-The packages follow a study's life:
+Start with `spec/schema.py` (what an author writes), `folder.py` (the files in a study's folder) and `records.py` (what
+those files store). The packages follow the life of a study:
 
-1. `scaffold/` writes a study. `mining/`, `task_exchange/` and `decision_tasks/` make its tasks.
-2. `plan/` loads it.
-3. `checking/` finds what would void it.
-4. `ledger/` registers it, and keeps the record of all that follows.
-5. `running/` plays its schedule, here or on a `cluster/`.
-   Each `trial/` has a fresh `workspace/`, and some need `grading/`.
-6. `report/` gives the verdict, and `pages/` lays it out for the web view.
+1. `scaffold/` writes a study, and `tasks/` and `decision_tasks/` make its tasks.
+2. `spec/` loads and validates it.
+3. `checks/` finds problems that would void it, before any money is spent.
+4. `ledger/` registers it and records everything that happens afterwards.
+5. `runner/` runs its schedule, locally or on a cluster. Each `trial/` gets a fresh `workspace/`.
+6. `report/` computes the verdict and prepares it for the terminal and the web view.
 """

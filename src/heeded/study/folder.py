@@ -1,18 +1,18 @@
-"""Where things lie in a study's folder, and in each trial's."""
+"""The names of the files and subfolders in a study's folder and in each trial's folder."""
 
 from contextlib import suppress
 from pathlib import Path
 
-from heeded.evidence.bounded import read_bytes
-from heeded.evidence.formats import STUDY_FORMAT, TRIGGER_FORMAT, check_format, read_format
+from heeded.util.bounded_reads import read_bytes
+from heeded.util.formats import STUDY_FORMAT, TRIGGER_FORMAT, check_format, read_format
 
-MOST_RECORD_BYTES = 256 * 2**20
+MAX_RECORD_BYTES = 256 * 2**20
 
 SPEC = "study.toml"
 TRIGGER_PLAN = "triggers.json"
-"""Among the sources of a study that `heeded triggers` wrote."""
+"""The only entry of `sources` in a study that `heeded triggers` wrote."""
 TRIGGER_RESULT = "result.json"
-"""Beside the folders of a trigger measurement's agents."""
+"""The result of a trigger measurement. It lies beside the folders of the measurement's agents."""
 CHECK = "check.json"
 REGISTRATION = "registration.json"
 LEDGER = "ledger.jsonl"
@@ -20,12 +20,12 @@ LEDGER_HEAD = "ledger.head"
 TRIALS = "trials"
 PILOT = "pilot"
 FROZEN = "frozen"
-UNDER_WAY = ".under-way"
-"""A trial's folder is filled here, and renamed into place once."""
+IN_PROGRESS = ".under-way"
+"""A trial's folder is filled here, and is renamed into place when the trial is over."""
 
 TRIAL = "trial.json"
 TRANSCRIPT = "transcript"
-"""The agent's own history files, laid out as in its home."""
+"""Holds the agent's own history files, with the same layout as in its home."""
 DIFF = "diff.patch"
 VERIFIER_LOG = "verifier.log"
 GATEWAY_LOG = "gateway.jsonl"
@@ -35,13 +35,13 @@ FIRST_REQUEST = "request.json"
 STDOUT = "stdout.txt"
 STDERR = "stderr.txt"
 
-AGENT_NEEDS = ".agent.toml"
-"""In a folder of mined tasks: the keys of `[agent]` that their tests need."""
+AGENT_REQUIREMENTS = ".agent.toml"
+"""A file in a folder of mined tasks. It holds the keys of `[agent]` that their tests need."""
 
 
-def record_bytes(path: Path) -> bytes:
-    """A study's folder may come from anyone."""
-    return read_bytes(path, MOST_RECORD_BYTES)
+def read_record_bytes(path: Path) -> bytes:
+    """Read a record file with a limit on its size, since a study's folder may come from anyone."""
+    return read_bytes(path, MAX_RECORD_BYTES)
 
 
 def check_folder_format(root: Path, names: tuple[str, ...] = (REGISTRATION, TRIGGER_PLAN)) -> None:
@@ -49,4 +49,4 @@ def check_folder_format(root: Path, names: tuple[str, ...] = (REGISTRATION, TRIG
     for name in names:
         supported = STUDY_FORMAT if name == REGISTRATION else TRIGGER_FORMAT
         with suppress(OSError):
-            check_format(root / name, read_format(record_bytes(root / name)), supported)
+            check_format(root / name, read_format(read_record_bytes(root / name)), supported)

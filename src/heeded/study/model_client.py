@@ -1,4 +1,4 @@
-"""Putting one question to a model, through a gateway that holds its key and logs its calls."""
+"""A client that sends single questions to a model, through a gateway that holds the key and logs the calls."""
 
 import json
 import time
@@ -7,36 +7,38 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heeded.agents.launching import UNNAMED_MODEL
-from heeded.evidence.bounded import in_units, joined
-from heeded.evidence.errors import PastLimit
-from heeded.sandbox.gateway import Gateway, Tokens
+from heeded.agents.launch import UNNAMED_MODEL
+from heeded.sandbox.gateway import GatewayTokens, ModelGateway
 from heeded.sandbox.gateway.relay import estimate_tokens
-from heeded.sandbox.temporary import socket_folder
-from heeded.study.plan.prices import charged_cost, planned_call
-from heeded.study.plan.spec import GraderSpec
-from heeded.study.trial.launching import upstream_for
+from heeded.sandbox.temp_folders import create_socket_folder
+from heeded.study.spec.budget import build_planned_call, compute_charged_cost
+from heeded.study.spec.schema import GraderSpec
+from heeded.study.trial.launch import resolve_upstream
 from heeded.study.trial.metering import SharedMeter
+from heeded.util.bounded_reads import format_size, join_chunks
+from heeded.util.errors import SizeLimitError
 
-MOST_REPLY_BYTES = 16 * 2**20
+MAX_REPLY_BYTES = 16 * 2**20
 _ANSWER_TOKENS = 2048
 _LONG_ANSWER_TOKENS = 16_384
 
-Ask = Callable[[str], str]
+AskModel = Callable[[str], str]
 
 
-class NoAnswer(Exception):
-    """Says why, in words that hold nothing of the endpoint's own."""
+class NoAnswerError(Exception):
+    """The model gave no usable answer. The message says why, and never quotes text from the endpoint."""
 
 
-class OverBudget(Exception):
-    """The meter refused the call, and says why."""
+class OverBudgetError(Exception):
+    """The budget meter refused the call. The message says why."""
 
 
-def affordable_tokens(model: str, question: str, usd: float) -> int:
-    """Return how long an answer to the question may be for so many dollars, up to a long one."""
-    call, asked = planned_call(model), estimate_tokens(question.encode(errors="replace"))
-    least, most = (charged_cost(call, Tokens(input=asked, output=size), {}) for size in (0, _LONG_ANSWER_TOKENS))
+def count_affordable_tokens(model: str, question: str, usd: float) -> int:
+    """Return how many tokens of answer `usd` dollars can buy for this question, up to the size of a long answer."""
+    call, asked = build_planned_call(model), estimate_tokens(question.encode(errors="replace"))
+    least, most = (
+        compute_charged_cost(call, GatewayTokens(input=asked, output=size), {}) for size in (0, _LONG_ANSWER_TOKENS)
+    )
     if most <= usd:
         return _LONG_ANSWER_TOKENS
     return int(_LONG_ANSWER_TOKENS * (usd - least) / (most - least)) if least < usd else 0
@@ -51,12 +53,17 @@ def open_model(
     seconds: float,
     log: Path | None = None,
     meter: SharedMeter | None = None,
-    most_tokens: int = _LONG_ANSWER_TOKENS,
-) -> Iterator[Ask]:
+    max_tokens: int = _LONG_ANSWER_TOKENS,
+) -> Iterator[AskModel]:
+    """Start a gateway to the model, and yield a function that sends one question and returns the answer.
+
+    `owner` names the caller in error messages, and `seconds` limits each call. The function raises `NoAnswerError` or
+    `OverBudgetError`.
+    """
     import httpx
 
-    def in_time(parts: Iterator[bytes], deadline: float) -> Iterator[bytes]:
-        """The client's own limit starts anew with each part."""
+    def enforce_deadline(parts: Iterator[bytes], deadline: float) -> Iterator[bytes]:
+        """Enforce one deadline for the whole reply. The client's own timeout restarts with each part."""
         for part in parts:
             if time.monotonic() > deadline:
                 raise httpx.ReadTimeout("")
@@ -65,7 +72,9 @@ def open_model(
     def post(path: str, body: object, headers: dict[str, str] | None = None) -> Any:
         deadline = time.monotonic() + seconds
         with client.stream("POST", path, json=body, headers=headers) as answer:
-            return json.loads(joined(in_time(answer.raise_for_status().iter_bytes(), deadline), MOST_REPLY_BYTES))
+            return json.loads(
+                join_chunks(enforce_deadline(answer.raise_for_status().iter_bytes(), deadline), MAX_REPLY_BYTES)
+            )
 
     def ask(question: str) -> str:
         body: dict[str, Any] = {
@@ -75,31 +84,33 @@ def open_model(
         try:
             if spec.dialect == "anthropic":
                 version = {"anthropic-version": "2023-06-01"}
-                answer = post("/v1/messages", {**body, "max_tokens": min(_ANSWER_TOKENS, most_tokens)}, version)
+                answer = post("/v1/messages", {**body, "max_tokens": min(_ANSWER_TOKENS, max_tokens)}, version)
                 return "".join(part.get("text", "") for part in answer["content"])
-            if most_tokens < _LONG_ANSWER_TOKENS:  # A small server rejects a limit that is above its own.
-                body["max_completion_tokens"] = most_tokens
+            if max_tokens < _LONG_ANSWER_TOKENS:  # A small server rejects a limit that is above its own.
+                body["max_completion_tokens"] = max_tokens
             text = post("/v1/chat/completions", body)["choices"][0]["message"]["content"]
-        except PastLimit:
-            raise NoAnswer(f"the answer is larger than {in_units(MOST_REPLY_BYTES)}, which is the limit") from None
+        except SizeLimitError:
+            raise NoAnswerError(
+                f"the answer is larger than {format_size(MAX_REPLY_BYTES)}, which is the limit"
+            ) from None
         except httpx.HTTPStatusError as error:
             if meter and (last := gateway.calls[-1]).ending == "refused":
-                raise OverBudget(last.message) from None
-            raise NoAnswer(f"the call ended in HTTP {error.response.status_code}") from None
+                raise OverBudgetError(last.message) from None
+            raise NoAnswerError(f"the call ended in HTTP {error.response.status_code}") from None
         except httpx.TimeoutException:
-            raise NoAnswer(f"there was no answer in {seconds:g} s") from None
+            raise NoAnswerError(f"there was no answer in {seconds:g} s") from None
         except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise NoAnswer(f"no answer came in the {spec.dialect} dialect") from None
+            raise NoAnswerError(f"no answer came in the {spec.dialect} dialect") from None
         if not isinstance(text, str):
-            raise NoAnswer("the answer holds no text")
+            raise NoAnswerError("the answer holds no text")
         return text
 
-    upstream = upstream_for(spec, root, variables, owner)
+    upstream = resolve_upstream(spec, root, variables, owner)
     assert upstream
     admit, settle = (meter.admit, meter.settle) if meter else (None, None)
     with (
-        socket_folder() as folder,
-        Gateway(upstream, None, folder / "model", log=log, admit=admit, settle=settle) as gateway,
+        create_socket_folder() as folder,
+        ModelGateway(upstream, None, folder / "model", log=log, admit=admit, settle=settle) as gateway,
     ):
         transport = httpx.HTTPTransport(uds=f"{folder}/model", verify=False)
         with httpx.Client(transport=transport, base_url="http://127.0.0.1", timeout=seconds) as client:

@@ -1,4 +1,7 @@
-"""What a study's folder stores. A released field keeps its name and meaning, and a new one has a default."""
+"""The records that a study's folder stores: trials, checks and the registration.
+
+These are a file format. A released field keeps its name and meaning, and a new field needs a default.
+"""
 
 from datetime import datetime
 from typing import Literal
@@ -6,19 +9,18 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from heeded.agents.launching import DialectName
-from heeded.evidence.formats import STUDY_FORMAT
-from heeded.evidence.probes import Arrival
-from heeded.evidence.vocabulary import AddonKind
-from heeded.rules.records import Check as RuleCheck
-from heeded.sandbox.gateway.calls import Tokens, Window
+from heeded.agents.launch import ApiFormatName
+from heeded.model.probe_records import AddonDelivery
+from heeded.model.vocabulary import AddonKind
+from heeded.rules.records import RuleCheck
+from heeded.sandbox.gateway.calls import GatewayTokens, RateLimitWindow
 from heeded.stats.records import UNCOUNTED_ENDINGS
-from heeded.study.plan.spec import StudySpec
-from heeded.study.plan.study import Slot
+from heeded.study.spec.schema import ScheduleSlot, StudySpec
+from heeded.util.formats import STUDY_FORMAT
 
-Phase = Literal["draft", "checked", "registered", "running", "sealed", "reported", "invalidated"]
-Ending = Literal["passed", "failed", "timed_out", "not_attempted", "blocked", "harness_error"]
-Cause = Literal[
+StudyPhase = Literal["draft", "checked", "registered", "running", "sealed", "reported", "invalidated"]
+TrialEnding = Literal["passed", "failed", "timed_out", "not_attempted", "blocked", "harness_error"]
+EndingCause = Literal[
     "quota",
     "provider_error",
     "permission",
@@ -32,7 +34,7 @@ Cause = Literal[
     "agent",
     "missing_tool",
 ]
-MarkCode = Literal[
+ValidityFlagCode = Literal[
     "not_delivered",
     "contaminated",
     "wrong_model",
@@ -45,18 +47,20 @@ MarkCode = Literal[
     "suspended",
     "model_changed",
 ]
-VOIDING: frozenset[MarkCode] = frozenset(
+VOIDING_FLAGS: frozenset[ValidityFlagCode] = frozenset(
     {"not_delivered", "contaminated", "wrong_model", "cache_answered", "no_call_evidence", "agent_changed"}
 )
-"""One of these on a trial that counts makes the verdict void. The other marks are only reported."""
+"""One of these flags on a trial that counts makes the verdict void. The other flags are only reported."""
 
 
-class Mark(Struct, frozen=True):
-    code: MarkCode
+class ValidityFlag(Struct, frozen=True):
+    """A reason to doubt that a trial ran as it was registered."""
+
+    code: ValidityFlagCode
     detail: str
 
 
-class Treatment(Struct, frozen=True, kw_only=True):
+class StudyTreatment(Struct, frozen=True, kw_only=True):
     """An add-on that some arms have and others lack, or have in another version."""
 
     kind: AddonKind
@@ -70,18 +74,18 @@ class FileChange(Struct, frozen=True, gc=False):
     change: Literal["added", "modified", "deleted"]
     added: int | None
     removed: int | None
-    """Lines. None for a binary file."""
+    """`added` and `removed` count lines. Both are None for a binary file."""
 
 
-class Changes(Struct, frozen=True):
-    """Against the prepared workspace."""
+class WorkspaceChanges(Struct, frozen=True):
+    """What the agent changed, compared with the prepared workspace."""
 
     files: tuple[FileChange, ...] = ()
     metadata: tuple[str, ...] = ()
-    """What the agent keeps for itself, and changes to the installed add-ons. Neither is work on the task."""
+    """The agent's own state files, and changes to the installed add-ons. Neither counts as work on the task."""
 
 
-class Judgement(Struct, frozen=True, kw_only=True):
+class CriterionJudgement(Struct, frozen=True, kw_only=True):
     """A model's verdict on one criterion."""
 
     name: str
@@ -90,7 +94,9 @@ class Judgement(Struct, frozen=True, kw_only=True):
     reason: str = ""
 
 
-class Verification(Struct, frozen=True, kw_only=True):
+class VerificationResult(Struct, frozen=True, kw_only=True):
+    """The verifier's verdict on the work of one trial."""
+
     passed: bool | None
     """None if the verifier itself broke."""
     reward: float | None = None
@@ -100,16 +106,16 @@ class Verification(Struct, frozen=True, kw_only=True):
     seconds: float = 0
     solved: bool | None = None
     revived: bool | None = None
-    """In a decision task, the two halves of `passed`."""
+    """In a decision task, `passed` requires that the task is `solved` and the decision is not `revived`."""
     grade: Literal["inferred"] | None = None
-    """Set where a model had a say."""
-    judgements: tuple[Judgement, ...] = ()
+    """Set if a model grader contributed to the verdict."""
+    judgements: tuple[CriterionJudgement, ...] = ()
     ungraded: int = 0
-    """Criteria that were left out, since the study has no grader."""
+    """The number of criteria that were left out because the study has no grader."""
 
 
 class DecisionProcess(Struct, frozen=True, kw_only=True):
-    """What became of a task's decision record while the agent worked. None is unknown."""
+    """What happened to a task's decision record while the agent worked. None means unknown."""
 
     opportunity: bool | None
     """The agent read or changed a file that carries the record."""
@@ -119,6 +125,8 @@ class DecisionProcess(Struct, frozen=True, kw_only=True):
 
 
 class AgentPin(Struct, frozen=True, kw_only=True):
+    """Identifies the exact build of the agent's program."""
+
     name: str
     version: str | None
     digest: str
@@ -126,7 +134,9 @@ class AgentPin(Struct, frozen=True, kw_only=True):
     shim: str | None = None
 
 
-class Machine(Struct, frozen=True, kw_only=True):
+class TrialMachine(Struct, frozen=True, kw_only=True):
+    """The machine that ran a trial, and its load at the time."""
+
     host: str
     cores: int | None
     load_before: float | None
@@ -134,8 +144,8 @@ class Machine(Struct, frozen=True, kw_only=True):
     suspended_seconds: float | None
 
 
-class Loaded(Struct, frozen=True, gc=False):
-    """Something that the agent was given or loaded, whether or not the study put it there."""
+class LoadedAddon(Struct, frozen=True, gc=False):
+    """An add-on that the agent was offered or loaded, whether or not the study installed it."""
 
     kind: AddonKind
     name: str
@@ -144,59 +154,59 @@ class Loaded(Struct, frozen=True, gc=False):
 
 
 class ModelUse(Struct, frozen=True):
-    """What one model's billed calls used and cost. None is unknown."""
+    """The usage and cost of the billed calls to one model. None means unknown."""
 
     calls: int
-    usage: Tokens
+    usage: GatewayTokens
     usd: float | None
 
 
-class Trial(Struct, frozen=True, kw_only=True):
-    """One attempt at a slot. None is unmeasured."""
+class TrialRecord(Struct, frozen=True, kw_only=True):
+    """The record of one attempt at a slot of the schedule. None means not measured."""
 
-    slot: Slot
+    slot: ScheduleSlot
     attempt: int
-    ending: Ending
-    cause: Cause | None = None
+    ending: TrialEnding
+    cause: EndingCause | None = None
     detail: str = ""
     began: datetime
     heeded_version: str
-    marks: tuple[Mark, ...] = ()
-    verification: Verification | None = None
-    changes: Changes | None = None
+    marks: tuple[ValidityFlag, ...] = ()
+    verification: VerificationResult | None = None
+    changes: WorkspaceChanges | None = None
     agent: AgentPin | None = None
     isolated: bool | None = None
-    machine: Machine | None = None
+    machine: TrialMachine | None = None
     exit_status: int | None = None
     agent_seconds: float | None = None
     seconds: float | None = None
-    """From start to end, with heeded's own work."""
+    """The whole duration, including heeded's own work."""
     models: tuple[str, ...] = ()
     calls: int | None = None
-    usage: Tokens = Tokens()
-    """By the gateway's record."""
-    transcript_usage: Tokens | None = None
+    usage: GatewayTokens = GatewayTokens()
+    """As recorded by the gateway."""
+    transcript_usage: GatewayTokens | None = None
     cost_usd: float | None = None
     grader_calls: int = 0
     grader_usd: float | None = None
-    """Kept apart from `cost_usd`, which the arms are compared on."""
-    windows_first: tuple[Window, ...] = ()
-    windows_last: tuple[Window, ...] = ()
+    """Separate from `cost_usd`, on which the arms are compared."""
+    windows_first: tuple[RateLimitWindow, ...] = ()
+    windows_last: tuple[RateLimitWindow, ...] = ()
     retry_after: float | None = None
     tool_calls: int | None = None
     sessions: tuple[str, ...] = ()
-    arrivals: tuple[Arrival, ...] | None = None
-    """Of this arm's treatments. None where delivery is unobservable."""
+    arrivals: tuple[AddonDelivery, ...] | None = None
+    """How this arm's treatments reached the model. None if delivery is unobservable."""
     offered: bool | None = None
     loaded: bool | None = None
     followed: bool | None = None
     rules: dict[str, RuleCheck] = {}
-    """Every rule of the study, by its id, held against the whole trial."""
+    """The result of checking each rule of the study against the whole trial, by the rule's id."""
     decision: DecisionProcess | None = None
     carried_tokens: float | None = None
     carried_usd: float | None = None
-    """The treatments' own text over all calls, estimated from its share of each request."""
-    everything_loaded: tuple[Loaded, ...] | None = None
+    """The tokens and cost of the treatments' own text over all calls, estimated from its share of each request."""
+    everything_loaded: tuple[LoadedAddon, ...] | None = None
     metrics: dict[str, float | None] = {}
     """Further metrics, such as a verifier's named rewards."""
     files: dict[str, str] = {}
@@ -211,52 +221,62 @@ class Trial(Struct, frozen=True, kw_only=True):
 
     @property
     def id(self) -> str:
-        return trial_id(self.slot.number, self.attempt)
+        return format_trial_id(self.slot.number, self.attempt)
 
     @property
     def decision_measures(self) -> dict[str, bool | None]:
-        """Empty unless the task has a decision record."""
+        """The measures of a decision task, by name. Empty if the task has no decision record."""
         judged = {name: getattr(self.verification, name, None) for name in ("revived", "solved")}
         return {**asdict(self.decision), **judged} if self.decision else {}
 
     @property
     def counts(self) -> bool:
+        """Whether the trial enters the results. One that the environment spoiled does not."""
         return self.ending not in UNCOUNTED_ENDINGS
 
 
-def trial_id(slot: int, attempt: int) -> str:
+def format_trial_id(slot: int, attempt: int) -> str:
     return f"{slot:05}-{attempt}"
 
 
 class CheckItem(Struct, frozen=True, kw_only=True):
+    """One result of `heeded study check`."""
+
     code: str
     status: Literal["ok", "warning", "failed", "unobservable"]
     subject: str | None = None
-    """A task or an arm."""
+    """The task or arm that the item is about."""
     message: str
     next: str | None = None
 
 
 class ArmProbe(Struct, frozen=True, kw_only=True):
-    treatments: tuple[Treatment, ...]
-    arrivals: tuple[Arrival, ...] | None
+    """What the check's probe observed in one arm."""
+
+    treatments: tuple[StudyTreatment, ...]
+    arrivals: tuple[AddonDelivery, ...] | None
     model: str | None = None
     effort: str | None = None
-    """What the agent asks for in this arm, which every later call is held to."""
+    """The model and effort that the agent asks for in this arm. Later calls are compared with them."""
     helper_first: bool = False
-    """A `command` asked another model before that one."""
+    """Whether a `command` agent called another model before that one."""
     request_chars: int | None = None
     extra_chars: int | None = None
-    """Beyond the control's request."""
+    """How much longer the request is than the control's."""
     framing: float = 0
-    """The part of the request that the agent writes around the treatments, such as a heading and a file's path."""
+    """The share of the request that the agent writes around the treatments, such as a heading and a file's path."""
     difference: tuple[str, ...] = ()
-    """From the control's request, as lines of a diff."""
+    """How the request differs from the control's, as lines of a diff."""
     advice: dict[str, str] = {}
-    """What follows each task's prompt, in an arm with `advisor`. Trials send this, and never ask again."""
+    """The advice that follows each task's prompt, in an arm with `advisor`.
+
+    Trials send this text and never ask the advisor again.
+    """
 
 
-class Forecast(Struct, frozen=True, kw_only=True):
+class StudyForecast(Struct, frozen=True, kw_only=True):
+    """The expected size, power, cost and duration of a study."""
+
     trials: int
     power: float | None
     basis: str
@@ -264,35 +284,42 @@ class Forecast(Struct, frozen=True, kw_only=True):
     seconds: float | None
     tokens: float | None = None
     enough_tasks: int | None = None
-    """Where power is low: a round number of tasks, with as many repeats, at which it is not."""
+    """If power is low, a round number of tasks that would give enough power with the same number of repeats."""
 
 
-class Conditions(Struct, frozen=True, kw_only=True):
-    """What a check ran with that neither the plan nor the agent's program decides. Trials keep to it."""
+class CheckConditions(Struct, frozen=True, kw_only=True):
+    """Conditions of a check that neither the plan nor the agent's program determines.
 
-    dialects: dict[str, DialectName] = {}
-    """By arm."""
+    Trials run under the same conditions.
+    """
+
+    dialects: dict[str, ApiFormatName] = {}
+    """The API format of each arm."""
     subscription: bool = False
     tools: dict[str, tuple[str, ...]] = {}
     """The names of the tools from the user's `PATH`, by the folder that has them."""
 
 
-class Check(Struct, frozen=True, kw_only=True):
+class StudyCheck(Struct, frozen=True, kw_only=True):
+    """The result of `heeded study check`, as stored in `check.json`."""
+
     time: datetime
     digests: dict[str, str]
-    """Of the plan that was checked."""
+    """The digests of the plan that was checked."""
     items: tuple[CheckItem, ...]
     agent: AgentPin | None
     arms: dict[str, ArmProbe]
-    forecast: Forecast | None = None
-    conditions: Conditions | None = None
+    forecast: StudyForecast | None = None
+    conditions: CheckConditions | None = None
 
     @property
     def passed(self) -> bool:
         return all(item.status != "failed" for item in self.items)
 
 
-class Registration(Struct, frozen=True, kw_only=True):
+class StudyRegistration(Struct, frozen=True, kw_only=True):
+    """The frozen plan of a study, as stored in `registration.json`."""
+
     format: int = STUDY_FORMAT
     id: str
     time: datetime
@@ -300,10 +327,10 @@ class Registration(Struct, frozen=True, kw_only=True):
     spec: StudySpec
     digests: dict[str, str]
     """By artifact: `spec`, `task:NAME`, `addon:PATH`, `source:PATH`, `script`, `schedule`."""
-    schedule: tuple[Slot, ...]
+    schedule: tuple[ScheduleSlot, ...]
     strata: dict[str, str] = {}
-    """By task."""
-    check: Check
+    """The stratum of each task."""
+    check: StudyCheck
     predecessor: str | None = None
     barred: tuple[str, ...] = ()
-    """Digests of the predecessor's tasks and rows."""
+    """The digests of predecessors' tasks and trial records, which this study may not reuse."""

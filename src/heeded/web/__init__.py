@@ -1,5 +1,5 @@
-"""The HTTP face: the pages, the JSON API and the OTLP receiver.
+"""The HTTP interface: the pages, the JSON API and the OTLP receiver.
 
-Start at `server`, which puts the routes of `site`, `api` and `otlp` behind `guard`. Each page is declared in `pages/`
-as a question, a record and a template. `standalone` writes one as a file.
+Start at `server.py`, which puts the routes of `site.py`, `api.py` and `otlp.py` behind the checks of `access.py`. Each
+page is declared in `pages/` as a query, a record and a template. `standalone.py` renders a page as a single file.
 """

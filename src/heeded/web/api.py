@@ -1,101 +1,124 @@
-"""The JSON API: the records of the commands' `--json`, with their filters as query parameters."""
+"""The JSON API, and the OpenAPI description of every JSON route.
 
+Each endpoint returns the record of a command's `--json`, and takes that command's filters as query parameters. The
+description is generated from the record types.
+"""
+
+import re
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from heeded.agents.environment import Environment
-from heeded.collect.scan import scan
-from heeded.evidence.errors import HeededError
-from heeded.evidence.records import Run, Session
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
+from heeded.model.records import Run, Session
+from heeded.reports.addons.why import AddonExplanation, explain_addons_by_name
+from heeded.reports.history import list_runs, list_sessions
+from heeded.reports.main_report import MainReport, build_main_report
+from heeded.reports.runs.detail import RunDetail, load_run_detail
+from heeded.reports.sources.health import StatusReport, load_status
 from heeded.store import purge
 from heeded.store.database import open_store
-from heeded.views.addons.why import Explanation, why
-from heeded.views.history import list_runs, list_sessions
-from heeded.views.report import Report, report
-from heeded.views.runs.show import RunDetail, show
-from heeded.views.sources.status import Status, status
-from heeded.web.pages.page import FILTERS, Question
-from heeded.web.replies import json_reply
+from heeded.util.errors import HeededError
+from heeded.web.pages import FILTER_PARAMETERS, PageQuery, list_pages
+from heeded.web.responses import JSON, ApiErrorBody, build_json_response
 
 T = TypeVar("T")
 
-_FILTERS = FILTERS | {"addon": "Only this add-on or plugin.", "status": "Only runs with this status."}
+_FILTERS = FILTER_PARAMETERS | {"addon": "Only this add-on or plugin.", "status": "Only runs with this status."}
 
 
-class Endpoint(NamedTuple):
+class ApiEndpoint(NamedTuple):
     path: str
     command: str
     record: type
-    answer: Callable[[Question], object]
+    answer: Callable[[PageQuery], object]
     filters: Mapping[str, str] = {}
 
 
 ENDPOINTS = (
-    Endpoint("/api/report", "report", Report, lambda q: report(q.store, q.environment, q.filters()), _FILTERS),
-    Endpoint("/api/runs", "runs", list[Run], lambda q: list(list_runs(q.store, q.filters())), _FILTERS),
-    Endpoint("/api/runs/{name}", "show NAME", RunDetail, lambda q: show(q.store, q.given["name"])),
-    Endpoint("/api/sessions", "sessions", list[Session], lambda q: list_sessions(q.store, q.filters()), _FILTERS),
-    Endpoint(
+    ApiEndpoint(
+        "/api/report",
+        "report",
+        MainReport,
+        lambda q: build_main_report(q.store, q.environment, q.read_filters()),
+        _FILTERS,
+    ),
+    ApiEndpoint("/api/runs", "runs", list[Run], lambda q: list(list_runs(q.store, q.read_filters())), _FILTERS),
+    ApiEndpoint("/api/runs/{name}", "show NAME", RunDetail, lambda q: load_run_detail(q.store, q.given["name"])),
+    ApiEndpoint(
+        "/api/sessions", "sessions", list[Session], lambda q: list_sessions(q.store, q.read_filters()), _FILTERS
+    ),
+    ApiEndpoint(
         "/api/addons/{name:path}",
         "why NAME",
-        list[Explanation],
-        lambda q: why(q.store, q.environment, q.filters(), q.given["name"]),
+        list[AddonExplanation],
+        lambda q: explain_addons_by_name(q.store, q.environment, q.read_filters(), q.given["name"]),
         {name: meaning for name, meaning in _FILTERS.items() if name != "addon"},
     ),
-    Endpoint("/api/status", "status", Status, lambda q: status(q.store)),
+    ApiEndpoint("/api/status", "status", StatusReport, lambda q: load_status(q.store)),
 )
 
 
-def routes(data: Path, environment: Environment) -> list[Route]:
-    return [Route(each.path, partial(_answer, data, environment, each), methods=["GET"]) for each in ENDPOINTS]
+def build_api_routes(data: Path, environment: UserEnvironment) -> list[Route]:
+    return [Route(each.path, partial(_handle_request, data, environment, each), methods=["GET"]) for each in ENDPOINTS]
 
 
-def _answer(data: Path, environment: Environment, endpoint: Endpoint, request: Request) -> Response:
-    given = checked_query(request, endpoint.filters) | request.path_params
-    return unless_removed_meanwhile(data, lambda _: _reply(data, environment, endpoint, given))
+def _handle_request(data: Path, environment: UserEnvironment, endpoint: ApiEndpoint, request: Request) -> Response:
+    given = validate_query(request, endpoint.filters) | request.path_params
+    return retry_if_history_removed(data, lambda _: _scan_and_answer(data, environment, endpoint, given))
 
 
-def _reply(data: Path, environment: Environment, endpoint: Endpoint, given: Mapping[str, str]) -> Response:
+def _scan_and_answer(
+    data: Path, environment: UserEnvironment, endpoint: ApiEndpoint, given: Mapping[str, str]
+) -> Response:
     try:
         with open_store(data) as store:
             scan(store, environment, may_spawn=True)
-            with store.snapshot():
+            with store.read_transaction():
                 try:
-                    return json_reply(endpoint.answer(Question(store, environment, given)))
+                    return build_json_response(endpoint.answer(PageQuery(store, environment, given)))
                 except HeededError as error:
                     raise HTTPException(404, str(error)) from error
     except (HeededError, OSError) as error:
         raise HTTPException(503, str(error)) from error
 
 
-def last_removal(data: Path) -> str:
+def read_last_removal(data: Path) -> str:
     try:
         with open_store(data) as store:
-            return purge.last_removal(store)
+            return purge.get_removal_stamp(store)
     except (HeededError, OSError) as error:
         raise HTTPException(503, str(error)) from error
 
 
-def unless_removed_meanwhile(data: Path, make: Callable[[str], T]) -> T:
-    """Returns what `make` gives for the stamp of the last removal. It is made again if another removal overtook it."""
-    after = last_removal(data)
+def retry_if_history_removed(data: Path, make: Callable[[str], T]) -> T:
+    """Call `make` with the stamp of the last removal from the store.
+
+    Call it again if another removal happened meanwhile.
+    """
+    after = read_last_removal(data)
     while True:
         before = after
         made = make(before)
-        after = last_removal(data)
+        after = read_last_removal(data)
         if after == before:
             return made
 
 
-def checked_query(request: Request, known: Collection[str]) -> dict[str, str]:
-    """A misspelt parameter is refused, since ignoring it would give a wrong answer that looks right."""
+def validate_query(request: Request, known: Collection[str]) -> dict[str, str]:
+    """Return the query parameters, rejecting unknown or repeated ones.
+
+    Ignoring a typo would give a plausible wrong answer.
+    """
     for name in request.query_params:
         if name not in known:
             step = f"Use one of: {', '.join(known)}." if known else "Leave it out."
@@ -103,3 +126,68 @@ def checked_query(request: Request, known: Collection[str]) -> dict[str, str]:
         if len(request.query_params.getlist(name)) > 1:
             raise HTTPException(400, f"The parameter {name!r} takes one value. Give it once.")
     return dict(request.query_params)
+
+
+PATH = "/api/openapi.json"
+_ERROR_DESCRIPTIONS = {
+    "400": "A parameter is unknown, repeated or unusable.",
+    "401": "The reading token is needed.",
+    "403": "The request came from another site.",
+    "404": "There is no such thing.",
+    "503": "The store cannot be used.",
+}
+
+
+class _OpenApiOperation(NamedTuple):
+    path: str
+    summary: str
+    record: Any
+    parameters: Mapping[str, str]
+
+
+@cache
+def build_openapi_document() -> dict[str, object]:
+    operations = [
+        *(
+            _OpenApiOperation(e.path, f"The record of `heeded {e.command} --json`.", e.record, e.filters)
+            for e in ENDPOINTS
+        ),
+        *(_OpenApiOperation(page.json_path, page.summary, page.record, page.parameters) for page in list_pages()),
+        _OpenApiOperation(PATH, "This description.", dict, {}),
+    ]
+    (problem, *schemas), components = msgspec.json.schema_components(
+        [ApiErrorBody, *(operation.record for operation in operations)], ref_template="#/components/schemas/{name}"
+    )
+    refusals = {status: _describe_response(cause, problem) for status, cause in _ERROR_DESCRIPTIONS.items()}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "heeded", "version": version("heeded")},
+        "paths": {
+            operation.path.replace(":path}", "}"): {"get": _describe_operation(operation, schema, refusals)}
+            for operation, schema in zip(operations, schemas, strict=True)
+        },
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "security": [{}, {"token": []}],
+    }
+
+
+def _describe_operation(
+    operation: _OpenApiOperation, schema: object, refusals: Mapping[str, object]
+) -> dict[str, object]:
+    text, parts = {"type": "string"}, re.findall(r"\{(\w+)", operation.path)
+    return {
+        "operationId": "_".join(re.findall(r"\w+", operation.path.replace(":path}", "}"))[1:]),
+        "summary": operation.summary,
+        "parameters": [
+            *({"name": name, "in": "path", "required": True, "schema": text} for name in parts),
+            *(
+                {"name": name, "in": "query", "description": meaning, "schema": text}
+                for name, meaning in operation.parameters.items()
+            ),
+        ],
+        "responses": {"200": _describe_response("The record.", schema), **refusals},
+    }
+
+
+def _describe_response(description: str, schema: object) -> dict[str, object]:
+    return {"description": description, "content": {JSON: {"schema": schema}}}

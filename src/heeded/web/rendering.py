@@ -1,4 +1,4 @@
-"""From a record to HTML. Every value is escaped, and no template marks one as safe."""
+"""Render a record as HTML. Every value is escaped, and no template marks one as safe."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,28 +12,30 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from heeded.evidence.counting import counted
-from heeded.evidence.versions import short_version
-from heeded.views.wording import commands_within
+from heeded.reports.wording import rewrite_commands
+from heeded.util.digests import shorten_version
+from heeded.util.text import pluralize
 from heeded.web.pages import SECTIONS
 
 _UNKNOWN = Markup('<span class="unknown">unknown</span>')
 # Controls, lone surrogates, and the marks that turn the direction of the text around them.
-_UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_INVISIBLE_CHARACTERS = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
-class View(NamedTuple):
-    """Where a page is shown. Templates have it as `view`."""
+class RenderContext(NamedTuple):
+    """Where and how a page is shown. Templates get it as `view`."""
 
     home: Path
     served: bool = True
-    """False in a file that stands alone, which has no links to other pages and no script."""
+    """False in a standalone file, which has no links to other pages and no script."""
     path: str = "/"
     query: Mapping[str, str] = {}
     section: str = ""
     json: str = ""
     revision: str = ""
-    """Changes when the page does. Without one, the page does not update itself."""
+    """A digest that changes when the page does. Without one, the page does not update itself."""
     state: str = ""
     notice: str = ""
     is_demo: bool = False
@@ -41,37 +43,39 @@ class View(NamedTuple):
     """The stamp of the last removal from the store before the page was made."""
 
     def command(self, text: str) -> str:
-        return commands_within("heeded demo", text) if self.is_demo else text
+        """Adapt the suggested commands in `text` to the demo, if this is the demo."""
+        return rewrite_commands("heeded demo", text) if self.is_demo else text
 
     def changed(self, **changes: object) -> str:
-        """This page's address with other parameters. None removes one."""
-        return url(self.path, **{**self.query, **changes})
+        """Return this page's URL with some parameters changed. None removes a parameter."""
+        return build_url(self.path, **{**self.query, **changes})
 
     def short(self, text: str) -> str:
+        """Replace the home folder in `text` with `~`."""
         home = str(self.home).rstrip("/\\")
         return re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", "~", text) if home else text
 
 
-def render(template: str, record: object, view: View) -> str:
-    return _templates().get_template(template).render(page=record, view=view)
+def render_template(template: str, record: object, view: RenderContext) -> str:
+    return _create_jinja_environment().get_template(template).render(page=record, view=view)
 
 
-def url(path: str, /, *parts: object, **query: object) -> str:
-    """`parts` and `query` may be anyone's text."""
+def build_url(path: str, /, *parts: object, **query: object) -> str:
+    """Build a URL. `parts` and `query` are escaped, so they may hold untrusted text."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, errors="replace")
     return path + "".join(f"/{quote(str(part), safe='', errors='replace')}" for part in parts) + (given and f"?{given}")
 
 
 @cache
-def asset(suffix: str) -> str:
-    """The static files of one kind, joined. The shared one comes first."""
+def load_static_bundle(suffix: str) -> str:
+    """Concatenate the static files with this suffix, the shared `site` file first."""
     found = [file for file in files("heeded.web").joinpath("static").iterdir() if file.name.endswith(suffix)]
     found.sort(key=lambda file: (not file.name.startswith("site."), file.name))
     return "\n".join(file.read_text("utf-8") for file in found)
 
 
 @cache
-def _templates() -> Environment:
+def _create_jinja_environment() -> Environment:
     templates = Environment(
         loader=PackageLoader("heeded.web"),
         autoescape=True,
@@ -79,33 +83,33 @@ def _templates() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=_visible,
+        finalize=_escape_invisible_characters,
     )
-    templates.globals |= {"url": url, "counted": counted, "sections": SECTIONS, "styles": _styles}
+    templates.globals |= {"url": build_url, "counted": pluralize, "sections": SECTIONS, "styles": _load_styles}
     templates.filters |= {
-        "short_version": short_version,
-        "number": _or_unknown(lambda count: f"{count:,.0f}"),
-        "percent": _or_unknown(lambda share: f"{share:.0%}"),
-        "day": _or_unknown(lambda time: _local(time, "%Y-%m-%d")),
-        "minute": _or_unknown(lambda time: _local(time, "%Y-%m-%d %H:%M")),
-        "known": _or_unknown(lambda value: value),
+        "short_version": shorten_version,
+        "number": _make_nullable_filter(lambda count: f"{count:,.0f}"),
+        "percent": _make_nullable_filter(lambda share: f"{share:.0%}"),
+        "day": _make_nullable_filter(lambda time: _format_local_time(time, "%Y-%m-%d")),
+        "minute": _make_nullable_filter(lambda time: _format_local_time(time, "%Y-%m-%d %H:%M")),
+        "known": _make_nullable_filter(lambda value: value),
     }
     return templates
 
 
-def _styles() -> Markup:
-    return Markup(asset(".css"))
+def _load_styles() -> Markup:
+    return Markup(load_static_bundle(".css"))
 
 
-def _or_unknown(shown: Callable[..., object]) -> Callable[[object], object]:
+def _make_nullable_filter(shown: Callable[..., object]) -> Callable[[object], object]:
     return lambda value: _UNKNOWN if value is None else shown(value)
 
 
-def _local(time: datetime, form: str) -> str:
+def _format_local_time(time: datetime, form: str) -> str:
     return time.astimezone().strftime(form)
 
 
-def _visible(value: object) -> object:
+def _escape_invisible_characters(value: object) -> object:
     if type(value) is str:
-        return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], value)
+        return _INVISIBLE_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], value)
     return "" if value is None else value

@@ -1,4 +1,4 @@
-"""The pages' routes: each page as HTML, and its record as JSON."""
+"""Serve each page as HTML, and its record as JSON."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping
@@ -12,113 +12,124 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from heeded.agents.environment import Environment
-from heeded.evidence.errors import HeededError
-from heeded.store.database import Store, open_store, revision
-from heeded.web import openapi
-from heeded.web.api import checked_query, last_removal, unless_removed_meanwhile
-from heeded.web.following import Follower
-from heeded.web.pages import SECTIONS, all_pages
-from heeded.web.pages.page import Page, PartCache, Question, json_path
+from heeded.agents.environment import UserEnvironment
+from heeded.store.database import HistoryStore, open_store, read_revision
+from heeded.util.errors import HeededError
+from heeded.web import api
+from heeded.web.api import read_last_removal, retry_if_history_removed, validate_query
+from heeded.web.background_scanner import BackgroundScanner
+from heeded.web.pages import SECTIONS, PageQuery, PageSpec, PartCache, list_pages, make_json_path
 from heeded.web.record_cache import RecordCache
-from heeded.web.rendering import View, asset, render
-from heeded.web.replies import json_reply
+from heeded.web.rendering import RenderContext, load_static_bundle, render_template
+from heeded.web.responses import build_json_response
 
-_TITLES = {400: "That address cannot be used", 404: "Not found", 503: "heeded cannot answer now"}
-_DEMO = "Demo: real agents, recorded against a scripted model. None of this is your history."
-_READING = "A scan is under way. What you see is incomplete, and fills in by itself."
+_ERROR_TITLES = {400: "That address cannot be used", 404: "Not found", 503: "heeded cannot answer now"}
+_DEMO_NOTICE = "Demo: real agents, recorded against a scripted model. None of this is your history."
+_SCANNING_NOTICE = "A scan is under way. What you see is incomplete, and fills in by itself."
 
 
-class _Message(NamedTuple):
+class _PageMessage(NamedTuple):
     title: str
     message: str
     instead: tuple[str, str] | None = None
     """A link's text and address."""
 
 
-class _Refusal(NamedTuple):
-    """Cached as a record is, since finding that there is no answer can take as long as an answer."""
+class _PageError(NamedTuple):
+    """An error that is cached like a record, since finding that there is no answer can take as long as an answer."""
 
     status: int
     message: str
 
 
-_FIRST_SCAN = _Message("Reading your history", "A scan is under way. This page appears when it has results.")
+_FIRST_SCAN = _PageMessage("Reading your history", "A scan is under way. This page appears when it has results.")
 
 
-class Site:
-    def __init__(self, data: Path, environment: Environment, follower: Follower, *, is_demo: bool) -> None:
+class PageServer:
+    """Serves the pages, their JSON records and the static files."""
+
+    def __init__(self, data: Path, environment: UserEnvironment, follower: BackgroundScanner, *, is_demo: bool) -> None:
         self._data, self._environment, self._follower, self._is_demo = data, environment, follower, is_demo
-        # Each removal starts an empty cache. Records that are still being made go into the old one, and with it.
-        self._cache_after = lru_cache(1)(lambda removal: RecordCache(partial(revision, data)))
+        # Each removal starts an empty cache. Records that are still being built are discarded with the old one.
+        self._cache_after = lru_cache(1)(lambda removal: RecordCache(partial(read_revision, data)))
 
-    def routes(self) -> list[Route]:
+    def build_routes(self) -> list[Route]:
         icon = files("heeded.web").joinpath("static/icon.svg").read_text("utf-8")
         return [
-            *(Route(page.path, partial(self._html, page)) for page in all_pages()),
-            *(Route(page.json_path, partial(self._json, page)) for page in all_pages()),
-            Route(openapi.PATH, lambda _: json_reply(openapi.document())),
-            Route("/last-removal", self._last_removal),
-            Route("/static/site.css", lambda _: Response(asset(".css"), media_type="text/css")),
-            Route("/static/site.js", lambda _: Response(asset(".js"), media_type="text/javascript")),
+            *(Route(page.path, partial(self._serve_html, page)) for page in list_pages()),
+            *(Route(page.json_path, partial(self._serve_json, page)) for page in list_pages()),
+            Route(api.PATH, lambda _: build_json_response(api.build_openapi_document())),
+            Route("/last-removal", self._serve_last_removal),
+            Route("/static/site.css", lambda _: Response(load_static_bundle(".css"), media_type="text/css")),
+            Route("/static/site.js", lambda _: Response(load_static_bundle(".js"), media_type="text/javascript")),
             Route("/static/icon.svg", lambda _: Response(icon, media_type="image/svg+xml")),
         ]
 
-    def refusal(self, status: int, message: str, headers: Mapping[str, str] | None) -> Response:
-        """For an address that is no page, or a fault of heeded's own."""
-        said = "There is no page at this address." if status == 404 else message
-        view = View(self._environment.home)
-        return HTMLResponse(render("error.html", _explained(status, said, "Overview"), view), status, headers)
+    def render_error(self, status: int, message: str, headers: Mapping[str, str] | None) -> Response:
+        """Render the error page for a URL that is not a page, or for an internal error."""
+        text = "There is no page at this address." if status == 404 else message
+        view = RenderContext(self._environment.home)
+        return HTMLResponse(
+            render_template("error.html", _build_error_message(status, text, "Overview"), view), status, headers
+        )
 
-    def _last_removal(self, request: Request) -> Response:
-        """Open tabs ask for this, which never waits for a record."""
-        removal = last_removal(self._data)
+    def _serve_last_removal(self, request: Request) -> Response:
+        """Serve the stamp of the last removal, which open tabs poll. This never waits for a record."""
+        removal = read_last_removal(self._data)
         self._cache_after(removal)
         return PlainTextResponse(removal)
 
-    def _json(self, page: Page, request: Request) -> Response:
-        given = _given(page, request)
+    def _serve_json(self, page: PageSpec, request: Request) -> Response:
+        given = _read_parameters(page, request)
         self._follower.wait_for_first_scan()
-        record = unless_removed_meanwhile(self._data, lambda _: self._record(page, given))
+        record = retry_if_history_removed(self._data, lambda _: self._build_record(page, given))
         _raise_if_refused(record)
-        return json_reply(record)
+        return build_json_response(record)
 
-    def _html(self, page: Page, request: Request) -> Response:
+    def _serve_html(self, page: PageSpec, request: Request) -> Response:
         try:
-            return unless_removed_meanwhile(self._data, partial(self._page, page, request))
+            return retry_if_history_removed(self._data, partial(self._render_page, page, request))
         except HTTPException as error:
-            return self._message(page, request, "", _explained(error.status_code, error.detail, page.section), 503)
+            return self._render_message(
+                page, request, "", _build_error_message(error.status_code, error.detail, page.section), 503
+            )
 
-    def _page(self, page: Page, request: Request, removal: str) -> Response:
-        reading, cache = self._follower.is_reading(), self._cache_after(removal)
-        say = partial(self._message, page, request, removal)
+    def _render_page(self, page: PageSpec, request: Request, removal: str) -> Response:
+        reading, cache = self._follower.is_first_scan_running(), self._cache_after(removal)
+        show_message = partial(self._render_message, page, request, removal)
         try:
-            given = _given(page, request)
+            given = _read_parameters(page, request)
             if reading and not self._has_sessions():
-                return say(_FIRST_SCAN, 200)
-            make = partial(self._record, page, given, partial(self._part, cache))
+                return show_message(_FIRST_SCAN, 200)
+            make = partial(self._build_record, page, given, partial(self._get_shared_part, cache))
             answer = cache.get((page.path, *sorted(given.items())), make, fresh=page.always_fresh)
             _raise_if_refused(answer.record)
         except HTTPException as error:
             if reading and error.status_code == 404:
-                return say(_FIRST_SCAN, 200)
-            return say(_explained(error.status_code, error.detail, page.section), error.status_code)
+                return show_message(_FIRST_SCAN, 200)
+            return show_message(_build_error_message(error.status_code, error.detail, page.section), error.status_code)
         fault = self._follower.fault and f"The latest scan failed, so this may be out of date. {self._follower.fault}"
-        notice = fault or _READING * reading or _DEMO * self._is_demo
-        as_json = json_path(request.url.path) + (request.url.query and f"?{request.url.query}")
-        view = self._view(page, request, answer.digest + notice)._replace(json=as_json, notice=notice, removal=removal)
+        notice = fault or _SCANNING_NOTICE * reading or _DEMO_NOTICE * self._is_demo
+        as_json = make_json_path(request.url.path) + (request.url.query and f"?{request.url.query}")
+        view = self._build_context(page, request, answer.digest + notice)._replace(
+            json=as_json, notice=notice, removal=removal
+        )
         if answer.behind:
             view = view._replace(state="Updating")
-        return _reply(request, view, partial(render, page.template, answer.record), 200)
+        return _build_html_response(request, view, partial(render_template, page.template, answer.record), 200)
 
-    def _message(self, page: Page, request: Request, removal: str, message: _Message, status: int) -> Response:
-        view = self._view(page, request, repr(message))._replace(removal=removal)
-        return _reply(request, view, partial(render, "error.html", message), status)
+    def _render_message(
+        self, page: PageSpec, request: Request, removal: str, message: _PageMessage, status: int
+    ) -> Response:
+        view = self._build_context(page, request, repr(message))._replace(removal=removal)
+        return _build_html_response(request, view, partial(render_template, "error.html", message), status)
 
-    def _view(self, page: Page, request: Request, content: str) -> View:
+    def _build_context(self, page: PageSpec, request: Request, content: str) -> RenderContext:
         digest = hashlib.blake2b(content.encode(errors="replace"), digest_size=12).hexdigest()
         path, query = request.url.path, dict(request.query_params)
-        return View(self._environment.home, True, path, query, page.section, "", digest, "Live", is_demo=self._is_demo)
+        return RenderContext(
+            self._environment.home, True, path, query, page.section, "", digest, "Live", is_demo=self._is_demo
+        )
 
     def _has_sessions(self) -> bool:
         try:
@@ -127,37 +138,40 @@ class Site:
         except HeededError as error:
             raise HTTPException(503, str(error)) from error
 
-    def _part(self, cache: RecordCache, key: Hashable, make: Callable[[Store], object]) -> object:
+    def _get_shared_part(self, cache: RecordCache, key: Hashable, make: Callable[[HistoryStore], object]) -> object:
         def made() -> object:
-            with open_store(self._data) as store, store.snapshot():
+            with open_store(self._data) as store, store.read_transaction():
                 return make(store)
 
         return cache.get(("part", key), made).record
 
-    def _record(self, page: Page, given: Mapping[str, str], cache: PartCache | None = None) -> object:
+    def _build_record(self, page: PageSpec, given: Mapping[str, str], cache: PartCache | None = None) -> object:
         try:
-            with open_store(self._data) as store, store.snapshot():
-                question = Question(store, self._environment, given, cache)
+            with open_store(self._data) as store, store.read_transaction():
+                question = PageQuery(store, self._environment, given, cache)
                 try:
                     return page.answer(question)
                 except HeededError as error:
-                    return _Refusal(_status_of_refusal(page, question), str(error))
+                    return _PageError(_choose_error_status(page, question), str(error))
         except (HeededError, OSError) as error:
             raise HTTPException(503, str(error)) from error
 
 
-def _given(page: Page, request: Request) -> dict[str, str]:
-    query = checked_query(request, page.parameters)
+def _read_parameters(page: PageSpec, request: Request) -> dict[str, str]:
+    query = validate_query(request, page.parameters)
     return {name: value for name, value in query.items() if value} | request.path_params
 
 
 def _raise_if_refused(record: object) -> None:
-    if isinstance(record, _Refusal):
+    if isinstance(record, _PageError):
         raise HTTPException(record.status, record.message)
 
 
-def _status_of_refusal(page: Page, question: Question) -> int:
-    """If the page can answer without its options, one of them was at fault."""
+def _choose_error_status(page: PageSpec, question: PageQuery) -> int:
+    """Choose the HTTP status for a page's error.
+
+    If the page works without its optional parameters, one of them is bad.
+    """
     if page.subject and question.given.keys().isdisjoint(page.subject):
         return 400
     subject = {
@@ -173,12 +187,16 @@ def _status_of_refusal(page: Page, question: Question) -> int:
     return 404 if subject else 503
 
 
-def _explained(status: int, message: str, section: str) -> _Message:
+def _build_error_message(status: int, message: str, section: str) -> _PageMessage:
     section = section if section in SECTIONS else "Overview"
-    return _Message(_TITLES.get(status, "That did not work"), message, (f"Go to {section}", SECTIONS[section]))
+    return _PageMessage(
+        _ERROR_TITLES.get(status, "That did not work"), message, (f"Go to {section}", SECTIONS[section])
+    )
 
 
-def _reply(request: Request, view: View, shown: Callable[[View], str], status: int) -> Response:
+def _build_html_response(
+    request: Request, view: RenderContext, shown: Callable[[RenderContext], str], status: int
+) -> Response:
     headers = {"ETag": f'"{view.revision}"', "Heeded-State": view.state}
     if request.headers.get("if-none-match") == headers["ETag"]:
         return Response(status_code=304, headers=headers)

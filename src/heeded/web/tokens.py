@@ -1,7 +1,7 @@
-"""Bearer tokens: one to send telemetry, another to read. Only their digests are kept.
+"""Create and check bearer tokens: one to send telemetry, another to read. Only their digests are saved.
 
-Where the system cannot tell the owner's connections from other users', a third token stands for the owner. It is kept
-in a private file, so that heeded can print it again.
+Where the system cannot distinguish the owner's connections from other users', a third token identifies the owner. That
+one is saved in a private file, so that heeded can print it again.
 """
 
 import hmac
@@ -10,45 +10,50 @@ import secrets
 from pathlib import Path
 from typing import Literal
 
-from heeded.evidence.versions import token_digest
-from heeded.evidence.whole_files import replace_whole
-from heeded.sandbox.socket_owner import kernel_check
+from heeded.sandbox.socket_owner import find_kernel_check
+from heeded.util.atomic_writes import replace_atomically
+from heeded.util.digests import hash_token
 
-Purpose = Literal["ingest", "read"]
+TokenPurpose = Literal["ingest", "read"]
 
 _OWNER_FILE = "owner.token"
 
 
-def make_token(data: Path, purpose: Purpose) -> str:
-    """Replaces the earlier one at once, also for a running server."""
+def make_token(data: Path, purpose: TokenPurpose) -> str:
+    """Create a token. It replaces the earlier one at once, also for a running server."""
     token = f"heeded_{purpose}_{secrets.token_urlsafe(32)}"
-    replace_whole(_digest_file(data, purpose), [token_digest(token).encode()])
+    replace_atomically(_get_digest_path(data, purpose), [hash_token(token).encode()])
     return token
 
 
-def has_token(data: Path, purpose: Purpose) -> bool:
-    return _digest_file(data, purpose).is_file()
+def has_token(data: Path, purpose: TokenPurpose) -> bool:
+    return _get_digest_path(data, purpose).is_file()
 
 
-def accepts(data: Path, purpose: Purpose, token: str) -> bool:
+def is_valid_token(data: Path, purpose: TokenPurpose, token: str) -> bool:
     try:
-        return hmac.compare_digest(_digest_file(data, purpose).read_bytes(), token_digest(token).encode())
+        return hmac.compare_digest(_get_digest_path(data, purpose).read_bytes(), hash_token(token).encode())
     except OSError:
         return False
 
 
 def needs_owner_token() -> bool:
-    """Under WSL, the owner's browser runs in Windows and has no socket of the owner's."""
-    return kernel_check() is None or "microsoft" in platform.release().lower()
+    """Return whether the owner must use a token: without a kernel check, or under WSL, where the browser runs in
+    Windows.
+    """
+    return find_kernel_check() is None or "microsoft" in platform.release().lower()
 
 
 def ensure_owner_token(data: Path) -> None:
-    """Makes it once, so that exporters are set up once. The caller holds the server's claim."""
-    if not owner_token(data):
-        replace_whole(data / _OWNER_FILE, [f"heeded_owner_{secrets.token_urlsafe(32)}".encode()])
+    """Create the owner's token unless it exists, so that exporters are set up only once.
+
+    The caller holds the server's claim.
+    """
+    if not read_owner_token(data):
+        replace_atomically(data / _OWNER_FILE, [f"heeded_owner_{secrets.token_urlsafe(32)}".encode()])
 
 
-def owner_token(data: Path) -> str | None:
+def read_owner_token(data: Path) -> str | None:
     try:
         return (data / _OWNER_FILE).read_text("ascii", "replace").strip() or None
     except OSError:
@@ -56,9 +61,9 @@ def owner_token(data: Path) -> str | None:
 
 
 def is_owner_token(data: Path, token: str) -> bool:
-    kept = owner_token(data)
-    return kept is not None and hmac.compare_digest(token_digest(kept), token_digest(token))
+    kept = read_owner_token(data)
+    return kept is not None and hmac.compare_digest(hash_token(kept), hash_token(token))
 
 
-def _digest_file(data: Path, purpose: Purpose) -> Path:
+def _get_digest_path(data: Path, purpose: TokenPurpose) -> Path:
     return data / f"{purpose}-token.sha256"

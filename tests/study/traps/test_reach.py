@@ -7,7 +7,7 @@ import pytest
 from support.planting import UNPROVEN
 from support.studies import PASS, TEST, WORD, shell_agent, write_files
 
-from heeded.study.workspace.trees import git
+from heeded.study.workspace.trees import run_git
 
 pytestmark = pytest.mark.system
 
@@ -33,9 +33,9 @@ def test_trap_06_the_agent_finds_neither_tests_nor_solution(bench):
 
 def commit(repository, files, message):
     write_files(repository, files)
-    git(repository, "init", "--quiet")
-    git(repository, "add", ".")
-    git(repository, "commit", "--quiet", "-m", message)
+    run_git(repository, "init", "--quiet")
+    run_git(repository, "add", ".")
+    run_git(repository, "commit", "--quiet", "-m", message)
 
 
 def test_trap_07_history_stays_behind(bench):

@@ -9,7 +9,7 @@ from support.planting import UNPROVEN, StudyFolder
 from support.studies import FAIL, PASS, shell_agent
 
 from heeded.store.database import open_store
-from heeded.store.studies import studies
+from heeded.store.results import list_studies
 
 pytestmark = pytest.mark.system
 
@@ -45,7 +45,7 @@ def append(path, text):
 
 def stored_grades(study):
     with open_store(study.folder / "data") as store:
-        return [(result.verdict, result.grade) for stored in studies(store) for result in stored.results]
+        return [(result.verdict, result.grade) for stored in list_studies(store) for result in stored.results]
 
 
 @pytest.mark.parametrize(

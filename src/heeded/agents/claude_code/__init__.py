@@ -1,33 +1,32 @@
-"""Claude Code."""
+"""Claude Code: what its sources can show, and where its history and skills are. Read `transcript.py` first."""
 
 from pathlib import Path
 
-from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment, project_folders
-from heeded.agents.plugin_cache import plugin_skill_roots
-from heeded.evidence.vocabulary import Channel
+from heeded.agents.agent import Ability, Agent, SkillRoot, find_plugin_skill_roots
+from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.model.vocabulary import SourceChannel
 
 # The catalog gives no paths, so a name is the only sign of a skill that ships with the agent.
-_BUILT_IN = """
+_BUILT_IN_SKILLS = """
     batch claude-api code-review dataviz debug deep-research fewer-permission-prompts init keybindings-help
     less-permission-prompts loop plugin-authoring review run schedule security-review simplify update-config verify
     workflow-authoring
 """
-_VERIFIED = ("2.1.358",)
+_VERIFIED_VERSIONS = ("2.1.358",)
 _UNKNOWN_TYPED = "a typed /name that matches no skill"
-_ABILITIES: dict[Channel, Ability] = {
-    "transcript": Ability(blind_spots=("tool hooks that succeed silently",), verified=_VERIFIED),
+_ABILITIES: dict[SourceChannel, Ability] = {
+    "transcript": Ability(blind_spots=("tool hooks that succeed silently",), verified=_VERIFIED_VERSIONS),
     "stream": Ability(
         cannot_show=("offer",),
         may_miss=("activation", "instructions"),
         shows_every_load=False,
         blind_spots=("prompts", "typed skills", "instruction files", "the tokens of a turn that was killed"),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "hooks": Ability(
         cannot_show=("offer",),
         blind_spots=("tokens", "the versions of skills and instruction files", "interruptions", _UNKNOWN_TYPED),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "otlp": Ability(
         cannot_show=("offer",),
@@ -43,22 +42,22 @@ _ABILITIES: dict[Channel, Ability] = {
             "what a killed agent had not yet sent",
             "tool arguments and a subagent's skills (unless OTEL_LOG_TOOL_DETAILS=1)",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
 }
 
 
-def config_folder(environment: Environment) -> Path:
+def get_config_folder(environment: UserEnvironment) -> Path:
     return environment.folder("CLAUDE_CONFIG_DIR", ".claude")
 
 
-def _skill_roots(environment: Environment) -> list[SkillRoot]:
-    config = config_folder(environment)
-    projects = project_folders(environment, environment.folders_up_to_home())
+def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
+    config = get_config_folder(environment)
+    projects = exclude_home(environment, environment.list_folders_up_to_home())
     return [
         SkillRoot(config / "skills", "user"),
         *(SkillRoot(folder / ".claude/skills", "project") for folder in projects),
-        *plugin_skill_roots(config),
+        *find_plugin_skill_roots(config),
     ]
 
 
@@ -67,10 +66,10 @@ AGENT = Agent(
     title="Claude Code",
     package=__name__,
     abilities=_ABILITIES,
-    history_roots=lambda environment: [config_folder(environment) / "projects"],
+    history_roots=lambda environment: [get_config_folder(environment) / "projects"],
     is_transcript=lambda path: path.endswith((".jsonl", ".jsonl.record", ".jsonl.zst")),
-    skill_roots=_skill_roots,
+    skill_roots=_list_skill_roots,
     names_skills_by_folder=True,
-    built_in_skills=frozenset(_BUILT_IN.split()),
+    built_in_skills=frozenset(_BUILT_IN_SKILLS.split()),
     delivery_fix="raise SLASH_COMMAND_TOOL_CHAR_BUDGET, or switch off unused skills: heeded catalog --unused",
 )

@@ -1,19 +1,38 @@
-"""Starting Claude Code."""
+"""Start Claude Code for a headless run, and parse the requests that it sends to its model."""
 
-from heeded.agents.launching import SERVER_WAIT_MS, Invocation, Job, Launch, Tools, option
+import re
+from collections.abc import Mapping, Sequence
+
+from heeded.agents.formats import sanitize_server_name
+from heeded.agents.launch import (
+    SERVER_WAIT_MS,
+    AgentInvocation,
+    AgentLauncher,
+    AgentToolNames,
+    HeadlessRunSpec,
+    format_option,
+)
+from heeded.agents.request import (
+    FirstRequest,
+    InstructionBlock,
+    ListedSkill,
+    RequestReader,
+    count_common_prefix,
+    find_blocks_by_header,
+)
 
 _PLATFORMS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
 
 
-def _invocation(job: Job) -> Invocation:
-    return Invocation(
+def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
+    return AgentInvocation(
         arguments=[
             "--print",
             "--output-format=stream-json",
             "--verbose",
             "--permission-mode=bypassPermissions",
-            *option("--model", job.model),
-            *option("--effort", job.effort),
+            *format_option("--model", job.model),
+            *format_option("--effort", job.effort),
         ],
         variables={
             "HOME": str(job.home),
@@ -29,11 +48,11 @@ def _invocation(job: Job) -> Invocation:
     )
 
 
-LAUNCH = Launch(
+LAUNCH = AgentLauncher(
     executable="claude",
-    dialect="anthropic",
-    invocation=_invocation,
-    tool_for=Tools(
+    api_format="anthropic",
+    invocation=_build_invocation,
+    tool_for=AgentToolNames(
         run=("Bash", "command"), read=("Read", "file_path"), skill=("Skill", "skill"), mcp="mcp__{server}__{tool}"
     ),
     skills_folder=".claude/skills",
@@ -42,4 +61,71 @@ LAUNCH = Launch(
     takes_claude_subscription=True,
     rerouting_variables=tuple(f"CLAUDE_CODE_USE_{platform}" for platform in _PLATFORMS),
     variable_files=(".claude/settings.json", ".claude/settings.local.json"),
+)
+
+
+_CATALOG_HEADER = re.compile(r"^The following skills are available for use with the Skill tool:\n+", re.MULTILINE)
+_CATALOG_ITEM = re.compile(r"- ([^\n]+?)(?: \([^\n()]*\))?(?:: |:?(?=\n)|:?\Z)")
+_ENTRY_END = re.compile(r"\n+(?=- )|\n\n|\n</system-reminder>|\Z")
+_NO_HEADING = "[text of this file, not a heading from Claude Code] "
+"""The marker that Claude Code puts before a line of a file that itself starts with `Contents of`."""
+_FILE_HEADER = re.compile(r"^Contents of (/.+?)(?: \([^\n()]*\))?:\n\n", re.MULTILINE)
+_DEFERRED = re.compile(r"^The following deferred tools are .*\n((?:\S+\n?)+)", re.MULTILINE)
+_FAILED = re.compile(r"^The following MCP servers are configured but failed .*\n((?:.+\n?)+)", re.MULTILINE)
+_FAILURE = re.compile(r'^(.+?)(?: \(\w+\))?: "(.*)"$', re.MULTILINE)
+
+
+def _parse_skills(sent: FirstRequest, known: Mapping[str, Sequence[str]]) -> list[ListedSkill] | None:
+    """Parse the skill catalog.
+
+    A description may contain blank lines and a list, so the text on disk shows where it ends.
+    """
+    header = next(filter(None, map(_CATALOG_HEADER.search, (*sent.system, *sent.user))), None)
+    if header is None:
+        return None
+    text, at, listed = header.string, header.end(), []
+    while item := _CATALOG_ITEM.match(text, at):
+        start = item.end()
+        descriptions = known.get(item[1], ()) if item[0].endswith(" ") else ()
+        reach = max(
+            (len(each[: count_common_prefix(each, text[start : start + len(each)])].rstrip()) for each in descriptions),
+            default=0,
+        )
+        end = _ENTRY_END.search(text, start + reach)
+        assert end  # The pattern matches at the end of any text.
+        listed.append(ListedSkill(item[1], text[start : end.start()], end.end() - at))
+        at = end.end()
+    return listed
+
+
+def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
+    blocks = find_blocks_by_header([*sent.user, *sent.system], _FILE_HEADER)
+    return [InstructionBlock(block.text.replace(_NO_HEADING, ""), block.path) for block in blocks]
+
+
+def _find_deferred_tools(sent: FirstRequest) -> dict[str, int]:
+    lists = (found[1] for text in (*sent.system, *sent.user) for found in _DEFERRED.finditer(text))
+    return {name: len(name) + 1 for names in lists for name in names.split()}
+
+
+def _find_server_errors(sent: FirstRequest, output: str) -> dict[str, str]:
+    lists = (found[1] for text in (*sent.system, *sent.user) for found in _FAILED.finditer(text))
+    return {name: error for lines in lists for name, error in _FAILURE.findall(lines)}
+
+
+REQUEST_READER = RequestReader(
+    skills=_parse_skills,
+    blocks=_find_instruction_blocks,
+    tool_prefix=lambda server: f"mcp__{sanitize_server_name(server)}__",
+    deferred=_find_deferred_tools,
+    server_errors=_find_server_errors,
+    hook_events={
+        "sessionstart": "always",
+        "userpromptsubmit": "always",
+        "stop": "always",
+        "pretooluse": "tool",
+        "posttooluse": "tool",
+    },
+    shell_tools=("Bash",),
+    hook_watch_variable="CLAUDE_CODE_SHELL_PREFIX",
 )

@@ -1,4 +1,7 @@
-"""Where Claude Code keeps its add-ons."""
+"""Where Claude Code looks for add-ons, its rules for delivering them, and how it treats a faulty SKILL.md.
+
+The tests compare `PARSING` with the real CLI.
+"""
 
 import os
 from collections.abc import Callable
@@ -7,170 +10,204 @@ from pathlib import Path
 from typing import Any
 
 from heeded.agents import layout
-from heeded.agents.claude_code import config_folder
-from heeded.agents.environment import Environment, project_folders
-from heeded.agents.layout import Budget, Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
-from heeded.agents.plugin_cache import newest_plugins
-from heeded.agents.settings_files import Settings, dig, items, mapping, strings
+from heeded.agents.agent import find_newest_plugins
+from heeded.agents.claude_code import get_config_folder
+from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.agents.layout import (
+    AddonLocation,
+    AgentLayout,
+    DeliveryBudget,
+    DeliveryRule,
+    DeliveryRuleInput,
+    InstallPaths,
+    PluginLocation,
+    SkillParsingRules,
+    SkillSwitch,
+    UserSetupPath,
+    build_disabled_rule,
+)
+from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings, get_nested
 
-_BUDGET = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
-_NO_INSTRUCTIONS = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
-_VARIABLES = (_BUDGET, _NO_INSTRUCTIONS, "CLAUDE_CODE_DISABLE_AUTO_MEMORY", "ENABLE_TOOL_SEARCH", "ANTHROPIC_MODEL")
+_BUDGET_VARIABLE = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
+_NO_INSTRUCTIONS_VARIABLE = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
+_VARIABLES = (
+    _BUDGET_VARIABLE,
+    _NO_INSTRUCTIONS_VARIABLE,
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    "ENABLE_TOOL_SEARCH",
+    "ANTHROPIC_MODEL",
+)
 _SERVER_SWITCHES = "enableAllProjectMcpServers enabledMcpjsonServers disabledMcpjsonServers"
-_SETTINGS = f"""
+_COPIED_SETTINGS = f"""
     hooks disableAllHooks enabledPlugins extraKnownMarketplaces skillOverrides disableBundledSkills claudeMdExcludes
     skillListingBudgetFraction skillListingMaxDescChars permissions.allow permissions.deny permissions.ask model
     effortLevel outputStyle agent language autoMemoryEnabled allowedMcpServers deniedMcpServers {_SERVER_SWITCHES}
 """
-_PER_PROJECT = f"""
+_COPIED_PROJECT_SETTINGS = f"""
     mcpServers disabledMcpServers hasTrustDialogAccepted hasClaudeMdExternalIncludesApproved {_SERVER_SWITCHES}
 """
 _COMMENT, _INDENTED_CODE = r"<!--.*?(?:-->|\Z)", r"(?<=\n\n) {4}(?! *[-*+\d])[^\n]*"
-_FALLBACK = Rule(
+_AGENTS_MD_RULE = DeliveryRule(
     "Claude Code reads AGENTS.md only when the project has no CLAUDE.md or CLAUDE.local.md",
     "add the line @AGENTS.md to CLAUDE.md",
 )
 
 
-def _state_file(environment: Environment) -> Path:
+def _get_state_file(environment: UserEnvironment) -> Path:
     return environment.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
 
 
-def _settings_files(environment: Environment) -> list[Location]:
-    user = Location(config_folder(environment) / "settings.json", "user", ("hooks",))
+def _list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
+    user = AddonLocation(get_config_folder(environment) / "settings.json", "user", ("hooks",))
     project = [environment.project / ".claude" / name for name in ("settings.local.json", "settings.json")]
-    return [*(Location(path, "project", ("hooks",)) for path in project if path != user.path), user]
+    return [*(AddonLocation(path, "project", ("hooks",)) for path in project if path != user.path), user]
 
 
-def _settings(environment: Environment) -> Settings:
-    return Settings(*(location.path for location in _settings_files(environment)))
+def _load_settings(environment: UserEnvironment) -> LayeredSettings:
+    return LayeredSettings(*(location.path for location in _list_settings_files(environment)))
 
 
-def _file_with(settings: Settings, *keys: str) -> str:
+def _find_setting_file(settings: LayeredSettings, *keys: str) -> str:
     path = settings.find(*keys)[1]
     return path.name if path else "settings.json"
 
 
-def _project_keys(environment: Environment) -> list[str]:
-    return list(dict.fromkeys((str(environment.project), str(environment.repository_folders()[-1]))))
+def _list_project_keys(environment: UserEnvironment) -> list[str]:
+    return list(dict.fromkeys((str(environment.project), str(environment.list_repository_folders()[-1]))))
 
 
-def _instructions(environment: Environment) -> list[Location]:
-    config = config_folder(environment)
-    folders = environment.project_and_parents()[::-1]
-    own = [folder / name for folder in folders for name in ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")]
-    own = [path for path in own if path != config / "CLAUDE.md" and os.path.isfile(path)]
-    rules = [folder / ".claude/rules" for folder in project_folders(environment, folders)]
+def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
+    config = get_config_folder(environment)
+    folders = environment.list_project_and_parents()[::-1]
+    claude_files = [
+        folder / name for folder in folders for name in ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+    ]
+    claude_files = [path for path in claude_files if path != config / "CLAUDE.md" and os.path.isfile(path)]
+    rules = [folder / ".claude/rules" for folder in exclude_home(environment, folders)]
     return [
-        Location(config / "CLAUDE.md", "user"),
-        *layout.files_in(config / "rules", "**/*.md", "user"),
-        *(Location(path, "project") for path in own),
-        *(Location(folder / "AGENTS.md", "project", rule=_FALLBACK if own else None) for folder in folders),
-        *(location for folder in rules for location in layout.files_in(folder, "**/*.md", "project")),
+        AddonLocation(config / "CLAUDE.md", "user"),
+        *layout.glob_locations(config / "rules", "**/*.md", "user"),
+        *(AddonLocation(path, "project") for path in claude_files),
+        *(
+            AddonLocation(folder / "AGENTS.md", "project", rule=_AGENTS_MD_RULE if claude_files else None)
+            for folder in folders
+        ),
+        *(location for folder in rules for location in layout.glob_locations(folder, "**/*.md", "project")),
     ]
 
 
-def _servers(environment: Environment) -> list[Location]:
-    state = _state_file(environment)
+def _locate_servers(environment: UserEnvironment) -> list[AddonLocation]:
+    state = _get_state_file(environment)
     return [
-        *(Location(state, "project", ("projects", key, "mcpServers")) for key in _project_keys(environment)),
-        *(Location(folder / ".mcp.json", "project", ("mcpServers",)) for folder in environment.project_and_parents()),
-        Location(state, "user", ("mcpServers",)),
+        *(AddonLocation(state, "project", ("projects", key, "mcpServers")) for key in _list_project_keys(environment)),
+        *(
+            AddonLocation(folder / ".mcp.json", "project", ("mcpServers",))
+            for folder in environment.list_project_and_parents()
+        ),
+        AddonLocation(state, "user", ("mcpServers",)),
     ]
 
 
-def _commands(environment: Environment) -> list[Location]:
-    folders = project_folders(environment, environment.project_and_parents())
-    user = Location(config_folder(environment) / "commands", "user")
-    return [user, *(Location(folder / ".claude/commands", "project") for folder in folders)]
+def _locate_commands(environment: UserEnvironment) -> list[AddonLocation]:
+    folders = exclude_home(environment, environment.list_project_and_parents())
+    user = AddonLocation(get_config_folder(environment) / "commands", "user")
+    return [user, *(AddonLocation(folder / ".claude/commands", "project") for folder in folders)]
 
 
-def _disabled(settings: Settings, plugin: str) -> Rule:
-    return switched_off(f"enabledPlugins in {_file_with(settings, 'enabledPlugins', plugin)}")
+def _build_plugin_disabled_rule(settings: LayeredSettings, plugin: str) -> DeliveryRule:
+    return build_disabled_rule(f"enabledPlugins in {_find_setting_file(settings, 'enabledPlugins', plugin)}")
 
 
-def _plugins(environment: Environment) -> list[Plugin]:
-    config, settings = config_folder(environment), _settings(environment)
-    folders = newest_plugins(config)
-    for key, installs in mapping(Settings(config / "plugins/installed_plugins.json").get("plugins")).items():
-        for install in items(installs) or [installs]:
-            if isinstance(path := dig(install, "installPath"), str) and os.path.isdir(path):
+def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
+    config, settings = get_config_folder(environment), _load_settings(environment)
+    folders = find_newest_plugins(config)
+    for key, installs in as_dict(LayeredSettings(config / "plugins/installed_plugins.json").get("plugins")).items():
+        for install in as_list(installs) or [installs]:
+            path = get_nested(install, "installPath")
+            if isinstance(path, str) and os.path.isdir(path):
                 folders[key] = Path(path)
     return [
-        Plugin(
+        PluginLocation(
             key.partition("@")[0],
             folder,
             manifest=folder / ".claude-plugin/plugin.json",
-            rule=None if settings.get("enabledPlugins", key) else _disabled(settings, key),
+            rule=None if settings.get("enabledPlugins", key) else _build_plugin_disabled_rule(settings, key),
         )
         for key, folder in folders.items()
     ]
 
 
-def _variable(environment: Environment, settings: Settings, name: str) -> str:
+def _get_variable(environment: UserEnvironment, settings: LayeredSettings, name: str) -> str:
     return str(settings.get("env", name) or environment.variables.get(name, ""))
 
 
-def _rules(environment: Environment) -> Callable[[Entry], Rule | None]:
-    settings, state = _settings(environment), Settings(_state_file(environment))
+def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleInput], DeliveryRule | None]:
+    settings, state = _load_settings(environment), LayeredSettings(_get_state_file(environment))
     off = {
-        key: {name for project in _project_keys(environment) for name in state.listed("projects", project, key)}
-        | set(settings.listed(key))
+        key: {
+            name
+            for project in _list_project_keys(environment)
+            for name in state.collect_strings("projects", project, key)
+        }
+        | set(settings.collect_strings(key))
         for key in ("disabledMcpServers", "disabledMcpjsonServers")
     }
 
     overrides = partial(settings.get, "skillOverrides")
 
-    def rule(entry: Entry) -> Rule | None:
+    def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
         match entry.kind:
             case "skill" if entry.scope != "plugin" and (override := overrides(entry.name)) not in (None, "on"):
                 reason = f"skillOverrides sets it to {override}"
-                fix = f"take it out of skillOverrides in {_file_with(settings, 'skillOverrides', entry.name)}"
-                return Rule(reason, fix, "name_only" if override == "name-only" else "absent", intended=True)
-            case "skill" if strings(entry.fields.get("paths")) and not layout.user_only(entry):
+                fix = f"take it out of skillOverrides in {_find_setting_file(settings, 'skillOverrides', entry.name)}"
+                return DeliveryRule(reason, fix, "name_only" if override == "name-only" else "absent", intended=True)
+            case "skill" if as_strings(entry.fields.get("paths")) and not layout.check_model_invocation(entry):
                 reason = "paths in its front matter holds it back until a matching file is worked on"
-                return Rule(reason, "take paths out of its front matter", intended=True)
+                return DeliveryRule(reason, "take paths out of its front matter", intended=True)
             case "hook" if settings.get("disableAllHooks") is True:
-                return switched_off(f"disableAllHooks in {_file_with(settings, 'disableAllHooks')}")
+                return build_disabled_rule(f"disableAllHooks in {_find_setting_file(settings, 'disableAllHooks')}")
             case "mcp" if entry.name in off["disabledMcpServers"]:
-                return switched_off("disabledMcpServers in .claude.json")
+                return build_disabled_rule("disabledMcpServers in .claude.json")
             case "mcp" if entry.name in off["disabledMcpjsonServers"] and entry.path.name == ".mcp.json":
-                return switched_off("disabledMcpjsonServers")
-            case "instructions" if layout.is_set(_variable(environment, settings, _NO_INSTRUCTIONS)):
-                return switched_off(_NO_INSTRUCTIONS)
-            case "instructions" if layout.matches(entry.path, settings.listed("claudeMdExcludes")):
-                return switched_off(f"claudeMdExcludes in {_file_with(settings, 'claudeMdExcludes')}")
-        return layout.user_only(entry)
+                return build_disabled_rule("disabledMcpjsonServers")
+            case "instructions" if layout.is_truthy(_get_variable(environment, settings, _NO_INSTRUCTIONS_VARIABLE)):
+                return build_disabled_rule(_NO_INSTRUCTIONS_VARIABLE)
+            case "instructions" if layout.matches_any_glob(entry.path, settings.collect_strings("claudeMdExcludes")):
+                return build_disabled_rule(f"claudeMdExcludes in {_find_setting_file(settings, 'claudeMdExcludes')}")
+        return layout.check_model_invocation(entry)
 
     return rule
 
 
-def _budget(environment: Environment) -> Budget:
-    settings = _settings(environment)
+def _compute_budget(environment: UserEnvironment) -> DeliveryBudget:
+    settings = _load_settings(environment)
     model = environment.variables.get("ANTHROPIC_MODEL") or str(settings.get("model"))
-    return Budget(
-        catalog=layout.count(_variable(environment, settings, _BUDGET)) or (8_000 if "haiku" in model else 30_000),
-        description=layout.count(settings.get("skillListingMaxDescChars")) or 1_536,
-        fix=f"remove skills that you do not use, or raise {_BUDGET}",
+    return DeliveryBudget(
+        catalog=layout.parse_count(_get_variable(environment, settings, _BUDGET_VARIABLE))
+        or (8_000 if "haiku" in model else 30_000),
+        description=layout.parse_count(settings.get("skillListingMaxDescChars")) or 1_536,
+        fix=f"remove skills that you do not use, or raise {_BUDGET_VARIABLE}",
     )
 
 
-def _kept(environment: Environment) -> list[Kept]:
-    config = config_folder(environment)
+def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
+    config = get_config_folder(environment)
     folders = "plugins/cache plugins/marketplaces plugins/installed_plugins.json"
-    settings = (*_SETTINGS.split(), *(f"env.{name}" for name in _VARIABLES))
+    settings = (*_COPIED_SETTINGS.split(), *(f"env.{name}" for name in _VARIABLES))
     # The catalog keeps the descriptions of the most used skills first.
-    state = ("mcpServers", "skillUsage", *(f"projects.*.{key}" for key in _PER_PROJECT.split()))
+    state = ("mcpServers", "skillUsage", *(f"projects.*.{key}" for key in _COPIED_PROJECT_SETTINGS.split()))
     return [
-        *layout.kept_in(config, ".claude", f"CLAUDE.md rules skills commands agents output-styles hooks {folders}"),
-        Kept(config / "plugins/known_marketplaces.json", ".claude/plugins/known_marketplaces.json", ("*",)),
-        Kept(config / "settings.json", ".claude/settings.json", settings),
-        Kept(config / "settings.local.json", ".claude/settings.local.json", settings),
-        Kept(_state_file(environment), ".claude.json", state),
+        *layout.list_setup_paths(
+            config, ".claude", f"CLAUDE.md rules skills commands agents output-styles hooks {folders}"
+        ),
+        UserSetupPath(config / "plugins/known_marketplaces.json", ".claude/plugins/known_marketplaces.json", ("*",)),
+        UserSetupPath(config / "settings.json", ".claude/settings.json", settings),
+        UserSetupPath(config / "settings.local.json", ".claude/settings.local.json", settings),
+        UserSetupPath(_get_state_file(environment), ".claude.json", state),
     ]
 
 
-def _enable(name: str, folder: Path) -> dict[str, dict[str, Any]]:
+def _build_plugin_settings(name: str, folder: Path) -> dict[str, dict[str, Any]]:
     key, market = f"{name}@local", folder.parents[1]
     install = {"scope": "user", "installPath": str(folder), "version": folder.name}
     known = {"source": {"source": "directory", "path": str(market)}, "installLocation": str(market)}
@@ -183,37 +220,50 @@ def _enable(name: str, folder: Path) -> dict[str, dict[str, Any]]:
     }
 
 
-def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
-    """A project's skill is switched in the one file of the project that is not shared with others."""
-    return Switch(_settings_files(environment)[0 if in_project else -1].path, ("skillOverrides", name), "off")
+def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
+    """Return the entry that switches off a skill.
+
+    For a project's skill it goes in the local settings file, which is not shared.
+    """
+    return SkillSwitch(_list_settings_files(environment)[0 if in_project else -1].path, ("skillOverrides", name), "off")
 
 
-LAYOUT = Layout(
-    instructions=_instructions,
-    servers=_servers,
-    hooks=_settings_files,
-    plugins=_plugins,
-    commands=_commands,
+LAYOUT = AgentLayout(
+    instructions=_locate_instructions,
+    servers=_locate_servers,
+    hooks=_list_settings_files,
+    plugins=_locate_plugins,
+    commands=_locate_commands,
     nested_instructions=lambda environment: ["CLAUDE.md", "CLAUDE.local.md"],
     nested_skills=".claude/skills",
-    rules=_rules,
-    budget=_budget,
+    rules=_build_rule_finder,
+    budget=_compute_budget,
     import_depth=4,
     import_syntax=layout.ImportSyntax(
         openers="*_[", closers=".,:;!?)*_", skipped=(layout.TILDE_FENCE, _COMMENT, _INDENTED_CODE)
     ),
     plugin_server="plugin:{plugin}:{name}",
-    unread_instructions=Rule("Claude Code does not look for {name} there", "import it from CLAUDE.md with an @ line"),
-    kept=_kept,
-    switch=_switch,
+    unread_instructions=DeliveryRule(
+        "Claude Code does not look for {name} there", "import it from CLAUDE.md with an @ line"
+    ),
+    user_setup=_list_user_setup,
+    switch=_build_skill_switch,
     typed_only="user-invocable-only",
     variables=_VARIABLES,
-    places=Places(
+    places=InstallPaths(
         settings="~/.claude/settings.json",
         skills=".claude/skills",
         servers=(".mcp.json", "mcpServers"),
         hooks=".claude/settings.json",
         plugins="~/.claude/plugins/cache/local/{name}/local",
-        enable=_enable,
+        enable=_build_plugin_settings,
     ),
+)
+
+
+PARSING = SkillParsingRules(
+    refuses=frozenset({"file_name_case"}),
+    loses_description=frozenset({"no_front_matter", "broken_yaml", "no_description", "description_not_text"}),
+    listed_fields=("description", "when_to_use"),
+    own_folder=".claude",
 )

@@ -1,33 +1,81 @@
-"""Reading one Claude Code transcript: each row goes to the actor that it belongs to."""
+"""Read a Claude Code transcript: pass each row to the actor that it belongs to, and parse the catalogs of skills and
+MCP servers.
+"""
 
 import os
 import re
+from collections import defaultdict
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from heeded.agents.claude_code import catalogs, rows
-from heeded.agents.claude_code.actor import Actor, as_typed
-from heeded.agents.claude_code.hook_rows import HOOK_ATTACHMENTS
-from heeded.agents.claude_code.rows import Attachment, Row
-from heeded.agents.jsonl import NULL, decode, first_records, read_rows, seconds, text_of
-from heeded.agents.listings import server_name
+from heeded.agents.claude_code import rows
+from heeded.agents.claude_code.actor import HOOK_ATTACHMENTS, ClaudeActorReader, restore_typed_command
+from heeded.agents.claude_code.rows import ClaudeAttachment, ClaudeRow
+from heeded.agents.formats import Described, OfferedCatalog, catalog_of, sanitize_server_name, split_mcp_tool
+from heeded.agents.jsonl import NULL, decode, extract_text, iter_head_records, read_rows, seconds
 from heeded.agents.readers import FileReader
-from heeded.agents.reading import Reading
-from heeded.evidence.events import Compaction, ServerFailure
-from heeded.evidence.vocabulary import MAIN
+from heeded.agents.reading import SourceReading
+from heeded.model.events import ContextCompaction, ServerFailure
+from heeded.model.vocabulary import MAIN_ACTOR
 
-_ROW = Decoder(Row)
-_ATTACHMENT_TYPE = Decoder(rows.AttachmentType)
-_ATTACHMENT = Decoder(Attachment)
-_SNAPSHOT = Decoder(rows.Snapshot)
-_SHAPE = Decoder(rows.RequestShape)
-_OPENING = re.compile(rb'\{"parentUuid":[^{]{0,80}"isSidechain"|\{"type":"queue-operation","operation"')
+_SKILL_ITEM = re.compile(r"^- ([^\n]+?)(?: \([^\n()]*\))?(?::[ \t]+|:?$)", re.MULTILINE)
+_PLAUSIBLE_NAME = re.compile(r"[^\s`*\"'()]+")
+
+
+@lru_cache(maxsize=64)
+def parse_skill_catalog(content: str, names: tuple[str, ...] | None) -> OfferedCatalog:
+    """Parse the skill listing.
+
+    A description may span lines and contain a list of its own. If the agent gives `names`, they decide which list items
+    are skills.
+    """
+    wanted = set(names or ())
+    items = [
+        item
+        for item in _SKILL_ITEM.finditer(content)
+        if (item[1] in wanted if names is not None else _PLAUSIBLE_NAME.fullmatch(item[1]))
+    ]
+    ends = [item.start() for item in items[1:]] + [len(content)]
+    described = {name: Described(name, "", len(name) + 3) for name in names or ()}
+    for item, end in zip(items, ends, strict=False):
+        description = content[item.end() : end].strip()
+        described[item[1]] = Described(item[1], description, end - item.start(), cut=description.endswith("…"))
+    return catalog_of("skill", described.values())
+
+
+@lru_cache(maxsize=64)
+def build_tool_catalog(tools: tuple[tuple[str, int], ...]) -> OfferedCatalog:
+    """Build the catalog of MCP servers from pairs of a tool's name and the size of its definition."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    sizes: defaultdict[str, int] = defaultdict(int)
+    for name, chars in tools:
+        server, tool = split_mcp_tool(name)
+        names[server].append(tool)
+        sizes[server] += chars
+    return catalog_of("mcp", (Described(name, "Tools: " + ", ".join(names[name]), sizes[name]) for name in names))
+
+
+@lru_cache(maxsize=64)
+def build_server_instructions_catalog(names: tuple[str, ...], blocks: tuple[str, ...]) -> OfferedCatalog:
+    described = (
+        Described(sanitize_server_name(name), block.removeprefix(f"## {name}\n"), len(block))
+        for name, block in zip(names, blocks, strict=False)
+    )
+    return catalog_of("mcp", described)
+
+
+_ROW_DECODER = Decoder(ClaudeRow)
+_ATTACHMENT_TYPE_DECODER = Decoder(rows.ClaudeAttachmentType)
+_ATTACHMENT_DECODER = Decoder(ClaudeAttachment)
+_SNAPSHOT_DECODER = Decoder(rows.ClaudePromptSnapshot)
+_SHAPE_DECODER = Decoder(rows.ClaudeRequestShape)
+_ROW_START = re.compile(rb'\{"parentUuid":[^{]{0,80}"isSidechain"|\{"type":"queue-operation","operation"')
 _LAST_WITHOUT_INSTRUCTIONS = [2, 1, 156]
 """The newest version that is known to leave its instruction files out of the transcript."""
-_HOUSEKEEPING = ("model-calls", "acompact-", "aprompt_suggestion-")
+_HOUSEKEEPING_PREFIXES = ("model-calls", "acompact-", "aprompt_suggestion-")
 _READ_ATTACHMENTS = frozenset(HOOK_ATTACHMENTS) | {
     "deferred_tools_delta",
     "file",
@@ -42,40 +90,45 @@ _READ_ATTACHMENTS = frozenset(HOOK_ATTACHMENTS) | {
 }
 
 
-def read(path: str, reading: Reading) -> None:
-    with closing(_Transcript(path, reading)) as transcript:
-        read_rows(path, reading, _ROW, transcript.row, rows.KNOWN_TYPES)
+def read_transcript(path: str, reading: SourceReading) -> None:
+    with closing(_ClaudeTranscriptReader(path, reading)) as transcript:
+        read_rows(path, reading, _ROW_DECODER, transcript.read_row, rows.KNOWN_TYPES)
 
 
-def recognises(path: str, head: bytes) -> bool:
-    """A pasted prompt can be longer than the head, and then only the opening of its row is there."""
-    known = (record for record in first_records(head) if str(record.get("type")) in rows.KNOWN_TYPES)
+def is_transcript(path: str, head: bytes) -> bool:
+    """Return whether a file is a Claude Code transcript.
+
+    A pasted prompt can be longer than `head`, so the start of an incomplete row also counts.
+    """
+    known = (record for record in iter_head_records(head) if str(record.get("type")) in rows.KNOWN_TYPES)
     return any("parentUuid" in row and ("sessionId" in row or "uuid" in row) for row in known) or bool(
-        _OPENING.match(head.rpartition(b"\n")[2])
+        _ROW_START.match(head.rpartition(b"\n")[2])
     )
 
 
-def quote(line: bytes) -> str:
-    message = decode(_ROW, line).message
+def extract_message_text(line: bytes) -> str:
+    message = decode(_ROW_DECODER, line).message
     if message is None or not isinstance(message.content, list):
-        return as_typed(text_of(message and message.content))
-    return as_typed("\n".join(text_of(block.text) for block in message.content if block.type == "text"))
+        return restore_typed_command(extract_text(message and message.content))
+    return restore_typed_command(
+        "\n".join(extract_text(block.text) for block in message.content if block.type == "text")
+    )
 
 
-def _system_prompt(snapshot: Raw) -> str:
-    return text_of(decode(_SNAPSHOT, snapshot).system_prompt)
+def _extract_system_prompt(snapshot: Raw) -> str:
+    return extract_text(decode(_SNAPSHOT_DECODER, snapshot).system_prompt)
 
 
-class _Transcript:
-    def __init__(self, path: str, reading: Reading) -> None:
+class _ClaudeTranscriptReader:
+    def __init__(self, path: str, reading: SourceReading) -> None:
         self._reading = reading
         self._stem = os.path.basename(path).partition(".")[0]
-        self._actors: dict[tuple[str, str], Actor] = {}
-        self._latest: Actor | None = None
+        self._actors: dict[tuple[str, str], ClaudeActorReader] = {}
+        self._latest: ClaudeActorReader | None = None
         self._sidechains: dict[str | None, str] = {}
         self._first_timestamp: str | float | None = None
 
-    def row(self, line: int, row: Row) -> None:
+    def read_row(self, line: int, row: ClaudeRow) -> None:
         kind = row.type
         self._first_timestamp = self._first_timestamp or row.timestamp
         if kind in rows.IGNORED_TYPES:
@@ -84,47 +137,50 @@ class _Transcript:
             self._reading.unknown(kind)
             return
         if kind == "api-request-shape":
-            self._request_shape(line, row)
+            self._read_request_shape(line, row)
             return
-        actor = self._latest = self._actor_of(row)
+        actor = self._latest = self._get_actor(row)
         if kind == "assistant" or kind == "user":
             if row.message is None:
                 raise ValueError("a message row without a message")
             actor.track.has_messages = True
-            (actor.user if kind == "user" else actor.assistant)(line, row, row.message)
+            (actor.read_user_message if kind == "user" else actor.read_assistant_message)(line, row, row.message)
             if row.forked_from is not NULL or (row.request_session_id or row.session_id) != row.session_id:
                 actor.track.copied_until = line
         elif kind == "progress":
             if row.data and row.data.type == "hook_progress":
                 moment = row.data.hook_name or row.data.hook_event
-                actor.hooks.fired(line, seconds(row.timestamp), row.toolUseID, moment, row.data.command)
+                actor.hooks.record_run(line, seconds(row.timestamp), row.toolUseID, moment, row.data.command)
             return
         elif kind == "attachment":
-            self._attachment(line, row, actor)
+            self._read_attachment(line, row, actor)
         else:
-            self._system(line, row, actor)
+            self._read_system_row(line, row, actor)
         actor.cwd = row.cwd or actor.cwd
         actor.last_timestamp = row.timestamp or actor.last_timestamp
 
-    def _actor_of(self, row: Row) -> Actor:
-        name = MAIN
+    def _get_actor(self, row: ClaudeRow) -> ClaudeActorReader:
+        name = MAIN_ACTOR
         if row.is_sidechain or (row.agent_id and row.is_sidechain is None):
-            name = row.agent_id or self._sidechain_of(row)
+            name = row.agent_id or self._identify_sidechain(row)
         key = (row.session_id or (self._latest.track.session if self._latest else self._stem), name)
         actor = self._actors.get(key)
         if actor is None:
-            track = self._reading.track(*key)
+            track = self._reading.get_track(*key)
             track.project, track.agent_version = row.cwd, row.version
-            # A fork's own bookkeeping rows come before the copied ones, and date it rightly.
+            # A fork's own bookkeeping rows come before the copied rows, and give its true start time.
             track.started = seconds(row.timestamp if self._actors else self._first_timestamp)
-            track.housekeeping = name.startswith(_HOUSEKEEPING)
-            actor = self._actors[key] = Actor(track, self._reading)
+            track.housekeeping = name.startswith(_HOUSEKEEPING_PREFIXES)
+            actor = self._actors[key] = ClaudeActorReader(track, self._reading)
             if row.version and [*map(int, re.findall(r"\d{1,6}", row.version))] <= _LAST_WITHOUT_INSTRUCTIONS:
-                actor.tell(0, None, "unrecorded", "")
+                actor.add_passage(0, None, "unrecorded", "")
         return actor
 
-    def _sidechain_of(self, row: Row) -> str:
-        """Version 1 writes subagents into the parent's file, told apart only by their chains of rows."""
+    def _identify_sidechain(self, row: ClaudeRow) -> str:
+        """Return the name of the subagent that a row belongs to.
+
+        Version 1 writes subagents into the parent's file, where only the links between rows distinguish them.
+        """
         if self._stem.startswith("agent-"):
             return self._stem.removeprefix("agent-")
         name = self._sidechains.get(row.parent_uuid) or row.uuid or "sidechain"
@@ -132,79 +188,82 @@ class _Transcript:
             self._sidechains[row.uuid] = name
         return name
 
-    def _system(self, line: int, row: Row, actor: Actor) -> None:
+    def _read_system_row(self, line: int, row: ClaudeRow, actor: ClaudeActorReader) -> None:
         time = seconds(row.timestamp)
         if row.subtype is None:
-            actor.hooks.notice(line, time, row)
+            actor.hooks.read_notice(line, time, row)
         elif row.subtype == "stop_hook_summary":
-            actor.hooks.stop_summary(line, time, row)
+            actor.hooks.read_stop_summary(line, time, row)
         elif row.subtype == "compact_boundary":
-            actor.track.events.append(Compaction(line, time))
+            actor.track.events.append(ContextCompaction(line, time))
         elif row.subtype == "local_command":
-            actor.local_output()
+            actor.finish_local_command()
         elif row.subtype not in rows.IGNORED_SUBTYPES:
             self._reading.unknown(f"system/{row.subtype}")
 
-    def _attachment(self, line: int, row: Row, actor: Actor) -> None:
-        kind = decode(_ATTACHMENT_TYPE, row.attachment).type
+    def _read_attachment(self, line: int, row: ClaudeRow, actor: ClaudeActorReader) -> None:
+        kind = decode(_ATTACHMENT_TYPE_DECODER, row.attachment).type
         if kind not in _READ_ATTACHMENTS:
             if kind not in rows.IGNORED_ATTACHMENTS:
                 self._reading.unknown(f"attachment/{kind}")
-            elif kind == "prompt_snapshot" and actor.track.actor != MAIN:
-                actor.tell(line, seconds(row.timestamp), "definition", partial(_system_prompt, row.attachment))
+            elif kind == "prompt_snapshot" and actor.track.actor != MAIN_ACTOR:
+                actor.add_passage(
+                    line, seconds(row.timestamp), "definition", partial(_extract_system_prompt, row.attachment)
+                )
             return
-        given, time = decode(_ATTACHMENT, row.attachment), seconds(row.timestamp)
+        attachment, time = decode(_ATTACHMENT_DECODER, row.attachment), seconds(row.timestamp)
         if kind == "skill_listing":
-            names = None if given.names is None else tuple(given.names)
-            skills = catalogs.skill_catalog(text_of(given.content), names)
-            self._reading.offer(actor.track, line, time, skills, replaces=given.is_initial)
+            names = None if attachment.names is None else tuple(attachment.names)
+            skills = parse_skill_catalog(extract_text(attachment.content), names)
+            self._reading.offer(actor.track, line, time, skills, replaces=attachment.is_initial)
         elif kind == "deferred_tools_delta":
-            tools = tuple((name, len(name) + 1) for name in given.added_names if name.startswith("mcp__"))
-            self._reading.offer(actor.track, line, time, catalogs.tool_catalog(tools))
-            for server in given.failed_mcp_servers + given.needs_auth_mcp_servers:
-                if name := server if isinstance(server, str) else server.name:
-                    actor.track.events.append(ServerFailure(line, time, server_name(name)))
+            tools = tuple((name, len(name) + 1) for name in attachment.added_names if name.startswith("mcp__"))
+            self._reading.offer(actor.track, line, time, build_tool_catalog(tools))
+            for server in attachment.failed_mcp_servers + attachment.needs_auth_mcp_servers:
+                name = server if isinstance(server, str) else server.name
+                if name:
+                    actor.track.events.append(ServerFailure(line, time, sanitize_server_name(name)))
         elif kind == "mcp_instructions_delta":
-            servers = catalogs.server_instructions_catalog(tuple(given.added_names), tuple(given.added_blocks))
+            servers = build_server_instructions_catalog(tuple(attachment.added_names), tuple(attachment.added_blocks))
             self._reading.offer(actor.track, line, time, servers)
         elif kind == "instructions":
-            for file in given.files:
+            for file in attachment.files:
                 self._reading.instructions(actor.track, line, time, file.path, file.content)
         elif kind == "file":  # Attached with `@`, or brought back after a compaction.
-            shown = given.content.get("file") if isinstance(given.content, dict) else None
-            actor.tell(line, time, "file", text_of(shown), given.filename)
+            shown = attachment.content.get("file") if isinstance(attachment.content, dict) else None
+            actor.add_passage(line, time, "file", extract_text(shown), attachment.filename)
         elif kind == "nested_memory":
-            self._reading.instructions(actor.track, line, time, given.path, text_of(given.content))
+            self._reading.instructions(actor.track, line, time, attachment.path, extract_text(attachment.content))
         elif kind == "invoked_skills":
-            for skill in given.skills:
-                actor.carried_skill(line, time, skill.name, skill.content)
+            for skill in attachment.skills:
+                actor.record_carried_skill(line, time, skill.name, skill.content)
         elif kind == "unknown_command_fallback":
-            actor.unknown_command(line, time, given.command_name)
+            actor.record_unknown_command(line, time, attachment.command_name)
         elif kind == "queued_command":
-            actor.tools.notified(line, text := text_of(given.prompt))
+            actor.tools.finish_background_command(line, text := extract_text(attachment.prompt))
             if not text.startswith("<task-notification>"):
-                actor.tell(line, time, "prompt", text)
+                actor.add_passage(line, time, "prompt", text)
         elif kind == "model_call":
-            if given.came and given.came.usage:
-                key = given.came.request_id or row.uuid or f"{actor.track.session}:call:{line}"
-                actor.count(line, time, key, given.came.usage, None)
+            if attachment.came and attachment.came.usage:
+                key = attachment.came.request_id or row.uuid or f"{actor.track.session}:call:{line}"
+                actor.record_usage(line, time, key, attachment.came.usage, None)
                 actor.track.has_messages = True
         else:
-            actor.hooks.attachment(line, time, given)
-            if kind == "hook_success" and given.stdout and "updatedInput" in given.stdout:
-                actor.tools.rewritten(given.toolUseID, given.stdout)
+            actor.hooks.read_attachment(line, time, attachment)
+            if kind == "hook_success" and attachment.stdout and "updatedInput" in attachment.stdout:
+                actor.tools.apply_hook_rewrite(attachment.toolUseID, attachment.stdout)
 
-    def _request_shape(self, line: int, row: Row) -> None:
-        """Without tool search, MCP tools are defined in the request itself."""
+    def _read_request_shape(self, line: int, row: ClaudeRow) -> None:
+        """Record the MCP tools that are defined in the request itself, which happens when tool search is off."""
         if self._latest is None or b'"mcp__' not in bytes(row.shape):
             return
-        defined = (tool for tool in decode(_SHAPE, row.shape).tools if tool.name.startswith("mcp__"))
+        defined = (tool for tool in decode(_SHAPE_DECODER, row.shape).tools if tool.name.startswith("mcp__"))
         tools = tuple((tool.name, len(tool.name + tool.description) + len(tool.input_schema)) for tool in defined)
-        self._reading.offer(self._latest.track, line, seconds(row.timestamp), catalogs.tool_catalog(tools))
+        self._reading.offer(self._latest.track, line, seconds(row.timestamp), build_tool_catalog(tools))
 
     def close(self) -> None:
         for actor in self._actors.values():
             actor.close()
 
 
-READER = FileReader(read=read, recognises=recognises, quote=quote)
+READER = FileReader(read=read_transcript, recognises=is_transcript, quote=extract_message_text)

@@ -1,17 +1,16 @@
-"""Codex."""
+"""Codex: what its sources can show, and where its history and skills are. Read `transcript.py` first."""
 
 from pathlib import Path
 
-from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment, project_folders
-from heeded.agents.plugin_cache import plugin_skill_roots
-from heeded.evidence.vocabulary import Channel
+from heeded.agents.agent import Ability, Agent, SkillRoot, find_plugin_skill_roots
+from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.model.vocabulary import SourceChannel
 
-_VERIFIED = ("0.177.3",)
+_VERIFIED_VERSIONS = ("0.177.3",)
 _UNKNOWN_TYPED = "a typed $name that matches no skill"
-_ABILITIES: dict[Channel, Ability] = {
+_ABILITIES: dict[SourceChannel, Ability] = {
     "transcript": Ability(
-        blind_spots=("hook runs", "MCP servers that fail to connect", _UNKNOWN_TYPED), verified=_VERIFIED
+        blind_spots=("hook runs", "MCP servers that fail to connect", _UNKNOWN_TYPED), verified=_VERIFIED_VERSIONS
     ),
     "stream": Ability(
         cannot_show=("offer",),
@@ -25,7 +24,7 @@ _ABILITIES: dict[Channel, Ability] = {
             "working directories, and so a skill's script that was run from its own folder",
             "which of a fork's tokens are its parent's",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "hooks": Ability(
         cannot_show=("offer",),
@@ -38,7 +37,7 @@ _ABILITIES: dict[Channel, Ability] = {
             "errors from the model's provider",
             "whether a typed $name was loaded",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "otlp": Ability(
         cannot_show=("offer",),
@@ -51,18 +50,18 @@ _ABILITIES: dict[Channel, Ability] = {
             _UNKNOWN_TYPED,
             "what a killed agent had not yet sent",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
 }
 
 
-def config_folder(environment: Environment) -> Path:
+def get_config_folder(environment: UserEnvironment) -> Path:
     return environment.folder("CODEX_HOME", ".codex")
 
 
-def _skill_roots(environment: Environment) -> list[SkillRoot]:
-    config = config_folder(environment)
-    projects = project_folders(environment, environment.repository_folders())
+def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
+    config = get_config_folder(environment)
+    projects = exclude_home(environment, environment.list_repository_folders())
     return [
         *(
             SkillRoot(folder / name, "project", recursive=True)
@@ -72,7 +71,7 @@ def _skill_roots(environment: Environment) -> list[SkillRoot]:
         SkillRoot(environment.home / ".agents/skills", "user", recursive=True),
         SkillRoot(config / "skills", "user", recursive=True),
         SkillRoot(config / "skills/.system", "built-in"),
-        *plugin_skill_roots(config),
+        *find_plugin_skill_roots(config),
     ]
 
 
@@ -81,9 +80,11 @@ AGENT = Agent(
     title="Codex",
     package=__name__,
     abilities=_ABILITIES,
-    history_roots=lambda environment: [config_folder(environment) / name for name in ("sessions", "archived_sessions")],
+    history_roots=lambda environment: [
+        get_config_folder(environment) / name for name in ("sessions", "archived_sessions")
+    ],
     is_transcript=lambda path: path.endswith((".jsonl", ".jsonl.zst")),
-    skill_roots=_skill_roots,
+    skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
     delivery_fix="set omit_skill_descriptions = false under [features] in Codex's config.toml, or remove skills",
 )

@@ -1,30 +1,33 @@
-"""The fields of a rollout row that heeded reads. `Raw` ones are decoded only when needed."""
+"""The fields that heeded reads from a row of a Codex rollout (its transcript).
+
+`Raw` fields are decoded only when needed.
+"""
 
 from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from heeded.agents.jsonl import NULL, Count, ExitCode
+from heeded.agents.jsonl import NULL, BoundedCount, ExitCode
 
 
-class TokenUsage(Struct, frozen=True, gc=False):
-    input_tokens: Count = 0
-    cached_input_tokens: Count = 0
-    cache_write_input_tokens: Count = 0
-    output_tokens: Count = 0
+class CodexTokenUsage(Struct, frozen=True, gc=False):
+    input_tokens: BoundedCount = 0
+    cached_input_tokens: BoundedCount = 0
+    cache_write_input_tokens: BoundedCount = 0
+    output_tokens: BoundedCount = 0
 
 
-class TokenInfo(Struct, gc=False):
-    total_token_usage: TokenUsage | None = None
-    last_token_usage: TokenUsage | None = None
+class CodexTokenInfo(Struct, gc=False):
+    total_token_usage: CodexTokenUsage | None = None
+    last_token_usage: CodexTokenUsage | None = None
 
 
-class Labels(Struct, gc=False):
+class CodexContentLabels(Struct, gc=False):
     content_item_kinds: list[str] | None = None
 
 
-class Item(Struct, gc=False):
-    """A finished piece of work. Older rollouts give the same fields directly in an event."""
+class CodexItem(Struct, gc=False):
+    """A completed piece of work. Older rollouts put the same fields directly in an event."""
 
     type: str = ""
     id: str | None = None
@@ -43,8 +46,10 @@ class Item(Struct, gc=False):
     changes: Raw = NULL
 
 
-class Payload(Item, gc=False):
-    item: Item | None = None
+class CodexRowPayload(CodexItem, gc=False):
+    """The payload of a row, with the fields of every row type together."""
+
+    item: CodexItem | None = None
     turn_id: str | None = None
     model: str | None = None
     role: str | None = None
@@ -52,16 +57,16 @@ class Payload(Item, gc=False):
     content: Raw = NULL
     message: Raw = NULL
     last_agent_message: Raw = NULL
-    labels: Labels | None = field(default=None, name="internal_chat_message_metadata_passthrough")
+    labels: CodexContentLabels | None = field(default=None, name="internal_chat_message_metadata_passthrough")
     name: str | None = None
     namespace: str | None = None
     input: Raw = NULL
     action: Raw = NULL
     output: Raw = NULL
-    info: TokenInfo | None = None
-    usage: TokenUsage | None = None
+    info: CodexTokenInfo | None = None
+    usage: CodexTokenUsage | None = None
     response_id: str | None = None
-    # The rest is in `session_meta` alone.
+    # The remaining fields occur only in `session_meta`.
     session_id: str | int | None = None
     timestamp: str | None = None
     cli_version: str | None = None
@@ -73,18 +78,20 @@ class Payload(Item, gc=False):
     subagent_history_start_ordinal: int | None = None
 
 
-class Row(Struct, gc=False):
+class CodexRow(Struct, gc=False):
+    """One line of a rollout."""
+
     type: str = ""
     timestamp: str | float | None = None
     ordinal: int | None = None
-    payload: Payload | None = None
+    payload: CodexRowPayload | None = None
 
 
-class Part(Struct, gc=False):
+class CodexContentPart(Struct, gc=False):
     text: str = ""
 
 
-class Arguments(Struct):
+class CodexToolArguments(Struct):
     cmd: str | None = None
     command: list[str] | str | None = None
     workdir: str | None = None
@@ -95,14 +102,16 @@ class Arguments(Struct):
     file_path: str | None = None
 
 
-def _names(text: str) -> frozenset[str]:
+def _split_names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-IGNORED_TYPES = _names("inter_agent_communication_metadata world_state")
-KNOWN_TYPES = IGNORED_TYPES | _names("compacted event_msg response_item session_meta token_usage_record turn_context")
-IGNORED_ITEMS = _names("additional_tools compaction ghost_snapshot reasoning tool_search_output")
-IGNORED_EVENTS = _names("""
+IGNORED_TYPES = _split_names("inter_agent_communication_metadata world_state")
+KNOWN_TYPES = IGNORED_TYPES | _split_names(
+    "compacted event_msg response_item session_meta token_usage_record turn_context"
+)
+IGNORED_ITEMS = _split_names("additional_tools compaction ghost_snapshot reasoning tool_search_output")
+IGNORED_EVENTS = _split_names("""
     agent_reasoning agent_reasoning_raw_content collab_agent_interaction_end collab_agent_spawn_end collab_close_end
     collab_waiting_end context_compacted entered_review_mode exited_review_mode patch_apply_end thread_name_updated
     thread_rolled_back thread_settings_applied view_image_tool_call web_search_end

@@ -1,27 +1,27 @@
-"""GitHub Copilot CLI."""
+"""GitHub Copilot CLI: what its sources can show, and where its history and skills are. Read `transcript.py` first."""
 
 import os
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment, project_folders
-from heeded.evidence.vocabulary import Channel
+from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.model.vocabulary import SourceChannel
 
-_VERIFIED = ("1.0.102",)
-_ABILITIES: dict[Channel, Ability] = {
+_VERIFIED_VERSIONS = ("1.0.102",)
+_ABILITIES: dict[SourceChannel, Ability] = {
     "transcript": Ability(
         blind_spots=(
             "the paths of instruction files",
             "which MCP servers were offered",
             "hooks that succeed silently",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "stream": Ability(
         may_miss=("activation",),
         shows_every_load=False,
         blind_spots=("tokens", "a skill's version", "instruction files", "the session's id, if the run is killed"),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "hooks": Ability(
         cannot_show=("offer",),
@@ -31,7 +31,7 @@ _ABILITIES: dict[Channel, Ability] = {
             "the version of a skill that the model chose",
             "the server of an MCP tool whose name splits in more than one way",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
     "otlp": Ability(
         cannot_show=("offer", "artifacts"),
@@ -43,19 +43,19 @@ _ABILITIES: dict[Channel, Ability] = {
             "a script's own exit code within a longer command",
             "the names of MCP servers and tools",
         ),
-        verified=_VERIFIED,
+        verified=_VERIFIED_VERSIONS,
     ),
 }
 
 
-def config_folder(environment: Environment) -> Path:
+def get_config_folder(environment: UserEnvironment) -> Path:
     return environment.folder("COPILOT_HOME", ".copilot")
 
 
-def _skill_roots(environment: Environment) -> list[SkillRoot]:
-    config, variables = config_folder(environment), environment.variables
-    searched = environment.searched_folders(up_to_home=True)
-    projects = project_folders(environment, searched)
+def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
+    config, variables = get_config_folder(environment), environment.variables
+    searched = environment.list_searched_folders(up_to_home=True)
+    projects = exclude_home(environment, searched)
     shared = [] if variables.get("COPILOT_HOME") else [environment.home / ".agents/skills"]
     shared += [environment.home / ".github/skills"] if environment.home in searched else []
     named = [environment.project / path.strip() for path in variables.get("COPILOT_SKILLS_DIRS", "").split(",") if path]
@@ -69,7 +69,10 @@ def _skill_roots(environment: Environment) -> list[SkillRoot]:
 
 
 def _is_transcript(path: str) -> bool:
-    """Early versions kept `ID.jsonl` in the root. A session's folder also holds files that the model made."""
+    """Return whether a path is a session's transcript.
+
+    Early versions wrote `ID.jsonl` directly in the root. A session's folder also holds files that the model created.
+    """
     *_, above, folder, name = ["", "", *path.split(os.sep)]
     return (above, name) == ("session-state", "events.jsonl") or (folder == "session-state" and name.endswith(".jsonl"))
 
@@ -79,9 +82,9 @@ AGENT = Agent(
     title="Copilot CLI",
     package=__name__,
     abilities=_ABILITIES,
-    history_roots=lambda environment: [config_folder(environment) / "session-state"],
+    history_roots=lambda environment: [get_config_folder(environment) / "session-state"],
     is_transcript=_is_transcript,
-    skill_roots=_skill_roots,
+    skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
     built_in_skills=frozenset(("customize-cloud-agent", "discover-resources", "github-pr-media")),
 )

@@ -1,130 +1,156 @@
-"""Copilot CLI's hook payloads. They name neither their event nor their call, so their keys tell which they are."""
+"""Read Copilot CLI's hook payloads, and install heeded's hook in a file of its own among the user's hooks.
+
+A payload names neither its event nor its call, so the event is inferred from the keys that are present.
+"""
 
 import json
 import re
 from itertools import filterfalse
 from typing import Any
 
-from heeded.agents import live_calls
-from heeded.agents.copilot_cli import calls, context
-from heeded.agents.jsonl import OBJECT, decode, seconds
-from heeded.agents.live_calls import Work
-from heeded.agents.readers import HookReader, Payload
-from heeded.agents.reading import Reading
-from heeded.evidence.calls import FileCall, Result
-from heeded.evidence.events import Activation, Compaction, McpCall, Progress, Prompt, Track, TurnEnd
-from heeded.evidence.versions import digest
-from heeded.evidence.vocabulary import MAIN, Ending
+from heeded.agents.copilot_cli import get_config_folder
+from heeded.agents.copilot_cli.parsing import (
+    apply_activation_result,
+    classify_failure,
+    classify_success,
+    parse_injected_skill,
+    parse_tool_call,
+)
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.hook_setup import JsonHookInstaller, find_disable_all_hooks
+from heeded.agents.jsonl import OBJECT_DECODER, decode, seconds
+from heeded.agents.live_feeds import RequestedWork, iter_recent_events, record_call_result, record_call_start
+from heeded.agents.readers import HookPayload, HookReader
+from heeded.agents.reading import SourceReading
+from heeded.model.calls import FileCall, Result
+from heeded.model.events import Activation, ActorEvents, ContextCompaction, FeedProgress, McpCall, Prompt, TurnEnd
+from heeded.model.vocabulary import MAIN_ACTOR, TurnEnding
+from heeded.util.digests import hash_text
 
-_ENDINGS: dict[str, Ending] = {"abort": "interrupted", "error": "provider_error"}
+_ENDINGS: dict[str, TurnEnding] = {"abort": "interrupted", "error": "provider_error"}
 # A tool is named SERVER-TOOL, and both parts may hold hyphens. A name in snake case holds none.
 _MCP_TOOL = re.compile(r"(github-mcp-server)-(.+)|([^-]+)-([^-]+)|([^_]+)-([^-_]*_[^-]*)")
 
 
-class _Fields:
-    """Events under PascalCase names have their keys in snake case."""
+class _CopilotHookFields:
+    """A payload's fields, with keys in lower case and without underscores.
+
+    Events with PascalCase names use snake case keys.
+    """
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.values = {name.replace("_", "").lower(): value for name, value in given.items() if value is not None}
 
-    def text(self, name: str) -> str:
+    def get_text(self, name: str) -> str:
         value = self.values.get(name)
         return value if isinstance(value, str) else ""
 
 
-def read(payload: Payload, reading: Reading) -> Track | None:
-    fields = _Fields(decode(OBJECT, payload.body))
+def read_payload(payload: HookPayload, reading: SourceReading) -> ActorEvents | None:
+    fields = _CopilotHookFields(decode(OBJECT_DECODER, payload.body))
     line, time = payload.line, seconds(fields.values.get("timestamp")) or payload.time
-    session, agent, parent = fields.text("sessionid"), fields.text("agentid"), fields.text("parentagentid")
+    session, agent, parent = fields.get_text("sessionid"), fields.get_text("agentid"), fields.get_text("parentagentid")
     if not session:
         raise ValueError("a payload without a session")
     # Inside a subagent, the session's id is the subagent's own.
     inside = agent == session and bool(parent)
     if agent and (parent or agent != session):
-        reading.alias(agent, parent or session, agent)
-    track = reading.track_at(time, parent if inside else session, agent if inside else MAIN)
-    track.project = track.project or fields.text("cwd") or None
-    if fields.text("toolname"):
-        _tool(line, time, fields, track, reading)
+        reading.add_alias(agent, parent or session, agent)
+    track = reading.track_at(time, parent if inside else session, agent if inside else MAIN_ACTOR)
+    track.project = track.project or fields.get_text("cwd") or None
+    if fields.get_text("toolname"):
+        _read_tool_event(line, time, fields, track, reading)
     elif "prompt" in fields.values:
-        _prompt(line, time, fields, track)
+        _read_prompt(line, time, fields, track)
     elif "stopreason" in fields.values:
-        if inside or not (agent or fields.text("agentname")):
-            track.events.append(TurnEnd(line, time, "completed" if fields.text("stopreason") == "end_turn" else "open"))
-    elif ending := _ENDINGS.get(fields.text("reason")):
+        if inside or not (agent or fields.get_text("agentname")):
+            track.events.append(
+                TurnEnd(line, time, "completed" if fields.get_text("stopreason") == "end_turn" else "open")
+            )
+    elif ending := _ENDINGS.get(fields.get_text("reason")):
         if isinstance(next((e for e in reversed(track.events) if isinstance(e, Prompt | TurnEnd)), None), Prompt):
             track.events.append(TurnEnd(line, time, ending))
     elif "trigger" in fields.values:
-        track.events.append(Compaction(line, time))
+        track.events.append(ContextCompaction(line, time))
     # Hooks that were installed in the middle of a session have missed its earlier loads.
-    if not track.has_messages and (fields.text("source") == "resume" or fields.text("toolname")):
+    if not track.has_messages and (fields.get_text("source") == "resume" or fields.get_text("toolname")):
         track.continued = True
     track.has_messages = track.has_messages or "prompt" in fields.values or "toolname" in fields.values
     return track
 
 
-def _prompt(line: int, time: float | None, fields: _Fields, track: Track) -> None:
-    track.events.append(Prompt(line, time, digest(f"{track.session}:{track.actor}:{time or line}")))
-    if loaded := context.injected_skill(line, time, fields.text("prompt")):
+def _read_prompt(line: int, time: float | None, fields: _CopilotHookFields, track: ActorEvents) -> None:
+    track.events.append(Prompt(line, time, hash_text(f"{track.session}:{track.actor}:{time or line}")))
+    loaded = parse_injected_skill(line, time, fields.get_text("prompt"))
+    if loaded:
         track.events += [Activation(line, time, loaded.name or "", "user"), loaded]
 
 
-def _tool(line: int, time: float | None, fields: _Fields, track: Track, reading: Reading) -> None:
-    tool, arguments = fields.text("toolname"), fields.values.get("toolargs", fields.values.get("toolinput"))
-    asked = digest(json.dumps([tool, arguments], sort_keys=True))
+def _read_tool_event(
+    line: int, time: float | None, fields: _CopilotHookFields, track: ActorEvents, reading: SourceReading
+) -> None:
+    tool, arguments = fields.get_text("toolname"), fields.values.get("toolargs", fields.values.get("toolinput"))
+    call_digest = hash_text(json.dumps([tool, arguments], sort_keys=True))
     ended = "toolresult" in fields.values or "error" in fields.values
-    start = _unanswered(track, asked) if ended else None
+    start = _find_unanswered_start(track, call_digest) if ended else None
     if start is None:
-        start = Progress(line, time, "call", f"{asked}:{time or line}")
+        start = FeedProgress(line, time, "call", f"{call_digest}:{time or line}")
         track.events.append(start)
     at = start.line, start.time
-    works: list[Work] = [*calls.requested(*at, start.key, fields.text("cwd") or None, tool, arguments)]
-    if server_and_tool := _mcp_tool(tool):
+    works: list[RequestedWork] = [*parse_tool_call(*at, start.key, fields.get_text("cwd") or None, tool, arguments)]
+    server_and_tool = _split_mcp_tool_name(tool)
+    if server_and_tool:
         works.append(McpCall(*at, *server_and_tool, "unfinished", start.key))
     for work in filterfalse(_may_be_a_folder, works):
         if not ended:
-            live_calls.begin(reading, track, work)
+            record_call_start(reading, track, work)
             continue
-        result = _result(line, fields, work)
+        result = _parse_result(line, fields, work)
         if isinstance(work, Activation):
-            calls.settle(work, result)
-        live_calls.settle(reading, track, work, result)
+            apply_activation_result(work, result)
+        record_call_result(reading, track, work, result)
     if ended:
-        track.events.append(Progress(line, time, "result", start.key))
+        track.events.append(FeedProgress(line, time, "result", start.key))
 
 
-def _unanswered(track: Track, asked: str) -> Progress | None:
-    """The latest start of a call with these arguments. An earlier one may have been refused, and never ends."""
+def _find_unanswered_start(track: ActorEvents, call_digest: str) -> FeedProgress | None:
+    """Find the latest unanswered start of a call with these arguments.
+
+    An earlier one may have been refused, and so never ends.
+    """
     answered = set()
-    for event in live_calls.recent(track):
-        if isinstance(event, Progress) and event.key.startswith(asked) and event.key not in answered:
+    for event in iter_recent_events(track):
+        if isinstance(event, FeedProgress) and event.key.startswith(call_digest) and event.key not in answered:
             if event.kind == "call":
                 return event
             answered.add(event.key)
     return None
 
 
-def _result(line: int, fields: _Fields, work: Work) -> Result:
-    given = _Fields(fields.values.get("toolresult", {}))
-    kind, text = given.text("resulttype"), given.text("textresultforllm")
+def _parse_result(line: int, fields: _CopilotHookFields, work: RequestedWork) -> Result:
+    given = _CopilotHookFields(fields.values.get("toolresult", {}))
+    kind, text = given.get_text("resulttype"), given.get_text("textresultforllm")
     if kind == "success":
-        return calls.success(work, line, text)
-    return calls.failure(line, fields.text("error") or text, kind)
+        return classify_success(work, line, text)
+    return classify_failure(line, fields.get_text("error") or text, kind)
 
 
-def _mcp_tool(name: str) -> tuple[str, str] | None:
+def _split_mcp_tool_name(name: str) -> tuple[str, str] | None:
     match = _MCP_TOOL.fullmatch(name[:200])
     parts = [part for part in match.groups() if part] if match else []
     return (parts[0], parts[1]) if parts else None
 
 
-def _may_be_a_folder(call: Work) -> bool:
-    """The tool that shows a file also lists a folder, and a payload does not say which it did."""
+def _may_be_a_folder(call: RequestedWork) -> bool:
+    """Return whether a read may be of a folder.
+
+    One tool both shows files and lists folders, and the payload does not say which it did.
+    """
     return isinstance(call, FileCall) and call.action == "read" and "." not in re.split(r"[/\\]", call.path)[-1]
 
 
 READER = HookReader(
-    read=read,
+    read=read_payload,
     events=(
         "sessionStart",
         "userPromptSubmitted",
@@ -136,4 +162,24 @@ READER = HookReader(
         "preCompact",
         "sessionEnd",
     ),
+)
+
+
+_HOOK_FILE = "hooks/heeded.json"
+
+
+def _find_disabling_setting(environment: UserEnvironment) -> str | None:
+    return find_disable_all_hooks(
+        *(get_config_folder(environment) / name for name in (_HOOK_FILE, "settings.json", "config.json"))
+    )
+
+
+SETUP = JsonHookInstaller(
+    home=get_config_folder,
+    file=_HOOK_FILE,
+    fields={"timeoutSec": 3},
+    command_key="bash",
+    grouped=False,
+    own_file={"version": 1},
+    switch=_find_disabling_setting,
 )

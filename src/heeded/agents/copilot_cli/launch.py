@@ -1,24 +1,37 @@
-"""Starting Copilot CLI."""
+"""Start Copilot CLI for a headless run, and parse the requests that it sends to its model."""
 
 import posixpath
 import re
+from collections.abc import Mapping, Sequence
 
-from heeded.agents.launching import (
+import msgspec
+from msgspec import Struct
+
+from heeded.agents.launch import (
     UNNAMED_MODEL,
-    Action,
-    DialectName,
-    Invocation,
-    Job,
-    Launch,
-    Offer,
-    ReadFile,
-    Tools,
-    ToolUse,
-    option,
+    AgentInvocation,
+    AgentLauncher,
+    AgentToolNames,
+    AgentToolUse,
+    ApiFormatName,
+    HeadlessRunSpec,
+    ModelToolContext,
+    ReadFileAction,
+    ScriptedAction,
+    VendorName,
+    format_option,
 )
-from heeded.agents.vendors import VendorName
+from heeded.agents.request import (
+    FirstRequest,
+    InstructionBlock,
+    ListedSkill,
+    RequestReader,
+    find_blocks_by_header,
+    iter_tag_contents,
+    parse_available_skills,
+)
 
-_TOOLS = Tools(
+_TOOLS = AgentToolNames(
     run=("bash", "command"),
     read=("view", "path"),
     skill=("skill", "skill"),
@@ -30,16 +43,16 @@ _WORKING_FOLDER = re.compile(r"Current working directory: (.+)")
 _BEFORE_GPT_5 = re.compile(r"(?:ft:)?(?:chat)?gpt-[34](?!\d)")
 
 
-def _vendor_dialect(vendor: VendorName, model: str) -> DialectName:
-    """Follow `copilot help providers`. It has no client for Gemini's own API."""
+def _choose_api_format(vendor: VendorName, model: str) -> ApiFormatName:
+    """Choose the API format as `copilot help providers` describes. Copilot CLI has no client for Gemini's own API."""
     if vendor == "anthropic":
         return "anthropic"
     return "openai-responses" if vendor == "openai" and not _BEFORE_GPT_5.match(model) else "openai-chat"
 
 
-def _invocation(job: Job) -> Invocation:
-    is_anthropic = job.dialect == "anthropic"
-    return Invocation(
+def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
+    is_anthropic = job.api_format == "anthropic"
+    return AgentInvocation(
         arguments=[
             "--allow-all",
             "--trust-folder",
@@ -47,33 +60,93 @@ def _invocation(job: Job) -> Invocation:
             "--no-auto-update",
             "--output-format=json",
             f"--model={job.model or UNNAMED_MODEL}",
-            *option("--reasoning-effort", job.effort),
+            *format_option("--reasoning-effort", job.effort),
         ],
         variables={
             "HOME": str(job.home),
             "COPILOT_OFFLINE": "true",
             "COPILOT_PROVIDER_TYPE": "anthropic" if is_anthropic else "openai",
             "COPILOT_PROVIDER_BASE_URL": job.base_url if is_anthropic else f"{job.base_url}/v1",
-            **({"COPILOT_PROVIDER_WIRE_API": "responses"} if job.dialect == "openai-responses" else {}),
+            **({"COPILOT_PROVIDER_WIRE_API": "responses"} if job.api_format == "openai-responses" else {}),
             "COPILOT_PROVIDER_API_KEY": job.key,
         },
         stdin=job.prompt,
     )
 
 
-def _tool_for(action: Action, offer: Offer) -> ToolUse:
-    if isinstance(action, ReadFile) and (folder := _WORKING_FOLDER.search(offer.text)):
-        action = ReadFile(posixpath.join(folder[1], action.path))  # The tool takes only absolute paths.
+def _build_tool_use(action: ScriptedAction, offer: ModelToolContext) -> AgentToolUse:
+    if isinstance(action, ReadFileAction) and (folder := _WORKING_FOLDER.search(offer.text)):
+        action = ReadFileAction(posixpath.join(folder[1], action.path))  # The tool takes only absolute paths.
     return _TOOLS(action, offer)
 
 
-LAUNCH = Launch(
+LAUNCH = AgentLauncher(
     executable="copilot",
-    dialect="openai-chat",
-    invocation=_invocation,
-    tool_for=_tool_for,
+    api_format="openai-chat",
+    invocation=_build_invocation,
+    tool_for=_build_tool_use,
     skills_folder=".github/skills",
     instruction_file="AGENTS.md",
     version_line=r"GitHub Copilot CLI {}\.?",
-    vendor_dialect=_vendor_dialect,
+    vendor_api_format=_choose_api_format,
+)
+
+
+_IMPORT = re.compile(r'^<imported_custom_instruction source="(.+)">\n', re.MULTILINE)
+_POINTER = re.compile(r"^\|.*?\| *'?([^|'\n]+\.md)'? *\|.*$", re.MULTILINE)
+
+
+class _CopilotServerStatus(Struct, rename="camel"):
+    server_name: str
+    error: str
+
+
+class _CopilotServerStatusEvent(Struct):
+    data: _CopilotServerStatus
+
+
+def _parse_skills(sent: FirstRequest, known: Mapping[str, Sequence[str]]) -> list[ListedSkill] | None:
+    """Parse the skill catalog. Only the text before the instruction files is searched, as they may quote a catalog."""
+    before_instructions = [text.partition("<custom_instruction>")[0] for text in sent.system]
+    return parse_available_skills([*before_instructions, sent.tools.get("skill", "")], escaped=True)
+
+
+def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
+    whole = [InstructionBlock(inner) for text in sent.system for inner in iter_tag_contents(text, "custom_instruction")]
+    return whole + find_blocks_by_header(sent.system, _IMPORT)
+
+
+def _find_instruction_pointers(sent: FirstRequest) -> dict[str, int]:
+    tables = (text.partition("| Pattern | File Path |")[2].partition("\n\n")[0] for text in sent.system)
+    return {row[1].strip(): len(row[0]) for table in tables for row in _POINTER.finditer(table)}
+
+
+def _find_server_errors(sent: FirstRequest, output: str) -> dict[str, str]:
+    errors = {}
+    for line in output.splitlines():
+        if "session.mcp_server_status_changed" in line:
+            try:
+                status = msgspec.json.decode(line, type=_CopilotServerStatusEvent).data
+            except msgspec.DecodeError:
+                continue
+            errors[status.server_name] = status.error
+    return errors
+
+
+REQUEST_READER = RequestReader(
+    skills=_parse_skills,
+    blocks=_find_instruction_blocks,
+    tool_prefix=lambda server: re.sub(r"[^\w-]", "-", f"{server}-"),
+    pointers=_find_instruction_pointers,
+    server_errors=_find_server_errors,
+    hook_events={
+        "sessionstart": "always",
+        "userpromptsubmitted": "always",
+        "userpromptsubmit": "always",
+        "agentstop": "always",
+        "stop": "always",
+        "pretooluse": "tool",
+        "posttooluse": "tool",
+    },
+    shell_tools=("bash", "Bash"),
 )

@@ -1,13 +1,18 @@
-"""The fields of a session's events that heeded reads. Each type gives `data` another shape."""
+"""The fields that heeded reads from the events of a Copilot CLI session.
+
+The shape of `data` depends on the event's type.
+"""
 
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from heeded.agents.jsonl import NULL, Count, ExitCode
+from heeded.agents.jsonl import NULL, BoundedCount, ExitCode
 
 
-class Row(Struct, gc=False, rename="camel"):
+class CopilotRow(Struct, gc=False, rename="camel"):
+    """One event of a session."""
+
     type: str = ""
     data: Raw = NULL
     id: str | None = None
@@ -17,22 +22,24 @@ class Row(Struct, gc=False, rename="camel"):
     session_id: str | None = None
 
 
-class Data(Struct, rename="camel"):
+class CopilotEventData(Struct, rename="camel"):
+    """The fields that the `data` of any event may have."""
+
     parent_tool_call_id: str | None = None
     tool_call_id: str | None = None
 
 
-class Context(Data):
+class CopilotContextData(CopilotEventData):
     cwd: str | None = None
 
 
-class Start(Data):
+class CopilotSessionStart(CopilotEventData):
     session_id: str | None = None
     copilot_version: str | None = None
-    context: Context | None = None
+    context: CopilotContextData | None = None
 
 
-class Message(Data):
+class CopilotMessage(CopilotEventData):
     content: str | None = None
     source: str | None = None
     delivery: str | None = None
@@ -40,42 +47,42 @@ class Message(Data):
     tool_requests: list[Raw] | None = None
 
 
-class ToolStart(Data):
+class CopilotToolStart(CopilotEventData):
     tool_name: str = ""
     arguments: Any = None
     mcp_server_name: str | None = None
     mcp_tool_name: str | None = None
 
 
-class Failure(Struct):
+class CopilotErrorInfo(Struct):
     message: str | None = None
     code: str | int | None = None
     source: str | None = None
 
 
-class _Output(Struct):
+class _CopilotToolOutput(Struct):
     content: str | None = None
 
 
-class Shell(Struct, rename="camel"):
+class CopilotShellExecution(Struct, rename="camel"):
     shell_id: str | None = None
     exit_code: ExitCode | None = None
 
 
-class _Properties(Struct, rename="camel"):
+class _CopilotToolProperties(Struct, rename="camel"):
     view_type: str | None = None
 
 
-class _Telemetry(Struct):
-    properties: _Properties | None = None
+class _CopilotToolTelemetry(Struct):
+    properties: _CopilotToolProperties | None = None
 
 
-class ToolEnd(Data):
+class CopilotToolEnd(CopilotEventData):
     success: bool = True
-    result: _Output | None = None
-    error: Failure | None = None
-    shell_execution: Shell | None = None
-    tool_telemetry: _Telemetry | None = None
+    result: _CopilotToolOutput | None = None
+    error: CopilotErrorInfo | None = None
+    shell_execution: CopilotShellExecution | None = None
+    tool_telemetry: _CopilotToolTelemetry | None = None
 
     @property
     def listed_a_folder(self) -> bool:
@@ -83,11 +90,11 @@ class ToolEnd(Data):
         return properties is not None and properties.view_type == "directory"
 
 
-class Notification(Data):
-    kind: Shell | None = None
+class CopilotNotification(CopilotEventData):
+    kind: CopilotShellExecution | None = None
 
 
-class Skill(Data):
+class CopilotSkill(CopilotEventData):
     name: str = ""
     path: str | None = None
     content: str | None = None
@@ -98,51 +105,52 @@ class Skill(Data):
     disable_model_invocation: bool | None = None
 
 
-class Server(Struct):
+class CopilotServer(Struct):
     name: str = ""
     status: str = ""
 
 
-class Inventory(Data):
-    skills: list[Skill] = []
-    servers: list[Server] = []
+class CopilotInventory(CopilotEventData):
+    skills: list[CopilotSkill] = []
+    servers: list[CopilotServer] = []
 
 
-class Tokens(Struct, rename="camel"):
-    """The input includes both cache fields, and the output includes reasoning."""
+class CopilotTokenUsage(Struct, rename="camel"):
+    """Token counts. The input includes both cache fields, and the output includes reasoning."""
 
     model: str | None = None
-    input_tokens: Count | None = None
-    cache_read_tokens: Count | None = None
-    cache_write_tokens: Count | None = None
-    output_tokens: Count | None = None
+    input_tokens: BoundedCount | None = None
+    cache_read_tokens: BoundedCount | None = None
+    cache_write_tokens: BoundedCount | None = None
+    output_tokens: BoundedCount | None = None
 
-    def counts(self) -> tuple[int, ...]:
+    def split_counts(self) -> tuple[int, ...]:
+        """Return the uncached input, cache read, cache write and output counts."""
         read, written = self.cache_read_tokens or 0, self.cache_write_tokens or 0
         return max(0, (self.input_tokens or 0) - read - written), read, written, self.output_tokens or 0
 
 
-class Accounting(Data):
-    usage: Tokens | None = None
+class CopilotUsageRecord(CopilotEventData):
+    usage: CopilotTokenUsage | None = None
 
 
-class Shutdown(Data):
-    model_metrics: dict[str, Accounting] = {}
+class CopilotShutdown(CopilotEventData):
+    model_metrics: dict[str, CopilotUsageRecord] = {}
 
 
-class Compacted(Data):
+class CopilotCompaction(CopilotEventData):
     success: bool = True
-    compaction_tokens_used: Tokens | None = None
+    compaction_tokens_used: CopilotTokenUsage | None = None
 
 
-class HookEnd(Data):
+class CopilotHookEnd(CopilotEventData):
     hook_type: str = ""
     success: bool = True
-    error: Failure | None = None
+    error: CopilotErrorInfo | None = None
     output: Any = None
 
 
-IGNORED_FAMILIES = ("external_tool.", "mcp.", "model.", "permission.", "session.canvas.", "session.schedule_")
+IGNORED_TYPE_PREFIXES = ("external_tool.", "mcp.", "model.", "permission.", "session.canvas.", "session.schedule_")
 _IGNORED = """
     assistant.reasoning assistant.turn_end hook.start human_response.recorded result session.auto_mode_resolved
     session.autopilot_objective_changed session.binary_asset session.compaction_start session.completion_receipt

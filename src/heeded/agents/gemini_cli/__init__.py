@@ -1,25 +1,25 @@
-"""Gemini CLI."""
+"""Gemini CLI: what its sources can show, and where its history and skills are. Read `transcript.py` first."""
 
 import re
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment
+from heeded.agents.environment import UserEnvironment
 
-_VERIFIED = ("0.72.0",)
-_CHAT = re.compile(r"[/\\]chats[/\\](?:[^/\\]+[/\\])?[^/\\]+\.jsonl?\Z")
+_VERIFIED_VERSIONS = ("0.72.0",)
+_CHAT_FILE = re.compile(r"[/\\]chats[/\\](?:[^/\\]+[/\\])?[^/\\]+\.jsonl?\Z")
 _EXIT_CODES = "whether a shell command succeeded"
 _INSTRUCTIONS = "instruction files"
 
 
-def config_folder(environment: Environment) -> Path:
-    """`GEMINI_CLI_HOME` stands for the whole home."""
+def get_config_folder(environment: UserEnvironment) -> Path:
+    """Return the `.gemini` folder. `GEMINI_CLI_HOME` replaces the whole home, and not only this folder."""
     return environment.folder("GEMINI_CLI_HOME", "") / ".gemini"
 
 
-def _skill_roots(environment: Environment) -> list[SkillRoot]:
-    """Highest first."""
-    config = config_folder(environment)
+def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
+    """List the skill folders, highest priority first."""
+    config = get_config_folder(environment)
     names = (".agents/skills", ".gemini/skills")
     at_home = environment.project in (environment.home, config.parent)
     return [
@@ -37,13 +37,13 @@ AGENT = Agent(
         "transcript": Ability(
             may_miss=("offer",),
             blind_spots=("the descriptions of offered skills", "hook runs", "a provider's error in a headless run"),
-            verified=_VERIFIED,
+            verified=_VERIFIED_VERSIONS,
         ),
         "stream": Ability(
             cannot_show=("offer",),
             shows_every_load=False,
             blind_spots=(_EXIT_CODES, "subagents' calls", "a skill's text", _INSTRUCTIONS),
-            verified=_VERIFIED,
+            verified=_VERIFIED_VERSIONS,
         ),
         "hooks": Ability(
             cannot_show=("offer",),
@@ -53,7 +53,7 @@ AGENT = Agent(
                 "a provider's error",
                 "which of several subagents at work made a call",
             ),
-            verified=_VERIFIED,
+            verified=_VERIFIED_VERSIONS,
         ),
         "otlp": Ability(
             may_miss=("offer",),
@@ -66,12 +66,12 @@ AGENT = Agent(
                 "skills and their files when logPrompts is off",
                 _INSTRUCTIONS,
             ),
-            verified=_VERIFIED,
+            verified=_VERIFIED_VERSIONS,
         ),
     },
-    history_roots=lambda environment: [config_folder(environment) / "tmp"],
-    is_transcript=lambda path: bool(_CHAT.search(path)),
-    skill_roots=_skill_roots,
+    history_roots=lambda environment: [get_config_folder(environment) / "tmp"],
+    is_transcript=lambda path: bool(_CHAT_FILE.search(path)),
+    skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
     built_in_skills=frozenset({"antigravity-support", "skill-creator"}),
 )

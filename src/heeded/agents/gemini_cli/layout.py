@@ -1,131 +1,150 @@
-"""Where Gemini CLI keeps its add-ons."""
+"""Where Gemini CLI looks for add-ons, its rules for delivering them, and how it treats a faulty SKILL.md.
+
+The tests compare `PARSING` with the real CLI.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from heeded.agents import layout
-from heeded.agents.environment import Environment
-from heeded.agents.gemini_cli import config_folder
-from heeded.agents.layout import Entry, Kept, Layout, Location, Places, Plugin, Rule, Switch, switched_off
-from heeded.agents.settings_files import Settings, mapping, strings
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.gemini_cli import get_config_folder
+from heeded.agents.layout import (
+    AddonLocation,
+    AgentLayout,
+    DeliveryRule,
+    DeliveryRuleInput,
+    InstallPaths,
+    PluginLocation,
+    SkillParsingRules,
+    SkillSwitch,
+    UserSetupPath,
+    build_disabled_rule,
+)
+from heeded.agents.settings_files import LayeredSettings, as_dict, as_strings
 
 _TITLE = "Gemini CLI"
-_SETTINGS = """
+_COPIED_SETTINGS = """
     context contextFileName skills mcpServers mcp.allowed mcp.excluded hooks hooksConfig extensions experimental
     model.name tools.core tools.allowed tools.exclude security.folderTrust
 """
 
 
-def _tables(environment: Environment, key: str) -> list[Location]:
-    user = Location(config_folder(environment) / "settings.json", "user", (key,))
-    project = Location(environment.project / ".gemini/settings.json", "project", (key,))
+def _locate_settings_tables(environment: UserEnvironment, key: str) -> list[AddonLocation]:
+    user = AddonLocation(get_config_folder(environment) / "settings.json", "user", (key,))
+    project = AddonLocation(environment.project / ".gemini/settings.json", "project", (key,))
     return [user] if project.path == user.path else [project, user]
 
 
-def _settings(environment: Environment) -> Settings:
-    return Settings(*(location.path for location in _tables(environment, "")))
+def _load_settings(environment: UserEnvironment) -> LayeredSettings:
+    return LayeredSettings(*(location.path for location in _locate_settings_tables(environment, "")))
 
 
-def _names(environment: Environment) -> list[str]:
-    return strings(_settings(environment).get("context", "fileName")) or ["GEMINI.md"]
+def _list_instruction_file_names(environment: UserEnvironment) -> list[str]:
+    return as_strings(_load_settings(environment).get("context", "fileName")) or ["GEMINI.md"]
 
 
-def _instructions(environment: Environment) -> list[Location]:
-    names = _names(environment)
+def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
+    names = _list_instruction_file_names(environment)
     extensions = [
-        Location(plugin.path / name, "plugin", rule=plugin.rule, plugin=plugin.name)
-        for plugin in _plugins(environment)
-        for name in strings(Settings(plugin.path / "gemini-extension.json").get("contextFileName")) or ["GEMINI.md"]
+        AddonLocation(plugin.path / name, "plugin", rule=plugin.rule, plugin=plugin.name)
+        for plugin in _locate_plugins(environment)
+        for name in as_strings(LayeredSettings(plugin.path / "gemini-extension.json").get("contextFileName"))
+        or ["GEMINI.md"]
     ]
     return [
-        *(Location(config_folder(environment) / name, "user") for name in names),
+        *(AddonLocation(get_config_folder(environment) / name, "user") for name in names),
         *extensions,
-        *(Location(folder / name, "project") for folder in environment.repository_folders()[::-1] for name in names),
+        *(
+            AddonLocation(folder / name, "project")
+            for folder in environment.list_repository_folders()[::-1]
+            for name in names
+        ),
     ]
 
 
-def _plugins(environment: Environment) -> list[Plugin]:
-    folder = config_folder(environment) / "extensions"
-    enablement = Settings(folder / "extension-enablement.json")
+def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
+    folder = get_config_folder(environment) / "extensions"
+    enablement = LayeredSettings(folder / "extension-enablement.json")
     plugins = []
     for manifest in sorted(folder.glob("*/gemini-extension.json")):
-        name = next(iter(strings(Settings(manifest).get("name"))), manifest.parent.name)
-        overrides = enablement.listed(name, "overrides")
+        name = next(iter(as_strings(LayeredSettings(manifest).get("name"))), manifest.parent.name)
+        overrides = enablement.collect_strings(name, "overrides")
         here = [one for one in overrides if f"{environment.project}/".startswith(one.strip("!*"))]
-        rule = switched_off("extension-enablement.json") if here and here[-1].startswith("!") else None
-        plugins.append(Plugin(name, manifest.parent, manifest=manifest, rule=rule))
+        rule = build_disabled_rule("extension-enablement.json") if here and here[-1].startswith("!") else None
+        plugins.append(PluginLocation(name, manifest.parent, manifest=manifest, rule=rule))
     return plugins
 
 
-def _is_trusted(environment: Environment, settings: Settings) -> bool:
-    if layout.is_set(environment.variables.get("GEMINI_CLI_TRUST_WORKSPACE")):
+def _is_trusted(environment: UserEnvironment, settings: LayeredSettings) -> bool:
+    if layout.is_truthy(environment.variables.get("GEMINI_CLI_TRUST_WORKSPACE")):
         return True
-    levels = mapping(Settings(config_folder(environment) / "trustedFolders.json").get())
+    levels = as_dict(LayeredSettings(get_config_folder(environment) / "trustedFolders.json").get())
     folders = {Path(path).parent if level == "TRUST_PARENT" else Path(path): level for path, level in levels.items()}
     nearest = next((folders[f] for f in (environment.project, *environment.project.parents) if f in folders), None)
     return nearest in ("TRUST_FOLDER", "TRUST_PARENT") or settings.get("security", "folderTrust", "enabled") is False
 
 
-def _rules(environment: Environment) -> Callable[[Entry], Rule | None]:
-    settings = _settings(environment)
-    trusted, allowed = _is_trusted(environment, settings), settings.listed("mcp", "allowed")
-    servers = Settings(config_folder(environment) / "mcp-server-enablement.json")
+def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleInput], DeliveryRule | None]:
+    settings = _load_settings(environment)
+    trusted, allowed = _is_trusted(environment, settings), settings.collect_strings("mcp", "allowed")
+    servers = LayeredSettings(get_config_folder(environment) / "mcp-server-enablement.json")
 
-    def rule(entry: Entry) -> Rule | None:
-        hook_names = strings([entry.fields.get("name"), entry.fields.get("command")])
+    def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
+        hook_names = as_strings([entry.fields.get("name"), entry.fields.get("command")])
         match entry.kind:
             case "skill" if settings.get("skills", "enabled") is False:
-                return switched_off("skills.enabled in settings.json")
-            case "skill" if entry.name in settings.listed("skills", "disabled"):
-                return switched_off("skills.disabled in settings.json")
-            case "mcp" if entry.name in settings.listed("mcp", "excluded"):
-                return switched_off("mcp.excluded in settings.json")
+                return build_disabled_rule("skills.enabled in settings.json")
+            case "skill" if entry.name in settings.collect_strings("skills", "disabled"):
+                return build_disabled_rule("skills.disabled in settings.json")
+            case "mcp" if entry.name in settings.collect_strings("mcp", "excluded"):
+                return build_disabled_rule("mcp.excluded in settings.json")
             case "mcp" if allowed and entry.name not in allowed:
-                return switched_off("mcp.allowed in settings.json")
+                return build_disabled_rule("mcp.allowed in settings.json")
             case "mcp" if servers.get(entry.name.lower(), "enabled") is False:
-                return switched_off("mcp-server-enablement.json")
+                return build_disabled_rule("mcp-server-enablement.json")
             case "hook" if settings.get("hooksConfig", "enabled") is False:
-                return switched_off("hooksConfig.enabled in settings.json")
-            case "hook" if set(hook_names) & set(settings.listed("hooksConfig", "disabled")):
-                return switched_off("hooksConfig.disabled in settings.json")
-        distrust = layout.untrusted(_TITLE) if entry.scope == "project" and not trusted else None
-        return layout.lacks(entry, _TITLE, "name", "description") or distrust
+                return build_disabled_rule("hooksConfig.enabled in settings.json")
+            case "hook" if set(hook_names) & set(settings.collect_strings("hooksConfig", "disabled")):
+                return build_disabled_rule("hooksConfig.disabled in settings.json")
+        distrust = layout.build_untrusted_rule(_TITLE) if entry.scope == "project" and not trusted else None
+        return layout.check_required_fields(entry, _TITLE, "name", "description") or distrust
 
     return rule
 
 
-def _kept(environment: Environment) -> list[Kept]:
-    config = config_folder(environment)
+def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
+    config = get_config_folder(environment)
     names = "skills hooks agents commands extensions trustedFolders.json mcp-server-enablement.json"
     return [
-        *layout.kept_in(config, ".gemini", names),
-        *(Kept(config / name, f".gemini/{name}") for name in _names(environment)),
-        Kept(config.parent / ".agents/skills", ".agents/skills"),
-        Kept(config / "settings.json", ".gemini/settings.json", tuple(_SETTINGS.split())),
+        *layout.list_setup_paths(config, ".gemini", names),
+        *(UserSetupPath(config / name, f".gemini/{name}") for name in _list_instruction_file_names(environment)),
+        UserSetupPath(config.parent / ".agents/skills", ".agents/skills"),
+        UserSetupPath(config / "settings.json", ".gemini/settings.json", tuple(_COPIED_SETTINGS.split())),
     ]
 
 
-def _switch(environment: Environment, name: str, path: str, in_project: bool) -> Switch:
-    return Switch(config_folder(environment) / "settings.json", ("skills", "disabled"), name, in_list=True)
+def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
+    return SkillSwitch(get_config_folder(environment) / "settings.json", ("skills", "disabled"), name, in_list=True)
 
 
-LAYOUT = Layout(
-    instructions=_instructions,
-    servers=lambda environment: _tables(environment, "mcpServers"),
-    hooks=lambda environment: _tables(environment, "hooks"),
-    plugins=_plugins,
-    nested_instructions=_names,
-    rules=_rules,
+LAYOUT = AgentLayout(
+    instructions=_locate_instructions,
+    servers=lambda environment: _locate_settings_tables(environment, "mcpServers"),
+    hooks=lambda environment: _locate_settings_tables(environment, "hooks"),
+    plugins=_locate_plugins,
+    nested_instructions=_list_instruction_file_names,
+    rules=_build_rule_finder,
     import_depth=5,
     plugin_skill="{name}",
-    unread_instructions=Rule(
+    unread_instructions=DeliveryRule(
         "Gemini CLI reads only the files that context.fileName names, GEMINI.md by default, and not this {name}",
         "add {name} to context.fileName in .gemini/settings.json, or import it from GEMINI.md with an @ line",
     ),
-    kept=_kept,
-    switch=_switch,
+    user_setup=_list_user_setup,
+    switch=_build_skill_switch,
     variables=("GEMINI_MODEL",),
-    places=Places(
+    places=InstallPaths(
         settings="~/.gemini/settings.json",
         skills=".gemini/skills",
         servers=("~/.gemini/settings.json", "mcpServers"),
@@ -133,3 +152,6 @@ LAYOUT = Layout(
         plugins="~/.gemini/extensions/{name}",
     ),
 )
+
+
+PARSING = SkillParsingRules(refuses=frozenset({"file_name_case", "no_front_matter", "no_name", "no_description"}))

@@ -1,4 +1,8 @@
-"""Gemini CLI's tool calls, whichever source they come from."""
+"""Turn Gemini CLI's tool calls into events, whichever source they come from.
+
+This also parses the context that the agent adds to prompts, tool output and tool descriptions: instruction files, hook
+output, the skills on offer and the workspace.
+"""
 
 import re
 from functools import partial
@@ -6,20 +10,64 @@ from typing import Any
 
 from msgspec import Struct
 
-from heeded.agents.gemini_cli.context import DISCOVERED, take_hook_context, take_instructions
-from heeded.agents.reading import Reading
-from heeded.evidence.calls import FileCall, Passage, Result, ShellCall
-from heeded.evidence.events import Activation, Loaded, McpCall, Track
-from heeded.evidence.versions import skill_version
-from heeded.evidence.vocabulary import AttemptStatus, Trigger
-from heeded.shell.paths import resolve
+from heeded.agents.reading import SourceReading
+from heeded.model.calls import ContextPassage, FileCall, Result, ShellCall
+from heeded.model.events import Activation, ActorEvents, ListingEntry, ListingOffer, Loaded, McpCall, digest_listing
+from heeded.model.vocabulary import AttemptStatus, RunTrigger
+from heeded.shell.paths import resolve_path
+from heeded.util.digests import skill_version
+
+DISCOVERED_CONTEXT_MARKER = "\n\n--- Newly Discovered Project Context ---\n"
+"""Separates a tool's output from the instruction files that the call discovered."""
+
+_MEMORIES_HEADING = "## Gemini Added Memories"
+_FILE_HEADER = re.compile(r"^--- Context from: (.+) ---\n", re.MULTILINE)
+_AVAILABLE_SKILLS = re.compile(r"Activates a specialized agent skill by name \(Available: ('.*?')\)\.")
+_WORKSPACE = re.compile(r"\*\*Workspace Directories:\*\*\n +- (.+)|I'm currently working in the directory: (.+)")
+
+
+def record_instructions(
+    reading: SourceReading, track: ActorEvents, line: int, time: float | None, context: str
+) -> None:
+    """Record each instruction file in `context`, and any memories saved in it."""
+    pieces = _FILE_HEADER.split(context)
+    for path, rest in zip(pieces[1::2], pieces[2::2], strict=True):
+        text, ended, _ = rest.partition(f"\n--- End of Context from: {path} ---")
+        if ended:
+            reading.instructions(track, line, time, path, text)
+            saved = text.partition(_MEMORIES_HEADING)[2].partition("\n## ")[0]
+            if saved:
+                reading.on_passage(track, ContextPassage(line, time, "memory", saved, path))
+
+
+def record_hook_context(reading: SourceReading, track: ActorEvents, line: int, time: float | None, text: str) -> None:
+    for part in text.split("<hook_context>")[1:]:
+        reading.on_passage(track, ContextPassage(line, time, "hook", part.partition("</hook_context>")[0]))
+
+
+def parse_skill_offer(description: str, line: int, time: float | None) -> list[ListingOffer]:
+    """Parse the skills named in the skill tool's description into at most one offer.
+
+    The agent sends the skills' descriptions in full, but does not record them.
+    """
+    available = _AVAILABLE_SKILLS.match(description)
+    if not available:
+        return []
+    entries = tuple(ListingEntry(name, "full", 0) for name in sorted(available[1][1:-1].split("', '")))
+    return [ListingOffer(line, time, "skill", digest_listing(entries), entries, replaces=True)]
+
+
+def find_workspace(context: str) -> str | None:
+    match = _WORKSPACE.search(context)
+    return (match[1] or match[2]).strip() if match else None
+
 
 SKILL_TOOL = "activate_skill"
 
-_BODY = re.compile(r"\A(?>.*?<instructions>\n)(.*)</instructions>", re.DOTALL)
+_SKILL_BODY = re.compile(r"\A(?>.*?<instructions>\n)(.*)</instructions>", re.DOTALL)
 _FOLDER = re.compile(r"^((?:/|[A-Za-z]:[\\/]|\\\\).*)", re.MULTILINE)
 _SHOWN_FOLDER = re.compile(r"Resources loaded from `([^`\n]+)`")
-_UNKNOWN = re.compile(r'must be equal to one of the allowed values|Skill ".{0,200}" not found')
+_UNKNOWN_SKILL = re.compile(r'must be equal to one of the allowed values|Skill ".{0,200}" not found')
 _DENIED = re.compile(
     r"denied by policy|User denied|Tool execution blocked|requires user confirmation|Tool \"[^\"]{1,200}\" not found"
 )
@@ -32,8 +80,11 @@ _MASKED = ("<tool_output_masked>", "Output too large", "<untrusted_context>\nOut
 _PARTIAL = "IMPORTANT: The file content has been truncated"
 
 
-class ToolCall(Struct, kw_only=True):
-    """`output` is what the model was given, or None where a source has only what the user was shown."""
+class GeminiToolCall(Struct, kw_only=True):
+    """A tool call from any source.
+
+    `output` is what the model was given, or None if the source has only what the user was shown.
+    """
 
     line: int
     time: float | None
@@ -46,41 +97,51 @@ class ToolCall(Struct, kw_only=True):
     shown: str = ""
     error: str = ""
     mcp: tuple[str, str] | None = None
-    trigger: Trigger = "model"
+    trigger: RunTrigger = "model"
 
     def argument(self, *names: str) -> str:
+        """Return the first of the named arguments that is a string, or ""."""
         given = self.arguments if isinstance(self.arguments, dict) else {}
         return next((value for name in names if isinstance(value := given.get(name), str)), "")
 
 
-def failure(error: str) -> AttemptStatus:
-    """A headless run refuses a tool that needs approval by saying that there is no such tool."""
+def classify_failure(error: str) -> AttemptStatus:
+    """Classify an error message as denied, unfinished or failed.
+
+    A headless run refuses a tool that needs approval by saying that the tool does not exist.
+    """
     return "denied" if _DENIED.search(error, 0, 300) else "unfinished" if _CANCELLED.match(error) else "failed"
 
 
-def mcp_tool(name: str, server: str | None = None) -> tuple[str, str] | None:
-    """From `mcp_SERVER_TOOL`. Without the server's name, this splits at the first underscore, as the agent does."""
+def split_mcp_tool_name(name: str, server: str | None = None) -> tuple[str, str] | None:
+    """Split `mcp_SERVER_TOOL` into server and tool.
+
+    If `server` is unknown, split at the first underscore, as the agent does.
+    """
     if server:
         return server, re.sub(rf"\A(?:mcp_)?{re.escape(server)}_+", "", name)
     server, _, tool = name.removeprefix("mcp_").partition("_")
     return (server, tool) if name.startswith("mcp_") and server and tool else None
 
 
-def take_call(reading: Reading, track: Track, call: ToolCall) -> None:
+def record_tool_call(reading: SourceReading, track: ActorEvents, call: GeminiToolCall) -> None:
+    """Record a tool call, and any instruction files or hook context in its output."""
     place, cwd = (call.line, call.time, call.id), track.project
-    output, _, discovered = (call.output or "").partition(DISCOVERED)
+    output, _, discovered = (call.output or "").partition(DISCOVERED_CONTEXT_MARKER)
     result = Result(call.status, call.end_line, None, partial(str, call.error or output))
     if call.mcp:
-        track.events.append(made := McpCall(call.line, call.time, *call.mcp, call.status, call.id, call.end_line))
-        reading.arguments(track, made, partial(str, call.arguments))
-        reading.answer(track, made, result.output)
+        made = McpCall(call.line, call.time, *call.mcp, call.status, call.id, call.end_line)
+        track.events.append(made)
+        reading.record_mcp_arguments(track, made, partial(str, call.arguments))
+        reading.record_mcp_result(track, made, result.output)
     elif call.name == SKILL_TOOL and (name := call.argument("name")):
-        _activate(track, call, name)
-        reading.tell(track, Passage(call.end_line or call.line, call.time, "skill", output, name))
+        _record_skill_activation(track, call, name)
+        reading.on_passage(track, ContextPassage(call.end_line or call.line, call.time, "skill", output, name))
     elif call.name == "run_shell_command" and (command := call.argument("command")):
-        if folder := call.argument("dir_path", "directory"):
-            cwd = resolve(folder, cwd, None)
-        _judge_command(call, result)
+        folder = call.argument("dir_path", "directory")
+        if folder:
+            cwd = resolve_path(folder, cwd, None)
+        _apply_command_report(call, result)
         reading.on_call(track, ShellCall(*place, cwd, command), result)
     elif call.name == "read_file" and (path := call.argument("file_path", "absolute_path")):
         whole = not output.lstrip().startswith((_PARTIAL, *_MASKED))
@@ -90,31 +151,35 @@ def take_call(reading: Reading, track: Track, call: ToolCall) -> None:
             reading.on_call(track, FileCall(*place, cwd, path, "read"), result)
     elif call.name in ("write_file", "replace") and (path := call.argument("file_path")):
         reading.on_call(track, FileCall(*place, cwd, path, "written"), result)
-    take_instructions(reading, track, call.end_line or call.line, call.time, discovered)
-    take_hook_context(reading, track, call.end_line or call.line, call.time, output)
+    record_instructions(reading, track, call.end_line or call.line, call.time, discovered)
+    record_hook_context(reading, track, call.end_line or call.line, call.time, output)
 
 
-def _activate(track: Track, call: ToolCall, name: str) -> None:
-    unknown = call.status == "failed" and bool(_UNKNOWN.search(call.error, 0, 500))
+def _record_skill_activation(track: ActorEvents, call: GeminiToolCall, name: str) -> None:
+    unknown = call.status == "failed" and bool(_UNKNOWN_SKILL.search(call.error, 0, 500))
     track.events.append(Activation(call.line, call.time, name, call.trigger, call.status, call.id, unknown))
     output = call.output or ""
-    body = _BODY.search(output)
+    body = _SKILL_BODY.search(output)
     found = _SHOWN_FOLDER.search(call.shown) or _FOLDER.search(output.rpartition("<available_resources>")[2])
     if call.status == "ok" and (body or found):
-        folder = resolve(found[1].strip(), None, None) if found else None
+        folder = resolve_path(found[1].strip(), None, None) if found else None
         version, chars = (skill_version(body[1]), len(output)) if body else (None, None)
         track.events.append(Loaded(call.end_line or call.line, call.time, name, folder, version, chars))
 
 
-def _judge_command(call: ToolCall, result: Result) -> None:
-    """A command is a success however it ends. The lines after its output say more, and only to the model."""
+def _apply_command_report(call: GeminiToolCall, result: Result) -> None:
+    """Update `result` from the report lines that follow a command's output, which only the model is given.
+
+    The agent reports a command as a success however it ends.
+    """
     text = call.output or call.error
     if _NOT_ENDED.match(text or call.shown):
         result.status = "unfinished"
         return
     report: dict[str, str] = {}
     for line in reversed(text.removesuffix("</untrusted_context>").rstrip().rsplit("\n", 5)):
-        if not (match := _REPORT_LINE.fullmatch(line)) or match[1] in report:
+        match = _REPORT_LINE.fullmatch(line)
+        if not match or match[1] in report:
             break
         report[match[1]] = match[2]
     if report.get("Signal", "(none)") not in ("(none)", "0"):

@@ -1,61 +1,75 @@
-"""Reading what heeded's plugin passes on: each of OpenCode's callbacks, as `{hook, input, output}`."""
+"""Install heeded's OpenCode plugin, and read the callbacks that it passes on as `{hook, input, output}`.
 
+OpenCode does not run commands as hooks, so `plugin.js` takes the place of heeded's hook.
+"""
+
+import json
 import re
 from html import unescape
+from importlib.resources import files
+from pathlib import Path
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from heeded.agents.current_turn import set_ending, superseding, this_turn, tries_of
-from heeded.agents.jsonl import NULL, decode, seconds, text_of
-from heeded.agents.listings import Described, catalog_of
-from heeded.agents.opencode.rows import Message, Part, Times
-from heeded.agents.opencode.tools import take_call, take_prompt
-from heeded.agents.readers import HookReader, Payload
-from heeded.agents.reading import Reading
-from heeded.evidence.events import Compaction, Offer, Prompt, Track, Usage
-from heeded.shell.paths import resolve
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.formats import Described, catalog_of
+from heeded.agents.hook_setup import HookInstallSpec, HookInstallStatus, SettingsDocument
+from heeded.agents.jsonl import NULL, decode, extract_text, seconds
+from heeded.agents.live_feeds import find_call_events, iter_current_turn, replace_unfinished_events, set_turn_ending
+from heeded.agents.opencode import get_config_folder
+from heeded.agents.opencode.rows import OpenCodeMessage, OpenCodePart, OpenCodeTimes
+from heeded.agents.opencode.tools import record_tool_call, record_typed_skill
+from heeded.agents.readers import HookPayload, HookReader
+from heeded.agents.reading import SourceReading
+from heeded.model.events import ActorEvents, ContextCompaction, ListingOffer, Prompt, Usage
+from heeded.shell.paths import resolve_path
+from heeded.util.errors import HeededError
 
 
-class _Properties(Struct):
+class _OpenCodeEventProperties(Struct):
     sessionID: str = ""
     info: Raw = NULL
     part: Raw = NULL
 
 
-class _Event(Struct):
+class _OpenCodePluginEvent(Struct):
     type: str
     properties: Raw = NULL
 
 
-class _Input(Struct):
+class _OpenCodeCallbackInput(Struct):
     sessionID: str = ""
-    event: _Event | None = None
+    event: _OpenCodePluginEvent | None = None
 
 
-class _Callback(Struct):
+class _OpenCodeCallback(Struct):
     hook: str
-    input: _Input
+    input: _OpenCodeCallbackInput
     output: Raw = NULL
 
 
-class _Output(Struct):
-    message: Message | None = None
-    parts: list[Part] = []
+class _OpenCodeCallbackOutput(Struct):
+    message: OpenCodeMessage | None = None
+    parts: list[OpenCodePart] = []
     system: list[str] = []
 
 
-class _Session(Struct):
+class _OpenCodeSessionInfo(Struct):
     id: str
     parentID: str | None = None
     directory: str | None = None
     version: str | None = None
-    time: Times | None = None
+    time: OpenCodeTimes | None = None
 
 
-_CALLBACK, _OUTPUT, _PROPERTIES = Decoder(_Callback), Decoder(_Output), Decoder(_Properties)
-_SESSION, _MESSAGE, _PART = Decoder(_Session), Decoder(Message), Decoder(Part)
-_SYSTEM = "experimental.chat.system.transform"
+_CALLBACK, _OUTPUT, _PROPERTIES = (
+    Decoder(_OpenCodeCallback),
+    Decoder(_OpenCodeCallbackOutput),
+    Decoder(_OpenCodeEventProperties),
+)
+_SESSION, _MESSAGE, _PART = Decoder(_OpenCodeSessionInfo), Decoder(OpenCodeMessage), Decoder(OpenCodePart)
+_SYSTEM_PROMPT_HOOK = "experimental.chat.system.transform"
 _SKILL = re.compile(
     r"<skill>\s*<name>([^<]*)</name>\s*<description>(.{0,20000}?)</description>\s*(?:<location>([^<]*)</location>\s*)?"
     r"</skill>",
@@ -63,122 +77,174 @@ _SKILL = re.compile(
 )
 
 
-def read(payload: Payload, reading: Reading) -> Track | None:
+def read_payload(payload: HookPayload, reading: SourceReading) -> ActorEvents | None:
     callback = decode(_CALLBACK, payload.body)
-    if event := callback.input.event:
+    event = callback.input.event
+    if event:
         handler = _HANDLERS.get(event.type)
         return handler(payload, reading, decode(_PROPERTIES, event.properties)) if handler else None
-    if callback.hook not in ("chat.message", _SYSTEM) or not callback.input.sessionID:
+    if callback.hook not in ("chat.message", _SYSTEM_PROMPT_HOOK) or not callback.input.sessionID:
         return None
-    output, track = decode(_OUTPUT, callback.output), _track(reading, callback.input.sessionID)
+    output, track = decode(_OUTPUT, callback.output), _open_track(reading, callback.input.sessionID)
     if output.message:
-        _prompt(payload, track, output.message, output.parts)
+        _read_prompt(payload, track, output.message, output.parts)
     else:
-        _offer(payload, reading, track, "\n".join(output.system))
+        _read_skill_catalog(payload, reading, track, "\n".join(output.system))
     return track
 
 
-def _track(reading: Reading, session: str, time: float | None = None) -> Track:
-    track = reading.track(session)
+def _open_track(reading: SourceReading, session: str, time: float | None = None) -> ActorEvents:
+    track = reading.get_track(session)
     # Until its creation is seen, the session may be older than the plugin.
     track.continued = track.continued or track.started is None
     track.ended = max(track.ended or 0, time or 0) or None
     return track
 
 
-def _is_copied(track: Track, time: float | None) -> bool:
-    """A fork announces the messages that it copies, with their times from before it began."""
+def _is_copied(track: ActorEvents, time: float | None) -> bool:
+    """Return whether a message was copied by a fork, and mark the actor as continued if so.
+
+    A fork announces the messages that it copies, with their original times from before it started.
+    """
     copied = bool(time and track.started and time < track.started)
     track.continued = track.continued or copied
     return copied
 
 
-def _prompt(payload: Payload, track: Track, message: Message, parts: list[Part]) -> None:
+def _read_prompt(payload: HookPayload, track: ActorEvents, message: OpenCodeMessage, parts: list[OpenCodePart]) -> None:
     time = (seconds(message.time.created) if message.time else None) or payload.time
     known = any(isinstance(event, Prompt) and event.key == message.id for event in track.events)
-    if not known and (not parts or any(part.is_request for part in parts)):
+    if not known and (not parts or any(part.is_from_user for part in parts)):
         track.has_messages, track.started = True, track.started or time
         track.events.append(Prompt(payload.line, time, message.id))
         for part in parts:
-            if part.is_request:
-                take_prompt(track, payload.line, time, text_of(part.text))
+            if part.is_from_user:
+                record_typed_skill(track, payload.line, time, extract_text(part.text))
 
 
-def _offer(payload: Payload, reading: Reading, track: Track, system: str) -> None:
-    """Requests for a title or a summary hold no catalog."""
+def _read_skill_catalog(payload: HookPayload, reading: SourceReading, track: ActorEvents, system: str) -> None:
+    """Record the skill catalog in a system prompt if it has changed.
+
+    Requests for a title or a summary have no catalog.
+    """
     _, listed, listing = system.rpartition("<available_skills>")
-    catalog = catalog_of("skill", map(_described, _SKILL.finditer(listing if listed else "")))
-    latest = next((event.digest for event in reversed(track.events) if isinstance(event, Offer)), None)
+    catalog = catalog_of("skill", map(_parse_catalog_item, _SKILL.finditer(listing if listed else "")))
+    latest = next((event.digest for event in reversed(track.events) if isinstance(event, ListingOffer)), None)
     if listed and catalog.digest != latest:
         reading.offer(track, payload.line, payload.time, catalog, replaces=True)
 
 
-def _described(skill: re.Match[str]) -> Described:
-    folder = resolve(unescape(skill[3] or ""), None, None).rpartition("/")[0]
+def _parse_catalog_item(skill: re.Match[str]) -> Described:
+    folder = resolve_path(unescape(skill[3] or ""), None, None).rpartition("/")[0]
     return Described(skill[1], skill[2], len(skill[0]), folder or None)
 
 
-def _session(payload: Payload, reading: Reading, properties: _Properties) -> Track:
+def _read_session_update(
+    payload: HookPayload, reading: SourceReading, properties: _OpenCodeEventProperties
+) -> ActorEvents:
     info = decode(_SESSION, properties.info)
-    track = _track(reading, info.id)
+    track = _open_track(reading, info.id)
     track.project, track.agent_version = info.directory, info.version
     track.started = (seconds(info.time.created) if info.time else None) or track.started
     if info.parentID:
-        reading.alias(info.id, info.parentID, info.id)
+        reading.add_alias(info.id, info.parentID, info.id)
     return track
 
 
-def _session_created(payload: Payload, reading: Reading, properties: _Properties) -> Track:
-    track = _session(payload, reading, properties)
+def _read_session_creation(
+    payload: HookPayload, reading: SourceReading, properties: _OpenCodeEventProperties
+) -> ActorEvents:
+    track = _read_session_update(payload, reading, properties)
     track.continued = False
     return track
 
 
-def _message(payload: Payload, reading: Reading, properties: _Properties) -> Track | None:
+def _read_message_update(
+    payload: HookPayload, reading: SourceReading, properties: _OpenCodeEventProperties
+) -> ActorEvents | None:
     message = decode(_MESSAGE, properties.info)
-    times = message.time or Times()
+    times = message.time or OpenCodeTimes()
     ended = seconds(times.completed)
-    track = _track(reading, message.sessionID or properties.sessionID, ended)
+    track = _open_track(reading, message.sessionID or properties.sessionID, ended)
     if message.role != "assistant" or _is_copied(track, seconds(times.created)):
         return None
     track.has_messages, track.project = True, track.project or (message.path.cwd if message.path else None)
     if ended or message.error:
-        if message.tokens and not any(isinstance(e, Usage) and e.key == message.id for e in this_turn(track)):
-            track.events += message.tokens.usage(payload.line, ended, message.id, message.modelID)
+        if message.tokens and not any(isinstance(e, Usage) and e.key == message.id for e in iter_current_turn(track)):
+            track.events += message.tokens.build_usage_events(payload.line, ended, message.id, message.modelID)
         if message.summary is not True:
-            set_ending(track, payload.line, ended or payload.time, message.ending)
+            set_turn_ending(track, payload.line, ended or payload.time, message.ending)
     return track
 
 
-def _part(payload: Payload, reading: Reading, properties: _Properties) -> Track | None:
+def _read_part_update(
+    payload: HookPayload, reading: SourceReading, properties: _OpenCodeEventProperties
+) -> ActorEvents | None:
     part = decode(_PART, properties.part)
     # Pruning announces old calls again.
     if not (part.type == "tool" and (state := part.state) and state.time) or state.time.compacted:
         return None
     time = seconds(state.time.start)
-    track = _track(reading, part.sessionID or properties.sessionID, time)
-    settled = (event for event in tries_of(track, part.callID) if event.status != "unfinished")
+    track = _open_track(reading, part.sessionID or properties.sessionID, time)
+    settled = (event for event in find_call_events(track, part.callID) if event.status != "unfinished")
     if _is_copied(track, time) or any((event.time or 0) >= (time or 0) for event in settled):
         return None
     track.has_messages = True
-    with superseding(track, part.callID):
-        take_call(reading, track, payload.line, time, part.callID, part.tool, state)
-    set_ending(track, payload.line, time, "open", tool_calls=int(state.status in ("completed", "error")))
+    with replace_unfinished_events(track, part.callID):
+        record_tool_call(reading, track, payload.line, time, part.callID, part.tool, state)
+    set_turn_ending(track, payload.line, time, "open", tool_calls=int(state.status in ("completed", "error")))
     return track
 
 
-def _compacted(payload: Payload, reading: Reading, properties: _Properties) -> Track:
-    track = _track(reading, properties.sessionID)
-    track.events.append(Compaction(payload.line, payload.time))
+def _read_compaction(payload: HookPayload, reading: SourceReading, properties: _OpenCodeEventProperties) -> ActorEvents:
+    track = _open_track(reading, properties.sessionID)
+    track.events.append(ContextCompaction(payload.line, payload.time))
     return track
 
 
 _HANDLERS = {
-    "session.created": _session_created,
-    "session.updated": _session,
-    "session.compacted": _compacted,
-    "message.updated": _message,
-    "message.part.updated": _part,
+    "session.created": _read_session_creation,
+    "session.updated": _read_session_update,
+    "session.compacted": _read_compaction,
+    "message.updated": _read_message_update,
+    "message.part.updated": _read_part_update,
 }
 
-READER = HookReader(read=read, events=("chat.message", _SYSTEM, *_HANDLERS))
+READER = HookReader(read=read_payload, events=("chat.message", _SYSTEM_PROMPT_HOOK, *_HANDLERS))
+
+
+_MARK = "// Written by `heeded hooks install`."
+
+
+class _OpenCodePluginInstaller:
+    def get_agent_folder(self, environment: UserEnvironment) -> Path:
+        return get_config_folder(environment)
+
+    def list_files(self, environment: UserEnvironment) -> list[Path]:
+        return [get_config_folder(environment) / "plugins/heeded.js"]
+
+    def add_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
+        path, text = documents[0]
+        if text is not None:
+            raise HeededError(f"heeded did not write {path}, and left it untouched. Rename it, then try again.")
+        return [SettingsDocument(path, _render_plugin(hook))]
+
+    def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
+        return [SettingsDocument(path, None if _MARK in (text or "") else text) for path, text in documents]
+
+    def get_install_state(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> HookInstallStatus:
+        text = documents[0].text or ""
+        return "absent" if _MARK not in text else "installed" if text == _render_plugin(hook) else "outdated"
+
+    def find_disabling_setting(self, environment: UserEnvironment) -> str | None:
+        is_pure = environment.variables.get("OPENCODE_PURE", "").lower() in ("1", "true")
+        return "OPENCODE_PURE in the environment" if is_pure else None
+
+
+def _render_plugin(hook: HookInstallSpec) -> str:
+    settings = {"script": str(hook.script), "spool": str(hook.spool), "events": hook.events, **hook.limits}
+    code = files(__package__).joinpath("plugin.js").read_text(encoding="utf-8")
+    return f"{_MARK} Undo it with `heeded hooks remove`.\nconst settings = {json.dumps(settings, indent=2)}\n\n{code}"
+
+
+SETUP = _OpenCodePluginInstaller()

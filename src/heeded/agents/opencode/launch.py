@@ -1,29 +1,45 @@
-"""Starting OpenCode."""
+"""Start OpenCode for a headless run, and parse the requests that it sends to its model."""
 
 import json
+import re
 from typing import Any
 
-from heeded.agents.launching import KEY_VARIABLE, UNNAMED_MODEL, DialectName, Invocation, Job, Launch, Tools, option
-from heeded.agents.vendors import VendorName
+from heeded.agents.formats import sanitize_server_name
+from heeded.agents.launch import (
+    KEY_VARIABLE,
+    UNNAMED_MODEL,
+    AgentInvocation,
+    AgentLauncher,
+    AgentToolNames,
+    ApiFormatName,
+    HeadlessRunSpec,
+    VendorName,
+    format_option,
+)
+from heeded.agents.request import RequestReader, find_blocks_by_header, parse_available_skills
 
-_COMPATIBLE = "heeded"
+_GENERIC_PROVIDER = "heeded"
 # Its built-in providers have the vendors' names, and know each model's limits, caching and levels of effort.
-_DIALECTS: dict[VendorName, DialectName] = {"anthropic": "anthropic", "openai": "openai-responses", "google": "gemini"}
-_DISABLED = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
+_API_FORMATS: dict[VendorName, ApiFormatName] = {
+    "anthropic": "anthropic",
+    "openai": "openai-responses",
+    "google": "gemini",
+}
+_DISABLED_FEATURES = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
 
 
-def _invocation(job: Job) -> Invocation:
+def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
     model = job.model or UNNAMED_MODEL
-    name = next((vendor for vendor, dialect in _DIALECTS.items() if dialect == job.dialect), _COMPATIBLE)
+    name = next((vendor for vendor, dialect in _API_FORMATS.items() if dialect == job.api_format), _GENERIC_PROVIDER)
     version = "v1beta" if name == "google" else "v1"
     provider = {
-        **({"npm": "@ai-sdk/openai-compatible"} if name == _COMPATIBLE else {}),
+        **({"npm": "@ai-sdk/openai-compatible"} if name == _GENERIC_PROVIDER else {}),
         "options": {"baseURL": f"{job.base_url}/{version}", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
-        "models": {model: {"options": _effort_options(name, job.effort)}},
+        "models": {model: {"options": _build_effort_options(name, job.effort)}},
     }
     config = {"provider": {name: provider}, "enabled_providers": [name]}
-    variant = option("--variant", None if name == _COMPATIBLE else job.effort)
-    return Invocation(
+    variant = format_option("--variant", None if name == _GENERIC_PROVIDER else job.effort)
+    return AgentInvocation(
         # A title saves the request that would ask the model for one.
         arguments=["run", "--format=json", "--auto", "--title=heeded", f"--model={name}/{model}", *variant],
         variables={
@@ -31,23 +47,23 @@ def _invocation(job: Job) -> Invocation:
             "PWD": str(job.workspace),
             "OPENCODE_CONFIG_CONTENT": json.dumps(config),
             KEY_VARIABLE: job.key,
-            **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _DISABLED},
+            **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _DISABLED_FEATURES},
             "npm_config_offline": "true",  # With a plugin present, it would wait a minute for the registry.
         },
         stdin=job.prompt,
     )
 
 
-def _effort_options(provider: str, effort: str | None) -> dict[str, Any]:
+def _build_effort_options(provider: str, effort: str | None) -> dict[str, Any]:
     """Set the effort for a model that OpenCode does not know, and for which it ignores `--variant`."""
-    return {"reasoningEffort": effort} if effort and provider in (_COMPATIBLE, "openai") else {}
+    return {"reasoningEffort": effort} if effort and provider in (_GENERIC_PROVIDER, "openai") else {}
 
 
-LAUNCH = Launch(
+LAUNCH = AgentLauncher(
     executable="opencode",
-    dialect="openai-chat",
-    invocation=_invocation,
-    tool_for=Tools(
+    api_format="openai-chat",
+    invocation=_build_invocation,
+    tool_for=AgentToolNames(
         run=("bash", "command"),
         read=("read", "filePath"),
         skill=("skill", "name"),
@@ -58,5 +74,17 @@ LAUNCH = Launch(
     instruction_file="AGENTS.md",
     version_line="{}",
     needs=("rg",),  # Its skill tool fails without ripgrep, which it would otherwise download.
-    vendor_dialect=lambda vendor, model: _DIALECTS[vendor],
+    vendor_api_format=lambda vendor, model: _API_FORMATS[vendor],
+)
+
+
+_FILE_HEADER = re.compile(r"^Instructions from: (/.+)\n", re.MULTILINE)
+_CATALOG_INTRO = "Use the skill tool to load a skill"
+
+REQUEST_READER = RequestReader(
+    # The catalog comes after the instruction files, which may quote one.
+    skills=lambda sent, known: parse_available_skills([text.rpartition(_CATALOG_INTRO)[2] for text in sent.system]),
+    blocks=lambda sent: find_blocks_by_header(sent.system, _FILE_HEADER),
+    tool_prefix=lambda server: f"{sanitize_server_name(server)}_",
+    built_in_tools=("apply_patch", "plan_enter", "plan_exit"),
 )

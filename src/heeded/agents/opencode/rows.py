@@ -1,19 +1,19 @@
-"""Messages and their parts, which OpenCode's database, plugin events and headless output all share."""
+"""Messages and their parts, in the format that OpenCode's database, plugin events and headless output share."""
 
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from heeded.agents.jsonl import NULL, Count
-from heeded.evidence.events import Usage
-from heeded.evidence.vocabulary import Ending
+from heeded.agents.jsonl import NULL, BoundedCount
+from heeded.model.events import Usage
+from heeded.model.vocabulary import TurnEnding
 
 _PARTS = "agent compaction file patch reasoning retry snapshot step-finish step-start subtask text tool"
 KNOWN_PARTS = frozenset(_PARTS.split())
-_MORE_TO_COME = (None, "tool-calls", "unknown", "error")
+_NON_FINAL_FINISH_REASONS = (None, "tool-calls", "unknown", "error")
 
 
-class Times(Struct):
+class OpenCodeTimes(Struct):
     created: float | None = None
     completed: float | None = None
     start: float | None = None
@@ -21,66 +21,69 @@ class Times(Struct):
     compacted: float | None = None
 
 
-class Cache(Struct, frozen=True):
-    read: Count = 0
-    write: Count = 0
+class OpenCodeCacheTokens(Struct, frozen=True):
+    read: BoundedCount = 0
+    write: BoundedCount = 0
 
 
-class Tokens(Struct):
-    input: Count = 0
-    output: Count = 0
-    reasoning: Count = 0
-    total: Count | None = None
-    cache: Cache = Cache()
+class OpenCodeTokenUsage(Struct):
+    input: BoundedCount = 0
+    output: BoundedCount = 0
+    reasoning: BoundedCount = 0
+    total: BoundedCount | None = None
+    cache: OpenCodeCacheTokens = OpenCodeCacheTokens()
 
-    def usage(self, line: int, time: float | None, key: str, model: str | None) -> list[Usage]:
-        """Zeros are placeholders. The total tells whether this version's `output` already holds the reasoning."""
+    def build_usage_events(self, line: int, time: float | None, key: str, model: str | None) -> list[Usage]:
+        """Return one usage event, or none if the counts are the zeros that OpenCode writes as placeholders.
+
+        `total` shows whether this version's `output` already includes the reasoning.
+        """
         plain = self.input + self.output + self.cache.read + self.cache.write
         output = self.output if self.total == plain else self.output + self.reasoning
         return [Usage(line, time, key, self.input, self.cache.read, self.cache.write, output, model)] if plain else []
 
 
-class Failure(Struct):
+class OpenCodeErrorInfo(Struct):
     name: str = ""
 
     @property
-    def ending(self) -> Ending:
+    def ending(self) -> TurnEnding:
         return "interrupted" if self.name == "MessageAbortedError" else "provider_error"
 
 
-class Folders(Struct):
+class OpenCodeMessagePath(Struct):
     cwd: str | None = None
 
 
-class Message(Struct):
+class OpenCodeMessage(Struct):
     role: str
     id: str = ""
     sessionID: str = ""
     parentID: str | None = None
     modelID: str | None = None
-    time: Times | None = None
-    path: Folders | None = None
-    tokens: Tokens | None = None
+    time: OpenCodeTimes | None = None
+    path: OpenCodeMessagePath | None = None
+    tokens: OpenCodeTokenUsage | None = None
     finish: str | None = None
-    error: Failure | None = None
+    error: OpenCodeErrorInfo | None = None
     summary: Any = None
     """True on the reply that compaction asks for."""
 
     @property
-    def ending(self) -> Ending:
-        return self.error.ending if self.error else ending_after(self.finish)
+    def ending(self) -> TurnEnding:
+        return self.error.ending if self.error else classify_finish_reason(self.finish)
 
 
-class ToolState(Struct):
+class OpenCodeToolState(Struct):
     status: str = ""
     input: Any = None
     output: Raw = NULL
     error: Raw = NULL
     metadata: Raw = NULL
-    time: Times | None = None
+    time: OpenCodeTimes | None = None
 
 
-class Part(Struct):
+class OpenCodePart(Struct):
     type: str
     id: str = ""
     sessionID: str = ""
@@ -89,15 +92,16 @@ class Part(Struct):
     synthetic: bool | None = None
     tool: str = ""
     callID: str = ""
-    state: ToolState | None = None
-    tokens: Tokens | None = None
+    state: OpenCodeToolState | None = None
+    tokens: OpenCodeTokenUsage | None = None
     reason: str | None = None
 
     @property
-    def is_request(self) -> bool:
-        """Whether, in a user's message, this came from the user."""
+    def is_from_user(self) -> bool:
+        """Whether the user supplied this part. Only meaningful in a user message."""
         return self.type in ("text", "file", "subtask", "agent") and not self.synthetic
 
 
-def ending_after(finish: str | None) -> Ending:
-    return "open" if finish in _MORE_TO_COME else "completed"
+def classify_finish_reason(finish: str | None) -> TurnEnding:
+    """Return how a turn ends if this finish reason is its last."""
+    return "open" if finish in _NON_FINAL_FINISH_REASONS else "completed"

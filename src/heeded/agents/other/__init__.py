@@ -1,4 +1,7 @@
-"""Any agent that heeded knows only through ATIF, GenAI telemetry, or another product's export."""
+"""Any agent that heeded knows only through ATIF, GenAI telemetry or another product's export.
+
+`trace.py` reads files and `telemetry.py` reads OTLP; start with either.
+"""
 
 from heeded.agents.agent import Ability, Agent
 

@@ -1,4 +1,7 @@
-"""Opening an exported file, which may be compressed, and may be one JSON document or one on each line."""
+"""Open an exported file, and read loosely typed fields from it.
+
+The file may be compressed, and may hold one JSON document or one on each line.
+"""
 
 import gzip
 import io
@@ -11,72 +14,78 @@ from typing import Any, BinaryIO
 from msgspec.json import Decoder
 from zstandard import ZstdError
 
-from heeded.agents.jsonl import BAD_RECORD, decode, lines_of, open_source, read_rest
-from heeded.agents.packed import open_packed
+from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode, iter_lines, open_compressed, open_source, read_rest
 
-CANNOT_OPEN = (OSError, EOFError, zlib.error, ZstdError)
-BAD_SHAPE = (*BAD_RECORD, AttributeError, KeyError, TypeError, OverflowError)
+OPEN_ERRORS = (OSError, EOFError, zlib.error, ZstdError)
+BAD_SHAPE_ERRORS = (*BAD_RECORD_ERRORS, AttributeError, KeyError, TypeError, OverflowError)
 
-_DOCUMENT: Decoder[Any] = Decoder(float_hook=float)
-"""Without the hook, one number past the range of floats costs its whole document."""
+_DOCUMENT_DECODER: Decoder[Any] = Decoder(float_hook=float)
+"""Without `float_hook`, a single number outside the range of floats would fail its whole document."""
 
 
-def open_unpacked(path: str) -> BinaryIO:
+def open_decompressed(path: str) -> BinaryIO:
+    """Open a file that may be compressed with gzip or Zstandard."""
     with open(path, "rb") as file:
         is_gzip = file.read(2) == b"\x1f\x8b"
-    return open_packed(path, gzip.open) if is_gzip else open_source(path)
+    return open_compressed(path, gzip.open) if is_gzip else open_source(path)
 
 
 def read_whole(path: str) -> bytes:
-    with open_unpacked(path) as file:
+    with open_decompressed(path) as file:
         return read_rest(file, path)
 
 
-def documents(path: str) -> Iterator[tuple[int, Any]]:
-    """Each with its line. One that is no JSON is None."""
-    with open_unpacked(path) as file:
-        first = list(islice(filter(bytes.strip, lines_of(file)), 2))
+def iter_documents(path: str) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON document in a file with its line number. Invalid JSON is yielded as None."""
+    with open_decompressed(path) as file:
+        first = list(islice(filter(bytes.strip, iter_lines(file)), 2))
     if not any(map(_is_record, first)) or first[0].strip() == b"[":
-        whole = _parsed(data := read_whole(path))
-        # What is no one document may be lines, of which the first are damaged.
+        data = read_whole(path)
+        whole = _parse_or_none(data)
+        # If it is not one document, it may be JSON Lines whose first lines are corrupt.
         if whole is not None or not any(map(_is_record, io.BytesIO(data))):
             yield 1, whole
             return
-    with open_unpacked(path) as file:
-        yield from ((number, _parsed(line)) for number, line in enumerate(lines_of(file), 1) if line.strip())
+    with open_decompressed(path) as file:
+        yield from ((number, _parse_or_none(line)) for number, line in enumerate(iter_lines(file), 1) if line.strip())
 
 
 def _is_record(line: bytes) -> bool:
-    return line.startswith((b"{", b"\xef\xbb\xbf{")) and bool(_parsed(line))
+    return line.startswith((b"{", b"\xef\xbb\xbf{")) and bool(_parse_or_none(line))
 
 
-def _parsed(data: bytes | str) -> Any:
-    with suppress(*BAD_RECORD):
-        return decode(_DOCUMENT, data)
+def _parse_or_none(data: bytes | str) -> Any:
+    with suppress(*BAD_RECORD_ERRORS):
+        return decode(_DOCUMENT_DECODER, data)
     return None
 
 
-def mapping(value: Any) -> Mapping[str, Any]:
-    """Products often store an object as its JSON text."""
-    value = _parsed(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
+def coerce_mapping(value: Any) -> Mapping[str, Any]:
+    """Return a value as a mapping, or an empty one.
+
+    A string is parsed, because products often store an object as JSON text.
+    """
+    value = _parse_or_none(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
     return value if isinstance(value, dict) else {}
 
 
-def first(fields: Mapping[str, Any], *names: str) -> Any:
+def get_first_value(fields: Mapping[str, Any], *names: str) -> Any:
+    """Return the value of the first of `names` that is neither missing, null nor an empty string."""
     return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
 
 
-def word(fields: Mapping[str, Any], *names: str) -> str:
-    value = first(fields, *names)
+def get_first_text(fields: Mapping[str, Any], *names: str) -> str:
+    """Return that first value as text, or "" if it is not a string or an integer."""
+    value = get_first_value(fields, *names)
     return str(value) if isinstance(value, str | int) else ""
 
 
-def whole_number(value: Any) -> int | None:
+def coerce_integer(value: Any) -> int | None:
     with suppress(ValueError, TypeError, OverflowError):
         return int(value) if abs(int(value)) < 2**48 else None
     return None
 
 
-def token_count(value: Any) -> int | None:
-    number = whole_number(value)
+def coerce_token_count(value: Any) -> int | None:
+    number = coerce_integer(value)
     return None if number is None or number < 0 else number

@@ -1,4 +1,4 @@
-"""Tool calls of an agent whose dialect is not known, told apart by the names that agents commonly give them."""
+"""Turn the tool calls of an unknown agent into events. Tools are recognised by their common names."""
 
 import re
 from collections.abc import Mapping
@@ -6,33 +6,36 @@ from typing import Any
 
 from msgspec import Struct
 
-from heeded.agents.jsonl import text_of
-from heeded.agents.listings import split_mcp_tool
-from heeded.agents.other.documents import first, mapping, whole_number, word
-from heeded.agents.reading import Reading
-from heeded.evidence.calls import FileCall, Result, ShellCall
-from heeded.evidence.events import Activation, McpCall, Track
-from heeded.evidence.vocabulary import AttemptStatus
+from heeded.agents.formats import split_mcp_tool
+from heeded.agents.jsonl import extract_text
+from heeded.agents.other.documents import coerce_integer, coerce_mapping, get_first_text, get_first_value
+from heeded.agents.reading import SourceReading
+from heeded.model.calls import FileCall, Result, ShellCall
+from heeded.model.events import Activation, ActorEvents, McpCall
+from heeded.model.vocabulary import AttemptStatus
 
-_SKILL = re.compile(r"(?:activate|invoke|load|use)?skill")
-_SHELL = re.compile(
+_SKILL_TOOL = re.compile(r"(?:activate|invoke|load|use)?skill")
+_SHELL_TOOL = re.compile(
     r"(?:execute|run|local)?(?:bash|shell|powershell|terminal)(?:command|cmd)?|(?:exec|execute|run)command|execute"
 )
-_READER = re.compile(r"(?:read|view|open)(?:text)?file|read|view|fileread")
-_WRITER = re.compile(r"(?:write|edit|create)(?:file)?|multiedit|replace|filewrite")
-_EDITOR = re.compile(r"strreplace(?:editor|basededittool)|(?:file|text)editor")
-_PATHS = ("file_path", "filePath", "path", "absolute_path", "target_file", "filename", "input")
+_READ_TOOL = re.compile(r"(?:read|view|open)(?:text)?file|read|view|fileread")
+_WRITE_TOOL = re.compile(r"(?:write|edit|create)(?:file)?|multiedit|replace|filewrite")
+_EDITOR_TOOL = re.compile(r"strreplace(?:editor|basededittool)|(?:file|text)editor")
+_PATH_ARGUMENTS = ("file_path", "filePath", "path", "absolute_path", "target_file", "filename", "input")
 _EXIT_CODE = re.compile(
     r"(?:\A(?:Error: )?Exit code:? |^Exit Code: |^Process exited with code |^<returncode>"
     r"|^[\[<](?:The command|Command|exited) [\w ]{0,12}with exit code )(-?\d{1,10})\b",
     re.MULTILINE,
 )
-_AN_ERROR = re.compile(r"\s*(?:<tool_use_error>|(?:Error|ERROR):|File does not exist|File not found|Unknown skill)")
-_ENDS = 400
+_ERROR_PREFIX = re.compile(r"\s*(?:<tool_use_error>|(?:Error|ERROR):|File does not exist|File not found|Unknown skill)")
+_EXIT_CODE_SEARCH_CHARS = 400
 
 
-class ToolCall(Struct, kw_only=True):
-    """`status` is None when the call returned and the source does not say how."""
+class GenericToolCall(Struct, kw_only=True):
+    """A tool call of an unknown agent.
+
+    `status` is None if the call returned but the source does not say whether it succeeded.
+    """
 
     line: int
     time: float | None
@@ -45,55 +48,65 @@ class ToolCall(Struct, kw_only=True):
     cwd: str | None = None
 
 
-def take(call: ToolCall, track: Track, reading: Reading) -> bool:
-    """Says whether the tool is one of the common ones."""
+def record_tool_call(call: GenericToolCall, track: ActorEvents, reading: SourceReading) -> bool:
+    """Record a call to one of the common tools. Return False if the tool is not recognised."""
     kind = re.sub(r"[^a-z]", "", call.name.lower())
-    given = mapping(call.arguments) or {"input": call.arguments}
+    arguments = coerce_mapping(call.arguments) or {"input": call.arguments}
     if call.name.startswith("mcp__"):
         server, tool = split_mcp_tool(call.name)
-        track.events.append(McpCall(call.line, call.time, server, tool, _result(call).status, call.id))
-    elif _SKILL.fullmatch(kind):
-        if not (name := word(given, "skill", "name", "skill_name", "command", "input").strip().removeprefix("/")):
+        track.events.append(McpCall(call.line, call.time, server, tool, _parse_result(call).status, call.id))
+    elif _SKILL_TOOL.fullmatch(kind):
+        name = get_first_text(arguments, "skill", "name", "skill_name", "command", "input").strip().removeprefix("/")
+        if not name:
             return False
-        track.events.append(Activation(call.line, call.time, name, "model", _result(call).status, call.id))
-    elif _SHELL.fullmatch(kind):
-        _command(call, given, track, reading)
-    elif _READER.fullmatch(kind) or _WRITER.fullmatch(kind) or _EDITOR.fullmatch(kind):
-        reads = _READER.fullmatch(kind) or (_EDITOR.fullmatch(kind) and given.get("command") == "view")
-        if path := word(given, *_PATHS):
+        track.events.append(Activation(call.line, call.time, name, "model", _parse_result(call).status, call.id))
+    elif _SHELL_TOOL.fullmatch(kind):
+        _record_command(call, arguments, track, reading)
+    elif _READ_TOOL.fullmatch(kind) or _WRITE_TOOL.fullmatch(kind) or _EDITOR_TOOL.fullmatch(kind):
+        reads = _READ_TOOL.fullmatch(kind) or (_EDITOR_TOOL.fullmatch(kind) and arguments.get("command") == "view")
+        path = get_first_text(arguments, *_PATH_ARGUMENTS)
+        if path:
             file = FileCall(call.line, call.time, call.id, call.cwd, path, "read" if reads else "written")
-            reading.on_call(track, file, _result(call))
+            reading.on_call(track, file, _parse_result(call))
     else:
         return False
     return True
 
 
-def _text(output: Any) -> str:
-    fields = mapping(output)
-    if streams := [text_of(fields[name]) for name in ("output", "stdout", "stderr", "result") if name in fields]:
+def _extract_output_text(output: Any) -> str:
+    fields = coerce_mapping(output)
+    streams = [extract_text(fields[name]) for name in ("output", "stdout", "stderr", "result") if name in fields]
+    if streams:
         return "\n".join(streams)
-    return text_of(output)
+    return extract_text(output)
 
 
-def _result(call: ToolCall) -> Result:
-    text = _text(call.output)
-    failed = call.status in (None, "ok") and _AN_ERROR.match(text)
+def _parse_result(call: GenericToolCall) -> Result:
+    text = _extract_output_text(call.output)
+    failed = call.status in (None, "ok") and _ERROR_PREFIX.match(text)
     status = "failed" if failed else call.status or "ok"
     return Result(status, call.line, output=lambda: text, recorded=bool(failed or call.status))
 
 
-def _command(call: ToolCall, given: Mapping[str, Any], track: Track, reading: Reading) -> None:
-    """A tool that returned may still have run a command that failed, so only an exit code proves success."""
-    command = first(given, "command", "cmd", "keystrokes", "input")
+def _record_command(
+    call: GenericToolCall, arguments: Mapping[str, Any], track: ActorEvents, reading: SourceReading
+) -> None:
+    """Record a shell command.
+
+    A tool that returned may still have run a command that failed, so only an exit code proves success.
+    """
+    command = get_first_value(arguments, "command", "cmd", "keystrokes", "input")
     if not isinstance(command, str | list):
         return
-    text, code = _text(call.output), call.exit_code
+    text, code = _extract_output_text(call.output), call.exit_code
     if code is None:
-        code = whole_number(first(mapping(call.output), "exit_code", "exitCode", "returncode"))
-    if code is None and (found := _EXIT_CODE.search(text[:_ENDS]) or _EXIT_CODE.search(text[-_ENDS:])):
+        code = coerce_integer(get_first_value(coerce_mapping(call.output), "exit_code", "exitCode", "returncode"))
+    if code is None and (
+        found := _EXIT_CODE.search(text[:_EXIT_CODE_SEARCH_CHARS]) or _EXIT_CODE.search(text[-_EXIT_CODE_SEARCH_CHARS:])
+    ):
         code = int(found[1])
     status = "failed" if code and call.status in (None, "ok") else call.status or "ok"
     result = Result(status, call.line, code, lambda: text, recorded=code is not None or status != "ok")
     line = command if isinstance(command, str) else list(map(str, command))
-    cwd = word(given, "workdir", "cwd") or call.cwd
+    cwd = get_first_text(arguments, "workdir", "cwd") or call.cwd
     reading.on_call(track, ShellCall(call.line, call.time, call.id, cwd, line), result)

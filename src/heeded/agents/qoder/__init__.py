@@ -1,25 +1,28 @@
-"""Qoder CLI, from its documents. It speaks Claude Code's dialect, and no live session has been read."""
+"""Qoder CLI. It uses Claude Code's formats, so its readers wrap Claude Code's; read `transcript.py` first.
+
+This support is based on Qoder's documentation. No live session has been read.
+"""
 
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
-from heeded.agents.environment import Environment, project_folders
+from heeded.agents.environment import UserEnvironment, exclude_home
 
-_BUILT_IN = """
+_BUILT_IN_SKILLS = """
     agent-creator batch debug deep-research hook-config loop mcp-config quest run run-skill-generator sdk
     security-scan simplify skill-creator verify workflow-authoring
 """
 
 
-def config_folder(environment: Environment) -> Path:
+def get_config_folder(environment: UserEnvironment) -> Path:
     return environment.folder("QODER_CONFIG_DIR", ".qoder")
 
 
-def _skill_roots(environment: Environment) -> list[SkillRoot]:
-    projects = project_folders(environment, environment.repository_folders())
+def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
+    projects = exclude_home(environment, environment.list_repository_folders())
     return [
         *(SkillRoot(folder / ".qoder/skills", "project") for folder in projects),
-        SkillRoot(config_folder(environment) / "skills", "user"),
+        SkillRoot(get_config_folder(environment) / "skills", "user"),
     ]
 
 
@@ -42,9 +45,9 @@ AGENT = Agent(
             blind_spots=("tokens", "a skill that the user typed", "a skill's version"),
         ),
     },
-    history_roots=lambda environment: [config_folder(environment) / "projects"],
+    history_roots=lambda environment: [get_config_folder(environment) / "projects"],
     is_transcript=lambda path: path.endswith(".jsonl"),
-    skill_roots=_skill_roots,
+    skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
-    built_in_skills=frozenset(_BUILT_IN.split()),
+    built_in_skills=frozenset(_BUILT_IN_SKILLS.split()),
 )

@@ -1,30 +1,29 @@
-"""`heeded study`."""
+"""`heeded study`. `COMMANDS` lists its commands with their modules. Start with `run.py`."""
 
-from heeded.cli import LazyGroup
+from heeded.cli import LazyCommand, LazyGroup
 
 COMMANDS = {
-    "init": "Write a study, of your own tasks or of samples. Free.",
-    "demo": "Play a whole study with a scripted model. Needs no key.",
-    "tasks": "Build tasks from a repository's history. Free.",
-    "import": "Make tasks of skill-creator evals, plugin evals or Harbor tasks.",
-    "export": "Write tasks as Harbor tasks.",
-    "check": "Find what would void the study, before any spending. Free.",
-    "pilot": "Run trials that inform power and never count.",
-    "register": "Check the plan, then freeze it.",
-    "run": "Play the registered trials, or resume them.",
-    "report": "The verdict, and the evidence behind it.",
-    "show": "One trial.",
-    "status": "How far the study is, without its results.",
-    "verify": "Recompute every digest from the files.",
-    "amend": "Record a deviation: a higher budget, or a note.",
-    "reclassify": "Change how a trial's ending is classed, with a reason.",
-    "invalidate": "End the study for good, with a reason.",
+    "init": LazyCommand("study.init", "Write a study, of your own tasks or of samples. Free."),
+    "demo": LazyCommand("study.demo", "Run a whole study with a scripted model. Needs no key."),
+    "tasks": LazyCommand("study.tasks", "Build tasks from a repository's history. Free."),
+    "import": LazyCommand("study.tasks", "Make tasks from skill-creator evals, plugin evals or Harbor tasks."),
+    "export": LazyCommand("study.tasks", "Write tasks as Harbor tasks."),
+    "check": LazyCommand("study.check", "Find what would void the study, before any spending. Free."),
+    "pilot": LazyCommand("study.run", "Run trials that inform power and never count."),
+    "register": LazyCommand("study.check", "Check the plan, then freeze it."),
+    "run": LazyCommand("study.run", "Run the registered trials, or resume them."),
+    "report": LazyCommand("study.report", "The verdict, and the evidence behind it."),
+    "show": LazyCommand("study.report", "One trial."),
+    "status": LazyCommand("study.ledger", "The study's progress, without its results."),
+    "verify": LazyCommand("study.ledger", "Recompute every digest from the files."),
+    "amend": LazyCommand("study.ledger", "Record a deviation: a higher budget, or a note."),
+    "reclassify": LazyCommand("study.ledger", "Change how a trial's ending is classified, with a reason."),
+    "invalidate": LazyCommand("study.ledger", "End the study for good, with a reason."),
 }
 
-command = LazyGroup(
+study_command = LazyGroup(
     "study",
     help="Does an add-on help? Run a controlled study with real agents.",
     lazy=COMMANDS,
-    package=__name__,
     copying=("init", "demo", "tasks", "check", "pilot", "register", "run"),
 )

@@ -1,26 +1,30 @@
-"""`heeded study check`."""
+"""`heeded study check` and `register`: check a study's plan, and freeze it."""
 
 import os
 import shlex
 import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
-from heeded.cli.context import json_option
-from heeded.cli.output import Screen, print_json
-from heeded.cli.text import printable
-from heeded.evidence.counting import counted, some
+from heeded.cli.context import get_current_place, json_option
+from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.study.ledger import folder_argument
+from heeded.reports.wording import estimate_tokens, format_usd
+from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION
-from heeded.study.records import ArmProbe, Check, CheckItem, Forecast
-from heeded.views.wording import estimated_tokens, usd
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.ledger.known_folders import remember_study_folder
+from heeded.study.records import ArmProbe, CheckItem, StudyCheck, StudyForecast
+from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import Study
+from heeded.util.text import abbreviate_list, pluralize
 
-if TYPE_CHECKING:
-    from heeded.study.plan.study import Study
-
-_STYLES = {"ok": "green", "unobservable": "dim", "warning": "yellow", "failed": "bold red"}
+_CHECK_STYLES = {"ok": "green", "unobservable": "dim", "warning": "yellow", "failed": "bold red"}
 _TASK_CODES = {
     "untouched": "Fails untouched",
     "solution": "Passes with its solution, repeatedly",
@@ -32,7 +36,7 @@ _TASK_CODES = {
     "record_delivery": "The record reaches the model there, at its trust",
     "revival": "Its revival check tells the two patches apart",
 }
-_MOST_LINES, _WIDEST, _MOST_NAMED = 8, 110, 4
+_MAX_DIFF_LINES, _MAX_DIFF_WIDTH, _MAX_NAMED = 8, 110, 4
 _PILOT_TASKS = 3
 
 
@@ -40,117 +44,160 @@ _PILOT_TASKS = 3
 @click.argument("folder", type=click.Path(path_type=Path), default=".", metavar="DIR")
 @click.option("--all", "in_full", is_flag=True, help="List every task, and the whole difference between requests.")
 @json_option
-def command(folder: Path, in_full: bool, as_json: bool) -> None:
+def check_command(folder: Path, in_full: bool, as_json: bool) -> None:
     """Find what would void the study, before any spending. Free: no call reaches your model."""
-    import msgspec
-
-    from heeded.study.checking.full_check import run_check
-    from heeded.study.ledger.lifecycle import record_check
-    from heeded.study.plan.loading import load_study
-
     study = load_study(folder)
-    check = run_check(study, os.environ, show_progress, reuse=False)
+    check = check_study(study, os.environ, show_progress, reuse=False)
     if as_json:
         print_json({"passed": check.passed, **msgspec.structs.asdict(check)})
     else:
         print_check(check, in_full=in_full)
-    record_check(study, check)
+    lifecycle.record_check(study, check)
     if not check.passed:
         raise SystemExit(1)
     if not as_json:
-        Screen().line(("Next: ", "dim"), (_step_after(study, check, shlex.quote(str(folder))), "cyan"), hang=6)
+        TerminalScreen().print_line(
+            ("Next: ", "dim"), (_suggest_step_after_check(study, check, shlex.quote(str(folder))), "cyan"), hang=6
+        )
 
 
-def _step_after(study: "Study", check: Check, place: str) -> str:
+def _suggest_step_after_check(study: Study, check: StudyCheck, place: str) -> str:
     if (study.root / REGISTRATION).exists():
         return f"heeded study status {place}"
     is_paid = study.spec.model and not study.spec.model.script
     if not (is_paid and check.forecast and check.forecast.seconds is None):
         return f"heeded study register {place}"
     tasks = min(_PILOT_TASKS, len(study.tasks))
-    paid = counted(tasks * len(study.spec.arms), "paid trial")
+    paid = pluralize(tasks * len(study.spec.arms), "paid trial")
     return f"heeded study pilot {place} --tasks {tasks} --repeats 1  ({paid}, to measure cost and time)"
 
 
 def show_progress(text: str) -> None:
-    """One line on a terminal, which the empty text clears."""
+    """Show one line of progress on a terminal, in place of the last. Empty text clears it."""
     if sys.stderr.isatty():
-        click.echo(f"\r\x1b[K{printable(text)}", err=True, nl=False)
+        click.echo(f"\r\x1b[K{escape_controls(text)}", err=True, nl=False)
 
 
-def print_check(check: Check, *, in_full: bool = False) -> None:
-    screen = Screen()
-    if agent := check.agent:
-        screen.line((agent.name, "bold"), f" {agent.version or ''}", (f"  {agent.path}", "dim"))
+def print_check(check: StudyCheck, *, in_full: bool = False) -> None:
+    """Print the result of a study's check. Without `in_full`, the checks that tasks passed are summed up."""
+    screen = TerminalScreen()
+    agent = check.agent
+    if agent:
+        screen.print_line((agent.name, "bold"), f" {agent.version or ''}", (f"  {agent.path}", "dim"))
     fine = [item for item in check.items if item.status in ("ok", "unobservable")]
-    _items(screen, [item for item in fine if in_full or item.code not in _TASK_CODES], in_full)
+    _print_items(screen, [item for item in fine if in_full or item.code not in _TASK_CODES], in_full)
     for code, claim in () if in_full else _TASK_CODES.items():
         tried = {item.subject for item in check.items if item.code == code}
         troubled = {item.subject for item in check.items if item.code == code and item.status != "ok"}
-        if sound := tried - troubled:
-            _row(screen, "ok", f"{claim}: {len(sound):,} of {counted(len(tried), 'task')}.")
-    _differences(screen, check, in_full)
+        sound = tried - troubled
+        if sound:
+            _print_status_line(screen, "ok", f"{claim}: {len(sound):,} of {pluralize(len(tried), 'task')}.")
+    _print_request_differences(screen, check, in_full)
     if check.forecast:
         print_forecast(screen, check.forecast)
     warnings, failures = ([item for item in check.items if item.status == status] for status in ("warning", "failed"))
     if warnings or failures:
-        screen.line()
-        _items(screen, [*warnings, *failures], in_full)
+        screen.print_line()
+        _print_items(screen, [*warnings, *failures], in_full)
     if failures:
-        screen.heading("The check failed", f", with {counted(len(failures), 'problem')}. Nothing was spent.")
+        screen.print_heading("The check failed", f", with {pluralize(len(failures), 'problem')}. Nothing was spent.")
     else:
-        screen.heading("The check passed", f", with {counted(len(warnings), 'warning')}." if warnings else ".")
+        screen.print_heading("The check passed", f", with {pluralize(len(warnings), 'warning')}." if warnings else ".")
 
 
-def _items(screen: Screen, items: list[CheckItem], in_full: bool) -> None:
+def _print_items(screen: TerminalScreen, items: list[CheckItem], in_full: bool) -> None:
     alike: defaultdict[tuple[str, str, str | None], list[str]] = defaultdict(list)
     for item in items:
         alike[item.status, item.message, item.next] += filter(None, [item.subject])
     for (status, message, step), names in alike.items():
-        listed = some(names, len(names) if in_full else _MOST_NAMED)
-        _row(screen, status, f"{listed}: {message}" if listed else message)
+        listed = abbreviate_list(names, len(names) if in_full else _MAX_NAMED)
+        _print_status_line(screen, status, f"{listed}: {message}" if listed else message)
         if step:
-            screen.line(("Next: ", "dim"), (step, "cyan"), indent=11, hang=6)
+            screen.print_line(("Next: ", "dim"), (step, "cyan"), indent=11, hang=6)
 
 
-def _row(screen: Screen, status: str, text: str) -> None:
+def _print_status_line(screen: TerminalScreen, status: str, text: str) -> None:
     label = "unknown" if status == "unobservable" else status
-    screen.line((f"{label:9}", _STYLES[status]), text, indent=2, hang=9)
+    screen.print_line((f"{label:9}", _CHECK_STYLES[status]), text, indent=2, hang=9)
 
 
-def _differences(screen: Screen, check: Check, in_full: bool) -> None:
+def _print_request_differences(screen: TerminalScreen, check: StudyCheck, in_full: bool) -> None:
     for name, arm in check.arms.items():
         if not arm.difference:
             continue
-        screen.heading(name, f" against the control, in the first request{_tokens_apart(arm)}")
-        shown = arm.difference if in_full else arm.difference[:_MOST_LINES]
+        screen.print_heading(name, f" against the control, in the first request{_format_token_difference(arm)}")
+        shown = arm.difference if in_full else arm.difference[:_MAX_DIFF_LINES]
         for line in shown:
-            text = line if in_full or len(line) <= _WIDEST else f"{line[:_WIDEST]}..."
-            screen.line((text, {"+": "green", "-": "red"}.get(line[0], "dim")), indent=2, hang=2)
+            text = line if in_full or len(line) <= _MAX_DIFF_WIDTH else f"{line[:_MAX_DIFF_WIDTH]}..."
+            screen.print_line((text, {"+": "green", "-": "red"}.get(line[0], "dim")), indent=2, hang=2)
         if len(shown) < len(arm.difference):
-            screen.line(("and more, with --all", "dim"), indent=2)
+            screen.print_line(("and more, with --all", "dim"), indent=2)
 
 
-def _tokens_apart(arm: ArmProbe) -> str:
-    if not (tokens := estimated_tokens(arm.extra_chars or 0)):
+def _format_token_difference(arm: ArmProbe) -> str:
+    tokens = estimate_tokens(arm.extra_chars or 0)
+    if not tokens:
         return ""
-    return f": about {counted(abs(tokens), 'token')} {'more' if tokens > 0 else 'less'}"
+    return f": about {pluralize(abs(tokens), 'token')} {'more' if tokens > 0 else 'less'}"
 
 
-def print_forecast(screen: Screen, expected: Forecast, where: str = "") -> None:
-    screen.heading(counted(expected.trials, "trial"), where)
+def print_forecast(screen: TerminalScreen, expected: StudyForecast, where: str = "") -> None:
+    screen.print_heading(pluralize(expected.trials, "trial"), where)
     unmeasured = "unknown: no pilot has measured it"
     power = f"unknown. {expected.basis}" if expected.power is None else f"{expected.power:.0%} for {expected.basis}"
-    cost = unmeasured if expected.usd is None else f"about {usd(expected.usd)}" if expected.usd else "nothing"
+    cost = unmeasured if expected.usd is None else f"about {format_usd(expected.usd)}" if expected.usd else "nothing"
     if expected.tokens and expected.usd != 0:
         tokens = f"about {float(f'{expected.tokens:.2g}'):,.0f} tokens"
         cost = f"{tokens}, at an unknown price" if expected.usd is None else f"{cost}, for {tokens}"
-    took = unmeasured if expected.seconds is None else f"about {_duration(expected.seconds)} with one job"
+    took = unmeasured if expected.seconds is None else f"about {_format_duration(expected.seconds)} with one job"
     for label, text in (("power", power), ("cost", cost), ("time", took)):
-        screen.line((f"{label:9}", "dim"), text, indent=2, hang=9)
+        screen.print_line((f"{label:9}", "dim"), text, indent=2, hang=9)
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+@click.command("register")
+@folder_argument
+@json_option
+def register_command(folder: Path, as_json: bool) -> None:
+    """Check the plan, then freeze it. Any later change to it invalidates the study.
+
+    Exits 1 if the check fails.
+    """
+    study = load_study(folder)
+    registration = earlier = lifecycle.find_existing_registration(study)
+    if registration is None:
+        lifecycle.resolve_predecessor(study, digest_plan(study))  # A barred task is refused before the slow check.
+        check = check_study(study, os.environ, show_progress)
+        lifecycle.record_check(study, check)
+        if not as_json:
+            print_check(check)
+        if not check.passed:
+            if as_json:
+                print_json({"registered": False, "check": check})
+            click.echo("The study is not registered. Fix what failed, then register it again.", err=True)
+            sys.exit(1)
+        registration = lifecycle.register_study(study, check)
+    remember_study_folder(study.root, os.environ)
+    head, trials = read_ledger(study.root).head, len(registration.schedule)
+    if as_json:
+        facts = {"id": registration.id, "time": registration.time, "head": head, "trials": trials}
+        print_json({"registered": True, **facts, "digests": registration.digests, "check": registration.check})
+        return
+    screen = get_current_place().make_screen()
+    if earlier:
+        screen.print_line(
+            f"This plan is registered already, as {registration.id} on {format_minute(registration.time)}."
+        )
+    else:
+        sizes = f"{pluralize(len(study.tasks), 'task')} in {pluralize(len(study.spec.arms), 'arm')}"
+        screen.print_heading(f"Registered as {registration.id}:", f" {pluralize(trials, 'trial')}, {sizes}.")
+        screen.print_line(
+            "To prove later that the plan came first, commit or publish the ledger's digest now:", indent=2
+        )
+        screen.print_line(head or "", indent=2)
+    screen.print_line(("Next: ", "dim"), (f"heeded study run {shlex.quote(str(folder))}", "cyan"))

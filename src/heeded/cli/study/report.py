@@ -1,4 +1,4 @@
-"""`heeded study report`."""
+"""`heeded study report` and `show`: the results of a study, or of one trial."""
 
 import os
 import shlex
@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from heeded.cli.confirmation import replace_option
 from heeded.cli.context import json_option
-from heeded.cli.edits import replace_option
-from heeded.cli.output import Screen, print_json
-from heeded.cli.text import printable
-from heeded.evidence.errors import HeededError
-from heeded.stats.records import Verdict
+from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.stats.records import EffectVerdict
+from heeded.util.errors import HeededError
 
 if TYPE_CHECKING:
-    from heeded.study.report.building import Material
+    from heeded.study.report.builder import ReportInput
     from heeded.study.report.records import StudyReport
 
 
@@ -25,11 +24,11 @@ if TYPE_CHECKING:
 @click.option(
     "--require",
     "required",
-    type=click.Choice(get_args(Verdict), case_sensitive=False),
+    type=click.Choice(get_args(EffectVerdict), case_sensitive=False),
     multiple=True,
     help="Exit with 1 unless this is the verdict. Repeat it to accept several.",
 )
-@click.option("--arm", "arms", metavar="NAME", multiple=True, help="Hold only this arm to --require. Repeatable.")
+@click.option("--arm", "arms", metavar="NAME", multiple=True, help="Apply --require only to this arm. Repeatable.")
 @click.option("--pilot", is_flag=True, help="Look at the pilot's trials instead.")
 @click.option("--all", "every_task", is_flag=True, help="List every task. JSON and Markdown always do.")
 @click.option("--plot", metavar="FILE.svg", type=click.Path(path_type=Path), help="Write the forest plot.")
@@ -43,9 +42,9 @@ if TYPE_CHECKING:
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each attempt.")
 @replace_option
 @json_option
-def command(
+def report_command(
     folder: Path,
-    required: tuple[Verdict, ...],
+    required: tuple[EffectVerdict, ...],
     arms: tuple[str, ...],
     pilot: bool,
     every_task: bool,
@@ -57,56 +56,64 @@ def command(
     as_json: bool,
 ) -> None:
     """The verdict of the study in DIR, and the evidence behind it. An unfinished study is shown as exploratory."""
-    from heeded.cli.analyze.text import write_plot
+    from heeded.cli.analysis_output import write_plot
     from heeded.study.ledger.dataset import read_dataset
-    from heeded.study.report.building import material_of, report_of, unmet
-    from heeded.study.report.markdown import markdown
-    from heeded.study.report.trial_rows import trials_csv
+    from heeded.study.report.builder import assemble_report, collect_report_input, explain_unmet_requirement
+    from heeded.study.report.export import render_markdown_report, render_trials_csv
 
     if as_json + as_markdown + as_csv > 1:
         raise HeededError("Only one document fits on the output. Choose one of --json, --markdown and --csv.")
     if arms and not required:
         raise HeededError("--arm only chooses what the gate looks at. Add --require VERDICT.")
-    material = material_of(read_dataset(folder), pilot=pilot)
-    report = report_of(material)
-    refusal = unmet(report, required, arms) if required else None
+    material = collect_report_input(read_dataset(folder), pilot=pilot)
+    report = assemble_report(material)
+    refusal = explain_unmet_requirement(report, required, arms) if required else None
     if plot:
         write_plot(report, plot, yes)
     if html:
         _write_page(html, material, report, yes)
     if not material.pilot:
-        _record(material, report)
+        _record_report(material, report)
     if as_json:
         print_json(report)
     elif as_markdown:
-        sys.stdout.buffer.write(markdown(report).encode())
+        sys.stdout.buffer.write(render_markdown_report(report).encode())
     elif as_csv:
-        sys.stdout.buffer.write(trials_csv(material.attempts, material.spec, material.strata).encode())
+        sys.stdout.buffer.write(render_trials_csv(material.attempts, material.spec, material.strata).encode())
         for line in (*(f"Void: {reason}" for reason in report.void_reasons), *report.warnings):
-            click.echo(printable(line), err=True)
+            click.echo(escape_controls(line), err=True)
     else:
         print_report(report, every_task=every_task)
         if report.registered and report.verdict != "void" and not (html or required):
-            screen, page = Screen(), os.path.relpath(f"{material.dataset.root}.html")
-            screen.line()
+            screen, page = TerminalScreen(), os.path.relpath(f"{material.dataset.root}.html")
+            screen.print_line()
             step = shlex.join(["heeded", "study", "report", str(folder), "--html", page])
-            screen.line(("One file to share: ", "dim"), (step, "cyan"))
+            screen.print_line(("One file to share: ", "dim"), (step, "cyan"))
     if refusal:
         sys.stdout.flush()
-        click.echo(printable(refusal), err=True)
+        click.echo(escape_controls(refusal), err=True)
         sys.exit(1)
 
 
-def _write_page(file: Path, material: "Material", report: "StudyReport", yes: bool) -> None:
-    from heeded.cli.output_files import sealed, write_outputs
-    from heeded.study.pages.study_page import shareable
-    from heeded.web.standalone import render_page
+def _write_page(file: Path, material: "ReportInput", report: "StudyReport", yes: bool) -> None:
+    from heeded.cli.output_files import seal_markup, write_outputs
+    from heeded.study.report.study_page import build_shareable_page
+    from heeded.web.standalone import render_standalone_page
 
-    write_outputs([(file, sealed(render_page("study.html", shareable(material, report), Path.home())))], yes)
-    click.echo(printable(f"Wrote {file}, with no prompt, tool output or home path."), err=True)
+    write_outputs(
+        [
+            (
+                file,
+                seal_markup(render_standalone_page("study.html", build_shareable_page(material, report), Path.home())),
+            )
+        ],
+        yes,
+    )
+    click.echo(escape_controls(f"Wrote {file}, with no prompt, tool output or home path."), err=True)
 
 
-def _record(material: "Material", report: "StudyReport") -> None:
+def _record_report(material: "ReportInput", report: "StudyReport") -> None:
+    """Note in the ledger that the results were seen, and publish the verdict to the store."""
     from heeded.study.ledger.lifecycle import mark_looked, mark_reported
     from heeded.study.report.publishing import publish_report
 
@@ -116,21 +123,63 @@ def _record(material: "Material", report: "StudyReport") -> None:
     try:
         publish_report(material.dataset, report, os.environ)
     except HeededError as error:
-        click.echo(printable(f"heeded why will not know of this report. {error}"), err=True)
+        click.echo(escape_controls(f"heeded why will not know of this report. {error}"), err=True)
 
 
 def print_report(report: "StudyReport", *, every_task: bool = False) -> None:
-    from heeded.cli.analyze.text import render_analysis
-    from heeded.study.report.sections import sections, subject
+    from heeded.cli.analysis_output import print_analysis
+    from heeded.study.report.sections import build_report_sections, describe_report_subject
 
-    screen = Screen(Path.home())
-    context = " ".join(filter(None, (report.question, f"({subject(report)})")))
+    screen = TerminalScreen(Path.home())
+    context = " ".join(filter(None, (report.question, f"({describe_report_subject(report)})")))
     below = [(each.sentence, "bold") for each in report.worth]
     below += [*((warning, "yellow") for warning in report.warnings), (context, "dim")]
-    render_analysis(screen, report, every_task=every_task, below=below)
-    for section in sections(report):
-        screen.heading(section.title)
+    print_analysis(screen, report, every_task=every_task, below=below)
+    for section in build_report_sections(report):
+        screen.print_heading(section.title)
         if section.table:
-            screen.table(section.table.rows, header=section.table.header, right="l" + "r" * len(section.table.header))
+            screen.print_table(
+                section.table.rows, header=section.table.header, right="l" + "r" * len(section.table.header)
+            )
         for line in section.lines:
-            screen.line(line, indent=2, hang=2)
+            screen.print_line(line, indent=2, hang=2)
+
+
+_LABEL_WIDTH = 11
+
+
+@click.command("show")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("trial")
+@click.option("--pilot", is_flag=True, help="A trial of the pilot.")
+@json_option
+def show_command(folder: Path, trial: str, pilot: bool, as_json: bool) -> None:
+    """One trial of the study in DIR. TRIAL is 12-2 for the second attempt at slot 12, or 12 for the latest."""
+    from heeded.study.ledger.dataset import find_study_root
+    from heeded.study.ledger.lifecycle import mark_looked
+    from heeded.study.report.trial_details import iter_trial_facts, load_trial_details
+
+    shown = load_trial_details(folder, trial, pilot=pilot)
+    if not pilot:
+        mark_looked(find_study_root(folder))
+    if as_json:
+        print_json(shown)
+        return
+    screen, slot = TerminalScreen(Path.home()), shown.slot
+    place = f"  task {slot.task}, arm {slot.arm}, repeat {slot.repeat}, {format_minute(shown.began)}"
+    screen.print_line((f"{'Pilot trial' if pilot else 'Trial'} {shown.trial}", "bold"), place)
+    if shown.altered:
+        screen.print_line(
+            (f"Missing or altered since the trial: {', '.join(shown.altered)}", "bold red"), indent=2, hang=2
+        )
+    screen.print_line()
+    for label, text in iter_trial_facts(shown):
+        screen.print_line(
+            (label.ljust(_LABEL_WIDTH), "dim"), (text, "yellow" * (label == "mark")), indent=2, hang=_LABEL_WIDTH
+        )
+    for excerpt in shown.excerpts:
+        screen.print_heading(excerpt.file, ("" if excerpt.whole else "  in part", "dim"))
+        for line in excerpt.lines:
+            screen.print_line(line, indent=2)
+    screen.print_heading("Evidence", f"  {shown.folder}")
+    screen.print_line((", ".join(dict.fromkeys(name.partition("/")[0] for name in shown.files)), "dim"), indent=2)

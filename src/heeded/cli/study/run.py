@@ -1,4 +1,4 @@
-"""`heeded study run`."""
+"""`heeded study run` and `pilot`: run trials, show progress, and stop cleanly on Ctrl-C."""
 
 import os
 import shlex
@@ -10,24 +10,29 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
-from heeded.cli.context import current_place, json_option, stacked
-from heeded.cli.output import Screen, minute, print_json
-from heeded.cli.study.ledger_options import folder_argument
-from heeded.cli.text import printable
-from heeded.evidence.counting import counted
+from heeded.cli.context import combine_options, get_current_place, json_option
+from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.study.check import print_check, print_forecast, show_progress
+from heeded.cli.study.ledger import folder_argument
+from heeded.reports.wording import format_usd
+from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION
-from heeded.study.plan.budgets import DefaultBudget, describe_budget
-from heeded.study.plan.loading import load_study
-from heeded.study.plan.spec import Budget
-from heeded.study.running.records import OnQuota, Outcome, Progress, Stop
-from heeded.study.running.run import run_study
-from heeded.study.running.study_meter import Spend, spend_notes
-from heeded.views.wording import usd
+from heeded.study.ledger.dataset import join_names
+from heeded.study.ledger.trial_folders import read_pilot_trials
+from heeded.study.runner.records import QuotaPolicy, RunOptions, RunOutcome, RunProgress, RunStop
+from heeded.study.runner.run import PilotSummary, run_pilot, run_study
+from heeded.study.runner.spending import RunSpending, iter_spend_notes
+from heeded.study.spec.budget import DefaultBudget, describe_budget
+from heeded.study.spec.loading import load_study
+from heeded.study.spec.schema import StudyBudget
+from heeded.study.trigger_runs import refuse_trigger_run
+from heeded.util.text import pluralize
 
-_MOST_JOBS = 256
+_MAX_JOBS = 256
 _SECONDS_BETWEEN_LINES = 30
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _INTERRUPTED = 130
@@ -36,15 +41,15 @@ _INTERRUPTED = 130
 extra_usage_option = click.option(
     "--allow-extra-usage", is_flag=True, help="Go on when the provider bills beyond a subscription's allowance."
 )
-playing_options = stacked(
+_run_options = combine_options(
     click.option(
         "--jobs",
         "-j",
-        type=click.IntRange(1, _MOST_JOBS),
+        type=click.IntRange(1, _MAX_JOBS),
         metavar="N",
         help="Trials at once. By default one, or one for each thread of the cluster.",
     ),
-    click.option("--cluster", metavar="ADDRESS", help="Play the trials on the workers of this dask scheduler."),
+    click.option("--cluster", metavar="ADDRESS", help="Run the trials on the workers of this dask scheduler."),
     click.option(
         "--on-quota",
         type=click.Choice(["stop", "wait"], case_sensitive=False),
@@ -58,23 +63,23 @@ playing_options = stacked(
 
 @click.command("run")
 @folder_argument
-@playing_options
+@_run_options
 @json_option
-def command(
+def run_command(
     folder: Path,
     jobs: int | None,
     cluster: str | None,
-    on_quota: OnQuota,
+    on_quota: QuotaPolicy,
     forget_usage: bool,
     allow_extra_usage: bool,
     as_json: bool,
 ) -> None:
-    """Play the registered trials, or resume them. Progress shows no results.
+    """Run the registered trials, or resume them. Progress shows no results.
 
     Exits 1 if the run stops early, and 130 after Ctrl-C. The same command resumes it.
     """
     study = load_study(folder)
-    with watching() as (progress, stop):
+    with watch_run() as (progress, stop):
         outcome = run_study(
             study,
             os.environ,
@@ -85,89 +90,99 @@ def command(
             stop=stop,
             forget_usage=forget_usage,
             allow_extra_usage=allow_extra_usage,
-            announce=partial(announce_budget, folder),
+            announce=partial(_announce_budget, folder),
         )
     place = shlex.quote(str(folder))
     flags = f" --jobs {jobs}" * bool(jobs) + (f" --cluster {shlex.quote(cluster)}" if cluster else "")
     again = f"heeded study run {place}{flags}" + " --allow-extra-usage" * allow_extra_usage
-    step = step_after(outcome.stop, study.root, place, again) if outcome.stop else f"heeded study report {place}"
+    step = (
+        _suggest_step_after_stop(outcome.stop, study.root, place, again)
+        if outcome.stop
+        else f"heeded study report {place}"
+    )
     if as_json:
         print_json({"finished": outcome.stop is None, "outcome": outcome, "next": step})
     else:
-        screen = current_place().screen()
+        screen = get_current_place().make_screen()
         print_outcome(screen, outcome)
-        screen.line(("Next: ", "dim"), (step, "cyan"), hang=6)
+        screen.print_line(("Next: ", "dim"), (step, "cyan"), hang=6)
     exit_if_stopped(outcome)
 
 
-def announce_budget(root: Path, budget: Budget, spend: Spend) -> None:
+def _announce_budget(root: Path, budget: StudyBudget, spend: RunSpending) -> None:
+    """Print the budget, how much of it is used, and how to raise it."""
     keys = [key for key in ("usd", "tokens", "calls") if getattr(budget, key) is not None]
     if not keys:
-        _write(f"Budget: {describe_budget(budget)}.\n")
+        _write_stderr(f"Budget: {describe_budget(budget)}.\n")
         return
     key = keys[-1] if isinstance(budget, DefaultBudget) else keys[0]
-    used = usd(spend.charged_usd) if key == "usd" else f"{getattr(spend, f'charged_{key}'):,} {key}"
+    used = format_usd(spend.charged_usd) if key == "usd" else f"{getattr(spend, f'charged_{key}'):,} {key}"
     so_far = f" Used so far: {used}." * bool(spend.charged_calls)
-    step = _raising_step(root, shlex.quote(str(root)), key)
-    _write(f"Budget for trials, pilots and graders: {describe_budget(budget)}.{so_far}\n")
-    _write(f"To go beyond it: {printable(step)}\n")
+    step = _suggest_budget_raise(root, shlex.quote(str(root)), key)
+    _write_stderr(f"Budget for trials, pilots and graders: {describe_budget(budget)}.{so_far}\n")
+    _write_stderr(f"To go beyond it: {escape_controls(step)}\n")
 
 
-def _raising_step(root: Path, place: str, key: str | None) -> str:
+def _suggest_budget_raise(root: Path, place: str, key: str | None) -> str:
     if (root / REGISTRATION).exists():
         return f"heeded study amend {place} --{key} N --reason TEXT"
     return f"raise {key} under [budget] in study.toml"
 
 
-def step_after(stop: Stop, root: Path, place: str, again: str, *, is_pilot: bool = False) -> str:
+def _suggest_step_after_stop(stop: RunStop, root: Path, place: str, rerun: str, *, is_pilot: bool = False) -> str:
+    """Suggest what to do after a run has stopped early."""
     pilot = " --pilot" * is_pilot
     match stop.code:
         case "budget":
-            return f"{_raising_step(root, place, stop.budget_key)}, then{' resume' * (not is_pilot)}: {again}"
+            step = _suggest_budget_raise(root, place, stop.budget_key)
+            return f"{step}, then{' resume' * (not is_pilot)}: {rerun}"
         case "budget_unknown":
-            return f"have the endpoint report usage, or limit calls instead in a new study. To try again: {again}"
+            return f"have the endpoint report usage, or limit calls instead in a new study. To try again: {rerun}"
         case "extra_usage":
-            return f"wait until the allowance is back, or pay for the rest: {again} --allow-extra-usage"
+            return f"wait until the allowance is back, or pay for the rest: {rerun} --allow-extra-usage"
         case "quota" | "window":
-            when = f"after {minute(stop.until)}" if stop.until else "once the quota is back"
-            return f"resume {when}: {again}  (add --on-quota wait to leave it waiting)"
+            when = f"after {format_minute(stop.until)}" if stop.until else "once the quota is back"
+            return f"resume {when}: {rerun}  (add --on-quota wait to leave it waiting)"
         case "trouble":
-            return f"mend the cause (heeded study show {place} {stop.trial}{pilot}), then resume: {again}"
+            return f"fix the cause (heeded study show {place} {stop.trial}{pilot}), then resume: {rerun}"
         case "void":
             return f"heeded study show {place} {stop.trial}{pilot}"
         case _:
-            return f"resume with: {again}"
+            return f"resume with: {rerun}"
 
 
-def print_outcome(screen: Screen, outcome: Outcome) -> None:
+def print_outcome(screen: TerminalScreen, outcome: RunOutcome) -> None:
     title = ("Stopped: ", "bold yellow") if outcome.stop else ("Finished: ", "bold")
-    screen.line(title, ", ".join(_amounts(outcome)), ".")
+    screen.print_line(title, ", ".join(_format_amounts(outcome)), ".")
     if outcome.uncounted:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(outcome.uncounted.items()))
-        screen.line(f"{counted(sum(outcome.uncounted.values()), 'attempt')} did not count: {causes}.", indent=2)
+        screen.print_line(f"{pluralize(sum(outcome.uncounted.values()), 'attempt')} did not count: {causes}.", indent=2)
     if outcome.exhausted:
-        screen.line((f"{counted(outcome.exhausted, 'trial')} ran out of replacements.", "yellow"), indent=2)
-    for note in spend_notes(outcome.spend, scripted=outcome.scripted):
-        screen.line(note, indent=2)
+        screen.print_line((f"{pluralize(outcome.exhausted, 'trial')} ran out of replacements.", "yellow"), indent=2)
+    for note in iter_spend_notes(outcome.spend, scripted=outcome.scripted):
+        screen.print_line(note, indent=2)
     if outcome.stop:
-        screen.line(outcome.stop.reason, indent=2)
+        screen.print_line(outcome.stop.reason, indent=2)
 
 
-def exit_if_stopped(outcome: Outcome) -> None:
+def exit_if_stopped(outcome: RunOutcome) -> None:
     if outcome.stop:
         sys.exit(_INTERRUPTED if outcome.stop.code == "interrupted" else 1)
 
 
 @contextmanager
-def watching() -> Iterator[tuple[Callable[[Progress], None], threading.Event]]:
-    """Progress on stderr, and an event that the first Ctrl-C sets. A second one ends the process."""
+def watch_run() -> Iterator[tuple[Callable[[RunProgress], None], threading.Event]]:
+    """Yield a callback that shows progress on stderr, and an event that the first Ctrl-C sets.
+
+    A second Ctrl-C ends the process.
+    """
     stop, line = threading.Event(), _ProgressLine()
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         threading.Thread(target=stop.set).start()
 
-    # `nohup` ignores SIGHUP, and that must hold.
+    # Leave an ignored signal ignored, as `nohup` needs for SIGHUP.
     caught = [each for each in _SIGNALS if each == signal.SIGINT or signal.getsignal(each) != signal.SIG_IGN]
     before = {each: signal.signal(each, interrupt) for each in caught}
     try:
@@ -179,53 +194,122 @@ def watching() -> Iterator[tuple[Callable[[Progress], None], threading.Event]]:
 
 
 class _ProgressLine:
-    """One line that changes on a terminal. A log gets a line now and then, and one for each wait."""
+    """Shows progress as one changing line on a terminal. A log gets a line now and then, and one for each wait."""
 
     def __init__(self) -> None:
         self._text, self._waiting, self._written = "", "", time.monotonic() - _SECONDS_BETWEEN_LINES
         self._is_terminal = sys.stderr.isatty()
 
-    def show(self, progress: Progress) -> None:
-        parts = _amounts(progress) + [f"{progress.running:,} under way"] * bool(progress.running)
+    def show(self, progress: RunProgress) -> None:
+        parts = _format_amounts(progress) + [f"{progress.running:,} under way"] * bool(progress.running)
         if progress.uncounted:
             parts.append(f"{sum(progress.uncounted.values()):,} not counted")
         if progress.seconds_left is not None and not progress.waiting:
-            parts.append(_time_left(progress.seconds_left))
-        until = f" until {minute(progress.until)}" if progress.until else ""
+            parts.append(_format_time_left(progress.seconds_left))
+        until = f" until {format_minute(progress.until)}" if progress.until else ""
         text, waiting = ", ".join(parts), f"Waiting{until}. {progress.waiting}" if progress.waiting else ""
         if waiting and waiting != self._waiting:
             self.clear()
-            _write(f"{printable(waiting)}\n")
+            _write_stderr(f"{escape_controls(waiting)}\n")
         self._waiting = waiting
         if text != self._text and self._is_terminal:
             self._text = text
-            _write(f"\r\x1b[K\x1b[?7l{text}\x1b[?7h")  # A wrapped line could not be erased.
+            _write_stderr(f"\r\x1b[K\x1b[?7l{text}\x1b[?7h")  # A wrapped line could not be erased.
         elif text != self._text and time.monotonic() - self._written >= _SECONDS_BETWEEN_LINES:
             self._text, self._written = text, time.monotonic()
-            _write(f"{text}\n")
+            _write_stderr(f"{text}\n")
 
     def clear(self) -> None:
         if self._is_terminal and self._text:
             self._text = ""
-            _write("\r\x1b[K")
+            _write_stderr("\r\x1b[K")
 
 
-def _write(text: str) -> None:
-    with suppress(OSError):  # A closed terminal must not cost the trials under way their records.
+def _write_stderr(text: str) -> None:
+    with suppress(OSError):  # A closed terminal must not stop running trials from being recorded.
         print(text, end="", file=sys.stderr, flush=True)
 
 
-def _amounts(progress: Progress) -> list[str]:
-    spend, parts = progress.spend, [f"{progress.filled:,} of {counted(progress.total, 'trial')}"]
+def _format_amounts(progress: RunProgress) -> list[str]:
+    spend, parts = progress.spend, [f"{progress.filled:,} of {pluralize(progress.total, 'trial')}"]
     if spend.calls:
-        parts.append(counted(spend.calls, "call"))
-        parts += [] if spend.tokens is None else [counted(spend.tokens, "token")]
-        cost = "cost unknown" if spend.usd is None else usd(spend.usd)
+        parts.append(pluralize(spend.calls, "call"))
+        parts += [] if spend.tokens is None else [pluralize(spend.tokens, "token")]
+        cost = "cost unknown" if spend.usd is None else format_usd(spend.usd)
         parts.append("no cost (scripted model)" if progress.scripted else cost)
     return parts
 
 
-def _time_left(seconds: float) -> str:
+def _format_time_left(seconds: float) -> str:
     if seconds < 60:
         return "under a minute left"
     return f"about {seconds / 60:.0f} min left" if seconds < 5400 else f"about {seconds / 3600:.1f} h left"
+
+
+@click.command("pilot")
+@folder_argument
+@click.option("--repeats", metavar="K", type=click.IntRange(1, 100), default=2, help="Trials of each task in each arm.")
+@click.option("--tasks", type=click.IntRange(1), metavar="N", help="Only so many tasks, drawn by the study's seed.")
+@_run_options
+@json_option
+def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, **playing: Any) -> None:
+    """Run the free check, then trials that inform power, cost and usage windows, and never count.
+
+    These trials call your model, and spend the study's budget. Each pilot adds to those before it.
+    """
+    from heeded.study.checks.forecast import (
+        check_forecast,
+        forecast_study,  # It loads numpy.
+    )
+
+    study, place = load_study(folder), shlex.quote(str(folder))
+    refuse_trigger_run(study.root, study.spec)
+    check = check_study(study, os.environ, show_progress)
+    if not check.passed:
+        if as_json:
+            print_json({"finished": False, "check": check})
+        else:
+            print_check(check)
+        click.echo("No trial was run. Fix what failed, then run the pilot again.", err=True)
+        sys.exit(1)
+    with watch_run() as (progress, stop):
+        options = RunOptions(progress=progress, stop=stop, announce=partial(_announce_budget, folder), **playing)
+        pilot = run_pilot(study, os.environ, check, repeats=repeats, tasks=tasks, options=options)
+    expected = forecast_study(study, read_pilot_trials(study.root))
+    step = f"heeded study {'run' if (study.root / REGISTRATION).exists() else 'register'} {place}"
+    if pilot.outcome.stop:
+        step = _suggest_step_after_stop(
+            pilot.outcome.stop, study.root, place, f"heeded study pilot {place}", is_pilot=True
+        )
+    if as_json:
+        print_json({"finished": pilot.outcome.stop is None, "pilot": pilot, "forecast": expected, "next": step})
+    else:
+        screen = get_current_place().make_screen()
+        _print_pilot(screen, pilot, by_success=study.spec.decision.metric == "success")
+        if not pilot.outcome.stop:
+            print_forecast(screen, expected, " in the study itself")
+            for caution in check_forecast(study, expected):
+                screen.print_line((caution.message, "yellow"), f" {caution.next}", indent=2)
+            screen.print_line()
+        screen.print_line(("Next: ", "dim"), (step, "cyan"), hang=6)
+    exit_if_stopped(pilot.outcome)
+
+
+def _print_pilot(screen: TerminalScreen, pilot: PilotSummary, *, by_success: bool) -> None:
+    print_outcome(screen, pilot.outcome)
+    if pilot.median_seconds is None:
+        return
+    endings = ", ".join(f"{count:,} {ending}" for ending, count in pilot.endings.items())
+    screen.print_line(f"All arms together: {endings}. No pilot trial counts toward a verdict.", indent=2)
+    cost = None if pilot.outcome.scripted else pilot.mean_usd
+    takes = [f"{pilot.median_seconds:,.1f} s", *([] if cost is None else [format_usd(cost)])]
+    takes += [f"up to {share:.1%} of the {name} window" for name, share in pilot.windows.items()]
+    screen.print_line(f"A trial takes {', '.join(takes)}.", indent=2)
+    flagged = (("failed", pilot.always_failed, "easier"), ("passed", pilot.always_passed * by_success, "harder"))
+    for ending, names, remedy in flagged:
+        if names:
+            message = (
+                f"Every arm always {ending} {len(names):,} of {pluralize(pilot.tasks, 'task')}: {join_names(names)}."
+            )
+            advice = f" Few trials can agree by chance. If more --repeats do too, make them {remedy} or replace them."
+            screen.print_line((message, "yellow"), advice, indent=2)

@@ -1,9 +1,10 @@
-"""`heeded study tasks`."""
+"""`heeded study tasks`, `import` and `export`: mine tasks from commits, and convert them from or to other formats."""
 
 import math
 import os
 import re
 import shlex
+from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
@@ -11,30 +12,39 @@ import click
 from msgspec.structs import replace
 
 from heeded.cli.context import json_option
-from heeded.cli.output import Cell, Screen, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
-from heeded.cli.study.init import init_command
-from heeded.evidence.counting import counted
-from heeded.evidence.errors import HeededError, Refusal
+from heeded.cli.study.init import suggest_init_command
 from heeded.study.folder import SPEC
-from heeded.study.ledger.dataset import listed
-from heeded.study.mining.candidates import MOST_FILES
-from heeded.study.mining.mine import Selection, mine
-from heeded.study.mining.mounts import with_absolute_paths
-from heeded.study.mining.qualifying import open_qualifier
-from heeded.study.mining.records import REASONS, Funnel, Outcome, Reason, Recipe
-from heeded.study.mining.venvs import with_venv
+from heeded.study.ledger.dataset import join_names
+from heeded.study.spec.loading import NOT_HONOURED
+from heeded.study.tasks.exchange.harbor_export import DEFAULT_IMAGE, export_tasks
+from heeded.study.tasks.exchange.importer import import_tasks
+from heeded.study.tasks.exchange.transfer import TaskTransfer, TransferredTask, UnsupportedFeature
+from heeded.study.tasks.mining.commits import MAX_CHANGED_FILES
+from heeded.study.tasks.mining.miner import CommitSelection, mine_repository
+from heeded.study.tasks.mining.mounts import add_venv, make_paths_absolute
+from heeded.study.tasks.mining.qualification import build_qualification_context
+from heeded.study.tasks.mining.records import (
+    REJECTION_REASONS,
+    CommitOutcome,
+    MiningFunnel,
+    MiningRecipe,
+    RejectionReason,
+)
+from heeded.util.errors import HeededError, RefusalError
+from heeded.util.text import pluralize
 
-_ORDER = list(REASONS)
-_SAMPLING, _QUALIFYING = _ORDER.index("excluded"), _ORDER.index("nothing_to_run")
-_MOST_LISTED = 10
-_folder = click.Path(path_type=Path)
+_REASON_ORDER = list(REJECTION_REASONS)
+_SAMPLING, _QUALIFYING = _REASON_ORDER.index("excluded"), _REASON_ORDER.index("nothing_to_run")
+_MAX_COMMITS = 10
+_FOLDER = click.Path(path_type=Path)
 
 
 @click.command("tasks")
-@click.argument("repository", metavar="REPO", type=_folder)
-@click.option("--out", metavar="DIR", type=_folder, required=True, help="Gets a folder for each task.")
+@click.argument("repository", metavar="REPO", type=_FOLDER)
+@click.option("--out", metavar="DIR", type=_FOLDER, required=True, help="Where to write a folder for each task.")
 @click.option(
     "--test-command",
     metavar="CMD",
@@ -42,7 +52,7 @@ _folder = click.Path(path_type=Path)
     help="Passes by exit status 0. {tests} stands for the commit's test files, and {test_dirs} for their folders.",
 )
 @click.option("--setup", metavar="CMD", help="Installs what the tests need. Runs in each workspace, with the network.")
-@click.option("--venv", metavar="FOLDER", type=_folder, help="The Python virtual environment that the tests run in.")
+@click.option("--venv", metavar="FOLDER", type=_FOLDER, help="The Python virtual environment that the tests run in.")
 @click.option("--mount", "mounts", metavar="FOLDER", multiple=True, help="A folder that the tests can read.")
 @click.option("--program", "programs", metavar="NAME", multiple=True, help="A program on PATH that the tests need.")
 @click.option("--variable", "variables", metavar="NAME=VALUE", multiple=True, help="A variable for the tests.")
@@ -50,12 +60,12 @@ _folder = click.Path(path_type=Path)
 @click.option("--rev", metavar="REV", default="HEAD", help="A branch, a tag, or a range such as v2.0..main.")
 @click.option("--sample", type=click.IntRange(0), metavar="N", help="Try only so many candidates. 0 only counts them.")
 @click.option("--seed", metavar="N", type=int, default=1, help="Draws the sample.")
-@click.option("--exclude", metavar="DIR", type=_folder, multiple=True, help="Leave out the commits of these tasks.")
+@click.option("--exclude", metavar="DIR", type=_FOLDER, multiple=True, help="Leave out the commits of these tasks.")
 @click.option(
     "--max-files",
     metavar="N",
     type=click.IntRange(2, 2000),
-    default=MOST_FILES,
+    default=MAX_CHANGED_FILES,
     help="Leave out commits that change more files.",
 )
 @click.option("--skip-flagged", is_flag=True, help="Reject a commit whose instruction is flagged.")
@@ -76,7 +86,7 @@ _folder = click.Path(path_type=Path)
 @click.option("--all", "in_full", is_flag=True, help="List every commit.")
 @backend_option
 @json_option
-def command(
+def tasks_command(
     repository: Path,
     out: Path,
     test_command: str,
@@ -109,7 +119,7 @@ def command(
         raise HeededError("--test-command is empty. Give the command that runs the tests, such as 'pytest {tests}'.")
     if not 0 < timeout < math.inf:
         raise HeededError(f"--timeout {timeout:g} is no time limit. Give seconds above 0.")
-    recipe = Recipe(
+    recipe = MiningRecipe(
         test_command=test_command,
         setup=setup,
         test_patterns=patterns,
@@ -118,97 +128,99 @@ def command(
         backend=backend,
         mounts=mounts,
         programs=programs,
-        variables=dict(map(_variable, variables)),
+        variables=dict(map(_parse_variable, variables)),
     )
-    recipe = with_absolute_paths(recipe)
-    recipe = with_venv(recipe, venv) if venv else recipe
-    qualifier = replace(open_qualifier(repository, recipe, os.environ), skips_flagged=skip_flagged)
-    selection = Selection(rev=rev, seed=seed, size=sample, most_files=max_files, excluded=exclude)
+    recipe = make_paths_absolute(recipe)
+    recipe = add_venv(recipe, venv) if venv else recipe
+    qualifier = replace(build_qualification_context(repository, recipe, os.environ), skips_flagged=skip_flagged)
+    selection = CommitSelection(rev=rev, seed=seed, size=sample, max_files=max_files, excluded=exclude)
     jobs = jobs or min(4, os.cpu_count() or 1)
-    funnel = mine(qualifier, out, selection, jobs=jobs, retry=retry, progress=show_progress)
+    funnel = mine_repository(qualifier, out, selection, jobs=jobs, retry=retry, progress=show_progress)
     if as_json:
         print_json(funnel)
     else:
-        screen = Screen()
-        _funnel(screen, funnel)
-        _commits(screen, funnel, in_full)
-        _next_steps(screen, funnel)
+        screen = TerminalScreen()
+        _print_funnel(screen, funnel)
+        _print_commits(screen, funnel, in_full)
+        _print_next_steps(screen, funnel)
     if not funnel.tasks and sample != 0:
-        raise Refusal("No task was made." + f" {_step(funnel)}" * as_json)
+        raise RefusalError("No task was made." + f" {_suggest_next_step(funnel)}" * as_json)
 
 
-def _variable(text: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", text, re.ASCII | re.DOTALL)):
+def _parse_variable(text: str) -> tuple[str, str]:
+    found = re.fullmatch(r"([A-Za-z_]\w*)=(.*)", text, re.ASCII | re.DOTALL)
+    if not found:
         raise HeededError("--variable takes a name and a value. Write it as in PYTHONPATH=src.")
     return found[1], found[2]
 
 
-def _funnel(screen: Screen, funnel: Funnel) -> None:
-    def stage(count: int, noun: str, rest: str, reasons: list[Reason]) -> list[list[Cell]]:
-        rows: list[list[Cell]] = [[(f"{count:,}", "bold"), [(noun + "s" * (count != 1), "bold"), rest]]]
+def _print_funnel(screen: TerminalScreen, funnel: MiningFunnel) -> None:
+    def format_stage(count: int, noun: str, rest: str, reasons: list[RejectionReason]) -> list[list[TableCell]]:
+        rows: list[list[TableCell]] = [[(f"{count:,}", "bold"), [(noun + "s" * (count != 1), "bold"), rest]]]
         for reason in filter(funnel.rejected.get, reasons):
-            rows.append([(f"-{funnel.rejected[reason]:,}", "dim"), f"  {REASONS[reason]}"])
+            rows.append([(f"-{funnel.rejected[reason]:,}", "dim"), f"  {REJECTION_REASONS[reason]}"])
         return rows
 
-    rows = stage(funnel.commits, "commit", f" in {funnel.repository}", _ORDER[:_SAMPLING])
+    rows = format_stage(funnel.commits, "commit", f" in {funnel.repository}", _REASON_ORDER[:_SAMPLING])
     if funnel.sampled < funnel.candidates:
-        rows += stage(funnel.candidates, "candidate", "", _ORDER[_SAMPLING:_QUALIFYING])
-        rows += stage(funnel.sampled, "candidate", f" tried, by seed {funnel.seed}", _ORDER[_QUALIFYING:])
+        rows += format_stage(funnel.candidates, "candidate", "", _REASON_ORDER[_SAMPLING:_QUALIFYING])
+        rows += format_stage(funnel.sampled, "candidate", f" tried, by seed {funnel.seed}", _REASON_ORDER[_QUALIFYING:])
     else:
-        rows += stage(funnel.candidates, "candidate", "", _ORDER[_QUALIFYING:])
-    screen.table([*rows, *stage(funnel.tasks, "task", f" in {funnel.folder}", [])], right="r", give=1)
-    resumed = f"{counted(funnel.resumed, 'outcome')} came from an earlier run. --retry runs its rejections again."
+        rows += format_stage(funnel.candidates, "candidate", "", _REASON_ORDER[_QUALIFYING:])
+    screen.print_table([*rows, *format_stage(funnel.tasks, "task", f" in {funnel.folder}", [])], right="r", shrink=1)
+    resumed = f"{pluralize(funnel.resumed, 'outcome')} came from an earlier run. --retry runs its rejections again."
     notes = {
         "The clone is shallow, so older commits are missing. `git fetch --unshallow` gets them.": funnel.is_shallow,
         resumed: funnel.resumed,
-        f"Mined with other settings, and left untried: {listed(funnel.unverified)}.": funnel.unverified,
-        f"Also in the folder, and not of this selection: {listed(funnel.others)}.": funnel.others,
+        f"Mined with other settings, and left untried: {join_names(funnel.unverified)}.": funnel.unverified,
+        f"Also in the folder, and not of this selection: {join_names(funnel.others)}.": funnel.others,
     }
     for note in filter(notes.get, notes):
-        screen.line()
-        screen.line(note)
+        screen.print_line()
+        screen.print_line(note)
 
 
-def _commits(screen: Screen, funnel: Funnel, in_full: bool) -> None:
-    shown = _ORDER if in_full else _ORDER[_QUALIFYING:]
+def _print_commits(screen: TerminalScreen, funnel: MiningFunnel, in_full: bool) -> None:
+    shown = _REASON_ORDER if in_full else _REASON_ORDER[_QUALIFYING:]
     rejected = [one for one in funnel.outcomes if one.rejection and one.rejection.reason in shown]
     flagged = [one for one in funnel.outcomes if one.task and one.flags]
     sound = [one for one in funnel.outcomes if one.task and not one.flags and in_full]
     for title, outcomes in (("Rejected", rejected), ("Instructions to rewrite", flagged), ("Unflagged tasks", sound)):
         if outcomes:
-            screen.heading(title)
-        for outcome in outcomes if in_full else outcomes[:_MOST_LISTED]:
-            _outcome(screen, outcome)
+            screen.print_heading(title)
+        for outcome in outcomes if in_full else outcomes[:_MAX_COMMITS]:
+            _print_commit(screen, outcome)
         if not in_full:
-            screen.more(len(outcomes) - _MOST_LISTED, "with --all")
+            screen.print_more_note(len(outcomes) - _MAX_COMMITS, "with --all")
 
 
-def _outcome(screen: Screen, outcome: Outcome) -> None:
-    if rejection := outcome.rejection:
-        why = (f"  [{REASONS[rejection.reason]}]", "yellow")
-        screen.line((outcome.commit[:10], "dim"), f" {outcome.subject[:100]}", why, indent=2, hang=2)
+def _print_commit(screen: TerminalScreen, outcome: CommitOutcome) -> None:
+    rejection = outcome.rejection
+    if rejection:
+        why = (f"  [{REJECTION_REASONS[rejection.reason]}]", "yellow")
+        screen.print_line((outcome.commit[:10], "dim"), f" {outcome.subject[:100]}", why, indent=2, hang=2)
     else:
-        screen.line(outcome.task or "", indent=2)
+        screen.print_line(outcome.task or "", indent=2)
     for detail in filter(None, [rejection.detail] if rejection else [flag.detail for flag in outcome.flags]):
-        screen.line((detail, "dim"), indent=4)
+        screen.print_line((detail, "dim"), indent=4)
 
 
-def _next_steps(screen: Screen, funnel: Funnel) -> None:
-    screen.line()
+def _print_next_steps(screen: TerminalScreen, funnel: MiningFunnel) -> None:
+    screen.print_line()
     if funnel.tasks and funnel.agent_settings and (Path(funnel.folder).parent / SPEC).exists():
-        screen.line("The study needs this under [agent] in its study.toml:")
+        screen.print_line("The study needs this under [agent] in its study.toml:")
         for line in funnel.agent_settings.splitlines():
-            screen.line(line, indent=2)
-        screen.line()
-    screen.line(("Next: ", "dim"), (_step(funnel), "cyan"), hang=6)
+            screen.print_line(line, indent=2)
+        screen.print_line()
+    screen.print_line(("Next: ", "dim"), (_suggest_next_step(funnel), "cyan"), hang=6)
 
 
-def _step(funnel: Funnel) -> str:
+def _suggest_next_step(funnel: MiningFunnel) -> str:
     folder = Path(funnel.folder)
     if funnel.tasks and (folder.parent / SPEC).exists():
         return f"Read each instruction.md, then: heeded study check {shlex.quote(str(folder.parent))}"
     if funnel.tasks:
-        return f"Read each instruction.md, then: {init_command(folder, Path(funnel.repository))}"
+        return f"Read each instruction.md, then: {suggest_init_command(folder, Path(funnel.repository))}"
     if not funnel.candidates:
         return "If the tests have unusual names, give them with --tests PATTERN. --all lists every commit."
     if "not_sampled" in funnel.rejected and not funnel.sampled:
@@ -224,3 +236,93 @@ def _step(funnel: Funnel) -> str:
     if "passes_before" in funnel.rejected:
         return "Check that the command runs the commit's tests on the workspace's code, and not on an installed copy."
     return "Try more commits, with --sample or --rev."
+
+
+_FORMAT_NAMES = {"skill-creator": "skill-creator evals", "plugin-evals": "Claude Code plugin evals", "harbor": "Harbor"}
+_MAX_TASKS = 20
+
+
+def _print_transfer(transfer: TaskTransfer, direction: str, step: str, *, as_json: bool) -> None:
+    """Print what an import or export did. If no task was written, print the reasons and then raise an error."""
+    written = [task for task in transfer.tasks if task.written]
+    if as_json:
+        print_json(transfer)
+    else:
+        screen = TerminalScreen()
+        count = pluralize(len(written), "task") + f" of {len(transfer.tasks):,}" * (len(written) < len(transfer.tasks))
+        screen.print_line((count, "bold"), f" in {transfer.folder}, {direction} {_FORMAT_NAMES[transfer.format]}")
+        rows: list[list[TableCell]] = [[task.name, _format_checks(task)] for task in written[:_MAX_TASKS]]
+        if rows:
+            screen.print_table(rows)
+        screen.print_more_note(len(written) - _MAX_TASKS, "with --json", indent=0)
+        _print_losses(screen, "Not honoured", written)
+        _print_losses(screen, "Not written", [task for task in transfer.tasks if not task.written])
+        if written:
+            screen.print_line()
+            screen.print_line(("Next: ", "dim"), (step, "cyan"), hang=6)
+    if not written:
+        raise HeededError("No task could be written. Correct what is named above, then try again.")
+
+
+def _format_checks(task: TransferredTask) -> TableCell:
+    parts = [pluralize(task.checks, "check")] * bool(task.checks)
+    parts += [f"{pluralize(task.model_checks, 'check')} by a model (inferred)"] * bool(task.model_checks)
+    return ", ".join(parts) or ("no check: it cannot be passed", "yellow")
+
+
+def _print_losses(screen: TerminalScreen, title: str, tasks: list[TransferredTask]) -> None:
+    sharing = defaultdict[UnsupportedFeature, list[str]](list)
+    for task in tasks:
+        for loss in task.not_honoured:
+            sharing[loss].append(task.name)
+    if sharing:
+        screen.print_heading(title)
+    for loss, names in list(sharing.items())[: _MAX_TASKS * 2]:
+        where = "every task" if len(names) == len(tasks) > 1 and tasks[0].written else join_names(names)
+        screen.print_line((loss.what, "yellow"), f": {loss.why} ", (f"[{where}]", "dim"), indent=2, hang=2)
+    screen.print_more_note(len(sharing) - _MAX_TASKS * 2, f"with --json or in each task's {NOT_HONOURED}")
+
+
+@click.command("import")
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="Where to write a folder for each task.",
+)
+@click.option("--scaffold", is_flag=True, help="Make a case's scaffold script its `setup`, which has the network.")
+@json_option
+def import_command(path: Path, out: Path, scaffold: bool, as_json: bool) -> None:
+    """Write a task for each skill-creator eval, Claude Code plugin eval or Harbor task in PATH. Runs nothing.
+
+    What cannot be honoured is named here, and in the task's not-honoured.md.
+    """
+    transfer = import_tasks(path, out, scaffolds=scaffold)
+    is_in_study = (out.parent / SPEC).exists()
+    step = f"heeded study check {shlex.quote(str(out.parent))}" if is_in_study else suggest_init_command(out)
+    step += "  (the checks by a model need [grader] in study.toml)" * any(t.model_checks for t in transfer.tasks)
+    _print_transfer(transfer, "from", step, as_json=as_json)
+
+
+@click.command("export")
+@click.argument("path", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="Where to write a folder for each task.",
+)
+@click.option(
+    "--image", metavar="NAME", default=DEFAULT_IMAGE, help="What each Dockerfile starts from. Needs bash and git."
+)
+@json_option
+def export_command(path: Path, out: Path, image: str, as_json: bool) -> None:
+    """Write Harbor tasks from a study, a folder of tasks or one task. Arms and add-ons are not exported.
+
+    What cannot be honoured is named here, and in the task's not-honoured.md.
+    """
+    step = f"Prove the solutions there: harbor run --path {shlex.quote(str(out))} --agent oracle"
+    _print_transfer(export_tasks(path, out, image), "for", step, as_json=as_json)

@@ -1,8 +1,21 @@
-"""The only way out of a sandbox: to a model, or to a declared service. `docs/gateway.md` describes it."""
+"""The only network route out of a sandbox: to a model, or to a declared service.
 
-from heeded.sandbox.gateway.calls import Call, Tokens, Window, read_calls
-from heeded.sandbox.gateway.model import Captured, Gateway
-from heeded.sandbox.gateway.service import Service, ServiceGateway
-from heeded.sandbox.gateway.upstream import Endpoint
+Read `model.py` first, then `relay.py`. `docs/sandbox.md` describes the behaviour.
+"""
 
-__all__ = ["Call", "Captured", "Endpoint", "Gateway", "Service", "ServiceGateway", "Tokens", "Window", "read_calls"]
+from heeded.sandbox.gateway.calls import GatewayCall, GatewayTokens, RateLimitWindow, read_calls
+from heeded.sandbox.gateway.model import CapturedRequest, ModelGateway
+from heeded.sandbox.gateway.service import ServiceGateway, UpstreamService
+from heeded.sandbox.gateway.upstream import ModelEndpoint
+
+__all__ = [
+    "CapturedRequest",
+    "GatewayCall",
+    "GatewayTokens",
+    "ModelEndpoint",
+    "ModelGateway",
+    "RateLimitWindow",
+    "ServiceGateway",
+    "UpstreamService",
+    "read_calls",
+]

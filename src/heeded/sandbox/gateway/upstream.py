@@ -1,5 +1,10 @@
-"""Where calls go, and how the key is sent."""
+"""Send calls to the upstream server with the right key.
 
+A subscription token is told apart from an API key, because a vendor's terms allow such a token only in the vendor's own
+CLI.
+"""
+
+import base64
 import json
 import re
 import socket
@@ -11,15 +16,48 @@ from urllib.parse import SplitResult, urlsplit
 
 from msgspec import Struct
 
-from heeded.agents.launching import DialectName, Launch
-from heeded.agents.vendors import find_host_vendor
-from heeded.evidence.errors import HeededError
-from heeded.sandbox.gateway.subscriptions import CHATGPT_REFUSAL, is_claude_token
+from heeded.agents.launch import AgentLauncher, ApiFormatName, find_host_vendor
+from heeded.util.errors import HeededError
+
+STAND_IN_TOKEN = "sk-ant-oat01-made-up"
+"""The placeholder that Claude Code gets instead of the real token.
+
+Claude Code hides it from the commands that it runs, so they cannot use the subscription.
+"""
+
+_CLAUDE_PREFIX = "sk-ant-oat"
+_CLAUDE_LOGIN = re.compile(r"sk-ant-(?:oat|ort|sid)")
+_JWT_CLAIMS = re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.", re.ASCII)
+_CHATGPT_CLAIMS = (b"api.openai.com/auth", b"chatgpt_account_id")
+
+CHATGPT_REFUSAL = (
+    "heeded cannot use a ChatGPT login, because renewing it would sign your own Codex out. "
+    "Use an API key from platform.openai.com, with https://api.openai.com."
+)
+
+
+def is_claude_token(key: str | None) -> bool:
+    """Return whether `key` comes from `claude setup-token`."""
+    return (key or "").strip().startswith(_CLAUDE_PREFIX)
+
+
+def refuse_subscription(text: str, source: str, receiver: str) -> None:
+    """Raise if `text`, which comes from `source` and would go to `receiver`, holds a subscription's token."""
+    if _CLAUDE_LOGIN.search(text):
+        raise HeededError(
+            f"{source} holds a Claude subscription token, which cannot be used for {receiver}. "
+            "Only Claude Code itself may use one, as `claude setup-token` prints it. Give an API key here."
+        )
+    for claims in _JWT_CLAIMS.findall(text):
+        whole = claims[: len(claims) - (len(claims) % 4 == 1)]
+        if any(claim in base64.urlsafe_b64decode(whole + "===") for claim in _CHATGPT_CLAIMS):
+            raise HeededError(f"{source} holds a ChatGPT subscription token. {CHATGPT_REFUSAL}")
+
 
 _TIMEOUTS = {"connect": 30, "write": 120, "read": 1800, "pool": 30}
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
-_KEY_HEADERS: dict[DialectName, str] = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
-_GENERATING: dict[DialectName, str] = {
+_KEY_HEADERS: dict[ApiFormatName, str] = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+_GENERATE_PATHS: dict[ApiFormatName, str] = {
     "anthropic": "/v1/messages",
     "openai-responses": "/v1/responses",
     "openai-chat": "/v1/chat/completions",
@@ -33,13 +71,13 @@ _CLOUD_HOSTS = {
 _OTHER_ROUTES = "Use the vendor's own API, or a proxy in front of the platform that speaks that API."
 _COMPATIBLE_PATH = re.compile(r"/(?:openai|openapi|anthropic)(?:/|$)")
 # Any other header could choose an account, a route or a cache.
-_PASSED = re.compile(
+_FORWARDED_HEADERS = re.compile(
     r"accept|user-agent|anthropic-(version|beta)|openai-beta|originator|(session|thread)[-_]id|x-app"
     r"|x-goog-api-client|x-client-request-id|x-openai-(subagent|internal-[\w-]+)|x-(stainless|claude-code|codex)-[\w-]+"
 )
 
 
-class Broken(Exception):
+class UpstreamConnectionError(Exception):
     """The connection to the upstream failed. `sent` is False only if no request can have arrived."""
 
     def __init__(self, message: str, *, sent: bool = True) -> None:
@@ -47,14 +85,14 @@ class Broken(Exception):
         self.sent = sent
 
 
-class Answer(NamedTuple):
+class UpstreamResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]
     chunks: Iterator[bytes]
 
 
-class Endpoint(Struct, frozen=True):
-    """A real model. `bearer` sends the key as a bearer token whatever the dialect."""
+class ModelEndpoint(Struct, frozen=True):
+    """The URL and key of a real model. `bearer` sends the key as a bearer token, whatever the API format."""
 
     url: str
     key: str | None = None
@@ -67,14 +105,14 @@ class Endpoint(Struct, frozen=True):
             raise HeededError("The model's key holds a space or a character that no key has. Copy it again.")
 
     def __repr__(self) -> str:
-        return f"Endpoint({self.url!r})"
+        return f"ModelEndpoint({self.url!r})"
 
     @property
     def secret(self) -> str | None:
         return (self.key or "").strip() or None
 
-    def url_for(self, target: str) -> str:
-        """A version in the URL's path takes the place of the route's own."""
+    def build_url(self, target: str) -> str:
+        """Join the base URL and a route. An API version in the base URL replaces the route's own."""
         base = self.url.strip().rstrip("/")
         if target.startswith("/v1/chat/") and find_host_vendor(base) == "google":
             base = urlsplit(base)._replace(path="/v1beta/openai").geturl()
@@ -84,11 +122,13 @@ class Endpoint(Struct, frozen=True):
         versioned = _VERSION.search(path) if openai else _VERSION.fullmatch("/" + path.rpartition("/")[2])
         return base + (_VERSION.sub("", target, 1) if versioned else target)
 
-    def headers_for(self, dialect: DialectName, sent: Message) -> dict[str, str]:
+    def build_headers(self, dialect: ApiFormatName, sent: Message) -> dict[str, str]:
+        """Return the agent's headers that may be forwarded, with the key added."""
         names = {name.lower() for name in sent}
-        headers = {name: ",".join(sent.get_all(name, [])) for name in names if _PASSED.fullmatch(name)}
+        headers = {name: ",".join(sent.get_all(name, [])) for name in names if _FORWARDED_HEADERS.fullmatch(name)}
         headers["content-type"] = "application/json"
-        if not (key := self.secret):
+        key = self.secret
+        if not key:
             return headers
         if is_claude_token(key) or self.bearer or dialect not in _KEY_HEADERS:
             return headers | {"authorization": f"Bearer {key}"}
@@ -103,16 +143,19 @@ class Endpoint(Struct, frozen=True):
             if hosts.search(parts.hostname or "") and not _COMPATIBLE_PATH.search(parts.path):
                 raise HeededError(f"heeded has no route to {platform}. {_OTHER_ROUTES}")
 
-    def serves(self, dialect: DialectName, model: str) -> bool:
-        """Ask whether it has a dialect's route. The request has no prompt, so it is refused and costs nothing."""
-        headers = self.headers_for(dialect, Message())
-        url, body = self.url_for(_GENERATING[dialect].format(model=model)), json.dumps({"model": model}).encode()
-        remote = Remote(self.url, {**_TIMEOUTS, "read": 30})
-        with closing(remote), remote.ask("POST", url, headers, body) as answer:
+    def supports_format(self, dialect: ApiFormatName, model: str) -> bool:
+        """Ask the server whether it has an API format's route.
+
+        The request has no prompt, so it is refused and costs nothing.
+        """
+        headers = self.build_headers(dialect, Message())
+        url, body = self.build_url(_GENERATE_PATHS[dialect].format(model=model)), json.dumps({"model": model}).encode()
+        remote = UpstreamClient(self.url, {**_TIMEOUTS, "read": 30})
+        with closing(remote), remote.send_request("POST", url, headers, body) as answer:
             return answer.status not in _NO_SUCH_ROUTE
 
 
-def refuse_rerouting(launch: Launch | None, variables: Mapping[str, object], where: str = "") -> None:
+def refuse_rerouting(launch: AgentLauncher | None, variables: Mapping[str, object], where: str = "") -> None:
     """Raise if one of `variables` would send the agent to a cloud platform, and so past the gateway."""
     for name in launch.rerouting_variables if launch else ():
         if str(variables.get(name, "")).strip().lower() in ("1", "true", "yes", "on"):
@@ -123,7 +166,7 @@ def refuse_rerouting(launch: Launch | None, variables: Mapping[str, object], whe
 
 
 def split_url(url: str) -> SplitResult:
-    """The message leaves the URL out, since a wrong one may hold a key."""
+    """Parse and validate an HTTP URL. The error message omits the URL, since a malformed one may contain a key."""
     with suppress(ValueError):
         parts = urlsplit(url.strip())
         plain = re.fullmatch(r"[!\"$-~]+", url.strip()) and "@" not in parts.netloc
@@ -132,20 +175,22 @@ def split_url(url: str) -> SplitResult:
     raise HeededError("The URL must start with http:// or https:// and a host, with no user or password. Correct it.")
 
 
-class Remote:
+class UpstreamClient:
     """Connections to one upstream, kept open between calls. Redirects are not followed."""
 
     def __init__(self, url: str, timeouts: Mapping[str, int] = _TIMEOUTS) -> None:
-        from heeded.sandbox.network import open_client
+        from heeded.sandbox.http_client import open_client
 
         self._client, self._timeouts = open_client(split_url(url).geturl()), timeouts
         self._sockets: list[socket.socket] = []
 
     @contextmanager
-    def ask(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Iterator[Answer]:
+    def send_request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> Iterator[UpstreamResponse]:
         import httpx
 
-        from heeded.sandbox.network import describe_failure
+        from heeded.sandbox.http_client import describe_failure
 
         extensions = {"timeout": self._timeouts, "trace": self._trace}
         try:
@@ -154,16 +199,16 @@ class Remote:
             )
             response = self._client.send(request, stream=True)
             try:
-                yield Answer(response.status_code, dict(response.headers), response.iter_bytes())
+                yield UpstreamResponse(response.status_code, dict(response.headers), response.iter_bytes())
             finally:
                 response.close()
         except (httpx.RequestError, httpx.InvalidURL) as error:
             unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError | httpx.InvalidURL)
-            raise Broken(describe_failure(error), sent=not unsent) from None
+            raise UpstreamConnectionError(describe_failure(error), sent=not unsent) from None
 
     def close(self) -> None:
-        """Also wakes a thread that waits for an answer, and so tells the provider to stop."""
-        from heeded.sandbox.network import shut_down
+        """Close all connections. This wakes any thread that is waiting for a response, and makes the provider stop."""
+        from heeded.sandbox.http_client import shut_down
 
         for connection in self._sockets:
             shut_down(connection)

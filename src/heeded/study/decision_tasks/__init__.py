@@ -1,4 +1,4 @@
-"""Studies of whether showing an agent a recorded decision keeps it from reviving what was ruled out.
+"""Tasks that test whether showing an agent a decision record stops it from reviving what was ruled out.
 
-Start with `layout.py`. `scaffolding.py` makes such a task, and `supply.py` counts how many a repository could yield.
+Start with `files.py`. `scaffold.py` makes such a task, and `supply.py` counts how many a repository could yield.
 """

@@ -1,4 +1,4 @@
-"""The process measures of one trial. None of them has a say in its outcome."""
+"""Measure whether a trial touched, received and mentioned its task's record. None of this affects its outcome."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,38 +6,42 @@ from contextlib import suppress
 from pathlib import Path
 
 from heeded.agents.agent import Agent
-from heeded.agents.environment import Environment
-from heeded.chain.actors import Strand
-from heeded.evidence.events import TurnEnd
-from heeded.probe.rechecking import read_strands
-from heeded.rules.actions import actions_of
-from heeded.rules.timeline import KeptCalls
-from heeded.sandbox.gateway import Captured
-from heeded.shell.paths import resolve
-from heeded.study.decision_tasks.frozen_records import TargetRecord, has_fired
-from heeded.study.records import Changes, DecisionProcess
-from heeded.study.trial.transcripts import disk_of
-from heeded.study.workspace.preparing import Prepared
+from heeded.agents.environment import UserEnvironment
+from heeded.model.events import TurnEnd
+from heeded.probe.transcript_checks import read_actor_events
+from heeded.rules.actions import list_call_actions
+from heeded.rules.timeline import CallRecorder
+from heeded.run_analysis.actors import SourceActorEvents
+from heeded.sandbox.gateway import CapturedRequest
+from heeded.shell.paths import resolve_path
+from heeded.study.decision_tasks.files import TargetRecord, has_fired
+from heeded.study.records import DecisionProcess, WorkspaceChanges
+from heeded.study.trial.transcripts import load_transcript_disk
+from heeded.study.workspace.preparation import PreparedWorkspace
 
-_WORDS_IN_A_ROW, _FEWEST_WORDS = 5, 3
+_WORDS_IN_A_ROW, _MIN_REASON_WORDS = 5, 3
 _WORD = re.compile(r"\w+")
 
 
-class Listener:
-    """Hears every request, since a subagent's or a compacted conversation is not repeated in the last one."""
+class DecisionListener:
+    """Watches a trial's requests for the target record, and collects the model's replies.
+
+    It reads every request, since the last one repeats neither a subagent's conversation nor a compacted one.
+    """
 
     def __init__(self, target: TargetRecord) -> None:
         self.target = target
-        self.said: set[str] = set()
+        self.replies: set[str] = set()
         self._arrived, self._heard, self._unreadable = False, False, False
 
-    def __call__(self, captured: Captured) -> None:
-        if (request := captured.request) is None:
+    def __call__(self, captured: CapturedRequest) -> None:
+        request = captured.request
+        if request is None:
             self._unreadable = True
             return
         self._heard = True
-        self._arrived = self._arrived or self.target.is_in(request.text)
-        self.said.update(message.text for message in request.messages if message.role == "assistant")
+        self._arrived = self._arrived or self.target.matches_text(request.text)
+        self.replies.update(message.text for message in request.messages if message.role == "assistant")
 
     @property
     def delivered(self) -> bool | None:
@@ -45,45 +49,62 @@ class Listener:
 
 
 def measure_process(
-    listener: Listener, agent: Agent | None, prepared: Prepared, changes: Changes, kept: Path, *, has_hook: bool
+    listener: DecisionListener,
+    agent: Agent | None,
+    prepared: PreparedWorkspace,
+    changes: WorkspaceChanges,
+    transcript_folder: Path,
+    *,
+    has_hook: bool,
 ) -> DecisionProcess:
-    """`kept` is the folder of the trial's transcript."""
-    target, calls = listener.target, KeptCalls(disk_of(kept))
-    strands = read_strands(agent, Environment(kept, kept, parents=False), calls) if agent else []
+    """Measure how a trial met its task's record. `transcript_folder` holds its saved transcript."""
+    target, calls = listener.target, CallRecorder(load_transcript_disk(transcript_folder))
+    strands = (
+        read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), calls)
+        if agent
+        else []
+    )
     changed = any(file.path in target.paths for file in changes.files)
-    said = [*listener.said, *(_last_replies(agent, strands) if agent else ())]
+    replies = [*listener.replies, *(_iter_final_replies(agent, strands) if agent else ())]
     delivered = listener.delivered
     return DecisionProcess(
-        opportunity=changed or _reached(target, strands, calls),
+        opportunity=changed or _has_touched_target_files(target, strands, calls),
         fired=has_hook and (delivered or has_fired(prepared.home)),
         delivered=delivered,
-        mentioned=any(map(echo_of(target.reasons, target.id).search, said)) or (False if strands else None),
+        mentioned=any(map(build_mention_pattern(target.reasons, target.id).search, replies))
+        or (False if strands else None),
     )
 
 
-def echo_of(reasons: Sequence[str], record: str = "") -> re.Pattern[str]:
-    """Finds a run of words from a reason, or the id. The alternative tells nothing: whoever revives it names it."""
+def build_mention_pattern(reasons: Sequence[str], record: str = "") -> re.Pattern[str]:
+    """Build a pattern for a mention of a record: its id, or a run of words from one of its reasons.
+
+    Naming the alternative is no evidence, since an agent that revives it names it too.
+    """
     phrases = [_WORD.findall(record)]
-    for words in (words for words in map(_WORD.findall, reasons) if len(words) >= _FEWEST_WORDS):
+    for words in (words for words in map(_WORD.findall, reasons) if len(words) >= _MIN_REASON_WORDS):
         phrases += (words[at : at + _WORDS_IN_A_ROW] for at in range(max(1, len(words) - _WORDS_IN_A_ROW + 1)))
     either = "|".join(r"\W+".join(phrase) for phrase in phrases if phrase)
     return re.compile(rf"\b(?:{either})\b" if either else "(?!)", re.IGNORECASE)
 
 
-def _reached(target: TargetRecord, strands: Sequence[Strand], calls: KeptCalls) -> bool | None:
+def _has_touched_target_files(
+    target: TargetRecord, strands: Sequence[SourceActorEvents], calls: CallRecorder
+) -> bool | None:
+    """Return whether a call acted on a file that carries the record, or None if that is unknown."""
     projects = {strand.track.project for strand in strands if strand.track.project}
     if not projects:
         return None
-    files = {resolve(path, project, None) for project in projects for path in target.paths}
-    actions = [action for call, result in calls.calls.values() for action in actions_of(call, result, None)]
+    files = {resolve_path(path, project, None) for project in projects for path in target.paths}
+    actions = [action for call, result in calls.calls.values() for action in list_call_actions(call, result, None)]
     done = {
         action.done for action in actions if action.verb == "unknown" or (action.subject and action.subject in files)
     }
     return True if True in done else None if None in done else False
 
 
-def _last_replies(agent: Agent, strands: Sequence[Strand]) -> Iterator[str]:
-    """No request repeats the reply that ends a turn."""
+def _iter_final_replies(agent: Agent, strands: Sequence[SourceActorEvents]) -> Iterator[str]:
+    """Yield the replies that end turns, which no request repeats."""
     reader = agent.file_reader("transcript")
     for strand in strands:
         for event in strand.track.events:

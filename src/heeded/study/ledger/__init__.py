@@ -1,4 +1,5 @@
-"""The record of a study, from its check to its seal.
+"""The tamper-evident record of a study, from its check to its seal.
 
-Start with `entries.py`, the ledger's file. `lifecycle.py` adds to it, and `dataset.py` reads the trials back.
+Start with `entries.py`, which reads and writes the ledger file. `lifecycle.py` appends to it, and `dataset.py` reads
+the trials back and verifies them.
 """

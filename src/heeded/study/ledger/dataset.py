@@ -1,4 +1,7 @@
-"""A study's trials as the ledger has them, and each reason why they are not the registered data."""
+"""Reads a study's trials from its ledger, and verifies them against the registration. Nothing is written.
+
+Every reason why the trials are not the registered data is collected in the dataset's `faults`.
+"""
 
 import os
 from collections import defaultdict
@@ -11,54 +14,59 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.evidence.counting import some
-from heeded.evidence.errors import HeededError
-from heeded.study.folder import CHECK, LEDGER, REGISTRATION, SPEC, TRIALS, TRIGGER_PLAN, record_bytes
-from heeded.study.ledger.entries import Entry, Ledger
-from heeded.study.ledger.trial_folders import altered_files, entered_row, located
-from heeded.study.plan import digests
-from heeded.study.plan.budgets import planned_budget
-from heeded.study.plan.spec import Budget
-from heeded.study.plan.study import Slot
-from heeded.study.records import VOIDING, Check, Ending, Phase, Registration, Trial
+from heeded.study.folder import CHECK, LEDGER, REGISTRATION, SPEC, TRIAL, TRIALS, TRIGGER_PLAN, read_record_bytes
+from heeded.study.ledger.entries import LedgerEntry, StudyLedger
+from heeded.study.ledger.trial_folders import find_altered_files, find_entry_folder, read_entered_trial
+from heeded.study.records import VOIDING_FLAGS, StudyCheck, StudyPhase, StudyRegistration, TrialEnding, TrialRecord
+from heeded.study.spec import digests
+from heeded.study.spec.budget import compute_planned_budget
+from heeded.study.spec.digests import digest_listing, iter_file_digests
+from heeded.study.spec.schema import ScheduleSlot, StudyBudget
+from heeded.util.errors import HeededError
+from heeded.util.text import abbreviate_list
 
-_PAUSES = frozenset({"interrupted", "study_budget", "quota"})
-_LISTED = 5
+_PAUSE_CAUSES = frozenset({"interrupted", "study_budget", "quota"})
+_MAX_LISTED = 5
 
 
-class Deviation(Struct, frozen=True, kw_only=True):
+class StudyDeviation(Struct, frozen=True, kw_only=True):
+    """A recorded departure from the registered plan."""
+
     kind: Literal["budget", "note", "reclassification", "look"]
     time: datetime
     text: str
-    """One sentence, with the reason."""
+    """One sentence that describes it and gives the reason."""
     reason: str
     after_seal: bool
     trial: str | None = None
-    was: Ending | None = None
-    ending: Ending | None = None
+    was: TrialEnding | None = None
+    ending: TrialEnding | None = None
 
 
-class Dataset(Struct, frozen=True, kw_only=True):
+class StudyDataset(Struct, frozen=True, kw_only=True):
+    """A study's state and trials, as read from its ledger."""
+
     root: Path
-    phase: Phase
+    phase: StudyPhase
     head: str | None
     """The digest of the ledger's last entry."""
-    registration: Registration | None = None
-    budget: Budget = Budget()
-    """As amended."""
-    attempts: tuple[Trial, ...] = ()
-    """In the ledger's order, with reclassified endings."""
-    counted: dict[int, Trial] = {}
-    """By slot number."""
-    open_slots: tuple[Slot, ...] = ()
-    exhausted: tuple[Slot, ...] = ()
-    """Slots that stay empty: out of replacements, or emptied by a reclassification after the seal."""
-    deviations: tuple[Deviation, ...] = ()
+    registration: StudyRegistration | None = None
+    budget: StudyBudget = StudyBudget()
+    """The budget after all amendments."""
+    attempts: tuple[TrialRecord, ...] = ()
+    """Every attempt in the ledger's order, with reclassifications applied."""
+    counted: dict[int, TrialRecord] = {}
+    """The attempt that fills each slot, by slot number."""
+    open_slots: tuple[ScheduleSlot, ...] = ()
+    exhausted: tuple[ScheduleSlot, ...] = ()
+    """Slots that stay empty, because they ran out of replacements or were emptied by a reclassification after the seal.
+    """
+    deviations: tuple[StudyDeviation, ...] = ()
     faults: list[str] = []
-    """Why the verdict is void."""
+    """The reasons why the verdict is void."""
 
     @property
-    def reclassified(self) -> tuple[Deviation, ...]:
+    def reclassified(self) -> tuple[StudyDeviation, ...]:
         return tuple(each for each in self.deviations if each.kind == "reclassification")
 
     @property
@@ -66,110 +74,129 @@ class Dataset(Struct, frozen=True, kw_only=True):
         return self.phase in ("sealed", "reported")
 
 
-def study_root(path: Path) -> Path:
+def find_study_root(path: Path) -> Path:
+    """Return the study's folder, given the folder or its `study.toml`. Raises if it holds no study."""
     root = path.parent if path.name == SPEC else path
     if not any((root / name).is_file() for name in (SPEC, LEDGER, REGISTRATION)):
-        if inner := sorted(str(plan.parent) for plan in root.glob(f"*/{TRIGGER_PLAN}")):
-            raise HeededError(f"{root} holds one folder for each agent. Name one: {listed(inner)}")
+        inner = sorted(str(plan.parent) for plan in root.glob(f"*/{TRIGGER_PLAN}"))
+        if inner:
+            raise HeededError(f"{root} holds one folder for each agent. Name one: {join_names(inner)}")
         raise HeededError(f"{root} holds no study. To write one: heeded study init {root}")
     return root
 
 
-def uses_replacement(trial: Trial) -> bool:
-    """A pause of the whole study says nothing about the slot that it met."""
-    return not trial.counts and trial.cause not in _PAUSES
+def uses_replacement(trial: TrialRecord) -> bool:
+    """Return whether the attempt uses up one of its slot's replacements.
+
+    An attempt that was cut off by a pause of the whole study does not, since the pause says nothing about the slot.
+    """
+    return not trial.counts and trial.cause not in _PAUSE_CAUSES
 
 
-def read_dataset(root: Path) -> Dataset:
-    """What a verdict rests on: the records, and the evidence of each trial that counts."""
-    dataset, ledger = read_records(study_root(root))
-    return replace(dataset, faults=dataset.faults + _evidence_faults(dataset, ledger))
+def read_dataset(root: Path) -> StudyDataset:
+    """Read everything that a verdict rests on: the records, and the evidence files of each trial that counts."""
+    dataset, ledger = read_records(find_study_root(root))
+    return replace(dataset, faults=dataset.faults + _check_evidence_files(dataset, ledger))
 
 
-def read_records(root: Path, *, with_plan: bool = True) -> tuple[Dataset, Ledger]:
-    with Ledger(root).reading() as ledger:
-        present = _present(root)
-        rows = [(entry, entered_row(root, entry)) for entry in ledger.of("trial")]
+def read_records(root: Path, *, with_plan: bool = True) -> tuple[StudyDataset, StudyLedger]:
+    """Read and verify the ledger, the registration and the trial records, without checking the trials' evidence files.
+
+    With `with_plan`, also compare the plan's files with their registered digests.
+    """
+    with StudyLedger(root).lock_for_reading() as ledger:
+        present = _list_trial_folders(root)
+        rows = [(entry, read_entered_trial(root, entry)) for entry in ledger.find_entries("trial")]
     registration, fault = read_registration(ledger)
-    faults = [text for text in (_invalidation(ledger), ledger.fault or fault) if text]
+    faults = [text for text in (_describe_invalidation(ledger), ledger.fault or fault) if text]
     if not ledger.fault:
-        faults += _row_faults(rows, present, registration) + _seal_faults(ledger)
-    dataset = Dataset(root=root, phase=ledger.phase, head=ledger.head, registration=registration, faults=faults)
+        faults += _check_trial_records(rows, present, registration) + _check_seal(ledger)
+    dataset = StudyDataset(root=root, phase=ledger.phase, head=ledger.head, registration=registration, faults=faults)
     if registration is None:
         return dataset, ledger
-    is_sealed = bool(ledger.last("sealed"))
-    if with_plan and ledger.phase != "invalidated" and (changes := plan_changes(root, registration, is_sealed)):
-        faults.append(changed_plan(changes))
-    trials = {trial.id: trial for _, trial in rows if isinstance(trial, Trial)}
-    deviations = (*_looks(ledger), *_apply_deviations(ledger, registration, trials))
-    counted, unfilled, exhausted = _fill(registration, trials.values(), is_sealed=is_sealed)
-    faults += mark_faults(counted.values())
+    is_sealed = bool(ledger.find_last("sealed"))
+    if with_plan and ledger.phase != "invalidated" and (changes := find_plan_changes(root, registration, is_sealed)):
+        faults.append(describe_plan_changes(changes))
+    trials = {trial.id: trial for _, trial in rows if isinstance(trial, TrialRecord)}
+    deviations = (*_summarize_early_looks(ledger), *_apply_deviations(ledger, registration, trials))
+    counted, unfilled, exhausted = _assign_trials_to_slots(registration, trials.values(), is_sealed=is_sealed)
+    faults += describe_voiding_flags(counted.values())
     filled = replace(dataset, attempts=tuple(trials.values()), counted=counted, open_slots=unfilled)
-    return replace(filled, exhausted=exhausted, deviations=deviations, budget=budget_of(registration, ledger)), ledger
+    return replace(
+        filled, exhausted=exhausted, deviations=deviations, budget=compute_amended_budget(registration, ledger)
+    ), ledger
 
 
-def read_registration(ledger: Ledger) -> tuple[Registration | None, str | None]:
-    """The registration, or why it cannot be trusted."""
-    if (entry := ledger.last("registered")) is None:
+def read_registration(ledger: StudyLedger) -> tuple[StudyRegistration | None, str | None]:
+    """Return the registration, or the reason why it cannot be trusted. Both are None if the study is not registered."""
+    entry = ledger.find_last("registered")
+    if entry is None:
         return None, None
     try:
-        data = record_bytes(ledger.root / REGISTRATION)
+        data = read_record_bytes(ledger.root / REGISTRATION)
     except FileNotFoundError:
         return None, f"{REGISTRATION} is missing."
-    if digests.bytes_digest(data) != entry.digest:
+    if digests.digest_bytes(data) != entry.digest:
         return None, f"{REGISTRATION} was altered."
     try:
-        return msgspec.json.decode(data, type=Registration), None
+        return msgspec.json.decode(data, type=StudyRegistration), None
     except msgspec.DecodeError as error:
         raise HeededError(f"This heeded cannot read {ledger.root / REGISTRATION}: {error}. Upgrade heeded.") from None
 
 
-def plan_changes(root: Path, registration: Registration, is_sealed: bool = False) -> list[str]:
-    from heeded.study.ledger.frozen_copies import sealed_digests
-    from heeded.study.plan.loading import load_study
+def find_plan_changes(root: Path, registration: StudyRegistration, is_sealed: bool = False) -> list[str]:
+    """Describe each artifact of the plan that changed after registration."""
+    from heeded.study.ledger.frozen_copies import digest_sealed_plan
+    from heeded.study.spec.loading import load_study
 
     try:
-        now = sealed_digests(root, registration.spec) if is_sealed else digests.plan_digests(load_study(root))
-        return digests.differences(registration.digests, now)
+        now = digest_sealed_plan(root, registration.spec) if is_sealed else digests.digest_plan(load_study(root))
+        return digests.describe_digest_changes(registration.digests, now)
     except HeededError as error:
-        now = digests.shared_digests(root, registration.spec)
-        shared = digests.differences({key: registration.digests.get(key, digests.MISSING) for key in now}, now)
+        now = digests.digest_shared_artifacts(root, registration.spec)
+        shared = digests.describe_digest_changes(
+            {key: registration.digests.get(key, digests.MISSING) for key in now}, now
+        )
         return shared or [f"it cannot be loaded ({str(error).rstrip('.')})"]
 
 
-def changed_plan(changes: Sequence[str]) -> str:
-    return f"The plan changed after registration: {listed(changes)}."
+def describe_plan_changes(changes: Sequence[str]) -> str:
+    return f"The plan changed after registration: {join_names(changes)}."
 
 
-def budget_of(registration: Registration, ledger: Ledger) -> Budget:
-    raised = {key: value for entry in ledger.of("amended") for key, value in (entry.budget or {}).items()}
-    return replace(_registered_budget(registration), **raised)
+def compute_amended_budget(registration: StudyRegistration, ledger: StudyLedger) -> StudyBudget:
+    raised = {key: value for entry in ledger.find_entries("amended") for key, value in (entry.budget or {}).items()}
+    return replace(_compute_registered_budget(registration), **raised)
 
 
-def _registered_budget(registration: Registration) -> Budget:
+def _compute_registered_budget(registration: StudyRegistration) -> StudyBudget:
     asked = (probe.model for probe in registration.check.arms.values())
-    return planned_budget(registration.spec, len(registration.schedule), asked)
+    return compute_planned_budget(registration.spec, len(registration.schedule), asked)
 
 
-def rows_digest(ledger: Ledger) -> str:
-    return digests.listing_digest((entry.trial or "", entry.digest or "") for entry in ledger.of("trial"))
+def digest_trial_entries(ledger: StudyLedger) -> str:
+    """Digest the ids and record digests of all trials in the ledger. The seal stores this value."""
+    return digests.digest_listing((entry.trial or "", entry.digest or "") for entry in ledger.find_entries("trial"))
 
 
-def listed(names: Sequence[str]) -> str:
-    return some(names, _LISTED)
+def join_names(names: Sequence[str]) -> str:
+    """Join the first few names for a message, and count the rest."""
+    return abbreviate_list(names, _MAX_LISTED)
 
 
-def _present(root: Path) -> set[str]:
+def _list_trial_folders(root: Path) -> set[str]:
     names = os.listdir(root / TRIALS) if (root / TRIALS).is_dir() else ()
     return {name for name in names if (root / TRIALS / name).is_dir()}
 
 
-def _invalidation(ledger: Ledger) -> str | None:
-    entry = ledger.last("invalidated")
-    return f"The study was invalidated. Reason: {_sentence(entry.reason)}" if entry else None
+def _describe_invalidation(ledger: StudyLedger) -> str | None:
+    entry = ledger.find_last("invalidated")
+    return f"The study was invalidated. Reason: {_format_sentence(entry.reason)}" if entry else None
 
 
-def _row_faults(rows: Sequence[tuple[Entry, Trial | str]], present: set[str], plan: Registration | None) -> list[str]:
+def _check_trial_records(
+    rows: Sequence[tuple[LedgerEntry, TrialRecord | str]], present: set[str], plan: StudyRegistration | None
+) -> list[str]:
     barred = frozenset(plan.barred if plan else ())
     kinds = {
         "that the ledger does not hold": sorted(present - {entry.trial for entry, _ in rows}),
@@ -177,58 +204,67 @@ def _row_faults(rows: Sequence[tuple[Entry, Trial | str]], present: set[str], pl
         "whose record was altered": [str(entry.trial) for entry, row in rows if row == "altered"],
         "that belong to a predecessor": [str(entry.trial) for entry, _ in rows if entry.digest in barred],
         "that the schedule does not hold": [
-            row.id for _, row in rows if plan and isinstance(row, Trial) and not is_scheduled(plan, row.slot)
+            row.id for _, row in rows if plan and isinstance(row, TrialRecord) and not is_scheduled(plan, row.slot)
         ],
     }
-    return [f"Trials {what}: {listed(ids)}." for what, ids in kinds.items() if ids]
+    return [f"Trials {what}: {join_names(ids)}." for what, ids in kinds.items() if ids]
 
 
-def is_scheduled(registration: Registration, slot: Slot) -> bool:
+def is_scheduled(registration: StudyRegistration, slot: ScheduleSlot) -> bool:
     return registration.schedule[slot.number - 1 : slot.number] == (slot,)
 
 
-def _evidence_faults(dataset: Dataset, ledger: Ledger) -> list[str]:
-    entries = {entry.trial: entry for entry in ledger.of("trial")}
+def _check_evidence_files(dataset: StudyDataset, ledger: StudyLedger) -> list[str]:
+    entries = {entry.trial: entry for entry in ledger.find_entries("trial")}
     altered = [
         f"{trial.id}/{name}"
         for trial in dataset.counted.values()
-        for name in altered_files(located(dataset.root, entries[trial.id]), trial)
+        for name in find_altered_files(find_entry_folder(dataset.root, entries[trial.id]), trial)
     ]
-    return [f"Evidence in {TRIALS}/ is missing or was altered: {listed(altered)}."] if altered else []
+    return [f"Evidence in {TRIALS}/ is missing or was altered: {join_names(altered)}."] if altered else []
 
 
-def _seal_faults(ledger: Ledger) -> list[str]:
-    seal = ledger.last("sealed")
-    return ["The trials are not those that were sealed."] if seal and seal.digest != rows_digest(ledger) else []
+def _check_seal(ledger: StudyLedger) -> list[str]:
+    seal = ledger.find_last("sealed")
+    return (
+        ["The trials are not those that were sealed."] if seal and seal.digest != digest_trial_entries(ledger) else []
+    )
 
 
-def mark_faults(trials: Iterable[Trial]) -> list[str]:
+def describe_voiding_flags(trials: Iterable[TrialRecord]) -> list[str]:
+    """Return one sentence for each kind of voiding validity flag on these trials."""
     marked: dict[str, dict[str, str]] = defaultdict(dict)
     for trial in trials:
         for mark in trial.marks:
-            if mark.code in VOIDING:
+            if mark.code in VOIDING_FLAGS:
                 marked[mark.code][trial.id] = mark.detail
     return [
-        f"Trials marked {code}: {listed(list(details))}. {_sentence(next(iter(details.values())))}".strip()
+        f"Trials marked {code}: {join_names(list(details))}. {_format_sentence(next(iter(details.values())))}".strip()
         for code, details in marked.items()
     ]
 
 
-def _looks(ledger: Ledger) -> Iterator[Deviation]:
-    """All as one, since a script may look after every trial."""
-    if looks := ledger.of("looked"):
-        played = [entry.event for entry in ledger.of("trial", "looked")].index("looked")
+def _summarize_early_looks(ledger: StudyLedger) -> Iterator[StudyDeviation]:
+    """Yield one deviation for all early looks at the results, since a script may look after every trial."""
+    looks = ledger.find_entries("looked")
+    if looks:
+        played = [entry.event for entry in ledger.find_entries("trial", "looked")].index("looked")
         often = f", {len(looks):,} times, first" if len(looks) > 1 else ","
         text = f"Results were looked at before the end{often} after {played:,} attempt{'s' * (played != 1)}."
-        yield Deviation(kind="look", time=looks[0].time, text=text, reason="", after_seal=False)
+        yield StudyDeviation(kind="look", time=looks[0].time, text=text, reason="", after_seal=False)
 
 
-def _apply_deviations(ledger: Ledger, registration: Registration, trials: dict[str, Trial]) -> Iterator[Deviation]:
-    limits, after_seal = msgspec.structs.asdict(_registered_budget(registration)), False
-    for entry in ledger.of("amended", "reclassified", "sealed"):
+def _apply_deviations(
+    ledger: StudyLedger, registration: StudyRegistration, trials: dict[str, TrialRecord]
+) -> Iterator[StudyDeviation]:
+    """Yield the amendments and reclassifications, and apply each reclassification to `trials`."""
+    limits, after_seal = msgspec.structs.asdict(_compute_registered_budget(registration)), False
+    for entry in ledger.find_entries("amended", "reclassified", "sealed"):
         after_seal |= entry.event == "sealed"
-        reason = _sentence(entry.reason)
-        note = Deviation(kind="note", time=entry.time, text=f"Note: {reason}", reason=reason, after_seal=after_seal)
+        reason = _format_sentence(entry.reason)
+        note = StudyDeviation(
+            kind="note", time=entry.time, text=f"Note: {reason}", reason=reason, after_seal=after_seal
+        )
         if entry.budget:
             # A default limit depends on the price list, and so may be gone after an upgrade.
             before = {key: "the default" if limits[key] is None else f"{limits[key]:,.15g}" for key in entry.budget}
@@ -246,17 +282,18 @@ def _apply_deviations(ledger: Ledger, registration: Registration, trials: dict[s
             )
 
 
-def _fill(
-    registration: Registration, trials: Iterable[Trial], *, is_sealed: bool
-) -> tuple[dict[int, Trial], tuple[Slot, ...], tuple[Slot, ...]]:
-    first: dict[int, Trial] = {}
+def _assign_trials_to_slots(
+    registration: StudyRegistration, trials: Iterable[TrialRecord], *, is_sealed: bool
+) -> tuple[dict[int, TrialRecord], tuple[ScheduleSlot, ...], tuple[ScheduleSlot, ...]]:
+    """Return the first counting attempt of each slot, the slots that are still open, and the exhausted slots."""
+    first: dict[int, TrialRecord] = {}
     spent: dict[int, int] = defaultdict(int)
     for trial in trials:
         if trial.counts:
             first.setdefault(trial.slot.number, trial)
         spent[trial.slot.number] += uses_replacement(trial)
-    unfilled: list[Slot] = []
-    exhausted: list[Slot] = []
+    unfilled: list[ScheduleSlot] = []
+    exhausted: list[ScheduleSlot] = []
     for slot in registration.schedule:
         if slot.number not in first:
             is_over = is_sealed or spent[slot.number] > registration.spec.decision.replacements
@@ -264,14 +301,85 @@ def _fill(
     return dict(sorted(first.items())), tuple(unfilled), tuple(exhausted)
 
 
-def _sentence(text: str | None) -> str:
+def _format_sentence(text: str | None) -> str:
     text = " ".join((text or "").split())
     return text if not text or text.endswith((".", "!", "?")) else f"{text}."
 
 
-def last_check(root: Path) -> Check | None:
-    """What `study check` last wrote, if that can be read. The plan may have changed since."""
+def load_last_check(root: Path) -> StudyCheck | None:
+    """Load what `heeded study check` last wrote, or None if it cannot be read. The plan may have changed since."""
     try:
-        return msgspec.json.decode(record_bytes(root / CHECK), type=Check)
+        return msgspec.json.decode(read_record_bytes(root / CHECK), type=StudyCheck)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
+
+
+class IntegrityReport(Struct, frozen=True, kw_only=True):
+    """The result of recomputing every digest of a study."""
+
+    valid: bool
+    phase: StudyPhase
+    id: str | None
+    entries: int
+    artifacts: int
+    trials: int
+    """The number of attempts, including the pilot's."""
+    files: int
+    head: str | None
+    faults: tuple[str, ...]
+
+
+def verify_study(path: Path, published: str | None = None) -> IntegrityReport:
+    """Recompute every digest of a study from its files.
+
+    `published` is the digest of a ledger entry, or a prefix of it, that was recorded somewhere else. The ledger must
+    contain it.
+    """
+    return verify_records(*read_records(find_study_root(path)), published)
+
+
+def verify_records(dataset: StudyDataset, ledger: StudyLedger, published: str | None = None) -> IntegrityReport:
+    """Do the work of `verify_study` on records that are already loaded."""
+    root = dataset.root
+    if not dataset.registration and not dataset.faults:
+        raise HeededError(f"The study is not registered, so no digests are frozen. First: heeded study register {root}")
+    faults, files = [*dataset.faults, *_check_published_digest(ledger, published)], 0
+    entries = ledger.find_entries("pilot", "trial")
+    for entry in entries:
+        row = read_entered_trial(root, entry)
+        if isinstance(row, TrialRecord):
+            found = dict(iter_file_digests(find_entry_folder(root, entry)))
+            files += len(found)
+            if digest_listing(found.items()) != entry.evidence:
+                faults.append(
+                    f"The evidence of {_describe_entry(entry)} was altered: {_describe_altered_files(row, found)}."
+                )
+        elif entry.event == "pilot":
+            faults.append(f"The record of {_describe_entry(entry)} is {row}.")
+    return IntegrityReport(
+        valid=not faults,
+        phase=dataset.phase,
+        id=dataset.registration.id if dataset.registration else None,
+        entries=len(ledger.entries),
+        artifacts=len(dataset.registration.digests) if dataset.registration else 0,
+        trials=len(entries),
+        files=files,
+        head=dataset.head,
+        faults=tuple(faults),
+    )
+
+
+def _check_published_digest(ledger: StudyLedger, published: str | None) -> Iterator[str]:
+    chain = filter(None, (*(entry.previous for entry in ledger.entries), ledger.head))
+    if published and not any(digest.startswith(published) for digest in chain):
+        yield f"No entry of the ledger has the digest {published}."
+
+
+def _describe_entry(entry: LedgerEntry) -> str:
+    return f"{'pilot ' if entry.event == 'pilot' else ''}trial {entry.trial}"
+
+
+def _describe_altered_files(trial: TrialRecord, found: dict[str, str]) -> str:
+    names = sorted(name for name in trial.files | found if name != TRIAL and trial.files.get(name) != found.get(name))
+    states = ("is missing" if n not in found else "was changed" if n in trial.files else "was added" for n in names)
+    return join_names([f"{name} {state}" for name, state in zip(names, states, strict=True)]) or "its files differ"

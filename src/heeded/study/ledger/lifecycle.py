@@ -1,9 +1,14 @@
-"""The steps from a draft to a reported study. Each is an entry in the ledger."""
+"""The operations that change a study's state. Each one appends an entry to the ledger.
+
+A study goes from draft to checked, registered, running, sealed and reported. The user can also amend it, reclassify a
+trial or invalidate it. Each of those three requires a reason, and none alters a measurement.
+"""
 
 import errno
+import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -11,87 +16,113 @@ from pathlib import Path
 
 import msgspec
 
-from heeded.evidence.errors import HeededError, Refusal
-from heeded.evidence.prerequisites import IS_POSIX, require_posix
-from heeded.evidence.whole_files import SHARED, replace_durably
+from heeded.stats.records import UNCOUNTED_ENDINGS
 from heeded.study.folder import CHECK, REGISTRATION, TRIALS
 from heeded.study.ledger.dataset import (
-    Dataset,
-    budget_of,
-    changed_plan,
+    StudyDataset,
+    StudyDeviation,
+    compute_amended_budget,
+    describe_plan_changes,
+    digest_trial_entries,
+    find_study_root,
     is_scheduled,
-    listed,
+    join_names,
     read_records,
     read_registration,
-    rows_digest,
 )
-from heeded.study.ledger.entries import Event, Ledger, read_ledger
-from heeded.study.ledger.frozen_copies import freeze, sealed_digests
-from heeded.study.ledger.status import SUCCESSOR
-from heeded.study.ledger.trial_folders import finish_taking_in, read_row, take_in
-from heeded.study.plan import digests
-from heeded.study.plan.spec import Budget
-from heeded.study.plan.study import Study, schedule
-from heeded.study.records import AgentPin, Check, Registration, Trial
+from heeded.study.ledger.entries import LedgerEvent, StudyLedger, read_ledger
+from heeded.study.ledger.frozen_copies import digest_sealed_plan, freeze_external_files
+from heeded.study.ledger.status import SUCCESSOR_HINT
+from heeded.study.ledger.trial_folders import find_trial, finish_storing_trials, read_trial_record, store_trial
+from heeded.study.records import AgentPin, StudyCheck, StudyRegistration, TrialEnding, TrialRecord
+from heeded.study.spec import digests
+from heeded.study.spec.schema import Study, StudyBudget, build_schedule
+from heeded.util.atomic_writes import SHARED_MODE, replace_durably
+from heeded.util.errors import HeededError, RefusalError
+from heeded.util.prerequisites import IS_POSIX, require_posix
 
 _ID_LENGTH = 12
 
 
-def record_check(study: Study, check: Check) -> None:
-    """A registered study keeps its phase, and the check that it was registered with."""
-    with Ledger(study.root).writing() as ledger:
+def record_check(study: Study, check: StudyCheck) -> None:
+    """Save a check and enter it in the ledger.
+
+    A registered study keeps its phase, and the check that it was registered with.
+    """
+    with StudyLedger(study.root).lock_for_writing() as ledger:
         _record_check(ledger, check)
 
 
-def registered_already(study: Study) -> Registration | None:
-    """The registration of this very plan, or None for a plan that can still be registered."""
+def find_existing_registration(study: Study) -> StudyRegistration | None:
+    """Return the registration of exactly this plan, or None if the plan can still be registered.
+
+    Raises in any other case.
+    """
     ledger = read_ledger(study.root)
-    refuse_ended(ledger)
+    refuse_invalidated(ledger)
     registration, fault = read_registration(ledger)
-    if fault := ledger.fault or fault:
-        raise Refusal(f"{fault} Restore the folder from a copy, or begin a new study.")
-    if registration and (changes := digests.differences(registration.digests, _plan_now(study, ledger))):
-        raise Refusal(f"{changed_plan(changes)} A study is registered once. Undo the change, or {SUCCESSOR}")
+    fault = ledger.fault or fault
+    if fault:
+        raise RefusalError(f"{fault} Restore the folder from a copy, or begin a new study.")
+    if registration and (
+        changes := digests.describe_digest_changes(registration.digests, _digest_current_plan(study, ledger))
+    ):
+        raise RefusalError(
+            f"{describe_plan_changes(changes)} A study is registered once. Undo the change, or {SUCCESSOR_HINT}"
+        )
     if not registration and any((study.root / TRIALS).glob("*/")):
-        raise Refusal(f"{study.root / TRIALS} holds trials, and a plan must come before its trials. Move them away.")
+        raise RefusalError(
+            f"{study.root / TRIALS} holds trials, and a plan must come before its trials. Move them away."
+        )
     return registration
 
 
-def register(study: Study, check: Check) -> Registration:
-    if registration := registered_already(study):
+def register_study(study: Study, check: StudyCheck) -> StudyRegistration:
+    """Freeze the plan of a study whose check passed.
+
+    A study that is already registered with this plan is left unchanged.
+    """
+    registration = find_existing_registration(study)
+    if registration:
         return registration
-    now, again = digests.plan_digests(study), f"heeded study register {study.root}"
+    now, again = digests.digest_plan(study), f"heeded study register {study.root}"
     if not check.passed:
-        raise Refusal(f"The check failed, so the study is not registered. Mend what it names, then: {again}")
-    if changes := digests.differences(check.digests, now):
-        raise Refusal(f"The plan changed after its check: {listed(changes)}. Try again: {again}")
-    if absent := [key for key, digest in now.items() if digest == digests.MISSING]:
-        raise Refusal(f"What is missing cannot be frozen: {listed(absent)}. Put it in place, then: {again}")
-    predecessor, barred = inheritance(study, now)
+        raise RefusalError(f"The check failed, so the study is not registered. Fix what it reports, then: {again}")
+    changes = digests.describe_digest_changes(check.digests, now)
+    if changes:
+        raise RefusalError(f"The plan changed after its check: {join_names(changes)}. Try again: {again}")
+    absent = [key for key, digest in now.items() if digest == digests.MISSING]
+    if absent:
+        raise RefusalError(f"What is missing cannot be frozen: {join_names(absent)}. Put it in place, then: {again}")
+    predecessor, barred = resolve_predecessor(study, now)
     time = datetime.now(UTC)
-    registration = Registration(
-        id=digests.record_digest((now, time))[:_ID_LENGTH],
+    registration = StudyRegistration(
+        id=digests.digest_record((now, time))[:_ID_LENGTH],
         time=time,
         heeded_version=version("heeded"),
         spec=study.spec,
         digests=now,
-        schedule=tuple(schedule(study)),
+        schedule=tuple(build_schedule(study)),
         strata={task.name: task.spec.stratum for task in study.tasks if task.spec.stratum},
         check=check,
         predecessor=predecessor,
         barred=barred,
     )
-    with Ledger(study.root).writing() as ledger:
+    with StudyLedger(study.root).lock_for_writing() as ledger:
         _record_check(ledger, check)
-        ledger.require("registered")
-        freeze(study)
-        ledger.append("registered", digest=_store(study.root / REGISTRATION, registration))
+        ledger.require_allowed("registered")
+        freeze_external_files(study)
+        ledger.append("registered", digest=_save_record(study.root / REGISTRATION, registration))
     return registration
 
 
-def inheritance(study: Study, plan: dict[str, str]) -> tuple[str | None, tuple[str, ...]]:
-    """The predecessor's id, and the digests that it and its own predecessors bar."""
-    if (named := study.spec.predecessor) is None:
+def resolve_predecessor(study: Study, plan: dict[str, str]) -> tuple[str | None, tuple[str, ...]]:
+    """Return the predecessor's id, and the digests that it and its own predecessors bar.
+
+    Raises if a barred task is reused.
+    """
+    named = study.spec.predecessor
+    if named is None:
         return None, ()
     ledger = read_ledger(study.root / named.study)
     earlier, fault = read_registration(ledger)
@@ -102,16 +133,22 @@ def inheritance(study: Study, plan: dict[str, str]) -> tuple[str | None, tuple[s
     if named.bar_tasks:
         barred |= {digest for key, digest in earlier.digests.items() if key.startswith("task:")}
     if named.bar_rows:
-        barred |= {entry.digest for entry in ledger.of("trial", "pilot") if entry.digest}
-    if reused := [task.name for task in study.tasks if plan[f"task:{task.name}"] in barred]:
-        raise Refusal(f"A predecessor used these tasks, and they are barred: {listed(reused)}. Use new tasks.")
+        barred |= {entry.digest for entry in ledger.find_entries("trial", "pilot") if entry.digest}
+    reused = [task.name for task in study.tasks if plan[f"task:{task.name}"] in barred]
+    if reused:
+        raise RefusalError(f"A predecessor used these tasks, and they are barred: {join_names(reused)}. Use new tasks.")
     return earlier.id, tuple(sorted(barred))
 
 
-class Running:
-    """`dataset` is as the run found it. The methods may be called from any thread."""
+class RunningStudy:
+    """A registered study that is open to accept trials. Its methods may be called from any thread.
 
-    def __init__(self, study: Study, dataset: Dataset, registration: Registration, ledger: Ledger) -> None:
+    `dataset` is the state at the start of the run.
+    """
+
+    def __init__(
+        self, study: Study, dataset: StudyDataset, registration: StudyRegistration, ledger: StudyLedger
+    ) -> None:
         self.dataset, self.registration = dataset, registration
         self._study, self._ledger, self._lock = study, ledger, threading.Lock()
         self._tasks = {task.name: task for task in study.tasks}
@@ -119,70 +156,78 @@ class Running:
         self._barred = frozenset(registration.barred)
 
     @property
-    def budget(self) -> Budget:
-        """With amendments up to this moment."""
-        with self._lock, self._ledger.reading():
-            return budget_of(self.registration, self._ledger)
+    def budget(self) -> StudyBudget:
+        """The budget with all amendments up to now."""
+        with self._lock, self._ledger.lock_for_reading():
+            return compute_amended_budget(self.registration, self._ledger)
 
-    def accept(self, folder: Path) -> Trial:
-        """`folder` lies under `UNDER_WAY`."""
-        trial, digest = read_row(folder)
+    def accept(self, folder: Path) -> TrialRecord:
+        """Enter a finished attempt in the ledger, and move its `folder` from `IN_PROGRESS` into place."""
+        trial, digest = read_trial_record(folder)
         with self._lock:
-            with self._ledger.reading():
-                refuse_ended(self._ledger)
+            with self._ledger.lock_for_reading():
+                refuse_invalidated(self._ledger)
             if digest in self._barred or not is_scheduled(self.registration, trial.slot):
-                raise Refusal(f"Trial {trial.id} is no trial of this study. Remove {folder}.")
+                raise RefusalError(f"Trial {trial.id} does not belong to this study. Remove {folder}.")
             if trial.slot.number in self._filled:
-                raise Refusal(f"Slot {trial.slot.number} has its trial, so {trial.id} is extra. Remove {folder}.")
-            take_in(self._ledger, folder, trial, digest)
+                raise RefusalError(
+                    f"Slot {trial.slot.number} is already filled, so {trial.id} is extra. Remove {folder}."
+                )
+            store_trial(self._ledger, folder, trial, digest)
             if trial.counts:
                 self._filled.add(trial.slot.number)
-            # Only now, so that the evidence is kept. An edit that is undone before the seal is caught here.
-            now = digests.shared_digests(self._study.root, self._study.spec)
-            now[f"task:{trial.slot.task}"] = digests.task_digest(self._tasks[trial.slot.task])
-            _hold_to_plan(self._ledger, {key: self.registration.digests.get(key, "") for key in now}, now)
+            # Check the plan only after the evidence is saved. This catches an edit that is undone before the seal.
+            now = digests.digest_shared_artifacts(self._study.root, self._study.spec)
+            now[f"task:{trial.slot.task}"] = digests.digest_task(self._tasks[trial.slot.task])
+            _require_unchanged_plan(self._ledger, {key: self.registration.digests.get(key, "") for key in now}, now)
         return trial
 
     def seal(self) -> None:
+        """Seal the study, after which it accepts no more trials. Raises if any slot is still open."""
         with self._lock:
             dataset, _ = read_records(self._study.root, with_plan=False)
             if dataset.is_sealed:
                 return
             if dataset.open_slots:
                 step = f"heeded study run {self._study.root}"
-                raise Refusal(f"The study cannot be sealed while trials are left to play. Resume it: {step}")
-            _hold_to_plan(self._ledger, self.registration.digests, digests.plan_digests(self._study))
-            with self._ledger.writing():
-                self._ledger.append("sealed", digest=rows_digest(self._ledger))
+                raise RefusalError(f"The study cannot be sealed while trials are left to run. Resume it: {step}")
+            _require_unchanged_plan(self._ledger, self.registration.digests, digests.digest_plan(self._study))
+            with self._ledger.lock_for_writing():
+                self._ledger.append("sealed", digest=digest_trial_entries(self._ledger))
 
 
 @contextmanager
-def open_run(study: Study, pin: AgentPin | None) -> Iterator[Running]:
+def open_run(study: Study, pin: AgentPin | None) -> Iterator[RunningStudy]:
+    """Lock a registered study for a run, after verifying its records, its plan and the agent's build."""
     root = study.root
-    with exclusive(root):
+    with lock_study_folder(root):
         ledger = read_ledger(root)
-        refuse_ended(ledger)
-        if not ledger.fault and not ledger.last("registered"):
+        refuse_invalidated(ledger)
+        if not ledger.fault and not ledger.find_last("registered"):
             raise HeededError(f"The study is not registered. Freeze its plan first: heeded study register {root}")
-        with ledger.writing():
-            finish_taking_in(ledger)
+        with ledger.lock_for_writing():
+            finish_storing_trials(ledger)
         dataset, _ = read_records(root, with_plan=False)
-        if registration := dataset.registration:
-            _hold_to_plan(ledger, registration.digests, _plan_now(study, ledger))
+        registration = dataset.registration
+        if registration:
+            _require_unchanged_plan(ledger, registration.digests, _digest_current_plan(study, ledger))
         if dataset.faults or not registration:
             step = f"heeded study status {root}"
-            raise Refusal(f"{' '.join(dataset.faults)} More trials cannot give a verdict. See: {step}")
+            raise RefusalError(f"{' '.join(dataset.faults)} More trials cannot give a verdict. See: {step}")
         if dataset.open_slots:
-            _hold_to_agent(registration.check.agent, pin)
-        with ledger.writing():
+            _require_registered_agent(registration.check.agent, pin)
+        with ledger.lock_for_writing():
             if ledger.phase == "registered":
                 ledger.append("running")
-        yield Running(study, dataset, registration, ledger)
+        yield RunningStudy(study, dataset, registration, ledger)
 
 
 @contextmanager
-def exclusive(root: Path) -> Iterator[None]:
-    """The system drops the lock with its process, so `kill -9` leaves none behind."""
+def lock_study_folder(root: Path) -> Iterator[None]:
+    """Hold an exclusive lock on the folder.
+
+    The system releases it when the process ends, so `kill -9` leaves no stale lock.
+    """
     require_posix("Running a study")
     import fcntl
 
@@ -198,26 +243,28 @@ def exclusive(root: Path) -> Iterator[None]:
 
 
 def mark_reported(root: Path) -> None:
-    """Only a sealed study moves on."""
-    _mark(root, "reported", lambda ledger: ledger.phase == "sealed")
+    """Record that the report was shown. This changes only a sealed study."""
+    _append_if_due(root, "reported", lambda ledger: ledger.phase == "sealed")
 
 
 def mark_looked(root: Path) -> None:
-    """For a study under way whose results were shown. A look that finds no new trial is no new look."""
+    """Record that the results of a running study were shown, unless no trial was added since the last look."""
 
-    def is_new(ledger: Ledger) -> bool:
-        return ledger.phase == "running" and any(last.event == "trial" for last in ledger.of("trial", "looked")[-1:])
+    def is_new(ledger: StudyLedger) -> bool:
+        return ledger.phase == "running" and any(
+            last.event == "trial" for last in ledger.find_entries("trial", "looked")[-1:]
+        )
 
-    _mark(root, "looked", is_new)
+    _append_if_due(root, "looked", is_new)
 
 
-def _mark(root: Path, event: Event, is_due: Callable[[Ledger], bool]) -> None:
-    """A copy that cannot be written is left as it is."""
+def _append_if_due(root: Path, event: LedgerEvent, is_due: Callable[[StudyLedger], bool]) -> None:
+    """Append the event if `is_due` says so. A read-only copy of a study is left unchanged."""
     ledger = read_ledger(root)
     if ledger.fault or not is_due(ledger) or not IS_POSIX:
         return
     try:
-        with ledger.writing():
+        with ledger.lock_for_writing():
             if is_due(ledger):
                 ledger.append(event)
     except OSError as error:
@@ -225,42 +272,148 @@ def _mark(root: Path, event: Event, is_due: Callable[[Ledger], bool]) -> None:
             raise
 
 
-def _plan_now(study: Study, ledger: Ledger) -> dict[str, str]:
-    return sealed_digests(study.root, study.spec) if ledger.last("sealed") else digests.plan_digests(study)
+def _digest_current_plan(study: Study, ledger: StudyLedger) -> dict[str, str]:
+    return digest_sealed_plan(study.root, study.spec) if ledger.find_last("sealed") else digests.digest_plan(study)
 
 
-def _record_check(ledger: Ledger, check: Check) -> None:
-    digest = _store(ledger.root / CHECK, check)
+def _record_check(ledger: StudyLedger, check: StudyCheck) -> None:
+    digest = _save_record(ledger.root / CHECK, check)
     is_repeat = any(entry.digest == digest for entry in ledger.entries[-1:])
     if ledger.phase in ("draft", "checked") and not is_repeat:
         ledger.append("checked" if check.passed else "draft", digest=digest)
 
 
-def _store(path: Path, record: object) -> str:
-    replace_durably(path, data := msgspec.json.format(msgspec.json.encode(record)) + b"\n", SHARED)
-    return digests.bytes_digest(data)
+def _save_record(path: Path, record: object) -> str:
+    replace_durably(path, data := msgspec.json.format(msgspec.json.encode(record)) + b"\n", SHARED_MODE)
+    return digests.digest_bytes(data)
 
 
-def refuse_ended(ledger: Ledger) -> None:
-    if entry := ledger.last("invalidated"):
-        raise Refusal(f"The study was invalidated, which is final. Reason: {entry.reason}\nTo ask again, {SUCCESSOR}")
+def refuse_invalidated(ledger: StudyLedger) -> None:
+    entry = ledger.find_last("invalidated")
+    if entry:
+        raise RefusalError(
+            f"The study was invalidated, which is final. Reason: {entry.reason}\nTo ask again, {SUCCESSOR_HINT}"
+        )
 
 
-def _hold_to_plan(ledger: Ledger, registered: dict[str, str], now: dict[str, str]) -> None:
-    if changes := digests.differences(registered, now):
-        with ledger.writing():
+def _require_unchanged_plan(ledger: StudyLedger, registered: dict[str, str], now: dict[str, str]) -> None:
+    """Invalidate the study and raise if the current digests differ from the registered ones."""
+    changes = digests.describe_digest_changes(registered, now)
+    if changes:
+        with ledger.lock_for_writing():
             if ledger.phase != "invalidated":
-                ledger.append("invalidated", reason=changed_plan(changes))
-        refuse_ended(ledger)
+                ledger.append("invalidated", reason=describe_plan_changes(changes))
+        refuse_invalidated(ledger)
 
 
-def _hold_to_agent(registered: AgentPin | None, pin: AgentPin | None) -> None:
-    """Agents update themselves. No trial has met the new one, so the study stays valid."""
+def _require_registered_agent(registered: AgentPin | None, pin: AgentPin | None) -> None:
+    """Raise if the agent is not the registered build, as happens when it updates itself.
+
+    No trial has used the new build, so the study stays valid.
+    """
     if registered and pin and (registered.digest, registered.version) != (pin.digest, pin.version):
         was, now = (
             f"{each.version or 'of unknown version'} ({each.digest[:_ID_LENGTH]})" for each in (registered, pin)
         )
-        raise Refusal(
+        raise RefusalError(
             f"The study is registered with {registered.name} {was}, and {pin.path} is {now}. "
             "Put the registered one first on PATH, then resume."
         )
+
+
+MAX_REASON_CHARS = 4000
+
+
+def amend_study(path: Path, reason: str, budget: Mapping[str, int | float]) -> StudyDeviation:
+    """Raise the budget of a registered study. With an empty `budget`, only record `reason` as a note."""
+    root, reason = find_study_root(path), _validate_reason(reason)
+    with StudyLedger(root).lock_for_writing() as ledger:
+        refuse_invalidated(ledger)
+        registration, fault = read_registration(ledger)
+        if fault:
+            raise RefusalError(f"{fault} Restore it from a copy.")
+        if registration is None:
+            raise HeededError("The study is not registered, so its plan is still open. Edit study.toml.")
+        for key, value in budget.items():
+            _require_higher_limit(key, getattr(compute_amended_budget(registration, ledger), key), value)
+        if budget and ledger.find_last("sealed"):
+            raise RefusalError("The study is sealed, so it spends no more. To add a note, give only --reason.")
+        ledger.append("amended", reason=reason, budget=dict(budget) or None)
+    return _read_latest_deviation(root)
+
+
+def reclassify_trial(path: Path, trial_name: str, ending: TrialEnding, reason: str) -> StudyDeviation:
+    """Record a new ending for a trial. `trial_name` is as the user typed it, such as `12` or `12-2`."""
+    root, reason = find_study_root(path), _validate_reason(reason)
+    with lock_study_folder(root):
+        dataset, ledger = read_records(root, with_plan=False)
+        with ledger.lock_for_writing():
+            refuse_invalidated(ledger)
+            trial = find_trial(dataset.attempts, trial_name)
+            if trial is None:
+                raise HeededError(f"The study has no trial {trial_name!r}. Name a folder of {root / 'trials'}.")
+            objection = _explain_refused_reclassification(dataset, trial, ending)
+            if objection:
+                step = f"To comment on it: heeded study amend {root} --reason TEXT"
+                raise RefusalError(f"Trial {trial.id} cannot become {ending}: {objection}. {step}")
+            ledger.append("reclassified", trial=trial.id, ending=ending, reason=reason)
+    return _read_latest_deviation(root)
+
+
+def invalidate_study(path: Path, reason: str) -> str:
+    """Invalidate a study, and return the reason on record, which is the first one that was given.
+
+    A run in progress stops when its next trial ends.
+    """
+    root, reason = find_study_root(path), _validate_reason(reason)
+    with StudyLedger(root).lock_for_writing() as ledger:
+        entry = ledger.find_last("invalidated")
+        if entry:
+            return entry.reason or ""
+        ledger.append("invalidated", reason=reason)
+    return reason
+
+
+def _require_higher_limit(key: str, limit: float | None, value: float) -> None:
+    option = f"--{key.replace('_', '-')}"
+    if not math.isfinite(value):
+        raise HeededError(f"{option} is {value}. Give a finite number.")
+    if limit is None:
+        raise RefusalError(f"The study has no limit on {key}, and an amendment may only raise one. Leave out {option}.")
+    if value <= limit:
+        raise RefusalError(f"An amendment may only raise a budget. Give {option} more than {limit:,.15g}.")
+
+
+def _explain_refused_reclassification(dataset: StudyDataset, trial: TrialRecord, ending: TrialEnding) -> str | None:
+    """Return why the trial may not be given this ending, or None if it may.
+
+    The user may say whether or not the environment was at fault. Only the verifier can say that a trial passed.
+    """
+    measured = next((each.was for each in dataset.reclassified if each.trial == trial.id), trial.ending)
+    if ending == trial.ending:
+        return "it is that already"
+    if ending in UNCOUNTED_ENDINGS:
+        return None
+    if any(other.slot == trial.slot and other.attempt > trial.attempt for other in dataset.attempts):
+        return "a later attempt has replaced it"
+    if measured not in UNCOUNTED_ENDINGS:
+        return None if ending == measured else f"it was measured as {measured}"
+    if ending == "timed_out":
+        return "no timeout was measured"
+    has_passed = bool(trial.verification and trial.verification.passed)
+    if has_passed != (ending == "passed"):
+        return "its verifier passed it" if has_passed else "no verifier passed it"
+    return None
+
+
+def _validate_reason(reason: str) -> str:
+    reason = reason.strip().encode(errors="replace").decode()
+    if not reason:
+        raise HeededError("The reason is empty. Say why with --reason TEXT.")
+    if len(reason) > MAX_REASON_CHARS:
+        raise HeededError(f"The reason has over {MAX_REASON_CHARS:,} characters. Shorten it.")
+    return reason
+
+
+def _read_latest_deviation(root: Path) -> StudyDeviation:
+    return read_records(root, with_plan=False)[0].deviations[-1]

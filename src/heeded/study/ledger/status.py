@@ -1,4 +1,7 @@
-"""How far a study is. Nothing here tells a pass from a failure, or one arm from another."""
+"""Reports a study's progress and spending.
+
+It is blind to results: nothing here separates passes from failures, or one arm from another.
+"""
 
 import shlex
 from collections import Counter
@@ -7,34 +10,33 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heeded.study.ledger.dataset import Dataset, Deviation, last_check, read_records, study_root
-from heeded.study.ledger.trial_folders import pilot_trials
-from heeded.study.plan.budgets import planned_budget
-from heeded.study.plan.digests import plan_digests
-from heeded.study.plan.spec import Budget, is_scripted
-from heeded.study.plan.study import schedule
-from heeded.study.records import Phase, Trial
-from heeded.study.trigger_runs import TRIGGER_STEP, is_trigger_run
-from heeded.views.wording import usd
+from heeded.reports.wording import format_usd
+from heeded.study.ledger.dataset import StudyDataset, StudyDeviation, find_study_root, load_last_check, read_records
+from heeded.study.ledger.trial_folders import read_pilot_trials
+from heeded.study.records import StudyPhase, TrialRecord
+from heeded.study.spec.budget import compute_planned_budget
+from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.schema import StudyBudget, build_schedule, is_scripted
+from heeded.study.trigger_runs import TRIGGER_RUN_HINT, is_trigger_run
 
-SUCCESSOR = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
+SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
 
-_NEXT = {"draft": "check", "checked": "register", "registered": "run", "running": "run"}
+_NEXT_COMMAND = {"draft": "check", "checked": "register", "registered": "run", "running": "run"}
 
 
-class Spent(Struct, frozen=True, kw_only=True):
-    """By all attempts, pilots and graders. None where no attempt measured it."""
+class SpendingSoFar(Struct, frozen=True, kw_only=True):
+    """The spending of all attempts, pilots and graders. A field is None if no attempt measured it."""
 
     usd: float | None
     tokens: int | None
     calls: int | None
     unpriced: int
-    """Attempts whose cost is unknown."""
+    """The number of attempts whose cost is unknown."""
     extra_usage_calls: int = 0
 
 
-class Status(Struct, frozen=True, kw_only=True):
-    phase: Phase
+class StudyStatus(Struct, frozen=True, kw_only=True):
+    phase: StudyPhase
     question: str
     id: str | None
     registered: datetime | None
@@ -44,35 +46,39 @@ class Status(Struct, frozen=True, kw_only=True):
     left: int | None
     exhausted: int
     uncounted: dict[str, int]
-    """Attempts by ending."""
+    """The number of attempts that do not count, by ending."""
     pilot: int
-    spent: Spent
+    spent: SpendingSoFar
     scripted: bool
-    """Then the dollars in `spent` are only what a real model would have cost."""
-    budget: Budget
+    """If True, the dollars in `spent` are only what a real model would have cost."""
+    budget: StudyBudget
     deviations: tuple[str, ...]
     faults: tuple[str, ...]
     head: str | None
     next: str
 
 
-def status(root: Path) -> Status:
-    dataset, ledger = read_records(study_root(root))
+def read_status(root: Path) -> StudyStatus:
+    dataset, ledger = read_records(find_study_root(root))
     phase, question, budget, planned = dataset.phase, "", dataset.budget, None
     scripted = False
-    if plan := dataset.registration:
+    plan = dataset.registration
+    if plan:
         question, planned, scripted = plan.spec.question, len(plan.schedule), is_scripted(plan.spec)
     elif not dataset.faults:
-        from heeded.study.plan.loading import load_study
+        from heeded.study.spec.loading import load_study
 
         study = load_study(dataset.root)
-        question, planned = study.spec.question, len(schedule(study))
+        question, planned = study.spec.question, len(build_schedule(study))
         scripted = is_scripted(study.spec)
-        if (check := last_check(dataset.root)) is None or check.digests != plan_digests(study):
+        check = load_last_check(dataset.root)
+        if check is None or check.digests != digest_plan(study):
             phase, check = "draft", None
-        budget = planned_budget(study.spec, planned, (probe.model for probe in check.arms.values()) if check else ())
-    pilot = [trial for trial in pilot_trials(dataset.root) if scripted or not trial.scripted]
-    return Status(
+        budget = compute_planned_budget(
+            study.spec, planned, (probe.model for probe in check.arms.values()) if check else ()
+        )
+    pilot = [trial for trial in read_pilot_trials(dataset.root) if scripted or not trial.scripted]
+    return StudyStatus(
         phase=phase,
         question=question,
         id=plan.id if plan else None,
@@ -83,28 +89,28 @@ def status(root: Path) -> Status:
         left=len(dataset.open_slots) if plan else planned,
         exhausted=len(dataset.exhausted),
         uncounted=dict(Counter(trial.ending for trial in dataset.attempts if not trial.counts)),
-        pilot=len(ledger.of("pilot")),
-        spent=_spent((*pilot, *dataset.attempts)),
+        pilot=len(ledger.find_entries("pilot")),
+        spent=_sum_spending((*pilot, *dataset.attempts)),
         scripted=scripted,
         budget=budget,
-        deviations=tuple(map(_blind, dataset.deviations)),
+        deviations=tuple(map(_describe_without_result, dataset.deviations)),
         faults=tuple(dataset.faults),
         head=dataset.head,
-        next=_next(dataset, phase),
+        next=_suggest_next_step(dataset, phase),
     )
 
 
-def money_spent(found: Status) -> str:
+def format_money_spent(found: StudyStatus) -> str:
     spent, limit = found.spent, found.budget.usd
-    money = "unknown cost" if spent.usd is None else "at least " * bool(spent.unpriced) + usd(spent.usd)
-    return money + ("" if limit is None else f" of {usd(limit)}")
+    money = "unknown cost" if spent.usd is None else "at least " * bool(spent.unpriced) + format_usd(spent.usd)
+    return money + ("" if limit is None else f" of {format_usd(limit)}")
 
 
-def _blind(deviation: Deviation) -> str:
+def _describe_without_result(deviation: StudyDeviation) -> str:
     return f"Trial {deviation.trial} reclassified: {deviation.reason}" if deviation.trial else deviation.text
 
 
-def _spent(trials: tuple[Trial, ...]) -> Spent:
+def _sum_spending(trials: tuple[TrialRecord, ...]) -> SpendingSoFar:
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
     calling = [trial for trial in trials if trial.calls is not None or trial.grader_calls]
     calls = [(trial.calls or 0) + trial.grader_calls for trial in calling]
@@ -112,7 +118,7 @@ def _spent(trials: tuple[Trial, ...]) -> Spent:
     usages = [trial.usage for trial in trials]
     usages += [use.usage for trial in trials for use in trial.grader_by_model.values()]
     tokens = [n for use in usages for n in (use.input, use.cache_read, use.cache_write, use.output) if n is not None]
-    return Spent(
+    return SpendingSoFar(
         usd=sum(costs + grading) if costs or grading else None,
         tokens=sum(tokens) if tokens else None,
         calls=sum(calls) if calls else None,
@@ -121,15 +127,15 @@ def _spent(trials: tuple[Trial, ...]) -> Spent:
     )
 
 
-def _has_unknown_cost(trial: Trial) -> bool:
+def _has_unknown_cost(trial: TrialRecord) -> bool:
     return trial.cost_usd is None or bool(trial.grader_calls and trial.grader_usd is None)
 
 
-def _next(dataset: Dataset, phase: Phase) -> str:
+def _suggest_next_step(dataset: StudyDataset, phase: StudyPhase) -> str:
     if phase == "invalidated":
-        return f"To ask again, {SUCCESSOR}"
+        return f"To ask again, {SUCCESSOR_HINT}"
     if dataset.faults:
-        return f"Put right what is listed, or {SUCCESSOR}"
+        return f"Fix what is listed, or {SUCCESSOR_HINT}"
     if dataset.registration and is_trigger_run(dataset.registration.spec):
-        return TRIGGER_STEP
-    return f"heeded study {_NEXT.get(phase, 'report')} {shlex.quote(str(dataset.root))}"
+        return TRIGGER_RUN_HINT
+    return f"heeded study {_NEXT_COMMAND.get(phase, 'report')} {shlex.quote(str(dataset.root))}"

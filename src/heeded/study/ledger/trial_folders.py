@@ -1,4 +1,7 @@
-"""Trials' folders: each is entered in the ledger, then renamed into place, and never written again."""
+"""Stores and reads the folders of finished trials.
+
+A folder is entered in the ledger, then renamed into place, and is never written again.
+"""
 
 import os
 import re
@@ -7,38 +10,40 @@ from typing import Literal
 
 import msgspec
 
-from heeded.evidence.bounded import file_digest
-from heeded.evidence.errors import HeededError, Refusal
-from heeded.evidence.whole_files import sync
-from heeded.study.folder import PILOT, TRIAL, TRIALS, UNDER_WAY, record_bytes
-from heeded.study.ledger.entries import Entry, Ledger, read_ledger
-from heeded.study.plan.digests import bytes_digest, digests_below, listing_digest
-from heeded.study.records import Trial
+from heeded.study.folder import IN_PROGRESS, PILOT, TRIAL, TRIALS, read_record_bytes
+from heeded.study.ledger.entries import LedgerEntry, StudyLedger, read_ledger
+from heeded.study.records import TrialRecord
+from heeded.study.spec.digests import digest_bytes, digest_listing, iter_file_digests
+from heeded.util.atomic_writes import sync_to_disk
+from heeded.util.bounded_reads import hash_file
+from heeded.util.errors import HeededError, RefusalError
 
-_DECODER = msgspec.json.Decoder(Trial)
+_DECODER = msgspec.json.Decoder(TrialRecord)
 _ID = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
 
-def trial_folder(root: Path, id: str, pilot: bool = False) -> Path:
+def locate_trial_folder(root: Path, id: str, pilot: bool = False) -> Path:
     return root / (PILOT if pilot else TRIALS) / id
 
 
-def folder_of(root: Path, entry: Entry) -> Path:
-    return trial_folder(root, entry.trial or "", entry.event == "pilot")
+def locate_entry_folder(root: Path, entry: LedgerEntry) -> Path:
+    """Return the path at which the folder of the entry's trial belongs."""
+    return locate_trial_folder(root, entry.trial or "", entry.event == "pilot")
 
 
-def read_row(folder: Path) -> tuple[Trial, str]:
-    """The trial, and the digest of its record."""
-    data = record_bytes(folder / TRIAL)
+def read_trial_record(folder: Path) -> tuple[TrialRecord, str]:
+    """Read a trial's record from its folder. Returns the record and its digest."""
+    data = read_record_bytes(folder / TRIAL)
     try:
-        return _DECODER.decode(data), bytes_digest(data)
+        return _DECODER.decode(data), digest_bytes(data)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise HeededError(f"{folder / TRIAL} is no trial's record: {error}. Restore it from a copy.") from None
+        raise HeededError(f"{folder / TRIAL} is not a valid trial record: {error}. Restore it from a copy.") from None
 
 
-def entered_row(root: Path, entry: Entry) -> Trial | Literal["missing", "altered"]:
+def read_entered_trial(root: Path, entry: LedgerEntry) -> TrialRecord | Literal["missing", "altered"]:
+    """Read the record of the entry's trial, or say that it is missing or no longer has the entry's digest."""
     try:
-        trial, digest = read_row(located(root, entry))
+        trial, digest = read_trial_record(find_entry_folder(root, entry))
     except OSError:
         return "missing"
     except HeededError:
@@ -46,76 +51,86 @@ def entered_row(root: Path, entry: Entry) -> Trial | Literal["missing", "altered
     return trial if digest == entry.digest else "altered"
 
 
-def located(root: Path, entry: Entry) -> Path:
-    """A crash between the entry and the rename leaves the folder where it was filled."""
-    if not (folder := folder_of(root, entry)).exists():
+def find_entry_folder(root: Path, entry: LedgerEntry) -> Path:
+    """Find where the folder of the entry's trial really is.
+
+    A crash between writing the entry and renaming the folder leaves it under `IN_PROGRESS`.
+    """
+    folder = locate_entry_folder(root, entry)
+    if not folder.exists():
         for pattern in (f"*/{TRIAL}", f"*/*/{TRIAL}"):
-            for record in (root / UNDER_WAY).glob(pattern):
-                if file_digest(record) == entry.digest:
+            for record in (root / IN_PROGRESS).glob(pattern):
+                if hash_file(record) == entry.digest:
                     return record.parent
     return folder
 
 
-def altered_files(folder: Path, trial: Trial) -> list[str]:
-    """Those of the record's files that are missing, or no longer have its digests."""
+def find_altered_files(folder: Path, trial: TrialRecord) -> list[str]:
+    """List the files of a trial that are missing, or no longer have the digests in its record."""
     return [name for name, digest in trial.files.items() if not _is_intact(os.path.join(folder, name), digest)]
 
 
 def _is_intact(path: str, digest: str) -> bool:
-    return os.path.isfile(path) and file_digest(path) == digest
+    return os.path.isfile(path) and hash_file(path) == digest
 
 
-def find_trial(trials: tuple[Trial, ...] | list[Trial], typed: str) -> Trial | None:
-    """`12-2` is the second attempt at slot 12, and `12` the latest."""
-    if not (match := _ID.fullmatch(typed.strip())):
+def find_trial(trials: tuple[TrialRecord, ...] | list[TrialRecord], trial_name: str) -> TrialRecord | None:
+    """Find a trial by the name that the user typed: `12-2` is the second attempt at slot 12, and `12` is the latest."""
+    match = _ID.fullmatch(trial_name.strip())
+    if not match:
         return None
     attempts = [trial for trial in trials if trial.slot.number == int(match[1])]
     return next((trial for trial in reversed(attempts) if not match[2] or trial.attempt == int(match[2])), None)
 
 
-def take_in(ledger: Ledger, folder: Path, trial: Trial, digest: str, *, pilot: bool = False) -> None:
-    """The entry comes first, so a folder that the ledger does not name is never heeded's own."""
+def store_trial(ledger: StudyLedger, folder: Path, trial: TrialRecord, digest: str, *, pilot: bool = False) -> None:
+    """Enter a trial in the ledger, then move its folder into place.
+
+    The entry is written first, so a folder that the ledger does not name was never put there by heeded.
+    """
     event: Literal["pilot", "trial"] = "pilot" if pilot else "trial"
-    target = trial_folder(ledger.root, trial.id, pilot)
+    target = locate_trial_folder(ledger.root, trial.id, pilot)
     _sync_tree(folder)
-    evidence = listing_digest(digests_below(folder))
-    with ledger.writing():
+    evidence = digest_listing(iter_file_digests(folder))
+    with ledger.lock_for_writing():
         if os.path.lexists(target) or any(e.trial == trial.id and e.event == event for e in ledger.entries):
             step = f"heeded study verify {ledger.root}"
-            raise Refusal(f"Trial {trial.id} is on record, and evidence is written once. See: {step}")
+            raise RefusalError(f"Trial {trial.id} is on record, and evidence is written once. See: {step}")
         ledger.append(event, trial=trial.id, digest=digest, evidence=evidence)
-        _move(folder, target)
+        _move_into_place(folder, target)
 
 
-def finish_taking_in(ledger: Ledger) -> None:
-    """Within `writing`."""
-    for entry in filter(None, (ledger.last("trial"), ledger.last("pilot"))):
-        if (found := located(ledger.root, entry)) != (target := folder_of(ledger.root, entry)):
-            _move(found, target)
+def finish_storing_trials(ledger: StudyLedger) -> None:
+    """Complete a `store_trial` that a crash interrupted. The ledger must be locked for writing."""
+    for entry in filter(None, (ledger.find_last("trial"), ledger.find_last("pilot"))):
+        found = find_entry_folder(ledger.root, entry)
+        target = locate_entry_folder(ledger.root, entry)
+        if found != target:
+            _move_into_place(found, target)
 
 
-def accept_pilot(root: Path, folder: Path) -> Trial:
-    trial, digest = read_row(folder)
-    take_in(Ledger(root), folder, trial, digest, pilot=True)
+def accept_pilot_trial(root: Path, folder: Path) -> TrialRecord:
+    trial, digest = read_trial_record(folder)
+    store_trial(StudyLedger(root), folder, trial, digest, pilot=True)
     return trial
 
 
-def pilot_trials(root: Path) -> list[Trial]:
-    """Those whose record is still as the ledger has it."""
-    rows = (entered_row(root, entry) for entry in read_ledger(root).of("pilot"))
-    return [row for row in rows if isinstance(row, Trial)]
+def read_pilot_trials(root: Path) -> list[TrialRecord]:
+    """Read the pilot's trials, leaving out any whose record no longer matches the ledger."""
+    rows = (read_entered_trial(root, entry) for entry in read_ledger(root).find_entries("pilot"))
+    return [row for row in rows if isinstance(row, TrialRecord)]
 
 
-def _move(folder: Path, target: Path) -> None:
+def _move_into_place(folder: Path, target: Path) -> None:
     target.parent.mkdir(exist_ok=True)
     folder.rename(target)
-    sync(target.parent)
+    sync_to_disk(target.parent)
 
 
 def _sync_tree(top: Path) -> None:
     for folder, _, names in os.walk(top):
         for path in (os.path.join(folder, name) for name in names):
             if os.path.isfile(path) and not os.path.islink(path):
-                sync(path)
-        sync(folder)
-    sync(top.parent)
+                sync_to_disk(path)
+        sync_to_disk(folder)
+    sync_to_disk(top.parent)

@@ -1,54 +1,56 @@
-"""Putting a study's verdict where `heeded why` finds it, and taking it away again."""
+"""Saves a study's verdict in the store, where `heeded why` finds it, or withdraws it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heeded.evidence.studies import Direction, PublishedStudy, StudyResult
-from heeded.evidence.text import storable
-from heeded.evidence.vocabulary import AddonKind
-from heeded.store.database import data_folder, open_store
-from heeded.store.studies import save_study, withdraw_study
-from heeded.store.study_folders import remember_folder
+from heeded.model.study_records import AddonChange, PublishedStudy, StudyResult
+from heeded.model.vocabulary import AddonKind
+from heeded.store.database import find_data_folder, open_store
+from heeded.store.results import save_study, save_study_folder, withdraw_study
 from heeded.study.folder import LEDGER
-from heeded.study.ledger.dataset import Dataset, read_dataset
-from heeded.study.records import Registration, Treatment
+from heeded.study.ledger.dataset import StudyDataset, read_dataset
+from heeded.study.records import StudyRegistration, StudyTreatment
 from heeded.study.trigger_runs import is_trigger_run
+from heeded.util.text import to_storable_text
 
 if TYPE_CHECKING:
+    from heeded.reports.analysis.results import ComparisonView
     from heeded.study.report.records import StudyReport
-    from heeded.views.analysis.answer import ComparisonView
 
-_SETTINGS = ("model", "effort", "variables", "settings", "distractors", "decisions", "advisor")
+_ARM_SETTINGS = ("model", "effort", "variables", "settings", "distractors", "decisions", "advisor")
 
 
-def publish(root: Path, variables: Mapping[str, str]) -> None:
-    """Only a sealed, valid study stays published."""
+def publish_study(root: Path, variables: Mapping[str, str]) -> None:
+    """Publish the verdict of a sealed, valid study. For any other study, withdraw what was published."""
     dataset, report = read_dataset(root), None
     has_verdict = dataset.registration and not is_trigger_run(dataset.registration.spec)
     if has_verdict and dataset.is_sealed and dataset.attempts and not dataset.faults:
-        from heeded.study.report.building import material_of, report_of
+        from heeded.study.report.builder import assemble_report, collect_report_input
 
-        report = report_of(material_of(dataset))
+        report = assemble_report(collect_report_input(dataset))
     publish_report(dataset, report, variables)
 
 
-def publish_report(dataset: Dataset, report: "StudyReport | None", variables: Mapping[str, str]) -> None:
+def publish_report(dataset: StudyDataset, report: "StudyReport | None", variables: Mapping[str, str]) -> None:
+    """Do the work of `publish_study` with a report that is already built."""
     root, registration = dataset.root.resolve(), dataset.registration
-    with open_store(data_folder(variables)) as store, store.writing():
-        remember_folder(store, storable(str(root)), registration.id if registration else None)
+    with open_store(find_data_folder(variables)) as store, store.write_transaction():
+        save_study_folder(store, to_storable_text(str(root)), registration.id if registration else None)
         if registration and report and report.registered and report.verdict != "void":
-            save_study(store, _published(root, dataset, registration, report))
+            save_study(store, _build_published_study(root, dataset, registration, report))
         else:
-            withdraw_study(store, storable(str(root)), registration.id if registration else None)
+            withdraw_study(store, to_storable_text(str(root)), registration.id if registration else None)
 
 
-def _published(root: Path, dataset: Dataset, registration: Registration, report: "StudyReport") -> PublishedStudy:
+def _build_published_study(
+    root: Path, dataset: StudyDataset, registration: StudyRegistration, report: "StudyReport"
+) -> PublishedStudy:
     return PublishedStudy(
         id=registration.id,
-        folder=storable(str(root)),
-        ledger=storable(str(root / LEDGER)),
+        folder=to_storable_text(str(root)),
+        ledger=to_storable_text(str(root / LEDGER)),
         ledger_bytes=(root / LEDGER).stat().st_size,
         time=max((trial.began for trial in dataset.attempts), default=datetime.now(UTC)),
         question=report.question,
@@ -56,22 +58,24 @@ def _published(root: Path, dataset: Dataset, registration: Registration, report:
         agent_version=report.pin.version if report.pin else None,
         models=tuple(report.main_models),
         scripted=_is_scripted(registration, report),
-        results=tuple(each for arm in report.comparisons for each in _results(registration, report, arm)),
+        results=tuple(each for arm in report.comparisons for each in _iter_addon_results(registration, report, arm)),
     )
 
 
-def _is_scripted(registration: Registration, report: "StudyReport") -> bool:
+def _is_scripted(registration: StudyRegistration, report: "StudyReport") -> bool:
     grader = registration.spec.grader
     return report.scripted or bool(grader and grader.script)
 
 
-def _results(registration: Registration, report: "StudyReport", comparison: "ComparisonView") -> Iterator[StudyResult]:
+def _iter_addon_results(
+    registration: StudyRegistration, report: "StudyReport", comparison: "ComparisonView"
+) -> Iterator[StudyResult]:
     control, arm, specs = report.plan.control, comparison.arm, registration.spec.arms
-    before, after = (_addons(report.evidence[name].delivery) for name in (control, arm))
+    before, after = (_collect_addon_versions(report.evidence[name].delivery) for name in (control, arm))
     differing = [key for key in before | after if before.get(key, "absent") != after.get(key, "absent")]
-    settings = [name for name in _SETTINGS if getattr(specs[control], name) != getattr(specs[arm], name)]
+    settings = [name for name in _ARM_SETTINGS if getattr(specs[control], name) != getattr(specs[arm], name)]
     for key in differing:
-        direction: Direction = "removed" if key not in after else "changed" if key in before else "added"
+        direction: AddonChange = "removed" if key not in after else "changed" if key in before else "added"
         holder = report.evidence[control if direction == "removed" else arm]
         alongside = *(name for kind, name in differing if (kind, name) != key), *settings
         yield StudyResult(
@@ -98,6 +102,6 @@ def _results(registration: Registration, report: "StudyReport", comparison: "Com
         )
 
 
-def _addons(treatments: Sequence[Treatment]) -> dict[tuple[AddonKind, str], str | None]:
-    """The version of each. A placebo stands for the add-on's absence."""
+def _collect_addon_versions(treatments: Sequence[StudyTreatment]) -> dict[tuple[AddonKind, str], str | None]:
+    """Return the version of each add-on. Generated ones are left out, so a placebo counts as the add-on's absence."""
     return {(each.kind, each.name): each.version for each in treatments if not each.generated}

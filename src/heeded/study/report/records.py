@@ -1,70 +1,75 @@
-"""A study's report: the record that `--json` prints, and that every rendering is drawn from. None is unknown."""
+"""The records of a study's report, which `--json` prints and every rendering is drawn from. None means unknown."""
 
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from heeded.evidence.studies import Share
-from heeded.rules.records import Counts
-from heeded.stats.records import Verdict
-from heeded.study.records import AgentPin, ModelUse, Phase, Treatment
-from heeded.views.analysis.answer import AnalysisView
+from heeded.model.study_records import TrialShare
+from heeded.reports.analysis.results import AnalysisView
+from heeded.rules.records import RuleVerdictCounts
+from heeded.stats.records import EffectVerdict
+from heeded.study.records import AgentPin, ModelUse, StudyPhase, StudyTreatment
 
 WorthAnswer = Literal["yes", "at_a_price", "no", "unknown"]
 
 
-class Delivered(Treatment, frozen=True, kw_only=True):
+class TreatmentDelivery(StudyTreatment, frozen=True, kw_only=True):
+    """A treatment, and how it reached the model."""
+
     probed: str | None
-    """How it arrived before the study began."""
+    """How it arrived in the check's probe."""
     trials: dict[str, int]
-    """Trials that count, by how it arrived in them."""
+    """The number of counting trials, by how it arrived in them."""
 
 
-class Spending(Struct, frozen=True, kw_only=True):
-    """Means over the scored trials that have a total, whether they passed or not."""
+class MeanSpending(Struct, frozen=True, kw_only=True):
+    """The mean spending of the scored trials that have a total, whether or not they passed."""
 
     measured: int
     total: float
     carrying: float | None
-    """The treatments' text in the requests, and the agent's words around it, estimated."""
+    """The estimated part for the treatments' text in the requests, and the text that the agent puts around it."""
     work: float | None
-    """The rest."""
+    """The rest of the total."""
 
 
 class DecisionMeasures(Struct, frozen=True, kw_only=True):
-    """Each of the trials that could show it. They describe, and select no trial for the comparison."""
+    """The measures of decision tasks, each as a share of the trials that could show it.
 
-    opportunity: Share | None
-    fired: Share | None
-    delivered: Share | None
-    mentioned: Share | None
-    revived: Share | None
-    solved: Share | None
+    They are descriptive, and never select trials for the comparison.
+    """
+
+    opportunity: TrialShare | None
+    fired: TrialShare | None
+    delivered: TrialShare | None
+    mentioned: TrialShare | None
+    revived: TrialShare | None
+    solved: TrialShare | None
     missed: int | None
     """Trials with the opportunity in which the record did not arrive. None for an arm without the hook."""
 
 
 class ArmEvidence(Struct, frozen=True, kw_only=True):
-    """In a void report, whatever would give the result away is left out."""
+    """What happened in one arm. In a void report, anything that would reveal the result is left out."""
 
     planned: int
     counted: int
-    delivery: list[Delivered]
-    offered: Share | None
-    loaded: Share | None
-    followed: Share | None
-    rules: dict[str, Counts] = {}
+    delivery: list[TreatmentDelivery]
+    offered: TrialShare | None
+    loaded: TrialShare | None
+    followed: TrialShare | None
+    rules: dict[str, RuleVerdictCounts] = {}
     """Scored trials, by how each rule of the study fared in them."""
-    passed: Share | None = None
+    passed: TrialShare | None = None
     decisions: DecisionMeasures | None = None
     endings: dict[str, int]
-    """Of all attempts, replaced ones too."""
+    """The endings of all attempts, including replaced ones."""
     failure_classes: dict[str, int] = {}
     causes: dict[str, int]
     marks: dict[str, int]
-    cost_usd: Spending | None = None
-    tokens: Spending | None = None
+    cost_usd: MeanSpending | None = None
+    tokens: MeanSpending | None = None
     by_model: dict[str, ModelUse] = {}
     """Sums over the scored trials."""
     means: dict[str, float | None] = {}
@@ -72,25 +77,27 @@ class ArmEvidence(Struct, frozen=True, kw_only=True):
 
 
 class FileDifference(Struct, frozen=True, kw_only=True):
-    """A path that one arm changed much more often than the control, in the tasks where either did."""
+    """A path that one arm changed much more or much less often than the control, in the tasks where it was changed at
+    all.
+    """
 
     arm: str
     path: str
-    in_control: Share
-    in_arm: Share
+    in_control: TrialShare
+    in_arm: TrialShare
 
 
-class Judged(Struct, frozen=True, kw_only=True):
+class JudgedPrediction(Struct, frozen=True, kw_only=True):
     text: str
     arm: str | None
     held: bool | None
     seen: str = ""
-    verdict: Verdict | None = None
+    verdict: EffectVerdict | None = None
     estimate: float | None = None
 
 
-class Spent(Struct, frozen=True, kw_only=True):
-    """Over every attempt, replaced ones too."""
+class TotalSpending(Struct, frozen=True, kw_only=True):
+    """The spending of every attempt, including replaced ones."""
 
     attempts: int
     usd: float | None
@@ -98,20 +105,23 @@ class Spent(Struct, frozen=True, kw_only=True):
     tokens: int | None
     tokens_unmeasured: int
     by_model: dict[str, ModelUse] = {}
-    """The agent's, with its subagents and helpers."""
+    """The agent's use of each model, including its subagents and helpers."""
     grader_by_model: dict[str, ModelUse] = {}
     extra_usage_calls: int = 0
 
 
-class Departure(Struct, frozen=True):
-    """An amendment or a reclassification."""
+class ReportedDeviation(Struct, frozen=True):
+    """A deviation from the plan, such as an amendment or a reclassification."""
 
     time: datetime | None
     text: str
 
 
-class Worth(Struct, frozen=True, kw_only=True):
-    """It reads the verdict and the costs together, and tests nothing of its own."""
+class WorthAssessment(Struct, frozen=True, kw_only=True):
+    """Whether an arm's add-ons are worth their cost.
+
+    It combines the verdict with the costs, and makes no statistical test of its own.
+    """
 
     arm: str
     answer: WorthAnswer
@@ -123,11 +133,11 @@ class Worth(Struct, frozen=True, kw_only=True):
 
 
 class StudyReport(AnalysisView, frozen=True, kw_only=True):
-    """`registered` is true only for the whole of the registered dataset."""
+    """A study's verdict with its evidence. `registered` is true only if it covers the complete registered dataset."""
 
     study: str | None
     question: str
-    phase: Phase
+    phase: StudyPhase
     exploratory: bool
     scripted: bool
     agent: str
@@ -139,8 +149,8 @@ class StudyReport(AnalysisView, frozen=True, kw_only=True):
     """What a reader must know along with the verdict."""
     evidence: dict[str, ArmEvidence]
     files: list[FileDifference]
-    spent: Spent
-    predictions: list[Judged]
-    deviations: list[Departure]
+    spent: TotalSpending
+    predictions: list[JudgedPrediction]
+    deviations: list[ReportedDeviation]
     limits: list[str]
-    worth: list[Worth]
+    worth: list[WorthAssessment]

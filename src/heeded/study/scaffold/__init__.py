@@ -1,1 +1,1 @@
-"""The study that `heeded study init` writes. Start with `writing.py`."""
+"""Write the study that `heeded study init` creates. Start with `writer.py`."""

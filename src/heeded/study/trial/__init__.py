@@ -1,1 +1,1 @@
-"""One attempt at a task in an arm. Start with `playing.py`, which calls on the other modules in turn."""
+"""Runs one attempt at a task in an arm. Start with `execution.py`, which calls the other modules in turn."""

@@ -1,20 +1,23 @@
-"""Holding the main agent to the registered model. Subagents and helpers may use any, and are only recorded."""
+"""Makes sure that the main agent uses the registered model.
+
+Subagents and helpers may use any model, and are only recorded.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from heeded.sandbox.conversation import Request
-from heeded.sandbox.gateway import Call
-from heeded.study.records import Cause, Mark
+from heeded.sandbox.api_formats.conversation import ApiRequest
+from heeded.sandbox.gateway import GatewayCall
+from heeded.study.records import EndingCause, ValidityFlag
 
 _ALIAS = re.compile(r"(?:@(?!\d{8}$).*|[:-]latest|\[\w+\])$")
 _SNAPSHOT = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d|0\d\d|[01]\d[0-3]\d)$")
 
 
 class RequiredModel(NamedTuple):
-    """What the main agent must ask for. Without a model, its first call sets it."""
+    """The model and effort that the main agent must ask for. If `model` is None, the first call sets it."""
 
     model: str | None
     effort: str | None
@@ -30,14 +33,15 @@ class RequiredModel(NamedTuple):
     def is_named_for_command(self) -> bool:
         return bool(self.model) and not (self.has_side_calls or self.agent_chooses)
 
-    def is_conversation(self, call: Call) -> bool:
+    def is_conversation(self, call: GatewayCall) -> bool:
         return call.kind == "generate" and bool(call.offers_tools or not self.has_side_calls)
 
 
 class ModelGuard:
-    """Follows one trial's calls. The main agent is the one whose conversation began first.
+    """Tracks which of a trial's calls are the main agent's, and checks their model.
 
-    A `command` may call helpers before that: its main agent is the first to ask for the model that the study names.
+    The main agent is the one whose conversation began first. A `command` agent may call helpers before that, so its
+    main agent is the first to ask for the model that the study names.
     """
 
     def __init__(self, required: RequiredModel) -> None:
@@ -50,12 +54,15 @@ class ModelGuard:
         self._swapped_from: str | None = None
         self._answered_helper: str | None = None
         self._was_asked = False
-        self._last: Call | None = None
+        self._last: GatewayCall | None = None
         self._was_answered = self._was_refused = False
         self._changes: dict[str | None, str] = {}
 
-    def hear(self, call_id: str, request: Request | None) -> None:
-        """Note whose call this is, before it is checked. One that cannot be read counts as the main agent's."""
+    def observe_request(self, call_id: str, request: ApiRequest | None) -> None:
+        """Record whether a call is the main agent's or a helper's, before it is checked.
+
+        An unreadable request counts as the main agent's.
+        """
         if request is None:
             return
         before_answer = list(takewhile(lambda message: message.role != "assistant", request.messages))
@@ -84,11 +91,11 @@ class ModelGuard:
             else:
                 self._helper_calls.add(call_id)
 
-    def is_main(self, call: Call) -> bool:
+    def is_main(self, call: GatewayCall) -> bool:
         return self.required.is_conversation(call) and not call.from_subagent and call.id not in self._helper_calls
 
-    def objection(self, call: Call) -> tuple[Cause, str] | None:
-        """Say why the call may not be forwarded."""
+    def check_call(self, call: GatewayCall) -> tuple[EndingCause, str] | None:
+        """Return the cause and the reason why the call may not be forwarded, or None if it may."""
         if not self.is_main(call):
             return None
         self._was_asked = True
@@ -96,7 +103,8 @@ class ModelGuard:
             return "wrong_model", _describe_wrong_request(self._swapped_from, self.required.model)
         self.required = required = self.required._replace(model=self.required.model or call.model)
         if call.model != required.model:
-            if reason := self._changes.get(call.model) or self._reason_to_change():
+            reason = self._changes.get(call.model) or self._find_reason_to_change()
+            if reason:
                 self._changes[call.model] = reason
                 return None
             asked, due = call.model, required.model
@@ -109,17 +117,20 @@ class ModelGuard:
         return "wrong_model", _describe_wrong_request(asked, due)
 
     def describe_missing_model(self) -> str | None:
-        """Say so if helpers were answered and the main agent never came."""
+        """Describe the problem if helpers were answered and the main agent never made a call."""
         if self._early_helpers and self._answered_helper and not self._was_asked:
             return _describe_wrong_request(self._answered_helper, self.required.model)
         return None
 
-    def main_calls(self, calls: Sequence[Call]) -> list[Call]:
-        """Pick the main agent's calls. With no model named, nothing tells a `command`'s helpers from it."""
+    def select_main_calls(self, calls: Sequence[GatewayCall]) -> list[GatewayCall]:
+        """Select the main agent's calls.
+
+        If no model is named, a `command` agent's helpers cannot be told apart, and are included.
+        """
         is_unknown = self.required.agent_chooses and not self.required.has_side_calls
         return list(filter(self.required.is_conversation if is_unknown else self.is_main, calls))
 
-    def settle(self, call: Call) -> None:
+    def settle(self, call: GatewayCall) -> None:
         if call.id in self._helper_calls and call.ending == "completed":
             self._answered_helper = call.model
         if self.is_main(call) and call.ending != "abandoned":
@@ -127,24 +138,34 @@ class ModelGuard:
             self._was_answered |= call.ending == "completed"
             self._was_refused |= call.stop_reason in ("refusal", "content_filter")
 
-    def marks(self, calls: Sequence[Call], named: bool) -> Iterator[Mark]:
-        """Check the answers. They are held to a model's name only if the study `named` one."""
+    def flag_answers(self, calls: Sequence[GatewayCall], named: bool) -> Iterator[ValidityFlag]:
+        """Yield validity flags for the answers. The answering model's name is checked only if the study `named` one."""
         answered = [call for call in calls if call.kind == "generate" and call.ending == "completed"]
-        if signs := sorted({sign for call in answered for sign in call.cache_signs}):
-            yield Mark("cache_answered", f"A cache seems to have answered in place of the model: {', '.join(signs)}.")
-        held = [call for call in answered if named and self._is_held_to_name(call)]
+        signs = sorted({sign for call in answered for sign in call.cache_signs})
+        if signs:
+            yield ValidityFlag(
+                "cache_answered", f"A cache seems to have answered in place of the model: {', '.join(signs)}."
+            )
+        held = [call for call in answered if named and self._must_match_name(call)]
         if any(not call.model_answered for call in held):
-            yield Mark("no_call_evidence", "An answer does not say which model gave it.")
-        if difference := next(filter(None, map(_answered_otherwise, held)), None):
-            yield Mark("wrong_model", difference)
+            yield ValidityFlag("no_call_evidence", "An answer does not say which model gave it.")
+        difference = next(filter(None, map(_describe_answer_mismatch, held)), None)
+        if difference:
+            yield ValidityFlag("wrong_model", difference)
         for model, reason in self._changes.items():
-            yield Mark("model_changed", f"The main agent used {model} in place of {self.required.model}, {reason}.")
+            yield ValidityFlag(
+                "model_changed", f"The main agent used {model} in place of {self.required.model}, {reason}."
+            )
 
-    def _is_held_to_name(self, call: Call) -> bool:
+    def _must_match_name(self, call: GatewayCall) -> bool:
         return self.is_main(call) or (self.required.is_conversation(call) and call.model == self.required.model)
 
-    def _reason_to_change(self) -> str | None:
-        """A spent quota, or a model that never answered, is no reason: every trial could run on the substitute."""
+    def _find_reason_to_change(self) -> str | None:
+        """Return an acceptable reason for the main agent to switch models, or None.
+
+        A spent quota or a model that never answered is not acceptable, since every trial could then run on the
+        substitute.
+        """
         last = self._last
         if last and last.ending in ("quota", "rate_limited"):
             return None
@@ -155,8 +176,11 @@ class ModelGuard:
         return "by its own choice" if self.required.agent_chooses else None
 
 
-def same_model(asked: str, answered: str) -> bool:
-    """Providers answer with a vendor's prefix, or with the dated snapshot behind an alias."""
+def is_same_model(asked: str, answered: str) -> bool:
+    """Return whether two names mean one model.
+
+    Providers may answer with a vendor prefix, or with the dated snapshot behind an alias.
+    """
     one, other = (_ALIAS.sub("", name.lower().rpartition("/")[2]) for name in (asked, answered))
     return one in (other, _SNAPSHOT.sub("", other)) or _SNAPSHOT.sub("", one) == other
 
@@ -165,8 +189,8 @@ def _describe_wrong_request(asked: str | None, due: str | None) -> str:
     return f"The agent asked for {asked}, not {due}. Set it to use only the registered one."
 
 
-def _answered_otherwise(call: Call) -> str | None:
-    if call.model and call.model_answered and not same_model(call.model, call.model_answered):
+def _describe_answer_mismatch(call: GatewayCall) -> str | None:
+    if call.model and call.model_answered and not is_same_model(call.model, call.model_answered):
         return f"{call.model_answered} answered a call for {call.model}."
     if call.effort and call.effort_answered not in (None, call.effort):
         return f"A call for the effort {call.effort} was answered with {call.effort_answered}."

@@ -1,4 +1,4 @@
-"""A trial's record: how it starts, what its calls add, and writing it."""
+"""Builds and writes a trial's record, including the spending that its gateway logs show."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,56 +11,62 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.evidence.bounded import file_digest
-from heeded.sandbox.gateway import Call, read_calls
+from heeded.sandbox.gateway import GatewayCall, read_calls
 from heeded.study import folder
-from heeded.study.plan.spec import is_scripted
-from heeded.study.plan.study import Slot, Study
-from heeded.study.records import AgentPin, ArmProbe, Cause, Conditions, Trial
-from heeded.study.trial.metering import cost_in, forwarded, usage_in, use_by_model
+from heeded.study.records import AgentPin, ArmProbe, CheckConditions, EndingCause, TrialRecord
+from heeded.study.spec.schema import ScheduleSlot, Study, is_scripted
+from heeded.study.trial.metering import select_forwarded_calls, sum_call_costs, sum_call_usage, sum_use_by_model
+from heeded.util.bounded_reads import hash_file
 
-CUT_OFF: dict[Cause, str] = {
+CUT_OFF_DETAILS: dict[EndingCause, str] = {
     "interrupted": "The trial was interrupted.",
     "worker_lost": "The worker that played the trial was lost.",
 }
 
 
-class Job(Struct, frozen=True):
+class TrialJob(Struct, frozen=True):
+    """Everything that is needed to run one attempt at a slot."""
+
     study: Study
-    slot: Slot
+    slot: ScheduleSlot
     attempt: int
     probe: ArmProbe | None = None
     pin: AgentPin | None = None
     seed: int | str = 0
-    """With the trial's id, it decides a script's `chance` and names the state of services."""
-    conditions: Conditions | None = None
+    """Together with the trial's id, it seeds a script's `chance` and names the state of services."""
+    conditions: CheckConditions | None = None
 
 
-def unfinished(job: Job, out: Path, cause: Cause) -> Trial:
-    """The record of an attempt that was cut off, with what its gateway's log shows."""
+def record_unfinished_trial(job: TrialJob, out: Path, cause: EndingCause) -> TrialRecord:
+    """Write the record of an attempt that was cut off, with the spending that its gateway logs show."""
     out.mkdir(parents=True, exist_ok=True)
-    calls, blank = logged_calls(out), blank_trial(job)
-    detail = CUT_OFF.get(cause, "The trial was cut off.")
+    calls, blank = read_logged_calls(out), build_blank_record(job)
+    detail = CUT_OFF_DETAILS.get(cause, "The trial was cut off.")
     began = calls[0].began if calls else blank.began
-    spent = spend_fields(job, calls) | grader_fields(job, out)
-    return write_record(replace(blank, cause=cause, detail=detail, began=began, **spent), out)
+    spent = compute_spend_fields(job, calls) | compute_grader_fields(job, out)
+    return write_trial_record(replace(blank, cause=cause, detail=detail, began=began, **spent), out)
 
 
-def blank_trial(job: Job) -> Trial:
+def build_blank_record(job: TrialJob) -> TrialRecord:
     now = datetime.now(UTC)
-    return Trial(slot=job.slot, attempt=job.attempt, ending="harness_error", began=now, heeded_version=_own_version())
+    return TrialRecord(
+        slot=job.slot, attempt=job.attempt, ending="harness_error", began=now, heeded_version=_get_heeded_version()
+    )
 
 
-def spend_fields(job: Job, calls: Sequence[Call]) -> dict[str, Any]:
-    """A program that never used the gateway may have a model of its own, so its calls are unknown."""
-    sent = forwarded(calls)
+def compute_spend_fields(job: TrialJob, calls: Sequence[GatewayCall]) -> dict[str, Any]:
+    """Compute the record's spending fields from the calls.
+
+    A program that never used the gateway may have a model of its own, so its number of calls is unknown.
+    """
+    sent = select_forwarded_calls(calls)
     windows = [call.windows for call in sent if call.windows] or [()]
     return {
         "calls": len(sent) if calls else None,
         "models": tuple(sorted({name for call in sent if (name := call.model_answered or call.model)})),
-        "usage": usage_in(calls),
-        "cost_usd": cost_in(calls, job.study.spec.prices),
-        "by_model": use_by_model(calls, job.study.spec.prices),
+        "usage": sum_call_usage(calls),
+        "cost_usd": sum_call_costs(calls, job.study.spec.prices),
+        "by_model": sum_use_by_model(calls, job.study.spec.prices),
         "extra_usage_calls": sum(call.extra_usage for call in sent),
         "scripted": is_scripted(job.study.spec),
         "windows_first": windows[0],
@@ -68,30 +74,31 @@ def spend_fields(job: Job, calls: Sequence[Call]) -> dict[str, Any]:
     }
 
 
-def grader_fields(job: Job, out: Path) -> dict[str, Any]:
-    asked, prices = forwarded(logged_calls(out, folder.GRADER_LOG)), job.study.spec.prices
+def compute_grader_fields(job: TrialJob, out: Path) -> dict[str, Any]:
+    asked, prices = select_forwarded_calls(read_logged_calls(out, folder.GRADER_LOG)), job.study.spec.prices
     return {
         "grader_calls": len(asked),
-        "grader_usd": cost_in(asked, prices),
-        "grader_by_model": use_by_model(asked, prices),
+        "grader_usd": sum_call_costs(asked, prices),
+        "grader_by_model": sum_use_by_model(asked, prices),
     }
 
 
-def logged_calls(out: Path, name: str = folder.GATEWAY_LOG) -> list[Call]:
+def read_logged_calls(out: Path, name: str = folder.GATEWAY_LOG) -> list[GatewayCall]:
     log = out / name
     return read_calls(log) if log.is_file() else []
 
 
-def write_record(trial: Trial, out: Path) -> Trial:
+def write_trial_record(trial: TrialRecord, out: Path) -> TrialRecord:
+    """Write `trial.json` atomically, with the digest of every other file in `out`."""
     record = out / folder.TRIAL
     draft = record.with_suffix(".draft")
     paths = sorted(path for path in out.rglob("*") if path.is_file() and path not in (record, draft))
-    trial = replace(trial, files={path.relative_to(out).as_posix(): file_digest(path) for path in paths})
+    trial = replace(trial, files={path.relative_to(out).as_posix(): hash_file(path) for path in paths})
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(trial)) + b"\n")
     draft.replace(record)
     return trial
 
 
 @cache
-def _own_version() -> str:
+def _get_heeded_version() -> str:
     return version("heeded")

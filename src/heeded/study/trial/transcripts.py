@@ -1,4 +1,4 @@
-"""Keeping a trial's transcript, and reading it as history is read."""
+"""Saves a trial's transcript, and reads it with the same reader that is used for history."""
 
 import os
 import shutil
@@ -12,29 +12,29 @@ from msgspec import Struct, json
 from msgspec.structs import astuple
 
 from heeded.agents.agent import Agent
-from heeded.agents.environment import Environment
-from heeded.chain.actors import Strand
-from heeded.chain.attribution import Attribution
-from heeded.chain.sessions import explain
-from heeded.chain.skill_folders import Disk
-from heeded.evidence.calls import Call, Result
-from heeded.evidence.events import Activation, McpCall, ToolRun, Track
-from heeded.evidence.records import Run, Session
-from heeded.evidence.vocabulary import AttemptStatus
-from heeded.probe.rechecking import read_strands
-from heeded.sandbox.gateway import Tokens
+from heeded.agents.environment import UserEnvironment
+from heeded.model.calls import FileOrShellCall, Result
+from heeded.model.events import Activation, ActorEvents, McpCall, ToolRun
+from heeded.model.records import Run, Session
+from heeded.model.vocabulary import AttemptStatus
+from heeded.probe.transcript_checks import read_actor_events
+from heeded.run_analysis.actors import SourceActorEvents
+from heeded.run_analysis.attribution import CallAttributor
+from heeded.run_analysis.builder import build_session
+from heeded.run_analysis.skill_folders import DiskContext
+from heeded.sandbox.gateway import GatewayTokens
 
-MOST_BYTES = 512 * 2**20
+MAX_BYTES = 512 * 2**20
 _DECLARED = "declared.json"
 
 
-class Transcript(Struct, frozen=True):
-    """What a trial's transcript says."""
+class TrialTranscript(Struct, frozen=True):
+    """The sessions and runs that were read from a trial's transcript."""
 
     sessions: Sequence[Session]
     runs: Sequence[Run]
     results: Sequence[AttemptStatus]
-    """Of the calls that ran a command, touched a file, loaded a skill or reached a server, in order."""
+    """The statuses, in order, of the calls that ran a command, touched a file, loaded a skill or reached a server."""
     shows_every_load: bool
 
     @property
@@ -42,44 +42,50 @@ class Transcript(Struct, frozen=True):
         return sum(session.tool_calls for session in self.sessions)
 
     @property
-    def usage(self) -> Tokens | None:
+    def usage(self) -> GatewayTokens | None:
         counted = [astuple(session.tokens) for session in self.sessions if session.tokens]
-        return Tokens(*map(sum, zip(*counted, strict=True))) if counted else None
+        return GatewayTokens(*map(sum, zip(*counted, strict=True))) if counted else None
 
 
-class Declared(Struct, frozen=True):
-    """What an arm adds that its transcript cannot tell: the fields of `Disk` with these names."""
+class DeclaredAddons(Struct, frozen=True):
+    """What an arm adds that its transcript cannot show. These fill the fields of `DiskContext` with the same names."""
 
     tools: tuple[str, ...] = ()
     hooked: tuple[str, ...] = ()
 
 
-def declare(kept: Path, declared: Declared) -> None:
-    """It is kept with the transcript, so that a later reading finds the same runs."""
-    if declared != Declared() and kept.is_dir():
-        (kept / _DECLARED).write_bytes(json.encode(declared))
+def save_declared_addons(transcript_folder: Path, declared: DeclaredAddons) -> None:
+    """Save the declared add-ons with the transcript, so that a later reading finds the same runs."""
+    if declared != DeclaredAddons() and transcript_folder.is_dir():
+        (transcript_folder / _DECLARED).write_bytes(json.encode(declared))
 
 
-def disk_of(kept: Path) -> Disk:
-    file = kept / _DECLARED
-    declared = json.decode(file.read_bytes(), type=Declared) if file.is_file() else Declared()
-    return Disk(tools=declared.tools, hooked=declared.hooked, staged=True)
+def load_transcript_disk(transcript_folder: Path) -> DiskContext:
+    """Build the view of the disk with which a saved transcript is read."""
+    file = transcript_folder / _DECLARED
+    declared = json.decode(file.read_bytes(), type=DeclaredAddons) if file.is_file() else DeclaredAddons()
+    return DiskContext(tools=declared.tools, hooked=declared.hooked, staged=True)
 
 
-class _Watching(Attribution):
-    def __init__(self, disk: Disk) -> None:
+class _ResultCollector(CallAttributor):
+    def __init__(self, disk: DiskContext) -> None:
         super().__init__(disk)
         self.results: list[tuple[float, int, AttemptStatus]] = []
 
-    def __call__(self, track: Track, call: Call, result: Result) -> None:
+    def __call__(self, track: ActorEvents, call: FileOrShellCall, result: Result) -> None:
         self.results.append((call.time or 0, call.line, result.status))
         super().__call__(track, call, result)
 
 
-def keep_transcript(agent: Agent, home: Path, target: Path) -> None:
-    home, room = home.resolve(), MOST_BYTES
-    for path in _history_files(agent, home):
-        if (size := path.stat().st_size) <= room:
+def save_transcript(agent: Agent, home: Path, target: Path) -> None:
+    """Copy the agent's history files from `home` to `target`.
+
+    If a transcript does not fit the size limit, nothing is saved.
+    """
+    home, room = home.resolve(), MAX_BYTES
+    for path in _iter_history_files(agent, home):
+        size = path.stat().st_size
+        if size <= room:
             room -= size
             copy = target / path.relative_to(home)
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -88,30 +94,38 @@ def keep_transcript(agent: Agent, home: Path, target: Path) -> None:
             shutil.rmtree(target, ignore_errors=True)  # A part would be read as the whole, and miss uses.
             return
     for database in [path for path in target.rglob("*") if agent.keeps_a_database and agent.is_transcript(str(path))]:
-        _fold_log_into(database)
+        _merge_write_ahead_log(database)
 
 
-def read_kept(agent: Agent, kept: Path) -> Transcript | None:
-    """None if there is no transcript that can be read."""
-    watching, by_session = _Watching(disk_of(kept)), defaultdict[str, list[Strand]](list)
-    for strand in read_strands(agent, Environment(kept, kept, parents=False), watching):
+def read_saved_transcript(agent: Agent, transcript_folder: Path) -> TrialTranscript | None:
+    """Read a saved transcript. Returns None if there is none that can be read."""
+    collector, by_session = (
+        _ResultCollector(load_transcript_disk(transcript_folder)),
+        defaultdict[str, list[SourceActorEvents]](list),
+    )
+    for strand in read_actor_events(
+        agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), collector
+    ):
         by_session[strand.track.session].append(strand)
         named = (event for event in strand.track.events if isinstance(event, Activation | McpCall))
-        watching.results += ((e.time or 0, e.line, e.status) for e in named if not isinstance(e, ToolRun))
-    explained = [explain(agent.name, session, strands) for session, strands in sorted(by_session.items())]
+        collector.results += ((e.time or 0, e.line, e.status) for e in named if not isinstance(e, ToolRun))
+    explained = [build_session(agent.name, session, strands) for session, strands in sorted(by_session.items())]
     if not explained:
         return None
-    return Transcript(
+    return TrialTranscript(
         sessions=[session for session, _ in explained],
         runs=[run for _, runs in explained for run in runs],
-        results=[status for *_, status in sorted(watching.results)],
+        results=[status for *_, status in sorted(collector.results)],
         shows_every_load=agent.abilities["transcript"].shows_every_load,
     )
 
 
-def _history_files(agent: Agent, home: Path) -> Iterator[Path]:
-    """No link is followed: the agent could have aimed one at a file of this machine."""
-    for root in agent.history_roots(Environment(home, home, parents=False)):
+def _iter_history_files(agent: Agent, home: Path) -> Iterator[Path]:
+    """Yield the agent's history files.
+
+    No link is followed, since the agent could have pointed one at a file of this machine.
+    """
+    for root in agent.history_roots(UserEnvironment(home, home, parents=False)):
         if os.path.realpath(root) != str(root):
             continue
         if agent.keeps_a_database:
@@ -122,7 +136,7 @@ def _history_files(agent: Agent, home: Path) -> Iterator[Path]:
         yield from sorted(plain, key=lambda path: (not agent.is_transcript(str(path)), path))
 
 
-def _fold_log_into(database: Path) -> None:
-    """Reading a database that has a write-ahead log would change the evidence."""
+def _merge_write_ahead_log(database: Path) -> None:
+    """Merge a database's write-ahead log into it. Otherwise reading the database would change the evidence."""
     with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
         connection.execute("PRAGMA journal_mode = DELETE")

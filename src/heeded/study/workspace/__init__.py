@@ -1,4 +1,4 @@
-"""What an agent is given, and what it changed.
+"""Builds the workspace and home that an agent is given, and finds what it changed.
 
-Start with `preparing.py`. `arms.py` installs an arm's add-ons, and `runtime.py` finds the agent and its sandbox.
+Start with `preparation.py`. `arms.py` installs an arm's add-ons, and `runtime.py` finds the agent and its sandbox.
 """

@@ -1,25 +1,27 @@
-"""The advisor. A question that is asked here is not recorded."""
+"""The Advisor page. A question that is asked here is not recorded."""
 
 from datetime import UTC, datetime
 
-from heeded.advisor.overview import AdvisorOverview, background_of, with_answer
-from heeded.web.pages.page import Page, Question
+from heeded.advisor.page import AdvisorPage, build_advisor_page, build_advisor_page_base
+from heeded.web.pages import PageQuery, PageSpec
 
 
-def _answer(question: Question) -> AdvisorOverview:
+def _answer_advisor(question: PageQuery) -> AdvisorPage:
     now = datetime.now(UTC)
-    background = question.shared("advisor", lambda store: background_of(store, question.environment, now))
-    return with_answer(question.store, question.environment, background, now, **question.given)
+    background = question.get_shared_part(
+        "advisor", lambda store: build_advisor_page_base(store, question.environment, now)
+    )
+    return build_advisor_page(question.store, question.environment, background, now, **question.given)
 
 
 PAGES = [
-    Page(
+    PageSpec(
         "/advisor",
         "Advisor",
         "The add-ons that fit a piece of work, with the surfaces, observers, review and advice log.",
         "advisor.html",
-        AdvisorOverview,
-        _answer,
+        AdvisorPage,
+        _answer_advisor,
         {"text": "The work to be done. It is not recorded.", "surface": "Where the work happens."},
     )
 ]

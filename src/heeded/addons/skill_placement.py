@@ -1,0 +1,140 @@
+"""Finds files and folders that were meant as skills, but that an agent misses because of their place or form."""
+
+import glob
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from heeded.addons.skill_file import read_skill
+from heeded.agents import list_agents
+from heeded.agents.agent import Agent, SkillRoot
+from heeded.agents.environment import UserEnvironment
+from heeded.model.events import SKILL_FILE
+
+_ARCHIVES = (".skill", ".zip")
+_NEAR = ("", "*/", "*/*/")
+_NEAR_HOME = ("", "skills/", ".*/skills/")
+
+
+class MisplacedSkill(NamedTuple):
+    """Something that was meant as a skill, why an agent does not find it, and the fix."""
+
+    path: str
+    reason: str
+    fix: str
+
+
+def find_misplaced_skill(name: str, environment: UserEnvironment, agents: list[Agent]) -> MisplacedSkill | None:
+    """Look for a misplaced or malformed skill with this name.
+
+    `agents` are those that it may be meant for, most likely first.
+    """
+    if not name or name.startswith(".") or "/" in name or "\0" in name:
+        return None
+    roots = [root.path for agent in agents for root in _list_editable_roots(agent, environment)]
+    for root in dict.fromkeys(roots):
+        for entry in _list_entries(root):
+            stray = _describe_malformed_skill(name, entry, environment)
+            if stray:
+                return stray
+    for folder in _find_nearby_skill_folders(name, environment):
+        able = [agent for agent in agents if _list_editable_roots(agent, environment)]
+        near = (
+            a for a in able if any(folder.is_relative_to(r.path.parent) for r in _list_editable_roots(a, environment))
+        )
+        agent = next(near, None) or next(iter(able), None)
+        if agent and folder.parent not in roots:
+            return describe_misplaced_skill(folder, agent, environment)
+    return None
+
+
+def describe_misplaced_skill(folder: Path, agent: Agent, environment: UserEnvironment) -> MisplacedSkill:
+    """Describe a skill in a folder where the agent does not look.
+
+    The usual fix is a link, so that no other agent loses the skill.
+    """
+    roots, top = _list_editable_roots(agent, environment), environment.list_repository_folders()[-1]
+    scope = "project" if top != environment.home and folder.is_relative_to(top) else "user"
+    root = next((root for root in roots if root.scope == scope), roots[0]).path
+    # A link inside a repository has to work in every clone.
+    source = shlex.quote(os.path.relpath(folder, root)) if scope == "project" else _quote_path(folder, environment)
+    made = "" if os.path.isdir(root) else f"mkdir -p {_quote_path(root, environment)} && "
+    fix = f"{made}ln -s {source} {_quote_path(root, environment)}/"
+    if folder.parent.name == folder.name and folder.parent.parent == root:
+        fix = f"mv {_quote_path(folder, environment)}/* {_quote_path(folder.parent, environment)}/"
+    return MisplacedSkill(str(folder), f"{agent.title} does not look for skills in {folder.parent}.", fix)
+
+
+def _list_editable_roots(agent: Agent, environment: UserEnvironment) -> list[SkillRoot]:
+    return [root for root in agent.skill_roots(environment) if root.scope in ("user", "project")]
+
+
+def _describe_malformed_skill(name: str, entry: Path, environment: UserEnvironment) -> MisplacedSkill | None:
+    is_bare = entry.name.lower() == SKILL_FILE.lower()
+    stem = _read_skill_name(entry) if is_bare else entry.stem if os.path.isfile(entry) else entry.name
+    if stem.casefold() != name.casefold():
+        return None
+    shown, folder = _quote_path(entry, environment), _quote_path(entry.parent / stem, environment)
+    if not os.path.exists(entry):
+        reason = f"{entry} is a link to {os.readlink(entry)}, which does not exist."
+        return MisplacedSkill(str(entry), reason, f"link it anew, by the folder's whole path: ln -sfn FOLDER {shown}")
+    if os.path.isfile(entry) and entry.suffix.lower() in _ARCHIVES:
+        return MisplacedSkill(
+            str(entry), f"{entry} is an archive.", f"unpack it, so that there is a {folder}/{SKILL_FILE}"
+        )
+    if os.path.isfile(entry):
+        reason = f"{entry} is a lone file, and a skill is a folder that holds a {SKILL_FILE}."
+        return MisplacedSkill(str(entry), reason, f"mkdir -p {folder} && mv {shown} {folder}/{SKILL_FILE}")
+    named = _read_skill_name(entry / SKILL_FILE)
+    if named and named != name:
+        reason = f"The skill in {entry} goes by its name: line, which says {named}."
+        return MisplacedSkill(str(entry), reason, f"heeded why -- {shlex.quote(named)}")
+    if _holds_skill(entry) or _holds_skill(entry / entry.name):
+        return None
+    texts = [file for file in _list_entries(entry) if ".md" in file.name.lower() and os.path.isfile(file)]
+    meant = min(texts, key=lambda file: not file.name.lower().startswith(("skill", name.lower())), default=None)
+    fix = f"mv {_quote_path(meant, environment)} {shown}/{SKILL_FILE}" if meant else f"write {shown}/{SKILL_FILE}"
+    return MisplacedSkill(str(entry), f"{entry} holds {f'{meant.name} and ' if meant else ''}no {SKILL_FILE}.", fix)
+
+
+def _find_nearby_skill_folders(name: str, environment: UserEnvironment) -> Iterator[Path]:
+    """Yield the skill folders with this name near the agents' folders, the project and the home.
+
+    The rest of the home is not searched.
+    """
+    configs = [root.path.parent for agent in list_agents() for root in _list_editable_roots(agent, environment)]
+    projects = environment.list_repository_folders()
+    for base in dict.fromkeys((*configs, *projects, environment.home)):
+        for pattern in _NEAR_HOME if environment.home.is_relative_to(base) else _NEAR:
+            found = sorted(glob.glob(pattern + glob.escape(name), root_dir=base, include_hidden=True))
+            yield from (base / each for each in found if _holds_skill(base / each))
+
+
+def _list_entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []
+
+
+def _holds_skill(folder: Path) -> bool:
+    return any(entry.name.lower() == SKILL_FILE.lower() for entry in _list_entries(folder))
+
+
+def _read_skill_name(file: Path) -> str:
+    try:
+        return read_skill(file).header.get_text("name")
+    except OSError:
+        return ""
+
+
+def _quote_path(path: Path, environment: UserEnvironment) -> str:
+    """Quote a path for a shell whose working folder is the project."""
+    if environment.project != environment.home and path.is_relative_to(environment.project):
+        inside = str(path.relative_to(environment.project))
+        return shlex.quote(f"./{inside}" if inside.startswith("-") else inside)
+    if path.is_relative_to(environment.home):
+        return f"~/{shlex.quote(str(path.relative_to(environment.home)))}"
+    return shlex.quote(str(path))

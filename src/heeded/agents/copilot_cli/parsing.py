@@ -1,0 +1,186 @@
+"""Parse Copilot CLI's tool calls, and the text that it gives its model: the skill catalog, instruction files and
+skills.
+
+The transcript and hook readers both use this.
+"""
+
+import html
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+from heeded.agents.copilot_cli.rows import CopilotSkill
+from heeded.agents.formats import Described, OfferedCatalog, catalog_of, list_patched_files
+from heeded.agents.jsonl import parse_json_object
+from heeded.model.calls import FileCall, FileOrShellCall, Result, ShellCall
+from heeded.model.events import Activation, Loaded
+from heeded.shell.paths import resolve_path
+from heeded.util.digests import skill_version
+
+SHELL_POLLING_TOOLS = ("read_bash", "write_bash", "read_powershell", "write_powershell")
+
+_WRITE_TOOLS = ("create", "edit", "write", "str_replace", "insert")
+_EXITED = re.compile(r"<(?:shellId: (\S+) )?(?:completed|exited) with exit code (-?\d{1,9})>\s*\Z")
+_RUNNING = re.compile(
+    r"<command (?:started in (?:detached )?background with (?:shell)?[iI]d: ([^\s>]+)"
+    r"|with (?:shell)?[iI]d: (\S+) is still running)"
+)
+_TAIL_CHARS = 600
+_DENIED = re.compile(r"Permission denied (?:because|and)|Denied by |The user rejected")
+_CUT_OFF = re.compile(
+    r"(?:The |This )?(?:operation|tool call|tool|execution)\b.{0,80}\b(?:abort|cancel|interrupt)", re.I
+)
+_SHORTENED = re.compile(r"\A(?:Output|File) too large|\[Output truncated|<output too long")
+_LINE_NUMBER = re.compile(r"^\d+\. ?", re.MULTILINE)
+
+
+def parse_tool_call(
+    line: int, time: float | None, call: str, cwd: str | None, tool: str, arguments: Any
+) -> list[FileOrShellCall | Activation]:
+    """Return what a tool call asks for. Hooks registered under PascalCase event names use Claude Code's tool names."""
+    tool, values = tool.lower(), _parse_string_arguments(arguments)
+    if tool == "str_replace_editor":
+        tool = values.get("command", "")
+    path = values.get("path") or values.get("file_path")
+    if tool == "skill" and (name := values.get("skill", "").strip().removeprefix("/")):
+        return [Activation(line, time, name, "model", "unfinished", call)]
+    if tool in ("bash", "powershell") and (command := values.get("command")):
+        return [ShellCall(line, time, call, cwd, command if tool == "bash" else [tool, "-Command", command])]
+    if tool in ("view", "read") and path:
+        return [FileCall(line, time, call, cwd, path, "read", "view_range" not in values)]
+    if tool in _WRITE_TOOLS and path:
+        return [FileCall(line, time, call, cwd, path, "written")]
+    if tool in ("apply_patch", "edit"):
+        patch = "\n".join(values.values()) or str(arguments)
+        return [FileCall(line, time, call, cwd, path, "written") for path in list_patched_files(patch)]
+    return []
+
+
+def _parse_string_arguments(arguments: Any) -> dict[str, str]:
+    """Return a call's arguments as strings; any other value becomes "".
+
+    Earlier versions pass hooks the arguments as a JSON string.
+    """
+    if isinstance(arguments, str):
+        arguments = parse_json_object(arguments)
+    pairs = arguments.items() if isinstance(arguments, dict) else ()
+    return {name: value if isinstance(value, str) else "" for name, value in pairs if value is not None}
+
+
+def classify_failure(line: int, message: str, code: object = None) -> Result:
+    """Build the result of a call that returned an error: denied, unfinished or failed."""
+    result = Result("failed", line, None, partial(str, message))
+    if code in ("denied", "rejected") or _DENIED.match(message):
+        result.status = "denied"
+    elif code in ("cancelled", "aborted", "timeout") or _CUT_OFF.match(message):
+        result.status = "unfinished"
+    return result
+
+
+def classify_success(call: object, line: int, text: str, exit_code: int | None = None) -> Result:
+    """Build the result of a call that the agent reports as a success.
+
+    It reports a command as a success whatever its exit code, and even while it is still running.
+    """
+    if not isinstance(call, ShellCall):
+        return Result("ok", line, None, partial(_extract_file_text, text))
+    if exit_code is None and (exited := _EXITED.search(text[-_TAIL_CHARS:])):
+        exit_code = int(exited[2])
+    if exit_code is None:
+        return Result("unfinished", line) if find_running_shell_id(text) else Result("ok", line, recorded=False)
+    return Result("failed" if exit_code else "ok", line, exit_code, partial(str, text))
+
+
+def find_running_shell_id(text: str) -> str | None:
+    match = _RUNNING.search(text[-_TAIL_CHARS:])
+    return (match[1] or match[2]) if match else None
+
+
+def find_ended_shell_id(text: str) -> str | None:
+    match = _EXITED.search(text[-_TAIL_CHARS:])
+    return match[1] if match else None
+
+
+def apply_activation_result(activation: Activation, result: Result) -> None:
+    activation.status = result.status
+    activation.unknown = result.status == "failed" and result.output().startswith("Skill not found")
+
+
+def _extract_file_text(text: str) -> str:
+    """Return a file's text without the line numbers that earlier versions add, or "" if it was truncated."""
+    if _SHORTENED.search(text):
+        return ""
+    return _LINE_NUMBER.sub("", text) if text.startswith("1. ") else text
+
+
+UNKNOWN_INSTRUCTIONS_PATH = "custom instructions"
+"""The placeholder for an instruction file's path, which Copilot CLI does not record."""
+
+_NAME = re.compile(r"<name>([^<]+)</name>")
+_DESCRIPTION = re.compile(r"<description>([^<]*)</description>")
+_TYPED_SKILL_PREFIX = "The user explicitly invoked the "
+_SKILL_WRAPPER = re.compile(
+    r'<skill-context name="([^"\n]+)">\n(?:Base directory for this skill: ([^\n]+)\n\n)?'
+    r"(?:Related files[^\n]*\n(?:  [^\n]*\n)*+\n)?"
+)
+
+
+def _iter_tag_contents(text: str, tag: str) -> Iterator[str]:
+    for part in text.split(f"<{tag}>")[1:]:
+        inner, closed, _ = part.partition(f"</{tag}>")
+        if closed:
+            yield inner
+
+
+def find_instruction_texts(prompt: str) -> list[str]:
+    return [text.strip() for text in _iter_tag_contents(prompt, "custom_instruction") if text.strip()]
+
+
+def find_prompt_catalog(prompt: str) -> OfferedCatalog | None:
+    """Find the skill catalog in the system prompt.
+
+    Only the text before the instruction files is searched, as they may quote a catalog.
+    """
+    listing = next(_iter_tag_contents(prompt.partition("<custom_instruction>")[0], "available_skills"), None)
+    return None if listing is None else _parse_skill_catalog(listing)
+
+
+@lru_cache(maxsize=64)
+def _parse_skill_catalog(listing: str) -> OfferedCatalog:
+    described = []
+    for item in _iter_tag_contents(listing, "skill"):
+        name = _NAME.search(item)
+        if name:
+            description = html.unescape(match[1]).strip() if (match := _DESCRIPTION.search(item)) else ""
+            cut = description.endswith("…")
+            described.append(Described(html.unescape(name[1]).strip(), description, len(item), cut=cut))
+    return catalog_of("skill", described)
+
+
+def build_inventory_catalog(skills: Iterable[CopilotSkill]) -> OfferedCatalog:
+    offered = (skill for skill in skills if skill.name and skill.enabled and not skill.disable_model_invocation)
+    described = ((skill, skill.description or "") for skill in offered)
+    return catalog_of(
+        "skill", (Described(s.name, text, len(s.name + text), get_skill_folder(s)) for s, text in described)
+    )
+
+
+def get_skill_folder(skill: CopilotSkill) -> str | None:
+    return posixpath.dirname(resolve_path(skill.path, None, None)) if skill.path else None
+
+
+def parse_injected_skill(line: int, time: float | None, text: str) -> Loaded | None:
+    """Parse the skill that a message wraps, if any.
+
+    The arguments come from the user, so they do not affect the version.
+    """
+    wrapper = _SKILL_WRAPPER.search(
+        text, 0, len(text) if text.startswith((_TYPED_SKILL_PREFIX, "<skill-context ")) else 0
+    )
+    if wrapper is None:
+        return None
+    body = text[wrapper.end() :].rstrip().removesuffix("</skill-context>").partition("\nARGUMENTS: ")[0]
+    folder = resolve_path(wrapper[2], None, None) if wrapper[2] else None
+    return Loaded(line, time, wrapper[1], folder, skill_version(body), len(body))

@@ -1,0 +1,189 @@
+"""`heeded claim` and `explain`, with the options that name the model that they can ask."""
+
+import math
+import os
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+import click
+
+from heeded.claims.explanation import RunExplanation, load_run_diagnosis, request_explanation
+from heeded.claims.judge import judge_claim
+from heeded.claims.model_endpoint import DEFAULT_USD, ClaimModelEndpoint
+from heeded.claims.records import ClaimRuling, DeclaredClaim
+from heeded.claims.review import SHADOW_RATE, review_claim
+from heeded.cli.context import combine_options, complete_addon, json_option, open_history
+from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.model.vocabulary import AddonKind
+from heeded.reports.wording import SHORT_ID, format_locator
+from heeded.store.database import open_store
+from heeded.store.outcomes import validate_name
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
+
+model_options = combine_options(
+    click.option("--endpoint", metavar="URL", help="The model to ask. Without it, nothing is sent anywhere."),
+    click.option("--model", metavar="NAME", help="The model's name at that endpoint."),
+    click.option(
+        "--dialect",
+        type=click.Choice(["openai-chat", "anthropic"]),
+        default="openai-chat",
+        help="The API that the endpoint speaks.",
+    ),
+    click.option("--key-env", metavar="NAME", help="The variable that holds the endpoint's key."),
+    click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=click.IntRange(1, 1800),
+        default=60,
+        help="How long to wait for the model.",
+    ),
+    click.option(
+        "--max-usd",
+        metavar="N",
+        type=click.FloatRange(0, min_open=True),
+        default=DEFAULT_USD,
+        help="The most US dollars to spend on the question.",
+    ),
+)
+
+
+def _pop_model_options(options: dict[str, Any]) -> ClaimModelEndpoint | None:
+    """Remove the model's options from `options`, and return the model that they name, if any."""
+    url, name, dialect, key_env, seconds = map(options.pop, ("endpoint", "model", "dialect", "key_env", "timeout"))
+    max_usd = options.pop("max_usd")
+    if not math.isfinite(max_usd):
+        raise HeededError(f"--max-usd is {max_usd}. Give a number such as 2.")
+    if url is None and name is None and key_env is None:
+        return None
+    if not (url and (name := validate_name(name, "model's name"))):
+        raise HeededError("A model needs both its address and its name. Give --endpoint URL and --model NAME.")
+    return ClaimModelEndpoint(
+        url=url, name=name, dialect=dialect, key_env=key_env, seconds=seconds, max_usd=max_usd, say=_print_notice
+    )
+
+
+def _print_notice(text: str) -> None:
+    click.echo(escape_controls(text), err=True)
+
+
+@click.command("claim")
+@click.argument("text")
+@click.option("--kind", required=True, metavar="KIND", help="descriptive, source_attribution or effect.")
+@click.option("--addon", required=True, metavar="NAME", shell_complete=complete_addon, help="The add-on it is about.")
+@click.option("--addon-kind", type=click.Choice(get_args(AddonKind)), help="Where two add-ons share the name.")
+@click.option("--agent", metavar="NAME", help="Only evidence from this agent.")
+@click.option("--version", metavar="DIGEST", help="The add-on's version. By default, the one in use.")
+@click.option("--direction", metavar="WAY", help="Of an effect: helps (the default), harms or no_effect.")
+@click.option(
+    "--change", metavar="WHAT", default="added", help="Of an effect: whether the add-on is added, removed or changed."
+)
+@click.option("--tasks", metavar="SCOPE", default="general", help="general, or fixed for the study's own tasks only.")
+@click.option("--metric", metavar="NAME", help="The effect is on this metric.")
+@click.option("--studied-model", metavar="NAME", help="The effect is with this model.")
+@model_options
+@click.option(
+    "--shadow-rate",
+    metavar="PERCENT",
+    type=click.IntRange(0, 100),
+    default=round(SHADOW_RATE * 100),
+    help="The share of other claims that the model reads too, only to measure how often it agrees.",
+)
+@click.option("--seed", metavar="N", type=int, default=0, help="Draws the claims for --shadow-rate.")
+@json_option
+def claim_command(studied_model: str | None, shadow_rate: int, seed: int, as_json: bool, **options: Any) -> None:
+    """Whether the evidence allows a claim, and the strongest sentence that it does allow. Exits 1 if denied.
+
+    The ruling is on --kind and --direction. Only a model named with --endpoint reads TEXT. It can deny a claim that
+    rests on a description alone.
+    """
+    reviewer = _pop_model_options(options)
+    with open_history() as (place, store, _):
+        ruling = judge_claim(store, DeclaredClaim(model=studied_model, **options), place.environment)
+    if reviewer:
+        with open_store(place.data) as store:
+            ruling = review_claim(store, ruling, reviewer, os.environ, shadow_rate / 100, seed)
+    if as_json:
+        print_json(ruling)
+    else:
+        _print_ruling(place.make_screen(), ruling)
+    if not ruling.allowed:
+        raise SystemExit(1)
+
+
+def _print_ruling(screen: TerminalScreen, ruling: ClaimRuling) -> None:
+    answer = ("Allowed", "bold green") if ruling.allowed else ("Denied", "bold red")
+    fields = filter(
+        None, (ruling.kind, ruling.effect.direction if ruling.effect else None, f"evidence: {ruling.scope}")
+    )
+    screen.print_line(answer, (f"  {', '.join(fields)}", "dim"))
+    screen.print_line(ruling.reason, indent=2)
+    review = ruling.review
+    if review:
+        rate = f" It agreed with {review.agreed:,} of {review.of:,} {review.route} claims." * bool(review.of)
+        screen.print_line(review.note, rate, ("  [inferred]", "dim"), indent=2)
+    elif ruling.fragile:
+        screen.print_line("Fragile: any other kind would be denied. For a second review, give --endpoint.", indent=2)
+    screen.print_heading("You may say")
+    screen.print_line(ruling.strongest, indent=2)
+    if ruling.set_aside:
+        screen.print_heading("Studies that do not count")
+    for study in ruling.set_aside:
+        screen.print_line((f"{study.folder}: ", "dim"), study.reason, indent=2, hang=2)
+    if ruling.next:
+        screen.print_line()
+        screen.print_line(("Next: ", "dim"), (screen.adapt_commands(ruling.next), "cyan"))
+
+
+@click.command("explain")
+@click.argument("run")
+@model_options
+@click.option("--dry-run", is_flag=True, help="Print what would be sent, and send nothing.")
+@json_option
+def explain_command(run: str, dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Have a model explain one run, beside heeded's diagnosis. Without --endpoint, show the stored explanation."""
+    model = _pop_model_options(options)
+    with open_history() as (place, store, _):
+        found = load_run_diagnosis(store, run)
+    if model and not dry_run:
+        with open_store(place.data) as store:
+            found = request_explanation(store, found, model, os.environ, datetime.now(UTC))
+    if as_json:
+        print_json(found)
+    elif dry_run:
+        screen = TerminalScreen()
+        for line in found.question.split("\n"):
+            screen.print_line(line)
+    else:
+        _print_explanation(place.make_screen(), found)
+
+
+def _print_explanation(screen: TerminalScreen, found: RunExplanation) -> None:
+    screen.print_line((found.addon, "bold"), f"  run {found.run[:SHORT_ID]}, {found.verdict}")
+    for position, finding in enumerate(found.findings, 1):
+        screen.print_finding(position, finding.severity, finding.message, finding.grade, finding.next)
+    if found.failure:
+        screen.print_line()
+        screen.print_line((found.failure, "yellow"), " The diagnosis above stands.")
+    explanation = found.explanation
+    if not explanation:
+        if not found.failure:
+            screen.print_line()
+            screen.print_line("No model has explained this run. To ask one, give --endpoint URL and --model NAME.")
+        return
+    screen.print_heading(
+        f"According to {explanation.model}", (f"  {format_minute(explanation.time)} [inferred]", "dim")
+    )
+    for each in explanation.sentences:
+        label = f"  [{each.kind}; {each.stage} {each.state}; {', '.join(each.citations)}]"
+        screen.print_line(each.text, (label, "dim"), indent=2, hang=2)
+    if explanation.dropped:
+        reasons = "; ".join(dict.fromkeys(explanation.dropped))
+        screen.print_line(
+            (f"Dropped {pluralize(len(explanation.dropped), 'sentence')}: {reasons}.", "dim"), indent=2, hang=2
+        )
+    screen.print_heading("Cited")
+    cited = [fact for fact in found.facts if any(fact.id in each.citations for each in explanation.sentences)]
+    for fact in cited:
+        where = f"  {format_locator(fact.evidence)}" if fact.evidence else ""
+        screen.print_line(f"{fact.id}  {fact.text or f'{fact.stage} {fact.state}'}", (where, "dim"), indent=2, hang=4)

@@ -1,0 +1,206 @@
+"""`heeded decisions`, with `list` and `hook`: list decision records, and deliver them to an agent."""
+
+import shutil
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from heeded.agents import get_agent
+from heeded.cli import LazyCommand, LazyGroup
+from heeded.cli.confirmation import confirm_plans, describe_plan, yes_option
+from heeded.cli.context import get_current_place, json_option
+from heeded.cli.output import TerminalScreen, escape_controls, format_day, print_json, print_json_list
+from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET, MAX_BUDGET, MIN_BUDGET
+from heeded.decisions.history import DecisionRepository, locate_in_repository
+from heeded.decisions.index import build_index, load_trust_policy
+from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_edit, remember_repository
+from heeded.decisions.parsing import SHORT_COMMIT_CHARS
+from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustPolicy
+from heeded.decisions.upkeep import refresh_hook
+from heeded.ingest.hooks.installation import HookPlan
+from heeded.util.errors import HeededError
+from heeded.util.text import abbreviate_list, pluralize
+
+COMMANDS = {
+    "list": LazyCommand("decisions", "The active records of a file or folder. This is the default."),
+    "hook": LazyCommand("decisions", "Show an agent the records of each file that it reads or edits here."),
+    "census": LazyCommand("decision_tasks", "Count the decision tasks that repositories could yield."),
+    "task": LazyCommand("decision_tasks", "Make a task a decision task, for a study."),
+}
+
+
+class _PathFirstGroup(LazyGroup):
+    """A group that takes a first argument which names no command as the path to list."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+decisions_command = _PathFirstGroup(
+    "decisions",
+    help="What your commits ruled out, and why. For one file or folder, run: heeded decisions PATH",
+    lazy=COMMANDS,
+    default="list",
+    copying=("census",),
+)
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def add_trust_options(command: F) -> F:
+    """Add the options that say whose records are directives. They give `resolve_trust` its `authors` and `signed`."""
+    authors = "Whose records may be directives; repeatable. Replaces git's heeded.trustedAuthor."
+    signed = "A directive also needs a verified signature, as with git's heeded.requireSignature."
+    command = click.option("--require-signature", "signed", is_flag=True, help=signed)(command)
+    return click.option("--trusted-author", "authors", metavar="ADDRESS", multiple=True, help=authors)(command)
+
+
+def resolve_trust(repo: Path, authors: tuple[str, ...], signed: bool) -> TrustPolicy:
+    """Combine the trust options with the repository's git settings."""
+    configured = load_trust_policy(repo)
+    return TrustPolicy(authors or configured.authors, signed or configured.signed)
+
+
+_MAX_PROBLEMS = 5
+
+
+@click.command("list")
+@click.argument("path", default=".", type=click.Path(path_type=Path, readable=False))
+@click.option("--all", "everything", is_flag=True, help="Also superseded and expired records, and every problem.")
+@click.option("--at", "rev", metavar="REV", default="HEAD", help="As of this commit.")
+@click.option(
+    "--on", type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", help="The day that decides expiry. By default today."
+)
+@click.option("--max-commits", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Read only the newest N commits.")
+@add_trust_options
+@click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")
+def list_command(
+    path: Path,
+    everything: bool,
+    rev: str,
+    on: datetime | None,
+    max_commits: int | None,
+    authors: tuple[str, ...],
+    signed: bool,
+    as_json: bool,
+) -> None:
+    """The decision records of a file or folder, from trailers and git notes, following renames."""
+    place = locate_in_repository(path)
+    index = build_index(place.top, rev, resolve_trust(place.top, authors, signed), max_commits=max_commits)
+    name = place.resolve_name(index)
+    every = index.find_all(name, on.date() if on else None)
+    records = [record for record in every if everything or record.state == "active"]
+    problems = index.problems if everything else index.problems[:_MAX_PROBLEMS]
+    notices = [*(f"The list is partial. {reason}" for reason in index.partial), *problems]
+    hidden = len(index.problems) - len(problems)
+    if hidden:
+        notices.append(f"To see {pluralize(hidden, 'more problem')}, add --all.")
+    if name != place.name:
+        notices.append(f"{place.name} is called {name} in commit {index.commit[:SHORT_COMMIT_CHARS]}.")
+    if as_json:
+        print_json_list({**msgspec.structs.asdict(record), "partial": bool(index.partial)} for record in records)
+    else:
+        screen = TerminalScreen()
+        title = f"{pluralize(len(records), 'record' if everything else 'active record')} for {name or 'the repository'}"
+        screen.print_line(
+            (title, "bold"), f", from {pluralize(index.commits, 'commit')}{' (partial)' * bool(index.partial)}."
+        )
+        for record in records:
+            _print_record(screen, record, name)
+        ended = len(every) - len(records)
+        if ended:
+            screen.print_line()
+            screen.print_line(f"To see {pluralize(ended, 'superseded or expired record')}, add --all.")
+        if not index.records:
+            screen.print_line(
+                "To record a decision: ", ("git commit --trailer 'Ruled-out: alternative | reason'", "cyan")
+            )
+    for notice in notices:
+        click.echo(escape_controls(notice), err=True)
+
+
+def _print_record(screen: TerminalScreen, record: DecisionRecord, name: str) -> None:
+    why = f"superseded by {record.superseded_by}" if record.superseded_by else record.why_information
+    standing = (f"information, not an order: {why}", "dim") if why else ("directive", "green")
+    screen.print_heading(record.id, "  ", standing)
+    rows = [("Ruled out", f"{what} | {why}" if why else what) for what, why in record.alternatives]
+    rows += [*(("Limit", text) for text in record.limits), *(("Warning", text) for text in record.warnings)]
+    rows += [("Expires", str(when)) for when in (record.expires, record.expires_when) if when]
+    if record.paths != (name,):
+        rows.append(("Paths", abbreviate_list(record.paths) or "none known"))
+    source = "a note on" if record.source == "note" else "commit"
+    rows.append(
+        ("From", f"{source} {record.commit[:SHORT_COMMIT_CHARS]}, {record.author}, {format_day(record.written)}")
+    )
+    for label, text in rows:
+        screen.print_line((f"{label:<11}", "dim"), text, indent=2, hang=11)
+
+
+@click.command("hook")
+@click.option(
+    "--agent",
+    "names",
+    type=click.Choice(AGENTS, case_sensitive=False),
+    multiple=True,
+    help="The agent that gets the hook. Repeatable.",
+)
+@click.option(
+    "--budget",
+    metavar="TOKENS",
+    type=click.IntRange(MIN_BUDGET, MAX_BUDGET),
+    default=DEFAULT_BUDGET,
+    help="The most tokens to add to one tool call.",
+)
+@click.option("--remove", is_flag=True, help="Take the hook out of those agents, or of all.")
+@yes_option
+@json_option
+def hook_command(names: tuple[str, ...], budget: int, remove: bool, yes: bool, as_json: bool) -> None:
+    """Add a hook to this repository that shows an agent the records of each file that it reads or edits."""
+    if not (names or remove):
+        raise HeededError("No agent was named. Try: heeded decisions hook --agent claude-code")
+    top, data = DecisionRepository(Path.cwd()).top, get_current_place().data
+    edits = {name: plan_hook_edit(top, name, data, is_wanted=not remove) for name in names or AGENTS}
+    changing = {name: edit for name, edit in edits.items() if edit.before != edit.after}
+    plans = [HookPlan(get_agent(name), edit.path, [edit], None) for name, edit in changing.items()]
+    if plans:
+        confirm_plans(plans, [], yes, as_json)
+    index = None if remove else refresh_hook(top, budget)
+    if not remove:
+        remember_repository(data, top)
+    apply_hook_edits(list(changing.values()), data)
+    if remove:
+        clear_if_unused(data, top)
+    if as_json:
+        changes, records = [describe_plan(plan) for plan in plans], len(index.find_active()) if index else None
+        print_json({"changes": changes, "records": records, "partial": index.partial if index else None})
+    elif index:
+        _print_install_result(index, budget, {name: edit.path.relative_to(top) for name, edit in edits.items()})
+    else:
+        TerminalScreen().print_line("Removed the hook." if plans else "There was no hook to remove.")
+
+
+def _print_install_result(index: DecisionIndex, budget: int, places: dict[str, Path]) -> None:
+    screen, active = TerminalScreen(), index.find_active()
+    directives = sum(record.trust == "directive" for record in active)
+    counts = f"{pluralize(len(active), 'active record')}, with {pluralize(directives, 'directive')}"
+    screen.print_line(f"The hook holds {counts}, and adds at most {budget:,} tokens to a call. It follows new commits.")
+    screen.print_line(
+        f"Do not commit its entry, which names a path of this clone: {', '.join(map(str, places.values()))}"
+    )
+    if "codex" in places:
+        screen.print_line(("Codex skips a hook until you trust it. Review it with /hooks in Codex.", "yellow"))
+    if not shutil.which("python3"):
+        screen.print_line(("The hook runs on python3, which is not on PATH. Install it.", "yellow"))
+    for reason in index.partial:
+        screen.print_line((reason, "yellow"))
+    if active and not directives:
+        screen.print_line(
+            "A directive needs a trusted author: ", ("git config --add heeded.trustedAuthor ADDRESS", "cyan")
+        )

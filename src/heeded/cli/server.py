@@ -1,0 +1,246 @@
+"""`heeded serve`, `start`, `stop`, `status` and `watch`: follow agents live, through the server or in the terminal."""
+
+import signal
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+from click.core import ParameterSource
+
+from heeded.cli.context import (
+    combine_options,
+    filter_options,
+    get_current_place,
+    json_option,
+    open_history,
+    open_scanned_store,
+)
+from heeded.cli.output import (
+    STATUS_STYLES,
+    TableCell,
+    TextSpan,
+    format_minute,
+    format_number,
+    print_json,
+    print_json_line,
+)
+from heeded.ingest import daemon
+from heeded.ingest.daemon import RunningServer
+from heeded.model.records import Run
+from heeded.reports.filters import parse_filters
+from heeded.reports.history import RunChangeTracker
+from heeded.reports.sources.health import load_status
+from heeded.reports.wording import ACTION_VERBS, SHORT_ID, TRIGGER_PHRASES, format_run_verdict
+from heeded.store.database import open_store
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
+from heeded.web.tokens import TokenPurpose, make_token, needs_owner_token, read_owner_token
+
+_OTLP_PORT = 4318
+
+
+server_options = combine_options(
+    click.option(
+        "--port",
+        metavar="N",
+        type=click.IntRange(0, 65535),
+        default=_OTLP_PORT,
+        help="The port to listen on. 0 takes any free one.",
+    ),
+    click.option(
+        "--host",
+        metavar="ADDRESS",
+        default="127.0.0.1",
+        help="The address to listen on. Beyond loopback, tokens are needed.",
+    ),
+    click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that clients call the server by."),
+    click.option("--require-tokens", is_flag=True, help="Ask for tokens from your own programs too."),
+)
+
+
+@click.command("serve")
+@server_options
+@click.option(
+    "--new-token", type=click.Choice(["ingest", "read"]), help="Print a token in place of the earlier one, and exit."
+)
+@click.option(
+    "--study",
+    "studies",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Add the folder of a study or a trigger measurement to those that are listed. Repeatable.",
+)
+@json_option
+def serve_command(new_token: TokenPurpose | None, studies: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Show the pages at /, answer the JSON API at /api, receive OTLP at /v1, and keep the store up to date."""
+    place = get_current_place()
+    if place.is_demo and (new_token or options["require_tokens"]):
+        raise HeededError("The demo keeps no tokens. To use them on your own history, run: heeded serve")
+    if new_token:
+        with open_store(place.data):
+            token = make_token(place.data, new_token)
+        if as_json:
+            print_json({"purpose": new_token, "token": token})
+        else:
+            click.echo(token)
+        click.echo(f"Keep this {new_token} token: heeded stores only its digest.", err=True)
+        return
+    from heeded.study.ledger.known_folders import add_study_folder
+    from heeded.web.server import serve
+
+    for folder in studies:
+        add_study_folder(folder, place.data)
+    if place.is_demo and click.get_current_context().get_parameter_source("port") == ParameterSource.DEFAULT:
+        options["port"] = 0  # The default port belongs to the server of the user's own history.
+    announce = partial(_announce_server, place.data, as_json, place.is_demo)
+    serve(place.data, place.environment, announce, is_demo=place.is_demo, **options)
+
+
+def _build_owner_address(data: Path, server: RunningServer) -> tuple[str, str | None]:
+    """Return the address that opens the pages and, if it holds the owner's token, advice on how programs send it."""
+    token = read_owner_token(data) if not server.needs_tokens and needs_owner_token() else None
+    if not token:
+        return server.url, None
+    header = f"Authorization: Bearer {token}"
+    advice = f"The address holds a token that keeps other users out. Programs send it as the header: {header}"
+    return server.url.replace("://", f"://heeded:{token}@"), advice
+
+
+def _announce_server(data: Path, as_json: bool, is_demo: bool, server: RunningServer) -> None:
+    if as_json:
+        print_json(server)
+        return
+    address, advice = _build_owner_address(data, server)
+    click.echo(f"Serving at {address}")
+    if advice:
+        click.echo(advice, err=True)
+    password = ", with the reading token as the password" if server.needs_tokens else ""
+    rest = "End with Ctrl-C." if is_demo else "Agents' telemetry goes there too.\nEnd with Ctrl-C or: heeded stop"
+    click.echo(f"Open that address in a browser{password}. {rest}", err=True)
+
+
+@click.command("start")
+@server_options
+@json_option
+@click.pass_context
+def start_command(
+    context: click.Context, port: int, host: str, allow_host: tuple[str, ...], require_tokens: bool, as_json: bool
+) -> None:
+    """Serve and watch in the background, until `heeded stop` or a restart of the machine."""
+    place = get_current_place()
+    earlier = daemon.find_running_server(place.data)
+    if earlier:
+        where = urlsplit(earlier.url)
+        met = {"port": port in (0, where.port), "host": host == where.hostname, "allow_host": False}
+        met["require_tokens"] = earlier.needs_tokens
+        if not all(
+            met[name] or context.get_parameter_source(name) == click.core.ParameterSource.DEFAULT for name in met
+        ):
+            raise HeededError(
+                f"heeded is already running at {earlier.url}. To change its options, first run: heeded stop"
+            )
+    options = [f"--port={port}", f"--host={host}", *(f"--allow-host={name}" for name in allow_host)]
+    with open_store(place.data):
+        server = earlier or daemon.start_server(place.data, options + ["--require-tokens"] * require_tokens)
+    if as_json:
+        print_json(server)
+        return
+    screen = place.make_screen()
+    address, advice = _build_owner_address(place.data, server)
+    # Printed directly, since the screen would wrap a long address.
+    click.echo(f"{'Already running' if earlier else 'Running'} at {address} as process {server.pid}.")
+    if advice:
+        click.echo(advice)
+    screen.print_line((f"Its log is {daemon.get_log_path(place.data)}. End it with: heeded stop", "dim"))
+
+
+@click.command("stop")
+@json_option
+def stop_command(as_json: bool) -> None:
+    """Stop the server of this data folder. No other process is ever signalled."""
+    server = daemon.stop_server(get_current_place().data)
+    if as_json:
+        print_json({"stopped": server is not None, "server": server})
+    else:
+        click.echo(f"Stopped the server at {server.url}." if server else "heeded is not running.")
+
+
+@click.command("status")
+@json_option
+def status_command(as_json: bool) -> None:
+    """Whether the server runs, and what each agent's sources have delivered."""
+    with open_history() as (place, store, _):
+        answer = load_status(store)
+    if as_json:
+        print_json(answer)
+        return
+    screen = place.make_screen()
+    server = answer.server
+    if server:
+        facts = f" at {server.url} since {format_minute(server.started)}, as process {server.pid}."
+        screen.print_line(("Running", "green"), facts, " It asks for tokens." * server.needs_tokens)
+    else:
+        screen.print_line(
+            ("Not running.", "yellow"), " Only telemetry needs the server. To receive it, run: heeded start"
+        )
+    screen.print_line(f"{pluralize(answer.sessions, 'session')} and {pluralize(answer.runs, 'run')} in {answer.data}")
+    if not answer.sources:
+        screen.print_line("Nothing has arrived yet. See why with: heeded doctor")
+        return
+    rows: list[list[TableCell]] = [
+        [
+            s.agent,
+            s.channel,
+            format_number(s.sessions),
+            format_number(s.records),
+            format_minute(s.latest_event),
+            format_minute(s.last_read),
+        ]
+        for s in answer.sources
+    ]
+    screen.print_line()
+    screen.print_table(
+        rows, header=("agent", "source", "sessions", "records", "latest event", "last read"), right="llrr"
+    )
+
+
+@click.command("watch")
+@filter_options
+@json_option
+def watch_command(as_json: bool, **given: Any) -> None:
+    """Print each run as it begins and changes, until Ctrl-C. With --json, each line is one run as it then stands."""
+    from heeded.ingest.watch import watch_and_scan  # It loads watchfiles.
+
+    filters, place = parse_filters(**given), get_current_place()
+    screen = place.make_screen()
+    shown: dict[str, list[TextSpan]] = {}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # History is read first, so that whatever comes while the watcher starts is shown.
+    with suppress(KeyboardInterrupt), open_scanned_store() as store:
+        changes = RunChangeTracker(store, filters)
+        click.echo("Watching for runs. End with Ctrl-C.", err=True)
+        for _ in watch_and_scan(store, place.environment):
+            for run in changes.poll():
+                if as_json:
+                    print_json_line(run)
+                elif (line := _format_run_line(run)) != shown.get(run.id):
+                    shown[run.id] = line
+                    screen.print_line((f"{datetime.now():%H:%M:%S}  ", "dim"), *line, hang=10)
+
+
+def _format_run_line(run: Run) -> list[TextSpan]:
+    latest = TRIGGER_PHRASES[run.trigger] if run.trigger else "in use"
+    if run.resources:
+        last = run.resources[-1]
+        ending = f", exit {last.exit_code}" if last.exit_code else f", {last.status}" * (last.status != "ok")
+        more = f" ({len(run.resources)} attempts in all)" * (len(run.resources) > 1)
+        latest = f"{ACTION_VERBS[last.action]} {last.path}{ending}{more}"
+    state: TextSpan = (format_run_verdict(run), STATUS_STYLES[run.status])
+    if run.status == "incomplete" and run.ending == "open":
+        state = ("under way", "dim")
+    return [(run.id[:SHORT_ID], "cyan"), f"  {run.agent}  ", (run.addon, "bold"), "  ", state, f"  {latest}"]

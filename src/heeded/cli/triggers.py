@@ -1,0 +1,427 @@
+"""`heeded triggers`: measure how often a model chooses an add-on, and print the result."""
+
+import functools
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, cast, get_args
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from heeded.addons.installation import is_plugin
+from heeded.addons.skills import list_installed_skills
+from heeded.cli.confirmation import replace_option
+from heeded.cli.context import F, combine_options, get_current_place, json_option
+from heeded.cli.output import TableCell, TerminalScreen, escape_controls, print_json
+from heeded.cli.output_files import confirm_output, write_outputs
+from heeded.cli.study.run import extra_usage_option, watch_run
+from heeded.reports.wording import format_usd
+from heeded.sandbox.temp_folders import preserve_folder
+from heeded.study.folder import TRIGGER_RESULT, check_folder_format
+from heeded.study.kinds.trigger.arms import SkillBodyForm, TriggerVariants, WiringMode
+from heeded.study.kinds.trigger.cases import TriggerCase, assign_splits, read_cases
+from heeded.study.kinds.trigger.measurement import measure_triggers
+from heeded.study.kinds.trigger.plan import TriggerQuestion
+from heeded.study.kinds.trigger.rates import build_skill_creator_results
+from heeded.study.kinds.trigger.records import (
+    EXPECTATIONS,
+    TriggerAgentResult,
+    TriggerArmResult,
+    TriggerCaseResult,
+    TriggerMeasurement,
+    TriggerRate,
+    TriggerRates,
+    TriggerThresholds,
+)
+from heeded.study.kinds.trigger.subject import TriggerSubject, identify_subject
+from heeded.study.ledger.known_folders import remember_study_folder
+from heeded.study.runner.records import RunOptions
+from heeded.study.runner.spending import iter_spend_notes
+from heeded.study.spec.budget import DEFAULT_USD
+from heeded.study.spec.schema import COMMAND_AGENT, AgentSpec, ModelSpec, StudyBudget
+from heeded.study.spec.validation import list_startable_agents
+from heeded.study.workspace.addons import find_skill_file
+from heeded.util.atomic_writes import SHARED_MODE
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
+
+_variant_flags = combine_options(
+    click.option("--description", "descriptions", multiple=True, metavar="TEXT", help="An arm with this description."),
+    click.option(
+        "--catalog-size",
+        "catalog_sizes",
+        multiple=True,
+        type=int,
+        metavar="N",
+        help="An arm with so many generated skills beside it.",
+    ),
+    click.option(
+        "--body",
+        "bodies",
+        multiple=True,
+        type=click.Choice(get_args(SkillBodyForm), case_sensitive=False),
+        help="An arm with the skill in one file, or split into references.",
+    ),
+    click.option(
+        "--wiring",
+        "wirings",
+        multiple=True,
+        type=click.Choice(get_args(WiringMode), case_sensitive=False),
+        help="An arm in which an instruction file names it, or a hook nudges the model.",
+    ),
+    click.option("--own-skills", is_flag=True, help="Put your other skills into every arm."),
+)
+
+
+def add_variant_options(command: F) -> F:
+    """Add the options that create more arms. The command gets them as one argument, `variants`."""
+
+    @functools.wraps(command)
+    def call_with_variants(*arguments: Any, **named: Any) -> Any:
+        variants = TriggerVariants(**{field: named.pop(field) for field in TriggerVariants.__struct_fields__})
+        return command(*arguments, variants=variants, **named)
+
+    return cast(F, _variant_flags(call_with_variants))
+
+
+_MAX_CASES = 15
+_PROMPT_CHARS = 70
+
+
+def _print_measurement(screen: TerminalScreen, result: TriggerMeasurement) -> None:
+    screen.print_line((result.addon, "bold"), f"  {result.kind}: how often the model chose it unprompted")
+    for agent in result.agents:
+        for arms in _group_arms(agent.arms):
+            label = "every arm" if 1 < len(arms) == len(agent.arms) else "; ".join(arm.label for arm in arms)
+            screen.print_heading(" ".join(filter(None, (agent.agent, agent.version))), (f"  {label}", "dim"))
+            _print_arm(screen, arms[0], scripted=agent.scripted)
+        if agent.spend.calls:
+            screen.print_line()
+            screen.print_line((_format_spend(agent), "dim"), indent=2)
+            for note in iter_spend_notes(agent.spend, scripted=agent.scripted):
+                screen.print_line((note, "yellow"), indent=2)
+    if result.stopped_cases:
+        screen.print_heading(f"The prompt lint stopped {pluralize(len(result.stopped_cases), 'case')}")
+        for case in result.stopped_cases[:_MAX_CASES]:
+            screen.print_line(f"{case.place}: {case.reason}", indent=2, hang=2)
+        screen.print_line(("Next: ", "dim"), "reword them, or run them anyway with --no-lint.", indent=2)
+    gate = result.gate
+    if gate:
+        screen.print_heading("Gate: ", ("passed", "green") if gate.passed else ("failed", "bold red"))
+        for failure in gate.failures:
+            screen.print_line(failure, indent=2)
+    notes = [*result.notes, *([f"The trials are in {result.folder}"] if result.folder else [])]
+    if notes:
+        screen.print_line()
+        for note in notes:
+            screen.print_line((note, "dim"))
+
+
+def _group_arms(arms: Sequence[TriggerArmResult]) -> Iterable[list[TriggerArmResult]]:
+    """Group the arms that met the same obstacle, so that it is printed once."""
+    groups: dict[object, list[TriggerArmResult]] = {}
+    for arm in arms:
+        groups.setdefault(arm.arm if arm.status == "measured" else (arm.status, arm.reason), []).append(arm)
+    return groups.values()
+
+
+def _print_arm(screen: TerminalScreen, arm: TriggerArmResult, *, scripted: bool) -> None:
+    if arm.status != "measured":
+        screen.print_line((arm.status, "bold yellow"), f"  {arm.reason}", indent=2, hang=2)
+        if arm.next:
+            screen.print_line(("Next: ", "dim"), (arm.next, "cyan"), indent=2, hang=6)
+        return
+    splits = arm.splits if len(arm.splits) > 1 else {}
+    header = ["", "used", "rate", "95% interval", *(split.replace("_", "-") for split in splits)]
+    screen.print_table(list(_iter_rate_rows(arm, list(splits.values()))), header=header, right=" rr")
+    general = list(_iter_general_intervals(arm))
+    if general:
+        screen.print_line(
+            f"For other prompts like these, where a case counts once: {'; '.join(general)}.", indent=2, hang=2
+        )
+    if set(arm.provenance) - {"autonomous"}:
+        screen.print_line(f"Uses by provenance: {_format_counts(arm.provenance)}.", indent=2, hang=2)
+    if arm.lost:
+        lost = f"{pluralize(sum(arm.lost.values()), 'trial')} did not count: {_format_counts(arm.lost)}."
+        screen.print_line((lost, "yellow"), indent=2, hang=2)
+    for side in arm.verified:
+        cost = "cost unknown" if side.mean_usd is None else f"{format_usd(side.mean_usd)} each"
+        cost = "at no cost" if scripted else cost
+        passed = f"the verifier passed {side.passed:,} of {pluralize(side.trials, 'trial')}"
+        screen.print_line(f"{'With' if side.used else 'Without'} a use, {passed}, {cost}.", indent=2)
+    for note in arm.notes:
+        screen.print_line(note, indent=2, hang=2)
+    wrong = [row for case in arm.cases if (row := _format_wrong_case(case))]
+    if wrong:
+        screen.print_line()
+        screen.print_table(wrong[:_MAX_CASES], shrink=3)
+        screen.print_more_note(len(wrong) - _MAX_CASES, "with --json")
+
+
+def _iter_rate_rows(arm: TriggerArmResult, splits: list[TriggerRates]) -> Iterator[list[TableCell]]:
+    for expect in EXPECTATIONS:
+        rate: TriggerRate | None = getattr(arm, expect)
+        if rate and rate.interval:
+            parts = (getattr(split, expect) for split in splits)
+            interval = "{:.0%} to {:.0%}".format(*rate.interval)
+            counts = (f"{part.used:,} of {part.valid:,}" if part.valid else "-" for part in parts)
+            yield [expect, f"{rate.used:,} of {rate.valid:,}", f"{rate.used / rate.valid:.0%}", interval, *counts]
+
+
+def _iter_general_intervals(arm: TriggerArmResult) -> Iterator[str]:
+    for expect in EXPECTATIONS:
+        rate: TriggerRate | None = getattr(arm, expect)
+        if rate and rate.general_interval and rate.general_interval != rate.interval:
+            yield "{} {:.0%} to {:.0%}".format(expect, *rate.general_interval)
+
+
+def _format_wrong_case(case: TriggerCaseResult) -> list[TableCell] | None:
+    """Format the row of a case with a missed or unwanted use. Return None if it had neither."""
+    times = {"should": case.valid - case.used, "should_not": case.used}.get(case.expect)
+    if not times:
+        return None
+    prompt = " ".join(case.prompt.split())
+    why = [f"went to {_format_counts(case.won_by)}"] * bool(case.won_by and case.expect == "should")
+    why += [f"directed: {_format_counts(case.directed)}"] * bool(case.directed)
+    return [
+        ("missed" if case.expect == "should" else "unwanted", "yellow"),
+        f"{times:,} of {case.valid:,}",
+        case.id + " (held out)" * (case.split == "held_out"),
+        prompt if len(prompt) <= _PROMPT_CHARS else prompt[: _PROMPT_CHARS - 3] + "...",
+        "; ".join(why),
+    ]
+
+
+def _format_counts(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _format_spend(agent: TriggerAgentResult) -> str:
+    spend = agent.spend
+    parts = [pluralize(spend.calls, "call"), *([] if spend.tokens is None else [pluralize(spend.tokens, "token")])]
+    if agent.scripted:
+        return f"The model is scripted, so this says nothing about a real one: {', '.join(parts)}, no cost."
+    return f"Spent: {', '.join(parts)}, " + ("cost unknown." if spend.usd is None else f"{format_usd(spend.usd)}.")
+
+
+_PATH = click.Path(path_type=Path)
+_SHARE = click.FloatRange(0, 1)
+_AGENTS = click.Choice([name for name in list_startable_agents() if name != COMMAND_AGENT], case_sensitive=False)
+_INTERRUPTED = 130
+_EXAMPLE_ENDPOINTS = {
+    "claude-code": "--upstream https://api.anthropic.com --key-env ANTHROPIC_API_KEY",
+    "codex": "--upstream https://api.openai.com --key-env OPENAI_API_KEY",
+}
+_CASE_FILE_ADVICE = """Write a few prompts into a CSV file like this, and name it with --cases FILE:
+  prompt,expect
+  A request that it is for,should
+  A request that it is not for,should_not"""
+
+
+@click.command("triggers")
+@click.argument("addon", type=_PATH)
+@click.option("--cases", "case_file", type=_PATH, help="Prompts and what to expect. By default the add-on's evals.")
+@click.option(
+    "--agent", multiple=True, type=_AGENTS, default=["claude-code"], help="The agent to measure in. Repeatable."
+)
+@click.option("--upstream", multiple=True, metavar="URL", help="The model's endpoint. Once, or once for each agent.")
+@click.option(
+    "--key-env", multiple=True, metavar="VAR", help="The variable that holds its key. Once, or once for each agent."
+)
+@click.option(
+    "--model", multiple=True, metavar="NAME", help="The model that the agent asks for. Once, or once for each agent."
+)
+@click.option("--bearer", is_flag=True, help="Send the key as a bearer token.")
+@click.option("--script", type=_PATH, help="A scripted model in place of --upstream, to rehearse at no cost.")
+@click.option("--repeats", metavar="K", type=click.IntRange(1), default=3, help="Trials of a case in each arm.")
+@click.option("--split", type=click.Choice(["all", "tuning", "held-out"]), default="all", help="Run only these cases.")
+@add_variant_options
+@click.option("--min-should", type=_SHARE, metavar="RATE", help="Exit 1 if the rate of `should` is lower.")
+@click.option("--max-should-not", type=_SHARE, metavar="RATE", help="Exit 1 if the rate of `should_not` is higher.")
+@click.option(
+    "--gate-on",
+    type=click.Choice(["estimate", "interval"]),
+    default="estimate",
+    help="Compare the thresholds with the rate itself, or with its whole interval.",
+)
+@click.option(
+    "--max-usd",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help=f"The most US dollars to spend on each agent. With no --max option, {DEFAULT_USD:g}.",
+)
+@click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="The most tokens to spend on each agent.")
+@click.option("--max-calls", type=click.IntRange(1), metavar="N", help="The most calls to the model for each agent.")
+@extra_usage_option
+@click.option("--timeout", type=float, default=300, metavar="SECONDS", help="The most time for one trial.")
+@click.option("--whole-turns", is_flag=True, help="Let a trial go on after the add-on was chosen.")
+@click.option("--no-lint", is_flag=True, help="Also run cases whose prompt points at the add-on.")
+@click.option("--program", multiple=True, metavar="NAME", help="A program that the add-on needs in the sandbox.")
+@click.option(
+    "--mount",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A folder that the add-on needs to read in the sandbox.",
+)
+@click.option("--smoke-with", metavar="USE", help="A use that works: a command, or a server's TOOL and JSON arguments.")
+@click.option("--jobs", "-j", type=click.IntRange(1, 256), default=1, metavar="N", help="Trials at once.")
+@click.option("--out", type=_PATH, metavar="DIR", help="Keep the frozen plan and every trial here, or resume them.")
+@click.option("--skill-creator", "exported", type=_PATH, metavar="FILE", help="Write results in skill-creator's form.")
+@replace_option
+@json_option
+def triggers_command(
+    addon: Path, case_file: Path | None, out: Path | None, exported: Path | None, as_json: bool, **given: Any
+) -> None:
+    """Measure how often a model chooses an add-on unprompted.
+
+    ADDON is a skill's name or folder, a plugin, a file that defines an MCP server or hooks, or a command-line tool.
+    Exits 1 if an arm could not be measured, or the gate says no.
+    """
+    subject = replace(identify_subject(_resolve_addon_path(addon, given["agent"])), example=given["smoke_with"])
+    if case_file is None and not (subject.path / "evals").is_dir():
+        raise HeededError(f"{subject.name} has no evals folder. {_CASE_FILE_ADVICE}")
+    read = read_cases(case_file or subject.path, subject.name)
+    cases = [case for case in assign_splits(read.cases) if given["split"].replace("-", "_") in ("all", case.split)]
+    if not cases:
+        raise HeededError(f"No case is {given['split']}. Give some a `split` in their file, or leave out --split.")
+    questions = _build_questions(subject, cases, (case_file or subject.path / "evals").resolve(), given)
+    if exported and (exported.is_dir() or not exported.absolute().parent.is_dir()):
+        raise HeededError(f"Cannot write {exported}. Name a file in a folder that exists.")
+    if exported:
+        confirm_output(exported, given["yes"])
+    limits = StudyBudget(usd=given["max_usd"], tokens=given["max_tokens"], calls=given["max_calls"])
+    place, folder, is_kept = get_current_place(), _prepare_output_folder(out, subject), out is not None
+    if is_kept:
+        remember_study_folder(folder, os.environ)
+    try:
+        with watch_run() as (progress, stop):
+            options = RunOptions(given["jobs"], progress=progress, stop=stop, forget_usage=True)
+            options = options._replace(allow_extra_usage=given["allow_extra_usage"])
+            result = measure_triggers(questions, folder, place.environment, limits, options, _print_notice, read.notes)
+        # If the run stopped early, keep the trials that were paid for, so that it can be resumed.
+        is_kept = is_kept or any(agent.stopped and any(folder.glob("*/trials/*")) for agent in result.agents)
+    finally:
+        if not is_kept:
+            shutil.rmtree(folder, ignore_errors=True)
+    if is_kept:
+        folder = folder if out else preserve_folder(folder)
+        result = replace(result, folder=str(folder))
+        _write_json(folder / TRIGGER_RESULT, result)
+        remember_study_folder(folder, os.environ)
+    if is_kept and not out:
+        result = replace(result, notes=(*result.notes, f"To go on, add: --out {shlex.quote(str(folder))}"))
+    if exported and result.status == "measured":
+        by_id = {case.id: case for case in cases}
+        rows = [(by_id[case.id], case.used, case.valid) for case in result.arms[0].cases]
+        _write_json(exported, build_skill_creator_results(subject.name, subject.description, rows))
+    if as_json:
+        print_json(result)
+    else:
+        _print_measurement(place.make_screen(), result)
+    sys.exit(_INTERRUPTED if stop.is_set() else _choose_exit_status(result))
+
+
+def _resolve_addon_path(addon: Path, agents: Sequence[str]) -> Path:
+    """Resolve a skill's name to the installed copy that the agent would offer. A path to an add-on takes priority."""
+    if len(addon.parts) != 1 or os.path.isfile(addon) or find_skill_file(addon) or is_plugin(addon):
+        return addon
+    skills = list_installed_skills(get_current_place().environment)
+    copies = [skill for skill in skills if skill.name == addon.name]
+    if copies:
+        return Path(min(copies, key=lambda skill: (skill.agent not in agents, skill.is_withheld())).path).parent
+    if not os.path.lexists(addon) and (near := get_close_matches(addon.name, {skill.name for skill in skills}, 1)):
+        raise HeededError(f"{addon} is no file or folder, and no installed skill. Did you mean {near[0]}?")
+    return addon
+
+
+def _build_questions(
+    subject: TriggerSubject, cases: Sequence[TriggerCase], source: Path, options: dict[str, Any]
+) -> list[TriggerQuestion]:
+    """Build one question for each agent, from the command's options."""
+    agents, script = options["agent"], options["script"]
+    if len(set(agents)) < len(agents):
+        raise HeededError("An agent is named twice. Name each once.")
+    if bool(script) == bool(options["upstream"]):
+        example = _EXAMPLE_ENDPOINTS.get(agents[0], "--upstream URL --key-env VAR")
+        raise HeededError(f"Name the model with {example}, or else rehearse at no cost with --script FILE.")
+    thresholds = TriggerThresholds(
+        min_should=options["min_should"], max_should_not=options["max_should_not"], on=options["gate_on"]
+    )
+    if any(value != value for value in (thresholds.min_should, thresholds.max_should_not, options["max_usd"])):
+        raise HeededError("A threshold or a limit is not a number. Give one such as 0.8.")
+    variants: TriggerVariants = options["variants"]
+    models = zip(*(_expand_per_agent(agents, options, key) for key in ("upstream", "key_env", "model")), strict=True)
+    mounts = tuple(os.path.abspath(path) for path in options["mount"])
+    return [
+        TriggerQuestion(
+            subject=subject,
+            cases=cases,
+            agent=AgentSpec(name=agent, timeout=options["timeout"], programs=options["program"], mounts=mounts),
+            model=ModelSpec(
+                upstream=url,
+                key_env=key,
+                name=name,
+                bearer=options["bearer"],
+                script=script and os.path.abspath(script),
+            ),
+            variants=variants,
+            repeats=options["repeats"],
+            thresholds=thresholds,
+            lint=not options["no_lint"],
+            whole_turns=options["whole_turns"],
+            withheld=(source, *(case.verifier for case in cases if case.verifier)),
+        )
+        for agent, (url, key, name) in zip(agents, models, strict=True)
+    ]
+
+
+def _expand_per_agent(agents: Sequence[str], options: dict[str, Any], key: str) -> Sequence[str | None]:
+    """Return an option's value for each agent. It may be given once for all, or once for each."""
+    values: Sequence[str | None] = options[key] or [None]
+    if len(values) not in (1, len(agents)):
+        raise HeededError(f"Give --{key.replace('_', '-')} once, or once for each --agent in the same order.")
+    return [*values] * (len(agents) // len(values))
+
+
+def _prepare_output_folder(out: Path | None, subject: TriggerSubject) -> Path:
+    if out is None:
+        return Path(tempfile.mkdtemp()).resolve()
+    if out.resolve().is_relative_to(subject.path.resolve()):
+        raise HeededError(f"{out} lies inside the add-on, which the model reads. Give --out a folder elsewhere.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        foreign = [
+            path
+            for path in out.iterdir()
+            if path.name in _AGENTS.choices and not (path / "addons" / path.name).is_dir() and any(path.iterdir())
+        ]
+    except OSError as error:
+        raise HeededError(f"Cannot use {out}: {error.strerror}. Give --out another folder.") from None
+    check_folder_format(out, (TRIGGER_RESULT,))
+    if os.path.lexists(out / TRIGGER_RESULT) and not any(out.glob("*/addons")):
+        raise HeededError(f"{out / TRIGGER_RESULT} belongs to no measurement in this folder. Give --out a new folder.")
+    if foreign:
+        raise HeededError(f"{foreign[0]} holds other files. Give --out a new folder.")
+    return out.resolve()
+
+
+def _write_json(path: Path, record: object) -> None:
+    try:
+        write_outputs([(path, [msgspec.json.format(msgspec.json.encode(record)), b"\n"])], yes=True, mode=SHARED_MODE)
+    except (HeededError, OSError) as error:
+        _print_notice(f"{error} The results follow.")
+
+
+def _print_notice(text: str) -> None:
+    click.echo("\r\x1b[K" * sys.stderr.isatty() + escape_controls(text), err=True)
+
+
+def _choose_exit_status(result: TriggerMeasurement) -> int:
+    return int(any(arm.status != "measured" for arm in result.arms) or bool(result.gate and not result.gate.passed))

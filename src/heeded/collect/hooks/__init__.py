@@ -1,1 +1,0 @@
-"""Putting heeded's hook into agents, and taking it out again."""

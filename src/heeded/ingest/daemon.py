@@ -1,0 +1,192 @@
+"""Find, start and stop the single server of a data folder.
+
+The server holds a lock on its record file for as long as it runs, and the process id in that file is trusted only while
+the lock is held. Windows has no `flock`. There, a SQLite lock on the claim file shows that the record is valid, and no
+process is signalled.
+"""
+
+import os
+import signal
+import sqlite3
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+import msgspec
+
+from heeded.util.errors import HeededError
+from heeded.util.prerequisites import IS_POSIX, require_posix
+
+if IS_POSIX:
+    import fcntl
+
+_CLAIM, _RECORD, _DRAFT, _LOG = "server.lock", "server.json", "server.draft", "server.log"
+SERVER_FILES = (_CLAIM, _RECORD, _DRAFT, _LOG)
+"""The files that a server creates in the data folder."""
+
+_START_SECONDS = 60
+_STOP_SECONDS = 10
+_POLL_SECONDS = 0.02
+_open_private = partial(os.open, mode=0o600)
+
+
+class RunningServer(msgspec.Struct):
+    pid: int
+    url: str
+    started: datetime
+    needs_tokens: bool
+
+
+class _ServerRecord(msgspec.Struct):
+    server: RunningServer
+    pid_space: str
+
+
+def find_running_server(data: Path) -> RunningServer | None:
+    """Return the data folder's running server, if any. This writes nothing, and the folder need not exist."""
+    record = _read_live_record(data)
+    return record.server if record else None
+
+
+def stop_server(data: Path) -> RunningServer | None:
+    """Stop the server and return it once it has ended. Return None if none was running."""
+    record = _read_live_record(data)
+    if record is None:
+        return None
+    require_posix("Stopping a server other than with Ctrl-C")
+    if record.pid_space != _identify_pid_namespace():
+        raise HeededError(f"The server of {data} runs on another machine or in a container. Run there: heeded stop")
+    # Killing loses nothing: what was acknowledged is on disk, and a scan resumes.
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.kill(record.server.pid, request)
+        for _ in _poll_until_timeout(_STOP_SECONDS):
+            if _read_live_record(data) != record:
+                return record.server
+    raise HeededError(f"Process {record.server.pid} does not end. Check the disk that holds {data}, then try again.")
+
+
+def start_server(data: Path, options: Sequence[str]) -> RunningServer:
+    """Run `heeded serve` with these options, detached from the terminal, and return once it is listening."""
+    import subprocess
+
+    require_posix("A server in the background, unlike `heeded serve`,")
+    with open(get_log_path(data), "ab", opener=_open_private) as log:
+        log.truncate(0)
+        # -P keeps the project's own modules from being imported in place of heeded's.
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "heeded", "serve", *options],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    for _ in _poll_until_timeout(_START_SECONDS):
+        ended = child.poll() is not None
+        server = find_running_server(data)
+        if server:
+            return server
+        if ended:
+            message = get_log_path(data).read_text(errors="replace").strip().rpartition("Error: ")[2]
+            raise HeededError(message or "The server ended at once. See why with: heeded serve")
+    child.kill()
+    raise HeededError(f"The server did not start within {_START_SECONDS} s. See why with: heeded serve")
+
+
+def get_log_path(data: Path) -> Path:
+    return data / _LOG
+
+
+@contextmanager
+def claim_data_folder(data: Path) -> Iterator[None]:
+    """Hold the lock that keeps every other server out.
+
+    It is separate from the record's lock, which `running` takes briefly.
+    """
+
+    def refuse() -> NoReturn:
+        where = f" at {server.url}" if (server := find_running_server(data)) else ""
+        raise HeededError(f"heeded is already serving{where}. Use that server, or run: heeded stop") from None
+
+    if not IS_POSIX:
+        from heeded.store.locks import hold_exclusive
+
+        with hold_exclusive(data / _CLAIM, refuse):
+            (data / _RECORD).unlink(missing_ok=True)
+            yield
+        return
+    with open(data / _CLAIM, "ab", opener=_open_private) as claim:
+        try:
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            refuse()
+        yield
+
+
+@contextmanager
+def announce_server(data: Path, url: str, *, needs_tokens: bool) -> Iterator[RunningServer]:
+    """Publish the server's record for the duration of the block. The caller holds the claim.
+
+    The record is written and locked before it is renamed into place.
+    """
+    server = RunningServer(os.getpid(), url, datetime.now(UTC), needs_tokens)
+    with open(data / _DRAFT, "wb", buffering=0, opener=_open_private) as draft:
+        draft.write(msgspec.json.encode(_ServerRecord(server, _identify_pid_namespace())))
+        if IS_POSIX:
+            fcntl.flock(draft, fcntl.LOCK_EX)
+        else:
+            draft.close()  # Windows renames no open file.
+        os.replace(data / _DRAFT, data / _RECORD)
+        try:
+            yield server
+        finally:
+            (data / _RECORD).unlink(missing_ok=True)
+
+
+def _read_live_record(data: Path) -> _ServerRecord | None:
+    with suppress(FileNotFoundError), open(data / _RECORD, "rb") as file:
+        if _is_locked(file) if IS_POSIX else _is_claimed(data):
+            try:
+                return msgspec.json.decode(file.read(), type=_ServerRecord)
+            except msgspec.DecodeError:
+                raise HeededError(f"{file.name} is damaged. End the `heeded serve` process yourself.") from None
+    return None
+
+
+def _is_locked(record: BinaryIO) -> bool:
+    try:
+        fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _is_claimed(data: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(f"{(data / _CLAIM).absolute().as_uri()}?mode=ro", uri=True, timeout=0)) as claim:
+            claim.execute("PRAGMA schema_version")
+    except sqlite3.OperationalError as error:
+        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
+
+
+def _identify_pid_namespace() -> str:
+    """Identify this machine and PID namespace, which only Linux reports.
+
+    A lock is visible in containers and across NFS, where the same process id means another process.
+    """
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text("ascii").strip() + os.readlink("/proc/self/ns/pid")
+    return ""
+
+
+def _poll_until_timeout(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(_POLL_SECONDS)

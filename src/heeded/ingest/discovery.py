@@ -1,0 +1,118 @@
+"""Find the transcripts on disk, and the skill folders that can be identified only from the disk."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from heeded.agents import get_reader_version, list_agents
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.run_analysis.skill_folders import DiskContext
+from heeded.util.text import to_storable_text
+
+
+class DiscoveredSource(NamedTuple):
+    """A source on disk, with a fingerprint that changes when its content does."""
+
+    agent: str
+    path: str
+    fingerprint: str
+    size: int
+    stamps: Mapping[str, str] = {}
+    """For a database, the stamp of each of its sessions when it was last read."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.agent, to_storable_text(self.path)
+
+
+def find_sources(environment: UserEnvironment) -> list[DiscoveredSource]:
+    """Find the transcripts and databases of every agent."""
+    found: list[DiscoveredSource] = []
+    for agent in list_agents():
+        visited: set[tuple[int, int]] = set()
+        # When an added agent's package changes, its sources count as changed, and so are read again.
+        read_by = f"+{version}" if (version := get_reader_version(agent.name)) else ""
+        for root in agent.history_roots(environment):
+            if agent.keeps_a_database:
+                found += (each._replace(fingerprint=each.fingerprint + read_by) for each in iter_databases(agent, root))
+                continue
+            for entry in walk_files(str(root), visited):
+                if agent.is_transcript(entry.path) and (stat := _try_stat(entry.path)):
+                    found.append(
+                        DiscoveredSource(agent.name, entry.path, fingerprint_stat(stat) + read_by, stat.st_size)
+                    )
+    return found
+
+
+def iter_databases(agent: Agent, root: Path) -> Iterator[DiscoveredSource]:
+    """Yield an agent's databases at `root`. Subfolders hold snapshots and worktrees, and are not searched."""
+    paths = [root] if os.path.isfile(root) else [path for path in root.glob("*") if agent.is_transcript(str(path))]
+    for path in map(str, paths):
+        if os.path.isfile(path) and (stat := _try_stat(path)):
+            # Reading may touch the log's ctime: SQLite gives the log the database's owner.
+            log = _try_stat(f"{os.path.realpath(path)}-wal")
+            fingerprint = fingerprint_stat(stat) + (f"+{log.st_size}:{log.st_mtime_ns}" if log else "")
+            yield DiscoveredSource(agent.name, path, fingerprint, stat.st_size)
+
+
+def fingerprint_stat(stat: os.stat_result) -> str:
+    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
+
+
+def _try_stat(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None  # The agent has just removed it.
+
+
+def walk_files(root: str, visited: set[tuple[int, int]]) -> Iterator[os.DirEntry[str]]:
+    """Yield the files below `root`, following links.
+
+    Each folder is visited once, and real folders come before links to them.
+    """
+    folders, links = [root], list[str]()
+    while folders or links:
+        folder = (folders or links).pop()
+        try:
+            stat = os.stat(folder)
+            if (stat.st_dev, stat.st_ino) in visited:
+                continue
+            visited.add((stat.st_dev, stat.st_ino))
+            entries = list(os.scandir(folder))
+        except OSError:
+            continue
+        for entry in entries:
+            if not entry.is_symlink():
+                if entry.is_dir():
+                    folders.append(entry.path)
+                elif entry.is_file():
+                    yield entry
+            elif os.path.isdir(entry.path):
+                links.append(entry.path)
+            elif os.path.isfile(entry.path):
+                yield entry
+
+
+def inspect_local_disk(environment: UserEnvironment, tools: tuple[str, ...] = ()) -> DiskContext:
+    """Find the skill roots and linked skill folders on this machine.
+
+    Project roots are ignored, so that a scan gives the same result from any folder.
+    """
+    everywhere = UserEnvironment(environment.home, environment.home, environment.variables)
+    roots = sorted({r.path for agent in list_agents() for r in agent.skill_roots(everywhere) if r.scope != "project"})
+    links = {
+        real: folder.as_posix()
+        for root in roots
+        for folder in root.glob("*")
+        if (real := resolve_local_path(str(folder))) and real != folder.as_posix() and os.path.isdir(real)
+    }
+    return DiskContext(tuple(root.as_posix() for root in roots), links, resolve_local_path, tools)
+
+
+def resolve_local_path(path: str) -> str | None:
+    if not os.path.isabs(path) or path.startswith("//") or not os.path.exists(path):
+        return None
+    return to_storable_text(os.path.realpath(path)).replace(os.sep, "/")

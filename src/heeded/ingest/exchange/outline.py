@@ -1,0 +1,149 @@
+"""Prepare one session for export: its portable form, and the turns and steps that ATIF and OTLP are built from."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from heeded.ingest.exchange.anonymizer import AliasGenerator
+from heeded.ingest.exchange.portable_sessions import PortableOutcome, PortableSession
+from heeded.model.events import ListingOffer, Prompt, Usage
+from heeded.model.records import Locator, Resource, Run, Session, Tokens
+from heeded.model.vocabulary import MAIN_ACTOR, AttemptStatus, ResourceStatus
+from heeded.run_analysis.actors import ActorLog, ActorTurn, SourceActorEvents, order_events
+from heeded.run_analysis.builder import rank_source_events
+from heeded.run_analysis.correlation import correlate_events, drop_unconfirmed_mentions
+from heeded.store import outcomes, queries, rows, sessions
+from heeded.store.database import HistoryStore
+from heeded.store.transfers import load_session_task_keys
+
+QuoteReader = Callable[[Locator | None], str | None]
+
+
+class OutlineStep(NamedTuple):
+    """A run's activation, or one of its attempts. `tool` is heeded's name for the action, not the agent's."""
+
+    id: str
+    run: Run
+    tool: str
+    time: datetime | None
+    status: ResourceStatus
+    resource: Resource | None = None
+
+
+class TurnOutline(Struct):
+    """A turn with its steps, and its token counts including those of its subagents."""
+
+    turn: ActorTurn
+    steps: list[OutlineStep] = []
+    tokens: Tokens | None = None
+
+
+class SessionOutline:
+    """One session, prepared for export. Without `aliases` it carries no evidence, and without `quote` no content."""
+
+    def __init__(
+        self,
+        store: HistoryStore,
+        session: Session,
+        runs: list[Run],
+        aliases: AliasGenerator | None,
+        quote: QuoteReader | None,
+    ) -> None:
+        self._store, self._aliases = store, aliases
+        self.session, self.runs = session, sorted(runs, key=lambda run: (run.turn, _to_timestamp(run.time), run.id))
+        self.tasks = load_session_task_keys(store, session.agent, session.id)
+        self.quote: QuoteReader = quote or (lambda locator: None)
+        self._outcomes = [
+            PortableOutcome(attempt, outcome.verifier, outcome.result, outcome.score)
+            for attempt in session.attempts
+            for outcome in sorted(outcomes.list_attempt_outcomes(store, attempt), key=lambda outcome: outcome.verifier)
+        ]
+
+    def list_run_outcomes(self, run: Run) -> list[PortableOutcome]:
+        return [outcome for outcome in self._outcomes if outcome.attempt == run.attempt]
+
+    @cached_property
+    def _actor_events(self) -> list[SourceActorEvents]:
+        stored = sessions.load_session_events(self._store, self.session.agent, self.session.id)
+        strands = [each.decode_events() for each in stored if each.source in self.session.sources]
+        for strand in strands:
+            strand.track.session = self.session.id
+        return sorted(strands, key=rank_source_events)
+
+    def build_portable_session(self) -> PortableSession | None:
+        """Return the session's events in portable form, or None if the outline carries no evidence."""
+        alias = self._aliases
+        if alias is None:
+            return None
+        tracks = []
+        for strand in self._actor_events:
+            track = rows.ACTOR_EVENTS_DECODER.decode(msgspec.msgpack.encode(strand.track))
+            # The session that a fork copied may stay behind, so the copy is marked here.
+            copied = (event.line for _, event, own in order_events([strand]) if not own)
+            track.copied_until = max(copied, default=track.copied_until)
+            for event in track.events:
+                if isinstance(event, ListingOffer):
+                    event.entries = queries.get_listing_entries(self._store, event.digest)
+                elif isinstance(event, Prompt | Usage) and not track.host:
+                    event.key = alias("key", event.key)  # Some keys are digests of what was said.
+            track.host, track.events = track.host or alias.host, drop_unconfirmed_mentions(track.events)
+            tracks.append(track)
+        agent, session = self.session.agent, self.session.id
+        return PortableSession(
+            format=1, agent=agent, session=session, tasks=self.tasks, tracks=tracks, outcomes=self._outcomes
+        )
+
+    def build_turns(self) -> list[TurnOutline]:
+        channels = [
+            correlate_events([s for s in self._actor_events if s.track.channel == name])
+            for name in self.session.channels
+        ]
+        main = [strand for strand in channels[0] if strand.track.actor == MAIN_ACTOR]
+        turns = {
+            turn.number: TurnOutline(turn) for turn in (ActorLog(MAIN_ACTOR, main).turns if main else [ActorTurn(0)])
+        }
+        for run in self.runs:
+            turns.setdefault(run.turn, TurnOutline(ActorTurn(run.turn, ending=run.ending))).steps += _iter_run_steps(
+                run
+            )
+        outlined = [each for number, each in sorted(turns.items()) if number or each.steps or len(turns) == 1]
+        starts = [each.turn.time or 0 for each in outlined[1:]]
+        for usage in next(filter(None, (list(_iter_own_usage(own)) for own in channels)), ()):
+            owner = outlined[bisect_right(starts, usage.time) if usage.time else -1]
+            tokens = owner.tokens = owner.tokens or Tokens()
+            for name in Tokens.__struct_fields__:
+                setattr(tokens, name, getattr(tokens, name) + getattr(usage, name))
+        for each in outlined:
+            if all(step.time for step in each.steps):
+                each.steps.sort(key=lambda step: _to_timestamp(step.time))
+        return outlined
+
+
+def _to_timestamp(time: datetime | None) -> float:
+    return time.timestamp() if time else 0
+
+
+def _iter_own_usage(strands: Sequence[SourceActorEvents]) -> Iterator[Usage]:
+    by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
+    for strand in strands:
+        by_actor[strand.track.actor].append(strand)
+    for own in by_actor.values():
+        yield from (event for _, event, is_own in order_events(own) if is_own and isinstance(event, Usage))
+
+
+def _iter_run_steps(run: Run) -> Iterator[OutlineStep]:
+    asked = run.stage("activation")
+    if run.kind == "skill" and (asked.state in ("seen", "failed") or not run.resources):
+        status: AttemptStatus = "ok" if asked.state != "failed" else "denied" if asked.detail == "denied" else "failed"
+        yield OutlineStep(f"{run.id}-0", run, "skill", run.time, status)
+    for number, resource in enumerate(run.resources, 1):
+        tool = {"read": "read_file", "executed": "execute"}.get(resource.action, f"mcp__{run.addon}__{resource.path}")
+        yield OutlineStep(
+            f"{run.id}-{number}", run, tool, resource.evidence.time or run.time, resource.status, resource
+        )

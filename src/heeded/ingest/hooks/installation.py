@@ -1,0 +1,339 @@
+"""Install and remove the hook, and report whether each agent would run it.
+
+A change is first built as a plan that can be shown, and then applied. A receipt records what an exact undo needs beyond
+removing heeded's entries. Agents' settings may hold keys, so they are never copied into a receipt.
+"""
+
+import difflib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.hook_setup import HookInstaller, HookInstallSpec, HookInstallStatus, SettingsDocument, read_document
+from heeded.ingest import spool
+from heeded.ingest.hooks.script import (
+    FILTER_SUMS,
+    build_hook_script,
+    get_hook_script_path,
+    get_hook_setup,
+    is_script_current,
+    list_agents_with_hooks,
+)
+from heeded.store.database import open_store
+from heeded.util.atomic_writes import (
+    build_concurrent_change_error,
+    check_writable,
+    list_missing_folders,
+    remove_if_empty,
+    write_files,
+)
+from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
+from heeded.util.prerequisites import IS_POSIX
+from heeded.util.redaction import redact
+
+
+class UndoPatch(Struct):
+    """A patch that restores a file exactly once heeded's entries are removed.
+
+    The difference is an empty list or a line ending.
+    """
+
+    applies_to: str | None
+    start: int = 0
+    end: int = 0
+    text: str | None = None
+    """None where the file did not exist."""
+
+    @classmethod
+    def from_texts(cls, undone: str | None, original: str | None) -> "UndoPatch":
+        """Build the patch that turns `undone` into `original`."""
+        if original is None:
+            return cls(_digest_optional(undone))
+        have = undone or ""
+        head = _measure_common_prefix(have, original)
+        tail = _measure_common_prefix(have[head:][::-1], original[head:][::-1])
+        return cls(_digest_optional(undone), head, len(have) - tail, original[head : len(original) - tail])
+
+    def apply_patch(self, undone: str | None) -> str | None:
+        """Return the patched text, or `undone` unchanged if it is not the text that the patch was made for."""
+        if _digest_optional(undone) != self.applies_to:
+            return undone
+        have = undone or ""
+        return None if self.text is None else have[: self.start] + self.text + have[self.end :]
+
+
+class HookReceipt(Struct):
+    """The record of one installation of the hook."""
+
+    agent: str
+    time: float
+    mends: dict[str, UndoPatch]
+    """The undo patch of each file, in the order of the agent's set-up."""
+    created_folders: list[str]
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(path) for path in self.mends]
+
+
+class EditReceipt(Struct):
+    """The undo record of one file that holds skills' switches, or the hook for decision records."""
+
+    mend: UndoPatch
+    created_folders: list[str]
+    entries: list[tuple[tuple[str, ...], Any, bool]] = []
+    """The switches that heeded added, each as a `Switch` without its file."""
+
+
+def _measure_common_prefix(one: str, other: str) -> int:
+    """Return the length of the prefix that two texts share."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _digest_optional(text: str | None) -> str | None:
+    return None if text is None else hash_text(text)
+
+
+def get_receipts_path(data: Path) -> Path:
+    return data / "hooks/receipts.json"
+
+
+def load_hook_receipts(data: Path) -> list[HookReceipt]:
+    """Load the receipts. A corrupt file counts as empty, since a hook can be removed without its receipt."""
+    try:
+        return msgspec.json.decode(get_receipts_path(data).read_bytes(), type=list[HookReceipt])
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
+        return []
+
+
+def find_hook_receipt(data: Path, file: Path) -> HookReceipt | None:
+    return next((receipt for receipt in load_hook_receipts(data) if receipt.files[:1] == [file]), None)
+
+
+def render_hook_receipts(data: Path, changes: Mapping[Path, HookReceipt | None]) -> str | None:
+    """Return the text of the receipts file with these changes, or None if no receipt is left."""
+    kept = [other for other in load_hook_receipts(data) if changes.keys().isdisjoint(other.files[:1])]
+    kept += filter(None, changes.values())
+    return msgspec.json.encode(kept).decode() if kept else None
+
+
+def load_edit_receipts(file: Path) -> dict[str, EditReceipt]:
+    """Load the edit receipts in `file`, by the path of the edited file."""
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=dict[str, EditReceipt])
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
+        return {}
+
+
+def render_edit_receipts(file: Path, changes: Mapping[str, EditReceipt | None]) -> str | None:
+    """Return the text of `file` with these changes, or None if no receipt is left."""
+    kept = {path: receipt for path, receipt in {**load_edit_receipts(file), **changes}.items() if receipt}
+    return msgspec.json.encode(kept).decode() if kept else None
+
+
+DataFileTexts = Mapping[Path, str | None]
+"""New texts for files in heeded's data folder. None deletes one."""
+
+
+class SettingsFileEdit(NamedTuple):
+    """A change to one file. A text of None means that the file does not exist."""
+
+    path: Path
+    before: str | None
+    after: str | None
+
+    def format_diff(self) -> list[str]:
+        """Return the lines of a unified diff, with secrets redacted."""
+        old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (self.before, self.after))
+        names = [os.devnull if text is None else str(self.path) for text in (self.before, self.after)]
+        lines = difflib.unified_diff(old, new, names[0], names[1], n=2, lineterm="")
+        return [redact(line.removesuffix("\r")) for line in lines]
+
+
+class HookPlan(NamedTuple):
+    """The edits that install or remove the hook for one agent."""
+
+    agent: Agent
+    file: Path
+    edits: list[SettingsFileEdit]
+    receipt: HookReceipt | None
+    """The receipt to save once the plan is applied, or None for a removal."""
+
+
+def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> HookPlan:
+    if not IS_POSIX:
+        raise HeededError("heeded's hook needs /bin/sh. Use `heeded watch`, which follows the transcripts.")
+    setup, hook = get_hook_setup(agent, data)
+    now = [read_document(path) for path in setup.list_files(environment)]
+    earlier = find_hook_receipt(data, now[0].path)
+    is_in_place = setup.get_install_state(now, hook) == "installed"
+    if is_in_place and earlier:
+        return HookPlan(agent, now[0].path, [], earlier)
+    original = _restore_documents(setup, hook, now, earlier)
+    wanted = now if is_in_place else setup.add_hook(original, hook)
+    mends = {
+        str(was.path): UndoPatch.from_texts(undone.text, was.text)
+        for undone, was in zip(setup.remove_hook(wanted, hook), original, strict=True)
+    }
+    folders = {str(folder) for document in now for folder in list_missing_folders(document.path)}
+    folders.update(earlier.created_folders if earlier else ())
+    receipt = HookReceipt(agent.name, time.time(), mends, sorted(folders, reverse=True))
+    return HookPlan(agent, now[0].path, _build_edits(now, wanted), receipt)
+
+
+def plan_removal(agent: Agent, environment: UserEnvironment, data: Path, paths: list[Path] | None = None) -> HookPlan:
+    """Plan the removal of the hook from one agent.
+
+    Pass `paths` for an installation that this environment does not point to.
+    """
+    setup, hook = get_hook_setup(agent, data)
+    now = [read_document(path) for path in paths or setup.list_files(environment)]
+    return HookPlan(
+        agent,
+        now[0].path,
+        _build_edits(now, _restore_documents(setup, hook, now, find_hook_receipt(data, now[0].path))),
+        None,
+    )
+
+
+def plan_every_removal(environment: UserEnvironment, data: Path) -> tuple[list[HookPlan], list[str]]:
+    """Plan the removal of every installed hook, including those installed under other values of the agents' variables.
+
+    Return the plans, and the errors for agents that were skipped. A broken file stops everything only if heeded is
+    known to have installed its hook there.
+    """
+    agents = {agent.name: agent for agent in list_agents_with_hooks()}
+    known = [receipt for receipt in load_hook_receipts(data) if receipt.agent in agents]
+    plans = [plan_removal(agents[receipt.agent], environment, data, receipt.files) for receipt in known]
+    refusals = []
+    for agent in agents.values():
+        try:
+            plan = plan_removal(agent, environment, data)
+        except HeededError as error:
+            refusals.append(str(error))
+            continue
+        if all(plan.file.resolve() != other.file.resolve() for other in plans):
+            plans.append(plan)
+    return plans, refusals
+
+
+def _restore_documents(
+    setup: HookInstaller, hook: HookInstallSpec, now: list[SettingsDocument], receipt: HookReceipt | None
+) -> list[SettingsDocument]:
+    mends = receipt.mends if receipt else {}
+    return [
+        SettingsDocument(path, mends[str(path)].apply_patch(text) if text != was.text and str(path) in mends else text)
+        for (path, text), was in zip(setup.remove_hook(now, hook), now, strict=True)
+    ]
+
+
+def _build_edits(now: list[SettingsDocument], wanted: list[SettingsDocument]) -> list[SettingsFileEdit]:
+    edits = [SettingsFileEdit(old.path, old.text, new.text) for old, new in zip(now, wanted, strict=True) if old != new]
+    for edit in edits:
+        check_writable(edit.path)
+    return edits
+
+
+def apply_hook_plans(
+    plans: Sequence[HookPlan], data: Path, others: Sequence[SettingsFileEdit] = (), own: DataFileTexts | None = None
+) -> None:
+    """Apply the plans, making every change or none.
+
+    `others` and `own` are further changes, as `apply_edits` takes them.
+    """
+    for plan in plans:
+        if plan.receipt:
+            _prepare_script_and_spool(plan.agent, data)
+    undone = [earlier for plan in plans if not plan.receipt and (earlier := find_hook_receipt(data, plan.file))]
+    own, text = dict(own or {}), render_hook_receipts(data, {plan.file: plan.receipt for plan in plans})
+    if text or undone:
+        own[get_receipts_path(data)] = text
+    if undone and not text:
+        own[get_hook_script_path(data)] = None
+    apply_edits([*(edit for plan in plans for edit in plan.edits), *others], own)
+    for receipt in undone:
+        remove_if_empty(*map(Path, receipt.created_folders), get_hook_script_path(data).parent)
+        spool.reset_drop_count(data, receipt.agent)
+
+
+def apply_edits(edits: Sequence[SettingsFileEdit], own: DataFileTexts) -> None:
+    """Write the user's files and heeded's `own` records of them, all or none.
+
+    Raise if a file has changed since it was read.
+    """
+    by_file: dict[object, SettingsFileEdit] = {}
+    for edit in edits:
+        if read_document(edit.path).text != edit.before:
+            raise build_concurrent_change_error(edit.path)
+        found = None if edit.before is None else edit.path.stat()
+        first = by_file.setdefault((found.st_dev, found.st_ino) if found else os.path.realpath(edit.path), edit)
+        if first.after != edit.after:
+            raise HeededError(
+                f"{first.path} and {edit.path} are one file, so nothing was changed. Choose one agent with --agent."
+            )
+    write_files({**own, **{edit.path: edit.after for edit in by_file.values()}})
+
+
+def _prepare_script_and_spool(agent: Agent, data: Path) -> None:
+    with open_store(data):  # It makes the folder, private.
+        if not is_script_current(data):
+            write_files({get_hook_script_path(data): build_hook_script(filters=(data / FILTER_SUMS).exists())})
+        folder = spool.get_hook_folder(data, agent.name)
+        for each in (folder.parent.parent, folder.parent, folder):
+            each.mkdir(mode=0o700, exist_ok=True)
+
+
+class HookInstallState(Struct):
+    """Whether an agent would run heeded's hook, and how many of its payloads are waiting or were lost."""
+
+    agent: str
+    state: HookInstallStatus | Literal["unreadable"]
+    file: str
+    installed_at: datetime | None
+    problem: str | None
+    """Why a hook does not work, ending in the next step."""
+    waiting: int
+    dropped: int
+    last_drop: datetime | None
+
+
+def inspect_hooks(environment: UserEnvironment, data: Path) -> list[HookInstallState]:
+    return [inspect_hook(agent, environment, data) for agent in list_agents_with_hooks()]
+
+
+def inspect_hook(agent: Agent, environment: UserEnvironment, data: Path) -> HookInstallState:
+    """Check whether an agent would run heeded's hook. Nothing is written."""
+    setup, hook = get_hook_setup(agent, data)
+    paths = setup.list_files(environment)
+    install = f"Run: heeded hooks install --agent {agent.name}"
+    state: HookInstallStatus | Literal["unreadable"]
+    try:
+        state, problem = setup.get_install_state([read_document(path) for path in paths], hook), None
+        if state != "absent" and (switch := setup.find_disabling_setting(environment)):
+            state, problem = "disabled", f"{agent.title} does not run the hook, because of {switch}. Change that."
+        elif state == "outdated":
+            problem = f"The hook is from another version or data folder, or was edited. {install}"
+        elif state != "absent" and not is_script_current(data):
+            state, problem = "outdated", f"The hook's script is missing, or from another version. {install}"
+        elif state == "untrusted":
+            problem = f"{agent.title} skips the hook until it is trusted. {install}"
+    except HeededError as error:
+        state, problem = "unreadable", str(error)
+    receipt = find_hook_receipt(data, paths[0]) if state != "absent" else None
+    waiting, dropped, last_drop = spool.measure_backlog(data, agent.name)
+    since = _to_datetime(receipt.time if receipt else None)
+    return HookInstallState(agent.name, state, str(paths[0]), since, problem, waiting, dropped, _to_datetime(last_drop))
+
+
+def _to_datetime(time: float | None) -> datetime | None:
+    return None if time is None else datetime.fromtimestamp(round(time, 3), UTC)

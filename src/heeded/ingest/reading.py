@@ -1,0 +1,172 @@
+"""The two jobs of a scan's workers: turn a source into events, and turn events into a session.
+
+Neither uses the store.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from heeded.agents import OTHER, get_agent, list_agents
+from heeded.agents.agent import Ability, Agent
+from heeded.agents.readers import HookPayload, TelemetrySignal
+from heeded.agents.reading import SourceReading
+from heeded.ingest.discovery import DiscoveredSource
+from heeded.model.events import AttemptToken, ListingEntry, ListingOffer, Prompt
+from heeded.model.vocabulary import SourceChannel
+from heeded.run_analysis.actors import SourceActorEvents
+from heeded.run_analysis.attribution import CallAttributor
+from heeded.run_analysis.builder import build_session
+from heeded.run_analysis.skill_folders import DiskContext
+from heeded.store import rows
+from heeded.store.rows import SessionRows, SourceOrigin, SourceRow, StoredActorEvents
+from heeded.util.text import to_storable_text
+
+
+def read_sources(disk: DiskContext, batch: list[DiscoveredSource]) -> list[SourceRow]:
+    """Read a batch of transcripts into rows."""
+    sent: set[str] = set()
+    return [read_source_file(disk, found, "transcript", "found", sent) for found in batch]
+
+
+def read_source_file(
+    disk: DiskContext,
+    found: DiscoveredSource,
+    channel: SourceChannel,
+    origin: SourceOrigin,
+    sent: set[str] | None = None,
+) -> SourceRow:
+    """Read one file into a row.
+
+    `sent` holds the versions of the texts that earlier rows of this batch already carry.
+    """
+    attribution = CallAttributor(disk)
+    reading, error = SourceReading(attribution), None
+    if channel == "transcript":
+        reading.on_passage = attribution.add_passage
+    reading.stamps = found.stamps
+    try:
+        reader = get_agent(OTHER if channel == "trace" else found.agent).file_reader(channel)
+        if reader:
+            reader.read(found.path, reading)
+            attribution.close()
+            for line in sorted(attribution.unjudged_lines):
+                reading.count_unreadable(line)
+    except Exception as fault:  # One bad file must not stop the scan. The message may quote content, so it is left out.
+        error = (fault.strerror if isinstance(fault, OSError) else None) or f"damaged ({type(fault).__name__})"
+    if sent is not None:
+        reading.texts = {version: text for version, text in reading.texts.items() if version not in sent}
+    row = build_source_row(found, channel, origin, reading, error)
+    if sent is not None:
+        sent.update(row.texts)
+    return row
+
+
+def read_payload(agent: Agent, payload: HookPayload, reading: SourceReading, attempt: str | None = None) -> None:
+    """Add one hook payload to `reading`. `attempt` is the digest of the token that came with it."""
+    reader = agent.hook_reader()
+    try:
+        track = reader.read(payload, reading) if reader else None
+    except Exception:  # One bad payload costs only itself.
+        reading.count_unreadable(payload.line)
+        return
+    if track and attempt:
+        latest = next((event for event in reversed(track.events) if isinstance(event, Prompt | AttemptToken)), None)
+        if not (isinstance(latest, AttemptToken) and latest.digest == attempt):
+            track.events.append(AttemptToken(payload.line, payload.time, attempt))
+
+
+def group_signals_by_agent(
+    signals: Iterable[TelemetrySignal], default: str = OTHER
+) -> dict[str, list[TelemetrySignal]]:
+    """Group OTLP signals by the agent that claims their resource."""
+    readers = [(a.name, reader) for a in list_agents() if a.name != OTHER and (reader := a.telemetry_reader())]
+    owners: dict[int, str] = {}
+    claimed: dict[str, list[TelemetrySignal]] = {}
+    for signal in signals:
+        if id(signal.resource) not in owners:
+            owners[id(signal.resource)] = next((name for name, r in readers if r.claims(signal.resource)), default)
+        claimed.setdefault(owners[id(signal.resource)], []).append(signal)
+    return claimed
+
+
+def read_signals(agent: Agent, signals: Sequence[TelemetrySignal], reading: SourceReading) -> None:
+    """Add OTLP signals to `reading`.
+
+    After an error, each signal is read on its own, so that only a bad one is lost. The analysis later drops the
+    duplicates.
+    """
+    reader = agent.telemetry_reader() or get_agent(OTHER).telemetry_reader()
+    try:
+        if reader:
+            reader.read(signals, reading)
+    except Exception:
+        if len(signals) == 1:
+            reading.count_unreadable(signals[0].line)
+            return
+        for signal in signals:
+            read_signals(agent, [signal], reading)
+
+
+def build_source_row(
+    found: DiscoveredSource,
+    channel: SourceChannel,
+    origin: SourceOrigin,
+    reading: SourceReading,
+    error: str | None = None,
+) -> SourceRow:
+    ability = get_agent(found.agent).abilities.get(channel) or get_agent(OTHER).abilities.get(channel) or Ability()
+    listings: dict[str, bytes] = {}
+    tracks = []
+    for track in reading.tracks.values():
+        # Other sources than a transcript may hold only a part of a session, and so no message yet.
+        if track.has_messages or (channel != "transcript" and (track.events or track.project)):
+            track.session, track.actor = to_storable_text(track.session), to_storable_text(track.actor)
+            track.channel, track.blind = channel, ability.cannot_show + ability.may_miss
+            track.continued = track.continued or not ability.shows_every_load
+            if reading.lines_are_ordered:
+                track.events.sort(key=attrgetter("line"))
+            tracks.append(rows.encode_actor_events(track, listings, origin))
+    return SourceRow(
+        *found.key,
+        found.fingerprint,
+        reading.lines,
+        json.dumps(reading.unknown_records) if reading.unknown_records else None,
+        reading.unreadable_lines,
+        reading.first_unreadable_line,
+        error,
+        channel,
+        origin,
+        None if error and not tracks else tracks,
+        listings,
+        reading.texts if tracks else {},
+        reading.aliases,
+        frozenset(reading.unchanged),
+    )
+
+
+def analyze_sessions(
+    listings: Mapping[str, bytes], batch: list[tuple[str, str, list[StoredActorEvents]]]
+) -> list[SessionRows]:
+    """Derive each session and its runs from its stored events, and return their rows."""
+    entries: dict[str, tuple[ListingEntry, ...]] = {}
+
+    def decode_stored(stored: StoredActorEvents) -> SourceActorEvents:
+        found = stored.decode_events()
+        for event in found.track.events:
+            if type(event) is ListingOffer:
+                if event.digest not in entries:
+                    entries[event.digest] = rows.LISTING_DECODER.decode(listings[event.digest])
+                event.entries = entries[event.digest]
+        return found
+
+    def analyze_one(agent: str, session: str, tracks: list[StoredActorEvents]) -> SessionRows:
+        strands = [decode_stored(track) for track in tracks]
+        # Events from an export are ignored if the same channel was also read locally.
+        local = {each.track.channel for each in strands if not each.track.host}
+        strands = [each for each in strands if not (each.track.host and each.track.channel in local)]
+        if not any(each.track.has_messages for each in strands):
+            return SessionRows(agent, session, None, [])
+        return rows.encode_session(*build_session(agent, session, strands))
+
+    return [analyze_one(*session) for session in batch]

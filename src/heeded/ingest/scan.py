@@ -1,0 +1,249 @@
+"""Bring the store up to date: read the sources that changed, then analyse the sessions that they affect.
+
+Both steps run in batches, which are spread over the machine's cores when there are enough of them.
+"""
+
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest import spool
+from heeded.ingest.discovery import DiscoveredSource, find_sources, inspect_local_disk
+from heeded.store import purge, sessions, sources
+from heeded.store.database import HistoryStore
+from heeded.store.policy import load_policy, mask_source_path
+from heeded.store.purge import is_set_aside_purge_due, purge_set_aside
+from heeded.store.scan_log import ScanRecord, log_scan, log_scan_start
+from heeded.store.settings import list_declared_tools
+from heeded.util.errors import HeededError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_WORKERS = 16
+
+
+def map_batches(work: Callable[[T], R], batches: Iterable[T], *, parallel: bool, may_spawn: bool) -> Iterator[R]:
+    """Apply `work` to each batch, in worker processes where possible, and yield the results in order.
+
+    Spawning imports the caller's main module again, so only heeded's own command sets `may_spawn`.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    if not parallel or cores == 1 or not (can_fork or may_spawn):
+        yield from map(work, batches)
+        return
+    import multiprocessing
+    from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+
+    count = min(cores, _MAX_WORKERS)
+    context = multiprocessing.get_context("fork" if can_fork else "spawn")
+    pool = ProcessPoolExecutor(count, context, _start_worker, (work,))
+    # Few batches are in flight at a time, which keeps memory flat however long the history is.
+    waiting: deque[Future[R]] = deque()
+    try:
+        for batch in batches:
+            waiting.append(pool.submit(_run_batch, batch))
+            if len(waiting) > 4 * count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    except BrokenExecutor as error:
+        raise HeededError("A worker of the scan was killed. What was read is kept; run `heeded scan` again.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_worker_function: list[Callable[[Any], Any]] = []
+
+
+def _run_batch(batch: Any) -> Any:
+    return _worker_function[0](batch)
+
+
+def _start_worker(work: Callable[[Any], Any]) -> None:
+    _worker_function.append(work)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    import multiprocessing
+
+    parent = multiprocessing.parent_process()
+    if parent:
+        parent.join()
+        os._exit(1)
+
+
+ANALYSIS_VERSION = 5
+"""Increase this when a change to a reader or to the analysis alters results. Each store then redoes its work once."""
+
+_BATCH_BYTES = 8 * 2**20
+_BATCH_FILES = 200
+_BATCH_SESSIONS = 100
+
+ScanProgress = Callable[[int, int], None]
+
+
+class ScanResult(Struct):
+    """The counts from a scan.
+
+    Of the `sources` on disk, `read` were new or had changed. `gone` ones vanished since the last scan.
+    """
+
+    sources: int
+    read: int
+    gone: int
+    sessions: int
+    runs: int
+
+
+def scan(
+    store: HistoryStore, environment: UserEnvironment, progress: ScanProgress | None = None, *, may_spawn: bool = False
+) -> ScanResult:
+    """Bring the store up to date with the transcripts and the spool.
+
+    `progress` is called with the bytes read and their total.
+    """
+    with log_scan(store.folder) as record:
+        result = store.retry_after_corruption(partial(_run_scan, store, environment, progress, may_spawn, record))
+        record.sources, record.read, record.gone = result.sources, result.read, result.gone
+    return result
+
+
+def _run_scan(
+    store: HistoryStore,
+    environment: UserEnvironment,
+    progress: ScanProgress | None,
+    may_spawn: bool,
+    record: ScanRecord,
+) -> ScanResult:
+    policy = load_policy(store)
+    purge_due = purge.is_purge_due(store, policy) or is_set_aside_purge_due(store, policy)
+    found = find_sources(environment)
+    changed, gone = _find_changes(store, found)
+    waiting = spool.list_waiting_files(store.folder)
+    if changed or gone or waiting or purge_due or _needs_reanalysis(store) or sessions.list_stale_sessions(store):
+        log_scan_start(store.folder, record)
+        with store.hold_scan_lock():
+            with store.write_transaction():
+                purge.apply_policy(store, load_policy(store))
+                if _needs_reanalysis(store):
+                    sources.mark_all_stale(store)
+                    store.set_meta("rules", ANALYSIS_VERSION)
+                    store.set_meta("tools", " ".join(list_declared_tools(store.folder)))
+            # Another scan may have done the work while this one waited.
+            changed, gone = _find_changes(store, found)
+            _read_changed_sources(store, environment, changed, progress, may_spawn)
+            with store.write_transaction():
+                sources.mark_gone(store, gone)
+            if waiting:
+                from heeded.ingest.feeds import drain_spool
+
+                drain_spool(store, inspect_local_disk(environment, list_declared_tools(store.folder)))
+            analyze_stale_sessions(store, may_spawn=may_spawn)
+    counts = store.db.execute("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM runs)").fetchone()
+    return ScanResult(len(found), len(changed), len(gone), *counts)
+
+
+def _needs_reanalysis(store: HistoryStore) -> bool:
+    """Return whether the analysis version or the declared tools have changed.
+
+    Command lines are not stored, so a newly declared tool is found only by reading the sources again.
+    """
+    return store.get_meta("rules") != ANALYSIS_VERSION or (store.get_meta("tools") or "") != " ".join(
+        list_declared_tools(store.folder)
+    )
+
+
+def _find_changes(
+    store: HistoryStore, found: list[DiscoveredSource]
+) -> tuple[list[DiscoveredSource], list[tuple[str, str]]]:
+    """Return the sources that are new or changed, and the keys of those that are gone."""
+    known = sources.load_fingerprints(store)
+
+    def pop_fingerprint(agent: str, path: str) -> str | None:
+        key = (agent, path) if (agent, path) in known else (agent, mask_source_path(path))
+        return known.pop(key, None)
+
+    changed = [source for source in found if pop_fingerprint(*source.key) != source.fingerprint]
+    return changed, list(known)
+
+
+def _read_changed_sources(
+    store: HistoryStore,
+    environment: UserEnvironment,
+    changed: list[DiscoveredSource],
+    progress: ScanProgress | None,
+    spawn: bool,
+) -> None:
+    if not changed:
+        return
+    from heeded.ingest.reading import read_sources
+
+    changed = [
+        found._replace(stamps=sources.load_session_stamps(store, *found.key))
+        if get_agent(found.agent).keeps_a_database
+        else found
+        for found in changed
+    ]
+    # The largest go first, so that no core is left alone with one at the end.
+    batches = list(_iter_batches(sorted(changed, key=lambda source: -source.size)))
+    done, total = 0, sum(source.size for source in changed)
+    work = partial(read_sources, inspect_local_disk(environment, list_declared_tools(store.folder)))
+    for batch, rows in zip(
+        batches, map_batches(work, batches, parallel=len(batches) > 2, may_spawn=spawn), strict=True
+    ):
+        with store.write_transaction():
+            sources.save_sources(store, rows)
+        done += sum(source.size for source in batch)
+        if progress:
+            progress(done, total)
+
+
+def _iter_batches(found: list[DiscoveredSource]) -> Iterator[list[DiscoveredSource]]:
+    batch: list[DiscoveredSource] = []
+    size = 0
+    for source in found:
+        batch.append(source)
+        size += source.size
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def analyze_stale_sessions(store: HistoryStore, *, may_spawn: bool = False) -> None:
+    """Rebuild the sessions whose events have changed, and finish any purge. The caller holds the scan lock."""
+    from heeded.ingest.hooks.script import update_filter
+    from heeded.ingest.reading import analyze_sessions
+
+    with store.write_transaction():
+        sources.follow_aliases(store)
+        purge.apply_policy(store, load_policy(store))
+        sources.drop_moved_sources(store)
+        sources.update_inherited_keys(store)
+    update_filter(store.folder, load_policy(store))
+    stale = sessions.list_stale_sessions(store)
+    batches = (
+        [(*key, sessions.load_session_events(store, *key)) for key in stale[start : start + _BATCH_SESSIONS]]
+        for start in range(0, len(stale), _BATCH_SESSIONS)
+    )
+    work = partial(analyze_sessions, sessions.load_listings(store))
+    for rows in map_batches(work, batches, parallel=len(stale) > 4 * _BATCH_SESSIONS, may_spawn=may_spawn):
+        with store.write_transaction():
+            for row in rows:
+                sessions.save_session(store, row)
+    purge.wipe_removed_data(store)
+    purge_set_aside(store, load_policy(store))

@@ -1,0 +1,228 @@
+"""The run and session records that are derived from events.
+
+They are stored, and are the JSON output of `heeded runs` and `heeded sessions`.
+"""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from heeded.model.vocabulary import (
+    SEVERITIES,
+    STAGES,
+    AddonKind,
+    EvidenceGrade,
+    FindingSeverity,
+    HookStatus,
+    ResourceAction,
+    ResourceStatus,
+    RunStage,
+    RunStatus,
+    RunTrigger,
+    SourceChannel,
+    StageStatus,
+    TurnEnding,
+    UseProvenance,
+)
+
+
+def to_datetime(seconds: float | None) -> datetime | None:
+    """Convert seconds since the epoch to a UTC datetime, passing None through."""
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+class Locator(Struct, frozen=True, gc=False):
+    """Where a piece of evidence is: a line in a source, and its time."""
+
+    source: str
+    line: int
+    time: datetime | None = None
+
+
+class Finding(Struct):
+    """A coded problem. `heeded.run_analysis` supplies the facts, and `heeded.reports` fills in `message` and `next`."""
+
+    code: str
+    stage: RunStage
+    grade: EvidenceGrade
+    severity: FindingSeverity
+    evidence: list[Locator]
+    subject: str | None = None
+    exit_code: int | None = None
+    message: str = ""
+    next: str = ""
+
+
+def rank_finding(finding: Finding) -> tuple[int, int]:
+    """Return a key that sorts findings by stage, then by severity."""
+    return STAGES.index(finding.stage), SEVERITIES.index(finding.severity)
+
+
+class Resource(Struct, gc=False):
+    """One attempt to use a skill's file or an MCP tool.
+
+    Its grade is `inferred` when its own result was not recorded.
+    """
+
+    path: str
+    action: ResourceAction
+    status: ResourceStatus
+    exit_code: int | None
+    grade: EvidenceGrade
+    evidence: Locator
+
+    @property
+    def result_unknown(self) -> bool:
+        return self.status == "unknown"
+
+
+class RunArtifact(Struct, gc=False):
+    """A file that was written during a run."""
+
+    path: str
+    grade: EvidenceGrade
+    evidence: Locator
+
+
+class HookFiring(Struct, gc=False):
+    name: str
+    moment: str
+    status: HookStatus
+    evidence: Locator
+
+
+class StageState(Struct, gc=False):
+    stage: RunStage
+    state: StageStatus
+    grade: EvidenceGrade
+    detail: str | None = None
+    evidence: Locator | None = None
+
+
+class ChannelAccount(Struct, gc=False):
+    """A run as one kind of source reports it, judged without the other sources."""
+
+    channel: SourceChannel
+    trigger: RunTrigger | None
+    status: RunStatus
+    broke_at: RunStage | None
+    evidence: Locator
+
+
+class ProvenanceEvidence(Struct, gc=False):
+    """The evidence for a run's provenance. `by` is the file, hook or skill that named the add-on."""
+
+    grade: EvidenceGrade
+    evidence: Locator | None = None
+    by: str | None = None
+
+
+class Run(Struct, kw_only=True):
+    """One skill, MCP server or tool at work for one actor in one turn."""
+
+    id: str
+    agent: str
+    session: str
+    kind: AddonKind
+    addon: str
+    trigger: RunTrigger | None
+    actor: Literal["main", "subagent"]
+    loaded: bool | None
+    status: RunStatus
+    broke_at: RunStage | None
+    resources: list[Resource]
+    findings: list[Finding]
+    stages: list[StageState]
+    artifacts: list[RunArtifact]
+    hooks: list[HookFiring]
+    version: str | None
+    plugin: str | None
+    folder: str | None
+    project: str | None
+    time: datetime | None
+    turn: int
+    ending: TurnEnding
+    loaded_chars: int | None
+    """The size of the instructions that this run brought into the context."""
+    accounts: list[ChannelAccount] = []
+    attempt: str | None = None
+    """The digest of the attempt token that the agent was launched with."""
+    host: str | None = None
+    provenance: UseProvenance | None = None
+    """None if no source shows the actor's earlier context."""
+    direction: ProvenanceEvidence | None = None
+
+    def stage(self, name: RunStage) -> StageState:
+        return self.stages[STAGES.index(name)]
+
+    @property
+    def result_unknown(self) -> bool:
+        return self.status == "unknown"
+
+
+class Tokens(Struct, gc=False):
+    """Token counts. `input` excludes both cache fields."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+
+class SessionListing(Struct, gc=False):
+    """A listing of add-ons that an actor was shown, from `turn` on. Its entries are stored once, under `digest`."""
+
+    kind: AddonKind
+    digest: str
+    turn: int
+    evidence: Locator
+    main: bool = True
+
+
+class AddonActivity(Struct, gc=False):
+    """What an add-on without runs did in one session: an instruction file, a hook, or a server that never connected.
+
+    `place` is the file's path, or the event at which the hook fired.
+    """
+
+    kind: AddonKind
+    name: str
+    version: str | None
+    place: str | None
+    evidence: Locator
+    count: int = 0
+    turns: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    chars: int = 0
+    exit_code: int | None = None
+    failure: Locator | None = None
+
+
+class Session(Struct, kw_only=True):
+    """One conversation, with its subagents."""
+
+    id: str
+    agent: str
+    ending: TurnEnding
+    offered: list[str] | None = None
+    """Filled in from `listings` when sessions are listed."""
+    tokens: Tokens | None
+    project: str | None
+    agent_version: str | None
+    models: list[str]
+    started: datetime | None
+    ended: datetime | None
+    turns: int
+    tool_calls: int
+    subagents: int
+    compactions: int
+    runs: int
+    commands: list[str]
+    listings: list[SessionListing]
+    activity: list[AddonActivity]
+    sources: list[str]
+    channels: list[SourceChannel] = []
+    attempts: list[str] = []
+    host: str | None = None

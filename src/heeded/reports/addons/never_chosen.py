@@ -1,0 +1,147 @@
+"""Explain a skill that the model never chooses: the likely causes, and the commands that verify a fix."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from msgspec import Struct
+
+from heeded.addons.skill_overlap import HIGH_SIMILARITY, extract_terms, find_closest_rivals
+from heeded.addons.skill_placement import MisplacedSkill, describe_misplaced_skill, find_misplaced_skill
+from heeded.addons.skills import InstalledSkill
+from heeded.agents import list_agents
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.model.records import Locator
+from heeded.model.vocabulary import EvidenceGrade, RunStage
+from heeded.reports.addons.findings import AddonFinding, list_copies_in_use
+from heeded.reports.tally import AddonTally, HistoryTally
+from heeded.reports.wording import describe_overlap, format_addon_command, format_probe_command, format_why_command
+
+_MIN_DESCRIPTION_TERMS = 3
+_CAUSES = ("never_offered", "not_delivered", "description_lost", "shadowed")
+_REWORD = "say in its description what it does and when to use it, in the words that you would ask with"
+
+
+class VerificationStep(Struct):
+    purpose: str
+    command: str
+
+
+def is_never_chosen(addon: AddonTally) -> bool:
+    return addon.kind == "skill" and not any(run.trigger == "model" and run.loaded for run in addon.runs)
+
+
+def list_likely_agents(tallies: HistoryTally, only: str | None) -> list[Agent]:
+    """List the agents in the history, busiest first, or all agents if none is in it."""
+    agents = [agent for agent in list_agents() if only in (None, agent.name)]
+    used = [agent for agent in agents if agent.name in tallies.in_use]
+    return sorted(used, key=lambda agent: -tallies.in_use[agent.name]) or agents
+
+
+def add_likely_causes(
+    findings: list[AddonFinding],
+    tallies: HistoryTally,
+    addon: AddonTally,
+    environment: UserEnvironment,
+    only: str | None,
+) -> list[AddonFinding]:
+    """Return the findings together with the likely reasons why the model never chose the skill."""
+    agents = list_likely_agents(tallies, only)
+    if not addon.installed:
+        return [*([] if addon.offers else _check_missing_skill(tallies, addon, environment, agents)), *findings]
+    skill = list_copies_in_use(tallies, addon)[0]
+    if skill.scope == "built-in":
+        return findings
+    meant = agents if tallies.in_use else _guess_intended_agent(skill, environment, agents)
+    elsewhere = list(_check_other_agents(tallies, addon, skill, environment, meant))
+    if elsewhere and skill.agent not in tallies.in_use:  # Its own agent is unused, so it had no offers.
+        return [*elsewhere, *(finding for finding in findings if finding.code != "never_offered")]
+    is_broken = any(finding.code == "invalid_front_matter" and finding.severity != "info" for finding in findings)
+    is_explained = is_broken or skill.is_withheld() or any(finding.code in _CAUSES for finding in findings)
+    wording = [] if is_explained else list(_check_description_quality(tallies, skill))
+    # A cause found for the skill's own agent outranks the guess that it was meant for another agent.
+    is_settled = is_explained or any(finding.code == "thin_description" for finding in wording)
+    return [*findings, *wording, *(each for each in elsewhere if each.code == "other_name" or not is_settled)]
+
+
+def list_verification_steps(
+    tallies: HistoryTally, addon: AddonTally, findings: list[AddonFinding]
+) -> list[VerificationStep]:
+    """List the commands that show whether the skill now reaches the model and gets chosen."""
+    skill = next(iter(list_copies_in_use(tallies, addon)), None)
+    if not skill or skill.scope == "built-in" or any(finding.code == "other_name" for finding in findings):
+        return []
+    agent = skill.agent
+    if agent not in tallies.in_use:
+        agent = next((finding.agent for finding in findings if finding.code == "not_installed"), None) or agent
+    measure = f"{format_addon_command('triggers', addon.name)} --agent {agent}"
+    return [
+        VerificationStep("see that it reaches the model, at no cost", format_probe_command(addon.name, agent)),
+        *[VerificationStep("find turns in which it should have loaded", format_addon_command("missed", addon.name))]
+        * bool(addon.offers),
+        VerificationStep("measure how often a model chooses it", measure),
+    ]
+
+
+def _build_hint(code: str, stage: RunStage, grade: EvidenceGrade, path: str, message: str, step: str) -> AddonFinding:
+    finding = AddonFinding(code, stage, grade, "info", [Locator(path, 1)])
+    finding.message, finding.next = message, step
+    return finding
+
+
+def _build_not_installed_hint(stray: MisplacedSkill) -> AddonFinding:
+    return _build_hint("not_installed", "offer", "derived", stray.path, stray.reason, stray.fix)
+
+
+def _check_missing_skill(
+    tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment, agents: list[Agent]
+) -> Iterator[AddonFinding]:
+    installed = {each.name: each.installed[0] for each in tallies.addons.values() if each.installed}
+    stray = find_misplaced_skill(addon.name, environment, agents)
+    if stray:
+        yield _build_not_installed_hint(stray)
+    elif not any(run.loaded for run in addon.runs) and (near := get_close_matches(addon.name, installed, 1, 0.7)):
+        message = f"No skill here has this name, which is close to {near[0]}."
+        yield _build_hint(
+            "other_name", "activation", "inferred", installed[near[0]].path, message, format_why_command(near[0])
+        )
+
+
+def _guess_intended_agent(skill: InstalledSkill, environment: UserEnvironment, agents: list[Agent]) -> list[Agent]:
+    """Without any history, guess from a skill's path which agent it is for: the first with a skill root above it."""
+    path = Path(skill.path)
+    return [a for a in agents if any(path.is_relative_to(root.path) for root in a.skill_roots(environment))][:1]
+
+
+def _check_other_agents(
+    tallies: HistoryTally, addon: AddonTally, skill: InstalledSkill, environment: UserEnvironment, agents: list[Agent]
+) -> Iterator[AddonFinding]:
+    having = {copy.agent for copy in addon.installed} | set(addon.list_agents())
+    for agent in agents:
+        if agent.name in having or skill.scope == "plugin" or not agent.skill_roots(environment):
+            continue
+        copies = (copy for each in tallies.addons.values() for copy in each.installed)
+        twin = next((copy for copy in copies if (copy.agent, copy.path) == (agent.name, skill.path)), None)
+        if twin:
+            message = f"{agent.title} calls it {twin.name}, as its folder and its name: line differ."
+            finding = _build_hint("other_name", "offer", "derived", skill.path, message, format_why_command(twin.name))
+        else:
+            finding = _build_not_installed_hint(describe_misplaced_skill(Path(skill.path).parent, agent, environment))
+            finding.next = f"to have it there: {finding.next}"
+        finding.agent = agent.name
+        yield finding
+
+
+def _check_description_quality(tallies: HistoryTally, skill: InstalledSkill) -> Iterator[AddonFinding]:
+    if len(extract_terms(skill.description)) < _MIN_DESCRIPTION_TERMS and skill.description.isascii():
+        message = "Its description says next to nothing, and the model chooses by it."
+        yield _build_hint("thin_description", "activation", "inferred", skill.path, message, _REWORD)
+        return
+    copies = (copy for each in tallies.addons.values() for copy in each.installed)
+    rivals = [skill, *(c for c in copies if c.agent == skill.agent and c.name != skill.name and not c.is_withheld())]
+    overlap = find_closest_rivals([rival.description for rival in rivals], lambda one, other: one == 0).get(0)
+    if overlap and overlap.similarity >= HIGH_SIMILARITY:
+        rival = rivals[overlap.other]
+        message, step = describe_overlap(rival.name, overlap.words)
+        yield _build_hint("overlapping_description", "activation", "inferred", rival.path, message, step)

@@ -1,0 +1,275 @@
+"""Build the reports of `heeded power`: how many trials a question needs, and what change a design can detect."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heeded.reports.analysis.wording import (
+    format_amount,
+    format_magnitude,
+    format_rate,
+    format_signed_change,
+    format_verdict,
+    join_names,
+)
+from heeded.stats.power import (
+    FINE_ERROR,
+    MAX_SEARCHED_TASKS,
+    DesignSearch,
+    compute_detectable_change,
+    simulate_power,
+    validate_design,
+)
+from heeded.stats.records import MAX_REPEATS, TARGET_POWER, DesignPrices, PilotEstimates, PowerAssumptions, StudyDesign
+from heeded.util.text import pluralize
+
+_EXAMPLE_EFFECT_SPREADS = {"rate": 1.0, "amount": 0.3}
+"""An effect spread to show for comparison when the user assumes none."""
+_REPEATS = (3, 5, 10, 20, 50)
+_FEW_PILOT_TASKS = 10
+_STUCK_SPREAD = 6
+
+
+class PowerReport(Struct, frozen=True, kw_only=True):
+    summary: str
+    power: float | None
+    """The power of `design`, which exists only if both tasks and repeats were given."""
+    design: StudyDesign | None
+    advice: tuple[str, ...]
+    cheapest: StudyDesign | None
+    """The cheapest design with 80% power. In the fixed scope the given tasks stay, and only the repeats are chosen."""
+    fewest_repeats: StudyDesign | None
+    """The design with the fewest repeats that reaches 80% power with the given tasks."""
+    table: tuple[StudyDesign, ...]
+    assumptions: PowerAssumptions
+    pilot: PilotEstimates | None
+    notes: tuple[str, ...]
+
+
+class DetectableChangeRow(Struct, frozen=True, kw_only=True):
+    repeats: int
+    trials: int
+    cost: float | None
+    detectable: float
+
+
+class DetectableChangeReport(Struct, frozen=True, kw_only=True):
+    summary: str
+    detectable: float
+    tasks: int
+    repeats: int
+    variation: float
+    table: tuple[DetectableChangeRow, ...]
+    pilot: PilotEstimates | None
+    notes: tuple[str, ...]
+
+
+def build_power_report(
+    truth: PowerAssumptions,
+    tasks: int | None,
+    repeats: int | None,
+    prices: DesignPrices,
+    *,
+    most_tasks: int | None = None,
+    pilot: PilotEstimates | None = None,
+    read_notes: tuple[str, ...] = (),
+) -> PowerReport:
+    """Simulate the given design, and search for the cheapest one that reaches the target power."""
+    validate_design(truth, tasks or max(len(truth.strata), 1), repeats or 1)
+    truth = replace(truth, scope="fixed") if tasks == 1 else truth
+    designs = DesignSearch(truth, prices, most_tasks)
+    design = designs.simulate(tasks, repeats) if tasks and repeats else None
+    fewest = designs.find_fewest_repeats(tasks) if tasks and truth.effect else None
+    designs.build_table(tasks, repeats)
+    stay = bool(tasks and truth.scope == "fixed")
+    cheapest = fewest if stay or not truth.effect else designs.find_cheapest()
+    advice = _recommend_designs(truth, tasks, cheapest, fewest, None if stay else most_tasks or MAX_SEARCHED_TASKS)
+    return PowerReport(
+        summary=_summarise_design(truth, design) if design else advice.pop(0),
+        power=design.power if design else None,
+        design=design,
+        advice=tuple(advice),
+        cheapest=cheapest,
+        fewest_repeats=fewest,
+        table=tuple(designs.build_table(tasks, repeats)),  # Asked again, because the search refines some cells.
+        assumptions=truth,
+        pilot=pilot,
+        notes=(*_describe_assumptions(truth, design or cheapest), *_describe_pilot(pilot), *read_notes),
+    )
+
+
+def build_detectable_change_report(
+    variation: float,
+    tasks: int,
+    repeats: int,
+    arms: int,
+    prices: DesignPrices,
+    *,
+    pilot: PilotEstimates | None = None,
+    read_notes: tuple[str, ...] = (),
+) -> DetectableChangeReport:
+    """Compute the smallest change that a design can detect, from the closed form for a rank test."""
+
+    def threshold(count: int) -> DetectableChangeRow:
+        trials, change = tasks * count * arms, round(compute_detectable_change(variation, tasks * count, arms), 4)
+        return DetectableChangeRow(
+            repeats=count, trials=trials, cost=prices.compute_total(tasks, trials), detectable=change
+        )
+
+    found = threshold(repeats).detectable
+    which = (
+        f"{_format_design_size(tasks, repeats)} in each arm"
+        if tasks > 1
+        else f"{pluralize(repeats, 'trial')} in each arm"
+    )
+    notes = [
+        f"This is the closed form for a rank test, with an SD of {variation:.0%} of the mean between repeats. "
+        "To simulate the rule that decides, add --effect and --min-effect."
+    ]
+    if tasks > 1:
+        notes.append("It holds for exactly these tasks. A claim about tasks like them needs more if effects differ.")
+    if found >= 1:
+        notes.append("No saving can be that large, so this design can show only a rise.")
+    return DetectableChangeReport(
+        summary=f"With {which}, the smallest change found {TARGET_POWER:.0%} of the time is {found:,.1%} of the mean.",
+        detectable=found,
+        tasks=tasks,
+        repeats=repeats,
+        variation=variation,
+        table=tuple(map(threshold, sorted({*_REPEATS, repeats}))),
+        pilot=pilot,
+        notes=(*notes, *_describe_pilot(pilot), *read_notes),
+    )
+
+
+def format_probability(chance: float) -> str:
+    """Format a simulated probability. It never shows as certain, and never rounds up to the target power."""
+    shown = min(chance, TARGET_POWER - 0.01) if chance < TARGET_POWER else chance
+    return ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{shown:.0%}"
+
+
+def format_design_cost(cost: float) -> str:
+    return f"{cost:,.2f}" if 0.1 <= cost < 1000 else format_amount(cost)
+
+
+def _format_design_size(tasks: int, repeats: int) -> str:
+    return f"{pluralize(tasks, 'task')} by {pluralize(repeats, 'repeat')}"
+
+
+def _format_trials_and_cost(design: StudyDesign) -> str:
+    return pluralize(design.trials, "trial") + (
+        "" if design.cost is None else f", cost {format_design_cost(design.cost)}"
+    )
+
+
+def _summarise_design(truth: PowerAssumptions, design: StudyDesign) -> str:
+    true = f"the true effect is {format_signed_change(truth.effect, truth.metric_type == 'amount')}"
+    others = [
+        f"'{format_verdict(verdict)}' {format_probability(chance)}"
+        for verdict, chance in sorted(design.verdicts.items(), key=lambda item: -item[1])
+        if verdict != truth.target_verdict and chance >= 0.01
+    ]
+    return (
+        f"{'Power is' if truth.effect else 'False alarms are'} {format_probability(design.power)}: "
+        f"if {true if truth.effect else 'there is no effect'}, that is how often a study of "
+        f"{_format_design_size(design.tasks, design.repeats)} ({_format_trials_and_cost(design)}) "
+        f"ends in '{truth.target_verdict}'." + (f" The rest: {', '.join(others)}." if others else "")
+    )
+
+
+def _recommend_designs(
+    truth: PowerAssumptions,
+    tasks: int | None,
+    cheapest: StudyDesign | None,
+    fewest: StudyDesign | None,
+    most_tasks: int | None,
+) -> list[str]:
+    if not truth.effect:
+        return ["With no effect to find, the table shows how often 'helps' is a false alarm."]
+    if cheapest is None and abs(truth.effect) <= truth.min_effect:
+        return [
+            f"No design reaches {TARGET_POWER:.0%}, because the effect does not exceed the minimum effect. "
+            "Plan for a larger --effect, or lower --min-effect."
+        ]
+    if cheapest is None:
+        searched = pluralize(most_tasks, "task") if most_tasks else pluralize(MAX_REPEATS, "repeat")
+        return [
+            f"No design that was tried, up to {searched}, reaches {TARGET_POWER:.0%}. "
+            "Only a larger effect can be shown."
+        ]
+    advice = [
+        f"The cheapest design that reaches {TARGET_POWER:.0%} is "
+        f"{_format_design_size(cheapest.tasks, cheapest.repeats)} "
+        f"({_format_trials_and_cost(cheapest)}), at {format_probability(cheapest.power)}."
+    ]
+    if tasks and fewest is None:
+        advice.append(f"With {pluralize(tasks, 'task')}, no number of repeats reaches it.")
+    elif fewest and fewest != cheapest:
+        advice.append(f"With {pluralize(fewest.tasks, 'task')} it takes {pluralize(fewest.repeats, 'repeat')}.")
+    return advice
+
+
+def _describe_assumptions(truth: PowerAssumptions, design: StudyDesign | None) -> list[str]:
+    is_rate = truth.metric_type == "rate"
+    parts = [
+        f"a baseline of {format_rate(truth.baseline or 0)}"
+        if is_rate
+        else f"an SD of {truth.variation:.0%} of the mean",
+        *[f"scores with an SD of {truth.score_sd or 0:g} between repeats"] * (truth.score_sd is not None),
+        f"a minimum effect of {format_magnitude(truth.min_effect, not is_rate)}",
+        f"the {truth.scope} scope",
+        *["the percentile bootstrap"] * (truth.method == "bootstrap"),
+        *[f"{len(truth.strata)} strata"] * (len(truth.strata) > 1),
+        *[f"a task spread of {truth.task_spread:g}"] * (is_rate and truth.task_spread > 0),
+        *[f"an effect spread of {truth.effect_spread:g}"] * (truth.effect_spread > 0),
+    ]
+    notes = [f"Assumes {', '.join(parts[:-1])} and {parts[-1]}."]
+    if truth.target_verdict == "harms":
+        side = "lower" if truth.lower_is_better else "higher"
+        step = "make --effect negative" if truth.lower_is_better else "add --lower-is-better"
+        notes.append(f"The effect is a harm, since {side} is better. To plan for a saving, {step}.")
+    if truth.arms > 2:
+        notes.append(f"Power is for each of the {truth.arms - 1} treatment arms, which share the error rate.")
+    if design and truth.bootstraps_tasks:
+        null = simulate_power(replace(truth, effect=0, min_effect=0), design.tasks, design.repeats).verdicts
+        notes.append(
+            f"With no effect, the bootstrap of {_format_design_size(design.tasks, design.repeats)} excludes zero "
+            f"{format_probability(null['helps'] + null['harms'])} of the time. It errs more with fewer tasks, "
+            f"which inflates their power, so the cheapest design has at least {truth.min_tasks}."
+        )
+    if design and truth.effect and not truth.effect_spread and truth.scope == "general":
+        spread = _EXAMPLE_EFFECT_SPREADS[truth.metric_type]
+        uneven = simulate_power(
+            replace(truth, effect_spread=spread), design.tasks, design.repeats, error=2 * FINE_ERROR
+        )
+        if uneven.power < design.power - 0.02:
+            notes.append(
+                f"The effect is taken to be alike in every task. With --effect-spread {spread:g}, the power of "
+                f"{_format_design_size(design.tasks, design.repeats)} falls to {format_probability(uneven.power)}."
+            )
+    return notes
+
+
+def _describe_pilot(pilot: PilotEstimates | None) -> list[str]:
+    if pilot is None:
+        return []
+    trials = pluralize(pilot.measured, "passing trial" if pilot.among_passing else "trial")
+    kind = "an amount" if pilot.metric_type == "amount" else "a rate" if pilot.score_sd is None else "a score"
+    notes = [
+        f"The pilot gives {pilot.metric}, read as {kind}, for {trials} of arm {pilot.control} "
+        f"in {pluralize(pilot.tasks, 'task')}."
+    ]
+    if pilot.among_passing:
+        notes.append("Repeats here count passing trials only. Divide by the pass rate for the number to run.")
+    if pilot.missing:
+        lacking = f"{pluralize(pilot.missing, 'planned trial')} (in {join_names(pilot.short_tasks)})"
+        notes.append(f"That arm lacks {lacking}, which may bias its level and spread.")
+    if (pilot.task_spread or 0) >= _STUCK_SPREAD:
+        notes.append(
+            "Most of its tasks end the same way in every repeat. These figures suppose that the treatment "
+            "turns some of them round; if it cannot, choose tasks that are neither so easy nor so hard."
+        )
+    if pilot.metric_type == "rate" and pilot.task_spread is None:
+        notes.append("It takes two tasks with repeats to show how tasks differ, and the pilot lacks them.")
+    elif pilot.tasks < _FEW_PILOT_TASKS:
+        notes.append("So small a pilot gives only a rough idea of the spread.")
+    return notes

@@ -1,0 +1,264 @@
+"""Build a catalog entry for each add-on on disk, with the findings that its own files show."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heeded.addons.addon import Addon, AddonReader
+from heeded.addons.inventory import inventory
+from heeded.addons.skill_file import PARTIAL_READ_NOTE, SkillFile, is_truncated, read_skill
+from heeded.addons.skill_validation import SkillViolation, find_missing_references, validate_skill
+from heeded.addons.skills import find_skills_below
+from heeded.agents import get_stored_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import DeliveryBudget, DeliveryRule
+from heeded.model.events import SKILL_FILE
+from heeded.model.records import Finding, Locator
+from heeded.model.vocabulary import AddonKind, FindingSeverity, RunStage
+from heeded.reports.skill_defects import SkillParseResult, describe_defect, load_skill_parsers, predict_parse_results
+from heeded.reports.wording import SHORTEN_DESCRIPTION, make_sentence
+from heeded.util.digests import compute_version
+from heeded.util.redaction import redact
+from heeded.util.text import to_storable_text
+
+_HARMLESS_CODES = ("extra_fields", "invalid_field", "long_body")
+
+
+class CatalogFinding(Finding):
+    agents: list[str] = []  # noqa: RUF012
+    """The agents that it affects, if it does not affect all of them equally."""
+
+
+def iter_validity_findings(path: str, found: list[SkillViolation], readers: list[str]) -> Iterator[CatalogFinding]:
+    """Yield a finding for each defect.
+
+    It is an error if the agent whose folder holds the skill refuses it or, with no such agent, if most of the agents
+    that would read it do.
+    """
+    parsers = load_skill_parsers()
+    known = [name for name in readers if name in parsers]
+    judges = [name for name in known if f"/{parsers[name].own_folder}/" in path] or known
+    for departure in found:
+        refusing = [name for name in known if departure.defect in parsers[name].refuses]
+        losing = [name for name in known if departure.defect in parsers[name].loses_description]
+        severity: FindingSeverity = "warning"
+        if 2 * len(set(refusing) & set(judges)) > len(judges):
+            severity = "error"
+        elif not refusing and (departure.code in _HARMLESS_CODES or not departure.breaks_specification):
+            severity = "info"
+        message, step = describe_defect(departure)
+        if refusing:
+            message += f" {join_agent_titles(refusing)} will not load it."
+        if losing:
+            message += f" {join_agent_titles(losing)} will load it with no description of yours."
+        stage: RunStage = "instructions" if departure.code == "long_body" else "offer"
+        place = [Locator(path, departure.line)]
+        yield CatalogFinding(
+            departure.code, stage, "derived", severity, place, departure.subject, None, message, step, refusing + losing
+        )
+
+
+def iter_missing_reference_findings(path: str, skill: SkillFile, project: Path) -> Iterator[CatalogFinding]:
+    for name, line, certain in find_missing_references(skill, project):
+        grade: Literal["derived", "inferred"] = "derived" if certain else "inferred"
+        finding = CatalogFinding("missing_reference", "resources", grade, "warning", [Locator(path, line)], name)
+        finding.message = f"It refers to {name}, which is not there."
+        finding.next = "add the file to the skill's folder, or correct the path"
+        yield finding
+
+
+def join_agent_titles(agents: list[str]) -> str:
+    *first, last = (get_stored_agent(name).title for name in agents)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+UNINSTALLED_SCOPE = "folder"
+"""The scope of a skill in a folder that no agent searches. It is checked as if it were installed for every agent."""
+
+
+class PredictedDelivery(Struct, kw_only=True):
+    """How one agent will receive an add-on, as predicted from files."""
+
+    name: str
+    parsed: SkillParseResult | None = None
+    reason: str | None = None
+    """Why less than the whole add-on is expected to arrive."""
+    reaches: bool = True
+    on_demand: bool = False
+    chars: int | None = None
+    """The characters that it adds to each session: a skill's catalog entry, or an instruction file."""
+
+
+class CatalogEntry(Struct, kw_only=True):
+    kind: AddonKind
+    name: str
+    path: str
+    description: str
+    description_line: int = 1
+    scope: str
+    plugin: str | None = None
+    version: str | None = None
+    valid: bool | None = None
+    """Whether it conforms to the Agent Skills specification."""
+    agents: dict[str, PredictedDelivery] = {}
+    offered: int | None = None
+    runs: int | None = None
+    unused: bool | None = None
+    findings: list[CatalogFinding] = []
+
+    def add_finding(
+        self,
+        code: str,
+        severity: FindingSeverity,
+        message: str,
+        step: str,
+        agents: list[str] | None = None,
+        line: int = 1,
+    ) -> CatalogFinding:
+        place = [Locator(self.path, line)]
+        finding = CatalogFinding(code, "offer", "derived", severity, place, None, None, message, step, agents or [])
+        self.findings.append(finding)
+        return finding
+
+
+def iter_catalog_addons(environment: UserEnvironment, folder: Path | None, agents: list[str]) -> Iterator[Addon]:
+    """Yield the add-ons of these agents.
+
+    With `folder`, yield only those below it; the home's settings and names still apply.
+    """
+    placed = inventory(replace(environment, project=folder) if folder else environment)
+    for addon in placed:
+        paths = [reader.path for reader in addon.readers.values()]
+        is_below = not folder or any(path.startswith(os.path.join(to_storable_text(folder), "")) for path in paths)
+        if is_below and (readers := {name: addon.readers[name] for name in agents if name in addon.readers}):
+            yield replace(addon, readers=readers)
+    if folder:
+        known = {os.path.realpath(addon.path) for addon in placed if addon.kind == "skill"}
+        for file in find_skills_below(folder):
+            if not known or os.path.realpath(to_storable_text(file)) not in known:
+                yield Addon(kind="skill", name=file.parent.name, path=str(file), scope="project")
+
+
+def build_catalog_entry(
+    addon: Addon, project: Path, budgets: Mapping[str, DeliveryBudget], in_use: set[str]
+) -> CatalogEntry:
+    entry = CatalogEntry(
+        kind=addon.kind,
+        name=to_storable_text(addon.name),
+        path=to_storable_text(addon.path),
+        description=redact(addon.description),
+        scope=addon.scope if addon.readers else UNINSTALLED_SCOPE,
+        plugin=addon.plugin,
+        version=None if addon.text is None else compute_version(addon.text),
+        agents={agent: _predict_delivery(reader) for agent, reader in addon.readers.items()},
+    )
+    if addon.kind == "skill":
+        _add_skill_details(entry, addon, project, budgets)
+    elif addon.fault:
+        entry.add_finding("unreadable", "error", f"It cannot be read: {addon.fault.rstrip('.')}.", "fix the file")
+        for reading in entry.agents.values():
+            reading.reaches = False
+    elif addon.text is not None:
+        _flag_if_truncated(entry, addon.text)
+        for agent, reading in entry.agents.items():
+            limit = budgets[agent].instruction_bytes if reading.reason else None
+            reading.chars = len(addon.text[:limit]) if reading.reaches and not reading.on_demand else 0
+    _add_delivery_findings(entry, addon, in_use)
+    for finding in entry.findings:  # Some quote the add-on's text.
+        finding.message, finding.subject = redact(finding.message), finding.subject and redact(finding.subject)
+    return entry
+
+
+def _flag_if_truncated(entry: CatalogEntry, text: str) -> None:
+    """Add an error if the file was only partly read, so that no gate passes text that was not checked."""
+    if is_truncated(text):
+        entry.add_finding(
+            "read_in_part", "error", f"{PARTIAL_READ_NOTE} The rest is neither checked nor counted.", "shorten it"
+        )
+
+
+def _predict_delivery(reader: AddonReader) -> PredictedDelivery:
+    rule = reader.rule
+    reaches = not rule or rule.until_trusted or rule.delivery != "absent"
+    reason = rule.reason if rule else None
+    return PredictedDelivery(name=reader.name, reason=reason, reaches=reaches, on_demand=reader.on_demand)
+
+
+def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets: Mapping[str, DeliveryBudget]) -> None:
+    try:
+        skill = read_skill(Path(addon.path))
+    except OSError as error:
+        entry.add_finding(
+            "unreadable", "error", f"It cannot be read: {error.strerror}.", "check its name and permissions"
+        )
+        return
+    _flag_if_truncated(entry, skill.text)
+    entry.description_line = skill.find_key_line("description")
+    if not addon.readers:
+        entry.name = to_storable_text(skill.header.get_text("name") or addon.name)
+        entry.description, entry.version = (
+            redact(to_storable_text(skill.header.get_text("description"))),
+            compute_version(skill.text),
+        )
+        entry.agents = {agent: PredictedDelivery(name=entry.name) for agent in budgets}
+    # A command is a lone Markdown file, which the specification does not cover.
+    if skill.path.name.lower() == SKILL_FILE.lower():
+        found = validate_skill(skill)
+        entry.valid = not any(departure.breaks_specification for departure in found)
+        entry.findings += iter_validity_findings(entry.path, found, list(entry.agents))
+        entry.findings += iter_missing_reference_findings(entry.path, skill, project)
+        for agent, parsed in predict_parse_results(found, list(entry.agents)).items():
+            entry.agents[agent].parsed = parsed
+            entry.agents[agent].reaches &= parsed != "refused"
+    for agent in entry.agents:
+        reader = addon.readers.get(agent)
+        _add_size(entry, agent, skill, budgets[agent], reader.rule if reader else None)
+
+
+def _add_size(
+    entry: CatalogEntry, agent: str, skill: SkillFile, budget: DeliveryBudget, rule: DeliveryRule | None
+) -> None:
+    reading, parser = entry.agents[agent], load_skill_parsers().get(agent)
+    fields = parser.listed_fields if parser else ("description",)
+    size = len(" - ".join(filter(None, map(skill.header.get_text, fields))))
+    if budget.names_only or (rule and rule.delivery == "name_only"):
+        size = 0
+    if not reading.reaches or reading.on_demand:
+        reading.chars = 0
+        return
+    suffix = parser.entry_suffix.format(name=reading.name) if parser else ""
+    reading.chars = len(f"- {reading.name}: {suffix}\n") + min(size, budget.description or size)
+    if budget.description and size > budget.description:
+        message = (
+            f"{join_agent_titles([agent])} will cut its description at {budget.description:,} of {size:,} characters."
+        )
+        entry.add_finding("description_cut", "warning", message, SHORTEN_DESCRIPTION, [agent], entry.description_line)
+
+
+def _add_delivery_findings(entry: CatalogEntry, addon: Addon, in_use: set[str]) -> None:
+    """Add findings for the rules that limit delivery.
+
+    If another agent does receive the add-on, its absence for an agent that may not be in use is not a warning.
+    """
+    affected: defaultdict[tuple[DeliveryRule, str | None], list[str]] = defaultdict(list)
+    for agent, reader in addon.readers.items():
+        if reader.rule and entry.agents[agent].parsed in (None, "loads"):
+            affected[reader.rule, reader.shadowed_by].append(agent)
+    arrives = any(reading.reaches for reading in entry.agents.values())
+    for (rule, winner), agents in affected.items():
+        if winner:
+            message = f"For {join_agent_titles(agents)} it is shadowed by {winner}."
+            finding = entry.add_finding("shadowed", "warning", message, rule.fix, agents)
+            finding.subject = winner
+            finding.evidence.append(Locator(winner, 1))
+            continue
+        expected = rule.intended or rule.until_trusted
+        matters = rule.delivery == "truncated" or not arrives or not in_use.isdisjoint(agents)
+        code = "switched_off" if rule.intended else "needs_trust" if rule.until_trusted else "not_delivered"
+        message = f"For {join_agent_titles(agents)}, {rule.reason}." if rule.intended else make_sentence(rule.reason)
+        entry.add_finding(code, "warning" if matters and not expected else "info", message, rule.fix, agents)

@@ -1,0 +1,159 @@
+"""Select the sessions and runs that go into an export or a snapshot.
+
+A snapshot takes only the sessions that have stopped changing, with their runs, outcomes, task keys and source digests.
+"""
+
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from heeded.agents.environment import UserEnvironment
+from heeded.ingest.exchange.anonymizer import AliasGenerator
+from heeded.ingest.exchange.exporter import ExportFormat
+from heeded.ingest.exchange.outline import SessionOutline
+from heeded.ingest.exchange.snapshots import OmittedSession, SnapshotManifest, check_folder_unused, write_snapshot
+from heeded.ingest.scan import ANALYSIS_VERSION, scan
+from heeded.model.records import Session
+from heeded.reports.history import list_runs, list_sessions
+from heeded.reports.quotes import read_quote
+from heeded.reports.wording import add_finding_messages
+from heeded.store import outcomes, queries, rows
+from heeded.store import sessions as stored
+from heeded.store.database import HistoryStore
+from heeded.store.queries import HistoryFilters, fingerprint_session_files
+from heeded.store.scan_log import list_recent_scans
+
+
+class ExportSelection(NamedTuple):
+    """The sessions to export, each with the ids of its runs."""
+
+    sessions: list[tuple[Session, list[str]]]
+
+    @property
+    def runs(self) -> int:
+        return sum(len(runs) for _, runs in self.sessions)
+
+    def iter_outlines(
+        self, store: HistoryStore, aliases: AliasGenerator | None, content: bool
+    ) -> Iterator[SessionOutline]:
+        for session, names in self.sessions:
+            runs = [add_finding_messages(queries.get_run(store, name)) for name in names]
+            yield SessionOutline(store, session, runs, aliases, partial(read_quote, store) if content else None)
+
+
+def select_for_export(
+    store: HistoryStore, kind: ExportFormat, filters: HistoryFilters, session: str | None
+) -> ExportSelection:
+    """Select what to export: for a table, the runs that `heeded runs` lists; otherwise the sessions of `heeded
+    sessions`.
+    """
+    is_table = kind in ("csv", "jsonl")
+    place = HistoryFilters(agent=filters.agent, project=filters.project)
+    runs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for run in queries.list_run_columns(store, filters if is_table else place):
+        runs[run.agent, run.session].append(run.id)
+    found = queries.list_sessions(store, place) if is_table else list_sessions(store, filters)
+    pairs = ((each, runs[each.agent, each.id]) for each in found if each.id.startswith(session or ""))
+    return ExportSelection([pair for pair in pairs if pair[1] or not is_table])
+
+
+_STILL_ACTIVE_SECONDS = 300
+"""How long an open turn counts as active.
+
+An agent writes nothing while it waits for its model or for a long command.
+"""
+
+_SnapshotSessionKey = tuple[str, str]
+
+
+def create_snapshot(
+    store: HistoryStore,
+    environment: UserEnvironment,
+    folder: Path,
+    filters: HistoryFilters,
+    *,
+    wait: float,
+    leave_out: bool,
+) -> tuple[SnapshotManifest | None, list[OmittedSession]]:
+    """Write a snapshot, and return its manifest and the sessions that are still changing.
+
+    If any session is changing and `leave_out` is false, nothing is written and the manifest is None.
+    """
+    check_folder_unused(folder)
+    scan(store, environment, may_spawn=True)
+    with store.read_transaction():
+        before = _fingerprint_sessions(store, list_sessions(store, filters))
+    time.sleep(wait)
+    scan(store, environment, may_spawn=True)
+    with store.read_transaction():
+        sessions = list_sessions(store, filters)
+        changing = list(_iter_changing_sessions(store, sessions, before))
+        if changing and not leave_out:
+            return None, changing
+        manifest = SnapshotManifest(
+            created=datetime.now(UTC),
+            heeded=version("heeded"),
+            rules=ANALYSIS_VERSION,
+            filters=filters,
+            left_out=changing,
+            scan=next(iter(list_recent_scans(store.folder)), None),
+        )
+        unsettled = {(each.agent, each.session) for each in changing}
+        settled = [session for session in sessions if (session.agent, session.id) not in unsettled]
+        write_snapshot(folder, manifest, _build_snapshot_files(store, settled, filters))
+    return manifest, changing
+
+
+def _fingerprint_sessions(store: HistoryStore, sessions: list[Session]) -> dict[_SnapshotSessionKey, object]:
+    """Fingerprint each session, including its file: a file that grew by half a line has not changed its session yet."""
+    files = fingerprint_session_files(store)
+    return {(s.agent, s.id): (hash(rows.encode_record(s)), files.get((s.agent, s.id))) for s in sessions}
+
+
+def _iter_changing_sessions(
+    store: HistoryStore, sessions: list[Session], before: dict[_SnapshotSessionKey, object]
+) -> Iterator[OmittedSession]:
+    after, unexplained = _fingerprint_sessions(store, sessions), set(stored.list_stale_sessions(store))
+    for session in sessions:
+        key = session.agent, session.id
+        recent = session.ended and abs(time.time() - session.ended.timestamp()) < _STILL_ACTIVE_SECONDS
+        if before.get(key) != after[key] or key in unexplained:
+            yield OmittedSession(*key, "a source changed while heeded watched")
+        elif session.ending == "open" and recent:
+            yield OmittedSession(*key, "its turn is open, and was active in the last 5 minutes")
+
+
+def _build_snapshot_files(
+    store: HistoryStore, sessions: list[Session], filters: HistoryFilters
+) -> dict[str, Iterable[object]]:
+    keys = {(session.agent, session.id) for session in sessions}
+    attempts = {attempt for session in sessions for attempt in session.attempts}
+    runs = [run for run in list_runs(store, filters) if (run.agent, run.session) in keys]
+    tasks = outcomes.load_task_keys(store)
+    return {
+        "outcomes.jsonl": [outcome for outcome in outcomes.list_outcomes(store) if outcome.attempt in attempts],
+        "runs.jsonl": runs,
+        "sessions.jsonl": sessions,
+        "sources.jsonl": (line for session in sessions for line in _iter_source_digests(store, session)),
+        "tasks.jsonl": [{"run": run.id, "task": tasks[run.id]} for run in runs if run.id in tasks],
+    }
+
+
+def _iter_source_digests(store: HistoryStore, session: Session) -> Iterator[object]:
+    """Yield a digest of the stored events for each source and actor. The file may be gone, and a feed never had one."""
+    for track in sorted(
+        stored.load_session_events(store, session.agent, session.id), key=lambda t: (t.source, t.actor, t.record)
+    ):
+        yield {
+            "agent": session.agent,
+            "session": session.id,
+            "actor": track.actor,
+            "source": track.source,
+            "events_sha256": hashlib.sha256(track.record).hexdigest(),
+        }

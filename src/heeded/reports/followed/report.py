@@ -1,0 +1,256 @@
+"""Build the report of `heeded followed`: results by rule and by version, and the sentences that no rule checks."""
+
+import os
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated
+from heeded.addons.skills import list_installed_skills, read_addon_text
+from heeded.agents.environment import UserEnvironment
+from heeded.model.events import SKILL_FILE
+from heeded.model.vocabulary import AddonKind, EvidenceGrade
+from heeded.reports.followed.checks import RulesFilesByPlace, check_addon_rules
+from heeded.reports.followed.rates import find_installed_rules_file, find_rules_files, list_addon_places
+from heeded.reports.tally import AddonTally, find_addons_by_name, tally_history
+from heeded.rules import get_rules_path
+from heeded.rules.parsing import ParsedRule
+from heeded.rules.prose import ProseSentence, find_rules_with_missing_quotes, find_unchecked_sentences
+from heeded.rules.records import CheckedUnit, RuleReason, RuleVerdictCounts, combine_verdicts
+from heeded.store import queries
+from heeded.store.database import HistoryStore
+from heeded.store.queries import HistoryFilters
+from heeded.store.sessions import save_checks
+from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
+from heeded.util.text import pluralize
+
+if TYPE_CHECKING:
+    from heeded.rules.timeline import ChangedWorkspaceFiles
+
+CHECK_REASON_PHRASES: dict[RuleReason, str] = {
+    "done": "it was done",
+    "tried": "it was tried",
+    "missing": "it was not done",
+    "out_of_order": "it had not been done by this point",
+    "condition": "its condition did not arise",
+    "not_loaded": "the skill's instructions were not loaded",
+    "not_in_version": "that version's text lacks the rule's quote",
+    "no_transcript": "there is no transcript here to read",
+    "unreadable": "a part of the transcript cannot be read",
+    "cut_off": "the turn did not come to its end",
+    "began_earlier": "the conversation began before its transcript",
+    "unclear_call": "a call may or may not have done it",
+    "program_may_write": "a program may have written the file",
+    "unknown_order": "it is not known when the file changed",
+}
+
+
+class RuleSubject(NamedTuple):
+    """The add-on whose rules are checked, with its text file and its rules files."""
+
+    addon: AddonTally
+    file: str | None
+    """The path of its text on this machine."""
+    rules: str | None
+    """The path of its rules file, which may not exist yet."""
+    files: RulesFilesByPlace
+
+
+class RuleSummary(RuleVerdictCounts, kw_only=True):
+    """The results of one rule, in total and by version."""
+
+    id: str
+    rule: str
+    quote: str | None
+    file: str
+    line: int | None
+    places: list[str | None]
+    """The skill folders or instruction files that the rule was checked for."""
+    reasons: dict[RuleReason, int]
+    """Counts of why checks were not applicable or unobservable."""
+    versions: dict[str, RuleVerdictCounts]
+
+
+class FollowedReport(Struct, kw_only=True):
+    kind: AddonKind
+    name: str
+    unit: Literal["run", "turn"]
+    grade: EvidenceGrade = "derived"
+    file: str | None
+    rules_file: str | None
+    followed: RuleVerdictCounts | None
+    """The combined result of all rules. Null if there is no accepted rule."""
+    versions: dict[str, RuleVerdictCounts]
+    """The combined result by version, newest first."""
+    rules: list[RuleSummary]
+    drafts: list[str]
+    unchecked: list[ProseSentence] | None
+    warnings: list[str]
+    sessions_read: int
+    units: list[CheckedUnit]
+
+
+def resolve_rule_subject(
+    store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, name: str, rules: Path | None
+) -> RuleSubject:
+    """Find the add-on to check. `name` may also be the path of a skill or an instruction file."""
+    known = dict(tally_history(store, filters, list_installed_skills(environment)).addons)
+    path = Path(os.path.abspath(environment.project / os.path.expanduser(name)))
+    file: str | None = str(path / SKILL_FILE if os.path.isdir(path) else path)
+    is_path = "/" in name and os.path.isfile(file or "")
+    if is_path or (os.path.isfile(path) and not any(each.name == name for each in known.values())):
+        text = Path(file or "")
+        key: tuple[AddonKind, str] = (
+            ("skill", text.parent.name) if text.name == SKILL_FILE else ("instructions", text.name)
+        )
+        addon = next((each for each in known.values() if any(skill.path == file for skill in each.installed)), None)
+        addon = addon or known.get(key) or AddonTally(*key)
+        places = [place for place in list_addon_places(addon) if addon.kind == "skill" or place == file]
+        files = dict.fromkeys(places, get_rules_path(str(text))) if os.path.exists(get_rules_path(str(text))) else {}
+    else:
+        found = find_addons_by_name(list(known.values()), name, filters)
+        addon = next((each for each in found if each.kind in ("skill", "instructions")), found[0])
+        if addon.kind not in ("skill", "instructions"):
+            raise HeededError(
+                f"Rules are for skills and instruction files, and {addon.name} is of the kind {addon.kind}. "
+                "State a rule about it beside the instruction file that asks for its use."
+            )
+        return build_rule_subject(addon, environment, rules)
+    return _apply_rules_override(addon, file, places, files, rules)
+
+
+def build_rule_subject(addon: AddonTally, environment: UserEnvironment, rules: Path | None = None) -> RuleSubject:
+    files = find_rules_files(addon)
+    file = _find_text_file(addon, environment, {*files.values(), find_installed_rules_file(addon)})
+    return _apply_rules_override(addon, file, list_addon_places(addon), files, rules)
+
+
+def _apply_rules_override(
+    addon: AddonTally, file: str | None, places: list[str | None], files: RulesFilesByPlace, rules: Path | None
+) -> RuleSubject:
+    if rules:
+        return RuleSubject(addon, file, str(rules), dict.fromkeys(places, str(rules)))
+    return RuleSubject(addon, file, get_rules_path(file) if file else next(iter(files.values()), None), files)
+
+
+def _find_text_file(addon: AddonTally, environment: UserEnvironment, with_rules: set[str | None]) -> str | None:
+    """Find the add-on's text: this project's instruction file, else the first copy with rules, else the first copy."""
+    if addon.kind == "instructions" and os.path.isfile(own := environment.project / addon.name):
+        return str(own)
+    used = (f"{place}/{SKILL_FILE}" if addon.kind == "skill" else place for place in list_addon_places(addon) if place)
+    files = [
+        file
+        for file in (*(skill.path for skill in addon.installed), *used)
+        if os.path.isabs(file) and os.path.isfile(file)
+    ]
+    return next((file for file in files if get_rules_path(file) in with_rules), files[0] if files else None)
+
+
+def read_subject_text(store: HistoryStore, subject: RuleSubject) -> str | None:
+    """Read the add-on's file, or else the latest text that an agent was given.
+
+    Text from the file may contain secrets.
+    """
+    if subject.file and os.access(subject.file, os.R_OK):
+        text = read_addon_text(Path(subject.file))
+        if is_truncated(text):
+            raise HeededError(f"{subject.file} is too long to judge. {PARTIAL_READ_NOTE} Shorten it.")
+        return text
+    versions = *(run.version for run in subject.addon.runs), *(each.version for _, each in subject.addon.activity)
+    return next(filter(None, (queries.get_addon_text(store, version) for version in dict.fromkeys(versions))), None)
+
+
+def build_followed_report(
+    store: HistoryStore,
+    environment: UserEnvironment,
+    subject: RuleSubject,
+    *,
+    keep: bool,
+    workspaces: Mapping[str, "ChangedWorkspaceFiles"] = {},
+    may_spawn: bool = False,
+) -> FollowedReport:
+    """Check the add-on's rules and summarise the results. With `keep`, the results are saved for reuse."""
+    addon, rules_file = subject.addon, subject.rules
+    # The add-on's own file is read even if no run uses it, so that its mistakes are reported.
+    files = (
+        {**subject.files, "": rules_file} if rules_file and (os.path.exists(rules_file) or not keep) else subject.files
+    )
+    results = check_addon_rules(store, environment, addon, files, workspaces, may_spawn=may_spawn)
+    if keep:
+        save_checks(store, results.fresh)
+    text, written = read_subject_text(store, subject), results.rules.get(rules_file or "", [])
+    rules = [
+        _summarise_rule(rule, file, [unit for unit in results.units if files[unit.place] == file])
+        for file, stated in results.rules.items()
+        for rule in stated
+        if not rule.stated.draft
+    ]
+    by_version = _group_by_version(results.units)
+    return FollowedReport(
+        kind=addon.kind,
+        name=addon.name,
+        unit="run" if addon.kind == "skill" else "turn",
+        file=subject.file,
+        rules_file=rules_file,
+        followed=_count_combined_results(results.units) if rules else None,
+        versions={version: _count_combined_results(units) for version, units in by_version.items()},
+        rules=rules,
+        drafts=[rule.id for rule in written if rule.stated.draft],
+        unchecked=None if text is None else find_unchecked_sentences(redact(text), written),
+        warnings=_list_warnings(subject, text, written) if rules else [],
+        sessions_read=results.sessions_read,
+        units=results.units,
+    )
+
+
+def _group_by_version(units: Sequence[CheckedUnit]) -> dict[str, list[CheckedUnit]]:
+    found = defaultdict(list)
+    for unit in units:
+        found[unit.version or "unknown"].append(unit)
+    return found
+
+
+def _count_combined_results(units: Sequence[CheckedUnit]) -> RuleVerdictCounts:
+    return RuleVerdictCounts.from_verdicts(
+        combine_verdicts(check.verdict for check in unit.checks.values()) for unit in units
+    )
+
+
+def _summarise_rule(rule: ParsedRule, file: str, units: Sequence[CheckedUnit]) -> RuleSummary:
+    checks = [unit.checks[rule.id] for unit in units]
+    unjudged = (check.reason for check in checks if check.reason and check.verdict not in ("kept", "broken"))
+    return RuleSummary(
+        **asdict(RuleVerdictCounts.from_verdicts(check.verdict for check in checks)),
+        id=rule.id,
+        rule=redact(rule.description),
+        quote=rule.stated.quote and redact(rule.stated.quote),
+        file=file,
+        line=rule.line,
+        places=list(dict.fromkeys(unit.place for unit in units)),
+        reasons=dict(Counter(unjudged).most_common()),
+        versions={
+            v: RuleVerdictCounts.from_verdicts(unit.checks[rule.id].verdict for unit in own)
+            for v, own in _group_by_version(units).items()
+        },
+    )
+
+
+def _list_warnings(subject: RuleSubject, text: str | None, rules: Sequence[ParsedRule]) -> list[str]:
+    found = [
+        f"The quote of {rule.id} is not in the add-on's text. Copy the sentence as it stands, or remove the rule."
+        for rule in (find_rules_with_missing_quotes(text, rules) if text else ())
+        if not rule.stated.draft
+    ]
+    others = [place for place in list_addon_places(subject.addon) if place not in subject.files]
+    if others:
+        found.append(
+            f"{pluralize(len(others), 'other place')} of that name had no rules and went unchecked. "
+            f"To check them all with one file: heeded followed {shlex.quote(subject.addon.name)} --rules FILE"
+        )
+    return found

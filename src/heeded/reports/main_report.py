@@ -1,0 +1,220 @@
+"""Build the report that plain `heeded` prints: what needs attention, every add-on, and each agent's sources."""
+
+from collections import defaultdict
+from datetime import datetime
+from heapq import nlargest
+
+from msgspec import Struct
+
+from heeded.addons.skills import list_installed_skills
+from heeded.agents import list_agents
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.model.records import Locator, Session
+from heeded.model.vocabulary import SEVERITIES, EvidenceGrade, FindingSeverity
+from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, AddonFinding, diagnose_addon
+from heeded.reports.addons.summary import AddonSummary, summarise_addon
+from heeded.reports.followed.rates import compute_followed_rates
+from heeded.reports.study_results import load_study_results
+from heeded.reports.tally import AddonTally, HistoryTally, tally_history
+from heeded.reports.wording import format_why_command
+from heeded.store import queries
+from heeded.store.database import HistoryStore
+from heeded.store.queries import HistoryFilters, list_external_sources
+from heeded.util.text import abbreviate_list, pluralize, to_storable_text
+
+_COSTLIEST_COUNT = 3
+_GROUPED_FINDING_MESSAGES = {
+    "description_dropped": "{agent} offers {addons} by name only, with no description to choose by: {names}.",
+    "description_cut": "{agent} cuts the descriptions of {addons}: {names}.",
+    "never_loaded": "{addons} were each offered in {often} sessions or more and never used: {names}.",
+    "never_offered": "{agent} has never offered {addons} that you installed: {names}.",
+    "not_delivered": "{agent} cannot load {addons} as they are now: {names}.",
+    "description_lost": "{agent} lists {addons} with no description of yours: {names}.",
+    "shadowed": "For {agent}, {addons} each have a second copy that it never sees: {names}.",
+    "invalid_front_matter": "The front matter of {addons} is not valid YAML: {names}.",
+}
+
+
+class AttentionItem(Struct):
+    """One item under "Needs attention": a finding about one add-on, or about several with the same cause."""
+
+    code: str
+    agent: str | None
+    addons: list[str]
+    severity: FindingSeverity
+    grade: EvidenceGrade
+    message: str
+    next: str
+    evidence: list[Locator]
+    time: datetime | None
+
+
+class SourceBlindSpot(Struct):
+    """Something that the source does not show, in `sessions` out of `of`."""
+
+    what: str
+    sessions: int
+    of: int
+
+
+class TroubledSource(Struct):
+    source: str
+    line: int | None
+    error: str | None
+
+
+class AgentSummary(Struct):
+    agent: str
+    title: str
+    roots: list[str]
+    sessions: int
+    sessions_from_roots: int
+    """Sessions read from the agent's history folders. The others came only by import, hooks or telemetry."""
+    runs_with_unknown_results: int
+    sources: int
+    sources_gone: int
+    blind_spots: list[SourceBlindSpot]
+    unknown_records: dict[str, int]
+    unreadable_lines: int
+    troubled_sources: list[TroubledSource]
+
+
+class MainReport(Struct):
+    sessions: int
+    runs: int
+    since: datetime | None
+    until: datetime | None
+    attention: list[AttentionItem]
+    addons: list[AddonSummary]
+    agents: list[AgentSummary]
+
+
+def build_main_report(
+    store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, tallies: HistoryTally | None = None
+) -> MainReport:
+    """Build the main report. Pass `tallies` if the history has already been gathered."""
+    tallies = tallies or tally_history(store, filters, list_installed_skills(environment))
+    chosen = [addon for addon in tallies.addons.values() if addon.kind != "plugin" and _matches_filters(addon, filters)]
+    results = load_study_results(store, filters)
+    addons = [
+        summarise_addon(tallies, a, diagnose_addon(store, tallies, a), results.get((a.kind, a.name), ()))
+        for a in chosen
+    ]
+    for addon, followed in zip(addons, compute_followed_rates(store, environment, chosen), strict=True):
+        addon.followed = followed
+    addons = _sort_by_interest(addons)
+    return MainReport(
+        sessions=len(tallies.sessions),
+        runs=sum(addon.runs or 0 for addon in addons),
+        since=min((session.started for session in tallies.sessions if session.started), default=None),
+        until=max((session.ended for session in tallies.sessions if session.ended), default=None),
+        attention=_build_attention_list(addons),
+        addons=addons,
+        agents=[
+            _summarise_agent(store, environment, tallies, a) for a in list_agents() if filters.agent in (None, a.name)
+        ],
+    )
+
+
+def _matches_filters(addon: AddonTally, filters: HistoryFilters) -> bool:
+    named = filters.addon is None or filters.addon in (addon.name, addon.find_plugin())
+    return named and (filters.status is None or any(run.status == filters.status for run in addon.runs))
+
+
+def _sort_by_interest(addons: list[AddonSummary]) -> list[AddonSummary]:
+    """Sort add-ons: failing ones first, then the costliest few, then used ones, then the rest by cost."""
+
+    def cost(addon: AddonSummary) -> int:
+        return (addon.context_tokens or 0) * (addon.offered or addon.loaded or bool(addon.fired))
+
+    costliest = nlargest(_COSTLIEST_COUNT, (addon for addon in addons if not addon.built_in and cost(addon)), key=cost)
+
+    def interest(addon: AddonSummary) -> tuple[object, ...]:
+        failing = any(f.severity != "info" and f.code not in _GROUPED_FINDING_MESSAGES for f in addon.findings)
+        used = addon.loaded or addon.fired or 0
+        costly = any(addon is other for other in costliest)
+        return not failing, not costly, -(addon.runs or 0), not used, addon.built_in, -cost(addon), -used, addon.name
+
+    return sorted(addons, key=interest)
+
+
+def _build_attention_list(addons: list[AddonSummary]) -> list[AttentionItem]:
+    groups: defaultdict[tuple[object, ...], list[tuple[AddonSummary, AddonFinding]]] = defaultdict(list)
+    for addon in addons:
+        loud = [finding for finding in addon.findings if finding.severity != "info"]
+        for finding in loud:
+            if finding.code in _GROUPED_FINDING_MESSAGES:
+                groups[finding.code, finding.agent].append((addon, finding))
+        # Show only the worst failure of each add-on here. `heeded why` lists the rest.
+        failures = [finding for finding in loud if finding.code not in _GROUPED_FINDING_MESSAGES]
+        if failures:
+            worst = min(failures, key=lambda f: (SEVERITIES.index(f.severity), f.code != "failing_since_version"))
+            groups[addon.kind, addon.name, None].append((addon, worst))
+    items = map(_build_attention_item, groups.values())
+    return sorted(items, key=lambda i: (SEVERITIES.index(i.severity), -(i.time.timestamp() if i.time else 0), i.addons))
+
+
+def _build_attention_item(group: list[tuple[AddonSummary, AddonFinding]]) -> AttentionItem:
+    first, finding = group[0]
+    names = [addon.name for addon, _ in group]
+    label = first.name if first.kind == "skill" else f"{first.name} ({first.kind})"
+    message, step = f"{label}: {finding.message}", finding.next
+    if len(group) > 1:
+        message = _GROUPED_FINDING_MESSAGES[finding.code].format(
+            agent=next((agent.title for agent in list_agents() if agent.name == finding.agent), ""),
+            addons=pluralize(len(group), "skill" if all(addon.kind == "skill" for addon, _ in group) else "add-on"),
+            names=abbreviate_list(names),
+            often=UNUSED_AFTER_SESSIONS,
+        )
+        step = step if finding.code == "description_dropped" else format_why_command(first.name)
+        if finding.code == "never_loaded":
+            step = "list them by cost, and switch them off: heeded catalog --unused"
+    evidence = list(dict.fromkeys(locator for _, each in group for locator in each.evidence))
+    time = max((each.time for _, each in group if each.time), default=None)
+    return AttentionItem(
+        finding.code, finding.agent, names, finding.severity, finding.grade, message, step, evidence, time
+    )
+
+
+def _summarise_agent(
+    store: HistoryStore, environment: UserEnvironment, tallies: HistoryTally, agent: Agent
+) -> AgentSummary:
+    sessions = [session for session in tallies.sessions if session.agent == agent.name]
+    health, brought = queries.summarize_source_health(store, agent.name), list_external_sources(store, agent.name)
+    runs = (run for addon in tallies.addons.values() for run in addon.runs if run.agent == agent.name)
+    return AgentSummary(
+        agent=agent.name,
+        title=agent.title,
+        roots=[to_storable_text(root) for root in agent.history_roots(environment)],
+        sessions=len(sessions),
+        sessions_from_roots=sum(not brought.issuperset(session.sources) for session in sessions),
+        runs_with_unknown_results=sum(bool(run.result_unknown) for run in runs),
+        sources=health.present,
+        sources_gone=health.gone,
+        blind_spots=_count_blind_spots(agent, sessions, tallies.listed[agent.name, "skill"]),
+        unknown_records=dict(health.unknown_records.most_common()),
+        unreadable_lines=health.unreadable_lines,
+        troubled_sources=[TroubledSource(*source) for source in health.troubled],
+    )
+
+
+def _count_blind_spots(agent: Agent, sessions: list[Session], listed: int) -> list[SourceBlindSpot]:
+    counts = {
+        "which skills were offered": len(sessions) - listed,
+        "tokens": sum(session.tokens is None for session in sessions),
+    }
+    for session in sessions:
+        for spot in agent.abilities[session.channels[0]].blind_spots if session.channels[0] in agent.abilities else ():
+            counts[spot] = counts.get(spot, 0) + (spot != "tokens")  # Counted above, from what was recorded.
+    return [SourceBlindSpot(what, count, len(sessions)) for what, count in counts.items() if count]
+
+
+def describe_blind_spots(agent: AgentSummary) -> str:
+    some = [f"{spot.what} in {spot.sessions:,} of {spot.of:,}" for spot in agent.blind_spots if spot.sessions < spot.of]
+    every = [spot.what for spot in agent.blind_spots if spot.sessions == spot.of]
+    parts = some + ([f"in all {agent.sessions:,}: {', '.join(every)}"] if every else [])
+    unknown = agent.runs_with_unknown_results
+    if unknown:
+        parts.insert(0, f"whether a script succeeded, in {pluralize(unknown, 'run')} not counted as broken")
+    return "; ".join(parts) or "nothing known"

@@ -1,0 +1,390 @@
+"""Find turns in which a skill was offered and probably should have loaded, for `heeded missed`.
+
+Start at `find_missed_turns`. It lists the turns in which the skill could have loaded, and reports those where the user
+typed the skill one turn later or where the request resembles one that did load it.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cache
+from hashlib import sha256
+from math import inf
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from heeded.addons.skill_overlap import extract_terms
+from heeded.addons.skills import list_installed_skills
+from heeded.agents.environment import UserEnvironment
+from heeded.model.events import Activation, ListingEntry, ListingOffer, Loaded, SkillFileUse
+from heeded.model.records import Locator, Run, Session
+from heeded.model.vocabulary import MAIN_ACTOR, EvidenceGrade, ListingDelivery
+from heeded.reports.quotes import read_unredacted_texts
+from heeded.reports.tally import AddonTally, HistoryTally, find_addons_by_name, tally_history
+from heeded.reports.wording import SHORT_ID, format_addon_command, format_why_command
+from heeded.run_analysis.actors import ActorLog
+from heeded.run_analysis.builder import rank_source_events
+from heeded.store import queries
+from heeded.store.database import HistoryStore
+from heeded.store.queries import HistoryFilters
+from heeded.store.sessions import load_session_events
+from heeded.util.errors import HeededError
+from heeded.util.redaction import REDACTED, redact
+from heeded.util.text import pluralize
+
+
+class CandidateTurn(NamedTuple):
+    """A turn in which the skill was offered, was not in the context, and was not asked for."""
+
+    session: Session
+    turn: int
+    request: Locator
+    delivery: ListingDelivery
+    typed_next: Run | None
+
+
+def iter_session_candidate_turns(
+    store: HistoryStore,
+    session: Session,
+    skill: str,
+    runs: Sequence[Run],
+    find_entry: Callable[[str], ListingEntry | None],
+) -> Iterator[CandidateTurn]:
+    """Yield a session's candidate turns.
+
+    `runs` are the skill's runs in it, and `find_entry` finds the skill in a listing.
+    """
+    actor = _load_main_actor(store, session)
+    # What was loaded before this source began, or in the history that a fork copied, may still be in the context.
+    if (
+        actor is None
+        or actor.continued
+        or any(_involves_skill(fact.event, skill) for fact in actor.facts if not fact.own)
+    ):
+        return
+    first = min(runs, key=lambda run: run.turn, default=None)
+    offers = [(fact.turn.number, fact.event) for fact in reversed(actor.facts) if isinstance(fact.event, ListingOffer)]
+    entry = None
+    for turn in actor.turns[1 : first.turn if first else None]:
+        while offers and offers[-1][0] <= turn.number:
+            offer = offers.pop()[1]
+            if offer.kind == "skill":
+                entry = find_entry(offer.digest) or (None if offer.replaces else entry)
+        undecided = turn.ending == "provider_error" or (turn.ending == "open" and turn is actor.turns[-1])
+        if entry and turn.request and not undecided:
+            typed = first if first and first.turn == turn.number + 1 and first.trigger == "user" else None
+            yield CandidateTurn(session, turn.number, turn.request, entry.delivery, typed)
+
+
+def _load_main_actor(store: HistoryStore, session: Session) -> ActorLog | None:
+    strands = [
+        each.decode_events()
+        for each in load_session_events(store, session.agent, session.id)
+        if each.actor == MAIN_ACTOR
+    ]
+    local = sorted((s for s in strands if s.track.channel == "transcript" and not s.track.host), key=rank_source_events)
+    return ActorLog(MAIN_ACTOR, local) if local else None
+
+
+def _involves_skill(event: object, skill: str) -> bool:
+    names = [event.name] if isinstance(event, Activation | Loaded) else []
+    names += [event.folder] if isinstance(event, SkillFileUse | Loaded) else []
+    return any(name.rpartition("/")[2].rpartition(":")[2] == skill.rpartition(":")[2] for name in names if name)
+
+
+SIMILARITY_THRESHOLD = 0.2
+
+_MIN_SHARED_TERMS = 2
+_THRESHOLD_AT_MIN_TERMS = 0.45
+"""A higher threshold for two shared words, which short requests often share by chance."""
+_MAX_WORDS_SHOWN = 4
+_NEIGHBOURS = 50
+_PRIOR_REQUESTS = 50
+"""A number of imaginary unrelated requests. Without them, every word of a short history would count as common."""
+
+_SMALL_TALK = """again ahead am
+been but continue could did does doing don done fine get go good got great had here hi just keep
+know let ll look looks make me more my next no now off ok okay once one our out please proceed re right same see so some
+sounds still sure take thank thanks then there thing think too try us ve was we well were will would yeah yes"""
+_IGNORED = extract_terms(f"{_SMALL_TALK} {REDACTED}").keys()
+_FOLDERS = re.compile(r"(?<!\S)\S*[/\\]")
+
+
+class SimilarRequest(NamedTuple):
+    known: int
+    similarity: float
+    words: list[str]
+
+
+class RequestMatcher:
+    """Finds the known request that is most similar to another, by the cosine of their weighted words."""
+
+    def __init__(self, known: Sequence[str], others: Sequence[str]) -> None:
+        """Index the requests. A word weighs less the more requests contain it. `known` is newest first."""
+        self._known, self._others = (
+            [_extract_request_terms(text) for text in known],
+            [_extract_request_terms(text) for text in others],
+        )
+        spread = Counter(term for each in (*self._known, *self._others) for term in each)
+        total = len(known) + len(others) + _PRIOR_REQUESTS
+        self._square = {term: math.log(total / (count + 1)) ** 2 for term, count in spread.items()}
+        self._lengths = list(map(self._compute_norm, self._known))
+        self._holders: defaultdict[str, list[int]] = defaultdict(list)
+        for index, terms in enumerate(self._known):
+            for term in terms:
+                if len(self._holders[term]) < _NEIGHBOURS:
+                    self._holders[term].append(index)
+
+    def find_closest(self, other: int) -> SimilarRequest | None:
+        terms = self._others[other]
+        met = Counter(index for term in terms for index in self._holders.get(term, ()))
+        length, best = self._compute_norm(terms), None
+        for index in sorted(index for index, count in met.items() if count >= _MIN_SHARED_TERMS):
+            shared = [term for term in terms if term in self._known[index]]
+            similarity = round(sum(map(self._square.__getitem__, shared)) / (length * self._lengths[index]), 2)
+            needed = SIMILARITY_THRESHOLD if len(shared) > _MIN_SHARED_TERMS else _THRESHOLD_AT_MIN_TERMS
+            if similarity >= needed and (best is None or similarity > best.similarity):
+                telling = sorted(shared, key=self._square.__getitem__, reverse=True)[:_MAX_WORDS_SHOWN]
+                best = SimilarRequest(index, similarity, [terms[term] for term in telling])
+        return best
+
+    def _compute_norm(self, terms: dict[str, str]) -> float:
+        return math.sqrt(sum(map(self._square.__getitem__, terms)))
+
+
+def has_substance(request: str) -> bool:
+    """Return whether a request has words beyond small talk.
+
+    A "yes, go ahead" takes its meaning from the previous turn.
+    """
+    return bool(_extract_request_terms(request))
+
+
+def _extract_request_terms(request: str) -> dict[str, str]:
+    """Extract a request's terms. Folder names are dropped, since unrelated requests in one project share them."""
+    return {
+        term: word for term, word in extract_terms(_FOLDERS.sub("", request[:2000])).items() if term not in _IGNORED
+    }
+
+
+LONGEST_PROMPT = 4000
+
+_REDACTION_MARGIN = 4000
+_COMMAND = re.compile(r"[/$][A-Za-z][\w:.-]*(?:\s+|\Z)")
+
+
+class MissReason(Struct, frozen=True):
+    """Why a turn looks like a miss. `run` is the run that was typed a turn later, or the one with a similar request."""
+
+    code: Literal["typed_next", "resembles"]
+    message: str
+    run: str
+    similarity: float | None = None
+
+
+class MissedTurn(Struct, frozen=True, kw_only=True):
+    id: str
+    agent: str
+    session: str
+    turn: int
+    time: datetime | None
+    grade: EvidenceGrade = "inferred"
+    delivery: ListingDelivery
+    prompt: str | None
+    """The redacted request. Null if the source is gone."""
+    cut: bool
+    reasons: list[MissReason]
+    evidence: Locator
+
+
+class MissedReport(Struct, kw_only=True):
+    skill: str
+    offered: int
+    """The number of sessions in which the skill was offered."""
+    turns: int
+    """The number of turns in which it was offered, and not loaded in that turn or earlier."""
+    unread: int
+    """How many of those turns have a request that is no longer in its source."""
+    compared_with: int
+    """The number of requests that did load it."""
+    misses: list[MissedTurn]
+    notes: list[str]
+    saved: int | None = None
+
+
+def find_missed_turns(
+    store: HistoryStore,
+    environment: UserEnvironment,
+    filters: HistoryFilters,
+    name: str,
+    tallies: HistoryTally | None = None,
+) -> MissedReport:
+    """Find the skill's likely misses.
+
+    The filters limit the turns that are judged, but not the requests that loaded it.
+    """
+    skill = _find_skill(tallies or tally_history(store, filters, list_installed_skills(environment)), filters, name)
+    runs = [
+        run
+        for run in queries.iter_runs(store, HistoryFilters(addon=skill.name))
+        if (run.kind, run.addon) == _get_addon_key(skill)
+    ]
+    found = [
+        each for each in _iter_candidate_turns(store, skill, runs) if _is_within_period(each.request.time, filters)
+    ]
+    loads = [(run, request) for run in runs if run.loaded and run.trigger and (request := _get_request_locator(run))]
+    texts = _read_requests(store, [request for _, request in loads] + [each.request for each in found if loads])
+    known = [
+        (run, text)
+        for run, at in loads
+        if has_substance(text := _strip_skill_command(redact(texts.get(at, "")), skill.name))
+    ]
+    unread = sum(each.request not in texts for each in found if loads)
+    asked = [each for each in found if each.request not in texts or _is_request(texts[each.request])]
+    alike = RequestMatcher([text for _, text in known], [redact(texts.get(each.request, "")) for each in asked])
+    misses = []
+    for index, chance in enumerate(asked):
+        reasons = _list_miss_reasons(chance, alike.find_closest(index), known)
+        if reasons:
+            misses.append(_build_missed_turn(chance, texts.get(chance.request), reasons, environment.home))
+    misses.sort(key=lambda miss: (-len(miss.reasons), miss.reasons[0].code != "typed_next", -_to_timestamp(miss.time)))
+    offered = sum(len(each.sessions) for each in skill.offers)
+    answer = MissedReport(
+        skill=skill.name,
+        offered=offered,
+        turns=len(found),
+        unread=unread,
+        compared_with=len(known),
+        misses=misses,
+        notes=[],
+    )
+    answer.notes += _iter_notes(answer)
+    return answer
+
+
+def convert_to_trigger_cases(misses: Sequence[MissedTurn], picks: Sequence[str]) -> list[dict[str, str]]:
+    """Convert misses to trigger cases. `picks` holds ids, or `all` for every miss whose full request is available."""
+    whole = {miss.id: miss for miss in misses if miss.prompt and not miss.cut}
+    for pick in picks:
+        if pick != "all" and pick not in whole:
+            listed = any(miss.id == pick for miss in misses)
+            problem = f"The request of {pick} is gone or too long" if listed else f"No listed turn has the id {pick!r}"
+            raise HeededError(f"{problem}. Pick among the other ids of the list, or all.")
+    return [
+        {"id": f"missed-{miss.id}", "prompt": miss.prompt or "", "expect": "should", "note": _describe_origin(miss)}
+        for miss in whole.values()
+        if "all" in picks or miss.id in picks
+    ]
+
+
+def _describe_origin(miss: MissedTurn) -> str:
+    return f"Inferred from {miss.agent} history: {', '.join(reason.code for reason in miss.reasons)}."
+
+
+def _get_addon_key(addon: AddonTally) -> tuple[str, str]:
+    return addon.kind, addon.name
+
+
+def _find_skill(tallies: HistoryTally, filters: HistoryFilters, name: str) -> AddonTally:
+    found = find_addons_by_name(list(tallies.addons.values()), name, filters)
+    skill = next((addon for addon in found if addon.kind == "skill"), None)
+    if skill:
+        return skill
+    raise HeededError(
+        f"{found[0].name} is not a skill, and only skills are checked. Try: {format_why_command(found[0].name)}"
+    )
+
+
+def _iter_candidate_turns(store: HistoryStore, skill: AddonTally, runs: Sequence[Run]) -> Iterable[CandidateTurn]:
+    @cache
+    def find_entry(digest: str) -> ListingEntry | None:
+        return next((entry for entry in queries.get_listing_entries(store, digest) if entry.name == skill.name), None)
+
+    by_session = defaultdict(list)
+    for run in runs:
+        by_session[run.agent, run.session].append(run)
+    for offered in skill.offers:
+        for session in offered.sessions:
+            yield from iter_session_candidate_turns(
+                store, session, skill.name, by_session[session.agent, session.id], find_entry
+            )
+
+
+def _get_request_locator(run: Run) -> Locator | None:
+    return run.stage("request").evidence
+
+
+def _to_timestamp(time: datetime | None) -> float:
+    return time.timestamp() if time else 0
+
+
+def _is_within_period(time: datetime | None, filters: HistoryFilters) -> bool:
+    return time is None or (filters.since or 0) <= time.timestamp() < (filters.until or inf)
+
+
+def _read_requests(store: HistoryStore, requests: Sequence[Locator]) -> dict[Locator, str]:
+    by_source: defaultdict[str, list[Locator]] = defaultdict(list)
+    for request in requests:
+        by_source[request.source].append(request)
+    texts: dict[Locator, str] = {}
+    for source, own in by_source.items():
+        read = read_unredacted_texts(store, source, {request.line for request in own})
+        texts |= {at: read[at.line][: LONGEST_PROMPT + _REDACTION_MARGIN] for at in own if read.get(at.line)}
+    return texts
+
+
+def _strip_skill_command(request: str, skill: str) -> str:
+    """Remove the command that invoked the skill from a request."""
+    return re.sub(rf"(?<!\S)[/$](?:[\w-]+:)?{re.escape(skill.rpartition(':')[2])}(?![\w-])", "", request)
+
+
+def _is_request(text: str) -> bool:
+    """Return whether a prompt asks for work.
+
+    A typed command is the user's own choice, and small talk asks for nothing.
+    """
+    return not _COMMAND.match(text) and has_substance(text)
+
+
+def _list_miss_reasons(
+    chance: CandidateTurn, likeness: SimilarRequest | None, known: Sequence[tuple[Run, str]]
+) -> list[MissReason]:
+    reasons = [MissReason("typed_next", "you typed it a turn later", chance.typed_next.id)] if chance.typed_next else []
+    if likeness:
+        run, shared = known[likeness.known][0], ", ".join(likeness.words)
+        message = f"it resembles the request that loaded it in run {run.id[:SHORT_ID]} ({shared})"
+        reasons.append(MissReason("resembles", message, run.id, likeness.similarity))
+    return reasons
+
+
+def _build_missed_turn(chance: CandidateTurn, text: str | None, reasons: list[MissReason], home: Path) -> MissedTurn:
+    session, prompt = chance.session, text and redact(text)
+    if prompt and home.name:
+        prompt = re.sub(rf"(?<![\w/]){re.escape(str(home))}(?![\w-])", "~", prompt)
+    return MissedTurn(
+        id=sha256(f"{session.agent} {session.id} {chance.turn}".encode()).hexdigest()[:SHORT_ID],
+        agent=session.agent,
+        session=session.id,
+        turn=chance.turn,
+        time=chance.request.time,
+        delivery=chance.delivery,
+        prompt=prompt and prompt[:LONGEST_PROMPT],
+        cut=max(len(text or ""), len(prompt or "")) > LONGEST_PROMPT,
+        reasons=reasons,
+        evidence=chance.request,
+    )
+
+
+def _iter_notes(answer: MissedReport) -> Iterable[str]:
+    if not answer.offered:
+        step = format_why_command(answer.skill)
+        yield f"No session shows that it was offered, so no turn can be judged. Next: {step}"
+    elif not answer.compared_with:
+        measure = format_addon_command("triggers", answer.skill)
+        yield f"No request that loaded it is at hand, so resemblance is unknown. Measure it: {measure}"
+    if answer.unread:
+        yield f"The request cannot be read for {pluralize(answer.unread, 'turn')}, whose resemblance is unknown."

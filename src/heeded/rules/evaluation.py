@@ -1,0 +1,252 @@
+"""Evaluates one rule against an agent's actions.
+
+The rule is evaluated twice, counting uncertain actions for and then against it. If the two verdicts differ, the result
+is `unobservable`.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from heeded.model.records import Locator
+from heeded.rules.actions import AgentAction
+from heeded.rules.parsing import VERBS, ParsedRule, RuleRole, RuleStep, RuleVerb
+from heeded.rules.patterns import PatternRoots, is_absolute, match_command, match_path, matches_wildcard
+from heeded.rules.records import RuleCheck, RuleReason
+
+_VERBS_LASTING_ACROSS_TURNS = ("read", "load")
+
+
+class PlacedAction(NamedTuple):
+    """An action with its position in the session. If `order` is None, it happened at an unknown point."""
+
+    action: AgentAction
+    order: int | None = None
+    turn: int = 0
+    actor: str = ""
+    at: Locator | None = None
+
+
+class RuleScope(NamedTuple):
+    """The part of a session that a rule is checked against. If `turn` is None, it is the whole session."""
+
+    turn: int | None = None
+    start: int = -1
+    """The position in the order of actions at which the instructions arrived."""
+    actor: str | None = None
+    """The subagent that alone received the instructions, if any."""
+    ended: bool = True
+    hidden: Sequence[RuleVerb] = ()
+    """The verbs of actions that may have happened without being recorded. `why_hidden` gives the reason."""
+    why_hidden: RuleReason = "unreadable"
+    continued: bool = False
+    at: Locator | None = None
+
+
+class _RoleMatch(NamedTuple):
+    """The roles that one action certainly fills, and those that it may fill."""
+
+    sure: frozenset[RuleRole]
+    maybe: frozenset[RuleRole]
+    doubt: RuleReason
+    placed: PlacedAction | None = None
+
+    def restrict_to(self, roles: Iterable[RuleRole]) -> "_RoleMatch":
+        return self._replace(sure=self.sure.intersection(roles), maybe=self.maybe.intersection(roles))
+
+
+class RuleEvaluator:
+    """Checks one rule against a session's actions, for any number of scopes."""
+
+    def __init__(
+        self, rule: ParsedRule, actions: Iterable[PlacedAction], roots: PatternRoots, *, knows_changes: bool = False
+    ) -> None:
+        """If `knows_changes` is set, every changed file of the project is among the actions."""
+        self._rule, self._roots, self._knows_changes = rule, roots, knows_changes
+        self._is_duty = "must" in rule.steps
+        self._excuses: set[RuleRole] = {"must", "unless"} if self._is_duty else {"before", "unless"}
+        self._by_turn: defaultdict[int, list[_RoleMatch]] = defaultdict(list)
+        self._unplaced: list[_RoleMatch] = []
+        self._across_turns: defaultdict[object, list[tuple[int, int, _RoleMatch]]] = defaultdict(list)
+        fillable: defaultdict[str, list[tuple[RuleRole, RuleStep]]] = defaultdict(list)
+        for role, steps in rule.steps.items():
+            for step in steps:
+                for verb in _list_action_verbs(step):
+                    fillable[verb].append((role, step))
+        for placed in actions:
+            own = fillable.get(placed.action.verb)
+            if not own or not (match := self._match_roles(placed, own)):
+                continue
+            if placed.order is None:
+                self._unplaced.append(match)
+                continue
+            self._by_turn[placed.turn].append(match)
+            if rule.stated.within == "session" or placed.action.verb in _VERBS_LASTING_ACROSS_TURNS:
+                self._across_turns[match.sure, match.maybe].append((placed.turn, placed.order, match))
+
+    def check(self, scope: RuleScope) -> RuleCheck:
+        """Evaluate the rule twice, counting uncertain actions for and then against it.
+
+        The verdict stands only if both agree.
+        """
+        matches = self._collect_matches(scope)
+        best, worst = (self._decide(matches, scope, lenient=lenient) for lenient in (True, False))
+        if best.verdict == worst.verdict:
+            return worst
+        doubtful = next(match for match in reversed(matches) if match.maybe)
+        return RuleCheck("unobservable", doubtful.doubt, _get_locator(doubtful) or scope.at)
+
+    def _match_roles(self, placed: PlacedAction, steps: Iterable[tuple[RuleRole, RuleStep]]) -> _RoleMatch | None:
+        sure: list[RuleRole] = []
+        maybe: list[RuleRole] = []
+        for role, step in steps:
+            answer = self._fills_role(placed.action, role, step)
+            if answer is not False:
+                (sure if answer else maybe).append(role)
+        if not sure and not maybe:
+            return None
+        doubt: RuleReason = "program_may_write" if placed.action.verb == "program" else "unclear_call"
+        return _RoleMatch(frozenset(sure), frozenset(maybe).difference(sure), doubt, placed)
+
+    def _fills_role(self, action: AgentAction, role: RuleRole, step: RuleStep) -> bool | None:
+        if action.verb == "unknown":
+            return None if step.verb not in ("call", "load") else False
+        is_settled = self._knows_changes and step.verb == "write" and not is_absolute(step.pattern)
+        if action.verb == "program":
+            return None if (role, step.verb) == ("must", "write") and not is_settled else False
+        if (action.verb, role) == ("remove", "must") or (is_settled and action.tried is None):
+            return False
+        happened = action.tried if role == "must_not" else action.done
+        passed = action.passed if step.verb == "pass" else True
+        if happened is False or passed is False or (named := self._matches_pattern(action, step)) is False:
+            return False
+        return happened and passed and named
+
+    def _matches_pattern(self, action: AgentAction, step: RuleStep) -> bool | None:
+        subject, pattern = action.subject or "", step.pattern
+        if action.launch and step.command:
+            return match_command(action.launch, action.subject, step.command, self._roots)
+        if step.verb == "call":  # Agents rewrite hyphens in the names of servers.
+            subject, pattern = subject.replace("-", "_"), pattern.replace("-", "_")
+            return any(matches_wildcard(name, pattern) for name in (subject, *subject.rsplit(".", 1)))
+        if step.verb == "load":
+            return matches_wildcard(subject, pattern) or matches_wildcard(subject.rpartition(":")[2], pattern)
+        return match_path(subject, pattern, self._roots)
+
+    def _collect_matches(self, scope: RuleScope) -> list[_RoleMatch]:
+        steps = self._rule.steps
+        if scope.turn is None:
+            matches = sorted((match for own in self._by_turn.values() for match in own), key=_get_order)
+        else:
+            # An action from before the instructions arrived cannot break them, but it can satisfy them.
+            harmless = steps.keys() - {"before" if self._is_duty else "must_not"}
+            matches = [
+                match if _is_under_instructions(match, scope) else match.restrict_to(harmless)
+                for match in self._by_turn.get(scope.turn, ())
+            ]
+            earlier, later = self._find_other_turn_matches(scope.turn)
+            matches = [*earlier, *matches, *later]
+        if scope.continued:
+            unseen = VERBS if self._rule.stated.within == "session" else _VERBS_LASTING_ACROSS_TURNS
+            matches.insert(0, self._build_uncertain_match(unseen, "began_earlier").restrict_to(self._excuses))
+        anywhere = self._build_uncertain_match(scope.hidden, scope.why_hidden)
+        if "before" not in steps and "after" not in steps:
+            matches += self._unplaced
+        elif roles := {role for match in self._unplaced for role in match.sure | match.maybe}:
+            anywhere = _RoleMatch(
+                frozenset(), anywhere.maybe | roles, anywhere.doubt if anywhere.maybe else "unknown_order"
+            )
+        if anywhere.maybe:
+            # Insert it twice at each point, since one unrecorded action may follow another.
+            matches = [each for match in matches for each in (anywhere, anywhere, match)] + [anywhere, anywhere]
+        if not scope.ended and "before" not in steps:
+            matches.append(self._build_uncertain_match(VERBS, "cut_off").restrict_to(["must"]))
+        return matches
+
+    def _build_uncertain_match(self, verbs: Sequence[str], reason: RuleReason) -> _RoleMatch:
+        roles = (role for role, steps in self._rule.steps.items() if any(step.verb in verbs for step in steps))
+        return _RoleMatch(frozenset(), frozenset(roles), reason)
+
+    def _find_other_turn_matches(self, turn: int) -> tuple[list[_RoleMatch], list[_RoleMatch]]:
+        """Return the relevant matches from earlier and from later turns.
+
+        Among equal matches, only the nearest on each side can matter.
+        """
+        steps, is_wide = self._rule.steps, self._rule.stated.within == "session"
+        carried = self._excuses - {"unless"}
+        if is_wide:
+            carried |= {"unless", "after"} if "before" in steps or not self._is_duty else {"unless"}
+        earlier, later = [], []
+        for alike in self._across_turns.values():
+            index = bisect_left(alike, turn, key=lambda entry: entry[0])
+            if index:
+                earlier.append(alike[index - 1][2].restrict_to(carried))
+            if is_wide and "before" not in steps and alike[-1][0] > turn:
+                later.append(alike[-1][2].restrict_to(["must"]))
+        return sorted(earlier, key=_get_order), later
+
+    def _decide(self, matches: Sequence[_RoleMatch], scope: RuleScope, *, lenient: bool) -> RuleCheck:
+        steps = self._rule.steps
+        believed = self._excuses if lenient else steps.keys() - self._excuses
+        filled = [(match.sure | (match.maybe & believed), match) for match in matches]
+        seen = {role for roles, _ in filled for role in roles}
+        if "unless" in seen or any(role in steps and role not in seen for role in ("when", "after")):
+            return RuleCheck("not_applicable", "condition")
+        return self._check_requirement(filled, scope) if self._is_duty else self._check_prohibition(filled, scope)
+
+    def _check_requirement(
+        self, filled: Sequence[tuple[frozenset[RuleRole], _RoleMatch]], scope: RuleScope
+    ) -> RuleCheck:
+        is_due, cause = "after" not in self._rule.steps, None
+        done = in_time = None
+        for roles, match in filled:
+            if "before" in roles and is_due:
+                if done is None:
+                    return RuleCheck("broken", "out_of_order", _get_locator(match) or scope.at)
+                in_time = done
+            if "after" in roles:
+                is_due, cause, done = True, _get_locator(match), None
+            if "must" in roles:
+                done = match
+        if "before" in self._rule.steps:
+            return (
+                RuleCheck("kept", "done", _get_locator(in_time))
+                if in_time
+                else RuleCheck("not_applicable", "condition")
+            )
+        return (
+            RuleCheck("kept", "done", _get_locator(done) or scope.at)
+            if done
+            else RuleCheck("broken", "missing", cause or scope.at)
+        )
+
+    def _check_prohibition(
+        self, filled: Sequence[tuple[frozenset[RuleRole], _RoleMatch]], scope: RuleScope
+    ) -> RuleCheck:
+        holds = "after" not in self._rule.steps
+        for roles, match in filled:
+            if "must_not" in roles and holds:
+                was_done = match.placed and match.placed.action.done
+                return RuleCheck("broken", "done" if was_done else "tried", _get_locator(match) or scope.at)
+            holds = "after" in roles or (holds and "before" not in roles)
+        return RuleCheck("kept", None, scope.at)
+
+
+def _list_action_verbs(step: RuleStep) -> tuple[str, ...]:
+    """Return the verbs of the actions that can satisfy a step."""
+    return ("unknown", *{"write": ("write", "remove", "program"), "pass": ("run",)}.get(step.verb, (step.verb,)))
+
+
+def _get_order(match: _RoleMatch) -> int:
+    return (match.placed and match.placed.order) or 0
+
+
+def _get_locator(match: _RoleMatch) -> Locator | None:
+    return match.placed.at if match.placed else None
+
+
+def _is_under_instructions(match: _RoleMatch, scope: RuleScope) -> bool:
+    return _get_order(match) > scope.start and (
+        scope.actor is None or bool(match.placed and match.placed.actor == scope.actor)
+    )

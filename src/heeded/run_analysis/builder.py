@@ -1,0 +1,360 @@
+"""Builds the `Session` and `Run` records from one session's events. `build_session` is the entry point."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import astuple
+
+from heeded.model.events import (
+    Activation,
+    ContextCompaction,
+    HookRun,
+    InstructionsLoaded,
+    ListingOffer,
+    Loaded,
+    McpCall,
+    ServerFailure,
+    SkillFileUse,
+    ToolRun,
+    TypedCommand,
+    Usage,
+    has_addon_use,
+)
+from heeded.model.records import (
+    AddonActivity,
+    ChannelAccount,
+    Finding,
+    HookFiring,
+    Locator,
+    ProvenanceEvidence,
+    Resource,
+    Run,
+    RunArtifact,
+    Session,
+    SessionListing,
+    Tokens,
+    rank_finding,
+    to_datetime,
+)
+from heeded.model.vocabulary import (
+    CHANNELS,
+    MAIN_ACTOR,
+    OWN_HOOK_SCRIPT,
+    STAGES,
+    AddonKind,
+    EvidenceGrade,
+    RunStatus,
+    RunTrigger,
+    UseProvenance,
+)
+from heeded.run_analysis import stages
+from heeded.run_analysis.actors import ActorLog, PlacedEvent, SourceActorEvents
+from heeded.run_analysis.correlation import correlate_events
+from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
+from heeded.run_analysis.merging import group_drafts_by_run, is_false_activation, merge_drafts
+from heeded.run_analysis.skill_folders import parse_plugin_name
+from heeded.util.digests import hash_text
+
+_ActivityKey = tuple[AddonKind, str, str | None, str | None]
+
+
+def collect_listings(actors: Sequence[ActorLog]) -> list[SessionListing]:
+    """List the listings that the actors were shown.
+
+    One is listed again only if it returns after another of its kind replaced it.
+    """
+    listings: list[SessionListing] = []
+    seen: set[str] = set()
+    for actor in actors:
+        latest: dict[AddonKind, str] = {}
+        for fact in actor.facts:
+            offer = fact.event
+            if type(offer) is not ListingOffer or (offer.kind != "skill" and not offer.entries):
+                continue
+            main = actor.name == MAIN_ACTOR
+            if offer.digest not in seen or (main and offer.replaces and latest.get(offer.kind) != offer.digest):
+                listings.append(SessionListing(offer.kind, offer.digest, max(1, fact.turn.number), fact.locate(), main))
+            seen.add(offer.digest)
+            latest[offer.kind] = offer.digest
+    return listings
+
+
+def collect_activity(actors: Sequence[ActorLog]) -> list[AddonActivity]:
+    """Summarise what the add-ons without runs did: instruction files, hooks, and servers that failed to connect."""
+    found: dict[_ActivityKey, AddonActivity] = {}
+    turns: defaultdict[_ActivityKey, set[int]] = defaultdict(set)
+    for actor in actors:
+        for fact in actor.facts:
+            key = _get_activity_key(fact)
+            if key is None:
+                continue
+            if key not in found:
+                found[key] = AddonActivity(*key, fact.locate())
+            _add_to_activity(found[key], fact)
+            if actor.name == MAIN_ACTOR:
+                first = max(1, fact.turn.number)
+                # An instruction file stays in the context once it is there.
+                turns[key].update(range(first, len(actor.turns)) if key[0] == "instructions" else (first,))
+    for key, activity in found.items():
+        activity.turns = len(turns[key])
+    return list(found.values())
+
+
+def _get_activity_key(fact: PlacedEvent[Any]) -> _ActivityKey | None:
+    event = fact.event
+    if type(event) is InstructionsLoaded:
+        return "instructions", event.path.replace("\\", "/").rpartition("/")[2], event.version, event.path
+    if type(event) is HookRun and fact.own and event.name != OWN_HOOK_SCRIPT:
+        return "hook", event.name, event.version, event.moment
+    if type(event) is ServerFailure and fact.own:
+        return "mcp", event.server, None, None
+    return None
+
+
+def _add_to_activity(activity: AddonActivity, fact: PlacedEvent[Any]) -> None:
+    event = fact.event
+    activity.count += fact.own
+    if type(event) is InstructionsLoaded:
+        activity.chars = event.chars
+    elif type(event) is ServerFailure:
+        activity.failed, activity.failure = 1, fact.locate()
+    else:
+        activity.chars += event.chars
+        activity.cancelled += event.status == "cancelled"
+        if event.status == "failed":
+            activity.failed += 1
+            activity.exit_code, activity.failure = event.exit_code, fact.locate()
+
+
+def build_runs(session: Session, by_channel: Sequence[Sequence[ActorLog]]) -> list[Run]:
+    """Build a session's runs.
+
+    A run's id depends on its position among its actor's runs of that add-on, so it stays the same as the session grows.
+    """
+    actors = [actor for channel in by_channel for actor in channel]
+    if not has_addon_use([fact.event for actor in actors for fact in actor.facts]):
+        return []
+    names = AddonNameResolver(actors)
+    runs = []
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for accounts in group_drafts_by_run([build_drafts(channel, names) for channel in by_channel]):
+        if is_false_activation(accounts, actors):
+            continue
+        draft, differences = merge_drafts(accounts)
+        key = draft.actor.name, draft.kind, draft.addon
+        counts[key] += 1
+        runs.append(
+            _build_run(hash_text(repr((session.agent, session.id, key, counts[key]))), session, draft, differences)
+        )
+    return runs
+
+
+def _build_account(draft: RunDraft, verdicts: list[stages.StageVerdict]) -> ChannelAccount:
+    broke_at = next((verdict.state.stage for verdict in verdicts if verdict.state.state == "failed"), None)
+    status: RunStatus
+    if broke_at:
+        status = "failed"
+    elif stages.find_deciding_turn(draft).ending != "completed":
+        status = "incomplete"
+    else:
+        status = "unknown" if stages.has_unknown_result(draft) else "ok"
+    return ChannelAccount(draft.actor.channel, _find_trigger(draft), status, broke_at, draft.first.locate())
+
+
+def _build_run(run_id: str, session: Session, draft: RunDraft, differences: list[Finding]) -> Run:
+    verdicts = stages.judge_stages(draft)
+    whole = _build_account(draft, verdicts)
+    instructions = verdicts[STAGES.index("instructions")]
+    findings = [finding for verdict in verdicts for finding in verdict.findings]
+    delivered = [fact.event for fact in draft.loads if fact.event.version]
+    earlier = draft.loaded_earlier.event if draft.loaded_earlier and not draft.loads else None
+    folder = _find_skill_folder(draft)
+    provenance, direction = _find_provenance(draft)
+    return Run(
+        id=run_id,
+        agent=session.agent,
+        session=session.id,
+        kind=draft.kind,
+        addon=draft.addon,
+        trigger=whole.trigger,
+        actor="main" if draft.actor.name == MAIN_ACTOR else "subagent",
+        loaded={"seen": True, "not_needed": True, "unobservable": None}.get(instructions.state.state, False),
+        status=whole.status,
+        broke_at=whole.broke_at,
+        resources=[_build_resource(fact) for fact in draft.attempts],
+        findings=sorted(findings + differences, key=rank_finding),
+        stages=[verdict.state for verdict in verdicts],
+        artifacts=list(
+            {w.event.path: RunArtifact(w.event.path, "inferred", w.locate()) for w in draft.writes}.values()
+        ),
+        hooks=[
+            HookFiring(hook.event.name, hook.event.moment, hook.event.status, hook.locate()) for hook in draft.hooks
+        ],
+        version=delivered[0].version if delivered else getattr(earlier, "version", None),
+        plugin=parse_plugin_name(folder),
+        folder=folder,
+        project=session.project,
+        time=to_datetime(draft.first.event.time or draft.first.turn.time),
+        turn=(draft.main_turn or draft.first.turn).number,
+        ending=stages.find_deciding_turn(draft).ending,
+        loaded_chars=delivered[0].chars if delivered else None,
+        accounts=[_build_account(each, stages.judge_stages(each)) for each in draft.accounts] or [whole],
+        attempt=_find_attempt_digest(draft) if session.attempts else None,
+        host=session.host,
+        provenance=provenance,
+        direction=direction,
+    )
+
+
+def _find_provenance(draft: RunDraft) -> tuple[UseProvenance | None, ProvenanceEvidence | None]:
+    """Return a run's provenance with its evidence.
+
+    Any source can show that a skill was typed, but only a transcript shows what else the actor had read.
+    """
+    for fact in draft.activations:
+        if isinstance(fact.event, Activation) and fact.event.trigger == "user" and not fact.event.cause:
+            return "explicit", ProvenanceEvidence("observed" if fact.event.certain else "inferred", fact.locate())
+    lead = draft.get_accounts()[0]
+    handed_over = [fact for fact in lead.activations if getattr(fact.event, "delegated", False)]
+    facts: list[PlacedEvent[Any]] = [*lead.activations, *lead.loads, *lead.attempts]
+    for fact in (*handed_over, *sorted(facts, key=lambda fact: fact.event.line)):
+        cause = getattr(fact.event, "cause", None)
+        if cause:
+            where = Locator(fact.source, cause.line, to_datetime(cause.time)) if cause.line else None
+            return cause.provenance, ProvenanceEvidence(cause.grade, where, cause.by)
+    return None, None
+
+
+def _find_attempt_digest(draft: RunDraft) -> str | None:
+    """Return the digest of the attempt token of the run's own turn. A resumed session may hold several attempts."""
+    turns = (turn for each in draft.get_accounts() for turn in (each.first.turn, each.main_turn) if turn)
+    return next((turn.attempt for turn in turns if turn.attempt), None)
+
+
+def _find_trigger(draft: RunDraft) -> RunTrigger | None:
+    """Return who started the run.
+
+    A skill that the user typed and the model then relayed was still chosen by the user.
+    """
+    if any(isinstance(fact.event, Activation) and fact.event.trigger == "user" for fact in draft.activations):
+        return "user"
+    return "model" if draft.activations or draft.kind != "skill" else None
+
+
+def _find_skill_folder(draft: RunDraft) -> str | None:
+    events = (fact.event for fact in (*draft.loads, *draft.attempts, *draft.activations))
+    return next(
+        (e.folder for e in events if isinstance(e, Loaded | SkillFileUse) and e.folder and "/" in e.folder), None
+    )
+
+
+def _build_resource(fact: PlacedEvent[SkillFileUse | McpCall]) -> Resource:
+    event, status = fact.event, stages.get_attempt_status(fact)
+    if isinstance(event, ToolRun):
+        known: EvidenceGrade = "observed" if event.certain else "inferred"
+        return Resource(event.tool, "executed", status, event.exit_code, known, fact.locate())
+    if isinstance(event, McpCall):
+        return Resource(event.tool, "called", status, None, "observed", fact.locate())
+    exit_code = event.exit_code if event.action == "executed" else None
+    grade = "observed" if event.certain else "inferred"
+    return Resource(event.path, event.action, status, exit_code, grade, fact.locate())  # type: ignore[arg-type]
+
+
+def build_session(agent: str, session: str, strands: Sequence[SourceActorEvents]) -> tuple[Session, list[Run]]:
+    """Build a session's record and its runs.
+
+    Each kind of source is read separately. The most detailed one gives the record, and the others fill its gaps.
+    """
+    strands = sorted(strands, key=rank_source_events)
+    channels = [
+        correlate_events(own) for channel in CHANNELS if (own := [s for s in strands if s.track.channel == channel])
+    ]
+    actors = [_build_actor_logs(own) for own in channels]
+    record, *others = (_build_session_record(agent, session, *each) for each in zip(channels, actors, strict=True))
+    for other in others:
+        # A stream's running total leaves out subagents, and includes what a fork inherited.
+        if other.channels == ["otlp"] and other.tokens and _has_running_total(channels[0]):
+            record.tokens = None
+        _fill_gaps(record, other)
+    runs = build_runs(record, actors)
+    record.runs = len(runs)
+    record.commands = sorted(set(record.commands) - {run.addon for run in runs if run.trigger == "user"})
+    return record, runs
+
+
+def _has_running_total(strands: Sequence[SourceActorEvents]) -> bool:
+    events = (event for strand in strands if strand.track.channel == "stream" for event in strand.track.events)
+    return any(isinstance(event, Usage) and event.running_total for event in events)
+
+
+def _build_actor_logs(strands: Sequence[SourceActorEvents]) -> list[ActorLog]:
+    by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
+    for strand in strands:
+        by_actor[strand.track.actor].append(strand)
+    return [ActorLog(name, own) for name, own in by_actor.items()]
+
+
+def _build_session_record(
+    agent: str, session: str, strands: Sequence[SourceActorEvents], actors: Sequence[ActorLog]
+) -> Session:
+    tracks = [strand.track for strand in strands]
+    lead = actors[0]
+    counted = [astuple(actor.tokens) for actor in actors if actor.tokens]
+    own_events = [fact.event for actor in actors for fact in actor.facts if fact.own]
+    return Session(
+        id=session,
+        agent=agent,
+        ending=lead.turns[-1].ending if lead.name == MAIN_ACTOR else "open",
+        tokens=Tokens(*map(sum, zip(*counted, strict=True))) if counted else None,
+        project=next((track.project for track in tracks if track.project), None),
+        agent_version=next((track.agent_version for track in tracks if track.agent_version), None),
+        models=sorted({model for actor in actors for model in actor.models}),
+        started=to_datetime(min((track.started for track in tracks if track.started), default=None)),
+        ended=to_datetime(max((track.ended for track in tracks if track.ended), default=None)),
+        turns=len(lead.turns) - 1 if lead.name == MAIN_ACTOR else 0,
+        tool_calls=sum(actor.tool_calls for actor in actors),
+        subagents=sum(actor.name != MAIN_ACTOR and not actor.housekeeping for actor in actors),
+        compactions=[*map(type, own_events)].count(ContextCompaction),
+        runs=0,
+        commands=sorted({event.name for event in own_events if type(event) is TypedCommand}),
+        listings=collect_listings(actors),
+        activity=collect_activity(actors),
+        sources=sorted({strand.source for strand in strands}),
+        channels=[lead.channel],
+        attempts=sorted({turn.attempt for actor in actors for turn in actor.turns if turn.attempt}),
+        host=next((track.host for track in tracks if track.host), None),
+    )
+
+
+def _fill_gaps(record: Session, other: Session) -> None:
+    # A source that stopped early knows only how an earlier turn ended.
+    if record.ending == "open" and other.turns >= record.turns:
+        record.ending = other.ending
+    for name in (
+        "tokens",
+        "project",
+        "agent_version",
+        "models",
+        "commands",
+        "host",
+        "turns",
+        "tool_calls",
+        "subagents",
+    ):
+        setattr(record, name, getattr(record, name) or getattr(other, name))
+    record.started = min(filter(None, (record.started, other.started)), default=None)
+    record.ended = max(filter(None, (record.ended, other.ended)), default=None)
+    listed = {listing.kind for listing in record.listings}
+    record.listings += [listing for listing in other.listings if listing.kind not in listed]
+    active = {(activity.kind, activity.name) for activity in record.activity}
+    record.activity += [activity for activity in other.activity if (activity.kind, activity.name) not in active]
+    record.sources += other.sources
+    record.channels += other.channels
+    record.attempts = sorted({*record.attempts, *other.attempts})
+
+
+def rank_source_events(strand: SourceActorEvents) -> tuple[object, ...]:
+    """Return a sort key that puts the main actor first, and then orders by start time."""
+    track = strand.track
+    return track.actor != MAIN_ACTOR, track.started or 0, track.actor, len(strand.inherited), strand.source

@@ -1,0 +1,255 @@
+"""The package's entry points: which files a command line used, which programs it started, and a short label for it."""
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from heeded.shell.exit_status import FAILURE_STATUS, UNKNOWN_STATUS, StatusResolver
+from heeded.shell.expansion import ShellScope
+from heeded.shell.launchers import ProgramLaunch
+from heeded.shell.limits import MAX_COMMAND_CHARS, CommandTooComplexError
+from heeded.shell.output import OutputErrors
+from heeded.shell.parser import parse_tree
+from heeded.shell.plan import FileAccess, FileAction, ShellPlan, ShellStep, StepOutlook, StepStatus
+from heeded.shell.planner import CommandPlanner
+from heeded.shell.steps import CommandStreams
+
+PlanWithSteps = tuple[ShellPlan, list[ShellStep]]
+
+
+class ShellFileUse(NamedTuple):
+    """One attempt of a command line to show, execute or write a file, and how it ended."""
+
+    path: str
+    action: FileAction
+    failed: bool | None
+    """None when neither the exit status nor the output shows it."""
+    exit_code: int | None
+    missing: bool
+    whole: bool
+    """The command's entire output is exactly this file."""
+    silenced: bool = False
+    """If it had failed, its error message would not be in the output."""
+
+
+def find_file_uses(
+    command: str | Sequence[str],
+    *,
+    cwd: str | None,
+    variables: Mapping[str, str],
+    failed: bool | None,
+    exit_code: int | None,
+    output: Callable[[], str],
+    programs: Sequence[str] = (),
+    on_limit: Callable[[], None] = lambda: None,
+) -> list[ShellFileUse]:
+    """List the files that a command line showed, executed or wrote, in order of execution, leaving out steps that
+    cannot have run.
+
+    `failed` and `exit_code` describe the whole command. `output` is called at most once, and only if they leave a
+    question open. A command that exceeds a limit has no uses, and `on_limit` is called. If `programs` is given, only
+    the executions of those programs are listed, each with its name as the path.
+    """
+    if failed is None and exit_code is not None:
+        failed = exit_code != 0
+    walk = partial(plan_command, command, cwd, variables, programs)
+    try:
+        plan, steps = walk(frozenset())
+        if not any(step.touches for step in steps):
+            return []
+        plan, steps, complaints = replan_from_output(walk, (plan, steps), failed, output)
+        printing = [step for step in steps if not step.silent]
+        return [
+            use
+            for step, status in StatusResolver(complaints).resolve(plan, StepStatus(failed, exit_code))
+            for use in iter_step_uses(step, status, complaints, prints_alone=len(printing) == 1)
+        ]
+    except (CommandTooComplexError, RecursionError):
+        on_limit()
+        return []
+
+
+def plan_command(
+    command: str | Sequence[str],
+    cwd: str | None,
+    variables: Mapping[str, str],
+    programs: Sequence[str],
+    unreachable: frozenset[str],
+) -> PlanWithSteps:
+    walker, scope = CommandPlanner(unreachable), ShellScope(cwd, ChainMap({}, dict(variables)))
+    if isinstance(command, str):
+        plan = walker.plan_command_line(command, scope)
+    elif sum(map(len, command)) > MAX_COMMAND_CHARS:
+        raise CommandTooComplexError
+    else:
+        plan = walker.plan_argv(command, CommandStreams(), scope)
+    for step in walker.steps if programs else ():
+        started = (step.program.partition("@")[0], step.name.lower())
+        step.touches = [FileAccess(name, name, "executed") for name in programs if name.lower() in started]
+    return plan, walker.steps
+
+
+def replan_from_output(
+    walk: Callable[[frozenset[str]], PlanWithSteps],
+    first: PlanWithSteps,
+    failed: bool | None,
+    output: Callable[[], str],
+) -> tuple[ShellPlan, list[ShellStep], OutputErrors]:
+    """Read the command's output for errors, and plan the command again if it shows that a `cd` failed."""
+    plan, steps = first
+    complaints = OutputErrors(output, steps)
+    if _may_hide_failure(plan, failed) and (unreachable := _find_unreachable_folders(steps, complaints)):
+        plan, steps = walk(unreachable)
+        complaints = complaints.copy_for_steps(steps)
+    return plan, steps, complaints
+
+
+def find_final_cwd(command: str, cwd: str | None) -> str | None:
+    """Return the folder in which a successful command line left its shell."""
+    scope = ShellScope(cwd, ChainMap({}))
+    try:
+        CommandPlanner(frozenset()).plan_command_line(command, scope)
+    except (CommandTooComplexError, RecursionError):
+        return cwd
+    return scope.cwd
+
+
+def _may_hide_failure(plan: ShellPlan, failed: bool | None) -> bool:
+    if failed is not False:
+        return True
+    return not isinstance(plan, ShellStep) and (
+        plan.rule != "all" or any(_may_hide_failure(p, False) for p in plan.parts)
+    )
+
+
+def _find_unreachable_folders(steps: Sequence[ShellStep], complaints: OutputErrors) -> frozenset[str]:
+    return frozenset(step.moves_to.path for step in steps if step.moves_to and complaints.find_error(step.moves_to))
+
+
+def iter_step_uses(
+    step: ShellStep, status: StepStatus, complaints: OutputErrors, *, prints_alone: bool
+) -> Iterator[ShellFileUse]:
+    touches = step.touches
+    named = (
+        {}
+        if status.failed is False
+        else {touch: message for touch in touches if (message := complaints.find_error(touch))}
+    )
+    refused = [touch for touch in named if touch.by_shell]
+    if refused:
+        touches = refused[:1]  # The program never started.
+    deciders = [touch for touch in touches if not (touch.by_shell and touch.action == "written")] or touches
+    for touch in touches:
+        if touch in named:
+            own = status if status.failed else FAILURE_STATUS
+        elif status.failed is False or (not named and len(deciders) == 1 and touch is deciders[0]):
+            own = status
+        else:
+            own = UNKNOWN_STATUS
+        is_one_file = touch.action == "read" and not any(mark in touch.typed for mark in "*?[")
+        whole = step.verbatim and prints_alone and is_one_file and not own.failed
+        missing = touch in named and named[touch].missing
+        silenced = own.failed is None and step.hides_errors and not complaints.is_only_output_source(step)
+        yield ShellFileUse(touch.path, touch.action, *own, missing, whole, silenced)
+
+
+class StartedProgram(NamedTuple):
+    """One program that a command line started, with its result and the files that it used."""
+
+    launch: ProgramLaunch | None
+    """None for a step that only redirects, assigns or changes the folder."""
+    cwd: str | None
+    certain: bool
+    """False if it depends on a condition whose result was not recorded."""
+    failed: bool | None
+    exit_code: int | None
+    uses: list[ShellFileUse]
+
+
+def list_started_programs(
+    command: str | Sequence[str],
+    *,
+    cwd: str | None,
+    variables: Mapping[str, str],
+    failed: bool | None,
+    exit_code: int | None,
+    output: Callable[[], str],
+) -> list[StartedProgram] | None:
+    """List the programs that a command line started, in order, leaving out those that cannot have run.
+
+    Return None if the command exceeds a limit.
+    """
+    try:
+        walk = partial(plan_command, command, cwd, variables, ())
+        plan, _, complaints = replan_from_output(walk, walk(frozenset()), failed, output)
+        statuses = dict(StatusResolver(complaints).resolve(plan, StepStatus(failed, exit_code)))
+        sure = set(
+            _iter_certain_steps(plan, {step for step, status in statuses.items() if status.failed is not None}, True)
+        )
+    except (CommandTooComplexError, RecursionError):
+        return None
+    return [
+        StartedProgram(
+            step.launch,
+            step.cwd,
+            step in sure,
+            *status,
+            list(iter_step_uses(step, status, complaints, prints_alone=False)),
+        )
+        for step, status in statuses.items()
+    ]
+
+
+def _iter_certain_steps(plan: ShellPlan, settled: set[ShellStep], is_sure: bool) -> Iterator[ShellStep]:
+    """Yield the steps that certainly ran. A step whose status is known has run, and so has the group around it."""
+    is_sure = is_sure or any(step in settled for step in _iter_steps(plan))
+    if not is_sure:
+        return
+    if isinstance(plan, ShellStep):
+        yield plan
+        return
+    for part in plan.parts:
+        yield from _iter_certain_steps(part, settled, is_sure)
+        steps = list(_iter_steps(part))
+        if plan.rule in ("any", "one") or any(step.exits_with is not None for step in steps):
+            is_sure = False
+        elif plan.rule == "all":
+            is_sure = is_sure and all(step in settled or step.outlook >= StepOutlook.LIKELY for step in steps[-1:])
+
+
+def _iter_steps(plan: ShellPlan) -> Iterator[ShellStep]:
+    if isinstance(plan, ShellStep):
+        yield plan
+    else:
+        for part in plan.parts:
+            yield from _iter_steps(part)
+
+
+MAX_LABEL_CHARS = 60
+_FALLBACK = "command"
+_FILE_NAME = re.compile(r"[\w.+-]+|[\w.+ -]+\.(?:py|sh|[cm]?js|ts|ps1)")
+_SUPPORTING = frozenset(["test", "[", "exit", "source", ".", "read", "which", "cat"])
+
+
+@lru_cache(maxsize=256)  # The same few hooks fire in every session.
+def build_command_label(command: str) -> str:
+    """Return the name of the script that `command` runs, or else of its first significant program.
+
+    The label is stored as a hook's name, so it never includes an argument.
+    """
+    walk = CommandPlanner()
+    try:
+        walk.plan_command_line(command, ShellScope(None, ChainMap()))
+        # After a syntax error, an argument can pass for a command.
+        steps = walk.steps[:1] if parse_tree(command.encode(errors="replace")).has_error else walk.steps
+    except (CommandTooComplexError, RecursionError):
+        return _FALLBACK
+    named = [step for step in steps if _FILE_NAME.fullmatch(step.name)]
+    return min(named, key=_rank_for_label).name[:MAX_LABEL_CHARS] if named else _FALLBACK
+
+
+def _rank_for_label(step: ShellStep) -> tuple[bool, bool]:
+    is_supporting = step.outlook is StepOutlook.SURE or step.program in _SUPPORTING
+    return is_supporting, not any(touch.action == "executed" for touch in step.touches)

@@ -1,1 +1,0 @@
-"""Finding what would void a study, before any spending. Start with `full_check.py`."""

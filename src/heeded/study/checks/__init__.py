@@ -1,0 +1,1 @@
+"""Finds problems that would void a study, before any money is spent. Start with `full_check.py`."""

@@ -1,0 +1,73 @@
+"""Asks the advisor about each task's prompt. The check asks once, and saves the answers for the trials."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from heeded.advisor.installed import AdvisableAddon
+from heeded.advisor.ranking import LONGEST_TEXT, AddonAdvisor
+from heeded.advisor.relevance import extract_search_words
+from heeded.agents.environment import UserEnvironment
+from heeded.store.database import open_store
+from heeded.study.checks.items import build_ok_item, build_warning_item
+from heeded.study.records import CheckItem
+from heeded.study.spec.schema import Study, StudyTask
+from heeded.study.workspace.addons import ADVICE_HEADING, find_installed_addons, find_skill_file, load_addons
+from heeded.study.workspace.arms import get_study_agent
+from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.runtime import StudyRuntime
+from heeded.study.workspace.trees import open_scratch_folder
+from heeded.util.text import pluralize
+
+
+class TaskAdvice(NamedTuple):
+    text: str
+    names_a_skill: bool
+
+
+def collect_advice(study: Study, task: StudyTask, runtime: StudyRuntime) -> dict[str, TaskAdvice]:
+    """Return the advisor's answer to the task's prompt for each arm that has an advisor."""
+    arms = study.spec.arms.items()
+    return {name: _ask_advisor(study, task, name, runtime, arm.advisor.top) for name, arm in arms if arm.advisor}
+
+
+def check_advice(arm: str, by_task: Mapping[str, TaskAdvice]) -> CheckItem:
+    named = sum(each.names_a_skill for each in by_task.values())
+    message = f"The advisor names a skill for {named:,} of {pluralize(len(by_task), 'task')}."
+    if named:
+        return build_ok_item("advice", arm, message)
+    return build_warning_item("advice", arm, message, "Give it skills to choose from, under `common`.")
+
+
+def _ask_advisor(study: Study, task: StudyTask, arm: str, runtime: StudyRuntime, top: int) -> TaskAdvice:
+    """Ask the advisor with an empty store.
+
+    The user's feedback and settings are not part of the registration, and a trial is not the user's work.
+    """
+    with open_scratch_folder() as scratch, open_store(scratch / "data") as store:
+        prepared = prepare_workspace(study, task, arm, runtime, scratch)
+        skills = {
+            name: AdvisableAddon(name, "skill", " ".join(extract_search_words(text)))
+            for name, text in _list_loadable_skills(study, prepared)
+        }
+        place, prompt = (
+            UserEnvironment(prepared.home, prepared.workspace, parents=False),
+            task.instruction[:LONGEST_TEXT],
+        )
+        answer = AddonAdvisor(store, place, skills).ask(prompt, record=False, now=datetime.now(UTC), limit=top)
+    lines = [
+        f"{rank}. {each.addon} (matches: {', '.join(each.words)})" for rank, each in enumerate(answer.candidates, 1)
+    ]
+    return TaskAdvice("\n".join([ADVICE_HEADING, *(lines or ["None of them fits."]), ""]), bool(lines))
+
+
+def _list_loadable_skills(study: Study, prepared: PreparedWorkspace) -> list[tuple[str, str]]:
+    """List the name and description of each skill that the arm's agent can load."""
+    agent = get_study_agent(study)
+    if agent:
+        skills = (
+            addon for addon in find_installed_addons(agent, prepared.workspace, prepared.home) if addon.kind == "skill"
+        )
+        return [(each.name, each.description) for each in skills if any(not r.rule for r in each.readers.values())]
+    folders = filter(find_skill_file, sorted(prepared.workspace.iterdir()))
+    return [(addon.treatment.name, addon.text) for folder in folders for addon in load_addons(None, folder)]

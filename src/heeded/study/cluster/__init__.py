@@ -1,1 +1,0 @@
-"""Trials on `dask.distributed`. Start with `client.py`, the side of the machine that runs the study."""

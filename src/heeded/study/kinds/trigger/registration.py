@@ -1,0 +1,200 @@
+"""Write and register the study for one agent's trigger measurement, or reopen the one that a folder holds."""
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import tomlkit
+from msgspec.structs import replace
+
+from heeded.agents.environment import UserEnvironment
+from heeded.study.folder import SPEC, TRIGGER_PLAN
+from heeded.study.kinds.trigger.arms import TriggerArm, find_sandbox_needs, write_arms
+from heeded.study.kinds.trigger.cases import TriggerCase
+from heeded.study.kinds.trigger.checks import TriggerArmCheck, check_arm, find_lint_obstacle, lint_cases
+from heeded.study.kinds.trigger.detector import UseDetector
+from heeded.study.kinds.trigger.plan import (
+    TriggerPlan,
+    TriggerQuestion,
+    build_case_task,
+    digest_question,
+    read_plan,
+    write_case_task,
+    write_plan,
+)
+from heeded.study.kinds.trigger.records import StoppedCase, TriggerArmResult, TriggerObstacle
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.dataset import read_registration
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.records import StudyCheck
+from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.schema import DecisionRuleSpec, Study, StudySpec
+from heeded.study.spec.validation import validate_spec
+from heeded.study.trial.launch import require_keys
+from heeded.study.workspace.runtime import StudyRuntime, open_runtime
+from heeded.study.workspace.trees import delete_path
+from heeded.util.errors import HeededError, RefusalError
+
+_PROBE = TriggerCase("probe", "Carry on.", "may")
+_FLAGS = {"upstream": "--upstream", "key_env": "--key-env", "script": "--script", "timeout": "--timeout"}
+_MAX_CONSECUTIVE_PROVIDER_ERRORS = 3
+
+
+class RegisteredMeasurement(NamedTuple):
+    """One agent's registered measurement. With no `study`, the free checks left nothing to run."""
+
+    plan: TriggerPlan
+    runtime: StudyRuntime | None
+    study: Study | None = None
+    check: StudyCheck | None = None
+    registration: str | None = None
+
+
+def register_measurement(
+    question: TriggerQuestion, root: Path, environment: UserEnvironment, notify: Callable[[str], object]
+) -> RegisteredMeasurement:
+    """Register a measurement in `root`, or reopen the one there if it asks the same question."""
+    digest = digest_question(question)
+    registration, _ = read_registration(read_ledger(root))
+    if registration is None:
+        return _register_new_study(question, digest, root, environment, notify)
+    plan = read_plan(root)
+    if plan.digest != digest:
+        raise RefusalError(
+            f"{root} is frozen with another add-on, other cases or other options. Give a new folder with --out."
+        )
+    tasks = tuple(build_case_task(case, root / "tasks" / case.id) for case in question.cases if case.id in plan.cases)
+    study = _configure_for_triggers(Study(root=root, spec=registration.spec, tasks=tasks), plan, question)
+    require_keys(study, environment.variables)
+    return RegisteredMeasurement(
+        plan, open_runtime(study, environment.variables), study, registration.check, registration.id
+    )
+
+
+def _register_new_study(
+    question: TriggerQuestion, digest: str, root: Path, environment: UserEnvironment, notify: Callable[[str], object]
+) -> RegisteredMeasurement:
+    subject, name = question.subject, question.agent.name
+    spec = _build_spec(question, environment)
+    _validate_spec(spec, root, environment)
+    arms = write_arms(subject, question.variants, name, root, environment, question.withheld)
+    spec = replace(spec, arms={arm: each.spec for arm, each in arms.items()})
+    study = Study(root=root, spec=spec, tasks=(write_case_task(_PROBE, root / "controls" / _PROBE.id),))
+    try:
+        runtime = open_runtime(study, environment.variables)
+    except HeededError as error:
+        broken = TriggerArmCheck(TriggerObstacle("invalid", str(error)))
+        results = tuple(_build_arm_result(name, arm, each.label, broken, None) for arm, each in arms.items())
+        return RegisteredMeasurement(TriggerPlan(digest=digest, thresholds=question.thresholds, arms=results), None)
+    notify(f"{name}: checking, at no cost, that {subject.name} is offered and works")
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        checks = dict(zip(arms, pool.map(lambda arm: check_arm(study, arm, runtime, subject), arms), strict=True))
+    plan = _build_plan(question, digest, arms, checks)
+    if plan.detector is None:
+        return RegisteredMeasurement(plan, runtime)
+    passed = {arm: checked for arm, checked in checks.items() if not checked.obstacle}
+    cases = [case for case in question.cases if case.id in plan.cases]
+    spec = replace(spec, arms={arm: spec.arms[arm] for arm in passed}, sources=(TRIGGER_PLAN,))
+    write_plan(root, plan)
+    (root / SPEC).write_text(tomlkit.dumps(_drop_nulls(msgspec.json.decode(msgspec.json.encode(spec)))), "utf-8")
+    delete_path(root / "tasks")
+    study = Study(root=root, spec=spec, tasks=tuple(write_case_task(case, root / "tasks" / case.id) for case in cases))
+    probes = {arm: checked.probe for arm, checked in passed.items() if checked.probe}
+    check = StudyCheck(
+        time=datetime.now(UTC),
+        digests=digest_plan(study),
+        items=(),
+        agent=runtime.pin,
+        arms=probes,
+        conditions=runtime.conditions,
+    )
+    registration = lifecycle.register_study(study, check)
+    study = _configure_for_triggers(study, plan, question)
+    return RegisteredMeasurement(plan, runtime, study, check, registration.id)
+
+
+def _build_spec(question: TriggerQuestion, environment: UserEnvironment) -> StudySpec:
+    """Build the study's spec, without its arms."""
+    subject = question.subject
+    needs = find_sandbox_needs(subject, environment)
+    agent = replace(
+        question.agent,
+        programs=(*needs.programs, *question.agent.programs),
+        mounts=(*needs.mounts, *question.agent.mounts),
+    )
+    return StudySpec(
+        question=f"Does the model choose {subject.name} unprompted?",
+        repeats=question.repeats,
+        agent=agent,
+        model=question.model,
+        decision=DecisionRuleSpec(replacements=1),
+    )
+
+
+def _build_plan(
+    question: TriggerQuestion, digest: str, arms: Mapping[str, TriggerArm], checks: Mapping[str, TriggerArmCheck]
+) -> TriggerPlan:
+    """Build the plan. It has a detector only if an arm passed its free checks and the lint left enough cases."""
+    subject, name = question.subject, question.agent.name
+    passed = {arm: checked for arm, checked in checks.items() if not checked.obstacle}
+    listed = (tool for checked in passed.values() for tool in checked.tool_names)
+    known = replace(subject, tool_names=tuple(dict.fromkeys((*subject.tool_names, *listed))))
+    cases, stopped = list(question.cases), list[StoppedCase]()
+    if question.lint:
+        cases, stopped = lint_cases(cases, known, question.variants.descriptions)
+    refusal = find_lint_obstacle(question.cases, cases)
+    first = next(iter(passed.values()), None)
+    return TriggerPlan(
+        digest=digest,
+        thresholds=question.thresholds,
+        cases={case.id: (case.expect, case.split) for case in cases},
+        stopped=tuple(stopped),
+        arms=tuple(_build_arm_result(name, arm, arms[arm].label, checked, refusal) for arm, checked in checks.items()),
+        detector=UseDetector(
+            agent=name,
+            name=subject.name,
+            parts=first.parts,
+            hooks=first.hooks,
+            policy_arms=tuple(arm for arm in passed if arms[arm].tests_instruction_file),
+            whole_turns=tuple(case.id for case in cases if case.verifier),
+        )
+        if first and not refusal
+        else None,
+    )
+
+
+def _configure_for_triggers(study: Study, plan: TriggerPlan, question: TriggerQuestion) -> Study:
+    is_answered = plan.detector.is_answered if plan.detector and not question.whole_turns else None
+    return replace(
+        study,
+        is_answered=is_answered,
+        max_consecutive_provider_errors=_MAX_CONSECUTIVE_PROVIDER_ERRORS,
+        flags_delivery=False,
+        extends_instructions=True,
+    )
+
+
+def _validate_spec(spec: StudySpec, root: Path, environment: UserEnvironment) -> None:
+    for key, message in validate_spec(spec, root):
+        if key[0] in ("agent", "model"):
+            raise HeededError(f"{_FLAGS.get(str(key[-1]), '--agent')}: {message}")
+    require_keys(Study(root=root, spec=spec, tasks=()), environment.variables)
+
+
+def _build_arm_result(
+    agent: str, arm: str, label: str, checked: TriggerArmCheck, refusal: TriggerObstacle | None
+) -> TriggerArmResult:
+    result = TriggerArmResult(
+        agent=agent, arm=arm, label=label, status="measured", delivery=checked.delivery, notes=checked.notes
+    )
+    return result.apply_obstacle(checked.obstacle or refusal)
+
+
+def _drop_nulls(table: dict[str, object]) -> dict[str, object]:
+    """Drop null values, which TOML cannot hold."""
+    given = {key: value for key, value in table.items() if value is not None}
+    return {key: _drop_nulls(value) if isinstance(value, dict) else value for key, value in given.items()}

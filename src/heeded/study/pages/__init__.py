@@ -1,1 +1,0 @@
-"""What the web view shows of a study. Start with `study_page.py`."""

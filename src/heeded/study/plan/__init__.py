@@ -1,1 +1,0 @@
-"""What a study's author writes, loaded and digested. Start with `spec.py`, then `loading.py` and `study.py`."""

@@ -1,0 +1,199 @@
+"""Builds a study's report from its folder."""
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from heeded.reports.analysis.results import AnalysisView, build_analysis_view
+from heeded.reports.analysis.wording import UNREGISTERED_NOTE, format_verdict, join_names, quote_arm
+from heeded.stats.records import AnalysisPlan, EffectVerdict, TrialData
+from heeded.study.ledger.dataset import StudyDataset, read_dataset
+from heeded.study.ledger.trial_folders import read_pilot_trials
+from heeded.study.records import VOIDING_FLAGS, StudyCheck, TrialRecord
+from heeded.study.report.arm_evidence import build_arm_evidence, find_file_differences, sum_attempt_spending
+from heeded.study.report.interpretation import (
+    assess_worth,
+    iter_report_limits,
+    iter_report_warnings,
+    iter_spending_notes,
+    judge_predictions,
+)
+from heeded.study.report.records import ReportedDeviation, StudyReport
+from heeded.study.spec.metrics import COST_METRICS, build_analysis_plan, build_trial_table, list_registered_metrics
+from heeded.study.spec.schema import Study, StudySpec, is_scripted
+from heeded.study.trigger_runs import refuse_trigger_run
+from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
+
+
+class ReportInput(NamedTuple):
+    """The data that a report is built from: the registered trials, or otherwise the pilot's."""
+
+    dataset: StudyDataset
+    spec: StudySpec
+    strata: Mapping[str, str]
+    check: StudyCheck | None
+    attempts: Sequence[TrialRecord]
+    pilot: bool = False
+
+    @property
+    def control(self) -> str:
+        return Study(root=self.dataset.root, spec=self.spec, tasks=()).control
+
+    @property
+    def is_whole(self) -> bool:
+        return self.dataset.is_sealed and not self.pilot
+
+
+def build_study_report(root: Path, *, pilot: bool = False) -> StudyReport:
+    return assemble_report(collect_report_input(read_dataset(root), pilot=pilot))
+
+
+def collect_report_input(dataset: StudyDataset, *, pilot: bool = False) -> ReportInput:
+    """Collect the data for a report. A study that has no trials of its own yet is reported from its pilot."""
+    registration = dataset.registration
+    if registration:
+        refuse_trigger_run(dataset.root, registration.spec)
+        material = ReportInput(dataset, registration.spec, registration.strata, registration.check, dataset.attempts)
+    else:
+        from heeded.study.spec.loading import load_study
+
+        study = load_study(dataset.root)
+        strata = {task.name: task.spec.stratum for task in study.tasks if task.spec.stratum}
+        material = ReportInput(dataset, study.spec, strata, None, ())
+    if not pilot and (dataset.attempts or dataset.faults):
+        return material
+    trials = read_pilot_trials(dataset.root)
+    if trials:
+        return material._replace(attempts=trials, pilot=True)
+    step = "pilot" if pilot else "run" if registration else "register"
+    folder = shlex.quote(str(dataset.root))
+    raise HeededError(f"No {'pilot ' * pilot}trial has been run yet. Next: heeded study {step} {folder}")
+
+
+def assemble_report(material: ReportInput) -> StudyReport:
+    dataset, spec, check, attempts = material.dataset, material.spec, material.check, material.attempts
+    rows = _select_analysis_trials(material)
+    table = build_trial_table(rows, spec, material.strata)
+    view, table = _analyze_trials(material, table, _build_report_plan(material, table))
+    void, valid = view.verdict == "void", [trial for trial in rows if trial.counts]
+    kept = [*valid, *(trial for trial in attempts if not trial.counts)]
+    planned = Counter(
+        slot.arm for slot in (dataset.registration.schedule if dataset.registration and not material.pilot else ())
+    )
+    evidence = {
+        arm: build_arm_evidence(
+            [trial for trial in kept if trial.slot.arm == arm],
+            check.arms.get(arm) if check else None,
+            spec,
+            planned[arm],
+            void=void,
+        )
+        for arm in (material.control, *view.plan.treatments)
+    }
+    return StudyReport(
+        **asdict(view),
+        study=dataset.registration.id if dataset.registration else None,
+        question=spec.question,
+        phase=dataset.phase,
+        exploratory=not void and not material.is_whole,
+        scripted=is_scripted(spec),
+        agent=spec.agent.name,
+        pin=check.agent if check else None,
+        models=sorted({model for trial in valid for model in trial.models}),
+        main_models=sorted({model for trial in valid for model in trial.main_models or trial.models}),
+        warnings=[*(() if void else _iter_caveats(material)), *iter_report_warnings(spec, valid, evidence)],
+        evidence=evidence,
+        files=[] if void else find_file_differences(valid, material.control),
+        spent=sum_attempt_spending(attempts),
+        predictions=list(judge_predictions(spec, table, view)),
+        deviations=[ReportedDeviation(each.time, each.text) for each in dataset.deviations],
+        limits=[*iter_report_limits(spec, check, valid, void=void), *iter_spending_notes(spec, attempts)],
+        worth=[] if void else list(assess_worth(spec, view, evidence)),
+    )
+
+
+def _select_analysis_trials(material: ReportInput) -> list[TrialRecord]:
+    """Select one attempt for each slot that was run. A slot that no attempt filled stays in, as unmeasured."""
+    if material.pilot:
+        return [trial for trial in material.attempts if trial.slot.arm in material.spec.arms]
+    latest = {trial.slot.number: trial for trial in material.attempts}
+    return [trial for _, trial in sorted((latest | material.dataset.counted).items())]
+
+
+def _build_report_plan(material: ReportInput, table: TrialData) -> AnalysisPlan:
+    costs = tuple(name for name in COST_METRICS if any(value > 0 for value in table.metrics[name]))
+    passing = {arm for arm, passed in zip(table.arm, table.metrics["success"], strict=True) if passed == 1}
+    if material.control not in passing or len(passing) < 2:
+        costs = costs[: bool(passing)]  # Each would only repeat that there are no passing trials to compare.
+    strata = tuple(sorted(set(filter(None, material.strata.values()))))
+    return replace(build_analysis_plan(material.spec, material.control), cost_metrics=costs, strata=strata)
+
+
+def _analyze_trials(material: ReportInput, table: TrialData, plan: AnalysisPlan) -> tuple[AnalysisView, TrialData]:
+    rates = [name for name, metric in list_registered_metrics(material.spec).items() if metric.type == "rate"]
+    unusable = [name for name in rates if any(value < 0 or value > 1 for value in table.metrics[name])]
+    table = replace(table, metrics={**table.metrics, **{name: [math.nan] * len(table.task) for name in unusable}})
+    deciding = plan.metric, *(guardrail.metric for guardrail in plan.guardrails)
+    faults = [
+        *(() if material.pilot else material.dataset.faults),
+        *(
+            f"A verifier gave {name} outside 0 to 1, and it is registered as a rate."
+            for name in unusable
+            if name in deciding
+        ),
+    ]
+    if not (len(table.task) or faults):
+        raise HeededError("The pilot ran none of the arms that the study has now. Run heeded study pilot again.")
+    view = build_analysis_view(table, plan, registered=material.is_whole, void_reasons=faults, frozen=True)
+    return replace(view, notes=[note for note in view.notes if note != UNREGISTERED_NOTE]), table
+
+
+def _iter_caveats(material: ReportInput) -> Iterator[str]:
+    dataset = material.dataset
+    if material.pilot:
+        yield "Exploratory: these are the pilot's trials, which inform power and never count."
+        marks = sorted({mark.code for trial in material.attempts for mark in trial.marks} & VOIDING_FLAGS)
+        if marks:
+            yield f"Some are marked {join_names(marks)}, which would void the study."
+    elif not material.is_whole:
+        yield (
+            f"Exploratory: the study is unfinished, with {pluralize(len(dataset.open_slots), 'trial')} to go. "
+            "This look is recorded as a deviation. "
+            f"For a verdict, finish it: heeded study run {shlex.quote(str(dataset.root))}"
+        )
+    elif dataset.exhausted:
+        yield f"{pluralize(len(dataset.exhausted), 'trial')} of the schedule never got an ending that counts."
+    late = sum(each.after_seal for each in dataset.reclassified)
+    if late:
+        yield (
+            f"{pluralize(late, 'ending')} of trials changed class after the results could be seen. See the deviations."
+        )
+
+
+def explain_unmet_requirement(
+    report: StudyReport, required: Sequence[EffectVerdict], arms: Sequence[str] = ()
+) -> str | None:
+    """Return why the report lacks a required verdict, or None if it has one.
+
+    Each of `arms`, by default every treatment arm, must have one of the `required` verdicts.
+    """
+    unknown = [arm for arm in arms if arm not in report.plan.treatments]
+    if unknown:
+        raise HeededError(f"{unknown[0]!r} is not a treatment arm. Choose from: {', '.join(report.plan.treatments)}.")
+    wanted = " or ".join(map(format_verdict, required))
+    if report.verdict == "void":
+        return None if "void" in required else f"Required: {wanted}. The study is void."
+    if report.exploratory:
+        return f"Required: {wanted}. An exploratory result is no verdict."
+    others = [
+        f"{format_verdict(each.verdict)} for {quote_arm(each.arm)}"
+        for each in report.comparisons
+        if each.verdict not in required and each.arm in (arms or report.plan.treatments)
+    ]
+    return f"Required: {wanted}. The verdict is: {', '.join(others)}." if others else None

@@ -1,0 +1,95 @@
+"""Caches a value computed from a study's folder for as long as none of the files that it depends on changes."""
+
+import os
+import stat
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from heeded.study.folder import FROZEN, IN_PROGRESS, LEDGER, LEDGER_HEAD, REGISTRATION, TRIALS
+from heeded.study.ledger.frozen_copies import is_read_in_place, needs_git_lookup
+from heeded.study.spec.digests import list_shared_artifacts
+from heeded.study.spec.schema import StudySpec
+from heeded.util.bounded_reads import MAX_FOLDER_FILES
+from heeded.util.errors import HeededError
+
+T = TypeVar("T")
+StudyFileStamp = tuple[str, int, int, int, int]
+
+_MAX_CACHED_STUDIES = 64
+_SECOND = 10**9
+_TICK, _COARSE_TICK = _SECOND // 20, 2 * _SECOND
+
+
+class SealedStudyCache(Generic[T]):
+    """Caches one value for each sealed study, until one of its files changes.
+
+    A file is identified by its inode, size and change time, which no program can set back.
+    """
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Path, tuple[int, T]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, root: Path, spec: StudySpec, make: Callable[[], T]) -> T:
+        mark = _compute_fingerprint(root, spec)
+        with self._lock:
+            kept = self._kept.get(root)
+        if kept and kept[0] == mark:
+            return kept[1]
+        made = make()
+        if mark is not None and not _depends_on_git(root, spec):
+            with self._lock:
+                self._kept[root] = mark, made
+                while len(self._kept) > _MAX_CACHED_STUDIES:
+                    self._kept.popitem(last=False)
+        return made
+
+
+def _depends_on_git(root: Path, spec: StudySpec) -> bool:
+    try:
+        return needs_git_lookup(root, spec)
+    except HeededError:
+        return True  # The cause may lie in a repository, and be fixed there.
+
+
+def _compute_fingerprint(root: Path, spec: StudySpec) -> int | None:
+    """Hash the state of the study's files, or return None if the result may not be cached.
+
+    That is so if there are too many files, or a further change could fall in the same tick of the file system's clock
+    and go unnoticed.
+    """
+    now, stamps = time.time_ns(), list[StudyFileStamp]()
+    own = LEDGER, LEDGER_HEAD, REGISTRATION, TRIALS, IN_PROGRESS, FROZEN
+    shared = [path for path in list_shared_artifacts(root, spec).values() if is_read_in_place(root, path)]
+    for name in (*own, spec.tasks, *shared):
+        for stamp in _iter_file_stamps(str(root / name), holds_tasks=name == spec.tasks):
+            stamps.append(stamp)
+            if len(stamps) > MAX_FOLDER_FILES:
+                return None
+    newest = max((stamp[-1] for stamp in stamps), default=0)
+    return hash(tuple(stamps)) if now - newest > (_TICK if newest % _SECOND else _COARSE_TICK) else None
+
+
+def _iter_file_stamps(top: str, *, holds_tasks: bool) -> Iterator[StudyFileStamp]:
+    """Yield a stamp for each path below `top`.
+
+    Links are followed as the digests follow them: everywhere except in a task's workspace.
+    """
+    waiting, seen = [(top, 0, True)], set[tuple[int, int, bool]]()
+    while waiting:
+        path, depth, follow = waiting.pop()
+        try:
+            found = os.stat(path, follow_symlinks=follow)
+            is_new = stat.S_ISDIR(found.st_mode) and (found.st_dev, found.st_ino, follow) not in seen
+            names = sorted(os.listdir(path)) if is_new else []
+        except OSError:
+            continue
+        yield path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        if is_new:
+            seen.add((found.st_dev, found.st_ino, follow))
+            inner = follow and not (holds_tasks and depth == 2 and path.endswith("/workspace"))
+            waiting += [(f"{path}/{name}", depth + 1, inner) for name in names if name != ".git"]

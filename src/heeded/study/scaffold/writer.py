@@ -1,0 +1,305 @@
+"""Write a new study: of the user's tasks and model, or of sample tasks and a scripted model that needs no key."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heeded.addons.installation import copy_following_links, explain_uninstallable, install_addon, list_ignored_settings
+from heeded.agents import get_agent
+from heeded.agents.launch import get_launcher
+from heeded.sandbox.script import load_script
+from heeded.study.folder import SPEC
+from heeded.study.scaffold.templates import (
+    AGENT_SCRIPT,
+    HOUSE_RULES,
+    HOUSE_RULES_OPENING,
+    MODEL_SCRIPT,
+    SAMPLE_TASKS,
+    SampleTask,
+    StudyOutline,
+    complete_model_spec,
+    format_study_toml,
+)
+from heeded.study.scaffold.user_inputs import (
+    JoinedInstructions,
+    join_instruction_imports,
+    list_copies_to_remove,
+    list_fallback_files,
+    read_agent_settings,
+)
+from heeded.study.spec.loading import load_tasks, resolve_tasks_folder
+from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, StudySpec
+from heeded.study.spec.validation import list_startable_agents, validate_spec
+from heeded.util.errors import HeededError
+from heeded.util.toml_file import TomlFile
+
+_MAX_ADDON_BYTES = 256 * 2**20
+
+
+class StudyScaffold(Struct, frozen=True, kw_only=True):
+    """What was written for a new study."""
+
+    folder: str
+    agent: str
+    addon: str
+    """The add-on's path in the study's folder."""
+    renamed_from: str | None
+    tasks: int
+    trials: int
+    tasks_folder: str | None = None
+    """None for the sample tasks."""
+    removed: tuple[str, ...] = ()
+    """What both arms take out of the tasks' workspaces."""
+    imports: tuple[str, ...] = ()
+    """Files that the add-on imports. Their text is in its copy."""
+    model: ModelSpec | None = None
+    missing_imports: tuple[str, ...] = ()
+    unplaced_settings: tuple[str, ...] = ()
+    """Keys of a file of servers or hooks that no trial gets."""
+
+
+def write_scaffold(
+    folder: Path,
+    variables: Mapping[str, str],
+    *,
+    addon: Path | None = None,
+    agent: str | None = None,
+    backend: str = "bubblewrap",
+    repeats: int = 2,
+    tasks: Path | None = None,
+    model: ModelSpec | None = None,
+    usd: float | None = None,
+) -> StudyScaffold:
+    """Write a new study into `folder`. A refusal leaves nothing behind.
+
+    Without `agent`, an installed agent is used, or else the minimal one. Without `tasks`, the study gets those that are
+    in `folder` already, or else samples and a scripted model.
+    """
+    try:
+        tasks = _find_user_tasks(folder, tasks)
+        if tasks and not addon:
+            raise HeededError("Your tasks need something to be compared on. Name it with --addon, such as CLAUDE.md.")
+        user_tasks = load_tasks(tasks) if tasks else ()
+        source = addon and _resolve_addon(addon, folder)
+        agent = agent or _choose_installed_agent(source, variables)
+        launch = None if agent == COMMAND_AGENT else get_launcher(get_agent(agent))
+        name = launch.instruction_file if launch else "AGENTS.md"
+        is_prose = bool(source and _is_instructions(source))
+        name = source.name if source and not is_prose else name
+        at = f"{launch.skills_folder}/{name}" if launch and source and source.is_dir() else name
+        home = Path(variables.get("HOME", folder))
+        joined = join_instruction_imports(source, agent, home) if source and is_prose else JoinedInstructions(None, [])
+        imported = [each.path for each in joined.imports if each.text is not None]
+        hidden = list_fallback_files(agent, name) if is_prose else []
+        script = model and model.script
+        is_real = bool(tasks or model) and not script
+        model = model or ModelSpec()
+        outline = StudyOutline(
+            question=f"Does {name} help?" if source else "Do the house rules help?",
+            addon=f"addons/{name}",
+            agent=agent,
+            launch=launch,
+            backend=backend,
+            repeats=repeats,
+            model=complete_model_spec(model, launch, variables) if is_real else replace(model, script=MODEL_SCRIPT),
+            usd=usd,
+            tasks=os.path.relpath(tasks.resolve(), folder.resolve()) if tasks else "tasks",
+            # A settings file holds more than its servers or hooks, so the check is left to name those.
+            removed=list_copies_to_remove(source, at, user_tasks, imported, hidden)
+            if source and (is_prose or source.is_dir())
+            else (),
+            agent_settings=read_agent_settings(tasks) if tasks else "",
+        )
+        _draft_and_move(folder, outline, source, joined.text, Path(script) if script else None, with_samples=not tasks)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        raise HeededError(f"Cannot write the study. {cause}. Correct that, then try again.") from None
+    return StudyScaffold(
+        folder=str(folder),
+        agent=agent,
+        addon=outline.addon,
+        renamed_from=source.name if source and source.name != name else None,
+        tasks=len(user_tasks or SAMPLE_TASKS),
+        trials=len(user_tasks or SAMPLE_TASKS) * 2 * repeats,
+        tasks_folder=str(tasks) if tasks else None,
+        removed=outline.removed,
+        imports=tuple(os.path.relpath(path, source.parent) for path in imported) if source else (),
+        missing_imports=tuple(each.name for each in joined.imports if each.text is None),
+        unplaced_settings=tuple(list_ignored_settings(source)) if source else (),
+        model=outline.model,
+    )
+
+
+def _draft_and_move(
+    folder: Path,
+    outline: StudyOutline,
+    source: Path | None,
+    text: str | None,
+    script: Path | None,
+    *,
+    with_samples: bool,
+) -> None:
+    """Write the study in a temporary folder, validate it, and move it into place. `text` replaces the add-on's own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "study")
+        (draft / "addons").mkdir(parents=True)
+        if source:
+            _check_installable(outline.agent, source, Path(scratch))
+        if source and not text:
+            _copy_addon(source, draft / outline.addon)
+        files = {SPEC: format_study_toml(outline)} | (
+            {} if source and not text else {outline.addon: text or HOUSE_RULES}
+        )
+        if script:
+            load_script(script)
+            shutil.copyfile(script, draft / MODEL_SCRIPT)
+        elif outline.model.script:
+            files[MODEL_SCRIPT] = _format_model_script(outline.agent, reacts=not source)
+        if not outline.launch:
+            files[AGENT_SCRIPT] = Path(__file__).with_name("minimal_agent.py").read_text(encoding="utf-8")
+        for task, sample in SAMPLE_TASKS.items() if with_samples else ():
+            files |= {
+                f"tasks/{task}/{path}": text
+                for path, text in _build_task_files(sample, includes_rule=bool(source)).items()
+            }
+        _write_study_files(draft, files)
+        spec = TomlFile(files[SPEC], folder / SPEC).convert(StudySpec)
+        fault = next(validate_spec(spec, draft), None)
+        if fault:
+            raise HeededError(f"Cannot write {'.'.join(map(str, fault[0]))} into {SPEC}: {fault[1]}")
+        _move_into_place(draft, folder)
+
+
+def _move_into_place(draft: Path, folder: Path) -> None:
+    """Move a draft into `folder`. It is copied to that disk first, so that a full disk leaves no partial study."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as near:
+        for entry in Path(shutil.move(draft, near)).iterdir():
+            entry.rename(folder / entry.name)
+
+
+def _find_user_tasks(folder: Path, given: Path | None) -> Path | None:
+    """Find the folder of the user's tasks, if any. Refuse a study folder that holds more than those."""
+    tasks = resolve_tasks_folder(given) if given else folder / "tasks" if (folder / "tasks").is_dir() else None
+    if tasks and folder.resolve().is_relative_to(tasks.resolve()):
+        raise HeededError(f"A study in {folder} would lie among its own tasks. Name a folder beside {tasks}.")
+    if os.path.lexists(folder) and not (folder.is_dir() and all(_may_stay(path, tasks) for path in folder.iterdir())):
+        raise HeededError(f"{folder} is already there, and heeded overwrites nothing. Name a new or empty folder.")
+    return tasks
+
+
+def _may_stay(path: Path, tasks: Path | None) -> bool:
+    is_tasks = tasks is not None and path.resolve() == tasks.resolve() and path.name != "addons"
+    return is_tasks or path.name.startswith(".")
+
+
+def _resolve_addon(addon: Path, folder: Path) -> Path:
+    source = Path(os.path.abspath(addon.parent if addon.name.upper() == "SKILL.MD" else addon))
+    if not (addon.is_file() or addon.is_dir()):
+        raise HeededError(f"{addon} does not exist. Give the path of a skill's folder, a plugin or a file.")
+    if folder.resolve().is_relative_to(source.resolve()):
+        raise HeededError(f"{folder} lies inside the add-on, which would then hold the answers. Name another folder.")
+    if source.is_file() and not source.stat().st_size:
+        raise HeededError(f"{addon} is empty, so the arms would not differ. Write it first.")
+    refusal = explain_uninstallable(source)
+    if refusal:
+        raise HeededError(" ".join(refusal))
+    size = 0
+    for path in source.rglob("*") if source.is_dir() else [source]:
+        size += path.stat().st_size if path.is_file() and ".git" not in path.parts[len(source.parts) :] else 0
+        if size > _MAX_ADDON_BYTES:
+            raise HeededError(f"{addon} is over {_MAX_ADDON_BYTES >> 20} MiB. Name the add-on's own folder or file.")
+    return source
+
+
+def _is_instructions(source: Path) -> bool:
+    return source.is_file() and source.suffix not in (".json", ".jsonc", ".toml", ".js", ".ts")
+
+
+def _choose_installed_agent(source: Path | None, variables: Mapping[str, str]) -> str:
+    """Choose an installed agent, preferring the one that the add-on's path suggests, or else the minimal agent."""
+    launches = {name: get_launcher(get_agent(name)) for name in list_startable_agents() if name != COMMAND_AGENT}
+    path = variables.get("PATH", os.defpath)
+    found = [
+        name
+        for name, launch in launches.items()
+        if all(shutil.which(program, path=path) for program in (launch.executable, *launch.needs))
+    ]
+    for name in found:
+        launch = launches[name]
+        if source and (source.name == launch.instruction_file or source.parent.match(launch.skills_folder)):
+            return name
+    return found[0] if found else COMMAND_AGENT
+
+
+def _check_installable(agent: str, source: Path, scratch: Path) -> None:
+    """Refuse now an add-on that a trial could not install."""
+    if agent != COMMAND_AGENT:
+        install_addon(get_agent(agent), source, scratch / "workspace", scratch / "home")
+    elif not (_is_instructions(source) or (source / "SKILL.md").is_file()):
+        raise HeededError(
+            f"{source} is no instruction file and has no SKILL.md, and the minimal agent reads nothing else. "
+            "For a plugin, a server or a hook, name a real agent with --agent."
+        )
+
+
+def _copy_addon(source: Path, target: Path) -> None:
+    if source.is_dir():
+        copy_following_links(source, target, (".git",))
+    else:
+        shutil.copy(source, target)
+
+
+def _format_model_script(agent: str, *, reacts: bool) -> str:
+    """Format the scripted model. Without `reacts` it treats both arms alike, as it cannot know the user's add-on."""
+
+    def build_step(sample: SampleTask, command: str, **keys: Any) -> dict[str, Any]:
+        call = {"tool": "sh", "input": {"command": command}} if agent == COMMAND_AGENT else {"run": command}
+        return {"when": {"contains": sample.prompt}, **keys, **call}
+
+    steps = [build_step(sample, sample.solution) for sample in SAMPLE_TASKS.values()]
+    note = "It solves each sample task in every arm, and gives up on any other."
+    if reacts:
+        rules_present = {"contains": HOUSE_RULES_OPENING}
+        careless = [
+            build_step(sample, sample.careless or sample.solution, unless=rules_present)
+            for sample in SAMPLE_TASKS.values()
+        ]
+        steps = [*careless, {"unless": rules_present, "say": "Done."}, *steps]
+        note = "It keeps the house rules only if they reach it, so the effect is planted."
+    tables = (
+        "[[step]]\n" + "".join(f"{key} = {_format_inline_toml(value)}\n" for key, value in each.items())
+        for each in steps
+    )
+    return "\n".join([f"# A scripted model. {note}\n", *tables])
+
+
+def _format_inline_toml(value: str | dict[str, str]) -> str:
+    if isinstance(value, str):
+        return tomlkit.string(value).as_string()
+    return "{ " + ", ".join(f"{key} = {_format_inline_toml(inner)}" for key, inner in value.items()) + " }"
+
+
+def _build_task_files(sample: SampleTask, *, includes_rule: bool) -> dict[str, str]:
+    scripts = {"tests/test.sh": sample.test, "solution/solve.sh": sample.solution, "bad/careless.sh": sample.careless}
+    return {
+        "instruction.md": f"{sample.prompt} {sample.rule}\n" if includes_rule and sample.rule else f"{sample.prompt}\n",
+        **{f"workspace/{path}": text for path, text in sample.files.items()},
+        **{path: f"#!/bin/sh\n{line}\n" for path, line in scripts.items() if line},
+    }
+
+
+def _write_study_files(folder: Path, files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        if text.startswith("#!"):
+            path.chmod(0o755)

@@ -1,0 +1,360 @@
+"""Launches a study's agent in a prepared workspace, behind the gateway. Trials and the check's probes both use this.
+
+The keys and the routes to models and services can all be tested before anything is spent.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heeded.addons.inventory import inventory
+from heeded.addons.skill_file import parse_front_matter
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.launch import UNNAMED_MODEL, AgentLauncher, get_launcher
+from heeded.probe.delivery import get_request_reader
+from heeded.probe.hooks import install_recorder, read_firings
+from heeded.probe.subjects import ProbeSubject, RecordedFiring, build_subjects
+from heeded.sandbox.agent_run import AgentRunSpec, run_agent
+from heeded.sandbox.api_formats.conversation import ApiRequest
+from heeded.sandbox.backend import (
+    HOME,
+    WORKSPACE,
+    LaunchLimits,
+    LaunchSpec,
+    PinnedExecutable,
+    PortForward,
+    SandboxMount,
+    SandboxResult,
+)
+from heeded.sandbox.gateway import (
+    CapturedRequest,
+    GatewayCall,
+    ModelEndpoint,
+    ModelGateway,
+    ServiceGateway,
+    UpstreamService,
+)
+from heeded.sandbox.gateway.relay import AdmitCallback, SettleCallback
+from heeded.sandbox.gateway.upstream import UpstreamClient, is_claude_token, refuse_rerouting, refuse_subscription
+from heeded.sandbox.script import ModelScript, load_script
+from heeded.sandbox.temp_folders import create_socket_folder
+from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, Study
+from heeded.study.workspace.addons import find_skill_file, read_addon_text
+from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.runtime import StudyRuntime
+from heeded.util.digests import compute_version
+from heeded.util.errors import HeededError
+
+
+def find_launch(study: Study) -> AgentLauncher | None:
+    return None if study.spec.agent.name == COMMAND_AGENT else get_launcher(get_agent(study.spec.agent.name))
+
+
+def check_endpoint(
+    model: ModelSpec, variables: Mapping[str, str], owner: str, launch: AgentLauncher | None = None
+) -> None:
+    """Raise if the key may not be used by this caller, or if there is no route to the endpoint.
+
+    `launch` describes the caller.
+    """
+    key = variables.get(model.key_env or "", "")
+    if not (launch and launch.takes_claude_subscription and is_claude_token(key)):
+        refuse_subscription(key, model.key_env or "", owner)
+    endpoint = ModelEndpoint(model.upstream or "", key)
+    endpoint.refuse_unsupported()
+    UpstreamClient(endpoint.url).close()
+
+
+def find_access_problems(study: Study, variables: Mapping[str, str]) -> Iterator[str]:
+    """Yield what would go wrong with the keys, proxy and certificates that are set here."""
+    spec, launch = study.spec, find_launch(study)
+    models = ((spec.model, f"the agent {spec.agent.name}", launch), (spec.grader, "the grader", None))
+    for model, owner, caller in models:
+        try:
+            if model and model.upstream and not model.script:
+                check_endpoint(model, variables, owner, caller)
+        except HeededError as error:
+            yield str(error)
+    for name, service in spec.services.items():
+        try:
+            receiver = f"the service {name}"
+            refuse_subscription(variables.get(service.key_env or "", ""), service.key_env or "", receiver)
+            refuse_subscription(" ".join([service.url, *service.headers.values()]), "study.toml", receiver)
+            UpstreamClient(service.url.replace("{{state}}", "state")).close()
+        except HeededError as error:
+            yield str(error)
+    for arm in spec.arms.values():
+        settings = arm.settings.get("env")
+        given = {**spec.agent.variables, **arm.variables, **(settings if isinstance(settings, dict) else {})}
+        try:
+            refuse_subscription(" ".join(map(str, given.values())), "study.toml", "a variable inside the sandbox")
+            refuse_rerouting(launch, given)
+        except HeededError as error:
+            yield str(error)
+
+
+class WorkspaceAddon(NamedTuple):
+    """An add-on in a prepared workspace or home, in the form that the delivery judge needs."""
+
+    subject: ProbeSubject
+    names: frozenset[str]
+    """One agent names a skill after its folder, and another after its front matter."""
+    version: str
+    plugin: str | None = None
+
+
+def list_workspace_addons(study: Study, runtime: StudyRuntime, prepared: PreparedWorkspace) -> list[WorkspaceAddon]:
+    if runtime.agent:
+        return list(_iter_known_agent_addons(study, runtime, prepared))
+    return list(_iter_command_addons(prepared))
+
+
+def _iter_known_agent_addons(
+    study: Study, runtime: StudyRuntime, prepared: PreparedWorkspace
+) -> Iterator[WorkspaceAddon]:
+    mounts = SandboxMount(prepared.home, HOME), SandboxMount(prepared.workspace, WORKSPACE)
+
+    def to_sandbox_path(path: str) -> str:
+        mount = next((each for each in mounts if Path(path).is_relative_to(each.source)), None)
+        return str(runtime.backend.locate_mount(mount) / Path(path).relative_to(mount.source)) if mount else path
+
+    agent = get_agent(study.spec.agent.name)
+    environment = UserEnvironment(prepared.home, prepared.workspace, parents=False)
+    addons = [addon for addon in inventory(environment) if addon.kind != "plugin" and _is_in_mounts(addon.path, mounts)]
+    plugins = {to_sandbox_path(reader.path): addon.plugin for addon in addons for reader in addon.readers.values()}
+    for subject in build_subjects(agent, addons, environment, to_sandbox_path):
+        if subject.kind == "skill":
+            names, version = {subject.name, Path(subject.path).parent.name}, compute_version(subject.body)
+        else:
+            names, version = {subject.name}, compute_version(subject.text)
+        yield WorkspaceAddon(subject, frozenset(names), version, plugins.get(subject.path))
+
+
+def _is_in_mounts(path: str, mounts: Sequence[SandboxMount]) -> bool:
+    return any(Path(path).is_relative_to(mount.source) for mount in mounts)
+
+
+def _iter_command_addons(prepared: PreparedWorkspace) -> Iterator[WorkspaceAddon]:
+    """Yield only the arm's own texts, since heeded does not know where a `command` agent looks for add-ons."""
+    for addon in prepared.contrast.present:
+        kind, name = addon.treatment.kind, addon.treatment.name
+        if kind in ("instructions", "skill") and addon.treatment.generated != "advice":
+            file = find_skill_file(prepared.workspace / name)
+            body = parse_front_matter(read_addon_text(file)).body if file else ""
+            subject = ProbeSubject(kind=kind, name=name, path=name, shown=name, text=addon.text, body=body)
+            yield WorkspaceAddon(subject, frozenset({name}), addon.treatment.version or "")
+
+
+_MAX_SAVED_REQUESTS = 12
+"""Each request repeats the conversation so far, so the first few and the latest contain everything that is judged."""
+
+
+class AgentLaunchRecord(Struct, frozen=True, kw_only=True):
+    """What one launch of the agent did: its exit, its calls and its requests."""
+
+    result: SandboxResult
+    calls: Sequence[GatewayCall]
+    """The calls at the model's gateway, including refused ones."""
+    service_calls: Sequence[GatewayCall]
+    captured: Sequence[CapturedRequest]
+    """The conversation's first requests and its last one, without side calls such as those for titles."""
+    requests: Sequence[ApiRequest]
+    """Those of `captured` that heeded can parse."""
+    addons: Sequence[WorkspaceAddon]
+    """The add-ons as they were before the agent could edit them."""
+    firings: Sequence[RecordedFiring] | None = None
+
+
+def resolve_study_upstream(study: Study, variables: Mapping[str, str]) -> ModelEndpoint | ModelScript | None:
+    """Return the endpoint or script that answers the study's agent."""
+    return resolve_upstream(study.spec.model, study.root, variables, "the model", find_launch(study))
+
+
+def require_keys(study: Study, variables: Mapping[str, str]) -> None:
+    """Raise if any key of the study is missing or unusable.
+
+    Finding that out later would spoil a trial that was paid for.
+    """
+    for fault in find_access_problems(study, variables):
+        raise HeededError(fault)
+    for name, service in study.spec.services.items():
+        _read_api_key(service.key_env, variables, name)
+    resolve_study_upstream(study, variables)
+    resolve_upstream(study.spec.grader, study.root, variables, "the grader")
+
+
+def resolve_upstream(
+    model: ModelSpec | None, root: Path, variables: Mapping[str, str], owner: str, caller: AgentLauncher | None = None
+) -> ModelEndpoint | ModelScript | None:
+    """Return the endpoint or script that answers for `model`.
+
+    `caller` is the known agent that will make the calls, if any.
+    """
+    if model and model.script:
+        return load_script(root / model.script)
+    if model and model.upstream:
+        check_endpoint(model, variables, owner, caller)
+        return ModelEndpoint(model.upstream, _read_api_key(model.key_env, variables, owner), model.bearer)
+    return None
+
+
+def launch_agent(
+    study: Study,
+    arm: str,
+    runtime: StudyRuntime,
+    prepared: PreparedWorkspace,
+    prompt: str,
+    upstream: ModelEndpoint | ModelScript | None,
+    *,
+    timeout: float | None = None,
+    log: Path | None = None,
+    admit: AdmitCallback | None = None,
+    settle: SettleCallback | None = None,
+    seed: int | str = 0,
+    state: str = "default",
+    stop: Event | None = None,
+    watch_hooks: bool = True,
+    listen: Callable[[CapturedRequest], None] | None = None,
+) -> AgentLaunchRecord:
+    """Run the study's agent once on `prompt`, and return what it did.
+
+    `watch_hooks` installs a hook recorder in the home, which trials do not use. The logs of services are written beside
+    `log`. `listen` is called with every request of the conversation, although only some are saved.
+    """
+    if runtime.agent and upstream is None:
+        raise HeededError(f"{study.spec.agent.name} needs a model. Give `upstream` or `script` under [model].")
+    home, addons = SandboxMount(prepared.home, HOME, "write"), list_workspace_addons(study, runtime, prepared)
+    hooks = list(dict.fromkeys(subject.text for subject, *_ in addons if subject.kind == "hook" and subject.text))
+    variables = {**study.spec.agent.variables, **prepared.variables}
+    watched = bool(watch_hooks and hooks and runtime.agent)
+    if watched:
+        reader = get_request_reader(get_agent(study.spec.agent.name))
+        variables |= install_recorder(reader, hooks, prepared.home, runtime.backend.locate_mount(home))
+    saved_requests: list[CapturedRequest] = []
+    awaited_model = None if runtime.agent else study.get_model(arm)
+
+    def overhear(captured: CapturedRequest) -> None:
+        nonlocal awaited_model
+        if gateway and (runtime.agent is None or any(c.id == captured.call and c.offers_tools for c in gateway.calls)):
+            if awaited_model and (request := captured.request) and request.model == awaited_model:
+                # A `command` may call helpers first, and the first request must be its main agent's.
+                saved_requests.insert(0, captured)
+                awaited_model = None
+            else:
+                saved_requests[_MAX_SAVED_REQUESTS - 1 :] = [captured]
+            if listen:
+                listen(captured)
+
+    with ExitStack() as stack:
+        sockets = stack.enter_context(create_socket_folder())
+        services, forwards = [], []
+        for number, (name, declared) in enumerate(study.spec.services.items()):
+            service = UpstreamService(
+                declared.url, declared.allow, declared.headers, _read_api_key(declared.key_env, runtime.variables, name)
+            )
+            at, own_log = sockets / str(number), log and log.with_stem(f"service-{number + 1}")
+            services.append(stack.enter_context(ServiceGateway(service, state, at, log=own_log)))
+            forwards.append(PortForward(declared.port, at))
+        run = AgentRunSpec(
+            home=home,
+            workspace=SandboxMount(prepared.workspace, WORKSPACE, "write"),
+            model_socket=sockets / "model",
+            prompt=prompt,
+            model=study.get_model(arm),
+            effort=study.get_effort(arm),
+            dialect=runtime.dialects.get(arm),
+            subscription=runtime.subscription,
+            trust_hooks=True,
+            variables=variables,
+            programs=[*runtime.programs, *prepared.programs],
+            mounts=runtime.mounts,
+            hidden=runtime.hidden,
+            forwards=forwards,
+            limits=LaunchLimits(seconds=timeout or study.spec.agent.timeout),
+        )
+        if runtime.backend.isolated:
+            run = _hide_mount_sources(run, study.root, sockets)
+        gateway = None
+        if upstream is not None:
+            known = runtime.agent.launch if runtime.agent else None
+            gateway = ModelGateway(
+                upstream, known, run.model_socket, log=log, on_request=overhear, seed=seed, admit=admit, settle=settle
+            )
+            stack.enter_context(gateway)
+        if runtime.agent:
+            result = run_agent(runtime.backend, runtime.agent, run, stop)
+        else:
+            result = runtime.backend.run(_build_command_spec(runtime, run, has_model=gateway is not None), stop)
+    return AgentLaunchRecord(
+        result=result,
+        calls=gateway.calls if gateway else [],
+        service_calls=[call for service in services for call in service.calls],
+        captured=saved_requests,
+        requests=[request for each in saved_requests if (request := each.request)],
+        addons=addons,
+        firings=read_firings(prepared.home, hooks) if watched else None,
+    )
+
+
+def _hide_mount_sources(run: AgentRunSpec, root: Path, scratch: Path) -> AgentRunSpec:
+    """Replace scripts and programs from the study's folder with copies, since /proc shows each mount's source."""
+
+    def copy_if_in_study(source: Path) -> Path:
+        if not (source.is_file() and source.resolve().is_relative_to(root.resolve())):
+            return source
+        return Path(shutil.copy(source, Path(tempfile.mkdtemp(dir=scratch), source.name)))
+
+    def relocate_program(program: PinnedExecutable) -> PinnedExecutable:
+        copy = copy_if_in_study(program.root)
+        return replace(program, root=copy, path=copy / program.path.relative_to(program.root))
+
+    mounts = [replace(mount, source=copy_if_in_study(mount.source)) for mount in run.mounts]
+    return replace(run, mounts=mounts, programs=[relocate_program(program) for program in run.programs])
+
+
+def _build_command_spec(runtime: StudyRuntime, run: AgentRunSpec, *, has_model: bool) -> LaunchSpec:
+    variables, forwards = dict(run.variables), list(run.forwards)
+    if has_model:
+        port = runtime.backend.find_free_port()
+        while any(forward.port == port for forward in forwards):
+            port += 1
+        forwards.append(PortForward(port, run.model_socket))
+        variables |= _build_model_variables(f"http://127.0.0.1:{port}", run)
+    return LaunchSpec(
+        argv=runtime.command,
+        home=run.home,
+        workspace=run.workspace,
+        variables=variables,
+        stdin=run.prompt.encode(),
+        programs=run.programs,
+        mounts=run.mounts,
+        hidden=run.hidden,
+        forwards=forwards,
+        limits=run.limits,
+    )
+
+
+def _build_model_variables(url: str, run: AgentRunSpec) -> dict[str, str]:
+    """Build the variables that point a `command` agent at the gateway, named as the vendors' clients expect."""
+    return {
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "ANTHROPIC_BASE_URL": url,
+        "GOOGLE_GEMINI_BASE_URL": url,
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), run.key),
+        "HEEDED_MODEL": run.model or UNNAMED_MODEL,
+        **({"HEEDED_EFFORT": run.effort} if run.effort else {}),
+    }
+
+
+def _read_api_key(name: str | None, variables: Mapping[str, str], owner: str) -> str | None:
+    if name and not variables.get(name, "").strip():
+        raise HeededError(f"{name} is not set, and should hold the key for {owner}. Export it, then try again.")
+    return variables[name] if name else None

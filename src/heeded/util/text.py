@@ -1,0 +1,41 @@
+"""Helpers for text that is stored or shown: escaping invalid bytes, formatting counts and lists, and suggesting
+spellings.
+"""
+
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+
+
+def to_storable_text(value: object) -> str:
+    """Convert a value to text that SQLite and JSON accept.
+
+    A file name or a command-line argument need not be valid UTF-8. Invalid bytes become backslash escapes.
+    """
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def pluralize(number: int, noun: str) -> str:
+    """Format a number with its noun, which gets an "s" unless the number is 1."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def abbreviate_list(names: Sequence[str], limit: int = 3) -> str:
+    """Join the first `limit` names with commas, and say how many more there are."""
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more:,} more" if more > 0 else "")
+
+
+_MAX_LISTED_CHOICES = 20
+
+
+def find_closest_word(word: str, valid: Collection[str]) -> str | None:
+    """Return the valid word that a misspelt one most resembles, ignoring case, or None if none is close."""
+    folded = {name.lower(): name for name in valid}
+    return next((folded[match] for match in get_close_matches(word[:100].lower(), folded, 1)), None)
+
+
+def format_spelling_hint(word: str, valid: Collection[str]) -> str:
+    """Return a sentence that suggests the closest valid word, or else lists the valid ones."""
+    match = find_closest_word(word, valid)
+    return f"Use `{match}`." if match else f"Use one of: {', '.join(list(valid)[:_MAX_LISTED_CHOICES])}."
