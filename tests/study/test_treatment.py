@@ -18,6 +18,7 @@ from heeded.agents.layout import get_layout
 from heeded.study.checks import full_check
 from heeded.study.checks.installation import list_command_scripts
 from heeded.study.checks.probing import digest_delivery_inputs
+from heeded.study.folder import TRIGGER_PLAN
 from heeded.study.scaffold.writer import write_scaffold
 from heeded.study.spec.loading import load_study
 from heeded.study.trial.leaks import build_search_text, measure_overlap
@@ -393,7 +394,8 @@ def test_a_skill_keeps_what_its_relative_links_lead_to(tmp_path):
     ],
 )
 def test_a_triggers_wiring_joins_the_file_that_the_agent_reads(study_of, tmp_path, agent, wiring, own):
-    study = replace(study_of(agent, {wiring: "Use it.\n"}, adding(wiring), {}), extends_instructions=True)
+    study = study_of(agent, {wiring: "Use it.\n"}, adding(wiring), {})
+    study = replace(study, spec=replace(study.spec, sources=(TRIGGER_PLAN,)))
     write_tree(tmp_path / "w", {own: RULES})
     install_arm(study, "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
     assert {file.name: file.read_text() for file in (tmp_path / "w").iterdir()} == {own: f"{RULES}\nUse it.\n"}

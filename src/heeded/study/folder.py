@@ -13,6 +13,7 @@ TRIGGER_PLAN = "triggers.json"
 """The only entry of `sources` in a study that `heeded triggers` wrote."""
 TRIGGER_RESULT = "result.json"
 """The result of a trigger measurement. It lies beside the folders of the measurement's agents."""
+TRIGGER_RUN_HINT = "For its rates, or to resume it, run the same heeded triggers command again."
 CHECK = "check.json"
 REGISTRATION = "registration.json"
 LEDGER = "ledger.jsonl"
@@ -50,3 +51,12 @@ def check_folder_format(root: Path, names: tuple[str, ...] = (REGISTRATION, TRIG
         supported = STUDY_FORMAT if name == REGISTRATION else TRIGGER_FORMAT
         with suppress(OSError):
             check_format(root / name, read_format(read_record_bytes(root / name)), supported)
+
+
+def is_trigger_folder(folder: Path) -> bool:
+    """Return whether the folder is the `--out` of `heeded triggers`, or the subfolder for one of its agents."""
+    if (folder / SPEC).exists():
+        return (folder / TRIGGER_PLAN).exists()
+    return (folder / TRIGGER_RESULT).exists() or any(
+        (each / "addons" / each.name).is_dir() for each in folder.glob("*")
+    )

@@ -28,8 +28,7 @@ from heeded.study.runner.run import PilotSummary, run_pilot, run_study
 from heeded.study.runner.spending import RunSpending, iter_spend_notes
 from heeded.study.spec.budget import DefaultBudget, describe_budget
 from heeded.study.spec.loading import load_study
-from heeded.study.spec.schema import StudyBudget
-from heeded.study.trigger_runs import refuse_trigger_run
+from heeded.study.spec.schema import StudyBudget, require_effect_study
 from heeded.util.text import pluralize
 
 _MAX_JOBS = 256
@@ -263,7 +262,7 @@ def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, 
     )
 
     study, place = load_study(folder), shlex.quote(str(folder))
-    refuse_trigger_run(study.root, study.spec)
+    require_effect_study(study.root, study.spec)
     check = check_study(study, os.environ, show_progress)
     if not check.passed:
         if as_json:

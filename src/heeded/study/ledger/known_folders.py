@@ -6,9 +6,9 @@ from pathlib import Path
 
 from heeded.store.database import find_data_folder, open_store
 from heeded.store.results import save_study_folder
+from heeded.study.folder import is_trigger_folder
 from heeded.study.ledger.dataset import find_study_root, read_registration
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.trigger_runs import is_trigger_folder
 from heeded.util.errors import HeededError
 from heeded.util.text import to_storable_text
 

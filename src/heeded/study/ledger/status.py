@@ -11,13 +11,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.reports.wording import format_usd
+from heeded.study.folder import TRIGGER_RUN_HINT
 from heeded.study.ledger.dataset import StudyDataset, StudyDeviation, find_study_root, load_last_check, read_records
 from heeded.study.ledger.trial_folders import read_pilot_trials
 from heeded.study.records import StudyPhase, TrialRecord
 from heeded.study.spec.budget import compute_planned_budget
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.schema import StudyBudget, build_schedule, is_scripted
-from heeded.study.trigger_runs import TRIGGER_RUN_HINT, is_trigger_run
 
 SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
 
@@ -136,6 +136,6 @@ def _suggest_next_step(dataset: StudyDataset, phase: StudyPhase) -> str:
         return f"To ask again, {SUCCESSOR_HINT}"
     if dataset.faults:
         return f"Fix what is listed, or {SUCCESSOR_HINT}"
-    if dataset.registration and is_trigger_run(dataset.registration.spec):
+    if dataset.registration and dataset.registration.spec.kind == "trigger":
         return TRIGGER_RUN_HINT
     return f"heeded study {_NEXT_COMMAND.get(phase, 'report')} {shlex.quote(str(dataset.root))}"

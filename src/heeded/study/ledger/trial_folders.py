@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from heeded.study.folder import IN_PROGRESS, PILOT, TRIAL, TRIALS, read_record_bytes
+from heeded.study.folder import IN_PROGRESS, PILOT, TRIAL, TRIALS, TRIGGER_PLAN, read_record_bytes
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger, read_ledger
 from heeded.study.records import TrialRecord
 from heeded.study.spec.digests import digest_bytes, digest_listing, iter_file_digests
@@ -119,6 +119,16 @@ def read_pilot_trials(root: Path) -> list[TrialRecord]:
     """Read the pilot's trials, leaving out any whose record no longer matches the ledger."""
     rows = (read_entered_trial(root, entry) for entry in read_ledger(root).find_entries("pilot"))
     return [row for row in rows if isinstance(row, TrialRecord)]
+
+
+def list_attempt_entries(ledger: StudyLedger) -> list[LedgerEntry]:
+    """Return the ledger entries of all trials, including the pilot's.
+
+    The pilot of a trigger measurement is left out. It holds the controls, which enter no rate.
+    """
+    if (ledger.root / TRIGGER_PLAN).is_file():
+        return ledger.find_entries("trial")
+    return ledger.find_entries("pilot", "trial")
 
 
 def _move_into_place(folder: Path, target: Path) -> None:

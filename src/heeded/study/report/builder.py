@@ -25,8 +25,7 @@ from heeded.study.report.interpretation import (
 )
 from heeded.study.report.records import ReportedDeviation, StudyReport
 from heeded.study.spec.metrics import COST_METRICS, build_analysis_plan, build_trial_table, list_registered_metrics
-from heeded.study.spec.schema import Study, StudySpec, is_scripted
-from heeded.study.trigger_runs import refuse_trigger_run
+from heeded.study.spec.schema import Study, StudySpec, is_scripted, require_effect_study
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -58,7 +57,7 @@ def collect_report_input(dataset: StudyDataset, *, pilot: bool = False) -> Repor
     """Collect the data for a report. A study that has no trials of its own yet is reported from its pilot."""
     registration = dataset.registration
     if registration:
-        refuse_trigger_run(dataset.root, registration.spec)
+        require_effect_study(dataset.root, registration.spec)
         material = ReportInput(dataset, registration.spec, registration.strata, registration.check, dataset.attempts)
     else:
         from heeded.study.spec.loading import load_study

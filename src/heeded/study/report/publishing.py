@@ -12,7 +12,6 @@ from heeded.store.results import save_study, save_study_folder, withdraw_study
 from heeded.study.folder import LEDGER
 from heeded.study.ledger.dataset import StudyDataset, read_dataset
 from heeded.study.records import StudyRegistration, StudyTreatment
-from heeded.study.trigger_runs import is_trigger_run
 from heeded.util.text import to_storable_text
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ _ARM_SETTINGS = ("model", "effort", "variables", "settings", "distractors", "dec
 def publish_study(root: Path, variables: Mapping[str, str]) -> None:
     """Publish the verdict of a sealed, valid study. For any other study, withdraw what was published."""
     dataset, report = read_dataset(root), None
-    has_verdict = dataset.registration and not is_trigger_run(dataset.registration.spec)
+    has_verdict = dataset.registration and dataset.registration.spec.kind == "effect"
     if has_verdict and dataset.is_sealed and dataset.attempts and not dataset.faults:
         from heeded.study.report.builder import assemble_report, collect_report_input
 

@@ -16,9 +16,8 @@ from heeded.store.database import HistoryStore, migrate
 from heeded.study.folder import TRANSCRIPT
 from heeded.study.ledger.dataset import find_study_root
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.ledger.trial_folders import locate_entry_folder
+from heeded.study.ledger.trial_folders import list_attempt_entries, locate_entry_folder
 from heeded.study.trial.transcripts import load_transcript_disk
-from heeded.study.trigger_runs import list_attempt_entries
 from heeded.util.text import to_storable_text
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from heeded.study.records import StudyCheck, TrialRecord
 from heeded.study.runner.spending import RunSpending
 from heeded.study.spec.schema import ScheduleSlot, StudyBudget
-from heeded.study.trial.recording import TrialJob
+from heeded.study.trial.recording import TrialJob, TrialPolicy
 
 QuotaPolicy = Literal["stop", "wait"]
 StopCode = Literal["interrupted", "budget", "budget_unknown", "extra_usage", "quota", "window", "trouble", "void"]
@@ -77,6 +77,7 @@ class TrialBatch(NamedTuple):
     exhausted: int
     accept: Callable[[Path], TrialRecord]
     budget: Callable[[], StudyBudget]
+    policy: TrialPolicy = TrialPolicy()
 
 
 class TrialExecutor(Protocol):

@@ -27,11 +27,10 @@ from heeded.study.runner.records import QuotaPolicy, RunOptions, RunOutcome, Run
 from heeded.study.runner.scheduler import TrialScheduler, locate_in_progress, recover_attempts
 from heeded.study.runner.spending import RunSpending, StudyMeter, UsageWindowTracker
 from heeded.study.spec.budget import calls_real_model, compute_planned_budget
-from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, build_schedule
+from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, build_schedule, require_effect_study
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.launch import require_keys
 from heeded.study.trial.recording import TrialJob
-from heeded.study.trigger_runs import refuse_trigger_run
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.util.atomic_writes import SHARED_MODE, replace_durably
 from heeded.util.errors import RefusalError
@@ -52,7 +51,7 @@ def run_study(
     announce: Callable[[StudyBudget, RunSpending], object] | None = None,
 ) -> RunOutcome:
     """Run the open slots of a registered study, seal it if none is left, and publish its verdict."""
-    refuse_trigger_run(study.root, study.spec)
+    require_effect_study(study.root, study.spec)
     options = RunOptions(jobs, cluster, on_quota, progress, stop, forget_usage, allow_extra_usage, announce)
     runtime = open_runtime(study, variables) if cluster is None else None
     with _publish_afterwards(study.root, variables), lifecycle.open_run(study, runtime.pin if runtime else None) as run:

@@ -170,7 +170,9 @@ class TrialScheduler:
         out.mkdir(parents=True)
         seed = f"pilot-{self._study.spec.seed}" if self._batch.is_pilot else self._study.spec.seed
         amended = replace(self._study, spec=replace(self._study.spec, budget=self.study_meter.budget))
-        job = TrialJob(amended, slot, attempt, check.arms.get(slot.arm), check.agent, seed, check.conditions)
+        job = TrialJob(
+            amended, slot, attempt, check.arms.get(slot.arm), check.agent, seed, check.conditions, self._batch.policy
+        )
         self._running[executor.start(job, out)] = _StartedTrial(out, self._consecutive_spoiled)
 
     def _finish(self, future: futures.Future[TrialRecord]) -> None:

@@ -4,13 +4,15 @@ The fields of the TOML tables match the files key for key. A path is relative to
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from heeded.stats.records import EffectVerdict, InferenceScope, IntervalMethod
+from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RUN_HINT
+from heeded.util.errors import HeededError
 
 COMMAND_AGENT = "command"
 """The agent name for any program that heeded does not know."""
@@ -236,6 +238,11 @@ class StudySpec(_SpecTable, frozen=True, kw_only=True):
     predecessor: PredecessorSpec | None = None
     """An earlier study that this one follows. What that study barred stays barred."""
 
+    @property
+    def kind(self) -> Literal["effect", "trigger"]:
+        """The kind of study. It is no key of `study.toml`: `heeded triggers` marks its studies by their one source."""
+        return "trigger" if self.sources == (TRIGGER_PLAN,) else "effect"
+
 
 class TaskSpec(_SpecTable, frozen=True, kw_only=True):
     """heeded's own keys of `task.toml`, and the two timeouts that can also be set by Harbor's keys."""
@@ -277,6 +284,12 @@ def is_scripted(spec: StudySpec) -> bool:
     return bool(spec.model and spec.model.script)
 
 
+def require_effect_study(root: Path, spec: StudySpec) -> None:
+    """Raise if the study is of a kind that gives no verdict."""
+    if spec.kind == "trigger":
+        raise HeededError(f"{root} measures how often an add-on is chosen, and gives no verdict. {TRIGGER_RUN_HINT}")
+
+
 MAX_TEXT_BYTES = 64 * 2**20
 """The size limit for an add-on's text, and for a task's script or patch."""
 
@@ -302,18 +315,6 @@ class Study(Struct, frozen=True, kw_only=True):
     root: Path
     spec: StudySpec
     tasks: tuple[StudyTask, ...]
-    is_answered: Callable[["ScheduleSlot", Path], bool] | None = None
-    """Called with the slot and the agent's home before each model call of a trial but the first.
-
-    Once it returns True, no call is forwarded.
-    """
-    max_consecutive_provider_errors: int | None = None
-    """After this many provider errors in a row, the agent's further calls in that trial are refused."""
-    flags_delivery: bool = True
-    """False if the caller judges delivery for each trial itself, so that an add-on that does not arrive voids nothing.
-    """
-    extends_instructions: bool = False
-    """If True, an arm's instruction file is appended to the task's own instead of replacing it."""
 
     @property
     def control(self) -> str:

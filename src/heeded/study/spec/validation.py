@@ -19,7 +19,6 @@ from heeded.sandbox.script import load_script
 from heeded.study.spec.metrics import METRICS, RULE_METRIC_PREFIX, find_metric
 from heeded.study.spec.rule_files import load_study_rules
 from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, StudySpec
-from heeded.study.trigger_runs import is_trigger_run
 from heeded.util.errors import HeededError
 from heeded.util.text import find_closest_word, format_spelling_hint
 from heeded.util.toml_file import TomlKey
@@ -109,7 +108,7 @@ def _validate_grader(grader: ModelSpec, root: Path) -> SpecProblems:
 
 
 def _validate_arms(spec: StudySpec, root: Path) -> SpecProblems:
-    if not (1 if is_trigger_run(spec) else 2) <= len(spec.arms) <= MAX_ARMS:
+    if not (1 if spec.kind == "trigger" else 2) <= len(spec.arms) <= MAX_ARMS:
         yield ("arms",), f"a study compares 2 to {MAX_ARMS} arms. Write each as a table, such as [arms.control]."
     for name, arm in spec.arms.items():
         at = ("arms", name)

@@ -248,10 +248,16 @@ class _TrialExecution:
         prepared = prepare_workspace(study, self._task, self._arm, runtime, scratch)
         if self._job.probe:
             prepared = replace(prepared, advice=self._job.probe.advice.get(self._task.name))
-        answered = partial(study.is_answered, self._job.slot, prepared.home) if study.is_answered else None
+        policy = self._job.policy
+        answered = partial(policy.is_answered, self._job.slot, prepared.home) if policy.is_answered else None
         required = _determine_required_model(self._job, prepared.prompt)
         meter = TrialMeter(
-            required, study.spec.budget, study.spec.prices, study_meter, answered, study.max_consecutive_provider_errors
+            required,
+            study.spec.budget,
+            study.spec.prices,
+            study_meter,
+            answered,
+            policy.max_consecutive_provider_errors,
         )
         self._listener = DecisionListener(load_target_record(self._task)) if self._task.spec.record else None
         with require_disk_space(scratch):
@@ -366,7 +372,7 @@ class _TrialExecution:
                 decision=measure_process(self._listener, agent, prepared, changes, transcript_folder, has_hook=has_hook)
             )
         marks = (
-            *(flag_delivery_problems(delivery) if study.flags_delivery else ()),
+            *(flag_delivery_problems(delivery) if job.policy.flags_delivery else ()),
             *meter.guard.flag_answers(launched.calls, named=bool(study.get_model(self._arm))),
             *flag_missing_evidence(facts, delivery, is_known_agent=bool(runtime.agent)),
             *flag_changed_agent(study, job.pin, runtime),

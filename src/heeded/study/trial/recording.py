@@ -1,6 +1,6 @@
 """Builds and writes a trial's record, including the spending that its gateway logs show."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
@@ -24,6 +24,17 @@ CUT_OFF_DETAILS: dict[EndingCause, str] = {
 }
 
 
+class TrialPolicy(Struct, frozen=True, kw_only=True):
+    """What a kind of study changes about its trials. It is pickled for a cluster's workers."""
+
+    is_answered: Callable[[ScheduleSlot, Path], bool] | None = None
+    """Called with the slot and the agent's home before each model call but the first. True ends the trial."""
+    max_consecutive_provider_errors: int | None = None
+    """After this many provider errors in a row, the agent's further calls are refused."""
+    flags_delivery: bool = True
+    """False if the kind judges delivery itself, so that an add-on that does not arrive voids nothing."""
+
+
 class TrialJob(Struct, frozen=True):
     """Everything that is needed to run one attempt at a slot."""
 
@@ -35,6 +46,7 @@ class TrialJob(Struct, frozen=True):
     seed: int | str = 0
     """Together with the trial's id, it seeds a script's `chance` and names the state of services."""
     conditions: CheckConditions | None = None
+    policy: TrialPolicy = TrialPolicy()
 
 
 def record_unfinished_trial(job: TrialJob, out: Path, cause: EndingCause) -> TrialRecord:

@@ -22,13 +22,12 @@ from heeded.rules.timeline import CallRecorder, ChangedWorkspaceFiles, SessionTi
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.backend import WORKSPACE
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.ledger.trial_folders import read_entered_trial
+from heeded.study.ledger.trial_folders import list_attempt_entries, read_entered_trial
 from heeded.study.records import WorkspaceChanges
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners, load_study_rules
 from heeded.study.spec.schema import Study
 from heeded.study.trial.transcripts import load_transcript_disk
-from heeded.study.trigger_runs import is_trigger_run, list_attempt_entries
 from heeded.study.workspace.addons import load_addons
 from heeded.study.workspace.arms import get_study_agent
 from heeded.study.workspace.preparation import PreparedWorkspace
@@ -148,7 +147,7 @@ def load_study_subject(
                 )
     rows = (read_entered_trial(study.root, entry) for entry in list_attempt_entries(read_ledger(study.root)))
     trials = [row for row in rows if not isinstance(row, str)]
-    if is_trigger_run(study.spec) and any(trial.cause == "trial_budget" for trial in trials):
+    if study.spec.kind == "trigger" and any(trial.cause == "trial_budget" for trial in trials):
         raise HeededError(
             f"Trials in {path} ended at the first use, too soon to keep or break a rule. "
             "Run heeded triggers with --whole-turns and a new --out."

@@ -205,7 +205,7 @@ def install_arm(study: Study, arm: str, workspace: Path, home: Path, seen_home: 
     touched += remove_addons(agent, spec.remove, workspace, home)
     for entry in spec.add:
         source = study.root / entry
-        extends = study.extends_instructions and source.suffix == ".md"
+        extends = study.spec.kind == "trigger" and source.suffix == ".md"
         if extends and (own := _find_task_instructions(agent, workspace, home)):
             text = own.read_bytes().rstrip() + b"\n\n" + source.read_bytes()
             touched.append(copy_addon(source, own))

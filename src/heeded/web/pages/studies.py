@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from heeded.store.results import KnownStudyFolder, get_study_folder, list_study_folders
+from heeded.study.folder import is_trigger_folder
 from heeded.study.kinds.trigger.saved_results import SavedTriggerMeasurement, load_saved_measurement
 from heeded.study.report.study_page import StudyListRow, StudyPage, build_study_list_row, load_study_page
 from heeded.study.report.trial_page import TrialPage, load_trial_page
-from heeded.study.trigger_runs import is_trigger_folder
 from heeded.util.errors import HeededError
 from heeded.web.pages import PageQuery, PageSpec
 

@@ -29,6 +29,7 @@ from heeded.study.runner.scheduler import recover_attempts
 from heeded.study.spec.budget import DefaultBudget
 from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget
 from heeded.study.trial.metering import count_total_tokens
+from heeded.study.trial.recording import TrialPolicy
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.text import pluralize
 
@@ -87,6 +88,7 @@ def run_controls(
     tries: dict[ControlKind, list[TriggerCase]],
     limits: StudyBudget,
     options: RunOptions,
+    policy: TrialPolicy,
 ) -> ControlResults:
     """Run the controls as the study's pilot, in its first arm. They enter no rate.
 
@@ -97,14 +99,14 @@ def run_controls(
         for kind_cases in tries.values()
         for case in kind_cases
     )
-    stops_early: Callable[[ScheduleSlot, Path], bool] | None = study.is_answered and detector.shows_any_use
-    study = replace(study, tasks=tasks, is_answered=stops_early)
+    stops_early: Callable[[ScheduleSlot, Path], bool] | None = policy.is_answered and detector.shows_any_use
+    study, policy = replace(study, tasks=tasks), replace(policy, is_answered=stops_early)
     controls: list[TriggerControl] = []
     with lifecycle.lock_study_folder(study.root):
         for kind, kind_cases in tries.items():
             lost = None
             for case in kind_cases:
-                trial, stopped, why = _run_control_trial(study, runtime, check, case.id, limits, options)
+                trial, stopped, why = _run_control_trial(study, runtime, check, case.id, limits, options, policy)
                 seen = detector.read_trial(study.root, trial, case, is_pilot=True) if trial else None
                 used = None if seen is None or seen.lost else bool(seen.organic or seen.provenance)
                 controls.append(TriggerControl(kind=kind, prompt=case.prompt, used=used))
@@ -122,7 +124,13 @@ def run_controls(
 
 
 def _run_control_trial(
-    study: Study, runtime: StudyRuntime, check: StudyCheck, task: str, limits: StudyBudget, options: RunOptions
+    study: Study,
+    runtime: StudyRuntime,
+    check: StudyCheck,
+    task: str,
+    limits: StudyBudget,
+    options: RunOptions,
+    policy: TrialPolicy,
 ) -> tuple[TrialRecord | None, str | None, str | None]:
     """Run a control unless it has already counted. Return its last attempt, and the code and reason of any stop."""
     before, stop = read_pilot_trials(study.root), None
@@ -130,7 +138,15 @@ def _run_control_trial(
         number = max((trial.slot.number for trial in before), default=0) + 1
         slots, accept = [ScheduleSlot(number, 0, task, study.control, 1)], partial(accept_pilot_trial, study.root)
         batch = TrialBatch(
-            True, check, 1, slots, recover_attempts(study, slots, accept, is_pilot=True), 0, accept, lambda: limits
+            True,
+            check,
+            1,
+            slots,
+            recover_attempts(study, slots, accept, is_pilot=True),
+            0,
+            accept,
+            lambda: limits,
+            policy,
         )
         stop = run_batch(study, runtime, batch, options).stop
     trial = next((trial for trial in reversed(read_pilot_trials(study.root)) if trial.slot.task == task), None)
@@ -173,11 +189,12 @@ def run_trigger_schedule(
     limits: StudyBudget,
     options: RunOptions,
     announce: Callable[[TriggerCalibration], object],
+    policy: TrialPolicy,
 ) -> TriggerScheduleResult:
     """Run the registered trials. The first blocks calibrate the budget, and count like the others."""
     with lifecycle.open_run(study, runtime.pin) as run:
         recover_attempts(study, run.dataset.open_slots, run.accept, is_pilot=False)
-        rounds = _TriggerRounds(study, runtime, run, options)
+        rounds = _TriggerRounds(study, runtime, run, options, policy)
         stop = rounds.run_due_slots(lambda slot: slot.block <= _CALIBRATION_BLOCKS, limits)
         if stop:
             return TriggerScheduleResult(stop, None)
@@ -232,7 +249,10 @@ class _TriggerRounds:
     A batch stops at a quota or after repeated errors. One prompt can cause those, so the others still get their turn.
     """
 
-    def __init__(self, study: Study, runtime: StudyRuntime, run: lifecycle.RunningStudy, options: RunOptions) -> None:
+    def __init__(
+        self, study: Study, runtime: StudyRuntime, run: lifecycle.RunningStudy, options: RunOptions, policy: TrialPolicy
+    ) -> None:
+        self._policy = policy
         self._study, self._runtime, self._run, self._options = study, runtime, run, options
         self._set_aside: set[int] = set()
         self._fruitless = 0
@@ -245,7 +265,15 @@ class _TriggerRounds:
             if not slots:
                 return None
             batch = TrialBatch(
-                False, plan.check, len(plan.schedule), slots, data.attempts, 0, self._accept, lambda: budget
+                False,
+                plan.check,
+                len(plan.schedule),
+                slots,
+                data.attempts,
+                0,
+                self._accept,
+                lambda: budget,
+                self._policy,
             )
             stop = run_batch(self._study, self._runtime, batch, self._options).stop
             if stop is None or stop.code not in ("quota", "trouble"):

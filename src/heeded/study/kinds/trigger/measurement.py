@@ -36,6 +36,7 @@ from heeded.study.spec.budget import (
 )
 from heeded.study.spec.loading import MAX_TRIALS
 from heeded.study.spec.schema import Study, StudyBudget, build_schedule
+from heeded.study.trial.recording import TrialPolicy
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -113,9 +114,11 @@ def _measure_agent(
         if unpriced:
             notify(f"{name}: {format_unpriced_note(unpriced)}{charge}")
     notify(f"{name}: running the controls")
+    is_answered = None if question.whole_turns else plan.detector.is_answered
+    policy = TrialPolicy(is_answered=is_answered, max_consecutive_provider_errors=3, flags_delivery=False)
     tries = build_control_cases(question.subject, cases)
     controls, obstacle, stopped = run_controls(
-        study, runtime, check, plan.detector, tries, limits, options._replace(progress=None)
+        study, runtime, check, plan.detector, tries, limits, options._replace(progress=None), policy
     )
     result = replace(result, controls=controls, stopped=stopped, spend=_compute_spend(study))
     if obstacle:
@@ -129,7 +132,7 @@ def _measure_agent(
             amend_study(study.root, note, {})
         notify(f"{name}: {forecast}")
 
-    stop, calibration = run_trigger_schedule(study, runtime, limits, options, announce)
+    stop, calibration = run_trigger_schedule(study, runtime, limits, options, announce, policy)
     dataset, _ = read_records(study.root, with_plan=False)
     result = replace(result, calibration=calibration, spend=_compute_spend(study))
     if stop or dataset.faults:

@@ -41,7 +41,6 @@ from heeded.util.errors import HeededError, RefusalError
 
 _PROBE = TriggerCase("probe", "Carry on.", "may")
 _FLAGS = {"upstream": "--upstream", "key_env": "--key-env", "script": "--script", "timeout": "--timeout"}
-_MAX_CONSECUTIVE_PROVIDER_ERRORS = 3
 
 
 class RegisteredMeasurement(NamedTuple):
@@ -68,7 +67,7 @@ def register_measurement(
             f"{root} is frozen with another add-on, other cases or other options. Give a new folder with --out."
         )
     tasks = tuple(build_case_task(case, root / "tasks" / case.id) for case in question.cases if case.id in plan.cases)
-    study = _configure_for_triggers(Study(root=root, spec=registration.spec, tasks=tasks), plan, question)
+    study = Study(root=root, spec=registration.spec, tasks=tasks)
     require_keys(study, environment.variables)
     return RegisteredMeasurement(
         plan, open_runtime(study, environment.variables), study, registration.check, registration.id
@@ -113,7 +112,6 @@ def _register_new_study(
         conditions=runtime.conditions,
     )
     registration = lifecycle.register_study(study, check)
-    study = _configure_for_triggers(study, plan, question)
     return RegisteredMeasurement(plan, runtime, study, check, registration.id)
 
 
@@ -164,17 +162,6 @@ def _build_plan(
         )
         if first and not refusal
         else None,
-    )
-
-
-def _configure_for_triggers(study: Study, plan: TriggerPlan, question: TriggerQuestion) -> Study:
-    is_answered = plan.detector.is_answered if plan.detector and not question.whole_turns else None
-    return replace(
-        study,
-        is_answered=is_answered,
-        max_consecutive_provider_errors=_MAX_CONSECUTIVE_PROVIDER_ERRORS,
-        flags_delivery=False,
-        extends_instructions=True,
     )
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.store.results import KnownStudyFolder
-from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, check_folder_format, read_record_bytes
+from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, TRIGGER_RUN_HINT, check_folder_format, read_record_bytes
 from heeded.study.kinds.trigger.cases import TriggerCase
 from heeded.study.kinds.trigger.measurement import score_arm
 from heeded.study.kinds.trigger.plan import TriggerPlan, read_plan
@@ -30,7 +30,6 @@ from heeded.study.report.page_cache import SealedStudyCache
 from heeded.study.spec import digests
 from heeded.study.spec.loading import INSTRUCTION
 from heeded.study.spec.schema import StudyTask, TaskSpec, is_scripted
-from heeded.study.trigger_runs import TRIGGER_RUN_HINT
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 
