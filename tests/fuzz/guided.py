@@ -1,4 +1,7 @@
-"""The same targets under atheris, which changes bytes and keeps the inputs that reach new code."""
+"""The same targets under atheris, which changes bytes and keeps the inputs that reach new code.
+
+atheris gets only samples under 8 KiB, and sees no coverage inside msgspec, libyaml or tree-sitter.
+"""
 
 import os
 import time

@@ -72,7 +72,10 @@ def decompress_body(body: bytes) -> bytes:
 
 
 def spool_request(data: Path, kind: OtlpRequestKind, body: bytes, *, protobuf: bool) -> None:
-    """Validate an OTLP request and write it to the spool. Return only once it is safely on disk."""
+    """Validate an OTLP request and write it to the spool. Return only once it is safely on disk.
+
+    A sender that misses the acknowledgement repeats the request. That adds no run, but its records are counted twice.
+    """
     try:
         records = count_records(body, kind, protobuf=protobuf) if body else 0
     except ValueError as error:

@@ -7,6 +7,8 @@ until it is complete.
 Beside an agent's payloads, `.used` has one byte for each unit of space that they take, and `.dropped` one byte for each
 payload that was lost. A hook that drops one also creates an empty file, `overflow`, which makes a scan recount the
 units.
+
+The spool has no format version, and installed hooks outlive an upgrade, so these forms may only be added to.
 """
 
 import os

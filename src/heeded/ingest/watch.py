@@ -25,6 +25,8 @@ _SWEEP_SECONDS = 60
 """The interval between unconditional scans.
 
 Changes behind a link to a file, or on a network disk, send no notification.
+
+macOS may also delay notifications for a file that stays open, which was never tried.
 """
 
 

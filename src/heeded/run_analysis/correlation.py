@@ -162,6 +162,8 @@ def _name_folders(events: list[SessionEvent], edits: _EventEdits) -> None:
 def _apply_skill_credits(actors: dict[str, list[SessionEvent]], edits: _EventEdits) -> None:
     """Complete each activation from the request after it, which gives the withheld skill name and shows in which actor
     the skill runs.
+
+    A request names only the skill that loaded last, so of two that load together only that one is found.
     """
     timeline = [(event, name) for name, events in actors.items() for event in events]
     waiting: dict[str, Activation] = {}

@@ -1,6 +1,8 @@
 """Read and edit `settings.toml` in the data folder.
 
 An invalid file stops heeded, so that no privacy rule is ever skipped.
+
+The file has no format version, so a key may be added but never renamed or given a new meaning.
 """
 
 import os

@@ -40,6 +40,8 @@ def _format_install_command() -> str:
     """Return the command that adds a package to this Python environment.
 
     Callers name the dependency and never heeded itself, because that name on PyPI is not ours.
+
+    uv does not record a package that is added to a tool in this way, so reinstalling the tool drops it.
     """
     home = Path(sys.prefix)
     if (home / "pipx_metadata.json").is_file():

@@ -74,6 +74,9 @@ def record_typed_skill(track: ActorEvents, line: int, time: float | None, text: 
     """If a prompt is a typed skill, record it and return its name.
 
     A typed skill makes no tool call: its body becomes the prompt.
+
+    OpenCode has already filled in `$ARGUMENTS`, so in a skill that uses it, each set of arguments looks like a new
+    version.
     """
     typed = _parse_typed_skill(text)
     if typed:

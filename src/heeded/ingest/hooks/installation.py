@@ -2,6 +2,8 @@
 
 A change is first built as a plan that can be shown, and then applied. A receipt records what an exact undo needs beyond
 removing heeded's entries. Agents' settings may hold keys, so they are never copied into a receipt.
+
+Receipts have no format version, so their keys may only be added to.
 """
 
 import difflib

@@ -1,6 +1,8 @@
 """Parse requests and build responses in the API format of each model vendor.
 
 Read `conversation.py` first: it defines the vendor-neutral records that every format converts to and from.
+
+The replies of each format, whole and streamed, were read once with the vendors' Python SDKs. No test repeats that.
 """
 
 from heeded.agents.launch import ApiFormatName

@@ -2,6 +2,9 @@
 
 The headers give rate limits and signs of caching. The body gives the model that answered, the token usage, and how the
 call ended.
+
+An error is classed by its status, code and headers, never by its message. OpenAI's quota codes and Gemini's usage
+fields were checked against the vendors' documentation, and all others against other clients and published traffic.
 """
 
 import math

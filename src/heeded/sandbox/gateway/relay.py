@@ -1,6 +1,8 @@
 """The call handling that both gateways share.
 
 Each call is validated, logged, forwarded, metered and settled exactly once. API keys are removed from the response.
+
+When a stream breaks partway, Gemini CLI ends its run, and the other four agents ask again.
 """
 
 import json

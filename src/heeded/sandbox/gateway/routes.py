@@ -58,7 +58,11 @@ _QUERY = re.compile(r"[!\"$-~]*")
 
 
 class RequestRefusedError(Exception):
-    """The gateway refuses a request, with this HTTP status."""
+    """The gateway refuses a request, with this HTTP status.
+
+    A budget or a wrong model is refused with 400, because all five agents stop on that status, after at most four
+    tries.
+    """
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)

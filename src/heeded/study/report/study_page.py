@@ -2,6 +2,9 @@
 
 Until a study has ended, a visitor sees its progress and no result. After that, the page has plots, the grid of trials,
 the validity checks and the ledger.
+
+The total spent is live, so someone who knows the schedule and notes it after every trial could work out each trial's
+cost.
 """
 
 from collections import Counter, defaultdict
