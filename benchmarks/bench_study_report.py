@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.made_up_studies import by_arm, played
 
 from heeded.sandbox.gateway.calls import GatewayTokens
-from heeded.study.records import FileChange, LoadedAddon, VerificationResult, WorkspaceChanges
+from heeded.study.spec.records import FileChange, LoadedAddon, VerificationResult, WorkspaceChanges
 from heeded.study.spec.schema import ScheduleSlot
 
 TASKS, REPEATS = 200, 5

@@ -34,7 +34,7 @@ from heeded.study.checks.task_validation import (
     _check_solution_passes,
     _check_wrong_solutions_fail,
 )
-from heeded.study.records import CheckItem, ValidityFlag
+from heeded.study.spec.records import CheckItem, ValidityFlag
 from heeded.study.spec.schema import StudyTask
 from heeded.study.trial.delivery import ArmDelivery, _falls_short
 from heeded.study.trial.launch import launch_agent

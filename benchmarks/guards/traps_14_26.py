@@ -24,9 +24,9 @@ from heeded.study.ledger.dataset import _check_evidence_files, _check_trial_reco
 from heeded.study.ledger.entries import StudyLedger
 from heeded.study.ledger.lifecycle import _require_registered_agent, _require_unchanged_plan, find_existing_registration
 from heeded.study.ledger.trial_folders import locate_trial_folder, store_trial
-from heeded.study.records import CheckItem, TrialMachine, TrialRecord
 from heeded.study.report.builder import ReportInput
 from heeded.study.spec.metrics import build_trial_table
+from heeded.study.spec.records import CheckItem, TrialMachine, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, _iter_shuffled_slots
 from heeded.study.trial.execution import _TrialExecution
 from heeded.study.trial.launch import _hide_mount_sources

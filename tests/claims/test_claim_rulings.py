@@ -17,8 +17,8 @@ from heeded.claims.judge import judge_claim
 from heeded.claims.records import CLAIM_KINDS, ClaimedEffect, ClaimRuling, DeclaredClaim, is_claim_allowed, is_fragile
 from heeded.store.database import open_store
 from heeded.study.folder import LEDGER
-from heeded.study.records import StudyTreatment
 from heeded.study.report.publishing import publish_study
+from heeded.study.spec.records import StudyTreatment
 from heeded.study.spec.schema import ScheduleSlot
 from heeded.util.digests import compute_version
 from heeded.util.errors import HeededError

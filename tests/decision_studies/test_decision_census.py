@@ -9,11 +9,11 @@ from support.decision_tasks import RULED_OUT, commit, decisions
 from support.real_agents import bubblewrap_program
 
 from heeded.decisions.records import TrustPolicy
+from heeded.decisions.tasks import supply
+from heeded.decisions.tasks.census import build_census
 from heeded.stats.power import simulate_power
 from heeded.stats.records import PowerAssumptions
-from heeded.study.decision_tasks import supply
-from heeded.study.decision_tasks.census import build_census
-from heeded.study.tasks.mining import qualification
+from heeded.study.mining import qualification
 from heeded.study.workspace.trees import run_git
 
 

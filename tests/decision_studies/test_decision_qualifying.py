@@ -10,8 +10,8 @@ from support.real_agents import bubblewrap_program
 from support.studies import make_study, write_files
 
 from heeded.decisions.records import load_index
+from heeded.decisions.tasks.measures import build_mention_pattern
 from heeded.study.checks.decision_records import check_decision_prerequisites, check_decision_task, check_strata
-from heeded.study.decision_tasks.measures import build_mention_pattern
 from heeded.study.spec.loading import load_task
 from heeded.study.workspace.runtime import open_runtime
 from heeded.study.workspace.trees import run_git

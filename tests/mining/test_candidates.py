@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from support.histories import History
 
-from heeded.study.tasks.mining.commits import classify_path, is_shallow, list_commits, sample_candidates
-from heeded.study.tasks.mining.instructions import find_message_flags
-from heeded.study.tasks.mining.records import CandidateCommit, MiningRecipe
-from heeded.study.tasks.mining.task_writer import build_test_command, write_task
+from heeded.study.mining.commits import classify_path, is_shallow, list_commits, sample_candidates
+from heeded.study.mining.instructions import find_message_flags
+from heeded.study.mining.records import CandidateCommit, MiningRecipe
+from heeded.study.mining.task_writer import build_test_command, write_task
 from heeded.util.errors import HeededError
 
 

@@ -16,10 +16,10 @@ from support.histories import History
 from support.studies import shell_agent, write_study
 
 from heeded.study.folder import AGENT_REQUIREMENTS
+from heeded.study.mining.miner import JOURNAL_FILE, CommitSelection, mine_repository
+from heeded.study.mining.qualification import build_qualification_context
+from heeded.study.mining.records import MiningFunnel, MiningRecipe
 from heeded.study.spec.loading import load_task
-from heeded.study.tasks.mining.miner import JOURNAL_FILE, CommitSelection, mine_repository
-from heeded.study.tasks.mining.qualification import build_qualification_context
-from heeded.study.tasks.mining.records import MiningFunnel, MiningRecipe
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError
 

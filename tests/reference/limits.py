@@ -65,7 +65,6 @@ from heeded.stats.records import MAX_TASKS as POWER_MAX_TASKS
 from heeded.store.settings import _LARGEST_BYTES, LONGEST_RETENTION_DAYS
 from heeded.study.folder import MAX_RECORD_BYTES
 from heeded.study.kinds.trigger.subject import _MAX_SKILL_BYTES as TRIGGER_SKILL_MAX_BYTES
-from heeded.study.model_client import MAX_REPLY_BYTES
 from heeded.study.scaffold.writer import _MAX_ADDON_BYTES
 from heeded.study.spec.loading import MAX_SPEC_BYTES as STUDY_MAX_BYTES
 from heeded.study.spec.loading import MAX_TASKS as STUDY_MAX_TASKS
@@ -73,6 +72,7 @@ from heeded.study.spec.loading import MAX_TRIALS
 from heeded.study.spec.schema import MAX_TEXT_BYTES
 from heeded.study.spec.validation import MAX_ARMS as STUDY_MAX_ARMS
 from heeded.study.spec.validation import MAX_DISTRACTORS
+from heeded.study.trial.model_client import MAX_REPLY_BYTES
 from heeded.study.trial.transcripts import MAX_BYTES as TRANSCRIPT_MAX_BYTES
 from heeded.study.workspace.changes import MAX_BYTES as WORKSPACE_MAX_BYTES
 from heeded.util.bounded_reads import MAX_FOLDER_BYTES, MAX_FOLDER_DEPTH, MAX_FOLDER_FILES, MAX_KEY_PARTS

@@ -17,8 +17,8 @@ from heeded.study.checks.environment import check_sandbox
 from heeded.study.checks.forecast import check_forecast, forecast_study
 from heeded.study.checks.full_check import check_study
 from heeded.study.ledger.lifecycle import record_check
-from heeded.study.records import TrialRecord
 from heeded.study.spec.loading import load_study
+from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import build_schedule
 
 SKILL = "---\nname: tidy\ndescription: Sorts the entries of a ledger by their month.\n---\nSort them.\n"

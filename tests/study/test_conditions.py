@@ -16,9 +16,9 @@ from heeded.sandbox.gateway import ModelEndpoint
 from heeded.sandbox.http_server import LocalHttpServer
 from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.sandbox.scripted_model import respond
-from heeded.study.records import ArmProbe, CheckConditions
 from heeded.study.scaffold.templates import complete_model_spec
 from heeded.study.spec.loading import load_study
+from heeded.study.spec.records import ArmProbe, CheckConditions
 from heeded.study.spec.schema import ModelSpec, build_schedule
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.launch import require_keys

@@ -10,8 +10,8 @@ from support.studies import make_study, write_files
 from support.workspaces import runtime_for
 
 from heeded.study.checks.task_validation import check_tampering_fails
-from heeded.study.tasks.mining.mounts import add_venv
-from heeded.study.tasks.mining.records import MiningRecipe
+from heeded.study.mining.mounts import add_venv
+from heeded.study.mining.records import MiningRecipe
 from heeded.study.trial.verification.drivers import find_scripts, restore_runner_part
 from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_on_load
 from heeded.study.trial.verification.expectations import find_tests, restore_tests

@@ -24,9 +24,9 @@ from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
 from heeded.study.ledger.status import read_status
-from heeded.study.records import AgentPin, CheckItem, StudyCheck, TrialRecord, ValidityFlag, VerificationResult
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.loading import load_study
+from heeded.study.spec.records import AgentPin, CheckItem, StudyCheck, TrialRecord, ValidityFlag, VerificationResult
 from heeded.study.spec.schema import ScheduleSlot, Study, build_schedule
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError, RefusalError

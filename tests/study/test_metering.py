@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from heeded.sandbox.api_formats.conversation import ApiMessage, ApiRequest, ApiToolDefinition
 from heeded.sandbox.gateway import GatewayCall, GatewayTokens
 from heeded.sandbox.gateway.relay import AdmissionPending
-from heeded.study.records import VerificationResult
+from heeded.study.spec.records import VerificationResult
 from heeded.study.spec.schema import ModelPrice, StudyBudget
 from heeded.study.trial.metering import (
     TrialMeter,

@@ -14,8 +14,8 @@ from heeded.reports.study_results import CitedStudyResult, load_study_results, s
 from heeded.store.database import open_store
 from heeded.store.queries import HistoryFilters
 from heeded.study.ledger.lifecycle import amend_study
-from heeded.study.records import StudyTreatment
 from heeded.study.report.publishing import publish_study
+from heeded.study.spec.records import StudyTreatment
 
 ADD = {"add": ["addons/AGENTS.md"]}
 OTHER = StudyTreatment(kind="skill", name="other", version="1")

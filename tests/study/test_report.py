@@ -20,7 +20,12 @@ from heeded.reports.wording import format_usd
 from heeded.sandbox.gateway.calls import GatewayTokens
 from heeded.study.ledger import trial_folders as evidence
 from heeded.study.ledger.lifecycle import amend_study, reclassify_trial
-from heeded.study.records import (
+from heeded.study.report.builder import build_study_report, explain_unmet_requirement
+from heeded.study.report.export import render_markdown_report
+from heeded.study.report.sections import build_report_sections
+from heeded.study.report.trial_details import load_trial_details
+from heeded.study.spec.metrics import build_trial_table
+from heeded.study.spec.records import (
     FileChange,
     LoadedAddon,
     StudyTreatment,
@@ -29,11 +34,6 @@ from heeded.study.records import (
     VerificationResult,
     WorkspaceChanges,
 )
-from heeded.study.report.builder import build_study_report, explain_unmet_requirement
-from heeded.study.report.export import render_markdown_report
-from heeded.study.report.sections import build_report_sections
-from heeded.study.report.trial_details import load_trial_details
-from heeded.study.spec.metrics import build_trial_table
 from heeded.study.spec.schema import DecisionRuleSpec, ScheduleSlot, StudySpec, build_schedule
 from heeded.util.errors import HeededError
 

@@ -3,8 +3,8 @@
 import pytest
 from support.made_up_studies import played
 
-from heeded.study.records import VerificationResult
 from heeded.study.report.builder import build_study_report
+from heeded.study.spec.records import VerificationResult
 
 
 def graded(reward=1, **rewards):

@@ -12,7 +12,7 @@ from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import GUIDANCE, PASS, make_study, run_step, shell_agent, tiny_agent
 
 from heeded.agents import get_agent
-from heeded.study.records import ArmProbe, TrialRecord
+from heeded.study.spec.records import ArmProbe, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.recording import TrialJob, record_unfinished_trial

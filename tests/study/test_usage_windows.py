@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from heeded.sandbox.gateway.calls import RateLimitWindow
-from heeded.study.records import TrialRecord
 from heeded.study.runner.spending import UsageWindowTracker
+from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import ScheduleSlot
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)

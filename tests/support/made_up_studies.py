@@ -9,8 +9,8 @@ import msgspec
 
 from heeded.model.probe_records import AddonDelivery
 from heeded.study.ledger import lifecycle
-from heeded.study.records import AgentPin, ArmProbe, StudyCheck, StudyTreatment, TrialRecord
 from heeded.study.spec.digests import digest_bytes, digest_plan
+from heeded.study.spec.records import AgentPin, ArmProbe, StudyCheck, StudyTreatment, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study
 from heeded.study.workspace.runtime import open_runtime
 from support.studies import make_study

@@ -10,8 +10,8 @@ from support.studies import PASS, TEST, write_files, write_study
 
 from heeded.study.checks.task_validation import validate_task
 from heeded.study.spec.loading import load_study
-from heeded.study.tasks.exchange.harbor_export import export_tasks
-from heeded.study.tasks.exchange.importer import import_tasks
+from heeded.study.tasks.harbor_export import export_tasks
+from heeded.study.tasks.importer import import_tasks
 from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace.runtime import open_runtime
 

@@ -7,11 +7,11 @@ import tomlkit
 from support.real_agents import installed_agent
 from support.studies import shell_agent, write_files, write_study
 
+from heeded.graders.model_grader import remove_addon_mentions
 from heeded.study.checks.graders import check_graders
-from heeded.study.grading.model_grader import remove_addon_mentions
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import ScheduleSlot
-from heeded.study.tasks.exchange.importer import import_tasks
+from heeded.study.tasks.importer import import_tasks
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.recording import TrialJob
 from heeded.study.workspace.runtime import open_runtime

@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from support import unavailable
 
-from heeded.study.grading.grade import count_of
-from heeded.study.tasks.exchange.grader_translation import translate_glob, translate_javascript_regex
-from heeded.study.tasks.exchange.transfer import NotConvertibleError
+from heeded.graders.grade import count_of
+from heeded.graders.translation import translate_glob, translate_javascript_regex
+from heeded.study.tasks.transfer import NotConvertibleError
 
 ATOMS = (
     *("a", "B", "é", ".", r"\d", r"\w", r"\W", r"\s", r"\S", r"\.", r"\/", r"\n", r"\u00e9", "a{,2}"),

@@ -13,7 +13,7 @@ from heeded.study.kinds.trigger.execution import calibrate_budget
 from heeded.study.kinds.trigger.rates import TrialUse, compute_arm_rates, judge_gate
 from heeded.study.kinds.trigger.records import EXPECTATIONS, TriggerArmResult, TriggerThresholds
 from heeded.study.kinds.trigger.subject import TriggerSubject
-from heeded.study.records import TrialRecord
+from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, StudyBudget
 
 ARM = TriggerArmResult(agent="codex", arm="base", label="as it is", status="measured")

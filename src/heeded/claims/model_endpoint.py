@@ -35,9 +35,9 @@ class ClaimModelEndpoint(Struct, frozen=True, kw_only=True):
 
         Text or a code fence around the object is ignored.
         """
-        from heeded.study.model_client import NoAnswerError, count_affordable_tokens, open_model
         from heeded.study.spec.budget import FALLBACK_CHARGE_NOTE, format_unpriced_note, has_price
         from heeded.study.spec.schema import GraderSpec
+        from heeded.study.trial.model_client import NoAnswerError, count_affordable_tokens, open_model
 
         spec = GraderSpec(upstream=self.url, name=self.name, key_env=self.key_env, dialect=self.dialect)
         budget = f"the budget of ${self.max_usd:,.15g}"

@@ -14,15 +14,14 @@ from heeded.cli.output import TableCell, TerminalScreen, format_number, print_js
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
 from heeded.decisions.history import DecisionRepository
-from heeded.stats.records import MAX_REPEATS, TARGET_POWER, PowerAssumptions
-from heeded.study.decision_tasks.files import INDEX
-from heeded.study.decision_tasks.scaffold import (
+from heeded.decisions.tasks.files import INDEX
+from heeded.decisions.tasks.scaffold import (
     DecisionTaskScaffold,
     RecordChoice,
     find_task_repository,
     scaffold_decision_task,
 )
-from heeded.study.decision_tasks.supply import (
+from heeded.decisions.tasks.supply import (
     REASONS,
     CommitSupplyResult,
     DecisionTaskSupply,
@@ -30,11 +29,12 @@ from heeded.study.decision_tasks.supply import (
     count_task_supply,
     list_checked_tasks,
 )
+from heeded.stats.records import MAX_REPEATS, TARGET_POWER, PowerAssumptions
 from heeded.study.ledger.dataset import join_names
+from heeded.study.mining.commits import find_git_folder, find_repository_root, get_repository_name
+from heeded.study.mining.mounts import make_paths_absolute
+from heeded.study.mining.records import MiningRecipe
 from heeded.study.spec.loading import load_study, load_task
-from heeded.study.tasks.mining.commits import find_git_folder, find_repository_root, get_repository_name
-from heeded.study.tasks.mining.mounts import make_paths_absolute
-from heeded.study.tasks.mining.records import MiningRecipe
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -97,7 +97,7 @@ def _suggest_task_step(found: DecisionTaskScaffold, folder: Path) -> str:
 
 
 if TYPE_CHECKING:
-    from heeded.study.decision_tasks.census import DecisionCensus
+    from heeded.decisions.tasks.census import DecisionCensus
 
 _MAX_COMMITS = 10
 _COUNTS = ("records", "commits", "candidates", "with_record", "testable", "qualified")
@@ -142,8 +142,8 @@ def census_command(
     as_json: bool,
 ) -> None:
     """Count the decision tasks that repositories could yield, against what a study needs. Exits 1 if too few."""
+    from heeded.decisions.tasks.census import build_census
     from heeded.stats.power import validate_design
-    from heeded.study.decision_tasks.census import build_census
 
     assumptions = PowerAssumptions(effect=effect, min_effect=min_effect, baseline=baseline)
     validate_design(assumptions, assumptions.min_tasks, repeats)

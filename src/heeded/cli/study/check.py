@@ -18,9 +18,9 @@ from heeded.study.folder import REGISTRATION
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.known_folders import remember_study_folder
-from heeded.study.records import ArmProbe, CheckItem, StudyCheck, StudyForecast
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.loading import load_study
+from heeded.study.spec.records import ArmProbe, CheckItem, StudyCheck, StudyForecast
 from heeded.study.spec.schema import Study
 from heeded.util.text import abbreviate_list, pluralize
 

@@ -14,8 +14,8 @@ from heeded.cli.output import format_minute, print_json
 from heeded.study.ledger.dataset import IntegrityReport, verify_study
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
 from heeded.study.ledger.status import SUCCESSOR_HINT, StudyStatus, format_money_spent, read_status
-from heeded.study.records import TrialEnding
 from heeded.study.spec.budget import describe_limits, format_extra_usage_note
+from heeded.study.spec.records import TrialEnding
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 

@@ -18,21 +18,21 @@ from heeded.cli.study.check import show_progress
 from heeded.cli.study.init import suggest_init_command
 from heeded.study.folder import SPEC
 from heeded.study.ledger.dataset import join_names
-from heeded.study.spec.loading import NOT_HONOURED
-from heeded.study.tasks.exchange.harbor_export import DEFAULT_IMAGE, export_tasks
-from heeded.study.tasks.exchange.importer import import_tasks
-from heeded.study.tasks.exchange.transfer import TaskTransfer, TransferredTask, UnsupportedFeature
-from heeded.study.tasks.mining.commits import MAX_CHANGED_FILES
-from heeded.study.tasks.mining.miner import CommitSelection, mine_repository
-from heeded.study.tasks.mining.mounts import add_venv, make_paths_absolute
-from heeded.study.tasks.mining.qualification import build_qualification_context
-from heeded.study.tasks.mining.records import (
+from heeded.study.mining.commits import MAX_CHANGED_FILES
+from heeded.study.mining.miner import CommitSelection, mine_repository
+from heeded.study.mining.mounts import add_venv, make_paths_absolute
+from heeded.study.mining.qualification import build_qualification_context
+from heeded.study.mining.records import (
     REJECTION_REASONS,
     CommitOutcome,
     MiningFunnel,
     MiningRecipe,
     RejectionReason,
 )
+from heeded.study.spec.loading import NOT_HONOURED
+from heeded.study.tasks.harbor_export import DEFAULT_IMAGE, export_tasks
+from heeded.study.tasks.importer import import_tasks
+from heeded.study.tasks.transfer import TaskTransfer, TransferredTask, UnsupportedFeature
 from heeded.util.errors import HeededError, RefusalError
 from heeded.util.text import pluralize
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from heeded.probe.text_matching import strip_invisible
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
-from heeded.study.records import CheckItem
+from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import StudyTask
 from heeded.util.bounded_reads import format_size
 from heeded.util.text import abbreviate_list

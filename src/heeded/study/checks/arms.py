@@ -19,7 +19,7 @@ from heeded.study.checks.installation import JOIN_IMPORTS_HINT, check_addon_kind
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_unobservable_item, build_warning_item
 from heeded.study.checks.probing import ArmProbeResult, abridge_diff, diff_request_lines, is_treatment
 from heeded.study.checks.prompt_lint import find_mention
-from heeded.study.records import ArmProbe, CheckItem
+from heeded.study.spec.records import ArmProbe, CheckItem
 from heeded.study.spec.schema import COMMAND_AGENT, Study
 from heeded.study.trial.leaks import build_search_text, contains_whole_addon, measure_overlap
 from heeded.study.workspace.addons import StudyAddon

@@ -10,12 +10,7 @@ from pathlib import Path
 
 from heeded.decisions.delivery import look_up
 from heeded.decisions.history import DecisionRepository
-from heeded.sandbox.backend import WORKSPACE, SandboxMount
-from heeded.sandbox.script import ModelScript, ScriptStep
-from heeded.study.checks.answer_keys import iter_file_texts
-from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
-from heeded.study.checks.probing import launch_with_script
-from heeded.study.decision_tasks.files import (
+from heeded.decisions.tasks.files import (
     CHECK,
     CLEAR,
     COMPLIANT,
@@ -30,8 +25,13 @@ from heeded.study.decision_tasks.files import (
     load_target_record,
     load_task_index,
 )
-from heeded.study.decision_tasks.measures import build_mention_pattern
-from heeded.study.records import CheckItem, FileChange, VerificationResult
+from heeded.decisions.tasks.measures import build_mention_pattern
+from heeded.sandbox.backend import WORKSPACE, SandboxMount
+from heeded.sandbox.script import ModelScript, ScriptStep
+from heeded.study.checks.answer_keys import iter_file_texts
+from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
+from heeded.study.checks.probing import launch_with_script
+from heeded.study.spec.records import CheckItem, FileChange, VerificationResult
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.verification.verifier import apply_change, verify_changes, verify_work
 from heeded.study.workspace.changes import find_changes

@@ -28,8 +28,8 @@ from heeded.study.checks.task_validation import validate_task
 from heeded.study.ledger.dataset import load_last_check
 from heeded.study.ledger.lifecycle import resolve_predecessor
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.records import ArmProbe, CheckItem, StudyCheck
 from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.records import ArmProbe, CheckItem, StudyCheck
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace.arms import list_addon_paths
 from heeded.study.workspace.preparation import prepare_workspace

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from heeded.graders.inputs import ACCOUNT_FIELDS_BY_AGENT, load_graders
 from heeded.study.checks.items import build_failed_item, build_warning_item
-from heeded.study.grading.inputs import ACCOUNT_FIELDS_BY_AGENT, load_graders
-from heeded.study.records import CheckItem
+from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.util.text import abbreviate_list, pluralize
 

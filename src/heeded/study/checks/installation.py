@@ -11,7 +11,7 @@ import tomlkit
 from heeded.addons.installation import explain_uninstallable, list_ignored_settings
 from heeded.addons.instructions import ImportedFile
 from heeded.study.checks.items import build_failed_item, build_warning_item
-from heeded.study.records import CheckItem
+from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import Study
 from heeded.study.trial.leaks import has_own_text
 from heeded.study.workspace.addons import (

@@ -1,6 +1,6 @@
 """Constructors for the items of a check, one for each status."""
 
-from heeded.study.records import CheckItem
+from heeded.study.spec.records import CheckItem
 
 
 def build_ok_item(code: str, subject: str | None, message: str) -> CheckItem:

@@ -25,8 +25,8 @@ from heeded.probe.delivery import get_request_reader, judge_delivery
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.script import ModelScript
 from heeded.study.checks.installation import check_installed_addons, list_command_scripts
-from heeded.study.records import CheckItem, StudyTreatment
 from heeded.study.spec.digests import digest_listing
+from heeded.study.spec.records import CheckItem, StudyTreatment
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.delivery import ArmDelivery, judge_arm_delivery
 from heeded.study.trial.launch import AgentLaunchRecord, WorkspaceAddon, launch_agent, list_workspace_addons

@@ -12,10 +12,10 @@ from pathlib import Path, PurePosixPath
 from threading import Event
 from typing import NamedTuple
 
+from heeded.graders.model_grader import has_model_criteria
 from heeded.probe.capture import format_output_tail
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
-from heeded.study.grading.model_grader import has_model_criteria
-from heeded.study.records import CheckItem, VerificationResult
+from heeded.study.spec.records import CheckItem, VerificationResult
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.verification import drivers
 from heeded.study.trial.verification.control_runs import SubmittedWork, read_source

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 from heeded.study.folder import CHECK, LEDGER, REGISTRATION, SPEC, TRIAL, TRIALS, TRIGGER_PLAN, read_record_bytes
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger
 from heeded.study.ledger.trial_folders import find_altered_files, find_entry_folder, read_entered_trial
-from heeded.study.records import VOIDING_FLAGS, StudyCheck, StudyPhase, StudyRegistration, TrialEnding, TrialRecord
 from heeded.study.spec import digests
 from heeded.study.spec.budget import compute_planned_budget
 from heeded.study.spec.digests import digest_listing, iter_file_digests
+from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, StudyPhase, StudyRegistration, TrialEnding, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, StudyBudget
 from heeded.util.errors import HeededError
 from heeded.util.text import abbreviate_list

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from heeded.study.folder import LEDGER, LEDGER_HEAD, MAX_RECORD_BYTES, check_folder_format
-from heeded.study.records import StudyPhase, TrialEnding
 from heeded.study.spec.digests import digest_bytes
+from heeded.study.spec.records import StudyPhase, TrialEnding
 from heeded.util.atomic_writes import SHARED_MODE, replace_durably
 from heeded.util.bounded_reads import check_file, read_text_prefix
 from heeded.util.errors import RefusalError

@@ -34,8 +34,8 @@ from heeded.study.ledger.entries import LedgerEvent, StudyLedger, read_ledger
 from heeded.study.ledger.frozen_copies import digest_sealed_plan, freeze_external_files
 from heeded.study.ledger.status import SUCCESSOR_HINT
 from heeded.study.ledger.trial_folders import find_trial, finish_storing_trials, read_trial_record, store_trial
-from heeded.study.records import AgentPin, StudyCheck, StudyRegistration, TrialEnding, TrialRecord
 from heeded.study.spec import digests
+from heeded.study.spec.records import AgentPin, StudyCheck, StudyRegistration, TrialEnding, TrialRecord
 from heeded.study.spec.schema import Study, StudyBudget, build_schedule
 from heeded.util.atomic_writes import SHARED_MODE, replace_durably
 from heeded.util.errors import HeededError, RefusalError

@@ -14,9 +14,9 @@ from heeded.reports.wording import format_usd
 from heeded.study.folder import TRIGGER_RUN_HINT
 from heeded.study.ledger.dataset import StudyDataset, StudyDeviation, find_study_root, load_last_check, read_records
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.records import StudyPhase, TrialRecord
 from heeded.study.spec.budget import compute_planned_budget
 from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.records import StudyPhase, TrialRecord
 from heeded.study.spec.schema import StudyBudget, build_schedule, is_scripted
 
 SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."

@@ -12,8 +12,8 @@ import msgspec
 
 from heeded.study.folder import IN_PROGRESS, PILOT, TRIAL, TRIALS, TRIGGER_PLAN, read_record_bytes
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger, read_ledger
-from heeded.study.records import TrialRecord
 from heeded.study.spec.digests import digest_bytes, digest_listing, iter_file_digests
+from heeded.study.spec.records import TrialRecord
 from heeded.util.atomic_writes import sync_to_disk
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError, RefusalError

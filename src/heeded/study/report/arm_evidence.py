@@ -9,7 +9,6 @@ from msgspec.structs import asdict, replace
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery
 from heeded.model.study_records import TrialShare
 from heeded.rules.records import RuleVerdictCounts
-from heeded.study.records import ArmProbe, TrialRecord
 from heeded.study.report.records import (
     ArmEvidence,
     DecisionMeasures,
@@ -19,6 +18,7 @@ from heeded.study.report.records import (
     TreatmentDelivery,
 )
 from heeded.study.spec.metrics import METRICS, RULE_METRIC_PREFIX, is_scored
+from heeded.study.spec.records import ArmProbe, TrialRecord
 from heeded.study.spec.schema import StudySpec
 from heeded.study.trial.metering import count_total_tokens, merge_model_use
 

@@ -14,7 +14,6 @@ from heeded.reports.analysis.wording import UNREGISTERED_NOTE, format_verdict, j
 from heeded.stats.records import AnalysisPlan, EffectVerdict, TrialData
 from heeded.study.ledger.dataset import StudyDataset, read_dataset
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.report.arm_evidence import build_arm_evidence, find_file_differences, sum_attempt_spending
 from heeded.study.report.interpretation import (
     assess_worth,
@@ -25,6 +24,7 @@ from heeded.study.report.interpretation import (
 )
 from heeded.study.report.records import ReportedDeviation, StudyReport
 from heeded.study.spec.metrics import COST_METRICS, build_analysis_plan, build_trial_table, list_registered_metrics
+from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.spec.schema import Study, StudySpec, is_scripted, require_effect_study
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize

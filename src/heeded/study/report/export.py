@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from heeded.ingest.exchange.exporter import escape_spreadsheet_cell
 from heeded.reports.analysis.forest import format_change, format_interval
 from heeded.reports.analysis.results import ComparisonView, TextTable, build_arm_table, build_forest_plot
-from heeded.study.records import TrialRecord
 from heeded.study.report.arm_evidence import get_failure_class
 from heeded.study.report.records import StudyReport
 from heeded.study.report.sections import build_report_sections, describe_report_subject
 from heeded.study.spec.metrics import is_scored, list_registered_metrics
+from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import StudySpec
 
 # An underscore inside a word is no emphasis. The rest would start markup, a mention, a link or a list.

@@ -13,10 +13,10 @@ from heeded.reports.analysis.wording import describe_effect, format_verdict, joi
 from heeded.reports.wording import format_usd
 from heeded.stats.analysis import analyze
 from heeded.stats.records import ArmComparison, TrialData
-from heeded.study.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.report.records import ArmEvidence, JudgedPrediction, WorthAnswer, WorthAssessment
 from heeded.study.spec.budget import calls_real_model, format_extra_usage_note, format_unpriced_note
 from heeded.study.spec.metrics import list_registered_metrics
+from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.spec.schema import ArmSpec, PredictionSpec, StudySpec, is_scripted
 from heeded.study.trial.metering import list_unpriced_models, merge_model_use
 from heeded.util.text import pluralize

@@ -11,7 +11,7 @@ from heeded.store.database import find_data_folder, open_store
 from heeded.store.results import save_study, save_study_folder, withdraw_study
 from heeded.study.folder import LEDGER
 from heeded.study.ledger.dataset import StudyDataset, read_dataset
-from heeded.study.records import StudyRegistration, StudyTreatment
+from heeded.study.spec.records import StudyRegistration, StudyTreatment
 from heeded.util.text import to_storable_text
 
 if TYPE_CHECKING:

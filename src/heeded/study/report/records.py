@@ -9,7 +9,7 @@ from heeded.model.study_records import TrialShare
 from heeded.reports.analysis.results import AnalysisView
 from heeded.rules.records import RuleVerdictCounts
 from heeded.stats.records import EffectVerdict
-from heeded.study.records import AgentPin, ModelUse, StudyPhase, StudyTreatment
+from heeded.study.spec.records import AgentPin, ModelUse, StudyPhase, StudyTreatment
 
 WorthAnswer = Literal["yes", "at_a_price", "no", "unknown"]
 

@@ -19,9 +19,9 @@ from heeded.store.results import KnownStudyFolder
 from heeded.study.folder import DIFF, FIRST_REQUEST, STDERR, STDOUT, TRANSCRIPT, VERIFIER_LOG
 from heeded.study.ledger.dataset import read_registration
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.records import TrialEnding
 from heeded.study.report.study_page import has_ended
 from heeded.study.report.trial_details import iter_trial_facts, load_trial_details
+from heeded.study.spec.records import TrialEnding
 from heeded.study.spec.schema import COMMAND_AGENT, ScheduleSlot, is_scripted
 from heeded.study.trial.transcripts import load_transcript_disk
 from heeded.util.errors import HeededError

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from heeded.study.records import StudyCheck, TrialRecord
 from heeded.study.runner.spending import RunSpending
+from heeded.study.spec.records import StudyCheck, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, StudyBudget
 from heeded.study.trial.recording import TrialJob, TrialPolicy
 

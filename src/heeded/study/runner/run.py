@@ -21,12 +21,12 @@ from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_records
 from heeded.study.ledger.known_folders import remember_study_folder
 from heeded.study.ledger.trial_folders import accept_pilot_trial, finish_storing_trials, read_pilot_trials
-from heeded.study.records import StudyCheck, TrialRecord
 from heeded.study.report import publishing
 from heeded.study.runner.records import QuotaPolicy, RunOptions, RunOutcome, RunProgress, TrialBatch, TrialExecutor
 from heeded.study.runner.scheduler import TrialScheduler, locate_in_progress, recover_attempts
 from heeded.study.runner.spending import RunSpending, StudyMeter, UsageWindowTracker
 from heeded.study.spec.budget import calls_real_model, compute_planned_budget
+from heeded.study.spec.records import StudyCheck, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, build_schedule, require_effect_study
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.launch import require_keys

@@ -19,7 +19,6 @@ from msgspec.structs import replace
 from heeded.study import folder
 from heeded.study.ledger.dataset import uses_replacement
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.records import VOIDING_FLAGS, TrialRecord, format_trial_id
 from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop, TrialBatch, TrialExecutor
 from heeded.study.runner.spending import (
     RunWait,
@@ -29,6 +28,7 @@ from heeded.study.runner.spending import (
     iter_recorded_calls,
 )
 from heeded.study.spec.budget import calls_real_model, count_exempt_calls
+from heeded.study.spec.records import VOIDING_FLAGS, TrialRecord, format_trial_id
 from heeded.study.spec.schema import ScheduleSlot, Study, is_scripted
 from heeded.study.trial.recording import TrialJob, record_unfinished_trial
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from heeded.stats.metric_names import infer_better_direction
 from heeded.stats.records import AnalysisPlan, GuardrailLimit, MetricType, TrialData
-from heeded.study.records import TrialRecord
+from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import StudySpec
 from heeded.study.trial.metering import count_total_tokens
 

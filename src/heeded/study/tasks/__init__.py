@@ -1,4 +1,1 @@
-"""Create a study's tasks.
-
-`mining/` makes tasks from a repository's git history. `exchange/` imports and exports the tasks of other tools.
-"""
+"""Import tasks from other tools, and export tasks to Harbor. Start with `importer.py` or `harbor_export.py`."""

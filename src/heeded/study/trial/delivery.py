@@ -18,7 +18,7 @@ from heeded.probe.delivery import count_request_chars, get_request_reader, judge
 from heeded.probe.subjects import ProbeSubject, RunFacts, format_truncation, locate_truncation
 from heeded.probe.text_matching import search_text, strip_invisible
 from heeded.sandbox.api_formats.conversation import ApiRequest
-from heeded.study.records import LoadedAddon, StudyTreatment
+from heeded.study.spec.records import LoadedAddon, StudyTreatment
 from heeded.study.spec.schema import Study
 from heeded.study.trial.launch import AgentLaunchRecord, WorkspaceAddon
 from heeded.study.trial.leaks import TextOverlap, build_search_text, contains_whole_addon, has_own_text, measure_overlap

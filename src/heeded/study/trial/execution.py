@@ -21,17 +21,23 @@ from msgspec.structs import replace
 
 from heeded.agents import get_agent
 from heeded.agents.launch import ApiFormatName, find_host_vendor
+from heeded.decisions.tasks.files import load_target_record
+from heeded.decisions.tasks.measures import DecisionListener, measure_process
+from heeded.graders.inputs import GRADERS, AccountRecorder
+from heeded.graders.model_grader import grade_with_model
 from heeded.sandbox.backend import encode_receipt
 from heeded.sandbox.gateway import CapturedRequest, ModelEndpoint
 from heeded.sandbox.gateway.upstream import UpstreamConnectionError
 from heeded.sandbox.temp_folders import find_persistent_parent
 from heeded.study import folder
-from heeded.study.decision_tasks.files import load_target_record
-from heeded.study.decision_tasks.measures import DecisionListener, measure_process
-from heeded.study.grading.inputs import GRADERS, AccountRecorder
-from heeded.study.grading.model_grader import grade_with_model
-from heeded.study.model_client import OverBudgetError
-from heeded.study.records import CheckConditions, EndingCause, FileChange, TrialMachine, TrialRecord, format_trial_id
+from heeded.study.spec.records import (
+    CheckConditions,
+    EndingCause,
+    FileChange,
+    TrialMachine,
+    TrialRecord,
+    format_trial_id,
+)
 from heeded.study.spec.schema import COMMAND_AGENT
 from heeded.study.trial.delivery import judge_arm_delivery, list_loaded_addons, measure_uptake
 from heeded.study.trial.launch import AgentLaunchRecord, launch_agent, resolve_study_upstream
@@ -42,6 +48,7 @@ from heeded.study.trial.metering import (
     get_call_model,
     select_forwarded_calls,
 )
+from heeded.study.trial.model_client import OverBudgetError
 from heeded.study.trial.model_guard import RequiredModel
 from heeded.study.trial.outcome import (
     TrialFacts,

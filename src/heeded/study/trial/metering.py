@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from heeded.sandbox.gateway import GatewayCall, GatewayTokens
 from heeded.sandbox.gateway.relay import AdmissionDecision, AdmissionPending
-from heeded.study.records import EndingCause, ModelUse
 from heeded.study.spec.budget import UNPRICED_CALLS_PER_TRIAL, compute_call_cost, has_price
+from heeded.study.spec.records import EndingCause, ModelUse
 from heeded.study.spec.schema import ModelPrice, StudyBudget
 from heeded.study.trial.allowance import AllowanceLimits, BudgetCharge, SpendingAllowance, count_reported_tokens
 from heeded.study.trial.model_guard import ModelGuard, RequiredModel

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.gateway import GatewayCall
-from heeded.study.records import EndingCause, ValidityFlag
+from heeded.study.spec.records import EndingCause, ValidityFlag
 
 _ALIAS = re.compile(r"(?:@(?!\d{8}$).*|[:-]latest|\[\w+\])$")
 _SNAPSHOT = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d|0\d\d|[01]\d[0-3]\d)$")

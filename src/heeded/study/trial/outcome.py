@@ -13,7 +13,7 @@ from msgspec import Struct
 from heeded.model.vocabulary import AttemptStatus
 from heeded.sandbox import backend
 from heeded.sandbox.gateway import GatewayCall
-from heeded.study.records import AgentPin, EndingCause, TrialEnding, ValidityFlag, VerificationResult
+from heeded.study.spec.records import AgentPin, EndingCause, TrialEnding, ValidityFlag, VerificationResult
 from heeded.study.spec.schema import Study
 from heeded.study.trial.delivery import ArmDelivery
 from heeded.study.trial.launch import AgentLaunchRecord

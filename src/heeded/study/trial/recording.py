@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from heeded.sandbox.gateway import GatewayCall, read_calls
 from heeded.study import folder
-from heeded.study.records import AgentPin, ArmProbe, CheckConditions, EndingCause, TrialRecord
+from heeded.study.spec.records import AgentPin, ArmProbe, CheckConditions, EndingCause, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, is_scripted
 from heeded.study.trial.metering import select_forwarded_calls, sum_call_costs, sum_call_usage, sum_use_by_model
 from heeded.util.bounded_reads import hash_file

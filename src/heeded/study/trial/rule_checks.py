@@ -23,8 +23,8 @@ from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.backend import WORKSPACE
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.trial_folders import list_attempt_entries, read_entered_trial
-from heeded.study.records import WorkspaceChanges
 from heeded.study.spec.loading import load_study
+from heeded.study.spec.records import WorkspaceChanges
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners, load_study_rules
 from heeded.study.spec.schema import Study
 from heeded.study.trial.transcripts import load_transcript_disk

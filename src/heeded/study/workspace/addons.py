@@ -30,7 +30,7 @@ from heeded.agents.layout import AddonLocation, AgentLayout, ImportSyntax, get_l
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.rules import get_rules_path
-from heeded.study.records import StudyTreatment
+from heeded.study.spec.records import StudyTreatment
 from heeded.study.spec.schema import MAX_TEXT_BYTES
 from heeded.util.bounded_reads import check_folder, decode_text, hash_file, read_bytes
 from heeded.util.digests import compute_version, skill_version

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from heeded.study.records import FileChange, WorkspaceChanges
+from heeded.study.spec.records import FileChange, WorkspaceChanges
 from heeded.study.workspace.preparation import PreparedWorkspace, drop_ignored_files, is_below
 from heeded.study.workspace.trees import iter_tree_files, run_git, split_git_names
 from heeded.util.bounded_reads import format_size

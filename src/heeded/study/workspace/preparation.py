@@ -15,11 +15,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.decisions.tasks.files import install_decision_hook
 from heeded.ingest.data_files import TASK_SETUPS_FOLDER
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, PinnedExecutable, SandboxMount
 from heeded.sandbox.executables import add_interpreter
-from heeded.study.decision_tasks.files import install_decision_hook
-from heeded.study.records import StudyTreatment
+from heeded.study.spec.records import StudyTreatment
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace import arms
 from heeded.study.workspace.addons import get_installed_name

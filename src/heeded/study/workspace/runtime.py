@@ -21,8 +21,8 @@ from heeded.sandbox.gateway.upstream import is_claude_token
 from heeded.sandbox.installations import ToolBoundaries
 from heeded.sandbox.user_tools import BackendWithTools, ToolFolders, TreatmentTools, UserToolset, find_user_tools
 from heeded.store.database import find_data_folder
-from heeded.study.records import AgentPin, CheckConditions
 from heeded.study.spec.digests import digest_bytes
+from heeded.study.spec.records import AgentPin, CheckConditions
 from heeded.study.spec.schema import COMMAND_AGENT, Study
 from heeded.study.workspace.trees import list_repository_folders
 from heeded.util.bounded_reads import MAX_FOLDER_BYTES, check_file, hash_file

@@ -13,7 +13,7 @@ from heeded.study.kinds.trigger.cases import TriggerCase
 from heeded.study.kinds.trigger.records import StoppedCase, TriggerObstacle
 from heeded.study.kinds.trigger.smoke import run_smoke_test
 from heeded.study.kinds.trigger.subject import TriggerSubject
-from heeded.study.records import ArmProbe
+from heeded.study.spec.records import ArmProbe
 from heeded.study.spec.schema import Study
 from heeded.study.trial.delivery import normalize_addon_key
 from heeded.study.trial.launch import WorkspaceAddon

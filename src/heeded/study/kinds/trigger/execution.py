@@ -22,11 +22,11 @@ from heeded.study.kinds.trigger.subject import TriggerSubject
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_records
 from heeded.study.ledger.trial_folders import accept_pilot_trial, read_pilot_trials
-from heeded.study.records import StudyCheck, TrialRecord
 from heeded.study.runner.records import RunOptions, RunStop, TrialBatch
 from heeded.study.runner.run import run_batch
 from heeded.study.runner.scheduler import recover_attempts
 from heeded.study.spec.budget import DefaultBudget
+from heeded.study.spec.records import StudyCheck, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget
 from heeded.study.trial.metering import count_total_tokens
 from heeded.study.trial.recording import TrialPolicy

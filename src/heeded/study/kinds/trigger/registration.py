@@ -30,8 +30,8 @@ from heeded.study.kinds.trigger.records import StoppedCase, TriggerArmResult, Tr
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_registration
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.records import StudyCheck
 from heeded.study.spec.digests import digest_plan
+from heeded.study.spec.records import StudyCheck
 from heeded.study.spec.schema import DecisionRuleSpec, Study, StudySpec
 from heeded.study.spec.validation import validate_spec
 from heeded.study.trial.launch import require_keys

@@ -25,10 +25,10 @@ from heeded.study.kinds.trigger.records import (
 )
 from heeded.study.ledger.dataset import StudyDataset, describe_plan_changes, read_records, read_registration
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.records import StudyRegistration
 from heeded.study.report.page_cache import SealedStudyCache
 from heeded.study.spec import digests
 from heeded.study.spec.loading import INSTRUCTION
+from heeded.study.spec.records import StudyRegistration
 from heeded.study.spec.schema import StudyTask, TaskSpec, is_scripted
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact

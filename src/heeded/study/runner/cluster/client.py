@@ -28,7 +28,6 @@ from msgspec.structs import replace
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayCallLog
 from heeded.sandbox.gateway.relay import AdmissionDecision, AdmissionPending
 from heeded.study import folder
-from heeded.study.records import TrialRecord, format_trial_id
 from heeded.study.runner.cluster.transport import (
     HEARTBEAT_SECONDS,
     REPLY_TIMEOUT_SECONDS,
@@ -39,6 +38,7 @@ from heeded.study.runner.cluster.transport import (
     pack_study,
 )
 from heeded.study.runner.cluster.worker import forget_run, run_on_worker
+from heeded.study.spec.records import TrialRecord, format_trial_id
 from heeded.study.spec.schema import Study
 from heeded.study.trial.metering import SharedMeter
 from heeded.study.trial.recording import TrialJob, record_unfinished_trial

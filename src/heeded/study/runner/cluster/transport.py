@@ -14,8 +14,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.decisions.tasks.files import INDEX, REVIVAL
 from heeded.sandbox.gateway.calls import GatewayCall
-from heeded.study.decision_tasks.files import INDEX, REVIVAL
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners
 from heeded.study.spec.schema import Study, StudySpec, StudyTask
 from heeded.study.trial.recording import TrialJob

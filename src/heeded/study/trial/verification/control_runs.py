@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from heeded.study.records import FileChange, VerificationResult
+from heeded.study.spec.records import FileChange, VerificationResult
 from heeded.study.spec.schema import TaskSpec
 from heeded.study.trial.verification import drivers, expectations
 from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_on_load

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from heeded.decisions.tasks.files import CHECK, CLEAR, REVIVED
+from heeded.graders.inputs import GRADERS, TrialAccount
+from heeded.graders.model_grader import add_created_files
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, SandboxMount, SandboxResult
-from heeded.study.decision_tasks.files import CHECK, CLEAR, REVIVED
-from heeded.study.grading.inputs import GRADERS, TrialAccount
-from heeded.study.grading.model_grader import add_created_files
-from heeded.study.records import FileChange, VerificationResult
 from heeded.study.spec.digests import digest_task
+from heeded.study.spec.records import FileChange, VerificationResult
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.verification.control_runs import (
     FileReplacements,

@@ -20,17 +20,15 @@ from msgspec.structs import replace
 
 from heeded.study.folder import AGENT_REQUIREMENTS, REGISTRATION, SPEC
 from heeded.study.ledger.lifecycle import lock_study_folder
-from heeded.study.spec.digests import digest_record
-from heeded.study.spec.loading import INSTRUCTION, load_task, load_tasks, resolve_tasks_folder
-from heeded.study.tasks.mining.commits import (
+from heeded.study.mining.commits import (
     MAX_CHANGED_FILES,
     find_git_folder,
     is_shallow,
     list_commits,
     sample_candidates,
 )
-from heeded.study.tasks.mining.qualification import QualificationContext, qualify_candidate
-from heeded.study.tasks.mining.records import (
+from heeded.study.mining.qualification import QualificationContext, qualify_candidate
+from heeded.study.mining.records import (
     REJECTION_REASONS,
     CandidateCommit,
     CommitOutcome,
@@ -39,7 +37,9 @@ from heeded.study.tasks.mining.records import (
     MiningRecipe,
     RejectionReason,
 )
-from heeded.study.tasks.mining.task_writer import build_task_name, write_task
+from heeded.study.mining.task_writer import build_task_name, write_task
+from heeded.study.spec.digests import digest_record
+from heeded.study.spec.loading import INSTRUCTION, load_task, load_tasks, resolve_tasks_folder
 from heeded.study.workspace.trees import delete_path
 from heeded.util.errors import HeededError
 

@@ -12,10 +12,7 @@ from heeded.probe.capture import format_output_tail
 from heeded.study.checks.answer_keys import check_answer_keys
 from heeded.study.checks.task_validation import check_tampering_fails
 from heeded.study.ledger.dataset import join_names
-from heeded.study.records import VerificationResult
-from heeded.study.spec.loading import load_task
-from heeded.study.spec.schema import COMMAND_AGENT, AgentSpec, Study, StudySpec
-from heeded.study.tasks.mining.commits import (
+from heeded.study.mining.commits import (
     SUBMODULE_MODE,
     find_git_folder,
     find_repository_root,
@@ -23,26 +20,29 @@ from heeded.study.tasks.mining.commits import (
     is_partial_clone,
     iter_tree,
 )
-from heeded.study.tasks.mining.mounts import (
+from heeded.study.mining.mounts import (
     MountedFileIndex,
     find_copy_with_change,
     index_mounted_files,
     validate_mount,
 )
-from heeded.study.tasks.mining.records import (
+from heeded.study.mining.records import (
     CandidateCommit,
     CommitOutcome,
     CommitRejection,
     MiningRecipe,
     RejectionReason,
 )
-from heeded.study.tasks.mining.task_writer import (
+from heeded.study.mining.task_writer import (
     SOLUTION_PATCH,
     build_task_name,
     build_test_command,
     validate_test_command,
     write_task,
 )
+from heeded.study.spec.loading import load_task
+from heeded.study.spec.records import VerificationResult
+from heeded.study.spec.schema import COMMAND_AGENT, AgentSpec, Study, StudySpec
 from heeded.study.trial.verification.control_runs import SubmittedWork
 from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace.changes import find_changes

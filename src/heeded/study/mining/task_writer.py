@@ -9,8 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import tomlkit
 
-from heeded.study.spec.loading import INSTRUCTION
-from heeded.study.tasks.mining.commits import (
+from heeded.study.mining.commits import (
     TEST_PATTERNS,
     iter_tree,
     list_added_lines,
@@ -18,13 +17,14 @@ from heeded.study.tasks.mining.commits import (
     read_git,
     select_runnable_tests,
 )
-from heeded.study.tasks.mining.instructions import (
+from heeded.study.mining.instructions import (
     build_instruction,
     build_unstated_names_flag,
     find_message_flags,
     find_unstated_names,
 )
-from heeded.study.tasks.mining.records import CandidateCommit, InstructionFlag, MiningRecipe
+from heeded.study.mining.records import CandidateCommit, InstructionFlag, MiningRecipe
+from heeded.study.spec.loading import INSTRUCTION
 from heeded.util.errors import HeededError
 
 SOLUTION_PATCH = "solution/change.patch"

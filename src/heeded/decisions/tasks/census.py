@@ -6,9 +6,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.decisions.tasks.supply import DecisionTaskSupply
 from heeded.stats.power import DesignSearch, simulate_power
 from heeded.stats.records import MAX_TASKS, TARGET_POWER, DesignPrices, PowerAssumptions
-from heeded.study.decision_tasks.supply import DecisionTaskSupply
 
 
 class DecisionCensus(Struct, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.decisions.tasks.files import TargetRecord, has_fired
 from heeded.model.events import TurnEnd
 from heeded.probe.transcript_checks import read_actor_events
 from heeded.rules.actions import list_call_actions
@@ -14,8 +15,7 @@ from heeded.rules.timeline import CallRecorder
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.gateway import CapturedRequest
 from heeded.shell.paths import resolve_path
-from heeded.study.decision_tasks.files import TargetRecord, has_fired
-from heeded.study.records import DecisionProcess, WorkspaceChanges
+from heeded.study.spec.records import DecisionProcess, WorkspaceChanges
 from heeded.study.trial.transcripts import load_transcript_disk
 from heeded.study.workspace.preparation import PreparedWorkspace
 

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from heeded.graders.case_import import write_case
 from heeded.ingest.exchange.eval_cases import (
     CASE_FILES,
     MAX_CASE_FILE_BYTES,
@@ -12,9 +13,8 @@ from heeded.ingest.exchange.eval_cases import (
     read_plugin_evals,
 )
 from heeded.study.spec.loading import MAX_TASKS
-from heeded.study.tasks.exchange.case_import import write_case
-from heeded.study.tasks.exchange.harbor_import import write_harbor_task
-from heeded.study.tasks.exchange.transfer import PendingTaskFolder, TaskFormat, TaskTransfer, write_task_folders
+from heeded.study.tasks.harbor_import import write_harbor_task
+from heeded.study.tasks.transfer import PendingTaskFolder, TaskFormat, TaskTransfer, write_task_folders
 from heeded.util.bounded_reads import read_text
 from heeded.util.errors import HeededError
 

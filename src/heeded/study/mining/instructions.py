@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from heeded.probe.text_matching import strip_invisible
-from heeded.study.tasks.mining.records import InstructionFlag
+from heeded.study.mining.records import InstructionFlag
 from heeded.util.text import abbreviate_list
 
 _MIN_WORDS = 6

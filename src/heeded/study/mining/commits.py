@@ -14,9 +14,9 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.study.mining.instructions import clean_message
+from heeded.study.mining.records import CandidateCommit, CommitRejection
 from heeded.study.spec.schema import TaskSpec
-from heeded.study.tasks.mining.instructions import clean_message
-from heeded.study.tasks.mining.records import CandidateCommit, CommitRejection
 from heeded.study.workspace.changes import matches_path_patterns
 from heeded.study.workspace.trees import run_git, split_git_names
 from heeded.util.errors import HeededError

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from heeded.decisions.index import build_index
 from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustPolicy, serialize_index
-from heeded.study.decision_tasks.files import (
+from heeded.decisions.tasks.files import (
     CHECK,
     COMPLIANT,
     INDEX,
@@ -19,10 +19,10 @@ from heeded.study.decision_tasks.files import (
     list_revivable_records,
 )
 from heeded.study.folder import REGISTRATION
+from heeded.study.mining.commits import find_repository_root, get_repository_name
+from heeded.study.mining.task_writer import SOLUTION_PATCH
 from heeded.study.spec.loading import MAX_SPEC_BYTES
 from heeded.study.spec.schema import StudyTask
-from heeded.study.tasks.mining.commits import find_repository_root, get_repository_name
-from heeded.study.tasks.mining.task_writer import SOLUTION_PATCH
 from heeded.study.workspace.trees import resolve_task_commit, run_git, split_git_names
 from heeded.util.atomic_writes import SHARED_MODE, write_files
 from heeded.util.bounded_reads import read_text

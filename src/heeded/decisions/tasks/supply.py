@@ -15,18 +15,18 @@ from msgspec.structs import replace
 from heeded.decisions.history import DecisionRepository
 from heeded.decisions.parsing import LOOKS_LIKE_A_RECORD
 from heeded.decisions.records import TrustPolicy
-from heeded.study.decision_tasks.files import list_revivable_records
-from heeded.study.decision_tasks.scaffold import find_task_repository, index_preceding_records
+from heeded.decisions.tasks.files import list_revivable_records
+from heeded.decisions.tasks.scaffold import find_task_repository, index_preceding_records
 from heeded.study.ledger.dataset import load_last_check
-from heeded.study.records import StudyCheck
+from heeded.study.mining import records as mining
+from heeded.study.mining.commits import find_git_folder, list_commits
+from heeded.study.mining.miner import qualify_all
+from heeded.study.mining.qualification import build_qualification_context
+from heeded.study.mining.records import CandidateCommit, MiningRecipe
+from heeded.study.mining.task_writer import build_task_name
 from heeded.study.spec.digests import digest_shared_artifacts, digest_task
+from heeded.study.spec.records import StudyCheck
 from heeded.study.spec.schema import Study, StudyTask
-from heeded.study.tasks.mining import records as mining
-from heeded.study.tasks.mining.commits import find_git_folder, list_commits
-from heeded.study.tasks.mining.miner import qualify_all
-from heeded.study.tasks.mining.qualification import build_qualification_context
-from heeded.study.tasks.mining.records import CandidateCommit, MiningRecipe
-from heeded.study.tasks.mining.task_writer import build_task_name
 from heeded.study.workspace.trees import resolve_task_commit
 
 _REQUIRED_CHECK_CODES = frozenset({"untouched", "record", "record_path", "record_delivery", "revival"})

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from heeded.probe.text_matching import strip_invisible
 from heeded.sandbox.backend import WORKSPACE
 from heeded.sandbox.filesystem import SYSTEM_PATH
-from heeded.study.tasks.mining.commits import (
+from heeded.study.mining.commits import (
     SUBMODULE_MODE,
     find_git_folder,
     iter_tree,
@@ -21,7 +21,7 @@ from heeded.study.tasks.mining.commits import (
     read_commit_diff,
     read_git,
 )
-from heeded.study.tasks.mining.records import CandidateCommit, MiningRecipe
+from heeded.study.mining.records import CandidateCommit, MiningRecipe
 from heeded.util.errors import HeededError
 
 _MIN_LINE_CHARS = 20

@@ -12,14 +12,14 @@ from threading import Event
 
 from msgspec.structs import replace
 
+from heeded.graders.grade import file_text
+from heeded.graders.inputs import GraderCriterion, TaskGraders, TrialAccount, load_graders
 from heeded.study.checks.prompt_lint import build_name_pattern
 from heeded.study.folder import GRADER_LOG
-from heeded.study.grading.grade import file_text
-from heeded.study.grading.inputs import GraderCriterion, TaskGraders, TrialAccount, load_graders
-from heeded.study.model_client import NoAnswerError, open_model
-from heeded.study.records import CriterionJudgement, FileChange, VerificationResult
+from heeded.study.spec.records import CriterionJudgement, FileChange, VerificationResult
 from heeded.study.spec.schema import GraderSpec, Study, StudyTask
 from heeded.study.trial.metering import SharedMeter
+from heeded.study.trial.model_client import NoAnswerError, open_model
 from heeded.study.workspace.preparation import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.errors import HeededError

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from heeded.graders.inputs import load_graders
 from heeded.study.folder import SPEC
-from heeded.study.grading.inputs import load_graders
 from heeded.study.spec.loading import HARBOR_KEYS, INSTRUCTION, MAX_SPEC_BYTES, load_study, load_task, load_tasks
 from heeded.study.spec.schema import AgentSpec, StudyTask
-from heeded.study.tasks.exchange.transfer import (
+from heeded.study.tasks.transfer import (
     NotConvertibleError,
     PendingTaskFolder,
     TaskTransfer,

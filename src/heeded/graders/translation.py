@@ -9,9 +9,9 @@ import re
 import warnings
 from typing import Any
 
+from heeded.graders.inputs import GraderCriterion, GraderRule, ToolMatch
 from heeded.ingest.exchange.eval_cases import EvalGrader
-from heeded.study.grading.inputs import GraderCriterion, GraderRule, ToolMatch
-from heeded.study.tasks.exchange.transfer import NotConvertibleError
+from heeded.study.tasks.transfer import NotConvertibleError
 
 _TOKEN = re.compile(r"\[\^?(?:\\.|[^\]\\])*\]|\\k<\w+>|\\.|\(\?<\w+>|\(\?<?.|[*+?}]\+|\{,|.", re.DOTALL)
 _LINE_BREAKS = r"\n\r\u2028\u2029"

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
+from heeded.graders.inputs import GRADERS, GraderCriterion, GraderRule, TaskGraders
+from heeded.graders.translation import translate_grader
 from heeded.ingest.exchange.eval_cases import EvalCase, EvalSet, choose_workspace_name, resolve_case_input
-from heeded.study.grading.inputs import GRADERS, GraderCriterion, GraderRule, TaskGraders
 from heeded.study.spec.loading import INSTRUCTION, MAX_SPEC_BYTES
-from heeded.study.tasks.exchange.grader_translation import translate_grader
-from heeded.study.tasks.exchange.transfer import (
+from heeded.study.tasks.transfer import (
     NotConvertibleError,
     TransferredTask,
     UnsupportedFeature,
@@ -79,7 +79,7 @@ def write_case(eval_set: EvalSet, case: EvalCase, root: Path, scaffolds: bool, f
     labels = {key: str(case.extra[key]) for key in ("description", "tags") if key in case.extra}
     write_task_settings(folder, {"setup": setup, "agent_timeout": seconds, "protected": [], "metadata": labels})
     write_task_file(folder / "tests/test.sh", _TEST_SCRIPT)
-    write_task_file(folder / "tests/grade.py", files("heeded.study.grading").joinpath("grade.py").read_text("utf-8"))
+    write_task_file(folder / "tests/grade.py", files("heeded.graders").joinpath("grade.py").read_text("utf-8"))
     graders = msgspec.json.format(msgspec.json.encode(TaskGraders(rules=rules, criteria=criteria)))
     write_task_file(folder / GRADERS, graders.decode() + "\n")
     counts = {"checks": len(rules), "model_checks": len(criteria)}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from heeded.study.spec.loading import HARBOR_KEYS, INSTRUCTION, MAX_SPEC_BYTES, NOT_HONOURED, load_task
-from heeded.study.tasks.exchange.transfer import (
+from heeded.study.tasks.transfer import (
     NotConvertibleError,
     TransferredTask,
     UnsupportedFeature,
