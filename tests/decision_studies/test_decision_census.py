@@ -14,7 +14,7 @@ from heeded.decisions.tasks.census import build_census
 from heeded.stats.power import simulate_power
 from heeded.stats.records import PowerAssumptions
 from heeded.study.mining import qualification
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 
 
 def change(repository, file, word, trailers="", test=None):

@@ -14,7 +14,7 @@ from heeded.decisions.tasks.measures import build_mention_pattern
 from heeded.study.checks.decision_records import check_decision_prerequisites, check_decision_task, check_strata
 from heeded.study.spec.loading import load_task
 from heeded.study.workspace.runtime import open_runtime
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 
 PATCH = "--- a/prices.conf\n+++ b/prices.conf\n@@ -1 +1,2 @@\n source=live\n+speed=cache\n"
 

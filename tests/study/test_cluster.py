@@ -23,7 +23,7 @@ from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.ledger.lifecycle import amend_study, register_study
 from heeded.study.runner.cluster import worker as worker_side
 from heeded.study.runner.cluster.transport import pack_study, unpack_study
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 
 DASK = Path(sys.executable).with_name("dask")
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")

@@ -13,8 +13,9 @@ from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace import changes
 from heeded.study.workspace.changes import build_changes_record, find_changes, matches_path_patterns
 from heeded.study.workspace.preparation import prepare_workspace
-from heeded.study.workspace.trees import delete_path, iter_tree_files, run_git
+from heeded.study.workspace.trees import delete_path, iter_tree_files
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git
 
 pytestmark = pytest.mark.system
 

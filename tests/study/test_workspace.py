@@ -21,8 +21,9 @@ from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, SandboxMount
 from heeded.study.workspace import addons, arms
 from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.runtime import wrap_user_program
-from heeded.study.workspace.trees import iter_tree_files, run_git
+from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git
 
 pytestmark = pytest.mark.system
 

@@ -7,7 +7,7 @@ import tomlkit
 from click.testing import CliRunner
 
 from heeded.cli import main
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 from support.studies import write_files
 
 AUTHOR = "developer@example.com"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 
 Content = str | bytes | Path | None
 """A path makes a link, and None deletes."""

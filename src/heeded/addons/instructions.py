@@ -20,6 +20,7 @@ from heeded.agents.layout import AddonLocation, AgentLayout, ImportSyntax, get_l
 from heeded.util.digests import FRONT_MATTER
 from heeded.util.errors import HeededError
 from heeded.util.text import to_storable_text
+from heeded.util.walking import walk_folders
 
 MAX_IMPORTS = 5_000
 
@@ -142,19 +143,18 @@ def find_addon_subfolders(environment: UserEnvironment) -> list[tuple[Path, set[
     top, wanted = str(environment.project), set[str]()
     for layout in filter(None, map(get_layout, list_agents())):
         wanted.update(layout.nested_instructions(environment), (layout.nested_skills or "").split("/")[:1])
-    folders, found = [] if environment.home.is_relative_to(top) else [top], []
-    for folder in folders:
-        try:
-            entries = list(os.scandir(folder))
-            below = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-        except OSError:
-            continue
-        if folder != top and (names := wanted.intersection(entry.name for entry in entries)):
-            found.append((Path(folder), names))
-        folders += [os.path.join(folder, name) for name in below if _is_searched(name, folder, top)]
-        if len(folders) > MAX_FOLDERS:
+    if environment.home.is_relative_to(top):
+        return []
+    found, count = [], 1
+    for folder in walk_folders(top):
+        names = wanted.intersection(entry.name for entry in folder.entries)
+        if names and folder.depth:
+            found.append((Path(folder.path), names))
+        folder.subfolders = [entry for entry in folder.subfolders if _is_searched(entry.name, folder.path, top)]
+        count += len(folder.subfolders)
+        if count > MAX_FOLDERS:
             raise HeededError(f"{top} holds over {MAX_FOLDERS:,} folders, which is the limit. Work in a part of it.")
-    return found
+    return sorted(found, key=lambda each: len(each[0].parts))
 
 
 def _is_searched(name: str, parent: str, top: str) -> bool:

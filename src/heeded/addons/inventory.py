@@ -25,6 +25,7 @@ from heeded.agents.layout import (
 )
 from heeded.agents.settings_files import LayeredSettings, as_strings, load_settings
 from heeded.util.text import to_storable_text
+from heeded.util.walking import list_tree
 
 
 def inventory(
@@ -150,7 +151,7 @@ def _discover_skills(
 
 def _discover_commands(location: AddonLocation, documents: AddonFileCache) -> Iterator[DiscoveredAddon]:
     is_one = os.path.isfile(location.path)
-    for file in [location.path] if is_one else filter(os.path.isfile, sorted(location.path.glob("**/*.md"))):
+    for file in [location.path] if is_one else filter(os.path.isfile, list_tree(location.path, ".md")):
         parts = [file.stem] if is_one else file.relative_to(location.path).with_suffix("").parts
         yield _build_skill(":".join((*as_strings(location.plugin), *parts)), file, location, documents)
 

@@ -19,6 +19,7 @@ from heeded.util.digests import skill_version
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
+from heeded.util.walking import walk_folders
 
 _SKIPPED_ROOT_FOLDERS = ("node_modules", "__pycache__")
 
@@ -132,31 +133,23 @@ def iter_skill_files(root: SkillRoot) -> Iterator[Path]:
     Links to folders are followed, but dangling links and links to files hold no skill.
     """
     visited: set[str] = set()
-    real_root = os.path.realpath(root.path)
-    waiting = [(entry, real_root, 0) for entry in _list_entries_reversed(str(root.path))]
-    while waiting:
-        entry, real_folder, depth = waiting.pop()
-        if entry.name.lower() == SKILL_FILE.lower():
-            if depth and os.path.isfile(entry.path):
-                yield Path(entry.path)
-        elif (depth == 0 or root.recursive) and _is_searched(entry):
-            # Resolving a path looks at each of its parts, which would be most of the walk's cost.
-            real = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(real_folder, entry.name)
-            holds_root = (real_root + os.sep).startswith(real.rstrip(os.sep) + os.sep)
-            if (depth == 0 or real not in visited) and not holds_root:
-                visited.add(real)
-                waiting += [(each, real, depth + 1) for each in _list_entries_reversed(entry.path)]
+    found: list[str] = []
+    for folder in walk_folders(root.path, skip=_SKIPPED_ROOT_FOLDERS, follow_links=True):
+        real_root, real = folder.real_paths[0], folder.real_paths[-1]
+        holds_root = (real_root + os.sep).startswith(real.rstrip(os.sep) + os.sep)
+        if folder.depth and (holds_root or (folder.depth > 1 and real in visited)):
+            folder.subfolders.clear()
+            continue
+        visited.add(real)
+        if folder.depth:
+            found += [entry.path for entry in folder.entries if _is_skill_name(entry) and os.path.isfile(entry)]
+        subfolders = folder.subfolders if root.recursive or not folder.depth else []
+        folder.subfolders = [entry for entry in subfolders if entry.name[0] != "." and not _is_skill_name(entry)]
+    return map(Path, sorted(found, key=lambda path: path.split(os.sep)))
 
 
-def _list_entries_reversed(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True)
-    except OSError:
-        return []
-
-
-def _is_searched(entry: os.DirEntry[str]) -> bool:
-    return not entry.name.startswith(".") and entry.name not in _SKIPPED_ROOT_FOLDERS and os.path.isdir(entry.path)
+def _is_skill_name(entry: os.DirEntry[str]) -> bool:
+    return entry.name.lower() == SKILL_FILE.lower()
 
 
 def _get_modified_time(file: Path) -> float:
@@ -186,22 +179,12 @@ def find_skills_below(top: Path) -> Iterator[Path]:
     Links are followed last, and only if they lead out of what was searched, so each skill appears once.
     """
     real_top = Path(os.path.realpath(top))
-    folders, links = [str(top)], list[str]()
-    visited: set[str] = set()
-    while folders or links:
-        folder = folders.pop() if folders else links.pop()
-        real = os.path.realpath(folder)
-        if real in visited or (visited and real_top.is_relative_to(real)):
-            continue
-        visited.add(real)
-        if len(visited) > MAX_FOLDERS:
+    for count, folder in enumerate(walk_folders(top, skip=_SKIPPED_TREE_FOLDERS, follow_links=True, visited=set())):
+        if count >= MAX_FOLDERS:
             raise HeededError(f"{top} holds over {MAX_FOLDERS:,} folders. Name a folder that is nearer to the skills.")
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True)
-        except OSError:
-            continue
-        for entry in entries:
-            if entry.name.lower() == SKILL_FILE.lower() and os.path.isfile(entry.path):
-                yield Path(entry.path)
-            elif entry.name not in _SKIPPED_TREE_FOLDERS and os.path.isdir(entry.path):
-                (links if entry.is_symlink() else folders).append(entry.path)
+        yield from (Path(entry) for entry in folder.entries if _is_skill_name(entry) and os.path.isfile(entry))
+        folder.subfolders = [
+            entry
+            for entry in folder.subfolders
+            if not (entry.is_symlink() and real_top.is_relative_to(folder.resolve_entry(entry)))
+        ]

@@ -26,6 +26,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import UserSetupPath, get_layout
 from heeded.agents.settings_files import as_dict, load_settings
 from heeded.util.errors import HeededError
+from heeded.util.walking import walk_folders
 
 MAX_FILES = 50_000
 MAX_BYTES = 2**30
@@ -92,7 +93,6 @@ class HomeCopier:
         self.left_out: list[SkippedPath] = []
         self._home, self._fresh, self._clean, self._may_mount = home, fresh, clean, mount
         self._forbidden = [Path(os.path.realpath(path)) for path in forbidden]
-        self._counts: dict[str, int | None] = {}
         self._files = self._bytes = 0
 
     def has_target(self, target: Path) -> bool:
@@ -155,7 +155,7 @@ class HomeCopier:
     def _copy_folder(self, source: Path, real: str, target: Path, above: tuple[str, ...]) -> None:
         # The top folder stays writable: agents unpack their own skills there.
         is_bulky = source.name in PACKAGE_FOLDERS or (
-            above and (self._count_mountable_files(real) or 0) >= MIN_FILES_TO_MOUNT
+            above and (_count_mountable_files(real) or 0) >= MIN_FILES_TO_MOUNT
         )
         if is_bulky and self._try_mount(real, target):
             return
@@ -181,36 +181,13 @@ class HomeCopier:
         os.chmod(copy, status.st_mode & 0o777 | 0o600)
 
     def _mount_outside_home(self, source: Path, real: str, target: Path, above: tuple[str, ...]) -> None:
-        if os.path.isdir(real) and source.name not in PACKAGE_FOLDERS and self._count_mountable_files(real) is None:
+        if os.path.isdir(real) and source.name not in PACKAGE_FOLDERS and _count_mountable_files(real) is None:
             for name in sorted(os.listdir(real)):
                 self.copy(source / name, target / name, (*above, real))
         elif _SETTINGS.fullmatch(source.name):
             self.copy_settings(source, target)
         elif self._may_mount and not self._try_mount(real, target):
             self._skip(source, f"the set-up needs more than {MAX_MOUNTS} mounts")
-
-    def _count_mountable_files(self, folder: str, depth: int = 0) -> int | None:
-        """Count the files in a folder, or return None if something in it must not be mounted unchanged."""
-        if folder not in self._counts:
-            total: int | None = 0
-            for entry in list(os.scandir(folder)):
-                if (
-                    entry.is_symlink()
-                    or is_private_path(entry.path)
-                    or _SETTINGS.fullmatch(entry.name)
-                    or depth > MAX_DEPTH
-                ):
-                    below = None
-                elif entry.name in PACKAGE_FOLDERS or not entry.is_dir():
-                    below = 1
-                else:
-                    below = self._count_mountable_files(entry.path, depth + 1)
-                if below is None or total is None:
-                    total = None
-                    break
-                total += below
-            self._counts[folder] = total
-        return self._counts[folder]
 
     def _try_mount(self, real: str, target: Path) -> bool:
         if not self._may_mount or len(self.mounts) >= MAX_MOUNTS:
@@ -244,6 +221,19 @@ class StagedHome(Struct, frozen=True):
 
     def to_agent_path(self, path: str) -> str:
         return _relocate_paths(path, self.moved)
+
+
+def _count_mountable_files(top: str) -> int | None:
+    """Count the files in a folder, or return None if something in it must not be mounted unchanged."""
+    total = 0
+    for folder in walk_folders(top, strict=True):
+        for entry in folder.entries:
+            is_unsafe = entry.is_symlink() or is_private_path(entry.path) or _SETTINGS.fullmatch(entry.name)
+            if is_unsafe or folder.depth > MAX_DEPTH:
+                return None
+        folder.subfolders = [entry for entry in folder.subfolders if entry.name not in PACKAGE_FOLDERS]
+        total += len(folder.entries) - len(folder.subfolders)
+    return total
 
 
 def stage_home(

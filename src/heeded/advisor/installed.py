@@ -25,6 +25,7 @@ from heeded.store.settings import list_declared_tools
 from heeded.util.digests import hash_text, skill_version
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
+from heeded.util.walking import list_tree
 
 _MIN_ADDONS_TO_CACHE = 100
 """Fewer add-ons than this are not cached, since reading them takes no noticeable time."""
@@ -160,7 +161,7 @@ def _iter_cache_inputs(environment: UserEnvironment, roots: dict[Path, bool]) ->
             commands.append(plugin.path / "commands")
             roots[plugin.path / "skills"] = True
             files += [plugin.manifest or plugin.path, plugin.path / ".mcp.json"]
-        files += [file for folder in commands for file in sorted(folder.glob("**/*.md"))]
+        files += [file for folder in commands for file in list_tree(folder, ".md")]
         files += [source.path for source in (*layout.servers(environment), *layout.hooks(environment))]
         files += [kept.source for kept in layout.user_setup(environment)]
     yield _stat_files(files)

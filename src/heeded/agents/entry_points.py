@@ -16,6 +16,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from heeded.agents.agent import Agent
+from heeded.util.walking import list_tree
 
 GROUP = "heeded.agents"
 
@@ -48,7 +49,7 @@ def compute_code_checksum(agent: Agent) -> str:
     """Return a checksum of the Python files in the agent's package, which changes with an upgrade or an edit."""
     checksum = 0
     for folder in getattr(sys.modules.get(agent.package), "__path__", ()):
-        for file in sorted(Path(folder).rglob("*.py")):
+        for file in list_tree(Path(folder), ".py"):
             with suppress(OSError):
                 checksum = zlib.crc32(file.read_bytes(), checksum)
     return f"{checksum:08x}"

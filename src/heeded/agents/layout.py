@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.util.walking import list_tree
 
 AddonScope = Literal["user", "project", "plugin", "built-in"]
 
@@ -229,6 +230,11 @@ def build_untrusted_rule(title: str) -> DeliveryRule:
     return DeliveryRule(
         f"{title} skips it until the folder is trusted", f"start {title} here and trust the folder", until_trusted=True
     )
+
+
+def locate_files_below(folder: Path, suffix: str, scope: AddonScope) -> list[AddonLocation]:
+    """Locate the files at any depth below a folder whose names end in `suffix`."""
+    return [AddonLocation(path, scope) for path in list_tree(folder, suffix)]
 
 
 def glob_locations(folder: Path, pattern: str, scope: AddonScope) -> list[AddonLocation]:

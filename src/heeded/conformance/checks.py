@@ -27,6 +27,7 @@ from heeded.model.vocabulary import CHANNELS, SourceChannel
 from heeded.store import queries
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.queries import HistoryFilters
+from heeded.util.walking import iter_files
 
 
 class ConformanceSample(NamedTuple):
@@ -36,7 +37,7 @@ class ConformanceSample(NamedTuple):
     path: Path
 
     def list_files(self) -> list[Path]:
-        return sorted(path for path in (self.path, *self.path.rglob("*")) if path.is_file())
+        return [self.path] if self.path.is_file() else sorted(iter_files(self.path))
 
 
 class StoredSourceRow(NamedTuple):
@@ -261,7 +262,7 @@ def half_written(scan: SampleScan) -> Iterator[str]:
 
 def no_content(scan: SampleScan) -> Iterator[str]:
     """Check that no private phrase appears in any file of the store."""
-    stored = b"".join(file.read_bytes() for file in scan.data.rglob("*") if file.is_file())
+    stored = b"".join(file.read_bytes() for file in iter_files(scan.data))
     yield from (f"The store holds {phrase!r}." for phrase in scan.private if phrase.encode() in stored)
 
 

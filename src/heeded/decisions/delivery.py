@@ -1,7 +1,6 @@
 """Write the add-on that delivers decision records: the hook script, its database, and each agent's definition of it."""
 
 import json
-import os
 import shlex
 import sqlite3
 from collections.abc import Iterable
@@ -86,7 +85,7 @@ def write_hook(
         "partial": bool(index.partial),
     }
     _write_records(index, on, json.dumps(settings), folder / hook.DATABASE)
-    replace_atomically(folder / _SCRIPT, [Path(hook.__file__).read_bytes()])
+    replace_atomically(folder / _SCRIPT, Path(hook.__file__).read_bytes())
     (folder / _SCRIPT).chmod(0o644)
 
 
@@ -111,10 +110,9 @@ def read_firings(folder: Path) -> list[DecisionLookup] | None:
 
 
 def _write_records(index: DecisionIndex, on: date | None, settings: str, file: Path) -> None:
-    ranked, draft = list(enumerate(index.find_active(on=on))), file.with_suffix(f".{os.getpid()}.new")
-    draft.unlink(missing_ok=True)
-    with closing(sqlite3.connect(draft)) as database, database:
-        database.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
+    ranked = list(enumerate(index.find_active(on=on)))
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(_TABLES)
         database.execute("INSERT INTO settings VALUES (?)", (settings,))
         rows = (
             (rank, each.id, (each.expires or date.max).isoformat(), format_for_agent(each)) for rank, each in ranked
@@ -122,7 +120,8 @@ def _write_records(index: DecisionIndex, on: date | None, settings: str, file: P
         database.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", rows)
         paths = sorted((path, rank) for rank, each in ranked for path in each.paths)
         database.executemany("INSERT INTO paths VALUES (?, ?)", paths)
-    draft.replace(file)
+        database.commit()
+        replace_atomically(file, database.serialize(), 0o644)
 
 
 def build_hook_definition(agent_name: str, seen_folder: Path | str) -> tuple[str, str]:

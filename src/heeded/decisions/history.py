@@ -5,8 +5,6 @@ Nothing here writes to a repository or contacts a remote.
 
 import os
 import re
-import subprocess
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -17,8 +15,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from heeded.decisions.records import DecisionIndex
-from heeded.util.bounded_reads import format_size, read_stream
+from heeded.util.bounded_reads import format_size
 from heeded.util.errors import HeededError, SizeLimitError
+from heeded.util.git import GitError, run_git_with_environment
 from heeded.util.prerequisites import require_git
 
 MAX_HISTORY_BYTES = 2**30
@@ -55,32 +54,13 @@ class GitNote(Struct, frozen=True):
     """The commit, in the history of the notes' own ref, that last changed this note."""
 
 
-def _run_with_output_limit(
-    argv: list[str], lines: bytes, variables: dict[str, str]
-) -> subprocess.CompletedProcess[bytes]:
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
-        given.write(lines)
-        given.seek(0)
-        with subprocess.Popen(argv, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=variables) as git:
-            assert git.stdout
-            try:
-                output = read_stream(git.stdout, MAX_HISTORY_BYTES)
-            except SizeLimitError:
-                git.kill()
-                raise HeededError(
-                    f"The history is over {format_size(MAX_HISTORY_BYTES)} of messages and paths, which is the limit. "
-                    "Read its newest part with: heeded decisions --max-commits N"
-                ) from None
-        errors.seek(0)
-        return subprocess.CompletedProcess(argv, git.returncode, output, errors.read())
-
-
 class DecisionRepository:
     """Reads what decision records need from one git repository."""
 
     def __init__(self, folder: Path) -> None:
         """Open the repository. `folder` may lie anywhere inside it."""
-        self._program, self.top = require_git("Reading decision records"), folder
+        require_git("Reading decision records")
+        self.top = folder
         self._variables = {
             name: value for name, value in os.environ.items() if name not in _REPOSITORY_OVERRIDES
         } | _GIT_VARIABLES
@@ -90,14 +70,18 @@ class DecisionRepository:
     def run(self, *arguments: str, stdin_lines: Iterable[str] = ()) -> bytes:
         """Run git with `stdin_lines` as its input, and return its output."""
         lines = "".join(f"{line}\n" for line in stdin_lines).encode()
-        argv = [self._program, "-C", os.fspath(self.top), *arguments]
-        done = _run_with_output_limit(argv, lines, self._variables)
-        # Status 1 with empty stderr means "not found", which is not an error.
-        if done.returncode not in (0, 1) or (done.returncode and done.stderr):
-            message = done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
+        try:
+            done = run_git_with_environment(self.top, arguments, lines, self._variables, MAX_HISTORY_BYTES)
+        except SizeLimitError:
+            raise HeededError(
+                f"The history is over {format_size(MAX_HISTORY_BYTES)} of messages and paths, which is the limit. "
+                "Read its newest part with: heeded decisions --max-commits N"
+            ) from None
+        except GitError as error:
+            message = error.reason.removeprefix("fatal: ")
             is_none = message.startswith(("not a git repository", "cannot change to"))
             step = "Name a path inside a git repository." if is_none else "Correct that, then try again."
-            raise HeededError(f"git cannot read {self.top}: {message.rstrip('.')}. {step}")
+            raise HeededError(f"git cannot read {self.top}: {message.rstrip('.')}. {step}") from None
         self.missed_renames |= b"rename detection was skipped" in done.stderr
         return done.stdout
 

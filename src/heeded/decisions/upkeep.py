@@ -37,7 +37,7 @@ def refresh_hook(top: Path, budget_tokens: int) -> DecisionIndex:
     index = build_index(top, trust=load_trust_policy(top))
     write_hook(index, folder, budget_tokens, top=top)
     argv = [sys.executable, "-P", "-m", "heeded.decisions.upkeep", str(top), str(budget_tokens)]
-    replace_atomically(folder / hook.UPKEEP, [json.dumps({"stamps": stamps, "argv": argv}).encode()])
+    replace_atomically(folder / hook.UPKEEP, json.dumps({"stamps": stamps, "argv": argv}).encode())
     (folder / hook.REFRESHING).unlink(missing_ok=True)
     return index
 

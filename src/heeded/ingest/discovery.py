@@ -10,6 +10,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.util.text import to_storable_text
+from heeded.util.walking import FolderIdentity, walk_folders
 
 
 class DiscoveredSource(NamedTuple):
@@ -31,18 +32,16 @@ def find_sources(environment: UserEnvironment) -> list[DiscoveredSource]:
     """Find the transcripts and databases of every agent."""
     found: list[DiscoveredSource] = []
     for agent in list_agents():
-        visited: set[tuple[int, int]] = set()
+        visited: set[FolderIdentity] = set()
         # When an added agent's package changes, its sources count as changed, and so are read again.
         read_by = f"+{version}" if (version := get_reader_version(agent.name)) else ""
         for root in agent.history_roots(environment):
             if agent.keeps_a_database:
                 found += (each._replace(fingerprint=each.fingerprint + read_by) for each in iter_databases(agent, root))
                 continue
-            for entry in walk_files(str(root), visited):
-                if agent.is_transcript(entry.path) and (stat := _try_stat(entry.path)):
-                    found.append(
-                        DiscoveredSource(agent.name, entry.path, fingerprint_stat(stat) + read_by, stat.st_size)
-                    )
+            for path in iter_source_files(str(root), visited):
+                if agent.is_transcript(path) and (stat := _try_stat(path)):
+                    found.append(DiscoveredSource(agent.name, path, fingerprint_stat(stat) + read_by, stat.st_size))
     return found
 
 
@@ -68,32 +67,11 @@ def _try_stat(path: str) -> os.stat_result | None:
         return None  # The agent has just removed it.
 
 
-def walk_files(root: str, visited: set[tuple[int, int]]) -> Iterator[os.DirEntry[str]]:
-    """Yield the files below `root`, following links.
-
-    Each folder is visited once, and real folders come before links to them.
-    """
-    folders, links = [root], list[str]()
-    while folders or links:
-        folder = (folders or links).pop()
-        try:
-            stat = os.stat(folder)
-            if (stat.st_dev, stat.st_ino) in visited:
-                continue
-            visited.add((stat.st_dev, stat.st_ino))
-            entries = list(os.scandir(folder))
-        except OSError:
-            continue
-        for entry in entries:
-            if not entry.is_symlink():
-                if entry.is_dir():
-                    folders.append(entry.path)
-                elif entry.is_file():
-                    yield entry
-            elif os.path.isdir(entry.path):
-                links.append(entry.path)
-            elif os.path.isfile(entry.path):
-                yield entry
+def iter_source_files(root: str, visited: set[FolderIdentity]) -> Iterator[str]:
+    """Yield the path of each file below `root`, following links, and leaving out the folders already visited."""
+    for folder in walk_folders(root, follow_links=True, visited=visited):
+        for entry in folder.list_files():
+            yield entry.path
 
 
 def inspect_local_disk(environment: UserEnvironment, tools: tuple[str, ...] = ()) -> DiskContext:

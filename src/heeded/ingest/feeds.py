@@ -35,7 +35,7 @@ from heeded.store.transfers import (
     restore_feed_counts,
     save_drained_files,
 )
-from heeded.util.atomic_writes import replace_durably, sync_to_disk
+from heeded.util.atomic_writes import replace_atomically, sync_to_disk
 
 MAX_BODY_BYTES = 20 * 2**20
 MAX_RECORDS = 100_000
@@ -88,7 +88,7 @@ def spool_request(data: Path, kind: OtlpRequestKind, body: bytes, *, protobuf: b
     try:
         folder = _ensure_folder(spool.get_otlp_folder(data))
         _check_room(folder, len(body))
-        replace_durably(folder / name, body)
+        replace_atomically(folder / name, body, durable=True)
     except OSError as error:
         raise SpoolFullError(f"heeded cannot write its spool: {error.strerror}. Check its disk, then retry.") from error
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heeded.util.digests import hash_token
+from heeded.util.walking import walk_folders
 
 ATTEMPT_VARIABLE = "HEEDED_ATTEMPT"
 LIMITS = {"units": 16_384, "unit_bytes": 4096, "payload_bytes": 4 * 2**20}
@@ -92,15 +93,12 @@ def delete_partial_files(data: Path) -> None:
 
 def _list_files(root: Path) -> list[SpooledFile]:
     found = []
-    for folder, _, names in os.walk(root):
-        for name in names:
-            if not name.startswith("."):
-                try:
-                    path = os.path.join(folder, name)
-                    stat = os.stat(path)
-                except FileNotFoundError:
-                    continue  # Another scan has just taken it.
-                found.append(SpooledFile(stat.st_mtime, path, stat.st_size))
+    for folder in walk_folders(root):
+        for entry in folder.entries:
+            if not entry.name.startswith(".") and not entry.is_dir():
+                with suppress(FileNotFoundError):  # Another scan has just taken it.
+                    stat = entry.stat()
+                    found.append(SpooledFile(stat.st_mtime, entry.path, stat.st_size))
     return found
 
 

@@ -25,6 +25,7 @@ from heeded.sandbox.backend import PinnedExecutable
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError
+from heeded.util.walking import walk_folders
 
 
 class _NpmManifest(Struct, rename="camel"):
@@ -63,10 +64,9 @@ def iter_npm_files(package: Path) -> Iterator[tuple[str, str]]:
     """
     found = [("", package)]
     for name, folder in found:
-        for inner, folders, files in os.walk(folder):
-            folders[:] = sorted(set(folders) - {"node_modules"})
-            paths = filter(os.path.isfile, (os.path.join(inner, file) for file in sorted(files)))
-            yield from ((name + path.removeprefix(str(folder)), path) for path in paths)
+        for inner in walk_folders(folder):
+            inner.subfolders = [entry for entry in inner.subfolders if entry.name != "node_modules"]
+            yield from ((f"{name}/{inner.prefix}{entry.name}", entry.path) for entry in inner.list_files())
         manifest = _read_npm_manifest(folder)
         for needed in sorted(manifest.dependencies | manifest.optional_dependencies):
             places = (above / "node_modules" / needed for above in (folder, *folder.parents))
@@ -291,7 +291,7 @@ def compute_cached(data: Path | None, what: str, path: Path, compute: Callable[[
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _CACHE_LOCK:
             entries = dict([*_load_cache(data).items(), (key, value)][-_MAX_CACHE_ENTRIES:])
-            replace_atomically(data / EXECUTABLE_CACHE, [msgspec.json.encode(entries)])
+            replace_atomically(data / EXECUTABLE_CACHE, msgspec.json.encode(entries))
     return value
 
 

@@ -18,7 +18,7 @@ import msgspec
 from heeded.store import locks
 from heeded.store.migrations import MIGRATIONS
 from heeded.store.settings import read_settings
-from heeded.util.atomic_writes import format_temp_name, replace_durably
+from heeded.util.atomic_writes import format_temp_name, replace_atomically
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 
@@ -42,7 +42,9 @@ def back_up_bars(db: sqlite3.Connection, data: Path) -> None:
     if not found:
         return
     bars = dict(found) | {key: rule for key, rule in _read_bar_backup(data).items() if rule == FORGOTTEN}
-    replace_durably(data / _BAR_BACKUP, "".join(f"{key.hex()} {rule}\n" for key, rule in bars.items()).encode())
+    replace_atomically(
+        data / _BAR_BACKUP, "".join(f"{key.hex()} {rule}\n" for key, rule in bars.items()).encode(), durable=True
+    )
 
 
 def restore_bars(db: sqlite3.Connection, data: Path) -> None:

@@ -35,7 +35,7 @@ from heeded.store.policy import (
     has_any_bars,
     mask_source_path,
 )
-from heeded.util.atomic_writes import replace_durably
+from heeded.util.atomic_writes import replace_atomically
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 
@@ -365,7 +365,7 @@ def _replace_set_aside_file(path: Path, copy: HistoryStore) -> None:
     copy.db.execute("PRAGMA temp_store = MEMORY")
     copy.db.execute("VACUUM")
     try:
-        replace_durably(path, copy.db.serialize())
+        replace_atomically(path, copy.db.serialize(), durable=True)
         for ending in filter(None, STORE_SUFFIXES):
             Path(f"{path}{ending}").unlink(missing_ok=True)
     except OSError as error:

@@ -1,7 +1,7 @@
 """Writing files so that each holds either its old content or its new content, never a part.
 
-`FileTransaction` and `write_files` are for files that the user names or owns. `replace_atomically` and
-`replace_durably` are for heeded's own files.
+`replace_atomically` writes one of heeded's own files. `FileTransaction` changes several of the user's files together,
+and preserves their links, owners and modes.
 """
 
 import errno
@@ -23,28 +23,30 @@ SHARED_MODE = 0o666
 """Readable and writable by everyone, as far as the user's umask allows."""
 
 
-def replace_atomically(path: Path, parts: Iterable[bytes], mode: int = PRIVATE_MODE) -> None:
-    """Replace a file atomically.
+def replace_atomically(path: Path, data: bytes, mode: int = PRIVATE_MODE, *, durable: bool = False) -> None:
+    """Replace a file atomically. Several writers may do so at once, and a power cut may lose the change.
 
-    Each writer has its own temporary file, so several may write at once. A power cut may lose the change.
+    A `durable` change survives a power cut. Then only one writer may run at a time: the temporary file has a fixed
+    name, so that killed processes leave at most one behind.
     """
-    _replace_file(path, _make_temp_path(path), parts, mode, durable=False)
-
-
-def replace_durably(path: Path, data: bytes, mode: int = PRIVATE_MODE) -> None:
-    """Replace a file atomically, in a way that survives a power cut.
-
-    Only one writer may run at a time: the temporary file has a fixed name, so that killed processes leave at most one
-    behind.
-    """
-    draft = path.with_name(format_temp_name(path.name))
+    draft = path.with_name(format_temp_name(path.name)) if durable else _make_temp_path(path)
     draft.unlink(missing_ok=True)
-    _replace_file(path, draft, [data], mode, durable=True)
-    sync_to_disk(path.parent)
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync_to_disk(path.parent)
 
 
 def format_temp_name(name: str) -> str:
-    """Return the name of the temporary file that `replace_durably` uses for a file."""
+    """Return the name of the temporary file of a durable `replace_atomically`."""
     return f".{name}.new"
 
 
@@ -280,14 +282,5 @@ def _make_temp_path(path: Path) -> Path:
     return path.with_name(f".heeded-{os.urandom(8).hex()}")
 
 
-def _replace_file(path: Path, draft: Path, parts: Iterable[bytes], mode: int, *, durable: bool) -> None:
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
-            file.writelines(parts)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(draft, path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
+def replace_durably(path: Path, data: bytes, mode: int = PRIVATE_MODE) -> None:
+    replace_atomically(path, data, mode, durable=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from heeded.util.errors import HeededError, SizeLimitError
+from heeded.util.walking import walk_folders
 
 MAX_FOLDER_FILES = 200_000
 MAX_FOLDER_BYTES = 16 * 2**30
@@ -48,21 +49,17 @@ def check_folder(top: Path, excluded: Collection[str] = (), *, follow_links: boo
 
     An unchecked copy would follow a loop of links, read a device forever, or expand a sparse file.
     """
-    folders: list[tuple[str, tuple[str, ...]]] = [(str(top), (os.path.realpath(top),))]
     files = size = 0
-    while folders:
-        folder, ancestors = folders.pop()
-        for entry in [entry for entry in os.scandir(folder) if entry.name not in excluded]:
+    for folder in walk_folders(top, skip=excluded, follow_links=follow_links, strict=True):
+        for entry in folder.entries:
             files += 1
-            if not entry.is_symlink() or (follow_links and os.path.exists(entry.path)):
+            if not entry.is_symlink() or (follow_links and os.path.exists(entry)):
                 if not entry.is_dir():
                     size += check_file(entry.path)
-                elif (real := os.path.realpath(entry.path)) in ancestors:
+                elif folder.is_loop(entry):
                     raise SizeLimitError("it is a link back to a folder that holds it", entry.path)
-                elif len(ancestors) > MAX_FOLDER_DEPTH:
+                elif folder.depth >= MAX_FOLDER_DEPTH:
                     raise SizeLimitError(f"its folders nest over {MAX_FOLDER_DEPTH} deep, which is the limit", top)
-                else:
-                    folders.append((entry.path, (*ancestors, real)))
             check_folder_totals(top, files, size)
 
 

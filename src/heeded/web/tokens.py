@@ -22,7 +22,7 @@ _OWNER_FILE = "owner.token"
 def make_token(data: Path, purpose: TokenPurpose) -> str:
     """Create a token. It replaces the earlier one at once, also for a running server."""
     token = f"heeded_{purpose}_{secrets.token_urlsafe(32)}"
-    replace_atomically(_get_digest_path(data, purpose), [hash_token(token).encode()])
+    replace_atomically(_get_digest_path(data, purpose), hash_token(token).encode())
     return token
 
 
@@ -50,7 +50,7 @@ def ensure_owner_token(data: Path) -> None:
     The caller holds the server's claim.
     """
     if not read_owner_token(data):
-        replace_atomically(data / _OWNER_FILE, [f"heeded_owner_{secrets.token_urlsafe(32)}".encode()])
+        replace_atomically(data / _OWNER_FILE, f"heeded_owner_{secrets.token_urlsafe(32)}".encode())
 
 
 def read_owner_token(data: Path) -> str | None:

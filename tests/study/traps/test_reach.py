@@ -7,7 +7,7 @@ import pytest
 from support.planting import UNPROVEN
 from support.studies import PASS, TEST, WORD, shell_agent, write_files
 
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 
 pytestmark = pytest.mark.system
 

@@ -86,13 +86,13 @@ def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
     rules = [folder / ".claude/rules" for folder in exclude_home(environment, folders)]
     return [
         AddonLocation(config / "CLAUDE.md", "user"),
-        *layout.glob_locations(config / "rules", "**/*.md", "user"),
+        *layout.locate_files_below(config / "rules", ".md", "user"),
         *(AddonLocation(path, "project") for path in claude_files),
         *(
             AddonLocation(folder / "AGENTS.md", "project", rule=_AGENTS_MD_RULE if claude_files else None)
             for folder in folders
         ),
-        *(location for folder in rules for location in layout.glob_locations(folder, "**/*.md", "project")),
+        *(location for folder in rules for location in layout.locate_files_below(folder, ".md", "project")),
     ]
 
 

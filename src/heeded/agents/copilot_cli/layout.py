@@ -48,12 +48,12 @@ def _load_settings(environment: UserEnvironment) -> LayeredSettings:
 def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
     config = get_config_folder(environment)
     locations = [AddonLocation(config / "copilot-instructions.md", "user")]
-    locations += layout.glob_locations(config / "instructions", "**/*.instructions.md", "user")
+    locations += layout.locate_files_below(config / "instructions", ".instructions.md", "user")
     for folder in environment.list_repository_folders()[::-1]:
         locations += [AddonLocation(folder / name, "project") for name in _INSTRUCTION_FILES]
-        locations += layout.glob_locations(folder / ".github/instructions", "**/*.instructions.md", "project")
+        locations += layout.locate_files_below(folder / ".github/instructions", ".instructions.md", "project")
         if folder != environment.home:
-            locations += layout.glob_locations(folder / ".claude/rules", "**/*.md", "project")
+            locations += layout.locate_files_below(folder / ".claude/rules", ".md", "project")
     return locations
 
 

@@ -10,7 +10,7 @@ def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
     locations = [AddonLocation(get_config_folder(environment) / "AGENTS.md", "user")]
     for folder in environment.list_repository_folders()[::-1]:
         locations += [AddonLocation(folder / name, "project") for name in ("AGENTS.md", "AGENTS.local.md")]
-        locations += layout.glob_locations(folder / ".qoder/rules", "**/*.md", "project")
+        locations += layout.locate_files_below(folder / ".qoder/rules", ".md", "project")
     return locations
 
 

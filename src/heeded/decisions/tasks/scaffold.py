@@ -23,10 +23,11 @@ from heeded.study.mining.commits import find_repository_root, get_repository_nam
 from heeded.study.mining.task_writer import SOLUTION_PATCH
 from heeded.study.spec.loading import MAX_SPEC_BYTES
 from heeded.study.spec.schema import StudyTask
-from heeded.study.workspace.trees import resolve_task_commit, run_git, split_git_names
+from heeded.study.workspace.trees import resolve_task_commit
 from heeded.util.atomic_writes import SHARED_MODE, write_files
 from heeded.util.bounded_reads import read_text
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git, split_git_names
 
 _BLANK_CHECK = """#!/bin/sh
 # Runs in the sandbox, at the top of the final tree. Its last line must be

@@ -33,7 +33,7 @@ from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.builder import build_session
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store.database import HistoryStore
-from heeded.util.atomic_writes import replace_durably
+from heeded.util.atomic_writes import replace_atomically
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX
@@ -70,7 +70,7 @@ def load_alias_generator(store: HistoryStore, *, renew: bool = False) -> AliasGe
         if renew or not os.path.lexists(path):
             if known:
                 raise HeededError(f"The secret {path} is missing. Put it back, {_RENEW_HINT}")
-            replace_durably(path, secrets.token_bytes(_SECRET_BYTES))
+            replace_atomically(path, secrets.token_bytes(_SECRET_BYTES), durable=True)
         aliases = AliasGenerator(_read_secret(path))
         check = aliases("check", "")
         if known not in (None, check):

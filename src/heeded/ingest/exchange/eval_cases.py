@@ -25,6 +25,7 @@ from heeded.ingest.exchange.tables import normalize_column_name, strip_json_comm
 from heeded.util.bounded_reads import MAX_FOLDER_DEPTH, read_text
 from heeded.util.errors import HeededError
 from heeded.util.text import format_spelling_hint
+from heeded.util.walking import walk_folders
 
 MAX_CASE_FILE_BYTES = 4 * 2**20
 MAX_CASES = 10_000
@@ -349,12 +350,16 @@ def find_case_folders(folder: Path) -> list[Path]:
     A case's own subfolders are not searched.
     """
     found = []
-    for parent, children, files in os.walk(folder):
-        is_case = any(name in files for name in CASE_FILES) or "graders" in children
-        found += [Path(parent)] * is_case
-        if len(Path(parent).relative_to(folder).parts) > MAX_FOLDER_DEPTH:
+    for parent in walk_folders(folder):
+        is_case = any(
+            entry.name == "graders" if os.path.isdir(entry) else entry.name in CASE_FILES for entry in parent.entries
+        )
+        if parent.depth > MAX_FOLDER_DEPTH:
             raise HeededError(f"{folder} nests over {MAX_FOLDER_DEPTH} folders deep, which is the limit. Flatten it.")
-        children[:] = [] if is_case else sorted(n for n in children if n not in _NO_CASES and not n.startswith("."))
+        if is_case:
+            found.append(Path(parent.path))
+            parent.subfolders.clear()
+        parent.subfolders = [sub for sub in parent.subfolders if sub.name not in _NO_CASES and sub.name[0] != "."]
         check_case_count(len(found), folder)
     return found
 

@@ -24,7 +24,7 @@ from heeded.agents.other.documents import OPEN_ERRORS, open_decompressed, read_w
 from heeded.agents.otlp import decode_json_signals, decode_protobuf_signals
 from heeded.agents.readers import HookPayload, TelemetrySignal
 from heeded.agents.reading import SourceReading
-from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk, walk_files
+from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk, iter_source_files
 from heeded.ingest.exchange import portable_sessions
 from heeded.ingest.exchange.anonymizer import ALIAS_PATTERN
 from heeded.ingest.exchange.portable_sessions import Carried, PortableSession, build_portable_rows
@@ -291,7 +291,7 @@ def import_paths(
 
 def _iter_files(path: Path) -> Iterator[str]:
     if path.is_dir():
-        yield from sorted(entry.path for entry in walk_files(os.path.abspath(path), set()))
+        yield from sorted(iter_source_files(os.path.abspath(path), set()))
     elif path.is_file():
         yield os.path.abspath(path)
     elif path.exists():

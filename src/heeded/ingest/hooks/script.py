@@ -73,10 +73,10 @@ def update_filter(data: Path, policy: PrivacyPolicy, forgotten: Iterable[str] = 
     lines = {line for line in listed if not is_lifted or line.startswith("forgotten ")}
     lines |= folders | {f"forgotten {_compute_cksum(session)}" for session in forgotten}
     if lines != listed:
-        replace_atomically(file, (f"{line}\n".encode() for line in sorted(lines)))
+        replace_atomically(file, "".join(f"{line}\n" for line in sorted(lines)).encode())
     script = get_hook_script_path(data)
     if lines and script.is_file() and script.read_bytes() == build_hook_script(filters=False).encode():
-        replace_atomically(script, [build_hook_script(filters=True).encode()])
+        replace_atomically(script, build_hook_script(filters=True).encode())
 
 
 def _compute_cksum(name: str) -> str:

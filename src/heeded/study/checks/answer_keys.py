@@ -12,6 +12,7 @@ from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import StudyTask
 from heeded.util.bounded_reads import format_size
 from heeded.util.text import abbreviate_list
+from heeded.util.walking import walk_folders
 
 _CODE = "answer_key"
 _MAX_FILE_BYTES = 8 * 2**20
@@ -19,6 +20,8 @@ _SCRIPTS = ("solution/solve.sh", "tests/test.sh")
 _PREAMBLE = re.compile(r"^\s*(?:#.*|set\s+-\w+(?:\s+\w+)?\s*)$", re.MULTILINE)
 _HERE_DOCUMENT = re.compile(r"""^([^\n]*?)<<-? *['"\\]?(\w+)['"]?([^\n]*)\n(.*?)^\t*\2$""", re.MULTILINE | re.DOTALL)
 _TARGET = re.compile(r"""(?<!>)> *['"]?([^\s'">&]+)""")
+_GIT_FOLDER_PARTS = {"HEAD": False, "objects": True, "refs": True}
+"""What every git folder holds, and whether each is a folder."""
 _LEAST_COPY, _LEAST_QUOTE, _LEAST_FILE = 6, 20, 40
 """Minimum lengths in characters, not counting white space. Shorter texts can match by chance."""
 
@@ -44,8 +47,11 @@ def iter_file_texts(top: Path, base: Path) -> Iterator[tuple[str, str]]:
 
 
 def _iter_regular_files(top: Path) -> Iterator[Path]:
-    walked = (Path(folder, name) for folder, _, names in _walk_without_git(top) for name in sorted(names))
-    return iter([top]) if top.is_file() else (path for path in walked if path.is_file() and not path.is_symlink())
+    if top.is_file():
+        yield top
+    for folder in walk_folders(top):
+        folder.subfolders = [entry for entry in folder.subfolders if entry.name != ".git"]
+        yield from (Path(entry) for entry in folder.entries if entry.is_file(follow_symlinks=False))
 
 
 def _is_too_large(path: Path) -> bool:
@@ -115,12 +121,12 @@ def _find_git_histories(workspace: Path) -> Iterator[str]:
 
     The workspace's own `.git` is left out, since it has only one commit.
     """
-    for folder, below, names in os.walk(workspace):
-        below.sort()
-        if "HEAD" in names and {"objects", "refs"} <= set(below):
-            below.clear()
-            if Path(folder) != workspace / ".git":
-                yield os.path.relpath(folder, workspace)
+    for folder in walk_folders(workspace):
+        is_folder = {entry.name: os.path.isdir(entry) for entry in folder.entries if entry.name in _GIT_FOLDER_PARTS}
+        if is_folder == _GIT_FOLDER_PARTS:
+            folder.subfolders.clear()
+            if folder.prefix != ".git/":
+                yield os.path.relpath(folder.path, workspace)
 
 
 def _contains_key(file: ComparableFile, key: ComparableFile) -> bool:
@@ -147,9 +153,3 @@ def _find_longest_word(text: str) -> str:
 
 def _read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def _walk_without_git(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    for folder, below, names in os.walk(top):
-        below[:] = sorted(name for name in below if name != ".git")
-        yield folder, below, names

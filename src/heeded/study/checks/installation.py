@@ -25,6 +25,7 @@ from heeded.study.workspace.arms import find_imported_entries, get_study_agent, 
 from heeded.study.workspace.preparation import PreparedWorkspace
 from heeded.util.digests import compute_version
 from heeded.util.text import abbreviate_list
+from heeded.util.walking import walk_folders
 
 JOIN_IMPORTS_HINT = "`heeded study init --addon` joins a file and its imports into one."
 
@@ -157,10 +158,9 @@ def _check_broken_links(arm: str, source: Path) -> Iterator[CheckItem]:
     A link that worked in the original folder may lead nowhere from its copy.
     """
     broken = []
-    for folder, below, names in os.walk(source):
-        below[:] = [name for name in below if name not in _UNREAD_FOLDERS]
-        paths = (os.path.join(folder, name) for name in sorted(names))
-        broken += [os.path.relpath(path, source) for path in paths if not os.path.exists(path)]
+    for folder in walk_folders(source):
+        folder.subfolders = [entry for entry in folder.subfolders if entry.name not in _UNREAD_FOLDERS]
+        broken += [folder.prefix + entry.name for entry in folder.entries if not os.path.exists(entry)]
     if broken:
         message = f"{source.name} has links that lead nowhere, so this arm lacks {abbreviate_list(broken)}."
         yield build_failed_item(

@@ -18,8 +18,8 @@ from heeded.study.mining.instructions import clean_message
 from heeded.study.mining.records import CandidateCommit, CommitRejection
 from heeded.study.spec.schema import TaskSpec
 from heeded.study.workspace.changes import matches_path_patterns
-from heeded.study.workspace.trees import run_git, split_git_names
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git, split_git_names
 
 SUBMODULE_MODE = "160000"
 

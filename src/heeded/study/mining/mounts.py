@@ -23,6 +23,7 @@ from heeded.study.mining.commits import (
 )
 from heeded.study.mining.records import CandidateCommit, MiningRecipe
 from heeded.util.errors import HeededError
+from heeded.util.walking import walk_folders
 
 _MIN_LINE_CHARS = 20
 """Counted without white space. Shorter lines can match by chance."""
@@ -65,10 +66,10 @@ def _has_tracked_files(top: Path, path: Path) -> bool:
 def index_mounted_files(mounts: Iterable[str], hidden: Sequence[Path]) -> MountedFileIndex:
     found, unseen = defaultdict(list), set(map(str, hidden))
     for mount in mounts:
-        for folder, below, names in os.walk(os.path.realpath(mount)):
-            below[:] = sorted(name for name in below if os.path.join(folder, name) not in unseen)
-            for name in names:
-                found[name].append(folder)
+        for folder in walk_folders(os.path.realpath(mount)):
+            folder.subfolders = [entry for entry in folder.subfolders if entry.path not in unseen]
+            for entry in folder.list_files():
+                found[entry.name].append(folder.path)
     return dict(found)
 
 

@@ -48,8 +48,9 @@ from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace.changes import find_changes
 from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
-from heeded.study.workspace.trees import open_scratch_folder, run_git
+from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git
 
 _STOPPED_MESSAGE = "Mining was stopped. Run the same command to resume."
 _MIN_RUNS, _MAX_RUNS = 3, 10

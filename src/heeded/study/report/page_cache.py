@@ -1,7 +1,6 @@
 """Caches a value computed from a study's folder for as long as none of the files that it depends on changes."""
 
 import os
-import stat
 import threading
 import time
 from collections import OrderedDict
@@ -15,6 +14,7 @@ from heeded.study.spec.digests import list_shared_artifacts
 from heeded.study.spec.schema import StudySpec
 from heeded.util.bounded_reads import MAX_FOLDER_FILES
 from heeded.util.errors import HeededError
+from heeded.util.walking import walk_folders
 
 T = TypeVar("T")
 StudyFileStamp = tuple[str, int, int, int, int]
@@ -79,17 +79,21 @@ def _iter_file_stamps(top: str, *, holds_tasks: bool) -> Iterator[StudyFileStamp
 
     Links are followed as the digests follow them: everywhere except in a task's workspace.
     """
-    waiting, seen = [(top, 0, True)], set[tuple[int, int, bool]]()
-    while waiting:
-        path, depth, follow = waiting.pop()
-        try:
-            found = os.stat(path, follow_symlinks=follow)
-            is_new = stat.S_ISDIR(found.st_mode) and (found.st_dev, found.st_ino, follow) not in seen
-            names = sorted(os.listdir(path)) if is_new else []
-        except OSError:
-            continue
-        yield path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-        if is_new:
-            seen.add((found.st_dev, found.st_ino, follow))
-            inner = follow and not (holds_tasks and depth == 2 and path.endswith("/workspace"))
-            waiting += [(f"{path}/{name}", depth + 1, inner) for name in names if name != ".git"]
+    yield from _stamp_path(top, follow_links=True)
+    for folder in walk_folders(top, skip=(".git",), follow_links=True, visited=set()):
+        for entry in folder.entries:
+            yield from _stamp_path(entry.path, follow_links=True)
+        if holds_tasks and folder.depth == 1:
+            folder.subfolders = [entry for entry in folder.subfolders if entry.name != "workspace"]
+            for inner in walk_folders(os.path.join(folder.path, "workspace"), skip=(".git",)):
+                for entry in inner.entries:
+                    yield from _stamp_path(entry.path, follow_links=False)
+
+
+def _stamp_path(path: str, *, follow_links: bool) -> list[StudyFileStamp]:
+    """Return the stamp of a path in a list, which is empty if the path leads nowhere."""
+    try:
+        found = os.stat(path, follow_symlinks=follow_links)
+    except OSError:
+        return []
+    return [(path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)]

@@ -16,9 +16,10 @@ from heeded.study.spec.loading import MAX_SPEC_BYTES
 from heeded.study.spec.schema import COMMAND_AGENT, StudyTask
 from heeded.study.trial.leaks import has_own_text
 from heeded.study.workspace.addons import find_importing_layout, follows_imports, read_addon_text
-from heeded.study.workspace.trees import list_repository_folders, resolve_task_commit, run_git
+from heeded.study.workspace.trees import list_repository_folders, resolve_task_commit
 from heeded.util.bounded_reads import read_text
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git
 
 _WRITTEN_FOR_IMPORTS = ("CLAUDE", "GEMINI")
 

@@ -39,6 +39,7 @@ from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, StudySpec
 from heeded.study.spec.validation import list_startable_agents, validate_spec
 from heeded.util.errors import HeededError
 from heeded.util.toml_file import TomlFile
+from heeded.util.walking import iter_files
 
 _MAX_ADDON_BYTES = 256 * 2**20
 
@@ -212,8 +213,8 @@ def _resolve_addon(addon: Path, folder: Path) -> Path:
     if refusal:
         raise HeededError(" ".join(refusal))
     size = 0
-    for path in source.rglob("*") if source.is_dir() else [source]:
-        size += path.stat().st_size if path.is_file() and ".git" not in path.parts[len(source.parts) :] else 0
+    for path in iter_files(source, skip=(".git",)) if source.is_dir() else [source]:
+        size += path.stat().st_size
         if size > _MAX_ADDON_BYTES:
             raise HeededError(f"{addon} is over {_MAX_ADDON_BYTES >> 20} MiB. Name the add-on's own folder or file.")
     return source

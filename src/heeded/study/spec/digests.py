@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path
@@ -14,7 +13,8 @@ from heeded.study.folder import SPEC
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners
 from heeded.study.spec.schema import Study, StudySpec, StudyTask, build_schedule
 from heeded.util.bounded_reads import check_folder_totals, hash_file
-from heeded.util.prerequisites import require_git
+from heeded.util.git import GitError, run_git
+from heeded.util.walking import walk_folders
 
 MISSING = "missing"
 
@@ -42,24 +42,23 @@ def iter_file_digests(top: Path, follow: Callable[[str], bool] = lambda _: False
 
     `follow` decides by name which links are followed. Any other link is digested by the text of its target.
     """
-    folders: list[tuple[str, str, tuple[str, ...]]] = [(str(top), "", (os.path.realpath(top),))]
     count = size = 0
     found: list[tuple[str, str, str | None]] = []  # Nothing is read until all is known to be within the limits.
-    while folders:
-        folder, prefix, above = folders.pop()
-        for entry in list(os.scandir(folder)):
-            if entry.name in _IGNORED_NAMES:
-                continue
-            check_folder_totals(top, count := count + 1, size)
-            name, is_link = prefix + entry.name, entry.is_symlink()
-            real = os.path.realpath(entry.path) if is_link else os.path.join(above[-1], entry.name)
-            if is_link and not (follow(name) and real not in above and os.path.exists(real)):
-                found.append((name, entry.path, digest_bytes(b"link\0" + os.fsencode(os.readlink(entry.path)))))
-            elif entry.is_dir():
-                folders.append((entry.path, f"{name}/", (*above, real)))
+    for folder in walk_folders(top, skip=_IGNORED_NAMES, follow_links=True, strict=True):
+        folder.subfolders = [
+            sub for sub in folder.subfolders if not sub.is_symlink() or follow(folder.prefix + sub.name)
+        ]
+        for entry in folder.entries:
+            count += 1
+            name = folder.prefix + entry.name
+            if entry.is_symlink() and not (
+                follow(name) and os.path.exists(folder.resolve_entry(entry)) and not folder.is_loop(entry)
+            ):
+                found.append((name, entry.path, digest_bytes(b"link\0" + os.fsencode(os.readlink(entry)))))
             elif entry.is_file():
-                check_folder_totals(top, count, size := size + entry.stat().st_size)
+                size += entry.stat().st_size
                 found.append((name, entry.path, None))
+            check_folder_totals(top, count, size)
     yield from ((name, digest or hash_file(path)) for name, path, digest in found)
 
 
@@ -152,6 +151,7 @@ def digest_path(path: Path) -> str:
 def _resolve_git_tree(repository: Path, commit: str | None) -> str:
     """Return the hash of a commit's tree. A branch or a tag can move while `task.toml` stays the same."""
     tree = f"{commit or 'HEAD'}^{{tree}}"
-    argv = [require_git("A study"), "-C", str(repository), "rev-parse", "--verify", "--end-of-options", tree]
-    done = subprocess.run(argv, env={"PATH": os.environ.get("PATH", os.defpath)}, capture_output=True, check=False)
-    return done.stdout.decode().strip() if done.returncode == 0 else MISSING
+    try:
+        return run_git(repository, "rev-parse", "--verify", "--end-of-options", tree).decode().strip()
+    except GitError:
+        return MISSING

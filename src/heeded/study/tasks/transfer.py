@@ -21,6 +21,7 @@ from heeded.study.spec.loading import NOT_HONOURED
 from heeded.study.workspace.trees import copy_folder, delete_path, read_unix_script
 from heeded.util.bounded_reads import MAX_FOLDER_BYTES, check_file
 from heeded.util.errors import HeededError
+from heeded.util.walking import list_tree
 
 TaskFormat = Literal["skill-creator", "plugin-evals", "harbor"]
 
@@ -166,8 +167,8 @@ def copy_input(source: Path, target: Path, top: Path) -> list[UnsupportedFeature
     if top.resolve().is_relative_to(source.resolve()):
         raise HeededError(f"--out lies inside {source}, which is to be copied. Give a folder elsewhere.")
     copy_folder(source, target)
-    real, paths = target.resolve(), (Path(at, name) for at, subs, files in os.walk(target) for name in subs + files)
-    strays = sorted(p for p in paths if p.is_symlink() and not Path(os.path.realpath(p)).is_relative_to(real))
+    real = target.resolve()
+    strays = [p for p in list_tree(target) if p.is_symlink() and not Path(os.path.realpath(p)).is_relative_to(real)]
     for link in strays:
         delete_path(link)
     return [

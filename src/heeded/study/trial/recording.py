@@ -16,7 +16,9 @@ from heeded.study import folder
 from heeded.study.spec.records import AgentPin, ArmProbe, CheckConditions, EndingCause, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, is_scripted
 from heeded.study.trial.metering import select_forwarded_calls, sum_call_costs, sum_call_usage, sum_use_by_model
+from heeded.util.atomic_writes import SHARED_MODE, replace_atomically
 from heeded.util.bounded_reads import hash_file
+from heeded.util.walking import iter_files
 
 CUT_OFF_DETAILS: dict[EndingCause, str] = {
     "interrupted": "The trial was interrupted.",
@@ -103,11 +105,9 @@ def read_logged_calls(out: Path, name: str = folder.GATEWAY_LOG) -> list[Gateway
 def write_trial_record(trial: TrialRecord, out: Path) -> TrialRecord:
     """Write `trial.json` atomically, with the digest of every other file in `out`."""
     record = out / folder.TRIAL
-    draft = record.with_suffix(".draft")
-    paths = sorted(path for path in out.rglob("*") if path.is_file() and path not in (record, draft))
+    paths = sorted(path for path in iter_files(out) if path != record)
     trial = replace(trial, files={path.relative_to(out).as_posix(): hash_file(path) for path in paths})
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(trial)) + b"\n")
-    draft.replace(record)
+    replace_atomically(record, msgspec.json.format(msgspec.json.encode(trial)) + b"\n", SHARED_MODE)
     return trial
 
 

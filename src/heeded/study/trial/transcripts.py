@@ -23,6 +23,7 @@ from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.builder import build_session
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.sandbox.gateway import GatewayTokens
+from heeded.util.walking import iter_files, list_tree
 
 MAX_BYTES = 512 * 2**20
 _DECLARED = "declared.json"
@@ -93,7 +94,7 @@ def save_transcript(agent: Agent, home: Path, target: Path) -> None:
         elif agent.is_transcript(str(path).removesuffix("-wal")):
             shutil.rmtree(target, ignore_errors=True)  # A part would be read as the whole, and miss uses.
             return
-    for database in [path for path in target.rglob("*") if agent.keeps_a_database and agent.is_transcript(str(path))]:
+    for database in [path for path in iter_files(target) if agent.keeps_a_database and agent.is_transcript(str(path))]:
         _merge_write_ahead_log(database)
 
 
@@ -131,7 +132,7 @@ def _iter_history_files(agent: Agent, home: Path) -> Iterator[Path]:
         if agent.keeps_a_database:
             paths = [path for path in root.glob("*") if agent.is_transcript(str(path).removesuffix("-wal"))]
         else:
-            paths = [Path(folder, name) for folder, _, names in os.walk(root) for name in names]
+            paths = list_tree(root)
         plain = (path for path in paths if not path.is_symlink() and path.is_file() and os.access(path, os.R_OK))
         yield from sorted(plain, key=lambda path: (not agent.is_transcript(str(path)), path))
 

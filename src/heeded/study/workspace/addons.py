@@ -35,6 +35,7 @@ from heeded.study.spec.schema import MAX_TEXT_BYTES
 from heeded.util.bounded_reads import check_folder, decode_text, hash_file, read_bytes
 from heeded.util.digests import compute_version, skill_version
 from heeded.util.errors import HeededError
+from heeded.util.walking import walk_folders
 
 GeneratedKind = Literal["placebo", "distractor"] | None
 
@@ -166,11 +167,9 @@ def digest_addon_content(source: Path) -> str:
     files = [source] if source.is_file() else []
     if source.is_dir():
         check_folder(source, (".git", "__pycache__"))
-    for folder, below, names in os.walk(source, followlinks=True):
-        below[:] = sorted(set(below) - {".git", "__pycache__"})
-        files += filter(
-            os.path.isfile, (Path(folder, name) for name in sorted(set(names) - {get_rules_path(SKILL_FILE)}))
-        )
+    for folder in walk_folders(source, follow_links=True):
+        folder.subfolders = [entry for entry in folder.subfolders if entry.name not in (".git", "__pycache__")]
+        files += [Path(entry) for entry in folder.list_files() if entry.name != get_rules_path(SKILL_FILE)]
     listing = [(str(file.relative_to(source)), hash_file(file)) for file in files]
     return hashlib.sha256(ascii(listing).encode()).hexdigest()
 

@@ -14,9 +14,10 @@ from typing import Literal
 
 from heeded.study.spec.records import FileChange, WorkspaceChanges
 from heeded.study.workspace.preparation import PreparedWorkspace, drop_ignored_files, is_below
-from heeded.study.workspace.trees import iter_tree_files, run_git, split_git_names
+from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.bounded_reads import format_size
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git, split_git_names
 
 MAX_BYTES = 2**30
 _MAX_BINARY_PATCH_BYTES = 16 * 2**20

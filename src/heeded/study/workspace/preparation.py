@@ -30,11 +30,10 @@ from heeded.study.workspace.trees import (
     export_tree,
     iter_tree_files,
     open_scratch_folder,
-    run_git,
-    split_git_names,
 )
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git, split_git_names
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _INDEXES = ("pip_index_url", "uv_index_url", "uv_default_index", "npm_config_registry")

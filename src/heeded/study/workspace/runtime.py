@@ -27,6 +27,7 @@ from heeded.study.spec.schema import COMMAND_AGENT, Study
 from heeded.study.workspace.trees import list_repository_folders
 from heeded.util.bounded_reads import MAX_FOLDER_BYTES, check_file, hash_file
 from heeded.util.errors import HeededError
+from heeded.util.walking import iter_files
 
 _AGENT_HOMES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "OPENCODE_CONFIG_DIR")
 _MAX_ADDON_FILES = 5000
@@ -92,7 +93,7 @@ def _list_treatments(study: Study) -> TreatmentTools:
     arms = study.spec.arms.values()
     tools = [study.root / entry for arm in arms for entry in arm.tools]
     addons = {(study.root / entry).resolve() for arm in arms for entry in arm.add}
-    inside = (file for addon in addons for file in islice(addon.rglob("*"), _MAX_ADDON_FILES))
+    inside = (file for addon in addons for file in islice(iter_files(addon), _MAX_ADDON_FILES))
     scripts = (file for file in (*addons, *inside) if os.access(file, os.X_OK))
     searches = [set({**study.spec.agent.variables, **arm.variables}.get("PATH", "").split(":")) for arm in arms]
     uneven = {entry for search in searches for entry in search if not all(entry in other for other in searches)}

@@ -1,13 +1,12 @@
-"""Walks, copies, deletes and exports trees of files, and runs git without any of the user's settings."""
+"""Lists, copies, deletes and exports trees of files."""
 
 import codecs
 import os
 import secrets
 import shutil
 import stat
-import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -16,17 +15,9 @@ from heeded.addons.staging import create_empty_repository
 from heeded.study.spec.schema import MAX_TEXT_BYTES, StudyTask
 from heeded.util.bounded_reads import check_folder, read_bytes
 from heeded.util.errors import HeededError, SizeLimitError
-from heeded.util.prerequisites import require_git
+from heeded.util.git import NEUTRAL_TIME, run_git
+from heeded.util.walking import walk_folders
 
-_NEUTRAL_TIME = 1_704_110_400
-_GIT_VARIABLES = {
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_ATTR_NOSYSTEM": "1",
-    **{f"GIT_{role}_NAME": "Developer" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_EMAIL": "developer@example.com" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_DATE": f"{_NEUTRAL_TIME} +0000" for role in ("AUTHOR", "COMMITTER")},
-}
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -44,32 +35,11 @@ _SHA256_DIGITS = 64
 _SHA256_CONFIG = "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectFormat = sha256\n"
 _NO_CONVERSION_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
 _VERSION_CONTROL_FOLDERS = (".git", ".hg", ".svn", ".jj", ".sl", ".bzr")
+_GIT_FOLDER_SPELLINGS = frozenset(f".{g}{i}{t}" for g in "gG" for i in "iI" for t in "tT")
 _CACHES = (
     *("__pycache__/", "*.py[co]", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".coverage"),
     *("*.egg-info/", ".tox/", ".venv/", "node_modules/", ".DS_Store"),
 )
-
-
-def run_git(folder: Path, *arguments: str | Path, names: Iterable[str] = (), **variables: str | Path) -> bytes:
-    """Run git in `folder` without the user's settings, and return its output.
-
-    `names` go to its input, each ended by a NUL.
-    """
-    done = subprocess.run(
-        [require_git("A study"), "-C", folder, *arguments],
-        input=b"".join(os.fsencode(name) + b"\0" for name in names),
-        env={**_GIT_VARIABLES, **variables},
-        capture_output=True,
-    )
-    # Status 1 without an error message only means that nothing matched.
-    if done.returncode > 1 or done.returncode < 0 or (done.returncode and done.stderr):
-        message = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise HeededError(f"git failed in {folder}: {message}. Correct that, then try again.")
-    return done.stdout
-
-
-def split_git_names(output: bytes) -> list[str]:
-    return os.fsdecode(output).split("\0")[:-1]
 
 
 def create_git_folder(git_folder: Path) -> None:
@@ -80,28 +50,24 @@ def create_git_folder(git_folder: Path) -> None:
     (git_folder / "info/exclude").write_text("\n".join(_CACHES) + "\n", encoding="utf-8")
 
 
-def iter_tree_files(top: Path, prefix: str = "") -> Iterator[str]:
+def iter_tree_files(top: Path) -> Iterator[str]:
     """Yield the path below `top` of each file and link outside any `.git`. No link is followed.
 
     Use it only on trees that heeded made, because it changes them: it makes unreadable entries readable, and deletes
     pipes and sockets.
     """
-    waiting = [prefix]
-    while waiting:
-        folder = waiting.pop()
-        _grant_permissions(os.path.join(top, folder), stat.S_IRWXU)
-        for entry in list(os.scandir(os.path.join(top, folder))):
-            if entry.name.lower() == ".git":
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                waiting.append(f"{folder}{entry.name}/")
-            elif entry.is_symlink():
-                yield folder + entry.name
+    _grant_permissions(str(top), stat.S_IRWXU)
+    for folder in walk_folders(top, skip=_GIT_FOLDER_SPELLINGS, strict=True):
+        for entry in folder.entries:
+            if entry.is_symlink():
+                yield folder.prefix + entry.name
+            elif entry.is_dir():
+                _grant_permissions(entry.path, stat.S_IRWXU)
             elif entry.is_file():
                 _grant_permissions(entry.path, stat.S_IRUSR)
-                yield folder + entry.name
+                yield folder.prefix + entry.name
             else:
-                os.unlink(entry.path)
+                os.unlink(entry)
 
 
 def _grant_permissions(path: str, rights: int) -> None:
@@ -122,21 +88,22 @@ def _delete_tree(top: str) -> None:
 
     An agent can nest folders deeper than `shutil.rmtree` can recurse, or than a path can be long.
     """
-    waiting, emptied = [top], []
-    while waiting:
-        folder = waiting.pop()
-        _grant_permissions(folder, stat.S_IRWXU)
-        if len(folder) - len(top) > _MAX_NESTED_PATH_CHARS:
-            os.rename(folder, nearer := os.path.join(top, secrets.token_hex(8)))
-            folder = nearer
-        emptied.append(folder)
-        for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                waiting.append(entry.path)
-            else:
-                os.unlink(entry.path)
-    for folder in reversed(emptied):
-        os.rmdir(folder)
+    _grant_permissions(top, stat.S_IRWXU)
+    roots, emptied = [top], []
+    while roots:
+        for folder in walk_folders(roots.pop(), strict=True):
+            emptied.append(folder.path)
+            for entry in folder.entries:
+                if entry.is_dir(follow_symlinks=False):
+                    _grant_permissions(entry.path, stat.S_IRWXU)
+                else:
+                    os.unlink(entry)
+            for entry in [entry for entry in folder.subfolders if len(entry.path) - len(top) > _MAX_NESTED_PATH_CHARS]:
+                folder.subfolders.remove(entry)
+                roots.append(os.path.join(top, secrets.token_hex(8)))
+                os.rename(entry, roots[-1])
+    for path in reversed(emptied):
+        os.rmdir(path)
 
 
 @contextmanager
@@ -168,8 +135,8 @@ def copy_folder(source: Path, target: Path, *, follow_links: bool = False) -> No
     except OSError as error:
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
         raise HeededError(f"Cannot copy {source}: {cause}. Correct that, then try again.") from None
-    for folder, _, _ in os.walk(target):
-        _grant_permissions(folder, stat.S_IRWXU)
+    for folder in walk_folders(target):
+        _grant_permissions(folder.path, stat.S_IRWXU)
 
 
 def _copy_writable(source: str, target: str) -> None:
@@ -186,7 +153,7 @@ def export_tree(task: StudyTask, target: Path) -> list[str]:
         copy_folder(task.folder / "workspace", target)
     names = sorted(iter_tree_files(target))
     for name in names:  # File times would tell which file the task's author touched last.
-        os.utime(target / name, (_NEUTRAL_TIME, _NEUTRAL_TIME), follow_symlinks=False)
+        os.utime(target / name, (NEUTRAL_TIME, NEUTRAL_TIME), follow_symlinks=False)
     return names
 
 

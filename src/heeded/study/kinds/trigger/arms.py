@@ -38,6 +38,7 @@ from heeded.study.workspace.trees import delete_path
 from heeded.util.digests import FRONT_MATTER
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
+from heeded.util.walking import list_tree
 
 SkillPages = Mapping[str, str]
 """A skill's Markdown files, by their path in its folder."""
@@ -314,9 +315,7 @@ def _iter_body_variants(
 
 def _read_pages(skill: Path) -> dict[str, str]:
     return {
-        file.relative_to(skill).as_posix(): read_addon_text(file)
-        for file in sorted(skill.rglob("*.md"))
-        if file.is_file()
+        file.relative_to(skill).as_posix(): read_addon_text(file) for file in list_tree(skill, ".md") if file.is_file()
     }
 
 

@@ -20,7 +20,7 @@ from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_
 from heeded.study.trial.verification.results import RunnerTally
 from heeded.study.workspace.changes import escape_path, matches_path_patterns
 from heeded.study.workspace.preparation import PreparedWorkspace
-from heeded.study.workspace.trees import run_git
+from heeded.util.git import run_git
 from heeded.util.text import abbreviate_list, pluralize
 
 FileReplacements = Mapping[str, str | None]

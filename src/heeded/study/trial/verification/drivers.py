@@ -14,6 +14,7 @@ import tomlkit
 
 from heeded.study.workspace.changes import matches_path_patterns
 from heeded.util.bounded_reads import read_text_prefix
+from heeded.util.walking import iter_files
 
 MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 IDLE_MAKEFILE = "all:\n\t@:\n%:\n\t@:\n"
@@ -119,7 +120,7 @@ def _copy_keys(source: dict[str, Any], target: dict[str, Any], keys: Iterable[st
 
 def read_test_scripts(tests: Path) -> str:
     """Return the text of the scripts in a task's `tests/` folder."""
-    scripts = (file for file in sorted(tests.rglob("*")) if file.suffix in _SCRIPT_SUFFIXES and file.is_file())
+    scripts = (file for file in sorted(iter_files(tests)) if file.suffix in _SCRIPT_SUFFIXES)
     return "\n".join(read_text_prefix(file, MAX_SOURCE_BYTES) for file in scripts)
 
 

@@ -38,9 +38,9 @@ from heeded.study.workspace.trees import (
     iter_tree_files,
     open_scratch_folder,
     read_unix_script,
-    run_git,
 )
 from heeded.util.errors import HeededError
+from heeded.util.git import run_git
 from heeded.util.text import abbreviate_list
 
 OUT_OF_SCOPE = "out_of_scope_change"
