@@ -8,7 +8,6 @@ from guards.replacements import (
     change_field,
     changes_argument,
     changes_result,
-    hide_folder,
     remove_item,
     returns,
     returns_argument,
@@ -19,15 +18,14 @@ from heeded.sandbox.gateway.meter import _drop_false_zeros
 from heeded.sandbox.supervisor import ResourceMonitor, StarterConfig, supervise
 from heeded.stats.verdict import decide_verdicts
 from heeded.study.checks.prompt_lint import _build_lint_item
-from heeded.study.folder import TRIALS
 from heeded.study.ledger.dataset import _check_evidence_files, _check_trial_records, find_plan_changes
 from heeded.study.ledger.entries import StudyLedger
-from heeded.study.ledger.lifecycle import _require_registered_agent, _require_unchanged_plan, find_existing_registration
-from heeded.study.ledger.trial_folders import locate_trial_folder, store_trial
+from heeded.study.ledger.lifecycle import _require_registered_agent, _require_unchanged_plan, has_trials
+from heeded.study.ledger.trial_folders import locate_trial_folder, refuse_if_on_record
 from heeded.study.report.builder import ReportInput
 from heeded.study.spec.metrics import build_trial_table
 from heeded.study.spec.records import CheckItem, TrialMachine, TrialRecord
-from heeded.study.spec.schema import ScheduleSlot, Study, _iter_shuffled_slots
+from heeded.study.spec.schema import ScheduleSlot, _iter_shuffled_slots
 from heeded.study.trial.execution import _TrialExecution
 from heeded.study.trial.launch import _hide_mount_sources
 from heeded.study.trial.metering import _sum_if_known
@@ -43,17 +41,11 @@ from heeded.study.trial.verification.verifier import (
 )
 from heeded.study.workspace.changes import _is_metadata, find_changes
 from heeded.study.workspace.preparation import PreparedWorkspace, drop_ignored_files, prepare_workspace
-from heeded.util.errors import RefusalError
 
 
 def _choose_agents_workspace(clean):
     tests: _TaskTests = get_running_arguments(_TaskTests._run_once)[0]
     return tests.prepared or clean
-
-
-def _overlook_trials(original, study: Study):
-    with hide_folder(study.root / TRIALS):
-        return original(study)
 
 
 def _is_whole_unless_pilot(_original, material: ReportInput):
@@ -89,13 +81,8 @@ def _choose_agents_home(_kept):
     return prepared.home
 
 
-def _overwrite_when_refused(original, ledger: StudyLedger, folder, trial: TrialRecord, *args, **kwargs):
-    try:
-        original(ledger, folder, trial, *args, **kwargs)
-    except RefusalError:
-        accepted = locate_trial_folder(ledger.root, trial.id)
-        shutil.rmtree(accepted)
-        folder.rename(accepted)
+def _clear_the_way(_original, ledger: StudyLedger, id: str, pilot: bool):
+    shutil.rmtree(locate_trial_folder(ledger.root, id, pilot), ignore_errors=True)
 
 
 _NO_TROUBLE = Swap(_describe_provider_error, returns(None))
@@ -125,7 +112,7 @@ GUARDS = [
     Guard(18, _USAGE, Swap(_drop_false_zeros, returns_argument(0))),
     Guard(19, "a_plan_changed_after_the_trials_gets_no_verdict", Swap(find_plan_changes, returns(()))),
     Guard(19, "a_run_that_meets_a_changed_plan_invalidates_it_for_good", Swap(_require_unchanged_plan, returns(None))),
-    Guard(19, "a_plan_cannot_be_registered_over_its_trials", Swap(find_existing_registration, _overlook_trials)),
+    Guard(19, "a_plan_cannot_be_registered_over_its_trials", Swap(has_trials, returns(False))),
     Guard(20, "an_extra_or_a_missing_trial_gets_no_verdict", Swap(_check_trial_records, returns([]))),
     Guard(20, "a_study_that_stopped_early_passes_no_gate", Swap(ReportInput.is_whole, _is_whole_unless_pilot)),
     Guard(
@@ -170,7 +157,7 @@ GUARDS = [
             read_saved_transcript, changes_argument(1, _choose_agents_home), inside=_TrialExecution._collect_transcript
         ),
     ),
-    Guard(26, "an_attempt_that_is_collected_again_overwrites_nothing", Swap(store_trial, _overwrite_when_refused)),
+    Guard(26, "an_attempt_that_is_collected_again_overwrites_nothing", Swap(refuse_if_on_record, _clear_the_way)),
     Guard(
         26, "any_edit_to_counted_evidence_voids_the_report_until_it_is_undone", Swap(_check_evidence_files, returns([]))
     ),

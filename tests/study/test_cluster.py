@@ -2,6 +2,8 @@
 
 import json
 import os
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import tomlkit
+from msgspec.structs import replace
 from support.command import EXECUTABLE, Heeded
 from support.live import eventually
 from support.made_up_studies import empty_check
@@ -19,10 +22,15 @@ from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, reacting_ste
 
 from heeded.sandbox.script import parse_script
 from heeded.sandbox.scripted_model import ScriptedModelServer
+from heeded.study.folder import TRIGGER_PLAN
+from heeded.study.kinds.trigger.detector import UseDetector
 from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.ledger.lifecycle import amend_study, register_study
 from heeded.study.runner.cluster import worker as worker_side
-from heeded.study.runner.cluster.transport import pack_study, unpack_study
+from heeded.study.runner.cluster.transport import StudyPackage, WorkOrder, pack_study, unpack_study
+from heeded.study.spec.schema import build_schedule
+from heeded.study.trial.execution import run_trial
+from heeded.study.trial.recording import TrialJob, TrialPolicy
 from heeded.util.git import run_git
 
 DASK = Path(sys.executable).with_name("dask")
@@ -34,9 +42,25 @@ KEY = "made-up-key-for-workers"
 def test_a_worker_gets_the_graders_script(tmp_path):
     script = '[[step]]\nsay = "PASS"\n'
     study = make_study(tmp_path / "study", grader={"script": "judge.toml"}, files={"judge.toml": script})
-    arrived = unpack_study(pack_study(study), tmp_path / "worker")
+    arrived = unpack_study(pack_study(StudyPackage(study, run_trial)), tmp_path / "worker").study
     assert (arrived.root / arrived.spec.grader.script).read_text() == script
     assert (arrived.tasks[0].folder / "solution/solve.sh").is_file()
+
+
+def test_a_worker_gets_all_that_makes_a_trial_a_trigger_trial(tmp_path):
+    study = make_study(tmp_path / "study", tasks=1)
+    shutil.rmtree(study.tasks[0].folder / "tests")
+    spec, task = replace(study.spec, sources=(TRIGGER_PLAN,)), replace(study.tasks[0], has_verifier=False)
+    study = replace(study, spec=spec, tasks=(task,))
+    arrived = unpack_study(pack_study(StudyPackage(study, run_trial)), tmp_path / "worker")
+    assert (arrived.study.spec.kind, arrived.study.tasks[0].has_verifier) == ("trigger", False)
+    assert arrived.run_trial is run_trial
+
+    detector = UseDetector(agent="codex", name="pdf", parts=(("skill", "pdf"),))
+    policy = TrialPolicy(is_answered=detector.is_answered, max_consecutive_provider_errors=3, flags_delivery=False)
+    order = WorkOrder("run", "attempt", "1", TrialJob(study, build_schedule(study)[0], 1, policy=policy))
+    sent = pickle.loads(pickle.dumps(order)).job.policy
+    assert (sent.is_answered.__self__, sent.max_consecutive_provider_errors) == (detector, 3)
 
 
 def test_a_worker_deletes_the_study_of_a_run_that_went_quiet(tmp_path, monkeypatch):

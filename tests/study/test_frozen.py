@@ -10,7 +10,7 @@ from support.studies import GUIDANCE, write_files
 
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_dataset, verify_study
-from heeded.study.ledger.status import read_status
+from heeded.study.runner.status import read_status
 from heeded.study.spec.loading import load_study
 from heeded.study.workspace.trees import run_git
 from heeded.util.errors import RefusalError

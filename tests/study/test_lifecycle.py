@@ -15,15 +15,18 @@ from typing import Any
 import msgspec
 import pytest
 from support import Heeded
+from support.made_up_studies import by_arm, played
 from support.studies import make_study, write_files, write_study, write_task
 
+from heeded.sandbox.gateway import GatewayTokens
 from heeded.study.ledger import entries as ledger
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger import trial_folders as evidence
 from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
-from heeded.study.ledger.status import read_status
+from heeded.study.report.builder import build_study_report
+from heeded.study.runner.status import read_status
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.records import AgentPin, CheckItem, StudyCheck, TrialRecord, ValidityFlag, VerificationResult
@@ -373,8 +376,19 @@ def test_status_is_the_same_whatever_the_results(sealed: Path, tmp_path: Path) -
     other = play(registered(tmp_path / "other", agent="tiny"), lambda _: "timed_out").root
     one, two = (msgspec.to_builtins(read_status(root)) for root in (sealed, other))
     assert {key for key in one if one[key] != two[key]} == {"id", "registered", "head", "next"}
-    spent = {"usd": 1.0, "tokens": None, "calls": 8, "unpriced": 0, "extra_usage_calls": 0}
+    spent = {"usd": 1.0, "tokens": None, "calls": 8, "unpriced": 0, "extra_usage_calls": 0, "tokens_unmeasured": 4}
     assert (one["done"], one["spent"]) == (4, spent)
+
+
+def test_status_and_report_agree_on_tokens_that_were_only_partly_measured(heeded: Heeded, tmp_path: Path) -> None:
+    usages = {1: GatewayTokens(input=70), 2: GatewayTokens()}
+    whole = GatewayTokens(input=10, cache_read=3, output=2)
+    root = played(tmp_path / "s", lambda slot: by_arm(slot) | {"usage": usages.get(slot.number, whole)}, tasks=2)
+    for spent in (read_status(root).spent, build_study_report(root).spent):
+        assert (spent.tokens, spent.tokens_unmeasured) == (30, 2)
+    assert "at least 30 tokens" in heeded("study", "status", str(root)).stdout
+    root = played(tmp_path / "whole", lambda slot: by_arm(slot) | {"usage": whole}, tasks=2)
+    assert "; 60 tokens" in heeded("study", "status", str(root)).stdout
 
 
 def test_the_commands(heeded: Heeded, sealed: Path) -> None:

@@ -11,12 +11,12 @@ from support.made_up_studies import empty_check
 from support.real_agents import bubblewrap_program
 from support.studies import PASS, make_study, run_step, shell_agent, write_study
 
+from heeded.study.kinds.effect import run_pilot, run_study
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.lifecycle import amend_study
 from heeded.study.ledger.trial_folders import read_pilot_trials
 from heeded.study.runner.records import RunOptions
-from heeded.study.runner.run import run_pilot, run_study
 from heeded.util.errors import HeededError
 
 
@@ -67,18 +67,18 @@ def test_a_run_follows_the_schedule_and_shows_no_result(heeded, registered):
 def test_the_budget_holds_across_jobs_and_runs_until_it_is_raised(heeded, registered):
     study = registered(agent="tiny", tasks=1, budget={"calls": 3})
     for _ in range(2):
-        outcome = run_study(study, heeded.env, jobs=2)
+        outcome = run_study(study, heeded.env, RunOptions(jobs=2))
         assert (outcome.stop.code, outcome.spend.calls) == ("budget", 3)
         assert sum(trial.calls for trial in read_dataset(study.root).attempts) == 3
     amend_study(study.root, "More funds.", {"calls": 10})
-    assert run_study(study, heeded.env, jobs=2).stop is None
+    assert run_study(study, heeded.env, RunOptions(jobs=2)).stop is None
     assert len(read_dataset(study.root).counted) == 2
 
 
 def test_a_raised_budget_for_each_trial_reaches_the_trials(heeded, registered):
     study = registered(agent="tiny", tasks=1, budget={"trial_calls": 1})
     amend_study(study.root, "One call is too few.", {"trial_calls": 2})
-    assert run_study(study, heeded.env, jobs=2).spend.calls == 4
+    assert run_study(study, heeded.env, RunOptions(jobs=2)).spend.calls == 4
 
 
 def test_a_quota_stops_the_run_and_says_how_to_resume(heeded, registered):
@@ -99,7 +99,9 @@ def test_waiting_on_a_quota_tries_the_same_slot_again(heeded, registered):
         if len(waits - {None}) == 2:
             stop.set()
 
-    assert run_study(study, heeded.env, on_quota="wait", progress=watch, stop=stop).stop.code == "interrupted"
+    assert (
+        run_study(study, heeded.env, RunOptions(on_quota="wait", progress=watch, stop=stop)).stop.code == "interrupted"
+    )
     first, second = read_dataset(study.root).attempts
     assert second.id == "00001-2" and second.began >= min(waits - {None}) > first.began
 
@@ -113,7 +115,7 @@ def test_an_outage_stops_the_run_before_it_uses_up_a_slot(heeded, registered):
 
 def test_replacements_end_at_the_registered_limit(heeded, registered):
     study = registered(agent="tiny", tasks=1, steps=[{"error": {"status": 500}}], decision={"replacements": 1})
-    outcome = run_study(study, heeded.env, jobs=2)
+    outcome = run_study(study, heeded.env, RunOptions(jobs=2))
     dataset = read_dataset(study.root)
     assert (outcome.stop, outcome.exhausted, len(dataset.exhausted), len(dataset.attempts)) == (None, 2, 2, 4)
 
@@ -139,7 +141,7 @@ def test_no_trial_starts_that_the_pilot_says_would_not_fit_a_window(heeded, regi
     assert pilot.windows == {"5h": pytest.approx(0.3)}
     stop = run_study(study, heeded.env).stop
     assert (stop.code, stop.until.timestamp(), endings(study)) == ("window", resets, [])
-    assert run_study(study, heeded.env, forget_usage=True).filled == 1
+    assert run_study(study, heeded.env, RunOptions(forget_usage=True)).filled == 1
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
@@ -190,7 +192,7 @@ def test_a_pilot_spends_nothing_on_a_study_that_fails_its_check(heeded):
 def test_a_malformed_cluster_address_plays_nothing_here(heeded, registered, address):
     study = registered()
     with pytest.raises(HeededError, match="No scheduler answers"):
-        run_study(study, heeded.env, cluster=address)
+        run_study(study, heeded.env, RunOptions(cluster=address))
     assert not endings(study)
 
 

@@ -9,7 +9,7 @@ import pytest
 from heeded.sandbox.gateway import GatewayTokens
 from heeded.study.kinds.trigger.cases import TriggerCase, assign_splits
 from heeded.study.kinds.trigger.checks import lint_cases
-from heeded.study.kinds.trigger.execution import calibrate_budget
+from heeded.study.kinds.trigger.kind import calibrate_budget
 from heeded.study.kinds.trigger.rates import TrialUse, compute_arm_rates, judge_gate
 from heeded.study.kinds.trigger.records import EXPECTATIONS, TriggerArmResult, TriggerThresholds
 from heeded.study.kinds.trigger.subject import TriggerSubject

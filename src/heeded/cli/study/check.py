@@ -15,10 +15,11 @@ from heeded.cli.study.ledger import folder_argument
 from heeded.reports.wording import estimate_tokens, format_usd
 from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION
+from heeded.study.kinds.effect import EffectKind
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.known_folders import remember_study_folder
-from heeded.study.spec.digests import digest_plan
+from heeded.study.runner.trial_runner import TrialRunner
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.records import ArmProbe, CheckItem, StudyCheck, StudyForecast
 from heeded.study.spec.schema import Study
@@ -169,19 +170,14 @@ def register_command(folder: Path, as_json: bool) -> None:
     Exits 1 if the check fails.
     """
     study = load_study(folder)
-    registration = earlier = lifecycle.find_existing_registration(study)
+    registration, check = TrialRunner(study, EffectKind(show_progress), os.environ).register()
+    if check and not as_json:
+        print_check(check)
     if registration is None:
-        lifecycle.resolve_predecessor(study, digest_plan(study))  # A barred task is refused before the slow check.
-        check = check_study(study, os.environ, show_progress)
-        lifecycle.record_check(study, check)
-        if not as_json:
-            print_check(check)
-        if not check.passed:
-            if as_json:
-                print_json({"registered": False, "check": check})
-            click.echo("The study is not registered. Fix what failed, then register it again.", err=True)
-            sys.exit(1)
-        registration = lifecycle.register_study(study, check)
+        if as_json:
+            print_json({"registered": False, "check": check})
+        click.echo("The study is not registered. Fix what failed, then register it again.", err=True)
+        sys.exit(1)
     remember_study_folder(study.root, os.environ)
     head, trials = read_ledger(study.root).head, len(registration.schedule)
     if as_json:
@@ -189,7 +185,7 @@ def register_command(folder: Path, as_json: bool) -> None:
         print_json({"registered": True, **facts, "digests": registration.digests, "check": registration.check})
         return
     screen = get_current_place().make_screen()
-    if earlier:
+    if check is None:
         screen.print_line(
             f"This plan is registered already, as {registration.id} on {format_minute(registration.time)}."
         )

@@ -13,11 +13,10 @@ from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import print_check, show_progress
 from heeded.cli.study.report import print_report
 from heeded.cli.study.run import exit_if_stopped, print_outcome, watch_run
-from heeded.study.checks.full_check import check_study
-from heeded.study.ledger import lifecycle
+from heeded.study.kinds.effect import EffectKind, run_study
 from heeded.study.report.builder import build_study_report
-from heeded.study.runner.records import RunOutcome
-from heeded.study.runner.run import run_study
+from heeded.study.runner.records import RunOptions, RunOutcome
+from heeded.study.runner.trial_runner import TrialRunner
 from heeded.study.scaffold.writer import write_scaffold
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import COMMAND_AGENT, Study
@@ -67,12 +66,11 @@ def demo_command(agent: str, keep: Path | None, backend: str, as_json: bool) -> 
 def _check_and_register(study: Study, variables: dict[str, str], screen: TerminalScreen | None) -> None:
     if screen:
         screen.print_heading("1. check")
-    check = check_study(study, variables, show_progress)
-    lifecycle.record_check(study, check)
-    failed = next((item for item in check.items if item.status == "failed"), None)
-    if failed:
+    registration, check = TrialRunner(study, EffectKind(show_progress), variables).register()
+    assert check, "The demo's study is new."
+    if registration is None:
+        failed = next(item for item in check.items if item.status == "failed")
         raise HeededError(f"The demo cannot run here. {failed.message} {failed.next or 'Try another --agent.'}")
-    registration = lifecycle.register_study(study, check)
     if screen:
         print_check(check)
         screen.print_heading("2. register")
@@ -83,7 +81,7 @@ def _run_trials(study: Study, variables: dict[str, str], screen: TerminalScreen 
     if screen:
         screen.print_heading("3. run")
     with watch_run() as (progress, stop):
-        outcome = run_study(study, variables, jobs=_JOBS, progress=progress, stop=stop)
+        outcome = run_study(study, variables, RunOptions(jobs=_JOBS, progress=progress, stop=stop))
     if screen:
         print_outcome(screen, outcome)
     elif outcome.stop:

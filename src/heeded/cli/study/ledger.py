@@ -11,9 +11,9 @@ import click
 
 from heeded.cli.context import get_current_place, json_option
 from heeded.cli.output import format_minute, print_json
-from heeded.study.ledger.dataset import IntegrityReport, verify_study
+from heeded.study.ledger.dataset import SUCCESSOR_HINT, IntegrityReport, verify_study
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
-from heeded.study.ledger.status import SUCCESSOR_HINT, StudyStatus, format_money_spent, read_status
+from heeded.study.runner.status import StudyStatus, format_money_spent, read_status
 from heeded.study.spec.budget import describe_limits, format_extra_usage_note
 from heeded.study.spec.records import TrialEnding
 from heeded.util.errors import HeededError
@@ -81,7 +81,8 @@ def _iter_spending(found: StudyStatus) -> Iterator[str]:
     yield "no cost (scripted model)" if found.scripted else format_money_spent(found)
     for used, limit, unit in ((spent.tokens, budget.tokens, "token"), (spent.calls, budget.calls, "call")):
         if used is not None:
-            yield pluralize(used, unit) + ("" if limit is None else f" of {limit:,}")
+            at_least = "at least " if unit == "token" and spent.tokens_unmeasured else ""
+            yield at_least + pluralize(used, unit) + ("" if limit is None else f" of {limit:,}")
 
 
 _MAX_PROBLEMS = 20

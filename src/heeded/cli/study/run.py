@@ -21,10 +21,10 @@ from heeded.cli.study.ledger import folder_argument
 from heeded.reports.wording import format_usd
 from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION
+from heeded.study.kinds.effect import PilotSummary, run_pilot, run_study
 from heeded.study.ledger.dataset import join_names
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.runner.records import QuotaPolicy, RunOptions, RunOutcome, RunProgress, RunStop
-from heeded.study.runner.run import PilotSummary, run_pilot, run_study
+from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop
 from heeded.study.runner.spending import RunSpending, iter_spend_notes
 from heeded.study.spec.budget import DefaultBudget, describe_budget
 from heeded.study.spec.loading import load_study
@@ -64,36 +64,19 @@ _run_options = combine_options(
 @folder_argument
 @_run_options
 @json_option
-def run_command(
-    folder: Path,
-    jobs: int | None,
-    cluster: str | None,
-    on_quota: QuotaPolicy,
-    forget_usage: bool,
-    allow_extra_usage: bool,
-    as_json: bool,
-) -> None:
+def run_command(folder: Path, as_json: bool, **given: Any) -> None:
     """Run the registered trials, or resume them. Progress shows no results.
 
     Exits 1 if the run stops early, and 130 after Ctrl-C. The same command resumes it.
     """
     study = load_study(folder)
     with watch_run() as (progress, stop):
-        outcome = run_study(
-            study,
-            os.environ,
-            jobs=jobs,
-            cluster=cluster,
-            on_quota=on_quota,
-            progress=progress,
-            stop=stop,
-            forget_usage=forget_usage,
-            allow_extra_usage=allow_extra_usage,
-            announce=partial(_announce_budget, folder),
-        )
+        options = RunOptions(progress=progress, stop=stop, announce=partial(_announce_budget, folder), **given)
+        outcome = run_study(study, os.environ, options)
+    jobs, cluster = options.jobs, options.cluster
     place = shlex.quote(str(folder))
     flags = f" --jobs {jobs}" * bool(jobs) + (f" --cluster {shlex.quote(cluster)}" if cluster else "")
-    again = f"heeded study run {place}{flags}" + " --allow-extra-usage" * allow_extra_usage
+    again = f"heeded study run {place}{flags}" + " --allow-extra-usage" * options.allow_extra_usage
     step = (
         _suggest_step_after_stop(outcome.stop, study.root, place, again)
         if outcome.stop
@@ -251,7 +234,7 @@ def _format_time_left(seconds: float) -> str:
 @click.option("--tasks", type=click.IntRange(1), metavar="N", help="Only so many tasks, drawn by the study's seed.")
 @_run_options
 @json_option
-def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, **playing: Any) -> None:
+def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, **given: Any) -> None:
     """Run the free check, then trials that inform power, cost and usage windows, and never count.
 
     These trials call your model, and spend the study's budget. Each pilot adds to those before it.
@@ -272,7 +255,7 @@ def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, 
         click.echo("No trial was run. Fix what failed, then run the pilot again.", err=True)
         sys.exit(1)
     with watch_run() as (progress, stop):
-        options = RunOptions(progress=progress, stop=stop, announce=partial(_announce_budget, folder), **playing)
+        options = RunOptions(progress=progress, stop=stop, announce=partial(_announce_budget, folder), **given)
         pilot = run_pilot(study, os.environ, check, repeats=repeats, tasks=tasks, options=options)
     expected = forecast_study(study, read_pilot_trials(study.root))
     step = f"heeded study {'run' if (study.root / REGISTRATION).exists() else 'register'} {place}"

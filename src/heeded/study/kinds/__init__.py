@@ -1,1 +1,4 @@
-"""Kinds of study that ask their own question with the shared ledger, trials and runner. Start with `trigger/`."""
+"""The kinds of study. Each gives `TrialRunner` a `StudyKind`, and its commands one function to call.
+
+`effect.py` asks whether an add-on helps, and is the one to read first. `trigger/` asks whether a model chooses it.
+"""

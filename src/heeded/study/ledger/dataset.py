@@ -25,6 +25,8 @@ from heeded.study.spec.schema import ScheduleSlot, StudyBudget
 from heeded.util.errors import HeededError
 from heeded.util.text import abbreviate_list
 
+SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
+
 _PAUSE_CAUSES = frozenset({"interrupted", "study_budget", "quota"})
 _MAX_LISTED = 5
 

@@ -19,6 +19,7 @@ import msgspec
 from heeded.stats.records import UNCOUNTED_ENDINGS
 from heeded.study.folder import CHECK, REGISTRATION, TRIALS
 from heeded.study.ledger.dataset import (
+    SUCCESSOR_HINT,
     StudyDataset,
     StudyDeviation,
     compute_amended_budget,
@@ -32,7 +33,6 @@ from heeded.study.ledger.dataset import (
 )
 from heeded.study.ledger.entries import LedgerEvent, StudyLedger, read_ledger
 from heeded.study.ledger.frozen_copies import digest_sealed_plan, freeze_external_files
-from heeded.study.ledger.status import SUCCESSOR_HINT
 from heeded.study.ledger.trial_folders import find_trial, finish_storing_trials, read_trial_record, store_trial
 from heeded.study.spec import digests
 from heeded.study.spec.records import AgentPin, StudyCheck, StudyRegistration, TrialEnding, TrialRecord
@@ -70,11 +70,16 @@ def find_existing_registration(study: Study) -> StudyRegistration | None:
         raise RefusalError(
             f"{describe_plan_changes(changes)} A study is registered once. Undo the change, or {SUCCESSOR_HINT}"
         )
-    if not registration and any((study.root / TRIALS).glob("*/")):
+    if not registration and has_trials(study.root):
         raise RefusalError(
             f"{study.root / TRIALS} holds trials, and a plan must come before its trials. Move them away."
         )
     return registration
+
+
+def has_trials(root: Path) -> bool:
+    """Return whether the folder holds any trial, whether or not the ledger names it."""
+    return any((root / TRIALS).glob("*/"))
 
 
 def register_study(study: Study, check: StudyCheck) -> StudyRegistration:

@@ -93,11 +93,17 @@ def store_trial(ledger: StudyLedger, folder: Path, trial: TrialRecord, digest: s
     _sync_tree(folder)
     evidence = digest_listing(iter_file_digests(folder))
     with ledger.lock_for_writing():
-        if os.path.lexists(target) or any(e.trial == trial.id and e.event == event for e in ledger.entries):
-            step = f"heeded study verify {ledger.root}"
-            raise RefusalError(f"Trial {trial.id} is on record, and evidence is written once. See: {step}")
+        refuse_if_on_record(ledger, trial.id, pilot)
         ledger.append(event, trial=trial.id, digest=digest, evidence=evidence)
         _move_into_place(folder, target)
+
+
+def refuse_if_on_record(ledger: StudyLedger, id: str, pilot: bool) -> None:
+    """Raise if the trial has a folder or an entry already, since evidence is written only once."""
+    entries = ledger.find_entries("pilot" if pilot else "trial")
+    if os.path.lexists(locate_trial_folder(ledger.root, id, pilot)) or any(entry.trial == id for entry in entries):
+        step = f"heeded study verify {ledger.root}"
+        raise RefusalError(f"Trial {id} is on record, and evidence is written once. See: {step}")
 
 
 def finish_storing_trials(ledger: StudyLedger) -> None:

@@ -17,10 +17,11 @@ from heeded.study.report.records import (
     TotalSpending,
     TreatmentDelivery,
 )
+from heeded.study.runner.spending import list_attempt_use, sum_spending
 from heeded.study.spec.metrics import METRICS, RULE_METRIC_PREFIX, is_scored
 from heeded.study.spec.records import ArmProbe, TrialRecord
 from heeded.study.spec.schema import StudySpec
-from heeded.study.trial.metering import count_total_tokens, merge_model_use
+from heeded.study.trial.metering import merge_model_use
 
 TrialValueReader = Callable[[TrialRecord], float | None]
 
@@ -160,14 +161,10 @@ def _compute_mean_spending(
 
 
 def sum_attempt_spending(attempts: Sequence[TrialRecord]) -> TotalSpending:
-    usd = [trial.cost_usd for trial in attempts if trial.cost_usd is not None]
-    tokens = [total for trial in attempts if (total := count_total_tokens(trial.usage)) is not None]
+    total = sum_spending(list_attempt_use(trial, with_grader=False) for trial in attempts)
     return TotalSpending(
         attempts=len(attempts),
-        usd=sum(usd) if usd else None,
-        usd_unmeasured=len(attempts) - len(usd),
-        tokens=sum(tokens) if tokens else None,
-        tokens_unmeasured=len(attempts) - len(tokens),
+        **total._asdict(),
         by_model=merge_model_use(trial.by_model for trial in attempts),
         grader_by_model=merge_model_use(trial.grader_by_model for trial in attempts),
         extra_usage_calls=sum(trial.extra_usage_calls for trial in attempts),

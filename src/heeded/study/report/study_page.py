@@ -33,11 +33,11 @@ from heeded.study.ledger.dataset import (
     read_registration,
 )
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger, read_ledger
-from heeded.study.ledger.status import StudyStatus, format_money_spent, read_status
 from heeded.study.report.builder import ReportInput, assemble_report, collect_report_input
 from heeded.study.report.page_cache import SealedStudyCache
 from heeded.study.report.records import StudyReport
 from heeded.study.report.sections import StudyReportSection, build_report_sections, describe_report_subject
+from heeded.study.runner.status import StudyStatus, format_money_spent, read_status
 from heeded.study.spec.records import CheckItem, StudyPhase, TrialEnding, TrialRecord, ValidityFlagCode
 from heeded.study.spec.schema import Study
 from heeded.util.errors import HeededError

@@ -1,1 +1,4 @@
-"""Runs a study's schedule or its pilot, on this machine or on a cluster. Start with `run.py`, then `scheduler.py`."""
+"""Registers and runs a study of any kind, on this machine or on a cluster.
+
+Start with `trial_runner.py`. `kind.py` lists what it asks of a kind of study, and `scheduler.py` is its loop.
+"""

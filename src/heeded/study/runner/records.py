@@ -1,7 +1,7 @@
 """The input of a run, and the progress and outcome that it reports."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent import futures
 from datetime import datetime
 from pathlib import Path
@@ -10,12 +10,16 @@ from typing import Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from heeded.study.runner.spending import RunSpending
-from heeded.study.spec.records import StudyCheck, TrialRecord
-from heeded.study.spec.schema import ScheduleSlot, StudyBudget
-from heeded.study.trial.recording import TrialJob, TrialPolicy
+from heeded.study.spec.records import TrialRecord
+from heeded.study.spec.schema import StudyBudget
+from heeded.study.trial.metering import SharedMeter
+from heeded.study.trial.recording import TrialJob
+from heeded.study.workspace.runtime import StudyRuntime
 
 QuotaPolicy = Literal["stop", "wait"]
 StopCode = Literal["interrupted", "budget", "budget_unknown", "extra_usage", "quota", "window", "trouble", "void"]
+TrialFunction = Callable[[TrialJob, StudyRuntime, Path, SharedMeter, threading.Event], TrialRecord]
+"""Runs one attempt, and writes its record and evidence to the folder. It ends early once the event is set."""
 
 
 class RunStop(Struct, frozen=True):
@@ -61,23 +65,6 @@ class RunOptions(NamedTuple):
     allow_extra_usage: bool = False
     announce: Callable[[StudyBudget, RunSpending], object] | None = None
     """Called with the budget and the spending so far, before a real model is called."""
-    since: datetime | None = None
-    """When the run began, if it consists of several batches."""
-
-
-class TrialBatch(NamedTuple):
-    """The slots to run, with everything in which a study and its pilot differ."""
-
-    is_pilot: bool
-    check: StudyCheck
-    total: int
-    slots: Sequence[ScheduleSlot]
-    """The slots that are still open."""
-    attempts: Sequence[TrialRecord]
-    exhausted: int
-    accept: Callable[[Path], TrialRecord]
-    budget: Callable[[], StudyBudget]
-    policy: TrialPolicy = TrialPolicy()
 
 
 class TrialExecutor(Protocol):

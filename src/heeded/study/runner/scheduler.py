@@ -19,7 +19,8 @@ from msgspec.structs import replace
 from heeded.study import folder
 from heeded.study.ledger.dataset import uses_replacement
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop, TrialBatch, TrialExecutor
+from heeded.study.runner.kind import StudyKind
+from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop, TrialExecutor
 from heeded.study.runner.spending import (
     RunWait,
     StudyMeter,
@@ -28,8 +29,8 @@ from heeded.study.runner.spending import (
     iter_recorded_calls,
 )
 from heeded.study.spec.budget import calls_real_model, count_exempt_calls
-from heeded.study.spec.records import VOIDING_FLAGS, TrialRecord, format_trial_id
-from heeded.study.spec.schema import ScheduleSlot, Study, is_scripted
+from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, TrialRecord, format_trial_id
+from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, is_scripted
 from heeded.study.trial.recording import TrialJob, record_unfinished_trial
 
 
@@ -60,9 +61,24 @@ _MAX_CONSECUTIVE_SPOILED = 4
 _MAX_UNINFORMED_WAIT_SECONDS = 1800
 
 
+class TrialBatch(NamedTuple):
+    """The slots to run, with everything in which a study and its pilot differ."""
+
+    is_pilot: bool
+    check: StudyCheck
+    total: int
+    slots: Sequence[ScheduleSlot]
+    """The slots that are still open."""
+    attempts: Sequence[TrialRecord]
+    exhausted: int
+    accept: Callable[[Path], TrialRecord]
+    budget: Callable[[], StudyBudget]
+
+
 class _StartedTrial(NamedTuple):
     out: Path
-    troubles: int
+    spoiled_before: int
+    """How many attempts in a row had not counted when it started."""
 
 
 class TrialScheduler:
@@ -71,8 +87,12 @@ class TrialScheduler:
     It keeps counts and no trial records, so its memory does not grow with the trials' evidence.
     """
 
-    def __init__(self, study: Study, batch: TrialBatch, options: RunOptions) -> None:
+    def __init__(
+        self, study: Study, kind: StudyKind[Any], batch: TrialBatch, options: RunOptions, since: datetime | None
+    ) -> None:
+        """`since` is when the command ran its first batch, if this is a later one."""
         self._study, self._batch, self._options = study, batch, options
+        self._policy, self._max_fruitless_stops = kind.build_policy(is_pilot=batch.is_pilot), kind.max_fruitless_stops
         pilot = read_pilot_trials(study.root)
         trials = len(study.tasks) * study.spec.repeats * len(study.spec.arms)
         asked = (probe.model for probe in batch.check.arms.values())
@@ -82,7 +102,7 @@ class TrialScheduler:
             iter_recorded_calls(study, of_pilots=batch.is_pilot),
             others=iter_recorded_calls(study, of_pilots=not batch.is_pilot),
             allow_extra_usage=options.allow_extra_usage,
-            since=options.since,
+            since=since,
             exempt_calls=count_exempt_calls(batch.budget(), study.spec, trials, asked),
         )
         self.halt = threading.Event()
@@ -97,24 +117,30 @@ class TrialScheduler:
         self._stop: RunStop | None = None
         self._pause: RunWait | None = None
         self._running: dict[futures.Future[TrialRecord], _StartedTrial] = {}
-        self._consecutive_spoiled = self._quotas = 0
+        self._consecutive_spoiled = self._quotas = self._fruitless_stops = 0
         self._queue: list[tuple[bool, int, ScheduleSlot]] = []
         self._filled, self._exhausted = 0, batch.exhausted
         for trial in batch.attempts:
             self._count_attempt(trial)
         filled = {trial.slot.number for trial in batch.attempts if trial.counts}
-        for slot in batch.slots:
-            if slot.number not in filled:
-                self._enqueue(slot)
+        self._later = [slot for slot in batch.slots if slot.number not in filled]
+        self._failing: set[int] = set()
         self._filled = self._filled_before = len(filled)
         self._began = time.monotonic()
+
+    def begin_stage(self, last_block: float) -> None:
+        """Queue the open slots up to and including a block."""
+        for slot in self._later:
+            if slot.block <= last_block:
+                self._enqueue(slot)
+        self._later = [slot for slot in self._later if slot.block > last_block]
 
     def has_work(self) -> bool:
         return bool(self._running or (self._queue and not self._stop))
 
     def run(self, executor: TrialExecutor) -> None:
-        """Run trials until none is left or the run has to stop."""
-        while self.has_work():
+        """Run trials until the stage has none left or the run has to stop."""
+        while self.has_work() or self._skip_failing_slots():
             if self._options.stop and self._options.stop.is_set():
                 self._request_stop(RunStop("interrupted", "Interrupted."), at_once=True)
             room, wait = executor.get_capacity(), None
@@ -136,10 +162,27 @@ class TrialScheduler:
                 self._finish(future)
 
     def build_outcome(self) -> RunOutcome:
-        stop = self._stop if self._queue or (self._stop and self._stop.code == "void") else None
+        stop = self._stop if self._queue or self._later or (self._stop and self._stop.code == "void") else None
         if stop and stop.code == "budget" and (short := self.study_meter.find_shortfall()) and short.code == "budget":
             stop = RunStop(short.code, short.reason, budget_key=short.key)  # Calls under way have ended since.
         return RunOutcome(**self._collect_progress_fields(), stop=stop)
+
+    def _skip_failing_slots(self) -> bool:
+        """Withdraw a stop that single prompts may have caused, if the kind allows it. Returns whether work is left.
+
+        The slots that failed stay open for the next run.
+        """
+        if self._batch.is_pilot or self._max_fruitless_stops is None:
+            return False
+        if self._stop is None or self._stop.code not in ("quota", "trouble"):
+            return False
+        untried = [entry for entry in self._queue if entry[1] not in self._failing]
+        self._fruitless_stops += bool(self._queue)
+        if self._fruitless_stops >= self._max_fruitless_stops and self._queue and (untried or self._later):
+            return False
+        self._queue, self._stop, self._consecutive_spoiled = sorted(untried), None, 0
+        self._usage.forget_readings()
+        return bool(self._queue)
 
     def _find_reason_to_wait(self) -> RunWait | None:
         """Return why the next trial cannot start yet. If waiting cannot help or is not wanted, stop the run."""
@@ -171,7 +214,7 @@ class TrialScheduler:
         seed = f"pilot-{self._study.spec.seed}" if self._batch.is_pilot else self._study.spec.seed
         amended = replace(self._study, spec=replace(self._study.spec, budget=self.study_meter.budget))
         job = TrialJob(
-            amended, slot, attempt, check.arms.get(slot.arm), check.agent, seed, check.conditions, self._batch.policy
+            amended, slot, attempt, check.arms.get(slot.arm), check.agent, seed, check.conditions, self._policy
         )
         self._running[executor.start(job, out)] = _StartedTrial(out, self._consecutive_spoiled)
 
@@ -182,14 +225,16 @@ class TrialScheduler:
         self._count_attempt(trial)
         self._usage.record_trial(trial)
         if trial.counts:
-            self._consecutive_spoiled = self._quotas = 0
+            self._consecutive_spoiled = self._quotas = self._fruitless_stops = 0
             return
         self._enqueue(trial.slot)
+        if trial.cause not in ("interrupted", "study_budget"):
+            self._failing.add(trial.slot.number)
         if trial.cause == "quota":
             self._handle_spent_quota(trial)
         elif uses_replacement(trial) and trial.cause != "worker_lost":
             self._consecutive_spoiled = max(
-                self._consecutive_spoiled, started.troubles + 1
+                self._consecutive_spoiled, started.spoiled_before + 1
             )  # Concurrent failures count once.
             if self._consecutive_spoiled >= _MAX_CONSECUTIVE_SPOILED:
                 reason = f"{self._consecutive_spoiled} attempts in a row did not count. The last: {trial.detail}"
@@ -203,9 +248,9 @@ class TrialScheduler:
             self._uncounted[trial.cause or trial.ending] += 1
             return
         self._filled += 1
-        mark = next((mark for mark in trial.marks if mark.code in VOIDING_FLAGS), None)
-        if mark:
-            reason = f"Trial {trial.id} is marked {mark.code}, which voids a verdict. {mark.detail}"
+        flag = next((flag for flag in trial.marks if flag.code in VOIDING_FLAGS), None)
+        if flag:
+            reason = f"Trial {trial.id} is marked {flag.code}, which voids a verdict. {flag.detail}"
             self._request_stop(RunStop("void", reason, trial=trial.id), at_once=True)
 
     def _enqueue(self, slot: ScheduleSlot) -> None:
@@ -234,7 +279,7 @@ class TrialScheduler:
             self.halt.set()
 
     def _collect_progress_fields(self) -> dict[str, Any]:
-        done, left = self._filled - self._filled_before, len(self._queue) + len(self._running)
+        done, left = self._filled - self._filled_before, len(self._later) + len(self._queue) + len(self._running)
         return {
             "total": self._batch.total,
             "filled": self._filled,

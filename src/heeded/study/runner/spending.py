@@ -7,7 +7,7 @@ another trial can start.
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import chain, repeat
 from typing import Literal, NamedTuple
@@ -28,9 +28,45 @@ from heeded.study.trial.metering import (
     list_unpriced_models,
     merge_model_use,
     select_forwarded_calls,
+    sum_usage,
     sum_use_by_model,
 )
 from heeded.study.trial.recording import read_logged_calls
+
+
+class SpendingSum(NamedTuple):
+    """What is known of some spending, and how many of its parts are not. None if no part was measured."""
+
+    usd: float | None
+    usd_unmeasured: int
+    tokens: int | None
+    tokens_unmeasured: int
+
+
+def sum_spending(parts: Iterable[Sequence[ModelUse]]) -> SpendingSum:
+    """Add up spending, for the meter, the status and the report. A part is unmeasured if any use in it is."""
+    costs: list[list[float | None]] = []
+    sizes: list[list[int | None]] = []
+    for uses in parts:
+        costs.append([use.usd for use in uses])
+        sizes.append([count_total_tokens(use.usage) for use in uses])
+    usd = [cost for part in costs for cost in part if cost is not None]
+    tokens = [size for part in sizes for size in part if size is not None]
+    return SpendingSum(
+        usd=sum(usd) if usd else None,
+        usd_unmeasured=sum(None in part for part in costs),
+        tokens=sum(tokens) if tokens else None,
+        tokens_unmeasured=sum(None in part for part in sizes),
+    )
+
+
+def list_attempt_use(trial: TrialRecord, *, with_grader: bool) -> list[ModelUse]:
+    """Return what an attempt's agent used, and optionally its grader, as one part for `sum_spending`."""
+    uses = [ModelUse(trial.calls or 0, trial.usage, trial.cost_usd)]
+    if with_grader and (trial.grader_calls or trial.grader_usd is not None):
+        usage = sum_usage([use.usage for use in trial.grader_by_model.values()])
+        uses.append(ModelUse(trial.grader_calls, usage, trial.grader_usd))
+    return uses
 
 
 class RunSpending(Struct, frozen=True):
@@ -134,13 +170,12 @@ class StudyMeter:
     @property
     def spend(self) -> RunSpending:
         with self._lock:
-            billed = self._by_model.values()
-            sizes, costs = [count_total_tokens(use.usage) for use in billed], [use.usd for use in billed]
+            total = sum_spending([list(self._by_model.values())])
             return RunSpending(
                 calls=self._allowance.calls - self._other_calls,
                 charged_calls=self._allowance.calls,
-                tokens=sum(filter(None, sizes)) if billed and None not in sizes else None,
-                usd=sum(filter(None, costs)) if billed and None not in costs else None,
+                tokens=None if total.tokens_unmeasured else total.tokens,
+                usd=None if total.usd_unmeasured else total.usd,
                 charged_tokens=self._allowance.charged.tokens,
                 charged_usd=self._allowance.charged.usd,
                 extra_usage_calls=self._extra_usage_calls,
@@ -210,6 +245,12 @@ def iter_recorded_calls(study: Study, *, of_pilots: bool) -> Iterator[GatewayCal
             counts_scripts = bool(model and model.script)
             calls = select_forwarded_calls(read_logged_calls(attempt, name))
             yield from (call for call in calls if counts_scripts or not call.scripted)
+
+
+def read_total_spending(study: Study) -> RunSpending:
+    """Add up what a study and its pilots have spent together."""
+    calls = (call for of_pilots in (True, False) for call in iter_recorded_calls(study, of_pilots=of_pilots))
+    return StudyMeter(StudyBudget(), study.spec.prices, calls).spend
 
 
 def _order_broken_calls_last(calls: Iterable[tuple[GatewayCall, bool]]) -> Iterator[tuple[GatewayCall, bool]]:

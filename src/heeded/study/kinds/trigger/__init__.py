@@ -2,9 +2,9 @@
 
 Start with `measurement.py`. It takes a question (`plan.py`), made of a subject, cases and arms, through these steps.
 
-First, `registration.py` runs the free checks (`checks.py`, `smoke.py`) and writes a study. Then `execution.py` runs the
-controls and the trials against the real model. Last, `detector.py` reads each trial, and `rates.py` computes the rates
-and compares them with the thresholds.
+First, `writer.py` runs the free checks (`checks.py`, `smoke.py`) and writes a study. `TrialRunner` registers it, and
+runs its controls (`controls.py`) and its trials, as `kind.py` directs. Last, `detector.py` reads each trial, and
+`rates.py` computes the rates and compares them with the thresholds.
 
 `records.py` defines the result, and `saved_results.py` recomputes it from a folder.
 """

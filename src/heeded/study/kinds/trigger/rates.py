@@ -55,7 +55,7 @@ def compute_arm_rates(arm: TriggerArmResult, trials: Sequence[TrialUse]) -> Trig
             detail = next(one.detail for one in gone if one.lost == cause)
             reason = f"{len(gone):,} of {pluralize(len(group), f'`{expect}` trial')} did not count. {detail}".strip()
             status = "not_offered" if cause == "not_offered" else "invalid"
-            return replace(arm, status=status, reason=reason, next="Mend the cause, then measure again.")
+            return replace(arm, status=status, reason=reason, next="Fix the cause, then measure again.")
     late = sum(one.timed_out and not one.organic for one in valid)
     notes = [f"No use by the deadline, which counts as none: {pluralize(late, 'trial')}."] * bool(late)
     return replace(

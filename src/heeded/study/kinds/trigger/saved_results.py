@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from heeded.store.results import KnownStudyFolder
 from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RESULT, TRIGGER_RUN_HINT, check_folder_format, read_record_bytes
 from heeded.study.kinds.trigger.cases import TriggerCase
-from heeded.study.kinds.trigger.measurement import score_arm
+from heeded.study.kinds.trigger.kind import score_arm
 from heeded.study.kinds.trigger.plan import TriggerPlan, read_plan
 from heeded.study.kinds.trigger.rates import judge_gate
 from heeded.study.kinds.trigger.records import (

@@ -33,13 +33,13 @@ from heeded.study.runner.cluster.transport import (
     REPLY_TIMEOUT_SECONDS,
     RUN_STOPPED,
     CoordinatorAnswer,
+    StudyPackage,
     WorkerQuestion,
     WorkOrder,
     pack_study,
 )
 from heeded.study.runner.cluster.worker import forget_run, run_on_worker
 from heeded.study.spec.records import TrialRecord, format_trial_id
-from heeded.study.spec.schema import Study
 from heeded.study.trial.metering import SharedMeter
 from heeded.study.trial.recording import TrialJob, record_unfinished_trial
 from heeded.util.errors import HeededError
@@ -62,13 +62,13 @@ class ClusterExecutor:
     """Runs trials on a cluster's workers, and answers their questions about the budget."""
 
     def __init__(
-        self, client: Any, study: Study, study_meter: SharedMeter, halt: threading.Event, jobs: int | None
+        self, client: Any, package: StudyPackage, study_meter: SharedMeter, halt: threading.Event, jobs: int | None
     ) -> None:
         self._client, self._study_meter, self._halt, self._jobs = client, study_meter, halt, jobs
         self._run = f"heeded-{secrets.token_hex(8)}"
         # dask warns of so large a task, but unlike scattered data it outlives any worker.
         with warnings.catch_warnings(action="ignore"):
-            self._package = client.submit(bytes, pack_study(study), key=f"{self._run}-study")
+            self._package = client.submit(bytes, pack_study(package), key=f"{self._run}-study")
         self._questions = Queue(self._run, client)
         self._attempts: dict[str, _RemoteAttempt] = {}
         self._lock = threading.Lock()
@@ -181,7 +181,7 @@ class ClusterExecutor:
 
 @contextmanager
 def open_cluster(
-    address: str, study: Study, study_meter: SharedMeter, halt: threading.Event, jobs: int | None
+    address: str, package: StudyPackage, study_meter: SharedMeter, halt: threading.Event, jobs: int | None
 ) -> Iterator[ClusterExecutor]:
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -191,5 +191,5 @@ def open_cluster(
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         step = "Start one with `dask scheduler`, and pass the address that it prints."
         raise HeededError(f"No scheduler answers at {address}: {str(error).rstrip('.')}. {step}") from None
-    with client, closing(ClusterExecutor(client, study, study_meter, halt, jobs)) as cluster:
+    with client, closing(ClusterExecutor(client, package, study_meter, halt, jobs)) as cluster:
         yield cluster

@@ -10,12 +10,14 @@ import tarfile
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.decisions.tasks.files import INDEX, REVIVAL
 from heeded.sandbox.gateway.calls import GatewayCall
+from heeded.study.runner.records import TrialFunction
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners
 from heeded.study.spec.schema import Study, StudySpec, StudyTask
 from heeded.study.trial.recording import TrialJob
@@ -48,11 +50,19 @@ class WorkOrder(Struct):
     """The job without the study's tasks, which are in the study package."""
 
 
+class StudyPackage(NamedTuple):
+    """What every worker needs, whichever trial it runs."""
+
+    study: Study
+    run_trial: TrialFunction
+
+
 _PLAN, _TASKS = ".plan", ".tasks"
 
 
-def pack_study(study: Study) -> bytes:
+def pack_study(package: StudyPackage) -> bytes:
     """Pack only the files that the study names. Each keeps its location relative to the study's folder."""
+    study = package.study
     packed, root = io.BytesIO(), study.root.resolve()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive, tempfile.TemporaryDirectory() as made:
 
@@ -72,7 +82,7 @@ def pack_study(study: Study) -> bytes:
                 pack_path(word)
         tasks = [_pack_task(task, archive, Path(made, str(number))) for number, task in enumerate(study.tasks)]
         plan = Path(made, _PLAN)
-        plan.write_bytes(pickle.dumps(Study(root=root, spec=spec, tasks=tuple(tasks))))
+        plan.write_bytes(pickle.dumps(package._replace(study=replace(study, root=root, spec=spec, tasks=tuple(tasks)))))
         archive.add(plan, _PLAN)
     return packed.getvalue()
 
@@ -105,8 +115,7 @@ def _pack_task(task: StudyTask, archive: tarfile.TarFile, tree: Path) -> StudyTa
     archive.dereference = False
     archive.add(tree, str(home / "workspace"))
     archive.dereference = True
-    archive.add(task.folder / "tests", str(home / "tests"))
-    for name in ("solution", INDEX, REVIVAL):
+    for name in ("tests", "solution", INDEX, REVIVAL):
         if (task.folder / name).exists():
             archive.add(task.folder / name, str(home / name))
     return replace(task, folder=home, spec=replace(task.spec, repository=None, commit=None))
@@ -116,10 +125,12 @@ def _exclude_git_folder(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return None if Path(member.name).name == ".git" else member
 
 
-def unpack_study(package: bytes, place: Path) -> Study:
-    with tarfile.open(fileobj=io.BytesIO(package)) as archive:
+def unpack_study(packed: bytes, place: Path) -> StudyPackage:
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         archive.extractall(place, filter="tar")
-    study: Study = pickle.loads((place / _PLAN).read_bytes())
+    package: StudyPackage = pickle.loads((place / _PLAN).read_bytes())
+    study = package.study
     root = place / study.root.relative_to(study.root.anchor)
     root.mkdir(parents=True, exist_ok=True)
-    return replace(study, root=root, tasks=tuple(replace(task, folder=place / task.folder) for task in study.tasks))
+    tasks = tuple(replace(task, folder=place / task.folder) for task in study.tasks)
+    return package._replace(study=replace(study, root=root, tasks=tasks))

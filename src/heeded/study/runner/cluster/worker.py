@@ -28,12 +28,11 @@ from heeded.study.runner.cluster.transport import (
     REPLY_TIMEOUT_SECONDS,
     RUN_STOPPED,
     CoordinatorAnswer,
+    StudyPackage,
     WorkerQuestion,
     WorkOrder,
     unpack_study,
 )
-from heeded.study.spec.schema import Study
-from heeded.study.trial.execution import run_trial
 from heeded.study.trial.launch import require_keys
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.util.errors import HeededError
@@ -80,7 +79,7 @@ class _RemoteMeter:
 
 class _UnpackedStudy(NamedTuple):
     folder: Path
-    study: Study
+    package: StudyPackage
     runtime: StudyRuntime
 
 
@@ -92,7 +91,7 @@ _IDLE_SECONDS = 10
 _PROCESS_RESOURCES = ExitStack()
 
 
-def run_on_worker(order: WorkOrder, package: bytes) -> bytes | None:
+def run_on_worker(order: WorkOrder, packed: bytes) -> bytes | None:
     """Run one trial, and return its folder as an archive.
 
     Returns None if the attempt already began on a worker that was lost.
@@ -102,7 +101,7 @@ def run_on_worker(order: WorkOrder, package: bytes) -> bytes | None:
         if meter.ask("begin"):
             return None
         stack.enter_context(_keep_unpacked(order.run))
-        place, study, runtime = _unpack_once(order, package)
+        place, (study, run_trial), runtime = _unpack_once(order, packed)
         threading.Thread(target=meter.poll_for_stop, daemon=True).start()
         out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
         study = replace(study, spec=replace(study.spec, budget=order.job.study.spec.budget))
@@ -140,30 +139,30 @@ def _use_private_temporary_folder() -> None:
     _PROCESS_RESOURCES.enter_context(use_private_temp_folder())
 
 
-def _unpack_once(order: WorkOrder, package: bytes) -> _UnpackedStudy:
+def _unpack_once(order: WorkOrder, packed: bytes) -> _UnpackedStudy:
     worker = get_worker()
     with _UNPACKING:
         if order.run not in _UNPACKED:
             _use_private_temporary_folder()
             place = Path(tempfile.mkdtemp())
             try:
-                _UNPACKED[order.run] = _unpack_and_validate(order, package, place)
+                _UNPACKED[order.run] = _unpack_and_validate(order, packed, place)
             except HeededError as error:
                 shutil.rmtree(place)
                 raise HeededError(f"On the worker {worker.name}: {error}") from None
         return _UNPACKED[order.run]
 
 
-def _unpack_and_validate(order: WorkOrder, package: bytes, place: Path) -> _UnpackedStudy:
+def _unpack_and_validate(order: WorkOrder, packed: bytes, place: Path) -> _UnpackedStudy:
     """Unpack the study, and raise before any trial starts if a problem on this worker would spoil them all."""
     if order.version != (installed := version("heeded")):
         raise HeededError(f"heeded is {installed}, not {order.version}. Install the same version everywhere.")
-    study = unpack_study(package, place)
-    runtime, pin = open_runtime(study, dict(os.environ)), order.job.pin
+    package = unpack_study(packed, place)
+    runtime, pin = open_runtime(package.study, dict(os.environ)), order.job.pin
     if pin and (pin.digest, pin.version) != (runtime.pin.digest, runtime.pin.version):
         raise HeededError(f"{runtime.pin.path} is not the agent that was checked, {pin.path}. Install that very build.")
-    require_keys(study, runtime.variables)
-    return _UnpackedStudy(place, study, runtime)
+    require_keys(package.study, runtime.variables)
+    return _UnpackedStudy(place, package, runtime)
 
 
 def forget_run(run: str) -> None:

@@ -1,9 +1,8 @@
-"""Write and register the study for one agent's trigger measurement, or reopen the one that a folder holds."""
+"""Run the free checks and write the study for one agent's trigger measurement, or reopen the one in a folder."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,11 +26,7 @@ from heeded.study.kinds.trigger.plan import (
     write_plan,
 )
 from heeded.study.kinds.trigger.records import StoppedCase, TriggerArmResult, TriggerObstacle
-from heeded.study.ledger import lifecycle
-from heeded.study.ledger.dataset import read_registration
-from heeded.study.ledger.entries import read_ledger
-from heeded.study.spec.digests import digest_plan
-from heeded.study.spec.records import StudyCheck
+from heeded.study.spec.records import ArmProbe, StudyRegistration
 from heeded.study.spec.schema import DecisionRuleSpec, Study, StudySpec
 from heeded.study.spec.validation import validate_spec
 from heeded.study.trial.launch import require_keys
@@ -43,40 +38,51 @@ _PROBE = TriggerCase("probe", "Carry on.", "may")
 _FLAGS = {"upstream": "--upstream", "key_env": "--key-env", "script": "--script", "timeout": "--timeout"}
 
 
-class RegisteredMeasurement(NamedTuple):
-    """One agent's registered measurement. With no `study`, the free checks left nothing to run."""
+class WrittenMeasurement(NamedTuple):
+    """One agent's study, with the arms and cases that passed the free checks."""
+
+    plan: TriggerPlan
+    detector: UseDetector
+    cases: Sequence[TriggerCase]
+    study: Study
+    runtime: StudyRuntime
+    probes: dict[str, ArmProbe]
+
+    @property
+    def models(self) -> set[str]:
+        """The models that the agent asked for in the probes."""
+        return {probe.model for probe in self.probes.values() if probe.model}
+
+
+class RefusedMeasurement(NamedTuple):
+    """The free checks left nothing to run. The plan's arms say why."""
 
     plan: TriggerPlan
     runtime: StudyRuntime | None
-    study: Study | None = None
-    check: StudyCheck | None = None
-    registration: str | None = None
 
 
-def register_measurement(
-    question: TriggerQuestion, root: Path, environment: UserEnvironment, notify: Callable[[str], object]
-) -> RegisteredMeasurement:
-    """Register a measurement in `root`, or reopen the one there if it asks the same question."""
-    digest = digest_question(question)
-    registration, _ = read_registration(read_ledger(root))
-    if registration is None:
-        return _register_new_study(question, digest, root, environment, notify)
+def reopen_measurement(
+    question: TriggerQuestion, root: Path, registration: StudyRegistration, environment: UserEnvironment
+) -> WrittenMeasurement:
+    """Reopen the study that is registered in `root`. Raises if it asks another question."""
     plan = read_plan(root)
-    if plan.digest != digest:
+    if plan.digest != digest_question(question) or plan.detector is None:
         raise RefusalError(
             f"{root} is frozen with another add-on, other cases or other options. Give a new folder with --out."
         )
-    tasks = tuple(build_case_task(case, root / "tasks" / case.id) for case in question.cases if case.id in plan.cases)
+    cases = [case for case in question.cases if case.id in plan.cases]
+    tasks = tuple(build_case_task(case, root / "tasks" / case.id) for case in cases)
     study = Study(root=root, spec=registration.spec, tasks=tasks)
     require_keys(study, environment.variables)
-    return RegisteredMeasurement(
-        plan, open_runtime(study, environment.variables), study, registration.check, registration.id
-    )
+    runtime = open_runtime(study, environment.variables)
+    return WrittenMeasurement(plan, plan.detector, cases, study, runtime, registration.check.arms)
 
 
-def _register_new_study(
-    question: TriggerQuestion, digest: str, root: Path, environment: UserEnvironment, notify: Callable[[str], object]
-) -> RegisteredMeasurement:
+def write_measurement(
+    question: TriggerQuestion, root: Path, environment: UserEnvironment, notify: Callable[[str], object]
+) -> WrittenMeasurement | RefusedMeasurement:
+    """Write each arm into `root` and check it at no cost, then write a study of the arms and cases that passed."""
+    digest = digest_question(question)
     subject, name = question.subject, question.agent.name
     spec = _build_spec(question, environment)
     _validate_spec(spec, root, environment)
@@ -88,13 +94,13 @@ def _register_new_study(
     except HeededError as error:
         broken = TriggerArmCheck(TriggerObstacle("invalid", str(error)))
         results = tuple(_build_arm_result(name, arm, each.label, broken, None) for arm, each in arms.items())
-        return RegisteredMeasurement(TriggerPlan(digest=digest, thresholds=question.thresholds, arms=results), None)
+        return RefusedMeasurement(TriggerPlan(digest=digest, thresholds=question.thresholds, arms=results), None)
     notify(f"{name}: checking, at no cost, that {subject.name} is offered and works")
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         checks = dict(zip(arms, pool.map(lambda arm: check_arm(study, arm, runtime, subject), arms), strict=True))
     plan = _build_plan(question, digest, arms, checks)
     if plan.detector is None:
-        return RegisteredMeasurement(plan, runtime)
+        return RefusedMeasurement(plan, runtime)
     passed = {arm: checked for arm, checked in checks.items() if not checked.obstacle}
     cases = [case for case in question.cases if case.id in plan.cases]
     spec = replace(spec, arms={arm: spec.arms[arm] for arm in passed}, sources=(TRIGGER_PLAN,))
@@ -103,16 +109,7 @@ def _register_new_study(
     delete_path(root / "tasks")
     study = Study(root=root, spec=spec, tasks=tuple(write_case_task(case, root / "tasks" / case.id) for case in cases))
     probes = {arm: checked.probe for arm, checked in passed.items() if checked.probe}
-    check = StudyCheck(
-        time=datetime.now(UTC),
-        digests=digest_plan(study),
-        items=(),
-        agent=runtime.pin,
-        arms=probes,
-        conditions=runtime.conditions,
-    )
-    registration = lifecycle.register_study(study, check)
-    return RegisteredMeasurement(plan, runtime, study, check, registration.id)
+    return WrittenMeasurement(plan, plan.detector, cases, study, runtime, probes)
 
 
 def _build_spec(question: TriggerQuestion, environment: UserEnvironment) -> StudySpec:

@@ -5,6 +5,7 @@ It is blind to results: nothing here separates passes from failures, or one arm 
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -12,14 +13,20 @@ from msgspec import Struct
 
 from heeded.reports.wording import format_usd
 from heeded.study.folder import TRIGGER_RUN_HINT
-from heeded.study.ledger.dataset import StudyDataset, StudyDeviation, find_study_root, load_last_check, read_records
+from heeded.study.ledger.dataset import (
+    SUCCESSOR_HINT,
+    StudyDataset,
+    StudyDeviation,
+    find_study_root,
+    load_last_check,
+    read_records,
+)
 from heeded.study.ledger.trial_folders import read_pilot_trials
+from heeded.study.runner.spending import list_attempt_use, sum_spending
 from heeded.study.spec.budget import compute_planned_budget
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.records import StudyPhase, TrialRecord
 from heeded.study.spec.schema import StudyBudget, build_schedule, is_scripted
-
-SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
 
 _NEXT_COMMAND = {"draft": "check", "checked": "register", "registered": "run", "running": "run"}
 
@@ -33,6 +40,8 @@ class SpendingSoFar(Struct, frozen=True, kw_only=True):
     unpriced: int
     """The number of attempts whose cost is unknown."""
     extra_usage_calls: int = 0
+    tokens_unmeasured: int = 0
+    """The number of attempts whose tokens are unknown. If there are any, `tokens` is a lower bound."""
 
 
 class StudyStatus(Struct, frozen=True, kw_only=True):
@@ -110,25 +119,19 @@ def _describe_without_result(deviation: StudyDeviation) -> str:
     return f"Trial {deviation.trial} reclassified: {deviation.reason}" if deviation.trial else deviation.text
 
 
-def _sum_spending(trials: tuple[TrialRecord, ...]) -> SpendingSoFar:
-    costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
-    calling = [trial for trial in trials if trial.calls is not None or trial.grader_calls]
-    calls = [(trial.calls or 0) + trial.grader_calls for trial in calling]
-    grading = [trial.grader_usd for trial in trials if trial.grader_usd is not None]
-    usages = [trial.usage for trial in trials]
-    usages += [use.usage for trial in trials for use in trial.grader_by_model.values()]
-    tokens = [n for use in usages for n in (use.input, use.cache_read, use.cache_write, use.output) if n is not None]
+def _sum_spending(trials: Sequence[TrialRecord]) -> SpendingSoFar:
+    total = sum_spending(list_attempt_use(trial, with_grader=True) for trial in trials)
+    calls = [
+        (trial.calls or 0) + trial.grader_calls for trial in trials if trial.calls is not None or trial.grader_calls
+    ]
     return SpendingSoFar(
-        usd=sum(costs + grading) if costs or grading else None,
-        tokens=sum(tokens) if tokens else None,
+        usd=total.usd,
+        tokens=total.tokens,
         calls=sum(calls) if calls else None,
-        unpriced=sum(map(_has_unknown_cost, trials)),
+        unpriced=total.usd_unmeasured,
         extra_usage_calls=sum(trial.extra_usage_calls for trial in trials),
+        tokens_unmeasured=total.tokens_unmeasured,
     )
-
-
-def _has_unknown_cost(trial: TrialRecord) -> bool:
-    return trial.cost_usd is None or bool(trial.grader_calls and trial.grader_usd is None)
 
 
 def _suggest_next_step(dataset: StudyDataset, phase: StudyPhase) -> str:

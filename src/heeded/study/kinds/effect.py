@@ -1,0 +1,134 @@
+"""The study that asks whether an add-on helps: whole tasks in each arm, scored by a verifier, and a verdict.
+
+Its pilot informs the estimates of power, cost and usage windows, and never counts towards the verdict.
+"""
+
+import random
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from heeded.study.checks.full_check import CheckProgressCallback, check_study
+from heeded.study.ledger.dataset import compute_amended_budget, read_registration
+from heeded.study.ledger.entries import read_ledger
+from heeded.study.ledger.known_folders import remember_study_folder
+from heeded.study.report.publishing import publish_study
+from heeded.study.runner.kind import StudyKind
+from heeded.study.runner.records import RunOptions, RunOutcome
+from heeded.study.runner.spending import UsageWindowTracker
+from heeded.study.runner.trial_runner import PilotPlan, TrialRunner
+from heeded.study.spec.budget import compute_planned_budget
+from heeded.study.spec.records import StudyCheck, TrialRecord
+from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, build_schedule, require_effect_study
+from heeded.util.errors import RefusalError
+
+
+class EffectKind(StudyKind[RunOutcome]):
+    """Runs the full check, and publishes the verdict. The run's own summary shows no result."""
+
+    def __init__(self, check_progress: CheckProgressCallback | None = None) -> None:
+        self._check_progress = check_progress
+
+    def check(self, study: Study, variables: Mapping[str, str]) -> StudyCheck:
+        return check_study(study, variables, self._check_progress)
+
+    def summarize(self, study: Study, variables: Mapping[str, str], outcome: RunOutcome) -> RunOutcome:
+        publish_study(study.root, variables)
+        return outcome
+
+
+def run_study(
+    study: Study,
+    variables: Mapping[str, str],
+    options: RunOptions | None = None,
+) -> RunOutcome:
+    """Run the open slots of a registered study, seal it if none is left, and publish its verdict."""
+    require_effect_study(study.root, study.spec)
+    remember_study_folder(study.root, variables)
+    try:
+        return TrialRunner(study, EffectKind(), variables).run(options or RunOptions())
+    except RefusalError:
+        publish_study(study.root, variables)  # A changed plan has just invalidated it, which withdraws its verdict.
+        raise
+
+
+class PilotSummary(Struct, frozen=True, kw_only=True):
+    """A summary of one pilot's trials. Nothing in it compares the arms."""
+
+    outcome: RunOutcome
+    tasks: int
+    endings: dict[str, int]
+    always_passed: tuple[str, ...]
+    always_failed: tuple[str, ...]
+    """Tasks that ended the same way in every trial of every arm, and so cannot show a difference in success."""
+    median_seconds: float | None
+    mean_usd: float | None
+    windows: dict[str, float]
+    """The share of each usage window that a trial takes, at the 90th percentile."""
+
+
+def run_pilot(
+    study: Study,
+    variables: Mapping[str, str],
+    check: StudyCheck,
+    *,
+    repeats: int,
+    tasks: int | None,
+    options: RunOptions,
+) -> PilotSummary:
+    """Run a pilot of `repeats` repeats on a random sample of `tasks` tasks, or on all of them if that is None."""
+    if not check.passed:
+        raise RefusalError(
+            f"The check failed, so nothing was spent. Fix what it reports, then: heeded study pilot {study.root}"
+        )
+    pilot = PilotPlan(check, _compute_budget(study, check), partial(_build_pilot_schedule, study, repeats, tasks))
+    outcome, trials = TrialRunner(study, EffectKind(), variables).run_pilot(pilot, options)
+    return _summarize_pilot(study, outcome, trials)
+
+
+def _compute_budget(study: Study, check: StudyCheck) -> StudyBudget:
+    """Return the study's budget, which its pilots share."""
+    ledger = read_ledger(study.root)
+    registration, _ = read_registration(ledger)
+    if registration:
+        return compute_amended_budget(registration, ledger)
+    asked = (probe.model for probe in check.arms.values())
+    return compute_planned_budget(study.spec, len(build_schedule(study)), asked)
+
+
+def _build_pilot_schedule(
+    study: Study, repeats: int, tasks: int | None, earlier: Sequence[TrialRecord]
+) -> list[ScheduleSlot]:
+    """Build a pilot's schedule. Each pilot draws another sample of the tasks."""
+    before = max((trial.slot.number for trial in earlier), default=0)
+    rng = random.Random(f"pilot-{study.spec.seed}-{before}")
+    chosen = tuple(sorted(study.tasks, key=lambda _: rng.random())[:tasks])
+    return build_schedule(replace(study, tasks=chosen, spec=replace(study.spec, repeats=repeats)))
+
+
+def _summarize_pilot(study: Study, outcome: RunOutcome, trials: Sequence[TrialRecord]) -> PilotSummary:
+    counted = [trial for trial in trials if trial.counts]
+    by_task: defaultdict[str, list[TrialRecord]] = defaultdict(list)
+    for trial in counted:
+        by_task[trial.slot.task].append(trial)
+    results = {
+        task: {trial.ending == "passed" for trial in own}
+        for task, own in sorted(by_task.items())
+        if {trial.slot.arm for trial in own} == study.spec.arms.keys()
+    }
+    seconds = [trial.seconds for trial in counted if trial.seconds is not None]
+    costs = [trial.cost_usd for trial in counted if trial.cost_usd is not None]
+    return PilotSummary(
+        outcome=outcome,
+        tasks=len(results),
+        endings=dict(Counter[str](trial.ending for trial in trials).most_common()),
+        always_passed=tuple(task for task, seen in results.items() if seen == {True}),
+        always_failed=tuple(task for task, seen in results.items() if seen == {False}),
+        median_seconds=statistics.median(seconds) if seconds else None,
+        mean_usd=statistics.fmean(costs) if costs and len(costs) == len(counted) else None,
+        windows=UsageWindowTracker(trials).estimate_trial_shares(),
+    )
