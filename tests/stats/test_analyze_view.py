@@ -4,8 +4,8 @@ import msgspec
 import pytest
 from support.trials import passes, plan, table
 
-from heeded.cli.analysis_output import print_analysis
-from heeded.cli.output import TerminalScreen
+from heeded.cli.output import print_document
+from heeded.reports.analysis.documents import build_analysis_document
 from heeded.reports.analysis.results import build_analysis_view
 from heeded.stats.records import AnalysisPlan, TrialData
 
@@ -19,7 +19,7 @@ TRIALS = TrialData(
 
 
 def test_a_registered_answer_is_not_exploratory(capsys: pytest.CaptureFixture[str]) -> None:
-    print_analysis(TerminalScreen(), build_analysis_view(TRIALS, PLAN, registered=True))
+    print_document(build_analysis_document(build_analysis_view(TRIALS, PLAN, registered=True)))
     text = capsys.readouterr().out
     assert text.startswith("Helps: on tasks like these, success is 100 points higher")
     assert "xploratory" not in text
@@ -34,7 +34,7 @@ def test_a_void_answer_gives_its_reasons_and_no_result(trials: TrialData, capsys
     assert sum(arm["trials"] for arm in answer["arms"].values()) == len(trials.task)
     assert not any(arm[key] for arm in answer["arms"].values() for key in ("mean", "total", "passed", "wilson"))
     assert not any({"passed", "failed"} & set(arm["endings"]) for arm in answer["arms"].values())
-    print_analysis(TerminalScreen(), view)
+    print_document(build_analysis_document(view))
     text = capsys.readouterr().out
     assert text.startswith("Void: 1 validity check failed, so no estimate is shown.\n  The rows were edited.")
     assert "%" not in text

@@ -5,16 +5,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from heeded.cli.analysis_output import draw_forest
-from heeded.cli.output import TerminalScreen
-from heeded.reports.analysis.forest import (
-    ForestPlot,
-    ForestRow,
-    fit_axis,
-    format_change,
-    render_forest_svg,
-    shorten_labels,
-)
+from heeded.cli.output import print_document
+from heeded.document import Document
+from heeded.document.forest import ForestPlot, ForestRow, fit_axis, format_change, shorten_labels
+from heeded.document.forest_svg import render_forest_svg
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -31,11 +25,17 @@ def forest(tasks: list[ForestRow], *, relative: bool = False) -> ForestPlot:
     )
 
 
+def print_plot(plot: ForestPlot) -> None:
+    document = Document()
+    document.add_plot(plot)
+    print_document(document)
+
+
 def test_only_an_interval_that_holds_zero_crosses_the_zero_line(capsys: pytest.CaptureFixture[str]) -> None:
     marks = [
         ForestRow(label=label, estimate=0.5, interval=(low, 1)) for label, low in (("across", -1e-4), ("clear", 1e-4))
     ]
-    draw_forest(TerminalScreen(), forest(marks))
+    print_plot(forest(marks))
     lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
     assert lines["across"].index("┼") == lines["clear"].index("│")
     assert "┼" not in lines["clear"]
@@ -48,7 +48,7 @@ def test_marks_keep_their_order_and_stay_on_the_page(seed: int, capsys: pytest.C
     marks = [ForestRow(label="n" * chance.randint(1, 90), estimate=v, interval=(-1, v * v + 1)) for v in values]
     plot = forest(marks, relative=relative)
     assert all(0 < fit_axis(plot).share(value) < 1 for value in [0, *values])
-    draw_forest(TerminalScreen(), plot)
+    print_plot(plot)
     lines = capsys.readouterr().out.splitlines()
     columns = [line.index("●") for line in lines[:-1] if "●" in line]
     assert columns == sorted(columns)

@@ -14,6 +14,7 @@ from support import Heeded
 from support.made_up_studies import Fields, by_arm, played, trial_of
 from support.studies import make_study
 
+from heeded.document.markdown import render_markdown
 from heeded.model.probe_records import AddonDelivery
 from heeded.model.study_records import TrialShare
 from heeded.reports.wording import format_usd
@@ -21,7 +22,7 @@ from heeded.sandbox.gateway.calls import GatewayTokens
 from heeded.study.ledger import trial_folders as evidence
 from heeded.study.ledger.lifecycle import amend_study, reclassify_trial
 from heeded.study.report.builder import build_study_report, explain_unmet_requirement
-from heeded.study.report.export import render_markdown_report
+from heeded.study.report.documents import build_study_document
 from heeded.study.report.sections import build_report_sections
 from heeded.study.report.trial_details import load_trial_details
 from heeded.study.spec.metrics import build_trial_table
@@ -103,7 +104,7 @@ def test_a_plugin_is_told_by_its_parts_and_a_hook_by_its_firing(tmp_path: Path, 
 
 
 def test_money_has_its_sign_wherever_it_is_told(tmp_path: Path) -> None:
-    text = render_markdown_report(build_study_report(played(tmp_path, costly, tasks=2)))
+    text = render_markdown(build_study_document(build_study_report(played(tmp_path, costly, tasks=2))))
     assert re.search(r"with failures paid for: \\?\$0\.\d+ in", text)
     assert [format_usd(value) for value in (0, 1e-6, 0.0123, 1234.5)] == ["$0", "<$0.0001", "$0.0123", "$1,234.50"]
 
@@ -186,8 +187,8 @@ def test_a_void_report_gives_no_result_away(tmp_path: Path) -> None:
     report = build_study_report(played(tmp_path, outcome, predictions=[{"text": "better", "verdict": "helps"}]))
     assert (report.verdict, report.estimate, report.files, report.predictions[0].held) == ("void", None, [], None)
     assert all(not (arm.passed or arm.endings or arm.cost_usd or arm.means) for arm in report.evidence.values())
-    assert "00003-1" in render_markdown_report(report)
-    assert "passed" not in render_markdown_report(report)
+    assert "00003-1" in render_markdown(build_study_document(report))
+    assert "passed" not in render_markdown(build_study_document(report))
     assert explain_unmet_requirement(report, ["helps"]) == "Required: helps. The study is void."
 
 
@@ -244,7 +245,7 @@ def test_data_that_allow_no_estimate_still_get_a_report(
 def test_names_stay_text_in_markdown_and_in_a_spreadsheet(heeded: Heeded) -> None:
     question = "Is <b>[this](https://example.org)</b>\n# good | bad?"
     root = played(heeded.folder / "study", tasks={"=1+1": {}, "a|b": {}}, question=question)
-    page = render_markdown_report(build_study_report(root))
+    page = render_markdown(build_study_document(build_study_report(root)))
     assert page.startswith("# Is \\<b\\>\\[this\\](https\\://example.org)\\</b\\> \\# good \\| bad?\n")
     assert "| a\\|b |" in page
     rows = csv.DictReader(io.StringIO(heeded("study", "report", str(root), "--csv").stdout))
@@ -274,4 +275,4 @@ def test_the_counts_agree_with_the_trials_whatever_they_are(tmp_path: Path, seed
     }
     assert report.estimate == pytest.approx((passes["treatment"] - passes["control"]) / 6)
     assert sum(sum(arm.endings.values()) for arm in report.evidence.values()) == report.spent.attempts
-    assert "nan" not in render_markdown_report(report)
+    assert "nan" not in render_markdown(build_study_document(report))

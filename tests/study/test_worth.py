@@ -3,9 +3,10 @@
 import pytest
 from support.made_up_studies import RULES, by_arm, played
 
+from heeded.document.markdown import render_markdown
 from heeded.sandbox.gateway.calls import GatewayTokens
 from heeded.study.report.builder import build_study_report
-from heeded.study.report.export import render_markdown_report
+from heeded.study.report.documents import build_study_document
 
 ALL, HALF, FIVE, NONE = range(12), range(6), range(5), ()
 
@@ -50,7 +51,7 @@ def test_the_answer_follows_from_the_verdict_and_the_costs(tmp_path, passes, cos
     found = report(tmp_path, passes, costs)
     assert [each.answer for each in found.worth] == [answer]
     assert words in found.worth[0].sentence
-    assert "Is AGENTS.md worth its cost?" in render_markdown_report(found)
+    assert "Is AGENTS.md worth its cost?" in render_markdown(build_study_document(found))
 
 
 def test_a_breached_guardrail_is_no_loss_of_tasks(tmp_path):

@@ -97,7 +97,7 @@ class _UsageFailure(click.ClickException):
     exit_code = 2
 
     def format_message(self) -> str:
-        from heeded.cli.output import escape_controls
+        from heeded.document.formatting import escape_controls
 
         return "\n".join(map(escape_controls, self.message.split("\n")))
 

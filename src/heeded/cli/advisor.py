@@ -19,7 +19,8 @@ from heeded.advisor.ranking import DEFAULT_CANDIDATE_LIMIT, AddonAdvisor
 from heeded.advisor.records import AdviceResult
 from heeded.cli import LazyCommand, LazyGroup
 from heeded.cli.context import get_current_place, json_option, limit_option, open_history, open_scanned_store
-from heeded.cli.output import TableCell, TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
+from heeded.document.formatting import escape_controls, format_minute
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 

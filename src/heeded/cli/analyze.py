@@ -7,7 +7,7 @@ import click
 
 from heeded.cli.confirmation import replace_option
 from heeded.cli.context import json_option
-from heeded.cli.output import TerminalScreen, print_json
+from heeded.cli.output import print_answer
 from heeded.stats.records import GuardrailLimit, InferenceScope, IntervalMethod, MetricType
 
 
@@ -84,15 +84,14 @@ def analyze_command(
     \b
     heeded analyze rows.csv --metric success --control off --cost tokens
     """
-    from heeded.cli.analysis_output import print_analysis, write_plot
     from heeded.ingest.exchange.trial_rows import TrialReadOptions
+    from heeded.reports.analysis.documents import build_analysis_document
     from heeded.reports.analysis.from_files import AnalysisOptions, analyze_files
 
     wanted = TrialReadOptions(**{name: asked.pop(name) for name in TrialReadOptions.__struct_fields__ if name in asked})
     view = analyze_files(paths, wanted, AnalysisOptions(**asked))
     if plot:
+        from heeded.cli.output_files import write_plot
+
         write_plot(view, plot, yes)
-    if as_json:
-        print_json(view)
-    else:
-        print_analysis(TerminalScreen(), view, every_task=every_task)
+    print_answer(as_json, view, lambda: build_analysis_document(view, every_task=every_task))

@@ -9,7 +9,8 @@ import click
 
 from heeded.agents import list_agent_names
 from heeded.cli.context import get_current_place, json_option, open_history
-from heeded.cli.output import SEVERITY_STYLES, TableCell, TerminalScreen, format_number, print_json, print_json_list
+from heeded.cli.output import SEVERITY_STYLES, TableCell, TerminalScreen, print_json, print_json_list
+from heeded.document.formatting import format_number
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry, CatalogFinding
 from heeded.reports.catalog.report import (

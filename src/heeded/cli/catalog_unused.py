@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from heeded.agents import get_agent, get_stored_agent
 from heeded.cli.confirmation import confirm_plans, describe_plan
 from heeded.cli.context import HistoryPlace
-from heeded.cli.output import TableCell, TerminalScreen, format_number, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
+from heeded.document.formatting import format_number
 from heeded.fixes.skill_switches import apply_switching, plan_switching
 from heeded.ingest.hooks.installation import HookPlan
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS

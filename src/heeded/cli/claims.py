@@ -13,7 +13,8 @@ from heeded.claims.model_endpoint import DEFAULT_USD, ClaimModelEndpoint
 from heeded.claims.records import ClaimRuling, DeclaredClaim
 from heeded.claims.review import SHADOW_RATE, review_claim
 from heeded.cli.context import combine_options, complete_addon, json_option, open_history
-from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.output import TerminalScreen, print_json
+from heeded.document.formatting import escape_controls, format_minute
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.wording import SHORT_ID, format_locator
 from heeded.store.database import open_store

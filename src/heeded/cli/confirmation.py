@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from heeded.cli.output import TerminalScreen, escape_controls
+from heeded.cli.output import TerminalScreen
+from heeded.document.formatting import escape_controls
 from heeded.util.errors import HeededError
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """Options and helpers that commands share: filters, the location of the history, and an up-to-date store."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -13,8 +14,10 @@ import click
 from heeded.agents import list_agent_names
 from heeded.agents.environment import UserEnvironment
 from heeded.cli.output import TerminalScreen
+from heeded.document import TextAdapter, TextStyle
 from heeded.ingest.scan import ScanProgress, ScanResult, scan
 from heeded.reports.filters import STATUSES
+from heeded.reports.wording import rewrite_commands
 from heeded.store.corruption import list_set_aside_stores
 from heeded.store.database import HistoryStore, find_data_folder, open_store
 
@@ -46,6 +49,22 @@ class HistoryPlace(NamedTuple):
     data: Path
     is_demo: bool = False
     study: Path | None = None
+
+    def build_text_adapter(self) -> TextAdapter:
+        """Build the function that shortens the home to `~`, and keeps suggested commands in the demo or the study."""
+        home = self.environment.home
+        home_prefix = re.compile(rf"(?<![^\s(]){re.escape(str(home))}(?=/)")
+        option = f" --study {shlex.quote(str(self.study))}" if self.study else ""
+
+        def adapt(text: str, style: TextStyle) -> str:
+            if style in ("command", "hint"):
+                text = re.sub(
+                    r"\bheeded (?:show|why|runs|sessions)\b(?! --study)", lambda match: match[0] + option, text
+                )
+                text = rewrite_commands("heeded demo", text) if self.is_demo else text
+            return home_prefix.sub("~", text) if home.name else text
+
+        return adapt
 
     def make_screen(self) -> TerminalScreen:
         option = f" --study {shlex.quote(str(self.study))}" if self.study else ""
@@ -124,7 +143,7 @@ def _build_progress_bar() -> Any:
 def complete_addon(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     """Complete an add-on's name from the store as it stands, since a completion must not wait for a scan."""
     from heeded.addons.skills import list_installed_skills
-    from heeded.cli.output import escape_controls
+    from heeded.document.formatting import escape_controls
     from heeded.reports.tally import tally_history
     from heeded.store.queries import HistoryFilters
 

@@ -10,7 +10,7 @@ import click
 
 from heeded.cli.context import json_option
 from heeded.cli.decisions import add_trust_options, resolve_trust
-from heeded.cli.output import TableCell, TerminalScreen, format_number, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import show_progress
 from heeded.decisions.history import DecisionRepository
@@ -29,6 +29,7 @@ from heeded.decisions.tasks.supply import (
     count_task_supply,
     list_checked_tasks,
 )
+from heeded.document.formatting import format_number
 from heeded.stats.records import MAX_REPEATS, TARGET_POWER, PowerAssumptions
 from heeded.study.ledger.dataset import join_names
 from heeded.study.mining.commits import find_git_folder, find_repository_root, get_repository_name

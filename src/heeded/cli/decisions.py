@@ -13,7 +13,7 @@ from heeded.agents import get_agent
 from heeded.cli import LazyCommand, LazyGroup
 from heeded.cli.confirmation import confirm_plans, describe_plan, yes_option
 from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import TerminalScreen, escape_controls, format_day, print_json, print_json_list
+from heeded.cli.output import TerminalScreen, print_json, print_json_list
 from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET, MAX_BUDGET, MIN_BUDGET
 from heeded.decisions.history import DecisionRepository, locate_in_repository
 from heeded.decisions.index import build_index, load_trust_policy
@@ -21,6 +21,7 @@ from heeded.decisions.installation import apply_hook_edits, clear_if_unused, pla
 from heeded.decisions.parsing import SHORT_COMMIT_CHARS
 from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustPolicy
 from heeded.decisions.upkeep import refresh_hook
+from heeded.document.formatting import escape_controls, format_day
 from heeded.ingest.hooks.installation import HookPlan
 from heeded.util.errors import HeededError
 from heeded.util.text import abbreviate_list, pluralize

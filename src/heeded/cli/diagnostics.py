@@ -8,7 +8,8 @@ import click
 
 from heeded.agents import get_stored_agent, list_agent_names
 from heeded.cli.context import get_current_place, json_option, limit_option, open_history
-from heeded.cli.output import TableCell, TerminalScreen, format_minute, format_number, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
+from heeded.document.formatting import format_minute, format_number
 from heeded.reports.filters import parse_filters
 from heeded.reports.sources.abilities import AgentAbilities, SourceAbilitySummary, list_agent_abilities, suggest_recheck
 from heeded.reports.sources.audit import AuditProblem, ReadinessReport, assess_readiness, audit_store

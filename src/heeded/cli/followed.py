@@ -10,7 +10,8 @@ import click
 
 from heeded.addons.rule_files import accept_drafts, format_drafts_as_toml, load_rules
 from heeded.cli.context import build_filter_options, complete_addon, json_option, open_history, study_option
-from heeded.cli.output import TableCell, TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
+from heeded.document.formatting import escape_controls, format_minute
 from heeded.reports.filters import parse_filters
 from heeded.reports.followed.rates import describe_unkept_counts
 from heeded.reports.followed.report import (

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from heeded.cli.context import get_current_place, json_option, limit_option, list_options, open_history
-from heeded.cli.output import STATUS_STYLES, TableCell, format_minute, format_number, print_json, print_json_list
+from heeded.cli.output import STATUS_STYLES, TableCell, print_json, print_json_list
+from heeded.document.formatting import format_minute, format_number
 from heeded.model.records import Run, Session
 from heeded.reports.filters import parse_filters
 from heeded.reports.history import list_runs, list_sessions

@@ -6,7 +6,8 @@ from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.cli.confirmation import confirm_plans, describe_plan, yes_option
 from heeded.cli.context import HistoryPlace, get_current_place, json_option
-from heeded.cli.output import format_minute, print_json
+from heeded.cli.output import print_json
+from heeded.document.formatting import format_minute
 from heeded.ingest.hooks.installation import HookPlan, apply_hook_plans, inspect_hook, plan_install, plan_removal
 from heeded.ingest.hooks.script import get_hook_setup, list_agents_with_hooks
 from heeded.util.errors import HeededError

@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 from heeded.cli.context import build_filter_options, complete_addon, json_option, limit_option, open_history
-from heeded.cli.output import TerminalScreen, format_minute, print_json
+from heeded.cli.output import TerminalScreen, print_json
+from heeded.document.formatting import format_minute
 from heeded.model.vocabulary import ListingDelivery
 from heeded.reports.filters import parse_filters
 from heeded.reports.missed import MissedReport, MissedTurn, convert_to_trigger_cases, find_missed_turns

@@ -6,7 +6,8 @@ from typing import BinaryIO
 import click
 
 from heeded.cli.context import get_current_place, json_option, limit_option, open_history, open_scanned_store
-from heeded.cli.output import TableCell, escape_controls, format_minute, print_json, print_json_list
+from heeded.cli.output import TableCell, print_json, print_json_list
+from heeded.document.formatting import escape_controls, format_minute
 from heeded.ingest import attempts
 from heeded.ingest.exchange.outcome_files import parse_result, read_outcomes
 from heeded.ingest.spool import ATTEMPT_VARIABLE

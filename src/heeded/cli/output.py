@@ -2,27 +2,24 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
 import msgspec
 
+from heeded.document import Document
+from heeded.document.formatting import escape_controls
+from heeded.document.terminal import TerminalRenderer
 from heeded.reports.wording import rewrite_commands
-
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
-
-
-def escape_controls(text: str) -> str:
-    """Replace control and text-direction characters with their escapes, so that untrusted text is safe to print."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
+
+    from heeded.cli.context import HistoryPlace
 
 TextSpan = str | tuple[str, str]
 TableCell = TextSpan | list[TextSpan]
@@ -34,6 +31,37 @@ _PIPE_WIDTH = 100_000
 _COLUMN_GAP = 2
 _MIN_COLUMN_WIDTH = 12
 _RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
+
+
+def print_answer(
+    as_json: bool, record: object, build: Callable[[], Document], place: "HistoryPlace | None" = None
+) -> None:
+    """Print a command's answer: its record as JSON, or else the document that `build` makes of it.
+
+    An iterator becomes a JSON array with one record a line, so that a long list is never held in memory whole.
+    """
+    if not as_json:
+        print_document(build(), place)
+    elif isinstance(record, Iterator):
+        print_json_list(record)
+    else:
+        print_json(record)
+
+
+def print_document(document: Document, place: "HistoryPlace | None" = None) -> None:
+    """Print a document. With a `place`, its home is shortened to `~`, and suggested commands stay within it."""
+    TerminalRenderer(sys.stdout, place.build_text_adapter() if place else None).print(document)
+
+
+def print_notice(text: str) -> None:
+    """Print one line on stderr, with its control characters escaped."""
+    click.echo(escape_controls(text), err=True)
+
+
+def show_progress(text: str) -> None:
+    """Show one line of progress on a terminal, in place of the last. Empty text clears it."""
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{escape_controls(text)}", err=True, nl=False)
 
 
 def print_json(record: object) -> None:
@@ -66,22 +94,6 @@ def _encode_json(record: object, indent: int = 2) -> bytes:
 
 def _escape_json_control(match: re.Match[bytes]) -> bytes:
     return b"\\u%04x" % match[0][-1]
-
-
-def format_day(time: datetime | None) -> str:
-    return time.astimezone().strftime("%Y-%m-%d") if time else "unknown"
-
-
-def format_period(first: datetime | None, last: datetime | None) -> str:
-    return " to ".join(dict.fromkeys((format_day(first), format_day(last))))
-
-
-def format_minute(time: datetime | None) -> str:
-    return time.astimezone().strftime("%Y-%m-%d %H:%M") if time else "unknown"
-
-
-def format_number(value: int | None) -> str:
-    return "unknown" if value is None else f"{value:,}"
 
 
 class TerminalScreen:

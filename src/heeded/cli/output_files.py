@@ -5,13 +5,17 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from heeded.cli.confirmation import confirm
 from heeded.ingest.data_files import check_not_own
-from heeded.util.atomic_writes import PRIVATE_MODE, FileTransaction, check_writable
+from heeded.util.atomic_writes import PRIVATE_MODE, SHARED_MODE, FileTransaction, check_writable
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.text import abbreviate_list, pluralize
+
+if TYPE_CHECKING:
+    from heeded.reports.analysis.results import AnalysisView
 
 _DESCRIPTORS = {"/dev/stdout": 1, "/dev/stderr": 2}
 _SEAL = "<!-- Written by heeded: {} -->\n"
@@ -93,3 +97,11 @@ def _write_stream(path: Path, parts: Iterable[bytes]) -> None:
     descriptor = _find_descriptor(path)
     with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
         stream.writelines(parts)
+
+
+def write_plot(view: "AnalysisView", path: Path, yes: bool) -> None:
+    from heeded.reports.analysis.documents import render_analysis_svg
+
+    if path.suffix.lower() != ".svg" and not is_stream(path):
+        raise HeededError(f"The plot is an SVG, and {path} is not named as one. Give a name that ends in .svg.")
+    write_outputs([(path, seal_markup(render_analysis_svg(view)))], yes, SHARED_MODE)

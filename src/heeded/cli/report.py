@@ -7,7 +7,8 @@ import click
 
 from heeded.cli.confirmation import replace_option
 from heeded.cli.context import HistoryPlace, filter_options, json_option, open_history
-from heeded.cli.output import TableCell, TerminalScreen, format_day, format_period, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
+from heeded.document.formatting import format_day, format_period
 from heeded.reports.addons.summary import AddonSummary
 from heeded.reports.filters import parse_filters
 from heeded.reports.main_report import AgentSummary, MainReport, build_main_report, describe_blind_spots

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from heeded.cli.context import json_option, open_history, study_option
-from heeded.cli.output import STATUS_STYLES, TableCell, TerminalScreen, format_minute, print_json
+from heeded.cli.output import STATUS_STYLES, TableCell, TerminalScreen, print_json
+from heeded.document.formatting import format_minute
 from heeded.reports.runs.comparison import ComparedRun, RunComparison, compare_runs, format_comparison_headline
 from heeded.reports.runs.detail import RunDetail, describe_stage, explain_missing_quote, load_run_detail
 from heeded.reports.wording import describe_provenance, format_locator, format_run_verdict, get_feed_name

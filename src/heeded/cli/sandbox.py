@@ -14,7 +14,8 @@ import msgspec
 from heeded.agents import get_agent
 from heeded.agents.launch import AgentLauncher, HeadlessRunSpec, get_launcher
 from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import TerminalScreen, escape_controls, print_json
+from heeded.cli.output import TerminalScreen, print_json
+from heeded.document.formatting import escape_controls
 from heeded.sandbox.backend import encode_receipt
 from heeded.sandbox.backends import BACKENDS, NOT_ISOLATED, open_backend
 from heeded.sandbox.isolation_check import IsolationReport, check_isolation

@@ -19,15 +19,8 @@ from heeded.cli.context import (
     open_history,
     open_scanned_store,
 )
-from heeded.cli.output import (
-    STATUS_STYLES,
-    TableCell,
-    TextSpan,
-    format_minute,
-    format_number,
-    print_json,
-    print_json_line,
-)
+from heeded.cli.output import STATUS_STYLES, TableCell, TextSpan, print_json, print_json_line
+from heeded.document.formatting import format_minute, format_number
 from heeded.ingest import daemon
 from heeded.ingest.daemon import RunningServer
 from heeded.model.records import Run

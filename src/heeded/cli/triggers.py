@@ -19,9 +19,10 @@ from heeded.addons.installation import is_plugin
 from heeded.addons.skills import list_installed_skills
 from heeded.cli.confirmation import replace_option
 from heeded.cli.context import F, combine_options, get_current_place, json_option
-from heeded.cli.output import TableCell, TerminalScreen, escape_controls, print_json
+from heeded.cli.output import TableCell, TerminalScreen, print_json
 from heeded.cli.output_files import confirm_output, write_outputs
 from heeded.cli.study.run import extra_usage_option, watch_run
+from heeded.document.formatting import escape_controls
 from heeded.reports.wording import format_usd
 from heeded.sandbox.temp_folders import preserve_folder
 from heeded.study.folder import TRIGGER_RESULT, check_folder_format

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from heeded.cli.context import build_filter_options, complete_addon, json_option, open_history, study_option
-from heeded.cli.output import STATUS_STYLES, TableCell, TerminalScreen, format_day, format_minute, print_json
+from heeded.cli.output import STATUS_STYLES, TableCell, TerminalScreen, print_json
+from heeded.document.formatting import format_day, format_minute
 from heeded.reports.addons.why import AddonExplanation, explain_addons_by_name, format_addon_figures
 from heeded.reports.filters import parse_filters
 from heeded.reports.study_results import CitedStudyResult

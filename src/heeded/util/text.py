@@ -20,6 +20,14 @@ def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def join_with_and(words: Sequence[str], limit: int | None = 3) -> str:
+    """Join words as "a, b and c". Those after the first `limit` are only counted."""
+    if limit is not None and len(words) > limit:
+        return abbreviate_list(words, limit)
+    *first, last = words or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def abbreviate_list(names: Sequence[str], limit: int = 3) -> str:
     """Join the first `limit` names with commas, and say how many more there are."""
     more = len(names) - limit

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +11,9 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from heeded.document import Document, TextStyle
+from heeded.document.formatting import format_day, format_minute, format_number
+from heeded.document.html import render_html
 from heeded.reports.wording import rewrite_commands
 from heeded.util.digests import shorten_version
 from heeded.util.text import pluralize
@@ -55,6 +57,13 @@ class RenderContext(NamedTuple):
         home = str(self.home).rstrip("/\\")
         return re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", "~", text) if home else text
 
+    def render(self, document: Document) -> Markup:
+        """Render a document as part of the page. Its renderer escapes every text."""
+        return Markup(render_html(document, self._adapt_text))
+
+    def _adapt_text(self, text: str, style: TextStyle) -> str:
+        return self.short(self.command(text) if style in ("command", "hint") else text)
+
 
 def render_template(template: str, record: object, view: RenderContext) -> str:
     return _create_jinja_environment().get_template(template).render(page=record, view=view)
@@ -88,10 +97,10 @@ def _create_jinja_environment() -> Environment:
     templates.globals |= {"url": build_url, "counted": pluralize, "sections": SECTIONS, "styles": _load_styles}
     templates.filters |= {
         "short_version": shorten_version,
-        "number": _make_nullable_filter(lambda count: f"{count:,.0f}"),
+        "number": _make_nullable_filter(format_number),
         "percent": _make_nullable_filter(lambda share: f"{share:.0%}"),
-        "day": _make_nullable_filter(lambda time: _format_local_time(time, "%Y-%m-%d")),
-        "minute": _make_nullable_filter(lambda time: _format_local_time(time, "%Y-%m-%d %H:%M")),
+        "day": _make_nullable_filter(format_day),
+        "minute": _make_nullable_filter(format_minute),
         "known": _make_nullable_filter(lambda value: value),
     }
     return templates
@@ -103,10 +112,6 @@ def _load_styles() -> Markup:
 
 def _make_nullable_filter(shown: Callable[..., object]) -> Callable[[object], object]:
     return lambda value: _UNKNOWN if value is None else shown(value)
-
-
-def _format_local_time(time: datetime, form: str) -> str:
-    return time.astimezone().strftime(form)
 
 
 def _escape_invisible_characters(value: object) -> object:

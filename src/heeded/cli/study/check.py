@@ -10,8 +10,9 @@ import click
 import msgspec
 
 from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.output import TerminalScreen, print_json
 from heeded.cli.study.ledger import folder_argument
+from heeded.document.formatting import escape_controls, format_minute
 from heeded.reports.wording import estimate_tokens, format_usd
 from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION

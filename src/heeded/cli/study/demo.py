@@ -8,13 +8,13 @@ from pathlib import Path
 import click
 
 from heeded.cli.context import json_option
-from heeded.cli.output import TerminalScreen, print_json
+from heeded.cli.output import TerminalScreen, print_document, print_json
 from heeded.cli.sandbox import backend_option
 from heeded.cli.study.check import print_check, show_progress
-from heeded.cli.study.report import print_report
 from heeded.cli.study.run import exit_if_stopped, print_outcome, watch_run
 from heeded.study.kinds.effect import EffectKind, run_study
 from heeded.study.report.builder import build_study_report
+from heeded.study.report.documents import build_study_document
 from heeded.study.runner.records import RunOptions, RunOutcome
 from heeded.study.runner.trial_runner import TrialRunner
 from heeded.study.scaffold.writer import write_scaffold
@@ -57,7 +57,7 @@ def demo_command(agent: str, keep: Path | None, backend: str, as_json: bool) -> 
         print_json(report)
         return
     screen.print_heading("4. report")
-    print_report(report)
+    print_document(build_study_document(report))
     screen.print_line()
     step = f"heeded study show {shlex.quote(str(keep))} 1" if keep else "heeded study init DIR --addon PATH"
     screen.print_line(("Next: ", "dim"), (step, "cyan"))

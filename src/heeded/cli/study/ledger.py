@@ -10,7 +10,8 @@ from typing import get_args
 import click
 
 from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import format_minute, print_json
+from heeded.cli.output import print_json
+from heeded.document.formatting import format_minute
 from heeded.study.ledger.dataset import SUCCESSOR_HINT, IntegrityReport, verify_study
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
 from heeded.study.runner.status import StudyStatus, format_money_spent, read_status

@@ -1,7 +1,6 @@
 """`heeded study report` and `show`: the results of a study, or of one trial."""
 
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -9,8 +8,8 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from heeded.cli.confirmation import replace_option
-from heeded.cli.context import json_option
-from heeded.cli.output import TerminalScreen, escape_controls, format_minute, print_json
+from heeded.cli.context import get_current_place, json_option
+from heeded.cli.output import print_answer, print_document, print_notice
 from heeded.stats.records import EffectVerdict
 from heeded.util.errors import HeededError
 
@@ -56,10 +55,10 @@ def report_command(
     as_json: bool,
 ) -> None:
     """The verdict of the study in DIR, and the evidence behind it. An unfinished study is shown as exploratory."""
-    from heeded.cli.analysis_output import write_plot
     from heeded.study.ledger.dataset import read_dataset
     from heeded.study.report.builder import assemble_report, collect_report_input, explain_unmet_requirement
-    from heeded.study.report.export import render_markdown_report, render_trials_csv
+    from heeded.study.report.documents import build_sharing_hint, build_study_document
+    from heeded.study.report.export import render_trials_csv
 
     if as_json + as_markdown + as_csv > 1:
         raise HeededError("Only one document fits on the output. Choose one of --json, --markdown and --csv.")
@@ -69,29 +68,28 @@ def report_command(
     report = assemble_report(material)
     refusal = explain_unmet_requirement(report, required, arms) if required else None
     if plot:
+        from heeded.cli.output_files import write_plot
+
         write_plot(report, plot, yes)
     if html:
         _write_page(html, material, report, yes)
     if not material.pilot:
         _record_report(material, report)
-    if as_json:
-        print_json(report)
-    elif as_markdown:
-        sys.stdout.buffer.write(render_markdown_report(report).encode())
+    if as_markdown:
+        from heeded.document.markdown import render_markdown
+
+        sys.stdout.buffer.write(render_markdown(build_study_document(report)).encode())
     elif as_csv:
         sys.stdout.buffer.write(render_trials_csv(material.attempts, material.spec, material.strata).encode())
         for line in (*(f"Void: {reason}" for reason in report.void_reasons), *report.warnings):
-            click.echo(escape_controls(line), err=True)
+            print_notice(line)
     else:
-        print_report(report, every_task=every_task)
-        if report.registered and report.verdict != "void" and not (html or required):
-            screen, page = TerminalScreen(), os.path.relpath(f"{material.dataset.root}.html")
-            screen.print_line()
-            step = shlex.join(["heeded", "study", "report", str(folder), "--html", page])
-            screen.print_line(("One file to share: ", "dim"), (step, "cyan"))
+        print_answer(as_json, report, lambda: build_study_document(report, every_task=every_task), get_current_place())
+        if report.registered and report.verdict != "void" and not (html or required or as_json):
+            print_document(build_sharing_hint(folder, material.dataset.root))
     if refusal:
         sys.stdout.flush()
-        click.echo(escape_controls(refusal), err=True)
+        print_notice(refusal)
         sys.exit(1)
 
 
@@ -109,7 +107,7 @@ def _write_page(file: Path, material: "ReportInput", report: "StudyReport", yes:
         ],
         yes,
     )
-    click.echo(escape_controls(f"Wrote {file}, with no prompt, tool output or home path."), err=True)
+    print_notice(f"Wrote {file}, with no prompt, tool output or home path.")
 
 
 def _record_report(material: "ReportInput", report: "StudyReport") -> None:
@@ -123,29 +121,7 @@ def _record_report(material: "ReportInput", report: "StudyReport") -> None:
     try:
         publish_report(material.dataset, report, os.environ)
     except HeededError as error:
-        click.echo(escape_controls(f"heeded why will not know of this report. {error}"), err=True)
-
-
-def print_report(report: "StudyReport", *, every_task: bool = False) -> None:
-    from heeded.cli.analysis_output import print_analysis
-    from heeded.study.report.sections import build_report_sections, describe_report_subject
-
-    screen = TerminalScreen(Path.home())
-    context = " ".join(filter(None, (report.question, f"({describe_report_subject(report)})")))
-    below = [(each.sentence, "bold") for each in report.worth]
-    below += [*((warning, "yellow") for warning in report.warnings), (context, "dim")]
-    print_analysis(screen, report, every_task=every_task, below=below)
-    for section in build_report_sections(report):
-        screen.print_heading(section.title)
-        if section.table:
-            screen.print_table(
-                section.table.rows, header=section.table.header, right="l" + "r" * len(section.table.header)
-            )
-        for line in section.lines:
-            screen.print_line(line, indent=2, hang=2)
-
-
-_LABEL_WIDTH = 11
+        print_notice(f"heeded why will not know of this report. {error}")
 
 
 @click.command("show")
@@ -157,29 +133,9 @@ def show_command(folder: Path, trial: str, pilot: bool, as_json: bool) -> None:
     """One trial of the study in DIR. TRIAL is 12-2 for the second attempt at slot 12, or 12 for the latest."""
     from heeded.study.ledger.dataset import find_study_root
     from heeded.study.ledger.lifecycle import mark_looked
-    from heeded.study.report.trial_details import iter_trial_facts, load_trial_details
+    from heeded.study.report.trial_details import build_trial_document, load_trial_details
 
     shown = load_trial_details(folder, trial, pilot=pilot)
     if not pilot:
         mark_looked(find_study_root(folder))
-    if as_json:
-        print_json(shown)
-        return
-    screen, slot = TerminalScreen(Path.home()), shown.slot
-    place = f"  task {slot.task}, arm {slot.arm}, repeat {slot.repeat}, {format_minute(shown.began)}"
-    screen.print_line((f"{'Pilot trial' if pilot else 'Trial'} {shown.trial}", "bold"), place)
-    if shown.altered:
-        screen.print_line(
-            (f"Missing or altered since the trial: {', '.join(shown.altered)}", "bold red"), indent=2, hang=2
-        )
-    screen.print_line()
-    for label, text in iter_trial_facts(shown):
-        screen.print_line(
-            (label.ljust(_LABEL_WIDTH), "dim"), (text, "yellow" * (label == "mark")), indent=2, hang=_LABEL_WIDTH
-        )
-    for excerpt in shown.excerpts:
-        screen.print_heading(excerpt.file, ("" if excerpt.whole else "  in part", "dim"))
-        for line in excerpt.lines:
-            screen.print_line(line, indent=2)
-    screen.print_heading("Evidence", f"  {shown.folder}")
-    screen.print_line((", ".join(dict.fromkeys(name.partition("/")[0] for name in shown.files)), "dim"), indent=2)
+    print_answer(as_json, shown, lambda: build_trial_document(shown, pilot=pilot), get_current_place())

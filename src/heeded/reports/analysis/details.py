@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from heeded.reports.analysis.forest import format_interval
+from heeded.document.forest import format_interval
 from heeded.reports.analysis.wording import (
     describe_effect,
     describe_scope,
@@ -14,12 +14,11 @@ from heeded.reports.analysis.wording import (
     format_magnitude,
     format_signed_change,
     format_verdict,
-    join_names,
     quote_arm,
 )
 from heeded.reports.wording import format_usd
 from heeded.stats.records import MISSING_AMOUNT_FACTOR, UNCOUNTED_ENDINGS, ArmComparison, ArmStatistics, TrialAnalysis
-from heeded.util.text import pluralize
+from heeded.util.text import join_with_and, pluralize
 
 
 class VerdictDetail(Struct, frozen=True):
@@ -60,7 +59,7 @@ def _describe_scopes(analysis: TrialAnalysis, comparison: ArmComparison) -> Iter
         yield VerdictDetail("medians", f"{medians}; Mann-Whitney p = {effect.mann_whitney_p:.2g}.")
     strata = sorted({task.stratum for task in comparison.tasks if task.stratum})
     if len(strata) > 1:
-        yield VerdictDetail("strata", f"{len(strata):,} strata weigh the same: {join_names(strata)}.")
+        yield VerdictDetail("strata", f"{len(strata):,} strata weigh the same: {join_with_and(strata)}.")
 
 
 def _format_metric_value(metric: str, value: float) -> str:
@@ -115,7 +114,7 @@ def _describe_task_influence(analysis: TrialAnalysis, comparison: ArmComparison)
     if influence.concentrated and influence.carried_share is not None:
         share = "all" if influence.carried_share >= 0.995 else f"{influence.carried_share:.0%}"
         verb = "carries" if len(influence.carriers) == 1 else "carry"
-        text = f"{join_names(influence.carriers)} {verb} {share} of the effect."
+        text = f"{join_with_and(influence.carriers)} {verb} {share} of the effect."
         if comparison.effect.scope == "general":
             text += " With so few tasks behind it, even this interval may be too narrow."
         yield VerdictDetail("reliance", text, True)
@@ -132,7 +131,7 @@ def _describe_task_influence(analysis: TrialAnalysis, comparison: ArmComparison)
         verdict = format_verdict(influence.verdict_without)
         yield VerdictDetail("reliance", f"Without {influence.task}, {without} and the verdict is: {verdict}.", True)
     else:
-        which = f"any one of {join_names(rests)}" if len(rests) > 2 else " or ".join(rests)
+        which = f"any one of {join_with_and(rests)}" if len(rests) > 2 else " or ".join(rests)
         yield VerdictDetail("reliance", f"Leaving out {which} changes the verdict.", True)
 
 
@@ -151,7 +150,7 @@ def _describe_variance(analysis: TrialAnalysis, comparison: ArmComparison) -> It
     for topic, tasks, rate in (("floor", comparison.floor, "0%"), ("ceiling", comparison.ceiling, "100%")):
         if tasks:
             share = f"{len(tasks):,} of {pluralize(comparison.effect.tasks, 'task')}"
-            yield VerdictDetail(topic, f"{share} at {rate} in both arms: {join_names(tasks)}.")
+            yield VerdictDetail(topic, f"{share} at {rate} in both arms: {join_with_and(tasks)}.")
 
 
 def _describe_missing_trials(analysis: TrialAnalysis, comparison: ArmComparison) -> Iterator[VerdictDetail]:
@@ -194,7 +193,7 @@ def _describe_excluded_tasks(
         if tasks:
             yield VerdictDetail(
                 "left out",
-                f"{pluralize(len(tasks), 'task')} {how} only in {quote_arm(name)}: {join_names(tasks)}.",
+                f"{pluralize(len(tasks), 'task')} {how} only in {quote_arm(name)}: {join_with_and(tasks)}.",
                 True,
             )
 

@@ -9,7 +9,6 @@ from heeded.reports.analysis.wording import (
     format_rate,
     format_signed_change,
     format_verdict,
-    join_names,
 )
 from heeded.stats.power import (
     FINE_ERROR,
@@ -20,7 +19,7 @@ from heeded.stats.power import (
     validate_design,
 )
 from heeded.stats.records import MAX_REPEATS, TARGET_POWER, DesignPrices, PilotEstimates, PowerAssumptions, StudyDesign
-from heeded.util.text import pluralize
+from heeded.util.text import join_with_and, pluralize
 
 _EXAMPLE_EFFECT_SPREADS = {"rate": 1.0, "amount": 0.3}
 """An effect spread to show for comparison when the user assumes none."""
@@ -222,7 +221,7 @@ def _describe_assumptions(truth: PowerAssumptions, design: StudyDesign | None) -
         *[f"a task spread of {truth.task_spread:g}"] * (is_rate and truth.task_spread > 0),
         *[f"an effect spread of {truth.effect_spread:g}"] * (truth.effect_spread > 0),
     ]
-    notes = [f"Assumes {', '.join(parts[:-1])} and {parts[-1]}."]
+    notes = [f"Assumes {join_with_and(parts, None)}."]
     if truth.target_verdict == "harms":
         side = "lower" if truth.lower_is_better else "higher"
         step = "make --effect negative" if truth.lower_is_better else "add --lower-is-better"
@@ -261,7 +260,7 @@ def _describe_pilot(pilot: PilotEstimates | None) -> list[str]:
     if pilot.among_passing:
         notes.append("Repeats here count passing trials only. Divide by the pass rate for the number to run.")
     if pilot.missing:
-        lacking = f"{pluralize(pilot.missing, 'planned trial')} (in {join_names(pilot.short_tasks)})"
+        lacking = f"{pluralize(pilot.missing, 'planned trial')} (in {join_with_and(pilot.short_tasks)})"
         notes.append(f"That arm lacks {lacking}, which may bias its level and spread.")
     if (pilot.task_spread or 0) >= _STUCK_SPREAD:
         notes.append(

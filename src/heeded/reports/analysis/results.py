@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from heeded.document.forest import ForestPlot, ForestRow, format_interval
 from heeded.reports.analysis import wording
 from heeded.reports.analysis.details import VerdictDetail, list_verdict_details
-from heeded.reports.analysis.forest import ForestPlot, ForestRow, format_interval, render_forest_svg
 from heeded.reports.analysis.wording import format_amount, format_rate
 from heeded.stats.analysis import analyze
 from heeded.stats.rates import compute_wilson_interval, pass_at_k, pass_hat_k
@@ -254,11 +254,4 @@ def build_forest_plot(view: AnalysisView, comparison: ComparisonView) -> ForestP
         note_heading="" if len(tasks) == 1 else levels if len(levels) <= 18 else "control → this",
         tasks=tasks if len(tasks) > 1 else [],
         pooled=pooled,
-    )
-
-
-def render_analysis_svg(view: AnalysisView) -> str:
-    """Render the opening sentence, and below it one panel for each treatment arm that has an estimate."""
-    return render_forest_svg(
-        view.sentence, [forest for each in view.comparisons if (forest := build_forest_plot(view, each))]
     )

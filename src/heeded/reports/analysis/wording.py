@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from heeded.reports.analysis.forest import format_change, format_interval
+from heeded.document.forest import format_change, format_interval
 from heeded.stats.records import ArmComparison, EffectEstimate, EffectVerdict, GuardrailCheck, TrialAnalysis
-from heeded.util.text import pluralize
+from heeded.util.text import join_with_and, pluralize
 
 UNREGISTERED_NOTE = "Exploratory: heeded did not register this plan before the trials ran."
-_MAX_NAMES = 3
 
 
 def format_verdict(verdict: EffectVerdict) -> str:
@@ -35,14 +34,6 @@ def format_signed_change(value: float, relative: bool) -> str:
     return format_change(value, relative) + " points" * (not relative)
 
 
-def join_names(names: Sequence[str]) -> str:
-    """Join the first few names with commas and "and", and count the rest."""
-    *first, last = (
-        [*names[:_MAX_NAMES], f"{len(names) - _MAX_NAMES:,} more"] if len(names) > _MAX_NAMES else names or [""]
-    )
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def quote_arm(arm: str) -> str:
     """Quote an arm's name. Arms are often called on, off, with or without, which would read as part of the sentence."""
     return f"'{arm}'"
@@ -62,7 +53,7 @@ def describe_effect(effect: EffectEstimate, relative: bool, *, among_passing: bo
 
 
 def explain_missing_estimate(effect: EffectEstimate, metric: str, *, among_passing: bool = False) -> str:
-    trial, where = "passing trial" if among_passing else "trial", join_names(effect.undefined_in)
+    trial, where = "passing trial" if among_passing else "trial", join_with_and(effect.undefined_in)
     match effect.undefined:
         case "empty_stratum":
             return f"no task in stratum {where} has a measured {trial} in both arms"
@@ -130,7 +121,7 @@ def _describe_caveat(comparison: ArmComparison) -> str:
     if comparison.verdict == "helps" and any(each.missing_allow_breach for each in comparison.guardrails):
         return ", though the missing trials allow a breach of a guardrail"
     if comparison.verdict == "helps" and (unjudged := [g.metric for g in comparison.guardrails if g.breached is None]):
-        return f", though the guardrail on {join_names(unjudged)} could not be judged"
+        return f", though the guardrail on {join_with_and(unjudged)} could not be judged"
     return ""
 
 
@@ -166,7 +157,7 @@ def format_multi_arm_sentence(analysis: TrialAnalysis, *, exploratory: bool) -> 
         "inconclusive": ("is inconclusive", "are inconclusive"),
     }
     clauses = [
-        f"{join_names(arms)} {verbs[len(arms) > 1]}"
+        f"{join_with_and(arms)} {verbs[len(arms) > 1]}"
         for verdict, verbs in forms.items()
         if (arms := [quote_arm(each.arm) for each in analysis.comparisons if each.verdict == verdict])
     ]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from heeded.reports.analysis.results import AnalysisView, build_analysis_view
-from heeded.reports.analysis.wording import UNREGISTERED_NOTE, format_verdict, join_names, quote_arm
+from heeded.reports.analysis.wording import UNREGISTERED_NOTE, format_verdict, quote_arm
 from heeded.stats.records import AnalysisPlan, EffectVerdict, TrialData
 from heeded.study.ledger.dataset import StudyDataset, read_dataset
 from heeded.study.ledger.trial_folders import read_pilot_trials
@@ -27,7 +27,7 @@ from heeded.study.spec.metrics import COST_METRICS, build_analysis_plan, build_t
 from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.spec.schema import Study, StudySpec, is_scripted, require_effect_study
 from heeded.util.errors import HeededError
-from heeded.util.text import pluralize
+from heeded.util.text import join_with_and, pluralize
 
 
 class ReportInput(NamedTuple):
@@ -159,7 +159,7 @@ def _iter_caveats(material: ReportInput) -> Iterator[str]:
         yield "Exploratory: these are the pilot's trials, which inform power and never count."
         marks = sorted({mark.code for trial in material.attempts for mark in trial.marks} & VOIDING_FLAGS)
         if marks:
-            yield f"Some are marked {join_names(marks)}, which would void the study."
+            yield f"Some are marked {join_with_and(marks)}, which would void the study."
     elif not material.is_whole:
         yield (
             f"Exploratory: the study is unfinished, with {pluralize(len(dataset.open_slots), 'trial')} to go. "

@@ -9,7 +9,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from heeded.reports.analysis.results import AnalysisView, ComparisonView
-from heeded.reports.analysis.wording import describe_effect, format_verdict, join_names, quote_arm
+from heeded.reports.analysis.wording import describe_effect, format_verdict, quote_arm
 from heeded.reports.wording import format_usd
 from heeded.stats.analysis import analyze
 from heeded.stats.records import ArmComparison, TrialData
@@ -19,7 +19,7 @@ from heeded.study.spec.metrics import list_registered_metrics
 from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.spec.schema import ArmSpec, PredictionSpec, StudySpec, is_scripted
 from heeded.study.trial.metering import list_unpriced_models, merge_model_use
-from heeded.util.text import pluralize
+from heeded.util.text import join_with_and, pluralize
 
 _FLAG_DESCRIPTIONS = {
     "usage_disagrees": "the transcript and the gateway disagree on usage",
@@ -54,7 +54,7 @@ def iter_report_warnings(
         yield f"Not isolated: in {pluralize(exposed, 'trial')} the agent could reach this machine's files and network."
     blind = [quote_arm(name) for name, arm in evidence.items() if _is_unobserved(arm)]
     if blind:
-        yield f"Delivery is unobservable in {join_names(blind)}: nothing shows that the add-on reached a model."
+        yield f"Delivery is unobservable in {join_with_and(blind)}: nothing shows that the add-on reached a model."
 
 
 def _is_unobserved(arm: ArmEvidence) -> bool:
@@ -69,13 +69,13 @@ def iter_report_limits(
         yield f"When it was checked, the study had a {power:.0%} chance of finding the effect that it planned for."
     lacking = [item.subject or "" for item in (check.items if check else ()) if item.code == "not_honoured"]
     if lacking:
-        yield f"{pluralize(len(lacking), 'task')} ran without something that it asks for: {join_names(lacking)}."
+        yield f"{pluralize(len(lacking), 'task')} ran without something that it asks for: {join_with_and(lacking)}."
     marked: dict[str, list[str]] = {}
     for trial in trials:
         for code in {mark.code for mark in trial.marks} - VOIDING_FLAGS:
             marked.setdefault(code, []).append(trial.id)
     for name, ids in sorted(marked.items()):
-        yield f"In {pluralize(len(ids), 'trial')} {_FLAG_DESCRIPTIONS.get(name, name)}: {join_names(ids)}."
+        yield f"In {pluralize(len(ids), 'trial')} {_FLAG_DESCRIPTIONS.get(name, name)}: {join_with_and(ids)}."
     if spec.decision.timeouts == "censor" and not void and (late := sum(t.ending == "timed_out" for t in trials)):
         yield f"Timeouts are censored as registered, which leaves {pluralize(late, 'trial')} unscored."
     if not is_scripted(spec) and (unpriced := sum(trial.cost_usd is None and bool(trial.calls) for trial in trials)):
@@ -192,7 +192,7 @@ def assess_worth(spec: StudySpec, view: AnalysisView, evidence: Mapping[str, Arm
         gain = comparison.effect.estimate or 0
         price = (having - without) / gain if comparison.verdict == "helps" and having > without else None
         answer, because = _decide_worth(comparison, unit, price)
-        what = join_names([each.name for each in arm.delivery]) + f" in {quote_arm(comparison.arm)}" * (
+        what = join_with_and([each.name for each in arm.delivery]) + f" in {quote_arm(comparison.arm)}" * (
             len(evidence) > 2
         )
         costs = (

@@ -1,4 +1,4 @@
-"""Lays out the evidence behind a verdict as sentences and tables, for the terminal, Markdown and the web view."""
+"""Lays out the evidence behind a verdict as sentences and tables. The JSON of a study's page holds them too."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
+from heeded.document.formatting import format_number
 from heeded.model.study_records import TrialShare
 from heeded.reports.analysis.results import TextTable
 from heeded.reports.analysis.wording import format_amount, quote_arm
@@ -165,18 +166,14 @@ def _format_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {format_code(name)}" for name, count in counts.items())
 
 
-def _format_number(value: float) -> str:
-    return f"{value:,.0f}"
-
-
 def _build_cost_section(report: StudyReport) -> StudyReportSection:
     def cell(unit: str, part: str, word: Callable[[float], str]) -> Callable[[ArmEvidence], str | None]:
         return lambda arm: None if (value := getattr(getattr(arm, unit), part, None)) is None else word(value)
 
     arms = report.evidence
-    columns = {"cost": cell("cost_usd", "total", format_usd), "tokens": cell("tokens", "total", _format_number)}
+    columns = {"cost": cell("cost_usd", "total", format_usd), "tokens": cell("tokens", "total", format_number)}
     if any(arm.tokens and arm.tokens.carrying for arm in arms.values()):
-        columns |= {f"{part} tokens": cell("tokens", part, _format_number) for part in ("carrying", "work")}
+        columns |= {f"{part} tokens": cell("tokens", part, format_number) for part in ("carrying", "work")}
     control, lines = arms[report.plan.control], []
     for name, arm in arms.items():
         if arm is not control:

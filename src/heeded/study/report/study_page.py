@@ -18,8 +18,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.reports.analysis import forest
-from heeded.reports.analysis.results import TextTable, build_arm_table, build_forest_plot
+from heeded.document import Document
+from heeded.document.forest import ForestPlot
+from heeded.reports.analysis.documents import build_arms_document, build_comparison_document
+from heeded.reports.analysis.results import ComparisonView, TextTable, build_arm_table, build_forest_plot
 from heeded.reports.wording import format_usd
 from heeded.stats.rates import compute_wilson_interval
 from heeded.stats.records import EffectVerdict
@@ -34,6 +36,7 @@ from heeded.study.ledger.dataset import (
 )
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger, read_ledger
 from heeded.study.report.builder import ReportInput, assemble_report, collect_report_input
+from heeded.study.report.documents import build_section_document, build_summary_document
 from heeded.study.report.page_cache import SealedStudyCache
 from heeded.study.report.records import StudyReport
 from heeded.study.report.sections import StudyReportSection, build_report_sections, describe_report_subject
@@ -100,23 +103,8 @@ def assess_validity(
             yield ValidityClaim(claim, "unknown", f"{len(trials) - shown:,} of {total} cannot show it.")
 
 
-_MAX_PLOTTED_TASKS = 40
-
-
-class ArmForestPlot(forest.ForestPlot, kw_only=True):
+class ArmForestPlot(ForestPlot, kw_only=True):
     arm: str
-
-    def axis(self) -> forest.ForestAxis:
-        return forest.fit_axis(self)
-
-    def rows(self) -> Sequence[forest.ForestRow | forest.MiddleTasks]:
-        return forest.select_task_rows(self, _MAX_PLOTTED_TASKS)
-
-    def sides(self) -> tuple[str, str]:
-        return forest.label_axis_ends(self)
-
-    def change(self, value: float) -> str:
-        return forest.format_change(value, self.relative)
 
 
 class GridCell(Struct, frozen=True, gc=False):
@@ -159,7 +147,7 @@ class LedgerStep(Struct, frozen=True):
 
 
 class StudyResultsPage(Struct, frozen=True, kw_only=True):
-    """The results of a study, laid out for the web view."""
+    """The results of a study, for the web view. `arms` and `plots` are for programs that read the page's JSON."""
 
     report: StudyReport
     subject: str
@@ -176,6 +164,18 @@ class StudyResultsPage(Struct, frozen=True, kw_only=True):
     sections: list[StudyReportSection]
     ledger: list[LedgerStep]
     head: str | None
+
+    def build_summary(self) -> Document:
+        document = Document("Arms")
+        document.extend(build_summary_document(self.report))
+        document.extend(build_arms_document(self.report))
+        return document
+
+    def build_comparison(self, comparison: ComparisonView) -> Document:
+        return build_comparison_document(self.report, comparison)
+
+    def build_sections(self) -> list[Document]:
+        return [build_section_document(section) for section in self.sections]
 
 
 def build_results_page(material: ReportInput, report: StudyReport) -> StudyResultsPage:

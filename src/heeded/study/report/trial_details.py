@@ -1,12 +1,14 @@
 """Describes one trial, with excerpts from the evidence in its folder."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from heeded.document import Document
+from heeded.document.formatting import format_minute
 from heeded.reports.wording import format_usd
 from heeded.study.folder import DIFF, STDERR, VERIFIER_LOG
 from heeded.study.ledger.dataset import find_study_root, read_records
@@ -22,6 +24,7 @@ from heeded.util.text import abbreviate_list, pluralize
 _EXCERPT_LINES = 20
 _EXCERPT_BYTES = 64 * 2**10
 _MAX_LINE_CHARS = 200
+_LABEL_WIDTH = 11
 
 
 class TrialFileExcerpt(Struct, frozen=True):
@@ -141,3 +144,27 @@ def _format_paths(names: list[str]) -> str:
 
 def _format_count(number: int | None, noun: str) -> str:
     return f"{noun}s unknown" if number is None else pluralize(number, noun)
+
+
+def build_trial_document(details: TrialDetails, *, pilot: bool) -> Document:
+    document, slot = Document(), details.slot
+    place = f"  task {slot.task}, arm {slot.arm}, repeat {slot.repeat}, {format_minute(details.began)}"
+    document.add_line((f"{'Pilot trial' if pilot else 'Trial'} {details.trial}", "strong"), place)
+    if details.altered:
+        document.add_item((f"Missing or altered since the trial: {', '.join(details.altered)}", "strong bad"))
+    document.add_gap()
+    document.extend(build_facts_document(iter_trial_facts(details)))
+    for excerpt in details.excerpts:
+        document.add_heading(excerpt.file, ("" if excerpt.whole else "  in part", "muted"))
+        for line in excerpt.lines:
+            document.add_line(line, indent=2)
+    document.add_heading("Evidence", f"  {details.folder}")
+    document.add_line((", ".join(dict.fromkeys(name.partition("/")[0] for name in details.files)), "muted"), indent=2)
+    return document
+
+
+def build_facts_document(facts: Iterable[tuple[str, str]]) -> Document:
+    """Build the labelled facts of one trial."""
+    document = Document()
+    document.add_figures(((label, (text, "warning" if label == "mark" else "")) for label, text in facts), _LABEL_WIDTH)
+    return document

@@ -9,6 +9,7 @@ from msgspec import Struct
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.document import Document
 from heeded.model.calls import FileOrShellCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, McpCall, Prompt, ToolRun, TurnEnd
 from heeded.model.vocabulary import MAIN_ACTOR
@@ -20,7 +21,7 @@ from heeded.study.folder import DIFF, FIRST_REQUEST, STDERR, STDOUT, TRANSCRIPT,
 from heeded.study.ledger.dataset import read_registration
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.report.study_page import has_ended
-from heeded.study.report.trial_details import iter_trial_facts, load_trial_details
+from heeded.study.report.trial_details import build_facts_document, iter_trial_facts, load_trial_details
 from heeded.study.spec.records import TrialEnding
 from heeded.study.spec.schema import COMMAND_AGENT, ScheduleSlot, is_scripted
 from heeded.study.trial.transcripts import load_transcript_disk
@@ -62,6 +63,9 @@ class TrialPage(Struct, frozen=True, kw_only=True):
     left_out: int
     diff: EvidenceFile | None
     files: list[EvidenceFile]
+
+    def build_facts(self) -> Document:
+        return build_facts_document(self.facts)
 
 
 class _CallCollector(CallAttributor):

@@ -1,156 +1,30 @@
-"""Forest plots: the record, the geometry that all renderers share, and the SVG renderer.
+"""Draw forest plots with SVG: as a picture of its own, or as a table that narrows with a web page.
 
-The SVG loads nothing external, follows the light or dark colour scheme, and has a description for screen readers.
+The picture loads nothing external, follows the light or dark colour scheme, and has a description for screen readers.
 """
 
-import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
-from itertools import takewhile
-from typing import NamedTuple
 
-from msgspec import Struct
-
-_TASKS_AT_EACH_END = 5
-_MARGIN = 0.03
-_MIN_RATIO = 1e-3
-
-
-class ForestRow(Struct, kw_only=True):
-    """One row of a forest plot: a task's estimate or a pooled one. `decides` marks the row that gives the verdict."""
-
-    label: str
-    estimate: float | None
-    interval: tuple[float, float] | None = None
-    note: str = ""
-    decides: bool = False
-
-
-class ForestPlot(Struct, kw_only=True):
-    title: str
-    relative: bool
-    """Whether the values are relative changes, on a log axis. Otherwise they are differences of rates."""
-    lower_is_better: bool | None
-    """None if the better direction was not stated."""
-    min_effect: float
-    note_heading: str
-    tasks: list[ForestRow]
-    """The tasks that have an estimate, from the lowest to the highest."""
-    pooled: list[ForestRow]
-
-
-class MiddleTasks(NamedTuple):
-    """The tasks between the extremes, drawn as one histogram."""
-
-    estimates: list[float]
-
-    @property
-    def label(self) -> str:
-        return f"{len(self.estimates):,} more tasks"
-
-    def counts(self, axis: "ForestAxis", bins: int) -> list[int]:
-        counts = [0] * bins
-        for estimate in self.estimates:
-            counts[axis.cell(estimate, bins)] += 1
-        return counts
-
-
-class ForestAxis(NamedTuple):
-    low: float
-    high: float
-    relative: bool
-
-    def share(self, value: float) -> float:
-        """Return a value's position along the axis, from 0 to 1. Past either end it is below 0 or above 1."""
-        return (_scale_value(value, self.relative) - self.low) / (self.high - self.low)
-
-    def cell(self, value: float, cells: int) -> int:
-        return min(cells - 1, max(0, math.floor(self.share(value) * cells)))
-
-    def ticks(self) -> list[tuple[float, str]]:
-        """Return round tick values, zero first and then outwards, so that a renderer can drop those that collide."""
-        if self.relative and self.high - self.low > 1:
-            values = [0, -0.5, 1, -0.75, 3, -0.9, 9, -0.99, 99, 999, 0.5, -0.25]
-        else:
-            step = next((s for s in (0.005, 0.01, 0.02, 0.05, 0.1, 0.25) if (self.high - self.low) / s <= 6), 0.5)
-            values = sorted((step * count for count in range(-8, 9)), key=abs)
-        unit = "%" * self.relative
-        inside = [value for value in values if 0 <= self.share(value) <= 1 and (value > -1 or not self.relative)]
-        return [(value, f"{value * 100:+,g}{unit}" if value else "0") for value in inside]
-
-
-def _scale_value(value: float, relative: bool) -> float:
-    return math.log(max(1 + value, _MIN_RATIO)) if relative else value
-
-
-def fit_axis(forest: ForestPlot) -> ForestAxis:
-    """Fit an axis to zero, the minimum effect and every estimate. An interval far wider than those runs off the end."""
-    marks = [*forest.tasks, *forest.pooled]
-    values = [0, -min(forest.min_effect, 0.9), forest.min_effect]
-    values += [mark.estimate for mark in marks if mark.estimate is not None]
-    points = [_scale_value(value, forest.relative) for value in values]
-    reach = 2 * max(max(points) - min(points), 0.5)
-    ends = [_scale_value(end, forest.relative) for mark in marks for end in mark.interval or ()]
-    low = max(min(points + ends), min(points) - reach)
-    high = min(max(points + ends), max(points) + reach)
-    margin = (high - low) * _MARGIN or 0.05
-    return ForestAxis(low - margin, high + margin, forest.relative)
-
-
-def select_task_rows(forest: ForestPlot, most: int | None) -> Sequence[ForestRow | MiddleTasks]:
-    """Return the task rows. With more than `most`, those between the extremes are collapsed into a histogram."""
-    if most is None or len(forest.tasks) <= most:
-        return forest.tasks
-    middle = [
-        mark.estimate for mark in forest.tasks[_TASKS_AT_EACH_END:-_TASKS_AT_EACH_END] if mark.estimate is not None
-    ]
-    return [*forest.tasks[:_TASKS_AT_EACH_END], MiddleTasks(middle), *forest.tasks[-_TASKS_AT_EACH_END:]]
-
-
-def label_axis_ends(forest: ForestPlot) -> tuple[str, str]:
-    if forest.lower_is_better is None:
-        return "lower", "higher"
-    return ("better", "worse") if forest.lower_is_better else ("worse", "better")
-
-
-def format_change(value: float, relative: bool) -> str:
-    """Format a change in percentage points (a rate) or per cent (an amount).
-
-    A tiny value keeps its sign and one digit.
-    """
-    size, unit = abs(value) * 100, "%" * relative
-    if size < 1e-9:
-        return f"0{unit}"
-    digits = ".1g" if size < 0.05 else ".1f" if size < 99.95 else ",.0f" if size < 1e6 else ".0e"
-    return f"{value * 100:+{digits}}{unit}"
-
-
-def format_interval(interval: tuple[float, float], relative: bool) -> str:
-    return f"{format_change(interval[0], relative)} to {format_change(interval[1], relative)}"
-
-
-def shorten_labels(labels: Sequence[str], room: int) -> list[str]:
-    """Shorten labels to `room` cells, dropping their common prefix and then their middle, to keep them distinct."""
-    from rich.cells import cell_len, set_cell_size
-
-    if len(labels) > 1 and max(map(cell_len, labels)) > room:
-        alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
-        shared = "".join(letters[0] for letters in alike)
-        cut = max(shared.rfind(separator) for separator in "-_/: ") + 1
-        labels = [f"…{label[cut:]}" for label in labels] if cut > 1 else labels
-    tail = (room - 1) // 2
-    return [
-        label
-        if cell_len(label) <= room
-        else f"{set_cell_size(label, room - 1 - tail)}…{set_cell_size(label[::-1], tail)[::-1]}"
-        for label in labels
-    ]
-
+from heeded.document.forest import (
+    ForestAxis,
+    ForestPlot,
+    ForestRow,
+    MiddleTasks,
+    fit_axis,
+    format_change,
+    format_interval,
+    label_axis_ends,
+    select_task_rows,
+    shorten_labels,
+)
+from heeded.document.formatting import escape_controls
 
 _WIDTH, _EDGE, _ROW = 860, 24, 22
 _LEFT, _RIGHT, _FIGURES = 260, 620, 686
 _MAX_TASKS, _BINS, _LABEL_CHARS, _HEADLINE_CHARS, _CHAR = 40, 60, 28, 92, 8
+_TABLE_BINS, _MIN_TICK_DISTANCE = 50, 0.2
 
 # Every rule is under one class, so that a page can hold the drawing inline. Colours are written out, because
 # converters to PNG paint a CSS variable black.
@@ -232,6 +106,10 @@ def _describe_plot(forest: ForestPlot) -> str:
     return ". ".join(sentences) + "."
 
 
+def _format_key(forest: ForestPlot) -> str:
+    return "The filled diamond decides." + " The band is the minimum effect, either way." * bool(forest.min_effect)
+
+
 def _draw_panel(forest: ForestPlot, rows: Sequence[ForestRow | MiddleTasks]) -> Iterator[str]:
     axis, head, foot = fit_axis(forest), 2 * _ROW + 8, _compute_axis_y(forest, rows)
     left, right = label_axis_ends(forest)
@@ -259,8 +137,7 @@ def _draw_panel(forest: ForestPlot, rows: Sequence[ForestRow | MiddleTasks]) -> 
         if all(abs(x - other) > _CHAR * (len(label) + size + 1) / 2 for other, size in taken):
             taken.append((x, len(label)))
             yield _draw_line(x, foot, x, foot + 5) + _draw_text(x, foot + 19, label, "soft", "middle")
-    key = "The filled diamond decides." + " The band is the minimum effect, either way." * bool(forest.min_effect)
-    yield _draw_text((_LEFT + _RIGHT) / 2, foot + 2 * _ROW, key, "soft", "middle")
+    yield _draw_text((_LEFT + _RIGHT) / 2, foot + 2 * _ROW, _format_key(forest), "soft", "middle")
 
 
 def _draw_row(
@@ -291,3 +168,92 @@ def _draw_histogram(middle_tasks: MiddleTasks, axis: ForestAxis, y: float) -> It
         if count:
             height = 1 + (_ROW - 3) * count / max(counts)
             yield _draw_box(_LEFT + index * width, y + _ROW / 2 - 1 - height, width - 1, height, "soft")
+
+
+def escape_html(text: str) -> str:
+    return escape(escape_controls(text))
+
+
+def render_forest_table(forest: ForestPlot) -> str:
+    """Render a plot as an HTML table. Its drawings are placed in per cent, so that its text keeps its size."""
+    axis, (left, right) = fit_axis(forest), label_axis_ends(forest)
+    rows = [
+        _render_histogram_row(row, forest, axis)
+        if isinstance(row, MiddleTasks)
+        else _render_table_row(row, forest, axis, pooled=False)
+        for row in select_task_rows(forest, _MAX_TASKS)
+    ]
+    rows += [_render_table_row(row, forest, axis, pooled=True) for row in forest.pooled]
+    sides = f'<span class="sides"><span>← {left}</span><span>{right} →</span></span>'
+    return (
+        f'<table class="forest"><caption>{escape_html(forest.title)}</caption>\n'
+        f'<thead><tr><th scope="col">Task</th><th scope="col" class="drawn">{sides}</th>'
+        '<th scope="col" class="amount">Effect</th>'
+        f'<th scope="col" class="amount wide">{escape_html(forest.note_heading or "Interval")}</th></tr></thead>\n'
+        + "\n".join(["<tbody>", *rows, _render_axis_row(axis), "</tbody></table>"])
+        + f'\n<p class="meta">{_format_key(forest)}</p>'
+    )
+
+
+def _format_share(share: float) -> str:
+    return f"{min(1, max(0, share)):.2%}"
+
+
+def _render_drawn_cell(label: str, shapes: Sequence[str], forest: ForestPlot, axis: ForestAxis) -> str:
+    """Render a cell that draws `shapes` over the band of the minimum effect and the zero line."""
+    low, high = max(0, axis.share(-forest.min_effect)), axis.share(forest.min_effect)
+    zero = _format_share(axis.share(0))
+    return (
+        f'<td class="drawn"><svg role="img" aria-label="{label}">'
+        f'<rect class="track" x="{_format_share(low)}" width="{_format_share(high - low)}" height="100%"/>'
+        f'<line class="zero" x1="{zero}" x2="{zero}" y2="100%"/>{"".join(shapes)}</svg></td>'
+    )
+
+
+def _render_table_row(row: ForestRow, forest: ForestPlot, axis: ForestAxis, *, pooled: bool) -> str:
+    def place(value: float, shape: str) -> str:
+        return f'<svg x="{_format_share(axis.share(value))}" y="50%">{shape}</svg>'
+
+    shapes, label, figure = [], "no interval", '<span class="unknown">unknown</span>'
+    if row.interval:
+        label = f"from {format_interval(row.interval, forest.relative)}"
+        low, high = (_format_share(axis.share(end)) for end in row.interval)
+        shapes.append(f'<line class="reach" x1="{low}" x2="{high}" y1="50%" y2="50%"/>')
+        for end in row.interval:
+            if not 0 <= axis.share(end) <= 1:
+                inwards = 6 if axis.share(end) < 0 else -6
+                shapes.append(place(end, f'<path class="reach" d="M{inwards} -4L0 0 {inwards} 4"/>'))
+    if row.estimate is not None:
+        point = '<path class="point" d="M-7 0l7 -7 7 7 -7 7z"/>' if pooled else '<circle class="point" r="4"/>'
+        shapes.append(place(row.estimate, point))
+        figure = format_change(row.estimate, forest.relative)
+    decides = '<span class="unseen"> (decides)</span>' * row.decides
+    return (
+        f'<tr class="{"pooled" * pooled}{" decides" * row.decides}">'
+        f'<th scope="row">{escape_html(row.label)}{decides}</th>{_render_drawn_cell(label, shapes, forest, axis)}'
+        f'<td class="amount">{figure}</td>'
+        f'<td class="amount wide{" soft" * (not pooled)}">{escape_html(row.note)}</td></tr>'
+    )
+
+
+def _render_histogram_row(middle_tasks: MiddleTasks, forest: ForestPlot, axis: ForestAxis) -> str:
+    counts, bars = middle_tasks.counts(axis, _TABLE_BINS), []
+    for index, count in enumerate(counts):
+        if count:
+            height = 0.1 + 0.8 * count / max(counts)
+            corner = f'x="{_format_share(index / _TABLE_BINS)}" y="{_format_share(0.95 - height)}"'
+            bars.append(f'<rect class="soft" {corner} width="1.7%" height="{_format_share(height)}"/>')
+    cell = _render_drawn_cell("How their effects are spread", bars, forest, axis)
+    return f'<tr><th scope="row" class="soft">{middle_tasks.label}</th>{cell}<td></td><td class="wide"></td></tr>'
+
+
+def _render_axis_row(axis: ForestAxis) -> str:
+    ticks: dict[float, str] = {}
+    for value, label in axis.ticks():
+        share = axis.share(value)
+        if all(abs(share - other) >= _MIN_TICK_DISTANCE for other in ticks):
+            x = _format_share(share)
+            text = f'<text class="soft" x="{x}" y="19" text-anchor="middle">{label}</text>'
+            ticks[share] = f'<line class="zero" x1="{x}" x2="{x}" y2="5"/>{text}'
+    drawing = f'<svg><line class="zero" x2="100%"/>{"".join(ticks.values())}</svg>'
+    return f'<tr aria-hidden="true"><td></td><td class="drawn">{drawing}</td><td></td><td class="wide"></td></tr>'
