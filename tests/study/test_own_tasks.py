@@ -9,12 +9,12 @@ from support.histories import History
 from support.real_agents import bubblewrap_program
 from support.studies import GUIDANCE, write_files, write_task
 
-from heeded.cli.study.init import suggest_init_command
 from heeded.study.mining.mounts import add_venv
 from heeded.study.mining.records import MiningRecipe
 from heeded.study.scaffold.writer import write_scaffold
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import ModelSpec
+from heeded.study.tasks.documents import suggest_init_command
 from heeded.study.workspace.arms import compute_contrast, install_arm
 from heeded.study.workspace.trees import export_tree, iter_tree_files
 from heeded.util.errors import HeededError

@@ -1,7 +1,8 @@
 """The `heeded` command line. A command's module is imported only when one of its commands runs.
 
-`QUESTIONS` lists every command with its module, which defines it as `<name>_command`. Start with `context.py`, for the
-shared options and the store, and `output.py`, for printing.
+`QUESTIONS` lists every command with its module, which defines it as `<name>_command`. A command parses its
+arguments, calls a function of a lower layer, and gives the result to `print_answer` in `output.py`. `options.py` has
+the shared options, and `context.py` opens the store.
 """
 
 import os

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import click
 
-from heeded.agents import get_agent, list_agent_names
+from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
-from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import print_json
+from heeded.cli.context import AGENT_CHOICE, get_current_place
+from heeded.cli.options import json_option
+from heeded.cli.output import print_answer, print_json
+from heeded.document import Document
 from heeded.model.events import SKILL_FILE
 from heeded.util.atomic_writes import SHARED_MODE, write_files
 from heeded.util.errors import HeededError
@@ -46,7 +48,7 @@ _SKILL_FOLDER = Path(__file__).parent.parent / "skills" / "heeded"
     "--install",
     "agent",
     metavar="AGENT",
-    type=click.Choice(list_agent_names(), case_sensitive=False),
+    type=AGENT_CHOICE,
     help="Put it into this project, where that agent looks.",
 )
 @json_option
@@ -54,14 +56,13 @@ def skill_command(agent: str | None, as_json: bool) -> None:
     """Print the skill that teaches an agent to use heeded, or install it."""
     here, text = get_current_place(), (_SKILL_FOLDER / SKILL_FILE).read_text(encoding="utf-8")
     folder = _install_skill(get_agent(agent), here.environment, text) if agent else _SKILL_FOLDER
-    if as_json:
-        print_json({"folder": str(folder), "installed": bool(agent), "text": text})
-    elif agent:
-        here.make_screen().print_line(
-            f"The skill is in {folder}. See that it arrives with: heeded probe --agent {agent}"
-        )
-    else:
-        click.echo(text, nl=False)
+    note = f"The skill is in {folder}. See that it arrives with: heeded probe --agent {agent}"
+    print_answer(
+        as_json,
+        {"folder": str(folder), "installed": bool(agent), "text": text},
+        lambda: Document.from_line(note) if agent else Document.from_verbatim(text.removesuffix("\n")),
+        here,
+    )
 
 
 def _install_skill(agent: Agent, environment: UserEnvironment, text: str) -> Path:

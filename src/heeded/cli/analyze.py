@@ -5,8 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from heeded.cli.confirmation import replace_option
-from heeded.cli.context import json_option
+from heeded.cli.options import json_option, replace_option
 from heeded.cli.output import print_answer
 from heeded.stats.records import GuardrailLimit, InferenceScope, IntervalMethod, MetricType
 

@@ -7,20 +7,19 @@ from typing import Any, get_args
 
 import click
 
-from heeded.claims.explanation import RunExplanation, load_run_diagnosis, request_explanation
+from heeded.claims.documents import build_explanation_document, build_question_document, build_ruling_document
+from heeded.claims.explanation import load_run_diagnosis, request_explanation
 from heeded.claims.judge import judge_claim
 from heeded.claims.model_endpoint import DEFAULT_USD, ClaimModelEndpoint
-from heeded.claims.records import ClaimRuling, DeclaredClaim
+from heeded.claims.records import DeclaredClaim
 from heeded.claims.review import SHADOW_RATE, review_claim
-from heeded.cli.context import combine_options, complete_addon, json_option, open_history
-from heeded.cli.output import TerminalScreen, print_json
-from heeded.document.formatting import escape_controls, format_minute
+from heeded.cli.context import complete_addon, open_history
+from heeded.cli.options import combine_options, json_option
+from heeded.cli.output import print_answer, print_notice
 from heeded.model.vocabulary import AddonKind
-from heeded.reports.wording import SHORT_ID, format_locator
 from heeded.store.database import open_store
 from heeded.store.outcomes import validate_name
 from heeded.util.errors import HeededError
-from heeded.util.text import pluralize
 
 model_options = combine_options(
     click.option("--endpoint", metavar="URL", help="The model to ask. Without it, nothing is sent anywhere."),
@@ -60,12 +59,8 @@ def _pop_model_options(options: dict[str, Any]) -> ClaimModelEndpoint | None:
     if not (url and (name := validate_name(name, "model's name"))):
         raise HeededError("A model needs both its address and its name. Give --endpoint URL and --model NAME.")
     return ClaimModelEndpoint(
-        url=url, name=name, dialect=dialect, key_env=key_env, seconds=seconds, max_usd=max_usd, say=_print_notice
+        url=url, name=name, dialect=dialect, key_env=key_env, seconds=seconds, max_usd=max_usd, say=print_notice
     )
-
-
-def _print_notice(text: str) -> None:
-    click.echo(escape_controls(text), err=True)
 
 
 @click.command("claim")
@@ -104,36 +99,9 @@ def claim_command(studied_model: str | None, shadow_rate: int, seed: int, as_jso
     if reviewer:
         with open_store(place.data) as store:
             ruling = review_claim(store, ruling, reviewer, os.environ, shadow_rate / 100, seed)
-    if as_json:
-        print_json(ruling)
-    else:
-        _print_ruling(place.make_screen(), ruling)
+    print_answer(as_json, ruling, lambda: build_ruling_document(ruling), place)
     if not ruling.allowed:
         raise SystemExit(1)
-
-
-def _print_ruling(screen: TerminalScreen, ruling: ClaimRuling) -> None:
-    answer = ("Allowed", "bold green") if ruling.allowed else ("Denied", "bold red")
-    fields = filter(
-        None, (ruling.kind, ruling.effect.direction if ruling.effect else None, f"evidence: {ruling.scope}")
-    )
-    screen.print_line(answer, (f"  {', '.join(fields)}", "dim"))
-    screen.print_line(ruling.reason, indent=2)
-    review = ruling.review
-    if review:
-        rate = f" It agreed with {review.agreed:,} of {review.of:,} {review.route} claims." * bool(review.of)
-        screen.print_line(review.note, rate, ("  [inferred]", "dim"), indent=2)
-    elif ruling.fragile:
-        screen.print_line("Fragile: any other kind would be denied. For a second review, give --endpoint.", indent=2)
-    screen.print_heading("You may say")
-    screen.print_line(ruling.strongest, indent=2)
-    if ruling.set_aside:
-        screen.print_heading("Studies that do not count")
-    for study in ruling.set_aside:
-        screen.print_line((f"{study.folder}: ", "dim"), study.reason, indent=2, hang=2)
-    if ruling.next:
-        screen.print_line()
-        screen.print_line(("Next: ", "dim"), (screen.adapt_commands(ruling.next), "cyan"))
 
 
 @click.command("explain")
@@ -149,42 +117,7 @@ def explain_command(run: str, dry_run: bool, as_json: bool, **options: Any) -> N
     if model and not dry_run:
         with open_store(place.data) as store:
             found = request_explanation(store, found, model, os.environ, datetime.now(UTC))
-    if as_json:
-        print_json(found)
-    elif dry_run:
-        screen = TerminalScreen()
-        for line in found.question.split("\n"):
-            screen.print_line(line)
+    if dry_run:
+        print_answer(as_json, found, lambda: build_question_document(found))
     else:
-        _print_explanation(place.make_screen(), found)
-
-
-def _print_explanation(screen: TerminalScreen, found: RunExplanation) -> None:
-    screen.print_line((found.addon, "bold"), f"  run {found.run[:SHORT_ID]}, {found.verdict}")
-    for position, finding in enumerate(found.findings, 1):
-        screen.print_finding(position, finding.severity, finding.message, finding.grade, finding.next)
-    if found.failure:
-        screen.print_line()
-        screen.print_line((found.failure, "yellow"), " The diagnosis above stands.")
-    explanation = found.explanation
-    if not explanation:
-        if not found.failure:
-            screen.print_line()
-            screen.print_line("No model has explained this run. To ask one, give --endpoint URL and --model NAME.")
-        return
-    screen.print_heading(
-        f"According to {explanation.model}", (f"  {format_minute(explanation.time)} [inferred]", "dim")
-    )
-    for each in explanation.sentences:
-        label = f"  [{each.kind}; {each.stage} {each.state}; {', '.join(each.citations)}]"
-        screen.print_line(each.text, (label, "dim"), indent=2, hang=2)
-    if explanation.dropped:
-        reasons = "; ".join(dict.fromkeys(explanation.dropped))
-        screen.print_line(
-            (f"Dropped {pluralize(len(explanation.dropped), 'sentence')}: {reasons}.", "dim"), indent=2, hang=2
-        )
-    screen.print_heading("Cited")
-    cited = [fact for fact in found.facts if any(fact.id in each.citations for each in explanation.sentences)]
-    for fact in cited:
-        where = f"  {format_locator(fact.evidence)}" if fact.evidence else ""
-        screen.print_line(f"{fact.id}  {fact.text or f'{fact.stage} {fact.state}'}", (where, "dim"), indent=2, hang=4)
+        print_answer(as_json, found, lambda: build_explanation_document(found), place)

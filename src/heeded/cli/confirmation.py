@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from heeded.cli.output import TerminalScreen
+from heeded.cli.output import print_document
+from heeded.document import Document
 from heeded.document.formatting import escape_controls
 from heeded.util.errors import HeededError
 
@@ -15,9 +16,6 @@ if TYPE_CHECKING:
     from heeded.ingest.hooks.installation import HookPlan
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
-yes_option = click.option("--yes", "-y", is_flag=True, help="Make the change without asking.")
-replace_option = click.option("--yes", "-y", is_flag=True, help="Replace an existing file without asking.")
 
 
 def confirm(consequence: str, yes: bool) -> None:
@@ -45,5 +43,5 @@ def confirm_plans(plans: list["HookPlan"], notes: Sequence[str], yes: bool, as_j
             for line in (line for plan in plans for edit in plan.edits for line in (*edit.format_diff(), "")):
                 click.secho("\t".join(map(escape_controls, line.split("\t"))), fg=_DIFF_COLOURS.get(line[:1]))
             for note in notes:
-                TerminalScreen().print_line(note)
+                print_document(Document.from_line(note))
     confirm("", yes)

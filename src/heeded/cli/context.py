@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import click
 
 from heeded.agents import list_agent_names
 from heeded.agents.environment import UserEnvironment
-from heeded.cli.output import TerminalScreen
+from heeded.cli.options import F, combine_options, json_option, limit_option, study_option
 from heeded.document import TextAdapter, TextStyle
 from heeded.ingest.scan import ScanProgress, ScanResult, scan
 from heeded.reports.filters import STATUSES
@@ -21,25 +21,7 @@ from heeded.reports.wording import rewrite_commands
 from heeded.store.corruption import list_set_aside_stores
 from heeded.store.database import HistoryStore, find_data_folder, open_store
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _PROGRESS_BAR_MIN_BYTES = 32 * 2**20
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")
-limit_option = click.option(
-    "--limit",
-    metavar="N",
-    type=click.IntRange(0),
-    default=30,
-    callback=lambda _context, _option, rows: min(rows, 2**31),
-    help="Rows to print; 0 for all. JSON has all.",
-)
-study_option = click.option(
-    "--study",
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    help="The trials of this study, in place of your history.",
-)
 
 
 class HistoryPlace(NamedTuple):
@@ -65,10 +47,6 @@ class HistoryPlace(NamedTuple):
             return home_prefix.sub("~", text) if home.name else text
 
         return adapt
-
-    def make_screen(self) -> TerminalScreen:
-        option = f" --study {shlex.quote(str(self.study))}" if self.study else ""
-        return TerminalScreen(self.environment.home, command="heeded demo" if self.is_demo else "heeded", option=option)
 
 
 class OpenHistory(NamedTuple):
@@ -155,21 +133,9 @@ def complete_addon(_context: click.Context, _parameter: click.Parameter, typed: 
     return sorted(name for name in names if name.startswith(typed) and escape_controls(name) == name)
 
 
-def combine_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Combine several options into one decorator. The help lists them in this order."""
-
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
+AGENT_CHOICE = click.Choice(list_agent_names(), case_sensitive=False)
 _FILTERS = {
-    "agent": click.option(
-        "--agent", type=click.Choice(list_agent_names(), case_sensitive=False), help="Only this agent."
-    ),
+    "agent": click.option("--agent", type=AGENT_CHOICE, help="Only this agent."),
     "project": click.option(
         "--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name."
     ),

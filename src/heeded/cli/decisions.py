@@ -1,30 +1,29 @@
 """`heeded decisions`, with `list` and `hook`: list decision records, and deliver them to an agent."""
 
-import shutil
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 import msgspec
 
 from heeded.agents import get_agent
 from heeded.cli import LazyCommand, LazyGroup
-from heeded.cli.confirmation import confirm_plans, describe_plan, yes_option
-from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import TerminalScreen, print_json, print_json_list
+from heeded.cli.confirmation import confirm_plans, describe_plan
+from heeded.cli.context import get_current_place
+from heeded.cli.options import F, json_option, yes_option
+from heeded.cli.output import print_answer, print_notice
 from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET, MAX_BUDGET, MIN_BUDGET
+from heeded.decisions.documents import build_hook_document, build_records_document
 from heeded.decisions.history import DecisionRepository, locate_in_repository
 from heeded.decisions.index import build_index, load_trust_policy
 from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_edit, remember_repository
 from heeded.decisions.parsing import SHORT_COMMIT_CHARS
-from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustPolicy
+from heeded.decisions.records import TrustPolicy
 from heeded.decisions.upkeep import refresh_hook
-from heeded.document.formatting import escape_controls, format_day
+from heeded.document import Document
 from heeded.ingest.hooks.installation import HookPlan
 from heeded.util.errors import HeededError
-from heeded.util.text import abbreviate_list, pluralize
+from heeded.util.text import pluralize
 
 COMMANDS = {
     "list": LazyCommand("decisions", "The active records of a file or folder. This is the default."),
@@ -50,9 +49,6 @@ decisions_command = _PathFirstGroup(
     default="list",
     copying=("census",),
 )
-
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def add_trust_options(command: F) -> F:
@@ -81,7 +77,7 @@ _MAX_PROBLEMS = 5
 )
 @click.option("--max-commits", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Read only the newest N commits.")
 @add_trust_options
-@click.option("--json", "as_json", is_flag=True, help="Print one complete JSON document.")
+@json_option
 def list_command(
     path: Path,
     everything: bool,
@@ -105,43 +101,12 @@ def list_command(
         notices.append(f"To see {pluralize(hidden, 'more problem')}, add --all.")
     if name != place.name:
         notices.append(f"{place.name} is called {name} in commit {index.commit[:SHORT_COMMIT_CHARS]}.")
-    if as_json:
-        print_json_list({**msgspec.structs.asdict(record), "partial": bool(index.partial)} for record in records)
-    else:
-        screen = TerminalScreen()
-        title = f"{pluralize(len(records), 'record' if everything else 'active record')} for {name or 'the repository'}"
-        screen.print_line(
-            (title, "bold"), f", from {pluralize(index.commits, 'commit')}{' (partial)' * bool(index.partial)}."
-        )
-        for record in records:
-            _print_record(screen, record, name)
-        ended = len(every) - len(records)
-        if ended:
-            screen.print_line()
-            screen.print_line(f"To see {pluralize(ended, 'superseded or expired record')}, add --all.")
-        if not index.records:
-            screen.print_line(
-                "To record a decision: ", ("git commit --trailer 'Ruled-out: alternative | reason'", "cyan")
-            )
-    for notice in notices:
-        click.echo(escape_controls(notice), err=True)
-
-
-def _print_record(screen: TerminalScreen, record: DecisionRecord, name: str) -> None:
-    why = f"superseded by {record.superseded_by}" if record.superseded_by else record.why_information
-    standing = (f"information, not an order: {why}", "dim") if why else ("directive", "green")
-    screen.print_heading(record.id, "  ", standing)
-    rows = [("Ruled out", f"{what} | {why}" if why else what) for what, why in record.alternatives]
-    rows += [*(("Limit", text) for text in record.limits), *(("Warning", text) for text in record.warnings)]
-    rows += [("Expires", str(when)) for when in (record.expires, record.expires_when) if when]
-    if record.paths != (name,):
-        rows.append(("Paths", abbreviate_list(record.paths) or "none known"))
-    source = "a note on" if record.source == "note" else "commit"
-    rows.append(
-        ("From", f"{source} {record.commit[:SHORT_COMMIT_CHARS]}, {record.author}, {format_day(record.written)}")
+    rows = ({**msgspec.structs.asdict(record), "partial": bool(index.partial)} for record in records)
+    print_answer(
+        as_json, rows, lambda: build_records_document(index, name, records, len(every) - len(records), everything)
     )
-    for label, text in rows:
-        screen.print_line((f"{label:<11}", "dim"), text, indent=2, hang=11)
+    for notice in notices:
+        print_notice(notice)
 
 
 @click.command("hook")
@@ -178,30 +143,14 @@ def hook_command(names: tuple[str, ...], budget: int, remove: bool, yes: bool, a
     apply_hook_edits(list(changing.values()), data)
     if remove:
         clear_if_unused(data, top)
-    if as_json:
-        changes, records = [describe_plan(plan) for plan in plans], len(index.find_active()) if index else None
-        print_json({"changes": changes, "records": records, "partial": index.partial if index else None})
-    elif index:
-        _print_install_result(index, budget, {name: edit.path.relative_to(top) for name, edit in edits.items()})
+    answer = {
+        "changes": [describe_plan(plan) for plan in plans],
+        "records": len(index.find_active()) if index else None,
+        "partial": index.partial if index else None,
+    }
+    if index:
+        places = {name: edit.path.relative_to(top) for name, edit in edits.items()}
+        print_answer(as_json, answer, lambda: build_hook_document(index, budget, places))
     else:
-        TerminalScreen().print_line("Removed the hook." if plans else "There was no hook to remove.")
-
-
-def _print_install_result(index: DecisionIndex, budget: int, places: dict[str, Path]) -> None:
-    screen, active = TerminalScreen(), index.find_active()
-    directives = sum(record.trust == "directive" for record in active)
-    counts = f"{pluralize(len(active), 'active record')}, with {pluralize(directives, 'directive')}"
-    screen.print_line(f"The hook holds {counts}, and adds at most {budget:,} tokens to a call. It follows new commits.")
-    screen.print_line(
-        f"Do not commit its entry, which names a path of this clone: {', '.join(map(str, places.values()))}"
-    )
-    if "codex" in places:
-        screen.print_line(("Codex skips a hook until you trust it. Review it with /hooks in Codex.", "yellow"))
-    if not shutil.which("python3"):
-        screen.print_line(("The hook runs on python3, which is not on PATH. Install it.", "yellow"))
-    for reason in index.partial:
-        screen.print_line((reason, "yellow"))
-    if active and not directives:
-        screen.print_line(
-            "A directive needs a trusted author: ", ("git config --add heeded.trustedAuthor ADDRESS", "cyan")
-        )
+        note = "Removed the hook." if plans else "There was no hook to remove."
+        print_answer(as_json, answer, lambda: Document.from_line(note))

@@ -2,22 +2,29 @@
 
 import os
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heeded.agents import list_agent_names
 from heeded.cli.confirmation import confirm
-from heeded.cli.context import HistoryPlace, filter_options, get_current_place, json_option, open_scanned_store
-from heeded.cli.output import TerminalScreen, print_json
+from heeded.cli.context import AGENT_CHOICE, HistoryPlace, filter_options, get_current_place, open_scanned_store
+from heeded.cli.options import json_option, make_yes_option
+from heeded.cli.output import print_answer
 from heeded.cli.output_files import check_output, is_stream, write_outputs
+from heeded.document import Document
 from heeded.ingest.data_files import check_not_own
 from heeded.ingest.exchange.anonymizer import has_working_secret, load_alias_generator
+from heeded.ingest.exchange.documents import (
+    build_import_document,
+    build_sending_document,
+    build_snapshot_document,
+    build_verification_document,
+    format_skip_reasons,
+)
 from heeded.ingest.exchange.exporter import EXPORT_FORMATS, ExportFormat, build_trajectory_filename, iter_export_chunks
-from heeded.ingest.exchange.importer import FileImportResult, ImportSummary, import_paths
-from heeded.ingest.exchange.snapshots import OmittedSession, SnapshotManifest, verify_snapshot
+from heeded.ingest.exchange.importer import import_paths
+from heeded.ingest.exchange.snapshots import verify_snapshot
 from heeded.reports.export import ExportSelection, create_snapshot, select_for_export
 from heeded.reports.filters import parse_filters
 from heeded.store.database import HistoryStore, open_store
@@ -25,14 +32,12 @@ from heeded.store.queries import HistoryFilters
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
-_MAX_SKIPPED_LISTED = 10
-
 
 @click.command("import")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "--agent",
-    type=click.Choice(list_agent_names(), case_sensitive=False),
+    type=AGENT_CHOICE,
     help="Whose files these are, where they do not say. Hook payloads need it.",
 )
 @json_option
@@ -49,41 +54,10 @@ def import_command(paths: tuple[Path, ...], agent: str | None, as_json: bool) ->
     if len(skipped) == len(imported.files):
         lines = [
             "Nothing could be imported." if skipped else "There are no files there.",
-            *_format_skip_reasons(skipped),
+            *format_skip_reasons(skipped),
         ]
         raise HeededError("\n".join([*lines, "See what heeded reads with: heeded import --help"]))
-    if as_json:
-        print_json(imported)
-    else:
-        _print_import_result(place.make_screen(), imported, skipped)
-
-
-def _format_skip_reasons(files: list[FileImportResult]) -> list[str]:
-    """List why files were skipped, rarest reason first, as that is likeliest to be about a file that was meant."""
-    counts = Counter(file.reason for file in files)
-    files = sorted(files, key=lambda file: counts[file.reason])
-    more = [f"  and {len(files) - _MAX_SKIPPED_LISTED:,} more"] * (len(files) > _MAX_SKIPPED_LISTED)
-    return [*(f"  {file.path}: {file.reason}" for file in files[:_MAX_SKIPPED_LISTED]), *more]
-
-
-def _print_import_result(screen: TerminalScreen, imported: ImportSummary, skipped: list[FileImportResult]) -> None:
-    read = [file for file in imported.files if file.status == "imported"]
-    if read:
-        added = f"{pluralize(imported.new_sessions, 'new session')} and {pluralize(imported.new_runs, 'new run')}"
-        screen.print_line(f"Imported {pluralize(len(read), 'file')}: {added}.")
-        kinds = Counter((file.channel or "", ", ".join(file.agents)) for file in read)
-        screen.print_table([[*kind, pluralize(count, "file")] for kind, count in kinds.most_common()])
-    unchanged = len(imported.files) - len(read) - len(skipped)
-    if unchanged:
-        screen.print_line(f"Already in the store: {pluralize(unchanged, 'file')}.")
-    for file in imported.files:
-        if file.status != "skipped" and (file.reason or file.unreadable_lines):
-            lost = file.reason or pluralize(file.unreadable_lines, "unreadable record")
-            screen.print_line((f"Read in part: {file.path}: {lost}", "yellow"))
-    if skipped:
-        screen.print_line(f"Skipped {pluralize(len(skipped), 'file')}:")
-        for line in _format_skip_reasons(skipped):
-            screen.print_line((line, "dim"))
+    print_answer(as_json, imported, lambda: build_import_document(imported, skipped), place)
 
 
 @click.command("export")
@@ -96,7 +70,7 @@ def _print_import_result(screen: TerminalScreen, imported: ImportSummary, skippe
 @click.option("--new-secret", is_flag=True, help="Replace the secret that keys aliases. All aliases change.")
 @click.option("--session", metavar="ID", help="Only the sessions whose id starts with this.")
 @filter_options
-@click.option("--yes", "-y", is_flag=True, help="Replace existing files, or the secret, without asking.")
+@make_yes_option("Replace existing files, or the secret, without asking.")
 @json_option
 def export_command(
     kind: ExportFormat,
@@ -155,11 +129,10 @@ def export_command(
                 sys.stdout.buffer.writelines(parts)
                 sys.stdout.buffer.flush()
                 return
-    if as_json:
-        print_json({"format": kind, "path": str(out), "sessions": len(selection.sessions), "runs": selection.runs})
-    elif out and not is_stream(out):
-        held = f"{pluralize(len(selection.sessions), 'session')} with {pluralize(selection.runs, 'run')}"
-        place.make_screen().print_line(f"Wrote {held} to {out}.")
+    if as_json or (out and not is_stream(out)):
+        answer = {"format": kind, "path": str(out), "sessions": len(selection.sessions), "runs": selection.runs}
+        written = f"{pluralize(len(selection.sessions), 'session')} with {pluralize(selection.runs, 'run')}"
+        print_answer(as_json, answer, lambda: Document.from_line(f"Wrote {written} to {out}."), place)
 
 
 def _select_for_export(
@@ -189,21 +162,9 @@ def _send_to_endpoint(
     with store.read_transaction(), open_store(place.data) as checkpoint:
         outlines = select_for_export(store, "otlp", filters, session).iter_outlines(store, None, content)
         sent = send_spans(checkpoint, outlines, url, place.environment.variables, again)
-    if as_json:
-        print_json(sent)
-    else:
-        notes = (
-            (sent.rejected, "rejected by the endpoint"),
-            (sent.sent_before, "sent before"),
-            (sent.waiting, "held back until their turn ends"),
-        )
-        rest = "".join(f"; {count:,} {note}" for count, note in notes if count)
-        place.make_screen().print_line(f"Sent {pluralize(sent.sent, 'span')} to {url.netloc.decode()}{rest}.")
+    print_answer(as_json, sent, lambda: build_sending_document(sent, url.netloc.decode()), place)
     if sent.rejected:
         sys.exit(1)
-
-
-_MAX_CHANGING_LISTED = 20
 
 
 @click.command("snapshot")
@@ -223,42 +184,14 @@ def snapshot_command(folder: Path, leave_out: bool, wait: int, verify: bool, as_
     """Freeze sessions, runs and outcomes in FOLDER. Exits 1 while their sources are still changing."""
     place = get_current_place()
     if verify:
-        sys.exit(_print_verification(place.make_screen(), folder, as_json))
+        saved, faults = verify_snapshot(folder)
+        result = {"intact": not faults, "digest": saved.digest, "faults": faults}
+        print_answer(as_json, result, lambda: build_verification_document(saved, faults), place)
+        sys.exit(int(bool(faults)))
     filters = parse_filters(**given)
     check_not_own(folder, os.environ)
     with open_store(place.data) as store:
         manifest, changing = create_snapshot(store, place.environment, folder, filters, wait=wait, leave_out=leave_out)
-    if as_json:
-        print_json({"frozen": manifest is not None, "manifest": manifest, "changing": changing})
-    else:
-        _print_snapshot(place.make_screen(), folder, manifest, changing)
+    answer = {"frozen": manifest is not None, "manifest": manifest, "changing": changing}
+    print_answer(as_json, answer, lambda: build_snapshot_document(folder, manifest, changing), place)
     sys.exit(int(manifest is None))
-
-
-def _print_snapshot(
-    screen: TerminalScreen, folder: Path, manifest: SnapshotManifest | None, changing: list[OmittedSession]
-) -> None:
-    if manifest:
-        counts = [pluralize(manifest.files[f"{noun}s.jsonl"].records, noun) for noun in ("session", "run", "outcome")]
-        screen.print_line(f"Froze {counts[0]}, {counts[1]} and {counts[2]} in {folder}")
-        screen.print_line(("digest ", "dim"), manifest.digest, indent=2)
-    if changing:
-        opening = "Left out" if manifest else "Nothing was frozen, because of"
-        screen.print_line(f"{opening} {pluralize(len(changing), 'changing session')}:")
-        screen.print_table(
-            [[each.agent, each.session, each.reason] for each in changing[:_MAX_CHANGING_LISTED]], shrink=2
-        )
-    if not manifest:
-        screen.print_line("Try again when the agents have finished, or add --leave-out-changing")
-
-
-def _print_verification(screen: TerminalScreen, folder: Path, as_json: bool) -> int:
-    """Verify a snapshot, print the result, and return the exit status."""
-    manifest, faults = verify_snapshot(folder)
-    if as_json:
-        print_json({"intact": not faults, "digest": manifest.digest, "faults": faults})
-    else:
-        screen.print_line("It does not match its manifest." if faults else f"Intact, with digest {manifest.digest}")
-        for fault in faults:
-            screen.print_line(fault, indent=2)
-    return int(bool(faults))

@@ -4,16 +4,14 @@ import click
 
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
-from heeded.cli.confirmation import confirm_plans, describe_plan, yes_option
-from heeded.cli.context import HistoryPlace, get_current_place, json_option
-from heeded.cli.output import print_json
-from heeded.document.formatting import format_minute
+from heeded.cli.confirmation import confirm_plans, describe_plan
+from heeded.cli.context import HistoryPlace, get_current_place
+from heeded.cli.options import json_option, yes_option
+from heeded.cli.output import print_answer
+from heeded.ingest.hooks.documents import build_hook_change_document, build_hook_status_document
 from heeded.ingest.hooks.installation import HookPlan, apply_hook_plans, inspect_hook, plan_install, plan_removal
 from heeded.ingest.hooks.script import get_hook_setup, list_agents_with_hooks
 from heeded.util.errors import HeededError
-from heeded.util.text import pluralize
-
-_STATE_STYLES = {"installed": "green", "absent": "dim"}
 
 _agent_option = click.option("--agent", "names", metavar="NAME", multiple=True, help="Only this agent; repeatable.")
 
@@ -67,35 +65,7 @@ def status_command(names: tuple[str, ...], as_json: bool) -> None:
         inspect_hook(agent, place.environment, place.data)
         for agent in _resolve_agents(names) or list_agents_with_hooks()
     ]
-    if as_json:
-        print_json(states)
-        return
-    screen = place.make_screen()
-    rows = [
-        (
-            each.agent,
-            (each.state, _STATE_STYLES.get(each.state, "yellow")),
-            format_minute(each.installed_at) if each.installed_at else "",
-            f"{each.waiting:,}",
-            f"{each.dropped:,}",
-            each.file,
-        )
-        for each in states
-    ]
-    screen.print_table(rows, header=("Agent", "Hook", "Since", "Waiting", "Dropped", "File"), right="   rr", shrink=5)
-    for each in states:
-        if each.problem:
-            screen.print_heading(f"{each.agent}: ", each.problem)
-        if each.dropped:
-            screen.print_heading(
-                f"{each.agent}: ",
-                f"{pluralize(each.dropped, 'payload')} did not fit in the spool, "
-                f"the last at {format_minute(each.last_drop)}. "
-                "Transcripts are read all the same. To keep the spool drained, run: heeded start",
-            )
-    if all(each.state == "absent" for each in states):
-        screen.print_line()
-        screen.print_line("To add the hook, run: ", ("heeded hooks install", "cyan"))
+    print_answer(as_json, states, lambda: build_hook_status_document(states), place)
 
 
 def _resolve_agents(names: tuple[str, ...]) -> list[Agent]:
@@ -113,16 +83,10 @@ def _apply_plans(
     states = [inspect_hook(plan.agent, place.environment, place.data) for plan in plans]
     changed = [bool(plan.edits) or was != now.state for plan, was, now in zip(plans, before, states, strict=True)]
     results = list(zip(plans, states, changed, strict=True))
-    if as_json:
-        print_json(
-            [
-                {**describe_plan(plan), "changed": is_changed, "state": now.state, "problem": now.problem}
-                for plan, now, is_changed in results
-            ]
-        )
-        return
-    screen = place.make_screen()
-    for plan, now, is_changed in results:
-        screen.print_line((f"{plan.agent.title}: ", "bold"), changed_message if is_changed else unchanged_message)
-        if now.problem:
-            screen.print_line((now.problem, "yellow"), indent=2)
+    answer = [
+        {**describe_plan(plan), "changed": is_changed, "state": now.state, "problem": now.problem}
+        for plan, now, is_changed in results
+    ]
+    print_answer(
+        as_json, answer, lambda: build_hook_change_document(results, changed_message, unchanged_message), place
+    )

@@ -5,23 +5,24 @@ from typing import BinaryIO
 
 import click
 
-from heeded.cli.context import get_current_place, json_option, limit_option, open_history, open_scanned_store
-from heeded.cli.output import TableCell, print_json, print_json_list
-from heeded.document.formatting import escape_controls, format_minute
+from heeded.cli.context import get_current_place, open_history, open_scanned_store
+from heeded.cli.options import json_option, limit_option
+from heeded.cli.output import print_answer, print_json, print_notice
+from heeded.document import Document
 from heeded.ingest import attempts
 from heeded.ingest.exchange.outcome_files import parse_result, read_outcomes
 from heeded.ingest.spool import ATTEMPT_VARIABLE
 from heeded.reports.runs.detail import find_run
-from heeded.reports.runs.outcomes import (
-    describe_outcome_conflict,
-    describe_outcome_link,
-    import_outcomes,
-    link_outcomes,
+from heeded.reports.runs.outcome_documents import (
+    build_intake_document,
+    build_outcomes_document,
+    build_receipt_document,
+    format_receipt,
 )
-from heeded.reports.wording import SHORT_ID
+from heeded.reports.runs.outcomes import describe_outcome_link, import_outcomes, link_outcomes
 from heeded.store import outcomes
 from heeded.store.database import open_store
-from heeded.store.outcomes import DEFAULT_VERIFIER, AttemptOutcome, OutcomeReceipt
+from heeded.store.outcomes import DEFAULT_VERIFIER, OutcomeReceipt
 from heeded.util.digests import hash_token
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
@@ -48,10 +49,8 @@ def token_command(task: str | None, as_json: bool) -> None:
     """Print a token to put in HEEDED_ATTEMPT for one launch."""
     with open_store(get_current_place().data) as store:
         token = attempts.create_attempt_token(store, task)
-    if as_json:
-        print_json({"token": token, "variable": ATTEMPT_VARIABLE, "task": task})
-    else:
-        click.echo(token)
+    answer = {"token": token, "variable": ATTEMPT_VARIABLE, "task": task}
+    print_answer(as_json, answer, lambda: Document.from_verbatim(token))
 
 
 @outcome_command.command("run", context_settings={"allow_interspersed_args": False})
@@ -87,10 +86,7 @@ def run_command(task: str | None, verify: str | None, verifier: str, as_json: bo
     if as_json:
         print_json({"token": token, "exit_code": status, "result": result, "runs": runs, "outcome": found})
     elif receipt:
-        click.echo(
-            escape_controls(f"{_format_receipt(receipt)} {describe_outcome_link(found) if found else ''}".strip()),
-            err=True,
-        )
+        print_notice(f"{format_receipt(receipt)} {describe_outcome_link(found) if found else ''}".strip())
     else:
         click.echo(f"The attempt made {pluralize(len(runs), 'run')}. To record its result: {later}", err=True)
     sys.exit(int(result == "failed" if verify else status != 0))
@@ -117,21 +113,12 @@ def add_command(
         with store.write_transaction():
             receipt = outcomes.add_outcome(store, outcome)
         [found] = link_outcomes(store, [receipt.outcome])
-    if as_json:
-        print_json(OutcomeReceipt(receipt.status, found, receipt.conflict))
+    answer = OutcomeReceipt(receipt.status, found, receipt.conflict)
+    if receipt.conflict and not as_json:
+        print_notice(format_receipt(receipt))
     else:
-        note = f" {describe_outcome_link(found)}" if receipt.status in ("added", "repeat") else ""
-        click.echo(escape_controls(_format_receipt(receipt) + note), err=bool(receipt.conflict))
+        print_answer(as_json, answer, lambda: build_receipt_document(receipt, found))
     sys.exit(int(bool(receipt.conflict)))
-
-
-def _format_receipt(receipt: OutcomeReceipt) -> str:
-    if receipt.conflict:
-        return describe_outcome_conflict(receipt.conflict)
-    if receipt.status == "withheld":
-        return "Not recorded: the attempt's session is excluded, expired or forgotten."
-    opening = "Recorded" if receipt.status == "added" else "Already recorded"
-    return f"{opening}: {receipt.outcome.verdict}, according to {receipt.outcome.verifier}."
 
 
 @outcome_command.command("import")
@@ -146,20 +133,10 @@ def import_command(files: tuple[BinaryIO, ...], as_json: bool) -> None:
     entries = [entry for file in files for entry in read_outcomes(file, click.format_filename(file.name))]
     with open_scanned_store() as store:
         intake = import_outcomes(store, entries)
-    if as_json:
-        print_json(intake)
-    else:
-        counts = {
-            "of them unresolved": intake.unresolved,
-            "already recorded": intake.repeats,
-            "withheld for privacy": intake.withheld,
-            "refused": len(intake.conflicts),
-            "unreadable": len(intake.faults),
-        }
-        rest = "".join(f"; {count:,} {words}" for words, count in counts.items() if count)
-        click.echo(f"Recorded {pluralize(intake.added, 'outcome')}{rest}.")
+    print_answer(as_json, intake, lambda: build_intake_document(intake))
+    if not as_json:
         for problem in (*intake.conflicts, *intake.faults):
-            click.echo(escape_controls(problem), err=True)
+            print_notice(problem)
     sys.exit(2 if intake.faults else int(bool(intake.conflicts)))
 
 
@@ -176,10 +153,8 @@ def task_command(key: str, runs: tuple[str, ...], as_json: bool) -> None:
         ids = list(dict.fromkeys(find_run(store, run).id for run in runs))
         for run in ids:
             outcomes.assign_run_task(store, run, task)
-    if as_json:
-        print_json({"task": task, "runs": ids})
-    else:
-        click.echo(escape_controls(f"Gave {pluralize(len(ids), 'run')} the task key {task}."))
+    note = f"Gave {pluralize(len(ids), 'run')} the task key {task}."
+    print_answer(as_json, {"task": task, "runs": ids}, lambda: Document.from_line(note))
 
 
 @outcome_command.command("list")
@@ -189,25 +164,4 @@ def list_command(limit: int, as_json: bool) -> None:
     """List outcomes, newest first, with their runs."""
     with open_history() as (place, store, _):
         found = link_outcomes(store, outcomes.list_outcomes(store))
-    if as_json:
-        print_json_list(found)
-        return
-    screen = place.make_screen()
-    if not found:
-        screen.print_line("No outcome is recorded. See how with: heeded outcome --help")
-        return
-    rows = [
-        [*_format_outcome_cells(each), " ".join(r[:SHORT_ID] for r in each.runs) or _NO_RUN[each.link]]
-        for each in found
-    ]
-    screen.print_table(rows[: limit or None], header=("recorded", "result", "verifier", "task", "runs"), shrink=4)
-    if 0 < limit < len(found):
-        screen.print_limit_note(limit, len(found))
-
-
-_NO_RUN: dict[str, TableCell] = {"resolved": ("none in its session", "dim"), "unresolved": ("unresolved", "yellow")}
-
-
-def _format_outcome_cells(outcome: AttemptOutcome) -> list[TableCell]:
-    style = "green" if outcome.result == "passed" else "red"
-    return [format_minute(outcome.recorded), (outcome.verdict, style), outcome.verifier, outcome.task or ("-", "dim")]
+    print_answer(as_json, iter(found), lambda: build_outcomes_document(found, limit), place)

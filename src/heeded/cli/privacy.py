@@ -7,17 +7,18 @@ from typing import Any
 import click
 
 from heeded.agents import get_agent
-from heeded.cli.confirmation import confirm, confirm_plans, describe_plan, yes_option
+from heeded.cli.confirmation import confirm, confirm_plans, describe_plan
 from heeded.cli.context import (
     filter_options,
     format_corrupt_store_warning,
     get_current_place,
-    json_option,
     open_scanned_store,
     warn_if_unwiped,
 )
-from heeded.cli.output import print_json
+from heeded.cli.options import json_option, make_yes_option, yes_option
+from heeded.cli.output import print_answer
 from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_removals
+from heeded.document import Document
 from heeded.ingest import daemon, privacy
 from heeded.ingest.data_files import delete_own_files, list_own_files
 from heeded.ingest.hooks.installation import HookPlan, plan_every_removal
@@ -25,6 +26,7 @@ from heeded.ingest.privacy import forget_sessions
 from heeded.ingest.scan import scan
 from heeded.reports.filters import parse_filters
 from heeded.reports.privacy import count_sessions, find_sessions_to_forget, load_privacy_state
+from heeded.reports.privacy_documents import UninstallResult, build_privacy_document, build_uninstall_document
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.policy import PrivacyPolicy, load_policy, preview_removal
 from heeded.store.queries import HistoryFilters
@@ -33,7 +35,7 @@ from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
 _folders_argument = click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
-_remove_yes_option = click.option("--yes", "-y", is_flag=True, help="Remove what is stored without asking.")
+_remove_yes_option = make_yes_option("Remove what is stored without asking.")
 
 
 @click.group("privacy", invoke_without_command=True)
@@ -127,26 +129,15 @@ def _apply_and_print(as_json: bool, change: Callable[[HistoryStore], None] | Non
         state = load_privacy_state(store, removed)
         warn_if_unwiped(store)
     parent = click.get_current_context().parent
-    if as_json or (parent and parent.params.get("as_json")):
-        print_json(state)
-        return
-    screen = place.make_screen()
-    if removed:
-        screen.print_line(
-            f"Removed {pluralize(removed, 'session')} from the store. The agents' own files are untouched."
-        )
-    rows = [["excluded" * (index == 0), folder] for index, folder in enumerate(state.excluded_projects or ["nothing"])]
-    rows += [["kept", f"for {pluralize(state.retention_days, 'day')}" if state.retention_days else "forever"]]
-    screen.print_table(
-        [*rows, ["stored", pluralize(state.sessions, "session")], ["settings", state.settings]], shrink=1
-    )
+    as_json = as_json or bool(parent and parent.params.get("as_json"))
+    print_answer(as_json, state, lambda: build_privacy_document(state, removed), place)
 
 
 @click.command("forget")
 @click.argument("names", metavar="[SESSION_OR_RUN]...", nargs=-1)
 @filter_options
 @click.option("--all", "everything", is_flag=True, help="Every session in the store.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@make_yes_option("Do not ask.")
 @json_option
 def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json: bool, **given: Any) -> None:
     """Remove whole sessions, by id or by filter. No scan, hook or import brings them back."""
@@ -163,12 +154,13 @@ def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json:
             forget_sessions(store, [(session.agent, session.id) for session in sessions])
             scan(store, get_current_place().environment)  # Hooks may have spooled more during the prompt.
         warn_if_unwiped(store)
-    if as_json:
-        print_json({"sessions": [{"agent": session.agent, "id": session.id} for session in sessions], "runs": runs})
-    elif sessions:
-        click.echo(f"Forgot {what}. The agents' own files, and any snapshots or exports, are untouched.")
-    else:
-        click.echo("No session matches, so nothing was forgotten.")
+    answer = {"sessions": [{"agent": session.agent, "id": session.id} for session in sessions], "runs": runs}
+    note = f"Forgot {what}. The agents' own files, and any snapshots or exports, are untouched."
+    print_answer(
+        as_json,
+        answer,
+        lambda: Document.from_line(note if sessions else "No session matches, so nothing was forgotten."),
+    )
 
 
 @click.command("uninstall")
@@ -207,27 +199,9 @@ def uninstall_command(keep_data: bool, yes: bool, as_json: bool) -> None:
     if not keep_data:
         delete_own_files(place.data)
     left = sorted(path.name for path in place.data.iterdir()) if place.data.is_dir() else []
-    if as_json:
-        hooks = [describe_plan(plan) for plan in (*changing, *decision_plans)]
-        print_json({"hooks": hooks, "stopped": stopped, "deleted": len(to_delete), "left": left, "problems": refusals})
-        return
-    screen = place.make_screen()
-    for plan in changing:
-        screen.print_line(f"Removed the hook from {plan.agent.title}.")
-    for plan in decision_plans:
-        screen.print_line(f"Removed the hook for decision records from {plan.file}.")
-    if stopped:
-        screen.print_line("Stopped the background process.")
-    if to_delete:
-        screen.print_line("Deleted heeded's data.")
-    if not (changing or decision_plans or stopped or to_delete):
-        screen.print_line("There was nothing to remove.")
-    if left:
-        screen.print_line(
-            f"Kept {place.data}." if keep_data else f"Kept in {place.data}, as not heeded's: {', '.join(left)}"
-        )
-    for refusal in refusals:
-        screen.print_line((refusal, "yellow"))
-    screen.print_line(
-        "To remove the program itself, use what installed it, such as: ", ("pipx uninstall heeded", "cyan")
+    hooks = [describe_plan(plan) for plan in (*changing, *decision_plans)]
+    answer = {"hooks": hooks, "stopped": stopped, "deleted": len(to_delete), "left": left, "problems": refusals}
+    done = UninstallResult(
+        changing, decision_plans, bool(stopped), len(to_delete), place.data, keep_data, left, refusals
     )
+    print_answer(as_json, answer, lambda: build_uninstall_document(done), place)

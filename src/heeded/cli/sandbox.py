@@ -13,18 +13,17 @@ import msgspec
 
 from heeded.agents import get_agent
 from heeded.agents.launch import AgentLauncher, HeadlessRunSpec, get_launcher
-from heeded.cli.context import get_current_place, json_option
-from heeded.cli.output import TerminalScreen, print_json
+from heeded.cli.context import get_current_place
+from heeded.cli.options import json_option
+from heeded.cli.output import print_answer
 from heeded.document.formatting import escape_controls
 from heeded.sandbox.backend import encode_receipt
-from heeded.sandbox.backends import BACKENDS, NOT_ISOLATED, open_backend
-from heeded.sandbox.isolation_check import IsolationReport, check_isolation
+from heeded.sandbox.backends import BACKENDS, open_backend
+from heeded.sandbox.documents import build_isolation_document, build_serving_document
+from heeded.sandbox.isolation_check import check_isolation
 from heeded.sandbox.script import load_script
 from heeded.sandbox.scripted_model import ScriptedExchange, ScriptedModelServer
-from heeded.sandbox.supervisor import SAMPLE_SECONDS
 from heeded.util.errors import HeededError
-
-_CHECK_LABELS = {True: ("holds", "green"), False: ("FAILS", "bold red"), None: ("unproven", "yellow")}
 
 backend_option = click.option(
     "--backend",
@@ -45,32 +44,9 @@ def sandbox_command() -> None:
 def check_command(backend: str, as_json: bool) -> None:
     """Test the sandbox's isolation from inside, with planted canaries. Exits 1 unless every check holds."""
     answer = check_isolation(open_backend(backend, os.environ), os.environ)
-    if as_json:
-        print_json(msgspec.json.decode(encode_receipt(answer)))
-    else:
-        _print_isolation_report(get_current_place().make_screen(), answer)
+    record = msgspec.json.decode(encode_receipt(answer))
+    print_answer(as_json, record, lambda: build_isolation_document(answer), get_current_place())
     raise SystemExit(0 if answer.sound else 1)
-
-
-def _print_isolation_report(screen: TerminalScreen, answer: IsolationReport) -> None:
-    receipt, held = answer.receipt, sum(wall.holds is True for wall in answer.walls)
-    backend = f"{receipt.backend} {receipt.backend_version or 'backend'}"
-    screen.print_line((f"{held} of {len(answer.walls)} checks hold", "bold"), f" with {backend}.")
-    screen.print_line()
-    screen.print_table([[_CHECK_LABELS[wall.holds], wall.claim] for wall in answer.walls], shrink=1)
-    screen.print_line()
-    if not receipt.isolated:
-        return screen.print_line((NOT_ISOLATED, "yellow"))
-    sampled = f"Memory and processes are measured every {SAMPLE_SECONDS * 1000:.0f} ms, so a burst can pass a limit."
-    capped = "also caps threads" if receipt.process_bound == "kernel" else "sets no cap of its own for this user"
-    screen.print_line((f"{sampled} The kernel {capped}.", "dim"))
-    if any(wall.holds is None for wall in answer.walls):
-        screen.print_line(("Next: ", "dim"), "No canary could be planted for an unproven check. Make HOME writable.")
-    if any(wall.holds is False for wall in answer.walls):
-        screen.print_line(
-            ("Next: ", "dim"), "Run no agent here. Check that `bwrap` on PATH is the system's own bubblewrap."
-        )
-    return None
 
 
 _HOME_PARENT = "/var/tmp"  # Codex does not work fully from a home below /tmp.
@@ -98,10 +74,9 @@ def model_command(path: Path, name: str | None, port: int, seed: int, as_json: b
             parent = _HOME_PARENT if os.access(_HOME_PARENT, os.W_OK) else None
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="heeded-", dir=parent))
             line = _prepare_agent_command(launch, url, Path(home))
-        if as_json:
-            print_json({"url": url, "home": home, "command": line})
-        else:
-            click.echo(_format_instructions(url, home, line))
+        print_answer(
+            as_json, {"url": url, "home": home, "command": line}, lambda: build_serving_document(url, home, line)
+        )
         threading.Event().wait()
 
 
@@ -115,18 +90,6 @@ def _prepare_agent_command(launch: AgentLauncher, url: str, home: Path) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in invocation.variables.items() if name != "PWD"]
     start = f'echo {shlex.quote(invocation.stdin)} | env -i PATH="$PATH" PWD="$PWD" LANG="$LANG"'
     return " \\\n    ".join([start, *variables, shlex.join([launch.executable, *invocation.arguments])])
-
-
-def _format_instructions(url: str, home: str | None, line: str | None) -> str:
-    if line:
-        how = (
-            f"In another terminal, in your project, run:\n\n  {line}\n\n"
-            "The agent runs the script's steps and the project's hooks without asking, and without a sandbox.\n"
-            f"Its home is {home}, which goes when this ends.\nCopy there any add-ons of your own that it should see."
-        )
-    else:
-        how = f"Use that as the base URL, or {url}/v1 for an OpenAI client, with any key."
-    return f"Serving the script at {url}\n{how}\nEnd with Ctrl-C."
 
 
 def _log_exchange(exchange: ScriptedExchange) -> None:

@@ -11,26 +11,23 @@ from urllib.parse import urlsplit
 import click
 from click.core import ParameterSource
 
-from heeded.cli.context import (
-    combine_options,
-    filter_options,
-    get_current_place,
-    json_option,
-    open_history,
-    open_scanned_store,
-)
-from heeded.cli.output import STATUS_STYLES, TableCell, TextSpan, print_json, print_json_line
-from heeded.document.formatting import format_minute, format_number
+from heeded.cli.context import filter_options, get_current_place, open_history, open_scanned_store
+from heeded.cli.options import combine_options, json_option
+from heeded.cli.output import print_answer, print_document, print_json_line
+from heeded.document import Document, TextSpan
 from heeded.ingest import daemon
 from heeded.ingest.daemon import RunningServer
-from heeded.model.records import Run
 from heeded.reports.filters import parse_filters
 from heeded.reports.history import RunChangeTracker
+from heeded.reports.history_documents import (
+    build_start_document,
+    build_status_document,
+    build_watch_document,
+    format_run_line,
+)
 from heeded.reports.sources.health import load_status
-from heeded.reports.wording import ACTION_VERBS, SHORT_ID, TRIGGER_PHRASES, format_run_verdict
 from heeded.store.database import open_store
 from heeded.util.errors import HeededError
-from heeded.util.text import pluralize
 from heeded.web.tokens import TokenPurpose, make_token, needs_owner_token, read_owner_token
 
 _OTLP_PORT = 4318
@@ -77,10 +74,7 @@ def serve_command(new_token: TokenPurpose | None, studies: tuple[Path, ...], as_
     if new_token:
         with open_store(place.data):
             token = make_token(place.data, new_token)
-        if as_json:
-            print_json({"purpose": new_token, "token": token})
-        else:
-            click.echo(token)
+        print_answer(as_json, {"purpose": new_token, "token": token}, lambda: Document.from_verbatim(token))
         click.echo(f"Keep this {new_token} token: heeded stores only its digest.", err=True)
         return
     from heeded.study.ledger.known_folders import add_study_folder
@@ -105,11 +99,10 @@ def _build_owner_address(data: Path, server: RunningServer) -> tuple[str, str | 
 
 
 def _announce_server(data: Path, as_json: bool, is_demo: bool, server: RunningServer) -> None:
-    if as_json:
-        print_json(server)
-        return
     address, advice = _build_owner_address(data, server)
-    click.echo(f"Serving at {address}")
+    print_answer(as_json, server, lambda: Document.from_verbatim(f"Serving at {address}"))
+    if as_json:
+        return
     if advice:
         click.echo(advice, err=True)
     password = ", with the reading token as the password" if server.needs_tokens else ""
@@ -140,16 +133,11 @@ def start_command(
     options = [f"--port={port}", f"--host={host}", *(f"--allow-host={name}" for name in allow_host)]
     with open_store(place.data):
         server = earlier or daemon.start_server(place.data, options + ["--require-tokens"] * require_tokens)
-    if as_json:
-        print_json(server)
-        return
-    screen = place.make_screen()
     address, advice = _build_owner_address(place.data, server)
-    # Printed directly, since the screen would wrap a long address.
-    click.echo(f"{'Already running' if earlier else 'Running'} at {address} as process {server.pid}.")
-    if advice:
-        click.echo(advice)
-    screen.print_line((f"Its log is {daemon.get_log_path(place.data)}. End it with: heeded stop", "dim"))
+    log = daemon.get_log_path(place.data)
+    print_answer(
+        as_json, server, lambda: build_start_document(address, server.pid, advice, log, is_new=not earlier), place
+    )
 
 
 @click.command("stop")
@@ -157,10 +145,8 @@ def start_command(
 def stop_command(as_json: bool) -> None:
     """Stop the server of this data folder. No other process is ever signalled."""
     server = daemon.stop_server(get_current_place().data)
-    if as_json:
-        print_json({"stopped": server is not None, "server": server})
-    else:
-        click.echo(f"Stopped the server at {server.url}." if server else "heeded is not running.")
+    note = f"Stopped the server at {server.url}." if server else "heeded is not running."
+    print_answer(as_json, {"stopped": server is not None, "server": server}, lambda: Document.from_line(note))
 
 
 @click.command("status")
@@ -169,37 +155,7 @@ def status_command(as_json: bool) -> None:
     """Whether the server runs, and what each agent's sources have delivered."""
     with open_history() as (place, store, _):
         answer = load_status(store)
-    if as_json:
-        print_json(answer)
-        return
-    screen = place.make_screen()
-    server = answer.server
-    if server:
-        facts = f" at {server.url} since {format_minute(server.started)}, as process {server.pid}."
-        screen.print_line(("Running", "green"), facts, " It asks for tokens." * server.needs_tokens)
-    else:
-        screen.print_line(
-            ("Not running.", "yellow"), " Only telemetry needs the server. To receive it, run: heeded start"
-        )
-    screen.print_line(f"{pluralize(answer.sessions, 'session')} and {pluralize(answer.runs, 'run')} in {answer.data}")
-    if not answer.sources:
-        screen.print_line("Nothing has arrived yet. See why with: heeded doctor")
-        return
-    rows: list[list[TableCell]] = [
-        [
-            s.agent,
-            s.channel,
-            format_number(s.sessions),
-            format_number(s.records),
-            format_minute(s.latest_event),
-            format_minute(s.last_read),
-        ]
-        for s in answer.sources
-    ]
-    screen.print_line()
-    screen.print_table(
-        rows, header=("agent", "source", "sessions", "records", "latest event", "last read"), right="llrr"
-    )
+    print_answer(as_json, answer, lambda: build_status_document(answer), place)
 
 
 @click.command("watch")
@@ -210,7 +166,6 @@ def watch_command(as_json: bool, **given: Any) -> None:
     from heeded.ingest.watch import watch_and_scan  # It loads watchfiles.
 
     filters, place = parse_filters(**given), get_current_place()
-    screen = place.make_screen()
     shown: dict[str, list[TextSpan]] = {}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # History is read first, so that whatever comes while the watcher starts is shown.
@@ -221,19 +176,8 @@ def watch_command(as_json: bool, **given: Any) -> None:
             for run in changes.poll():
                 if as_json:
                     print_json_line(run)
-                elif (line := _format_run_line(run)) != shown.get(run.id):
+                    continue
+                line = format_run_line(run)
+                if line != shown.get(run.id):
                     shown[run.id] = line
-                    screen.print_line((f"{datetime.now():%H:%M:%S}  ", "dim"), *line, hang=10)
-
-
-def _format_run_line(run: Run) -> list[TextSpan]:
-    latest = TRIGGER_PHRASES[run.trigger] if run.trigger else "in use"
-    if run.resources:
-        last = run.resources[-1]
-        ending = f", exit {last.exit_code}" if last.exit_code else f", {last.status}" * (last.status != "ok")
-        more = f" ({len(run.resources)} attempts in all)" * (len(run.resources) > 1)
-        latest = f"{ACTION_VERBS[last.action]} {last.path}{ending}{more}"
-    state: TextSpan = (format_run_verdict(run), STATUS_STYLES[run.status])
-    if run.status == "incomplete" and run.ending == "open":
-        state = ("under way", "dim")
-    return [(run.id[:SHORT_ID], "cyan"), f"  {run.agent}  ", (run.addon, "bold"), "  ", state, f"  {latest}"]
+                    print_document(build_watch_document(datetime.now(), line), place)

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -17,41 +17,30 @@ from msgspec.structs import replace
 
 from heeded.addons.installation import is_plugin
 from heeded.addons.skills import list_installed_skills
-from heeded.cli.confirmation import replace_option
-from heeded.cli.context import F, combine_options, get_current_place, json_option
-from heeded.cli.output import TableCell, TerminalScreen, print_json
+from heeded.cli.context import get_current_place
+from heeded.cli.options import F, combine_options, json_option, replace_option
+from heeded.cli.output import print_answer
 from heeded.cli.output_files import confirm_output, write_outputs
 from heeded.cli.study.run import extra_usage_option, watch_run
 from heeded.document.formatting import escape_controls
-from heeded.reports.wording import format_usd
 from heeded.sandbox.temp_folders import preserve_folder
 from heeded.study.folder import TRIGGER_RESULT, check_folder_format
 from heeded.study.kinds.trigger.arms import SkillBodyForm, TriggerVariants, WiringMode
 from heeded.study.kinds.trigger.cases import TriggerCase, assign_splits, read_cases
+from heeded.study.kinds.trigger.documents import build_trigger_document
 from heeded.study.kinds.trigger.measurement import measure_triggers
 from heeded.study.kinds.trigger.plan import TriggerQuestion
 from heeded.study.kinds.trigger.rates import build_skill_creator_results
-from heeded.study.kinds.trigger.records import (
-    EXPECTATIONS,
-    TriggerAgentResult,
-    TriggerArmResult,
-    TriggerCaseResult,
-    TriggerMeasurement,
-    TriggerRate,
-    TriggerRates,
-    TriggerThresholds,
-)
+from heeded.study.kinds.trigger.records import TriggerMeasurement, TriggerThresholds
 from heeded.study.kinds.trigger.subject import TriggerSubject, identify_subject
 from heeded.study.ledger.known_folders import remember_study_folder
 from heeded.study.runner.records import RunOptions
-from heeded.study.runner.spending import iter_spend_notes
 from heeded.study.spec.budget import DEFAULT_USD
 from heeded.study.spec.schema import COMMAND_AGENT, AgentSpec, ModelSpec, StudyBudget
 from heeded.study.spec.validation import list_startable_agents
 from heeded.study.workspace.addons import find_skill_file
 from heeded.util.atomic_writes import SHARED_MODE
 from heeded.util.errors import HeededError
-from heeded.util.text import pluralize
 
 _variant_flags = combine_options(
     click.option("--description", "descriptions", multiple=True, metavar="TEXT", help="An arm with this description."),
@@ -90,126 +79,6 @@ def add_variant_options(command: F) -> F:
         return command(*arguments, variants=variants, **named)
 
     return cast(F, _variant_flags(call_with_variants))
-
-
-_MAX_CASES = 15
-_PROMPT_CHARS = 70
-
-
-def _print_measurement(screen: TerminalScreen, result: TriggerMeasurement) -> None:
-    screen.print_line((result.addon, "bold"), f"  {result.kind}: how often the model chose it unprompted")
-    for agent in result.agents:
-        for arms in _group_arms(agent.arms):
-            label = "every arm" if 1 < len(arms) == len(agent.arms) else "; ".join(arm.label for arm in arms)
-            screen.print_heading(" ".join(filter(None, (agent.agent, agent.version))), (f"  {label}", "dim"))
-            _print_arm(screen, arms[0], scripted=agent.scripted)
-        if agent.spend.calls:
-            screen.print_line()
-            screen.print_line((_format_spend(agent), "dim"), indent=2)
-            for note in iter_spend_notes(agent.spend, scripted=agent.scripted):
-                screen.print_line((note, "yellow"), indent=2)
-    if result.stopped_cases:
-        screen.print_heading(f"The prompt lint stopped {pluralize(len(result.stopped_cases), 'case')}")
-        for case in result.stopped_cases[:_MAX_CASES]:
-            screen.print_line(f"{case.place}: {case.reason}", indent=2, hang=2)
-        screen.print_line(("Next: ", "dim"), "reword them, or run them anyway with --no-lint.", indent=2)
-    gate = result.gate
-    if gate:
-        screen.print_heading("Gate: ", ("passed", "green") if gate.passed else ("failed", "bold red"))
-        for failure in gate.failures:
-            screen.print_line(failure, indent=2)
-    notes = [*result.notes, *([f"The trials are in {result.folder}"] if result.folder else [])]
-    if notes:
-        screen.print_line()
-        for note in notes:
-            screen.print_line((note, "dim"))
-
-
-def _group_arms(arms: Sequence[TriggerArmResult]) -> Iterable[list[TriggerArmResult]]:
-    """Group the arms that met the same obstacle, so that it is printed once."""
-    groups: dict[object, list[TriggerArmResult]] = {}
-    for arm in arms:
-        groups.setdefault(arm.arm if arm.status == "measured" else (arm.status, arm.reason), []).append(arm)
-    return groups.values()
-
-
-def _print_arm(screen: TerminalScreen, arm: TriggerArmResult, *, scripted: bool) -> None:
-    if arm.status != "measured":
-        screen.print_line((arm.status, "bold yellow"), f"  {arm.reason}", indent=2, hang=2)
-        if arm.next:
-            screen.print_line(("Next: ", "dim"), (arm.next, "cyan"), indent=2, hang=6)
-        return
-    splits = arm.splits if len(arm.splits) > 1 else {}
-    header = ["", "used", "rate", "95% interval", *(split.replace("_", "-") for split in splits)]
-    screen.print_table(list(_iter_rate_rows(arm, list(splits.values()))), header=header, right=" rr")
-    general = list(_iter_general_intervals(arm))
-    if general:
-        screen.print_line(
-            f"For other prompts like these, where a case counts once: {'; '.join(general)}.", indent=2, hang=2
-        )
-    if set(arm.provenance) - {"autonomous"}:
-        screen.print_line(f"Uses by provenance: {_format_counts(arm.provenance)}.", indent=2, hang=2)
-    if arm.lost:
-        lost = f"{pluralize(sum(arm.lost.values()), 'trial')} did not count: {_format_counts(arm.lost)}."
-        screen.print_line((lost, "yellow"), indent=2, hang=2)
-    for side in arm.verified:
-        cost = "cost unknown" if side.mean_usd is None else f"{format_usd(side.mean_usd)} each"
-        cost = "at no cost" if scripted else cost
-        passed = f"the verifier passed {side.passed:,} of {pluralize(side.trials, 'trial')}"
-        screen.print_line(f"{'With' if side.used else 'Without'} a use, {passed}, {cost}.", indent=2)
-    for note in arm.notes:
-        screen.print_line(note, indent=2, hang=2)
-    wrong = [row for case in arm.cases if (row := _format_wrong_case(case))]
-    if wrong:
-        screen.print_line()
-        screen.print_table(wrong[:_MAX_CASES], shrink=3)
-        screen.print_more_note(len(wrong) - _MAX_CASES, "with --json")
-
-
-def _iter_rate_rows(arm: TriggerArmResult, splits: list[TriggerRates]) -> Iterator[list[TableCell]]:
-    for expect in EXPECTATIONS:
-        rate: TriggerRate | None = getattr(arm, expect)
-        if rate and rate.interval:
-            parts = (getattr(split, expect) for split in splits)
-            interval = "{:.0%} to {:.0%}".format(*rate.interval)
-            counts = (f"{part.used:,} of {part.valid:,}" if part.valid else "-" for part in parts)
-            yield [expect, f"{rate.used:,} of {rate.valid:,}", f"{rate.used / rate.valid:.0%}", interval, *counts]
-
-
-def _iter_general_intervals(arm: TriggerArmResult) -> Iterator[str]:
-    for expect in EXPECTATIONS:
-        rate: TriggerRate | None = getattr(arm, expect)
-        if rate and rate.general_interval and rate.general_interval != rate.interval:
-            yield "{} {:.0%} to {:.0%}".format(expect, *rate.general_interval)
-
-
-def _format_wrong_case(case: TriggerCaseResult) -> list[TableCell] | None:
-    """Format the row of a case with a missed or unwanted use. Return None if it had neither."""
-    times = {"should": case.valid - case.used, "should_not": case.used}.get(case.expect)
-    if not times:
-        return None
-    prompt = " ".join(case.prompt.split())
-    why = [f"went to {_format_counts(case.won_by)}"] * bool(case.won_by and case.expect == "should")
-    why += [f"directed: {_format_counts(case.directed)}"] * bool(case.directed)
-    return [
-        ("missed" if case.expect == "should" else "unwanted", "yellow"),
-        f"{times:,} of {case.valid:,}",
-        case.id + " (held out)" * (case.split == "held_out"),
-        prompt if len(prompt) <= _PROMPT_CHARS else prompt[: _PROMPT_CHARS - 3] + "...",
-        "; ".join(why),
-    ]
-
-
-def _format_counts(counts: Mapping[Any, int]) -> str:
-    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
-
-
-def _format_spend(agent: TriggerAgentResult) -> str:
-    spend = agent.spend
-    parts = [pluralize(spend.calls, "call"), *([] if spend.tokens is None else [pluralize(spend.tokens, "token")])]
-    if agent.scripted:
-        return f"The model is scripted, so this says nothing about a real one: {', '.join(parts)}, no cost."
-    return f"Spent: {', '.join(parts)}, " + ("cost unknown." if spend.usd is None else f"{format_usd(spend.usd)}.")
 
 
 _PATH = click.Path(path_type=Path)
@@ -322,10 +191,7 @@ def triggers_command(
         by_id = {case.id: case for case in cases}
         rows = [(by_id[case.id], case.used, case.valid) for case in result.arms[0].cases]
         _write_json(exported, build_skill_creator_results(subject.name, subject.description, rows))
-    if as_json:
-        print_json(result)
-    else:
-        _print_measurement(place.make_screen(), result)
+    print_answer(as_json, result, lambda: build_trigger_document(result), place)
     sys.exit(_INTERRUPTED if stop.is_set() else _choose_exit_status(result))
 
 

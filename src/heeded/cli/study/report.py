@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from heeded.cli.confirmation import replace_option
-from heeded.cli.context import get_current_place, json_option
+from heeded.cli.context import get_current_place
+from heeded.cli.options import json_option, replace_option
 from heeded.cli.output import print_answer, print_document, print_notice
 from heeded.stats.records import EffectVerdict
 from heeded.util.errors import HeededError

@@ -14,23 +14,23 @@ from typing import Any
 
 import click
 
-from heeded.cli.context import combine_options, get_current_place, json_option
-from heeded.cli.output import TerminalScreen, print_json
-from heeded.cli.study.check import print_check, print_forecast, show_progress
-from heeded.cli.study.ledger import folder_argument
-from heeded.document.formatting import escape_controls, format_minute
+from heeded.cli.context import get_current_place
+from heeded.cli.options import combine_options, folder_argument, json_option
+from heeded.cli.output import print_answer, show_progress
+from heeded.document.formatting import escape_controls, format_duration, format_minute
 from heeded.reports.wording import format_usd
+from heeded.study.checks.documents import build_check_document
 from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION
-from heeded.study.kinds.effect import PilotSummary, run_pilot, run_study
-from heeded.study.ledger.dataset import join_names
+from heeded.study.kinds.effect import run_pilot, run_study
+from heeded.study.kinds.pilot_documents import build_pilot_document
 from heeded.study.ledger.trial_folders import read_pilot_trials
+from heeded.study.runner.documents import build_outcome_document, format_progress_amounts
 from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop
-from heeded.study.runner.spending import RunSpending, iter_spend_notes
+from heeded.study.runner.spending import RunSpending
 from heeded.study.spec.budget import DefaultBudget, describe_budget
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import StudyBudget, require_effect_study
-from heeded.util.text import pluralize
 
 _MAX_JOBS = 256
 _SECONDS_BETWEEN_LINES = 30
@@ -83,12 +83,8 @@ def run_command(folder: Path, as_json: bool, **given: Any) -> None:
         if outcome.stop
         else f"heeded study report {place}"
     )
-    if as_json:
-        print_json({"finished": outcome.stop is None, "outcome": outcome, "next": step})
-    else:
-        screen = get_current_place().make_screen()
-        print_outcome(screen, outcome)
-        screen.print_line(("Next: ", "dim"), (step, "cyan"), hang=6)
+    answer = {"finished": outcome.stop is None, "outcome": outcome, "next": step}
+    print_answer(as_json, answer, lambda: build_outcome_document(outcome, step), get_current_place())
     exit_if_stopped(outcome)
 
 
@@ -134,20 +130,6 @@ def _suggest_step_after_stop(stop: RunStop, root: Path, place: str, rerun: str, 
             return f"resume with: {rerun}"
 
 
-def print_outcome(screen: TerminalScreen, outcome: RunOutcome) -> None:
-    title = ("Stopped: ", "bold yellow") if outcome.stop else ("Finished: ", "bold")
-    screen.print_line(title, ", ".join(_format_amounts(outcome)), ".")
-    if outcome.uncounted:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(outcome.uncounted.items()))
-        screen.print_line(f"{pluralize(sum(outcome.uncounted.values()), 'attempt')} did not count: {causes}.", indent=2)
-    if outcome.exhausted:
-        screen.print_line((f"{pluralize(outcome.exhausted, 'trial')} ran out of replacements.", "yellow"), indent=2)
-    for note in iter_spend_notes(outcome.spend, scripted=outcome.scripted):
-        screen.print_line(note, indent=2)
-    if outcome.stop:
-        screen.print_line(outcome.stop.reason, indent=2)
-
-
 def exit_if_stopped(outcome: RunOutcome) -> None:
     if outcome.stop:
         sys.exit(_INTERRUPTED if outcome.stop.code == "interrupted" else 1)
@@ -184,11 +166,11 @@ class _ProgressLine:
         self._is_terminal = sys.stderr.isatty()
 
     def show(self, progress: RunProgress) -> None:
-        parts = _format_amounts(progress) + [f"{progress.running:,} under way"] * bool(progress.running)
+        parts = format_progress_amounts(progress) + [f"{progress.running:,} under way"] * bool(progress.running)
         if progress.uncounted:
             parts.append(f"{sum(progress.uncounted.values()):,} not counted")
         if progress.seconds_left is not None and not progress.waiting:
-            parts.append(_format_time_left(progress.seconds_left))
+            parts.append(f"about {format_duration(progress.seconds_left)} left")
         until = f" until {format_minute(progress.until)}" if progress.until else ""
         text, waiting = ", ".join(parts), f"Waiting{until}. {progress.waiting}" if progress.waiting else ""
         if waiting and waiting != self._waiting:
@@ -213,22 +195,6 @@ def _write_stderr(text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
 
 
-def _format_amounts(progress: RunProgress) -> list[str]:
-    spend, parts = progress.spend, [f"{progress.filled:,} of {pluralize(progress.total, 'trial')}"]
-    if spend.calls:
-        parts.append(pluralize(spend.calls, "call"))
-        parts += [] if spend.tokens is None else [pluralize(spend.tokens, "token")]
-        cost = "cost unknown" if spend.usd is None else format_usd(spend.usd)
-        parts.append("no cost (scripted model)" if progress.scripted else cost)
-    return parts
-
-
-def _format_time_left(seconds: float) -> str:
-    if seconds < 60:
-        return "under a minute left"
-    return f"about {seconds / 60:.0f} min left" if seconds < 5400 else f"about {seconds / 3600:.1f} h left"
-
-
 @click.command("pilot")
 @folder_argument
 @click.option("--repeats", metavar="K", type=click.IntRange(1, 100), default=2, help="Trials of each task in each arm.")
@@ -240,19 +206,13 @@ def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, 
 
     These trials call your model, and spend the study's budget. Each pilot adds to those before it.
     """
-    from heeded.study.checks.forecast import (
-        check_forecast,
-        forecast_study,  # It loads numpy.
-    )
+    from heeded.study.checks.forecast import forecast_study  # It loads numpy.
 
     study, place = load_study(folder), shlex.quote(str(folder))
     require_effect_study(study.root, study.spec)
     check = check_study(study, os.environ, show_progress)
     if not check.passed:
-        if as_json:
-            print_json({"finished": False, "check": check})
-        else:
-            print_check(check)
+        print_answer(as_json, {"finished": False, "check": check}, lambda: build_check_document(check))
         click.echo("No trial was run. Fix what failed, then run the pilot again.", err=True)
         sys.exit(1)
     with watch_run() as (progress, stop):
@@ -264,35 +224,6 @@ def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, 
         step = _suggest_step_after_stop(
             pilot.outcome.stop, study.root, place, f"heeded study pilot {place}", is_pilot=True
         )
-    if as_json:
-        print_json({"finished": pilot.outcome.stop is None, "pilot": pilot, "forecast": expected, "next": step})
-    else:
-        screen = get_current_place().make_screen()
-        _print_pilot(screen, pilot, by_success=study.spec.decision.metric == "success")
-        if not pilot.outcome.stop:
-            print_forecast(screen, expected, " in the study itself")
-            for caution in check_forecast(study, expected):
-                screen.print_line((caution.message, "yellow"), f" {caution.next}", indent=2)
-            screen.print_line()
-        screen.print_line(("Next: ", "dim"), (step, "cyan"), hang=6)
+    answer = {"finished": pilot.outcome.stop is None, "pilot": pilot, "forecast": expected, "next": step}
+    print_answer(as_json, answer, lambda: build_pilot_document(study, pilot, expected, step), get_current_place())
     exit_if_stopped(pilot.outcome)
-
-
-def _print_pilot(screen: TerminalScreen, pilot: PilotSummary, *, by_success: bool) -> None:
-    print_outcome(screen, pilot.outcome)
-    if pilot.median_seconds is None:
-        return
-    endings = ", ".join(f"{count:,} {ending}" for ending, count in pilot.endings.items())
-    screen.print_line(f"All arms together: {endings}. No pilot trial counts toward a verdict.", indent=2)
-    cost = None if pilot.outcome.scripted else pilot.mean_usd
-    takes = [f"{pilot.median_seconds:,.1f} s", *([] if cost is None else [format_usd(cost)])]
-    takes += [f"up to {share:.1%} of the {name} window" for name, share in pilot.windows.items()]
-    screen.print_line(f"A trial takes {', '.join(takes)}.", indent=2)
-    flagged = (("failed", pilot.always_failed, "easier"), ("passed", pilot.always_passed * by_success, "harder"))
-    for ending, names, remedy in flagged:
-        if names:
-            message = (
-                f"Every arm always {ending} {len(names):,} of {pluralize(pilot.tasks, 'task')}: {join_names(names)}."
-            )
-            advice = f" Few trials can agree by chance. If more --repeats do too, make them {remedy} or replace them."
-            screen.print_line((message, "yellow"), advice, indent=2)

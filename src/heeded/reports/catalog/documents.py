@@ -1,0 +1,234 @@
+"""Build the documents of `heeded catalog`: findings, context cost, unused add-ons, and switching skills off or on."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from heeded.agents import get_stored_agent
+from heeded.document import Document, TableCell, TextSpan
+from heeded.document.formatting import format_number
+from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS
+from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry, CatalogFinding
+from heeded.reports.catalog.report import (
+    COST_LEGEND,
+    AgentContextCost,
+    CatalogReport,
+    list_catalog_findings,
+    list_nonzero_costs,
+)
+from heeded.reports.catalog.unused import STRENGTH_LEGEND, AddonUsage, UsageStatus
+from heeded.reports.wording import CHARS_PER_TOKEN
+from heeded.util.text import abbreviate_list, pluralize
+
+EntryWithFinding = tuple[CatalogEntry, CatalogFinding]
+_MAX_FINDING_GROUPS = 5
+_NOUNS = {"instructions": "instruction file", "mcp": "MCP server"}
+_EMPTY_CELL: TextSpan = ("-", "muted")
+_TABLE_HEADINGS: dict[UsageStatus, str] = {"unused": "Never used", "typed_only": "Only typed by you"}
+_LIST_HEADINGS: dict[UsageStatus, str] = {
+    "too_new": f"Too new to judge, in under {UNUSED_AFTER_SESSIONS} sessions",
+    "not_offered": "Not offered, so at no cost; see heeded why NAME",
+    "switched_off": "Switched off or hidden from the model, so at no cost",
+    "used": "In use",
+}
+
+
+def build_catalog_document(answer: CatalogReport, everything: bool, failing: tuple[str, ...], here: str) -> Document:
+    document = Document()
+    items = list_catalog_findings(answer)
+    counts = Counter(finding.severity for _, finding in items)
+    found = f"{pluralize(counts['error'], 'error')}, {pluralize(counts['warning'], 'warning')}"
+    document.add_line(
+        (pluralize(len(answer.entries), "add-on"), "strong"), f": {found}, {pluralize(counts['info'], 'note')}"
+    )
+    scopes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for entry in answer.entries:
+        scopes["not installed" if entry.scope == UNINSTALLED_SCOPE else entry.scope][
+            _NOUNS.get(entry.kind, entry.kind)
+        ] += 1
+    document.add_table(
+        [[scope, ", ".join(pluralize(n, k) for k, n in kinds.items())] for scope, kinds in scopes.items()], shrink=1
+    )
+    if everything:
+        document.add_heading("Add-ons")
+        header = ("name", "kind", "scope", "valid", "runs", "reaches", "path")
+        document.add_table(
+            [_format_entry_row(entry, here) for entry in answer.entries], header=header, right="llllr", shrink=6
+        )
+    listed = items if everything else [item for item in items if item[1].severity != "info"]
+    document.add_heading(("Findings" if everything else "Needs attention") if listed else "Nothing needs attention")
+    groups: defaultdict[object, list[EntryWithFinding]] = defaultdict(list)
+    for index, (entry, finding) in enumerate(listed):
+        stands_alone = everything or finding.severity in failing
+        groups[index if stands_alone else (finding.severity, finding.code)].append((entry, finding))
+    shown = list(groups.values())[: None if everything or failing else _MAX_FINDING_GROUPS]
+    for position, group in enumerate(shown, 1):
+        _add_finding_group(document, position, group, here)
+    rest = len(items) - len(shown)
+    if rest:
+        document.add_line(
+            (f"For {pluralize(rest, 'more finding')}, and the list of add-ons, add --all", "muted"), indent=2
+        )
+    _add_costs(document, answer, everything)
+    return document
+
+
+def _add_finding_group(document: Document, position: int, group: list[EntryWithFinding], here: str) -> None:
+    entry, finding = group[0]
+    place = f"{entry.path.removeprefix(here)}:{finding.evidence[0].line}"
+    message = f"{entry.name}: {finding.message.replace(f' {here}', ' ')}"
+    document.add_finding(position, finding.severity, message, finding.grade, finding.next, place)
+    others = list(dict.fromkeys(other.name for other, _ in group if other.name != entry.name))
+    if others:
+        document.add_line((f"Likewise: {abbreviate_list(others)}", "muted"), indent=5, hang=6)
+
+
+def _format_entry_row(entry: CatalogEntry, here: str) -> list[TableCell]:
+    reached = [agent for agent, reading in entry.agents.items() if reading.reaches]
+    return [
+        entry.name,
+        (entry.kind, "muted"),
+        entry.scope,
+        _EMPTY_CELL if entry.valid is None else "yes" if entry.valid else ("no", "warning"),
+        _EMPTY_CELL if entry.runs is None else f"{entry.runs:,}",
+        _EMPTY_CELL if entry.scope == UNINSTALLED_SCOPE else ", ".join(reached) or ("none", "warning"),
+        (entry.path.removeprefix(here), "muted"),
+    ]
+
+
+def build_cost_document(answer: CatalogReport) -> Document:
+    document = Document()
+    _add_costs(document, answer, everything=True)
+    return document
+
+
+def _add_costs(document: Document, answer: CatalogReport, everything: bool) -> None:
+    costs = list_nonzero_costs(answer)
+    if not costs:
+        return
+    loose = any(entry.scope == UNINSTALLED_SCOPE for entry in answer.entries)
+    if not (everything or loose):  # Agents that the user does not run read these folders too.
+        costs = [cost for cost in costs if cost.sessions] or costs
+    document.add_heading(f"Context in each session{', if all were installed' if loose else ''}")
+    header = ("agent", "skills", "catalog", "of budget", "instructions", "removing unused saves")
+    document.add_table([_format_cost_row(cost) for cost in costs], header=header, right="lrrrr")
+    document.add_line((f"{COST_LEGEND} To see what really arrives: heeded probe", "muted"), indent=2)
+    if any(cost.unused for cost in costs):
+        document.add_line(("What can go: ", "muted"), ("heeded catalog --unused", "command"), indent=2)
+
+
+def _format_cost_row(cost: AgentContextCost) -> list[TableCell]:
+    share = cost.catalog_chars / cost.budget_chars if cost.budget_chars else None
+    return [
+        [cost.title, (" (names only)" * cost.names_only, "muted")],
+        format_number(cost.skills),
+        format_number(cost.catalog_tokens),
+        ("unknown", "muted") if share is None else (f"{share:.0%}", "warning" if share > 1 else ""),
+        format_number(cost.instruction_tokens),
+        ("unknown", "muted") if cost.unused is None else f"{cost.unused_tokens:,} ({pluralize(cost.unused, 'add-on')})",
+    ]
+
+
+def select_costs_with_usage(answer: CatalogReport, agent: str | None) -> list[AgentContextCost]:
+    """Select the agents whose unused add-ons can be judged: those with a session on record, or the one named."""
+    having = {usage.agent for usage in answer.usages}
+    return [cost for cost in answer.costs if cost.agent in having and (cost.sessions or agent)]
+
+
+def build_unused_document(answer: CatalogReport, agent: str | None) -> Document:
+    document = Document()
+    costs = select_costs_with_usage(answer, agent)
+    if costs:
+        _add_unused(document, answer, costs)
+    elif answer.usages:
+        document.add_line(
+            "No session on record shows a catalog, so use is unknown. For the cost: heeded catalog --cost"
+        )
+    else:
+        document.add_line("No skill or MCP server is installed here. To check a tree of skills: heeded catalog FOLDER")
+    if answer.unused_elsewhere:
+        document.add_heading("Never used, and not installed here", ("  removed since, or another project's", "muted"))
+        document.add_line(", ".join(answer.unused_elsewhere), indent=2)
+    return document
+
+
+def _add_unused(document: Document, answer: CatalogReport, costs: Sequence[AgentContextCost]) -> None:
+    for index, cost in enumerate(costs):
+        if index:
+            document.add_gap()
+        _add_agent_usage(document, cost, [usage for usage in answer.usages if usage.agent == cost.agent])
+    document.add_gap()
+    document.add_line((f"~tokens: in each session, at {CHARS_PER_TOKEN} characters a token.", "muted"))
+    document.add_line((f"evidence: {STRENGTH_LEGEND}. A skill for a rare job looks unused too.", "muted"))
+
+
+def _add_agent_usage(document: Document, cost: AgentContextCost, usages: list[AddonUsage]) -> None:
+    sessions = pluralize(cost.sessions, "session")
+    document.add_line((cost.title, "strong"), f"  {_format_total(usages)} in all; {sessions} with a catalog on record")
+    for standing, label in _TABLE_HEADINGS.items():
+        group = [usage for usage in usages if usage.standing == standing]
+        if group:
+            document.add_heading(label, f"  {_format_total(group)}")
+            header = ("name", "~tokens", "offered", "days", "evidence", "")
+            document.add_table([_format_usage_row(usage) for usage in group], header=header, right="lrrr", shrink=5)
+    document.add_gap()
+    for standing, label in _LIST_HEADINGS.items():
+        names = [usage.name for usage in usages if usage.standing == standing]
+        if names:
+            document.add_line((f"{label} ({len(names):,}): ", "strong"), ", ".join(names), hang=2)
+    going = [usage for usage in usages if usage.can_switch]
+    if going:
+        typed = "; those that you type stay yours to type" * any(usage.standing == "typed_only" for usage in going)
+        step = f"heeded catalog --agent {cost.agent} --switch-off"
+        document.add_step(step, (f"  takes {_format_total(going)}{typed}", "muted"))
+        if cost.budget_chars and cost.catalog_chars > cost.budget_chars:
+            document.add_line(
+                ("The catalog is over its budget, so freed room first goes to other descriptions.", "muted")
+            )
+    for plugin in dict.fromkeys(usage.plugin for usage in usages if usage.plugin):
+        parts = [usage for usage in usages if usage.plugin == plugin and usage.chars != 0]
+        if parts and all(usage.standing == "unused" for usage in parts):
+            step = f"disable the plugin {plugin} in {cost.title}, unless you need its hooks or subagents"
+            document.add_step(step, (f"  takes {_format_total(parts)}", "muted"))
+
+
+def _format_total(usages: Sequence[AddonUsage]) -> str:
+    noun = "skill" if all(usage.kind == "skill" for usage in usages) else "add-on"
+    more = " or more" * any(usage.tokens is None for usage in usages)
+    return f"{pluralize(len(usages), noun)}, ~{pluralize(sum(usage.tokens or 0 for usage in usages), 'token')}{more}"
+
+
+def _format_usage_row(usage: AddonUsage) -> list[TableCell]:
+    notes = [f"an MCP server, defined in {usage.path}"] * (usage.kind == "mcp" and not usage.plugin) + usage.notes
+    strength: TextSpan = usage.strength or "", "warning" if usage.strength == "weak" else ""
+    return [
+        usage.name,
+        format_number(usage.tokens),
+        format_number(usage.offered),
+        format_number(usage.days),
+        strength,
+        "; ".join(notes),
+    ]
+
+
+def build_switch_document(
+    agent: str, changed: list[AddonUsage], left: list[str], undo: str | None, *, off: bool
+) -> Document:
+    document = Document()
+    title = get_stored_agent(agent).title
+    if not undo:
+        step = f"heeded catalog --agent {agent} --unused"
+        document.add_line(f"There is nothing to switch {'off' if off else 'on'} for {title}. See each skill: {step}")
+    else:
+        what = f"off {_format_total(changed)}" if off else f"on {pluralize(len(changed), 'skill')}"
+        document.add_line(
+            (f"Switched {what}", "strong"), f", from {title}'s next session. No skill's file was touched."
+        )
+        document.add_line(("Measure: ", "muted"), (f"heeded probe --agent {agent}", "command"))
+        document.add_line(("Undo: ", "muted"), (undo, "command"))
+    if left:
+        step = f"heeded catalog --agent {agent} --switch-on {shlex.quote(','.join(left))}"
+        document.add_line(
+            f"Left off {pluralize(len(left), 'skill')} that heeded has no record of switching: ", (step, "command")
+        )
+    return document

@@ -1,0 +1,48 @@
+"""Build the documents of the isolation check, and of serving a scripted model."""
+
+from heeded.document import Document, TextSpan
+from heeded.sandbox.backends import NOT_ISOLATED
+from heeded.sandbox.isolation_check import IsolationReport
+from heeded.sandbox.supervisor import SAMPLE_SECONDS
+
+_CHECK_LABELS: dict[bool | None, TextSpan] = {
+    True: ("holds", "good"),
+    False: ("FAILS", "strong bad"),
+    None: ("unproven", "warning"),
+}
+
+
+def build_isolation_document(answer: IsolationReport) -> Document:
+    document = Document()
+    receipt, held = answer.receipt, sum(wall.holds is True for wall in answer.walls)
+    backend = f"{receipt.backend} {receipt.backend_version or 'backend'}"
+    document.add_line((f"{held} of {len(answer.walls)} checks hold", "strong"), f" with {backend}.")
+    document.add_gap()
+    document.add_table([[_CHECK_LABELS[wall.holds], wall.claim] for wall in answer.walls], shrink=1)
+    document.add_gap()
+    if not receipt.isolated:
+        document.add_line((NOT_ISOLATED, "warning"))
+        return document
+    sampled = f"Memory and processes are measured every {SAMPLE_SECONDS * 1000:.0f} ms, so a burst can pass a limit."
+    capped = "also caps threads" if receipt.process_bound == "kernel" else "sets no cap of its own for this user"
+    document.add_line((f"{sampled} The kernel {capped}.", "muted"))
+    if any(wall.holds is None for wall in answer.walls):
+        document.add_line(("Next: ", "muted"), "No canary could be planted for an unproven check. Make HOME writable.")
+    if any(wall.holds is False for wall in answer.walls):
+        document.add_line(
+            ("Next: ", "muted"), "Run no agent here. Check that `bwrap` on PATH is the system's own bubblewrap."
+        )
+    return document
+
+
+def build_serving_document(url: str, home: str | None, line: str | None) -> Document:
+    """Say how to call the scripted model: with the agent's command `line`, or else by its address."""
+    if line:
+        how = (
+            f"In another terminal, in your project, run:\n\n  {line}\n\n"
+            "The agent runs the script's steps and the project's hooks without asking, and without a sandbox.\n"
+            f"Its home is {home}, which goes when this ends.\nCopy there any add-ons of your own that it should see."
+        )
+    else:
+        how = f"Use that as the base URL, or {url}/v1 for an OpenAI client, with any key."
+    return Document.from_verbatim(f"Serving the script at {url}\n{how}\nEnd with Ctrl-C.")
