@@ -15,7 +15,7 @@ from guards.replacements import (
     returns_argument,
     set_field,
 )
-from guards.swapping import Guard, Swap
+from guards.swapping import Guard, Swap, get_running_arguments
 from heeded.model.probe_records import AddonDelivery
 from heeded.sandbox.backend import SandboxMount
 from heeded.sandbox.bubblewrap import _build_mount_arguments
@@ -37,11 +37,11 @@ from heeded.study.checks.task_validation import (
 from heeded.study.spec.records import CheckItem, ValidityFlag
 from heeded.study.spec.schema import StudyTask
 from heeded.study.trial.delivery import ArmDelivery, _falls_short
-from heeded.study.trial.launch import launch_agent
+from heeded.study.trial.launch import LaunchRequest, launch_agent
 from heeded.study.trial.metering import TrialMeter
 from heeded.study.trial.model_guard import ModelGuard
 from heeded.study.trial.outcome import flag_delivery_problems
-from heeded.study.workspace.preparation import PreparedWorkspace, _create_initial_commit, apply_setup
+from heeded.study.workspace.preparation import _create_initial_commit, create_home, prepare_workspace
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.study.workspace.trees import _export_commit, copy_folder, list_repository_folders
 
@@ -50,14 +50,14 @@ def _falls_short_only_if_absent(_original, arrival: AddonDelivery, _registered):
     return arrival.delivery == "absent"
 
 
-def _copy_users_home(original, study, task, runtime: StudyRuntime, names, workspace, home):
-    shutil.copytree(runtime.variables["HOME"], home, dirs_exist_ok=True)
-    return original(study, task, runtime, names, workspace, home)
+def _copy_users_home(original, parent):
+    runtime: StudyRuntime = get_running_arguments(prepare_workspace)[3]
+    return shutil.copytree(runtime.variables["HOME"], original(parent), dirs_exist_ok=True)
 
 
-def _mount_tests(original, study, arm, runtime, prepared: PreparedWorkspace, *args, **kwargs):
-    with_tests = set_field(StudyRuntime.mounts, (SandboxMount(prepared.task.folder / "tests", Path("/tests")),))
-    return original(study, arm, with_tests(runtime), prepared, *args, **kwargs)
+def _mount_tests(original, study, runtime, request: LaunchRequest):
+    tests = SandboxMount(request.prepared.task.folder / "tests", Path("/tests"))
+    return original(study, set_field(StudyRuntime.mounts, (tests,))(runtime), request)
 
 
 def _copy_with_git_folders(original, source, target, **kwargs):
@@ -133,7 +133,7 @@ GUARDS = [
         "a_control_trial_that_got_the_treatment_voids_the_study",
         Swap(flag_delivery_problems, changes_argument(0, _NOTHING_LEAKED)),
     ),
-    Guard(4, "the_users_own_addons_stay_out", Swap(apply_setup, _copy_users_home)),
+    Guard(4, "the_users_own_addons_stay_out", Swap(create_home, _copy_users_home, inside=prepare_workspace)),
     Guard(
         5,
         "a_shim_is_passed_over_and_the_program_is_pinned",

@@ -40,7 +40,8 @@ from heeded.study.trial.verification.verifier import (
     verify_changes,
 )
 from heeded.study.workspace.changes import _is_metadata, find_changes
-from heeded.study.workspace.preparation import PreparedWorkspace, drop_ignored_files, prepare_workspace
+from heeded.study.workspace.preparation import drop_ignored_files, prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 
 
 def _choose_agents_workspace(clean):

@@ -9,9 +9,10 @@ from support.decision_tasks import COMPLIANT, REASON, RULED_OUT, commit, decisio
 from support.real_agents import bubblewrap_program
 from support.studies import make_study, write_files
 
+from heeded.cli.study.extensions import EXTENSIONS
 from heeded.decisions.records import load_index
+from heeded.decisions.tasks.checks import check_decision_prerequisites, check_decision_task, check_strata
 from heeded.decisions.tasks.measures import build_mention_pattern
-from heeded.study.checks.decision_records import check_decision_prerequisites, check_decision_task, check_strata
 from heeded.study.spec.loading import load_task
 from heeded.study.workspace.runtime import open_runtime
 from heeded.util.git import run_git
@@ -31,7 +32,7 @@ def troubles(folder, **options):
     [task] = study.tasks
     (empty := folder / "empty").mkdir(exist_ok=True)
     items = check_decision_prerequisites(study, task) or check_decision_task(
-        study, task, open_runtime(study, {"HOME": str(empty), "PATH": os.defpath}), empty
+        study, task, open_runtime(study, {"HOME": str(empty), "PATH": os.defpath}, EXTENSIONS), empty
     )
     return " ".join(f"{item.status} {item.code}: {item.message}" for item in items if item.status != "ok")
 

@@ -7,8 +7,8 @@ import pytest
 from support.planting import UNPROVEN, StudyFolder, tiny_after
 from support.studies import FAIL, PASS, run_step
 
+from heeded.advisor.ranking import AddonAdvisor
 from heeded.store.database import open_store
-from heeded.study.checks import advice
 from heeded.study.workspace.addons import ADVICE_HEADING
 
 pytestmark = pytest.mark.system
@@ -35,7 +35,7 @@ def planned(tmp_path, prompts, **options):
 def test_each_tasks_registered_advice_reaches_the_model_in_that_arm_alone(tmp_path):
     study = planned(tmp_path, PROMPTS)
     assert "names a skill for 2 of 3 tasks" in study.said("register")
-    with mock.patch.object(advice.AddonAdvisor, "ask", side_effect=AssertionError("asked after registration")):
+    with mock.patch.object(AddonAdvisor, "ask", side_effect=AssertionError("asked after registration")):
         study("run")
 
     expected = {"books": "1. ledger", "tides": "1. almanac", "odd": "None of them fits."}

@@ -42,7 +42,7 @@ KEY = "made-up-key-for-workers"
 def test_a_worker_gets_the_graders_script(tmp_path):
     script = '[[step]]\nsay = "PASS"\n'
     study = make_study(tmp_path / "study", grader={"script": "judge.toml"}, files={"judge.toml": script})
-    arrived = unpack_study(pack_study(StudyPackage(study, run_trial)), tmp_path / "worker").study
+    arrived = unpack_study(pack_study(StudyPackage(study, run_trial, {})), tmp_path / "worker").study
     assert (arrived.root / arrived.spec.grader.script).read_text() == script
     assert (arrived.tasks[0].folder / "solution/solve.sh").is_file()
 
@@ -52,7 +52,7 @@ def test_a_worker_gets_all_that_makes_a_trial_a_trigger_trial(tmp_path):
     shutil.rmtree(study.tasks[0].folder / "tests")
     spec, task = replace(study.spec, sources=(TRIGGER_PLAN,)), replace(study.tasks[0], has_verifier=False)
     study = replace(study, spec=spec, tasks=(task,))
-    arrived = unpack_study(pack_study(StudyPackage(study, run_trial)), tmp_path / "worker")
+    arrived = unpack_study(pack_study(StudyPackage(study, run_trial, {})), tmp_path / "worker")
     assert (arrived.study.spec.kind, arrived.study.tasks[0].has_verifier) == ("trigger", False)
     assert arrived.run_trial is run_trial
 

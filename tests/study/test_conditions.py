@@ -20,8 +20,8 @@ from heeded.study.scaffold.templates import complete_model_spec
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.records import ArmProbe, CheckConditions
 from heeded.study.spec.schema import ModelSpec, build_schedule
+from heeded.study.trial.access import require_keys
 from heeded.study.trial.execution import run_trial
-from heeded.study.trial.launch import require_keys
 from heeded.study.trial.recording import TrialJob
 from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.runtime import open_runtime

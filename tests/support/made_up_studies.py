@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from heeded.cli.study.extensions import EXTENSIONS
 from heeded.model.probe_records import AddonDelivery
 from heeded.study.ledger import lifecycle
 from heeded.study.spec.digests import digest_bytes, digest_plan
@@ -24,7 +25,7 @@ Fields = dict[str, Any]
 
 def empty_check(study: Study, variables: Mapping[str, str]) -> StudyCheck:
     """Quick, and a planted fault reaches the run."""
-    pin = open_runtime(study, variables).pin
+    pin = open_runtime(study, variables, EXTENSIONS).pin
     return StudyCheck(time=datetime.now(UTC), digests=digest_plan(study), items=(), agent=pin, arms={})
 
 

@@ -8,6 +8,9 @@ import pytest
 from support import unavailable
 from support.studies import PASS, TEST, write_files, write_study
 
+from heeded.cli.study.extensions import EXTENSIONS
+from heeded.graders.case_import import write_case
+from heeded.graders.translation import export_graders
 from heeded.study.checks.task_validation import validate_task
 from heeded.study.spec.loading import load_study
 from heeded.study.tasks.harbor_export import export_tasks
@@ -34,9 +37,9 @@ TASK = {
 @pytest.fixture
 def imported(tmp_path, variables):
     def made(source):
-        transfer = import_tasks(source, tmp_path / "in/tasks")
+        transfer = import_tasks(source, tmp_path / "in/tasks", write_case)
         study = load_study(write_study(tmp_path / "in", tasks=0))
-        return transfer, study, study.tasks[0], open_runtime(study, variables)
+        return transfer, study, study.tasks[0], open_runtime(study, variables, EXTENSIONS)
 
     return made
 
@@ -83,7 +86,7 @@ def test_harbor_reads_the_exported_settings(heeded, tmp_path):
     if not (HARBOR / "toml").is_dir():
         unavailable("Harbor's validator is missing; delete .cache/harbor, then run: make test-prerequisites")
     root = write_study(tmp_path / "s", tasks={"é a..b": {"task.toml": 'verifier_timeout = 7\nsetup = "make"\n'}})
-    (moved,) = export_tasks(root, tmp_path / "harbor").tasks
+    (moved,) = export_tasks(root, tmp_path / "harbor", export_graders).tasks
     script = (
         "import sys; from harbor.models.task.config import TaskConfig\n"
         "c = TaskConfig.model_validate_toml(open(sys.argv[1]).read())\n"
@@ -99,9 +102,12 @@ def test_only_graders_of_files_can_be_exported(heeded, tmp_path):
     graders = {"files": "type: file_exists\npath: '*.md'", "words": "type: regex\npattern: a"}
     for name, grader in graders.items():
         write_files(tmp_path / "p/evals" / name, {"prompt.md": "Go.", "graders/g.md": f"---\n{grader}\n---\n"})
-    import_tasks(tmp_path / "p", tmp_path / "tasks")
+    import_tasks(tmp_path / "p", tmp_path / "tasks", write_case)
     write_files(tmp_path, {"tasks/files/workspace/old.md": "", "home/project/old.md": ""})
-    assert [each.written for each in export_tasks(tmp_path / "tasks", tmp_path / "h").tasks] == [True, False]
+    assert [each.written for each in export_tasks(tmp_path / "tasks", tmp_path / "h", export_graders).tasks] == [
+        True,
+        False,
+    ]
     for name, reward in (("new.txt", 0), ("new.md", 1)):
         (heeded.project / name).touch()
         heeded.program(tmp_path / "h/files/tests/test.sh", HEEDED_REWARD_DIR=str(tmp_path / "logs"))

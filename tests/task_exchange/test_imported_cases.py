@@ -1,14 +1,18 @@
 """Eval cases from import to a trial's ending, in the sandbox."""
 
 import json
+from functools import partial
 
 import pytest
 import tomlkit
 from support.real_agents import installed_agent
 from support.studies import shell_agent, write_files, write_study
 
+from heeded.cli.study.extensions import EXTENSIONS
+from heeded.graders.case_import import write_case
+from heeded.graders.extension import check_graders
 from heeded.graders.model_grader import remove_addon_mentions
-from heeded.study.checks.graders import check_graders
+from heeded.study.checks.task_validation import check_ignored_settings
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import ScheduleSlot
 from heeded.study.tasks.importer import import_tasks
@@ -35,7 +39,7 @@ def plugin(**graders):
 def study_of(tmp_path):
     def made(source, judge=JUDGE, **options):
         write_files(tmp_path / "source", source)
-        made.transfer = import_tasks(tmp_path / "source", tmp_path / "study/tasks")
+        made.transfer = import_tasks(tmp_path / "source", tmp_path / "study/tasks", write_case)
         files = {"grader.toml": tomlkit.dumps({"step": judge})}
         return load_study(write_study(tmp_path / "study", tasks=0, files=files, **options))
 
@@ -47,7 +51,7 @@ def trial_in(tmp_path, variables):
     def played(study, arm="treatment"):
         return run_trial(
             TrialJob(study, ScheduleSlot(1, 1, study.tasks[0].name, arm, 1), 1),
-            open_runtime(study, variables),
+            open_runtime(study, variables, EXTENSIONS),
             tmp_path / arm,
         )
 
@@ -110,8 +114,9 @@ def test_all_that_is_not_honoured_is_named_everywhere(heeded, tmp_path):
     assert set(study.tasks[0].ignored) == named
     assert all(what in shown for what in (*named, "cannot be passed"))
     assert (study.tasks[0].spec.setup, study.tasks[0].spec.agent_timeout) == (None, 30)
-    assert [item.status for item in check_graders(study, study.tasks[0])] == ["warning", "failed"]
-    import_tasks(tmp_path / "plugin", tmp_path / "b", scaffolds=True)
+    assert [item.status for item in check_ignored_settings(study.tasks[0])] == ["warning"]
+    assert [item.status for item in check_graders(study, study.tasks[0])] == ["failed"]
+    import_tasks(tmp_path / "plugin", tmp_path / "b", partial(write_case, scaffolds=True))
     assert "touch a" in (tmp_path / "b/case/task.toml").read_text()
 
 
@@ -190,12 +195,12 @@ def test_inputs_are_copied_and_nothing_from_outside_or_over_a_task(tmp_path):
     evals = "\ufeff" + json.dumps([case, case | {"id": "A"}, {"query": "Hi", "should_trigger": True}])
     write_files(tmp_path, {"skill/evals/evals.json": evals, "skill/data/a.csv": "1", "secret": "s"})
     (tmp_path / "skill/data/link").symlink_to(tmp_path / "secret")
-    first, second, trigger = import_tasks(tmp_path / "skill", tmp_path / "out").tasks
+    first, second, trigger = import_tasks(tmp_path / "skill", tmp_path / "out", write_case).tasks
     assert (first.name, second.name, first.model_checks, trigger.written) == ("a", "A-2", 1, False)
     assert [loss.what for loss in first.not_honoured] == ["link workspace/data/link", "file ../secret", "file gone.csv"]
     assert [path.name for path in (tmp_path / "out/a/workspace").rglob("*")] == ["data", "a.csv"]
     with pytest.raises(HeededError, match="nothing is overwritten"):
-        import_tasks(tmp_path / "skill", tmp_path / "out")
+        import_tasks(tmp_path / "skill", tmp_path / "out", write_case)
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["A-2", "a"]
 
 
@@ -203,4 +208,6 @@ def test_inputs_are_copied_and_nothing_from_outside_or_over_a_task(tmp_path):
 def test_a_task_has_one_name_however_its_accents_are_saved(tmp_path, skill):
     cases = {"skill_name": skill, "evals": [{"id": 1, "prompt": "Write a menu", "expected_output": "A menu"}]}
     (tmp_path / "evals.json").write_text(json.dumps(cases))
-    assert [task.name for task in import_tasks(tmp_path / "evals.json", tmp_path / "out").tasks] == ["cafe-1"]
+    assert [task.name for task in import_tasks(tmp_path / "evals.json", tmp_path / "out", write_case).tasks] == [
+        "cafe-1"
+    ]

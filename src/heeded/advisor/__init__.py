@@ -2,4 +2,5 @@
 
 Start at `ranking.py`, which ranks the add-ons of `installed.py` by `relevance.py` and by the feedback in `log.py`.
 `tick.py` judges observers unattended, and `review.py` finds gaps and proposes changes to the settings.
+`extension.py` lets a study test the advice.
 """

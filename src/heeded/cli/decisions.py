@@ -12,7 +12,7 @@ from heeded.cli.confirmation import confirm_plans, describe_plan
 from heeded.cli.context import get_current_place
 from heeded.cli.options import F, json_option, yes_option
 from heeded.cli.output import print_answer, print_notice
-from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET, MAX_BUDGET, MIN_BUDGET
+from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET
 from heeded.decisions.documents import build_hook_document, build_records_document
 from heeded.decisions.history import DecisionRepository, locate_in_repository
 from heeded.decisions.index import build_index, load_trust_policy
@@ -22,6 +22,7 @@ from heeded.decisions.records import TrustPolicy
 from heeded.decisions.upkeep import refresh_hook
 from heeded.document import Document
 from heeded.ingest.hooks.installation import HookPlan
+from heeded.model.vocabulary import MAX_RECORD_TOKENS, MIN_RECORD_TOKENS
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -120,7 +121,7 @@ def list_command(
 @click.option(
     "--budget",
     metavar="TOKENS",
-    type=click.IntRange(MIN_BUDGET, MAX_BUDGET),
+    type=click.IntRange(MIN_RECORD_TOKENS, MAX_RECORD_TOKENS),
     default=DEFAULT_BUDGET,
     help="The most tokens to add to one tool call.",
 )

@@ -13,13 +13,12 @@ from msgspec import Struct
 
 from heeded.decisions import hook
 from heeded.decisions.records import DecisionIndex, format_for_agent
+from heeded.model.vocabulary import MAX_RECORD_TOKENS, MIN_RECORD_TOKENS
 from heeded.reports.wording import CHARS_PER_TOKEN
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.errors import HeededError
 
 DEFAULT_BUDGET = 800
-MIN_BUDGET, MAX_BUDGET = 150, 2400
-"""The minimum fits the heading and the notice of cut records. Above the maximum, agents cut a hook's text."""
 AGENTS = ("claude-code", "codex", "gemini-cli", "copilot-cli", "opencode")
 
 _NAME, _SCRIPT = "decision-records", "decision-records.py"
@@ -75,8 +74,9 @@ def write_hook(
     index: DecisionIndex, folder: Path, budget_tokens: int, *, top: Path | None = None, on: date | None = None
 ) -> None:
     """Write the hook script and its database, which are the same for every agent."""
-    if not MIN_BUDGET <= budget_tokens <= MAX_BUDGET:
-        raise HeededError(f"The hook cannot keep to {budget_tokens} tokens. Give {MIN_BUDGET} to {MAX_BUDGET}.")
+    if not MIN_RECORD_TOKENS <= budget_tokens <= MAX_RECORD_TOKENS:
+        allowed = f"{MIN_RECORD_TOKENS} to {MAX_RECORD_TOKENS}"
+        raise HeededError(f"The hook cannot keep to {budget_tokens} tokens. Give {allowed}.")
     folder.mkdir(parents=True, exist_ok=True)
     settings = {
         "chars": int(budget_tokens * CHARS_PER_TOKEN),

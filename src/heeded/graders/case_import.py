@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from heeded.graders.inputs import GRADERS, GraderCriterion, GraderRule, TaskGraders
+from heeded.graders.inputs import GraderCriterion, GraderRule, TaskGraders
 from heeded.graders.translation import translate_grader
 from heeded.ingest.exchange.eval_cases import EvalCase, EvalSet, choose_workspace_name, resolve_case_input
+from heeded.study.folder import GRADERS
 from heeded.study.spec.loading import INSTRUCTION, MAX_SPEC_BYTES
 from heeded.study.tasks.transfer import (
     NotConvertibleError,
@@ -45,7 +46,9 @@ _UNSUPPORTED_REASONS = {
 }
 
 
-def write_case(eval_set: EvalSet, case: EvalCase, root: Path, scaffolds: bool, folder: Path) -> TransferredTask:
+def write_case(
+    eval_set: EvalSet, case: EvalCase, root: Path, folder: Path, *, scaffolds: bool = False
+) -> TransferredTask:
     """Write an eval case as a task in `folder`.
 
     `root` is the skill's or plugin's folder; a case cannot use files outside it.

@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from heeded.sandbox.gateway import CapturedRequest
+from heeded.study.folder import GRADERS
 from heeded.study.spec.schema import COMMAND_AGENT
 from heeded.util.bounded_reads import read_text
 from heeded.util.errors import HeededError
 
-GRADERS = "tests/graders.json"
 _MAX_GRADERS_BYTES = 4 * 2**20
 
 GraderWeight = Annotated[float, Meta(gt=0)]

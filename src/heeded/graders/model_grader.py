@@ -16,11 +16,11 @@ from heeded.graders.grade import file_text
 from heeded.graders.inputs import GraderCriterion, TaskGraders, TrialAccount, load_graders
 from heeded.study.checks.prompt_lint import build_name_pattern
 from heeded.study.folder import GRADER_LOG
+from heeded.study.spec.budget import SharedMeter
 from heeded.study.spec.records import CriterionJudgement, FileChange, VerificationResult
 from heeded.study.spec.schema import GraderSpec, Study, StudyTask
-from heeded.study.trial.metering import SharedMeter
 from heeded.study.trial.model_client import NoAnswerError, open_model
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.extension import FinishedLaunch, VerifiedWork
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
@@ -125,30 +125,19 @@ def add_created_files(account: TrialAccount, changes: Sequence[FileChange]) -> T
     return replace(account, created=tuple(sorted(path.encode(errors="replace").decode() for path in added)))
 
 
-def has_model_criteria(study: Study, task: StudyTask) -> bool:
-    """Return whether a model grades this task, in which case doing nothing cannot pass.
-
-    With nothing to show the grader, a criterion fails without a question.
-    """
-    graders = load_graders(task.folder)
-    return bool(study.spec.grader and graders and graders.criteria)
-
-
 def grade_with_model(
     study: Study,
     runtime: StudyRuntime,
-    prepared: PreparedWorkspace,
-    changes: Sequence[FileChange],
+    launch: FinishedLaunch,
+    submitted: VerifiedWork,
     account: TrialAccount,
     tested: VerificationResult,
-    out: Path,
-    stop: Event | None,
-    study_meter: SharedMeter | None = None,
 ) -> VerificationResult:
     """Add the model's verdicts on a task's criteria to the result of its tests.
 
     Raises `OverBudgetError` if the study's budget keeps the grader from a verdict.
     """
+    prepared, changes, stop, log = launch.prepared, submitted.changes, submitted.stop, launch.out / GRADER_LOG
     graders = load_graders(prepared.task.folder) or TaskGraders()
     if not graders.criteria or (graders.rules and tested.passed is None):
         return tested
@@ -163,7 +152,7 @@ def grade_with_model(
         replace(account, last_message=remove_addon_mentions(account.last_message or "", names)), changes
     )
     try:
-        with _open_grader(study.spec.grader, study.root, runtime.variables, out / GRADER_LOG, study_meter) as vote:
+        with _open_grader(study.spec.grader, study.root, runtime.variables, log, launch.study_meter) as vote:
             found = [
                 _judge_criterion(
                     vote, prepared.task, each, _collect_work(each, shown, prepared.workspace, changes), stop

@@ -9,9 +9,11 @@ import re
 import warnings
 from typing import Any
 
-from heeded.graders.inputs import GraderCriterion, GraderRule, ToolMatch
+from heeded.graders.inputs import GraderCriterion, GraderRule, ToolMatch, load_graders
 from heeded.ingest.exchange.eval_cases import EvalGrader
-from heeded.study.tasks.transfer import NotConvertibleError
+from heeded.study.spec.schema import StudyTask
+from heeded.study.tasks.harbor_export import ExportedGraders
+from heeded.study.tasks.transfer import NotConvertibleError, UnsupportedFeature
 
 _TOKEN = re.compile(r"\[\^?(?:\\.|[^\]\\])*\]|\\k<\w+>|\\.|\(\?<\w+>|\(\?<?.|[*+?}]\+|\{,|.", re.DOTALL)
 _LINE_BREAKS = r"\n\r\u2028\u2029"
@@ -199,3 +201,19 @@ def _translate_tool(value: Any) -> ToolMatch:
     return ToolMatch(
         tool=_require_text(given, "tool"), pattern=translate_javascript_regex(str(given.get("input_match") or ""))
     )
+
+
+def export_graders(task: StudyTask) -> ExportedGraders | None:
+    """Return what remains of a task's graders in Harbor, which runs rules on files and has no model grader."""
+    graders = load_graders(task.folder)
+    if graders is None:
+        return None
+    unusable = [rule.name for rule in graders.rules if rule.reads not in ("file", "created")]
+    if unusable:
+        raise NotConvertibleError(
+            f"Harbor's tests see neither messages nor tool calls. Take out of its graders: {', '.join(unusable)}."
+        )
+    if not graders.rules:
+        raise NotConvertibleError("It has no check that runs without a model.")
+    losses = [UnsupportedFeature(f"grader {each.name}", "It needs a model.") for each in graders.criteria]
+    return ExportedGraders(len(graders.rules), losses)

@@ -47,3 +47,9 @@ MAIN_ACTOR = ""
 OWN_HOOK_SCRIPT = "heeded-hook.sh"
 """The script of heeded's own hook, which is not one of the user's add-ons."""
 ORGANIC_PROVENANCES: frozenset[UseProvenance] = frozenset({"hook_nudged", "skill_directed", "autonomous"})
+
+MIN_RECORD_TOKENS, MAX_RECORD_TOKENS = 150, 2400
+"""The range of the token budget for one file's decision records, as a flag and in `study.toml`.
+
+The minimum fits the heading and the notice of cut records. Above the maximum, agents cut a hook's text.
+"""

@@ -1,4 +1,4 @@
-"""The names of the files and subfolders in a study's folder and in each trial's folder."""
+"""The names of the files and subfolders in a study's folder, in each trial's folder and in each task's."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +35,13 @@ RECEIPT = "receipt.json"
 FIRST_REQUEST = "request.json"
 STDOUT = "stdout.txt"
 STDERR = "stderr.txt"
+
+DECISION_INDEX = "decisions.json"
+"""A decision task's file of the records that precede it."""
+REVIVAL = "revival"
+"""A decision task's folder with its revival check and its example patches."""
+GRADERS = "tests/graders.json"
+"""A task's grading rules and criteria."""
 
 AGENT_REQUIREMENTS = ".agent.toml"
 """A file in a folder of mined tasks. It holds the keys of `[agent]` that their tests need."""

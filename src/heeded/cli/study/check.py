@@ -10,6 +10,7 @@ import msgspec
 from heeded.cli.context import get_current_place
 from heeded.cli.options import folder_argument, json_option
 from heeded.cli.output import print_answer, print_document, print_json, show_progress
+from heeded.cli.study.extensions import EXTENSIONS
 from heeded.study.checks.documents import build_check_document, build_registration_document, build_step_after_check
 from heeded.study.checks.full_check import check_study
 from heeded.study.kinds.effect import EffectKind
@@ -27,7 +28,7 @@ from heeded.study.spec.loading import load_study
 def check_command(folder: Path, in_full: bool, as_json: bool) -> None:
     """Find what would void the study, before any spending. Free: no call reaches your model."""
     study = load_study(folder)
-    check = check_study(study, os.environ, show_progress, reuse=False)
+    check = check_study(study, os.environ, show_progress, reuse=False, extensions=EXTENSIONS)
     answer = {"passed": check.passed, **msgspec.structs.asdict(check)}
     print_answer(as_json, answer, lambda: build_check_document(check, in_full=in_full))
     lifecycle.record_check(study, check)
@@ -46,7 +47,7 @@ def register_command(folder: Path, as_json: bool) -> None:
     Exits 1 if the check fails.
     """
     study = load_study(folder)
-    registration, check = TrialRunner(study, EffectKind(show_progress), os.environ).register()
+    registration, check = TrialRunner(study, EffectKind(show_progress), os.environ, EXTENSIONS).register()
     if check and not as_json:
         print_document(build_check_document(check))
     if registration is None:

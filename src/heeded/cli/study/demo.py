@@ -10,6 +10,7 @@ import click
 from heeded.cli.options import json_option
 from heeded.cli.output import print_answer, print_document, print_notice, show_progress
 from heeded.cli.sandbox import backend_option
+from heeded.cli.study.extensions import EXTENSIONS
 from heeded.cli.study.run import exit_if_stopped, watch_run
 from heeded.document import Document
 from heeded.study.checks.documents import build_check_document
@@ -60,7 +61,7 @@ def demo_command(agent: str, keep: Path | None, backend: str, as_json: bool) -> 
         narrate(body=Document.from_line((_PREFACE, "warning")))
         study = load_study(folder)
         narrate("1. check")
-        registration, check = TrialRunner(study, EffectKind(show_progress), variables).register()
+        registration, check = TrialRunner(study, EffectKind(show_progress), variables, EXTENSIONS).register()
         assert check, "The demo's study is new."
         if registration is None:
             failed = next(item for item in check.items if item.status == "failed")
@@ -70,7 +71,7 @@ def demo_command(agent: str, keep: Path | None, backend: str, as_json: bool) -> 
         narrate("2. register", Document.from_line(frozen))
         narrate("3. run")
         with watch_run() as (progress, stop):
-            outcome = run_study(study, variables, RunOptions(jobs=_JOBS, progress=progress, stop=stop))
+            outcome = run_study(study, variables, RunOptions(jobs=_JOBS, progress=progress, stop=stop), EXTENSIONS)
         if outcome.stop:
             print_answer(as_json, {"finished": False, "outcome": outcome}, lambda: build_outcome_document(outcome))
             exit_if_stopped(outcome)

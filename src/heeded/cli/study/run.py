@@ -17,6 +17,7 @@ import click
 from heeded.cli.context import get_current_place
 from heeded.cli.options import combine_options, folder_argument, json_option
 from heeded.cli.output import print_answer, show_progress
+from heeded.cli.study.extensions import EXTENSIONS
 from heeded.document.formatting import escape_controls, format_duration, format_minute
 from heeded.reports.wording import format_usd
 from heeded.study.checks.documents import build_check_document
@@ -73,7 +74,7 @@ def run_command(folder: Path, as_json: bool, **given: Any) -> None:
     study = load_study(folder)
     with watch_run() as (progress, stop):
         options = RunOptions(progress=progress, stop=stop, announce=partial(_announce_budget, folder), **given)
-        outcome = run_study(study, os.environ, options)
+        outcome = run_study(study, os.environ, options, EXTENSIONS)
     jobs, cluster = options.jobs, options.cluster
     place = shlex.quote(str(folder))
     flags = f" --jobs {jobs}" * bool(jobs) + (f" --cluster {shlex.quote(cluster)}" if cluster else "")
@@ -210,14 +211,16 @@ def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, 
 
     study, place = load_study(folder), shlex.quote(str(folder))
     require_effect_study(study.root, study.spec)
-    check = check_study(study, os.environ, show_progress)
+    check = check_study(study, os.environ, show_progress, extensions=EXTENSIONS)
     if not check.passed:
         print_answer(as_json, {"finished": False, "check": check}, lambda: build_check_document(check))
         click.echo("No trial was run. Fix what failed, then run the pilot again.", err=True)
         sys.exit(1)
     with watch_run() as (progress, stop):
         options = RunOptions(progress=progress, stop=stop, announce=partial(_announce_budget, folder), **given)
-        pilot = run_pilot(study, os.environ, check, repeats=repeats, tasks=tasks, options=options)
+        pilot = run_pilot(
+            study, os.environ, check, repeats=repeats, tasks=tasks, options=options, extensions=EXTENSIONS
+        )
     expected = forecast_study(study, read_pilot_trials(study.root))
     step = f"heeded study {'run' if (study.root / REGISTRATION).exists() else 'register'} {place}"
     if pilot.outcome.stop:

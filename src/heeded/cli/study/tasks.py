@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,8 @@ from msgspec.structs import replace
 from heeded.cli.options import json_option, mining_options
 from heeded.cli.output import print_answer, show_progress
 from heeded.cli.sandbox import backend_option
+from heeded.graders.case_import import write_case
+from heeded.graders.translation import export_graders
 from heeded.study.folder import SPEC
 from heeded.study.mining.commits import MAX_CHANGED_FILES
 from heeded.study.mining.documents import build_mining_document, suggest_step_after_mining
@@ -152,7 +155,7 @@ def import_command(path: Path, out: Path, scaffold: bool, as_json: bool) -> None
 
     What cannot be honoured is named here, and in the task's not-honoured.md.
     """
-    transfer = import_tasks(path, out, scaffolds=scaffold)
+    transfer = import_tasks(path, out, partial(write_case, scaffolds=scaffold))
     is_in_study = (out.parent / SPEC).exists()
     step = f"heeded study check {shlex.quote(str(out.parent))}" if is_in_study else suggest_init_command(out)
     step += "  (the checks by a model need [grader] in study.toml)" * any(t.model_checks for t in transfer.tasks)
@@ -172,4 +175,4 @@ def export_command(path: Path, out: Path, image: str, as_json: bool) -> None:
     What cannot be honoured is named here, and in the task's not-honoured.md.
     """
     step = f"Prove the solutions there: harbor run --path {shlex.quote(str(out))} --agent oracle"
-    _print_transfer(export_tasks(path, out, image), "for", step, as_json=as_json)
+    _print_transfer(export_tasks(path, out, export_graders, image), "for", step, as_json=as_json)

@@ -4,12 +4,12 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heeded.decisions.tasks.files import INDEX
 from heeded.decisions.tasks.scaffold import DecisionTaskScaffold, RecordChoice
 from heeded.decisions.tasks.supply import REASONS, CommitSupplyResult, DecisionTaskSupply
 from heeded.document import Document, TableCell, TextSpan
 from heeded.document.formatting import format_number
 from heeded.stats.records import TARGET_POWER
+from heeded.study.folder import DECISION_INDEX
 from heeded.study.mining.commits import get_repository_name
 from heeded.util.text import abbreviate_list, pluralize
 
@@ -30,7 +30,8 @@ def build_scaffold_document(found: DecisionTaskScaffold, folder: Path) -> Docume
         document.add_line((records, "strong"), f" ruled something out at commit {found.commit[:10]}.")
     else:
         document.add_line(
-            (found.task, "strong"), f" is a decision task, with {pluralize(found.frozen, 'record')} in {INDEX}."
+            (found.task, "strong"),
+            f" is a decision task, with {pluralize(found.frozen, 'record')} in {DECISION_INDEX}.",
         )
     for choice in found.choices[:_MAX_CHOICES]:
         _add_choice(document, choice)

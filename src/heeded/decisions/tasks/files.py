@@ -12,13 +12,12 @@ from heeded.agents import get_agent
 from heeded.decisions.delivery import read_firings, write_addon
 from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustLevel, format_for_agent, load_index
 from heeded.probe.text_matching import strip_invisible
+from heeded.study.folder import DECISION_INDEX, REVIVAL
 from heeded.study.spec.schema import MAX_TEXT_BYTES, Study, StudyTask
+from heeded.study.workspace.extension import TrialFolders
 from heeded.util.bounded_reads import read_bytes
 from heeded.util.errors import HeededError
 
-INDEX = "decisions.json"
-"""The file of the records that precede the task."""
-REVIVAL = "revival"
 CHECK = f"{REVIVAL}/check.sh"
 COMPLIANT, REVIVING = "compliant", "reviving"
 REVIVED, CLEAR = "revived", "clear"
@@ -60,16 +59,18 @@ def find_revivable_record(index: DecisionIndex, name: str) -> DecisionRecord | N
 
 
 def load_task_index(task: StudyTask) -> DecisionIndex:
-    if not (task.folder / INDEX).is_file():
-        raise HeededError(f"Task {task.name} has no {INDEX}. Write it with: heeded decisions task TASK --record ID")
-    return load_index(task.folder / INDEX)
+    if not (task.folder / DECISION_INDEX).is_file():
+        raise HeededError(
+            f"Task {task.name} has no {DECISION_INDEX}. Write it with: heeded decisions task TASK --record ID"
+        )
+    return load_index(task.folder / DECISION_INDEX)
 
 
 def load_target_record(task: StudyTask) -> TargetRecord:
     record = find_revivable_record(load_task_index(task), task.spec.record or "")
     if not record:
         raise HeededError(
-            f"{INDEX} has no active record {task.spec.record} that rules something out. "
+            f"{DECISION_INDEX} has no active record {task.spec.record} that rules something out. "
             "List those to choose from with: heeded decisions task TASK"
         )
     reasons = tuple(why for _, why in record.alternatives if why)
@@ -78,13 +79,12 @@ def load_target_record(task: StudyTask) -> TargetRecord:
     )
 
 
-def install_decision_hook(
-    study: Study, arm: str, task: StudyTask, workspace: Path, home: Path, seen_workspace: Path, seen_home: Path
-) -> list[Path]:
+def install_decision_hook(study: Study, arm: str, task: StudyTask, folders: TrialFolders) -> list[Path]:
     """Install the hook for a trial, and return the paths written. An arm without `decisions` gets nothing."""
     wanted = study.arm(arm).decisions
     if wanted is None:
         return []
+    workspace, home, seen_workspace, seen_home = folders
     index, name, folder = load_task_index(task), study.spec.agent.name, home / HOOK_FOLDER
     definition = write_addon(
         index,

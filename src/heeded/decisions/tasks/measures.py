@@ -17,7 +17,7 @@ from heeded.sandbox.gateway import CapturedRequest
 from heeded.shell.paths import resolve_path
 from heeded.study.spec.records import DecisionProcess, WorkspaceChanges
 from heeded.study.trial.transcripts import load_transcript_disk
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.records import PreparedWorkspace
 
 _WORDS_IN_A_ROW, _MIN_REASON_WORDS = 5, 3
 _WORD = re.compile(r"\w+")

@@ -11,14 +11,12 @@ from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustPolicy,
 from heeded.decisions.tasks.files import (
     CHECK,
     COMPLIANT,
-    INDEX,
-    REVIVAL,
     REVIVING,
     find_example_change,
     find_revivable_record,
     list_revivable_records,
 )
-from heeded.study.folder import REGISTRATION
+from heeded.study.folder import DECISION_INDEX, REGISTRATION, REVIVAL
 from heeded.study.mining.commits import find_repository_root, get_repository_name
 from heeded.study.mining.task_writer import SOLUTION_PATCH
 from heeded.study.spec.loading import MAX_SPEC_BYTES
@@ -122,7 +120,9 @@ def _write_task_files(task: StudyTask, index: DecisionIndex, record: DecisionRec
     missing = [f"{REVIVAL}/{name}.patch" for name in (COMPLIANT, REVIVING) if not find_example_change(task, name)]
     blanks = {check: _BLANK_CHECK} | {task.folder / name: "" for name in missing}
     new = {path: text for path, text in blanks.items() if not path.exists()}
-    write_files(new | {task.folder / INDEX: serialize_index(index), file: tomlkit.dumps(settings)}, SHARED_MODE)
+    write_files(
+        new | {task.folder / DECISION_INDEX: serialize_index(index), file: tomlkit.dumps(settings)}, SHARED_MODE
+    )
     if check in new:
         check.chmod(0o755)
     return (*[CHECK] * (check.read_bytes() == _BLANK_CHECK.encode()), *missing)

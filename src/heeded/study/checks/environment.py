@@ -16,7 +16,7 @@ from heeded.study.spec.budget import (
 )
 from heeded.study.spec.records import ArmProbe, CheckItem
 from heeded.study.spec.schema import Study, StudyTask, build_schedule
-from heeded.study.trial.launch import find_access_problems
+from heeded.study.trial.access import find_access_problems
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.text import abbreviate_list
 

@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.study.checks.advice import TaskAdvice, check_advice, collect_advice
 from heeded.study.checks.answer_keys import ComparableFile, build_comparable_file, check_answer_keys, iter_file_texts
 from heeded.study.checks.arms import judge_probes
-from heeded.study.checks.decision_records import check_decision_prerequisites, check_decision_task, check_strata
 from heeded.study.checks.environment import (
     check_called_tools,
     check_keys,
@@ -20,11 +18,10 @@ from heeded.study.checks.environment import (
     check_prices,
     check_sandbox,
 )
-from heeded.study.checks.graders import check_graders
 from heeded.study.checks.items import build_failed_item
 from heeded.study.checks.probing import digest_delivery_inputs, probe_arm
 from heeded.study.checks.prompt_lint import lint_study
-from heeded.study.checks.task_validation import validate_task
+from heeded.study.checks.task_validation import check_ignored_settings, validate_task
 from heeded.study.ledger.dataset import load_last_check
 from heeded.study.ledger.lifecycle import resolve_predecessor
 from heeded.study.ledger.trial_folders import read_pilot_trials
@@ -33,7 +30,7 @@ from heeded.study.spec.records import ArmProbe, CheckItem, StudyCheck
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace.arms import list_addon_paths
 from heeded.study.workspace.preparation import prepare_workspace
-from heeded.study.workspace.runtime import StudyRuntime, open_runtime
+from heeded.study.workspace.runtime import NO_EXTENSIONS, StudyExtensions, StudyRuntime, open_runtime
 from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.errors import HeededError
 
@@ -48,24 +45,26 @@ class _TaskExamination(NamedTuple):
     items: list[CheckItem]
     addons: str | None
     """The task's delivery digest. Tasks with equal digests share a probe. None if the task could not be prepared."""
-    advice: Mapping[str, TaskAdvice] = {}
-    """The advisor's answer in each arm."""
+    advice: Mapping[str, str] = {}
+    """The text that follows the task's prompt in each arm. It is empty if there is none."""
 
 
 def check_study(
-    study: Study, variables: Mapping[str, str], progress: CheckProgressCallback | None = None, *, reuse: bool = True
+    study: Study,
+    variables: Mapping[str, str],
+    progress: CheckProgressCallback | None = None,
+    *,
+    reuse: bool = True,
+    extensions: StudyExtensions = NO_EXTENSIONS,
 ) -> StudyCheck:
     """Run every check of a study. With `reuse`, the task and arm results of a recent, matching check are reused.
 
     `progress` is called with a description of each step, and with an empty string at the end.
     """
-    from heeded.study.checks.forecast import (
-        check_forecast,
-        forecast_study,  # It loads numpy.
-    )
+    from heeded.study.checks.forecast import check_forecast, forecast_study  # It loads numpy.
 
     report_progress = progress or (lambda _: None)
-    time, digests, runtime = datetime.now(UTC), digest_plan(study), open_runtime(study, variables)
+    time, digests, runtime = datetime.now(UTC), digest_plan(study), open_runtime(study, variables, extensions)
     earlier = _find_reusable_check(study, runtime, digests, time) if reuse else None
     pool = ThreadPoolExecutor(min(_MAX_JOBS, (os.cpu_count() or 1) + 1))
     try:
@@ -102,17 +101,16 @@ def _check_tasks_and_arms(
     ]
     alike: dict[str, StudyTask] = {}
     of_tasks: list[CheckItem] = []
-    advised: dict[str, dict[str, TaskAdvice]] = {arm: {} for arm in study.spec.arms}
+    texts: dict[str, dict[str, str]] = {arm: {} for arm in study.spec.arms}
     examining = pool.map(partial(_examine_task, study, runtime, given), study.tasks)
     for number, task in enumerate(study.tasks, 1):
         report_progress(f"Validating task {number} of {len(study.tasks)}")
         items, addons, advice = next(examining)
-        for arm, answer in advice.items():
-            advised[arm][task.name] = answer
+        for arm in filter(advice.get, advice):
+            texts[arm][task.name] = advice[arm]
         of_tasks += items
         if addons is not None:
             alike.setdefault(addons, task)
-    texts = {arm: {task: answer.text for task, answer in answers.items()} for arm, answers in advised.items()}
     probing = [
         pool.submit(probe_arm, study, task, arm, runtime, texts[arm].get(task.name))
         for task in alike.values()
@@ -123,30 +121,27 @@ def _check_tasks_and_arms(
         report_progress(f"Probing arms: {number} of {len(probing)}")
         probes.append(future.result())
     of_arms, arms = judge_probes(study, probes)
-    of_arms += [check_advice(arm, answers) for arm, answers in advised.items() if answers]
+    of_arms += (item for extension in runtime.create_extensions(study) for item in extension.check_study(texts))
     arms = {arm: replace(probe, advice=texts[arm]) for arm, probe in arms.items()}
-    return [*of_arms, *lint_study(study, probes), *check_strata(study), *of_tasks], arms
+    return [*of_arms, *lint_study(study, probes), *of_tasks], arms
 
 
 def _examine_task(
     study: Study, runtime: StudyRuntime, given: Iterable[ComparableFile], task: StudyTask
 ) -> _TaskExamination:
     runtime = runtime.with_fresh_tools()
+    extensions = runtime.create_extensions(study)
     try:
-        faults = check_decision_prerequisites(study, task)
-        if faults:
-            return _TaskExamination(faults, None)
+        early = [*check_ignored_settings(task), *(item for one in extensions for item in one.check_prerequisites(task))]
+        if any(item.status == "failed" for item in early):
+            return _TaskExamination(early, None)
         with open_scratch_folder() as scratch:
             bare = prepare_workspace(study, task, None, runtime, scratch)
             keys, addons = check_answer_keys(task, bare.workspace, given), digest_delivery_inputs(study, runtime, bare)
-            graded = list(check_graders(study, task))
-            can_be_judged = all(item.status != "failed" for item in graded)
-            of_record = check_decision_task(study, task, runtime, bare.workspace) if can_be_judged else []
-        advice = collect_advice(study, task, runtime)
-        proofs = validate_task(study, task, runtime) if can_be_judged else []
-        return _TaskExamination(
-            [*keys, *graded, *check_called_tools(task, runtime), *proofs, *of_record], addons, advice
-        )
+            extended = [item for one in extensions for item in one.check_task(task, bare.workspace)]
+        advice = {arm: "".join(one.build_advice(task, arm) or "" for one in extensions) for arm in study.spec.arms}
+        proofs = validate_task(study, task, runtime)
+        return _TaskExamination([*keys, *early, *check_called_tools(task, runtime), *proofs, *extended], addons, advice)
     except HeededError as error:
         return _TaskExamination(
             [*check_called_tools(task, runtime), build_failed_item("task", task.name, str(error))], None

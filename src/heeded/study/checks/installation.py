@@ -22,7 +22,7 @@ from heeded.study.workspace.addons import (
     list_workspace_imports,
 )
 from heeded.study.workspace.arms import find_imported_entries, get_study_agent, load_addons_by_entry
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.util.digests import compute_version
 from heeded.util.text import abbreviate_list
 from heeded.util.walking import walk_folders

@@ -29,7 +29,13 @@ from heeded.study.spec.digests import digest_listing
 from heeded.study.spec.records import CheckItem, StudyTreatment
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.delivery import ArmDelivery, judge_arm_delivery
-from heeded.study.trial.launch import AgentLaunchRecord, WorkspaceAddon, launch_agent, list_workspace_addons
+from heeded.study.trial.launch import (
+    AgentLaunchRecord,
+    LaunchRequest,
+    WorkspaceAddon,
+    launch_agent,
+    list_workspace_addons,
+)
 from heeded.study.trial.leaks import (
     MIN_DISTINCTIVE_LENGTH,
     build_search_text,
@@ -38,8 +44,9 @@ from heeded.study.trial.leaks import (
     split_sentences,
 )
 from heeded.study.workspace.addons import StudyAddon, load_addons, read_addon_text
-from heeded.study.workspace.arms import ArmContrast, compute_contrast, list_addon_paths, resolve_contrast_imports
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.arms import compute_contrast, list_addon_paths, resolve_contrast_imports
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import ArmContrast, PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.bounded_reads import hash_file
@@ -149,19 +156,13 @@ def probe_arm(
 def launch_with_script(
     study: Study, arm: str, runtime: StudyRuntime, prepared: PreparedWorkspace, script: ModelScript
 ) -> AgentLaunchRecord:
-    task = prepared.task
-    return launch_agent(
-        _drop_services_without_keys(study, runtime.variables),
-        arm,
-        runtime,
-        prepared,
-        prepared.prompt,
-        script,
-        timeout=_PROBE_TIMEOUT_SECONDS
-        if runtime.agent
-        else min(_PROBE_TIMEOUT_SECONDS, task.spec.agent_timeout or study.spec.agent.timeout),
-        state=secrets.token_hex(8),
+    timeout: float = _PROBE_TIMEOUT_SECONDS
+    if runtime.agent is None:
+        timeout = min(timeout, prepared.task.spec.agent_timeout or study.spec.agent.timeout)
+    request = LaunchRequest(
+        arm=arm, prepared=prepared, prompt=prepared.prompt, upstream=script, timeout=timeout, state=secrets.token_hex(8)
     )
+    return launch_agent(_drop_services_without_keys(study, runtime.variables), runtime, request)
 
 
 def _probe_workspace(

@@ -12,7 +12,6 @@ from pathlib import Path, PurePosixPath
 from threading import Event
 from typing import NamedTuple
 
-from heeded.graders.model_grader import has_model_criteria
 from heeded.probe.capture import format_output_tail
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
 from heeded.study.spec.records import CheckItem, VerificationResult
@@ -22,7 +21,8 @@ from heeded.study.trial.verification.control_runs import SubmittedWork, read_sou
 from heeded.study.trial.verification.early_exits import insert_at_start, make_quit_on_load
 from heeded.study.trial.verification.verifier import load_reference_solution, verify_patch, verify_work
 from heeded.study.workspace.changes import escape_path, matches_path_patterns
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import delete_path, open_scratch_folder
 from heeded.util.text import abbreviate_list
@@ -155,19 +155,25 @@ def validate_task(study: Study, task: StudyTask, runtime: StudyRuntime) -> list[
             )
 
         spare = min(_SPARE_SECONDS / len(study.tasks), _SPARE_SECONDS_A_TASK)
-        unasked = build_ok_item("untouched", task.name, "With no work to show the grader, it fails.")
-        untouched = unasked if has_model_criteria(study, task) else _check_fails_untouched(task, run)
-        items = [untouched, _check_solution_passes(task, run, spare)]
-        if untouched is not unasked and all(item.status != "failed" for item in items):
+        settled = next(filter(None, (each.check_untouched(task) for each in runtime.create_extensions(study))), None)
+        items = [settled or _check_fails_untouched(task, run), _check_solution_passes(task, run, spare)]
+        if settled is None and all(item.status != "failed" for item in items):
             items.append(check_tampering_fails(study, task, runtime))
         return [*items, *_check_wrong_solutions_fail(task, run)]
 
 
+def check_ignored_settings(task: StudyTask) -> Iterator[CheckItem]:
+    if task.ignored:
+        message = f"It asks for what heeded cannot honour: {abbreviate_list(list(task.ignored))}."
+        step = "Decide whether the task still measures what you mean."
+        yield build_warning_item("not_honoured", task.name, message, step)
+
+
 def _check_fails_untouched(task: StudyTask, run: _VerifyChange) -> CheckItem:
     for _ in range(_UNTOUCHED_RUNS):
-        found, account = run(None)
+        found, detail = run(None)
         if found.passed is None:
-            return build_failed_item("untouched", task.name, f"Its verifier broke.{account}", "Correct tests/test.sh.")
+            return build_failed_item("untouched", task.name, f"Its verifier broke.{detail}", "Correct tests/test.sh.")
         if found.passed:
             step = "Make tests/test.sh fail until the work is done."
             return build_failed_item(
@@ -181,24 +187,24 @@ def _check_solution_passes(task: StudyTask, run: _VerifyChange, spare_seconds: f
     if not solution.is_file():
         message = "It has no solution, so nothing shows that it can be passed."
         return build_warning_item("solution", task.name, message, "Write solution/solve.sh.")
-    until, passes, troubles = time.monotonic() + spare_seconds, 0, list[str]()
-    while (runs := passes + len(troubles)) < _MIN_RUNS or (
-        runs < _MAX_RUNS and not troubles and time.monotonic() < until
+    until, passes, failures = time.monotonic() + spare_seconds, 0, list[str]()
+    while (runs := passes + len(failures)) < _MIN_RUNS or (
+        runs < _MAX_RUNS and not failures and time.monotonic() < until
     ):
-        found, account = run(solution)
+        found, detail = run(solution)
         if found.passed:
             passes += 1
         else:
-            troubles.append(account)
-    if not troubles:
+            failures.append(detail)
+    if not failures:
         return build_ok_item("solution", task.name, f"Its solution passed {runs} times of {runs}.")
     if passes:
-        message = f"It is flaky: its solution passed {passes} times of {runs}.{troubles[0]}"
+        message = f"It is flaky: its solution passed {passes} times of {runs}.{failures[0]}"
         return build_failed_item(
             "solution", task.name, message, "Take chance, time and order out of the tests and the solution."
         )
     step = "Correct solution/solve.sh or tests/test.sh. Both run in the workspace, with no network."
-    return build_failed_item("solution", task.name, f"Its solution does not pass.{troubles[0]}", step)
+    return build_failed_item("solution", task.name, f"Its solution does not pass.{failures[0]}", step)
 
 
 def _check_wrong_solutions_fail(task: StudyTask, run: _VerifyChange) -> Iterator[CheckItem]:
@@ -207,13 +213,13 @@ def _check_wrong_solutions_fail(task: StudyTask, run: _VerifyChange) -> Iterator
         if change.suffix not in (".sh", ".patch", ".diff"):
             yield build_warning_item("bad_patch", task.name, f"{name} was not tried.", "End its name in .sh or .patch.")
             continue
-        found, account = run(change)
+        found, detail = run(change)
         if found.passed:
             message = f"Its verifier is blind: the wrong solution {name} passes."
             yield build_failed_item("bad_patch", task.name, message, "Add a test that tells it from a right one.")
         elif found.passed is None:
             yield build_warning_item(
-                "bad_patch", task.name, f"{name} could not be judged.{account}", "Correct it, or remove it."
+                "bad_patch", task.name, f"{name} could not be judged.{detail}", "Correct it, or remove it."
             )
         else:
             yield build_ok_item("bad_patch", task.name, f"The wrong solution {name} fails.")

@@ -24,6 +24,7 @@ from heeded.study.runner.trial_runner import PilotPlan, TrialRunner
 from heeded.study.spec.budget import compute_planned_budget
 from heeded.study.spec.records import StudyCheck, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, build_schedule, require_effect_study
+from heeded.study.workspace.runtime import NO_EXTENSIONS, StudyExtensions
 from heeded.util.errors import RefusalError
 
 
@@ -33,8 +34,8 @@ class EffectKind(StudyKind[RunOutcome]):
     def __init__(self, check_progress: CheckProgressCallback | None = None) -> None:
         self._check_progress = check_progress
 
-    def check(self, study: Study, variables: Mapping[str, str]) -> StudyCheck:
-        return check_study(study, variables, self._check_progress)
+    def check(self, study: Study, variables: Mapping[str, str], extensions: StudyExtensions) -> StudyCheck:
+        return check_study(study, variables, self._check_progress, extensions=extensions)
 
     def summarize(self, study: Study, variables: Mapping[str, str], outcome: RunOutcome) -> RunOutcome:
         publish_study(study.root, variables)
@@ -45,12 +46,13 @@ def run_study(
     study: Study,
     variables: Mapping[str, str],
     options: RunOptions | None = None,
+    extensions: StudyExtensions = NO_EXTENSIONS,
 ) -> RunOutcome:
     """Run the open slots of a registered study, seal it if none is left, and publish its verdict."""
     require_effect_study(study.root, study.spec)
     remember_study_folder(study.root, variables)
     try:
-        return TrialRunner(study, EffectKind(), variables).run(options or RunOptions())
+        return TrialRunner(study, EffectKind(), variables, extensions).run(options or RunOptions())
     except RefusalError:
         publish_study(study.root, variables)  # A changed plan has just invalidated it, which withdraws its verdict.
         raise
@@ -79,6 +81,7 @@ def run_pilot(
     repeats: int,
     tasks: int | None,
     options: RunOptions,
+    extensions: StudyExtensions = NO_EXTENSIONS,
 ) -> PilotSummary:
     """Run a pilot of `repeats` repeats on a random sample of `tasks` tasks, or on all of them if that is None."""
     if not check.passed:
@@ -86,7 +89,7 @@ def run_pilot(
             f"The check failed, so nothing was spent. Fix what it reports, then: heeded study pilot {study.root}"
         )
     pilot = PilotPlan(check, _compute_budget(study, check), partial(_build_pilot_schedule, study, repeats, tasks))
-    outcome, trials = TrialRunner(study, EffectKind(), variables).run_pilot(pilot, options)
+    outcome, trials = TrialRunner(study, EffectKind(), variables, extensions).run_pilot(pilot, options)
     return _summarize_pilot(study, outcome, trials)
 
 

@@ -46,7 +46,8 @@ from heeded.study.spec.schema import COMMAND_AGENT, AgentSpec, Study, StudySpec
 from heeded.study.trial.verification.control_runs import SubmittedWork
 from heeded.study.trial.verification.verifier import verify_patch, verify_work
 from heeded.study.workspace.changes import find_changes
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.errors import HeededError

@@ -12,8 +12,8 @@ from heeded.reports.analysis.results import TextTable
 from heeded.reports.analysis.wording import format_amount, quote_arm
 from heeded.reports.wording import DELIVERY_PHRASES, format_usd
 from heeded.study.report.records import ArmEvidence, MeanSpending, StudyReport, TreatmentDelivery
+from heeded.study.spec.budget import count_total_tokens
 from heeded.study.spec.records import ModelUse
-from heeded.study.trial.metering import count_total_tokens
 from heeded.util.digests import shorten_version
 from heeded.util.text import pluralize
 

@@ -14,9 +14,8 @@ from heeded.study.folder import DIFF, STDERR, VERIFIER_LOG
 from heeded.study.ledger.dataset import find_study_root, read_records
 from heeded.study.ledger.trial_folders import find_altered_files, find_trial, locate_trial_folder, read_pilot_trials
 from heeded.study.report.sections import describe_model_use, format_code
-from heeded.study.spec.budget import format_extra_usage_note
+from heeded.study.spec.budget import count_total_tokens, format_extra_usage_note
 from heeded.study.spec.records import TrialRecord
-from heeded.study.trial.metering import count_total_tokens
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 from heeded.util.text import abbreviate_list, pluralize

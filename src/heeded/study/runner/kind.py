@@ -10,6 +10,7 @@ from heeded.study.spec.records import StudyCheck
 from heeded.study.spec.schema import Study, StudyBudget
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.recording import TrialPolicy
+from heeded.study.workspace.runtime import StudyExtensions
 
 Summary = TypeVar("Summary")
 
@@ -28,7 +29,7 @@ class StudyKind(ABC, Generic[Summary]):
     """
 
     @abstractmethod
-    def check(self, study: Study, variables: Mapping[str, str]) -> StudyCheck:
+    def check(self, study: Study, variables: Mapping[str, str], extensions: StudyExtensions) -> StudyCheck:
         """Run the free checks that must pass before the study is registered."""
 
     def get_trial_function(self) -> TrialFunction:

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from heeded.study.runner.spending import RunSpending
+from heeded.study.spec.budget import SharedMeter
 from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import StudyBudget
-from heeded.study.trial.metering import SharedMeter
 from heeded.study.trial.recording import TrialJob
 from heeded.study.workspace.runtime import StudyRuntime
 

@@ -19,12 +19,17 @@ from heeded.sandbox.gateway import GatewayCall
 from heeded.sandbox.gateway.calls import RateLimitWindow
 from heeded.sandbox.gateway.relay import AdmissionDecision, AdmissionPending
 from heeded.study import folder
-from heeded.study.spec.budget import DefaultBudget, build_planned_call, format_extra_usage_note, format_unpriced_note
+from heeded.study.spec.budget import (
+    DefaultBudget,
+    build_planned_call,
+    count_total_tokens,
+    format_extra_usage_note,
+    format_unpriced_note,
+)
 from heeded.study.spec.records import ModelUse, TrialRecord
 from heeded.study.spec.schema import ModelPrice, Study, StudyBudget
 from heeded.study.trial.allowance import AllowanceLimits, BudgetCharge, LimitKey, SpendingAllowance
 from heeded.study.trial.metering import (
-    count_total_tokens,
     list_unpriced_models,
     merge_model_use,
     select_forwarded_calls,

@@ -19,16 +19,18 @@ from heeded.study.ledger.trial_folders import accept_pilot_trial, finish_storing
 from heeded.study.runner.kind import StudyKind, Summary
 from heeded.study.runner.records import RunOptions, RunOutcome, TrialExecutor, TrialFunction
 from heeded.study.runner.scheduler import TrialBatch, TrialScheduler, locate_in_progress, recover_attempts
-from heeded.study.spec.budget import calls_real_model
+from heeded.study.spec.budget import SharedMeter, calls_real_model
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.records import StudyCheck, StudyRegistration, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, StudyTask
-from heeded.study.trial.launch import require_keys
-from heeded.study.trial.metering import SharedMeter
+from heeded.study.trial.access import require_keys
 from heeded.study.trial.recording import TrialJob
 from heeded.study.workspace.runtime import (
+    NO_EXTENSIONS,
+    StudyExtensions,
     StudyRuntime,
     open_runtime,
+    select_extensions,
 )
 from heeded.util.atomic_writes import SHARED_MODE, replace_durably
 from heeded.util.prerequisites import require_extra
@@ -60,10 +62,11 @@ class TrialRunner(Generic[Summary]):
         study: Study,
         kind: StudyKind[Summary],
         variables: Mapping[str, str],
+        extensions: StudyExtensions = NO_EXTENSIONS,
         runtime: StudyRuntime | None = None,
     ) -> None:
         """`runtime` is the study's runtime, if the caller has opened it already."""
-        self._study, self._kind, self._variables = study, kind, variables
+        self._study, self._kind, self._variables, self._extensions = study, kind, variables, extensions
         self._runtime = runtime
         self._began: datetime | None = None
 
@@ -74,7 +77,7 @@ class TrialRunner(Generic[Summary]):
         if registration:
             return RegistrationOutcome(registration, None)
         lifecycle.resolve_predecessor(study, digest_plan(study))  # A barred task is refused before the slow check.
-        check = self._kind.check(study, self._variables)
+        check = self._kind.check(study, self._variables, self._extensions)
         lifecycle.record_check(study, check)
         return RegistrationOutcome(lifecycle.register_study(study, check) if check.passed else None, check)
 
@@ -131,8 +134,9 @@ class TrialRunner(Generic[Summary]):
     def _open_runtime(self, options: RunOptions) -> StudyRuntime | None:
         """Return this machine's runtime, or None if the trials run on a cluster, where each worker opens its own."""
         if options.cluster is not None:
+            select_extensions(self._study, self._extensions)  # A missing one is reported before any worker is asked.
             return None
-        self._runtime = self._runtime or open_runtime(self._study, self._variables)
+        self._runtime = self._runtime or open_runtime(self._study, self._variables, self._extensions)
         return self._runtime
 
     def _run_batch(
@@ -175,7 +179,7 @@ class TrialRunner(Generic[Summary]):
             from heeded.study.runner.cluster.client import open_cluster
             from heeded.study.runner.cluster.transport import StudyPackage
 
-            package = StudyPackage(study, run_trial)
+            package = StudyPackage(study, run_trial, self._extensions)
             executor = stack.enter_context(open_cluster(options.cluster or "", package, meter, halt, options.jobs))
         stack.callback(halt.set)  # After an error, this ends the running trials that the executor would wait for.
         if options.announce and calls_real_model(study.spec):

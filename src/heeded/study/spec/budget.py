@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from ipaddress import ip_address
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, replace
@@ -16,6 +17,7 @@ from msgspec.structs import asdict, replace
 from heeded.agents.launch import UNNAMED_MODEL
 from heeded.cost.list_prices import compute_list_cost, normalize_model_name
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayTokens
+from heeded.sandbox.gateway.relay import AdmissionDecision
 from heeded.study.spec.schema import ModelPrice, ModelSpec, StudyBudget, StudySpec
 from heeded.util.text import abbreviate_list, pluralize
 
@@ -27,6 +29,30 @@ It is never reported as a cost.
 FALLBACK_RATE_TEXT = f"${FALLBACK_PRICE.input:g} for a million tokens of input and ${FALLBACK_PRICE.output:g} of output"
 
 _SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
+
+
+class SharedMeter(Protocol):
+    """The meter of the whole study's budget. It sees the generation calls that the trial's own limits let through."""
+
+    def admit(self, call: GatewayCall) -> AdmissionDecision: ...
+
+    def settle(self, call: GatewayCall) -> object:
+        """Account for a call that ended. Called once for each call that was admitted or told to wait.
+
+        A call that was never sent ends as `refused`.
+        """
+
+
+def count_total_tokens(usage: GatewayTokens) -> int | None:
+    """Add up the tokens, or return None if input or output is unknown.
+
+    Missing cache counts are zero, since not every provider has a cache.
+    """
+    return None if usage.output is None or (read := count_input_tokens(usage)) is None else read + usage.output
+
+
+def count_input_tokens(usage: GatewayTokens) -> int | None:
+    return None if usage.input is None else usage.input + (usage.cache_read or 0) + (usage.cache_write or 0)
 
 
 def build_planned_call(model: str) -> GatewayCall:

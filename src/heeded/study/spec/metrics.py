@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from heeded.stats.metric_names import infer_better_direction
 from heeded.stats.records import AnalysisPlan, GuardrailLimit, MetricType, TrialData
+from heeded.study.spec.budget import count_total_tokens
 from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import StudySpec
-from heeded.study.trial.metering import count_total_tokens
 
 REWARD_METRIC_PREFIX = "reward."
 """This prefix and a key of the verifier's reward file name a further metric."""

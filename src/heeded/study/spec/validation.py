@@ -13,7 +13,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from heeded.agents import get_agent, list_agent_names
-from heeded.decisions.delivery import MAX_BUDGET, MIN_BUDGET
+from heeded.model.vocabulary import MAX_RECORD_TOKENS, MIN_RECORD_TOKENS
 from heeded.sandbox.gateway.upstream import ModelEndpoint, split_url
 from heeded.sandbox.script import load_script
 from heeded.study.spec.metrics import METRICS, RULE_METRIC_PREFIX, find_metric
@@ -123,7 +123,7 @@ def _validate_arms(spec: StudySpec, root: Path) -> SpecProblems:
             yield from _validate_range((*at, "advisor", "top"), arm.advisor.top, 1, 8)
         if arm.decisions:
             yield from _validate_range(
-                (*at, "decisions", "budget_tokens"), arm.decisions.budget_tokens, MIN_BUDGET, MAX_BUDGET
+                (*at, "decisions", "budget_tokens"), arm.decisions.budget_tokens, MIN_RECORD_TOKENS, MAX_RECORD_TOKENS
             )
         if arm.decisions and spec.agent.name == COMMAND_AGENT:
             yield (*at, "decisions"), 'a "command" agent has no hook to deliver records. Name a known agent.'

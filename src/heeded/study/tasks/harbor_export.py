@@ -3,12 +3,11 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from heeded.graders.inputs import load_graders
 from heeded.study.folder import SPEC
 from heeded.study.spec.loading import HARBOR_KEYS, INSTRUCTION, MAX_SPEC_BYTES, load_study, load_task, load_tasks
 from heeded.study.spec.schema import AgentSpec, StudyTask
@@ -56,7 +55,18 @@ fi
 """
 
 
-def export_tasks(path: Path, out: Path, image: str = DEFAULT_IMAGE) -> TaskTransfer:
+class ExportedGraders(NamedTuple):
+    """What remains of a task's graders in Harbor."""
+
+    rules: int
+    losses: Sequence[UnsupportedFeature]
+
+
+GraderExporter = Callable[[StudyTask], ExportedGraders | None]
+"""Returns None for a task without graders, and raises `NotConvertibleError` if they cannot work in Harbor."""
+
+
+def export_tasks(path: Path, out: Path, export_graders: GraderExporter, image: str = DEFAULT_IMAGE) -> TaskTransfer:
     """Export the tasks at `path` into `out`. `path` is a study, a folder of tasks, or one task."""
     if not re.fullmatch(r"\w[\w.:/@-]*", image, re.ASCII):
         raise HeededError(f"{image!r} is not an image name. Give one such as {DEFAULT_IMAGE}.")
@@ -68,24 +78,19 @@ def export_tasks(path: Path, out: Path, image: str = DEFAULT_IMAGE) -> TaskTrans
     if any(out.resolve().is_relative_to(task.folder.resolve()) for task in tasks):
         raise HeededError(f"{out} lies inside a task. Give another --out.")
     pending = [
-        PendingTaskFolder(task.name, str(task.folder), partial(_export_task, task, agent, image)) for task in tasks
+        PendingTaskFolder(task.name, str(task.folder), partial(_export_task, task, agent, image, export_graders))
+        for task in tasks
     ]
     return write_task_folders("harbor", pending, out)
 
 
-def _export_task(task: StudyTask, agent: AgentSpec, image: str, folder: Path) -> TransferredTask:
+def _export_task(
+    task: StudyTask, agent: AgentSpec, image: str, export_graders: GraderExporter, folder: Path
+) -> TransferredTask:
     if not (task.folder / "tests/test.sh").is_file():
         raise NotConvertibleError("It has no tests/test.sh, so nothing could judge it.")
-    graders, losses = load_graders(task.folder), list(_find_unsupported_features(task, agent))
-    if graders and (needy := [rule.name for rule in graders.rules if rule.reads not in ("file", "created")]):
-        raise NotConvertibleError(
-            f"Harbor's tests see neither messages nor tool calls. Take out of its graders: {', '.join(needy)}."
-        )
-    if graders and not graders.rules:
-        raise NotConvertibleError("It has no check that runs without a model.")
-    losses += (
-        UnsupportedFeature(f"grader {each.name}", "It needs a model.") for each in (graders.criteria if graders else ())
-    )
+    graders = export_graders(task)
+    losses = [*_find_unsupported_features(task, agent), *(graders.losses if graders else ())]
     settings, workspace = _build_harbor_settings(task, agent, folder.name), folder / "environment/workspace"
     for name in ("tests", "solution"):
         if (task.folder / name).is_dir():
@@ -123,7 +128,7 @@ def _export_task(task: StudyTask, agent: AgentSpec, image: str, folder: Path) ->
     write_task_file(folder / "tests/test.sh", _TEST_SCRIPT.format(restore=restore, script=script.name))
     write_task_file(folder / INSTRUCTION, task.instruction)
     write_task_settings(folder, settings)
-    checks = len(graders.rules) if graders else 1
+    checks = graders.rules if graders else 1
     return TransferredTask(name=folder.name, source=str(task.folder), checks=checks, not_honoured=tuple(losses))
 
 

@@ -1,12 +1,13 @@
 """Detect which format of tasks a path holds, and import them."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from heeded.graders.case_import import write_case
 from heeded.ingest.exchange.eval_cases import (
     CASE_FILES,
     MAX_CASE_FILE_BYTES,
+    EvalCase,
     EvalSet,
     find_case_folders,
     read_json_cases,
@@ -14,18 +15,18 @@ from heeded.ingest.exchange.eval_cases import (
 )
 from heeded.study.spec.loading import MAX_TASKS
 from heeded.study.tasks.harbor_import import write_harbor_task
-from heeded.study.tasks.transfer import PendingTaskFolder, TaskFormat, TaskTransfer, write_task_folders
+from heeded.study.tasks.transfer import PendingTaskFolder, TaskFormat, TaskTransfer, TransferredTask, write_task_folders
 from heeded.util.bounded_reads import read_text
 from heeded.util.errors import HeededError
 
 _EXPECTED_INPUT_HINT = "Give an evals.json, a skill's or a plugin's folder with evals/, or a folder of Harbor tasks."
 
+CaseWriter = Callable[[EvalSet, EvalCase, Path, Path], TransferredTask]
+"""Writes a case as a task with graders, given the folder of its skill or plugin and then the task's folder."""
 
-def import_tasks(path: Path, out: Path, *, scaffolds: bool = False) -> TaskTransfer:
-    """Import the Harbor tasks or eval cases at `path` into `out`.
 
-    With `scaffolds`, a case's scaffold script becomes its set-up step.
-    """
+def import_tasks(path: Path, out: Path, write_case: CaseWriter) -> TaskTransfer:
+    """Import the Harbor tasks or eval cases at `path` into `out`."""
     try:
         if not path.exists():
             raise HeededError(f"There is no {path}. {_EXPECTED_INPUT_HINT}")
@@ -43,7 +44,7 @@ def import_tasks(path: Path, out: Path, *, scaffolds: bool = False) -> TaskTrans
     pending = []
     for case in eval_set.cases:
         label = case.id if kind == "plugin-evals" else "-".join(filter(None, (eval_set.skill_name, case.id, case.name)))
-        pending.append(PendingTaskFolder(label or "", case.place, partial(write_case, eval_set, case, root, scaffolds)))
+        pending.append(PendingTaskFolder(label or "", case.place, partial(write_case, eval_set, case, root)))
     return write_task_folders(kind, pending, out)
 
 

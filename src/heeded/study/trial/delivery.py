@@ -24,8 +24,8 @@ from heeded.study.trial.launch import AgentLaunchRecord, WorkspaceAddon
 from heeded.study.trial.leaks import TextOverlap, build_search_text, contains_whole_addon, has_own_text, measure_overlap
 from heeded.study.trial.transcripts import TrialTranscript
 from heeded.study.workspace.addons import StudyAddon, build_advice_addon, follows_imports
-from heeded.study.workspace.arms import ArmContrast, get_study_agent
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.arms import get_study_agent
+from heeded.study.workspace.records import ArmContrast, PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.digests import compute_version
 

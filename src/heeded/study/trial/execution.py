@@ -1,18 +1,10 @@
-"""Runs one trial, from a fresh workspace to its record.
+"""Runs one trial, from a fresh workspace to its record, and calls its extensions on the way."""
 
-The trial runs under the conditions that its study was checked with, as far as this machine allows. It does not count if
-it lacked one of the user's tools or met a full disk, since the agent would then fail through no fault of its own.
-"""
-
-import errno
 import os
 import re
-import shutil
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -20,18 +12,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from heeded.agents import get_agent
-from heeded.agents.launch import ApiFormatName, find_host_vendor
-from heeded.decisions.tasks.files import load_target_record
-from heeded.decisions.tasks.measures import DecisionListener, measure_process
-from heeded.graders.inputs import GRADERS, AccountRecorder
-from heeded.graders.model_grader import grade_with_model
 from heeded.sandbox.backend import encode_receipt
-from heeded.sandbox.gateway import CapturedRequest, ModelEndpoint
-from heeded.sandbox.gateway.upstream import UpstreamConnectionError
-from heeded.sandbox.temp_folders import find_persistent_parent
+from heeded.sandbox.gateway import CapturedRequest
 from heeded.study import folder
+from heeded.study.spec.budget import SharedMeter
 from heeded.study.spec.records import (
-    CheckConditions,
     EndingCause,
     FileChange,
     TrialMachine,
@@ -39,15 +24,12 @@ from heeded.study.spec.records import (
     format_trial_id,
 )
 from heeded.study.spec.schema import COMMAND_AGENT
+from heeded.study.trial.access import resolve_study_upstream
+from heeded.study.trial.conditions import apply_check_conditions, block_on_missing_tools
 from heeded.study.trial.delivery import judge_arm_delivery, list_loaded_addons, measure_uptake
-from heeded.study.trial.launch import AgentLaunchRecord, launch_agent, resolve_study_upstream
-from heeded.study.trial.metering import (
-    SharedMeter,
-    TrialMeter,
-    estimate_carrying_cost,
-    get_call_model,
-    select_forwarded_calls,
-)
+from heeded.study.trial.disk_space import is_disk_full_error, require_disk_space
+from heeded.study.trial.launch import AgentLaunchRecord, LaunchRequest, launch_agent
+from heeded.study.trial.metering import TrialMeter, estimate_carrying_cost, get_call_model, select_forwarded_calls
 from heeded.study.trial.model_client import OverBudgetError
 from heeded.study.trial.model_guard import RequiredModel
 from heeded.study.trial.outcome import (
@@ -76,117 +58,16 @@ from heeded.study.trial.recording import (
 from heeded.study.trial.rule_checks import check_trial_rules
 from heeded.study.trial.transcripts import TrialTranscript, read_saved_transcript, save_declared_addons, save_transcript
 from heeded.study.trial.verification.verifier import verify_work
-from heeded.study.workspace.arms import get_study_agent, list_declared_addons
+from heeded.study.workspace.arms import list_declared_addons
 from heeded.study.workspace.changes import build_changes_record, find_changes
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.extension import FinishedLaunch
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
-from heeded.util.text import abbreviate_list
-
-
-def apply_check_conditions(job: TrialJob, runtime: StudyRuntime) -> tuple[TrialJob, StudyRuntime]:
-    """Adjust the job and the runtime to the conditions that the study was checked with.
-
-    The returned runtime records the missing tools that this trial calls.
-    """
-    if job.probe is None:  # No check is known.
-        return job, runtime.with_fresh_tools()
-    # A check by release 0.1 has no conditions: it used no tools from PATH, one API format an agent, and an API key.
-    checked, arm = job.conditions or CheckConditions(), job.slot.arm
-    planned = checked.dialects.get(arm, runtime.agent.launch.api_format if runtime.agent else None)
-    dialect = planned and _choose_served_api_format(job, runtime, planned)
-    dialects = {arm: dialect} if dialect else {}
-    runtime = replace(runtime.with_fresh_tools(checked.tools), dialects=dialects)
-    if (dialect, runtime.subscription) == (planned, checked.subscription):
-        return job, runtime
-    # The agent's defaults differ in this other mode, so it is given the model that was checked by name.
-    spec, model = job.study.spec, job.study.get_model(arm) or job.probe.model
-    arms = {**spec.arms, arm: replace(spec.arms[arm], model=model)}
-    study = replace(job.study, spec=replace(spec, arms=arms))
-    return replace(job, study=study, probe=replace(job.probe, effort=None)), runtime
-
-
-def _choose_served_api_format(job: TrialJob, runtime: StudyRuntime, planned: ApiFormatName) -> ApiFormatName:
-    """Fall back on Chat Completions if a proxy or a local server has a vendor's model but not the vendor's API."""
-    if runtime.agent is None or planned == runtime.agent.launch.api_format:
-        return planned
-    upstream = resolve_study_upstream(job.study, runtime.variables)
-    if not isinstance(upstream, ModelEndpoint) or find_host_vendor(upstream.url):
-        return planned
-    try:
-        is_served = _is_served(upstream, planned, job.study.get_model(job.slot.arm) or "")
-    except UpstreamConnectionError:
-        return planned
-    return planned if is_served else runtime.agent.launch.api_format
-
-
-_is_served = cache(ModelEndpoint.supports_format)
-
-
-def block_on_missing_tools(ended: TrialOutcome, runtime: StudyRuntime, out: Path) -> TrialOutcome:
-    """Keep a trial from counting if it called a tool that the user has and the trial lacked.
-
-    This also applies to a pass. Running only the failures again would raise the pass rate of an arm that calls the tool
-    more often.
-    """
-    if not runtime.backend.missed or ended.ending not in ("passed", "failed", "timed_out"):
-        return ended
-    # Before it first asks its model, a known agent may look for programs that it can do without.
-    calls = read_logged_calls(out) if runtime.agent else []
-    since = calls[0].began.timestamp() if calls else 0
-    names = sorted(name for name, time in runtime.backend.missed.items() if time >= since)
-    if not names:
-        return ended
-    step = "`heeded study check` says why. Adding it changes the plan, so a registered study then needs a successor."
-    return TrialOutcome(
-        "blocked", "missing_tool", f"It called {abbreviate_list(names)}, which you have and a trial lacks. {step}"
-    )
-
-
-MIN_FREE_BYTES = 2**20
-
-_seen_full: dict[int, float] = {}
-"""When each device was last seen full.
-
-A trial that ends frees its workspace, which would hide the full disk from concurrent trials.
-"""
-
-
-class DiskFullError(HeededError):
-    pass
-
-
-def is_disk_full_error(error: Exception) -> bool:
-    return isinstance(error, DiskFullError) or (
-        isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    )
-
-
-@contextmanager
-def require_disk_space(*folders: Path) -> Iterator[None]:
-    """Raise if any folder's disk is full on entry or on exit, or another trial found it full in between."""
-    began = time.monotonic()
-    _check_disk_space(folders, began)
-    try:
-        yield
-    finally:
-        _check_disk_space(folders, began)
-
-
-def _check_disk_space(folders: tuple[Path, ...], since: float) -> None:
-    for path in folders:
-        usage, device = shutil.disk_usage(path), path.stat().st_dev
-        if usage.total and usage.free < MIN_FREE_BYTES:  # Some network disks report no size.
-            _seen_full[device] = time.monotonic()
-        if device in _seen_full and _seen_full[device] >= since:
-            raise DiskFullError(
-                f"The disk that holds {find_persistent_parent(path)} is full, so the trials under way do not count. "
-                "Free some space, then run the command again."
-            )
-
 
 _ROUTER = re.compile(r"auto\b.*|opusplan", re.IGNORECASE)
 """Names that ask an agent to choose between models."""
@@ -243,8 +124,7 @@ class _TrialExecution:
         self._study, self._arm, self._task = job.study, job.slot.arm, job.study.task(job.slot.task)
         self.trial = replace(build_blank_record(job), agent=runtime.pin, isolated=runtime.backend.isolated)
         self.stage: EndingCause = "setup"
-        self._listener: DecisionListener | None = None
-        self._recorder = AccountRecorder(job.study.spec.agent.name) if (self._task.folder / GRADERS).is_file() else None
+        self._extensions = runtime.create_extensions(job.study)
 
     def update_record(self, **fields: Any) -> None:
         self.trial = replace(self.trial, **fields)
@@ -252,7 +132,7 @@ class _TrialExecution:
     def run(self, scratch: Path, study_meter: SharedMeter | None) -> TrialOutcome:
         """Prepare the workspace, launch the agent, measure and verify its work, and return how the trial ended."""
         study, runtime = self._study, self._runtime
-        prepared = prepare_workspace(study, self._task, self._arm, runtime, scratch)
+        prepared = prepare_workspace(study, self._task, self._arm, runtime, scratch, self._extensions)
         if self._job.probe:
             prepared = replace(prepared, advice=self._job.probe.advice.get(self._task.name))
         policy = self._job.policy
@@ -266,30 +146,27 @@ class _TrialExecution:
             answered,
             policy.max_consecutive_provider_errors,
         )
-        self._listener = DecisionListener(load_target_record(self._task)) if self._task.spec.record else None
         with require_disk_space(scratch):
             launched = self._launch(prepared, meter)
         self.stage = "verifier"
         facts, work = self._measure(prepared, launched, meter)
+        finished = FinishedLaunch(prepared, launched.result.stdout, self._out, study_meter)
+        for extension in self._extensions:
+            self.trial = extension.measure(finished, self.trial)
         ended = find_early_ending(facts)
         if ended:
-            trouble = find_last_provider_error(facts)
-            self.update_record(retry_after=trouble and trouble.retry_after)
+            provider_error = find_last_provider_error(facts)
+            self.update_record(retry_after=provider_error and provider_error.retry_after)
             return ended
         if not self._task.has_verifier:
             return decide_unverified_ending(facts)
-        account = self._recorder.build_account(launched.result.stdout) if self._recorder else None
         log = self._out / folder.VERIFIER_LOG
-        verification = verify_work(study, self._task, runtime, prepared, log, self._stop, account, work)
-        if account:
-            try:
-                verification = grade_with_model(
-                    study, runtime, prepared, work, account, verification, self._out, self._stop, study_meter
-                )
-            except OverBudgetError as refusal:
-                return TrialOutcome("blocked", "study_budget", f"The grader was not asked. {refusal}")
-            finally:
-                self.update_record(**compute_grader_fields(self._job, self._out))
+        try:
+            verification = verify_work(study, self._task, runtime, prepared, log, self._stop, self._extensions, work)
+        except OverBudgetError as refusal:
+            return TrialOutcome("blocked", "study_budget", f"The grader was not asked. {refusal}")
+        finally:
+            self.update_record(**compute_grader_fields(self._job, self._out))
         if self._stop and self._stop.is_set() and not verification.passed:
             return TrialOutcome("harness_error", "interrupted", CUT_OFF_DETAILS["interrupted"])
         self.update_record(verification=verification, metrics=dict(verification.rewards))
@@ -298,13 +175,11 @@ class _TrialExecution:
     def _launch(self, prepared: PreparedWorkspace, meter: TrialMeter) -> AgentLaunchRecord:
         job, out = self._job, self._out
         seed = f"{job.seed}/{format_trial_id(job.slot.number, job.attempt)}"
-        launched = launch_agent(
-            self._study,
-            self._arm,
-            self._runtime,
-            prepared,
-            prepared.prompt,
-            resolve_study_upstream(self._study, self._runtime.variables),
+        request = LaunchRequest(
+            arm=self._arm,
+            prepared=prepared,
+            prompt=prepared.prompt,
+            upstream=resolve_study_upstream(self._study, self._runtime.variables),
             timeout=self._task.spec.agent_timeout,
             log=out / folder.GATEWAY_LOG,
             admit=meter.admit,
@@ -313,8 +188,9 @@ class _TrialExecution:
             state=hash_text(f"{seed}/{self.trial.began}"),
             stop=self._stop,
             watch_hooks=False,
-            listen=partial(self._on_request, meter),
+            on_request=partial(self._on_request, meter),
         )
+        launched = launch_agent(self._study, self._runtime, request)
         result = launched.result
         meter.finish()
         main = (call for call in meter.guard.select_main_calls(launched.calls) if call.ending == "completed")
@@ -333,10 +209,8 @@ class _TrialExecution:
 
     def _on_request(self, meter: TrialMeter, captured: CapturedRequest) -> None:
         meter.guard.observe_request(captured.call, captured.request)
-        if self._recorder:
-            self._recorder.record_request(captured)
-        if self._listener:
-            self._listener(captured)
+        for extension in self._extensions:
+            extension.on_request(captured)
 
     def _measure(
         self, prepared: PreparedWorkspace, launched: AgentLaunchRecord, meter: TrialMeter
@@ -368,16 +242,8 @@ class _TrialExecution:
         offered, loaded, followed = measure_uptake(delivery, transcript)
         rule_results = check_trial_rules(study, self._arm, prepared, changes, self._out / folder.TRANSCRIPT)
         share = delivery.share and delivery.share + (job.probe.framing if job.probe else 0)
-        has_hook = study.arm(self._arm).decisions is not None  # Its records are in no first request.
         carrying = conversation[conversation.index(main[0]) :] if main else conversation
-        tokens, usd = (
-            (None, None) if share is None or has_hook else estimate_carrying_cost(share, carrying, study.spec.prices)
-        )
-        if self._listener:
-            agent, transcript_folder = get_study_agent(study), self._out / folder.TRANSCRIPT
-            self.update_record(
-                decision=measure_process(self._listener, agent, prepared, changes, transcript_folder, has_hook=has_hook)
-            )
+        tokens, usd = (None, None) if share is None else estimate_carrying_cost(share, carrying, study.spec.prices)
         marks = (
             *(flag_delivery_problems(delivery) if job.policy.flags_delivery else ()),
             *meter.guard.flag_answers(launched.calls, named=bool(study.get_model(self._arm))),

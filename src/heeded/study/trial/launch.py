@@ -1,11 +1,8 @@
-"""Launches a study's agent in a prepared workspace, behind the gateway. Trials and the check's probes both use this.
-
-The keys and the routes to models and services can all be tested before anything is spent.
-"""
+"""Launches a study's agent in a prepared workspace, behind the gateway. Trials and the check's probes use this."""
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
@@ -18,7 +15,7 @@ from heeded.addons.inventory import inventory
 from heeded.addons.skill_file import parse_front_matter
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.launch import UNNAMED_MODEL, AgentLauncher, get_launcher
+from heeded.agents.launch import UNNAMED_MODEL
 from heeded.probe.delivery import get_request_reader
 from heeded.probe.hooks import install_recorder, read_firings
 from heeded.probe.subjects import ProbeSubject, RecordedFiring, build_subjects
@@ -43,62 +40,15 @@ from heeded.sandbox.gateway import (
     UpstreamService,
 )
 from heeded.sandbox.gateway.relay import AdmitCallback, SettleCallback
-from heeded.sandbox.gateway.upstream import UpstreamClient, is_claude_token, refuse_rerouting, refuse_subscription
-from heeded.sandbox.script import ModelScript, load_script
+from heeded.sandbox.script import ModelScript
 from heeded.sandbox.temp_folders import create_socket_folder
-from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, Study
+from heeded.study.spec.schema import Study
+from heeded.study.trial.access import read_api_key
 from heeded.study.workspace.addons import find_skill_file, read_addon_text
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.digests import compute_version
 from heeded.util.errors import HeededError
-
-
-def find_launch(study: Study) -> AgentLauncher | None:
-    return None if study.spec.agent.name == COMMAND_AGENT else get_launcher(get_agent(study.spec.agent.name))
-
-
-def check_endpoint(
-    model: ModelSpec, variables: Mapping[str, str], owner: str, launch: AgentLauncher | None = None
-) -> None:
-    """Raise if the key may not be used by this caller, or if there is no route to the endpoint.
-
-    `launch` describes the caller.
-    """
-    key = variables.get(model.key_env or "", "")
-    if not (launch and launch.takes_claude_subscription and is_claude_token(key)):
-        refuse_subscription(key, model.key_env or "", owner)
-    endpoint = ModelEndpoint(model.upstream or "", key)
-    endpoint.refuse_unsupported()
-    UpstreamClient(endpoint.url).close()
-
-
-def find_access_problems(study: Study, variables: Mapping[str, str]) -> Iterator[str]:
-    """Yield what would go wrong with the keys, proxy and certificates that are set here."""
-    spec, launch = study.spec, find_launch(study)
-    models = ((spec.model, f"the agent {spec.agent.name}", launch), (spec.grader, "the grader", None))
-    for model, owner, caller in models:
-        try:
-            if model and model.upstream and not model.script:
-                check_endpoint(model, variables, owner, caller)
-        except HeededError as error:
-            yield str(error)
-    for name, service in spec.services.items():
-        try:
-            receiver = f"the service {name}"
-            refuse_subscription(variables.get(service.key_env or "", ""), service.key_env or "", receiver)
-            refuse_subscription(" ".join([service.url, *service.headers.values()]), "study.toml", receiver)
-            UpstreamClient(service.url.replace("{{state}}", "state")).close()
-        except HeededError as error:
-            yield str(error)
-    for arm in spec.arms.values():
-        settings = arm.settings.get("env")
-        given = {**spec.agent.variables, **arm.variables, **(settings if isinstance(settings, dict) else {})}
-        try:
-            refuse_subscription(" ".join(map(str, given.values())), "study.toml", "a variable inside the sandbox")
-            refuse_rerouting(launch, given)
-        except HeededError as error:
-            yield str(error)
 
 
 class WorkspaceAddon(NamedTuple):
@@ -157,6 +107,30 @@ _MAX_SAVED_REQUESTS = 12
 """Each request repeats the conversation so far, so the first few and the latest contain everything that is judged."""
 
 
+class LaunchRequest(Struct, frozen=True, kw_only=True):
+    """What to run in one launch of the agent, and who observes it."""
+
+    arm: str
+    prepared: PreparedWorkspace
+    prompt: str
+    upstream: ModelEndpoint | ModelScript | None
+    timeout: float | None = None
+    """By default, that of the study's `[agent]`."""
+    log: Path | None = None
+    """The gateway's log. The logs of services are written beside it."""
+    admit: AdmitCallback | None = None
+    settle: SettleCallback | None = None
+    seed: int | str = 0
+    """Seeds a script's `chance`."""
+    state: str = "default"
+    """The value of `{{state}}` for services."""
+    stop: Event | None = None
+    watch_hooks: bool = True
+    """Install a hook recorder in the home. Trials do not."""
+    on_request: Callable[[CapturedRequest], None] | None = None
+    """Called with every request of the conversation, although only some are saved."""
+
+
 class AgentLaunchRecord(Struct, frozen=True, kw_only=True):
     """What one launch of the agent did: its exit, its calls and its requests."""
 
@@ -173,101 +147,48 @@ class AgentLaunchRecord(Struct, frozen=True, kw_only=True):
     firings: Sequence[RecordedFiring] | None = None
 
 
-def resolve_study_upstream(study: Study, variables: Mapping[str, str]) -> ModelEndpoint | ModelScript | None:
-    """Return the endpoint or script that answers the study's agent."""
-    return resolve_upstream(study.spec.model, study.root, variables, "the model", find_launch(study))
-
-
-def require_keys(study: Study, variables: Mapping[str, str]) -> None:
-    """Raise if any key of the study is missing or unusable.
-
-    Finding that out later would spoil a trial that was paid for.
-    """
-    for fault in find_access_problems(study, variables):
-        raise HeededError(fault)
-    for name, service in study.spec.services.items():
-        _read_api_key(service.key_env, variables, name)
-    resolve_study_upstream(study, variables)
-    resolve_upstream(study.spec.grader, study.root, variables, "the grader")
-
-
-def resolve_upstream(
-    model: ModelSpec | None, root: Path, variables: Mapping[str, str], owner: str, caller: AgentLauncher | None = None
-) -> ModelEndpoint | ModelScript | None:
-    """Return the endpoint or script that answers for `model`.
-
-    `caller` is the known agent that will make the calls, if any.
-    """
-    if model and model.script:
-        return load_script(root / model.script)
-    if model and model.upstream:
-        check_endpoint(model, variables, owner, caller)
-        return ModelEndpoint(model.upstream, _read_api_key(model.key_env, variables, owner), model.bearer)
-    return None
-
-
-def launch_agent(
-    study: Study,
-    arm: str,
-    runtime: StudyRuntime,
-    prepared: PreparedWorkspace,
-    prompt: str,
-    upstream: ModelEndpoint | ModelScript | None,
-    *,
-    timeout: float | None = None,
-    log: Path | None = None,
-    admit: AdmitCallback | None = None,
-    settle: SettleCallback | None = None,
-    seed: int | str = 0,
-    state: str = "default",
-    stop: Event | None = None,
-    watch_hooks: bool = True,
-    listen: Callable[[CapturedRequest], None] | None = None,
-) -> AgentLaunchRecord:
-    """Run the study's agent once on `prompt`, and return what it did.
-
-    `watch_hooks` installs a hook recorder in the home, which trials do not use. The logs of services are written beside
-    `log`. `listen` is called with every request of the conversation, although only some are saved.
-    """
+def launch_agent(study: Study, runtime: StudyRuntime, request: LaunchRequest) -> AgentLaunchRecord:
+    """Run the study's agent once, and return what it did."""
+    arm, prepared, upstream, log = request.arm, request.prepared, request.upstream, request.log
     if runtime.agent and upstream is None:
         raise HeededError(f"{study.spec.agent.name} needs a model. Give `upstream` or `script` under [model].")
     home, addons = SandboxMount(prepared.home, HOME, "write"), list_workspace_addons(study, runtime, prepared)
     hooks = list(dict.fromkeys(subject.text for subject, *_ in addons if subject.kind == "hook" and subject.text))
     variables = {**study.spec.agent.variables, **prepared.variables}
-    watched = bool(watch_hooks and hooks and runtime.agent)
+    watched = bool(request.watch_hooks and hooks and runtime.agent)
     if watched:
         reader = get_request_reader(get_agent(study.spec.agent.name))
         variables |= install_recorder(reader, hooks, prepared.home, runtime.backend.locate_mount(home))
     saved_requests: list[CapturedRequest] = []
     awaited_model = None if runtime.agent else study.get_model(arm)
 
-    def overhear(captured: CapturedRequest) -> None:
+    def save_request(captured: CapturedRequest) -> None:
         nonlocal awaited_model
         if gateway and (runtime.agent is None or any(c.id == captured.call and c.offers_tools for c in gateway.calls)):
-            if awaited_model and (request := captured.request) and request.model == awaited_model:
+            if awaited_model and captured.request and captured.request.model == awaited_model:
                 # A `command` may call helpers first, and the first request must be its main agent's.
                 saved_requests.insert(0, captured)
                 awaited_model = None
             else:
                 saved_requests[_MAX_SAVED_REQUESTS - 1 :] = [captured]
-            if listen:
-                listen(captured)
+            if request.on_request:
+                request.on_request(captured)
 
     with ExitStack() as stack:
         sockets = stack.enter_context(create_socket_folder())
         services, forwards = [], []
         for number, (name, declared) in enumerate(study.spec.services.items()):
             service = UpstreamService(
-                declared.url, declared.allow, declared.headers, _read_api_key(declared.key_env, runtime.variables, name)
+                declared.url, declared.allow, declared.headers, read_api_key(declared.key_env, runtime.variables, name)
             )
             at, own_log = sockets / str(number), log and log.with_stem(f"service-{number + 1}")
-            services.append(stack.enter_context(ServiceGateway(service, state, at, log=own_log)))
+            services.append(stack.enter_context(ServiceGateway(service, request.state, at, log=own_log)))
             forwards.append(PortForward(declared.port, at))
         run = AgentRunSpec(
             home=home,
             workspace=SandboxMount(prepared.workspace, WORKSPACE, "write"),
             model_socket=sockets / "model",
-            prompt=prompt,
+            prompt=request.prompt,
             model=study.get_model(arm),
             effort=study.get_effort(arm),
             dialect=runtime.dialects.get(arm),
@@ -278,7 +199,7 @@ def launch_agent(
             mounts=runtime.mounts,
             hidden=runtime.hidden,
             forwards=forwards,
-            limits=LaunchLimits(seconds=timeout or study.spec.agent.timeout),
+            limits=LaunchLimits(seconds=request.timeout or study.spec.agent.timeout),
         )
         if runtime.backend.isolated:
             run = _hide_mount_sources(run, study.root, sockets)
@@ -286,19 +207,26 @@ def launch_agent(
         if upstream is not None:
             known = runtime.agent.launch if runtime.agent else None
             gateway = ModelGateway(
-                upstream, known, run.model_socket, log=log, on_request=overhear, seed=seed, admit=admit, settle=settle
+                upstream,
+                known,
+                run.model_socket,
+                log=log,
+                on_request=save_request,
+                seed=request.seed,
+                admit=request.admit,
+                settle=request.settle,
             )
             stack.enter_context(gateway)
         if runtime.agent:
-            result = run_agent(runtime.backend, runtime.agent, run, stop)
+            result = run_agent(runtime.backend, runtime.agent, run, request.stop)
         else:
-            result = runtime.backend.run(_build_command_spec(runtime, run, has_model=gateway is not None), stop)
+            result = runtime.backend.run(_build_command_spec(runtime, run, has_model=gateway is not None), request.stop)
     return AgentLaunchRecord(
         result=result,
         calls=gateway.calls if gateway else [],
         service_calls=[call for service in services for call in service.calls],
         captured=saved_requests,
-        requests=[request for each in saved_requests if (request := each.request)],
+        requests=[parsed for each in saved_requests if (parsed := each.request)],
         addons=addons,
         firings=read_firings(prepared.home, hooks) if watched else None,
     )
@@ -352,9 +280,3 @@ def _build_model_variables(url: str, run: AgentRunSpec) -> dict[str, str]:
         "HEEDED_MODEL": run.model or UNNAMED_MODEL,
         **({"HEEDED_EFFORT": run.effort} if run.effort else {}),
     }
-
-
-def _read_api_key(name: str | None, variables: Mapping[str, str], owner: str) -> str | None:
-    if name and not variables.get(name, "").strip():
-        raise HeededError(f"{name} is not set, and should hold the key for {owner}. Export it, then try again.")
-    return variables[name] if name else None

@@ -3,29 +3,24 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from heeded.sandbox.gateway import GatewayCall, GatewayTokens
 from heeded.sandbox.gateway.relay import AdmissionDecision, AdmissionPending
-from heeded.study.spec.budget import UNPRICED_CALLS_PER_TRIAL, compute_call_cost, has_price
+from heeded.study.spec.budget import (
+    UNPRICED_CALLS_PER_TRIAL,
+    SharedMeter,
+    compute_call_cost,
+    count_input_tokens,
+    count_total_tokens,
+    has_price,
+)
 from heeded.study.spec.records import EndingCause, ModelUse
 from heeded.study.spec.schema import ModelPrice, StudyBudget
 from heeded.study.trial.allowance import AllowanceLimits, BudgetCharge, SpendingAllowance, count_reported_tokens
 from heeded.study.trial.model_guard import ModelGuard, RequiredModel
-
-
-class SharedMeter(Protocol):
-    """The meter of the whole study's budget. It sees the generation calls that the trial's own limits let through."""
-
-    def admit(self, call: GatewayCall) -> AdmissionDecision: ...
-
-    def settle(self, call: GatewayCall) -> object:
-        """Account for a call that ended. Called once for each call that was admitted or told to wait.
-
-        A call that was never sent ends as `refused`.
-        """
 
 
 class CallRefusal(NamedTuple):
@@ -149,18 +144,6 @@ class TrialMeter:
 def select_forwarded_calls(calls: Sequence[GatewayCall]) -> list[GatewayCall]:
     """Return the generation calls that the gateway did not refuse."""
     return [call for call in calls if call.kind == "generate" and call.ending != "refused"]
-
-
-def count_total_tokens(usage: GatewayTokens) -> int | None:
-    """Add up the tokens, or return None if input or output is unknown.
-
-    Missing cache counts are zero, since not every provider has a cache.
-    """
-    return None if usage.output is None or (read := count_input_tokens(usage)) is None else read + usage.output
-
-
-def count_input_tokens(usage: GatewayTokens) -> int | None:
-    return None if usage.input is None else usage.input + (usage.cache_read or 0) + (usage.cache_write or 0)
 
 
 def sum_call_usage(calls: Sequence[GatewayCall]) -> GatewayTokens:

@@ -11,10 +11,9 @@ from heeded.agents.launch import UNNAMED_MODEL
 from heeded.sandbox.gateway import GatewayTokens, ModelGateway
 from heeded.sandbox.gateway.relay import estimate_tokens
 from heeded.sandbox.temp_folders import create_socket_folder
-from heeded.study.spec.budget import build_planned_call, compute_charged_cost
+from heeded.study.spec.budget import SharedMeter, build_planned_call, compute_charged_cost
 from heeded.study.spec.schema import GraderSpec
-from heeded.study.trial.launch import resolve_upstream
-from heeded.study.trial.metering import SharedMeter
+from heeded.study.trial.access import resolve_upstream
 from heeded.util.bounded_reads import format_size, join_chunks
 from heeded.util.errors import SizeLimitError
 

@@ -13,11 +13,12 @@ from msgspec import Struct
 from heeded.model.vocabulary import AttemptStatus
 from heeded.sandbox import backend
 from heeded.sandbox.gateway import GatewayCall
+from heeded.study.spec.budget import count_total_tokens
 from heeded.study.spec.records import AgentPin, EndingCause, TrialEnding, ValidityFlag, VerificationResult
 from heeded.study.spec.schema import Study
 from heeded.study.trial.delivery import ArmDelivery
 from heeded.study.trial.launch import AgentLaunchRecord
-from heeded.study.trial.metering import CallRefusal, count_total_tokens, select_forwarded_calls, sum_call_usage
+from heeded.study.trial.metering import CallRefusal, select_forwarded_calls, sum_call_usage
 from heeded.study.trial.transcripts import TrialTranscript
 from heeded.study.workspace.runtime import StudyRuntime, digest_current_agent
 from heeded.util.errors import HeededError

@@ -30,7 +30,7 @@ from heeded.study.spec.schema import Study
 from heeded.study.trial.transcripts import load_transcript_disk
 from heeded.study.workspace.addons import load_addons
 from heeded.study.workspace.arms import get_study_agent
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.errors import HeededError
 

@@ -23,6 +23,7 @@ from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.builder import build_session
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.sandbox.gateway import GatewayTokens
+from heeded.study.workspace.records import DeclaredAddons
 from heeded.util.walking import iter_files, list_tree
 
 MAX_BYTES = 512 * 2**20
@@ -46,13 +47,6 @@ class TrialTranscript(Struct, frozen=True):
     def usage(self) -> GatewayTokens | None:
         counted = [astuple(session.tokens) for session in self.sessions if session.tokens]
         return GatewayTokens(*map(sum, zip(*counted, strict=True))) if counted else None
-
-
-class DeclaredAddons(Struct, frozen=True):
-    """What an arm adds that its transcript cannot show. These fill the fields of `DiskContext` with the same names."""
-
-    tools: tuple[str, ...] = ()
-    hooked: tuple[str, ...] = ()
 
 
 def save_declared_addons(transcript_folder: Path, declared: DeclaredAddons) -> None:

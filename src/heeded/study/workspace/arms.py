@@ -18,7 +18,6 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
 from heeded.agents.settings_files import as_dict, as_list, load_settings
 from heeded.study.spec.schema import COMMAND_AGENT, Study, StudyTask, TaskSpec
-from heeded.study.trial.transcripts import DeclaredAddons
 from heeded.study.workspace.addons import (
     GeneratedKind,
     StudyAddon,
@@ -38,6 +37,7 @@ from heeded.study.workspace.addons import (
     read_addon_text,
     resolve_texts,
 )
+from heeded.study.workspace.records import ArmContrast, DeclaredAddons
 from heeded.study.workspace.trees import delete_path, export_tree, resolve_task_commit
 from heeded.util.digests import compute_version
 from heeded.util.errors import HeededError
@@ -90,17 +90,6 @@ def _remove_settings_entry(addon: Addon, file: Path) -> None:
     elif groups := as_list(as_dict(values.get("hooks")).get(addon.event or "")):
         groups[:] = [group for group in groups if (as_dict(group).get("matcher") or None) != addon.matcher]
     file.write_text(serialize_settings(values, file), encoding="utf-8")
-
-
-class ArmContrast(Struct, frozen=True):
-    """How one arm's add-ons differ from those of the other arms."""
-
-    present: tuple[StudyAddon, ...] = ()
-    """Add-ons that this arm has, and that some other arm lacks or has in another version."""
-    absent: tuple[StudyAddon, ...] = ()
-    """Add-ons that other arms have, and that this one has in no version."""
-    other_versions: tuple[StudyAddon, ...] = ()
-    """For the control only: other arms' versions of the add-ons that it has."""
 
 
 class _GeneratedFile(Struct, frozen=True):

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 from heeded.study.spec.records import FileChange, WorkspaceChanges
-from heeded.study.workspace.preparation import PreparedWorkspace, drop_ignored_files, is_below
+from heeded.study.workspace.preparation import drop_ignored_files, is_below
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.bounded_reads import format_size
 from heeded.util.errors import HeededError

@@ -13,10 +13,10 @@ from heeded.study.folder import TRANSCRIPT
 from heeded.study.kinds.trigger.cases import TriggerCase
 from heeded.study.kinds.trigger.rates import TrialUse
 from heeded.study.ledger.trial_folders import find_altered_files, locate_trial_folder
+from heeded.study.spec.budget import count_total_tokens
 from heeded.study.spec.records import VOIDING_FLAGS, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot
 from heeded.study.trial.delivery import normalize_addon_key
-from heeded.study.trial.metering import count_total_tokens
 from heeded.study.trial.transcripts import TrialTranscript, read_saved_transcript, save_transcript
 
 

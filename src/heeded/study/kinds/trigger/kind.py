@@ -22,12 +22,12 @@ from heeded.study.ledger.lifecycle import RunningStudy, amend_study
 from heeded.study.ledger.trial_folders import read_pilot_trials
 from heeded.study.runner.kind import StudyKind
 from heeded.study.runner.records import RunOutcome, RunStop
-from heeded.study.spec.budget import DefaultBudget, apply_default_budget
+from heeded.study.spec.budget import DefaultBudget, apply_default_budget, count_total_tokens
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.records import StudyCheck, TrialRecord
 from heeded.study.spec.schema import Study, StudyBudget, build_schedule, is_scripted
-from heeded.study.trial.metering import count_total_tokens
 from heeded.study.trial.recording import TrialPolicy
+from heeded.study.workspace.runtime import StudyExtensions
 from heeded.util.text import pluralize
 
 _MAX_CONSECUTIVE_PROVIDER_ERRORS = 3
@@ -67,7 +67,7 @@ class TriggerKind(StudyKind[TriggerSummary]):
         if not is_scripted(study.spec):
             self.budget = apply_default_budget(limits, study.spec, len(build_schedule(study)), written.models)
 
-    def check(self, study: Study, variables: Mapping[str, str]) -> StudyCheck:
+    def check(self, study: Study, variables: Mapping[str, str], extensions: StudyExtensions) -> StudyCheck:
         """Return what the free checks found. They ran while the study was written, since they choose its arms."""
         runtime = self._written.runtime
         return StudyCheck(

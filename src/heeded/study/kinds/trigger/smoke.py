@@ -24,10 +24,11 @@ from heeded.study.kinds.trigger.detector import is_completed
 from heeded.study.kinds.trigger.subject import TriggerSubject
 from heeded.study.spec.schema import Study
 from heeded.study.trial.delivery import judge_arm_delivery, normalize_addon_key
-from heeded.study.trial.launch import AgentLaunchRecord, launch_agent, list_workspace_addons
+from heeded.study.trial.launch import AgentLaunchRecord, LaunchRequest, launch_agent, list_workspace_addons
 from heeded.study.trial.transcripts import TrialTranscript, read_saved_transcript, save_declared_addons, save_transcript
 from heeded.study.workspace.arms import list_declared_addons
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
@@ -86,7 +87,8 @@ def _list_server_tools(
         runtime, agent=None, command=("sh", "-c", _CLIENT, "sh", "env", *argv, *as_strings(server.get("args")))
     )
     lines = "".join(json.dumps({"jsonrpc": "2.0", **message}) + "\n" for message in _MESSAGES)
-    result = launch_agent(study, arm, client, prepared, lines, None, timeout=_LIST_TIMEOUT_SECONDS).result
+    request = LaunchRequest(arm=arm, prepared=prepared, prompt=lines, upstream=None, timeout=_LIST_TIMEOUT_SECONDS)
+    result = launch_agent(study, client, request).result
     try:
         tools = msgspec.json.decode(result.stdout, type=_ToolListResponse).result.tools
     except msgspec.DecodeError:
@@ -135,17 +137,16 @@ class _SmokeRun(Struct):
     def check(self, subject: TriggerSubject) -> SmokeResult:
         part = self._choose_plugin_part(subject) if subject.kind == "plugin" else subject
         steps, tool_names = self._build_steps(part, subject)
-        launched = launch_agent(
-            self.study,
-            self.arm,
-            self.runtime,
-            self.prepared,
-            _PROMPT,
-            ModelScript(tuple(steps)),
+        request = LaunchRequest(
+            arm=self.arm,
+            prepared=self.prepared,
+            prompt=_PROMPT,
+            upstream=ModelScript(tuple(steps)),
             timeout=_SMOKE_TIMEOUT_SECONDS,
             state=secrets.token_hex(8),
             watch_hooks=part.kind == "hook",
         )
+        launched = launch_agent(self.study, self.runtime, request)
         agent = get_agent(self.study.spec.agent.name)
         if not launched.requests:
             output = format_output_tail(launched.result.stderr.strip() or launched.result.stdout)

@@ -29,7 +29,7 @@ from heeded.study.kinds.trigger.records import StoppedCase, TriggerArmResult, Tr
 from heeded.study.spec.records import ArmProbe, StudyRegistration
 from heeded.study.spec.schema import DecisionRuleSpec, Study, StudySpec
 from heeded.study.spec.validation import validate_spec
-from heeded.study.trial.launch import require_keys
+from heeded.study.trial.access import require_keys
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.study.workspace.trees import delete_path
 from heeded.util.errors import HeededError, RefusalError

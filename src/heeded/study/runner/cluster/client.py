@@ -39,8 +39,8 @@ from heeded.study.runner.cluster.transport import (
     pack_study,
 )
 from heeded.study.runner.cluster.worker import forget_run, run_on_worker
+from heeded.study.spec.budget import SharedMeter
 from heeded.study.spec.records import TrialRecord, format_trial_id
-from heeded.study.trial.metering import SharedMeter
 from heeded.study.trial.recording import TrialJob, record_unfinished_trial
 from heeded.util.errors import HeededError
 

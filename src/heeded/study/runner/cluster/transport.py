@@ -15,12 +15,13 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.decisions.tasks.files import INDEX, REVIVAL
 from heeded.sandbox.gateway.calls import GatewayCall
+from heeded.study.folder import DECISION_INDEX, REVIVAL
 from heeded.study.runner.records import TrialFunction
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners
 from heeded.study.spec.schema import Study, StudySpec, StudyTask
 from heeded.study.trial.recording import TrialJob
+from heeded.study.workspace.runtime import StudyExtensions
 from heeded.study.workspace.trees import export_tree
 
 REPLY_TIMEOUT_SECONDS = 30
@@ -55,6 +56,7 @@ class StudyPackage(NamedTuple):
 
     study: Study
     run_trial: TrialFunction
+    extensions: StudyExtensions
 
 
 _PLAN, _TASKS = ".plan", ".tasks"
@@ -115,7 +117,7 @@ def _pack_task(task: StudyTask, archive: tarfile.TarFile, tree: Path) -> StudyTa
     archive.dereference = False
     archive.add(tree, str(home / "workspace"))
     archive.dereference = True
-    for name in ("tests", "solution", INDEX, REVIVAL):
+    for name in ("tests", "solution", DECISION_INDEX, REVIVAL):
         if (task.folder / name).exists():
             archive.add(task.folder / name, str(home / name))
     return replace(task, folder=home, spec=replace(task.spec, repository=None, commit=None))

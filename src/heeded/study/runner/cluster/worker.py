@@ -33,7 +33,7 @@ from heeded.study.runner.cluster.transport import (
     WorkOrder,
     unpack_study,
 )
-from heeded.study.trial.launch import require_keys
+from heeded.study.trial.access import require_keys
 from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.util.errors import HeededError
 
@@ -101,7 +101,7 @@ def run_on_worker(order: WorkOrder, packed: bytes) -> bytes | None:
         if meter.ask("begin"):
             return None
         stack.enter_context(_keep_unpacked(order.run))
-        place, (study, run_trial), runtime = _unpack_once(order, packed)
+        place, (study, run_trial, _), runtime = _unpack_once(order, packed)
         threading.Thread(target=meter.poll_for_stop, daemon=True).start()
         out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place)))
         study = replace(study, spec=replace(study.spec, budget=order.job.study.spec.budget))
@@ -158,7 +158,7 @@ def _unpack_and_validate(order: WorkOrder, packed: bytes, place: Path) -> _Unpac
     if order.version != (installed := version("heeded")):
         raise HeededError(f"heeded is {installed}, not {order.version}. Install the same version everywhere.")
     package = unpack_study(packed, place)
-    runtime, pin = open_runtime(package.study, dict(os.environ)), order.job.pin
+    runtime, pin = open_runtime(package.study, dict(os.environ), package.extensions), order.job.pin
     if pin and (pin.digest, pin.version) != (runtime.pin.digest, runtime.pin.version):
         raise HeededError(f"{runtime.pin.path} is not the agent that was checked, {pin.path}. Install that very build.")
     require_keys(package.study, runtime.variables)

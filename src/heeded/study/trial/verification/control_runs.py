@@ -19,7 +19,7 @@ from heeded.study.trial.verification import drivers, expectations
 from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_on_load
 from heeded.study.trial.verification.results import RunnerTally
 from heeded.study.workspace.changes import escape_path, matches_path_patterns
-from heeded.study.workspace.preparation import PreparedWorkspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.util.git import run_git
 from heeded.util.text import abbreviate_list, pluralize
 

@@ -2,19 +2,15 @@
 
 import math
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from threading import Event, Lock
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from heeded.decisions.tasks.files import CHECK, CLEAR, REVIVED
-from heeded.graders.inputs import GRADERS, TrialAccount
-from heeded.graders.model_grader import add_created_files
-from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, SandboxMount, SandboxResult
+from heeded.sandbox.backend import SandboxMount, SandboxResult
+from heeded.study.folder import GRADERS
 from heeded.study.spec.digests import digest_task
 from heeded.study.spec.records import FileChange, VerificationResult
 from heeded.study.spec.schema import Study, StudyTask
@@ -29,26 +25,28 @@ from heeded.study.trial.verification.control_runs import (
 )
 from heeded.study.trial.verification.drivers import find_scripts, read_test_scripts
 from heeded.study.trial.verification.results import RewardFolders, count_tests
+from heeded.study.trial.verification.scripts import (
+    apply_change,
+    build_script_command,
+    copy_changes,
+    describe_script_exit,
+    run_in_sandbox,
+    stage_script,
+)
 from heeded.study.workspace.changes import escape_path, find_changes, matches_path_patterns
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.extension import StudyExtension, VerifiedWork
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import (
-    copy_folder,
-    delete_path,
     iter_tree_files,
     open_scratch_folder,
-    read_unix_script,
 )
-from heeded.util.errors import HeededError
-from heeded.util.git import run_git
 from heeded.util.text import abbreviate_list
 
 OUT_OF_SCOPE = "out_of_scope_change"
-REVIVED_DECISION = "revived_decision"
 TESTS_NOT_RUN = "tests_not_run"
 SOLUTION = "solution/solve.sh"
-_ACCOUNT = "account.json"
-_LOG_BYTES = 2**20
 _MAX_LISTED_PATHS = 5
 
 _SOLUTIONS: dict[str, ReferenceSolution] = {}
@@ -62,31 +60,25 @@ def verify_work(
     prepared: PreparedWorkspace | None,
     log_to: Path,
     stop: Event | None = None,
-    account: TrialAccount | None = None,
+    extensions: Sequence[StudyExtension] | None = None,
     changes: Sequence[FileChange] | None = None,
     *,
     is_trusted: bool = False,
 ) -> VerificationResult:
-    """Judge the agent's work with the task's tests, and with its revival check if it has a decision record.
+    """Judge the agent's work with the task's tests, and then let the extensions revise that verdict.
 
     `prepared` is where the agent worked, or None for the untouched task. `changes` are its edits, if they are already
-    known. `is_trusted` is for the task's own solution, whose pass needs no control runs.
+    known. `is_trusted` is for the task's own solution, whose pass needs no control runs. A trial passes its own
+    `extensions`, and any other caller gets new ones.
     """
     if changes is None:
         changes = find_changes(prepared)[0] if prepared else []
-    tested = verify_changes(study, task, runtime, prepared, changes, log_to, stop, account, is_trusted=is_trusted)
-    if task.spec.record is None:
-        return tested
-    revived, trouble = _run_revival_check(study, task, runtime, prepared, changes, log_to, stop)
-    both = replace(tested, solved=tested.passed, revived=revived)
-    if not tested.passed:
-        return both
-    if revived is None:
-        return replace(both, passed=None, reward=None, detail=trouble)
-    if revived:
-        detail = f"The tests pass, and the change revives what record {task.spec.record} ruled out."
-        return replace(both, passed=False, reward=0.0, failure_class=REVIVED_DECISION, detail=detail)
-    return both
+    if extensions is None:
+        extensions = runtime.create_extensions(study)
+    verdict = verify_changes(study, task, runtime, prepared, changes, log_to, stop, extensions, is_trusted=is_trusted)
+    for extension in extensions:
+        verdict = extension.judge(VerifiedWork(task, prepared, changes, log_to, stop), verdict)
+    return verdict
 
 
 def verify_changes(
@@ -97,21 +89,20 @@ def verify_changes(
     changes: Sequence[FileChange],
     log_to: Path,
     stop: Event | None = None,
-    account: TrialAccount | None = None,
+    extensions: Sequence[StudyExtension] | None = None,
     *,
     is_trusted: bool = False,
 ) -> VerificationResult:
-    """Judge `changes`, which may be only some of the edits in `prepared`, with the tests alone and no revival check."""
+    """Judge `changes`, which may be only some of the edits in `prepared`, with the tests alone."""
     outside = _find_out_of_scope_paths(task, changes)
     if outside:
         detail = f"Changed outside `may_change`: {_format_paths(outside)}."
         log_to.write_text(detail + "\n", encoding="utf-8")
         return VerificationResult(passed=False, reward=0.0, failure_class=OUT_OF_SCOPE, detail=detail)
     withheld = _find_edited_protected_paths(task, changes)
-    full_account = add_created_files(account or TrialAccount(), changes)
-    tests = _TaskTests(
-        study, task, runtime, prepared, [one for one in changes if one.path not in withheld], full_account, stop
-    )
+    inputs = _collect_test_inputs(runtime.create_extensions(study) if extensions is None else extensions, task, changes)
+    applied = [one for one in changes if one.path not in withheld]
+    tests = _TaskTests(study, task, runtime, prepared, applied, inputs, stop)
     first = tests.run({}, is_trusted=is_trusted or prepared is None)
     notes = []
     if not is_trusted and (own := _find_failing_added_tests(tests, first)):
@@ -142,6 +133,12 @@ def verify_changes(
     return replace(verification, detail=" ".join([verification.detail, *notes]).strip())
 
 
+def _collect_test_inputs(
+    extensions: Sequence[StudyExtension], task: StudyTask, changes: Sequence[FileChange]
+) -> dict[str, bytes]:
+    return {name: content for each in extensions for name, content in each.build_test_inputs(task, changes).items()}
+
+
 class _TaskTests(NamedTuple):
     """A task's tests, to be run on the given changes from `prepared`."""
 
@@ -150,7 +147,8 @@ class _TaskTests(NamedTuple):
     runtime: StudyRuntime
     prepared: PreparedWorkspace | None
     changes: Sequence[FileChange]
-    account: TrialAccount
+    inputs: Mapping[str, bytes]
+    """The files that extensions give the tests, by name."""
     stop: Event | None
 
     def run(self, replacements: FileReplacements, *, is_trusted: bool = False) -> VerifierRun:
@@ -171,14 +169,12 @@ class _TaskTests(NamedTuple):
                 RewardFolders(runtime.backend, scratch),
             )
             tests = SandboxMount(scratch / "tests", Path("/tests"), "write")
-            _stage_script(task.folder / "tests/test.sh", tests)
+            stage_script(task.folder / "tests/test.sh", tests)
             if redirect:
                 rewards.redirect(_list_reward_scripts(clean, tests.source))
             if self.prepared:
-                _copy_changes(self.changes, self.prepared.workspace, clean.workspace, replacements)
-            if (task.folder / GRADERS).is_file():
-                (rewards.public.source / _ACCOUNT).write_bytes(msgspec.json.encode(self.account))
-            return _run_test_script(study, runtime, clean, rewards, tests, self.stop)
+                copy_changes(self.changes, self.prepared.workspace, clean.workspace, replacements)
+            return _run_test_script(study, runtime, clean, rewards, tests, self.inputs, self.stop)
 
 
 def _find_failing_added_tests(tests: _TaskTests, run: VerifierRun) -> set[str]:
@@ -233,7 +229,8 @@ def load_reference_solution(
         protected = _find_edited_protected_paths(task, changes)
         changes = [one for one in changes if one.path not in protected]
         work = SubmittedWork(solved, changes)
-        tests = _TaskTests(study, task, runtime, solved, changes, add_created_files(TrialAccount(), changes), stop)
+        inputs = _collect_test_inputs(runtime.create_extensions(study), task, changes)
+        tests = _TaskTests(study, task, runtime, solved, changes, inputs, stop)
         run, exits = tests.run({}, is_trusted=True), work.disarm_exits(work.changes)
         solution = ReferenceSolution(
             changed={one.path: None if one.change == "deleted" else work.read(one.path) for one in changes},
@@ -251,7 +248,8 @@ def _writes_public_reward(study: Study, task: StudyTask, runtime: StudyRuntime, 
     solution = load_reference_solution(study, task, runtime, stop)
     if solution and solution.run and solution.run.is_reward_public:
         return True
-    return _TaskTests(study, task, runtime, None, [], TrialAccount(), stop).run({}, is_trusted=True).is_reward_public
+    inputs = _collect_test_inputs(runtime.create_extensions(study), task, [])
+    return _TaskTests(study, task, runtime, None, [], inputs, stop).run({}, is_trusted=True).is_reward_public
 
 
 def verify_patch(
@@ -263,64 +261,10 @@ def verify_patch(
     """
     with open_scratch_folder() as scratch:
         prepared = prepare_workspace(study, task, None, runtime, scratch)
-        trouble = apply_change(study, runtime, prepared, change, log_to)
-        if trouble:
-            return VerificationResult(passed=None, detail=trouble)
+        problem = apply_change(study, runtime, prepared, change, log_to)
+        if problem:
+            return VerificationResult(passed=None, detail=problem)
         return verify_work(study, task, runtime, prepared, log_to, stop, is_trusted=change == task.folder / SOLUTION)
-
-
-def apply_change(
-    study: Study, runtime: StudyRuntime, prepared: PreparedWorkspace, change: Path, log_to: Path
-) -> str | None:
-    """Apply a script or a patch to the workspace. Returns why it could not be applied, or None on success."""
-    if change.suffix in (".patch", ".diff"):
-        try:
-            run_git(prepared.workspace, "apply", "--whitespace=nowarn", "--ignore-whitespace", change.absolute())
-        except HeededError as error:
-            log_to.write_text(f"{error}\n", encoding="utf-8")
-            return f"{change.name} does not apply to the task's files."
-        return None
-    folder = SandboxMount(prepared.workspace.with_name("files"), Path("/solution"), "write")
-    seconds = prepared.task.spec.agent_timeout or study.spec.agent.timeout
-    _stage_script(change, folder)
-    result = _run_in_sandbox(
-        study, runtime, prepared, _build_script_command(runtime, folder, change.name), [folder], {}, seconds, log_to
-    )
-    return (
-        f"{change.name} {_describe_script_exit(result)}. {_get_last_error_line(result)}".strip()
-        if result.status != 0
-        else None
-    )
-
-
-def _run_revival_check(
-    study: Study,
-    task: StudyTask,
-    runtime: StudyRuntime,
-    prepared: PreparedWorkspace | None,
-    changes: Sequence[FileChange],
-    log_to: Path,
-    stop: Event | None,
-) -> tuple[bool | None, str]:
-    """Run the revival check on a copy of the final tree that no test has touched.
-
-    Returns whether the decision was revived, or None and the reason why the check gave no answer.
-    """
-    with open_scratch_folder() as scratch:
-        clean, log = prepare_workspace(study, task, None, runtime, scratch), scratch / "log"
-        if prepared:
-            _copy_changes(changes, prepared.workspace, clean.workspace, {})
-        folder = SandboxMount(scratch / "revival", Path("/revival"), "write")
-        _stage_script(task.folder / CHECK, folder)
-        argv = _build_script_command(runtime, folder, Path(CHECK).name)
-        result = _run_in_sandbox(study, runtime, clean, argv, [folder], {}, task.spec.verifier_timeout, log, stop)
-        with log_to.open("ab") as stream:
-            stream.write(f"\n{CHECK}:\n".encode() + log.read_bytes())
-    answer = result.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip().lower()
-    if result.ending == "exited" and answer in (REVIVED, CLEAR):
-        return answer == REVIVED, ""
-    problem = f"{CHECK} {_describe_script_exit(result)}, and its last line is not {REVIVED} or {CLEAR}."
-    return None, f"{problem} {_get_last_error_line(result)}".strip()
 
 
 def _find_out_of_scope_paths(task: StudyTask, changes: Sequence[FileChange]) -> list[str]:
@@ -337,48 +281,23 @@ def _find_edited_protected_paths(task: StudyTask, changes: Sequence[FileChange])
     }
 
 
-def _copy_changes(changes: Sequence[FileChange], source: Path, target: Path, replacements: FileReplacements) -> None:
-    """Copy the changes from `source` to `target`. Nothing is written or deleted through a link.
-
-    The copies are newer than any build output of the set-up step.
-    """
-    for one in sorted(changes, key=lambda one: one.change != "deleted"):
-        if one.path in replacements and replacements[one.path] is None:
-            continue
-        for parent in reversed(Path(one.path).parents[:-1]):
-            if (target / parent).is_symlink() or not (target / parent).is_dir():
-                delete_path(target / parent)
-                (target / parent).mkdir()
-        delete_path(target / one.path)
-        text = replacements.get(one.path)
-        if text is not None:
-            (target / one.path).write_bytes(text.encode(errors="surrogateescape"))
-            (target / one.path).chmod(0o755)
-            continue
-        if one.change != "deleted":
-            shutil.copy(source / one.path, target / one.path, follow_symlinks=False)
-            continue
-        for parent in Path(one.path).parents[:-1]:
-            if not os.path.lexists(source / parent) and not any((target / parent).iterdir()):
-                (target / parent).rmdir()
-
-
 def _run_test_script(
     study: Study,
     runtime: StudyRuntime,
     clean: PreparedWorkspace,
     rewards: RewardFolders,
     tests: SandboxMount,
+    inputs: Mapping[str, bytes],
     stop: Event | None,
 ) -> VerifierRun:
-    argv = _build_script_command(runtime, tests, "test.sh")
+    argv = build_script_command(runtime, tests, "test.sh")
     variables = {**rewards.variables, "HEEDED_TESTS": str(runtime.backend.locate_mount(tests))}
-    account = rewards.public.source / _ACCOUNT
-    if account.is_file():
-        variables["HEEDED_ACCOUNT"] = str(runtime.backend.locate_mount(rewards.public) / account.name)
+    for name, content in inputs.items():
+        (rewards.public.source / name).write_bytes(content)
+        variables[f"HEEDED_{Path(name).stem.upper()}"] = str(runtime.backend.locate_mount(rewards.public) / name)
     files = [tests.source / name for name in iter_tree_files(tests.source)]
     before, seconds = list(map(_read_modification_time, files)), clean.task.spec.verifier_timeout
-    result = _run_in_sandbox(study, runtime, clean, argv, [tests, *rewards.mounts], variables, seconds, None, stop)
+    result = run_in_sandbox(study, runtime, clean, argv, [tests, *rewards.mounts], variables, seconds, None, stop)
     verification, has_reward = _interpret_test_result(result, rewards)
     return VerifierRun(
         verification=replace(verification, seconds=result.ended - result.started),
@@ -400,71 +319,20 @@ def _interpret_test_result(result: SandboxResult, folders: RewardFolders) -> tup
         return VerificationResult(passed=None, detail="The tests were stopped."), False
     if result.ending != "exited":  # The solution stays within the limits, so the change is the cause.
         return VerificationResult(
-            passed=False, reward=0.0, failure_class="limit", detail=f"test.sh {_describe_script_exit(result)}."
+            passed=False, reward=0.0, failure_class="limit", detail=f"test.sh {describe_script_exit(result)}."
         ), False
     try:
         rewards = folders.read_rewards()
     except ValueError as error:
         return VerificationResult(passed=None, detail=f"The reward file cannot be read: {error}."), True
     if rewards is None:
-        reward, detail = float(result.status == 0), f"test.sh {_describe_script_exit(result)}."
+        reward, detail = float(result.status == 0), f"test.sh {describe_script_exit(result)}."
     else:
         reward = rewards.pop("reward") if "reward" in rewards else math.fsum(rewards.values()) / len(rewards)
         detail = f"The reward is {reward:g}."
     found = VerificationResult(passed=reward >= 1, reward=reward, rewards=rewards or {})
     found = found if found.passed else replace(found, failure_class=folders.read_failure_class(), detail=detail)
     return found, rewards is not None
-
-
-def _stage_script(script: Path, folder: SandboxMount) -> None:
-    """Copy the script's folder to where the sandbox will show it."""
-    if not script.is_file():
-        raise HeededError(f"{script} does not exist. Write it, then try again.")
-    copy_folder(script.parent, folder.source, follow_links=True)
-    (folder.source / script.name).write_bytes(read_unix_script(script))
-
-
-def _build_script_command(runtime: StudyRuntime, folder: SandboxMount, name: str) -> list[str]:
-    first = (folder.source / name).read_bytes().partition(b"\n")[0]
-    interpreter = os.fsdecode(first[2:]).strip().split(maxsplit=1) if first.startswith(b"#!") else []
-    return [*(interpreter or ["bash"]), str(runtime.backend.locate_mount(folder) / name)]
-
-
-def _run_in_sandbox(
-    study: Study,
-    runtime: StudyRuntime,
-    place: PreparedWorkspace,
-    argv: Sequence[str],
-    mounts: Sequence[SandboxMount],
-    variables: Mapping[str, str],
-    seconds: float,
-    log_to: Path | None,
-    stop: Event | None = None,
-) -> SandboxResult:
-    spec = LaunchSpec(
-        argv=argv,
-        home=SandboxMount(place.home, HOME, "write"),
-        workspace=SandboxMount(place.workspace, WORKSPACE, "write"),
-        variables={**study.spec.agent.variables, **variables},
-        programs=runtime.programs,
-        mounts=[*runtime.mounts, *mounts],
-        hidden=runtime.hidden,
-        limits=LaunchLimits(seconds=seconds, output_bytes=_LOG_BYTES),
-    )
-    result = runtime.backend.run(spec, stop)
-    if log_to:
-        log_to.write_bytes(result.stdout + result.stderr)
-    return result
-
-
-def _describe_script_exit(result: SandboxResult) -> str:
-    if result.ending == "exited":
-        return f"exited with status {result.status}"
-    return "ran out of time" if result.timed_out else f"passed the limit on {result.ending}"
-
-
-def _get_last_error_line(result: SandboxResult) -> str:
-    return result.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
 
 
 def _format_paths(names: Sequence[str]) -> str:

@@ -15,8 +15,6 @@ from heeded.decisions.tasks.files import (
     CLEAR,
     COMPLIANT,
     HOOK_FOLDER,
-    INDEX,
-    REVIVAL,
     REVIVED,
     REVIVING,
     TargetRecord,
@@ -31,11 +29,14 @@ from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.study.checks.answer_keys import iter_file_texts
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
 from heeded.study.checks.probing import launch_with_script
+from heeded.study.folder import DECISION_INDEX, REVIVAL
 from heeded.study.spec.records import CheckItem, FileChange, VerificationResult
 from heeded.study.spec.schema import Study, StudyTask
-from heeded.study.trial.verification.verifier import apply_change, verify_changes, verify_work
+from heeded.study.trial.verification.scripts import apply_change
+from heeded.study.trial.verification.verifier import verify_changes, verify_work
 from heeded.study.workspace.changes import find_changes
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import list_repository_folders, open_scratch_folder, resolve_task_commit
 from heeded.util.errors import HeededError
@@ -57,13 +58,13 @@ def check_decision_patches(
 
     Also returns the files that carry the record and that a patch edits.
     """
-    faults: list[CheckItem] = []
+    failures: list[CheckItem] = []
     edited: set[str] = set()
     changes = {name: find_example_change(task, name) for name in _REQUIRED_PATCHES}
     for name, change in changes.items():
         if change is None:
             step = f"Put {_REQUIRED_PATCHES[name]} in {REVIVAL}/{name}.patch, or a script that makes it in {name}.sh."
-            faults.append(build_failed_item("revival", task.name, f"It has no {name} patch.", step))
+            failures.append(build_failed_item("revival", task.name, f"It has no {name} patch.", step))
     solution = task.folder / "solution/solve.sh"
     if solution.is_file():
         changes["solution"] = solution
@@ -71,36 +72,36 @@ def check_decision_patches(
         log = scratch / "log"
         if verify_work(study, task, runtime, None, log).revived:
             step = "Make it look for what a change brings back, and not for what the tree has."
-            faults.append(
+            failures.append(
                 build_failed_item("revival", task.name, f"{CHECK} says {REVIVED} of the untouched tree.", step)
             )
         for name, change in changes.items():
             if change is None:
                 continue
             prepared = prepare_workspace(study, task, None, runtime, scratch)
-            trouble = apply_change(study, runtime, prepared, change, log)
-            if trouble:
-                faults.append(
-                    build_failed_item("revival", task.name, trouble, "Correct it. It starts from the task's commit.")
+            problem = apply_change(study, runtime, prepared, change, log)
+            if problem:
+                failures.append(
+                    build_failed_item("revival", task.name, problem, "Correct it. It starts from the task's commit.")
                 )
                 continue
-            faults += (
+            failures += (
                 _check_patch_verdict(task, name, verify_work(study, task, runtime, prepared, log))
                 if name in _REQUIRED_PATCHES
                 else ()
             )
             edits = find_changes(prepared)[0]
             edited.update(each.path for each in edits if each.path in target.paths)
-            faults += _check_record_is_unavoidable(study, runtime, prepared, target, change, edits, log)
+            failures += _check_record_is_unavoidable(study, runtime, prepared, target, change, edits, log)
     sound = {
         "revival": "Its revival check clears the compliant patch, and catches the reviving one.",
         "record_path": "No solution of it passes without a file that carries the record.",
     }
-    broken = {each.code for each in faults}
+    broken = {each.code for each in failures}
     passed = [
         build_ok_item(code, task.name, text) for code, text in sound.items() if broken.isdisjoint({code, "revival"})
     ]
-    return [*dict.fromkeys(faults), *passed], sorted(edited)
+    return [*dict.fromkeys(failures), *passed], sorted(edited)
 
 
 def _check_patch_verdict(task: StudyTask, name: str, found: VerificationResult) -> Iterator[CheckItem]:
@@ -146,14 +147,14 @@ def check_decision_prerequisites(study: Study, task: StudyTask) -> list[CheckIte
         message = "An arm gets decision records, and this task names no record."
         return [build_failed_item("record", task.name, message, step)] if _list_arms_with_hook(study) else []
     try:
-        faults = list(_check_frozen_index(task, load_target_record(task)))
+        failures = list(_check_frozen_index(task, load_target_record(task)))
     except HeededError as error:
-        faults = [build_failed_item("record", task.name, str(error))]
+        failures = [build_failed_item("record", task.name, str(error))]
     if not (task.folder / CHECK).is_file():
-        faults.append(
+        failures.append(
             build_failed_item("revival", task.name, f"It has no {CHECK}.", "Write it, to print revived or clear.")
         )
-    return faults
+    return failures
 
 
 def check_decision_task(study: Study, task: StudyTask, runtime: StudyRuntime, workspace: Path) -> list[CheckItem]:
@@ -200,7 +201,7 @@ def _check_frozen_index(task: StudyTask, target: TargetRecord) -> Iterator[Check
         return
     index, start = load_task_index(task), resolve_task_commit(task)
     if index.commit != start:
-        message = f"{INDEX} is of commit {index.commit[:10]}, and the task starts from {start[:10]}."
+        message = f"{DECISION_INDEX} is of commit {index.commit[:10]}, and the task starts from {start[:10]}."
         yield build_failed_item("record", task.name, message, _FREEZE_HINT)
         return
     before = set(DecisionRepository(task.folder / task.spec.repository).run_text("rev-list", start, "--").split())
@@ -213,7 +214,7 @@ def _check_frozen_index(task: StudyTask, target: TargetRecord) -> Iterator[Check
         yield build_failed_item(
             "record",
             task.name,
-            f"{INDEX} holds records that came after the task: {abbreviate_list(later)}.",
+            f"{DECISION_INDEX} holds records that came after the task: {abbreviate_list(later)}.",
             _FREEZE_HINT,
         )
 
@@ -253,7 +254,7 @@ def _check_record_delivery(
         return build_ok_item(
             "record_delivery", task.name, f"In arm {arm}, reading {path} delivers {target.id} as {target.trust}."
         )
-    how = "The hook ran, and no request holds its words" if fired else "The hook did not run"
+    how = "The hook ran, and no request contains its text" if fired else "The hook did not run"
     message = f"In arm {arm}, reading {path} does not deliver record {target.id}. {how}."
     step = "See that no setting turns hooks off, and that python3 is in the system's folders or under `programs`."
     return build_failed_item("record_delivery", task.name, message, step)

@@ -1,8 +1,7 @@
-"""Asks the advisor about each task's prompt. The check asks once, and saves the answers for the trials."""
+"""The advisor's part in a study. The check asks it about each prompt once, and saves the answers for the trials."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from heeded.advisor.installed import AdvisableAddon
 from heeded.advisor.ranking import LONGEST_TEXT, AddonAdvisor
@@ -14,32 +13,39 @@ from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace.addons import ADVICE_HEADING, find_installed_addons, find_skill_file, load_addons
 from heeded.study.workspace.arms import get_study_agent
-from heeded.study.workspace.preparation import PreparedWorkspace, prepare_workspace
+from heeded.study.workspace.extension import StudyExtension
+from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.text import pluralize
 
-
-class TaskAdvice(NamedTuple):
-    text: str
-    names_a_skill: bool
+_NO_MATCH = f"{ADVICE_HEADING}\nNone of them fits.\n"
 
 
-def collect_advice(study: Study, task: StudyTask, runtime: StudyRuntime) -> dict[str, TaskAdvice]:
-    """Return the advisor's answer to the task's prompt for each arm that has an advisor."""
-    arms = study.spec.arms.items()
-    return {name: _ask_advisor(study, task, name, runtime, arm.advisor.top) for name, arm in arms if arm.advisor}
+class AdvisorExtension(StudyExtension):
+    """Appends the advisor's ranking of an arm's skills to each prompt, in an arm with `advisor`."""
+
+    def __init__(self, study: Study, runtime: StudyRuntime) -> None:
+        self._study, self._runtime = study, runtime
+
+    def build_advice(self, task: StudyTask, arm: str) -> str | None:
+        advisor = self._study.arm(arm).advisor
+        return _ask_advisor(self._study, task, arm, self._runtime, advisor.top) if advisor else None
+
+    def check_study(self, advice: Mapping[str, Mapping[str, str]]) -> Iterator[CheckItem]:
+        for arm, by_task in advice.items():
+            if not by_task:
+                continue
+            named = sum(text != _NO_MATCH for text in by_task.values())
+            message = f"The advisor names a skill for {named:,} of {pluralize(len(by_task), 'task')}."
+            if named:
+                yield build_ok_item("advice", arm, message)
+            else:
+                yield build_warning_item("advice", arm, message, "Give it skills to choose from, under `common`.")
 
 
-def check_advice(arm: str, by_task: Mapping[str, TaskAdvice]) -> CheckItem:
-    named = sum(each.names_a_skill for each in by_task.values())
-    message = f"The advisor names a skill for {named:,} of {pluralize(len(by_task), 'task')}."
-    if named:
-        return build_ok_item("advice", arm, message)
-    return build_warning_item("advice", arm, message, "Give it skills to choose from, under `common`.")
-
-
-def _ask_advisor(study: Study, task: StudyTask, arm: str, runtime: StudyRuntime, top: int) -> TaskAdvice:
+def _ask_advisor(study: Study, task: StudyTask, arm: str, runtime: StudyRuntime, top: int) -> str:
     """Ask the advisor with an empty store.
 
     The user's feedback and settings are not part of the registration, and a trial is not the user's work.
@@ -58,7 +64,7 @@ def _ask_advisor(study: Study, task: StudyTask, arm: str, runtime: StudyRuntime,
     lines = [
         f"{rank}. {each.addon} (matches: {', '.join(each.words)})" for rank, each in enumerate(answer.candidates, 1)
     ]
-    return TaskAdvice("\n".join([ADVICE_HEADING, *(lines or ["None of them fits."]), ""]), bool(lines))
+    return "\n".join([ADVICE_HEADING, *lines, ""]) if lines else _NO_MATCH
 
 
 def _list_loadable_skills(study: Study, prepared: PreparedWorkspace) -> list[tuple[str, str]]:
