@@ -1,19 +1,14 @@
-"""Score how well add-ons' names and descriptions fit a text, using SQLite's full-text ranking."""
+"""Score how well add-ons' names and descriptions fit a text, and leave out those that fit too little."""
 
 import math
 import re
-import sqlite3
 import unicodedata
-import weakref
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from heeded.addons.skill_overlap import STOP_WORDS, split_words, stem_word, strip_exclusions
+from heeded.util.ranking import STOP_WORDS, SearchRanker, split_words, stem_word, strip_exclusions
 
-_NAME_WEIGHT = 3
-_PADDING_ROWS = [("", "0 " * 25)] * 50
-"""Imaginary other add-ons. Without them, BM25 gives no weight to a word that occurs in one of two add-ons."""
 _MIN_OVERLAP = 0.06
 _MIN_OVERLAP_FOR_ONE_WORD = 0.2
 _MAX_REPEATS = 3
@@ -60,27 +55,19 @@ class WordIndex:
     """
 
     def __init__(self, described: Mapping[str, str]) -> None:
-        self._names, self._rows = list(described), [_build_index_row(name, words) for name, words in described.items()]
-        self._db = db = sqlite3.connect(":memory:", check_same_thread=False)  # Any thread may collect and close it.
-        weakref.finalize(self, db.close)
-        db.execute("CREATE VIRTUAL TABLE addons USING fts5(name, words, content='', tokenize='porter unicode61')")
-        db.executemany("INSERT INTO addons (name, words) VALUES (?, ?)", self._rows + _PADDING_ROWS)
+        self._names = list(described)
+        self._ranker = SearchRanker([_build_index_row(name, words) for name, words in described.items()])
 
     def search(self, text: str) -> dict[str, RelevanceMatch]:
         """Score the add-ons that fit the text, by name. The others are left out."""
-        asked, db, rows = (
-            sorted({stem_word(word): word for word in reversed(_tokenise(text))}.values()),
-            self._db,
-            self._rows,
-        )
+        asked = sorted({stem_word(word): word for word in reversed(_tokenise(text))}.values())
+        rows = self._ranker.texts
         in_name: Counter[int] = Counter()
         scores: defaultdict[int, dict[str, float]] = defaultdict(dict)
-        # BM25 is a sum over words, so asking for each alone gives the same score, and the reasons too.
-        query = f"SELECT rowid, -bm25(addons, {_NAME_WEIGHT}, 1) FROM addons WHERE addons MATCH ? AND rowid <= ?"
         for word in asked:
-            for row, score in db.execute(query, (f'"{word}"', len(rows))):
-                scores[row - 1][word] = score
-            in_name.update(row - 1 for (row,) in db.execute("SELECT rowid FROM addons(?)", (f'name: "{word}"',)))
+            for row, score in self._ranker.score_word(word):
+                scores[row][word] = score
+            in_name.update(self._ranker.find_in_titles(word))
         found = {
             self._names[row]: RelevanceMatch(
                 sum(shared.values()), tuple(sorted(shared, key=lambda word: -shared[word]))

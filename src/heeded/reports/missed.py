@@ -4,7 +4,6 @@ Start at `find_missed_turns`. It lists the turns in which the skill could have l
 typed the skill one turn later or where the request resembles one that did load it.
 """
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +16,6 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from heeded.addons.skill_overlap import extract_terms
 from heeded.addons.skills import list_installed_skills
 from heeded.agents.environment import UserEnvironment
 from heeded.model.events import Activation, ListingEntry, ListingOffer, Loaded, SkillFileUse
@@ -33,6 +31,7 @@ from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
 from heeded.store.sessions import load_session_events
 from heeded.util.errors import HeededError
+from heeded.util.ranking import CosineRanker, extract_terms
 from heeded.util.redaction import REDACTED, redact
 from heeded.util.text import pluralize
 
@@ -103,8 +102,6 @@ _THRESHOLD_AT_MIN_TERMS = 0.45
 """A higher threshold for two shared words, which short requests often share by chance."""
 _MAX_WORDS_SHOWN = 4
 _NEIGHBOURS = 50
-_PRIOR_REQUESTS = 50
-"""A number of imaginary unrelated requests. Without them, every word of a short history would count as common."""
 
 _SMALL_TALK = """again ahead am
 been but continue could did does doing don done fine get go good got great had here hi just keep
@@ -125,35 +122,26 @@ class RequestMatcher:
 
     def __init__(self, known: Sequence[str], others: Sequence[str]) -> None:
         """Index the requests. A word weighs less the more requests contain it. `known` is newest first."""
-        self._known, self._others = (
-            [_extract_request_terms(text) for text in known],
-            [_extract_request_terms(text) for text in others],
-        )
-        spread = Counter(term for each in (*self._known, *self._others) for term in each)
-        total = len(known) + len(others) + _PRIOR_REQUESTS
-        self._square = {term: math.log(total / (count + 1)) ** 2 for term, count in spread.items()}
-        self._lengths = list(map(self._compute_norm, self._known))
+        self._known = len(known)
+        self._ranker = CosineRanker([_extract_request_terms(text) for text in (*known, *others)])
         self._holders: defaultdict[str, list[int]] = defaultdict(list)
-        for index, terms in enumerate(self._known):
+        for index, terms in enumerate(self._ranker.texts[: self._known]):
             for term in terms:
                 if len(self._holders[term]) < _NEIGHBOURS:
                     self._holders[term].append(index)
 
     def find_closest(self, other: int) -> SimilarRequest | None:
-        terms = self._others[other]
+        terms = self._ranker.texts[self._known + other]
         met = Counter(index for term in terms for index in self._holders.get(term, ()))
-        length, best = self._compute_norm(terms), None
+        best = None
         for index in sorted(index for index, count in met.items() if count >= _MIN_SHARED_TERMS):
-            shared = [term for term in terms if term in self._known[index]]
-            similarity = round(sum(map(self._square.__getitem__, shared)) / (length * self._lengths[index]), 2)
+            similarity, shared = self._ranker.compare(self._known + other, index)
+            similarity = round(similarity, 2)
             needed = SIMILARITY_THRESHOLD if len(shared) > _MIN_SHARED_TERMS else _THRESHOLD_AT_MIN_TERMS
             if similarity >= needed and (best is None or similarity > best.similarity):
-                telling = sorted(shared, key=self._square.__getitem__, reverse=True)[:_MAX_WORDS_SHOWN]
-                best = SimilarRequest(index, similarity, [terms[term] for term in telling])
+                rarest = self._ranker.sort_rarest_first(shared)[:_MAX_WORDS_SHOWN]
+                best = SimilarRequest(index, similarity, [terms[term] for term in rarest])
         return best
-
-    def _compute_norm(self, terms: dict[str, str]) -> float:
-        return math.sqrt(sum(map(self._square.__getitem__, terms)))
 
 
 def has_substance(request: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from heeded.addons.skill_overlap import HIGH_SIMILARITY, extract_terms, find_closest_rivals
+from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
 from heeded.addons.skill_placement import MisplacedSkill, describe_misplaced_skill, find_misplaced_skill
 from heeded.addons.skills import InstalledSkill
 from heeded.agents import list_agents
@@ -17,6 +17,7 @@ from heeded.model.vocabulary import EvidenceGrade, RunStage
 from heeded.reports.addons.findings import AddonFinding, list_copies_in_use
 from heeded.reports.tally import AddonTally, HistoryTally
 from heeded.reports.wording import describe_overlap, format_addon_command, format_probe_command, format_why_command
+from heeded.util.ranking import extract_terms
 
 _MIN_DESCRIPTION_TERMS = 3
 _CAUSES = ("never_offered", "not_delivered", "description_lost", "shadowed")
