@@ -376,5 +376,5 @@ def test_the_commands(desk: Desk, heeded: Heeded) -> None:
     assert "propensity 0.556" in heeded("advisor", "ask", "pdf", "--no-record").stdout
     shown = heeded("advisor", "log").stdout
     assert "pdf (useful)" in shown and "Descriptive only" in shown
-    stored = json.dumps(desk.store.db.execute("SELECT * FROM advice").fetchall()).lower()
+    stored = json.dumps(desk.store._db.execute("SELECT * FROM advice").fetchall()).lower()
     assert "ran with" in stored and "hunter2" not in stored and "zanzibar" not in stored

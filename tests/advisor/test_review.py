@@ -168,7 +168,7 @@ def test_the_command_edits_nothing_and_leaves_no_match(team):
     assert "pdf, xlsx" in shown
     assert "\x1b" not in shown
     assert all(note["evidence"] and note["next"] for note in team.heeded.json("advisor", "review")["notes"])
-    assert (files(), team.store.db.execute("SELECT count(*) FROM advice").fetchone()) == (before, (0,))
+    assert (files(), team.store._db.execute("SELECT count(*) FROM advice").fetchone()) == (before, (0,))
 
 
 def test_the_words_are_indexed_once_for_all_surfaces(team, monkeypatch):

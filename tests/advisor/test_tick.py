@@ -121,7 +121,7 @@ def test_the_tick_has_its_own_rate_and_no_part_in_the_comparison(cron):
         now = START + timedelta(days=1)
         assert [load_propensity(store, "audit", role, now).value for role in ("observer", "worker")] == [0.615, 0.5]
         assert read_advice_log(store, now).comparison == []
-        assert "private-value" not in "".join(store.db.iterdump())
+        assert "private-value" not in "".join(store._db.iterdump())
 
 
 def test_one_failure_costs_no_other_observer_and_cadences_give_the_ceiling(cron):

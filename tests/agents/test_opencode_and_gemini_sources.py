@@ -73,7 +73,7 @@ def test_payloads_give_one_answer_wherever_scans_fall_between_them(recordings, t
             os.utime(path, (1_798_221_077, 1_798_221_077))
             if number in (1, len(lines)) or chance.random() < 0.4:
                 scan(store, UserEnvironment(tmp_path, tmp_path))
-        [run] = [rows.RUN_DECODER.decode(record) for (record,) in store.db.execute("SELECT record FROM runs")]
+        [run] = [rows.RUN_DECODER.decode(record) for (record,) in store._db.execute("SELECT record FROM runs")]
     whole = one(explained(source, agent=agent)[0])
     assert (run.id, run.actor, run.status, run.version) == (whole["id"], "subagent", "ok", whole["version"])
     assert [(each.path, each.action, each.status) for each in run.resources] == attempts(whole)

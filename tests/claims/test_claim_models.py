@@ -60,7 +60,7 @@ def test_the_reviewer_can_only_deny_and_the_shadow_can_do_nothing(tmp_path: Path
             assert after.review
             assert (after.review.route, after.review.agreed, after.review.of) == ("shadow", read_as == "effect", 1)
         assert SECRET.encode() not in b"".join(sent)
-        assert "It helps" not in "".join(store.db.iterdump())
+        assert "It helps" not in "".join(store._db.iterdump())
 
 
 @pytest.mark.parametrize("step", [*BROKEN, ScriptStep(say="Late", delay=30)])

@@ -60,10 +60,10 @@ def test_migrating_it_keeps_every_row_and_gives_the_schema_of_a_new_store(home, 
     with closing(sqlite3.connect(home / STORE)) as db:
         before = sizes(db)
     with open_store((home / STORE).parent) as migrated, open_store(tmp_path / "new") as new:
-        assert migrated.db.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS),)
-        assert migrated.db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        assert schema(migrated.db) == schema(new.db)
-        assert not [name for name, size in sizes(migrated.db).items() if size < before.get(name, 0)]
+        assert migrated._db.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS),)
+        assert migrated._db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert schema(migrated._db) == schema(new._db)
+        assert not [name for name, size in sizes(migrated._db).items() if size < before.get(name, 0)]
 
 
 def test_a_lost_field_is_noticed_at_any_depth_and_a_new_one_is_not():

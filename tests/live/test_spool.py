@@ -207,4 +207,4 @@ def test_recorded_payloads_of_an_excluded_project_are_dropped(heeded, recordings
     assert set(json.loads(spool.read_spooled_payload(stub.path).body)) == {"hook_event_name", "session_id", "cwd"}
     assert heeded.sessions() == []
     with open_store(heeded.data) as store:
-        assert store.db.execute("SELECT count(*) FROM barred").fetchone() == (1,), "its telemetry stays out too"
+        assert store._db.execute("SELECT count(*) FROM barred").fetchone() == (1,), "its telemetry stays out too"

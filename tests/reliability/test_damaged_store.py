@@ -246,4 +246,4 @@ def test_eight_who_find_it_at_once_move_it_once(filled, capsys):
 
 def test_each_commit_is_synced(heeded):
     with open_store(heeded.data) as store:
-        assert store.db.execute("PRAGMA synchronous").fetchone() == (2,), "FULL"
+        assert store._db.execute("PRAGMA synchronous").fetchone() == (2,), "FULL"

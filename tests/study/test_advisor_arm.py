@@ -52,7 +52,7 @@ def test_each_tasks_registered_advice_reaches_the_model_in_that_arm_alone(tmp_pa
         assert (trial["ending"] == "passed", trial["codes"]) == (advised and trial["task"] == "books", set())
     assert "arrived in full in 3 trials" in study.said("report")
     with open_store(tmp_path / "data") as store:
-        assert store.db.execute("SELECT count(*) FROM advice").fetchone()[0] == 0
+        assert store._db.execute("SELECT count(*) FROM advice").fetchone()[0] == 0
 
 
 def test_an_agent_that_drops_the_advice_is_refused(tmp_path):

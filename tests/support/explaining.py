@@ -16,8 +16,8 @@ def explained(*paths, agent=None):
     """The runs, in order of time, and the sessions."""
     with TemporaryDirectory() as folder, open_store(Path(folder)) as store:
         import_paths(store, UserEnvironment(Path(folder), Path(folder)), paths, agent)
-        runs = store.db.execute("SELECT record FROM runs ORDER BY time").fetchall()
-        sessions = store.db.execute("SELECT record FROM sessions ORDER BY started").fetchall()
+        runs = store._db.execute("SELECT record FROM runs ORDER BY time").fetchall()
+        sessions = store._db.execute("SELECT record FROM sessions ORDER BY started").fetchall()
     return (
         [to_builtins(rows.RUN_DECODER.decode(record)) for (record,) in runs],
         [to_builtins(rows.SESSION_DECODER.decode(record)) for (record,) in sessions],

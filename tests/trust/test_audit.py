@@ -27,7 +27,7 @@ def damage_run(store, change):
     assert found(store) == []
     [run] = queries.iter_runs(store, HistoryFilters())
     change(run)
-    store.db.execute("UPDATE runs SET record = ?", (rows.encode_record(run),))
+    store._db.execute("UPDATE runs SET record = ?", (rows.encode_record(run),))
 
 
 def test_work_dated_before_its_request_fails_the_command(heeded):
@@ -42,9 +42,9 @@ def test_work_dated_before_its_request_fails_the_command(heeded):
 def test_a_result_before_its_call(heeded, store):
     heeded.add(Claude().use("pdf"))
     assert found(store) == []
-    track = rows.ACTOR_EVENTS_DECODER.decode(store.db.execute("SELECT record FROM tracks").fetchone()[0])
+    track = rows.ACTOR_EVENTS_DECODER.decode(store._db.execute("SELECT record FROM tracks").fetchone()[0])
     next(event for event in track.events if hasattr(event, "end_line")).end_line = 1
-    store.db.execute("UPDATE tracks SET record = ?", (rows.encode_record(track),))
+    store._db.execute("UPDATE tracks SET record = ?", (rows.encode_record(track),))
     assert found(store) == [("impossible_order", "error")]
 
 
@@ -71,7 +71,7 @@ def test_verifiers_that_disagree(heeded, store):
 def test_an_offer_from_a_source_that_cannot_show_one(heeded, store):
     heeded.add(Claude().offer("pdf").use("pdf"))
     assert found(store) == []
-    store.db.execute("UPDATE sources SET channel = 'hooks'")
+    store._db.execute("UPDATE sources SET channel = 'hooks'")
     assert set(found(store)) == {("beyond_ability", "error")}
 
 
@@ -89,7 +89,7 @@ def test_an_offer_from_a_source_that_cannot_show_one(heeded, store):
 def test_an_orphan_reference(heeded, store, damage, severity):
     heeded.add(Claude().offer("pdf").use("pdf"))
     assert found(store) == []
-    store.db.execute(damage)
+    store._db.execute(damage)
     assert [(problem.code, problem.severity) for problem in audit_store(store)] == [("orphan_reference", severity)]
 
 
@@ -150,7 +150,7 @@ def test_confirmation_needs_failures_and_verified_outcomes_of_each(heeded, store
         assert assess_readiness(store, HistoryFilters()).supports == "description"
         run = list(queries.iter_runs(store, HistoryFilters(agent=agent)))[-1]
         run.attempt = outcomes.add_outcome(store, outcomes.build_outcome_from_token(agent, result)).outcome.attempt
-        store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
+        store._db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
     assert assess_readiness(store, HistoryFilters()).supports == "confirmation"
     assert assess_readiness(store, HistoryFilters(), ["codex", "opencode"]).supports is None
     assert "conventions" in heeded("audit").stdout

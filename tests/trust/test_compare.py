@@ -66,7 +66,7 @@ def test_another_clock_masks_absolute_time_alone(heeded, store):
     near = compared(store, "x", "x")
     run = queries.get_run(store, near.right.id)
     run.host = "elsewhere"
-    store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
+    store._db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
     far = compared(store)
     assert (near.seconds_apart, far.seconds_apart, far.clocks) == (86_400, None, "unsynchronised")
     assert (far.verdict, far.first_difference, far.stages, far.right.seconds) == (
@@ -108,6 +108,6 @@ def test_a_script_with_no_result_on_record_is_neither_the_same_nor_different(hee
     heeded.add(Claude("a").use("pdf", exit_code), Claude("b").use("pdf"))
     run = queries.get_run(store, compared(store, "x", "x").right.id)
     run.resources[-1].grade, run.resources[-1].exit_code = "inferred", None
-    store.db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
+    store._db.execute("UPDATE runs SET record = ? WHERE id = ?", (rows.encode_record(run), run.id))
     answer = compared(store)
     assert (answer.verdict, answer.first_difference, answer.stages[5].verdict) == ("partly_comparable", None, "masked")

@@ -93,7 +93,7 @@ def test_a_text_that_an_excluded_session_shares_is_kept_for_the_other(heeded, st
     privacy.exclude_folders(store, [HUSHED])
     heeded.add(hushed().use("pdf"), ordinary(), Claude("hushempty", HUSHED))
     assert stored_sessions(store) == ["ordinary"]
-    assert store.db.execute("SELECT text FROM texts").fetchall() == [("Handles pdf jobs.",)]
+    assert store._db.execute("SELECT text FROM texts").fetchall() == [("Handles pdf jobs.",)]
     assert b"hush" not in stored_bytes(heeded)
 
 
@@ -161,7 +161,7 @@ def test_unusable_settings_fail_closed(heeded, store, text, cause):
     settings.write_bytes(text) if text else settings.symlink_to("moved.toml")
     with pytest.raises(HeededError, match=cause):
         store.scan()
-    assert store.db.execute("SELECT count(*) FROM sources").fetchone() == (0,)
+    assert store._db.execute("SELECT count(*) FROM sources").fetchone() == (0,)
     settings.unlink()
     assert stored_sessions(store) == ["hushsession"]
     assert one(json.loads(heeded("sessions", "--json").stdout))["channels"] == ["transcript", "hooks"]

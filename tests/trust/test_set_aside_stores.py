@@ -76,7 +76,7 @@ def test_every_row_is_recovered_without_the_header_and_the_schema(filled):
     before = read_by_sqlite(filled.data / corruption.STORE_FILE)
     assert all(before[name] for name in ("tracks", "texts", "runs", "outcomes", "task_keys", "attempt_tasks", "advice"))
     with recovery.open_recovered_store(set_aside(filled)) as copy:
-        assert tables(copy.db) == before
+        assert tables(copy._db) == before
 
 
 def test_records_are_read_as_sqlite_reads_them(tmp_path):
@@ -192,6 +192,6 @@ def test_forgetting_all_empties_one_that_cannot_be_read(filled):
 
 def test_a_secret_that_an_earlier_release_stored_is_hidden_there_too(filled):
     with open_store(filled.data) as store:
-        store.db.execute("UPDATE texts SET text = text || ' password=hunter2hunter2'")
+        store._db.execute("UPDATE texts SET text = text || ' password=hunter2hunter2'")
     aside = set_aside(filled)
     assert (b"hunter2" in stored_bytes(filled), len(read_by_sqlite(aside)["runs"])) == (False, 7)

@@ -25,7 +25,7 @@ def version(folder):
 def test_migrations_run_in_order_and_keep_what_was_stored(tmp_path, later):
     later += [("notes", "CREATE TABLE notes (a)"), ("fill", "INSERT INTO notes VALUES (1)")]
     with open_store(tmp_path) as store:
-        assert store.db.execute("SELECT * FROM notes").fetchall() == [(1,)]
+        assert store._db.execute("SELECT * FROM notes").fetchall() == [(1,)]
         assert store.get_meta("kept") == "yes"
     assert version(tmp_path) == len(later)
 

@@ -90,7 +90,7 @@ def test_a_page_tells_of_the_first_scan_and_of_a_store_that_cannot_be_used(heede
             assert http.get("/runs", headers={"If-None-Match": waiting.headers["etag"]}).status_code == 304
         eventually(lambda: "under way" not in http.get("/runs").text)
         assert "pdf" in http.get("/runs", headers={"If-None-Match": waiting.headers["etag"]}).text
-        store.db.execute("PRAGMA user_version = 9999")
+        store._db.execute("PRAGMA user_version = 9999")
         refused = http.get("/runs?q=pdf")
         assert (refused.status_code, "Upgrade heeded" in refused.text, "<nav" in refused.text) == (503, True, True)
 

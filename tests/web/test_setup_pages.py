@@ -51,7 +51,7 @@ sys.addaudithook(refuse)
 with open_store(find_data_folder(os.environ)) as store:
     for path, given in (("/catalog", {}), ("/advisor", {"text": "pdf"}), ("/sources", {})):
         print(type(pages[path].answer(PageQuery(store, Environment.current(), given))).__name__)
-    print(store.db.total_changes, flush=True)
+    print(store._db.total_changes, flush=True)
 os.system("true")
 """
 
@@ -103,7 +103,7 @@ def site(tmp_path_factory):
             store, probe(here, "codex", "3.0", past, arrival("pdf", "unknown"), arrival("old", "full"), isolated=False)
         )
         save_probe(store, probe("/elsewhere", "opencode", "4.0", now, arrival("pdf", "full")))
-        store.db.execute("DELETE FROM meta WHERE key = 'advice_shelf'")
+        store._db.execute("DELETE FROM meta WHERE key = 'advice_shelf'")
     with serving(heeded) as (http, _):
         yield SimpleNamespace(
             heeded=heeded,
@@ -214,7 +214,7 @@ def test_sources_shows_the_doctors_checks_and_a_broken_one(site):
 
 def test_no_page_starts_a_program_or_writes(site):
     with open_store(site.heeded.data) as store:
-        store.db.execute("DELETE FROM meta WHERE key = 'advice_shelf'")
+        store._db.execute("DELETE FROM meta WHERE key = 'advice_shelf'")
     done = site.heeded.program(sys.executable, "-c", WITHOUT_PROGRAMS, status=9)
     assert done.stdout.split() == ["CatalogPage", "AdvisorPage", "SourcesPage", "0"]
 

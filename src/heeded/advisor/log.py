@@ -8,7 +8,6 @@ import os
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 from pathlib import Path
@@ -71,10 +70,6 @@ LARGEST_ARTIFACT_MIB = 256
 _SAME_QUESTION_SECONDS = 1800
 
 
-def _ensure_transaction(store: HistoryStore) -> AbstractContextManager[None]:
-    return nullcontext() if store.db.in_transaction else store.write_transaction()
-
-
 def record_match(
     store: HistoryStore,
     text: str,
@@ -90,7 +85,7 @@ def record_match(
     """
     time = now.timestamp()
     asked = hash_text(repr((text.split(), project, surface, origin, sorted(candidates))))
-    with _ensure_transaction(store):
+    with store.ensure_transaction():
         earlier = advice.find_same_match(store, asked, time - _SAME_QUESTION_SECONDS, time)
         if earlier:
             return earlier
@@ -140,7 +135,7 @@ def record_feedback(
     basis: FeedbackBasis = "artifact" if artifact else "machine" if machine else "self"
     fingerprint = _hash_artifact(artifact) if artifact else None
     role = get_addon_role(read_settings(store.folder), addon)
-    with _ensure_transaction(store):
+    with store.ensure_transaction():
         rows = advice.list_match_entries(store, to_storable_text(match).strip().lower())
         offer = _find_candidate_entry(rows, match, addon)
         entry = replace(

@@ -1,7 +1,6 @@
 """Run one unattended round: judge each observer and consult each surface. It reads no history and starts no process."""
 
 import os
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from heeded.advisor.observers import SECONDS_PER_DAY, ObserverJudgement, Observe
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.agents.environment import UserEnvironment
 from heeded.store.database import HistoryStore, open_store
+from heeded.store.locks import is_busy
 from heeded.store.policy import load_policy
 from heeded.store.settings import HeededSettings, get_settings_path, read_settings
 from heeded.util.errors import HeededError
@@ -125,14 +125,10 @@ def _run_with_timeout(seconds: float, work: Callable[[], T]) -> T:
     return result.result(seconds)
 
 
-def _is_locked(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-
-
 def _describe_error(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return _OUT_OF_TIME
-    if _is_locked(error):
+    if is_busy(error):
         return _LOCKED
     return to_storable_text(str(error) if isinstance(error, HeededError) else f"{type(error).__name__}: {error}")
 
@@ -153,7 +149,7 @@ class _TickRound:
         with open_store(data) as store:
             if load_policy(store).find_exclusion(self._project):
                 raise HeededError("This project is excluded, so nothing was recorded. See: heeded privacy")
-            store.db.execute(f"PRAGMA busy_timeout = {int(self._longest_wait * 1000)}")
+            store.set_busy_timeout(self._longest_wait)
             for name in self._settings.observers:
                 self._check_time()
                 try:
@@ -225,6 +221,6 @@ class _TickRound:
 
 
 def _handle_error(store: HistoryStore, error: Exception) -> str:
-    if _is_locked(error):
-        store.db.execute("PRAGMA busy_timeout = 0")  # One wait for the lock is enough.
+    if is_busy(error):
+        store.set_busy_timeout(0)  # One wait for the lock is enough.
     return _describe_error(error)

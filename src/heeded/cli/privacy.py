@@ -25,11 +25,12 @@ from heeded.ingest.hooks.installation import HookPlan, plan_every_removal
 from heeded.ingest.privacy import forget_sessions
 from heeded.ingest.scan import scan
 from heeded.reports.filters import parse_filters
-from heeded.reports.privacy import count_sessions, find_sessions_to_forget, load_privacy_state
+from heeded.reports.privacy import find_sessions_to_forget, load_privacy_state
 from heeded.reports.privacy_documents import UninstallResult, build_privacy_document, build_uninstall_document
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.policy import PrivacyPolicy, load_policy, preview_removal
 from heeded.store.queries import HistoryFilters
+from heeded.store.sessions import count_sessions_and_runs
 from heeded.store.settings import LONGEST_RETENTION_DAYS
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
@@ -120,10 +121,10 @@ def _apply_and_print(as_json: bool, change: Callable[[HistoryStore], None] | Non
     """
     place = get_current_place()
     with open_store(place.data) as store:
-        before = count_sessions(store)
+        before = count_sessions_and_runs(store)[0]
         if change:
             change(store)
-        removed = max(0, before - count_sessions(store))
+        removed = max(0, before - count_sessions_and_runs(store)[0])
         if before or change:
             scan(store, place.environment, may_spawn=True)
         state = load_privacy_state(store, removed)

@@ -27,6 +27,7 @@ from heeded.model.vocabulary import CHANNELS, SourceChannel
 from heeded.store import queries
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.queries import HistoryFilters
+from heeded.store.rows import encode_record
 from heeded.util.walking import iter_files
 
 
@@ -40,23 +41,12 @@ class ConformanceSample(NamedTuple):
         return [self.path] if self.path.is_file() else sorted(iter_files(self.path))
 
 
-class StoredSourceRow(NamedTuple):
-    """The columns of the store's `sources` table that the checks look at."""
-
-    path: str
-    lines: int
-    unknown_records: str | None
-    unreadable_lines: int
-    first_unreadable_line: int | None
-    error: str | None
-
-
 class StoreContents(NamedTuple):
     """Everything that a store holds after a sample has been read."""
 
     sessions: list[Session]
     runs: list[Run]
-    sources: list[StoredSourceRow]
+    sources: list[queries.SourceColumns]
     tracks: list[bytes]
 
     def summarize_results(self) -> list[str]:
@@ -145,12 +135,12 @@ class SampleScan:
 
 
 def _load_store_contents(store: HistoryStore) -> StoreContents:
-    sources = store.db.execute(f"SELECT {', '.join(StoredSourceRow._fields)} FROM sources ORDER BY path")
     return StoreContents(
         queries.list_sessions(store, HistoryFilters()),
         list(queries.iter_runs(store, HistoryFilters())),
-        [StoredSourceRow(*row) for row in sources],
-        sorted(record for (record,) in store.db.execute("SELECT record FROM tracks")),
+        # The id and the fingerprint differ between two readings of one sample.
+        [source._replace(id=0, fingerprint="") for source in queries.list_sources(store)],
+        sorted(encode_record(events) for *_, events in queries.iter_actor_events(store)),
     )
 
 

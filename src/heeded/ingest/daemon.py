@@ -7,11 +7,10 @@ process is signalled.
 
 import os
 import signal
-import sqlite3
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import BinaryIO, NoReturn
 
 import msgspec
 
+from heeded.store.locks import hold_exclusive, is_held_exclusively
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX, require_posix
 
@@ -106,7 +106,7 @@ def get_log_path(data: Path) -> Path:
 def claim_data_folder(data: Path) -> Iterator[None]:
     """Hold the lock that keeps every other server out.
 
-    It is separate from the record's lock, which `running` takes briefly.
+    It is separate from the record's lock, which `find_running_server` takes briefly.
     """
 
     def refuse() -> NoReturn:
@@ -114,8 +114,6 @@ def claim_data_folder(data: Path) -> Iterator[None]:
         raise HeededError(f"heeded is already serving{where}. Use that server, or run: heeded stop") from None
 
     if not IS_POSIX:
-        from heeded.store.locks import hold_exclusive
-
         with hold_exclusive(data / _CLAIM, refuse):
             (data / _RECORD).unlink(missing_ok=True)
             yield
@@ -150,7 +148,7 @@ def announce_server(data: Path, url: str, *, needs_tokens: bool) -> Iterator[Run
 
 def _read_live_record(data: Path) -> _ServerRecord | None:
     with suppress(FileNotFoundError), open(data / _RECORD, "rb") as file:
-        if _is_locked(file) if IS_POSIX else _is_claimed(data):
+        if _is_locked(file) if IS_POSIX else is_held_exclusively(data / _CLAIM):
             try:
                 return msgspec.json.decode(file.read(), type=_ServerRecord)
             except msgspec.DecodeError:
@@ -163,15 +161,6 @@ def _is_locked(record: BinaryIO) -> bool:
         fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    return False
-
-
-def _is_claimed(data: Path) -> bool:
-    try:
-        with closing(sqlite3.connect(f"{(data / _CLAIM).absolute().as_uri()}?mode=ro", uri=True, timeout=0)) as claim:
-            claim.execute("PRAGMA schema_version")
-    except sqlite3.OperationalError as error:
-        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
     return False
 
 

@@ -7,7 +7,7 @@ from heeded.ingest import spool
 from heeded.ingest.hooks.script import update_filter
 from heeded.ingest.scan import analyze_stale_sessions
 from heeded.store import purge
-from heeded.store.corruption import FORGOTTEN, back_up_bars
+from heeded.store.corruption import FORGOTTEN
 from heeded.store.database import HistoryStore
 from heeded.store.policy import PrivacyPolicy, accept_policy, expand_path_forms, load_policy
 from heeded.store.purge import bar_messages, remove_stored_copies, rewrite_set_aside
@@ -75,7 +75,7 @@ def forget_sessions(store: HistoryStore, sessions: Collection[tuple[str, str]]) 
                 purge.bar_session(store, agent, session, FORGOTTEN)
             remove_stored_copies(store)
             store.set_meta("wipe", "tables")  # Also for a session that only a set-aside store holds.
-            back_up_bars(store.db, store.folder)
+            store.back_up_bars()
         update_filter(store.folder, load_policy(store), (session for _, session in sessions))
         _enforce_policy(store)
         if not sessions:
@@ -91,7 +91,7 @@ def _change_privacy_setting(store: HistoryStore, key: str, value: object, *, is_
 
 def _enforce_policy(store: HistoryStore) -> None:
     analyze_stale_sessions(store)
-    back_up_bars(store.db, store.folder)
+    store.back_up_bars()
     spool.delete_partial_files(store.folder)
     purge.truncate_wal(store, _READER_SECONDS)
 

@@ -152,8 +152,7 @@ def _run_scan(
 
                 drain_spool(store, inspect_local_disk(environment, list_declared_tools(store.folder)))
             analyze_stale_sessions(store, may_spawn=may_spawn)
-    counts = store.db.execute("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM runs)").fetchone()
-    return ScanResult(len(found), len(changed), len(gone), *counts)
+    return ScanResult(len(found), len(changed), len(gone), *sessions.count_sessions_and_runs(store))
 
 
 def _needs_reanalysis(store: HistoryStore) -> bool:

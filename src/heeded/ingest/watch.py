@@ -54,8 +54,7 @@ def watch_and_scan(
             if due:
                 scan(store, environment, raise_if_stopped, may_spawn=True)
                 swept = time.monotonic()
-            # This number moves when another process writes, as an import does.
-            earlier, seen = seen, store.db.execute("PRAGMA data_version").fetchone()
+            earlier, seen = seen, store.read_data_version()  # An import writes from another process.
             if due or seen != earlier:
                 yield
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import sqlite3
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -99,7 +98,7 @@ def _wrap_tool(tool: Callable[..., BoundedAnswer]) -> Callable[..., CallToolResu
             text, is_error = msgspec.json.encode(tool(**arguments)).decode(), False
         except HeededError as error:
             text, is_error = truncate_message(str(error)), True
-        except (OSError, sqlite3.OperationalError) as error:
+        except OSError as error:
             text, is_error = truncate_message(f"{error}. Try again, or have the user run: heeded doctor"), True
         return CallToolResult(content=[TextContent(type="text", text=text)], is_error=is_error)
 

@@ -12,6 +12,7 @@ from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy
 from heeded.store.queries import HistoryFilters
 from heeded.store.recovery import iter_recovered_stores
+from heeded.store.sessions import count_sessions_and_runs
 from heeded.store.settings import get_settings_path
 from heeded.util.errors import HeededError
 from heeded.util.text import to_storable_text
@@ -28,14 +29,9 @@ class PrivacyState(Struct):
     """The number of sessions that this command removed from the store."""
 
 
-def count_sessions(store: HistoryStore) -> int:
-    count: int = store.db.execute("SELECT count(*) FROM sessions").fetchone()[0]
-    return count
-
-
 def load_privacy_state(store: HistoryStore, removed: int) -> PrivacyState:
     path = to_storable_text(get_settings_path(store.folder))
-    return PrivacyState(path, *load_policy(store), count_sessions(store), removed)
+    return PrivacyState(path, *load_policy(store), count_sessions_and_runs(store)[0], removed)
 
 
 def find_sessions_to_forget(store: HistoryStore, names: Sequence[str], filters: HistoryFilters) -> list[Session]:

@@ -65,15 +65,15 @@ _COLUMNS = AdviceEntry.__struct_fields__
 
 def save_entries(store: HistoryStore, rows: Iterable[AdviceEntry]) -> None:
     marks = ", ".join("?" * len(_COLUMNS))
-    store.db.executemany(f"INSERT OR REPLACE INTO advice ({', '.join(_COLUMNS)}) VALUES ({marks})", map(astuple, rows))
+    store._db.executemany(f"INSERT OR REPLACE INTO advice ({', '.join(_COLUMNS)}) VALUES ({marks})", map(astuple, rows))
 
 
 def remove_entries(store: HistoryStore, rows: Iterable[AdviceEntry]) -> None:
-    store.db.executemany("DELETE FROM advice WHERE key = ?", ((row.key,) for row in rows))
+    store._db.executemany("DELETE FROM advice WHERE key = ?", ((row.key,) for row in rows))
 
 
 def _select_entries(store: HistoryStore, where: str, *values: object) -> Iterator[AdviceEntry]:
-    for row in store.db.execute(f"SELECT {', '.join(_COLUMNS)} FROM advice WHERE {where}", values):
+    for row in store._db.execute(f"SELECT {', '.join(_COLUMNS)} FROM advice WHERE {where}", values):
         yield AdviceEntry(**dict(zip(_COLUMNS, row, strict=True)))
 
 
@@ -88,7 +88,7 @@ def list_match_entries(store: HistoryStore, match: str) -> list[AdviceEntry]:
 
 def find_same_match(store: HistoryStore, asked: str, since: float, until: float) -> str | None:
     """Return the id of a match in the period that has the same question and answer, if any."""
-    row = store.db.execute(
+    row = store._db.execute(
         "SELECT match FROM advice WHERE kind = 'match' AND time > ? AND time <= ? AND asked = ?", (since, until, asked)
     ).fetchone()
     return row[0] if row else None
@@ -98,7 +98,7 @@ def count_feedback(
     store: HistoryStore, addon: str, role: AdviceRole, since: float, until: float
 ) -> list[tuple[FeedbackBasis, int, int]]:
     """Return, for each judge and basis, the basis, the number of useful entries and the number of all entries."""
-    return store.db.execute(
+    return store._db.execute(
         """SELECT basis, sum(useful), count(*) FROM advice
         WHERE kind = 'feedback' AND addon = ? AND role = ? AND time BETWEEN ? AND ? GROUP BY judge, basis""",
         (addon, role, since, until),
@@ -110,18 +110,18 @@ def link_session(store: HistoryStore, agent: str, session: str) -> None:
 
     They therefore disappear when it is forgotten, excluded or expired.
     """
-    store.db.execute("DELETE FROM advice WHERE kind = 'use' AND agent = ? AND session = ?", (agent, session))
-    store.db.execute(_LINK_USES_SQL.format("r.agent = ? AND r.session = ?"), (agent, session))
+    store._db.execute("DELETE FROM advice WHERE kind = 'use' AND agent = ? AND session = ?", (agent, session))
+    store._db.execute(_LINK_USES_SQL.format("r.agent = ? AND r.session = ?"), (agent, session))
 
 
 def link_addon(store: HistoryStore, addon: str, since: float) -> None:
     """Add `use` entries for an add-on's runs that were stored before their match was."""
-    store.db.execute(_LINK_USES_SQL.format("r.addon = ? AND r.time >= ?"), (addon, since))
+    store._db.execute(_LINK_USES_SQL.format("r.addon = ? AND r.time >= ?"), (addon, since))
 
 
 def remove_barred_advice(store: HistoryStore, policy: PrivacyPolicy) -> bool:
     """Delete the entries that the policy bars, and the cached add-ons. Return whether anything was deleted."""
-    db = store.db
+    db = store._db
     projects = [
         row for row in db.execute("SELECT DISTINCT project FROM advice").fetchall() if policy.find_exclusion(row[0])
     ]

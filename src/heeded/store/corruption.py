@@ -33,7 +33,7 @@ def has_bar_backup(data: Path) -> bool:
     return (data / _BAR_BACKUP).exists()
 
 
-def back_up_bars(db: sqlite3.Connection, data: Path) -> None:
+def write_bar_backup(db: sqlite3.Connection, data: Path) -> None:
     """Write the store's barred digests to the backup file.
 
     The caller holds the scan lock, or has the store to itself.
@@ -221,7 +221,7 @@ def _salvage_bars(data: Path) -> bool:
     try:
         with closing(connect_read_only(data)) as db:
             db.execute("PRAGMA writable_schema = ON")  # With this, SQLite reads what is left of a truncated file.
-            back_up_bars(db, data)
+            write_bar_backup(db, data)
     except (sqlite3.DatabaseError, UnicodeError):
         return False
     return True

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from heeded.store.corruption import (
     restore_bars,
     set_store_aside,
     was_emptied,
+    write_bar_backup,
 )
 from heeded.store.migrations import MIGRATIONS
 from heeded.util.errors import HeededError
@@ -42,24 +43,28 @@ def find_data_folder(variables: Mapping[str, str]) -> Path:
 
 
 class HistoryStore:
-    """A connection to the database, with its transactions and locks."""
+    """The open database, with its transactions and locks. Only the modules of this package use its connection."""
 
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
-        self.db = connection
+        self._db = connection
 
     @contextmanager
     def write_transaction(self) -> Iterator[None]:
         self.raise_if_marked_corrupt()
-        self.db.execute("BEGIN IMMEDIATE")
-        with self.db:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
             yield
+
+    def ensure_transaction(self) -> AbstractContextManager[None]:
+        """Begin a write transaction, unless the caller is already in one."""
+        return nullcontext() if self._db.in_transaction else self.write_transaction()
 
     @contextmanager
     def read_transaction(self) -> Iterator[None]:
         """Make the enclosed queries see one state of the store, whatever a scan commits meanwhile."""
-        self.db.execute("BEGIN")
-        with self.db:
+        self._db.execute("BEGIN")
+        with self._db:
             yield
 
     @contextmanager
@@ -75,12 +80,30 @@ class HistoryStore:
         """Run `work`, and run it again on a new store if it hits corruption. Call this outside any transaction."""
         return work()
 
+    def set_busy_timeout(self, seconds: float) -> None:
+        """Set how long a write waits for another process's write to end."""
+        self._db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+
+    def read_data_version(self) -> int:
+        """Return a number that changes whenever another process writes to the store."""
+        version: int = self._db.execute("PRAGMA data_version").fetchone()[0]
+        return version
+
+    def run_quick_check(self) -> str | None:
+        """Run SQLite's quick check, and return the first problem that it finds."""
+        (verdict,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        return None if verdict == "ok" else str(verdict)
+
+    def back_up_bars(self) -> None:
+        """Save the digests of forgotten and excluded sessions beside the store. The caller holds the scan lock."""
+        write_bar_backup(self._db, self.folder)
+
     def get_meta(self, key: str) -> Any:
-        row = self.db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
         return row and row[0]
 
     def set_meta(self, key: str, value: str | float | bytes | None) -> None:
-        self.db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+        self._db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
 
 
 class _DiskStore(HistoryStore):
@@ -138,15 +161,15 @@ class _DiskStore(HistoryStore):
             if was_emptied(self.folder):
                 mark_corrupt(self.folder)
             self.raise_if_marked_corrupt()
-            self.db = locks.connect(path, _BUSY_SECONDS)
+            self._db = locks.connect(path, _BUSY_SECONDS)
         except (OSError, sqlite3.OperationalError) as error:
             step = "Check that its disk has space, or set HEEDED_DATA to a folder that you can write."
             raise HeededError(f"Cannot open {path}: {error}. {step}") from error
         self._held.callback(self._disconnect)
-        migrate(self)
-        self.db.execute("PRAGMA foreign_keys = ON")
+        _migrate(self)
+        self._db.execute("PRAGMA foreign_keys = ON")
         # Outcomes, removals and what was drained from the spool have no other copy, so each commit is synced.
-        self.db.execute("PRAGMA synchronous = FULL")
+        self._db.execute("PRAGMA synchronous = FULL")
 
     def _disconnect(self) -> None:
         """Close the connection.
@@ -154,7 +177,7 @@ class _DiskStore(HistoryStore):
         For a corrupt store, prevent the final checkpoint, which would write to it and delete the log.
         """
         with closing(connect_read_only(self.folder)) if is_marked_corrupt(self.folder) else ExitStack():
-            self.db.close()
+            self._db.close()
 
     def close(self) -> None:
         self._held.close()
@@ -189,6 +212,15 @@ def open_store(folder: Path) -> Iterator[HistoryStore]:
         store.close()
 
 
+@contextmanager
+def open_memory_store(folder: Path) -> Iterator[HistoryStore]:
+    """Open an empty store that is never written to disk. It follows the privacy settings in `folder`, if any."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+        store = HistoryStore(folder, connection)
+        _migrate(store)
+        yield store
+
+
 def mark_if_corrupt(folder: Path) -> None:
     """Check the whole store, and mark it if it is corrupt, so that the next opening sets it aside.
 
@@ -216,26 +248,26 @@ def _make_private(folder: Path) -> None:
         folder.chmod(0o700)
 
 
-def migrate(store: HistoryStore) -> None:
+def _migrate(store: HistoryStore) -> None:
     """Apply the pending migrations in one transaction, or raise an error if the store has a newer format."""
     path = store.folder / STORE_FILE
 
     def version() -> int:
-        found: int = store.db.execute("PRAGMA user_version").fetchone()[0]
+        found: int = store._db.execute("PRAGMA user_version").fetchone()[0]
         check_format(path, found, len(MIGRATIONS), "or set HEEDED_DATA to another folder")
         return found
 
     if version() == len(MIGRATIONS):
         return
-    locks.retry_while_busy(lambda: store.db.execute("PRAGMA journal_mode = WAL"))
-    store.db.create_function("redact", 1, redact, deterministic=True)
+    locks.retry_while_busy(lambda: store._db.execute("PRAGMA journal_mode = WAL"))
+    store._db.create_function("redact", 1, redact, deterministic=True)
     with store.write_transaction():
         for _, script in MIGRATIONS[(found := version()) :]:
             for statement in script.split("\n\n"):
-                store.db.execute(statement)
+                store._db.execute(statement)
         if not found:
-            restore_bars(store.db, store.folder)
-        store.db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+            restore_bars(store._db, store.folder)
+        store._db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
 def _explain_database_error(error: sqlite3.DatabaseError, folder: Path) -> HeededError:

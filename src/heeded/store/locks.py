@@ -26,6 +26,11 @@ def get_primary_code(error: BaseException) -> int:
     return code & 0xFF
 
 
+def is_busy(error: BaseException) -> bool:
+    """Return whether an error means that another process holds the lock."""
+    return get_primary_code(error) == sqlite3.SQLITE_BUSY
+
+
 def retry_while_busy(attempt: Callable[[], object], on_wait: Callable[[], object] = lambda: None) -> None:
     """Retry `attempt` while the database is busy. `on_wait` can give up by raising.
 
@@ -35,7 +40,7 @@ def retry_while_busy(attempt: Callable[[], object], on_wait: Callable[[], object
         try:
             attempt()
         except sqlite3.OperationalError as error:
-            if get_primary_code(error) != sqlite3.SQLITE_BUSY:
+            if not is_busy(error):
                 raise
         else:
             return
@@ -56,3 +61,13 @@ def hold_exclusive(path: Path, on_wait: Callable[[], object]) -> Iterator[None]:
         # Without a journal, the lock needs no room on the disk.
         retry_while_busy(lambda: lock.executescript("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE"), on_wait)
         yield
+
+
+def is_held_exclusively(path: Path) -> bool:
+    """Return whether a process holds the lock. This neither waits nor creates the file."""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=0)) as lock:
+            lock.execute("PRAGMA schema_version")
+    except sqlite3.OperationalError as error:
+        return is_busy(error)
+    return False

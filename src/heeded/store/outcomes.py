@@ -94,7 +94,7 @@ def add_outcome(store: HistoryStore, outcome: AttemptOutcome) -> OutcomeReceipt:
     if earlier:
         return OutcomeReceipt("repeat", earlier)
     values = outcome.id, attempt, outcome.verifier, outcome.result, outcome.score, outcome.task
-    store.db.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?)", (*values, outcome.recorded.timestamp()))
+    store._db.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?)", (*values, outcome.recorded.timestamp()))
     return OutcomeReceipt("added", outcome)
 
 
@@ -103,7 +103,7 @@ def assign_attempt_task(store: HistoryStore, attempt: str, task: str) -> str:
 
     A trigger copies it to runs that arrive later.
     """
-    db = store.db
+    db = store._db
     db.execute("INSERT OR IGNORE INTO attempt_tasks VALUES (?, ?, ?)", (attempt, task, time.time()))
     held: str = db.execute("SELECT task FROM attempt_tasks WHERE attempt = ?", (attempt,)).fetchone()[0]
     db.execute("INSERT OR IGNORE INTO task_keys SELECT id, ? FROM runs WHERE attempt = ?", (held, attempt))
@@ -111,25 +111,25 @@ def assign_attempt_task(store: HistoryStore, attempt: str, task: str) -> str:
 
 
 def assign_run_task(store: HistoryStore, run: str, task: str) -> None:
-    store.db.execute("INSERT OR REPLACE INTO task_keys VALUES (?, ?)", (run, task))
+    store._db.execute("INSERT OR REPLACE INTO task_keys VALUES (?, ?)", (run, task))
 
 
 def get_task_key(store: HistoryStore, run: str) -> str | None:
-    row = store.db.execute("SELECT task FROM task_keys WHERE run = ?", (run,)).fetchone()
+    row = store._db.execute("SELECT task FROM task_keys WHERE run = ?", (run,)).fetchone()
     return row[0] if row else None
 
 
 def load_task_keys(store: HistoryStore) -> dict[str, str]:
     """Return the task key of each run that has one."""
-    return dict(store.db.execute("SELECT run, task FROM task_keys ORDER BY run"))
+    return dict(store._db.execute("SELECT run, task FROM task_keys ORDER BY run"))
 
 
 def load_attempt_tasks(store: HistoryStore) -> dict[str, str]:
-    return dict(store.db.execute("SELECT attempt, task FROM attempt_tasks"))
+    return dict(store._db.execute("SELECT attempt, task FROM attempt_tasks"))
 
 
 def list_attempt_runs(store: HistoryStore, attempt: str | None) -> list[str]:
-    return [run for (run,) in store.db.execute("SELECT id FROM runs WHERE attempt = ? ORDER BY time, id", (attempt,))]
+    return [run for (run,) in store._db.execute("SELECT id FROM runs WHERE attempt = ? ORDER BY time, id", (attempt,))]
 
 
 def list_attempt_outcomes(store: HistoryStore, attempt: str | None) -> list[AttemptOutcome]:
@@ -142,7 +142,7 @@ def list_outcomes(store: HistoryStore) -> list[AttemptOutcome]:
 
 
 def _select_outcomes(store: HistoryStore, where: str, *values: object) -> list[AttemptOutcome]:
-    found = store.db.execute(f"SELECT {_COLUMNS} FROM outcomes WHERE {where} ORDER BY recorded DESC, id", values)
+    found = store._db.execute(f"SELECT {_COLUMNS} FROM outcomes WHERE {where} ORDER BY recorded DESC, id", values)
     return [
         AttemptOutcome(key, attempt, verifier, result, score, task, datetime.fromtimestamp(recorded, UTC))
         for key, attempt, verifier, result, score, task, recorded in found

@@ -105,7 +105,7 @@ def _digest_parts(*parts: str) -> bytes:
 
 def find_bar(store: HistoryStore, key: bytes) -> str | None:
     """Return the rule that bars a digest, if any."""
-    row = store.db.execute("SELECT rule FROM barred WHERE digest = ?", (key,)).fetchone()
+    row = store._db.execute("SELECT rule FROM barred WHERE digest = ?", (key,)).fetchone()
     return row[0] if row else None
 
 
@@ -115,11 +115,11 @@ def add_bar(store: HistoryStore, key: bytes, rule: str) -> None:
     `FORGOTTEN` replaces any other rule, since the others are lifted when their setting changes.
     """
     conflict = "REPLACE" if rule == FORGOTTEN else "IGNORE"
-    store.db.execute(f"INSERT OR {conflict} INTO barred VALUES (?, ?)", (key, rule))
+    store._db.execute(f"INSERT OR {conflict} INTO barred VALUES (?, ?)", (key, rule))
 
 
 def has_any_bars(store: HistoryStore, policy: PrivacyPolicy) -> bool:
-    return bool(policy.excluded or policy.retention_days or store.db.execute("SELECT 1 FROM barred").fetchone())
+    return bool(policy.excluded or policy.retention_days or store._db.execute("SELECT 1 FROM barred").fetchone())
 
 
 _ACCEPTED_POLICY_KEY = "accepted_policy"
@@ -166,7 +166,7 @@ def preview_removal(store: HistoryStore, policy: PrivacyPolicy, *, with_set_asid
 
 
 def _count_removal(store: HistoryStore, new: PrivacyPolicy) -> PendingRemoval:
-    db, cutoff = store.db, new.cutoff or 0
+    db, cutoff = store._db, new.cutoff or 0
 
     def count_barred(query: str) -> int:
         return sum(bool(new.find_exclusion(project)) or time < cutoff for project, time in db.execute(query))
@@ -206,10 +206,10 @@ def _find_unaccepted_policy(store: HistoryStore, policy: PrivacyPolicy) -> Priva
 def _can_be_read_again(store: HistoryStore, agent: str, session: str) -> bool:
     """Return whether the whole session is in transcripts on disk, and has no task key that a user gave."""
     key = agent, session
-    sources = store.db.execute(
+    sources = store._db.execute(
         "SELECT path, origin FROM tracks JOIN sources ON sources.id = source WHERE tracks.agent = ? AND session = ?",
         key,
     ).fetchall()
-    named = store.db.execute("SELECT 1 FROM runs JOIN task_keys ON run = id WHERE agent = ? AND session = ?", key)
+    named = store._db.execute("SELECT 1 FROM runs JOIN task_keys ON run = id WHERE agent = ? AND session = ?", key)
     is_on_disk = all(origin == "found" and os.path.isfile(path) for path, origin in sources)
     return not named.fetchall() and is_on_disk

@@ -45,7 +45,7 @@ _PERSISTENT_EVENTS = (ListingOffer, InstructionsLoaded, AttemptToken)
 
 def bar_messages(store: HistoryStore, agent: str, session: str) -> None:
     """Bar the session's own prompts and responses, but not those that it copied from another session."""
-    found = store.db.execute(
+    found = store._db.execute(
         """SELECT keys, inherited FROM tracks JOIN sources ON sources.id = source
         WHERE tracks.agent = ? AND session = ? AND channel = 'transcript'""",
         (agent, session),
@@ -76,7 +76,7 @@ def strip_forgotten_copy(store: HistoryStore, agent: str, record: bytes) -> byte
 
 def remove_stored_copies(store: HistoryStore) -> None:
     """Remove the copies of forgotten history from all stored events."""
-    db, changed = store.db, []
+    db, changed = store._db, []
     for track, agent, session, record in db.execute("SELECT id, agent, session, record FROM tracks"):
         rest = strip_forgotten_copy(store, agent, record)
         if rest is not record:
@@ -125,7 +125,7 @@ def apply_policy(store: HistoryStore, policy: PrivacyPolicy) -> None:
     earlier = store.get_meta("policy") or encode_policy(PrivacyPolicy((), None))
     if earlier == encode_policy(policy):
         return
-    db, cutoff = store.db, policy.cutoff
+    db, cutoff = store._db, policy.cutoff
     rules, earlier_cutoff = json.loads(earlier)
     lifted = set(rules).difference(map(hash_text, policy.excluded))
     if (cutoff or 0) < (earlier_cutoff or 0):
@@ -166,7 +166,7 @@ def bar_session(store: HistoryStore, agent: str, session: str, rule: str) -> Non
         done.add(name)
         add_bar(store, digest_session(agent, name), rule)
         _remove_actor_events(store, "agent = ? AND session = ?", (agent, name), rule)
-        aliases = store.db.execute("DELETE FROM aliases WHERE agent = ? AND session = ? RETURNING name", (agent, name))
+        aliases = store._db.execute("DELETE FROM aliases WHERE agent = ? AND session = ? RETURNING name", (agent, name))
         others = [other for (other,) in aliases]
         if others:
             store.set_meta("wipe", "tables")
@@ -174,10 +174,10 @@ def bar_session(store: HistoryStore, agent: str, session: str, rule: str) -> Non
 
 
 def _remove_actor_events(store: HistoryStore, where: str, values: tuple[object, ...], rule: str) -> None:
-    removed = store.db.execute(f"DELETE FROM tracks WHERE {where} RETURNING agent, session, source, record", values)
+    removed = store._db.execute(f"DELETE FROM tracks WHERE {where} RETURNING agent, session, source, record", values)
     for agent, session, source, record in removed.fetchall():
         bar_attempts(store, record, rule)
-        store.db.execute("INSERT OR IGNORE INTO stale_sessions VALUES (?, ?)", (agent, session))
+        store._db.execute("INSERT OR IGNORE INTO stale_sessions VALUES (?, ?)", (agent, session))
         _withhold_empty_sources(store, "id = ?", (source,))
         store.set_meta("wipe", "tables")
 
@@ -190,23 +190,23 @@ def bar_attempts(store: HistoryStore, record: bytes, rule: str) -> None:
         if isinstance(event, AttemptToken):
             add_bar(store, digest_attempt(event.digest), rule)
             for table in _ATTEMPT_TABLES:
-                cited = store.db.execute(f"SELECT 1 FROM {table} WHERE attempt = ?", (event.digest,)).fetchone()
+                cited = store._db.execute(f"SELECT 1 FROM {table} WHERE attempt = ?", (event.digest,)).fetchone()
                 if cited:
                     store.set_meta("wipe", "tables")
 
 
 def _withhold_empty_sources(store: HistoryStore, where: str, values: tuple[object, ...] = ()) -> None:
     """Reduce each file that has no events left to its fingerprint, which saves the next scan from reading it."""
-    emptied = store.db.execute(
+    emptied = store._db.execute(
         f"""SELECT id, path, present AND origin = 'found' FROM sources WHERE {where} AND origin != 'feed'
         AND path NOT LIKE 'withheld:%' AND NOT EXISTS (SELECT 1 FROM tracks WHERE source = sources.id)""",
         values,
     )
     for source, path, followed in emptied.fetchall():
         if not followed:
-            store.db.execute("DELETE FROM sources WHERE id = ?", (source,))
+            store._db.execute("DELETE FROM sources WHERE id = ?", (source,))
             continue
-        store.db.execute(
+        store._db.execute(
             """UPDATE OR REPLACE sources SET path = ?, lines = 0, unknown_records = NULL, unreadable_lines = 0,
             first_unreadable_line = NULL, error = NULL WHERE id = ?""",
             (mask_source_path(path), source),
@@ -238,7 +238,7 @@ def wipe_removed_data(store: HistoryStore) -> None:
     Call this after stale sessions have been analysed, which deletes their sessions and runs. Progress is recorded after
     each step, so a crash only delays it.
     """
-    db = store.db
+    db = store._db
     if store.get_meta("wipe") == "tables":
         with store.write_transaction():
             delete_orphans(store)
@@ -255,7 +255,7 @@ def truncate_wal(store: HistoryStore, seconds: float = _CHECKPOINT_STEP_SECONDS)
 
     The caller holds the scan lock.
     """
-    db, deadline = store.db, time.monotonic() + seconds
+    db, deadline = store._db, time.monotonic() + seconds
     while store.get_meta("wipe") == "log":
         (busy_timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
         db.execute(f"PRAGMA busy_timeout = {round(1000 * min(seconds, _CHECKPOINT_STEP_SECONDS))}")
@@ -274,7 +274,7 @@ def get_removal_stamp(store: HistoryStore) -> str:
 
 def delete_orphans(store: HistoryStore) -> None:
     """Delete the texts, outcomes and paths that belonged only to events which have been removed."""
-    db = store.db
+    db = store._db
     listings = dict(db.execute("SELECT digest, entries FROM listings"))
     needs = EventReferences((record for (record,) in db.execute("SELECT record FROM tracks")), listings)
     db.executemany("DELETE FROM listings WHERE digest = ?", zip(listings.keys() - needs.listings))
@@ -334,9 +334,9 @@ def _purge_recovered_store(copy: HistoryStore, store: HistoryStore, policy: Priv
 
     Sessions are deleted directly, since too little may be left to analyse them again.
     """
-    db = copy.db
+    db = copy._db
     with copy.write_transaction():
-        db.executemany("INSERT OR REPLACE INTO barred VALUES (?, ?)", store.db.execute("SELECT * FROM barred"))
+        db.executemany("INSERT OR REPLACE INTO barred VALUES (?, ?)", store._db.execute("SELECT * FROM barred"))
         accept_policy(copy, policy)
         apply_policy(copy, policy)
         for agent, session, project, ended in db.execute("SELECT agent, id, project, ended FROM sessions").fetchall():
@@ -359,13 +359,13 @@ def _purge_recovered_store(copy: HistoryStore, store: HistoryStore, policy: Priv
 def _replace_set_aside_file(path: Path, copy: HistoryStore) -> None:
     with copy.write_transaction():
         delete_orphans(copy)
-        copy.db.execute("DELETE FROM barred WHERE rule = ?", (_UNCLAIMED_RULE,))
+        copy._db.execute("DELETE FROM barred WHERE rule = ?", (_UNCLAIMED_RULE,))
         # With this in the file, a kill before the log is deleted leaves a store that is rewritten again.
         copy.set_meta("wipe", "log")
-    copy.db.execute("PRAGMA temp_store = MEMORY")
-    copy.db.execute("VACUUM")
+    copy._db.execute("PRAGMA temp_store = MEMORY")
+    copy._db.execute("VACUUM")
     try:
-        replace_atomically(path, copy.db.serialize(), durable=True)
+        replace_atomically(path, copy._db.serialize(), durable=True)
         for ending in filter(None, STORE_SUFFIXES):
             Path(f"{path}{ending}").unlink(missing_ok=True)
     except OSError as error:

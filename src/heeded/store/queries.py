@@ -60,6 +60,23 @@ class SessionColumns(NamedTuple):
     ended: float | None
 
 
+class SourceColumns(NamedTuple):
+    """The columns of a source."""
+
+    id: int
+    agent: str
+    path: str
+    channel: SourceChannel
+    origin: rows.SourceOrigin
+    fingerprint: str
+    present: bool
+    lines: int
+    unknown_records: str | None
+    unreadable_lines: int
+    first_unreadable_line: int | None
+    error: str | None
+
+
 class SourceHealth(Struct):
     """Counts of an agent's sources, and the problems found in reading them."""
 
@@ -72,6 +89,7 @@ class SourceHealth(Struct):
 
 
 _PROJECT = "replace(project, '\\', '/')"
+_SELECT_SOURCES = f"SELECT {', '.join(SourceColumns._fields)} FROM sources"
 _NEWEST_RUN_FIRST = "ORDER BY time DESC, agent, session, id"
 _SEARCHED = "printf('%s %s %s %s %s %s %s %s', addon, plugin, kind, agent, project, session, version, broke_at)"
 
@@ -101,34 +119,38 @@ def list_sessions(store: HistoryStore, filters: HistoryFilters) -> list[Session]
     The filters on add-on and status apply only to runs, and are ignored.
     """
     where, values = _build_where_clause(filters, "started", "ended", of_runs=False)
-    found = store.db.execute(f"SELECT record FROM sessions WHERE {where} ORDER BY ended DESC, agent, id", values)
+    found = store._db.execute(f"SELECT record FROM sessions WHERE {where} ORDER BY ended DESC, agent, id", values)
     return [rows.SESSION_DECODER.decode(record) for (record,) in found]
 
 
 def list_session_columns(store: HistoryStore, filters: HistoryFilters) -> list[SessionColumns]:
     """List the columns of the matching sessions, in order of start time."""
     where, values = _build_where_clause(filters, "started", "ended", of_runs=False)
-    found = store.db.execute(
+    found = store._db.execute(
         f"SELECT {', '.join(SessionColumns._fields)} FROM sessions WHERE {where} ORDER BY started", values
     )
     return list(map(SessionColumns._make, found))
 
 
+def has_sessions(store: HistoryStore) -> bool:
+    return store._db.execute("SELECT 1 FROM sessions LIMIT 1").fetchone() is not None
+
+
 def get_session(store: HistoryStore, agent: str, session_id: str) -> Session | None:
-    row = store.db.execute("SELECT record FROM sessions WHERE agent = ? AND id = ?", (agent, session_id)).fetchone()
+    row = store._db.execute("SELECT record FROM sessions WHERE agent = ? AND id = ?", (agent, session_id)).fetchone()
     return rows.SESSION_DECODER.decode(row[0]) if row else None
 
 
 def iter_runs(store: HistoryStore, filters: HistoryFilters) -> Iterator[Run]:
     """Yield the matching runs, newest first."""
     where, values = _build_where_clause(filters, "time", "time", of_runs=True)
-    found = store.db.execute(f"SELECT record FROM runs WHERE {where} {_NEWEST_RUN_FIRST}", values)
+    found = store._db.execute(f"SELECT record FROM runs WHERE {where} {_NEWEST_RUN_FIRST}", values)
     return (rows.RUN_DECODER.decode(record) for (record,) in found)
 
 
 def list_run_columns(store: HistoryStore, filters: HistoryFilters) -> list[RunColumns]:
     where, values = _build_where_clause(filters, "time", "time", of_runs=True)
-    found = store.db.execute(
+    found = store._db.execute(
         f"SELECT {', '.join(RunColumns._fields)} FROM runs WHERE {where} {_NEWEST_RUN_FIRST}", values
     )
     return list(map(RunColumns._make, found))
@@ -140,13 +162,13 @@ def search_runs(
     """Count the runs of each status that contain all the words, and return one page with the requested status."""
     where, values = _build_where_clause(replace(filters, status=None), "time", "time", of_runs=True)
     # SQLite's own function is faster, and knows only ASCII.
-    store.db.create_function("casefold", 1, str.casefold, deterministic=True)
+    store._db.create_function("casefold", 1, str.casefold, deterministic=True)
     for position, word in enumerate(words):
         fold, name = "lower" if word.isascii() else "casefold", f"word{position}"
         where += f" AND (instr({fold}({_SEARCHED}), :{name}) OR instr(id, :{name}) = 1)"
         values[name] = word.casefold()
-    counts = dict(store.db.execute(f"SELECT status, count(*) FROM runs WHERE {where} GROUP BY status", values))
-    found = store.db.execute(
+    counts = dict(store._db.execute(f"SELECT status, count(*) FROM runs WHERE {where} GROUP BY status", values))
+    found = store._db.execute(
         f"""SELECT id FROM runs WHERE {where} AND coalesce(status = :status, 1)
         {_NEWEST_RUN_FIRST} LIMIT :limit OFFSET :offset""",
         values | {"status": filters.status, "limit": limit, "offset": offset},
@@ -155,34 +177,53 @@ def search_runs(
 
 
 def list_agents_with_runs(store: HistoryStore) -> list[str]:
-    return [agent for (agent,) in store.db.execute("SELECT DISTINCT agent FROM runs ORDER BY agent")]
+    return [agent for (agent,) in store._db.execute("SELECT DISTINCT agent FROM runs ORDER BY agent")]
 
 
 def find_runs_by_prefix(store: HistoryStore, prefix: str, limit: int) -> list[Run]:
-    found = store.db.execute(
+    found = store._db.execute(
         "SELECT record FROM runs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT ?2", (prefix, limit)
     )
     return [rows.RUN_DECODER.decode(record) for (record,) in found]
 
 
 def get_run(store: HistoryStore, run_id: str) -> Run:
-    return rows.RUN_DECODER.decode(store.db.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()[0])
+    return rows.RUN_DECODER.decode(store._db.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()[0])
 
 
 def get_listing_entries(store: HistoryStore, digest: str) -> tuple[ListingEntry, ...]:
     return rows.LISTING_DECODER.decode(
-        store.db.execute("SELECT entries FROM listings WHERE digest = ?", (digest,)).fetchone()[0]
+        store._db.execute("SELECT entries FROM listings WHERE digest = ?", (digest,)).fetchone()[0]
     )
 
 
 def get_addon_text(store: HistoryStore, version: str | None) -> str | None:
-    row = store.db.execute("SELECT text FROM texts WHERE version = ?", (version,)).fetchone()
+    row = store._db.execute("SELECT text FROM texts WHERE version = ?", (version,)).fetchone()
     return row[0] if row else None
+
+
+def list_sources(store: HistoryStore) -> list[SourceColumns]:
+    return list(map(SourceColumns._make, store._db.execute(f"{_SELECT_SOURCES} ORDER BY path")))
+
+
+def find_source(store: HistoryStore, path: str) -> SourceColumns | None:
+    row = store._db.execute(f"{_SELECT_SOURCES} WHERE path = ?", (path,)).fetchone()
+    return SourceColumns(*row) if row else None
+
+
+def list_source_actors(store: HistoryStore, source: int) -> list[tuple[int, str | None]]:
+    """List the row id and the project of each actor's events in a source."""
+    return store._db.execute("SELECT id, project FROM tracks WHERE source = ?", (source,)).fetchall()
+
+
+def get_actor_events(store: HistoryStore, row_id: int) -> ActorEvents:
+    (record,) = store._db.execute("SELECT record FROM tracks WHERE id = ?", (row_id,)).fetchone()
+    return rows.ACTOR_EVENTS_DECODER.decode(record)
 
 
 def find_file_source(store: HistoryStore, path: str) -> tuple[str, SourceChannel] | None:
     """Return the agent and channel of the source at `path`, if it is a file that was on disk when last checked."""
-    found = store.db.execute(
+    found = store._db.execute(
         "SELECT agent, channel FROM sources WHERE path = ? AND present AND origin != 'feed'", (path,)
     )
     row: tuple[str, SourceChannel] | None = found.fetchone()
@@ -191,7 +232,7 @@ def find_file_source(store: HistoryStore, path: str) -> tuple[str, SourceChannel
 
 def summarize_source_health(store: HistoryStore, agent: str) -> SourceHealth:
     health = SourceHealth()
-    found = store.db.execute(
+    found = store._db.execute(
         """SELECT path, present, unknown_records, unreadable_lines, first_unreadable_line, error
         FROM sources WHERE agent = ? ORDER BY path""",
         (agent,),
@@ -209,7 +250,7 @@ def summarize_source_health(store: HistoryStore, agent: str) -> SourceHealth:
 
 def summarize_channels(store: HistoryStore) -> list[tuple[str, SourceChannel, int, int, float | None, float]]:
     """Return each agent and channel with its record count, session count, latest event time and last read time."""
-    return store.db.execute(
+    return store._db.execute(
         """SELECT agent, channel, lines, coalesce(sessions, 0), ended, read_at
         FROM (SELECT agent, channel, sum(lines) AS lines, max(read_at) AS read_at FROM sources GROUP BY 1, 2)
         LEFT JOIN (
@@ -219,59 +260,53 @@ def summarize_channels(store: HistoryStore) -> list[tuple[str, SourceChannel, in
     ).fetchall()
 
 
-def count_history(store: HistoryStore) -> tuple[int, int]:
-    """Return the number of sessions and the number of runs."""
-    sessions, runs = store.db.execute("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM runs)").fetchone()
-    return sessions, runs
-
-
 def fingerprint_runs(store: HistoryStore) -> dict[str, int]:
     """Return a number for each run that changes when the run grows or is judged again. No record is decoded."""
-    rows = store.db.execute("SELECT id, status, broke_at, loaded, trigger, length(record) FROM runs")
+    rows = store._db.execute("SELECT id, status, broke_at, loaded, trigger, length(record) FROM runs")
     return {row[0]: hash(row) for row in rows}
 
 
 def list_external_sources(store: HistoryStore, agent: str) -> set[str]:
     """Return the paths of an agent's imports and feeds: the sources that no scan found in its folders."""
-    rows = store.db.execute("SELECT path FROM sources WHERE agent = ? AND origin != 'found'", (agent,))
+    rows = store._db.execute("SELECT path FROM sources WHERE agent = ? AND origin != 'found'", (agent,))
     return {path for (path,) in rows}
 
 
 def load_source_channels(store: HistoryStore) -> dict[tuple[str, str], SourceChannel]:
     """Return the channel of each source, by agent and path."""
-    return {(agent, path): kind for agent, path, kind in store.db.execute("SELECT agent, path, channel FROM sources")}
+    return {(agent, path): kind for agent, path, kind in store._db.execute("SELECT agent, path, channel FROM sources")}
 
 
 def list_parent_sessions(store: HistoryStore) -> list[tuple[str, str, str]]:
     """List each agent, id of a subagent or trace, and the session that a source assigns that id to."""
-    return store.db.execute(
+    return store._db.execute(
         "SELECT agent, actor, session FROM tracks WHERE actor != '' UNION SELECT agent, name, session FROM aliases"
     ).fetchall()
 
 
 def list_sessions_without_main_actor(store: HistoryStore) -> list[tuple[str, str]]:
-    return store.db.execute(
+    return store._db.execute(
         "SELECT agent, id FROM sessions EXCEPT SELECT agent, session FROM tracks WHERE actor = ''"
     ).fetchall()
 
 
 def load_listing_digests(store: HistoryStore) -> set[str]:
-    return {digest for (digest,) in store.db.execute("SELECT digest FROM listings")}
+    return {digest for (digest,) in store._db.execute("SELECT digest FROM listings")}
 
 
 def load_run_ids(store: HistoryStore) -> set[str]:
-    return {run for (run,) in store.db.execute("SELECT id FROM runs")}
+    return {run for (run,) in store._db.execute("SELECT id FROM runs")}
 
 
 def iter_actor_events(store: HistoryStore) -> Iterator[tuple[str, str, ActorEvents]]:
     """Yield the stored events of every actor, each with its session and the path of its source."""
-    found = store.db.execute("SELECT session, path, record FROM tracks JOIN sources ON sources.id = source")
+    found = store._db.execute("SELECT session, path, record FROM tracks JOIN sources ON sources.id = source")
     return ((session, path, rows.ACTOR_EVENTS_DECODER.decode(record)) for session, path, record in found)
 
 
 def fingerprint_session_files(store: HistoryStore) -> dict[tuple[str, str], tuple[str, int]]:
     """Return, for each session, the fingerprints and line count of the files that hold no other session."""
-    found = store.db.execute(
+    found = store._db.execute(
         """SELECT agent, session, group_concat(fingerprint), sum(lines) FROM (
             SELECT sources.agent, min(session) AS session, fingerprint, lines FROM sources
             JOIN tracks ON source = sources.id WHERE origin != 'feed'

@@ -10,7 +10,7 @@ import sqlite3
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ import msgspec
 from heeded.model.records import Session, to_datetime
 from heeded.store import rows
 from heeded.store.corruption import list_set_aside_stores
-from heeded.store.database import HistoryStore, migrate
+from heeded.store.database import HistoryStore, open_memory_store
 from heeded.store.migrations import MIGRATIONS
 from heeded.util.errors import HeededError
 
@@ -181,9 +181,8 @@ def open_recovered_store(path: Path) -> Iterator[HistoryStore]:
     The copy is marked for wiping if the file holds a secret, or was set aside in the middle of a removal.
     """
     database, log = (_read_if_present(Path(f"{path}{ending}")) for ending in ("", "-wal"))
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        store = HistoryStore(path.parent, db)
-        migrate(store)
+    with open_memory_store(path.parent) as store:
+        db = store._db
         shapes = _index_table_shapes(db)
         with store.write_transaction():
             for record in read_records(database, log):

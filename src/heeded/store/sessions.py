@@ -15,11 +15,11 @@ from heeded.store.rows import SessionRows, StoredActorEvents
 
 
 def list_stale_sessions(store: HistoryStore) -> list[tuple[str, str]]:
-    return store.db.execute("SELECT agent, session FROM stale_sessions").fetchall()
+    return store._db.execute("SELECT agent, session FROM stale_sessions").fetchall()
 
 
 def load_session_events(store: HistoryStore, agent: str, session: str) -> list[StoredActorEvents]:
-    rows = store.db.execute(
+    rows = store._db.execute(
         """SELECT path, actor, inherited, record FROM tracks JOIN sources ON sources.id = source
         WHERE tracks.agent = ? AND session = ?""",
         (agent, session),
@@ -28,12 +28,12 @@ def load_session_events(store: HistoryStore, agent: str, session: str) -> list[S
 
 
 def load_listings(store: HistoryStore) -> dict[str, bytes]:
-    return dict(store.db.execute("SELECT digest, entries FROM listings"))
+    return dict(store._db.execute("SELECT digest, entries FROM listings"))
 
 
 def save_session(store: HistoryStore, rows: SessionRows) -> None:
     """Replace a session and its runs, preserving the rule results and explanations that still apply."""
-    db, key = store.db, (rows.agent, rows.id)
+    db, key = store._db, (rows.agent, rows.id)
     checks = _list_reusable_checks(store, rows)
     explanations = db.execute(
         """SELECT explanations.*, runs.record FROM explanations JOIN runs ON runs.id = run
@@ -61,7 +61,7 @@ def _list_reusable_checks(store: HistoryStore, rows: SessionRows) -> list[tuple[
     if not rows.session:
         return []
     agent, session, _, started, ended, _ = rows.session
-    return store.db.execute(
+    return store._db.execute(
         """SELECT checks.agent, session, kind, addon, rules, checks.record
         FROM checks JOIN sessions ON (sessions.agent, id) = (checks.agent, session)
         WHERE checks.agent = ? AND session = ? AND started IS ? AND ended IS ?""",
@@ -85,7 +85,7 @@ class RuleCheckRow(NamedTuple):
 
 def load_checks(store: HistoryStore, kind: str, addon: str) -> dict[tuple[str, str], RuleCheckRow]:
     """Return an add-on's cached rule results, by agent and session."""
-    found = store.db.execute("SELECT * FROM checks WHERE kind = ? AND addon = ?", (kind, addon))
+    found = store._db.execute("SELECT * FROM checks WHERE kind = ? AND addon = ?", (kind, addon))
     return {row[:2]: RuleCheckRow(*row) for row in found}
 
 
@@ -96,14 +96,14 @@ def save_checks(store: HistoryStore, rows: Sequence[RuleCheckRow]) -> None:
     later.
     """
     with suppress(sqlite3.OperationalError):
-        store.db.executemany("INSERT OR REPLACE INTO checks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        store._db.executemany("INSERT OR REPLACE INTO checks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def find_session_transcripts(store: HistoryStore, session: Session) -> dict[str, dict[str, bytes]]:
     """Return a session's transcript files, each with the message keys that its actors inherited."""
     files: dict[str, dict[str, bytes]] = {}
     for path in session.sources:
-        found = store.db.execute(
+        found = store._db.execute(
             """SELECT actor, inherited FROM sources LEFT JOIN tracks ON source = sources.id AND session = ?
             WHERE sources.agent = ? AND path = ? AND channel = 'transcript' AND origin != 'feed'""",
             (session.id, session.agent, path),
@@ -111,3 +111,8 @@ def find_session_transcripts(store: HistoryStore, session: Session) -> dict[str,
         if found:
             files[path] = {actor: inherited for actor, inherited in found if inherited}
     return files
+
+
+def count_sessions_and_runs(store: HistoryStore) -> tuple[int, int]:
+    sessions, runs = store._db.execute("SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM runs)").fetchone()
+    return sessions, runs

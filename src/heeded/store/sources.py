@@ -84,12 +84,12 @@ def _find_barring_rule(store: HistoryStore, policy: PrivacyPolicy, agent: str, t
 def _withhold_source(store: HistoryStore, source: SourceRow) -> SourceRow | None:
     """Delete what is stored of a source. For a scanned file, return a row that keeps only its fingerprint."""
     key = source.agent, source.path
-    store.db.execute(
+    store._db.execute(
         """INSERT OR IGNORE INTO stale_sessions SELECT agent, session FROM tracks
         WHERE source = (SELECT id FROM sources WHERE agent = ? AND path = ?)""",
         key,
     )
-    if store.db.execute("DELETE FROM sources WHERE agent = ? AND path = ?", key).rowcount:
+    if store._db.execute("DELETE FROM sources WHERE agent = ? AND path = ?", key).rowcount:
         store.set_meta("wipe", "tables")
     if source.origin != "found":
         return None
@@ -125,13 +125,13 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 
 def load_fingerprints(store: HistoryStore) -> dict[tuple[str, str], str]:
     """Return the fingerprints of the sources that existed at the last scan, by agent and path."""
-    rows = store.db.execute("SELECT agent, path, fingerprint FROM sources WHERE present AND origin = 'found'")
+    rows = store._db.execute("SELECT agent, path, fingerprint FROM sources WHERE present AND origin = 'found'")
     return {(agent, path): fingerprint for agent, path, fingerprint in rows}
 
 
 def load_session_stamps(store: HistoryStore, agent: str, path: str) -> dict[str, str]:
     """Return the stamp of each session in a source. There are none if the source is to be read again in full."""
-    rows = store.db.execute(
+    rows = store._db.execute(
         """SELECT session, stamp FROM sources JOIN tracks ON source = sources.id
         WHERE sources.agent = ? AND path = ? AND fingerprint != '' AND stamp IS NOT NULL""",
         (agent, path),
@@ -153,7 +153,7 @@ def save_sources(store: HistoryStore, batch: Iterable[SourceRow]) -> None:
 
 
 def _write_source(store: HistoryStore, source: SourceRow) -> None:
-    db = store.db
+    db = store._db
     db.execute("DELETE FROM sources WHERE agent = ? AND path = ?", (source.agent, mask_source_path(source.path)))
     (source_id,) = db.execute(_SAVE_SOURCE, (*source[:10], time.time())).fetchone()
     if source.tracks is None:
@@ -175,9 +175,9 @@ def _write_source(store: HistoryStore, source: SourceRow) -> None:
 
 def mark_gone(store: HistoryStore, keys: Iterable[tuple[str, str]]) -> None:
     """Record that sources are no longer on disk. Their stored events stay."""
-    store.db.executemany("UPDATE sources SET present = 0 WHERE agent = ? AND path = ?", keys)
-    store.db.execute("DELETE FROM sources WHERE NOT present AND id NOT IN (SELECT source FROM tracks)")
-    store.db.execute(
+    store._db.executemany("UPDATE sources SET present = 0 WHERE agent = ? AND path = ?", keys)
+    store._db.execute("DELETE FROM sources WHERE NOT present AND id NOT IN (SELECT source FROM tracks)")
+    store._db.execute(
         _MARK_STALE
         + """source IN (SELECT id FROM sources WHERE NOT present) AND EXISTS (
             SELECT 1 FROM tracks AS other WHERE (other.agent, other.session, other.actor)
@@ -187,15 +187,20 @@ def mark_gone(store: HistoryStore, keys: Iterable[tuple[str, str]]) -> None:
 
 def mark_all_stale(store: HistoryStore) -> None:
     """Make the next scan read every remaining source and analyse every session again."""
-    store.db.execute("UPDATE sources SET fingerprint = '' WHERE present AND origin = 'found'")
-    store.db.execute(_MARK_STALE + "1")
+    store._db.execute("UPDATE sources SET fingerprint = '' WHERE present AND origin = 'found'")
+    store._db.execute(_MARK_STALE + "1")
+
+
+def delete_all_events(store: HistoryStore) -> None:
+    """Delete every actor's events, but keep the sessions and runs that were built from them."""
+    store._db.execute("DELETE FROM tracks")
 
 
 def drop_moved_sources(store: HistoryStore) -> None:
     """Delete the events of a file that was moved or compressed, if it was found again under its new path with all of
     them.
     """
-    pairs = store.db.execute(
+    pairs = store._db.execute(
         """SELECT old.id, old.keys, new.keys FROM stale_sessions AS stale
         JOIN tracks AS old USING (agent, session) JOIN sources AS gone ON gone.id = old.source AND NOT gone.present
         JOIN tracks AS new ON (new.agent, new.session, new.actor) = (old.agent, old.session, old.actor)
@@ -203,14 +208,14 @@ def drop_moved_sources(store: HistoryStore) -> None:
     )
     moved = [(track,) for track, old, new in pairs if set(unpack_keys(old)).issubset(unpack_keys(new))]
     if moved:
-        store.db.executemany("DELETE FROM tracks WHERE id = ?", moved)
+        store._db.executemany("DELETE FROM tracks WHERE id = ?", moved)
         mark_gone(store, ())
 
 
 def follow_aliases(store: HistoryStore) -> None:
     """Move events that were stored under a subagent's or a trace's id to the session that another source names."""
     for _ in range(_DEEPEST_ALIAS):
-        moves = store.db.execute(
+        moves = store._db.execute(
             """SELECT aliases.session, iif(tracks.actor = '', aliases.actor, tracks.actor), tracks.id FROM aliases
             JOIN tracks ON (tracks.agent, tracks.session) = (aliases.agent, name)
             JOIN sources ON sources.id = source AND channel != 'transcript'"""
@@ -218,16 +223,16 @@ def follow_aliases(store: HistoryStore) -> None:
         if not moves:
             return
         moved = [move[-1:] for move in moves]
-        store.db.executemany(_MARK_STALE + "id = ?", moved)
-        store.db.executemany("UPDATE tracks SET session = ?, actor = ? WHERE id = ?", moves)
-        store.db.executemany(_MARK_STALE + "id = ?", moved)
+        store._db.executemany(_MARK_STALE + "id = ?", moved)
+        store._db.executemany("UPDATE tracks SET session = ?, actor = ? WHERE id = ?", moves)
+        store._db.executemany(_MARK_STALE + "id = ?", moved)
 
 
 def update_inherited_keys(store: HistoryStore) -> None:
     """Work out which history was copied from another session, and mark the sessions as stale for which that has
     changed.
     """
-    db = store.db
+    db = store._db
 
     def keys_for(track: int) -> bytes:
         keys: bytes = db.execute("SELECT keys FROM tracks WHERE id = ?", (track,)).fetchone()[0]

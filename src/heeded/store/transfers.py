@@ -31,7 +31,7 @@ class StoredSourceFile(NamedTuple):
 
 
 def list_stored_files(store: HistoryStore) -> list[StoredSourceFile]:
-    rows = store.db.execute(
+    rows = store._db.execute(
         """SELECT agent, path, fingerprint, origin FROM sources
         WHERE origin = 'imported' OR (origin = 'found' AND present)"""
     )
@@ -40,19 +40,19 @@ def list_stored_files(store: HistoryStore) -> list[StoredSourceFile]:
 
 def rename_replaced_import(store: HistoryStore, path: str) -> None:
     """Rename an imported source because another file now has its path, so that its history is preserved."""
-    store.db.execute(
+    store._db.execute(
         """INSERT OR IGNORE INTO stale_sessions SELECT tracks.agent, session FROM tracks
         JOIN sources ON sources.id = source WHERE path = ? AND origin = 'imported'""",
         (path,),
     )
-    store.db.execute(
+    store._db.execute(
         "UPDATE sources SET path = path || ' (replaced ' || id || ')' WHERE path = ? AND origin = 'imported'", (path,)
     )
 
 
 def list_local_channels(store: HistoryStore, agent: str, session: str) -> set[str]:
     """Return the channels from which this store has read the session directly, and not through an export."""
-    rows = store.db.execute(
+    rows = store._db.execute(
         """SELECT DISTINCT channel FROM tracks JOIN sources ON sources.id = source
         WHERE tracks.agent = ? AND session = ? AND instr(path, ?) != 1""",
         (agent, session, EXPORT_SOURCE_PREFIX),
@@ -62,15 +62,7 @@ def list_local_channels(store: HistoryStore, agent: str, session: str) -> set[st
 
 def add_task_keys(store: HistoryStore, tasks: Mapping[str, str]) -> None:
     """Add task keys, without replacing any that the store already has."""
-    store.db.executemany("INSERT OR IGNORE INTO task_keys VALUES (?, ?)", tasks.items())
-
-
-def count_sessions_and_runs(store: HistoryStore) -> tuple[int, int]:
-    """Return the number of sessions and the number of runs."""
-    counts: tuple[int, int] = store.db.execute(
-        "SELECT (SELECT count(*) FROM sessions), (SELECT count(*) FROM runs)"
-    ).fetchone()
-    return counts
+    store._db.executemany("INSERT OR IGNORE INTO task_keys VALUES (?, ?)", tasks.items())
 
 
 def format_feed_name(agent: str, channel: SourceChannel) -> str:
@@ -80,7 +72,7 @@ def format_feed_name(agent: str, channel: SourceChannel) -> str:
 
 def restore_feed_counts(store: HistoryStore, agent: str, channel: SourceChannel, reading: SourceReading) -> None:
     """Load a feed's stored counts into `reading`, so that the next delivery continues from them."""
-    row = store.db.execute(
+    row = store._db.execute(
         "SELECT lines, unreadable_lines, first_unreadable_line, unknown_records FROM sources"
         " WHERE agent = ? AND path = ?",
         (agent, format_feed_name(agent, channel)),
@@ -94,7 +86,7 @@ def load_feed_events(
     store: HistoryStore, agent: str, channel: SourceChannel, session: str, actor: str
 ) -> ActorEvents | None:
     """Return the events that a feed has already stored for one actor, if any."""
-    row = store.db.execute(
+    row = store._db.execute(
         """SELECT record FROM tracks
         WHERE source = (SELECT id FROM sources WHERE agent = ? AND path = ?) AND feed_key = ?""",
         (agent, format_feed_name(agent, channel), rows.build_feed_key(session, actor)),
@@ -110,24 +102,30 @@ def load_feed_events(
 
 def load_drained_files(store: HistoryStore) -> set[str]:
     """Return the spool files that are already stored, but that a crash may have left on disk."""
-    return {name for (name,) in store.db.execute("SELECT name FROM drained")}
+    return {name for (name,) in store._db.execute("SELECT name FROM drained")}
 
 
 def save_drained_files(store: HistoryStore, names: Iterable[str]) -> None:
-    store.db.execute("DELETE FROM drained")
-    store.db.executemany("INSERT INTO drained VALUES (?)", ((name,) for name in names))
+    store._db.execute("DELETE FROM drained")
+    store._db.executemany("INSERT INTO drained VALUES (?)", ((name,) for name in names))
 
 
 def load_session_task_keys(store: HistoryStore, agent: str, session: str) -> dict[str, str]:
-    rows = store.db.execute(
+    rows = store._db.execute(
         "SELECT run, task FROM runs JOIN task_keys ON run = id WHERE agent = ? AND session = ?", (agent, session)
     )
     return dict(rows)
 
 
 def load_sent_spans(store: HistoryStore, endpoint: str) -> set[bytes]:
-    return {span for (span,) in store.db.execute("SELECT span FROM sent_spans WHERE endpoint = ?", (endpoint,))}
+    return {span for (span,) in store._db.execute("SELECT span FROM sent_spans WHERE endpoint = ?", (endpoint,))}
 
 
 def mark_sent(store: HistoryStore, endpoint: str, spans: Iterable[bytes]) -> None:
-    store.db.executemany("INSERT OR IGNORE INTO sent_spans VALUES (?, ?)", ((endpoint, span) for span in spans))
+    store._db.executemany("INSERT OR IGNORE INTO sent_spans VALUES (?, ?)", ((endpoint, span) for span in spans))
+
+
+def count_sessions_and_runs(store: HistoryStore) -> tuple[int, int]:
+    from heeded.store import sessions
+
+    return sessions.count_sessions_and_runs(store)

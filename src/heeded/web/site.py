@@ -14,6 +14,7 @@ from starlette.routing import Route
 
 from heeded.agents.environment import UserEnvironment
 from heeded.store.database import HistoryStore, open_store, read_revision
+from heeded.store.queries import has_sessions
 from heeded.util.errors import HeededError
 from heeded.web import api
 from heeded.web.api import read_last_removal, retry_if_history_removed, validate_query
@@ -134,7 +135,7 @@ class PageServer:
     def _has_sessions(self) -> bool:
         try:
             with open_store(self._data) as store:
-                return store.db.execute("SELECT 1 FROM sessions LIMIT 1").fetchone() is not None
+                return has_sessions(store)
         except HeededError as error:
             raise HTTPException(503, str(error)) from error
 

@@ -37,11 +37,11 @@ from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store import outcomes, sessions, sources
 from heeded.store.database import HistoryStore
 from heeded.store.rows import SourceRow
+from heeded.store.sessions import count_sessions_and_runs
 from heeded.store.settings import list_declared_tools
 from heeded.store.transfers import (
     StoredSourceFile,
     add_task_keys,
-    count_sessions_and_runs,
     list_local_channels,
     list_stored_files,
     rename_replaced_import,

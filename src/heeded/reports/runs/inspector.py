@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct, json
 
@@ -16,13 +16,11 @@ from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode
 from heeded.ingest.discovery import fingerprint_stat as file_fingerprint
 from heeded.ingest.exchange.importer import fingerprint_content as content_fingerprint
 from heeded.model.events import McpCall, Prompt, SessionEvent, SkillFileUse, TurnEnd, Usage
-from heeded.model.vocabulary import SourceChannel
 from heeded.reports.quotes import find_source_reader, iter_source_records
 from heeded.reports.wording import get_feed_name
-from heeded.store import rows
 from heeded.store.database import HistoryStore
 from heeded.store.policy import has_any_bars, load_policy
-from heeded.store.rows import SourceOrigin
+from heeded.store.queries import SourceColumns, find_source, get_actor_events, list_source_actors
 from heeded.util.errors import HeededError
 from heeded.util.redaction import REDACTED, redact
 from heeded.util.text import to_storable_text
@@ -179,17 +177,6 @@ class SourceInspection(Struct):
     after: int | None = None
 
 
-class _InspectedSource(NamedTuple):
-    id: int
-    agent: str
-    path: str
-    channel: SourceChannel
-    origin: SourceOrigin
-    fingerprint: str
-    present: bool
-    lines: int
-
-
 def inspect_source_line(store: HistoryStore, path: str, line: int) -> SourceInspection:
     """Read one line of a registered source, or report why it cannot be shown."""
     source = _load_source(store, path)
@@ -229,17 +216,14 @@ def inspect_source_line(store: HistoryStore, path: str, line: int) -> SourceInsp
     return found
 
 
-def _load_source(store: HistoryStore, path: str) -> _InspectedSource:
-    name = to_storable_text(path)
-    row = store.db.execute(
-        f"SELECT {', '.join(_InspectedSource._fields)} FROM sources WHERE path = ?", (name,)
-    ).fetchone()
-    if row is None:
+def _load_source(store: HistoryStore, path: str) -> SourceColumns:
+    source = find_source(store, to_storable_text(path))
+    if source is None:
         raise HeededError("heeded has not read that source. See which sources it reads with: heeded status")
-    return _InspectedSource(*row)
+    return source
 
 
-def _select_lines(store: HistoryStore, source: _InspectedSource, line: int, *, database: bool) -> dict[int, str] | None:
+def _select_lines(store: HistoryStore, source: SourceColumns, line: int, *, database: bool) -> dict[int, str] | None:
     """Select the lines to show, with their labels. Return None if the line may belong to an excluded or forgotten
     session.
 
@@ -250,7 +234,7 @@ def _select_lines(store: HistoryStore, source: _InspectedSource, line: int, *, d
     barring, shared = has_any_bars(store, policy), database or source.channel != "transcript"
     if database and not barring:
         return {line: "The record"}
-    tracks = store.db.execute("SELECT id, project FROM tracks WHERE source = ?", (source.id,)).fetchall()
+    tracks = list_source_actors(store, source.id)
     kept = [track for track, project in tracks if not policy.find_exclusion(project)]
     events = _find_events_on_line(store, kept, line)
     if barring and not (events if shared or len(kept) < len(tracks) else kept):
@@ -265,8 +249,7 @@ def _select_lines(store: HistoryStore, source: _InspectedSource, line: int, *, d
 def _precedes_own_history(store: HistoryStore, tracks: list[int], line: int) -> bool:
     """Return whether the line precedes everything stored of a fork, and so may be from a forgotten original session."""
     for track in tracks:
-        (record,) = store.db.execute("SELECT record FROM tracks WHERE id = ?", (track,)).fetchone()
-        found = rows.ACTOR_EVENTS_DECODER.decode(record)
+        found = get_actor_events(store, track)
         messages = (e.line for e in found.events if isinstance(e, Prompt) or (isinstance(e, Usage) and e.line > 1))
         if not found.continued or min(messages, default=line + 1) <= line or any(e.line == line for e in found.events):
             return False
@@ -280,15 +263,14 @@ def _get_end_line(event: SessionEvent) -> int | None:
 def _find_events_on_line(store: HistoryStore, tracks: list[int], line: int) -> list[SessionEvent]:
     def each_track() -> Iterator[list[SessionEvent]]:
         for track in reversed(tracks):
-            (record,) = store.db.execute("SELECT record FROM tracks WHERE id = ?", (track,)).fetchone()
-            events = [e for e in rows.ACTOR_EVENTS_DECODER.decode(record).events if line in (e.line, _get_end_line(e))]
+            events = [e for e in get_actor_events(store, track).events if line in (e.line, _get_end_line(e))]
             # A response with no record of its own is given line 1, which may be another session's.
             yield [e for e in events if line > 1 or not isinstance(e, Usage | TurnEnd)]
 
     return next(filter(None, each_track()), [])
 
 
-def _detect_source_change(source: _InspectedSource, *, database: bool) -> SourceAvailability:
+def _detect_source_change(source: SourceColumns, *, database: bool) -> SourceAvailability:
     """Compare a source with its fingerprint.
 
     Agents append to a transcript or edit a database; any other change moves lines.

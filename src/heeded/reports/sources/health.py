@@ -24,8 +24,9 @@ from heeded.reports.sources.abilities import AgentAbilities, list_agent_abilitie
 from heeded.store import queries
 from heeded.store.corruption import list_set_aside_stores
 from heeded.store.database import HistoryStore
-from heeded.store.queries import HistoryFilters, count_history, summarize_channels
+from heeded.store.queries import HistoryFilters, summarize_channels
 from heeded.store.scan_log import list_recent_scans
+from heeded.store.sessions import count_sessions_and_runs
 from heeded.util.text import pluralize, to_storable_text
 
 
@@ -55,7 +56,7 @@ def load_status(store: HistoryStore) -> StatusReport:
         for agent, channel, records, sessions, latest, read in summarize_channels(store)
     ]
     folder = to_storable_text(store.folder)
-    return StatusReport(server is not None, server, folder, *count_history(store), sources)
+    return StatusReport(server is not None, server, folder, *count_sessions_and_runs(store), sources)
 
 
 HealthState = Literal["sound", "delivering", "configured", "off", "unseen", "silent", "broken"]
@@ -115,9 +116,9 @@ def check_health(store: HistoryStore, environment: UserEnvironment) -> HealthRep
 
 
 def _check_store(store: HistoryStore) -> list[HealthCheck]:
-    (verdict,) = store.db.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
-        return [HealthCheck(None, "store", "broken", f"It fails SQLite's check: {verdict}", "heeded doctor")]
+    problem = store.run_quick_check()
+    if problem:
+        return [HealthCheck(None, "store", "broken", f"It fails SQLite's check: {problem}", "heeded doctor")]
     # The scan that came before this answer has succeeded, so an earlier failure is shown but not counted.
     failed = [scan for scan in list_recent_scans(store.folder)[:_RECENT_SCANS] if scan.status == "failed"]
     note = f"; {pluralize(len(failed), 'recent scan')} failed, the last with: {failed[0].error}" if failed else ""

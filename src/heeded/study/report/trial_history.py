@@ -2,9 +2,8 @@
 history.
 """
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from heeded.agents.environment import UserEnvironment
@@ -12,7 +11,7 @@ from heeded.ingest.discovery import find_sources
 from heeded.ingest.reading import read_source_file
 from heeded.ingest.scan import analyze_stale_sessions
 from heeded.store import rows, sources
-from heeded.store.database import HistoryStore, migrate
+from heeded.store.database import HistoryStore, open_memory_store
 from heeded.study.folder import TRANSCRIPT
 from heeded.study.ledger.dataset import find_study_root
 from heeded.study.ledger.entries import read_ledger
@@ -28,10 +27,8 @@ def open_trial_history(path: Path) -> Iterator[HistoryStore]:
     The pilot's trials are included, but not the controls of a trigger run.
     """
     root = find_study_root(path).resolve()
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
-        # No privacy settings lie at this path, and none are needed for what is never written.
-        store = HistoryStore(root / TRANSCRIPT, connection)
-        migrate(store)
+    # No privacy settings lie at this path, and none are needed for what is never written.
+    with open_memory_store(root / TRANSCRIPT) as store:
         for entry in list_attempt_entries(read_ledger(root)):
             _add_trial(store, locate_entry_folder(root, entry))
         yield store
@@ -52,7 +49,7 @@ def _add_trial(store: HistoryStore, folder: Path) -> None:
     sources.save_sources(store, placed)
     analyze_stale_sessions(store)
     # Trials repeat each other's prompts and scripted replies, and none may be taken for a fork of another.
-    store.db.execute("DELETE FROM tracks")
+    sources.delete_all_events(store)
 
 
 def _set_project(row: rows.ActorEventsRow, project: str) -> rows.ActorEventsRow:
