@@ -25,8 +25,8 @@ class LazyCommand(NamedTuple):
 
 QUESTIONS = {
     "Where do I start?": {
-        "report": LazyCommand("report", "What needs attention, and every add-on. This is the default."),
-        "why": LazyCommand("why", "Everything known about one add-on."),
+        "report": LazyCommand("report", "Show what needs attention, and every add-on. This is the default."),
+        "why": LazyCommand("why", "Show everything that is known about one add-on."),
         "demo": LazyCommand("demo", "Try heeded on a small recorded history."),
     },
     "Was it offered?": {
@@ -37,40 +37,40 @@ QUESTIONS = {
     "Was it loaded?": {
         "runs": LazyCommand("history", "List runs, newest first."),
         "sessions": LazyCommand("history", "List sessions, newest first."),
-        "missed": LazyCommand("missed", "Turns in which a skill probably should have loaded."),
-        "triggers": LazyCommand("triggers", "Does the model choose an add-on when it should, and only then?"),
+        "missed": LazyCommand("missed", "List the turns in which a skill probably should have loaded."),
+        "triggers": LazyCommand("triggers", "Measure whether the model chooses an add-on when it should."),
     },
     "Was it followed?": {
-        "followed": LazyCommand("followed", "Whether a skill's or instruction file's rules were kept."),
+        "followed": LazyCommand("followed", "Check whether a skill's or instruction file's rules were kept."),
     },
     "Did it help?": {
         "study": LazyCommand("study", "Does an add-on help? Run a controlled study."),
-        "power": LazyCommand("power", "How many trials a question needs."),
-        "analyze": LazyCommand("analyze", "Whether an arm helps, from trial rows of any origin."),
+        "power": LazyCommand("power", "Estimate how many trials a study needs."),
+        "analyze": LazyCommand("analyze", "Compare the arms of an experiment, from any table of trials."),
         "outcome": LazyCommand("outcome", "Record a verifier's result for a run."),
-        "claim": LazyCommand("claims", "Whether the evidence allows a claim about an add-on."),
+        "claim": LazyCommand("claims", "Check whether the evidence supports a claim about an add-on."),
     },
     "What happened in this run?": {
-        "show": LazyCommand("run_details", "One run, step by step, with its source lines."),
-        "compare": LazyCommand("run_details", "Two runs, stage by stage."),
+        "show": LazyCommand("run_details", "Show one run step by step, with its source lines."),
+        "compare": LazyCommand("run_details", "Compare two runs, stage by stage."),
         "explain": LazyCommand("claims", "Have a model of your choice explain one run, with citations."),
     },
     "What is happening now?": {
         "watch": LazyCommand("server", "Print runs as they happen."),
         "serve": LazyCommand("server", "Show the pages in a browser, and receive OTLP."),
-        "start": LazyCommand("server", "Serve and watch in the background."),
+        "start": LazyCommand("server", "Run the server in the background."),
         "stop": LazyCommand("server", "Stop the background server."),
-        "status": LazyCommand("server", "Whether heeded is running, and what has arrived."),
+        "status": LazyCommand("server", "Show whether the server is running, and what has arrived."),
     },
     "What should my agent know?": {
-        "advisor": LazyCommand("advisor", "Which add-ons fit a piece of work, and what came of the advice."),
-        "decisions": LazyCommand("decisions", "What your commits ruled out for a path, and why."),
+        "advisor": LazyCommand("advisor", "Recommend add-ons for a piece of work, and track the advice."),
+        "decisions": LazyCommand("decisions", "Show what your commits ruled out for a path, and why."),
         "mcp": LazyCommand("agent_access", "Answer an agent's questions over MCP."),
         "skill": LazyCommand("agent_access", "Print or install the skill that teaches an agent to use heeded."),
     },
     "Can I trust the evidence?": {
-        "doctor": LazyCommand("diagnostics", "Which sources are configured, and which really deliver."),
-        "agents": LazyCommand("diagnostics", "The stages that each agent's sources can show."),
+        "doctor": LazyCommand("diagnostics", "Check which sources are configured, and which deliver data."),
+        "agents": LazyCommand("diagnostics", "Show which stages of a run each agent's sources record."),
         "audit": LazyCommand("diagnostics", "Check the evidence, and say what it can support."),
         "sandbox": LazyCommand("sandbox", "Test the isolation of the sandbox that agents run in."),
     },
@@ -82,9 +82,9 @@ QUESTIONS = {
     "How do I share or remove data?": {
         "export": LazyCommand("exchange", "Write runs as ATIF, OTLP, CSV, JSON Lines or a bundle."),
         "snapshot": LazyCommand("exchange", "Freeze a dataset, with a manifest of digests."),
-        "privacy": LazyCommand("privacy", "Excluded projects and the retention period."),
+        "privacy": LazyCommand("privacy", "Exclude projects, or set how long history is kept."),
         "forget": LazyCommand("privacy", "Remove sessions from the store for good."),
-        "uninstall": LazyCommand("privacy", "Remove all that heeded wrote."),
+        "uninstall": LazyCommand("privacy", "Remove heeded's hooks and data."),
     },
 }
 COMMANDS = {name: entry for commands in QUESTIONS.values() for name, entry in commands.items()}

@@ -16,29 +16,35 @@ from heeded.document import Document
 from heeded.util.errors import HeededError
 
 COMMANDS = {
-    "ask": LazyCommand("advisor", "The add-ons that fit a piece of work, with reasons."),
+    "ask": LazyCommand("advisor", "Recommend add-ons for a piece of work, with reasons."),
     "outcome": LazyCommand("advisor", "Say whether an advised add-on was useful."),
-    "log": LazyCommand("advisor", "What was advised, what was used, and the feedback."),
-    "tick": LazyCommand("advisor_upkeep", "For cron or CI: consult each surface, and judge observers' reports."),
-    "review": LazyCommand("advisor_upkeep", "Gaps in your surfaces, and proposals to bind, unbind or study."),
+    "log": LazyCommand("advisor", "List what was recommended, what was used, and the feedback."),
+    "tick": LazyCommand("advisor_upkeep", "For cron or CI: get advice for each surface, and judge observers."),
+    "review": LazyCommand("advisor_upkeep", "Find gaps in your surfaces, and propose changes or studies."),
 }
 
-advisor_command = LazyGroup("advisor", help="What to use next, and what came of it.", lazy=COMMANDS)
+advisor_command = LazyGroup(
+    "advisor",
+    help="Recommend add-ons for a piece of work, and track whether the advice was used and useful.",
+    lazy=COMMANDS,
+)
 
 
 @click.command("ask")
 @click.argument("text")
 @click.option(
-    "--surface", metavar="NAME", help="The place of work that settings.toml binds add-ons to, such as nightly:triage."
+    "--surface",
+    metavar="NAME",
+    help="The surface to advise: a named workflow that settings.toml binds add-ons to, such as nightly:triage.",
 )
 @click.option(
     "--limit",
     metavar="N",
     type=click.IntRange(1),
     default=DEFAULT_CANDIDATE_LIMIT,
-    help="The most candidates, besides those that the surface binds.",
+    help="How many add-ons to recommend at most, besides those bound to the surface.",
 )
-@click.option("--no-record", is_flag=True, help="Leave no match in the advice log.")
+@click.option("--no-record", is_flag=True, help="Do not record this advice in the log.")
 @json_option
 def ask_command(text: str, surface: str | None, limit: int, no_record: bool, as_json: bool) -> None:
     """Rank the add-ons that fit the work that TEXT describes. The text itself is never stored."""
@@ -56,12 +62,12 @@ def ask_command(text: str, surface: str | None, limit: int, no_record: bool, as_
 @click.command("outcome")
 @click.argument("match", metavar="ID")
 @click.argument("addon")
-@click.option("--useful", is_flag=True, help="It was useful.")
-@click.option("--not-useful", is_flag=True, help="It was not.")
-@click.option("--evidence", required=True, help="What shows it. This is stored, with secrets hidden.")
-@click.option("--judge", metavar="NAME", default=DEFAULT_JUDGE, help="Who says so.")
-@click.option("--artifact", metavar="FILE", type=click.Path(path_type=Path), help="A file that supports it.")
-@click.option("--replace", is_flag=True, help="Withdraw what this judge said of this candidate before.")
+@click.option("--useful", is_flag=True, help="The add-on was useful.")
+@click.option("--not-useful", is_flag=True, help="The add-on was not useful.")
+@click.option("--evidence", required=True, help="What your feedback is based on. It is stored, with secrets redacted.")
+@click.option("--judge", metavar="NAME", default=DEFAULT_JUDGE, help="Who gives the feedback.")
+@click.option("--artifact", metavar="FILE", type=click.Path(path_type=Path), help="A file that supports the feedback.")
+@click.option("--replace", is_flag=True, help="Replace this judge's earlier feedback on this recommendation.")
 @json_option
 def outcome_command(
     match: str,
@@ -74,7 +80,7 @@ def outcome_command(
     replace: bool,
     as_json: bool,
 ) -> None:
-    """Give feedback on one candidate of the match ID, which `heeded advisor ask` printed."""
+    """Say whether a recommended ADDON was useful. ID is the id that `heeded advisor ask` printed."""
     if useful == not_useful:
         raise HeededError("Say which it was: give either --useful or --not-useful")
     with open_scanned_store() as store:
@@ -86,11 +92,11 @@ def outcome_command(
 
 @click.command("log")
 @click.option("--surface", metavar="NAME", help="Only this surface and those below it.")
-@click.option("--addon", metavar="NAME", help="Only matches with this candidate.")
+@click.option("--addon", metavar="NAME", help="Only advice that recommended this add-on.")
 @limit_option
 @json_option
 def log_command(surface: str | None, addon: str | None, limit: int, as_json: bool) -> None:
-    """The matches of the last 90 days, with used and unused candidates side by side."""
+    """List the advice of the last 90 days, and compare the recommended add-ons that were and were not used."""
     with open_history() as (place, store, _):
         log = read_advice_log(store, datetime.now(UTC), surface=surface, addon=addon)
     print_answer(as_json, log, lambda: build_log_document(log, limit or None), place)

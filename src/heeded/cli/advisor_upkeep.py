@@ -23,9 +23,11 @@ from heeded.cli.output import print_answer
 )
 @json_option
 def tick_command(budget: float, as_json: bool) -> None:
-    """Judge each observer's report, and consult each surface. Exits 0 whatever fails.
+    """For cron or CI: get advice for each surface in settings.toml, and judge the reports of observer add-ons.
 
-    HEEDED_TICK_OFF=1, or a file tick.off in the data folder, turns it off.
+    It exits 0 even if something fails.
+
+    To turn it off, set HEEDED_TICK_OFF=1 or create the file tick.off in the data folder.
     """
     place = get_current_place()
     answer = run_tick(place.data, place.environment, datetime.now(UTC), budget)
@@ -36,7 +38,7 @@ def tick_command(budget: float, as_json: bool) -> None:
 @limit_option
 @json_option
 def review_command(limit: int, as_json: bool) -> None:
-    """Gaps in your surfaces, and proposals to bind, unbind or study, each with its evidence. Edits nothing."""
+    """Find gaps in your surfaces, and propose add-ons to bind, unbind or study, with evidence. Edits nothing."""
     place = get_current_place()
     with open_scanned_store() as store:
         answer = build_review(store, AddonAdvisor(store, place.environment), datetime.now(UTC))

@@ -24,9 +24,9 @@ from heeded.util.prerequisites import require_extra
 @click.command("mcp")
 @json_option
 def mcp_command(as_json: bool) -> None:
-    """Answer an agent over MCP, on standard input and output. The project is the working directory.
+    """Run heeded's MCP server on standard input and output. The project is the working directory.
 
-    With --json it prints the entry for an agent's list of servers, and ends.
+    With --json, print the entry for an agent's list of MCP servers, and exit.
     """
     require_extra("mcp", "The MCP server")
     if as_json:
@@ -49,7 +49,7 @@ _SKILL_FOLDER = Path(__file__).parent.parent / "skills" / "heeded"
     "agent",
     metavar="AGENT",
     type=AGENT_CHOICE,
-    help="Put it into this project, where that agent looks.",
+    help="Install the skill in this project, in the folder that this agent reads.",
 )
 @json_option
 def skill_command(agent: str | None, as_json: bool) -> None:

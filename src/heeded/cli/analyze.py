@@ -28,39 +28,55 @@ def _parse_guardrail(text: str) -> GuardrailLimit:
 
 @click.command("analyze")
 @click.argument("paths", metavar="ROWS...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--metric", metavar="COLUMN", help="What to compare. Harbor jobs and eval results have their own.")
+@click.option(
+    "--metric", metavar="COLUMN", help="The column to compare. Harbor jobs and eval results have a default one."
+)
 @click.option("--control", metavar="ARM", help="The baseline. Every other arm is compared with it.")
 @click.option(
     "--min-effect",
     type=_parse_effect_size,
     metavar="X",
     default="0.1",
-    help="The least change that matters: 0.1 is 10 points of a rate, or 10% of an amount.",
+    help="The smallest change that matters: 0.1 is 10 points of a rate, or 10% of an amount.",
 )
-@click.option("--lower-is-better/--higher-is-better", default=None, help="Needed where the metric's name does not say.")
+@click.option(
+    "--lower-is-better/--higher-is-better",
+    default=None,
+    help="Which direction is good. Needed if the metric's name does not make it clear.",
+)
 @click.option(
     "--scope",
     type=click.Choice(get_args(InferenceScope)),
     default="general",
-    help="Decide for tasks like these, or for exactly these.",
+    help="Give a verdict on tasks like these (general), or on exactly these (fixed).",
 )
 @click.option(
-    "--metric-type", type=click.Choice(get_args(MetricType)), help="By default, 0 and 1 or a score is a rate."
+    "--metric-type",
+    type=click.Choice(get_args(MetricType)),
+    help="How to treat the metric. By default a score, or a column of 0 and 1, is a rate.",
 )
-@click.option("--passed", metavar="COLUMN", help="Compare amounts among the trials that passed.")
-@click.option("--cost", "costs", metavar="COLUMN", multiple=True, help="Also describe this amount. Repeatable.")
+@click.option(
+    "--passed",
+    metavar="COLUMN",
+    help="The column that says which trials passed. Amounts are then compared among those only.",
+)
+@click.option("--cost", "costs", metavar="COLUMN", multiple=True, help="Also report this column as a cost. Repeatable.")
 @click.option(
     "--guardrail",
     "guardrails",
     type=_parse_guardrail,
     metavar="COLUMN:LIMIT",
     multiple=True,
-    help="A rise or fall that means harm, as cost:+20% or success:-0.05. Repeatable.",
+    help="A change in another column that counts as harm, such as cost:+20% or success:-0.05. Repeatable.",
 )
 @click.option("--task", metavar="COLUMN", default="task", help="The column that names the task.")
 @click.option("--arm", metavar="COLUMN", default="arm", help="The column that names the arm.")
-@click.option("--stratum", metavar="COLUMN", help="Groups of tasks, such as repositories, that weigh the same.")
-@click.option("--error", metavar="COLUMN", help="Leave unscored the trials that this column marks.")
+@click.option(
+    "--stratum",
+    metavar="COLUMN",
+    help="The column that groups tasks, such as by repository. Each group gets equal weight.",
+)
+@click.option("--error", metavar="COLUMN", help="Do not score the trials that this column marks as errors.")
 @click.option(
     "--method",
     type=click.Choice(get_args(IntervalMethod)),
@@ -75,7 +91,7 @@ def _parse_guardrail(text: str) -> GuardrailLimit:
 def analyze_command(
     paths: tuple[Path, ...], plot: Path | None, every_task: bool, yes: bool, as_json: bool, **asked: Any
 ) -> None:
-    """Whether an arm helps, harms or has no effect, or the trials cannot tell.
+    """Decide from a table of trials whether an arm helps, harms or has no effect, or that the trials cannot tell.
 
     ROWS is CSV, TSV, a workbook or JSON Lines with a row for each trial, a Harbor job folder, skill-creator's
     benchmark.json, or the results of Claude Code's plugin evals. An empty cell is unmeasured.

@@ -29,23 +29,29 @@ _ALL = "*"
 
 @click.command("catalog")
 @click.argument("folder", required=False, type=click.Path(path_type=Path))
-@click.option("--agent", type=AGENT_CHOICE, help="Judge for this agent alone.")
+@click.option("--agent", type=AGENT_CHOICE, help="Check the add-ons for this agent only.")
 @click.option("--all", "everything", is_flag=True, help="List every add-on and finding, not only one screen.")
-@click.option("--cost", "only_cost", is_flag=True, help="Only each agent's context cost, budget and saving.")
-@click.option("--unused", is_flag=True, help="Rank what each agent could do without, by cost, with the evidence.")
+@click.option(
+    "--cost",
+    "only_cost",
+    is_flag=True,
+    help="Show only each agent's context cost, its budget, and what removing unused add-ons saves.",
+)
+@click.option("--unused", is_flag=True, help="Rank each agent's unused add-ons by cost, with the evidence.")
 @click.option(
     "--switch-off",
     metavar="[NAMES]",
     is_flag=False,
     flag_value=_ALL,
-    help="In the settings of --agent: these skills, with commas between them, or all that can go.",
+    help="Switch these comma-separated skills off in the settings of --agent. Without NAMES, all that --unused says "
+    "can go.",
 )
 @click.option(
     "--switch-on",
     metavar="[NAMES]",
     is_flag=False,
     flag_value=_ALL,
-    help="Switch these on, or all that heeded switched off.",
+    help="Switch these skills back on. Without NAMES, all that heeded switched off.",
 )
 @make_yes_option("Switch without asking.")
 @click.option("--check", is_flag=True, help="Exit 1 if there is an error. The history is not read.")

@@ -28,9 +28,9 @@ model_options = combine_options(
         "--dialect",
         type=click.Choice(["openai-chat", "anthropic"]),
         default="openai-chat",
-        help="The API that the endpoint speaks.",
+        help="The endpoint's API format.",
     ),
-    click.option("--key-env", metavar="NAME", help="The variable that holds the endpoint's key."),
+    click.option("--key-env", metavar="NAME", help="The environment variable that holds the endpoint's API key."),
     click.option(
         "--timeout",
         metavar="SECONDS",
@@ -43,7 +43,7 @@ model_options = combine_options(
         metavar="N",
         type=click.FloatRange(0, min_open=True),
         default=DEFAULT_USD,
-        help="The most US dollars to spend on the question.",
+        help="Budget for the question, in US dollars.",
     ),
 )
 
@@ -65,18 +65,32 @@ def _pop_model_options(options: dict[str, Any]) -> ClaimModelEndpoint | None:
 
 @click.command("claim")
 @click.argument("text")
-@click.option("--kind", required=True, metavar="KIND", help="descriptive, source_attribution or effect.")
-@click.option("--addon", required=True, metavar="NAME", shell_complete=complete_addon, help="The add-on it is about.")
-@click.option("--addon-kind", type=click.Choice(get_args(AddonKind)), help="Where two add-ons share the name.")
-@click.option("--agent", metavar="NAME", help="Only evidence from this agent.")
-@click.option("--version", metavar="DIGEST", help="The add-on's version. By default, the one in use.")
-@click.option("--direction", metavar="WAY", help="Of an effect: helps (the default), harms or no_effect.")
 @click.option(
-    "--change", metavar="WHAT", default="added", help="Of an effect: whether the add-on is added, removed or changed."
+    "--kind", required=True, metavar="KIND", help="The kind of claim: descriptive, source_attribution or effect."
 )
-@click.option("--tasks", metavar="SCOPE", default="general", help="general, or fixed for the study's own tasks only.")
-@click.option("--metric", metavar="NAME", help="The effect is on this metric.")
-@click.option("--studied-model", metavar="NAME", help="The effect is with this model.")
+@click.option(
+    "--addon", required=True, metavar="NAME", shell_complete=complete_addon, help="The add-on that the claim is about."
+)
+@click.option(
+    "--addon-kind", type=click.Choice(get_args(AddonKind)), help="The add-on's kind, if two add-ons share the name."
+)
+@click.option("--agent", metavar="NAME", help="Use only evidence from this agent.")
+@click.option("--version", metavar="DIGEST", help="The add-on's version. By default, the one in use.")
+@click.option("--direction", metavar="WAY", help="The effect that is claimed: helps (the default), harms or no_effect.")
+@click.option(
+    "--change",
+    metavar="WHAT",
+    default="added",
+    help="What has the claimed effect: the add-on being added, removed or changed.",
+)
+@click.option(
+    "--tasks",
+    metavar="SCOPE",
+    default="general",
+    help="The tasks that the claim covers: general, or fixed for only the study's own.",
+)
+@click.option("--metric", metavar="NAME", help="The metric that the claimed effect is on.")
+@click.option("--studied-model", metavar="NAME", help="The model that the claimed effect is for.")
 @model_options
 @click.option(
     "--shadow-rate",
@@ -85,13 +99,13 @@ def _pop_model_options(options: dict[str, Any]) -> ClaimModelEndpoint | None:
     default=round(SHADOW_RATE * 100),
     help="The share of other claims that the model reads too, only to measure how often it agrees.",
 )
-@click.option("--seed", metavar="N", type=int, default=0, help="Draws the claims for --shadow-rate.")
+@click.option("--seed", metavar="N", type=int, default=0, help="Random seed for --shadow-rate.")
 @json_option
 def claim_command(studied_model: str | None, shadow_rate: int, seed: int, as_json: bool, **options: Any) -> None:
-    """Whether the evidence allows a claim, and the strongest sentence that it does allow. Exits 1 if denied.
+    """Check whether the evidence supports a claim, and print the strongest statement that it does support.
 
-    The ruling is on --kind and --direction. Only a model named with --endpoint reads TEXT. It can deny a claim that
-    rests on a description alone.
+    The ruling depends on --kind and --direction. TEXT is read only by a model named with --endpoint, which can deny a
+    claim that rests on a description alone. Exits 1 if the claim is denied.
     """
     reviewer = _pop_model_options(options)
     with open_history() as (place, store, _):

@@ -137,14 +137,16 @@ AGENT_CHOICE = click.Choice(list_agent_names(), case_sensitive=False)
 _FILTERS = {
     "agent": click.option("--agent", type=AGENT_CHOICE, help="Only this agent."),
     "project": click.option(
-        "--project", metavar="FOLDER", help="Only this folder and those below it, or a folder's name."
+        "--project",
+        metavar="FOLDER",
+        help="Only sessions in this folder or below it. A folder's name alone also works.",
     ),
     "addon": click.option("--addon", metavar="NAME", shell_complete=complete_addon, help="Only this add-on or plugin."),
     "status": click.option(
         "--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only runs with this status."
     ),
-    "since": click.option("--since", metavar="WHEN", help="From this day or time, such as 2026-03-01 or 7d."),
-    "until": click.option("--until", metavar="WHEN", help="Through this day, or up to this time."),
+    "since": click.option("--since", metavar="WHEN", help="Only from this day or time on, such as 2026-03-01 or 7d."),
+    "until": click.option("--until", metavar="WHEN", help="Only up to this time, or to the end of this day."),
 }
 
 

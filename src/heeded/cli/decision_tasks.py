@@ -31,7 +31,7 @@ from heeded.util.errors import HeededError
 @add_trust_options
 @json_option
 def task_command(folder: Path, name: str | None, authors: tuple[str, ...], signed: bool, as_json: bool) -> None:
-    """Make a task a decision task: freeze the records that precede it, and lay out what you must write."""
+    """Turn TASK into a decision task: freeze the records that precede it, and say which files you must write."""
     if not folder.is_dir():
         raise HeededError(f"There is no folder {folder}. Name a task's folder, as `heeded study tasks` writes them.")
     task = load_task(folder.resolve())
@@ -46,10 +46,15 @@ _SHARE = click.FloatRange(0, 1)
 @click.argument("names", metavar="REPO[@REV]...", nargs=-1, required=True)
 @click.option("--test-command", metavar="CMD", help="Also run each candidate's tests, as `heeded study tasks` does.")
 @mining_options
-@click.option("--study", metavar="DIR", type=click.Path(path_type=Path), help="Also count its qualified tasks.")
-@click.option("--baseline", metavar="P", type=_SHARE, default=0.4, help="The control's rate of passing.")
-@click.option("--effect", metavar="X", type=_SHARE, default=0.2, help="The true rise in that rate.")
-@click.option("--min-effect", metavar="X", type=_SHARE, default=0.1, help="The least rise that matters.")
+@click.option(
+    "--study",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Also count the tasks of this study that passed its check.",
+)
+@click.option("--baseline", metavar="P", type=_SHARE, default=0.4, help="The pass rate that you expect of the control.")
+@click.option("--effect", metavar="X", type=_SHARE, default=0.2, help="The rise in the pass rate to detect.")
+@click.option("--min-effect", metavar="X", type=_SHARE, default=0.1, help="The smallest rise that matters.")
 @click.option(
     "--repeats", metavar="K", type=click.IntRange(1, MAX_REPEATS), default=3, help="Trials of each task in each arm."
 )
@@ -75,7 +80,7 @@ def census_command(
     backend: Literal["bubblewrap", "plain"],
     as_json: bool,
 ) -> None:
-    """Count the decision tasks that repositories could yield, against what a study needs. Exits 1 if too few."""
+    """Count the decision tasks that repositories could yield. Exits 1 if they are too few for a study."""
     from heeded.decisions.tasks.census import build_census
     from heeded.stats.power import validate_design
 

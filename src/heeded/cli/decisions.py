@@ -27,10 +27,10 @@ from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
 COMMANDS = {
-    "list": LazyCommand("decisions", "The active records of a file or folder. This is the default."),
+    "list": LazyCommand("decisions", "List the active records of a file or folder. This is the default."),
     "hook": LazyCommand("decisions", "Show an agent the records of each file that it reads or edits here."),
     "census": LazyCommand("decision_tasks", "Count the decision tasks that repositories could yield."),
-    "task": LazyCommand("decision_tasks", "Make a task a decision task, for a study."),
+    "task": LazyCommand("decision_tasks", "Turn a study's task into a decision task."),
 }
 
 
@@ -45,7 +45,7 @@ class _PathFirstGroup(LazyGroup):
 
 decisions_command = _PathFirstGroup(
     "decisions",
-    help="What your commits ruled out, and why. For one file or folder, run: heeded decisions PATH",
+    help="Show what your commits ruled out, and why. For one file or folder, run: heeded decisions PATH",
     lazy=COMMANDS,
     default="list",
     copying=("census",),
@@ -54,8 +54,8 @@ decisions_command = _PathFirstGroup(
 
 def add_trust_options(command: F) -> F:
     """Add the options that say whose records are directives. They give `resolve_trust` its `authors` and `signed`."""
-    authors = "Whose records may be directives; repeatable. Replaces git's heeded.trustedAuthor."
-    signed = "A directive also needs a verified signature, as with git's heeded.requireSignature."
+    authors = "An author whose records may instruct an agent. Repeatable. Replaces git's heeded.trustedAuthor."
+    signed = "Such a record must also have a verified signature, as with git's heeded.requireSignature."
     command = click.option("--require-signature", "signed", is_flag=True, help=signed)(command)
     return click.option("--trusted-author", "authors", metavar="ADDRESS", multiple=True, help=authors)(command)
 
@@ -71,10 +71,10 @@ _MAX_PROBLEMS = 5
 
 @click.command("list")
 @click.argument("path", default=".", type=click.Path(path_type=Path, readable=False))
-@click.option("--all", "everything", is_flag=True, help="Also superseded and expired records, and every problem.")
-@click.option("--at", "rev", metavar="REV", default="HEAD", help="As of this commit.")
+@click.option("--all", "everything", is_flag=True, help="Also list superseded and expired records, and every problem.")
+@click.option("--at", "rev", metavar="REV", default="HEAD", help="List the records as of this commit.")
 @click.option(
-    "--on", type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", help="The day that decides expiry. By default today."
+    "--on", type=click.DateTime(["%Y-%m-%d"]), metavar="DAY", help="Judge expiry as of this day. By default today."
 )
 @click.option("--max-commits", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Read only the newest N commits.")
 @add_trust_options
@@ -89,7 +89,7 @@ def list_command(
     signed: bool,
     as_json: bool,
 ) -> None:
-    """The decision records of a file or folder, from trailers and git notes, following renames."""
+    """List the decision records of a file or folder, from commit trailers and git notes, following renames."""
     place = locate_in_repository(path)
     index = build_index(place.top, rev, resolve_trust(place.top, authors, signed), max_commits=max_commits)
     name = place.resolve_name(index)
@@ -123,9 +123,9 @@ def list_command(
     metavar="TOKENS",
     type=click.IntRange(MIN_RECORD_TOKENS, MAX_RECORD_TOKENS),
     default=DEFAULT_BUDGET,
-    help="The most tokens to add to one tool call.",
+    help="Limit on the tokens that the hook adds to one tool call.",
 )
-@click.option("--remove", is_flag=True, help="Take the hook out of those agents, or of all.")
+@click.option("--remove", is_flag=True, help="Remove the hook from the named agents, or from all.")
 @yes_option
 @json_option
 def hook_command(names: tuple[str, ...], budget: int, remove: bool, yes: bool, as_json: bool) -> None:

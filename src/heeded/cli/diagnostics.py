@@ -19,7 +19,7 @@ from heeded.store.database import mark_if_corrupt
 @click.command("doctor")
 @json_option
 def doctor_command(as_json: bool) -> None:
-    """Check which sources are configured, and which really deliver. Exits 1 if one is silent or broken."""
+    """Check which sources are configured, and which deliver data. Exits 1 if one is silent or broken."""
     mark_if_corrupt(get_current_place().data)
     with open_history() as (place, store, _):
         answer = check_health(store, place.environment)
@@ -31,7 +31,7 @@ def doctor_command(as_json: bool) -> None:
 @click.option("--agent", type=AGENT_CHOICE, help="Only this agent, in detail.")
 @json_option
 def agents_command(agent: str | None, as_json: bool) -> None:
-    """For each agent and source: the stages that it can show, and whether that was verified or is assumed."""
+    """Show which stages of a run each agent's sources record, and whether that was verified or is assumed."""
     with open_history() as (place, store, _):
         answer = list_agent_abilities(store, agent)
     print_answer(as_json, answer, lambda: build_agents_document(answer, bool(agent)), place)
@@ -43,16 +43,16 @@ def agents_command(agent: str | None, as_json: bool) -> None:
     "agents",
     multiple=True,
     type=AGENT_CHOICE,
-    help="An agent to compare; repeat it. The default is each that has a session.",
+    help="An agent to compare. Repeatable. By default, every agent that has a session.",
 )
 @click.option("--project", metavar="FOLDER", help="Compare only in this folder and those below it.")
 @click.option("--addon", metavar="NAME", help="Compare only on this add-on or plugin.")
 @click.option("--since", metavar="WHEN", help="Compare from this day or time.")
-@click.option("--until", metavar="WHEN", help="Compare through this day, or up to this time.")
+@click.option("--until", metavar="WHEN", help="Compare up to this time, or to the end of this day.")
 @limit_option
 @json_option
 def audit_command(agents: tuple[str, ...], limit: int, as_json: bool, **given: Any) -> None:
-    """Check the whole store for contradictions, and say what a comparison of agents could rest on.
+    """Check the whole store for contradictions, and say whether it has enough evidence to compare agents.
 
     Exits 1 if it finds an error.
     """

@@ -38,7 +38,7 @@ from heeded.util.text import pluralize
 @click.option(
     "--agent",
     type=AGENT_CHOICE,
-    help="Whose files these are, where they do not say. Hook payloads need it.",
+    help="The agent that wrote the files, if they do not say. Required for hook payloads.",
 )
 @json_option
 def import_command(paths: tuple[Path, ...], agent: str | None, as_json: bool) -> None:
@@ -63,11 +63,15 @@ def import_command(paths: tuple[Path, ...], agent: str | None, as_json: bool) ->
 @click.command("export")
 @click.argument("kind", metavar="FORMAT", type=click.Choice(EXPORT_FORMATS, case_sensitive=False))
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="The file to write, or for ATIF a folder.")
-@click.option("--endpoint", metavar="URL", help="Send OTLP there. Only what it has not received yet is sent.")
+@click.option(
+    "--endpoint", metavar="URL", help="Send OTLP to this endpoint. Only what it has not yet received is sent."
+)
 @click.option("--again", is_flag=True, help="Also send what the endpoint has received before.")
 @click.option("--content", is_flag=True, help="Add the start of each prompt and reply, with secrets redacted.")
-@click.option("--no-evidence", is_flag=True, help="Leave out the events that let heeded import the same runs.")
-@click.option("--new-secret", is_flag=True, help="Replace the secret that keys aliases. All aliases change.")
+@click.option("--no-evidence", is_flag=True, help="Leave out the events that heeded needs to import these runs again.")
+@click.option(
+    "--new-secret", is_flag=True, help="Replace the secret that aliases are derived from. All aliases change."
+)
 @click.option("--session", metavar="ID", help="Only the sessions whose id starts with this.")
 @filter_options
 @make_yes_option("Replace existing files, or the secret, without asking.")
@@ -87,8 +91,8 @@ def export_command(
 ) -> None:
     """Write history as atif, otlp, csv, jsonl or a bundle, to stdout unless --out or --endpoint is given.
 
-    A bundle is for a teammate: it holds no content, and hosts, paths and tasks are aliases. OTLP is JSON, or protobuf
-    when the file's name ends in .pb.
+    A bundle is for a teammate: it has no prompts, replies or tool output, and hosts, paths and tasks are replaced by
+    aliases. OTLP is JSON, or protobuf when the file's name ends in .pb.
     """
     filters, place = parse_filters(**given), get_current_place()
     if endpoint and (kind != "otlp" or out):
@@ -170,7 +174,12 @@ def _send_to_endpoint(
 @click.command("snapshot")
 @click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
 @filter_options
-@click.option("--leave-out-changing", "leave_out", is_flag=True, help="Freeze the rest, and list what was left out.")
+@click.option(
+    "--leave-out-changing",
+    "leave_out",
+    is_flag=True,
+    help="Leave out the sessions that are still changing, and list them.",
+)
 @click.option(
     "--wait",
     metavar="SECONDS",
@@ -181,7 +190,7 @@ def _send_to_endpoint(
 @click.option("--verify", is_flag=True, help="Check the snapshot in FOLDER against its manifest.")
 @json_option
 def snapshot_command(folder: Path, leave_out: bool, wait: int, verify: bool, as_json: bool, **given: Any) -> None:
-    """Freeze sessions, runs and outcomes in FOLDER. Exits 1 while their sources are still changing."""
+    """Write a verifiable copy of sessions, runs and outcomes to FOLDER. Exits 1 if their sources are changing."""
     place = get_current_place()
     if verify:
         saved, faults = verify_snapshot(folder)

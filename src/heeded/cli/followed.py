@@ -26,11 +26,13 @@ from heeded.util.redaction import redact
     "--rules",
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help="Use this file of rules, not the one beside its text.",
+    help="Read the rules from this file instead of the one beside the add-on.",
 )
-@click.option("--suggest", is_flag=True, help="Print draft rules from its text. Nothing is written.")
-@click.option("--accept", "ids", metavar="ID", multiple=True, help="Make this draft a rule, or `all`. Repeatable.")
-@click.option("--all", "everything", is_flag=True, help="List every version, break and unchecked sentence.")
+@click.option("--suggest", is_flag=True, help="Print rules drafted from the add-on's text. Nothing is written.")
+@click.option(
+    "--accept", "ids", metavar="ID", multiple=True, help="Accept this draft as a rule, or `all` of them. Repeatable."
+)
+@click.option("--all", "everything", is_flag=True, help="List every version, violation and unchecked sentence.")
 @build_filter_options("addon")
 @study_option
 @json_option
@@ -44,10 +46,9 @@ def followed_command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Whether the rules of the skill or instruction file NAME were kept.
+    """Check whether the agent kept the rules of the skill or instruction file NAME, which may also be a path.
 
-    They are in SKILL.rules.toml beside a SKILL.md, and in AGENTS.rules.toml beside an AGENTS.md.
-    NAME may also be a path.
+    Rules are read from SKILL.rules.toml beside a SKILL.md, or from AGENTS.rules.toml beside an AGENTS.md.
     """
     filters = parse_filters(**given)
     with open_history(study=study) as (place, store, _):

@@ -38,7 +38,10 @@ def scan_command(log: bool, limit: int, as_json: bool) -> None:
 @click.command("runs")
 @list_options
 def runs_command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None:
-    """List runs, newest first. A run is one skill, MCP server or tool at work for one actor in one turn."""
+    """List runs, newest first.
+
+    A run is the use of one skill, MCP server or tool in one turn, by the main agent or by one subagent.
+    """
     filters = parse_filters(**given)
     with open_history(study=study) as (place, store, _):
         runs = list_runs(store, filters)
@@ -53,7 +56,7 @@ def runs_command(limit: int, study: Path | None, as_json: bool, **given: Any) ->
 @click.command("sessions")
 @list_options
 def sessions_command(limit: int, study: Path | None, as_json: bool, **given: Any) -> None:
-    """List sessions, newest first. "tokens in" includes cached input; --json keeps the kinds apart."""
+    """List sessions, newest first. "tokens in" includes cached input, which --json counts separately."""
     filters = parse_filters(**given)
     with open_history(study=study) as (place, store, _):
         sessions = list_sessions(store, filters)

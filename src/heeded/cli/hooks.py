@@ -13,12 +13,12 @@ from heeded.ingest.hooks.installation import HookPlan, apply_hook_plans, inspect
 from heeded.ingest.hooks.script import get_hook_setup, list_agents_with_hooks
 from heeded.util.errors import HeededError
 
-_agent_option = click.option("--agent", "names", metavar="NAME", multiple=True, help="Only this agent; repeatable.")
+_agent_option = click.option("--agent", "names", metavar="NAME", multiple=True, help="Only this agent. Repeatable.")
 
 
 @click.group("hooks")
 def hooks_command() -> None:
-    """A hook hands each event of an agent to heeded as it happens. It prints nothing and never blocks."""
+    """Manage the hook that sends an agent's events to heeded as they happen. It prints nothing and never blocks."""
 
 
 @hooks_command.command("install")
@@ -26,7 +26,7 @@ def hooks_command() -> None:
 @yes_option
 @json_option
 def install_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Add the hook to each agent that has a folder here, or to those named."""
+    """Add the hook to the named agents, or to every agent that has a folder in your home."""
     place = get_current_place()
     agents = _resolve_agents(names) or [
         agent
@@ -46,7 +46,7 @@ def install_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
 @yes_option
 @json_option
 def remove_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Take the hook out of every agent, or of those named."""
+    """Remove the hook from the named agents, or from all."""
     place = get_current_place()
     plans = [
         plan_removal(agent, place.environment, place.data)
@@ -59,7 +59,7 @@ def remove_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
 @_agent_option
 @json_option
 def status_command(names: tuple[str, ...], as_json: bool) -> None:
-    """Whether each agent would run the hook, and what waits or was dropped."""
+    """Show whether each agent would run the hook, and how many events are waiting or were dropped."""
     place = get_current_place()
     states = [
         inspect_hook(agent, place.environment, place.data)

@@ -24,15 +24,16 @@ from heeded.util.errors import HeededError
     is_flag=False,
     flag_value="trigger-cases.toml",
     type=click.Path(path_type=Path, dir_okay=False),
-    help="Show them whole, then add those you pick to this file of cases.  [default: trigger-cases.toml]",
+    help="Show the prompts in full, and add those you pick to this file of trigger cases. By default "
+    "trigger-cases.toml.",
 )
-@click.option("--pick", metavar="IDS", multiple=True, help="The ids to save, with commas between them, or all.")
+@click.option("--pick", metavar="IDS", multiple=True, help="The ids to save, separated by commas, or `all`.")
 @limit_option
 @json_option
 def missed_command(
     name: str, save: Path | None, pick: Sequence[str], limit: int, as_json: bool, **given: str | None
 ) -> None:
-    """Turns of your history in which the skill NAME was offered, and probably should have loaded."""
+    """List the turns in which the skill NAME was offered and not loaded, but probably should have been."""
     if pick and not save:
         raise HeededError("--pick chooses what to save. Add --save FILE.")
     filters = parse_filters(**given)

@@ -34,22 +34,28 @@ limit_option = click.option(
     type=click.IntRange(0),
     default=30,
     callback=lambda _context, _option, rows: min(rows, 2**31),
-    help="Rows to print; 0 for all. JSON has all.",
+    help="How many rows to print; 0 prints all. JSON always has every row.",
 )
 study_option = click.option(
     "--study",
     metavar="DIR",
     type=click.Path(path_type=Path),
-    help="The trials of this study, in place of your history.",
+    help="Read the trials of this study instead of your history.",
 )
 folder_argument = click.argument("folder", metavar="DIR", default=".", type=click.Path(path_type=Path))
 mining_options = combine_options(
     click.option(
-        "--setup", metavar="CMD", help="Installs what the tests need. Runs in each workspace, with the network."
+        "--setup",
+        metavar="CMD",
+        help="A command that installs what the tests need. It runs in each workspace, with network access.",
     ),
     click.option("--mount", "mounts", metavar="FOLDER", multiple=True, help="A folder that the tests can read."),
     click.option("--program", "programs", metavar="NAME", multiple=True, help="A program on PATH that the tests need."),
     click.option(
-        "--tests", "patterns", metavar="PATTERN", multiple=True, help="Test files, in place of the usual names."
+        "--tests",
+        "patterns",
+        metavar="PATTERN",
+        multiple=True,
+        help="A pattern that matches test files, used instead of the usual names.",
     ),
 )

@@ -30,12 +30,16 @@ from heeded.util.text import pluralize
 _task_option = click.option(
     "--task", metavar="KEY", help="Your name for the job. Runs that share it did the same task."
 )
-_verifier_option = click.option("--verifier", metavar="NAME", default=DEFAULT_VERIFIER, help="Who judged it.")
+_verifier_option = click.option(
+    "--verifier", metavar="NAME", default=DEFAULT_VERIFIER, help="The name of the verifier that judged the attempt."
+)
 
 
 @click.group("outcome")
 def outcome_command() -> None:
-    """A verifier's result reaches its runs through an attempt token, which heeded's hooks pass on.
+    """Record whether an agent's work passed a verifier, such as your tests.
+
+    The agent is launched with an attempt token, which heeded's hooks pass on. That links the result to its runs.
 
     \b
     heeded outcome run --task fix-login --verify 'make test' -- claude -p 'Fix the login'
@@ -60,7 +64,7 @@ def token_command(task: str | None, as_json: bool) -> None:
 @json_option
 @click.argument("agent", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run_command(task: str | None, verify: str | None, verifier: str, as_json: bool, agent: tuple[str, ...]) -> None:
-    """Launch an agent with a token, and record what --verify says.
+    """Launch an agent with an attempt token, then run --verify and record its result.
 
     Exits 1 if the verifier failed or, without one, if the agent did.
     """
@@ -101,13 +105,13 @@ def run_command(task: str | None, verify: str | None, verifier: str, as_json: bo
     help=f"The attempt's token. The default is ${ATTEMPT_VARIABLE}.",
 )
 @_verifier_option
-@click.option("--score", metavar="X", type=float, help="The verifier's number, if it gives one.")
+@click.option("--score", metavar="X", type=float, help="The verifier's score, if it gives one.")
 @_task_option
 @json_option
 def add_command(
     result: str, token: str | None, verifier: str, score: float | None, task: str | None, as_json: bool
 ) -> None:
-    """Record one result. A repeat is ignored, and a conflicting one exits 1."""
+    """Record one result. A duplicate is ignored. Exits 1 if it conflicts with an earlier result."""
     outcome = outcomes.build_outcome_from_token(token, parse_result(result), verifier, score, task)
     with open_scanned_store() as store:
         with store.write_transaction():
@@ -145,7 +149,7 @@ def import_command(files: tuple[BinaryIO, ...], as_json: bool) -> None:
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @json_option
 def task_command(key: str, runs: tuple[str, ...], as_json: bool) -> None:
-    """Give runs a task key, in place of any that they have."""
+    """Mark runs as doing the task KEY. This replaces any key that they have."""
     task = outcomes.validate_name(key, "task key")
     if not task:
         raise HeededError("The task key is empty. Give one such as fix-login.")

@@ -27,22 +27,34 @@ def _parse_strata(context: click.Context, option: click.Parameter, text: str | N
 @click.option("--repeats", type=_REPEATS, metavar="K", help="Trials of each task in each arm.")
 @click.option("--baseline", type=float, metavar="P", help="The control's rate, such as 0.4.")
 @click.option("--mean", type=_POSITIVE, metavar="M", help="The control's mean, for an amount such as cost.")
-@click.option("--sd", type=_SIZE, metavar="S", help="The SD between repeats of that amount, or of a score.")
-@click.option("--effect", type=float, metavar="X", help="Treatment minus control; for an amount, the relative change.")
+@click.option("--sd", type=_SIZE, metavar="S", help="The standard deviation between repeats, of an amount or a score.")
+@click.option(
+    "--effect",
+    type=float,
+    metavar="X",
+    help="The effect to detect: treatment minus control, or for an amount the relative change.",
+)
 @click.option("--min-effect", type=float, metavar="X", help="The smallest effect that matters.")
-@click.option("--lower-is-better/--higher-is-better", default=None, help="Whether a negative effect is the good one.")
-@click.option("--task-spread", type=float, metavar="SD", help="How tasks' rates differ, in logits. By default 0.")
-@click.option("--effect-spread", type=float, metavar="SD", help="How tasks' effects differ, in logits or logs.")
+@click.option("--lower-is-better/--higher-is-better", default=None, help="Which direction of the effect is good.")
+@click.option(
+    "--task-spread", type=float, metavar="SD", help="How much the rate varies between tasks, in logits. By default 0."
+)
+@click.option(
+    "--effect-spread",
+    type=float,
+    metavar="SD",
+    help="How much the effect varies between tasks, in logits for a rate or logs for an amount.",
+)
 @click.option(
     "--scope",
     type=click.Choice(get_args(InferenceScope)),
     default="general",
-    help="Plan for tasks like these, or for exactly these.",
+    help="Plan for a verdict on tasks like these (general), or on exactly these (fixed).",
 )
 @click.option(
     "--method", type=click.Choice(get_args(IntervalMethod)), default="t", help="How the interval is computed."
 )
-@click.option("--arms", type=int, default=2, metavar="N", help="Arms, with the control.")
+@click.option("--arms", type=int, default=2, metavar="N", help="The number of arms, including the control.")
 @click.option(
     "--strata", callback=_parse_strata, metavar="N|A,B,..", help="A number of equal strata, or their relative sizes."
 )
@@ -50,22 +62,30 @@ def _parse_strata(context: click.Context, option: click.Parameter, text: str | N
 @click.option("--task-cost", type=_SIZE, default=0.0, metavar="C", help="What writing one task costs.")
 @click.option("--max-tasks", type=_TASKS, metavar="N", help="The most tasks that the cheapest design may have.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the simulation.")
-@click.option("--pilot", type=click.Path(path_type=Path), multiple=True, metavar="ROWS", help="Trials to plan from.")
+@click.option(
+    "--pilot",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="ROWS",
+    help="A table of earlier trials to take the estimates from.",
+)
 @click.option("--metric", metavar="COLUMN", help="The pilot's metric.")
 @click.option(
-    "--metric-type", type=click.Choice(get_args(MetricType)), help="By default, 0 and 1 or a score is a rate."
+    "--metric-type",
+    type=click.Choice(get_args(MetricType)),
+    help="How to treat the metric. By default a score, or a column of 0 and 1, is a rate.",
 )
 @click.option("--control", metavar="ARM", help="The pilot's control arm.")
 @click.option("--task", metavar="COLUMN", help="The pilot's column of tasks.")
 @click.option("--arm", metavar="COLUMN", help="The pilot's column of arms.")
 @click.option("--stratum", metavar="COLUMN", help="The pilot's column of strata.")
-@click.option("--passed", metavar="COLUMN", help="Use an amount only where this column says pass.")
-@click.option("--error", metavar="COLUMN", help="Leave unscored the pilot's trials that this column marks.")
-@click.option("--cost", metavar="COLUMN", help="The pilot's column whose mean prices a trial.")
+@click.option("--passed", metavar="COLUMN", help="Use an amount only from the trials that this column marks as passed.")
+@click.option("--error", metavar="COLUMN", help="Do not score the pilot's trials that this column marks as errors.")
+@click.option("--cost", metavar="COLUMN", help="The pilot's column of costs. Its mean is taken as the cost of a trial.")
 @click.option("--pilot-repeats", type=_REPEATS, metavar="K", help="Repeats that the pilot was meant to have.")
 @json_option
 def power_command(as_json: bool, **given: Any) -> None:
-    """How many trials a question needs, before any is paid for.
+    """Estimate how many trials a study needs, before you pay for any.
 
     \b
     A rate:        heeded power --tasks 30 --repeats 3 --baseline 0.4 --effect 0.2 --min-effect 0.1

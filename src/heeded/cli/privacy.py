@@ -43,7 +43,7 @@ _remove_yes_option = make_yes_option("Remove what is stored without asking.")
 @json_option
 @click.pass_context
 def privacy_command(context: click.Context, as_json: bool) -> None:
-    """Show or change what heeded may store. A change also removes what is already stored."""
+    """Show or change what heeded may store. A stricter setting also removes what is already stored."""
     if context.invoked_subcommand is None:
         _apply_and_print(as_json)
 
@@ -66,7 +66,7 @@ def exclude_command(folders: tuple[str, ...], yes: bool, as_json: bool) -> None:
 @_folders_argument
 @json_option
 def include_command(folders: tuple[str, ...], as_json: bool) -> None:
-    """Lift an exclusion. Transcripts that remain are read again."""
+    """Stop excluding these folders. Transcripts that are still on disk are read again."""
     _apply_and_print(as_json, lambda store: privacy.include_folders(store, folders))
 
 
@@ -75,7 +75,7 @@ def include_command(folders: tuple[str, ...], as_json: bool) -> None:
 @_remove_yes_option
 @json_option
 def retain_command(period: str, yes: bool, as_json: bool) -> None:
-    """Keep history for so many days after its last activity."""
+    """Keep each session for this many days after its last activity."""
     days = _parse_retention_days(period)
 
     def change(store: HistoryStore) -> None:
@@ -89,7 +89,7 @@ def retain_command(period: str, yes: bool, as_json: bool) -> None:
 @_remove_yes_option
 @json_option
 def apply_command(yes: bool, as_json: bool) -> None:
-    """Agree to a hand edit of settings.toml that deletes history which cannot be read again."""
+    """Confirm a manual edit of settings.toml that permanently deletes stored history."""
 
     def change(store: HistoryStore) -> None:
         _confirm_removal(store, load_policy(store), yes)
@@ -137,8 +137,8 @@ def _apply_and_print(as_json: bool, change: Callable[[HistoryStore], None] | Non
 @click.command("forget")
 @click.argument("names", metavar="[SESSION_OR_RUN]...", nargs=-1)
 @filter_options
-@click.option("--all", "everything", is_flag=True, help="Every session in the store.")
-@make_yes_option("Do not ask.")
+@click.option("--all", "everything", is_flag=True, help="Forget every session in the store.")
+@make_yes_option("Remove the sessions without asking.")
 @json_option
 def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json: bool, **given: Any) -> None:
     """Remove whole sessions, by id or by filter. No scan, hook or import brings them back."""
@@ -169,7 +169,7 @@ def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json:
 @yes_option
 @json_option
 def uninstall_command(keep_data: bool, yes: bool, as_json: bool) -> None:
-    """Take the hooks out, stop the background process, and delete heeded's files from its data folder.
+    """Remove the hooks, stop the background process, and delete heeded's files from its data folder.
 
     The agents' transcripts stay, and so does every file that heeded did not write.
     """

@@ -37,7 +37,7 @@ _BASELINE = "heeded-baseline.json"
     "agents",
     multiple=True,
     type=AGENT_CHOICE,
-    help="Only this agent; may be repeated. By default, all that are installed.",
+    help="Probe only this agent. Repeatable. By default, all installed agents.",
 )
 @click.option("--load", metavar="NAME", help="Also activate this skill, and check its body and the files it names.")
 @click.option(
@@ -51,18 +51,18 @@ _BASELINE = "heeded-baseline.json"
     help="Exit 1 if an add-on reaches no agent, or arrives worse than in the baseline.",
 )
 @click.option(
-    "--model", metavar="NAME", help="The model that the agent is told to use. Its budgets may depend on that."
+    "--model", metavar="NAME", help="The model name to give the agent. The agent's context budgets may depend on it."
 )
 @click.option(
     "--timeout",
     metavar="SECONDS",
     type=click.FloatRange(0.1, 3600),
     default=DEFAULT_TIMEOUT_SECONDS,
-    help="The most time for one run of an agent.",
+    help="Time limit for one run of an agent.",
 )
-@click.option("--all", "in_full", is_flag=True, help="List every add-on, also where many had the same result.")
+@click.option("--all", "in_full", is_flag=True, help="List every add-on, even when many had the same result.")
 @backend_option
-@make_yes_option("Save without asking, also where the baseline then expects less.")
+@make_yes_option("Save without asking, even if that weakens the baseline.")
 @json_option
 def probe_command(
     agents: tuple[str, ...],
@@ -76,7 +76,7 @@ def probe_command(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Run your agents against a scripted model, and see what reaches it. No key, no cost."""
+    """Run your agents against a scripted model, and see which add-ons reach it. Needs no key, and costs nothing."""
     place = get_current_place()
     to_check, to_save = Path(check or _BASELINE), Path(save or _BASELINE)
     baseline = read_baseline(to_check) if check or (check is not None and to_check.exists()) else None

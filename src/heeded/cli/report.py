@@ -25,14 +25,18 @@ from heeded.util.errors import HeededError
 @filter_options
 @click.option("--all", "everything", is_flag=True, help="List every finding and add-on, not only one screen.")
 @click.option("--or-demo", is_flag=True, help="Show the demo if there is no history.")
-@click.option("--html", metavar="FILE", type=click.Path(path_type=Path), help="Write it as one self-contained page.")
-@click.option("--content", is_flag=True, help="With --html, add diffs and the requests of missed uses, redacted.")
+@click.option(
+    "--html", metavar="FILE", type=click.Path(path_type=Path), help="Write the report as one self-contained page."
+)
+@click.option(
+    "--content", is_flag=True, help="With --html, include diffs and the prompts of missed uses, with secrets redacted."
+)
 @replace_option
 @json_option
 def report_command(
     everything: bool, or_demo: bool, html: Path | None, content: bool, yes: bool, as_json: bool, **given: Any
 ) -> None:
-    """What needs attention, each add-on's figures, and what each agent cannot show."""
+    """Show what needs attention, each add-on's figures, and what each agent does not record."""
     filters = parse_filters(**given)
     if content and not html:
         raise HeededError("--content applies only to an HTML page. Add --html FILE, or leave it out.")

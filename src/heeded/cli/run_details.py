@@ -17,7 +17,7 @@ from heeded.reports.runs.documents import build_run_comparison_document, build_r
 @study_option
 @json_option
 def show_command(run: str, study: Path | None, as_json: bool) -> None:
-    """The stages and timeline of RUN, which is an id from `heeded runs` or the start of one."""
+    """Show the stages and timeline of RUN, which is an id from `heeded runs` or the start of one."""
     with open_history(study=study) as (place, store, _):
         answer = load_run_detail(store, run)
     print_answer(as_json, answer, lambda: build_run_document(answer), place)
@@ -28,7 +28,7 @@ def show_command(run: str, study: Path | None, as_json: bool) -> None:
 @click.argument("right", metavar="RUN")
 @json_option
 def compare_command(left: str, right: str, as_json: bool) -> None:
-    """Whether two runs can be compared, and the first stage at which they differ.
+    """Show whether two runs are comparable, and the first stage at which they differ.
 
     RUN is an id from `heeded runs`, or the start of one.
     """

@@ -29,20 +29,20 @@ backend_option = click.option(
     "--backend",
     type=click.Choice(BACKENDS, case_sensitive=False),
     default=BACKENDS[0],
-    help="The sandbox. plain gives a fresh home, and isolates nothing.",
+    help="The sandbox to use. plain only gives a fresh home folder, with no isolation.",
 )
 
 
 @click.group("sandbox")
 def sandbox_command() -> None:
-    """The sandbox that probes and studies run agents in."""
+    """Test the sandbox in which probes and studies run agents."""
 
 
 @sandbox_command.command("check")
 @backend_option
 @json_option
 def check_command(backend: str, as_json: bool) -> None:
-    """Test the sandbox's isolation from inside, with planted canaries. Exits 1 unless every check holds."""
+    """Test the sandbox's isolation from inside, with planted canaries. Exits 1 unless every check passes."""
     answer = check_isolation(open_backend(backend, os.environ), os.environ)
     record = msgspec.json.decode(encode_receipt(answer))
     print_answer(as_json, record, lambda: build_isolation_document(answer), get_current_place())
@@ -54,11 +54,13 @@ _HOME_PARENT = "/var/tmp"  # Codex does not work fully from a home below /tmp.
 
 @click.command("model")
 @click.argument("path", metavar="SCRIPT", type=click.Path(path_type=Path))
-@click.option("--agent", "name", metavar="NAME", help="The agent that will call it.")
+@click.option("--agent", "name", metavar="NAME", help="The agent that will call the scripted model.")
 @click.option(
     "--port", metavar="N", type=click.IntRange(0, 65535), default=0, help="The port, on loopback. 0 takes any free one."
 )
-@click.option("--seed", metavar="N", type=int, default=0, help="Decides the steps that have a chance.")
+@click.option(
+    "--seed", metavar="N", type=int, default=0, help="Random seed for the script's steps that have a probability."
+)
 @json_option
 def model_command(path: Path, name: str | None, port: int, seed: int, as_json: bool) -> None:
     """Serve the scripted model that a TOML file describes, and print how to run an agent against it."""

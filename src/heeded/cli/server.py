@@ -45,17 +45,21 @@ server_options = combine_options(
         "--host",
         metavar="ADDRESS",
         default="127.0.0.1",
-        help="The address to listen on. Beyond loopback, tokens are needed.",
+        help="The address to listen on. On any but loopback, clients need tokens.",
     ),
-    click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that clients call the server by."),
-    click.option("--require-tokens", is_flag=True, help="Ask for tokens from your own programs too."),
+    click.option(
+        "--allow-host", metavar="NAME", multiple=True, help="Another host name that clients may use for the server."
+    ),
+    click.option("--require-tokens", is_flag=True, help="Require tokens even from your own programs."),
 )
 
 
 @click.command("serve")
 @server_options
 @click.option(
-    "--new-token", type=click.Choice(["ingest", "read"]), help="Print a token in place of the earlier one, and exit."
+    "--new-token",
+    type=click.Choice(["ingest", "read"]),
+    help="Print a new token, which replaces the earlier one, and exit.",
 )
 @click.option(
     "--study",
@@ -63,7 +67,7 @@ server_options = combine_options(
     metavar="DIR",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="Add the folder of a study or a trigger measurement to those that are listed. Repeatable.",
+    help="Also list this study or trigger measurement on the Studies page. Repeatable.",
 )
 @json_option
 def serve_command(new_token: TokenPurpose | None, studies: tuple[Path, ...], as_json: bool, **options: Any) -> None:
@@ -117,7 +121,7 @@ def _announce_server(data: Path, as_json: bool, is_demo: bool, server: RunningSe
 def start_command(
     context: click.Context, port: int, host: str, allow_host: tuple[str, ...], require_tokens: bool, as_json: bool
 ) -> None:
-    """Serve and watch in the background, until `heeded stop` or a restart of the machine."""
+    """Run `heeded serve` in the background, until `heeded stop` or a restart of the machine."""
     place = get_current_place()
     earlier = daemon.find_running_server(place.data)
     if earlier:
@@ -152,7 +156,7 @@ def stop_command(as_json: bool) -> None:
 @click.command("status")
 @json_option
 def status_command(as_json: bool) -> None:
-    """Whether the server runs, and what each agent's sources have delivered."""
+    """Show whether the server is running, and what each agent's sources have delivered."""
     with open_history() as (place, store, _):
         answer = load_status(store)
     print_answer(as_json, answer, lambda: build_status_document(answer), place)
@@ -162,7 +166,7 @@ def status_command(as_json: bool) -> None:
 @filter_options
 @json_option
 def watch_command(as_json: bool, **given: Any) -> None:
-    """Print each run as it begins and changes, until Ctrl-C. With --json, each line is one run as it then stands."""
+    """Print each run as it begins and changes, until Ctrl-C. With --json, each line is a run's current state."""
     from heeded.ingest.watch import watch_and_scan  # It loads watchfiles.
 
     filters, place = parse_filters(**given), get_current_place()

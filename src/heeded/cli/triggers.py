@@ -43,28 +43,30 @@ from heeded.util.atomic_writes import SHARED_MODE
 from heeded.util.errors import HeededError
 
 _variant_flags = combine_options(
-    click.option("--description", "descriptions", multiple=True, metavar="TEXT", help="An arm with this description."),
+    click.option(
+        "--description", "descriptions", multiple=True, metavar="TEXT", help="Add an arm that uses this description."
+    ),
     click.option(
         "--catalog-size",
         "catalog_sizes",
         multiple=True,
         type=int,
         metavar="N",
-        help="An arm with so many generated skills beside it.",
+        help="Add an arm with N generated skills beside the add-on.",
     ),
     click.option(
         "--body",
         "bodies",
         multiple=True,
         type=click.Choice(get_args(SkillBodyForm), case_sensitive=False),
-        help="An arm with the skill in one file, or split into references.",
+        help="Add an arm with the skill in one file, or split into references.",
     ),
     click.option(
         "--wiring",
         "wirings",
         multiple=True,
         type=click.Choice(get_args(WiringMode), case_sensitive=False),
-        help="An arm in which an instruction file names it, or a hook nudges the model.",
+        help="Add an arm in which nothing, an instruction file or a hook points the model to the add-on.",
     ),
     click.option("--own-skills", is_flag=True, help="Put your other skills into every arm."),
 )
@@ -97,24 +99,47 @@ _CASE_FILE_ADVICE = """Write a few prompts into a CSV file like this, and name i
 
 @click.command("triggers")
 @click.argument("addon", type=_PATH)
-@click.option("--cases", "case_file", type=_PATH, help="Prompts and what to expect. By default the add-on's evals.")
+@click.option(
+    "--cases",
+    "case_file",
+    type=_PATH,
+    help="A file of prompts, each marked with whether it should use the add-on. By default the add-on's evals.",
+)
 @click.option(
     "--agent", multiple=True, type=_AGENTS, default=["claude-code"], help="The agent to measure in. Repeatable."
 )
-@click.option("--upstream", multiple=True, metavar="URL", help="The model's endpoint. Once, or once for each agent.")
 @click.option(
-    "--key-env", multiple=True, metavar="VAR", help="The variable that holds its key. Once, or once for each agent."
+    "--upstream", multiple=True, metavar="URL", help="The model's endpoint. Give one for all agents, or one for each."
 )
 @click.option(
-    "--model", multiple=True, metavar="NAME", help="The model that the agent asks for. Once, or once for each agent."
+    "--key-env",
+    multiple=True,
+    metavar="VAR",
+    help="The environment variable that holds the API key. Give one for all agents, or one for each.",
+)
+@click.option(
+    "--model",
+    multiple=True,
+    metavar="NAME",
+    help="The model that the agent asks for. Give one for all agents, or one for each.",
 )
 @click.option("--bearer", is_flag=True, help="Send the key as a bearer token.")
-@click.option("--script", type=_PATH, help="A scripted model in place of --upstream, to rehearse at no cost.")
-@click.option("--repeats", metavar="K", type=click.IntRange(1), default=3, help="Trials of a case in each arm.")
+@click.option("--script", type=_PATH, help="Use this scripted model instead of --upstream, for a dry run at no cost.")
+@click.option("--repeats", metavar="K", type=click.IntRange(1), default=3, help="Trials of each case in each arm.")
 @click.option("--split", type=click.Choice(["all", "tuning", "held-out"]), default="all", help="Run only these cases.")
 @add_variant_options
-@click.option("--min-should", type=_SHARE, metavar="RATE", help="Exit 1 if the rate of `should` is lower.")
-@click.option("--max-should-not", type=_SHARE, metavar="RATE", help="Exit 1 if the rate of `should_not` is higher.")
+@click.option(
+    "--min-should",
+    type=_SHARE,
+    metavar="RATE",
+    help="Exit 1 if the `should` cases use the add-on less often than this.",
+)
+@click.option(
+    "--max-should-not",
+    type=_SHARE,
+    metavar="RATE",
+    help="Exit 1 if the `should_not` cases use the add-on more often than this.",
+)
 @click.option(
     "--gate-on",
     type=click.Choice(["estimate", "interval"]),
@@ -125,13 +150,13 @@ _CASE_FILE_ADVICE = """Write a few prompts into a CSV file like this, and name i
     "--max-usd",
     type=click.FloatRange(0, min_open=True),
     metavar="N",
-    help=f"The most US dollars to spend on each agent. With no --max option, {DEFAULT_USD:g}.",
+    help=f"Budget for each agent, in US dollars. It is {DEFAULT_USD:g} if no --max option is given.",
 )
-@click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="The most tokens to spend on each agent.")
-@click.option("--max-calls", type=click.IntRange(1), metavar="N", help="The most calls to the model for each agent.")
+@click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Token budget for each agent.")
+@click.option("--max-calls", type=click.IntRange(1), metavar="N", help="Limit on model calls for each agent.")
 @extra_usage_option
-@click.option("--timeout", type=float, default=300, metavar="SECONDS", help="The most time for one trial.")
-@click.option("--whole-turns", is_flag=True, help="Let a trial go on after the add-on was chosen.")
+@click.option("--timeout", type=float, default=300, metavar="SECONDS", help="Time limit for one trial.")
+@click.option("--whole-turns", is_flag=True, help="Let a trial continue after the add-on was chosen.")
 @click.option("--no-lint", is_flag=True, help="Also run cases whose prompt points at the add-on.")
 @click.option("--program", multiple=True, metavar="NAME", help="A program that the add-on needs in the sandbox.")
 @click.option(
@@ -140,10 +165,23 @@ _CASE_FILE_ADVICE = """Write a few prompts into a CSV file like this, and name i
     type=click.Path(exists=True),
     help="A folder that the add-on needs to read in the sandbox.",
 )
-@click.option("--smoke-with", metavar="USE", help="A use that works: a command, or a server's TOOL and JSON arguments.")
-@click.option("--jobs", "-j", type=click.IntRange(1, 256), default=1, metavar="N", help="Trials at once.")
-@click.option("--out", type=_PATH, metavar="DIR", help="Keep the frozen plan and every trial here, or resume them.")
-@click.option("--skill-creator", "exported", type=_PATH, metavar="FILE", help="Write results in skill-creator's form.")
+@click.option(
+    "--smoke-with",
+    metavar="USE",
+    help="A working example to test the add-on with first: a command, or an MCP tool's name and JSON arguments.",
+)
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1, 256), default=1, metavar="N", help="How many trials to run in parallel."
+)
+@click.option(
+    "--out",
+    type=_PATH,
+    metavar="DIR",
+    help="Save the plan and every trial in this folder, or resume those that it has.",
+)
+@click.option(
+    "--skill-creator", "exported", type=_PATH, metavar="FILE", help="Also write the results in skill-creator's format."
+)
 @replace_option
 @json_option
 def triggers_command(
@@ -151,8 +189,8 @@ def triggers_command(
 ) -> None:
     """Measure how often a model chooses an add-on unprompted.
 
-    ADDON is a skill's name or folder, a plugin, a file that defines an MCP server or hooks, or a command-line tool.
-    Exits 1 if an arm could not be measured, or the gate says no.
+    ADDON is a skill's name or folder, a plugin, a file that defines an MCP server or hooks, or a command-line tool. An
+    arm is one variant of it to compare. Exits 1 if an arm could not be measured, or a rate misses its threshold.
     """
     subject = replace(identify_subject(_resolve_addon_path(addon, given["agent"])), example=given["smoke_with"])
     if case_file is None and not (subject.path / "evals").is_dir():

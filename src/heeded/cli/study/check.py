@@ -23,10 +23,10 @@ from heeded.study.spec.loading import load_study
 
 @click.command("check")
 @folder_argument
-@click.option("--all", "in_full", is_flag=True, help="List every task, and the whole difference between requests.")
+@click.option("--all", "in_full", is_flag=True, help="List every task, and the full diff between the arms' requests.")
 @json_option
 def check_command(folder: Path, in_full: bool, as_json: bool) -> None:
-    """Find what would void the study, before any spending. Free: no call reaches your model."""
+    """Find problems that would invalidate the study, before you spend anything. No call reaches your model."""
     study = load_study(folder)
     check = check_study(study, os.environ, show_progress, reuse=False, extensions=EXTENSIONS)
     answer = {"passed": check.passed, **msgspec.structs.asdict(check)}

@@ -38,7 +38,7 @@ _PREFACE = (
     "--agent",
     type=click.Choice(list_startable_agents(), case_sensitive=False),
     default=COMMAND_AGENT,
-    help="Run it with this installed agent, in place of a minimal one.",
+    help="Use this installed agent instead of a minimal one.",
 )
 @click.option("--keep", metavar="DIR", type=click.Path(path_type=Path), help="Keep the study in this new folder.")
 @backend_option

@@ -26,22 +26,26 @@ from heeded.util.errors import HeededError
 @click.option(
     "--agent",
     type=click.Choice(list_startable_agents(), case_sensitive=False),
-    help="By default one that is installed, or else a minimal `command` agent.",
+    help="The agent to study. By default one that is installed, or else a minimal `command` agent.",
 )
 @click.option(
     "--tasks",
     metavar="FOLDER",
     type=click.Path(path_type=Path),
-    help="Your tasks, which stay where they are. By default DIR/tasks if it is there, or else samples.",
+    help="Your folder of tasks, which is not copied. By default DIR/tasks if it exists, or else sample tasks.",
 )
 @click.option("--upstream", metavar="URL", help="The model's endpoint. By default the one that the agent would call.")
-@click.option("--key-env", metavar="VAR", help="The variable that holds its key. Without --upstream, the vendor's.")
+@click.option(
+    "--key-env",
+    metavar="VAR",
+    help="The environment variable that holds the API key. Without --upstream, by default the vendor's usual one.",
+)
 @click.option("--model", metavar="NAME", help="The model that the agent asks for. By default its own choice.")
 @click.option(
-    "--script", metavar="FILE", type=click.Path(), help="A scripted model in place of a real one, to rehearse."
+    "--script", metavar="FILE", type=click.Path(), help="Use this scripted model instead of a real one, for a dry run."
 )
 @click.option("--repeats", metavar="K", type=click.IntRange(1, 100), default=2, help="Trials of each task in each arm.")
-@click.option("--max-usd", metavar="N", type=float, help="The most US dollars that the study's trials may spend.")
+@click.option("--max-usd", metavar="N", type=float, help="Budget for the study's trials, in US dollars.")
 @backend_option
 @json_option
 def init_command(
@@ -58,9 +62,10 @@ def init_command(
     backend: str,
     as_json: bool,
 ) -> None:
-    """Write a study of an agent with and without an add-on. Calls no model.
+    """Create a study that compares an agent with and without an add-on. Calls no model.
 
-    With your own tasks, its model is the real one. With the samples it is scripted, unless you name one.
+    With your own tasks, the study uses a real model. With the sample tasks it uses a scripted one, unless you name a
+    real one.
     """
     if script and (upstream or key_env):
         raise HeededError("--script replaces a real model. Leave out either it, or --upstream and --key-env.")

@@ -20,7 +20,9 @@ from heeded.study.runner.status import read_status
 from heeded.study.spec.records import TrialEnding
 from heeded.util.errors import HeededError
 
-_reason_option = click.option("--reason", metavar="TEXT", required=True, help="Why. It stays in the ledger.")
+_reason_option = click.option(
+    "--reason", metavar="TEXT", required=True, help="The reason, which is recorded in the ledger."
+)
 
 
 def _republish_verdict(folder: Path) -> None:
@@ -45,7 +47,7 @@ def status_command(folder: Path, as_json: bool) -> None:
 @click.option("--digest", metavar="HEX", help="Also require this digest, published earlier, to be in the ledger.")
 @json_option
 def verify_command(folder: Path, digest: str | None, as_json: bool) -> None:
-    """Recompute every digest from the files: the ledger, the plan, and each trial's evidence.
+    """Check that the ledger, the plan and each trial's evidence still match their recorded digests.
 
     Writes nothing. Exits 1 if the study is not valid.
     """
@@ -58,7 +60,13 @@ def verify_command(folder: Path, digest: str | None, as_json: bool) -> None:
 
 @click.command("amend")
 @folder_argument
-@click.option("--reason", "--note", metavar="TEXT", required=True, help="Why the budget rises. Alone, it is a note.")
+@click.option(
+    "--reason",
+    "--note",
+    metavar="TEXT",
+    required=True,
+    help="Why the budget is raised. With no new budget, it is recorded as a note.",
+)
 @click.option("--usd", type=float, metavar="N", help="The study's new budget in US dollars.")
 @click.option("--tokens", type=int, metavar="N", help="The study's new budget in tokens.")
 @click.option("--calls", type=int, metavar="N", help="The study's new budget in calls to the model.")
@@ -67,9 +75,9 @@ def verify_command(folder: Path, digest: str | None, as_json: bool) -> None:
 @click.option("--trial-calls", type=int, metavar="N", help="Each trial's new budget in calls.")
 @json_option
 def amend_command(folder: Path, reason: str, as_json: bool, **limits: float | None) -> None:
-    """Record a deviation: a higher budget, or a note. Leave study.toml as it is.
+    """Record a deviation from the plan: a higher budget, or a note. Use this instead of editing study.toml.
 
-    The report lists every deviation. A run under way takes up the new budget.
+    The report lists every deviation. A run that is in progress picks up the new budget.
     """
     deviation = amend_study(folder, reason, {key: value for key, value in limits.items() if value is not None})
     print_answer(as_json, deviation, lambda: Document.from_line(f"Recorded. {deviation.text}"), get_current_place())
@@ -84,8 +92,8 @@ def amend_command(folder: Path, reason: str, as_json: bool, **limits: float | No
 def reclassify_command(folder: Path, trial: str, ending: TrialEnding, reason: str, as_json: bool) -> None:
     """Change how a trial's ending is classified. Its record and its measurements stay as they are.
 
-    Any trial can become not_attempted, blocked or harness_error, and then leaves every rate. One of those can become
-    passed or failed, as its verifier found. The report lists each change.
+    Any trial can become not_attempted, blocked or harness_error, and is then left out of every rate. A trial with one
+    of those endings can become passed or failed, whichever its verifier found. The report lists each change.
     """
     deviation = reclassify_trial(folder, trial, ending, reason)
     _republish_verdict(folder)

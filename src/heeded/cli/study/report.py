@@ -28,17 +28,17 @@ if TYPE_CHECKING:
     help="Exit with 1 unless this is the verdict. Repeat it to accept several.",
 )
 @click.option("--arm", "arms", metavar="NAME", multiple=True, help="Apply --require only to this arm. Repeatable.")
-@click.option("--pilot", is_flag=True, help="Look at the pilot's trials instead.")
+@click.option("--pilot", is_flag=True, help="Report on the pilot's trials instead.")
 @click.option("--all", "every_task", is_flag=True, help="List every task. JSON and Markdown always do.")
 @click.option("--plot", metavar="FILE.svg", type=click.Path(path_type=Path), help="Write the forest plot.")
 @click.option(
     "--html",
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help="Write it as one self-contained page, with no prompt, tool output or home path.",
+    help="Write the report as one self-contained page, with no prompt, tool output or home path.",
 )
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print the report as Markdown.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print a row for each attempt.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each attempt.")
 @replace_option
 @json_option
 def report_command(
@@ -54,7 +54,7 @@ def report_command(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """The verdict of the study in DIR, and the evidence behind it. An unfinished study is shown as exploratory."""
+    """Show the verdict of the study in DIR, and the evidence behind it. An unfinished study is exploratory."""
     from heeded.study.ledger.dataset import read_dataset
     from heeded.study.report.builder import assemble_report, collect_report_input, explain_unmet_requirement
     from heeded.study.report.documents import build_sharing_hint, build_study_document
@@ -127,10 +127,10 @@ def _record_report(material: "ReportInput", report: "StudyReport") -> None:
 @click.command("show")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.argument("trial")
-@click.option("--pilot", is_flag=True, help="A trial of the pilot.")
+@click.option("--pilot", is_flag=True, help="Show a trial of the pilot instead.")
 @json_option
 def show_command(folder: Path, trial: str, pilot: bool, as_json: bool) -> None:
-    """One trial of the study in DIR. TRIAL is 12-2 for the second attempt at slot 12, or 12 for the latest."""
+    """Show one trial of the study in DIR. TRIAL is 12-2 for the second attempt at trial 12, or 12 for its latest."""
     from heeded.study.ledger.dataset import find_study_root
     from heeded.study.ledger.lifecycle import mark_looked
     from heeded.study.report.trial_details import build_trial_document, load_trial_details

@@ -40,7 +40,9 @@ _INTERRUPTED = 130
 
 
 extra_usage_option = click.option(
-    "--allow-extra-usage", is_flag=True, help="Go on when the provider bills beyond a subscription's allowance."
+    "--allow-extra-usage",
+    is_flag=True,
+    help="Continue when the provider starts to bill beyond your subscription's allowance.",
 )
 _run_options = combine_options(
     click.option(
@@ -48,7 +50,7 @@ _run_options = combine_options(
         "-j",
         type=click.IntRange(1, _MAX_JOBS),
         metavar="N",
-        help="Trials at once. By default one, or one for each thread of the cluster.",
+        help="How many trials to run in parallel. By default one, or one for each thread of the cluster.",
     ),
     click.option("--cluster", metavar="ADDRESS", help="Run the trials on the workers of this dask scheduler."),
     click.option(
@@ -57,7 +59,7 @@ _run_options = combine_options(
         default="stop",
         help="What to do when the provider's quota or a usage window has no room for a trial.",
     ),
-    click.option("--forget-usage", is_flag=True, help="Disregard how full the usage windows were last time."),
+    click.option("--forget-usage", is_flag=True, help="Ignore the subscription usage that an earlier run recorded."),
     extra_usage_option,
 )
 
@@ -199,13 +201,16 @@ def _write_stderr(text: str) -> None:
 @click.command("pilot")
 @folder_argument
 @click.option("--repeats", metavar="K", type=click.IntRange(1, 100), default=2, help="Trials of each task in each arm.")
-@click.option("--tasks", type=click.IntRange(1), metavar="N", help="Only so many tasks, drawn by the study's seed.")
+@click.option(
+    "--tasks", type=click.IntRange(1), metavar="N", help="Use only N tasks, chosen at random with the study's seed."
+)
 @_run_options
 @json_option
 def pilot_command(folder: Path, repeats: int, tasks: int | None, as_json: bool, **given: Any) -> None:
-    """Run the free check, then trials that inform power, cost and usage windows, and never count.
+    """Run the free check, then pilot trials to estimate power, cost and use of your subscription's limits.
 
-    These trials call your model, and spend the study's budget. Each pilot adds to those before it.
+    Pilot trials never count toward the verdict, but they call your model and spend the study's budget. Each pilot adds
+    to the earlier ones.
     """
     from heeded.study.checks.forecast import forecast_study  # It loads numpy.
 

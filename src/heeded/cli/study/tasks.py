@@ -42,35 +42,50 @@ _out_option = click.option(
     "--test-command",
     metavar="CMD",
     required=True,
-    help="Passes by exit status 0. {tests} stands for the commit's test files, and {test_dirs} for their folders.",
+    help="The command that runs the tests; exit status 0 is a pass. {tests} stands for the commit's test files, and "
+    "{test_dirs} for their folders.",
 )
 @mining_options
 @click.option("--venv", metavar="FOLDER", type=_FOLDER, help="The Python virtual environment that the tests run in.")
-@click.option("--variable", "variables", metavar="NAME=VALUE", multiple=True, help="A variable for the tests.")
-@click.option("--rev", metavar="REV", default="HEAD", help="A branch, a tag, or a range such as v2.0..main.")
-@click.option("--sample", type=click.IntRange(0), metavar="N", help="Try only so many candidates. 0 only counts them.")
-@click.option("--seed", metavar="N", type=int, default=1, help="Draws the sample.")
-@click.option("--exclude", metavar="DIR", type=_FOLDER, multiple=True, help="Leave out the commits of these tasks.")
+@click.option(
+    "--variable", "variables", metavar="NAME=VALUE", multiple=True, help="An environment variable for the tests."
+)
+@click.option(
+    "--rev", metavar="REV", default="HEAD", help="The commits to read: a branch, a tag, or a range such as v2.0..main."
+)
+@click.option(
+    "--sample", type=click.IntRange(0), metavar="N", help="Try only N candidate commits. With 0, only count them."
+)
+@click.option("--seed", metavar="N", type=int, default=1, help="Random seed for --sample.")
+@click.option(
+    "--exclude",
+    metavar="DIR",
+    type=_FOLDER,
+    multiple=True,
+    help="Leave out the commits that the tasks in this folder came from.",
+)
 @click.option(
     "--max-files",
     metavar="N",
     type=click.IntRange(2, 2000),
     default=MAX_CHANGED_FILES,
-    help="Leave out commits that change more files.",
+    help="Leave out commits that change more than N files.",
 )
-@click.option("--skip-flagged", is_flag=True, help="Reject a commit whose instruction is flagged.")
+@click.option(
+    "--skip-flagged", is_flag=True, help="Reject a commit if its task's instruction is flagged for rewriting."
+)
 @click.option(
     "--runs",
     metavar="N",
     type=click.IntRange(2, 100),
-    help="Runs of the tests, before and after the change. By default 3, and up to 10 if quick.",
+    help="How often to run the tests before and after the change. By default 3 times, or up to 10 if they are quick.",
 )
-@click.option("--timeout", type=float, metavar="SECONDS", default=600, help="The most time for one run of the tests.")
+@click.option("--timeout", type=float, metavar="SECONDS", default=600, help="Time limit for one run of the tests.")
 @click.option(
     "--jobs",
     metavar="N",
     type=click.IntRange(1, 256),
-    help="Candidates at once. By default one for each core, up to 4.",
+    help="How many candidates to test in parallel. By default one for each core, up to 4.",
 )
 @click.option("--retry", is_flag=True, help="Try again the candidates that an earlier run rejected.")
 @click.option("--all", "in_full", is_flag=True, help="List every commit.")
@@ -148,12 +163,16 @@ def _print_transfer(transfer: TaskTransfer, direction: str, step: str, *, as_jso
 @click.command("import")
 @click.argument("path", type=click.Path(path_type=Path))
 @_out_option
-@click.option("--scaffold", is_flag=True, help="Make a case's scaffold script its `setup`, which has the network.")
+@click.option(
+    "--scaffold",
+    is_flag=True,
+    help="Use each case's scaffold script as the task's `setup`, which runs with network access.",
+)
 @json_option
 def import_command(path: Path, out: Path, scaffold: bool, as_json: bool) -> None:
     """Write a task for each skill-creator eval, Claude Code plugin eval or Harbor task in PATH. Runs nothing.
 
-    What cannot be honoured is named here, and in the task's not-honoured.md.
+    Anything that cannot be converted is listed in the output, and in the task's not-honoured.md.
     """
     transfer = import_tasks(path, out, partial(write_case, scaffolds=scaffold))
     is_in_study = (out.parent / SPEC).exists()
@@ -166,13 +185,13 @@ def import_command(path: Path, out: Path, scaffold: bool, as_json: bool) -> None
 @click.argument("path", metavar="DIR", type=click.Path(path_type=Path))
 @_out_option
 @click.option(
-    "--image", metavar="NAME", default=DEFAULT_IMAGE, help="What each Dockerfile starts from. Needs bash and git."
+    "--image", metavar="NAME", default=DEFAULT_IMAGE, help="The base image of each Dockerfile. It needs bash and git."
 )
 @json_option
 def export_command(path: Path, out: Path, image: str, as_json: bool) -> None:
     """Write Harbor tasks from a study, a folder of tasks or one task. Arms and add-ons are not exported.
 
-    What cannot be honoured is named here, and in the task's not-honoured.md.
+    Anything that cannot be converted is listed in the output, and in the task's not-honoured.md.
     """
     step = f"Prove the solutions there: harbor run --path {shlex.quote(str(out))} --agent oracle"
     _print_transfer(export_tasks(path, out, export_graders, image), "for", step, as_json=as_json)
