@@ -56,6 +56,10 @@ class _HtmlRenderer:
             case HeadingBlock():
                 self._section = block.title
                 yield f"<h2>{self._render_text([block.title, *block.note])}</h2>"
+            case ParagraphBlock(role="lead" | "warning"):
+                # It stands out as a whole, so its words take no colour of their own.
+                sentence = "".join(text for text, _ in normalize_spans(block.spans))
+                yield _PARAGRAPH_TAGS[block.role].format(self._render_text(sentence))
             case ParagraphBlock():
                 yield _PARAGRAPH_TAGS[block.role].format(self._render_text(block.spans))
             case FiguresBlock(rows=[_, *_]):
