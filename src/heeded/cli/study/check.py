@@ -13,7 +13,7 @@ from heeded.cli.output import print_answer, print_document, print_json, show_pro
 from heeded.cli.study.extensions import EXTENSIONS
 from heeded.study.checks.documents import build_check_document, build_registration_document, build_step_after_check
 from heeded.study.checks.full_check import check_study
-from heeded.study.kinds.effect import EffectKind
+from heeded.study.kinds.effect.kind import EffectKind
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.known_folders import remember_study_folder

@@ -14,7 +14,7 @@ from heeded.cli.study.extensions import EXTENSIONS
 from heeded.cli.study.run import exit_if_stopped, watch_run
 from heeded.document import Document
 from heeded.study.checks.documents import build_check_document
-from heeded.study.kinds.effect import EffectKind, run_study
+from heeded.study.kinds.effect.kind import EffectKind, run_study
 from heeded.study.report.builder import build_study_report
 from heeded.study.report.documents import build_study_document
 from heeded.study.runner.documents import build_outcome_document

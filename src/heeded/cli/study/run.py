@@ -23,8 +23,8 @@ from heeded.reports.wording import format_usd
 from heeded.study.checks.documents import build_check_document
 from heeded.study.checks.full_check import check_study
 from heeded.study.folder import REGISTRATION
-from heeded.study.kinds.effect import run_pilot, run_study
-from heeded.study.kinds.pilot_documents import build_pilot_document
+from heeded.study.kinds.effect.documents import build_pilot_document
+from heeded.study.kinds.effect.kind import run_pilot, run_study
 from heeded.study.ledger.trial_folders import read_pilot_trials
 from heeded.study.runner.documents import build_outcome_document, format_progress_amounts
 from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop
