@@ -63,5 +63,6 @@ def test_any_text_gives_findings_on_lines_that_exist(tmp_path):
         text = "---\n" + "".join(chance.choices(pieces, k=40))
         file.write_text(text, encoding="utf-8")
         skill = read_skill(file)
-        lines = [each.line for each in (*validate_skill(skill), *find_missing_references(skill, tmp_path))]
+        lines = [finding.evidence[0].line for finding in validate_skill(skill)]
+        lines += [reference.line for reference in find_missing_references(skill, tmp_path)]
         assert all(1 <= line <= text.count("\n") + 1 for line in lines), text

@@ -5,29 +5,21 @@ import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from heeded.addons.skill_file import read_skill
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
 from heeded.model.events import SKILL_FILE
+from heeded.model.records import Finding, Locator, draft_finding
 
 _ARCHIVES = (".skill", ".zip")
 _NEAR = ("", "*/", "*/*/")
 _NEAR_HOME = ("", "skills/", ".*/skills/")
 
 
-class MisplacedSkill(NamedTuple):
-    """Something that was meant as a skill, why an agent does not find it, and the fix."""
-
-    path: str
-    reason: str
-    fix: str
-
-
-def find_misplaced_skill(name: str, environment: UserEnvironment, agents: list[Agent]) -> MisplacedSkill | None:
-    """Look for a misplaced or malformed skill with this name.
+def find_misplaced_skill(name: str, environment: UserEnvironment, agents: list[Agent]) -> Finding | None:
+    """Draft a finding for a misplaced or malformed skill with this name, if there is one.
 
     `agents` are those that it may be meant for, most likely first.
     """
@@ -36,7 +28,7 @@ def find_misplaced_skill(name: str, environment: UserEnvironment, agents: list[A
     roots = [root.path for agent in agents for root in _list_editable_roots(agent, environment)]
     for root in dict.fromkeys(roots):
         for entry in _list_entries(root):
-            stray = _describe_malformed_skill(name, entry, environment)
+            stray = _check_skill_form(name, entry, environment)
             if stray:
                 return stray
     for folder in _find_nearby_skill_folders(name, environment):
@@ -46,12 +38,12 @@ def find_misplaced_skill(name: str, environment: UserEnvironment, agents: list[A
         )
         agent = next(near, None) or next(iter(able), None)
         if agent and folder.parent not in roots:
-            return describe_misplaced_skill(folder, agent, environment)
+            return draft_misplaced_skill(folder, agent, environment)
     return None
 
 
-def describe_misplaced_skill(folder: Path, agent: Agent, environment: UserEnvironment) -> MisplacedSkill:
-    """Describe a skill in a folder where the agent does not look.
+def draft_misplaced_skill(folder: Path, agent: Agent, environment: UserEnvironment) -> Finding:
+    """Draft a finding for a skill in a folder where the agent does not look.
 
     The usual fix is a link, so that no other agent loses the skill.
     """
@@ -64,39 +56,41 @@ def describe_misplaced_skill(folder: Path, agent: Agent, environment: UserEnviro
     fix = f"{made}ln -s {source} {_quote_path(root, environment)}/"
     if folder.parent.name == folder.name and folder.parent.parent == root:
         fix = f"mv {_quote_path(folder, environment)}/* {_quote_path(folder.parent, environment)}/"
-    return MisplacedSkill(str(folder), f"{agent.title} does not look for skills in {folder.parent}.", fix)
+    place = [Locator(str(folder), 1)]
+    return draft_finding("not_installed", None, place, reader=agent.name, parent=folder.parent, command=fix)
 
 
 def _list_editable_roots(agent: Agent, environment: UserEnvironment) -> list[SkillRoot]:
     return [root for root in agent.skill_roots(environment) if root.scope in ("user", "project")]
 
 
-def _describe_malformed_skill(name: str, entry: Path, environment: UserEnvironment) -> MisplacedSkill | None:
+def _check_skill_form(name: str, entry: Path, environment: UserEnvironment) -> Finding | None:
     is_bare = entry.name.lower() == SKILL_FILE.lower()
     stem = _read_skill_name(entry) if is_bare else entry.stem if os.path.isfile(entry) else entry.name
     if stem.casefold() != name.casefold():
         return None
-    shown, folder = _quote_path(entry, environment), _quote_path(entry.parent / stem, environment)
-    if not os.path.exists(entry):
-        reason = f"{entry} is a link to {os.readlink(entry)}, which does not exist."
-        return MisplacedSkill(str(entry), reason, f"link it anew, by the folder's whole path: ln -sfn FOLDER {shown}")
-    if os.path.isfile(entry) and entry.suffix.lower() in _ARCHIVES:
-        return MisplacedSkill(
-            str(entry), f"{entry} is an archive.", f"unpack it, so that there is a {folder}/{SKILL_FILE}"
+
+    def draft_case(case: str, **arguments: str) -> Finding:
+        shown, folder = _quote_path(entry, environment), _quote_path(entry.parent / stem, environment)
+        place = [Locator(str(entry), 1)]
+        return draft_finding(
+            "not_installed", None, place, case=case, path=entry, entry=shown, folder=folder, **arguments
         )
+
+    if not os.path.exists(entry):
+        return draft_case("dangling_link", target=os.readlink(entry))
     if os.path.isfile(entry):
-        reason = f"{entry} is a lone file, and a skill is a folder that holds a {SKILL_FILE}."
-        return MisplacedSkill(str(entry), reason, f"mkdir -p {folder} && mv {shown} {folder}/{SKILL_FILE}")
+        return draft_case("archive" if entry.suffix.lower() in _ARCHIVES else "lone_file")
     named = _read_skill_name(entry / SKILL_FILE)
     if named and named != name:
-        reason = f"The skill in {entry} goes by its name: line, which says {named}."
-        return MisplacedSkill(str(entry), reason, f"heeded why -- {shlex.quote(named)}")
-    if _holds_skill(entry) or _holds_skill(entry / entry.name):
+        return draft_case("renamed", name=named)
+    if _has_skill_file(entry) or _has_skill_file(entry / entry.name):
         return None
     texts = [file for file in _list_entries(entry) if ".md" in file.name.lower() and os.path.isfile(file)]
     meant = min(texts, key=lambda file: not file.name.lower().startswith(("skill", name.lower())), default=None)
-    fix = f"mv {_quote_path(meant, environment)} {shown}/{SKILL_FILE}" if meant else f"write {shown}/{SKILL_FILE}"
-    return MisplacedSkill(str(entry), f"{entry} holds {f'{meant.name} and ' if meant else ''}no {SKILL_FILE}.", fix)
+    if meant:
+        return draft_case("misnamed_file", name=meant.name, file=_quote_path(meant, environment))
+    return draft_case("no_file")
 
 
 def _find_nearby_skill_folders(name: str, environment: UserEnvironment) -> Iterator[Path]:
@@ -109,7 +103,7 @@ def _find_nearby_skill_folders(name: str, environment: UserEnvironment) -> Itera
     for base in dict.fromkeys((*configs, *projects, environment.home)):
         for pattern in _NEAR_HOME if environment.home.is_relative_to(base) else _NEAR:
             found = sorted(glob.glob(pattern + glob.escape(name), root_dir=base, include_hidden=True))
-            yield from (base / each for each in found if _holds_skill(base / each))
+            yield from (base / each for each in found if _has_skill_file(base / each))
 
 
 def _list_entries(folder: Path) -> list[Path]:
@@ -119,7 +113,7 @@ def _list_entries(folder: Path) -> list[Path]:
         return []
 
 
-def _holds_skill(folder: Path) -> bool:
+def _has_skill_file(folder: Path) -> bool:
     return any(entry.name.lower() == SKILL_FILE.lower() for entry in _list_entries(folder))
 
 

@@ -13,6 +13,8 @@ from urllib.parse import unquote
 from heeded.addons.skill_file import SkillFile, parse_front_matter
 from heeded.agents.layout import SkillFileDefect
 from heeded.model.events import SKILL_FILE
+from heeded.model.records import Finding, Locator, draft_finding
+from heeded.util.text import to_storable_text
 
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
@@ -20,6 +22,7 @@ MAX_COMPATIBILITY = 500
 ADVISED_LINES = 500
 
 _SPECIFIED = frozenset({"name", "description", "license", "compatibility", "metadata", "allowed-tools"})
+_ALLOWED_BY_SPECIFICATION = frozenset({"byte_order_mark", "long_body", "name_not_ascii"})
 _KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:(?=\s)", re.MULTILINE)
 _PLAIN_WITH_COLON = re.compile(r"^([\w-]+:)[ \t]+(?![ \t\"'|>\[{])(?=.*:(?: |$)).*", re.MULTILINE)
 _OPENS_WITH_SIGN = re.compile(r"^([\w-]+:)[ \t]+[\[{@`].*", re.MULTILINE)
@@ -28,24 +31,13 @@ _NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 _TOLERATED_NAME = re.compile(r"[A-Za-z0-9][\w.: -]*", re.ASCII)
 
 
-class SkillViolation(NamedTuple):
-    """One way in which a SKILL.md violates the specification or defeats an agent's parser."""
-
-    code: str
-    line: int
-    subject: str | None = None
-    defect: SkillFileDefect | None = None
-    """Set if some agent rejects the skill or loses its description."""
-    breaks_specification: bool = True
-
-
-def validate_skill(skill: SkillFile) -> list[SkillViolation]:
-    """List the ways in which a skill violates the specification or defeats an agent's parser."""
+def validate_skill(skill: SkillFile) -> list[Finding]:
+    """Draft a finding for each way in which a skill violates the specification or defeats an agent's parser."""
     found = list(_check_file(skill))
     if "\0" in skill.text[:8]:
         return found
     if not skill.header.present or not skill.text.lstrip("\ufeff").startswith("---"):
-        return [*found, SkillViolation("no_front_matter", 1, _explain_missing_front_matter(skill), "no_front_matter")]
+        return [*found, _check_missing_front_matter(skill)]
     found += _check_syntax(skill)
     # Fields that broken YAML hides may well be there.
     if skill.header.fields or not skill.header.fault:
@@ -53,40 +45,64 @@ def validate_skill(skill: SkillFile) -> list[SkillViolation]:
     return found
 
 
-def _check_file(skill: SkillFile) -> Iterator[SkillViolation]:
+def get_parser_defect(finding: Finding) -> SkillFileDefect | None:
+    """Return the defect by which agents' parsing rules know one of `validate_skill`'s findings, if they know it."""
+    return (finding.arguments or {}).get("defect")
+
+
+def meets_specification(findings: list[Finding]) -> bool:
+    return all(finding.code in _ALLOWED_BY_SPECIFICATION for finding in findings)
+
+
+def _draft_violation(
+    code: str,
+    skill: SkillFile,
+    line: int,
+    subject: str | None = None,
+    defect: SkillFileDefect | None = None,
+    **arguments: object,
+) -> Finding:
+    return draft_finding(code, subject, [Locator(to_storable_text(skill.path), line)], defect=defect, **arguments)
+
+
+def _check_file(skill: SkillFile) -> Iterator[Finding]:
     if skill.path.name != SKILL_FILE:
-        yield SkillViolation("file_name_case", 1, skill.path.name, "file_name_case")
+        yield _draft_violation("file_name_case", skill, 1, skill.path.name, "file_name_case")
     if "\0" in skill.text[:8]:
-        yield SkillViolation("not_utf8", 1, None, "no_front_matter")
+        yield _draft_violation("not_utf8", skill, 1, None, "no_front_matter")
     elif skill.bad_byte_line:
-        yield SkillViolation("not_utf8", skill.bad_byte_line, None, "not_utf8")
+        yield _draft_violation("not_utf8", skill, skill.bad_byte_line, None, "not_utf8")
     if skill.text.startswith("\ufeff"):
-        yield SkillViolation("byte_order_mark", 1, None, "byte_order_mark", breaks_specification=False)
+        yield _draft_violation("byte_order_mark", skill, 1, None, "byte_order_mark")
     lines = skill.text.count("\n")
     if lines > ADVISED_LINES:
-        yield SkillViolation("long_body", ADVISED_LINES + 1, f"{lines:,}", breaks_specification=False)
+        yield _draft_violation("long_body", skill, ADVISED_LINES + 1, f"{lines:,}", limit=ADVISED_LINES)
 
 
-def _explain_missing_front_matter(skill: SkillFile) -> str:
+def _check_missing_front_matter(skill: SkillFile) -> Finding:
     if skill.text.lstrip("\ufeff").startswith("---"):
-        return "unclosed"
-    return "late" if re.search(r"^---[ \t]*\n(?:name|description):", skill.text[:1000], re.MULTILINE) else "absent"
+        case: str | None = "unclosed"
+    else:
+        case = "late" if re.search(r"^---[ \t]*\n(?:name|description):", skill.text[:1000], re.MULTILINE) else None
+    return _draft_violation("no_front_matter", skill, 1, case or "absent", "no_front_matter", case=case)
 
 
-def _check_syntax(skill: SkillFile) -> Iterator[SkillViolation]:
+def _check_syntax(skill: SkillFile) -> Iterator[Finding]:
     header = skill.header
     if header.fault:
         line, fault, defect = header.fault_line, header.fault, _classify_yaml_defect(skill.head)
         if defect == "broken_yaml" and (unseen := _INVISIBLE.search(skill.head)):
             line = skill.text.count("\n", 0, unseen.start()) + 1
-            yield SkillViolation("invisible_character", line, f"U+{ord(unseen[0]):04X}", defect)
+            yield _draft_violation("invisible_character", skill, line, f"U+{ord(unseen[0]):04X}", defect)
         else:
-            yield SkillViolation("invalid_front_matter", line, fault, defect)
+            yield _draft_violation("invalid_front_matter", skill, line, fault, defect)
         return
     seen: set[str] = set()
     for match in _KEY.finditer(skill.head):
         if match[1] in seen and match[1] in header.fields:
-            yield SkillViolation("repeated_key", skill.text.count("\n", 0, match.start()) + 1, match[1], "repeated_key")
+            yield _draft_violation(
+                "repeated_key", skill, skill.text.count("\n", 0, match.start()) + 1, match[1], "repeated_key"
+            )
             return
         seen.add(match[1])
 
@@ -102,49 +118,53 @@ def _classify_yaml_defect(head: str) -> SkillFileDefect:
     return "broken_yaml" if parse_front_matter(_OPENS_WITH_SIGN.sub(r"\1 text", fixed)).fault else "unquoted_brackets"
 
 
-def _check_name(skill: SkillFile) -> Iterator[SkillViolation]:
+def _check_name(skill: SkillFile) -> Iterator[Finding]:
     name, line = unicodedata.normalize("NFKC", skill.header.get_text("name")), skill.find_key_line("name")
     if not name:
-        yield SkillViolation("no_name", line, skill.path.parent.name, "no_name")
+        yield _draft_violation("no_name", skill, line, skill.path.parent.name, "no_name")
         return
     if len(name) > MAX_NAME:
-        yield SkillViolation("long_name", line, f"{len(name):,}", "long_name")
+        yield _draft_violation("long_name", skill, line, f"{len(name):,}", "long_name", limit=MAX_NAME)
     follows_rule = bool(_NAME.fullmatch(name)) and name == name.lower()
     if not _TOLERATED_NAME.fullmatch(name):
         code = "name_not_ascii" if follows_rule else "invalid_name"
-        yield SkillViolation(code, line, name, "name_punctuation", breaks_specification=not follows_rule)
+        yield _draft_violation(code, skill, line, name, "name_punctuation")
     elif not follows_rule:
-        yield SkillViolation("invalid_name", line, name)
+        yield _draft_violation("invalid_name", skill, line, name)
     if name != unicodedata.normalize("NFKC", skill.path.parent.name):
-        yield SkillViolation("name_differs_from_folder", line, name)
+        yield _draft_violation("name_differs_from_folder", skill, line, name)
 
 
-def _check_description(skill: SkillFile) -> Iterator[SkillViolation]:
+def _check_description(skill: SkillFile) -> Iterator[Finding]:
     text, line = skill.header.get_text("description"), skill.find_key_line("description")
     if not isinstance(skill.header.fields.get("description", ""), str):
-        yield SkillViolation("description_not_text", line, None, "description_not_text")
+        yield _draft_violation("description_not_text", skill, line, None, "description_not_text")
     elif not text:
-        yield SkillViolation("no_description", line, None, "no_description")
+        yield _draft_violation("no_description", skill, line, None, "no_description")
     elif len(text) > MAX_DESCRIPTION:
-        yield SkillViolation("long_description", line, f"{len(text):,}", "long_description")
+        yield _draft_violation(
+            "long_description", skill, line, f"{len(text):,}", "long_description", limit=MAX_DESCRIPTION
+        )
 
 
-def _check_other_fields(skill: SkillFile) -> Iterator[SkillViolation]:
+def _check_other_fields(skill: SkillFile) -> Iterator[Finding]:
     fields = skill.header.fields
     extra = [key for key in fields if key not in _SPECIFIED]
     if extra:
-        yield SkillViolation("extra_fields", skill.find_key_line(extra[0]), ", ".join(extra))
+        yield _draft_violation("extra_fields", skill, skill.find_key_line(extra[0]), ", ".join(extra))
     if skill.header.fault:
         return
     if "compatibility" in fields and not 0 < len(skill.header.get_text("compatibility")) <= MAX_COMPATIBILITY:
         wanted = f"compatibility must be text of 1 to {MAX_COMPATIBILITY} characters"
-        yield SkillViolation("invalid_field", skill.find_key_line("compatibility"), wanted)
+        yield _draft_violation("invalid_field", skill, skill.find_key_line("compatibility"), wanted)
     metadata = fields.get("metadata") or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
-        yield SkillViolation("invalid_field", skill.find_key_line("metadata"), "metadata must map keys to text")
+        yield _draft_violation(
+            "invalid_field", skill, skill.find_key_line("metadata"), "metadata must map keys to text"
+        )
     if not isinstance(fields.get("allowed-tools", ""), str):
-        yield SkillViolation(
-            "invalid_field", skill.find_key_line("allowed-tools"), "allowed-tools must be one line of text"
+        yield _draft_violation(
+            "invalid_field", skill, skill.find_key_line("allowed-tools"), "allowed-tools must be one line of text"
         )
 
 

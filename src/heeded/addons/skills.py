@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from heeded.addons.skill_file import MAX_CHARS, FrontMatter, parse_front_matter, read_skill
-from heeded.addons.skill_validation import validate_skill
+from heeded.addons.skill_validation import get_parser_defect, validate_skill
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
@@ -118,7 +118,7 @@ def _parse_skill(file: Path) -> _ParsedSkill:
         version=skill_version(skill.text.removeprefix("\ufeff")),
         modified=_get_modified_time(file),
         hidden=header.is_true("disable-model-invocation") or _forbids_implicit_use(file.parent),
-        defects=[departure.defect for departure in validate_skill(skill) if departure.defect],
+        defects=list(filter(None, map(get_parser_defect, validate_skill(skill)))),
     )
 
 

@@ -13,8 +13,9 @@ from heeded.advisor.installed import AdvisableAddon, load_advisable_addons
 from heeded.advisor.log import AdviceLog, load_propensity, read_advice_log
 from heeded.advisor.ranking import AddonAdvisor, SurfaceBinding, list_surface_lineage, resolve_binding
 from heeded.advisor.records import AddonPropensity, AdviceResult, ReviewNote
-from heeded.advisor.review import NOTE_TITLES, build_review
+from heeded.advisor.review import build_review
 from heeded.agents.environment import UserEnvironment
+from heeded.reports.finding_table import FINDINGS
 from heeded.store.database import HistoryStore
 from heeded.store.settings import ObserverSettings, get_settings_path
 from heeded.util.errors import HeededError
@@ -101,7 +102,9 @@ def build_advisor_page_base(store: HistoryStore, environment: UserEnvironment, n
         if match.surface and match.origin == "ask"
         for name in list_surface_lineage(match.surface)
     )
-    topics = [(NOTE_TITLES[code], list(notes)) for code, notes in groupby(reviewed.notes, key=lambda note: note.code)]
+    topics = [
+        (FINDINGS[code].title, list(notes)) for code, notes in groupby(reviewed.notes, key=lambda note: note.code)
+    ]
     overview = AdvisorPage(
         settings=to_storable_text(get_settings_path(store.folder)),
         surfaces=[

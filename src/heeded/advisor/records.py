@@ -9,7 +9,6 @@ from heeded.reports.study_results import HelpedAnswer
 from heeded.store.advice import AdviceRole, FeedbackBasis
 
 CandidateKind = Literal["skill", "mcp", "tool"]
-ReviewNoteCode = Literal["stopped", "template", "unconsulted", "crowded", "unreachable", "bind", "unbind", "study"]
 
 
 class AddonPropensity(Struct, frozen=True):
@@ -60,7 +59,9 @@ class FeedbackReceipt(Struct, frozen=True, kw_only=True):
 
 
 class ReviewNote(Struct, frozen=True):
-    code: ReviewNoteCode
+    """A finding in the JSON form of `heeded advisor review`, where `evidence` is the finding's message."""
+
+    code: str
     addon: str | None
     surface: str | None
     evidence: str

@@ -3,11 +3,9 @@
 The review only reads, and claims no effect from what it observes.
 """
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import get_args
 
 from heeded.advisor import observers
 from heeded.advisor.installed import AdvisableAddon
@@ -20,9 +18,9 @@ from heeded.advisor.log import (
     read_advice_log,
 )
 from heeded.advisor.ranking import AddonAdvisor, find_unfilled_template, list_surface_lineage, resolve_binding
-from heeded.advisor.records import AdvisorReview, ReviewNote, ReviewNoteCode
+from heeded.advisor.records import AdvisorReview, ReviewNote
+from heeded.reports.finding_table import FINDINGS, build_finding
 from heeded.reports.study_results import CitedStudyResult
-from heeded.reports.wording import format_why_command
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
@@ -32,7 +30,23 @@ from heeded.util.text import pluralize
 _MAX_BOUND_ADDONS = 8
 _MIN_SILENCE = timedelta(days=14)
 _FIRED_SESSIONS, _BY_CHANCE = 3, 0.05
-_PERIOD = f"in {LOG_WINDOW.days} days"
+_MAX_MATCHES_CITED = 5
+
+AdviceOccurrences = list[tuple[str, LoggedCandidate]]
+"""The times that one add-on was a candidate, each with its match's id."""
+
+
+def _build_note(
+    code: str,
+    addon: str | None,
+    surface: str | None,
+    case: str | None = None,
+    cited: AdviceOccurrences | None = None,
+    **arguments: object,
+) -> ReviewNote:
+    finding = build_finding(code, addon or surface, (), case, days=LOG_WINDOW.days, **arguments)
+    matches = tuple(match for match, _ in (cited or [])[:_MAX_MATCHES_CITED])
+    return ReviewNote(finding.code, addon, surface, finding.message, finding.next, matches)
 
 
 def iter_gaps(
@@ -48,9 +62,9 @@ def iter_gaps(
 def _find_late_observers(store: HistoryStore, settings: HeededSettings, now: datetime) -> Iterator[ReviewNote]:
     for name, observer in settings.observers.items():
         state = observers.load_state(store, name)
-        if state and (late := observers.describe_lateness(observer, state.last, now.timestamp())):
-            step = "Check that both the observer and the tick still run: heeded advisor tick"
-            yield ReviewNote("stopped", name, None, f"{late} Only reports that a tick could read count.", step)
+        lateness = state and observers.describe_lateness(observer, state.last, now.timestamp())
+        if lateness:
+            yield _build_note("stopped", name, None, "observer", lateness=lateness)
 
 
 def _find_stopped_addons(
@@ -79,11 +93,8 @@ def _find_stopped_addons(
         before = max(len(times), len(chances) - since)
         # Smoothed, so that three of three is no certainty.
         if (1 - (len(times) + 1) / (before + 2)) ** since < _BY_CHANCE:
-            evidence = (
-                f"It ran in {len(times):,} of {pluralize(before, 'session')} until "
-                f"{datetime.fromtimestamp(last, UTC):%Y-%m-%d}, and in none of the {since:,} since in those projects."
-            )
-            yield ReviewNote("stopped", name, None, evidence, format_why_command(name))
+            day = datetime.fromtimestamp(last, UTC)
+            yield _build_note("stopped", name, None, ran=len(times), sessions=before, day=day, since=since)
 
 
 def _find_surface_gaps(settings: HeededSettings, matches: Sequence[AdviceMatch]) -> Iterator[ReviewNote]:
@@ -93,21 +104,14 @@ def _find_surface_gaps(settings: HeededSettings, matches: Sequence[AdviceMatch])
     for name in {*settings.surfaces, *(match.surface for match in matches if match.surface)}:
         template = find_unfilled_template(name)
         if template:
-            yield ReviewNote(
-                "template", None, name, f"Its name holds {template}.", "Fill it in where the name is written."
-            )
+            yield _build_note("template", None, name, template=template)
     for name, surface in settings.surfaces.items():
         if not surface.none and not consulted[name, "ask"]:
-            ticks = " The tick's own consultations do not count." if consulted[name, "tick"] else ""
-            step = f"Remove it, or call from there: heeded advisor ask TEXT --surface {shlex.quote(name)}"
-            yield ReviewNote(
-                "unconsulted", None, name, f"No person or agent asked on it or below it {_PERIOD}.{ticks}", step
-            )
+            yield _build_note("unconsulted", None, name, "only_ticks" if consulted[name, "tick"] else None)
         bound = resolve_binding(settings.surfaces, name).addons
         if len(bound) > _MAX_BOUND_ADDONS:
             inherited = sum(source != name for source in bound.values())
-            evidence = f"It holds {len(bound):,} add-ons, {inherited:,} of them inherited."
-            yield ReviewNote("crowded", None, name, evidence, "Move some to narrower surfaces, or unbind them.")
+            yield _build_note("crowded", None, name, count=len(bound), inherited=inherited)
 
 
 def _find_unreachable_addons(
@@ -119,16 +123,11 @@ def _find_unreachable_addons(
     for name, surface in advisor.settings.surfaces.items():
         offered.update(each.addon for each in advisor.ask(surface.text, surface=name, record=False, now=now).candidates)
     for name in advisor.addons.keys() - offered:
-        evidence = f"No surface binds it or has a text that finds it, and none advised it {_PERIOD}."
-        yield ReviewNote("unreachable", name, None, evidence, "Add it to a surface's `addons`, if it belongs to one.")
+        yield _build_note("unreachable", name, None)
 
 
 _TO_BIND, _TO_STUDY, _UNUSED_TO_UNBIND = 3, 5, 10
 _JUDGED_TO_UNBIND = {"worker": 5, "observer": 14}
-_MAX_MATCHES_CITED = 5
-
-AdviceOccurrences = list[tuple[str, LoggedCandidate]]
-"""The times that one add-on was a candidate, each with its match's id."""
 
 
 def iter_proposals(
@@ -152,10 +151,6 @@ def _group_by_surface(matches: Sequence[AdviceMatch]) -> dict[tuple[str | None, 
         for offer in match.candidates:
             found[match.surface, offer.addon].append((match.id, offer))
     return found
-
-
-def _list_cited_matches(advised: AdviceOccurrences) -> tuple[str, ...]:
-    return tuple(match for match, _ in advised[:_MAX_MATCHES_CITED])
 
 
 def _was_adopted(offer: LoggedCandidate) -> bool:
@@ -184,10 +179,7 @@ def _propose_bindings(
         binding = resolve_binding(settings.surfaces, surface)
         taken = [each for each in advised if _was_adopted(each[1])]
         if name not in binding.addons and not binding.none and len(taken) >= max(_TO_BIND, len(advised) / 2):
-            evidence = f"Advised there {pluralize(len(advised), 'time')}, and used or called useful in {len(taken):,}."
-            yield ReviewNote(
-                "bind", name, surface, evidence, "Add it to the surface's `addons`.", _list_cited_matches(taken)
-            )
+            yield _build_note("bind", name, surface, cited=taken, advised=len(advised), adopted=len(taken))
 
 
 def _propose_unbindings(
@@ -204,29 +196,24 @@ def _propose_unbindings(
         under[place and resolve_binding(settings.surfaces, place).addons.get(name), name] += advised
     for surface, declared in settings.surfaces.items():
         for name in dict.fromkeys(declared.addons):
-            role, cited = get_addon_role(settings, name), AdviceOccurrences()
+            role = get_addon_role(settings, name)
             advised = [each for each in under[surface, name] if each[1].role == role]
             judged = [each for each in advised if each[1].feedback]
             unused = [each for each in advised if each[1].use == "unused"]
             harm = _find_harm(verdicts.get(name, ()))
             if harm:
-                evidence = f"Study {harm.study}: {harm.sentence} [experimental]"
+                yield _build_note("unbind", name, surface, "harmful", study=harm.study, result=harm.sentence)
             elif any(_was_adopted(offer) for _, offer in advised):
                 continue
             elif len(judged) >= _JUDGED_TO_UNBIND[role]:
-                rate, cited = load_propensity(store, name, role, now).value, judged
-                evidence = f"Judged not useful in all {len(judged):,} matches with feedback. Propensity {rate:.3f}."
+                rate = load_propensity(store, name, role, now).value
+                yield _build_note("unbind", name, surface, "not_useful", judged, count=len(judged), propensity=rate)
             elif role == "observer" or any(offer.use == "used" for _, offer in advised):
                 continue
             elif name not in addons:
-                evidence = "No skill, MCP server or declared tool in this project has this name."
+                yield _build_note("unbind", name, surface, "not_installed")
             elif len(unused) >= _UNUSED_TO_UNBIND:
-                evidence, cited = f"Never used, in {len(unused):,} matches after which an agent was at work.", unused
-            else:
-                continue
-            yield ReviewNote(
-                "unbind", name, surface, evidence, "Remove it from the surface's `addons`.", _list_cited_matches(cited)
-            )
+                yield _build_note("unbind", name, surface, cited=unused, count=len(unused))
 
 
 def _propose_studies(
@@ -237,22 +224,7 @@ def _propose_studies(
         relied[name] += [each for each in advised if each[1].role == "worker" and _was_adopted(each[1])]
     for name, taken in relied.items():
         if len(taken) >= _TO_STUDY and name in addons and addons[name].kind != "tool" and not verdicts.get(name):
-            evidence = f"Used or called useful after {len(taken):,} consultations, and no study grades this version."
-            yield ReviewNote(
-                "study", name, None, evidence, "heeded study init DIR --addon PATH", _list_cited_matches(taken)
-            )
-
-
-NOTE_TITLES: dict[ReviewNoteCode, str] = {
-    "stopped": "Add-ons that stopped firing",
-    "template": "Surfaces with an unfilled template",
-    "unconsulted": "Surfaces that nobody consults",
-    "crowded": "Surfaces that hold more than eight add-ons",
-    "unreachable": "Add-ons that no surface can offer",
-    "bind": "Proposed: bind",
-    "unbind": "Proposed: unbind",
-    "study": "Proposed: study",
-}
+            yield _build_note("study", name, None, cited=taken, count=len(taken))
 
 
 def build_review(
@@ -261,7 +233,7 @@ def build_review(
     """Collect the gaps and proposals. A caller that has already read the log can pass its `matches`."""
     matches = read_advice_log(store, now).matches if matches is None else matches
     notes = [*iter_gaps(store, advisor, matches, now), *iter_proposals(store, advisor, matches, now)]
-    notes.sort(key=lambda note: (get_args(ReviewNoteCode).index(note.code), note.surface or "", note.addon or ""))
+    notes.sort(key=lambda note: (list(FINDINGS).index(note.code), note.surface or "", note.addon or ""))
     surfaces, asked = advisor.settings.surfaces, sum(match.origin == "ask" for match in matches)
     summary = (
         f"{pluralize(len(notes), 'note') if notes else 'Nothing to note'} on "

@@ -3,9 +3,9 @@
 from itertools import groupby
 
 from heeded.advisor.records import AdvisorReview, ReviewNote
-from heeded.advisor.review import NOTE_TITLES
 from heeded.advisor.tick import TickResult
 from heeded.document import Document, TextStyle
+from heeded.reports.finding_table import FINDINGS
 
 _OBSERVER_STYLES: dict[str, TextStyle] = {"useful": "good", "not_judged": "warning"}
 
@@ -35,7 +35,7 @@ def build_review_document(answer: AdvisorReview, limit: int) -> Document:
     document = Document()
     document.add_line((answer.summary, "strong"))
     for code, group in groupby(answer.notes, key=lambda note: note.code):
-        document.add_heading(NOTE_TITLES[code])
+        document.add_heading(FINDINGS[code].title)
         notes = list(group)
         _add_notes(document, notes[: limit or None])
         if 0 < limit < len(notes):

@@ -67,8 +67,8 @@ def _iter_raw_facts(
     for each in run.stages:
         yield each.stage, each.state, each.grade, describe_stage(run, each), each.evidence, None
     for finding in run.findings[:_MAX_FINDINGS]:
-        state, evidence = run.stage(finding.stage).state, next(iter(finding.evidence), None)
-        yield finding.stage, state, finding.grade, f"{finding.severity}: {finding.message}", evidence, None
+        stage, evidence = run.stage(finding.stage or "outcome"), next(iter(finding.evidence), None)
+        yield stage.stage, stage.state, finding.grade, f"{finding.severity}: {finding.message}", evidence, None
     if credit:
         text = f"{credit.agent} itself labels work in this run as the skill's."
         yield "activation", run.stage("activation").state, "observed", text, credit.evidence, credit.agent

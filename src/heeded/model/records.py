@@ -4,9 +4,9 @@ They are stored, and are the JSON output of `heeded runs` and `heeded sessions`.
 """
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from heeded.model.vocabulary import (
     SEVERITIES,
@@ -41,10 +41,15 @@ class Locator(Struct, frozen=True, gc=False):
 
 
 class Finding(Struct):
-    """A coded problem. `heeded.run_analysis` supplies the facts, and `heeded.reports` fills in `message` and `next`."""
+    """A coded problem, with its evidence and a next step. Its text comes from `heeded.reports.finding_table`.
+
+    The fields after `next` apply to some reports only. Elsewhere they are `UNSET`, which is false and is left out of
+    the JSON and of the store.
+    """
 
     code: str
-    stage: RunStage
+    stage: RunStage | None
+    """None if the problem does not belong to a stage. A run's findings always have one."""
     grade: EvidenceGrade
     severity: FindingSeverity
     evidence: list[Locator]
@@ -52,11 +57,33 @@ class Finding(Struct):
     exit_code: int | None = None
     message: str = ""
     next: str = ""
+    agent: str | UnsetType | None = UNSET
+    """For a finding about an add-on's history, the agent that it concerns, where known."""
+    time: datetime | UnsetType | None = UNSET
+    """For a finding about an add-on's history, when the problem last occurred, where known."""
+    agents: list[str] | UnsetType = UNSET
+    """In the catalog, the agents that it affects. Empty if it affects all of them equally."""
+    addons: list[str] | UnsetType = UNSET
+    """Under "Needs attention", the add-ons that have this problem."""
+    run: str | UnsetType = UNSET
+    """The run that shows the problem, if the finding is not itself a part of that run."""
+    similarity: float | UnsetType | None = UNSET
+    """For a missed turn, how closely its request resembles that of `run`."""
+    arguments: dict[str, Any] | UnsetType = UNSET
+    """The values for the placeholders of its text. They are dropped once the text is written."""
+
+
+def draft_finding(code: str, subject: str | None, evidence: list[Locator], **arguments: Any) -> Finding:
+    """Record a finding in code that cannot import the finding table.
+
+    `complete_finding` supplies its real stage, grade and severity, and its text.
+    """
+    return Finding(code, None, "derived", "warning", evidence, subject, arguments=arguments)
 
 
 def rank_finding(finding: Finding) -> tuple[int, int]:
     """Return a key that sorts findings by stage, then by severity."""
-    return STAGES.index(finding.stage), SEVERITIES.index(finding.severity)
+    return STAGES.index(finding.stage) if finding.stage else len(STAGES), SEVERITIES.index(finding.severity)
 
 
 class Resource(Struct, gc=False):

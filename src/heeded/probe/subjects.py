@@ -222,11 +222,9 @@ def _explain_parse_problems(agent: Agent, addon: Addon) -> DeliveryReasons:
     found = find_worst_parse_problem(validate_skill(read_skill(path)), agent.name)
     if not found:
         return {}
-    parsed, cause, fix = found
-    if parsed == "refused":
-        return {"absent": (f"{cause} {agent.title} does not load such a skill.", _format_sentence(fix))}
-    lost = f"{cause} {agent.title} lists it with no description of yours.", _format_sentence(fix)
-    return {"full": lost, "name_only": lost, "unknown": lost}
+    parsed, finding = found
+    reason = finding.message, _format_sentence(finding.next)
+    return {"absent": reason} if parsed == "refused" else {"full": reason, "name_only": reason, "unknown": reason}
 
 
 def _explain_budget_limits(agent: Agent, limits: DeliveryBudget) -> DeliveryReasons:

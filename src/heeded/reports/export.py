@@ -20,9 +20,9 @@ from heeded.ingest.exchange.outline import SessionOutline
 from heeded.ingest.exchange.snapshots import OmittedSession, SnapshotManifest, check_folder_unused, write_snapshot
 from heeded.ingest.scan import ANALYSIS_VERSION, scan
 from heeded.model.records import Session
+from heeded.reports.finding_table import add_run_messages
 from heeded.reports.history import list_runs, list_sessions
 from heeded.reports.quotes import read_quote
-from heeded.reports.wording import add_finding_messages
 from heeded.store import outcomes, queries, rows
 from heeded.store import sessions as stored
 from heeded.store.database import HistoryStore
@@ -43,7 +43,7 @@ class ExportSelection(NamedTuple):
         self, store: HistoryStore, aliases: AliasGenerator | None, content: bool
     ) -> Iterator[SessionOutline]:
         for session, names in self.sessions:
-            runs = [add_finding_messages(queries.get_run(store, name)) for name in names]
+            runs = [add_run_messages(queries.get_run(store, name)) for name in names]
             yield SessionOutline(store, session, runs, aliases, partial(read_quote, store) if content else None)
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from heeded.model.records import Run, Session
-from heeded.reports.wording import add_finding_messages
+from heeded.reports.finding_table import add_run_messages
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, fingerprint_runs
 
 
 def list_runs(store: HistoryStore, filters: HistoryFilters) -> Iterator[Run]:
-    return map(add_finding_messages, queries.iter_runs(store, filters))
+    return map(add_run_messages, queries.iter_runs(store, filters))
 
 
 def find_matching_sessions(store: HistoryStore, filters: HistoryFilters) -> list[Session]:
@@ -61,7 +61,7 @@ class RunChangeTracker:
             changed = {run for run, mark in self._marks.items() if earlier.get(run) != mark}
             matching = queries.list_run_columns(self._store, self._filters) if changed else []
             return [
-                add_finding_messages(queries.get_run(self._store, row.id))
+                add_run_messages(queries.get_run(self._store, row.id))
                 for row in reversed(matching)
                 if row.id in changed
             ]

@@ -5,49 +5,26 @@ from datetime import datetime
 from heapq import nlargest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.addons.skills import list_installed_skills
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
-from heeded.model.records import Locator, Session
-from heeded.model.vocabulary import SEVERITIES, EvidenceGrade, FindingSeverity
-from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, AddonFinding, diagnose_addon
+from heeded.model.records import Finding, Session
+from heeded.model.vocabulary import SEVERITIES
+from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, diagnose_addon
 from heeded.reports.addons.summary import AddonSummary, summarise_addon
+from heeded.reports.finding_table import FINDINGS, add_remark, build_finding
 from heeded.reports.followed.rates import compute_followed_rates
 from heeded.reports.study_results import load_study_results
 from heeded.reports.tally import AddonTally, HistoryTally, tally_history
-from heeded.reports.wording import format_why_command
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, list_external_sources
 from heeded.util.text import abbreviate_list, pluralize, to_storable_text
 
 _COSTLIEST_COUNT = 3
-_GROUPED_FINDING_MESSAGES = {
-    "description_dropped": "{agent} offers {addons} by name only, with no description to choose by: {names}.",
-    "description_cut": "{agent} cuts the descriptions of {addons}: {names}.",
-    "never_loaded": "{addons} were each offered in {often} sessions or more and never used: {names}.",
-    "never_offered": "{agent} has never offered {addons} that you installed: {names}.",
-    "not_delivered": "{agent} cannot load {addons} as they are now: {names}.",
-    "description_lost": "{agent} lists {addons} with no description of yours: {names}.",
-    "shadowed": "For {agent}, {addons} each have a second copy that it never sees: {names}.",
-    "invalid_front_matter": "The front matter of {addons} is not valid YAML: {names}.",
-}
-
-
-class AttentionItem(Struct):
-    """One item under "Needs attention": a finding about one add-on, or about several with the same cause."""
-
-    code: str
-    agent: str | None
-    addons: list[str]
-    severity: FindingSeverity
-    grade: EvidenceGrade
-    message: str
-    next: str
-    evidence: list[Locator]
-    time: datetime | None
 
 
 class SourceBlindSpot(Struct):
@@ -85,7 +62,8 @@ class MainReport(Struct):
     runs: int
     since: datetime | None
     until: datetime | None
-    attention: list[AttentionItem]
+    attention: list[Finding]
+    """Each is about one add-on, or about several with the same cause."""
     addons: list[AddonSummary]
     agents: list[AgentSummary]
 
@@ -131,7 +109,7 @@ def _sort_by_interest(addons: list[AddonSummary]) -> list[AddonSummary]:
     costliest = nlargest(_COSTLIEST_COUNT, (addon for addon in addons if not addon.built_in and cost(addon)), key=cost)
 
     def interest(addon: AddonSummary) -> tuple[object, ...]:
-        failing = any(f.severity != "info" and f.code not in _GROUPED_FINDING_MESSAGES for f in addon.findings)
+        failing = any(f.severity != "info" and not _is_grouped(f) for f in addon.findings)
         used = addon.loaded or addon.fired or 0
         costly = any(addon is other for other in costliest)
         return not failing, not costly, -(addon.runs or 0), not used, addon.built_in, -cost(addon), -used, addon.name
@@ -139,15 +117,20 @@ def _sort_by_interest(addons: list[AddonSummary]) -> list[AddonSummary]:
     return sorted(addons, key=interest)
 
 
-def _build_attention_list(addons: list[AddonSummary]) -> list[AttentionItem]:
-    groups: defaultdict[tuple[object, ...], list[tuple[AddonSummary, AddonFinding]]] = defaultdict(list)
+def _is_grouped(finding: Finding) -> bool:
+    """Return whether all add-ons that have this finding for one agent share one item under "Needs attention"."""
+    return "grouped" in FINDINGS[finding.code].cases
+
+
+def _build_attention_list(addons: list[AddonSummary]) -> list[Finding]:
+    groups: defaultdict[tuple[object, ...], list[tuple[AddonSummary, Finding]]] = defaultdict(list)
     for addon in addons:
         loud = [finding for finding in addon.findings if finding.severity != "info"]
         for finding in loud:
-            if finding.code in _GROUPED_FINDING_MESSAGES:
+            if _is_grouped(finding):
                 groups[finding.code, finding.agent].append((addon, finding))
         # Show only the worst failure of each add-on here. `heeded why` lists the rest.
-        failures = [finding for finding in loud if finding.code not in _GROUPED_FINDING_MESSAGES]
+        failures = [finding for finding in loud if not _is_grouped(finding)]
         if failures:
             worst = min(failures, key=lambda f: (SEVERITIES.index(f.severity), f.code != "failing_since_version"))
             groups[addon.kind, addon.name, None].append((addon, worst))
@@ -155,25 +138,26 @@ def _build_attention_list(addons: list[AddonSummary]) -> list[AttentionItem]:
     return sorted(items, key=lambda i: (SEVERITIES.index(i.severity), -(i.time.timestamp() if i.time else 0), i.addons))
 
 
-def _build_attention_item(group: list[tuple[AddonSummary, AddonFinding]]) -> AttentionItem:
+def _build_attention_item(group: list[tuple[AddonSummary, Finding]]) -> Finding:
     first, finding = group[0]
     names = [addon.name for addon, _ in group]
-    label = first.name if first.kind == "skill" else f"{first.name} ({first.kind})"
-    message, step = f"{label}: {finding.message}", finding.next
-    if len(group) > 1:
-        message = _GROUPED_FINDING_MESSAGES[finding.code].format(
-            agent=next((agent.title for agent in list_agents() if agent.name == finding.agent), ""),
-            addons=pluralize(len(group), "skill" if all(addon.kind == "skill" for addon, _ in group) else "add-on"),
-            names=abbreviate_list(names),
-            often=UNUSED_AFTER_SESSIONS,
-        )
-        step = step if finding.code == "description_dropped" else format_why_command(first.name)
-        if finding.code == "never_loaded":
-            step = "list them by cost, and switch them off: heeded catalog --unused"
-    evidence = list(dict.fromkeys(locator for _, each in group for locator in each.evidence))
-    time = max((each.time for _, each in group if each.time), default=None)
-    return AttentionItem(
-        finding.code, finding.agent, names, finding.severity, finding.grade, message, step, evidence, time
+    if len(group) == 1:
+        label = first.name if first.kind == "skill" else f"{first.name} ({first.kind})"
+        return add_remark(replace(finding, addons=names), "labelled", label=label)
+    return build_finding(
+        finding.code,
+        evidence=dict.fromkeys(locator for _, each in group for locator in each.evidence),
+        case="grouped",
+        grade=finding.grade,
+        severity=finding.severity,
+        agent=finding.agent,
+        time=max((each.time for _, each in group if each.time), default=None),
+        addons=names,
+        count=pluralize(len(group), "skill" if all(addon.kind == "skill" for addon, _ in group) else "add-on"),
+        names=abbreviate_list(names),
+        first=first.name,
+        often=UNUSED_AFTER_SESSIONS,
+        fix=finding.next,
     )
 
 

@@ -12,15 +12,16 @@ from functools import cache
 from hashlib import sha256
 from math import inf
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from heeded.addons.skills import list_installed_skills
 from heeded.agents.environment import UserEnvironment
 from heeded.model.events import Activation, ListingEntry, ListingOffer, Loaded, SkillFileUse
-from heeded.model.records import Locator, Run, Session
+from heeded.model.records import Finding, Locator, Run, Session
 from heeded.model.vocabulary import MAIN_ACTOR, EvidenceGrade, ListingDelivery
+from heeded.reports.finding_table import build_finding
 from heeded.reports.quotes import read_unredacted_texts
 from heeded.reports.tally import AddonTally, HistoryTally, find_addons_by_name, tally_history
 from heeded.reports.wording import SHORT_ID, format_addon_command, format_why_command
@@ -165,15 +166,6 @@ _REDACTION_MARGIN = 4000
 _COMMAND = re.compile(r"[/$][A-Za-z][\w:.-]*(?:\s+|\Z)")
 
 
-class MissReason(Struct, frozen=True):
-    """Why a turn looks like a miss. `run` is the run that was typed a turn later, or the one with a similar request."""
-
-    code: Literal["typed_next", "resembles"]
-    message: str
-    run: str
-    similarity: float | None = None
-
-
 class MissedTurn(Struct, frozen=True, kw_only=True):
     id: str
     agent: str
@@ -185,7 +177,8 @@ class MissedTurn(Struct, frozen=True, kw_only=True):
     prompt: str | None
     """The redacted request. Null if the source is gone."""
     cut: bool
-    reasons: list[MissReason]
+    reasons: list[Finding]
+    """The `run` of each is the one that was typed a turn later, or the one with a similar request."""
     evidence: Locator
 
 
@@ -236,7 +229,7 @@ def find_missed_turns(
     alike = RequestMatcher([text for _, text in known], [redact(texts.get(each.request, "")) for each in asked])
     misses = []
     for index, chance in enumerate(asked):
-        reasons = _list_miss_reasons(chance, alike.find_closest(index), known)
+        reasons = _list_miss_reasons(skill.name, chance, alike.find_closest(index), known)
         if reasons:
             misses.append(_build_missed_turn(chance, texts.get(chance.request), reasons, environment.home))
     misses.sort(key=lambda miss: (-len(miss.reasons), miss.reasons[0].code != "typed_next", -_to_timestamp(miss.time)))
@@ -339,17 +332,19 @@ def _is_request(text: str) -> bool:
 
 
 def _list_miss_reasons(
-    chance: CandidateTurn, likeness: SimilarRequest | None, known: Sequence[tuple[Run, str]]
-) -> list[MissReason]:
-    reasons = [MissReason("typed_next", "you typed it a turn later", chance.typed_next.id)] if chance.typed_next else []
+    skill: str, chance: CandidateTurn, likeness: SimilarRequest | None, known: Sequence[tuple[Run, str]]
+) -> list[Finding]:
+    def build_reason(code: str, run: Run, similarity: float | None = None, **arguments: object) -> Finding:
+        evidence = filter(None, [_get_request_locator(run)])
+        return build_finding(code, skill, evidence, None, run=run.id, similarity=similarity, **arguments)
+
+    reasons = [build_reason("typed_next", chance.typed_next)] if chance.typed_next else []
     if likeness:
-        run, shared = known[likeness.known][0], ", ".join(likeness.words)
-        message = f"it resembles the request that loaded it in run {run.id[:SHORT_ID]} ({shared})"
-        reasons.append(MissReason("resembles", message, run.id, likeness.similarity))
+        reasons.append(build_reason("resembles", known[likeness.known][0], likeness.similarity, words=likeness.words))
     return reasons
 
 
-def _build_missed_turn(chance: CandidateTurn, text: str | None, reasons: list[MissReason], home: Path) -> MissedTurn:
+def _build_missed_turn(chance: CandidateTurn, text: str | None, reasons: list[Finding], home: Path) -> MissedTurn:
     session, prompt = chance.session, text and redact(text)
     if prompt and home.name:
         prompt = re.sub(rf"(?<![\w/]){re.escape(str(home))}(?![\w-])", "~", prompt)

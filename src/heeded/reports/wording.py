@@ -1,15 +1,14 @@
-"""Text that several reports share: the messages of a run's findings, what led to a run, and suggested commands."""
+"""Text that several reports share: figures, source locations, what led to a run, and suggested commands."""
 
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from heeded.model.records import Finding, Locator, Run
+from heeded.model.records import Locator, Run
 from heeded.model.vocabulary import ORGANIC_PROVENANCES, PROVENANCES, UseProvenance
 from heeded.util.text import pluralize
 
-SHORTEN_DESCRIPTION = "shorten it, and say first when to use the skill"
 TRIGGER_PHRASES = {"user": "typed by you", "model": "chosen by the model", "none": "already in the context"}
 ACTION_VERBS = {"read": "read", "executed": "ran", "called": "called"}
 DELIVERY_PHRASES = {"full": "in full", "truncated": "cut", "name_only": "by name only"}
@@ -59,65 +58,6 @@ def format_probe_command(skill: str, agent: str) -> str:
     return f"heeded probe --agent {agent} --load {shlex.quote(skill)}"
 
 
-def describe_overlap(rival: str, shared: Sequence[str]) -> tuple[str, str]:
-    """Return the message and the fix of an `overlapping_description` finding."""
-    message = f"Its description may compete with that of {rival}: both speak of {', '.join(shared)}."
-    return message, "say in each description what sets it apart, or merge the two"
-
-
-def describe_finding(finding: Finding) -> str:
-    """Describe a run's finding as a clause, with no capital letter or full stop."""
-    subject = finding.subject
-    match finding.code:
-        case "unknown_skill":
-            return "the agent knew no skill by that name"
-        case "activation_failed":
-            return "loading it was denied" if subject == "denied" else "loading it failed"
-        case "instructions_not_loaded":
-            return f"{subject} was used without loading SKILL.md"
-        case "missing_resource":
-            return f"{subject} was not found"
-        case "read_failed":
-            return f"{subject} could not be read"
-        case "script_failed":
-            return f"{subject} exited {finding.exit_code}" if finding.exit_code else f"{subject} failed"
-        case "script_denied":
-            return f"running {subject} was denied"
-        case "mcp_call_failed":
-            return f"the call to {subject} failed"
-        case "mcp_call_denied":
-            return f"the call to {subject} was denied"
-        case "sources_disagree":
-            return f"its sources disagree on {subject}"
-        case _:
-            return f"the turn {ENDING_PHRASES.get(subject or '', 'did not end normally')}"
-
-
-def _suggest_next_step(finding: Finding, run: Run) -> str:
-    match finding.code:
-        case "unknown_skill":
-            return f"check the name, and where it is installed: {format_why_command(run.addon)}"
-        case "activation_failed":
-            return "allow the skill in the agent's permissions, and check that its SKILL.md can be read"
-        case "instructions_not_loaded":
-            return f"make its description say when to load it, or type its name: {format_why_command(run.addon)}"
-        case "missing_resource":
-            return f"add {finding.subject} to the skill's folder, or correct the path in SKILL.md"
-        case "read_failed":
-            return f"check that the agent may read {finding.subject}"
-        case "script_failed":
-            return _suggest_where_to_read("the script's output", finding, run)
-        case "script_denied" | "mcp_call_denied":
-            return f"allow {finding.subject} in the agent's permissions, if it should run"
-        case "mcp_call_failed":
-            return _suggest_where_to_read("the server's answer", finding, run)
-        case "sources_disagree":
-            places = " with ".join(map(format_locator, finding.evidence))
-            return f"compare {places}; the verdict follows the first"
-        case _:
-            return f"resume session {run.session}, or ask again"
-
-
 def get_feed_name(source: str) -> str | None:
     """Return the name of the live feed that a source refers to, or None if the source is a file."""
     return _FEEDS.get(source.partition(":")[0])
@@ -126,30 +66,6 @@ def get_feed_name(source: str) -> str | None:
 def format_locator(locator: Locator) -> str:
     feed = get_feed_name(locator.source)
     return f"record {locator.line} of {feed}" if feed else f"{locator.source}:{locator.line}"
-
-
-def _suggest_where_to_read(what: str, finding: Finding, run: Run) -> str:
-    source, elsewhere = finding.evidence[0].source, f"look for {what} in the agent's session {run.session}"
-    feed = get_feed_name(source)
-    if feed:
-        return f"{elsewhere}; heeded keeps no content from {feed}"
-    if any(account.channel == "otlp" and account.evidence.source == source for account in run.accounts):
-        return f"{elsewhere}, or at {format_locator(finding.evidence[0])} if its telemetry holds output"
-    return f"read {what} at {format_locator(finding.evidence[0])}"
-
-
-def make_sentence(clause: str, *, opens_with: str | None = None) -> str:
-    """Capitalise a clause and add a full stop. If it starts with the path or name `opens_with`, its case is kept."""
-    keeps_case = opens_with and clause.startswith(opens_with)
-    return f"{clause if keeps_case else clause[:1].upper() + clause[1:]}."
-
-
-def add_finding_messages(run: Run) -> Run:
-    """Fill in the message and next step of each of the run's findings, in place, and return the run."""
-    for finding in run.findings:
-        finding.message = make_sentence(describe_finding(finding), opens_with=finding.subject)
-        finding.next = _suggest_next_step(finding, run)
-    return run
 
 
 def format_run_verdict(run: Run) -> str:

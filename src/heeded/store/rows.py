@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from heeded.model.events import ActorEvents, ListingEntry, ListingOffer
 from heeded.model.records import Run, Session
@@ -121,6 +121,14 @@ def _encode_run(run: Run) -> tuple[object, ...]:
     identity = (run.id, run.agent, run.session, run.kind, run.addon, run.plugin, run.project, _to_timestamp(run.time))
     verdict = (run.trigger, run.loaded, run.status, run.broke_at, run.version, run.folder, run.loaded_chars)
     return (*identity, *verdict, encode_record(run), run.attempt, run.result_unknown, run.provenance)
+
+
+def is_same_run(one: bytes, other: bytes) -> bool:
+    """Return whether two stored records describe the same run. A new field can change the bytes and not the run."""
+    try:
+        return RUN_DECODER.decode(one) == RUN_DECODER.decode(other)
+    except DecodeError:
+        return False
 
 
 def _to_timestamp(time: datetime | None) -> float | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from heeded.model.records import Session
 from heeded.store.advice import link_session
 from heeded.store.database import HistoryStore
-from heeded.store.rows import SessionRows, StoredActorEvents
+from heeded.store.rows import SessionRows, StoredActorEvents, is_same_run
 
 
 def list_stale_sessions(store: HistoryStore) -> list[tuple[str, str]]:
@@ -48,10 +48,10 @@ def save_session(store: HistoryStore, rows: SessionRows) -> None:
         db.executemany(f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * len(rows.runs[0]))})", rows.runs)
     if checks:
         db.executemany("INSERT INTO checks VALUES (?, ?, ?, ?, ?, ?, 0)", checks)
-    if explanations:  # Each was paid for, and stands while its run is the same.
-        db.executemany(
-            "INSERT INTO explanations SELECT ?1, ?2, ?3, ?4 FROM runs WHERE id = ?1 AND record = ?5", explanations
-        )
+    for *explanation, record in explanations:  # Each was paid for, and stands while its run is the same.
+        current = db.execute("SELECT record FROM runs WHERE id = ?", explanation[:1]).fetchone()
+        if current and is_same_run(record, current[0]):
+            db.execute("INSERT INTO explanations VALUES (?, ?, ?, ?)", explanation)
     link_session(store, *key)
     db.execute("DELETE FROM stale_sessions WHERE agent = ? AND session = ?", key)
 

@@ -7,49 +7,26 @@ than one run to see.
 import os
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple
 
 from heeded.addons.skill_file import read_skill
 from heeded.addons.skill_validation import validate_skill
 from heeded.addons.skills import InstalledSkill
 from heeded.agents import get_stored_agent
 from heeded.model.records import Finding, Locator, Run, Session, rank_finding
-from heeded.model.vocabulary import FindingSeverity
-from heeded.reports.skill_defects import find_worst_parse_problem, load_skill_parsers
+from heeded.reports.finding_table import add_remark, add_run_messages, build_finding
+from heeded.reports.skill_defects import SkillParseResult, find_worst_parse_problem, predict_parse_result
 from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions
-from heeded.reports.wording import (
-    SHORTEN_DESCRIPTION,
-    describe_finding,
-    format_probe_command,
-    format_show_command,
-    make_sentence,
-)
+from heeded.reports.wording import format_probe_command
 from heeded.run_analysis.skill_folders import is_within
 from heeded.store import queries
 from heeded.store.database import HistoryStore
-from heeded.util.digests import shorten_version
-from heeded.util.text import pluralize
 
 _YAML_DEFECTS = ("unquoted_colon", "unquoted_brackets", "broken_yaml")
 
 
-class AddonFinding(Finding):
-    """A finding about an add-on as a whole, with the agent and time that it concerns, where known."""
-
-    agent: str | None = None
-    time: datetime | None = None
-
-
-class DeliveryObstacle(NamedTuple):
-    code: str
-    severity: FindingSeverity
-    message: str
-    fix: str
-
-
-def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[AddonFinding]:
+def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[Finding]:
     """Yield the findings about what, in a skill's files or an agent's settings, keeps the skill from reaching the
     model.
     """
@@ -60,14 +37,14 @@ def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[
         own = [copy for copy in copies if copy.agent == agent]
         skill = next((copy for copy in own if not copy.is_withheld()), own[0])
         yield from _check_shadowed_copies(skill, own)
+        if _is_stopped_by_yaml(addon, skill):  # The finding about its front matter says so.
+            continue
         obstacle = _find_obstacle(addon, skill)
         seen = addon.list_offers(agent) or any(run.agent == agent and run.loaded for run in addon.runs)
-        if obstacle and obstacle.code == "invalid_front_matter":
-            continue
         if not (seen or (addon.list_agents() and _is_in_shared_root(skill))):
             yield _build_never_offered_finding(tallies, skill, obstacle)
         elif obstacle and (seen or obstacle.code != "switched_off"):
-            yield _build_skill_finding(skill, *obstacle)
+            yield obstacle
 
 
 def list_copies_in_use(tallies: HistoryTally, addon: AddonTally) -> list[InstalledSkill]:
@@ -79,35 +56,32 @@ def list_copies_in_use(tallies: HistoryTally, addon: AddonTally) -> list[Install
     return used or [skill for skill in addon.installed if skill.agent == addon.installed[0].agent]
 
 
-def _build_skill_finding(
-    skill: InstalledSkill, code: str, severity: FindingSeverity, message: str, step: str
-) -> AddonFinding:
-    finding = AddonFinding(code, "offer", "derived", severity, [Locator(skill.path, skill.fault_line)])
-    finding.message, finding.next, finding.agent = message, step, skill.agent
-    return finding
+def _build_skill_finding(code: str, skill: InstalledSkill, case: str | None = None, **arguments: object) -> Finding:
+    place = [Locator(skill.path, skill.fault_line)]
+    return build_finding(code, None, place, case, agent=skill.agent, path=skill.path, **arguments)
 
 
-def _build_front_matter_finding(addon: AddonTally, skill: InstalledSkill, copies: list[InstalledSkill]) -> AddonFinding:
-    finding = AddonFinding("invalid_front_matter", "offer", "observed", "warning", [])
-    finding.evidence = [Locator(skill.path, skill.fault_line)]
-    consequences = [fate for copy in copies if (fate := _predict_parser_effect(addon, copy))]
-    if not consequences and copies and all(_was_offered_since_edit(addon, copy) for copy in copies):
-        finding.severity, consequences = "info", ["It was offered all the same, but other agents may leave it out."]
-    consequence = " ".join(consequences) or "An agent may leave the skill out."
-    finding.message = f"Its front matter is not valid YAML ({skill.fault}). {consequence}"
-    finding.next = f"fix {skill.path}:{skill.fault_line}; a value that holds a colon or a quote needs quotes around it"
-    return finding
+def _build_front_matter_finding(addon: AddonTally, skill: InstalledSkill, copies: list[InstalledSkill]) -> Finding:
+    finding = _build_skill_finding("invalid_front_matter", skill, "installed", fault=skill.fault, line=skill.fault_line)
+    finding.grade, finding.agent = "observed", None
+    effects = [(copy.agent, _predict_parser_effect(addon, copy)) for copy in copies]
+    if any(effect for _, effect in effects):
+        for agent, effect in effects:
+            if effect:
+                add_remark(finding, effect, reader=agent)
+        return finding
+    if copies and all(_was_offered_since_edit(addon, copy) for copy in copies):
+        finding.severity = "info"
+        return add_remark(finding, "offered_anyway")
+    return add_remark(finding, "may_be_left_out")
 
 
-def _check_shadowed_copies(winner: InstalledSkill, copies: list[InstalledSkill]) -> Iterator[AddonFinding]:
+def _check_shadowed_copies(winner: InstalledSkill, copies: list[InstalledSkill]) -> Iterator[Finding]:
     for loser in copies:
         is_same = (loser.version, loser.description) == (winner.version, winner.description)
         if loser.shadowed_by and not is_same:
             lost, won = os.path.dirname(loser.path), os.path.dirname(loser.shadowed_by)
-            message = (
-                f"{get_stored_agent(loser.agent).title} never sees the copy in {lost}: the one in {won} has its name."
-            )
-            yield _build_skill_finding(loser, "shadowed", "warning", message, "rename or remove one of the two folders")
+            yield _build_skill_finding("shadowed", loser, loser=lost, winner=won)
 
 
 def _was_offered_since_edit(addon: AddonTally, skill: InstalledSkill) -> bool:
@@ -115,37 +89,38 @@ def _was_offered_since_edit(addon: AddonTally, skill: InstalledSkill) -> bool:
     return any(start and start.timestamp() >= skill.modified for start in starts)
 
 
-def _predict_parser_effect(addon: AddonTally, skill: InstalledSkill) -> str | None:
-    """Describe how the agent's parser treats a defective skill. A recorded offer overrules a predicted refusal."""
-    parser, title = load_skill_parsers().get(skill.agent), get_stored_agent(skill.agent).title
-    if parser and not parser.refuses.isdisjoint(skill.defects):
-        return None if _was_offered_since_edit(addon, skill) else f"{title} does not load such a skill."
-    if parser and not parser.loses_description.isdisjoint(skill.defects):
-        return f"{title} lists it with no description of yours."
-    return None
+def _predict_parser_effect(addon: AddonTally, skill: InstalledSkill) -> SkillParseResult | None:
+    """Predict what the agent's parser does to a defective skill, if anything. A recorded offer overrules a refusal."""
+    parsed = predict_parse_result(skill.defects, skill.agent)
+    return None if parsed == "loads" or (parsed == "refused" and _was_offered_since_edit(addon, skill)) else parsed
 
 
-def _find_obstacle(addon: AddonTally, skill: InstalledSkill) -> DeliveryObstacle | None:
-    title, rule = get_stored_agent(skill.agent).title, skill.rule
+def _is_stopped_by_yaml(addon: AddonTally, skill: InstalledSkill) -> bool:
+    if not skill.fault or (skill.rule and skill.rule.intended) or set(skill.defects).isdisjoint(_YAML_DEFECTS):
+        return False
+    return _predict_parser_effect(addon, skill) is not None
+
+
+def _find_obstacle(addon: AddonTally, skill: InstalledSkill) -> Finding | None:
+    """Find the setting or the defect that keeps an installed skill, or its description, from its agent."""
+    rule = skill.rule
     if rule and rule.intended:
-        return DeliveryObstacle(
-            "switched_off", "info", f"For {title}, {rule.reason}.", f"to have it offered, {rule.fix}"
-        )
-    fate = _predict_parser_effect(addon, skill)
-    if fate:
-        if skill.fault and not set(skill.defects).isdisjoint(_YAML_DEFECTS):
-            return DeliveryObstacle("invalid_front_matter", "warning", fate, "")
+        return _build_skill_finding("switched_off", skill, reason=rule.reason, fix=rule.fix)
+    if _predict_parser_effect(addon, skill):
         try:
             found = find_worst_parse_problem(validate_skill(read_skill(Path(skill.path))), skill.agent)
         except OSError:
             return None
         if found:
-            code = "not_delivered" if found[0] == "refused" else "description_lost"
-            return DeliveryObstacle(code, "warning", f"{found[1]} {fate}", f"{found[2]} ({skill.path})")
+            parsed, defect = found
+            if parsed == "refused":
+                return _build_skill_finding(
+                    "not_delivered", skill, "file_defect", cause=defect.message, fix=defect.next
+                )
+            return _build_skill_finding("description_lost", skill, cause=defect.message, fix=defect.next)
     if rule and not _was_offered_since_edit(addon, skill):
-        return DeliveryObstacle(
-            "not_delivered", "info" if rule.until_trusted else "warning", f"{rule.reason}.", rule.fix
-        )
+        severity = "info" if rule.until_trusted else "warning"
+        return _build_skill_finding("not_delivered", skill, severity=severity, reason=rule.reason, fix=rule.fix)
     return None
 
 
@@ -154,24 +129,17 @@ def _is_in_shared_root(skill: InstalledSkill) -> bool:
     return "/.agents/skills/" in skill.path or "/.claude/skills/" in skill.path
 
 
-def _build_never_offered_finding(
-    tallies: HistoryTally, skill: InstalledSkill, obstacle: DeliveryObstacle | None
-) -> AddonFinding:
-    title, probe = get_stored_agent(skill.agent).title, format_probe_command(skill.name, skill.agent)
+def _build_never_offered_finding(tallies: HistoryTally, skill: InstalledSkill, obstacle: Finding | None) -> Finding:
+    probe = format_probe_command(skill.name, skill.agent)
     is_intended = obstacle and obstacle.code == "switched_off"
     chances = [] if is_intended else [session for session in tallies.sessions if _could_offer(session, skill)]
     if obstacle:
-        finding = _build_skill_finding(skill, "never_offered", obstacle.severity, obstacle.message, obstacle.fix)
+        finding = _build_skill_finding("never_offered", skill, "known_cause", cause=obstacle.message, fix=obstacle.next)
+        finding.severity = obstacle.severity
     elif chances:
-        message = f"It is installed, but {title} offered it in 0 of {pluralize(len(chances), 'session')} since."
-        finding = _build_skill_finding(
-            skill, "never_offered", "warning", message, f"see whether it arrives now: {probe}"
-        )
+        finding = _build_skill_finding("never_offered", skill, sessions=len(chances), probe=probe)
     else:
-        message = f"No {title} session on record could have offered it since it was installed or edited."
-        finding = _build_skill_finding(
-            skill, "never_offered", "info", message, f"start a new session, or see now: {probe}"
-        )
+        finding = _build_skill_finding("never_offered", skill, "no_session", severity="info", probe=probe)
     if skill.scope in ("plugin", "built-in"):
         finding.severity = "info"
     if chances:
@@ -196,7 +164,7 @@ STALE_AFTER = timedelta(days=30)
 """An error that is this much older than the newest session is downgraded to a warning."""
 
 
-def diagnose_addon(store: HistoryStore, tallies: HistoryTally, addon: AddonTally) -> list[AddonFinding]:
+def diagnose_addon(store: HistoryStore, tallies: HistoryTally, addon: AddonTally) -> list[Finding]:
     """Collect all findings about one add-on, sorted by stage."""
     in_catalogs = *(_check_description_delivery(addon) if addon.kind == "skill" else ()), *check_never_loaded(addon)
     findings = [
@@ -209,13 +177,14 @@ def diagnose_addon(store: HistoryStore, tallies: HistoryTally, addon: AddonTally
     ]
     newest = tallies.sessions[0].ended if tallies.sessions else None
     for finding in findings:
+        finding.agent, finding.time = finding.agent or None, finding.time or None  # The JSON always has both.
         if finding.severity == "error" and newest and finding.time and newest - finding.time > STALE_AFTER:
             finding.severity = "warning"
-            finding.message += f" That was on {finding.time.astimezone():%Y-%m-%d}."
+            add_remark(finding, "stale", day=finding.time.astimezone())
     return sorted(findings, key=rank_finding)
 
 
-def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: AddonFinding) -> AddonFinding:
+def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Finding) -> Finding:
     """Downgrade a finding about a skill's catalog entry to `info` if the skill is now switched off or removed."""
     agents = [finding.agent] if finding.agent else addon.list_agents()
     left = [offered for agent in agents if not _is_gone(tallies, addon, agent) for offered in addon.list_offers(agent)]
@@ -223,8 +192,7 @@ def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Ad
         UNUSED_AFTER_SESSIONS if finding.code == "never_loaded" else 1
     ):
         finding.severity = "info"
-        finding.message += " It has been switched off or removed since."
-        finding.next = "see what is left: heeded catalog --unused"
+        add_remark(finding, "disabled")
     return finding
 
 
@@ -236,77 +204,75 @@ def _is_gone(tallies: HistoryTally, addon: AddonTally, agent: str) -> bool:
     return last is not None and tallies.latest.get((agent, last.project), last) is not last
 
 
-def _check_description_delivery(addon: AddonTally) -> Iterator[AddonFinding]:
+def _check_description_delivery(addon: AddonTally) -> Iterator[Finding]:
     for name in addon.list_agents():
-        agent, offers = get_stored_agent(name), addon.list_offers(name)
-        for delivery, code, fate in (
-            ("name_only", "description_dropped", "dropped"),
-            ("truncated", "description_cut", "cut"),
-        ):
+        offers, fix = addon.list_offers(name), get_stored_agent(name).delivery_fix
+        for delivery, code in (("name_only", "description_dropped"), ("truncated", "description_cut")):
             hit = [offered for offered in offers if offered.entry.delivery == delivery]
             if not hit:
                 continue
             is_current = hit[0] is offers[0]
-            severity: FindingSeverity = "warning" if is_current and not addon.is_built_in() else "info"
-            finding = AddonFinding(code, "offer", "observed", severity, [hit[0].listing.evidence], agent=name)
-            finding.time = hit[0].sessions[0].ended
-            share = f"{count_offered_sessions(hit):,} of {pluralize(count_offered_sessions(offers), 'session')}"
-            finding.message = (
-                f"{agent.title} {fate} its description in {share}{'' if is_current else ', not in the latest'}."
+            finding = build_finding(
+                code,
+                evidence=[hit[0].listing.evidence],
+                severity="warning" if is_current and not addon.is_built_in() else "info",
+                agent=name,
+                time=hit[0].sessions[0].ended,
+                hit=count_offered_sessions(hit),
+                offered=count_offered_sessions(offers),
+                fix=fix,
             )
-            finding.next = agent.delivery_fix if fate == "dropped" else SHORTEN_DESCRIPTION
-            yield finding
+            yield finding if is_current else add_remark(finding, "not_in_latest")
 
 
-def check_never_loaded(addon: AddonTally) -> Iterator[AddonFinding]:
+def check_never_loaded(addon: AddonTally) -> Iterator[Finding]:
     """Yield a finding if the add-on was offered often and never used."""
     offered = count_offered_sessions(addon.offers)
     if offered < UNUSED_AFTER_SESSIONS or addon.kind == "plugin" or addon.runs or addon.typed or addon.is_built_in():
         return
-    newest = addon.offers[0]
-    finding = AddonFinding("never_loaded", "activation", "derived", "warning", [newest.listing.evidence])
-    finding.time = newest.sessions[0].ended
-    verb = "called" if addon.kind == "mcp" else "loaded"
-    finding.message = f"It was offered in {pluralize(offered, 'session')} and never {verb}."
-    finding.next = "make its description say when to use it, or see what removing it saves: heeded catalog --unused"
-    yield finding
+    newest, case = addon.offers[0], "server" if addon.kind == "mcp" else None
+    evidence, time = [newest.listing.evidence], newest.sessions[0].ended
+    yield build_finding("never_loaded", None, evidence, case, time=time, offered=offered)
 
 
-def _check_recent_failures(store: HistoryStore, addon: AddonTally) -> Iterator[AddonFinding]:
+def _check_recent_failures(store: HistoryStore, addon: AddonTally) -> Iterator[Finding]:
     """Yield a finding for each distinct failure in the last few runs. Older failures need no attention."""
     recent = addon.runs[:RECENT_RUNS]
     counts: Counter[str] = Counter()
     newest: dict[str, tuple[Run, Finding]] = {}
     for row in recent:
         if row.status == "failed":
-            run = queries.get_run(store, row.id)
+            run = add_run_messages(queries.get_run(store, row.id))
             for finding in run.findings:
                 if finding.severity == "error":
-                    counts[describe_finding(finding)] += 1
-                    newest.setdefault(describe_finding(finding), (run, finding))
-    for clause, (run, seen) in newest.items():
-        severity: FindingSeverity = "error" if run.id == recent[0].id or counts[clause] > 1 else "warning"
-        finding = AddonFinding(seen.code, seen.stage, seen.grade, severity, seen.evidence, seen.subject, seen.exit_code)
-        last = "the last " if len(addon.runs) > len(recent) else ""
-        clause += f" in {counts[clause]} of {last}{pluralize(len(recent), 'run')}"
-        finding.message, finding.next = make_sentence(clause, opens_with=seen.subject), format_show_command(run.id)
-        finding.agent, finding.time = run.agent, run.time
-        yield finding
+                    counts[finding.message] += 1
+                    newest.setdefault(finding.message, (run, finding))
+    remark = "recurring_lately" if len(addon.runs) > len(recent) else "recurring"
+    for message, (run, finding) in newest.items():
+        finding.severity = "error" if run.id == recent[0].id or counts[message] > 1 else "warning"
+        finding.agent, finding.time, finding.run = run.agent, run.time, run.id
+        yield add_remark(finding, remark, count=counts[message], runs=len(recent))
 
 
-def _check_source_disagreement(store: HistoryStore, addon: AddonTally) -> Iterator[AddonFinding]:
+def _check_source_disagreement(store: HistoryStore, addon: AddonTally) -> Iterator[Finding]:
     for row in addon.runs[:RECENT_RUNS]:
         run = queries.get_run(store, row.id)
         seen = next((finding for finding in run.findings if finding.code == "sources_disagree"), None)
         if seen:
-            finding = AddonFinding(seen.code, seen.stage, seen.grade, seen.severity, seen.evidence, seen.subject)
-            finding.message = f"In a recent run, {describe_finding(seen)}."
-            finding.next, finding.agent, finding.time = format_show_command(run.id), run.agent, run.time
-            yield finding
+            yield build_finding(
+                "sources_disagree",
+                seen.subject,
+                seen.evidence,
+                "recent_run",
+                stage=seen.stage,
+                agent=run.agent,
+                time=run.time,
+                run=run.id,
+            )
             return
 
 
-def _check_version_regression(store: HistoryStore, addon: AddonTally) -> Iterator[AddonFinding]:
+def _check_version_regression(store: HistoryStore, addon: AddonTally) -> Iterator[Finding]:
     judged = [run for run in addon.runs if run.version and run.status in ("ok", "failed")]
     if not judged:
         return
@@ -318,37 +284,44 @@ def _check_version_regression(store: HistoryStore, addon: AddonTally) -> Iterato
         return
     first = queries.get_run(store, failed[-1].id)
     cause = first.findings[0]
-    finding = AddonFinding("failing_since_version", cause.stage, "derived", "error", cause.evidence, first.version)
-    finding.message = (
-        f"Its failures began with version {shorten_version(first.version)}: "
-        f"{len(failed)} of {pluralize(len(current), 'run')} broke, "
-        f"against 0 of {len(before)} with version {shorten_version(before[0].version)}."
+    yield build_finding(
+        "failing_since_version",
+        first.version,
+        cause.evidence,
+        stage=cause.stage,
+        time=queries.get_run(store, failed[0].id).time,
+        run=first.id,
+        failed=len(failed),
+        runs=len(current),
+        earlier=before[0].version,
+        earlier_runs=len(before),
     )
-    finding.next, finding.time = format_show_command(first.id), queries.get_run(store, failed[0].id).time
-    yield finding
 
 
-def _check_hook_or_connection_failures(addon: AddonTally) -> Iterator[AddonFinding]:
+def _check_hook_or_connection_failures(addon: AddonTally) -> Iterator[Finding]:
     failures = [(session, activity) for session, activity in addon.activity if activity.failure]
     if not failures:
         return
     session, activity = failures[0]
-    evidence = [activity.failure or activity.evidence]
+    place = activity.failure or activity.evidence
     failed = sum(activity.failed for _, activity in failures)
     if addon.kind == "hook":
         recent = list(dict.fromkeys(other.id for other, _ in addon.activity))[:RECENT_SESSIONS]
-        finding = AddonFinding("hook_failed", "execution", "observed", "error", evidence, None, activity.exit_code)
         is_current = session.id in recent
-        fired = pluralize(sum(activity.count for _, activity in addon.activity), "recorded firing")
-        code = f", last with exit code {activity.exit_code}" if activity.exit_code else ""
-        finding.message = f"It failed in {failed:,} of {fired}{code}."
-        finding.next = f"read its output at {evidence[0].source}:{evidence[0].line}"
+        finding = build_finding(
+            "hook_failed",
+            evidence=[place],
+            case="exit_code" if activity.exit_code else None,
+            exit_code=activity.exit_code,
+            failed=failed,
+            fired=sum(activity.count for _, activity in addon.activity),
+            source=place.source,
+            line=place.line,
+        )
     else:
         connected = {(s.agent, s.id): s for offered in addon.offers for s in offered.sessions}
-        finding = AddonFinding("mcp_connect_failed", "offer", "observed", "error", evidence)
         is_current = not any(s.ended and session.ended and s.ended >= session.ended for s in connected.values())
         tried = len(connected.keys() | {(s.agent, s.id) for s, _ in failures})
-        finding.message = f"It failed to connect in {failed:,} of {pluralize(tried, 'session')}."
-        finding.next = "start the server's command by hand, or sign in to it again"
+        finding = build_finding("mcp_connect_failed", evidence=[place], failed=failed, sessions=tried)
     finding.severity, finding.agent, finding.time = "error" if is_current else "info", session.agent, session.ended
     yield finding

@@ -7,21 +7,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
-from heeded.addons.skill_placement import MisplacedSkill, describe_misplaced_skill, find_misplaced_skill
+from heeded.addons.skill_placement import draft_misplaced_skill, find_misplaced_skill
 from heeded.addons.skills import InstalledSkill
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
-from heeded.model.records import Locator
-from heeded.model.vocabulary import EvidenceGrade, RunStage
-from heeded.reports.addons.findings import AddonFinding, list_copies_in_use
+from heeded.model.records import Finding, Locator
+from heeded.reports.addons.findings import list_copies_in_use
+from heeded.reports.finding_table import add_remark, build_finding, complete_finding
 from heeded.reports.tally import AddonTally, HistoryTally
-from heeded.reports.wording import describe_overlap, format_addon_command, format_probe_command, format_why_command
+from heeded.reports.wording import format_addon_command, format_probe_command
 from heeded.util.ranking import extract_terms
 
 _MIN_DESCRIPTION_TERMS = 3
 _CAUSES = ("never_offered", "not_delivered", "description_lost", "shadowed")
-_REWORD = "say in its description what it does and when to use it, in the words that you would ask with"
 
 
 class VerificationStep(Struct):
@@ -41,12 +40,12 @@ def list_likely_agents(tallies: HistoryTally, only: str | None) -> list[Agent]:
 
 
 def add_likely_causes(
-    findings: list[AddonFinding],
+    findings: list[Finding],
     tallies: HistoryTally,
     addon: AddonTally,
     environment: UserEnvironment,
     only: str | None,
-) -> list[AddonFinding]:
+) -> list[Finding]:
     """Return the findings together with the likely reasons why the model never chose the skill."""
     agents = list_likely_agents(tallies, only)
     if not addon.installed:
@@ -67,7 +66,7 @@ def add_likely_causes(
 
 
 def list_verification_steps(
-    tallies: HistoryTally, addon: AddonTally, findings: list[AddonFinding]
+    tallies: HistoryTally, addon: AddonTally, findings: list[Finding]
 ) -> list[VerificationStep]:
     """List the commands that show whether the skill now reaches the model and gets chosen."""
     skill = next(iter(list_copies_in_use(tallies, addon)), None)
@@ -85,28 +84,24 @@ def list_verification_steps(
     ]
 
 
-def _build_hint(code: str, stage: RunStage, grade: EvidenceGrade, path: str, message: str, step: str) -> AddonFinding:
-    finding = AddonFinding(code, stage, grade, "info", [Locator(path, 1)])
-    finding.message, finding.next = message, step
-    return finding
-
-
-def _build_not_installed_hint(stray: MisplacedSkill) -> AddonFinding:
-    return _build_hint("not_installed", "offer", "derived", stray.path, stray.reason, stray.fix)
+def _build_lead(
+    code: str, path: str, case: str | None = None, agent: str | None = None, **arguments: object
+) -> Finding:
+    return build_finding(code, None, [Locator(path, 1)], case, severity="info", agent=agent, time=None, **arguments)
 
 
 def _check_missing_skill(
     tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment, agents: list[Agent]
-) -> Iterator[AddonFinding]:
+) -> Iterator[Finding]:
     installed = {each.name: each.installed[0] for each in tallies.addons.values() if each.installed}
     stray = find_misplaced_skill(addon.name, environment, agents)
     if stray:
-        yield _build_not_installed_hint(stray)
-    elif not any(run.loaded for run in addon.runs) and (near := get_close_matches(addon.name, installed, 1, 0.7)):
-        message = f"No skill here has this name, which is close to {near[0]}."
-        yield _build_hint(
-            "other_name", "activation", "inferred", installed[near[0]].path, message, format_why_command(near[0])
-        )
+        yield complete_finding(stray, agent=None, time=None)
+    elif not any(run.loaded for run in addon.runs):
+        for name in get_close_matches(addon.name, installed, 1, 0.7):
+            yield _build_lead(
+                "other_name", installed[name].path, "close", stage="activation", grade="inferred", name=name
+            )
 
 
 def _guess_intended_agent(skill: InstalledSkill, environment: UserEnvironment, agents: list[Agent]) -> list[Agent]:
@@ -117,7 +112,7 @@ def _guess_intended_agent(skill: InstalledSkill, environment: UserEnvironment, a
 
 def _check_other_agents(
     tallies: HistoryTally, addon: AddonTally, skill: InstalledSkill, environment: UserEnvironment, agents: list[Agent]
-) -> Iterator[AddonFinding]:
+) -> Iterator[Finding]:
     having = {copy.agent for copy in addon.installed} | set(addon.list_agents())
     for agent in agents:
         if agent.name in having or skill.scope == "plugin" or not agent.skill_roots(environment):
@@ -125,24 +120,19 @@ def _check_other_agents(
         copies = (copy for each in tallies.addons.values() for copy in each.installed)
         twin = next((copy for copy in copies if (copy.agent, copy.path) == (agent.name, skill.path)), None)
         if twin:
-            message = f"{agent.title} calls it {twin.name}, as its folder and its name: line differ."
-            finding = _build_hint("other_name", "offer", "derived", skill.path, message, format_why_command(twin.name))
+            yield _build_lead("other_name", skill.path, agent=agent.name, name=twin.name)
         else:
-            finding = _build_not_installed_hint(describe_misplaced_skill(Path(skill.path).parent, agent, environment))
-            finding.next = f"to have it there: {finding.next}"
-        finding.agent = agent.name
-        yield finding
+            draft = draft_misplaced_skill(Path(skill.path).parent, agent, environment)
+            yield add_remark(complete_finding(draft, agent=agent.name, time=None), "for_another_agent")
 
 
-def _check_description_quality(tallies: HistoryTally, skill: InstalledSkill) -> Iterator[AddonFinding]:
+def _check_description_quality(tallies: HistoryTally, skill: InstalledSkill) -> Iterator[Finding]:
     if len(extract_terms(skill.description)) < _MIN_DESCRIPTION_TERMS and skill.description.isascii():
-        message = "Its description says next to nothing, and the model chooses by it."
-        yield _build_hint("thin_description", "activation", "inferred", skill.path, message, _REWORD)
+        yield _build_lead("thin_description", skill.path)
         return
     copies = (copy for each in tallies.addons.values() for copy in each.installed)
     rivals = [skill, *(c for c in copies if c.agent == skill.agent and c.name != skill.name and not c.is_withheld())]
     overlap = find_closest_rivals([rival.description for rival in rivals], lambda one, other: one == 0).get(0)
     if overlap and overlap.similarity >= HIGH_SIMILARITY:
         rival = rivals[overlap.other]
-        message, step = describe_overlap(rival.name, overlap.words)
-        yield _build_hint("overlapping_description", "activation", "inferred", rival.path, message, step)
+        yield _build_lead("overlapping_description", rival.path, rival=rival.name, words=overlap.words)

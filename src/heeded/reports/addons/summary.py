@@ -7,9 +7,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from heeded.model.events import ListingEntry
-from heeded.model.records import to_datetime
+from heeded.model.records import Finding, to_datetime
 from heeded.model.vocabulary import AddonKind
-from heeded.reports.addons.findings import AddonFinding
 from heeded.reports.followed.rates import FollowedRate
 from heeded.reports.study_results import CitedStudyResult, HelpedAnswer, summarise_helped
 from heeded.reports.tally import AddonTally, HistoryTally, OfferGroup, count_offered_sessions
@@ -41,7 +40,7 @@ class AddonSummary(Struct, kw_only=True):
     context_tokens: int | None = None
     """An estimate of what it adds to a session that has it, whether or not it is used."""
     last_used: datetime | None = None
-    findings: list[AddonFinding] = []
+    findings: list[Finding] = []
     followed: FollowedRate | None = None
     """How often its rules were kept. Null unless its author has stated rules."""
     helped: HelpedAnswer | None = None
@@ -59,7 +58,7 @@ class AddonSummary(Struct, kw_only=True):
 
 
 def summarise_addon(
-    tallies: HistoryTally, tally: AddonTally, findings: list[AddonFinding], studies: Sequence[CitedStudyResult] = ()
+    tallies: HistoryTally, tally: AddonTally, findings: list[Finding], studies: Sequence[CitedStudyResult] = ()
 ) -> AddonSummary:
     agents = tally.list_agents() or sorted({skill.agent for skill in tally.installed})
     addon = AddonSummary(

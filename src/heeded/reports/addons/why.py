@@ -25,6 +25,7 @@ from heeded.reports.addons.never_chosen import (
     list_verification_steps,
 )
 from heeded.reports.addons.summary import AddonSummary, build_plugin_tallies, summarise_addon
+from heeded.reports.finding_table import complete_finding
 from heeded.reports.followed.rates import compute_followed_rates, describe_unkept_counts
 from heeded.reports.probe_table import load_latest_probes
 from heeded.reports.study_results import CitedStudyResult, StudyResultsByAddon, load_study_results
@@ -170,9 +171,10 @@ def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name:
             extract_skill_name(name), environment, list_likely_agents(known.tallies, known.filters.agent)
         )
         if stray:
-            found = f" {stray.reason}".replace(f" {environment.home}/", " ~/")
+            stray = complete_finding(stray)
+            found = f" {stray.message}".replace(f" {environment.home}/", " ~/")
             raise HeededError(
-                f"No skill named {extract_skill_name(name)!r} is found.{found}\nNext: {stray.fix}"
+                f"No skill named {extract_skill_name(name)!r} is found.{found}\nNext: {stray.next}"
             ) from None
         raise
 

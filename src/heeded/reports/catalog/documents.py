@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from heeded.agents import get_stored_agent
 from heeded.document import Document, TableCell, TextSpan
 from heeded.document.formatting import format_number
+from heeded.model.records import Finding
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS
-from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry, CatalogFinding
+from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry
 from heeded.reports.catalog.report import (
     COST_LEGEND,
     AgentContextCost,
@@ -20,7 +21,7 @@ from heeded.reports.catalog.unused import STRENGTH_LEGEND, AddonUsage, UsageStat
 from heeded.reports.wording import CHARS_PER_TOKEN
 from heeded.util.text import abbreviate_list, pluralize
 
-EntryWithFinding = tuple[CatalogEntry, CatalogFinding]
+EntryWithFinding = tuple[CatalogEntry, Finding]
 _MAX_FINDING_GROUPS = 5
 _NOUNS = {"instructions": "instruction file", "mcp": "MCP server"}
 _EMPTY_CELL: TextSpan = ("-", "muted")

@@ -2,80 +2,32 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.addons.addon import Addon, AddonReader
 from heeded.addons.inventory import inventory
-from heeded.addons.skill_file import PARTIAL_READ_NOTE, SkillFile, is_truncated, read_skill
-from heeded.addons.skill_validation import SkillViolation, find_missing_references, validate_skill
+from heeded.addons.skill_file import MAX_CHARS, SkillFile, is_truncated, read_skill
+from heeded.addons.skill_validation import find_missing_references, meets_specification, validate_skill
 from heeded.addons.skills import find_skills_below
-from heeded.agents import get_stored_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget, DeliveryRule
 from heeded.model.events import SKILL_FILE
 from heeded.model.records import Finding, Locator
-from heeded.model.vocabulary import AddonKind, FindingSeverity, RunStage
-from heeded.reports.skill_defects import SkillParseResult, describe_defect, load_skill_parsers, predict_parse_results
-from heeded.reports.wording import SHORTEN_DESCRIPTION, make_sentence
+from heeded.model.vocabulary import AddonKind
+from heeded.reports.finding_table import build_finding
+from heeded.reports.skill_defects import (
+    SkillParseResult,
+    iter_validity_findings,
+    load_skill_parsers,
+    predict_parse_results,
+)
 from heeded.util.digests import compute_version
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
-
-_HARMLESS_CODES = ("extra_fields", "invalid_field", "long_body")
-
-
-class CatalogFinding(Finding):
-    agents: list[str] = []  # noqa: RUF012
-    """The agents that it affects, if it does not affect all of them equally."""
-
-
-def iter_validity_findings(path: str, found: list[SkillViolation], readers: list[str]) -> Iterator[CatalogFinding]:
-    """Yield a finding for each defect.
-
-    It is an error if the agent whose folder holds the skill refuses it or, with no such agent, if most of the agents
-    that would read it do.
-    """
-    parsers = load_skill_parsers()
-    known = [name for name in readers if name in parsers]
-    judges = [name for name in known if f"/{parsers[name].own_folder}/" in path] or known
-    for departure in found:
-        refusing = [name for name in known if departure.defect in parsers[name].refuses]
-        losing = [name for name in known if departure.defect in parsers[name].loses_description]
-        severity: FindingSeverity = "warning"
-        if 2 * len(set(refusing) & set(judges)) > len(judges):
-            severity = "error"
-        elif not refusing and (departure.code in _HARMLESS_CODES or not departure.breaks_specification):
-            severity = "info"
-        message, step = describe_defect(departure)
-        if refusing:
-            message += f" {join_agent_titles(refusing)} will not load it."
-        if losing:
-            message += f" {join_agent_titles(losing)} will load it with no description of yours."
-        stage: RunStage = "instructions" if departure.code == "long_body" else "offer"
-        place = [Locator(path, departure.line)]
-        yield CatalogFinding(
-            departure.code, stage, "derived", severity, place, departure.subject, None, message, step, refusing + losing
-        )
-
-
-def iter_missing_reference_findings(path: str, skill: SkillFile, project: Path) -> Iterator[CatalogFinding]:
-    for name, line, certain in find_missing_references(skill, project):
-        grade: Literal["derived", "inferred"] = "derived" if certain else "inferred"
-        finding = CatalogFinding("missing_reference", "resources", grade, "warning", [Locator(path, line)], name)
-        finding.message = f"It refers to {name}, which is not there."
-        finding.next = "add the file to the skill's folder, or correct the path"
-        yield finding
-
-
-def join_agent_titles(agents: list[str]) -> str:
-    *first, last = (get_stored_agent(name).title for name in agents)
-    return f"{', '.join(first)} and {last}" if first else last
-
 
 UNINSTALLED_SCOPE = "folder"
 """The scope of a skill in a folder that no agent searches. It is checked as if it were installed for every agent."""
@@ -109,19 +61,20 @@ class CatalogEntry(Struct, kw_only=True):
     offered: int | None = None
     runs: int | None = None
     unused: bool | None = None
-    findings: list[CatalogFinding] = []
+    findings: list[Finding] = []
 
     def add_finding(
         self,
         code: str,
-        severity: FindingSeverity,
-        message: str,
-        step: str,
-        agents: list[str] | None = None,
+        subject: str | None = None,
+        case: str | None = None,
+        *,
         line: int = 1,
-    ) -> CatalogFinding:
-        place = [Locator(self.path, line)]
-        finding = CatalogFinding(code, "offer", "derived", severity, place, None, None, message, step, agents or [])
+        agents: Sequence[str] = (),
+        **arguments: object,
+    ) -> Finding:
+        """Add a finding whose evidence is a line of this add-on's file."""
+        finding = build_finding(code, subject, [Locator(self.path, line)], case, agents=list(agents), **arguments)
         self.findings.append(finding)
         return finding
 
@@ -160,7 +113,7 @@ def build_catalog_entry(
     if addon.kind == "skill":
         _add_skill_details(entry, addon, project, budgets)
     elif addon.fault:
-        entry.add_finding("unreadable", "error", f"It cannot be read: {addon.fault.rstrip('.')}.", "fix the file")
+        entry.add_finding("unreadable", error=addon.fault)
         for reading in entry.agents.values():
             reading.reaches = False
     elif addon.text is not None:
@@ -177,9 +130,7 @@ def build_catalog_entry(
 def _flag_if_truncated(entry: CatalogEntry, text: str) -> None:
     """Add an error if the file was only partly read, so that no gate passes text that was not checked."""
     if is_truncated(text):
-        entry.add_finding(
-            "read_in_part", "error", f"{PARTIAL_READ_NOTE} The rest is neither checked nor counted.", "shorten it"
-        )
+        entry.add_finding("read_in_part", limit=MAX_CHARS)
 
 
 def _predict_delivery(reader: AddonReader) -> PredictedDelivery:
@@ -193,9 +144,7 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
     try:
         skill = read_skill(Path(addon.path))
     except OSError as error:
-        entry.add_finding(
-            "unreadable", "error", f"It cannot be read: {error.strerror}.", "check its name and permissions"
-        )
+        entry.add_finding("unreadable", case="skill", error=str(error.strerror))
         return
     _flag_if_truncated(entry, skill.text)
     entry.description_line = skill.find_key_line("description")
@@ -209,9 +158,10 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
     # A command is a lone Markdown file, which the specification does not cover.
     if skill.path.name.lower() == SKILL_FILE.lower():
         found = validate_skill(skill)
-        entry.valid = not any(departure.breaks_specification for departure in found)
+        entry.valid = meets_specification(found)
         entry.findings += iter_validity_findings(entry.path, found, list(entry.agents))
-        entry.findings += iter_missing_reference_findings(entry.path, skill, project)
+        for name, line, certain in find_missing_references(skill, project):
+            entry.add_finding("missing_reference", name, line=line, grade="derived" if certain else "inferred")
         for agent, parsed in predict_parse_results(found, list(entry.agents)).items():
             entry.agents[agent].parsed = parsed
             entry.agents[agent].reaches &= parsed != "refused"
@@ -234,10 +184,10 @@ def _add_size(
     suffix = parser.entry_suffix.format(name=reading.name) if parser else ""
     reading.chars = len(f"- {reading.name}: {suffix}\n") + min(size, budget.description or size)
     if budget.description and size > budget.description:
-        message = (
-            f"{join_agent_titles([agent])} will cut its description at {budget.description:,} of {size:,} characters."
+        line, limit = entry.description_line, budget.description
+        entry.add_finding(
+            "description_cut", case="catalog", grade="derived", line=line, agents=[agent], limit=limit, size=size
         )
-        entry.add_finding("description_cut", "warning", message, SHORTEN_DESCRIPTION, [agent], entry.description_line)
 
 
 def _add_delivery_findings(entry: CatalogEntry, addon: Addon, in_use: set[str]) -> None:
@@ -252,13 +202,15 @@ def _add_delivery_findings(entry: CatalogEntry, addon: Addon, in_use: set[str]) 
     arrives = any(reading.reaches for reading in entry.agents.values())
     for (rule, winner), agents in affected.items():
         if winner:
-            message = f"For {join_agent_titles(agents)} it is shadowed by {winner}."
-            finding = entry.add_finding("shadowed", "warning", message, rule.fix, agents)
-            finding.subject = winner
+            finding = entry.add_finding("shadowed", winner, "catalog", agents=agents, fix=rule.fix)
             finding.evidence.append(Locator(winner, 1))
-            continue
-        expected = rule.intended or rule.until_trusted
-        matters = rule.delivery == "truncated" or not arrives or not in_use.isdisjoint(agents)
-        code = "switched_off" if rule.intended else "needs_trust" if rule.until_trusted else "not_delivered"
-        message = f"For {join_agent_titles(agents)}, {rule.reason}." if rule.intended else make_sentence(rule.reason)
-        entry.add_finding(code, "warning" if matters and not expected else "info", message, rule.fix, agents)
+        elif rule.intended:
+            entry.add_finding("switched_off", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix)
+        elif rule.until_trusted:
+            entry.add_finding("needs_trust", agents=agents, reason=rule.reason, fix=rule.fix)
+        else:
+            finding = entry.add_finding(
+                "not_delivered", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix
+            )
+            matters = rule.delivery == "truncated" or not arrives or not in_use.isdisjoint(agents)
+            finding.severity = "warning" if matters else "info"

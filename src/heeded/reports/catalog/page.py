@@ -12,9 +12,10 @@ from msgspec import Struct
 from heeded.agents import get_agent, get_stored_agent, list_agent_names
 from heeded.agents.environment import UserEnvironment
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, ProbedDelivery, ProbeResult
+from heeded.model.records import Finding
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports import probe_table
-from heeded.reports.catalog.entries import CatalogEntry, CatalogFinding
+from heeded.reports.catalog.entries import CatalogEntry
 from heeded.reports.catalog.report import (
     COST_LEGEND,
     AgentContextCost,
@@ -38,7 +39,7 @@ class CatalogAttentionItem(Struct):
     """The first of the findings that share a code and a severity, and how many add-ons have one."""
 
     addon: str
-    finding: CatalogFinding
+    finding: Finding
     addons: int
 
 
@@ -167,8 +168,8 @@ def _find_changes_since_probe(
     return found
 
 
-def _group_findings(found: list[tuple[CatalogEntry, CatalogFinding]]) -> list[CatalogAttentionItem]:
-    groups: defaultdict[tuple[str, str], list[tuple[CatalogEntry, CatalogFinding]]] = defaultdict(list)
+def _group_findings(found: list[tuple[CatalogEntry, Finding]]) -> list[CatalogAttentionItem]:
+    groups: defaultdict[tuple[str, str], list[tuple[CatalogEntry, Finding]]] = defaultdict(list)
     for entry, finding in found:
         if finding.severity != "info":
             groups[finding.severity, finding.code].append((entry, finding))

@@ -11,13 +11,12 @@ from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
 from heeded.agents import list_agents
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget
-from heeded.model.records import Locator, rank_finding
+from heeded.model.records import Finding, Locator, rank_finding
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, check_never_loaded
 from heeded.reports.catalog.entries import (
     UNINSTALLED_SCOPE,
     CatalogEntry,
-    CatalogFinding,
     build_catalog_entry,
     iter_catalog_addons,
 )
@@ -25,7 +24,7 @@ from heeded.reports.catalog.unused import AddonUsage, find_entry_tallies, list_a
 from heeded.reports.probe_table import KINDS
 from heeded.reports.skill_defects import load_skill_parsers
 from heeded.reports.tally import HistoryTally, count_offered_sessions, tally_history
-from heeded.reports.wording import CHARS_PER_TOKEN, describe_overlap, estimate_tokens
+from heeded.reports.wording import CHARS_PER_TOKEN, estimate_tokens
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
 
@@ -106,7 +105,7 @@ def build_catalog(
     )
 
 
-def list_catalog_findings(answer: CatalogReport) -> list[tuple[CatalogEntry, CatalogFinding]]:
+def list_catalog_findings(answer: CatalogReport) -> list[tuple[CatalogEntry, Finding]]:
     """List all findings, most severe first.
 
     `over_budget` affects every skill, so it comes first within its severity.
@@ -129,21 +128,17 @@ def _add_duplicate_findings(skills: list[CatalogEntry]) -> None:
     for skill in skills:
         for agent in _list_reached_agents(skill):
             copies[agent, skill.agents[agent].name.casefold()].append(skill)
-    noted: dict[str, CatalogFinding] = {}
+    agents: defaultdict[str, list[str]] = defaultdict(list)
+    clashes: dict[str, tuple[CatalogEntry, CatalogEntry]] = {}
     for (agent, _), group in copies.items():
         unlike = next((other for other in group if other.version != group[0].version), None)
         for skill in group if len(group) > 1 else ():
-            if skill.path not in noted:
-                other = (unlike or group[1]) if skill is group[0] else group[0]
-                same = other.version == skill.version
-                message = f"{other.path} has the same name{' and text' if same else ', and another text'}."
-                step = "rename or remove one of the two"
-                finding = noted[skill.path] = skill.add_finding(
-                    "duplicate_name", "info" if same else "warning", message, step
-                )
-                finding.subject = other.path
-                finding.evidence.append(Locator(other.path, 1))
-            noted[skill.path].agents.append(agent)
+            clashes.setdefault(skill.path, (skill, (unlike or group[1]) if skill is group[0] else group[0]))
+            agents[skill.path].append(agent)
+    for path, (skill, other) in clashes.items():
+        case, severity = ("same_text", "info") if other.version == skill.version else (None, "warning")
+        finding = skill.add_finding("duplicate_name", other.path, case, severity=severity, agents=agents[path])
+        finding.evidence.append(Locator(other.path, 1))
 
 
 def _add_overlap_findings(skills: list[CatalogEntry]) -> None:
@@ -156,11 +151,12 @@ def _add_overlap_findings(skills: list[CatalogEntry]) -> None:
         rival = skills[overlap.other]
         finding = skills[index].add_finding(
             "overlapping_description",
-            "warning" if overlap.similarity >= HIGH_SIMILARITY else "info",
-            *describe_overlap(rival.name, overlap.words),
+            rival.name,
             line=skills[index].description_line,
+            severity="warning" if overlap.similarity >= HIGH_SIMILARITY else "info",
+            rival=rival.name,
+            words=overlap.words,
         )
-        finding.stage, finding.grade, finding.subject = "activation", "inferred", rival.name
         finding.evidence.append(Locator(rival.path, rival.description_line))
 
 
@@ -177,10 +173,7 @@ def _add_usage(entry: CatalogEntry, tallies: HistoryTally) -> None:
         entry.unused = False
     elif seen := next((finding for each in known for finding in check_never_loaded(each)), None):
         entry.unused = True
-        step = "say in its description when to use it, or switch it off: heeded catalog --unused"
-        finding = entry.add_finding(seen.code, seen.severity, seen.message, step)
-        finding.stage = seen.stage
-        finding.evidence += seen.evidence
+        entry.add_finding("never_loaded", case="catalog", cause=seen.message).evidence += seen.evidence
 
 
 def _compute_context_cost(
@@ -200,11 +193,17 @@ def _compute_context_cost(
     if limits.catalog and size > limits.catalog:
         largest = max(skills, key=chars)
         placed = sum(chars(skill) for skill in skills if skill.scope != UNINSTALLED_SCOPE) > limits.catalog
-        message = (
-            f"{title}'s catalog {'needs' if placed else 'would need'} about {size:,} characters for {len(skills):,} "
-            f"skills, and its budget is {limits.catalog:,}, so entries lose text. This entry is the largest."
+        case, severity = (None, "warning") if placed else ("if_installed", "info")
+        largest.add_finding(
+            "over_budget",
+            case=case,
+            severity=severity,
+            agents=[agent],
+            size=size,
+            skills=len(skills),
+            limit=limits.catalog,
+            fix=limits.fix,
         )
-        largest.add_finding("over_budget", "warning" if placed else "info", message, limits.fix, [agent])
     unused = [usage for usage in used if usage.standing == "unused"]
     is_known = tallies.count_listed_sessions(agent, "skill") >= UNUSED_AFTER_SESSIONS and any(
         entry.scope != UNINSTALLED_SCOPE for entry in own

@@ -113,7 +113,7 @@ def _measure_usage(agent: str, entry: CatalogEntry, tallies: HistoryTally) -> Ad
 def _classify_usage(agent: str, entry: CatalogEntry, seen: AddonTally) -> UsageStatus:
     runs = [run for run in seen.runs if run.agent == agent]
     if not entry.agents[agent].reaches:
-        is_meant = any(finding.code == "switched_off" and agent in finding.agents for finding in entry.findings)
+        is_meant = any(finding.code == "switched_off" and agent in (finding.agents or ()) for finding in entry.findings)
         return "switched_off" if is_meant else "not_offered"
     is_often, triggers = (
         count_offered_sessions(seen.list_offers(agent)) >= UNUSED_AFTER_SESSIONS,

@@ -9,12 +9,12 @@ from msgspec.structs import asdict
 
 from heeded.model.records import Locator, Resource, Run, StageState
 from heeded.model.vocabulary import EvidenceGrade, RunStage
+from heeded.reports.finding_table import add_run_messages
 from heeded.reports.quotes import read_quote
 from heeded.reports.wording import (
     ACTION_VERBS,
     ENDING_PHRASES,
     TRIGGER_PHRASES,
-    add_finding_messages,
     describe_provenance,
 )
 from heeded.store import outcomes, queries
@@ -71,7 +71,7 @@ def find_run(store: HistoryStore, given: str) -> Run:
         raise HeededError(f"There is no run {given!r}. List them with: heeded runs")
     if len(found) > 1:
         raise HeededError(f"Several runs begin with {prefix}. Give more of the id: {', '.join(r.id for r in found)}")
-    return add_finding_messages(found[0])
+    return add_run_messages(found[0])
 
 
 def load_run_detail(store: HistoryStore, given: str) -> RunDetail:

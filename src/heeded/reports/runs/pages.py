@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from heeded.model.records import Locator, Resource, Run, Tokens
 from heeded.model.vocabulary import AddonKind, EvidenceGrade, RunStage, RunStatus, RunTrigger, StageStatus
 from heeded.reports.filters import PagePosition, paginate
+from heeded.reports.finding_table import add_run_messages
 from heeded.reports.runs.comparison import RunComparison, compare_runs, format_comparison_headline, measure_turn_seconds
 from heeded.reports.runs.detail import RunDetail, describe_stage, explain_missing_quote, find_run, load_run_detail
 from heeded.reports.runs.timeline import RunTimeline, build_timeline, load_turn_events, sum_event_tokens
-from heeded.reports.wording import add_finding_messages, describe_provenance, estimate_tokens, format_run_verdict
+from heeded.reports.wording import describe_provenance, estimate_tokens, format_run_verdict
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy
@@ -192,9 +193,7 @@ def build_comparison_page(store: HistoryStore, left: str | None, right: str | No
 
 
 def _build_run_row(run: Run) -> RunListRow:
-    problems = (
-        f.message for f in add_finding_messages(run).findings if f.stage == run.broke_at and f.severity == "error"
-    )
+    problems = (f.message for f in add_run_messages(run).findings if f.stage == run.broke_at and f.severity == "error")
     return RunListRow(
         id=run.id,
         time=run.time,

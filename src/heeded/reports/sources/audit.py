@@ -8,10 +8,10 @@ from typing import Literal
 from msgspec import Struct
 
 from heeded.model.events import McpCall, SkillFileUse
-from heeded.model.records import Locator, Run, to_datetime
-from heeded.model.vocabulary import GRADES, EvidenceGrade, FindingSeverity, RunStage, SourceChannel
+from heeded.model.records import Finding, Locator, Run, to_datetime
+from heeded.model.vocabulary import GRADES, EvidenceGrade, RunStage, SourceChannel
+from heeded.reports.finding_table import build_finding
 from heeded.reports.runs.comparison import get_source_ability
-from heeded.reports.wording import format_show_command
 from heeded.store import outcomes, queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import (
@@ -25,34 +25,15 @@ from heeded.store.queries import (
 )
 from heeded.util.text import pluralize
 
-AuditCode = Literal[
-    "impossible_order",
-    "parent_cycle",
-    "grade_above_inputs",
-    "conflicting_verifiers",
-    "beyond_ability",
-    "orphan_reference",
-]
-
 _SLACK_SECONDS = 2.0
 """The tolerance for timestamps that are out of order, which concurrent writers cause."""
-_RESCAN_ADVICE = "move store.sqlite aside, so that the next scan reads the remaining sources from the start"
-_CLOCK_ADVICE = "check whether the clock was set back or the source was edited, and trust no duration in it"
 
 
-class AuditProblem(Struct):
-    """A contradiction in the stored evidence. `subject` is the id of a run, a session or an outcome."""
+def audit_store(store: HistoryStore) -> list[Finding]:
+    """Run every consistency check, and return the findings with errors first.
 
-    code: AuditCode
-    severity: FindingSeverity
-    subject: str
-    message: str
-    next: str
-    evidence: list[Locator] = []
-
-
-def audit_store(store: HistoryStore) -> list[AuditProblem]:
-    """Run every consistency check, and return the problems with errors first."""
+    The subject of each is the id of a run, a session or an outcome.
+    """
     channels = load_source_channels(store)
     found = [*_check_call_order(store), *_check_parent_cycles(store), *_check_verifier_conflicts(store)]
     for run in queries.iter_runs(store, HistoryFilters()):
@@ -60,20 +41,17 @@ def audit_store(store: HistoryStore) -> list[AuditProblem]:
     return sorted([*found, *_check_references(store)], key=lambda problem: problem.severity != "error")
 
 
-def _check_call_order(store: HistoryStore) -> Iterator[AuditProblem]:
+def _check_call_order(store: HistoryStore) -> Iterator[Finding]:
     for session, path, track in iter_actor_events(store):
         # Telemetry arrives in any order, and a trace's lines are not its order either.
         for event in track.events if track.channel not in ("otlp", "trace") and not track.unordered else ():
             if isinstance(event, SkillFileUse | McpCall) and event.end_line and event.end_line < event.line:
                 where = [Locator(path, event.end_line), Locator(path, event.line, to_datetime(event.time))]
-                message = f"In session {session}, a result stands before its call."
-                yield AuditProblem(
-                    "impossible_order", "error", session, message, "check how the source was written", where
-                )
+                yield build_finding("impossible_order", session, where, "result_first")
                 break
 
 
-def _check_run_times(run: Run) -> Iterator[AuditProblem]:
+def _check_run_times(run: Run) -> Iterator[Finding]:
     """Check that a run's times are in order. They are compared only within one source, which has one clock."""
     request, activation = run.stage("request").evidence, run.stage("activation").evidence
     end = run.stage("outcome").evidence
@@ -86,12 +64,11 @@ def _check_run_times(run: Run) -> Iterator[AuditProblem]:
             continue
         seconds = (a.time - b.time).total_seconds()
         if seconds > _SLACK_SECONDS:
-            message = f"In run {run.id}, {second} is dated {seconds:,.0f} s before {first}."
-            yield AuditProblem("impossible_order", "error", run.id, message, _CLOCK_ADVICE, [a, b])
+            yield build_finding("impossible_order", run.id, [a, b], earlier=first, later=second, seconds=seconds)
             return
 
 
-def _check_parent_cycles(store: HistoryStore) -> Iterator[AuditProblem]:
+def _check_parent_cycles(store: HistoryStore) -> Iterator[Finding]:
     graph: defaultdict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
     for agent, child, parent in list_parent_sessions(store):
         graph[agent, child].append((agent, parent))
@@ -105,29 +82,24 @@ def _check_parent_cycles(store: HistoryStore) -> Iterator[AuditProblem]:
                 finished.add(path.popitem()[0])
             elif above in path:
                 ring = [name for _, name in list(path)[list(path).index(above) :]]
-                message = f"Session {above[1]} is its own ancestor: {' under '.join([*ring, above[1]])}."
-                yield AuditProblem("parent_cycle", "error", above[1], message, f"heeded forget {above[1]}")
+                yield build_finding("parent_cycle", above[1], chain=" under ".join([*ring, above[1]]))
             elif above not in finished:
                 path[above] = iter(graph.get(above, ()))
 
 
-def _check_verifier_conflicts(store: HistoryStore) -> Iterator[AuditProblem]:
+def _check_verifier_conflicts(store: HistoryStore) -> Iterator[Finding]:
     by_attempt = defaultdict(list)
     for outcome in outcomes.list_outcomes(store):
         by_attempt[outcome.attempt].append(outcome)
     for attempt, own in by_attempt.items():
         if attempt and len({outcome.result for outcome in own}) > 1:
             runs = outcomes.list_attempt_runs(store, attempt)
-            results = ", ".join(sorted(f"{outcome.verifier} says {outcome.result}" for outcome in own))
-            about = f"run {runs[0]}" if runs else "one attempt"
-            step = format_show_command(runs[0]) if runs else "heeded outcome list"
-            subject = runs[0] if runs else own[0].id
-            yield AuditProblem(
-                "conflicting_verifiers", "error", subject, f"Verifiers disagree on {about}: {results}.", step
-            )
+            results = sorted(f"{outcome.verifier} says {outcome.result}" for outcome in own)
+            subject, case = (runs[0], None) if runs else (own[0].id, "without_run")
+            yield build_finding("conflicting_verifiers", subject, case=case, results=results)
 
 
-def _check_stage_grades(run: Run) -> Iterator[AuditProblem]:
+def _check_stage_grades(run: Run) -> Iterator[Finding]:
     last = {(each.path, each.action): each for each in run.resources}.values()
     inputs: dict[RunStage, list[EvidenceGrade]] = {"artifacts": [artifact.grade for artifact in run.artifacts]}
     reading: tuple[tuple[RunStage, bool], ...] = ("resources", True), ("execution", False)
@@ -138,63 +110,47 @@ def _check_stage_grades(run: Run) -> Iterator[AuditProblem]:
         inputs[stage] = [min((e.grade for e in failed), key=GRADES.index)] if failed else [e.grade for e in own]
     for stage, grades in inputs.items():
         state = run.stage(stage)
-        if grades and GRADES.index(state.grade) < GRADES.index(weakest := max(grades, key=GRADES.index)):
-            message = f"In run {run.id}, {stage} is graded {state.grade}, but rests on what is {weakest}."
-            step = f"treat it as {weakest}: {format_show_command(run.id)}"
-            yield AuditProblem(
-                "grade_above_inputs", "error", run.id, message, step, list(filter(None, [state.evidence]))
-            )
+        weakest = max(grades, key=GRADES.index, default=state.grade)
+        if GRADES.index(state.grade) < GRADES.index(weakest):
+            cited = filter(None, [state.evidence])
+            yield build_finding("grade_above_inputs", run.id, cited, stage=stage, claimed=state.grade, weakest=weakest)
 
 
-def _check_cited_sources(run: Run, channels: dict[tuple[str, str], SourceChannel]) -> Iterator[AuditProblem]:
+def _check_cited_sources(run: Run, channels: dict[tuple[str, str], SourceChannel]) -> Iterator[Finding]:
     for state in run.stages:
         channel = state.evidence and channels.get((run.agent, state.evidence.source))
         claimed = state.state in ("seen", "failed") and state.grade == "observed"
         if state.evidence and channel and claimed and state.stage in get_source_ability(run.agent, channel).cannot_show:
-            message = f"Run {run.id} has {state.stage} observed in {run.agent}'s {channel}, which cannot show it."
-            step = "check the agent's version against those verified: heeded agents"
-            yield AuditProblem("beyond_ability", "error", run.id, message, step, [state.evidence])
+            yield build_finding(
+                "beyond_ability", run.id, [state.evidence], stage=state.stage, reader=run.agent, channel=channel
+            )
     cited = [*(s.evidence for s in run.stages), *(r.evidence for r in run.resources)]
     cited += [place for finding in run.findings for place in finding.evidence]
     lost = next((place for place in cited if place and (run.agent, place.source) not in channels), None)
     if lost:
-        message = f"Run {run.id} cites a source that the store does not know."
-        yield AuditProblem("orphan_reference", "error", run.id, message, _RESCAN_ADVICE, [lost])
+        yield build_finding("orphan_reference", run.id, [lost])
 
 
-def _check_references(store: HistoryStore) -> Iterator[AuditProblem]:
+def _check_references(store: HistoryStore) -> Iterator[Finding]:
     """Check for references to things that the store lacks. Those that may still arrive are only warnings."""
     sessions, listings = queries.list_sessions(store, HistoryFilters()), load_listing_digests(store)
     known = {(session.agent, session.id) for session in sessions}
     for run in queries.list_run_columns(store, HistoryFilters()):
         if (run.agent, run.session) not in known:
-            yield _build_orphan_problem(
-                "error", run.id, f"Run {run.id} names a session that the store lacks.", _RESCAN_ADVICE
-            )
+            yield build_finding("orphan_reference", run.id, case="session")
     for session in sessions:
         if any(listing.digest not in listings for listing in session.listings):
-            yield _build_orphan_problem(
-                "error", session.id, f"Session {session.id} names a catalog that the store lacks.", _RESCAN_ADVICE
-            )
+            yield build_finding("orphan_reference", session.id, case="catalog")
     for _, name in list_sessions_without_main_actor(store):
-        message = f"Session {name} has subagents, but no source holds their parent."
-        yield _build_orphan_problem(
-            "warning", name, message, "import the parent's file, if you have it: heeded import FILE"
-        )
+        yield build_finding("orphan_reference", name, case="parent", severity="warning")
     for name in sorted(outcomes.load_task_keys(store).keys() - load_run_ids(store)):
-        message = f"A task key names run {name}, which the store lacks."
-        yield _build_orphan_problem("warning", name, message, "give it to the right run: heeded outcome task KEY RUN")
+        yield build_finding("orphan_reference", name, case="task_key", severity="warning")
     carried = {attempt for session in sessions for attempt in session.attempts}
     for outcome in outcomes.list_outcomes(store):
         if outcome.attempt and outcome.attempt not in carried:
-            message = f"An outcome from {outcome.verifier} cites a token that no session has brought."
-            yield _build_orphan_problem(
-                "warning", outcome.id, message, "check that the hooks deliver: heeded hooks status"
+            yield build_finding(
+                "orphan_reference", outcome.id, case="attempt", severity="warning", verifier=outcome.verifier
             )
-
-
-def _build_orphan_problem(severity: FindingSeverity, subject: str, message: str, step: str) -> AuditProblem:
-    return AuditProblem("orphan_reference", severity, subject, message, step)
 
 
 ReadinessLevelName = Literal["presence", "description", "confirmation"]

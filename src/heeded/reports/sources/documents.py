@@ -6,8 +6,9 @@ from heeded.agents import get_stored_agent
 from heeded.document import Document, TableCell, TextStyle
 from heeded.document.formatting import format_minute, format_number
 from heeded.ingest.scan import ScanResult
+from heeded.model.records import Finding
 from heeded.reports.sources.abilities import AgentAbilities, SourceAbilitySummary, suggest_recheck
-from heeded.reports.sources.audit import AuditProblem, ReadinessReport
+from heeded.reports.sources.audit import ReadinessReport
 from heeded.reports.sources.health import HealthCheck, HealthReport
 from heeded.reports.wording import format_locator
 from heeded.util.text import pluralize
@@ -106,9 +107,7 @@ def _add_versions(document: Document, agent: AgentAbilities) -> None:
         document.add_table(rows, header=("source", "version", "sessions", "basis"), right="llr")
 
 
-def build_audit_document(
-    scanned: ScanResult, found: list[AuditProblem], ready: ReadinessReport, limit: int
-) -> Document:
+def build_audit_document(scanned: ScanResult, found: list[Finding], ready: ReadinessReport, limit: int) -> Document:
     document = Document()
     summary = pluralize(len(found), "problem") if found else "No problem"
     document.add_line(
@@ -119,7 +118,7 @@ def build_audit_document(
     return document
 
 
-def _add_problems(document: Document, found: list[AuditProblem], limit: int) -> None:
+def _add_problems(document: Document, found: list[Finding], limit: int) -> None:
     for position, problem in enumerate(found[: limit or None], 1):
         document.add_finding(position, problem.severity, problem.message, problem.code, problem.next)
         for place in problem.evidence:
