@@ -237,9 +237,9 @@ def describe_voiding_flags(trials: Iterable[TrialRecord]) -> list[str]:
     """Return one sentence for each kind of voiding validity flag on these trials."""
     marked: dict[str, dict[str, str]] = defaultdict(dict)
     for trial in trials:
-        for mark in trial.marks:
-            if mark.code in VOIDING_FLAGS:
-                marked[mark.code][trial.id] = mark.detail
+        for flag in trial.marks:
+            if flag.code in VOIDING_FLAGS:
+                marked[flag.code][trial.id] = flag.detail
     return [
         f"Trials marked {code}: {join_names(list(details))}. {_format_sentence(next(iter(details.values())))}".strip()
         for code, details in marked.items()
@@ -250,9 +250,9 @@ def _summarize_early_looks(ledger: StudyLedger) -> Iterator[StudyDeviation]:
     """Yield one deviation for all early looks at the results, since a script may look after every trial."""
     looks = ledger.find_entries("looked")
     if looks:
-        played = [entry.event for entry in ledger.find_entries("trial", "looked")].index("looked")
+        attempts = [entry.event for entry in ledger.find_entries("trial", "looked")].index("looked")
         often = f", {len(looks):,} times, first" if len(looks) > 1 else ","
-        text = f"Results were looked at before the end{often} after {played:,} attempt{'s' * (played != 1)}."
+        text = f"Results were looked at before the end{often} after {attempts:,} attempt{'s' * (attempts != 1)}."
         yield StudyDeviation(kind="look", time=looks[0].time, text=text, reason="", after_seal=False)
 
 

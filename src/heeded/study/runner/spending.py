@@ -210,7 +210,7 @@ class StudyMeter:
         ):
             key: LimitKey = "usd" if budget.tokens is None else "tokens"
             if getattr(budget, key) is not None:
-                reason = f"The budget's {key} cannot be held: the usage of an answer from {call.model} is unknown."
+                reason = f"The budget's {key} cannot be enforced: the usage of an answer from {call.model} is unknown."
                 return BudgetShortfall("budget_unknown", reason, key)
         return None
 

@@ -90,12 +90,12 @@ class UseDetector(Struct, frozen=True, kw_only=True):
 
     def _find_uses_so_far(self, home: Path) -> list[UseProvenance | None]:
         agent = get_agent(self.agent)
-        with tempfile.TemporaryDirectory() as kept:
+        with tempfile.TemporaryDirectory() as saved:
             try:
-                save_transcript(agent, home, Path(kept))
+                save_transcript(agent, home, Path(saved))
             except OSError:
                 return []  # The agent is at work, and may have moved a file.
-            transcript = read_saved_transcript(agent, Path(kept))
+            transcript = read_saved_transcript(agent, Path(saved))
         return self.find_uses(transcript) if transcript else []
 
     def _is_organic(self, use: UseProvenance | None, arm: str) -> bool:
