@@ -55,7 +55,7 @@ def test_the_command_passes_a_minimal_study_and_refuses_a_faulty_one(heeded, tmp
     root = write_study(tmp_path / "s", tasks={"t": {"instruction.md": "Fix the control flow.\n"}})
     shown = heeded("study", "check", str(root)).stdout
     assert "Delivery is unobservable" in shown
-    assert "walls hold" in shown
+    assert "isolation tests pass" in shown
     assert shown.endswith(f"The check passed, with 1 warning.\nNext: heeded study register {root}\n")
     write_files(root, {"tasks/t/tests/test.sh": "true\n", "tasks/t/solution/solve.sh": "exit 1\n"})
     answer = json.loads(heeded("study", "check", str(root), "--json", status=1).stdout)

@@ -59,8 +59,9 @@ def test_a_long_prompt_raises_the_whole_call():
     assert cost(GatewayTokens(73_000, 200_000, 0, 1000), "gpt-5.5") == pytest.approx(0.73 + 0.2 + 0.045)
 
 
-def test_an_override_wins_also_for_a_snapshot_and_a_long_prompt():
-    assert cost(MILLION, "gpt-5.5-2026-04-23", {"gpt-5.5": ModelPrice(input=1, output=2)}) == 3
+@pytest.mark.parametrize("snapshot", ["-2026-04-23", "@20260423", "-0423", "-04-23", "-002"])
+def test_an_override_wins_also_for_a_snapshot_and_a_long_prompt(snapshot):
+    assert cost(MILLION, f"gpt-5.5{snapshot}", {"gpt-5.5": ModelPrice(input=1, output=2)}) == 3
 
 
 def test_an_override_may_price_both_cache_durations():

@@ -15,8 +15,8 @@ from heeded.addons.installation import explain_uninstallable
 from heeded.addons.instructions import find_import_mentions
 from heeded.agents import get_agent
 from heeded.agents.layout import get_layout
+from heeded.shell.scripts import list_command_scripts
 from heeded.study.checks import full_check
-from heeded.study.checks.installation import list_command_scripts
 from heeded.study.checks.probing import digest_delivery_inputs
 from heeded.study.folder import TRIGGER_PLAN
 from heeded.study.scaffold.writer import write_scaffold
@@ -241,9 +241,7 @@ def test_a_control_with_addons_of_its_own_may_share_all_but_what_is_new(
 def test_a_tasks_own_file_whose_only_import_is_gone_is_no_treatment(study_of, check):
     arms = {"control": {"remove": ["CLAUDE.md"]}, "treatment": {}}
     said = failures(check(study_of("tiny", {}, arms, {"CLAUDE.md": "@docs/gone.md\n"})))
-    assert said.startswith(
-        "treatment: CLAUDE.md never reaches the model. It holds nothing but an import of docs/gone.md"
-    )
+    assert said.startswith("treatment: CLAUDE.md never reaches the model. It has nothing but an import of docs/gone.md")
 
 
 def test_tasks_share_a_probe_only_where_no_route_differs(study_of, variables, tmp_path):
@@ -309,7 +307,13 @@ def test_imports_are_found_as_each_agent_finds_them(agent, found):
         ("${CLAUDE_PROJECT_DIR}/.claude/hooks/a.sh --fast", [".claude/hooks/a.sh"]),
         ("jq . | uv run b.py && ~/bin/c", ["b.py", "~/bin/c"]),
         ("echo 'run ./d.sh' > log/out.txt", []),
-        ("cd tools && sh e.sh", []),
+        ("cd tools && sh e.sh", ["tools/e.sh"]),
+        ("node ../e.js", ["../e.js"]),
+        ('cd "$ELSEWHERE" && sh e.sh', []),
+        ("bash -c 'python3 -u $HOME/g.py'", ["~/g.py"]),
+        ("if [ -f h.sh ]; then ./h.sh; fi", []),
+        ("echo true > i.sh; sh i.sh", []),
+        ("sh hooks/*.sh; npx @scope/name; node dist/server; python -m scripts.j", []),
         ("${CLAUDE_PLUGIN_ROOT}/f.sh; /usr/bin/true", []),
     ],
 )

@@ -1,5 +1,6 @@
 """Preparing a workspace and its arms, with real git and bubblewrap."""
 
+import hashlib
 import json
 import os
 import random
@@ -9,6 +10,7 @@ import tomllib
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -21,6 +23,7 @@ from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, SandboxMount
 from heeded.study.workspace import addons, arms
 from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.runtime import wrap_user_program
+from heeded.study.workspace.setup_step import _compute_setup_key
 from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.errors import HeededError
 from heeded.util.git import run_git
@@ -239,3 +242,12 @@ def test_a_tool_and_an_agents_script_are_digested_in_parts(tmp_path):
     assert peak < len(content) / 2
     assert tool.digest == sha256(content).hexdigest()
     assert runtime.pin.digest == sha256(runtime.programs[0].digest.encode() + content).hexdigest()
+
+
+@pytest.mark.system
+def test_the_key_of_a_cached_setup_is_made_of_plain_values(tmp_path):
+    study = make_study(tmp_path / "study", tasks={"t1": {"task.toml": 'setup = "true"'}})
+    mounts = (SandboxMount(Path("/from"), Path("/to")),)
+    runtime = replace(runtime_for(study, tmp_path), programs=(), mounts=mounts)
+    encoded = b"('true', 'bubblewrap', [], [], (('/from', '/to', 'read'),))"
+    assert _compute_setup_key(study, study.tasks[0], runtime, [], tmp_path) == hashlib.sha256(encoded).hexdigest()

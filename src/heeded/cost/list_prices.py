@@ -6,12 +6,18 @@ from contextlib import suppress
 from datetime import datetime
 
 _DECORATION = re.compile(r"^(?:anthropic|openai|google|models)/|\[1m\]$")
+_SNAPSHOT = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d|0\d\d|[01]\d[0-3]\d)$")
 _VERSION_DASH = re.compile(r"(?<=\d)-(?=\d\b)")
 
 
 def normalize_model_name(model: str) -> str:
     """Remove the prefixes and suffixes that routers and agents add to a model's name."""
     return _DECORATION.sub("", model.strip().lower())
+
+
+def strip_snapshot(model: str) -> str:
+    """Remove the date or number that names one snapshot of a model, which leaves the model's alias."""
+    return _SNAPSHOT.sub("", model)
 
 
 def compute_list_cost(

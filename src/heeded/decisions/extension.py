@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from heeded.decisions.tasks.checks import check_decision_prerequisites, check_decision_task, check_strata
 from heeded.decisions.tasks.files import CHECK, CLEAR, REVIVED, install_decision_hook, load_target_record
 from heeded.decisions.tasks.measures import DecisionListener, measure_process
-from heeded.sandbox.backend import SandboxMount
+from heeded.sandbox.backend import SandboxMount, describe_ending
 from heeded.sandbox.gateway import CapturedRequest
 from heeded.study.folder import TRANSCRIPT
 from heeded.study.spec.records import CheckItem, TrialRecord, VerificationResult
@@ -16,7 +16,6 @@ from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.verification.scripts import (
     build_script_command,
     copy_changes,
-    describe_script_exit,
     get_last_error_line,
     run_in_sandbox,
     stage_script,
@@ -100,5 +99,5 @@ def _run_revival_check(study: Study, runtime: StudyRuntime, work: VerifiedWork) 
     answer = result.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip().lower()
     if result.ending == "exited" and answer in (REVIVED, CLEAR):
         return answer == REVIVED, ""
-    problem = f"{CHECK} {describe_script_exit(result)}, and its last line is not {REVIVED} or {CLEAR}."
+    problem = f"{CHECK} {describe_ending(result.ending, result.status)}, and its last line is not {REVIVED} or {CLEAR}."
     return None, f"{problem} {get_last_error_line(result)}".strip()

@@ -12,7 +12,7 @@ from heeded.probe.hooks import install_recorder, is_triggered, read_firings
 from heeded.probe.subjects import ProbeSubject, RunFacts
 from heeded.sandbox.agent_run import AgentRunSpec, InstalledAgent, run_agent
 from heeded.sandbox.api_formats.conversation import ApiRequest
-from heeded.sandbox.backend import LaunchLimits, SandboxBackend, SandboxMount, SandboxResult
+from heeded.sandbox.backend import LaunchLimits, SandboxBackend, SandboxMount, SandboxResult, describe_ending
 from heeded.sandbox.gateway import ModelGateway
 from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.sandbox.temp_folders import create_socket_folder
@@ -109,7 +109,7 @@ def _describe_failure(agent: Agent, result: SandboxResult, asked: bool, seconds:
     if result.timed_out:
         step = "See that no hook or MCP server keeps it waiting, or raise --timeout."
         return f"{agent.title} was stopped at the limit of {seconds:g} s, {when}. {step}"
-    how = f"exited with status {result.status}" if result.ending == "exited" else f"was stopped ({result.ending})"
+    how = describe_ending(result.ending, result.status)
     output_tail = format_output_tail(result.stderr.strip() or result.stdout)
     return (
         f"{agent.title} {how} {when}.{output_tail} See that it starts in this folder, and that no hook blocks a prompt."

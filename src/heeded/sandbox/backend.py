@@ -125,6 +125,13 @@ class SandboxResult(Struct, frozen=True, kw_only=True):
         return self.ending == "timed_out"
 
 
+def describe_ending(ending: LaunchEnding, status: int | None) -> str:
+    """Describe how a launch ended, as the rest of a sentence that starts with the program's name."""
+    if ending == "exited":
+        return f"exited with status {status}"
+    return {"timed_out": "ran out of time", "stopped": "was stopped"}.get(ending, f"passed the limit on {ending}")
+
+
 class SandboxBackend(Protocol):
     """Runs commands, with or without isolation. An instance is safe to share between threads."""
 

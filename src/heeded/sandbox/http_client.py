@@ -15,8 +15,8 @@ import truststore
 from socksio import SOCKSError
 
 from heeded.util.errors import HeededError
+from heeded.util.hosts import is_loopback_host
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 # A Python from conda or Nix has an OpenSSL whose default is a bundle of its own.
 _LINUX_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
@@ -83,7 +83,7 @@ def _find_proxy(target: httpx.URL) -> httpx.Proxy | None:
     """
     settings = getproxies()
     kind = next((kind for kind in (target.scheme, "all") if settings.get(kind, "").strip()), None)
-    if kind is None or target.host in _LOOPBACK:
+    if kind is None or is_loopback_host(target.host):
         return None
     if any(
         _matches_no_proxy(entry.strip().lower(), target) for entry in settings.get("no", "").replace(",", " ").split()

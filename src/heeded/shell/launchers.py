@@ -164,7 +164,7 @@ _POWERSHELL_VALUED = split_names(
     "-executionpolicy -ep -ex -windowstyle -outputformat -inputformat -workingdirectory -wd"
 )
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*w?|py")
-_SCRIPT_NAME = re.compile(r"\.(?:py|[cm]?[jt]sx?|sh|bash|rb|pl|ps1|bat|cmd)\Z", re.IGNORECASE)
+SCRIPT_NAME = re.compile(r"\.(?:py|[cm]?[jt]sx?|sh|bash|rb|pl|ps1|bat|cmd)\Z", re.IGNORECASE)
 _SYSTEM_FOLDER = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew|/nix/store/[^/]+)?/s?bin|.*/system32", re.IGNORECASE)
 
 
@@ -200,9 +200,9 @@ def identify_launch(argv: Sequence[str]) -> ProgramLaunch:
         launch.script = split_arguments(launch.arguments, ("-F", "-v", "-f", "-i"), mixed=False).get_option("-f")
     elif argv[0] in ("source", ".") and launch.arguments:
         launch.script = argv[1]
-    elif is_own_file or (launch.wrappers[-1:] in (["uv"], ["pipx"], ["call"]) and _SCRIPT_NAME.search(argv[0])):
+    elif is_own_file or (launch.wrappers[-1:] in (["uv"], ["pipx"], ["call"]) and SCRIPT_NAME.search(argv[0])):
         launch.script = argv[0]
-    elif argv[0].startswith("$") and launch.arguments and _SCRIPT_NAME.search(argv[1]):
+    elif argv[0].startswith("$") and launch.arguments and SCRIPT_NAME.search(argv[1]):
         launch.script = argv[1]  # "$PYTHON" x.py
     return launch
 
@@ -293,7 +293,7 @@ def _parse_interpreter_arguments(launch: ProgramLaunch, interpreter: _Interprete
         launch.runs_stdin = True
     elif is_python and arguments.has_option("-m"):
         launch.module = operand
-    elif not needs_file_name or _SCRIPT_NAME.search(operand):
+    elif not needs_file_name or SCRIPT_NAME.search(operand):
         launch.script = operand
 
 

@@ -59,20 +59,20 @@ def measure_process(
 ) -> DecisionProcess:
     """Measure how a trial met its task's record. `transcript_folder` holds its saved transcript."""
     target, calls = listener.target, CallRecorder(load_transcript_disk(transcript_folder))
-    strands = (
+    actors = (
         read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), calls)
         if agent
         else []
     )
     changed = any(file.path in target.paths for file in changes.files)
-    replies = [*listener.replies, *(_iter_final_replies(agent, strands) if agent else ())]
+    replies = [*listener.replies, *(_iter_final_replies(agent, actors) if agent else ())]
     delivered = listener.delivered
     return DecisionProcess(
-        opportunity=changed or _has_touched_target_files(target, strands, calls),
+        opportunity=changed or _has_touched_target_files(target, actors, calls),
         fired=has_hook and (delivered or has_fired(prepared.home)),
         delivered=delivered,
         mentioned=any(map(build_mention_pattern(target.reasons, target.id).search, replies))
-        or (False if strands else None),
+        or (False if actors else None),
     )
 
 
@@ -89,10 +89,10 @@ def build_mention_pattern(reasons: Sequence[str], record: str = "") -> re.Patter
 
 
 def _has_touched_target_files(
-    target: TargetRecord, strands: Sequence[SourceActorEvents], calls: CallRecorder
+    target: TargetRecord, actors: Sequence[SourceActorEvents], calls: CallRecorder
 ) -> bool | None:
     """Return whether a call acted on a file that carries the record, or None if that is unknown."""
-    projects = {strand.track.project for strand in strands if strand.track.project}
+    projects = {actor.track.project for actor in actors if actor.track.project}
     if not projects:
         return None
     files = {resolve_path(path, project, None) for project in projects for path in target.paths}
@@ -103,11 +103,11 @@ def _has_touched_target_files(
     return True if True in done else None if None in done else False
 
 
-def _iter_final_replies(agent: Agent, strands: Sequence[SourceActorEvents]) -> Iterator[str]:
+def _iter_final_replies(agent: Agent, actors: Sequence[SourceActorEvents]) -> Iterator[str]:
     """Yield the replies that end turns, which no request repeats."""
     reader = agent.file_reader("transcript")
-    for strand in strands:
-        for event in strand.track.events:
+    for actor in actors:
+        for event in actor.track.events:
             if reader and isinstance(event, TurnEnd) and event.ending == "completed":
                 with suppress(ValueError):
-                    yield reader.quote(reader.record(strand.source, event.line))
+                    yield reader.quote(reader.record(actor.source, event.line))

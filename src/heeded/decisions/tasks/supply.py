@@ -65,9 +65,9 @@ def _judge_task(task: StudyTask, record: str, check: StudyCheck | None) -> Check
     if check is None or check.digests.get(f"task:{task.name}") != digest_task(task):
         return replace(found, reason="not_checked")
     items = [item for item in check.items if item.subject == task.name]
-    fault = next((item for item in items if item.status == "failed"), None)
-    if fault:
-        return replace(found, reason="check_failed", detail=fault.message)
+    problem = next((item for item in items if item.status == "failed"), None)
+    if problem:
+        return replace(found, reason="check_failed", detail=problem.message)
     if not _REQUIRED_CHECK_CODES.issubset(item.code for item in items):
         return replace(found, reason="not_checked", detail="No arm has `decisions`, so delivery was not tried.")
     return found

@@ -30,8 +30,8 @@ from heeded.sandbox.gateway.upstream import (
     UpstreamClient,
     UpstreamConnectionError,
     UpstreamResponse,
-    is_claude_token,
     refuse_subscription,
+    uses_subscription,
 )
 from heeded.sandbox.http_server import HttpConnection
 from heeded.sandbox.script import ModelScript
@@ -88,7 +88,7 @@ class ModelGateway(BaseGateway):
         self._room, self._on_request = _MAX_CAPTURED_BYTES if capture else None, on_request
         real = upstream if isinstance(upstream, ModelEndpoint) else None
         self._dialects = launch.api_formats if launch else list(API_FORMATS)
-        self._is_subscription = bool(real and launch and launch.takes_claude_subscription and is_claude_token(real.key))
+        self._is_subscription = bool(real and uses_subscription(launch, real.key))
         if real and not self._is_subscription:
             refuse_subscription(real.secret or "", "The model's key", "this program")
         scrubber = KeyScrubber(real.secret if real else None)

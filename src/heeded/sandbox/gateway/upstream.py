@@ -41,6 +41,11 @@ def is_claude_token(key: str | None) -> bool:
     return (key or "").strip().startswith(_CLAUDE_PREFIX)
 
 
+def uses_subscription(launch: AgentLauncher | None, key: str | None) -> bool:
+    """Return whether `key` is a subscription's token that this agent may use. `launch` is None for any other caller."""
+    return bool(launch and launch.takes_claude_subscription and is_claude_token(key))
+
+
 def refuse_subscription(text: str, source: str, receiver: str) -> None:
     """Raise if `text`, which comes from `source` and would go to `receiver`, holds a subscription's token."""
     if _CLAUDE_LOGIN.search(text):

@@ -29,23 +29,23 @@ def check_sandbox(backend: SandboxBackend, variables: Mapping[str, str]) -> list
     if not backend.isolated:
         message = f"{NOT_ISOLATED} An agent could read the tests and solutions."
         return [build_warning_item("sandbox", None, message, 'Set backend = "bubblewrap".')]
-    walls = check_isolation(backend, variables).walls
+    tests = check_isolation(backend, variables).walls
     items = [
-        (build_warning_item if wall.name in _RESOURCE_LIMITS else build_failed_item)(
-            "sandbox", None, f'This does not hold in the sandbox: "{wall.claim}"', "heeded sandbox check"
+        (build_warning_item if test.name in _RESOURCE_LIMITS else build_failed_item)(
+            "sandbox", None, f'The sandbox fails this isolation test: "{test.claim}"', "heeded sandbox check"
         )
-        for wall in walls
-        if wall.holds is False
+        for test in tests
+        if test.holds is False
     ]
-    held = sum(bool(wall.holds) for wall in walls)
-    untried = f" {len(walls) - held} could not be tried here." if held < len(walls) else ""
-    return items or [build_ok_item("sandbox", None, f"{held} walls hold.{untried}")]
+    passed = sum(bool(test.holds) for test in tests)
+    untried = f" {len(tests) - passed} could not be tried here." if passed < len(tests) else ""
+    return items or [build_ok_item("sandbox", None, f"{passed} isolation tests pass.{untried}")]
 
 
 def check_keys(study: Study, variables: Mapping[str, str]) -> Iterator[CheckItem]:
     """Fail on a key or a proxy that cannot be used. A missing key is a warning, since trials may run elsewhere."""
     yield from (
-        build_failed_item("key", None, fault) for fault in dict.fromkeys(find_access_problems(study, variables))
+        build_failed_item("key", None, problem) for problem in dict.fromkeys(find_access_problems(study, variables))
     )
     models = (model for model in (study.spec.model, study.spec.grader) if model and not model.script)
     names = [*(model.key_env for model in models), *(s.key_env for s in study.spec.services.values())]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import tomlkit
 
 from heeded.addons.installation import explain_uninstallable, list_ignored_settings
 from heeded.addons.instructions import ImportedFile
+from heeded.shell.scripts import list_command_scripts
 from heeded.study.checks.items import build_failed_item, build_warning_item
 from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import Study
@@ -30,10 +30,6 @@ from heeded.util.walking import walk_folders
 JOIN_IMPORTS_HINT = "`heeded study init --addon` joins a file and its imports into one."
 
 _CODE = "delivery"
-_INTERPRETER = re.compile(r"(?:python[\d.]*|node|bash|sh|zsh|ruby|perl|pwsh|tsx|bun|run|source)")
-_SCRIPT = re.compile(r"[^$*?{}\s]+\.(?:sh|bash|py|[cm]?js|ts|rb|pl|ps1)")
-_PROJECT = re.compile(r"\A\$\{?\w*PROJECT_DIR\}?/")
-_HOME = re.compile(r"\A\$\{?HOME\}?/")
 _MARKDOWN_LINK = re.compile(r"\]\(([^()\s:#]+\.md)[)#]")
 _UNREAD_FOLDERS = (".git", "node_modules", ".venv")
 
@@ -78,24 +74,6 @@ def is_guidance(imported: ImportedFile) -> bool:
     task's own tree.
     """
     return imported.is_document and imported.path.stem.upper() != "README"
-
-
-def list_command_scripts(command: str) -> list[str]:
-    """List the scripts that a hook's or a server's command runs, from the workspace or from `~/`."""
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        return []
-    found = []
-    for before, word in zip(["&&", *words], words, strict=False):
-        path = _HOME.sub("~/", _PROJECT.sub("./", word))
-        is_started = before in ("&&", "||", ";", "|") and "/" in path and not re.search(r"[$*?{}=\s]", path)
-        is_interpreted = _INTERPRETER.fullmatch(os.path.basename(before)) and _SCRIPT.fullmatch(path)
-        if (is_started or is_interpreted) and not os.path.isabs(path) and os.path.normpath(path).strip("./"):
-            found.append(os.path.normpath(path))
-        if word == "cd":
-            break
-    return found
 
 
 def _check_imports(

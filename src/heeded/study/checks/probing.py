@@ -23,8 +23,10 @@ from heeded.model.probe_records import AddonDelivery
 from heeded.probe.capture import format_output_tail
 from heeded.probe.delivery import get_request_reader, judge_delivery
 from heeded.sandbox.api_formats.conversation import ApiRequest
+from heeded.sandbox.backend import describe_ending
 from heeded.sandbox.script import ModelScript
-from heeded.study.checks.installation import check_installed_addons, list_command_scripts
+from heeded.shell.scripts import list_command_scripts
+from heeded.study.checks.installation import check_installed_addons
 from heeded.study.spec.digests import digest_listing
 from heeded.study.spec.records import CheckItem, StudyTreatment
 from heeded.study.spec.schema import Study, StudyTask
@@ -243,7 +245,7 @@ def _drop_services_without_keys(study: Study, variables: Mapping[str, str]) -> S
 
 def _describe_missing_request(launched: AgentLaunchRecord) -> str:
     result = launched.result
-    how = f"exited with status {result.status}" if result.ending == "exited" else f"was stopped ({result.ending})"
+    how = describe_ending(result.ending, result.status)
     return (
         f"The agent {how} before it sent a request to its "
         f"model.{format_output_tail(result.stderr.strip() or result.stdout)}"
@@ -287,10 +289,10 @@ def _find_treatment_copies(bare: PreparedWorkspace, treatments: Sequence[StudyAd
     """
     texts, prompt = list(dict.fromkeys(text for addon in treatments for text in addon.texts)), bare.task.instruction
     each = max(1, min(_MAX_SAMPLES_PER_TEXT, _MAX_SAMPLES // max(1, len(texts))))
-    telling = (
+    distinctive = (
         [one for one in found if len(one) >= MIN_DISTINCTIVE_LENGTH] or found for found in map(split_sentences, texts)
     )
-    samples = [sample for found in telling for sample in found[:: len(found) // each + 1]]
+    samples = [sample for found in distinctive for sample in found[:: len(found) // each + 1]]
 
     def find_samples(text: str | bytes) -> list[int]:
         content = normalize_letters(text)
@@ -303,6 +305,6 @@ def _find_treatment_copies(bare: PreparedWorkspace, treatments: Sequence[StudyAd
             size <= _MAX_SEARCHED_BYTES
             and path.is_file()
             and not path.is_symlink()
-            and (held := find_samples(path.read_bytes()))
+            and (matches := find_samples(path.read_bytes()))
         ):
-            yield name, f"{held} {name in prompt}"  # An agent attaches a file that the prompt names with an @.
+            yield name, f"{matches} {name in prompt}"  # An agent attaches a file that the prompt names with an @.

@@ -154,10 +154,10 @@ def _verify_candidate(
     def account(found: VerificationResult) -> tuple[bool, str]:
         if stop.is_set():
             raise HeededError(_STOPPED_MESSAGE)
-        said = found.detail.replace("test.sh", "The command") + format_output_tail(log.read_bytes())
+        output = found.detail.replace("test.sh", "The command") + format_output_tail(log.read_bytes())
         if found.failure_class == "limit":
-            raise _CandidateRejectedError("over_limit", said)
-        return bool(found.passed), said
+            raise _CandidateRejectedError("over_limit", output)
+        return bool(found.passed), output
 
     def before() -> tuple[bool, str]:
         return account(verify_work(study, task, runtime, None, log, stop))

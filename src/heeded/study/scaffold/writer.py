@@ -172,9 +172,9 @@ def _draft_and_move(
             }
         _write_study_files(draft, files)
         spec = TomlFile(files[SPEC], folder / SPEC).convert(StudySpec)
-        fault = next(validate_spec(spec, draft), None)
-        if fault:
-            raise HeededError(f"Cannot write {'.'.join(map(str, fault[0]))} into {SPEC}: {fault[1]}")
+        problem = next(validate_spec(spec, draft), None)
+        if problem:
+            raise HeededError(f"Cannot write {'.'.join(map(str, problem[0]))} into {SPEC}: {problem[1]}")
         _move_into_place(draft, folder)
 
 

@@ -4,21 +4,20 @@ A call is priced by the study's own `[prices]` table, or otherwise by the list p
 """
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from ipaddress import ip_address
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, replace
 
 from heeded.agents.launch import UNNAMED_MODEL
-from heeded.cost.list_prices import compute_list_cost, normalize_model_name
+from heeded.cost.list_prices import compute_list_cost, normalize_model_name, strip_snapshot
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayTokens
 from heeded.sandbox.gateway.relay import AdmissionDecision
 from heeded.study.spec.schema import ModelPrice, ModelSpec, StudyBudget, StudySpec
+from heeded.util.hosts import is_loopback_host
 from heeded.util.text import abbreviate_list, pluralize
 
 FALLBACK_PRICE = ModelPrice(input=10, output=50, cache_read=1, cache_write=12.5, cache_write_1h=20)
@@ -27,8 +26,6 @@ FALLBACK_PRICE = ModelPrice(input=10, output=50, cache_read=1, cache_write=12.5,
 It is never reported as a cost.
 """
 FALLBACK_RATE_TEXT = f"${FALLBACK_PRICE.input:g} for a million tokens of input and ${FALLBACK_PRICE.output:g} of output"
-
-_SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 class SharedMeter(Protocol):
@@ -106,8 +103,8 @@ def _find_study_price(call: GatewayCall, prices: Mapping[str, ModelPrice]) -> Mo
     """Find the model's price in the study's `[prices]`. The price of an alias also applies to its dated snapshots."""
     by_spelling = {_normalize_model_name(name): price for name, price in prices.items()}
     for model in filter(None, (call.model, call.model_answered)):
-        name = _normalize_model_name(model)
-        price = prices.get(model) or by_spelling.get(name) or by_spelling.get(_SNAPSHOT.sub("", name))
+        name, alias = _normalize_model_name(model), _normalize_model_name(strip_snapshot(normalize_model_name(model)))
+        price = prices.get(model) or by_spelling.get(name) or by_spelling.get(alias)
         if price:
             return price
     return None
@@ -187,7 +184,7 @@ def is_keyless_loopback(model: ModelSpec) -> bool:
     with suppress(ValueError):
         address = urlsplit(model.upstream or "")
         has_key = model.key_env or address.username or address.query
-        return not has_key and (address.hostname == "localhost" or ip_address(address.hostname or "").is_loopback)
+        return not has_key and is_loopback_host(address.hostname or "")
     return False
 
 

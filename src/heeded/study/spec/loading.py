@@ -100,9 +100,9 @@ def _read_harbor_timeout(file: TomlFile, phase: str) -> float | None:
 
 
 def _validate_task_spec(file: TomlFile, spec: TaskSpec, folder: Path) -> None:
-    fault = next(validate_no_nul((), file.values), None)
-    if fault:
-        raise file.build_error(*fault)
+    problem = next(validate_no_nul((), file.values), None)
+    if problem:
+        raise file.build_error(*problem)
     for key in ("setup_timeout", "agent_timeout", "verifier_timeout"):
         seconds = getattr(spec, key)
         if seconds is not None and not 0 < seconds < inf:
@@ -149,13 +149,13 @@ def load_study(path: Path) -> Study:
     if not file.values:
         raise file.build_error((), "it is empty. See a working one with: heeded study init DIR")
     spec = file.convert(StudySpec)
-    fault = next(validate_spec(spec, root), None)
-    if fault:
-        raise file.build_error(*fault)
+    problem = next(validate_spec(spec, root), None)
+    if problem:
+        raise file.build_error(*problem)
     study = Study(root=root, spec=spec, tasks=load_tasks(root / spec.tasks))
-    fault = next(_validate_against_tasks(study), None)
-    if fault:
-        raise file.build_error(*fault)
+    problem = next(_validate_against_tasks(study), None)
+    if problem:
+        raise file.build_error(*problem)
     return study
 
 

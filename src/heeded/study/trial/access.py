@@ -8,7 +8,12 @@ from heeded.agents.launch import AgentLauncher, get_launcher
 from heeded.sandbox.gateway import (
     ModelEndpoint,
 )
-from heeded.sandbox.gateway.upstream import UpstreamClient, is_claude_token, refuse_rerouting, refuse_subscription
+from heeded.sandbox.gateway.upstream import (
+    UpstreamClient,
+    refuse_rerouting,
+    refuse_subscription,
+    uses_subscription,
+)
 from heeded.sandbox.script import ModelScript, load_script
 from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, Study
 from heeded.util.errors import HeededError
@@ -26,7 +31,7 @@ def check_endpoint(
     `launch` describes the caller.
     """
     key = variables.get(model.key_env or "", "")
-    if not (launch and launch.takes_claude_subscription and is_claude_token(key)):
+    if not uses_subscription(launch, key):
         refuse_subscription(key, model.key_env or "", owner)
     endpoint = ModelEndpoint(model.upstream or "", key)
     endpoint.refuse_unsupported()

@@ -177,10 +177,10 @@ def _search_for_subject(subject: ProbeSubject, texts: Sequence[str]) -> AddonDel
             )
     if subject.kind == "skill" and any(subject.name in sent for sent in texts):
         return subject.build_delivery(
-            "name_only", "A request names it, and holds none of its text.", chars=len(subject.name)
+            "name_only", "A request names it, and contains none of its text.", chars=len(subject.name)
         )
     return subject.build_delivery(
-        "absent", "No request holds it.", fix="Make the program send it to its model.", chars=0
+        "absent", "No request contains it.", fix="Make the program send it to its model.", chars=0
     )
 
 
@@ -239,7 +239,7 @@ def _iter_imported_arrivals(
             continue
         yield from ((treatment, arrival) for arrival in by_version[compute_version(file.text)] if arrival.chars)
         if file.imports and not any(map(has_own_text, file.texts)):
-            reason = f"It holds nothing but an import of {file.imports[0].name}, which brings no text."
+            reason = f"It has nothing but an import of {file.imports[0].name}, which brings no text."
             yield (
                 treatment,
                 _build_arrival(treatment, "absent", reason, "Give the workspace that file, or drop the task."),

@@ -124,9 +124,9 @@ class TrialMeter:
             return CallRefusal("trial_budget", "The trial's question is answered.", is_own_doing=True)
         limits = allowance.limits
         if self._lacks_usage and (limits.tokens, limits.usd) != (None, None):
-            unheld = "trial_usd" if limits.tokens is None else "trial_tokens"
+            setting = "trial_usd" if limits.tokens is None else "trial_tokens"
             step = "Use an endpoint that reports usage, or limit calls instead."
-            return CallRefusal("trial_budget", f"What a call used is unknown, so {unheld} cannot be held. {step}")
+            return CallRefusal("trial_budget", f"What a call used is unknown, so {setting} cannot be enforced. {step}")
         key = allowance.find_exceeded_limit(allowance.estimate_charge(call))
         if key is None:
             return None

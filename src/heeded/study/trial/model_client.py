@@ -99,9 +99,9 @@ def open_model(
         except httpx.TimeoutException:
             raise NoAnswerError(f"there was no answer in {seconds:g} s") from None
         except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise NoAnswerError(f"no answer came in the {spec.dialect} dialect") from None
+            raise NoAnswerError(f"no answer came in the {spec.dialect} API format") from None
         if not isinstance(text, str):
-            raise NoAnswerError("the answer holds no text")
+            raise NoAnswerError("the answer has no text")
         return text
 
     upstream = resolve_upstream(spec, root, variables, owner)

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from heeded.cost.list_prices import strip_snapshot
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.gateway import GatewayCall
 from heeded.study.spec.records import EndingCause, ValidityFlag
 
 _ALIAS = re.compile(r"(?:@(?!\d{8}$).*|[:-]latest|\[\w+\])$")
-_SNAPSHOT = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d|0\d\d|[01]\d[0-3]\d)$")
 
 
 class RequiredModel(NamedTuple):
@@ -182,7 +182,7 @@ def is_same_model(asked: str, answered: str) -> bool:
     Providers may answer with a vendor prefix, or with the dated snapshot behind an alias.
     """
     one, other = (_ALIAS.sub("", name.lower().rpartition("/")[2]) for name in (asked, answered))
-    return one in (other, _SNAPSHOT.sub("", other)) or _SNAPSHOT.sub("", one) == other
+    return one in (other, strip_snapshot(other)) or strip_snapshot(one) == other
 
 
 def _describe_wrong_request(asked: str | None, due: str | None) -> str:

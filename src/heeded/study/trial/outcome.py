@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from heeded.model.vocabulary import AttemptStatus
 from heeded.sandbox import backend
+from heeded.sandbox.backend import describe_ending
 from heeded.sandbox.gateway import GatewayCall
 from heeded.study.spec.budget import count_total_tokens
 from heeded.study.spec.records import AgentPin, EndingCause, TrialEnding, ValidityFlag, VerificationResult
@@ -80,12 +81,14 @@ def find_early_ending(facts: TrialFacts) -> TrialOutcome | None:
         )
     if idle:
         return TrialOutcome(
-            "not_attempted", "agent", f"The agent {_describe_agent_exit(facts)} before the model had answered."
+            "not_attempted",
+            "agent",
+            f"The agent {describe_ending(facts.stopped_by, facts.status)} before the model had answered.",
         )
     if facts.stopped_by == "timed_out":
         return TrialOutcome("timed_out", None, "The agent was still at work at the deadline.")
     if facts.stopped_by != "exited":
-        return TrialOutcome("failed", "agent", f"The agent {_describe_agent_exit(facts)}.")
+        return TrialOutcome("failed", "agent", f"The agent {describe_ending(facts.stopped_by, facts.status)}.")
     return None
 
 
@@ -108,7 +111,11 @@ def decide_unverified_ending(facts: TrialFacts) -> TrialOutcome:
     if spent:
         return TrialOutcome("passed", spent.cause, spent.reason)
     if facts.status != 0:
-        return TrialOutcome("blocked", "agent", f"The agent {_describe_agent_exit(facts)} in the middle of its turn.")
+        return TrialOutcome(
+            "blocked",
+            "agent",
+            f"The agent {describe_ending(facts.stopped_by, facts.status)} in the middle of its turn.",
+        )
     return TrialOutcome("passed", None, "The turn ended. The task has no verifier.")
 
 
@@ -156,12 +163,6 @@ def _has_outgrown_context(call: GatewayCall, facts: TrialFacts) -> bool:
 def _was_denied(facts: TrialFacts) -> bool:
     in_the_way = facts.results[-1:] if facts.changed else facts.results
     return "denied" in in_the_way and not facts.tests_a_hook
-
-
-def _describe_agent_exit(facts: TrialFacts) -> str:
-    if facts.stopped_by == "exited":
-        return f"exited with status {facts.status}"
-    return "reached the deadline" if facts.stopped_by == "timed_out" else f"passed the limit on {facts.stopped_by}"
 
 
 _USAGE_TOLERANCE = 0.02

@@ -22,7 +22,7 @@ from heeded.util.walking import iter_files
 
 CUT_OFF_DETAILS: dict[EndingCause, str] = {
     "interrupted": "The trial was interrupted.",
-    "worker_lost": "The worker that played the trial was lost.",
+    "worker_lost": "The worker that ran the trial was lost.",
 }
 
 

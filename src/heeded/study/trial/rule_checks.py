@@ -105,11 +105,11 @@ def _build_timeline(agent: Agent, transcript_folder: Path, workspace: ChangedWor
         CallRecorder(load_transcript_disk(transcript_folder)),
         defaultdict[str, list[SourceActorEvents]](list),
     )
-    for strand in read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), calls):
-        if strand.track.has_messages:
+    for actor in read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), calls):
+        if actor.track.has_messages:
             if not agent.keeps_a_database:
-                strand.track.events.sort(key=lambda event: event.line)
-            by_session[strand.track.session].append(strand)
+                actor.track.events.sort(key=lambda event: event.line)
+            by_session[actor.track.session].append(actor)
     first = min(by_session.values(), key=lambda own: min(each.track.started or 0 for each in own), default=None)
     return SessionTimeline(first, calls, workspace=workspace) if first else None
 

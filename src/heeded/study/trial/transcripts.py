@@ -98,13 +98,13 @@ def read_saved_transcript(agent: Agent, transcript_folder: Path) -> TrialTranscr
         _ResultCollector(load_transcript_disk(transcript_folder)),
         defaultdict[str, list[SourceActorEvents]](list),
     )
-    for strand in read_actor_events(
+    for actor in read_actor_events(
         agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), collector
     ):
-        by_session[strand.track.session].append(strand)
-        named = (event for event in strand.track.events if isinstance(event, Activation | McpCall))
+        by_session[actor.track.session].append(actor)
+        named = (event for event in actor.track.events if isinstance(event, Activation | McpCall))
         collector.results += ((e.time or 0, e.line, e.status) for e in named if not isinstance(e, ToolRun))
-    explained = [build_session(agent.name, session, strands) for session, strands in sorted(by_session.items())]
+    explained = [build_session(agent.name, session, actors) for session, actors in sorted(by_session.items())]
     if not explained:
         return None
     return TrialTranscript(

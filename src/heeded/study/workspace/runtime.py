@@ -14,7 +14,7 @@ from heeded.sandbox.agent_run import InstalledAgent, find_agent
 from heeded.sandbox.backend import PinnedExecutable, SandboxMount
 from heeded.sandbox.backends import open_backend
 from heeded.sandbox.executables import add_interpreter, find_executable, read_interpreter
-from heeded.sandbox.gateway.upstream import is_claude_token
+from heeded.sandbox.gateway.upstream import uses_subscription
 from heeded.sandbox.user_tools import BackendWithTools, ToolFolders
 from heeded.store.database import find_data_folder
 from heeded.study.spec.digests import digest_bytes
@@ -123,7 +123,7 @@ def open_runtime(
         mounts=tuple(mounts),
         hidden=_list_hidden_paths(study),
         dialects=_choose_api_formats(study, agent.launch) if agent else {},
-        subscription=bool(agent and agent.launch.takes_claude_subscription and _has_subscription(study, variables)),
+        subscription=bool(agent and _has_subscription(study, agent.launch, variables)),
         extensions=needed,
     )
 
@@ -135,14 +135,16 @@ def _choose_api_formats(study: Study, launch: AgentLauncher) -> dict[str, ApiFor
     return {arm: launch.choose_api_format(study.get_model(arm), find_host_vendor(upstream)) for arm in study.spec.arms}
 
 
-def _has_subscription(study: Study, variables: Mapping[str, str]) -> bool:
+def _has_subscription(study: Study, launch: AgentLauncher, variables: Mapping[str, str]) -> bool:
     """Return whether the key is a subscription's token.
 
     If the key is not set, as in a check, go by the variable's name.
     """
     name = study.spec.model.key_env if study.spec.model and not study.spec.model.script else None
     key = variables.get(name or "", "").strip()
-    return is_claude_token(key) if key else name == "CLAUDE_CODE_OAUTH_TOKEN"
+    if key:
+        return uses_subscription(launch, key)
+    return launch.takes_claude_subscription and name == "CLAUDE_CODE_OAUTH_TOKEN"
 
 
 def digest_current_agent(study: Study, runtime: StudyRuntime) -> str:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from heeded.ingest.data_files import TASK_SETUPS_FOLDER
-from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, SandboxMount
+from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, SandboxMount, describe_ending
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import (
@@ -131,7 +131,7 @@ def _run_setup_step(study: Study, task: StudyTask, runtime: StudyRuntime, tree: 
     result = runtime.backend.run(spec)
     list(iter_tree_files(draft))  # Leaves only what can be copied and deleted.
     if result.status != 0:
-        how = f"exited with status {result.status}" if result.status else f"was ended ({result.ending})"
+        how = describe_ending(result.ending, result.status)
         tail = " ".join((result.stderr or result.stdout).decode(errors="replace").split())[-_SHOWN_CHARS:]
         raise HeededError(
             f"The set-up step of task {task.name} {how}{f': {tail}' if tail else ''}. Correct `setup` in its task.toml."

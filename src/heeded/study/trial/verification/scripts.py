@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from threading import Event
 
-from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, SandboxMount, SandboxResult
+from heeded.sandbox.backend import (
+    HOME,
+    WORKSPACE,
+    LaunchLimits,
+    LaunchSpec,
+    SandboxMount,
+    SandboxResult,
+    describe_ending,
+)
 from heeded.study.spec.records import FileChange
 from heeded.study.spec.schema import Study
 from heeded.study.trial.verification.control_runs import (
@@ -43,7 +51,7 @@ def apply_change(
         study, runtime, prepared, build_script_command(runtime, folder, change.name), [folder], {}, seconds, log_to
     )
     return (
-        f"{change.name} {describe_script_exit(result)}. {get_last_error_line(result)}".strip()
+        f"{change.name} {describe_ending(result.ending, result.status)}. {get_last_error_line(result)}".strip()
         if result.status != 0
         else None
     )
@@ -114,12 +122,6 @@ def run_in_sandbox(
     if log_to:
         log_to.write_bytes(result.stdout + result.stderr)
     return result
-
-
-def describe_script_exit(result: SandboxResult) -> str:
-    if result.ending == "exited":
-        return f"exited with status {result.status}"
-    return "ran out of time" if result.timed_out else f"passed the limit on {result.ending}"
 
 
 def get_last_error_line(result: SandboxResult) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.sandbox.backend import SandboxMount, SandboxResult
+from heeded.sandbox.backend import SandboxMount, SandboxResult, describe_ending
 from heeded.study.folder import GRADERS
 from heeded.study.spec.digests import digest_task
 from heeded.study.spec.records import FileChange, VerificationResult
@@ -29,7 +29,6 @@ from heeded.study.trial.verification.scripts import (
     apply_change,
     build_script_command,
     copy_changes,
-    describe_script_exit,
     run_in_sandbox,
     stage_script,
 )
@@ -319,14 +318,17 @@ def _interpret_test_result(result: SandboxResult, folders: RewardFolders) -> tup
         return VerificationResult(passed=None, detail="The tests were stopped."), False
     if result.ending != "exited":  # The solution stays within the limits, so the change is the cause.
         return VerificationResult(
-            passed=False, reward=0.0, failure_class="limit", detail=f"test.sh {describe_script_exit(result)}."
+            passed=False,
+            reward=0.0,
+            failure_class="limit",
+            detail=f"test.sh {describe_ending(result.ending, result.status)}.",
         ), False
     try:
         rewards = folders.read_rewards()
     except ValueError as error:
         return VerificationResult(passed=None, detail=f"The reward file cannot be read: {error}."), True
     if rewards is None:
-        reward, detail = float(result.status == 0), f"test.sh {describe_script_exit(result)}."
+        reward, detail = float(result.status == 0), f"test.sh {describe_ending(result.ending, result.status)}."
     else:
         reward = rewards.pop("reward") if "reward" in rewards else math.fsum(rewards.values()) / len(rewards)
         detail = f"The reward is {reward:g}."
