@@ -73,8 +73,8 @@ def _ignore_timeout(ended: TrialOutcome | None):
     return None if ended and ended.ending == "timed_out" else ended
 
 
-def _name_folder_after_arm(original, study, task, arm, runtime, scratch):
-    return original(study, task, arm, runtime, scratch / (arm or ""))
+def _name_folder_after_arm(original, study, task, arm, runtime, scratch, extensions):
+    return original(study, task, arm, runtime, scratch / (arm or ""), extensions)
 
 
 def _choose_agents_home(_kept):
