@@ -59,7 +59,7 @@ class _DemoGroup(LazyGroup):
 def demo_command(context: click.Context) -> None:
     """Run a command on a small recorded history that ships with heeded, such as: heeded demo why checksum
 
-    The text of the agents' built-in skills was taken out of it, so their descriptions and sizes mean nothing.
+    The text of the agents' built-in skills was removed from the demo, so ignore their descriptions and sizes.
     """
     has_catalog = context.invoked_subcommand == "serve" and IS_POSIX  # Windows lets few users make a link.
     context.obj = context.with_resource(open_demo_place(with_skills=has_catalog))

@@ -38,7 +38,7 @@ def build_intake_document(intake: OutcomeImportResult) -> Document:
         "refused": len(intake.conflicts),
         "unreadable": len(intake.faults),
     }
-    rest = "".join(f"; {count:,} {words}" for words, count in counts.items() if count)
+    rest = "".join(f"; {count:,} {label}" for label, count in counts.items() if count)
     document.add_line(f"Recorded {pluralize(intake.added, 'outcome')}{rest}.")
     return document
 

@@ -24,7 +24,7 @@ def render_trials_csv(attempts: Iterable[TrialRecord], spec: StudySpec, strata: 
     for trial in attempts:
         slot, scored = trial.slot, is_scored(trial, spec)
         marks = " ".join(mark.code for mark in trial.marks)
-        words = trial.id, slot.task, strata.get(slot.task), slot.arm, slot.repeat, slot.block, trial.ending, trial.cause
+        texts = trial.id, slot.task, strata.get(slot.task), slot.arm, slot.repeat, slot.block, trial.ending, trial.cause
         numbers = (
             *(getattr(trial, name) for name in uses),
             *map(trial.decision_measures.get, measures),
@@ -35,7 +35,7 @@ def render_trials_csv(attempts: Iterable[TrialRecord], spec: StudySpec, strata: 
         figures = ("" if value is None else f"{value:.12g}" for value in numbers)
         writer.writerow(
             [
-                *map(escape_spreadsheet_cell, (*words, get_failure_class(trial), marks)),
+                *map(escape_spreadsheet_cell, (*texts, get_failure_class(trial), marks)),
                 *figures,
                 trial.began.isoformat(),
             ]

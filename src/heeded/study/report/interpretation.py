@@ -188,16 +188,15 @@ def assess_worth(spec: StudySpec, view: AnalysisView, evidence: Mapping[str, Arm
         unit = next((unit for unit in _UNITS if all(_get_mean_spending(each, unit) for each in (control, arm))), None)
         if not (unit and arm.delivery and _differ_only_in_addons(spec.arms[plan.control], spec.arms[comparison.arm])):
             continue
-        word, without, having = _UNITS[unit], _get_mean_spending(control, unit), _get_mean_spending(arm, unit)
+        format_cost, without, having = _UNITS[unit], _get_mean_spending(control, unit), _get_mean_spending(arm, unit)
         gain = comparison.effect.estimate or 0
         price = (having - without) / gain if comparison.verdict == "helps" and having > without else None
         answer, because = _decide_worth(comparison, unit, price)
         what = join_with_and([each.name for each in arm.delivery]) + f" in {quote_arm(comparison.arm)}" * (
             len(evidence) > 2
         )
-        costs = (
-            f"A trial takes {word(having)} with it, and {word(without)} without{_note_coverage(unit, control, arm)}."
-        )
+        coverage = _note_coverage(unit, control, arm)
+        costs = f"A trial takes {format_cost(having)} with it, and {format_cost(without)} without{coverage}."
         sentence = f"Is {what} worth its cost? {because}. {costs}"
         yield WorthAssessment(arm=comparison.arm, answer=answer, unit=unit, per_further_pass=price, sentence=sentence)
 

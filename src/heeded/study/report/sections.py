@@ -167,8 +167,8 @@ def _format_counts(counts: Mapping[str, int]) -> str:
 
 
 def _build_cost_section(report: StudyReport) -> StudyReportSection:
-    def cell(unit: str, part: str, word: Callable[[float], str]) -> Callable[[ArmEvidence], str | None]:
-        return lambda arm: None if (value := getattr(getattr(arm, unit), part, None)) is None else word(value)
+    def cell(unit: str, part: str, format_value: Callable[[float], str]) -> Callable[[ArmEvidence], str | None]:
+        return lambda arm: None if (value := getattr(getattr(arm, unit), part, None)) is None else format_value(value)
 
     arms = report.evidence
     columns = {"cost": cell("cost_usd", "total", format_usd), "tokens": cell("tokens", "total", format_number)}
@@ -183,8 +183,8 @@ def _build_cost_section(report: StudyReport) -> StudyReportSection:
             lines += [f"A trial in {quote_arm(name)} takes {split}."] * bool(split)
     table, spent = _build_arm_table(arms, columns), report.spent
     totals = [
-        "at least " * bool(missing) + word(total)
-        for total, missing, word in (
+        "at least " * bool(missing) + format_value(total)
+        for total, missing, format_value in (
             (spent.usd, spent.usd_unmeasured, format_usd),
             (spent.tokens, spent.tokens_unmeasured, _format_tokens),
         )

@@ -134,7 +134,7 @@ class CostPlot(Struct, frozen=True):
     unit: Literal["usd", "tokens"]
     points: list[CostPoint]
 
-    def words(self, cost: float) -> str:
+    def format_cost(self, cost: float) -> str:
         return format_usd(cost) if self.unit == "usd" else f"{cost:,.0f}"
 
 
@@ -208,13 +208,13 @@ def _iter_plots(report: StudyReport) -> Iterator[ArmForestPlot]:
 
 def _build_trial_grid(material: ReportInput, report: StudyReport) -> list[GridRow]:
     plan, void = material.dataset.registration, report.verdict == "void"
-    played = {trial.slot for trial in material.attempts}
+    attempted = {trial.slot for trial in material.attempts}
     cells = [
         (trial.slot, GridCell(trial.id, None if void and trial.counts else trial.ending, trial.counts))
         for trial in material.attempts
     ]
     if plan and not material.pilot:
-        cells += [(slot, GridCell(None, None)) for slot in plan.schedule if slot not in played]
+        cells += [(slot, GridCell(None, None)) for slot in plan.schedule if slot not in attempted]
     rows: defaultdict[str, dict[str, list[GridCell]]] = defaultdict(lambda: {arm: [] for arm in report.evidence})
     for slot, cell in sorted(cells, key=lambda pair: (pair[0].task, pair[0].repeat)):
         if slot.arm in report.evidence:

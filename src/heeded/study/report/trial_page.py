@@ -136,10 +136,10 @@ def _iter_transcript_steps(agent: Agent, transcript_folder: Path) -> Iterator[Tr
         taken = {line for line, *_ in found}
         for event in track.events:
             if isinstance(event, Prompt | TurnEnd) and reader:
-                with suppress(Exception):  # Not every record that ends a turn has words.
-                    words = reader.quote(reader.record(source, event.line))
-                    if words:
-                        found.append((event.line, "prompt" if isinstance(event, Prompt) else "reply", words, None, ""))
+                with suppress(Exception):  # Not every record that ends a turn has text.
+                    quote = reader.quote(reader.record(source, event.line))
+                    if quote:
+                        found.append((event.line, "prompt" if isinstance(event, Prompt) else "reply", quote, None, ""))
             elif isinstance(event, Activation) and event.line not in taken:
                 found.append((event.line, "loaded", event.name, event.status, ""))
             elif isinstance(event, McpCall) and not isinstance(event, ToolRun):
