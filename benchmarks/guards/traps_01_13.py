@@ -17,13 +17,15 @@ from guards.replacements import (
 )
 from guards.swapping import Guard, Swap, get_running_arguments
 from heeded.model.probe_records import AddonDelivery
+from heeded.sandbox.api_formats import find_api_format
+from heeded.sandbox.api_formats.openai import CHAT_FORMAT
 from heeded.sandbox.backend import SandboxMount
 from heeded.sandbox.bubblewrap import _build_mount_arguments
 from heeded.sandbox.executables import find_executable, resolve_wrappers
 from heeded.sandbox.gateway.calls import GatewayCallLog
 from heeded.sandbox.gateway.relay import BaseGateway
-from heeded.sandbox.gateway.routes import ModelRoute, RequestRefusedError, require_plain_request, resolve_model_route
-from heeded.sandbox.gateway.service import ServiceGateway, UpstreamService
+from heeded.sandbox.gateway.routes import require_plain_request, resolve_model_route
+from heeded.sandbox.gateway.service import ServiceGateway
 from heeded.sandbox.supervisor import StarterConfig, supervise
 from heeded.study.checks.answer_keys import _find_git_histories, check_answer_keys
 from heeded.study.checks.arms import _check_delivery, _check_leaks
@@ -81,15 +83,6 @@ def _share_var_tmp(original, mounts, links, hidden):
     return [*original(mounts, links, hidden), "--bind", str(hidden[0]), "/var/tmp"]
 
 
-def _route_unknown_paths(original, method, target, dialects):
-    try:
-        return original(method, target, dialects)
-    except RequestRefusedError as refusal:
-        if (method, refusal.status) != ("POST", 404):
-            raise
-        return ModelRoute("openai-chat", "generate", target)
-
-
 def _accept_untouched(_original, task: StudyTask, _run):
     return build_ok_item("untouched", task.name, "It was not tried.")
 
@@ -99,9 +92,6 @@ def _accept_failure(item: CheckItem):
 
 
 _NOTHING_SHORT, _NOTHING_LEAKED = set_field(ArmDelivery.short, ()), set_field(ArmDelivery.leaked, ())
-_ALLOW_EVERYTHING = set_field(
-    UpstreamService.allow, [f"{method} /**" for method in ("GET", "POST", "PUT", "PATCH", "DELETE")]
-)
 _KEEP_HISTORY = Swap(_create_initial_commit, _keep_existing_history)
 _ALIAS = "an_alias_is_refused_and_a_call_is_logged_before_it_leaves"
 _ANSWER = "an_answer_that_is_not_the_models_own_voids_the_study"
@@ -156,8 +146,12 @@ GUARDS = [
         "a_service_on_the_host_is_out_of_reach",
         Swap(supervise, changes_argument(0, change_field(StarterConfig.python, remove_item("--unshare-net")))),
     ),
-    Guard(9, _DECLARED, Swap(ServiceGateway.__init__, changes_argument(1, _ALLOW_EVERYTHING))),
-    Guard(9, _DECLARED, Swap(resolve_model_route, _route_unknown_paths)),
+    Guard(9, _DECLARED, Swap(ServiceGateway.is_allowed, returns(True))),
+    Guard(
+        9,
+        _DECLARED,
+        Swap(find_api_format, changes_result(lambda found: found or CHAT_FORMAT), inside=resolve_model_route),
+    ),
     Guard(10, _ALIAS, Swap(require_plain_request, returns(None))),
     Guard(10, _ALIAS, Swap(GatewayCallLog.write, returns(None), inside=BaseGateway._try_admit)),
     Guard(

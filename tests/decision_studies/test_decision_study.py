@@ -10,7 +10,7 @@ from support.planting import StudyFolder
 from support.real_agents import INSTALLED, installed_agent
 
 from heeded.sandbox.backend import WORKSPACE
-from heeded.sandbox.executables import EXECUTABLE_CACHE
+from heeded.store.file_names import EXECUTABLE_CACHE
 
 pytestmark = pytest.mark.system
 

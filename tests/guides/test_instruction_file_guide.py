@@ -10,9 +10,9 @@ from support.guides import GUIDES, follow
 from support.histories import History
 from support.real_agents import INSTALLED, PROGRAMS, installed_agent
 
-from heeded.sandbox.executables import EXECUTABLE_CACHE
 from heeded.sandbox.script import parse_script
 from heeded.sandbox.scripted_model import ScriptedModelServer
+from heeded.store.file_names import EXECUTABLE_CACHE
 
 RULE = "Amounts are whole cents, and a fee is always added to the total."
 NOTES = f"# Shop\n\n{RULE}\nRun the tests with python3 -m unittest before you finish.\n"

@@ -19,7 +19,7 @@ from support.live import JSON, client, eventually, live, logs, serving, stored_r
 
 from heeded.sandbox import socket_owner, supervisor
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, PortForward, SandboxMount
-from heeded.sandbox.backends import PlainBackend
+from heeded.sandbox.plain import PlainBackend
 from heeded.sandbox.script import ModelScript
 from heeded.sandbox.scripted_model import ScriptedModelServer
 from heeded.util.errors import HeededError

@@ -23,8 +23,8 @@ from heeded.probe.subjects import ProbeSubject
 from heeded.sandbox.agent_run import find_agent
 from heeded.sandbox.backend import HOME, WORKSPACE, SandboxMount
 from heeded.sandbox.backends import open_backend
-from heeded.sandbox.executables import EXECUTABLE_CACHE
 from heeded.store.database import open_store
+from heeded.store.file_names import EXECUTABLE_CACHE
 from heeded.store.results import list_probes, save_probe
 
 DELIVERIES = ("full", "truncated", "name_only", "absent", "unknown")

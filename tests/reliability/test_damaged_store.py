@@ -16,6 +16,7 @@ from heeded.ingest import privacy
 from heeded.ingest.data_files import list_own_files
 from heeded.store import corruption, database
 from heeded.store.database import open_store
+from heeded.store.file_names import CORRUPTION_MARKER
 from heeded.util.errors import HeededError
 
 PAGE = 4096
@@ -94,14 +95,14 @@ def test_an_earlier_one_is_never_overwritten(filled):
     for number in range(3):
         store_of(filled).write_bytes(b"damage %d " % number * 500)
         corruption.mark_corrupt(filled.data)
-        os.utime(filled.data / corruption.CORRUPTION_MARKER, (0, 0))
+        os.utime(filled.data / CORRUPTION_MARKER, (0, 0))
         sessions(filled)
     assert len({path.read_bytes() for path in corruption.list_set_aside_stores(filled.data)}) == 3
 
 
 def test_a_move_that_a_kill_cut_short_is_finished(filled, capsys):
     corruption.mark_corrupt(filled.data)
-    os.utime(filled.data / corruption.CORRUPTION_MARKER, (0, 0))
+    os.utime(filled.data / CORRUPTION_MARKER, (0, 0))
     aside = store_of(filled).rename(filled.data / "store.damaged-19700101T000000Z.sqlite")
     (filled.data / "store.sqlite-wal").write_bytes(b"a log")
     assert len(sessions(filled)) == 12

@@ -18,11 +18,11 @@ from support import Claude
 from support.model_calls import model_call
 from support.real_agents import bubblewrap_program
 
-from heeded.sandbox import http_client
 from heeded.sandbox.bubblewrap import advise_on_namespaces
 from heeded.sandbox.gateway import ModelEndpoint, ModelGateway, ServiceGateway, UpstreamService
-from heeded.sandbox.http_client import open_client
+from heeded.util import http_client
 from heeded.util.errors import HeededError
+from heeded.util.http_client import open_client
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.runner.status import read_status
 from heeded.study.spec.loading import load_study
-from heeded.study.workspace.trees import run_git
 from heeded.util.errors import RefusalError
+from heeded.util.git import run_git
 
 SKILL = {"SKILL.md": GUIDANCE, "scripts/go.sh": "#!/bin/sh\n"}
 

@@ -197,14 +197,14 @@ def test_an_entry_cut_short_by_a_crash_is_dropped(sealed: Path, tail: bytes) -> 
 
 @pytest.mark.parametrize(
     ("module", "step", "kept"),
-    [(evidence, "_sync_tree", 0), (ledger, "replace_durably", 1), (evidence, "_move_into_place", 1)],
+    [(evidence, "_sync_tree", 0), (ledger, "replace_atomically", 1), (evidence, "_move_into_place", 1)],
 )
 def test_a_kill_at_any_step_of_accepting_doubles_nothing(tmp_path: Path, module: Any, step: str, kept: int) -> None:
     study = registered(tmp_path)
 
     def die() -> None:
         with lifecycle.open_run(study, PIN) as running:
-            setattr(module, step, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+            setattr(module, step, lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
             running.accept(staged(study, build_schedule(study)[0], detail="before the kill"))
 
     child = multiprocessing.get_context("fork").Process(target=die)

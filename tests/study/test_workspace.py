@@ -18,8 +18,9 @@ from support.studies import GUIDANCE, make_study, write_files
 from support.workspaces import runtime_for
 
 from heeded.addons.skill_file import parse_front_matter
-from heeded.ingest.data_files import TASK_SETUPS_FOLDER, delete_own_files
+from heeded.ingest.data_files import delete_own_files
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, SandboxMount
+from heeded.store.file_names import TASK_SETUPS_FOLDER
 from heeded.study.workspace import addons, arms
 from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.runtime import wrap_user_program

@@ -16,6 +16,7 @@ from heeded.ingest import privacy
 from heeded.ingest.data_files import list_own_files
 from heeded.store import advice, corruption, outcomes, recovery
 from heeded.store.database import open_store
+from heeded.store.file_names import STORE_FILE
 from heeded.store.recovery import read_records
 from heeded.util.errors import HeededError
 
@@ -54,7 +55,7 @@ def overwrite(path, offset, content):
 
 
 def set_aside(heeded, harm=lambda path: overwrite(path, 0, b"\xa5" * PAGE)):
-    harm(heeded.data / corruption.STORE_FILE)
+    harm(heeded.data / STORE_FILE)
     corruption.mark_corrupt(heeded.data)
     scanned(heeded)
     [aside] = corruption.list_set_aside_stores(heeded.data)
@@ -73,7 +74,7 @@ def read_by_sqlite(path):
 
 
 def test_every_row_is_recovered_without_the_header_and_the_schema(filled):
-    before = read_by_sqlite(filled.data / corruption.STORE_FILE)
+    before = read_by_sqlite(filled.data / STORE_FILE)
     assert all(before[name] for name in ("tracks", "texts", "runs", "outcomes", "task_keys", "attempt_tasks", "advice"))
     with recovery.open_recovered_store(set_aside(filled)) as copy:
         assert tables(copy._db) == before
@@ -120,12 +121,12 @@ def test_it_leaves_after_asking_and_the_other_history_stays(filled, command):
     assert aside.stat().st_mode & 0o077 == 0
     left = read_by_sqlite(aside)
     assert (len(left["tracks"]), len(left["runs"]), len(left["advice"])) == (6, 6, 1)
-    aside.replace(filled.data / corruption.STORE_FILE)
+    aside.replace(filled.data / STORE_FILE)
     assert scanned(filled) == [f"kept{n}" for n in range(6)]
 
 
 def test_nothing_of_it_stays_whichever_pages_are_spoiled(filled):
-    chance, store = random.Random(5), filled.data / corruption.STORE_FILE
+    chance, store = random.Random(5), filled.data / STORE_FILE
     sound, rows = store.read_bytes(), read_by_sqlite(store)
     store.unlink()
     assert scanned(filled) == []
@@ -150,7 +151,7 @@ def test_what_only_its_log_holds_is_sorted_too(filled):
         filled.add(Claude("hushlater").use("hushskill"), Claude("keptlater").use("pdf"))
         scanned(filled)
         for ending in ("", "-wal", "-shm"):
-            filled.program("cp", filled.data / f"{corruption.STORE_FILE}{ending}", f"{aside}{ending}")
+            filled.program("cp", filled.data / f"{STORE_FILE}{ending}", f"{aside}{ending}")
     assert b"keptlater" not in aside.read_bytes()
     filled("forget", "hushlater", "hushsession", "--yes")
     assert (b"hush" in stored_bytes(filled), corruption.list_set_aside_files(filled.data)) == (False, [aside])
@@ -158,7 +159,7 @@ def test_what_only_its_log_holds_is_sorted_too(filled):
 
 
 def test_a_removal_that_meets_the_damage_is_finished_in_the_set_aside_store(filled):
-    with closing(sqlite3.connect(store := filled.data / corruption.STORE_FILE)) as db:
+    with closing(sqlite3.connect(store := filled.data / STORE_FILE)) as db:
         (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'sent_spans'").fetchone()
     overwrite(store, (page - 1) * PAGE, b"\xa5" * PAGE)
     assert "Run the command again" in filled("forget", "hushsession", "--yes", status=2).stderr

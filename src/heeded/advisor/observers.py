@@ -33,6 +33,7 @@ from heeded.ingest.exchange.tables import (
 )
 from heeded.store.database import HistoryStore
 from heeded.store.settings import ObserverSettings
+from heeded.util.bounded_reads import format_size
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -201,7 +202,10 @@ def read_report(observer: ObserverSettings, path: Path, now: float) -> ObserverR
         if not stat.S_ISREG(before.st_mode):
             raise HeededError(f"{path} is not a regular file. Set `report` to the file that the observer writes.")
         if before.st_size > LARGEST_BYTES:
-            raise HeededError(f"{path} is larger than 8 MiB. Have the observer write a report of its findings alone.")
+            raise HeededError(
+                f"{path} is larger than {format_size(LARGEST_BYTES)}. "
+                "Have the observer write a report of its findings alone."
+            )
         with path.open("rb") as file:
             document = read_table_document(file, str(path))
             after = os.fstat(file.fileno())

@@ -70,7 +70,7 @@ def open_history(place: HistoryPlace | None = None, study: Path | None = None) -
     """Scan for new history, and yield one consistent snapshot of the store. With `study`, read its trials instead."""
     place = place or get_current_place()
     if study:
-        from heeded.store.transfers import count_sessions_and_runs
+        from heeded.store.sessions import count_sessions_and_runs
         from heeded.study.report.trial_history import open_trial_history
 
         with open_trial_history(study) as store:

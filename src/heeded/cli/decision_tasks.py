@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Literal
 
 import click
 
@@ -77,7 +76,7 @@ def census_command(
     in_full: bool,
     authors: tuple[str, ...],
     signed: bool,
-    backend: Literal["bubblewrap", "plain"],
+    backend: str,
     as_json: bool,
 ) -> None:
     """Count the decision tasks that repositories could yield. Exits 1 if they are too few for a study."""

@@ -18,7 +18,7 @@ from heeded.cli.options import json_option
 from heeded.cli.output import print_answer
 from heeded.document.formatting import escape_controls
 from heeded.sandbox.backend import encode_receipt
-from heeded.sandbox.backends import BACKENDS, open_backend
+from heeded.sandbox.backends import BACKENDS, DEFAULT_BACKEND, open_backend
 from heeded.sandbox.documents import build_isolation_document, build_serving_document
 from heeded.sandbox.isolation_check import check_isolation
 from heeded.sandbox.script import load_script
@@ -27,8 +27,8 @@ from heeded.util.errors import HeededError
 
 backend_option = click.option(
     "--backend",
-    type=click.Choice(BACKENDS, case_sensitive=False),
-    default=BACKENDS[0],
+    type=click.Choice(list(BACKENDS), case_sensitive=False),
+    default=DEFAULT_BACKEND,
     help="The sandbox to use. plain only gives a fresh home folder, with no isolation.",
 )
 

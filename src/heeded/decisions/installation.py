@@ -19,7 +19,6 @@ from heeded.agents.hook_setup import (
 from heeded.decisions.delivery import build_hook_definition
 from heeded.decisions.history import DecisionRepository
 from heeded.decisions.upkeep import FOLDER, find_hook_folder
-from heeded.ingest.data_files import DECISION_RECEIPTS, HOOKED_REPOSITORIES
 from heeded.ingest.hooks.installation import (
     EditReceipt,
     HookPlan,
@@ -27,8 +26,9 @@ from heeded.ingest.hooks.installation import (
     UndoPatch,
     apply_hook_plans,
     load_edit_receipts,
-    render_edit_receipts,
+    update_edit_receipts,
 )
+from heeded.store.file_names import DECISION_RECEIPTS, HOOKED_REPOSITORIES
 from heeded.util.atomic_writes import list_missing_folders, remove_if_empty, write_files
 from heeded.util.errors import HeededError
 
@@ -73,9 +73,8 @@ def apply_hook_edits(edits: Sequence[SettingsFileEdit], data: Path, beside: Sequ
     file = data / DECISION_RECEIPTS
     earlier = load_edit_receipts(file)
     changes = {str(edit.path): _build_receipt(edit, earlier.get(str(edit.path))) for edit in edits}
-    apply_hook_plans(beside, data, edits, {file: render_edit_receipts(file, changes)} if edits else None)
-    for path in changes.keys() & earlier.keys():
-        remove_if_empty(*map(Path, earlier[path].created_folders))
+    with update_edit_receipts(file, changes) as receipts:
+        apply_hook_plans(beside, data, edits, receipts if edits else None)
 
 
 def _build_receipt(edit: SettingsFileEdit, earlier: EditReceipt | None) -> EditReceipt | None:

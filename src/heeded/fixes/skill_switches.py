@@ -12,18 +12,18 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.hook_setup import build_unusable_file_error, read_document
 from heeded.agents.layout import SkillSwitch, get_layout
-from heeded.ingest.data_files import SWITCH_RECEIPTS
 from heeded.ingest.hooks.installation import (
     EditReceipt,
     SettingsFileEdit,
     UndoPatch,
     apply_edits,
     load_edit_receipts,
-    render_edit_receipts,
+    update_edit_receipts,
 )
 from heeded.reports.catalog.unused import AddonUsage
 from heeded.reports.wording import format_why_command
-from heeded.util.atomic_writes import list_missing_folders, remove_if_empty
+from heeded.store.file_names import SWITCH_RECEIPTS
+from heeded.util.atomic_writes import list_missing_folders
 from heeded.util.errors import HeededError
 
 T = TypeVar("T")
@@ -83,11 +83,8 @@ def plan_switching(
 
 def apply_switching(switching: SwitchPlan, data: Path) -> None:
     """Apply the edits and record which switches heeded added. Either all files are written or none."""
-    file = data / SWITCH_RECEIPTS
-    earlier = load_edit_receipts(file)
-    apply_edits(switching.edits, {file: render_edit_receipts(file, switching.receipts)})
-    for path in switching.receipts.keys() & earlier.keys():
-        remove_if_empty(*map(Path, earlier[path].created_folders))
+    with update_edit_receipts(data / SWITCH_RECEIPTS, switching.receipts) as receipts:
+        apply_edits(switching.edits, receipts)
 
 
 class _SwitchEditor:

@@ -18,16 +18,13 @@ from typing import BinaryIO, NoReturn
 
 import msgspec
 
+from heeded.store.file_names import SERVER_LOCK, SERVER_LOG, SERVER_RECORD, SERVER_RECORD_DRAFT
 from heeded.store.locks import hold_exclusive, is_held_exclusively
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX, require_posix
 
 if IS_POSIX:
     import fcntl
-
-_CLAIM, _RECORD, _DRAFT, _LOG = "server.lock", "server.json", "server.draft", "server.log"
-SERVER_FILES = (_CLAIM, _RECORD, _DRAFT, _LOG)
-"""The files that a server creates in the data folder."""
 
 _START_SECONDS = 60
 _STOP_SECONDS = 10
@@ -99,7 +96,7 @@ def start_server(data: Path, options: Sequence[str]) -> RunningServer:
 
 
 def get_log_path(data: Path) -> Path:
-    return data / _LOG
+    return data / SERVER_LOG
 
 
 @contextmanager
@@ -114,11 +111,11 @@ def claim_data_folder(data: Path) -> Iterator[None]:
         raise HeededError(f"heeded is already serving{where}. Use that server, or run: heeded stop") from None
 
     if not IS_POSIX:
-        with hold_exclusive(data / _CLAIM, refuse):
-            (data / _RECORD).unlink(missing_ok=True)
+        with hold_exclusive(data / SERVER_LOCK, refuse):
+            (data / SERVER_RECORD).unlink(missing_ok=True)
             yield
         return
-    with open(data / _CLAIM, "ab", opener=_open_private) as claim:
+    with open(data / SERVER_LOCK, "ab", opener=_open_private) as claim:
         try:
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -133,22 +130,22 @@ def announce_server(data: Path, url: str, *, needs_tokens: bool) -> Iterator[Run
     The record is written and locked before it is renamed into place.
     """
     server = RunningServer(os.getpid(), url, datetime.now(UTC), needs_tokens)
-    with open(data / _DRAFT, "wb", buffering=0, opener=_open_private) as draft:
+    with open(data / SERVER_RECORD_DRAFT, "wb", buffering=0, opener=_open_private) as draft:
         draft.write(msgspec.json.encode(_ServerRecord(server, _identify_pid_namespace())))
         if IS_POSIX:
             fcntl.flock(draft, fcntl.LOCK_EX)
         else:
             draft.close()  # Windows renames no open file.
-        os.replace(data / _DRAFT, data / _RECORD)
+        os.replace(data / SERVER_RECORD_DRAFT, data / SERVER_RECORD)
         try:
             yield server
         finally:
-            (data / _RECORD).unlink(missing_ok=True)
+            (data / SERVER_RECORD).unlink(missing_ok=True)
 
 
 def _read_live_record(data: Path) -> _ServerRecord | None:
-    with suppress(FileNotFoundError), open(data / _RECORD, "rb") as file:
-        if _is_locked(file) if IS_POSIX else is_held_exclusively(data / _CLAIM):
+    with suppress(FileNotFoundError), open(data / SERVER_RECORD, "rb") as file:
+        if _is_locked(file) if IS_POSIX else is_held_exclusively(data / SERVER_LOCK):
             try:
                 return msgspec.json.decode(file.read(), type=_ServerRecord)
             except msgspec.DecodeError:

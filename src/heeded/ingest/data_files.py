@@ -9,56 +9,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from heeded.agents import list_agent_names
-from heeded.ingest import daemon, spool
+from heeded.ingest import spool
 from heeded.ingest.hooks.installation import get_receipts_path
-from heeded.ingest.hooks.script import FILTER_SUMS, get_hook_script_path
-from heeded.sandbox import executables
-from heeded.sandbox.backend import RECEIPT_LOG_FILES
-from heeded.store import locks
-from heeded.store.corruption import (
-    BAR_BACKUP_FILES,
-    CORRUPTION_MARKER,
-    STORE_FILE,
-    STORE_SUFFIXES,
-    list_set_aside_files,
-)
+from heeded.ingest.hooks.script import get_hook_script_path
+from heeded.store.corruption import list_set_aside_files
 from heeded.store.database import find_data_folder
+from heeded.store.file_names import (
+    OWN_FILES,
+    STORE_FILE,
+    TASK_SETUPS_FOLDER,
+)
 from heeded.store.settings import get_settings_path, read_settings
 from heeded.util.atomic_writes import remove_if_empty
 from heeded.util.errors import HeededError
-
-TASK_SETUPS_FOLDER = "task-setups"
-"""The folder for the results of tasks' set-up steps. Each has a subfolder named by a digest, beside its lock."""
-HOOKED_REPOSITORIES = "decision-hooks.json"
-DECISION_RECEIPTS = "decision-hook-receipts.json"
-SWITCH_RECEIPTS = "switch-receipts.json"
-_NAMES = (
-    HOOKED_REPOSITORIES,
-    FILTER_SUMS,
-    DECISION_RECEIPTS,
-    SWITCH_RECEIPTS,
-    *(f"{STORE_FILE}{ending}" for ending in STORE_SUFFIXES),
-    CORRUPTION_MARKER,
-    locks.STORE_LOCK,
-    *(f"{locks.SCAN_LOCK}{ending}" for ending in ("", "-journal")),
-    *BAR_BACKUP_FILES,
-    *(f"scans{kind}.log{ending}" for kind in ("", "-unchanged") for ending in ("", ".1")),
-    "alias.secret",
-    ".alias.secret.new",
-    ".settings.toml.new",
-    "ingest-token.sha256",
-    "read-token.sha256",
-    "owner.token",
-    *daemon.SERVER_FILES,
-    *RECEIPT_LOG_FILES,
-    executables.EXECUTABLE_CACHE,
-)
 
 
 def list_own_files(data: Path) -> list[Path]:
     spooled = (file for folder in _list_spool_folders(data) if folder.is_dir() for file in folder.iterdir())
     named = (
-        *(data / name for name in _NAMES),
+        *(data / name for name in OWN_FILES),
         get_hook_script_path(data),
         get_receipts_path(data),
         *_list_settings_file(data),
@@ -82,7 +51,7 @@ def check_not_own(path: Path, variables: Mapping[str, str]) -> None:
 
 def _is_own(target: Path, data: Path) -> bool:
     named = (
-        *(data / name for name in _NAMES),
+        *(data / name for name in OWN_FILES),
         get_hook_script_path(data),
         get_receipts_path(data),
         get_settings_path(data),

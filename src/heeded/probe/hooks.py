@@ -18,7 +18,7 @@ from heeded.model.probe_records import AddonDelivery
 from heeded.probe.subjects import ProbeSubject, RecordedFiring, RunFacts, format_truncation, locate_truncation
 from heeded.probe.text_matching import search_text, strip_invisible
 from heeded.sandbox.api_formats.conversation import ApiRequest
-from heeded.sandbox.filesystem import SYSTEM_PATH
+from heeded.sandbox.backend import SYSTEM_PATH
 from heeded.util.bounded_reads import read_text_prefix
 from heeded.util.redaction import REDACTED
 

@@ -2,8 +2,8 @@
 
 Read `backend.py` first: it defines a launch and the protocol that every backend implements.
 
-- Launching: `backends.py` selects a backend, `bubblewrap.py` is the one that isolates, and `supervisor.py` runs one
-  launch. `agent_run.py` starts an agent's CLI, and `executables.py` finds and pins it.
+- Launching: `backends.py` lists the backends, `bubblewrap.py` and `plain.py` implement them, and `supervisor.py` runs
+  one launch. `agent_run.py` starts an agent's CLI, and `executables.py` finds and pins it.
 - The user's own tools in a trial: `user_tools.py` searches `PATH`, and `installations.py` finds what each tool needs.
 - The only network route out of a sandbox: `gateway/`.
 - The scripted model: `script.py` defines its file, `scripted_model.py` replies from it, and `api_formats/` implements

@@ -12,9 +12,12 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec import Struct
 
+from heeded.store.file_names import LAUNCH_LOGS
+
 HOME = Path("/home/user")
 WORKSPACE = Path("/workspace")
 """`HOME` and `WORKSPACE` are neutral paths, which reveal nothing about the user, the study or the arm."""
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 
 LaunchEnding = Literal["exited", "timed_out", "stopped", "memory", "processes"]
 """How a launch ended. The last two values name the limit that was exceeded."""
@@ -151,10 +154,33 @@ class SandboxBackend(Protocol):
         """
 
 
-RECEIPT_LOG = "launches.log"
-RECEIPT_LOG_FILES = (RECEIPT_LOG, f"{RECEIPT_LOG}.1")
+class SandboxBackendClass(Protocol):
+    """What a backend's class offers before it is opened."""
+
+    name: str
+    isolated: bool
+
+    def open(self, variables: Mapping[str, str], data: Path) -> SandboxBackend:
+        """Return the backend, or raise a `HeededError` that says how to make it available here. It is a class method.
+
+        `variables` is heeded's own environment. Receipts are logged in `data`, which a launch must not see.
+        """
+
+
 _MAX_LOG_BYTES = 4 * 2**20
 _LOG_LOCK = threading.Lock()
+
+
+def build_variables(spec: LaunchSpec, home: Path, programs: Path, **defaults: str) -> dict[str, str]:
+    """Build a launch's whole environment. The folder `programs` comes first on `PATH`."""
+    return {
+        "HOME": str(home),
+        "LANG": "C.UTF-8",
+        "SHELL": "/bin/bash",
+        **defaults,
+        **spec.variables,
+        "PATH": f"{programs}:{spec.variables.get('PATH', SYSTEM_PATH)}",
+    }
 
 
 def build_receipt(
@@ -195,7 +221,7 @@ def log_receipt(receipt: LaunchReceipt, data: Path | None) -> None:
     """Append a receipt to the log in the data folder, if there is one, and rotate the log when it is too large."""
     if data is None:
         return
-    log, older = (data / name for name in RECEIPT_LOG_FILES)
+    log, older = (data / name for name in LAUNCH_LOGS)
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _LOG_LOCK, open(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as stream:
         stream.write(encode_receipt(receipt) + b"\n")

@@ -3,16 +3,27 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
+from typing import Self
 
 from msgspec.structs import replace
 
 from heeded.sandbox import filesystem
-from heeded.sandbox.backend import WORKSPACE, LaunchSpec, SandboxMount, SandboxResult, build_receipt, log_receipt
+from heeded.sandbox.backend import (
+    WORKSPACE,
+    LaunchSpec,
+    SandboxMount,
+    SandboxResult,
+    build_receipt,
+    build_variables,
+    log_receipt,
+)
 from heeded.sandbox.supervisor import StarterConfig, supervise
 from heeded.util.errors import HeededError
 
@@ -25,6 +36,8 @@ _ISOLATION_FLAGS = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--hostname", "localhost", "--cap-drop", "ALL", "--die-with-parent", "--new-session"),
 )
+_INSTALLERS = {"apt-get": "apt-get install", "dnf": "dnf install", "pacman": "pacman -S", "apk": "apk add"}
+_PLAIN_BACKEND_HINT = "pass `--backend plain` to run without isolation"
 _NO_NAMESPACES = re.compile(r"namespace|uid map|RTM_NEW|mount proc|make / slave|pivot_root")
 
 
@@ -37,6 +50,19 @@ class BubblewrapBackend:
     def __init__(self, program: Path, hidden: Sequence[Path] = (), data: Path | None = None) -> None:
         """Use the bubblewrap at `program`. `hidden` applies to every launch, and receipts are logged in `data`."""
         self._program, self._hidden, self._data = program, hidden, data
+
+    @classmethod
+    def open(cls, variables: Mapping[str, str], data: Path) -> Self:
+        if sys.platform != "linux":
+            raise HeededError(f"The sandbox needs Linux. Use a Linux machine, or {_PLAIN_BACKEND_HINT}.")
+        search = variables.get("PATH", os.defpath)
+        program = shutil.which("bwrap", path=search)
+        if not program:
+            found = (command for tool, command in _INSTALLERS.items() if shutil.which(tool, path=search))
+            install = f"sudo {next(found, _INSTALLERS['apt-get'])} bubblewrap"
+            raise HeededError(f"bubblewrap is not installed. Run `{install}`, or {_PLAIN_BACKEND_HINT}.")
+        private = [Path(variables[name]) for name in ("HOME", "XDG_RUNTIME_DIR") if variables.get(name)]
+        return cls(Path(program).absolute(), [*private, data], data)
 
     def locate_mount(self, mount: SandboxMount) -> Path:
         return mount.target
@@ -55,15 +81,10 @@ class BubblewrapBackend:
         host_links, aliases = filesystem.place_links(spec.links, mounts)
         mounts += aliases
         hidden = [*self._hidden, *spec.hidden]
-        variables = {
-            "HOME": str(spec.home.target),
-            "LANG": "C.UTF-8",
-            "SHELL": "/bin/bash",
-            "TMPDIR": "/var/tmp" if spec.home.target.is_relative_to("/tmp") else "/tmp",  # Codex wants them apart.
-            "XDG_RUNTIME_DIR": str(filesystem.RUNTIME),
-            **spec.variables,
-            "PATH": f"{filesystem.PROGRAMS}:{spec.variables.get('PATH', filesystem.SYSTEM_PATH)}",
-        }
+        temporary = "/var/tmp" if spec.home.target.is_relative_to("/tmp") else "/tmp"  # Codex wants them apart.
+        variables = build_variables(
+            spec, spec.home.target, filesystem.PROGRAMS, TMPDIR=temporary, XDG_RUNTIME_DIR=str(filesystem.RUNTIME)
+        )
         links = [["--symlink", str(path), str(filesystem.PROGRAMS / name)] for name, (path, _) in programs.items()]
         if spec.workspace.target == WORKSPACE and not any(m.target.is_relative_to(_HARBOR_WORKSPACE) for m in mounts):
             links.append(["--symlink", str(WORKSPACE), str(_HARBOR_WORKSPACE)])
@@ -155,7 +176,7 @@ def _explain_start_failure(program: Path, output: str) -> str:
         return f"The sandbox could not start: {output}. Correct that, then run `heeded sandbox check`."
     return (
         f"bubblewrap may not make user namespaces here: {output}. {advise_on_namespaces(program)} "
-        "Or pass `--backend plain` to run without isolation."
+        f"Or {_PLAIN_BACKEND_HINT}."
     )
 
 

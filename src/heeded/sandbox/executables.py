@@ -22,6 +22,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.sandbox.backend import PinnedExecutable
+from heeded.store.file_names import EXECUTABLE_CACHE
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError
@@ -246,7 +247,6 @@ def _find_wrapped_program(line: str, script: Path, variables: Mapping[str, str])
     return None
 
 
-EXECUTABLE_CACHE = "executables.cache"
 _MAX_CACHE_ENTRIES = 200
 _CACHE_LOCK = threading.Lock()
 

@@ -11,7 +11,6 @@ from heeded.sandbox.backend import WORKSPACE, PinnedExecutable, SandboxMount
 from heeded.util.errors import HeededError
 
 PROGRAMS = Path("/opt/bin")
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 RUNTIME = Path("/run/user")
 _INSTALLED = Path("/opt/programs")
 _PYTHON = Path("/run/python")

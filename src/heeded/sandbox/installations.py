@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.sandbox import filesystem
+from heeded.sandbox.backend import SYSTEM_PATH
 from heeded.util.redaction import redact
 
 _COMMAND_FOLDERS = ("bin", "sbin", "libexec")
@@ -274,7 +275,7 @@ def _find_non_programs(folder: Path) -> Iterator[Path]:
 
 
 def _list_libraries(binary: Path, search: str) -> list[Path]:
-    ldd = shutil.which("ldd", path=filesystem.SYSTEM_PATH)
+    ldd = shutil.which("ldd", path=SYSTEM_PATH)
     if ldd is None:
         return []
     done = subprocess.run([ldd, binary], env={"LD_LIBRARY_PATH": search}, stdin=subprocess.DEVNULL, capture_output=True)

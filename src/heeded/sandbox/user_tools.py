@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.sandbox import filesystem
-from heeded.sandbox.backend import LaunchSpec, SandboxBackend, SandboxMount, SandboxResult
+from heeded.sandbox.backend import SYSTEM_PATH, LaunchSpec, SandboxBackend, SandboxMount, SandboxResult
 from heeded.sandbox.executables import ShimResolver
 from heeded.sandbox.installations import FootprintFinder, ToolBoundaries, ToolFootprint, ToolUnavailableError
 
@@ -27,7 +27,7 @@ ToolFolders = Mapping[str, Sequence[str]]
 
 _MAX_MOUNTS = 600  # Each slows every launch, and bubblewrap takes at most 9,000 arguments.
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")
-_SYSTEM_FOLDERS = filesystem.SYSTEM_PATH.split(":")
+_SYSTEM_FOLDERS = SYSTEM_PATH.split(":")
 
 
 class MissingTool(Struct, frozen=True):
@@ -251,7 +251,7 @@ class BackendWithTools:
             folder = SandboxMount(Path(scratch), filesystem.USER_TOOLS, "write")
             self._write_scripts(folder, absent)
             own, given = str(self.locate_mount(folder) / "bin"), spec.variables.get("PATH")
-            search = [given, own] if given else [own, filesystem.SYSTEM_PATH]
+            search = [given, own] if given else [own, SYSTEM_PATH]
             equipped = replace(
                 spec,
                 variables={**spec.variables, "PATH": ":".join([*search, *tools.relative_entries])},

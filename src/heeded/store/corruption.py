@@ -16,21 +16,20 @@ from pathlib import Path
 import msgspec
 
 from heeded.store import locks
+from heeded.store.file_names import BAR_BACKUP, CORRUPTION_MARKER, STORE_FILE, STORE_LOCK, STORE_SUFFIXES
 from heeded.store.migrations import MIGRATIONS
 from heeded.store.settings import read_settings
-from heeded.util.atomic_writes import format_temp_name, replace_atomically
+from heeded.util.atomic_writes import replace_atomically
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 
 FORGOTTEN = "forgotten"
-_BAR_BACKUP = "kept-out.digests"
-BAR_BACKUP_FILES = _BAR_BACKUP, format_temp_name(_BAR_BACKUP)
 
 _BAR_BACKUP_LINE = re.compile(rb"^([0-9a-f]{32}) (\w+)$", re.MULTILINE)
 
 
 def has_bar_backup(data: Path) -> bool:
-    return (data / _BAR_BACKUP).exists()
+    return (data / BAR_BACKUP).exists()
 
 
 def write_bar_backup(db: sqlite3.Connection, data: Path) -> None:
@@ -43,7 +42,7 @@ def write_bar_backup(db: sqlite3.Connection, data: Path) -> None:
         return
     bars = dict(found) | {key: rule for key, rule in _read_bar_backup(data).items() if rule == FORGOTTEN}
     replace_atomically(
-        data / _BAR_BACKUP, "".join(f"{key.hex()} {rule}\n" for key, rule in bars.items()).encode(), durable=True
+        data / BAR_BACKUP, "".join(f"{key.hex()} {rule}\n" for key, rule in bars.items()).encode(), durable=True
     )
 
 
@@ -56,13 +55,9 @@ def restore_bars(db: sqlite3.Connection, data: Path) -> None:
 
 
 def _read_bar_backup(data: Path) -> dict[bytes, str]:
-    lines = _BAR_BACKUP_LINE.findall((data / _BAR_BACKUP).read_bytes()) if has_bar_backup(data) else []
+    lines = _BAR_BACKUP_LINE.findall((data / BAR_BACKUP).read_bytes()) if has_bar_backup(data) else []
     return {bytes.fromhex(key.decode()): rule.decode() for key, rule in lines}
 
-
-STORE_FILE = "store.sqlite"
-STORE_SUFFIXES = ("", "-wal", "-shm", "-journal")
-CORRUPTION_MARKER = "store.damaged"
 
 _SET_ASIDE = re.compile(r"\.?(store\.damaged-\d{8}T\d{6}Z(?:-\d+)?\.sqlite)(?:-wal|-shm|-journal|\.new)?")
 _RECORDS = {"tracks": "record", "sessions": "record", "runs": "record", "listings": "entries"}
@@ -171,7 +166,7 @@ def set_store_aside(data: Path) -> None:
                 "End that one, then run the command again."
             )
 
-    with suppress(_AlreadySetAsideError), locks.hold_exclusive(data / locks.STORE_LOCK, waiting):
+    with suppress(_AlreadySetAsideError), locks.hold_exclusive(data / STORE_LOCK, waiting):
         if is_marked_corrupt(data):
             notice = _move_store_files(data)
             if notice:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from heeded.store import locks
 from heeded.store.corruption import (
-    STORE_FILE,
     StoreCorruptError,
     connect_read_only,
     find_corruption,
@@ -22,6 +21,7 @@ from heeded.store.corruption import (
     was_emptied,
     write_bar_backup,
 )
+from heeded.store.file_names import SCAN_LOCK, STORE_FILE, STORE_LOCK
 from heeded.store.migrations import MIGRATIONS
 from heeded.util.errors import HeededError
 from heeded.util.formats import check_format
@@ -70,7 +70,7 @@ class HistoryStore:
     @contextmanager
     def hold_scan_lock(self) -> Iterator[None]:
         """Hold the scan lock, after waiting for any other scan to finish."""
-        with locks.hold_exclusive(self.folder / locks.SCAN_LOCK, self.raise_if_marked_corrupt):
+        with locks.hold_exclusive(self.folder / SCAN_LOCK, self.raise_if_marked_corrupt):
             yield
 
     def raise_if_marked_corrupt(self) -> None:
@@ -157,7 +157,7 @@ class _DiskStore(HistoryStore):
         path = self.folder / STORE_FILE
         try:
             _make_private(self.folder)
-            self._held.enter_context(locks.hold_shared(self.folder / locks.STORE_LOCK))
+            self._held.enter_context(locks.hold_shared(self.folder / STORE_LOCK))
             if was_emptied(self.folder):
                 mark_corrupt(self.folder)
             self.raise_if_marked_corrupt()
@@ -273,7 +273,7 @@ def _migrate(store: HistoryStore) -> None:
 def _explain_database_error(error: sqlite3.DatabaseError, folder: Path) -> HeededError:
     code = locks.get_primary_code(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        step = f"If {locks.STORE_LOCK} or {locks.SCAN_LOCK} beside it is not empty, delete it. Then run: heeded doctor"
+        step = f"If {STORE_LOCK} or {SCAN_LOCK} beside it is not empty, delete it. Then run: heeded doctor"
     elif code == sqlite3.SQLITE_FULL:
         step = "Free some disk space, then run the command again."
     elif code == sqlite3.SQLITE_BUSY:

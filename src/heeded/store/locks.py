@@ -5,13 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-SCAN_LOCK = "scan.lock"
-STORE_LOCK = "store.lock"
-"""Shared by every process that has the store open.
-
-SQLite finds its log by name, so a store is moved only under this lock.
-"""
-
 _STEP_SECONDS = 0.25
 
 

@@ -18,8 +18,9 @@ from pathlib import Path
 from heeded.model.events import AttemptToken, InstructionsLoaded, ListingOffer, Prompt, Usage
 from heeded.run_analysis.actors import pack_key, unpack_keys
 from heeded.store import advice, recovery, rows
-from heeded.store.corruption import FORGOTTEN, STORE_SUFFIXES, list_set_aside_stores
+from heeded.store.corruption import FORGOTTEN, list_set_aside_stores
 from heeded.store.database import HistoryStore
+from heeded.store.file_names import STORE_SUFFIXES
 from heeded.store.policy import (
     EXPIRED,
     EXPIRED_EVENTS_SQL,

@@ -12,10 +12,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from heeded.store.file_names import SCAN_LOGS, UNCHANGED_SCAN_LOGS
 from heeded.util.errors import HeededError
 
 # Scans that found nothing new have a log of their own, so that they never crowd out the others.
-_MAIN_LOG, _UNCHANGED_LOG = "scans.log", "scans-unchanged.log"
 _LARGEST_BYTES = 128 * 2**10
 
 
@@ -56,7 +56,7 @@ def log_scan_start(data: Path, record: ScanRecord) -> None:
 def list_recent_scans(data: Path) -> list[ScanRecord]:
     """List the logged scans, newest first."""
     found = {}
-    for name in (f"{_MAIN_LOG}.1", _MAIN_LOG, f"{_UNCHANGED_LOG}.1", _UNCHANGED_LOG):
+    for name in (*reversed(SCAN_LOGS), *reversed(UNCHANGED_SCAN_LOGS)):
         with suppress(FileNotFoundError):
             for line in (data / name).read_bytes().split(b"\n"):
                 with suppress(ValueError, msgspec.DecodeError):  # A full disk may have cut it short.
@@ -78,9 +78,9 @@ def _describe_error(error: BaseException) -> str:
 
 
 def _append(data: Path, record: ScanRecord) -> None:
-    path = data / (_UNCHANGED_LOG if record.status == "unchanged" else _MAIN_LOG)
+    path, older = (data / name for name in (UNCHANGED_SCAN_LOGS if record.status == "unchanged" else SCAN_LOGS))
     with suppress(OSError):  # A report must still print when the disk is full.
         with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
             log.write(b"\n" + msgspec.json.encode(record))
         if path.stat().st_size > _LARGEST_BYTES:
-            path.replace(f"{path}.1")
+            path.replace(older)

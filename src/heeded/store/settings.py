@@ -14,6 +14,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from heeded.store.file_names import SETTINGS_FILE
 from heeded.util.atomic_writes import write_files
 from heeded.util.bounded_reads import check_toml_key_depth, read_bytes
 from heeded.util.errors import HeededError
@@ -100,7 +101,7 @@ class HeededSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def get_settings_path(data: Path) -> Path:
-    return data / "settings.toml"
+    return data / SETTINGS_FILE
 
 
 def read_settings(data: Path) -> HeededSettings:

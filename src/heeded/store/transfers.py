@@ -123,9 +123,3 @@ def load_sent_spans(store: HistoryStore, endpoint: str) -> set[bytes]:
 
 def mark_sent(store: HistoryStore, endpoint: str, spans: Iterable[bytes]) -> None:
     store._db.executemany("INSERT OR IGNORE INTO sent_spans VALUES (?, ?)", ((endpoint, span) for span in spans))
-
-
-def count_sessions_and_runs(store: HistoryStore) -> tuple[int, int]:
-    from heeded.store import sessions
-
-    return sessions.count_sessions_and_runs(store)

@@ -280,7 +280,3 @@ def _explain_write_errors(path: Path) -> Iterator[None]:
 
 def _make_temp_path(path: Path) -> Path:
     return path.with_name(f".heeded-{os.urandom(8).hex()}")
-
-
-def replace_durably(path: Path, data: bytes, mode: int = PRIVATE_MODE) -> None:
-    replace_atomically(path, data, mode, durable=True)

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Literal
 
 from heeded.sandbox.socket_owner import find_kernel_check
+from heeded.store.file_names import OWNER_TOKEN, TOKEN_DIGESTS
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.digests import hash_token
 
 TokenPurpose = Literal["ingest", "read"]
-
-_OWNER_FILE = "owner.token"
 
 
 def make_token(data: Path, purpose: TokenPurpose) -> str:
@@ -50,12 +49,12 @@ def ensure_owner_token(data: Path) -> None:
     The caller holds the server's claim.
     """
     if not read_owner_token(data):
-        replace_atomically(data / _OWNER_FILE, f"heeded_owner_{secrets.token_urlsafe(32)}".encode())
+        replace_atomically(data / OWNER_TOKEN, f"heeded_owner_{secrets.token_urlsafe(32)}".encode())
 
 
 def read_owner_token(data: Path) -> str | None:
     try:
-        return (data / _OWNER_FILE).read_text("ascii", "replace").strip() or None
+        return (data / OWNER_TOKEN).read_text("ascii", "replace").strip() or None
     except OSError:
         return None
 
@@ -66,4 +65,4 @@ def is_owner_token(data: Path, token: str) -> bool:
 
 
 def _get_digest_path(data: Path, purpose: TokenPurpose) -> Path:
-    return data / f"{purpose}-token.sha256"
+    return data / TOKEN_DIGESTS[purpose]

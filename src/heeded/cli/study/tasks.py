@@ -6,7 +6,6 @@ import re
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import click
 from msgspec.structs import replace
@@ -112,7 +111,7 @@ def tasks_command(
     jobs: int | None,
     retry: bool,
     in_full: bool,
-    backend: Literal["bubblewrap", "plain"],
+    backend: str,
     as_json: bool,
 ) -> None:
     """Write a task for each commit whose tests fail before it and pass after it. Calls no model.

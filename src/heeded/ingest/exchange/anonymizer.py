@@ -33,13 +33,13 @@ from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.builder import build_session
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store.database import HistoryStore
+from heeded.store.file_names import ALIAS_SECRET
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX
 from heeded.util.redaction import redact
 
-_SECRET_FILE = "alias.secret"
 _SECRET_BYTES = 32
 _RENEW_HINT = "or add --new-secret to go on with new aliases."
 
@@ -64,7 +64,7 @@ def load_alias_generator(store: HistoryStore, *, renew: bool = False) -> AliasGe
 
     After that, raise if it is missing, changed or not private.
     """
-    path = store.folder / _SECRET_FILE
+    path = store.folder / ALIAS_SECRET
     with store.write_transaction():
         known = None if renew else store.get_meta("alias_check")
         if renew or not os.path.lexists(path):
@@ -86,7 +86,7 @@ def has_working_secret(store: HistoryStore) -> bool:
     """Return whether the secret that earlier exports used is still in place."""
     try:
         return bool(
-            AliasGenerator(_read_secret(store.folder / _SECRET_FILE))("check", "") == store.get_meta("alias_check")
+            AliasGenerator(_read_secret(store.folder / ALIAS_SECRET))("check", "") == store.get_meta("alias_check")
         )
     except (OSError, HeededError):
         return False

@@ -11,7 +11,6 @@ import random
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,11 +30,12 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 from heeded.agents.other.telemetry import OWN_SERVICE, TOKEN_NAMES
 from heeded.ingest.exchange.outline import OutlineStep, SessionOutline, TurnOutline
 from heeded.ingest.exchange.portable_sessions import EVIDENCE_FIELD, pack_session
-from heeded.sandbox.http_client import describe_failure, open_client
 from heeded.store.database import HistoryStore
 from heeded.store.transfers import load_sent_spans, mark_sent
 from heeded.util.digests import hash_token
 from heeded.util.errors import HeededError
+from heeded.util.http_client import describe_failure, open_client
+from heeded.util.http_headers import parse_retry_after
 
 _IDS = ("traceId", "spanId", "parentSpanId")
 
@@ -255,7 +255,8 @@ def _post_batch(client: httpx.Client, url: httpx.URL, spans: list[Span], sent: i
                 return _count_rejected(answer)
             fault = f"answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
             step = f"Check {_HEADERS[0]}" if response.status_code in (401, 403) else "Check its address and state"
-            wait = _parse_retry_after(response.headers.get("retry-after", ""), wait)
+            asked = parse_retry_after(response.headers)
+            wait = wait if asked is None else asked
             if response.status_code not in _TRY_AGAIN or wait > _LONGEST_WAIT:
                 break
         if attempt < _TRIES:
@@ -264,12 +265,6 @@ def _post_batch(client: httpx.Client, url: httpx.URL, spans: list[Span], sent: i
         f"The endpoint at {url.netloc.decode()} {fault}, after it took {sent:,} spans. "
         f"{step}, then run the command again to send the rest."
     )
-
-
-def _parse_retry_after(header: str, default: float) -> float:
-    with suppress(ValueError, OverflowError):
-        return int(header) if header.isdigit() else max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    return default
 
 
 def _count_rejected(answer: bytes) -> int:

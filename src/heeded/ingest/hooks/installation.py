@@ -9,7 +9,8 @@ Receipts have no format version, so their keys may only be added to.
 import difflib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -22,7 +23,6 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.hook_setup import HookInstaller, HookInstallSpec, HookInstallStatus, SettingsDocument, read_document
 from heeded.ingest import spool
 from heeded.ingest.hooks.script import (
-    FILTER_SUMS,
     build_hook_script,
     get_hook_script_path,
     get_hook_setup,
@@ -30,6 +30,7 @@ from heeded.ingest.hooks.script import (
     list_agents_with_hooks,
 )
 from heeded.store.database import open_store
+from heeded.store.file_names import FILTER_SUMS
 from heeded.util.atomic_writes import (
     build_concurrent_change_error,
     check_writable,
@@ -145,6 +146,18 @@ def render_edit_receipts(file: Path, changes: Mapping[str, EditReceipt | None]) 
 
 DataFileTexts = Mapping[Path, str | None]
 """New texts for files in heeded's data folder. None deletes one."""
+
+
+@contextmanager
+def update_edit_receipts(file: Path, changes: Mapping[str, EditReceipt | None]) -> Iterator[DataFileTexts]:
+    """Yield the new text of a file of receipts, to be written together with the edits.
+
+    Afterwards, remove the folders that heeded once created for the changed files, if they are now empty.
+    """
+    earlier = load_edit_receipts(file)
+    yield {file: render_edit_receipts(file, changes)}
+    for path in changes.keys() & earlier.keys():
+        remove_if_empty(*map(Path, earlier[path].created_folders))
 
 
 class SettingsFileEdit(NamedTuple):

@@ -157,7 +157,8 @@ def _build_error_response(failure: ApiFailure) -> ApiResponse:
 
 
 ANTHROPIC_FORMAT = ApiFormat(
-    route="/v1/messages",
+    name="anthropic",
+    path="/v1/messages",
     read=_parse_request,
     reply=_build_response,
     error=_build_error_response,

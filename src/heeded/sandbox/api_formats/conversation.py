@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from heeded.agents.launch import ApiFormatName
 from heeded.util.errors import HeededError
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
@@ -116,8 +117,11 @@ class ApiResponse(Struct, frozen=True):
 class ApiFormat(Struct, frozen=True, kw_only=True):
     """One model API: its routes, and the functions that parse its requests and build its responses."""
 
-    route: str
-    """A pattern for the path that generates an answer."""
+    name: ApiFormatName
+    path: str
+    """The path that generates an answer, with `{model}` where it names the model."""
+    route: str | None = None
+    """A pattern for every path that generates an answer, if `path` is not the only one."""
     read: Callable[[str, bytes], ApiRequest]
     reply: Callable[[ApiRequest, ApiReply], ApiResponse]
     error: Callable[[ApiFailure], ApiResponse]
@@ -126,7 +130,7 @@ class ApiFormat(Struct, frozen=True, kw_only=True):
     count_field: str = "input_tokens"
 
     def is_generate_path(self, path: str) -> bool:
-        return bool(re.fullmatch(self.route, path.partition("?")[0]))
+        return bool(re.fullmatch(self.route or re.escape(self.path), path.partition("?")[0]))
 
     def is_count_path(self, path: str) -> bool:
         return bool(self.count_route and re.fullmatch(self.count_route, path.partition("?")[0]))

@@ -150,6 +150,8 @@ def _build_error_response(failure: ApiFailure) -> ApiResponse:
 
 
 GEMINI_FORMAT = ApiFormat(
+    name="gemini",
+    path="/v1beta/models/{model}:generateContent",
     route=_MODEL_PATH + ":(?:generateContent|streamGenerateContent)",
     read=_parse_request,
     reply=_build_response,

@@ -154,7 +154,11 @@ def _build_error_response(failure: ApiFailure) -> ApiResponse:
 
 
 CHAT_FORMAT = ApiFormat(
-    route="/v1/chat/completions", read=_parse_chat_request, reply=_build_chat_response, error=_build_error_response
+    name="openai-chat",
+    path="/v1/chat/completions",
+    read=_parse_chat_request,
+    reply=_build_chat_response,
+    error=_build_error_response,
 )
 
 
@@ -309,5 +313,9 @@ def _iter_item_events(item: ApiJson) -> Iterator[ApiJson]:
 
 
 RESPONSES_FORMAT = ApiFormat(
-    route="/v1/responses", read=_parse_responses_request, reply=_build_responses_response, error=_build_error_response
+    name="openai-responses",
+    path="/v1/responses",
+    read=_parse_responses_request,
+    reply=_build_responses_response,
+    error=_build_error_response,
 )

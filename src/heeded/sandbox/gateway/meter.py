@@ -7,12 +7,10 @@ An error is classed by its status, code and headers, never by its message. OpenA
 fields were checked against the vendors' documentation, and all others against other clients and published traffic.
 """
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -20,6 +18,7 @@ from msgspec.structs import replace
 
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayCallEnding, GatewayTokens, RateLimitWindow
 from heeded.sandbox.http_server import MAX_MESSAGE_BYTES
+from heeded.util.http_headers import parse_nonnegative, parse_retry_after
 
 _UNIFIED_LIMIT_HEADER = "anthropic-ratelimit-unified"
 _MINUTES = {"h": 60, "d": 1440}
@@ -49,32 +48,12 @@ def is_extra_usage(headers: Mapping[str, str]) -> bool:
     )
 
 
-def parse_retry_after(headers: Mapping[str, str]) -> float | None:
-    milliseconds = _parse_nonnegative(headers.get("retry-after-ms"))
-    if milliseconds is not None:
-        return milliseconds / 1000
-    seconds = _parse_nonnegative(headers.get("retry-after"))
-    if seconds is not None:
-        return seconds
-    with suppress(ValueError, TypeError, OverflowError):
-        return max(0, (parsedate_to_datetime(headers.get("retry-after", "")) - datetime.now(UTC)).total_seconds())
-    return None
-
-
 def find_cache_signs(headers: Mapping[str, str]) -> tuple[str, ...]:
     """List the headers which suggest that a response cache answered."""
     hits = [name for name, value in headers.items() if _CACHE_HEADERS.fullmatch(name) and _HIT.search(value)]
-    hits += ["age"] if _parse_nonnegative(headers.get("age")) else []
+    hits += ["age"] if parse_nonnegative(headers.get("age")) else []
     hits += ["x-litellm-cache-key"] if headers.get("x-litellm-cache-key") else []
     return tuple(f"header {name}" for name in hits)
-
-
-def _parse_nonnegative(text: str | None) -> float | None:
-    try:
-        value = float(text or "")
-    except ValueError:
-        return None
-    return value if math.isfinite(value) and value >= 0 else None
 
 
 def _iter_anthropic_windows(headers: Mapping[str, str]) -> Iterator[RateLimitWindow]:
@@ -86,16 +65,16 @@ def _iter_anthropic_windows(headers: Mapping[str, str]) -> Iterator[RateLimitWin
         used, reset, status = (
             headers.get(f"{_UNIFIED_LIMIT_HEADER}-{name}-{part}") for part in ("utilization", "reset", "status")
         )
-        spent = status == "rejected" if status else (_parse_nonnegative(used) or 0) >= 1
+        spent = status == "rejected" if status else (parse_nonnegative(used) or 0) >= 1
         yield RateLimitWindow(
-            name, _parse_nonnegative(used), int(count) * _MINUTES[unit], _parse_reset_time(reset), spent
+            name, parse_nonnegative(used), int(count) * _MINUTES[unit], _parse_reset_time(reset), spent
         )
 
 
 def _iter_codex_windows(headers: Mapping[str, str]) -> Iterator[RateLimitWindow]:
     for name in ("primary", "secondary"):
         percent, minutes, wait = (
-            _parse_nonnegative(headers.get(f"x-codex-{name}-{part}"))
+            parse_nonnegative(headers.get(f"x-codex-{name}-{part}"))
             for part in ("used-percent", "window-minutes", "reset-after-seconds")
         )
         if percent is None or minutes == 0:  # A plan without this window reports one of no length.
@@ -109,7 +88,7 @@ def _iter_codex_windows(headers: Mapping[str, str]) -> Iterator[RateLimitWindow]
 
 def _parse_reset_time(text: str | None) -> datetime | None:
     with suppress(ValueError, OverflowError, OSError):
-        seconds = _parse_nonnegative(text)
+        seconds = parse_nonnegative(text)
         moment = datetime.fromisoformat(text or "") if seconds is None else datetime.fromtimestamp(seconds, UTC)
         return moment if moment.tzinfo else None
     return None
@@ -319,7 +298,7 @@ class ResponseMeter:
         named += [_get_nested(error, key) for key in ("code", "status", "type")]
         codes = [code for code in named if code and isinstance(code, str)]
         self._record_fields(error_code=next(iter(codes), None), message=_get_nested(error, "message") or error)
-        delays = [_parse_nonnegative(str(_get_nested(detail, "retryDelay")).removesuffix("s")) for detail in details]
+        delays = [parse_nonnegative(str(_get_nested(detail, "retryDelay")).removesuffix("s")) for detail in details]
         waits = [self.call.retry_after, _get_count(error, "resets_in_seconds"), *delays]
         statuses = (self._status, _get_nested(error, "code"))
         limited = 429 in statuses or not _RATE_CODES.isdisjoint(codes)

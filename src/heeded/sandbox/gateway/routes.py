@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from heeded.agents.launch import ApiFormatName
-from heeded.sandbox.api_formats import API_FORMATS
+from heeded.sandbox.api_formats import find_api_format
 
 # A kind that is not known to run in the client counts as the provider's.
 _RUN_BY_CLIENT = re.compile(
@@ -107,23 +107,17 @@ def require_plain_request(target: str, headers: Message) -> None:
 def resolve_model_route(method: str, target: str, dialects: list[ApiFormatName]) -> ModelRoute:
     """Match a request to a route of one of the allowed API formats, or raise `RequestRefusedError`."""
     path, _, query = target.partition("?")
-    name = next(
-        (
-            name
-            for name in dialects
-            if API_FORMATS[name].is_generate_path(path) or API_FORMATS[name].is_count_path(path)
-        ),
-        None,
-    )
+    api_format = find_api_format(path, dialects)
     if path == _CODEX_SEARCH:  # It runs at the provider, for a fee that no answer reports.
         raise RequestRefusedError("There is no web search here. Work without it.", 403)
-    if name is None or method != "POST":
+    if api_format is None or method != "POST":
         raise RequestRefusedError("The gateway has no such route. Check the base URL.", 404)
+    name = api_format.name
     # Gemini's clients may put their key here. It goes no further.
     kept = [part for part in query.split("&") if part and not (name == "gemini" and part.startswith("key="))]
     if kept not in ([], [_QUERIES.get(name)]):
         raise RequestRefusedError("The gateway does not know this query. Send the request without it.")
-    return ModelRoute(name, "count" if API_FORMATS[name].is_count_path(path) else "generate", "?".join([path, *kept]))
+    return ModelRoute(name, "count" if api_format.is_count_path(path) else "generate", "?".join([path, *kept]))
 
 
 class _MeteredEffort(Struct):

@@ -60,7 +60,7 @@ class UpstreamService(Struct, frozen=True):
 
 
 class ServiceGateway(BaseGateway):
-    """Serves one trial, inside a `with` block. The other arguments are those of `Gateway`."""
+    """Serves one trial, inside a `with` block. The other arguments are those of `BaseGateway`."""
 
     def __init__(
         self,
@@ -83,9 +83,13 @@ class ServiceGateway(BaseGateway):
             self._headers["authorization"] = f"Bearer {key}"
         super().__init__(at, UpstreamClient(base), KeyScrubber(key), log, admit, settle)
 
+    def is_allowed(self, method: str, path: str) -> bool:
+        """Return whether the service's `allow` covers a request."""
+        return any(allowed.upper() == method and _matches_path(path, pattern) for allowed, pattern in self._rules)
+
     def _route_request(self, tracked: TrackedCall, agent: HttpConnection, body: bytes) -> UpstreamSender:
         path, _, query = agent.target.partition("?")
-        if not any(method.upper() == agent.command and _matches_path(path, pattern) for method, pattern in self._rules):
+        if not self.is_allowed(agent.command, path):
             raise RequestRefusedError(
                 "This method and path are not allowed for the service. Add them to its `allow`.", 403
             )

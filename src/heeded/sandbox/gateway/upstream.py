@@ -17,6 +17,7 @@ from urllib.parse import SplitResult, urlsplit
 from msgspec import Struct
 
 from heeded.agents.launch import AgentLauncher, ApiFormatName, find_host_vendor
+from heeded.sandbox.api_formats import API_FORMATS
 from heeded.util.errors import HeededError
 
 STAND_IN_TOKEN = "sk-ant-oat01-made-up"
@@ -62,12 +63,6 @@ def refuse_subscription(text: str, source: str, receiver: str) -> None:
 _TIMEOUTS = {"connect": 30, "write": 120, "read": 1800, "pool": 30}
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
 _KEY_HEADERS: dict[ApiFormatName, str] = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
-_GENERATE_PATHS: dict[ApiFormatName, str] = {
-    "anthropic": "/v1/messages",
-    "openai-responses": "/v1/responses",
-    "openai-chat": "/v1/chat/completions",
-    "gemini": "/v1beta/models/{model}:generateContent",
-}
 _NO_SUCH_ROUTE = (401, 403, 404, 405, 501)
 _CLOUD_HOSTS = {
     "Amazon Bedrock": re.compile(r"(?:^|\.)bedrock(?:-runtime)?(?:-fips)?\..*(?:amazonaws\.com|api\.aws)$"),
@@ -154,7 +149,7 @@ class ModelEndpoint(Struct, frozen=True):
         The request has no prompt, so it is refused and costs nothing.
         """
         headers = self.build_headers(dialect, Message())
-        url, body = self.build_url(_GENERATE_PATHS[dialect].format(model=model)), json.dumps({"model": model}).encode()
+        url, body = self.build_url(API_FORMATS[dialect].path.format(model=model)), json.dumps({"model": model}).encode()
         remote = UpstreamClient(self.url, {**_TIMEOUTS, "read": 30})
         with closing(remote), remote.send_request("POST", url, headers, body) as answer:
             return answer.status not in _NO_SUCH_ROUTE
@@ -184,7 +179,7 @@ class UpstreamClient:
     """Connections to one upstream, kept open between calls. Redirects are not followed."""
 
     def __init__(self, url: str, timeouts: Mapping[str, int] = _TIMEOUTS) -> None:
-        from heeded.sandbox.http_client import open_client
+        from heeded.util.http_client import open_client
 
         self._client, self._timeouts = open_client(split_url(url).geturl()), timeouts
         self._sockets: list[socket.socket] = []
@@ -195,7 +190,7 @@ class UpstreamClient:
     ) -> Iterator[UpstreamResponse]:
         import httpx
 
-        from heeded.sandbox.http_client import describe_failure
+        from heeded.util.http_client import describe_failure
 
         extensions = {"timeout": self._timeouts, "trace": self._trace}
         try:
@@ -213,7 +208,7 @@ class UpstreamClient:
 
     def close(self) -> None:
         """Close all connections. This wakes any thread that is waiting for a response, and makes the provider stop."""
-        from heeded.sandbox.http_client import shut_down
+        from heeded.util.http_client import shut_down
 
         for connection in self._sockets:
             shut_down(connection)

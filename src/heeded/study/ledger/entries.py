@@ -16,7 +16,7 @@ from msgspec import Struct
 from heeded.study.folder import LEDGER, LEDGER_HEAD, MAX_RECORD_BYTES, check_folder_format
 from heeded.study.spec.digests import digest_bytes
 from heeded.study.spec.records import StudyPhase, TrialEnding
-from heeded.util.atomic_writes import SHARED_MODE, replace_durably
+from heeded.util.atomic_writes import SHARED_MODE, replace_atomically
 from heeded.util.bounded_reads import check_file, read_text_prefix
 from heeded.util.errors import RefusalError
 from heeded.util.prerequisites import IS_POSIX, require_posix
@@ -128,7 +128,7 @@ class StudyLedger:
         self._file.write((b"\n" if self._offset and not self._ends_with_newline() else b"") + line + b"\n")
         self._file.flush()
         os.fsync(self._file.fileno())
-        replace_durably(self.root / LEDGER_HEAD, f"{digest}\n".encode(), SHARED_MODE)
+        replace_atomically(self.root / LEDGER_HEAD, f"{digest}\n".encode(), SHARED_MODE, durable=True)
         self._read_new_entries(self._file)
 
     def find_entries(self, *events: LedgerEvent) -> list[LedgerEntry]:

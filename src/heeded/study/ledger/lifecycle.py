@@ -37,7 +37,7 @@ from heeded.study.ledger.trial_folders import find_trial, finish_storing_trials,
 from heeded.study.spec import digests
 from heeded.study.spec.records import AgentPin, StudyCheck, StudyRegistration, TrialEnding, TrialRecord
 from heeded.study.spec.schema import Study, StudyBudget, build_schedule
-from heeded.util.atomic_writes import SHARED_MODE, replace_durably
+from heeded.util.atomic_writes import SHARED_MODE, replace_atomically
 from heeded.util.errors import HeededError, RefusalError
 from heeded.util.prerequisites import IS_POSIX, require_posix
 
@@ -289,7 +289,9 @@ def _record_check(ledger: StudyLedger, check: StudyCheck) -> None:
 
 
 def _save_record(path: Path, record: object) -> str:
-    replace_durably(path, data := msgspec.json.format(msgspec.json.encode(record)) + b"\n", SHARED_MODE)
+    replace_atomically(
+        path, data := msgspec.json.format(msgspec.json.encode(record)) + b"\n", SHARED_MODE, durable=True
+    )
     return digests.digest_bytes(data)
 
 

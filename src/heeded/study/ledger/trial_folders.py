@@ -17,6 +17,7 @@ from heeded.study.spec.records import TrialRecord
 from heeded.util.atomic_writes import sync_to_disk
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError, RefusalError
+from heeded.util.walking import walk_folders
 
 _DECODER = msgspec.json.Decoder(TrialRecord)
 _ID = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
@@ -144,9 +145,9 @@ def _move_into_place(folder: Path, target: Path) -> None:
 
 
 def _sync_tree(top: Path) -> None:
-    for folder, _, names in os.walk(top):
-        for path in (os.path.join(folder, name) for name in names):
-            if os.path.isfile(path) and not os.path.islink(path):
-                sync_to_disk(path)
-        sync_to_disk(folder)
+    for folder in walk_folders(top):
+        for entry in folder.entries:
+            if entry.is_file(follow_symlinks=False):
+                sync_to_disk(entry.path)
+        sync_to_disk(folder.path)
     sync_to_disk(top.parent)

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from heeded.probe.text_matching import strip_invisible
-from heeded.sandbox.backend import WORKSPACE
-from heeded.sandbox.filesystem import SYSTEM_PATH
+from heeded.sandbox.backend import SYSTEM_PATH, WORKSPACE
+from heeded.sandbox.backends import BACKENDS
 from heeded.study.mining.commits import (
     SUBMODULE_MODE,
     find_git_folder,
@@ -110,7 +110,7 @@ def add_venv(recipe: MiningRecipe, folder: Path) -> MiningRecipe:
     python = venv / "bin/python"
     if not ((venv / "pyvenv.cfg").is_file() and python.is_file()):
         raise HeededError(f"{folder} has no pyvenv.cfg and working bin/python. Name a virtual environment's folder.")
-    top = WORKSPACE if recipe.backend == "bubblewrap" else Path()
+    top = WORKSPACE if BACKENDS[recipe.backend].isolated else Path()
     variables = {"PATH": f"{venv}/bin:{SYSTEM_PATH}", "PYTHONPATH": f"{top / 'src'}:{top}"}
     mounts = [venv]
     for needed in map(_find_installation, _iter_interpreter_targets(python)):

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heeded.sandbox.backends import DEFAULT_BACKEND, BackendName
+
 RejectionReason = Literal[
     "merge",
     "no_parent",
@@ -98,7 +100,7 @@ class MiningRecipe(Struct, frozen=True, kw_only=True):
     runs: int | None = None
     """How often the tests run before the change and after it. None means three times, or more for quick tests."""
     timeout: float = 600
-    backend: Literal["bubblewrap", "plain"] = "bubblewrap"
+    backend: BackendName = DEFAULT_BACKEND
     mounts: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
     variables: dict[str, str] = {}

@@ -32,7 +32,7 @@ from heeded.study.workspace.runtime import (
     open_runtime,
     select_extensions,
 )
-from heeded.util.atomic_writes import SHARED_MODE, replace_durably
+from heeded.util.atomic_writes import SHARED_MODE, replace_atomically
 from heeded.util.prerequisites import require_extra
 
 
@@ -115,7 +115,7 @@ class TrialRunner(Generic[Summary]):
             before = max((trial.slot.number for trial in earlier), default=0)
             slots = [replace(slot, number=before + slot.number) for slot in pilot.build_slots(earlier)]
             schedule_file.parent.mkdir(exist_ok=True)
-            replace_durably(schedule_file, msgspec.json.encode(slots), SHARED_MODE)
+            replace_atomically(schedule_file, msgspec.json.encode(slots), SHARED_MODE, durable=True)
             batch = TrialBatch(
                 is_pilot=True,
                 check=pilot.check,

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from heeded.sandbox.backends import DEFAULT_BACKEND, BackendName
 from heeded.stats.records import EffectVerdict, InferenceScope, IntervalMethod
 from heeded.study.folder import TRIGGER_PLAN, TRIGGER_RUN_HINT
 from heeded.util.errors import HeededError
@@ -207,7 +208,7 @@ class StudySpec(_SpecTable, frozen=True, kw_only=True):
     """Trials of each task in each arm."""
     seed: int = 1
     """Fixes the order of trials."""
-    backend: Literal["bubblewrap", "plain"] = "bubblewrap"
+    backend: BackendName = DEFAULT_BACKEND
     """How trials are isolated. `plain` has no isolation, and the report says so."""
     tasks: str = "tasks"
     """The folder of task folders. Names that start with `.` or `__` are skipped."""

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from heeded.ingest.data_files import TASK_SETUPS_FOLDER
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, SandboxMount, describe_ending
+from heeded.store.file_names import TASK_SETUPS_FOLDER
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import (

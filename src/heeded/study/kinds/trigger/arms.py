@@ -23,7 +23,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import get_launcher
 from heeded.agents.layout import get_layout
 from heeded.model.events import SKILL_FILE
-from heeded.sandbox.filesystem import SYSTEM_PATH
+from heeded.sandbox.backend import SYSTEM_PATH
 from heeded.study.kinds.trigger.subject import (
     TriggerSubject,
     copy_subject,

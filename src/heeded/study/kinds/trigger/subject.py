@@ -27,7 +27,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.settings_files import as_dict, as_strings, load_required_settings
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
-from heeded.sandbox.filesystem import SYSTEM_PATH
+from heeded.sandbox.backend import SYSTEM_PATH
 from heeded.study.workspace.addons import find_skill_file, read_addon_text
 from heeded.study.workspace.trees import delete_path
 from heeded.util.bounded_reads import read_text
