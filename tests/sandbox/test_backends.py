@@ -13,12 +13,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import pytest
 from support.real_agents import bubblewrap_program
 
 from heeded.ingest.data_files import list_own_files
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, LaunchSpec, PortForward, SandboxMount
-from heeded.sandbox.backends import BACKENDS, open_backend
+from heeded.sandbox.backends import BACKENDS, BackendName, open_backend
 from heeded.util.errors import HeededError
 
 HOLDER = """
@@ -51,6 +52,13 @@ class Launcher:
 @pytest.fixture(params=BACKENDS)
 def launch(request, heeded):
     return Launcher(request.param, heeded)
+
+
+def test_each_backend_is_listed_under_its_own_name_and_only_those_can_be_named_in_a_file():
+    assert [backend.name for backend in BACKENDS.values()] == list(BACKENDS)
+    assert [msgspec.convert(name, BackendName) for name in BACKENDS] == list(BACKENDS)
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.convert("other", BackendName)
 
 
 @pytest.fixture

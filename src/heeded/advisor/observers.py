@@ -69,8 +69,8 @@ def parse_findings(document: TableDocument, name: str, observer: ObserverSetting
 def _normalise_statuses(cells: Sequence[str]) -> list[str]:
     """Normalise a status column: ignore letter case and the spelling of numbers. A long string of digits stays text."""
     figures = [cell for cell in cells if re.search(r"\d", cell) and len(cell) <= _LONGEST_NUMBER]
-    values, faults = read_numbers(figures)
-    return [_format_scalar(values[cell]) if cell in values and not faults else cell.casefold() for cell in cells]
+    values, errors = read_numbers(figures)
+    return [_format_scalar(values[cell]) if cell in values and not errors else cell.casefold() for cell in cells]
 
 
 def is_blank(document: TableDocument) -> bool:
@@ -89,8 +89,8 @@ def _iter_sheet_rows(document: TableDocument, name: str, observer: ObserverSetti
     for field in fields:
         alike = [index for index, title in enumerate(sheet.header) if _normalise_key(title) == _normalise_key(field)]
         if len(alike) != 1:
-            fault = "more than one column" if alike else "no column"
-            raise HeededError(f"{name} has {fault} {field!r}. Correct the report, or `identity` and `status`.")
+            problem = "more than one column" if alike else "no column"
+            raise HeededError(f"{name} has {problem} {field!r}. Correct the report, or `identity` and `status`.")
         columns += alike
     for row, cells in enumerate(sheet.rows):
         place = sheet.describe_row(row)

@@ -52,8 +52,8 @@ def read_source_file(
             attribution.close()
             for line in sorted(attribution.unjudged_lines):
                 reading.count_unreadable(line)
-    except Exception as fault:  # One bad file must not stop the scan. The message may quote content, so it is left out.
-        error = (fault.strerror if isinstance(fault, OSError) else None) or f"damaged ({type(fault).__name__})"
+    except Exception as cause:  # One bad file must not stop the scan. The message may quote content, so it is left out.
+        error = (cause.strerror if isinstance(cause, OSError) else None) or f"damaged ({type(cause).__name__})"
     if sent is not None:
         reading.texts = {version: text for version, text in reading.texts.items() if version not in sent}
     row = build_source_row(found, channel, origin, reading, error)

@@ -14,11 +14,11 @@ _CHECK_LABELS: dict[bool | None, TextSpan] = {
 
 def build_isolation_document(answer: IsolationReport) -> Document:
     document = Document()
-    receipt, held = answer.receipt, sum(wall.holds is True for wall in answer.walls)
+    receipt, held = answer.receipt, sum(check.holds is True for check in answer.walls)
     backend = f"{receipt.backend} {receipt.backend_version or 'backend'}"
     document.add_line((f"{held} of {len(answer.walls)} checks hold", "strong"), f" with {backend}.")
     document.add_gap()
-    document.add_table([[_CHECK_LABELS[wall.holds], wall.claim] for wall in answer.walls], shrink=1)
+    document.add_table([[_CHECK_LABELS[check.holds], check.claim] for check in answer.walls], shrink=1)
     document.add_gap()
     if not receipt.isolated:
         document.add_line((NOT_ISOLATED, "warning"))
@@ -26,9 +26,9 @@ def build_isolation_document(answer: IsolationReport) -> Document:
     sampled = f"Memory and processes are measured every {SAMPLE_SECONDS * 1000:.0f} ms, so a burst can pass a limit."
     capped = "also caps threads" if receipt.process_bound == "kernel" else "sets no cap of its own for this user"
     document.add_line((f"{sampled} The kernel {capped}.", "muted"))
-    if any(wall.holds is None for wall in answer.walls):
+    if any(check.holds is None for check in answer.walls):
         document.add_line(("Next: ", "muted"), "No canary could be planted for an unproven check. Make HOME writable.")
-    if any(wall.holds is False for wall in answer.walls):
+    if any(check.holds is False for check in answer.walls):
         document.add_line(
             ("Next: ", "muted"), "Run no agent here. Check that `bwrap` on PATH is the system's own bubblewrap."
         )

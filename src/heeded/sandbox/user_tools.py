@@ -122,14 +122,14 @@ class _UserToolSearch:
         for found in candidates:
             try:
                 chosen = found if _is_plain_system_tool(found) else self._add(found)
-            except ToolUnavailableError as fault:
+            except ToolUnavailableError as error:
                 chosen = found if _is_on_system_path(found) else None
-                errors += [] if chosen else [fault]
+                errors += [] if chosen else [error]
             if chosen:
                 break
         if not errors or name in self._treatments.names:
             return
-        is_treatment = any(isinstance(fault, _TreatmentToolError) for fault in errors)
+        is_treatment = any(isinstance(error, _TreatmentToolError) for error in errors)
         self.missing.append(MissingTool(name, str(errors[0]), chosen, is_treatment))
         if candidates and not (chosen or is_treatment):  # A run from another shell then has its stand-in too.
             self.folders[str(candidates[0].parent)].append(name)

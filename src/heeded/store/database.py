@@ -140,9 +140,9 @@ class _DiskStore(HistoryStore):
                 mark_corrupt(self.folder)
             self.close()
             set_store_aside(self.folder)
-        except OSError as fault:
-            problem = f"{self.folder / STORE_FILE} is damaged, and cannot be set aside: {fault.strerror}"
-            raise HeededError(f"{problem}. Free some space, or make its folder writable, then try again.") from fault
+        except OSError as cause:
+            problem = f"{self.folder / STORE_FILE} is damaged, and cannot be set aside: {cause.strerror}"
+            raise HeededError(f"{problem}. Free some space, or make its folder writable, then try again.") from cause
         return True
 
     def open(self) -> None:

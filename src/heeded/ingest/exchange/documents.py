@@ -77,9 +77,9 @@ def build_snapshot_document(
     return document
 
 
-def build_verification_document(manifest: SnapshotManifest, faults: list[str]) -> Document:
+def build_verification_document(manifest: SnapshotManifest, problems: list[str]) -> Document:
     document = Document()
-    document.add_line("It does not match its manifest." if faults else f"Intact, with digest {manifest.digest}")
-    for fault in faults:
-        document.add_line(fault, indent=2)
+    document.add_line("It does not match its manifest." if problems else f"Intact, with digest {manifest.digest}")
+    for problem in problems:
+        document.add_line(problem, indent=2)
     return document

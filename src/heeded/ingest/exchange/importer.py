@@ -327,9 +327,9 @@ class _FileImporter:
             return self._import_or_raise(path)
         except UnusableFileError as reason:
             return FileImportResult(to_storable_text(path), "skipped", reason=str(reason))
-        except OPEN_ERRORS as fault:
+        except OPEN_ERRORS as cause:
             return FileImportResult(
-                to_storable_text(path), "skipped", reason=getattr(fault, "strerror", None) or "damaged"
+                to_storable_text(path), "skipped", reason=getattr(cause, "strerror", None) or "damaged"
             )
 
     def _import_or_raise(self, path: str) -> FileImportResult:

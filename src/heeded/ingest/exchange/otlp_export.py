@@ -249,11 +249,11 @@ def _post_batch(client: httpx.Client, url: httpx.URL, spans: list[Span], sent: i
             with client.stream("POST", url, content=body) as response:
                 answer = next(response.iter_bytes(_ANSWER_BYTES), b"")
         except httpx.HTTPError as error:
-            fault, step = f"could not be reached ({describe_failure(error)})", "Check that it is running"
+            problem, step = f"could not be reached ({describe_failure(error)})", "Check that it is running"
         else:
             if response.is_success:
                 return _count_rejected(answer)
-            fault = f"answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
+            problem = f"answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
             step = f"Check {_HEADERS[0]}" if response.status_code in (401, 403) else "Check its address and state"
             asked = parse_retry_after(response.headers)
             wait = wait if asked is None else asked
@@ -262,7 +262,7 @@ def _post_batch(client: httpx.Client, url: httpx.URL, spans: list[Span], sent: i
         if attempt < _TRIES:
             time.sleep(wait)
     raise HeededError(
-        f"The endpoint at {url.netloc.decode()} {fault}, after it took {sent:,} spans. "
+        f"The endpoint at {url.netloc.decode()} {problem}, after it took {sent:,} spans. "
         f"{step}, then run the command again to send the rest."
     )
 

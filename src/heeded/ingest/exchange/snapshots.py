@@ -105,12 +105,12 @@ def verify_snapshot(folder: Path) -> tuple[SnapshotManifest, list[str]]:
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise HeededError(f"{folder} has no readable {MANIFEST}. Name a folder that heeded snapshot wrote.") from error
     present = {path.name: path for path in folder.iterdir() if path.name != MANIFEST and path.name[0] != "."}
-    faults = [f"{name} was added." for name in sorted(present.keys() - manifest.files.keys())]
+    problems = [f"{name} was added." for name in sorted(present.keys() - manifest.files.keys())]
     for name, part in manifest.files.items():
         if name not in present or not present[name].is_file():
-            faults.append(f"{name} is missing.")
+            problems.append(f"{name} is missing.")
         elif hash_file(present[name], None) != part.sha256:
-            faults.append(f"{name} was changed.")
+            problems.append(f"{name} was changed.")
     if manifest.digest != _digest_file_list(manifest.files):
-        faults.append(f"{MANIFEST} was changed.")
-    return manifest, faults
+        problems.append(f"{MANIFEST} was changed.")
+    return manifest, problems

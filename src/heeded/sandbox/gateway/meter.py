@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from heeded.agents.launch import ApiFormatName
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayCallEnding, GatewayTokens, RateLimitWindow
 from heeded.sandbox.http_server import MAX_MESSAGE_BYTES
 from heeded.util.http_headers import parse_nonnegative, parse_retry_after
@@ -186,7 +187,16 @@ class ResponseMeter:
             if event.get("error") or event.get("type") == "error":
                 self._error = event.get("error") or event
             if self._metered and self.call.dialect:
-                _READERS[self.call.dialect](self, event)
+                self._read_event(self.call.dialect, event)
+
+    def _read_event(self, api_format: ApiFormatName, event: dict[str, Any]) -> None:
+        readers = {
+            "anthropic": self._read_anthropic_event,
+            "openai-responses": self._read_responses_event,
+            "openai-chat": self._read_chat_event,
+            "gemini": self._read_gemini_event,
+        }
+        readers[api_format](event)
 
     def _read_anthropic_event(self, event: dict[str, Any]) -> None:
         kind = event.get("type")
@@ -318,14 +328,6 @@ def _drop_false_zeros(usage: GatewayTokens) -> GatewayTokens:
     if usage.input != 0 or usage.cache_read or usage.cache_write:
         return usage
     return GatewayTokens(output=usage.output, reasoning=usage.reasoning) if usage.output else GatewayTokens()
-
-
-_READERS = {
-    "anthropic": ResponseMeter._read_anthropic_event,
-    "openai-responses": ResponseMeter._read_responses_event,
-    "openai-chat": ResponseMeter._read_chat_event,
-    "gemini": ResponseMeter._read_gemini_event,
-}
 
 
 def _is_daily_quota(detail: Any) -> bool:
