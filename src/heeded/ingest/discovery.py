@@ -10,7 +10,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.util.text import to_storable_text
-from heeded.util.walking import FolderIdentity, walk_folders
+from heeded.util.walking import walk_folders
 
 
 class DiscoveredSource(NamedTuple):
@@ -32,16 +32,18 @@ def find_sources(environment: UserEnvironment) -> list[DiscoveredSource]:
     """Find the transcripts and databases of every agent."""
     found: list[DiscoveredSource] = []
     for agent in list_agents():
-        visited: set[FolderIdentity] = set()
+        visited: set[object] = set()
         # When an added agent's package changes, its sources count as changed, and so are read again.
         read_by = f"+{version}" if (version := get_reader_version(agent.name)) else ""
         for root in agent.history_roots(environment):
             if agent.keeps_a_database:
                 found += (each._replace(fingerprint=each.fingerprint + read_by) for each in iter_databases(agent, root))
                 continue
-            for path in iter_source_files(str(root), visited):
-                if agent.is_transcript(path) and (stat := _try_stat(path)):
-                    found.append(DiscoveredSource(agent.name, path, fingerprint_stat(stat) + read_by, stat.st_size))
+            for folder in walk_folders(root, follow_links=True, visited=visited):
+                for entry in folder.list_files():
+                    path = entry.path
+                    if agent.is_transcript(path) and (stat := _try_stat(path)):
+                        found.append(DiscoveredSource(agent.name, path, fingerprint_stat(stat) + read_by, stat.st_size))
     return found
 
 
@@ -65,13 +67,6 @@ def _try_stat(path: str) -> os.stat_result | None:
         return os.stat(path)
     except OSError:
         return None  # The agent has just removed it.
-
-
-def iter_source_files(root: str, visited: set[FolderIdentity]) -> Iterator[str]:
-    """Yield the path of each file below `root`, following links, and leaving out the folders already visited."""
-    for folder in walk_folders(root, follow_links=True, visited=visited):
-        for entry in folder.list_files():
-            yield entry.path
 
 
 def inspect_local_disk(environment: UserEnvironment, tools: tuple[str, ...] = ()) -> DiskContext:

@@ -9,9 +9,6 @@ from collections.abc import Collection, Iterator
 from operator import attrgetter
 from pathlib import Path
 
-FolderIdentity = tuple[int, int]
-"""A folder's device and inode, which are the same by whatever path it is reached."""
-
 _BY_NAME = attrgetter("name")
 
 
@@ -37,7 +34,9 @@ class WalkedFolder:
 
     def resolve_entry(self, entry: os.DirEntry[str]) -> str:
         """Return an entry's real path. Only a link is resolved on the disk, since that looks at each of its parts."""
-        return os.path.realpath(entry) if entry.is_symlink() else os.path.join(self.real_paths[-1], entry.name)
+        if entry.is_symlink():
+            return os.path.realpath(entry)
+        return f"{self.real_paths[-1].rstrip(os.sep)}{os.sep}{entry.name}"
 
     def is_loop(self, entry: os.DirEntry[str]) -> bool:
         """Return whether an entry is a link back to a folder on the way here."""
@@ -49,7 +48,7 @@ def walk_folders(
     *,
     skip: Collection[str] = (),
     follow_links: bool = False,
-    visited: set[FolderIdentity] | None = None,
+    visited: set[object] | None = None,
     strict: bool = False,
 ) -> Iterator[WalkedFolder]:
     """Yield `top` and the folders below it, depth first, each before its subfolders.
@@ -64,7 +63,7 @@ def walk_folders(
     while waiting or links:
         folder = (waiting or links).pop()
         try:
-            if visited is not None and not _mark_visited(folder.path, visited):
+            if visited is not None and not _mark_visited(folder, visited):
                 continue
             _read_entries(folder, skip, follow_links)
         except OSError:
@@ -90,12 +89,18 @@ def iter_files(top: Path | str, *, skip: Collection[str] = (), follow_links: boo
         yield from map(Path, folder.list_files())
 
 
-def _mark_visited(path: str, visited: set[FolderIdentity]) -> bool:
-    """Add a folder to the set, and return whether it is new there."""
-    status = os.stat(path)
-    identity = status.st_dev, status.st_ino
-    is_new = identity not in visited
-    visited.add(identity)
+def _mark_visited(folder: WalkedFolder, visited: set[object]) -> bool:
+    """Add a folder to the set, and return whether it is new there.
+
+    A folder is known by its real path, which costs nothing. A top is also known by its inode, since a bind mount or
+    another letter case gives it a second real path.
+    """
+    marks: list[object] = [folder.real_paths[-1]]
+    if not folder.depth:
+        status = os.stat(folder.path)
+        marks.append((status.st_dev, status.st_ino))
+    is_new = visited.isdisjoint(marks)
+    visited.update(marks)
     return is_new
 
 

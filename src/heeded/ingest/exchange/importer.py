@@ -24,7 +24,7 @@ from heeded.agents.other.documents import OPEN_ERRORS, open_decompressed, read_w
 from heeded.agents.otlp import decode_json_signals, decode_protobuf_signals
 from heeded.agents.readers import HookPayload, TelemetrySignal
 from heeded.agents.reading import SourceReading
-from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk, iter_source_files
+from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk
 from heeded.ingest.exchange import portable_sessions
 from heeded.ingest.exchange.anonymizer import ALIAS_PATTERN
 from heeded.ingest.exchange.portable_sessions import Carried, PortableSession, build_portable_rows
@@ -49,6 +49,7 @@ from heeded.store.transfers import (
 from heeded.util.errors import HeededError
 from heeded.util.formats import NewerFormatError
 from heeded.util.text import to_storable_text
+from heeded.util.walking import walk_folders
 
 _OTLP_JSON_PATTERN = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Logs|Spans|Metrics)"', re.MULTILINE)
 _LENGTH_BYTES = 4
@@ -291,7 +292,8 @@ def import_paths(
 
 def _iter_files(path: Path) -> Iterator[str]:
     if path.is_dir():
-        yield from sorted(iter_source_files(os.path.abspath(path), set()))
+        folders = walk_folders(os.path.abspath(path), follow_links=True, visited=set())
+        yield from sorted(entry.path for folder in folders for entry in folder.list_files())
     elif path.is_file():
         yield os.path.abspath(path)
     elif path.exists():

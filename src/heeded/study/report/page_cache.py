@@ -80,7 +80,7 @@ def _iter_file_stamps(top: str, *, holds_tasks: bool) -> Iterator[StudyFileStamp
     Links are followed as the digests follow them: everywhere except in a task's workspace.
     """
     yield from _stamp_path(top, follow_links=True)
-    for folder in walk_folders(top, skip=(".git",), follow_links=True, visited=set()):
+    for folder in walk_folders(top, skip=(".git",), follow_links=True):
         for entry in folder.entries:
             yield from _stamp_path(entry.path, follow_links=True)
         if holds_tasks and folder.depth == 1:
