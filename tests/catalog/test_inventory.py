@@ -111,7 +111,7 @@ def test_servers_hooks_and_plugins_without_secrets_and_past_a_broken_file(home):
         )
     )
     assert {(a.kind, a.name, a.transport, bool(a.fault)) for a in found} == {
-        ("hook", "PreToolUse:Bash", "command", False),
+        ("hook", "lint.sh", "command", False),
         ("mcp", "plugin:on:db", "stdio", False),
         ("mcp", "web", "http", False),
         ("mcp", ".mcp.json", None, True),

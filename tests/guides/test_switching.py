@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Claude, Codex, install_skill, one
 
+from heeded.addons.inventory import inventory_for_history
 from heeded.addons.skill_switches import add_switch, has_switch, remove_switch
-from heeded.addons.skills import list_installed_skills
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import SkillSwitch, get_layout
@@ -60,7 +60,7 @@ def test_each_agents_rules_read_its_own_switch(heeded, name):
     switch = layout.switch(environment, "gone", str(heeded.project / layout.places.skills / "gone/SKILL.md"), True)
     switch.file.parent.mkdir(parents=True, exist_ok=True)
     switch.file.write_text(add_switch("", switch))
-    own = [skill for skill in list_installed_skills(environment) if skill.agent == name]
+    own = [each.readers[name] for each in inventory_for_history(environment) if name in each.readers]
     assert {skill.name: skill.is_withheld() for skill in own} == {"gone": True, "stays": False}
 
 

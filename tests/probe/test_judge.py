@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from heeded.addons.recognition import ProbeSubject, RecordedFiring, RunFacts
 from heeded.agents import get_agent
+from heeded.model.addon import Addon
 from heeded.probe.delivery import get_request_reader, judge_delivery
-from heeded.probe.subjects import ProbeSubject, RecordedFiring, RunFacts
 from heeded.sandbox.api_formats.conversation import ApiMessage, ApiRequest, ApiToolDefinition
 
 CATALOG = "The following skills are available for use with the Skill tool:\n\n"
@@ -17,7 +18,13 @@ prose = st.lists(st.text("abcé<&>\"' -#", min_size=1, max_size=30).map(lambda s
 
 
 def subject(kind, name, text="", folder="/p", **fields):
-    return ProbeSubject(kind=kind, name=name, path=f"{folder}/{name}", shown=f"{folder}/{name}", text=text, **fields)
+    path, own = (
+        f"{folder}/{name}",
+        {key: fields.pop(key) for key in ("scope", "event", "matcher", "fault") if key in fields},
+    )
+    return ProbeSubject(
+        addon=Addon(kind=kind, name=name, path=path, **own), name=name, path=path, shown=path, text=text, **fields
+    )
 
 
 def file(name, text, **fields):

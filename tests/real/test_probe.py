@@ -14,12 +14,13 @@ from support.command import EXECUTABLE
 from support.real_agents import AGENTS, INSTALLED, PROGRAMS, installed_agent
 
 from heeded.addons.installation import install_addon
+from heeded.addons.recognition import ProbeSubject
 from heeded.agents import get_agent
 from heeded.agents.launch import get_launcher
+from heeded.model.addon import Addon
 from heeded.model.probe_records import ProbeResult
 from heeded.probe.capture import ProbeSetup
 from heeded.probe.runner import run_probe
-from heeded.probe.subjects import ProbeSubject
 from heeded.sandbox.agent_run import find_agent
 from heeded.sandbox.backend import HOME, WORKSPACE, SandboxMount
 from heeded.sandbox.backends import open_backend
@@ -192,9 +193,10 @@ def test_a_given_home_and_workspace_with_a_trusted_hook(user):
     setting = ProbeSetup(
         home=SandboxMount(home, HOME, "write"), workspace=SandboxMount(workspace, WORKSPACE), trust_hooks=True
     )
+    echo = Addon(kind="hook", name="echo", path="", event="SessionStart")
     subjects = [
-        ProbeSubject(kind="instructions", name="AGENTS.md", path=f"{WORKSPACE}/AGENTS.md", shown="", text="Use tabs."),
-        ProbeSubject(kind="hook", name="SessionStart", path="", shown="", text=command, event="SessionStart"),
+        ProbeSubject.from_text("instructions", "AGENTS.md", "Use tabs.", path=f"{WORKSPACE}/AGENTS.md"),
+        ProbeSubject(addon=echo, name=echo.name, path="", shown="", text=command),
     ]
     facts = {"isolated": True, "backend": backend.name, "project": "", "time": datetime.now(UTC)}
     probe = ProbeResult(agent="codex", version=None, addons=[], **facts)

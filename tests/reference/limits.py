@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from reference.markdown import format_page, format_table
 
-from heeded.addons.instructions import MAX_IMPORTS
+from heeded.addons.discovery import MAX_FOLDERS
+from heeded.addons.instruction_imports import MAX_IMPORTS
 from heeded.addons.skill_file import MAX_CHARS as SKILL_MAX_CHARS
 from heeded.addons.skill_file import MAX_FRONT_MATTER_CHARS as FRONT_MATTER_MAX_CHARS
 from heeded.addons.skill_file import MAX_NESTING as FRONT_MATTER_MAX_NESTING
 from heeded.addons.skill_file import MAX_VALUES
-from heeded.addons.skills import MAX_FOLDERS
 from heeded.addons.staging import MAX_BYTES as PROBE_COPY_MAX_BYTES
 from heeded.addons.staging import MAX_DEPTH, MAX_FILES
 from heeded.advisor.log import LARGEST_ARTIFACT_MIB, LONGEST_EVIDENCE, LONGEST_JUDGE

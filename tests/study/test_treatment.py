@@ -12,7 +12,7 @@ from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import write_study
 
 from heeded.addons.installation import explain_uninstallable
-from heeded.addons.instructions import find_import_mentions
+from heeded.addons.instruction_imports import find_import_mentions
 from heeded.agents import get_agent
 from heeded.agents.layout import get_layout
 from heeded.shell.scripts import list_command_scripts

@@ -2,10 +2,10 @@
 
 import random
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
+from heeded.model.addon import Addon
 from heeded.sandbox.gateway import GatewayTokens
 from heeded.study.kinds.trigger.cases import TriggerCase, assign_splits
 from heeded.study.kinds.trigger.checks import lint_cases
@@ -88,7 +88,7 @@ def test_a_case_keeps_its_side_of_the_split_whatever_else_is_in_the_file() -> No
 
 
 def test_the_lint_knows_the_description_of_every_arm() -> None:
-    subject = TriggerSubject("skill", "tally", Path("tally"), description="Counts things.")
+    subject = TriggerSubject(Addon(kind="skill", name="tally", path="tally/SKILL.md", description="Counts things."))
     cases = [TriggerCase("echo", "Please add up all the March receipts.", "should"), SHOULD]
     assert lint_cases(cases, subject)[1] == []
     kept, (stopped,) = lint_cases(cases, subject, ["Use it to add up all the March receipts"])

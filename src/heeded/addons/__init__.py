@@ -1,7 +1,7 @@
-"""Finds, validates and installs the add-ons that are on disk.
+"""Finds, validates, installs and recognises the add-ons that are on disk.
 
-Start with `inventory`, which lists add-ons of every kind with the agents that read them. `skills` lists only skills,
-which is all that the report needs, and the `skill_` modules check and switch them. `instructions` and
-`servers_and_hooks` find the other kinds. `staging` copies the user's set-up into a fresh home, and `installation` puts
-one add-on into a trial.
+Start with `inventory`, which lists add-ons with the agents that read them. What differs between kinds is in `kinds/`,
+one module for each. `discovery`, `recognition` and `text_matching` hold what the kinds share, and the `skill_` modules
+check and switch skills. `staging` copies the user's set-up into a fresh home, and `installation` puts one add-on into a
+trial.
 """

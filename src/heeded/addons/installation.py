@@ -6,22 +6,47 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from heeded.addons.skill_file import parse_front_matter
-from heeded.addons.skills import read_addon_text
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.mcp import SERVER_TABLES
+from heeded.addons.kinds.plugin import find_plugin_manifest, is_plugin
+from heeded.addons.skill_file import parse_front_matter, read_addon_text
 from heeded.addons.staging import serialize_settings
 from heeded.agents.agent import Agent
 from heeded.agents.layout import InstallPaths, get_layout
-from heeded.agents.settings_files import as_dict, load_required_settings
+from heeded.agents.settings_files import load_required_settings
 from heeded.model.events import SKILL_FILE
+from heeded.model.vocabulary import AddonKind
 from heeded.rules import get_rules_path
 from heeded.util.bounded_reads import check_folder
 from heeded.util.errors import HeededError
 
-SERVER_TABLES = ("mcpServers", "mcp_servers", "mcp")
 SETTINGS_SUFFIXES = (".json", ".jsonc", ".toml")
-_MANIFESTS = (".claude-plugin/plugin.json", ".codex-plugin/plugin.json", "gemini-extension.json", "plugin.json")
+
+
+class InstallTarget(NamedTuple):
+    """The workspace and the home into which a kind installs. Paths are written as in `InstallPaths`."""
+
+    agent: Agent
+    places: InstallPaths
+    workspace: Path
+    home: Path
+    seen_home: Path
+    """The home's path as the agent will see it."""
+
+    def copy(self, source: Path, path: str) -> Path:
+        return copy_addon(source, self._locate(path))
+
+    def merge(self, path: str, values: dict[str, Any]) -> Path:
+        """Merge values into a settings file, and return that file's path."""
+        return _merge_into_file(self._locate(path), values)
+
+    def _locate(self, path: str) -> Path:
+        root = self.home if path.startswith("~/") else self.workspace
+        if not (root / path.removeprefix("~/")).resolve().is_relative_to(root.resolve()):
+            raise HeededError(f"{path} is a link that leads out of {root}. Put a copy in its place.")
+        return root / path.removeprefix("~/")
 
 
 def install_addon(agent: Agent, source: Path, workspace: Path, home: Path, seen_home: Path | None = None) -> list[Path]:
@@ -36,32 +61,22 @@ def install_addon(agent: Agent, source: Path, workspace: Path, home: Path, seen_
         raise HeededError(f"heeded does not know where {agent.title} keeps add-ons. Put it among the task's files.")
     if not source.exists():
         raise HeededError(f"{source} does not exist. Name a skill's folder, a plugin or a file.")
-    places, name = layout.places, source.resolve().name
+    target = InstallTarget(agent, layout.places, workspace, home, seen_home or home)
+    written = [path for kind in _detect_source_kinds(source) for path in KINDS[kind].install(source, target)]
+    if not written:
+        raise HeededError(
+            f'{source} defines no MCP server and no hook. Put them under "mcpServers" or "hooks". '
+            "In a study, other settings go under [arms.NAME.settings]."
+        )
+    return written
 
-    def at(path: str) -> Path:
-        root = home if path.startswith("~/") else workspace
-        if not (root / path.removeprefix("~/")).resolve().is_relative_to(root.resolve()):
-            raise HeededError(f"{path} is a link that leads out of {root}. Put a copy in its place.")
-        return root / path.removeprefix("~/")
 
+def _detect_source_kinds(source: Path) -> tuple[AddonKind, ...]:
     if is_plugin(source):
-        manifest = find_plugin_manifest(source)
-        if not places.plugins or places.plugins.endswith("/") == bool(manifest):
-            raise HeededError(f"heeded cannot install {source} for {agent.title}. Name its skills or servers instead.")
-        name = str(load_required_settings(manifest).get("name") or name) if manifest else name
-        folder = places.plugins.format(name=name) if manifest else places.plugins + name
-        settings = places.enable(name, (seen_home or home) / folder.removeprefix("~/"))
-        return [
-            copy_addon(source, at(folder)),
-            *(_merge_into_file(at(file), values) for file, values in settings.items()),
-        ]
+        return ("plugin",)
     if source.is_dir():
-        if not any(path.name.upper() == "SKILL.MD" for path in source.iterdir()):
-            raise HeededError(f"{source} has no SKILL.md and no plugin manifest. Name a skill's own folder.")
-        return [copy_addon(source, at(f"{places.skills}/{name}"))]
-    if source.suffix in SETTINGS_SUFFIXES:
-        return [_merge_into_file(at(file), values) for file, values in _convert_definitions(agent, places, source)]
-    return [copy_addon(source, at(source.name))]
+        return ("skill",)
+    return ("mcp", "hook") if source.suffix in SETTINGS_SUFFIXES else ("instructions",)
 
 
 def install_settings(agent: Agent, values: dict[str, Any], home: Path) -> Path:
@@ -73,34 +88,6 @@ def install_settings(agent: Agent, values: dict[str, Any], home: Path) -> Path:
     if not file.resolve().is_relative_to(home.resolve()):
         raise HeededError(f"{layout.places.settings} is a link that leads out of {home}. Put a copy in its place.")
     return _merge_into_file(file, values)
-
-
-def is_plugin(source: Path) -> bool:
-    return bool(find_plugin_manifest(source)) or source.suffix in (".js", ".ts")
-
-
-def find_plugin_manifest(source: Path) -> Path | None:
-    return next((source / file for file in _MANIFESTS if os.path.isfile(source / file)), None)
-
-
-def _convert_definitions(agent: Agent, places: InstallPaths, source: Path) -> list[tuple[str, dict[str, Any]]]:
-    values, (file, key) = load_required_settings(source), places.servers
-    servers = {
-        name: server if table == key != "mcpServers" else places.server(as_dict(server))
-        for table in SERVER_TABLES
-        for name, server in as_dict(values.get(table)).items()
-    }
-    found: list[tuple[str, dict[str, Any]]] = [(file, {key: servers})] if servers else []
-    if values.get("hooks"):
-        if not places.hooks:
-            raise HeededError(f"{agent.title} runs no commands as hooks. Write {source} as a plugin.")
-        found.append((places.hooks, {key: values[key] for key in ("version", "hooks") if key in values}))
-    if not found:
-        raise HeededError(
-            f'{source} defines no MCP server and no hook. Put them under "mcpServers" or "hooks". '
-            "In a study, other settings go under [arms.NAME.settings]."
-        )
-    return found
 
 
 def copy_addon(source: Path, target: Path) -> Path:

@@ -124,6 +124,11 @@ class SkillFile(NamedTuple):
         return self.text.count("\n", 0, found.start()) + 1 if found else 1
 
 
+def read_addon_text(file: Path) -> str:
+    """Read an add-on's text, truncated at `MAX_CHARS`."""
+    return read_text_prefix(file, MAX_CHARS)
+
+
 def is_truncated(text: str) -> bool:
     """Return whether reading an add-on's text stopped at the limit."""
     return len(text) >= MAX_CHARS

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from heeded.addons.skill_file import SkillFile, parse_front_matter
-from heeded.agents.layout import SkillFileDefect
+from heeded.model.addon import SkillFileDefect
 from heeded.model.events import SKILL_FILE
 from heeded.model.records import Finding, Locator, draft_finding
 from heeded.util.text import to_storable_text

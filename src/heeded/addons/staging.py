@@ -16,15 +16,16 @@ from typing import Any
 import tomlkit
 from msgspec import Struct
 
-from heeded.addons.addon import Addon
 from heeded.addons.inventory import inventory
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.hook import is_own_hook
 from heeded.addons.secrets import strip_secrets
-from heeded.addons.servers_and_hooks import is_own_hook
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import UserSetupPath, get_layout
 from heeded.agents.settings_files import as_dict, load_settings
+from heeded.model.addon import Addon
 from heeded.util.errors import HeededError
 from heeded.util.walking import walk_folders
 
@@ -299,9 +300,11 @@ def _stage_dependencies(
 
     for addon in addons:
         path = Path(addon.readers[agent.name].path)
-        if addon.kind in ("skill", "instructions"):
-            bring(path.parent if path.name.upper() == "SKILL.MD" and addon.kind == "skill" else path)
-        elif addon.kind in ("mcp", "hook") and addon.scope == "project" and is_missing(path):
+        if not KINDS[addon.kind].is_probed:
+            continue
+        if KINDS[addon.kind].has_own_file:
+            bring(path.parent if addon.is_skill_folder else path)
+        elif addon.scope == "project" and is_missing(path):
             copier.copy_settings(
                 path, path, lambda values: _pick_keys(values, ("hooks", "mcp", "mcpServers", "mcp_servers"))
             )

@@ -7,6 +7,7 @@ from heeded.advisor.installed import AdvisableAddon
 from heeded.advisor.ranking import LONGEST_TEXT, AddonAdvisor
 from heeded.advisor.relevance import extract_search_words
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonId
 from heeded.store.database import open_store
 from heeded.study.checks.items import build_ok_item, build_warning_item
 from heeded.study.spec.records import CheckItem
@@ -53,7 +54,7 @@ def _ask_advisor(study: Study, task: StudyTask, arm: str, runtime: StudyRuntime,
     with open_scratch_folder() as scratch, open_store(scratch / "data") as store:
         prepared = prepare_workspace(study, task, arm, runtime, scratch)
         skills = {
-            name: AdvisableAddon(name, "skill", " ".join(extract_search_words(text)))
+            name: AdvisableAddon(AddonId("skill", name), " ".join(extract_search_words(text)))
             for name, text in _list_loadable_skills(study, prepared)
         }
         place, prompt = (

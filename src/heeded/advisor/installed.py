@@ -9,32 +9,33 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from heeded.addons.instructions import find_addon_subfolders
+from heeded.addons.discovery import find_addon_subfolders, iter_skill_files
 from heeded.addons.inventory import inventory
-from heeded.addons.skills import iter_skill_files
-from heeded.advisor.records import CandidateKind
+from heeded.addons.kinds import KINDS
 from heeded.advisor.relevance import extract_search_words
 from heeded.agents import list_agents
 from heeded.agents.agent import SkillRoot
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
+from heeded.model.addon import AddonId
 from heeded.store.advice import REMEMBERED_ADDONS
 from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy
 from heeded.store.settings import list_declared_tools
-from heeded.util.digests import hash_text, skill_version
+from heeded.util.digests import hash_text
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
 from heeded.util.walking import list_tree
 
 _MIN_ADDONS_TO_CACHE = 100
 """Fewer add-ons than this are not cached, since reading them takes no noticeable time."""
-_CACHE_FORMAT = 3
+_CACHE_FORMAT = 4
 
 
 class AdvisableAddon(Struct, frozen=True, array_like=True):
-    name: str
-    kind: CandidateKind
+    """What the advisor needs of an add-on. It has none of the add-on's text, because it is cached in the store."""
+
+    id: AddonId
     words: str = ""
     """The searchable words of its description."""
     version: str | None = None
@@ -70,9 +71,9 @@ def load_advisable_addons(
     """
     named: dict[str, AdvisableAddon] = {}
     found = (each.addon for each in _load_with_cache(store, environment, remember))
-    for each in sorted(found, key=lambda each: (bool(each.skipped), each.kind != "skill")):
-        named.setdefault(each.name, each)
-    return {tool: AdvisableAddon(tool, "tool") for tool in list_declared_tools(store.folder)} | named
+    for each in sorted(found, key=lambda each: (bool(each.skipped), each.id.kind != "skill")):
+        named.setdefault(each.id.name, each)
+    return {tool: AdvisableAddon(AddonId("tool", tool)) for tool in list_declared_tools(store.folder)} | named
 
 
 def _load_with_cache(store: HistoryStore, environment: UserEnvironment, remember: bool) -> list[_AddonCacheEntry]:
@@ -123,15 +124,14 @@ def _refresh_changed_skills(
 
 def _read_inventory(environment: UserEnvironment, only_skills: set[str] | None = None) -> list[_AddonCacheEntry]:
     found = []
-    for addon in inventory(environment, only_skills=only_skills):
-        if (addon.kind == "skill" or addon.kind == "mcp") and not (addon.kind == "mcp" and addon.fault):
+    kinds = [kind for kind, handler in KINDS.items() if handler.is_chosen]
+    for addon in inventory(environment, kinds=kinds, only_skills=only_skills):
+        if addon.kind == "skill" or not addon.fault:
             readers = addon.readers.values()
             rules = [reader.rule for reader in readers]
             skipped = rules[0].reason if rules[0] and all(rules) else None
-            version = skill_version(addon.text) if addon.text else None
-            each = AdvisableAddon(
-                addon.name, addon.kind, " ".join(extract_search_words(redact(addon.description))), version, skipped
-            )
+            words = " ".join(extract_search_words(redact(addon.description)))
+            each = AdvisableAddon(addon.id, words, addon.version, skipped)
             found.append(
                 _AddonCacheEntry(each, {reader.path for reader in readers}, {reader.name for reader in readers})
             )

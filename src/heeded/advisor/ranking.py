@@ -151,7 +151,7 @@ class AddonAdvisor:
         self, name: str, fit: RelevanceMatch, bound_by: str | None, rate: AddonPropensity
     ) -> AdviceCandidate:
         addon, role, words = self.addons.get(name), get_addon_role(self.settings, name), fit.words[:_WORDS_SHOWN]
-        study = summarise_helped(self.results.get((addon.kind, name), ()), addon.version) if addon else None
+        study = summarise_helped(self.results.get((addon.id.kind, name), ()), addon.version) if addon else None
         reasons = (
             bound_by and f"Bound to {bound_by}.",
             words and f"Shares these words with the text: {', '.join(words)}.",
@@ -162,7 +162,7 @@ class AddonAdvisor:
         )
         return AdviceCandidate(
             addon=name,
-            kind=addon.kind if addon else None,
+            kind=addon.id.kind if addon else None,
             role=role,
             relevance=round(fit.score, 2),
             words=words,

@@ -5,10 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heeded.model.vocabulary import AddonKind
 from heeded.reports.study_results import HelpedAnswer
 from heeded.store.advice import AdviceRole, FeedbackBasis
-
-CandidateKind = Literal["skill", "mcp", "tool"]
 
 
 class AddonPropensity(Struct, frozen=True):
@@ -21,7 +20,7 @@ class AddonPropensity(Struct, frozen=True):
 
 class AdviceCandidate(Struct, frozen=True, kw_only=True):
     addon: str
-    kind: CandidateKind | None
+    kind: AddonKind | None
     """None for a bound name that is not installed here."""
     role: AdviceRole
     relevance: float

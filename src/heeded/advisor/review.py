@@ -138,7 +138,7 @@ def iter_proposals(
     verdicts = {
         name: [each for each in results if each.grade and each.version in (None, addons[name].version)]
         for (kind, name), results in advisor.results.items()
-        if name in addons and addons[name].kind == kind
+        if name in addons and addons[name].id.kind == kind
     }
     yield from _propose_bindings(advisor.settings, addons, asked, verdicts)
     yield from _propose_unbindings(store, advisor.settings, addons, matches, verdicts, now)
@@ -223,7 +223,7 @@ def _propose_studies(
     for (_, name), advised in _group_by_surface(asked).items():
         relied[name] += [each for each in advised if each[1].role == "worker" and _was_adopted(each[1])]
     for name, taken in relied.items():
-        if len(taken) >= _TO_STUDY and name in addons and addons[name].kind != "tool" and not verdicts.get(name):
+        if len(taken) >= _TO_STUDY and name in addons and addons[name].id.kind != "tool" and not verdicts.get(name):
             yield _build_note("study", name, None, cited=taken, count=len(taken))
 
 

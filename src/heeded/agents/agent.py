@@ -69,6 +69,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     """
     skill_roots: Callable[[UserEnvironment], list[SkillRoot]]
     names_skills_by_folder: bool
+    labels_instructions_by_folder: bool = False
+    """Whether its history gives the working folder for instructions, in place of the file that they came from."""
     built_in_skills: frozenset[str] = frozenset()
     delivery_fix: str = ""
     """What to do when this agent drops descriptions from its catalog."""

@@ -17,21 +17,8 @@ from msgspec import Struct
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonScope, DeliveryRule, SkillFileDefect
 from heeded.util.walking import list_tree
-
-AddonScope = Literal["user", "project", "plugin", "built-in"]
-
-
-class DeliveryRule(Struct, frozen=True):
-    """A reason why an agent would send less than the whole add-on to the model, and the fix for it."""
-
-    reason: str
-    fix: str
-    delivery: Literal["absent", "truncated", "name_only"] = "absent"
-    intended: bool = False
-    """Whether the user or the add-on's author asked for this."""
-    until_trusted: bool = False
-    """Whether the rule stops applying once the user approves. A run started by heeded may give that approval itself."""
 
 
 class AddonLocation(Struct, frozen=True):
@@ -153,6 +140,21 @@ class SkillSwitch(Struct, frozen=True):
     in_list: bool = False
 
 
+class SubagentLayout(Struct, frozen=True, kw_only=True):
+    """Where an agent looks for subagent definitions, and what it needs in one."""
+
+    folders: Callable[[UserEnvironment], list[AddonLocation]]
+    pattern: str = "*.md"
+    """The names of the files that are definitions: Markdown with front matter, or TOML."""
+    recursive: bool = False
+    named_by_file: bool = False
+    """Whether the file's path gives the name, even if the definition has a `name`."""
+    required: tuple[str, ...] = ()
+    """The fields that the agent's documentation requires."""
+    in_plugins: bool = False
+    """Whether the agent also takes the definitions in a plugin's `agents` folder."""
+
+
 def find_nothing(environment: UserEnvironment) -> list[Any]:
     """Return an empty list. This is the default for a kind of add-on that an agent does not support."""
     return []
@@ -171,6 +173,7 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     plugins: Callable[[UserEnvironment], list[PluginLocation]] = find_nothing
     commands: Callable[[UserEnvironment], list[AddonLocation]] = find_nothing
     """Returns the folders of Markdown files that are each offered as a skill."""
+    subagents: SubagentLayout | None = None
     nested_instructions: Callable[[UserEnvironment], list[str]] = find_nothing
     """Returns the names of instruction files that load when the agent works in their subfolder."""
     nested_skills: str | None = None
@@ -274,24 +277,6 @@ def check_required_fields(entry: DeliveryRuleInput, title: str, *fields: str) ->
     return DeliveryRule(
         f"{title} skips a skill whose front matter has no {missing[0]}", f"add a {missing[0]}: line to it"
     )
-
-
-SkillFileDefect = Literal[
-    "file_name_case",
-    "not_utf8",
-    "byte_order_mark",
-    "no_front_matter",
-    "unquoted_colon",
-    "unquoted_brackets",
-    "broken_yaml",
-    "repeated_key",
-    "no_name",
-    "long_name",
-    "name_punctuation",
-    "no_description",
-    "description_not_text",
-    "long_description",
-]
 
 
 class SkillParsingRules(Struct, frozen=True, kw_only=True):

@@ -10,20 +10,26 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from heeded.addons.inventory import inventory
-from heeded.addons.skills import list_installed_skills
+from heeded.addons.inventory import inventory, inventory_for_history
 from heeded.agents.environment import UserEnvironment
 from heeded.claims.records import ClaimedEffect, ExcludedStudy, SkillCredit
+from heeded.model.addon import AddonId
 from heeded.model.events import FeedProgress, Usage
 from heeded.model.records import Locator, to_datetime
-from heeded.reports.addons.summary import build_plugin_tallies
+from heeded.reports.addons.summary import build_plugin_tallies, select_study_results
 from heeded.reports.study_results import CitedStudyResult, load_study_results
-from heeded.reports.tally import AddonTally, find_addons_by_name, tally_history
+from heeded.reports.tally import (
+    AddonTally,
+    find_addons_by_name,
+    label_addons,
+    rank_by_nearness,
+    tally_history,
+)
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, RunColumns
 from heeded.store.rows import ACTOR_EVENTS_DECODER
 from heeded.store.sessions import load_session_events
-from heeded.util.digests import compute_version, shorten_version
+from heeded.util.digests import shorten_version
 from heeded.util.errors import HeededError
 
 
@@ -56,20 +62,26 @@ def find_claim_subject(
 ) -> ClaimSubject | None:
     """Find the add-on and version that a claim is about. Return None if nothing is known about the add-on."""
     tallies = tally_history(
-        store, HistoryFilters(agent=agent), list_installed_skills(environment) if environment else []
+        store, HistoryFilters(agent=agent), inventory_for_history(environment) if environment else []
     )
     results = load_study_results(store, HistoryFilters())
     known = [addon for addon in tallies.addons.values() if addon.kind != "plugin"] + build_plugin_tallies(tallies)
-    known += [AddonTally(*key) for key in sorted(results.keys() - {(addon.kind, addon.name) for addon in known})]
+    known += [
+        AddonTally(AddonId(*key)) for key in sorted(results.keys() - {(addon.kind, addon.name) for addon in known})
+    ]
     named: list[AddonTally] = []
     with suppress(HeededError):
         named = find_addons_by_name([addon for addon in known if kind in (None, addon.kind)], name, HistoryFilters())
     if not named:
         return None
+    if environment:
+        nearest = min(rank_by_nearness(each, environment) for each in named)
+        named = [each for each in named if rank_by_nearness(each, environment) == nearest]
     if len(named) > 1:
-        choices = " or ".join(f"--addon {each.name} --addon-kind {each.kind}" for each in named)
+        labels = label_addons([each.id for each in known])
+        choices = " or ".join(f"--addon {labels[each.id]} --addon-kind {each.kind}" for each in named)
         raise HeededError(f"Several add-ons are named {name!r}. Choose one: {choices}")
-    addon, own = named[0], results.get((named[0].kind, named[0].name), [])
+    addon, own = named[0], select_study_results(results, named[0], known)
     on_disk, seen = _find_versions_on_disk(addon, environment, agent), _list_versions_in_history(addon)
     if version is None:
         return ClaimSubject(addon, agent, tuple(sorted(on_disk) or seen[:1]), own)
@@ -80,9 +92,10 @@ def find_claim_subject(
 
 def _find_versions_on_disk(addon: AddonTally, environment: UserEnvironment | None, agent: str | None) -> set[str]:
     if addon.kind != "instructions" or environment is None:
-        return {skill.version for skill in addon.installed if addon.kind == "skill" and agent in (None, skill.agent)}
-    files = (each for each in inventory(environment) if (each.kind, each.name) == (addon.kind, addon.name))
-    return {compute_version(file.text) for file in files if file.text is not None and agent in (None, *file.readers)}
+        return {copy.addon.version for copy in addon.installed if copy.addon.version}
+    files = (each for each in inventory(environment, kinds=["instructions"]) if each.name == addon.name)
+    own = (file for file in files if addon.id.place in (None, file.place) and agent in (None, *file.readers))
+    return {file.version for file in own if file.version}
 
 
 def _list_versions_in_history(addon: AddonTally) -> list[str]:

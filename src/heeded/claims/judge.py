@@ -28,6 +28,7 @@ from heeded.claims.records import (
     is_fragile,
     parse_claim_kind,
 )
+from heeded.model.addon import AddonId
 from heeded.reports.filters import parse_filters
 from heeded.reports.study_results import CitedStudyResult
 from heeded.reports.tally import AddonTally, count_offered_sessions
@@ -115,7 +116,7 @@ def judge_claim(store: HistoryStore, claim: DeclaredClaim, environment: UserEnvi
         raise HeededError("Only an effect claim has a direction, change, tasks, metric or model. Use --kind effect.")
     agent = parse_filters(agent=claim.agent).agent if claim.agent != "command" else claim.agent
     known = find_claim_subject(store, environment, addon, claim.addon_kind, agent, claim.version)
-    subject = known or ClaimSubject(AddonTally("skill", addon), agent, (), [])
+    subject = known or ClaimSubject(AddonTally(AddonId("skill", addon)), agent, (), [])
     runs = [run for run in subject.addon.runs if subject.version in (None, run.version)]
     credit = next(iter_skill_credits(store, subject.addon.runs, runs), None)
     results, set_aside, inconclusive = sort_study_results(subject)

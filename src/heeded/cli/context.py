@@ -120,7 +120,7 @@ def _build_progress_bar() -> Any:
 
 def complete_addon(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     """Complete an add-on's name from the store as it stands, since a completion must not wait for a scan."""
-    from heeded.addons.skills import list_installed_skills
+    from heeded.addons.inventory import inventory_for_history
     from heeded.document.formatting import escape_controls
     from heeded.reports.tally import tally_history
     from heeded.store.queries import HistoryFilters
@@ -128,7 +128,8 @@ def complete_addon(_context: click.Context, _parameter: click.Parameter, typed: 
     place = get_current_place()
     with open_store(place.data) as store:
         names = {
-            name for _, name in tally_history(store, HistoryFilters(), list_installed_skills(place.environment)).addons
+            addon.name
+            for addon in tally_history(store, HistoryFilters(), inventory_for_history(place.environment)).addons
         }
     return sorted(name for name in names if name.startswith(typed) and escape_controls(name) == name)
 

@@ -15,8 +15,8 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from heeded.addons.installation import is_plugin
-from heeded.addons.skills import list_installed_skills
+from heeded.addons.inventory import inventory_for_history
+from heeded.addons.kinds.plugin import is_plugin
 from heeded.cli.context import get_current_place
 from heeded.cli.options import F, combine_options, json_option, replace_option
 from heeded.cli.output import print_answer
@@ -228,7 +228,7 @@ def triggers_command(
     if exported and result.status == "measured":
         by_id = {case.id: case for case in cases}
         rows = [(by_id[case.id], case.used, case.valid) for case in result.arms[0].cases]
-        _write_json(exported, build_skill_creator_results(subject.name, subject.description, rows))
+        _write_json(exported, build_skill_creator_results(subject.name, subject.addon.description, rows))
     print_answer(as_json, result, lambda: build_trigger_document(result), place)
     sys.exit(_INTERRUPTED if stop.is_set() else _choose_exit_status(result))
 
@@ -237,10 +237,11 @@ def _resolve_addon_path(addon: Path, agents: Sequence[str]) -> Path:
     """Resolve a skill's name to the installed copy that the agent would offer. A path to an add-on takes priority."""
     if len(addon.parts) != 1 or os.path.isfile(addon) or find_skill_file(addon) or is_plugin(addon):
         return addon
-    skills = list_installed_skills(get_current_place().environment)
+    on_disk = inventory_for_history(get_current_place().environment)
+    skills = [copy for each in on_disk if each.is_skill_folder for copy in each.list_copies()]
     copies = [skill for skill in skills if skill.name == addon.name]
     if copies:
-        return Path(min(copies, key=lambda skill: (skill.agent not in agents, skill.is_withheld())).path).parent
+        return Path(min(copies, key=lambda skill: (skill.agent not in agents, skill.reader.is_withheld())).path).parent
     if not os.path.lexists(addon) and (near := get_close_matches(addon.name, {skill.name for skill in skills}, 1)):
         raise HeededError(f"{addon} is no file or folder, and no installed skill. Did you mean {near[0]}?")
     return addon

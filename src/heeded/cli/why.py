@@ -19,7 +19,7 @@ from heeded.reports.filters import parse_filters
 @study_option
 @json_option
 def why_command(name: str, study: Path | None, as_json: bool, **given: Any) -> None:
-    """Show everything known about NAME: a skill, MCP server, hook, plugin, tool or instruction file."""
+    """Show everything known about the add-on NAME. An instruction file can also be given by its path."""
     filters = parse_filters(**given)
     with open_history(study=study) as (place, store, _):
         answers = explain_addons_by_name(store, place.environment, filters, name)

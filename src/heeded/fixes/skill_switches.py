@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from heeded.addons.kinds import KINDS
 from heeded.addons.skill_switches import add_switch, has_switch, remove_switch
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
@@ -54,7 +55,7 @@ def plan_switching(
     layout = get_layout(agent)
     if not (layout and layout.switch):
         raise HeededError(f"heeded knows no setting that switches off a skill in {agent.title}. Move its folder away.")
-    skills = [usage for usage in usages if usage.kind == "skill"]
+    skills = [usage for usage in usages if KINDS[usage.kind].can_switch_off(layout)]
     chosen = _select_skills(skills, names) if names else [s for s in skills if (s.can_switch if off else not s.plugin)]
     earlier = load_edit_receipts(data / SWITCH_RECEIPTS)
     files: dict[Path, _SwitchEditor] = {}

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from heeded.model.vocabulary import AddonKind, RunStage
 
@@ -49,10 +49,13 @@ class AddonDelivery(Struct, kw_only=True):
     command: str | None = None
     fired: bool | None = None
     exit_code: int | None = None
+    moment: str | UnsetType = UNSET
+    """When a hook fires, as `EVENT` or `EVENT:MATCHER`. Release 0.1 has this as the hook's `name`."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
-        return self.kind, self.name, self.path, self.command or ""
+        """What tells it apart from the rest of a probe. It is the same in records that release 0.1 wrote."""
+        return self.kind, self.moment or self.name, self.path, self.command or ""
 
 
 class DeliveryChange(Struct):

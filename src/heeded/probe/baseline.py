@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import UNSET, Struct, UnsetType
 
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.hook import upgrade_hook_names
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult
 from heeded.util.bounded_reads import decode_text, format_size, read_stream
 from heeded.util.errors import HeededError, SizeLimitError
@@ -25,6 +26,12 @@ class _BaselineEntry(Struct, frozen=True, omit_defaults=True):
     scope: str
     delivery: ProbedDelivery
     command: str | None = None
+    moment: str | UnsetType = UNSET
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        """Equal to `AddonDelivery.key`."""
+        return self.kind, self.moment or self.name, self.path, self.command or ""
 
 
 class _AgentBaseline(Struct):
@@ -50,6 +57,7 @@ def find_delivery_changes(earlier: Sequence[ProbeResult], probe: ProbeResult) ->
     last = earlier[0]
     if last.version == probe.version:
         now = {(a.kind, a.name, a.path, a.delivery) for a in probe.addons}
+        upgrade_hook_names(last)
         return [change for change in last.changes if (change.kind, change.name, change.path, change.after) in now]
     before = {(addon.key, addon.entry_version or addon.version): addon.delivery for addon in last.addons}
     return [
@@ -82,7 +90,7 @@ def build_baseline(probes: Sequence[ProbeResult], earlier: ProbeBaseline | None)
     agents = dict(earlier.agents if earlier else {})
     for probe in probes:
         ordered = sorted(probe.addons, key=lambda addon: addon.key)
-        entries = [_BaselineEntry(a.kind, a.name, a.path, a.scope, a.delivery, a.command) for a in ordered]
+        entries = [_BaselineEntry(a.kind, a.name, a.path, a.scope, a.delivery, a.command, a.moment) for a in ordered]
         agents[probe.agent] = _AgentBaseline(probe.version, probe.isolated, entries)
     return ProbeBaseline(agents=dict(sorted(agents.items())))
 
@@ -91,9 +99,9 @@ def find_weakened_entries(earlier: ProbeBaseline, later: ProbeBaseline) -> list[
     """Return the names of the add-ons that `later` lacks, or for which it expects a worse delivery."""
     names = []
     for agent, saved in earlier.agents.items():
-        ranks = {replace(e, delivery="full"): DELIVERY_RANK.get(e.delivery, 0) for e in later.agents[agent].addons}
+        ranks = {entry.key: DELIVERY_RANK.get(entry.delivery, 0) for entry in later.agents[agent].addons}
         names += [
-            e.name for e in saved.addons if ranks.get(replace(e, delivery="full"), 0) < DELIVERY_RANK.get(e.delivery, 0)
+            entry.name for entry in saved.addons if ranks.get(entry.key, 0) < DELIVERY_RANK.get(entry.delivery, 0)
         ]
     return list(dict.fromkeys(names))
 
@@ -110,7 +118,7 @@ def check_probes(probes: Sequence[ProbeResult], baseline: ProbeBaseline | None) 
     for probe in probes:
         for addon in probe.addons:
             # Copies of a skill or a server, and of one text, are the same add-on put where each agent looks.
-            same = addon.name if addon.kind in ("skill", "mcp") else addon.version or addon.path
+            same = addon.name if KINDS[addon.kind].is_chosen else addon.version or addon.path
             copies[addon.kind, same].append((probe, addon))
     for found in copies.values():
         if all(addon.delivery == "absent" and not addon.intended for _, addon in found):
@@ -131,10 +139,7 @@ def _compare_with_baseline(probe: ProbeResult, saved: _AgentBaseline) -> None:
         if addon.kind == "skill" and addon.winner:
             best[addon.name] = max(best.get(addon.name, 0), DELIVERY_RANK.get(addon.delivery, 0))
     for entry in saved.addons:
-        delivery, was = (
-            now.get((entry.kind, entry.name, entry.path, entry.command or "")),
-            DELIVERY_RANK.get(entry.delivery, 0),
-        )
+        delivery, was = now.get(entry.key), DELIVERY_RANK.get(entry.delivery, 0)
         before = f"The baseline has it {entry.delivery} in {probe.agent} {saved.version or ''}".rstrip()
         if not was or (entry.kind == "skill" and best.get(entry.name, 0) >= was):
             continue

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from heeded.addons.kinds.hook import is_triggered
+from heeded.addons.recognition import ProbeSubject, RunFacts
 from heeded.agents.agent import Agent
 from heeded.probe.delivery import get_request_reader
-from heeded.probe.hooks import install_recorder, is_triggered, read_firings
-from heeded.probe.subjects import ProbeSubject, RunFacts
+from heeded.probe.hook_recorder import install_recorder, read_firings
 from heeded.sandbox.agent_run import AgentRunSpec, InstalledAgent, run_agent
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.backend import LaunchLimits, SandboxBackend, SandboxMount, SandboxResult, describe_ending

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import msgspec
 
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.skill import read_catalog
+from heeded.addons.recognition import CapturedRun, ProbeSubject, RunFacts
 from heeded.agents.agent import Agent
 from heeded.agents.request import FirstRequest, ListedSkill, RequestReader
 from heeded.model.probe_records import AddonDelivery
-from heeded.probe.hooks import judge_hooks
-from heeded.probe.instructions import judge_instructions
-from heeded.probe.servers import judge_servers
-from heeded.probe.skills import judge_skills, read_catalog
-from heeded.probe.subjects import ProbeSubject, RunFacts
 from heeded.sandbox.api_formats.conversation import ApiRequest, ApiToolDefinition
 from heeded.util.errors import HeededError
 
@@ -36,19 +34,14 @@ def judge_delivery(
     """
     if not requests:
         return [subject.build_delivery("unknown", "No request reached the model.") for subject in subjects]
-    first, run_facts = requests[0], run_facts or RunFacts()
-    sent = extract_sent_text(first)
-
-    def of(kind: str) -> list[ProbeSubject]:
-        return [subject for subject in subjects if subject.kind == kind and not subject.fault]
-
+    first = requests[0]
     sizes = {_format_tool_name(tool): _count_tool_chars(tool) for tool in first.tools if not _is_namespace(tool, first)}
-    judged = {
-        **judge_skills(reader, sent, of("skill")),
-        **judge_instructions(reader, sent, of("instructions")),
-        **judge_servers(reader, sent, sizes, of("mcp"), run_facts),
-        **judge_hooks(reader, requests, of("hook"), run_facts),
-    }
+    run = CapturedRun(
+        reader, extract_sent_text(first), sizes, lambda: f"{first.text}\n{requests[-1].text}", run_facts or RunFacts()
+    )
+    judged: dict[ProbeSubject, AddonDelivery] = {}
+    for kind, handler in KINDS.items():
+        judged |= handler.judge([subject for subject in subjects if subject.kind == kind and not subject.fault], run)
     arrivals, total = [], count_request_chars(first)
     for subject in subjects:
         why_not = f"Its file cannot be read: {subject.fault}." if subject.fault else "No request shows this kind."
@@ -71,11 +64,13 @@ def read_request_catalog(
 
 
 def extract_sent_text(request: ApiRequest) -> FirstRequest:
-    def said(role: str) -> list[str]:
+    def list_texts(role: str) -> list[str]:
         return [message.text for message in request.messages if message.role == role]
 
     return FirstRequest(
-        [request.system, *said("system")], said("user"), {_format_tool_name(t): t.description for t in request.tools}
+        [request.system, *list_texts("system")],
+        list_texts("user"),
+        {_format_tool_name(t): t.description for t in request.tools},
     )
 
 

@@ -17,19 +17,20 @@ from threading import Event
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.addons.addon import Addon
 from heeded.addons.inventory import inventory
+from heeded.addons.recognition import ProbeSubject
 from heeded.addons.staging import PACKAGE_FOLDERS, create_empty_repository, stage_home
 from heeded.agents import get_agent, list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import get_launcher
+from heeded.model.addon import Addon
 from heeded.model.probe_records import ProbeResult
 from heeded.probe.baseline import find_delivery_changes
 from heeded.probe.capture import DEFAULT_TIMEOUT_SECONDS, ProbeSetup, capture_requests
 from heeded.probe.delivery import count_request_chars, get_request_reader, judge_delivery, read_request_catalog
-from heeded.probe.skills import judge_load
-from heeded.probe.subjects import ProbeSubject, build_subjects, select_addons_to_probe
+from heeded.probe.skill_load import judge_load
+from heeded.probe.subjects import build_subjects, select_addons_to_probe
 from heeded.probe.transcript_checks import check_transcript, read_transcript
 from heeded.reports.wording import format_why_command
 from heeded.sandbox.agent_run import InstalledAgent, find_agent
@@ -242,7 +243,9 @@ def _prepare_mounted_setup(
     staged = stage_home(agent, environment, fresh, addons=addons)
     # A hook is known by its command, in which staging has put the usual place of a moved folder.
     subjects = [
-        replace(one, text=staged.to_agent_path(one.text)) if one.kind == "hook" and one.scope != "project" else one
+        replace(one, text=staged.to_agent_path(one.text))
+        if one.kind == "hook" and one.addon.scope != "project"
+        else one
         for one in build_subjects(agent, listed, environment, staged.to_agent_path)
     ]
     home, project, root = environment.home, environment.project, environment.list_repository_folders()[-1]

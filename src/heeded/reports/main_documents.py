@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from heeded.addons.kinds import KINDS
 from heeded.document import Document, TableCell, TextSpan
 from heeded.document.formatting import format_day, format_period
 from heeded.reports.addons.summary import AddonSummary
@@ -110,7 +111,7 @@ def _format_followed_cell(addon: AddonSummary) -> TableCell:
     rate = addon.followed
     if rate and rate.judged:
         return f"{rate.kept:,}/{rate.judged:,}", "bad" if rate.broken else ""
-    return ("unknown", "muted") if addon.kind in ("skill", "instructions") else _NOT_APPLICABLE
+    return ("unknown", "muted") if KINDS[addon.kind].rule_unit else _NOT_APPLICABLE
 
 
 def _format_addon_row(addon: AddonSummary) -> list[TableCell]:
@@ -125,7 +126,7 @@ def _format_addon_row(addon: AddonSummary) -> list[TableCell]:
         offered = ("unknown", "muted") if addon.offered is None else f"{addon.offered:,}/{addon.sessions:,}"
         loaded = pluralize(addon.loaded or 0, "run")
     return [
-        addon.name,
+        addon.label,
         ("built-in" if addon.built_in else addon.kind, "muted"),
         offered,
         loaded,

@@ -7,18 +7,18 @@ from heapq import nlargest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.addons.skills import list_installed_skills
+from heeded.addons.inventory import inventory_for_history
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.model.records import Finding, Session
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, diagnose_addon
-from heeded.reports.addons.summary import AddonSummary, summarise_addon
+from heeded.reports.addons.summary import AddonSummary, select_study_results, summarise_addon
 from heeded.reports.finding_table import FINDINGS, add_remark, build_finding
 from heeded.reports.followed.rates import compute_followed_rates
 from heeded.reports.study_results import load_study_results
-from heeded.reports.tally import AddonTally, HistoryTally, tally_history
+from heeded.reports.tally import AddonTally, HistoryTally, label_addons, tally_history
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, list_external_sources
@@ -72,11 +72,14 @@ def build_main_report(
     store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, tallies: HistoryTally | None = None
 ) -> MainReport:
     """Build the main report. Pass `tallies` if the history has already been gathered."""
-    tallies = tallies or tally_history(store, filters, list_installed_skills(environment))
-    chosen = [addon for addon in tallies.addons.values() if addon.kind != "plugin" and _matches_filters(addon, filters)]
-    results = load_study_results(store, filters)
+    tallies = tallies or tally_history(store, filters, inventory_for_history(environment))
+    known = [a for a in tallies.addons.values() if a.kind != "plugin" and (a.is_in_history() or a.installed)]
+    chosen = [addon for addon in known if _matches_filters(addon, filters)]
+    results, labels = load_study_results(store, filters), label_addons([addon.id for addon in known])
     addons = [
-        summarise_addon(tallies, a, diagnose_addon(store, tallies, a), results.get((a.kind, a.name), ()))
+        summarise_addon(
+            tallies, a, labels[a.id], diagnose_addon(store, tallies, a), select_study_results(results, a, known)
+        )
         for a in chosen
     ]
     for addon, followed in zip(addons, compute_followed_rates(store, environment, chosen), strict=True):
@@ -112,7 +115,7 @@ def _sort_by_interest(addons: list[AddonSummary]) -> list[AddonSummary]:
         failing = any(f.severity != "info" and not _is_grouped(f) for f in addon.findings)
         used = addon.loaded or addon.fired or 0
         costly = any(addon is other for other in costliest)
-        return not failing, not costly, -(addon.runs or 0), not used, addon.built_in, -cost(addon), -used, addon.name
+        return not failing, not costly, -(addon.runs or 0), not used, addon.built_in, -cost(addon), -used, addon.label
 
     return sorted(addons, key=interest)
 

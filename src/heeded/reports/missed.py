@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from heeded.addons.skills import list_installed_skills
+from heeded.addons.inventory import inventory_for_history
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonId
 from heeded.model.events import Activation, ListingEntry, ListingOffer, Loaded, SkillFileUse
 from heeded.model.records import Finding, Locator, Run, Session
 from heeded.model.vocabulary import MAIN_ACTOR, EvidenceGrade, ListingDelivery
@@ -208,11 +209,11 @@ def find_missed_turns(
 
     The filters limit the turns that are judged, but not the requests that loaded it.
     """
-    skill = _find_skill(tallies or tally_history(store, filters, list_installed_skills(environment)), filters, name)
+    skill = _find_skill(tallies or tally_history(store, filters, inventory_for_history(environment)), filters, name)
     runs = [
         run
         for run in queries.iter_runs(store, HistoryFilters(addon=skill.name))
-        if (run.kind, run.addon) == _get_addon_key(skill)
+        if AddonId(run.kind, run.addon) == skill.id
     ]
     found = [
         each for each in _iter_candidate_turns(store, skill, runs) if _is_within_period(each.request.time, filters)
@@ -264,10 +265,6 @@ def convert_to_trigger_cases(misses: Sequence[MissedTurn], picks: Sequence[str])
 
 def _describe_origin(miss: MissedTurn) -> str:
     return f"Inferred from {miss.agent} history: {', '.join(reason.code for reason in miss.reasons)}."
-
-
-def _get_addon_key(addon: AddonTally) -> tuple[str, str]:
-    return addon.kind, addon.name
 
 
 def _find_skill(tallies: HistoryTally, filters: HistoryFilters, name: str) -> AddonTally:

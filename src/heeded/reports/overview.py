@@ -9,7 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from heeded.addons.skills import list_installed_skills
+from heeded.addons.inventory import inventory_for_history
+from heeded.addons.kinds import KINDS
 from heeded.agents import list_agents
 from heeded.agents.environment import UserEnvironment
 from heeded.model.vocabulary import AddonKind
@@ -137,10 +138,10 @@ def _answer_funnel_steps(tallies: HistoryTally, addon: AddonSummary) -> dict[str
         answers["loaded"] = "yes"
     elif offered != 0:
         has_history = any(session.agent in addon.agents for session in tallies.sessions)
-        is_unseen = any(run.loaded is None for run in tallies.get_or_create(addon.kind, addon.name).runs)
+        is_unseen = any(run.loaded is None for run in tallies.addons[addon.id].runs)
         answers["loaded"] = "no" if has_history and not is_unseen else "unknown"
     goes_on = answers.get("loaded", "no") != "no"
-    if goes_on and addon.kind in ("skill", "instructions"):
+    if goes_on and KINDS[addon.kind].rule_unit:
         rate = addon.followed
         answers["followed"] = "unknown" if not (rate and rate.judged) else "no" if rate.broken else "yes"
     elif goes_on:
@@ -189,19 +190,15 @@ def build_overview(
     *,
     everything: bool,
 ) -> OverviewPage:
-    tallies = tallies or tally_history(store, filters, list_installed_skills(environment))
+    tallies = tallies or tally_history(store, filters, inventory_for_history(environment))
     answer = build_main_report(store, environment, filters, tallies)
     addons = answer.addons
     answer.addons = addons[: None if everything else _MAX_ADDONS]
-    runs = [run for addon in addons for run in tallies.get_or_create(addon.kind, addon.name).runs]
-    spent = [
-        (addon, total)
-        for addon in addons
-        if (total := _estimate_total_tokens(addon, tallies.get_or_create(addon.kind, addon.name)))
-    ]
+    runs = [run for addon in addons for run in tallies.addons[addon.id].runs]
+    spent = [(addon, total) for addon in addons if (total := _estimate_total_tokens(addon, tallies.addons[addon.id]))]
     unused = sum(total for addon, total in spent if not (addon.runs or addon.loaded or addon.fired))
     costliest = nlargest(_MAX_COST_ROWS, spent, key=lambda each: each[1])
-    costs = [_build_context_cost(addon, tallies.get_or_create(addon.kind, addon.name)) for addon, _ in costliest]
+    costs = [_build_context_cost(addon, tallies.addons[addon.id]) for addon, _ in costliest]
     return OverviewPage(
         report=answer,
         more_addons=len(addons) - len(answer.addons),
@@ -227,7 +224,7 @@ def _estimate_total_tokens(addon: AddonSummary, seen: AddonTally) -> int:
 
 
 def _find_sessions_with_use(addon: AddonSummary, seen: AddonTally) -> set[tuple[str, str]]:
-    if addon.kind in ("instructions", "hook"):
+    if KINDS[addon.kind].shown_by == "activity":
         return {(session.agent, session.id) for session, _ in seen.activity}
     return {(run.agent, run.session) for run in seen.runs}
 
@@ -235,4 +232,4 @@ def _find_sessions_with_use(addon: AddonSummary, seen: AddonTally) -> set[tuple[
 def _build_context_cost(addon: AddonSummary, seen: AddonTally) -> AddonContextCost:
     used = _find_sessions_with_use(addon, seen)
     having = used | {(session.agent, session.id) for offered in seen.offers for session in offered.sessions}
-    return AddonContextCost(addon.kind, addon.name, addon.context_tokens or 0, len(having), len(used))
+    return AddonContextCost(addon.kind, addon.label, addon.context_tokens or 0, len(having), len(used))

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.addons.kinds import KIND_RANKS
+from heeded.addons.kinds.hook import upgrade_hook_names
+from heeded.addons.kinds.instructions import identify_instruction_file
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonId
 from heeded.model.probe_records import AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult, TranscriptCheck
 from heeded.store.database import HistoryStore
 from heeded.store.results import list_probes
 from heeded.util.text import to_storable_text
-
-KINDS = ("instructions", "skill", "mcp", "hook", "plugin")
-"""The kinds of add-on, in display order."""
 
 
 class DeliveryShortfall(Struct):
@@ -40,10 +41,23 @@ def make_path_shortener(environment: UserEnvironment) -> Callable[[str], str]:
     return portable
 
 
+def locate_arrival(arrival: AddonDelivery, environment: UserEnvironment) -> Path:
+    """Return the whole path of an add-on in a probe of this project."""
+    path = arrival.path
+    return Path(os.path.normpath(environment.home / path[2:] if path.startswith("~/") else environment.project / path))
+
+
+def identify_arrival(arrival: AddonDelivery, environment: UserEnvironment) -> AddonId:
+    if arrival.kind == "instructions":
+        return identify_instruction_file(to_storable_text(locate_arrival(arrival, environment)))
+    return AddonId(arrival.kind, arrival.name)
+
+
 def load_latest_probes(store: HistoryStore, environment: UserEnvironment, agent: str | None) -> list[ProbeResult]:
     """Load each agent's latest probe of this project, sorted by agent name."""
     oldest_first = reversed(list_probes(store, agent, to_storable_text(environment.project)))
-    return sorted({probe.agent: probe for probe in oldest_first}.values(), key=lambda probe: probe.agent)
+    latest = {probe.agent: probe for probe in oldest_first}
+    return [upgrade_hook_names(latest[agent]) for agent in sorted(latest)]
 
 
 def group_arrivals_by_addon(probes: Sequence[ProbeResult]) -> list[dict[str, AddonDelivery]]:
@@ -54,7 +68,7 @@ def group_arrivals_by_addon(probes: Sequence[ProbeResult]) -> list[dict[str, Add
             # Agents may call one skill by different names, and each has its own file of servers.
             own = {"skill": (addon.path,), "mcp": (addon.name,)}.get(addon.kind, (addon.path, *addon.key))
             found[addon.kind, *own].setdefault(probe.agent, addon)
-    return [found[key] for key in sorted(found, key=lambda key: (KINDS.index(key[0]), key))]
+    return [found[key] for key in sorted(found, key=lambda key: (KIND_RANKS[key[0]], key))]
 
 
 def find_searched_paths(probes: Sequence[ProbeResult]) -> set[str]:

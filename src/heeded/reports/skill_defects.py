@@ -6,7 +6,8 @@ from typing import Literal
 
 from heeded.addons.skill_validation import get_parser_defect
 from heeded.agents import list_agents
-from heeded.agents.layout import SkillFileDefect, SkillParsingRules
+from heeded.agents.layout import SkillParsingRules
+from heeded.model.addon import SkillFileDefect
 from heeded.model.records import Finding
 from heeded.reports.finding_table import add_remark, complete_finding
 

@@ -1,6 +1,8 @@
 """Gather the history of each add-on once for all reports, and look an add-on up by the name that a user typed."""
 
+import os
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from functools import cache, partial
 from typing import NamedTuple
@@ -8,13 +10,17 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from heeded.addons.skills import InstalledSkill
-from heeded.agents import get_stored_agent
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.instructions import find_nearest_file, identify_instruction_file
+from heeded.agents import get_stored_agent, list_agent_names
+from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import Addon, AddonCopy, AddonId
 from heeded.model.events import SKILL_FILE, ListingEntry
 from heeded.model.records import AddonActivity, Session, SessionListing
 from heeded.model.vocabulary import DELIVERIES, AddonKind
 from heeded.reports.wording import format_why_command
 from heeded.run_analysis.skill_folders import parse_plugin_name
+from heeded.shell.paths import guess_home
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, RunColumns
@@ -32,14 +38,38 @@ class OfferGroup(NamedTuple):
 class AddonTally(Struct):
     """Everything that the history and the disk show about one add-on. Each list is newest first."""
 
-    kind: AddonKind
-    name: str
+    id: AddonId
     offers: list[OfferGroup] = []
     runs: list[RunColumns] = []
     activity: list[tuple[Session, AddonActivity]] = []
-    installed: list[InstalledSkill] = []
+    on_disk: list[Addon] = []
+    installed: list[AddonCopy] = []
+    """Those copies on disk that are skill folders in which an agent looks from the start of a session."""
     typed: int = 0
     """The number of sessions in which it was typed as a command that loads no skill folder."""
+
+    @property
+    def kind(self) -> AddonKind:
+        return self.id.kind
+
+    @property
+    def name(self) -> str:
+        return self.id.name
+
+    def list_copies(self) -> list[AddonCopy]:
+        """List the add-on as each agent has it under this name, by agent and then by precedence."""
+        agents, normalize = list_agent_names(), KINDS[self.kind].normalize_name
+        copies = (copy for addon in self.on_disk for copy in addon.list_copies())
+        own = [copy for copy in copies if normalize(copy.name) == normalize(self.name)]
+        return sorted(own, key=lambda copy: (agents.index(copy.agent), copy.reader.precedence))
+
+    def list_versions(self) -> list[str]:
+        """List the versions that history shows, newest first, and then those on disk."""
+        in_history = *(run.version for run in self.runs), *(activity.version for _, activity in self.activity)
+        return list(dict.fromkeys(filter(None, (*in_history, *(addon.version for addon in self.on_disk)))))
+
+    def is_in_history(self) -> bool:
+        return bool(self.offers or self.runs or self.activity)
 
     def list_agents(self) -> list[str]:
         names = {offered.sessions[0].agent for offered in self.offers} | {run.agent for run in self.runs}
@@ -57,7 +87,7 @@ class AddonTally(Struct):
 
         A name prefix proves nothing: a folder name may contain a colon.
         """
-        owners = [*map(parse_plugin_name, self.list_folders()), *(skill.plugin for skill in self.installed)]
+        owners = [*map(parse_plugin_name, self.list_folders()), *(addon.plugin for addon in self.on_disk)]
         return next(filter(None, owners), None)
 
     def is_built_in(self) -> bool:
@@ -74,11 +104,13 @@ class HistoryTally(Struct):
     """The tallies of all add-ons, and the sessions that they were counted from."""
 
     sessions: list[Session]
-    addons: dict[tuple[AddonKind, str], AddonTally] = {}
+    addons: dict[AddonId, AddonTally] = {}
     listed: Counter[tuple[str, AddonKind]] = field(default_factory=Counter)
     """For each agent and kind, the number of sessions whose source shows what was offered."""
     in_use: Counter[str] = field(default_factory=Counter)
     """The number of sessions of each agent."""
+    by_project: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    """The number of sessions of each agent in each project."""
     latest: dict[tuple[str, str | None], Session] = {}
     """For each agent and project, the newest session that shows a catalog."""
 
@@ -89,39 +121,80 @@ class HistoryTally(Struct):
         """
         return max(self.listed[agent, kind], self.listed[agent, "skill"] if kind == "plugin" else 0)
 
-    def get_or_create(self, kind: AddonKind, name: str) -> AddonTally:
-        if (kind, name) not in self.addons:
-            self.addons[kind, name] = AddonTally(kind, name)
-        return self.addons[kind, name]
+    def get_or_create(self, addon: AddonId) -> AddonTally:
+        if addon not in self.addons:
+            self.addons[addon] = AddonTally(addon)
+        return self.addons[addon]
 
 
 def count_offered_sessions(offers: list[OfferGroup]) -> int:
     return sum(len(offered.sessions) for offered in offers)
 
 
-def tally_history(store: HistoryStore, filters: HistoryFilters, installed: list[InstalledSkill]) -> HistoryTally:
-    """Gather each add-on's offers, runs and activity.
+def tally_history(store: HistoryStore, filters: HistoryFilters, on_disk: Sequence[Addon]) -> HistoryTally:
+    """Gather each add-on's offers, runs and activity, and what is `on_disk` of it.
 
     The add-on and status filters are ignored, so rates stay correct.
     """
     tallies = HistoryTally(queries.list_sessions(store, filters))
     _add_offers(store, tallies)
     for run in queries.list_run_columns(store, replace(filters, addon=None, status=None)):
-        tallies.get_or_create(run.kind, run.addon).runs.append(run)
+        tallies.get_or_create(AddonId(run.kind, run.addon)).runs.append(run)
+    identify = cache(partial(_identify_loaded_file, [addon for addon in on_disk if addon.place]))
     for session in tallies.sessions:
-        tallies.in_use[session.agent] += 1
         key = (session.agent, session.project)
+        tallies.in_use[session.agent] += 1
+        tallies.by_project[key] += 1
         if key not in tallies.latest and _shows_catalog(session):
             tallies.latest[key] = session
         for activity in session.activity:
-            tallies.get_or_create(activity.kind, activity.name).activity.append((session, activity))
-        for name in session.commands:
-            if ("skill", name) in tallies.addons:
-                tallies.addons["skill", name].typed += 1
-    for skill in installed:
-        if filters.agent in (None, skill.agent):
-            tallies.get_or_create("skill", skill.name).installed.append(skill)
+            addon = AddonId(activity.kind, activity.name)
+            if activity.kind == "instructions" and activity.place:
+                addon = identify(session.agent, activity.place, activity.version)
+            tallies.get_or_create(addon).activity.append((session, activity))
+    add_addons_on_disk(tallies.addons, on_disk, filters.agent)
+    for name, count in Counter(name for session in tallies.sessions for name in session.commands).items():
+        if AddonId("skill", name) in tallies.addons:
+            tallies.addons[AddonId("skill", name)].typed = count
     return tallies
+
+
+def add_addons_on_disk(tallies: dict[AddonId, AddonTally], on_disk: Iterable[Addon], agent: str | None) -> None:
+    """Add each add-on to the tally of every name that agents give it, or only of the name that `agent` gives it.
+
+    A tally that changes is replaced by a new one, so a copy of the dictionary can be extended on its own.
+    """
+
+    def normalize(addon: AddonId) -> AddonId:
+        return AddonId(addon.kind, KINDS[addon.kind].normalize_name(addon.name), addon.place)
+
+    in_history = {normalize(addon): addon for addon, tally in tallies.items() if tally.is_in_history()}
+    found: defaultdict[AddonId, list[Addon]] = defaultdict(list)
+    for addon in on_disk:
+        if agent and addon.readers:
+            if agent not in addon.readers:
+                continue
+            addon = replace(addon, readers={agent: addon.readers[agent]})
+        for key in dict.fromkeys(copy.id for copy in addon.list_copies()) or [addon.id]:
+            found[key if key in tallies else in_history.get(normalize(key), key)].append(addon)
+    for key, addons in found.items():
+        earlier = tallies.get(key) or AddonTally(key)
+        tally = tallies[key] = replace(earlier, on_disk=[*earlier.on_disk, *addons])
+        tally.installed = [
+            copy
+            for copy in tally.list_copies()
+            if copy.addon.is_skill_folder and copy.addon.text is not None and not copy.reader.on_demand
+        ]
+
+
+def _identify_loaded_file(files: Sequence[Addon], agent: str, path: str, version: str | None) -> AddonId:
+    """Identify the instruction file that an agent recorded as `path`. `files` are those in the inventory."""
+    if get_stored_agent(agent).labels_instructions_by_folder:
+        same = (
+            file.path for file in files if file.scope == "user" and agent in file.readers and file.version == version
+        )
+        path = find_nearest_file(path) or next(same, path)
+    return identify_instruction_file(path)
 
 
 def _shows_catalog(session: Session) -> bool:
@@ -145,7 +218,7 @@ def _add_offers(store: HistoryStore, tallies: HistoryTally) -> None:
                 earlier = shown.get((listing.kind, entry.name))
                 shown[listing.kind, entry.name] = _merge_offers(earlier, OfferGroup(entry, sessions, listing))
         for (kind, name), offered in shown.items():
-            tallies.get_or_create(kind, name).offers.append(offered)
+            tallies.get_or_create(AddonId(kind, name)).offers.append(offered)
 
 
 def _merge_offers(earlier: OfferGroup | None, later: OfferGroup) -> OfferGroup:
@@ -166,10 +239,51 @@ def extract_skill_name(name: str) -> str:
     return name.strip().removesuffix(f"/{SKILL_FILE}").rstrip("/").rpartition("/")[2].lstrip("$")
 
 
+def label_addons(addons: Collection[AddonId]) -> dict[AddonId, str]:
+    """Return the shortest text that names each add-on among these: its name, or else the end of its path."""
+    endings = {addon: _list_path_endings(addon.place) if addon.place else [] for addon in addons}
+    counts = Counter(ending for own in endings.values() for ending in own)
+    return {
+        addon: next((ending for ending in own if counts[ending] == 1), addon.place or addon.name)
+        for addon, own in endings.items()
+    }
+
+
+def _list_path_endings(place: str) -> list[str]:
+    """List the ends of a path, shortest first. The home is written `~`, so that none has the user's name."""
+    home = guess_home(place)
+    parts = (f"~{place.removeprefix(home)}" if home else place).replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
+
+
+def rank_by_nearness(addon: AddonTally, environment: UserEnvironment) -> int:
+    """Rank the instruction files of one name: the one in this folder, then the project's others, then the rest."""
+    if addon.id.place in (None, str(environment.project / addon.name)):
+        return 0
+    return 1 if any(file.scope == "project" for file in addon.on_disk) else 2
+
+
+def resolve_typed_path(name: str, environment: UserEnvironment) -> str:
+    """Return the whole path if a user typed the path of a file in this project, and otherwise what they typed."""
+    path = os.path.normpath(environment.home / name[2:] if name.startswith("~/") else environment.project / name)
+    return path if "/" in name and os.path.isfile(path) else name
+
+
+def find_exact_matches(known: Iterable[AddonTally], name: str) -> list[AddonTally]:
+    """Find the add-ons that have this name in history or on disk, or whose path ends in it."""
+    return [
+        addon
+        for addon in known
+        if name in (addon.name, addon.id.place)
+        or ("/" in name and addon.id.place and name in _list_path_endings(addon.id.place))
+        or (addon.kind == "mcp" and any(server.name == name for server in addon.on_disk))
+    ]
+
+
 def find_addons_by_name(known: list[AddonTally], name: str, filters: HistoryFilters) -> list[AddonTally]:
     """Find the add-ons that a typed name refers to, or raise an error that suggests similar names."""
     loose = name.strip().lstrip("/$").rstrip("/").lower()
-    found = [addon for addon in known if addon.name == name] or [a for a in known if a.name.lower() == loose]
+    found = find_exact_matches(known, name) or [a for a in known if a.name.lower() == loose]
     found = found or [addon for addon in known if addon.name == extract_skill_name(name)]
     if found:
         return found

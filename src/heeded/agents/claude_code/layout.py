@@ -17,7 +17,6 @@ from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
     DeliveryBudget,
-    DeliveryRule,
     DeliveryRuleInput,
     InstallPaths,
     PluginLocation,
@@ -27,6 +26,7 @@ from heeded.agents.layout import (
     build_disabled_rule,
 )
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings, get_nested
+from heeded.model.addon import DeliveryRule
 
 _BUDGET_VARIABLE = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
 _NO_INSTRUCTIONS_VARIABLE = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
@@ -228,8 +228,17 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
     return SkillSwitch(_list_settings_files(environment)[0 if in_project else -1].path, ("skillOverrides", name), "off")
 
 
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    folders = exclude_home(environment, environment.list_searched_folders(up_to_home=True))
+    user = AddonLocation(get_config_folder(environment) / "agents", "user")
+    return [*(AddonLocation(folder / ".claude/agents", "project") for folder in folders), user]
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    subagents=layout.SubagentLayout(
+        folders=_locate_subagents, recursive=True, required=("name", "description"), in_plugins=True
+    ),
     servers=_locate_servers,
     hooks=_list_settings_files,
     plugins=_locate_plugins,

@@ -17,7 +17,6 @@ from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
     DeliveryBudget,
-    DeliveryRule,
     DeliveryRuleInput,
     InstallPaths,
     PluginLocation,
@@ -27,6 +26,7 @@ from heeded.agents.layout import (
     build_disabled_rule,
 )
 from heeded.agents.settings_files import MAX_BYTES, LayeredSettings, as_dict, as_list, get_nested
+from heeded.model.addon import DeliveryRule
 from heeded.util.bounded_reads import read_bytes
 
 _SKILL_DEPTH = 6
@@ -203,8 +203,16 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
     )
 
 
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    return [
+        AddonLocation(folder.path / "agents", folder.scope, rule=folder.rule)
+        for folder in _locate_config_folders(environment)
+    ]
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    subagents=layout.SubagentLayout(folders=_locate_subagents, pattern="*.toml"),
     servers=lambda environment: _locate_settings_tables(environment, "config.toml", "mcp_servers"),
     hooks=lambda env: [
         *_locate_settings_tables(env, "hooks.json", "hooks"),

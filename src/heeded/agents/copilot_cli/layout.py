@@ -12,7 +12,6 @@ from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
-    DeliveryRule,
     DeliveryRuleInput,
     InstallPaths,
     PluginLocation,
@@ -22,6 +21,7 @@ from heeded.agents.layout import (
     build_disabled_rule,
 )
 from heeded.agents.settings_files import LayeredSettings, as_list, get_nested
+from heeded.model.addon import DeliveryRule
 
 _TITLE = "Copilot CLI"
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
@@ -143,8 +143,15 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
     return SkillSwitch(get_config_folder(environment) / _SETTINGS_FILES[0], ("disabledSkills",), name, in_list=True)
 
 
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    folders = exclude_home(environment, environment.list_repository_folders())
+    user = AddonLocation(get_config_folder(environment) / "agents", "user")
+    return [*(AddonLocation(folder / ".github/agents", "project") for folder in folders), user]
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    subagents=layout.SubagentLayout(folders=_locate_subagents, named_by_file=True, in_plugins=True),
     servers=_locate_servers,
     hooks=_locate_hooks,
     plugins=_locate_plugins,

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from heeded.agents import layout
-from heeded.agents.environment import UserEnvironment
+from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.agents.gemini_cli import get_config_folder
 from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
-    DeliveryRule,
     DeliveryRuleInput,
     InstallPaths,
     PluginLocation,
@@ -22,6 +21,7 @@ from heeded.agents.layout import (
     build_disabled_rule,
 )
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_strings
+from heeded.model.addon import DeliveryRule
 
 _TITLE = "Gemini CLI"
 _COPIED_SETTINGS = """
@@ -128,8 +128,17 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
     return SkillSwitch(get_config_folder(environment) / "settings.json", ("skills", "disabled"), name, in_list=True)
 
 
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    folders = exclude_home(environment, [environment.project])
+    user = AddonLocation(get_config_folder(environment) / "agents", "user")
+    return [*(AddonLocation(folder / ".gemini/agents", "project") for folder in folders), user]
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    subagents=layout.SubagentLayout(
+        folders=_locate_subagents, pattern="[!_]*.md", required=("name", "description"), in_plugins=True
+    ),
     servers=lambda environment: _locate_settings_tables(environment, "mcpServers"),
     hooks=lambda environment: _locate_settings_tables(environment, "hooks"),
     plugins=_locate_plugins,

@@ -14,7 +14,6 @@ from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
-    DeliveryRule,
     DeliveryRuleInput,
     InstallPaths,
     PluginLocation,
@@ -25,6 +24,7 @@ from heeded.agents.layout import (
 )
 from heeded.agents.opencode import get_config_folder
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_strings
+from heeded.model.addon import DeliveryRule
 
 _TITLE = "OpenCode"
 _CONFIG_FILES = ("opencode.jsonc", "opencode.json")
@@ -98,16 +98,19 @@ def _expand_home(environment: UserEnvironment, path: str) -> str:
     return str(environment.home / path[2:]) if path.startswith("~/") else path
 
 
-def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
+def _locate_config_folders(environment: UserEnvironment) -> list[AddonLocation]:
     projects = exclude_home(environment, environment.list_searched_folders())
     folders = [
         AddonLocation(folder / ".opencode", "project", rule=_check_disable_variables(environment, "PROJECT_CONFIG"))
         for folder in projects
     ]
-    folders += [AddonLocation(folder.source, "user") for folder in _list_user_folders(environment)]
+    return folders + [AddonLocation(folder.source, "user") for folder in _list_user_folders(environment)]
+
+
+def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
     modules = [
         PluginLocation(path.stem, path, folder.scope, rule=folder.rule)
-        for folder in folders
+        for folder in _locate_config_folders(environment)
         for name in ("plugins", "plugin")
         for path in sorted(folder.path.glob(f"{name}/*.[jt]s"))
         if path.name != _OWN_PLUGIN
@@ -174,8 +177,17 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
     return SkillSwitch(next(filter(os.path.isfile, files), files[-1]), ("permission", "skill", name), "deny")
 
 
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    return [
+        AddonLocation(folder.path / name, folder.scope, rule=folder.rule)
+        for folder in _locate_config_folders(environment)
+        for name in ("agents", "agent")
+    ]
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True),
     servers=_locate_config_files,
     plugins=_locate_plugins,
     nested_instructions=lambda environment: ["AGENTS.md"],

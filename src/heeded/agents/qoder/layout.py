@@ -1,9 +1,10 @@
 """Where Qoder CLI looks for add-ons, according to its documentation."""
 
 from heeded.agents import layout
-from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import AddonLocation, AgentLayout, DeliveryRule, InstallPaths, UserSetupPath
+from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.agents.layout import AddonLocation, AgentLayout, InstallPaths, UserSetupPath
 from heeded.agents.qoder import get_config_folder
+from heeded.model.addon import DeliveryRule
 
 
 def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
@@ -35,8 +36,15 @@ def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     return [*layout.list_setup_paths(config, ".qoder", "AGENTS.md skills"), settings]
 
 
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    folders = exclude_home(environment, [environment.project])
+    user = AddonLocation(get_config_folder(environment) / "agents", "user")
+    return [*(AddonLocation(folder / ".qoder/agents", "project") for folder in folders), user]
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    subagents=layout.SubagentLayout(folders=_locate_subagents, required=("name", "description")),
     servers=_locate_servers,
     hooks=lambda environment: _locate_settings_tables(environment, "hooks"),
     rules=lambda environment: layout.check_model_invocation,

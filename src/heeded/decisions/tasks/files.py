@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.addons.installation import install_addon
+from heeded.addons.text_matching import strip_invisible
 from heeded.agents import get_agent
 from heeded.decisions.delivery import read_firings, write_addon
 from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustLevel, format_for_agent, load_index
-from heeded.probe.text_matching import strip_invisible
 from heeded.study.folder import DECISION_INDEX, REVIVAL
 from heeded.study.spec.schema import MAX_TEXT_BYTES, Study, StudyTask
 from heeded.study.workspace.extension import TrialFolders

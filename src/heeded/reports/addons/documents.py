@@ -1,15 +1,17 @@
 """Build the document of `heeded why`: everything known about the add-ons of one name."""
 
+import re
 import shlex
 from pathlib import Path
 
 from heeded.document import STATUS_STYLES, Document, TableCell
 from heeded.document.formatting import format_day, format_minute
+from heeded.model.events import SKILL_FILE
 from heeded.reports.addons.why import AddonExplanation, format_addon_figures
 from heeded.reports.study_results import CitedStudyResult
 from heeded.reports.wording import SHORT_ID, TRIGGER_PHRASES, format_why_command, shorten_line
 from heeded.util.digests import shorten_version
-from heeded.util.text import pluralize
+from heeded.util.text import abbreviate_list, pluralize
 
 _MAX_LISTED = 5
 _MAX_DESCRIPTION_CHARS = 300
@@ -17,18 +19,22 @@ _MAX_DESCRIPTION_CHARS = 300
 
 def build_why_document(answers: list[AddonExplanation], study: Path | None) -> Document:
     document = Document()
-    for index, answer in enumerate(answers):
+    for index, answer in enumerate(answers[:_MAX_LISTED]):
         if index:
             document.add_gap()
         _add_addon(document, answer, study)
+    rest = [answer.label for answer in answers[_MAX_LISTED:]]
+    if rest:
+        document.add_heading(f"{len(rest):,} more with this name", (f"  {abbreviate_list(rest)}", "muted"))
+        document.add_step(format_why_command(rest[0]))
     return document
 
 
 def _add_addon(document: Document, addon: AddonExplanation, study: Path | None) -> None:
     facts = [f"built-in {addon.kind}" if addon.built_in else addon.kind, *addon.agents]
-    facts += [f"of the plugin {addon.plugin}"] if addon.plugin and addon.kind == "skill" else []
+    facts += [f"of the plugin {addon.plugin}"] if addon.plugin and addon.kind != "plugin" else []
     facts += [pluralize(len(addon.versions), "version")] if addon.versions else []
-    document.add_line((addon.name, "strong"), f"  {', '.join(facts)}")
+    document.add_line((addon.label, "strong"), f"  {', '.join(facts)}")
     if addon.description:
         document.add_line((shorten_line(addon.description, _MAX_DESCRIPTION_CHARS), "muted"), indent=2)
     document.add_gap()
@@ -93,13 +99,17 @@ def _add_probes(document: Document, addon: AddonExplanation) -> None:
 
 
 def _add_places(document: Document, addon: AddonExplanation) -> None:
-    installed = list(dict.fromkeys(skill.path.rpartition("/")[0] for skill in addon.installed))
-    places = [f"{path} (installed)" for path in installed] + [path for path in addon.places if path not in installed]
-    if places and addon.kind != "plugin":
-        document.add_heading("Fired at" if addon.kind == "hook" else "Where")
-        for place in places[:_MAX_LISTED]:
-            document.add_line(place, indent=2)
-        _add_more_note(document, len(places))
+    paths = (each.path for each in addon.installed)
+    installed = list(dict.fromkeys(re.sub(rf"(?i)/{re.escape(SKILL_FILE)}$", "", path) for path in paths))
+    recorded = [] if addon.kind == "plugin" else [path for path in addon.places if path not in installed]
+    where = [f"{path} (installed)" for path in installed]
+    sections = {"Where": where, "Events": recorded} if addon.kind == "hook" else {"Where": where + recorded}
+    for heading, places in sections.items():
+        if places:
+            document.add_heading(heading)
+            for place in places[:_MAX_LISTED]:
+                document.add_line(place, indent=2)
+            _add_more_note(document, len(places))
 
 
 def _add_versions(document: Document, addon: AddonExplanation) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from heeded.addons.skill_file import read_skill
 from heeded.addons.skill_validation import validate_skill
-from heeded.addons.skills import InstalledSkill
 from heeded.agents import get_stored_agent
+from heeded.model.addon import AddonCopy
 from heeded.model.records import Finding, Locator, Run, Session, rank_finding
 from heeded.reports.finding_table import add_remark, add_run_messages, build_finding
 from heeded.reports.skill_defects import SkillParseResult, find_worst_parse_problem, predict_parse_result
@@ -31,11 +31,11 @@ def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[
     model.
     """
     copies = list_copies_in_use(tallies, addon)
-    for skill in {skill.path: skill for skill in addon.installed if skill.fault}.values():
+    for skill in {skill.path: skill for skill in addon.installed if skill.addon.fault}.values():
         yield _build_front_matter_finding(addon, skill, [copy for copy in copies if copy.path == skill.path])
     for agent in dict.fromkeys(copy.agent for copy in copies):
         own = [copy for copy in copies if copy.agent == agent]
-        skill = next((copy for copy in own if not copy.is_withheld()), own[0])
+        skill = next((copy for copy in own if not copy.reader.is_withheld()), own[0])
         yield from _check_shadowed_copies(skill, own)
         if _is_stopped_by_yaml(addon, skill):  # The finding about its front matter says so.
             continue
@@ -47,7 +47,7 @@ def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[
             yield obstacle
 
 
-def list_copies_in_use(tallies: HistoryTally, addon: AddonTally) -> list[InstalledSkill]:
+def list_copies_in_use(tallies: HistoryTally, addon: AddonTally) -> list[AddonCopy]:
     """List the installed copies for the agents in the history, or else for the first agent.
 
     Unused agents share skill roots, so their copies add nothing.
@@ -56,13 +56,15 @@ def list_copies_in_use(tallies: HistoryTally, addon: AddonTally) -> list[Install
     return used or [skill for skill in addon.installed if skill.agent == addon.installed[0].agent]
 
 
-def _build_skill_finding(code: str, skill: InstalledSkill, case: str | None = None, **arguments: object) -> Finding:
-    place = [Locator(skill.path, skill.fault_line)]
+def _build_skill_finding(code: str, skill: AddonCopy, case: str | None = None, **arguments: object) -> Finding:
+    place = [Locator(skill.path, skill.addon.fault_line)]
     return build_finding(code, None, place, case, agent=skill.agent, path=skill.path, **arguments)
 
 
-def _build_front_matter_finding(addon: AddonTally, skill: InstalledSkill, copies: list[InstalledSkill]) -> Finding:
-    finding = _build_skill_finding("invalid_front_matter", skill, "installed", fault=skill.fault, line=skill.fault_line)
+def _build_front_matter_finding(addon: AddonTally, skill: AddonCopy, copies: list[AddonCopy]) -> Finding:
+    finding = _build_skill_finding(
+        "invalid_front_matter", skill, "installed", fault=skill.addon.fault, line=skill.addon.fault_line
+    )
     finding.grade, finding.agent = "observed", None
     effects = [(copy.agent, _predict_parser_effect(addon, copy)) for copy in copies]
     if any(effect for _, effect in effects):
@@ -76,34 +78,38 @@ def _build_front_matter_finding(addon: AddonTally, skill: InstalledSkill, copies
     return add_remark(finding, "may_be_left_out")
 
 
-def _check_shadowed_copies(winner: InstalledSkill, copies: list[InstalledSkill]) -> Iterator[Finding]:
+def _check_shadowed_copies(winner: AddonCopy, copies: list[AddonCopy]) -> Iterator[Finding]:
     for loser in copies:
-        is_same = (loser.version, loser.description) == (winner.version, winner.description)
-        if loser.shadowed_by and not is_same:
-            lost, won = os.path.dirname(loser.path), os.path.dirname(loser.shadowed_by)
+        is_same = (loser.addon.version, loser.description) == (winner.addon.version, winner.description)
+        if loser.reader.shadowed_by and not is_same:
+            lost, won = os.path.dirname(loser.path), os.path.dirname(loser.reader.shadowed_by)
             yield _build_skill_finding("shadowed", loser, loser=lost, winner=won)
 
 
-def _was_offered_since_edit(addon: AddonTally, skill: InstalledSkill) -> bool:
+def _was_offered_since_edit(addon: AddonTally, skill: AddonCopy) -> bool:
     starts = (offered.sessions[0].started for offered in addon.list_offers(skill.agent))
-    return any(start and start.timestamp() >= skill.modified for start in starts)
+    return any(start and start.timestamp() >= skill.addon.modified for start in starts)
 
 
-def _predict_parser_effect(addon: AddonTally, skill: InstalledSkill) -> SkillParseResult | None:
+def _predict_parser_effect(addon: AddonTally, skill: AddonCopy) -> SkillParseResult | None:
     """Predict what the agent's parser does to a defective skill, if anything. A recorded offer overrules a refusal."""
-    parsed = predict_parse_result(skill.defects, skill.agent)
+    parsed = predict_parse_result(skill.addon.defects, skill.agent)
     return None if parsed == "loads" or (parsed == "refused" and _was_offered_since_edit(addon, skill)) else parsed
 
 
-def _is_stopped_by_yaml(addon: AddonTally, skill: InstalledSkill) -> bool:
-    if not skill.fault or (skill.rule and skill.rule.intended) or set(skill.defects).isdisjoint(_YAML_DEFECTS):
+def _is_stopped_by_yaml(addon: AddonTally, skill: AddonCopy) -> bool:
+    if (
+        not skill.addon.fault
+        or (skill.reader.rule and skill.reader.rule.intended)
+        or set(skill.addon.defects).isdisjoint(_YAML_DEFECTS)
+    ):
         return False
     return _predict_parser_effect(addon, skill) is not None
 
 
-def _find_obstacle(addon: AddonTally, skill: InstalledSkill) -> Finding | None:
+def _find_obstacle(addon: AddonTally, skill: AddonCopy) -> Finding | None:
     """Find the setting or the defect that keeps an installed skill, or its description, from its agent."""
-    rule = skill.rule
+    rule = skill.reader.rule
     if rule and rule.intended:
         return _build_skill_finding("switched_off", skill, reason=rule.reason, fix=rule.fix)
     if _predict_parser_effect(addon, skill):
@@ -124,12 +130,12 @@ def _find_obstacle(addon: AddonTally, skill: InstalledSkill) -> Finding | None:
     return None
 
 
-def _is_in_shared_root(skill: InstalledSkill) -> bool:
+def _is_in_shared_root(skill: AddonCopy) -> bool:
     """Return whether the skill is in a root that several agents read, where it need not be meant for all of them."""
     return "/.agents/skills/" in skill.path or "/.claude/skills/" in skill.path
 
 
-def _build_never_offered_finding(tallies: HistoryTally, skill: InstalledSkill, obstacle: Finding | None) -> Finding:
+def _build_never_offered_finding(tallies: HistoryTally, skill: AddonCopy, obstacle: Finding | None) -> Finding:
     probe = format_probe_command(skill.name, skill.agent)
     is_intended = obstacle and obstacle.code == "switched_off"
     chances = [] if is_intended else [session for session in tallies.sessions if _could_offer(session, skill)]
@@ -140,7 +146,7 @@ def _build_never_offered_finding(tallies: HistoryTally, skill: InstalledSkill, o
         finding = _build_skill_finding("never_offered", skill, sessions=len(chances), probe=probe)
     else:
         finding = _build_skill_finding("never_offered", skill, "no_session", severity="info", probe=probe)
-    if skill.scope in ("plugin", "built-in"):
+    if skill.addon.scope in ("plugin", "built-in"):
         finding.severity = "info"
     if chances:
         finding.time = chances[0].ended
@@ -148,11 +154,11 @@ def _build_never_offered_finding(tallies: HistoryTally, skill: InstalledSkill, o
     return finding
 
 
-def _could_offer(session: Session, skill: InstalledSkill) -> bool:
-    if session.agent != skill.agent or not session.started or session.started.timestamp() < skill.modified:
+def _could_offer(session: Session, skill: AddonCopy) -> bool:
+    if session.agent != skill.agent or not session.started or session.started.timestamp() < skill.addon.modified:
         return False
     project = skill.path.rpartition("/skills/")[0].rpartition("/")[0]
-    within_reach = skill.scope != "project" or is_within(session.project or "", project)
+    within_reach = skill.addon.scope != "project" or is_within(session.project or "", project)
     return within_reach and any(listing.kind == "skill" for listing in session.listings)
 
 
@@ -199,7 +205,7 @@ def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Fi
 def _is_gone(tallies: HistoryTally, addon: AddonTally, agent: str) -> bool:
     copies = [skill for skill in addon.installed if skill.agent == agent]
     if copies:
-        return all(skill.is_withheld() for skill in copies)
+        return all(skill.reader.is_withheld() for skill in copies)
     last = next((offered.sessions[0] for offered in addon.list_offers(agent)), None)
     return last is not None and tallies.latest.get((agent, last.project), last) is not last
 

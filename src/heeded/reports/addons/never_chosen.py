@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
 from heeded.addons.skill_placement import draft_misplaced_skill, find_misplaced_skill
-from heeded.addons.skills import InstalledSkill
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonCopy
 from heeded.model.records import Finding, Locator
 from heeded.reports.addons.findings import list_copies_in_use
 from heeded.reports.finding_table import add_remark, build_finding, complete_finding
@@ -51,14 +51,14 @@ def add_likely_causes(
     if not addon.installed:
         return [*([] if addon.offers else _check_missing_skill(tallies, addon, environment, agents)), *findings]
     skill = list_copies_in_use(tallies, addon)[0]
-    if skill.scope == "built-in":
+    if skill.addon.scope == "built-in":
         return findings
     meant = agents if tallies.in_use else _guess_intended_agent(skill, environment, agents)
     elsewhere = list(_check_other_agents(tallies, addon, skill, environment, meant))
     if elsewhere and skill.agent not in tallies.in_use:  # Its own agent is unused, so it had no offers.
         return [*elsewhere, *(finding for finding in findings if finding.code != "never_offered")]
     is_broken = any(finding.code == "invalid_front_matter" and finding.severity != "info" for finding in findings)
-    is_explained = is_broken or skill.is_withheld() or any(finding.code in _CAUSES for finding in findings)
+    is_explained = is_broken or skill.reader.is_withheld() or any(finding.code in _CAUSES for finding in findings)
     wording = [] if is_explained else list(_check_description_quality(tallies, skill))
     # A cause found for the skill's own agent outranks the guess that it was meant for another agent.
     is_settled = is_explained or any(finding.code == "thin_description" for finding in wording)
@@ -70,7 +70,7 @@ def list_verification_steps(
 ) -> list[VerificationStep]:
     """List the commands that show whether the skill now reaches the model and gets chosen."""
     skill = next(iter(list_copies_in_use(tallies, addon)), None)
-    if not skill or skill.scope == "built-in" or any(finding.code == "other_name" for finding in findings):
+    if not skill or skill.addon.scope == "built-in" or any(finding.code == "other_name" for finding in findings):
         return []
     agent = skill.agent
     if agent not in tallies.in_use:
@@ -104,18 +104,18 @@ def _check_missing_skill(
             )
 
 
-def _guess_intended_agent(skill: InstalledSkill, environment: UserEnvironment, agents: list[Agent]) -> list[Agent]:
+def _guess_intended_agent(skill: AddonCopy, environment: UserEnvironment, agents: list[Agent]) -> list[Agent]:
     """Without any history, guess from a skill's path which agent it is for: the first with a skill root above it."""
     path = Path(skill.path)
     return [a for a in agents if any(path.is_relative_to(root.path) for root in a.skill_roots(environment))][:1]
 
 
 def _check_other_agents(
-    tallies: HistoryTally, addon: AddonTally, skill: InstalledSkill, environment: UserEnvironment, agents: list[Agent]
+    tallies: HistoryTally, addon: AddonTally, skill: AddonCopy, environment: UserEnvironment, agents: list[Agent]
 ) -> Iterator[Finding]:
     having = {copy.agent for copy in addon.installed} | set(addon.list_agents())
     for agent in agents:
-        if agent.name in having or skill.scope == "plugin" or not agent.skill_roots(environment):
+        if agent.name in having or skill.addon.scope == "plugin" or not agent.skill_roots(environment):
             continue
         copies = (copy for each in tallies.addons.values() for copy in each.installed)
         twin = next((copy for copy in copies if (copy.agent, copy.path) == (agent.name, skill.path)), None)
@@ -126,12 +126,15 @@ def _check_other_agents(
             yield add_remark(complete_finding(draft, agent=agent.name, time=None), "for_another_agent")
 
 
-def _check_description_quality(tallies: HistoryTally, skill: InstalledSkill) -> Iterator[Finding]:
+def _check_description_quality(tallies: HistoryTally, skill: AddonCopy) -> Iterator[Finding]:
     if len(extract_terms(skill.description)) < _MIN_DESCRIPTION_TERMS and skill.description.isascii():
         yield _build_lead("thin_description", skill.path)
         return
     copies = (copy for each in tallies.addons.values() for copy in each.installed)
-    rivals = [skill, *(c for c in copies if c.agent == skill.agent and c.name != skill.name and not c.is_withheld())]
+    rivals = [
+        skill,
+        *(c for c in copies if c.agent == skill.agent and c.name != skill.name and not c.reader.is_withheld()),
+    ]
     overlap = find_closest_rivals([rival.description for rival in rivals], lambda one, other: one == 0).get(0)
     if overlap and overlap.similarity >= HIGH_SIMILARITY:
         rival = rivals[overlap.other]

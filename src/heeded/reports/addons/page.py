@@ -14,11 +14,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from heeded.addons.skills import read_addon_text
+from heeded.addons.kinds import KINDS
+from heeded.addons.skill_file import read_addon_text
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import inspect_local_disk
 from heeded.model.records import Locator
+from heeded.reports.addons.summary import count_sessions_in_reach
 from heeded.reports.addons.why import (
     AddonEvidence,
     AddonExplanation,
@@ -235,14 +237,15 @@ def build_addon_pages(
     if not name:
         raise HeededError("No add-on is named. Choose one on the overview, or list them with: heeded --all")
     kinds = []
-    for named in resolve_addon_name(known, environment, name):
-        addon = explain_addon(store, environment, known, named)
-        seen = known.tallies.addons.get((addon.kind, addon.name)) or AddonTally(addon.kind, addon.name)
+    for seen, label in resolve_addon_name(known, environment, name):
+        addon = explain_addon(store, environment, known, seen, label)
+        if seen.kind == "plugin":  # Its runs are shown on the pages of its parts.
+            seen = known.tallies.addons.get(seen.id) or AddonTally(seen.id)
         addon.followed, rules = _check_rules(store, environment, seen)
         by_version = rules.versions if rules else {}
         page = AddonPage(
             addon=addon,
-            quoted=shlex.quote(addon.name),
+            quoted=shlex.quote(addon.label),
             figures=format_addon_figures(addon),
             versions=list_version_changes(store, environment, seen, addon.versions, by_version, content=content),
             descriptions=list_description_variants(store, seen),
@@ -261,14 +264,15 @@ def build_addon_pages(
             page.miss_count = len(page.missed.misses)
             page.missed.misses = page.missed.misses[: _MAX_LISTED * content]
         kinds.append(page)
-    return AddonPageSet(kinds[0].addon.name, kinds, map_agent_titles(), TRIGGER_PHRASES)
+    title = name if any(page.addon.label == name for page in kinds) else kinds[0].addon.name
+    return AddonPageSet(title, kinds, map_agent_titles(), TRIGGER_PHRASES)
 
 
 def _check_rules(
     store: HistoryStore, environment: UserEnvironment, addon: AddonTally
 ) -> tuple[FollowedRate | None, FollowedReport | None]:
     """Check the add-on's rules once, and return both the rate and the detailed report."""
-    subject = build_rule_subject(addon, environment)
+    subject = build_rule_subject(addon)
     if not subject.files:
         return None, None
     try:
@@ -296,8 +300,8 @@ def _count_deliveries(tallies: HistoryTally, addon: AddonTally, agent: str) -> A
         count_offered_sessions([each for each in offers if addon.kind == "skill" and each.entry.delivery == form])
         for form in ("truncated", "name_only")
     )
-    if addon.kind in ("instructions", "hook"):
-        sessions = sum(session.agent == agent for session in tallies.sessions)
+    if KINDS[addon.kind].shown_by == "activity":
+        sessions = count_sessions_in_reach(tallies, addon, [agent])
         offered = len({session.id for session, _ in addon.activity if session.agent == agent})
     elif addon.kind != "skill" and runs and not offered:
         sessions = 0  # It ran, so it was offered in some way that the source does not show.

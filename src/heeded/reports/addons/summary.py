@@ -1,18 +1,22 @@
 """Compute one add-on's figures. A figure is null if it does not apply to that kind of add-on or no source shows it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.instructions import get_governed_folder
+from heeded.model.addon import AddonId
 from heeded.model.events import ListingEntry
 from heeded.model.records import Finding, to_datetime
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.followed.rates import FollowedRate
-from heeded.reports.study_results import CitedStudyResult, HelpedAnswer, summarise_helped
+from heeded.reports.study_results import CitedStudyResult, HelpedAnswer, StudyResultsByAddon, summarise_helped
 from heeded.reports.tally import AddonTally, HistoryTally, OfferGroup, count_offered_sessions
 from heeded.reports.wording import estimate_tokens
+from heeded.run_analysis.skill_folders import is_within
 
 
 class AddonSummary(Struct, kw_only=True):
@@ -20,6 +24,10 @@ class AddonSummary(Struct, kw_only=True):
 
     kind: AddonKind
     name: str
+    place: str | None
+    """An instruction file's path, which is part of its identity."""
+    label: str
+    """What to give `heeded why` for this add-on alone: its name or, if another has that too, the end of its path."""
     plugin: str | None
     built_in: bool
     agents: list[str]
@@ -47,6 +55,10 @@ class AddonSummary(Struct, kw_only=True):
     """Whether it helped, according to registered studies alone."""
 
     @property
+    def id(self) -> AddonId:
+        return AddonId(self.kind, self.name, self.place)
+
+    @property
     def attempts(self) -> int:
         """The denominator of `broke`: a hook's firings, or the runs whose result is known."""
         return self.fired or (self.runs or 0) - self.unknown
@@ -58,12 +70,14 @@ class AddonSummary(Struct, kw_only=True):
 
 
 def summarise_addon(
-    tallies: HistoryTally, tally: AddonTally, findings: list[Finding], studies: Sequence[CitedStudyResult] = ()
+    tallies: HistoryTally, tally: AddonTally, label: str, findings: list[Finding], studies: Sequence[CitedStudyResult]
 ) -> AddonSummary:
-    agents = tally.list_agents() or sorted({skill.agent for skill in tally.installed})
+    agents = tally.list_agents() or sorted({copy.agent for copy in tally.list_copies()})
     addon = AddonSummary(
         kind=tally.kind,
         name=tally.name,
+        place=tally.id.place,
+        label=label,
         plugin=tally.find_plugin(),
         built_in=tally.is_built_in(),
         agents=agents,
@@ -71,9 +85,9 @@ def summarise_addon(
         findings=findings,
         helped=summarise_helped(studies, _find_version_in_use(tally)) if studies else None,
     )
-    if tally.kind in ("instructions", "hook"):
+    if KINDS[tally.kind].shown_by == "activity":
         _add_activity(addon, tallies, tally)
-    else:
+    elif _are_runs_known(tally):
         _add_offers(addon, tally)
         addon.runs = len(tally.runs)
         addon.loaded = sum(bool(run.loaded) for run in tally.runs)
@@ -83,10 +97,38 @@ def summarise_addon(
     return addon
 
 
+def select_study_results(
+    results: StudyResultsByAddon, tally: AddonTally, known: Iterable[AddonTally]
+) -> list[CitedStudyResult]:
+    """Select the results that are about an add-on.
+
+    A study names no place, so a result is left out if it is of a version that only a namesake among `known` has.
+    """
+    named = results.get((tally.kind, tally.name), [])
+    if tally.kind == "hook":  # Release 0.1 published a hook's results under its event.
+        own = tally.list_versions()
+        hooks = (
+            each for (kind, name), found in results.items() if kind == "hook" and name != tally.name for each in found
+        )
+        return [*named, *(result for result in hooks if result.version in own)]
+    if not (named and tally.id.place):
+        return named
+    namesakes = (other for other in known if other.id[:2] == tally.id[:2])
+    foreign = {version for other in namesakes for version in other.list_versions()}.difference(tally.list_versions())
+    return [result for result in named if result.version not in foreign]
+
+
+def _are_runs_known(tally: AddonTally) -> bool:
+    """Return whether history would show the add-on's runs, so that having none means that it was not used."""
+    if KINDS[tally.kind].shown_by != "runs":
+        return False
+    # A plugin may consist of hooks alone, and an unreadable file stands for add-ons whose names are unknown.
+    is_opaque = any(addon.kind == "plugin" or (addon.fault and addon.text is None) for addon in tally.on_disk)
+    return tally.is_in_history() or not is_opaque
+
+
 def _find_version_in_use(tally: AddonTally) -> str | None:
-    seen = *tally.installed, *tally.runs, *(activity for _, activity in tally.activity)
-    versions: Iterator[str | None] = (getattr(each, "version", None) for each in seen)
-    return next(filter(None, versions), None)
+    return next(filter(None, (*(copy.addon.version for copy in tally.installed), *tally.list_versions())), None)
 
 
 def _add_offers(addon: AddonSummary, tally: AddonTally) -> None:
@@ -105,10 +147,11 @@ def _add_offers(addon: AddonSummary, tally: AddonTally) -> None:
 
 def _add_activity(addon: AddonSummary, tallies: HistoryTally, tally: AddonTally) -> None:
     present = len({(session.agent, session.id) for session, _ in tally.activity})
-    addon.sessions = sum(session.agent in addon.agents for session in tallies.sessions)
-    if present:
-        addon.context_tokens = estimate_tokens(sum(activity.chars for _, activity in tally.activity) / present)
-        addon.last_used = tally.activity[0][0].ended
+    addon.sessions = count_sessions_in_reach(tallies, tally, addon.agents)
+    if not present:  # Most sources do not name every file that loads or every hook that fires.
+        return
+    addon.context_tokens = estimate_tokens(sum(activity.chars for _, activity in tally.activity) / present)
+    addon.last_used = tally.activity[0][0].ended
     if tally.kind == "instructions":
         addon.loaded = present
     else:
@@ -117,10 +160,21 @@ def _add_activity(addon: AddonSummary, tallies: HistoryTally, tally: AddonTally)
         addon.cancelled = sum(activity.cancelled for _, activity in tally.activity)
 
 
+def count_sessions_in_reach(tallies: HistoryTally, tally: AddonTally, agents: list[str]) -> int:
+    """Count the agents' sessions. For an instruction file, count those below its folder or in a project that had it."""
+    folder = None if tally.id.place is None else get_governed_folder(tally.id.place)
+    projects = {session.project for session, _ in tally.activity}
+    return sum(
+        count
+        for (agent, project), count in tallies.by_project.items()
+        if agent in agents and (folder is None or project in projects or (project and is_within(project, folder)))
+    )
+
+
 def build_plugin_tallies(tallies: HistoryTally) -> list[AddonTally]:
     """Build a tally for each plugin.
 
-    It is offered wherever it or one of its skills is, at their total cost, and has their runs.
+    It is offered wherever it or one of its parts is, at their total cost, and has their runs.
     """
     parts: defaultdict[str, list[AddonTally]] = defaultdict(list)
     for tally in tallies.addons.values():
@@ -138,4 +192,5 @@ def _merge_into_plugin(name: str, parts: list[AddonTally]) -> AddonTally:
             chars = offered.entry.chars + (offers[group].entry.chars if group in offers else 0)
             offers[group] = offered._replace(entry=ListingEntry(name, "full", chars))
     runs = sorted((run for part in parts for run in part.runs), key=lambda run: -(run.time or 0))
-    return AddonTally("plugin", name, list(offers.values()), runs)
+    own = [addon for part in parts if part.kind == "plugin" for addon in part.on_disk]
+    return AddonTally(AddonId("plugin", name), list(offers.values()), runs, on_disk=own)

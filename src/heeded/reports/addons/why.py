@@ -1,5 +1,6 @@
 """Collect everything known about one add-on for `heeded why`, and format its figures for the terminal and the web."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,11 +11,15 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from heeded.addons.skill_placement import find_misplaced_skill
-from heeded.addons.skills import InstalledSkill, list_installed_skills
+from heeded.addons.inventory import inventory, list_unplaced_skills
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.skill import is_hidden_from_model, read_unplaced_skill
+from heeded.addons.skill_placement import draft_misplaced_skill, find_misplaced_skill
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonCopy, AddonId, DeliveryRule, SkillFileDefect
+from heeded.model.events import SKILL_FILE
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbeResult
-from heeded.model.records import to_datetime
+from heeded.model.records import Finding, to_datetime
 from heeded.model.vocabulary import RunStage, RunStatus, RunTrigger
 from heeded.reports.addons.findings import diagnose_addon
 from heeded.reports.addons.never_chosen import (
@@ -24,17 +29,23 @@ from heeded.reports.addons.never_chosen import (
     list_likely_agents,
     list_verification_steps,
 )
-from heeded.reports.addons.summary import AddonSummary, build_plugin_tallies, summarise_addon
+from heeded.reports.addons.summary import AddonSummary, build_plugin_tallies, select_study_results, summarise_addon
+from heeded.reports.catalog.entries import list_file_findings
 from heeded.reports.finding_table import complete_finding
 from heeded.reports.followed.rates import compute_followed_rates, describe_unkept_counts
-from heeded.reports.probe_table import load_latest_probes
+from heeded.reports.probe_table import identify_arrival, load_latest_probes
 from heeded.reports.study_results import CitedStudyResult, StudyResultsByAddon, load_study_results
 from heeded.reports.tally import (
     AddonTally,
     HistoryTally,
+    add_addons_on_disk,
     count_offered_sessions,
     extract_skill_name,
     find_addons_by_name,
+    find_exact_matches,
+    label_addons,
+    rank_by_nearness,
+    resolve_typed_path,
     tally_history,
 )
 from heeded.reports.wording import (
@@ -47,7 +58,9 @@ from heeded.reports.wording import (
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
+from heeded.store.settings import list_declared_tools
 from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
 from heeded.util.text import pluralize
 
 _RECENT_RUNS = 5
@@ -93,13 +106,34 @@ class AddonProbeResult(Struct):
     change: DeliveryChange | None
 
 
+class InstalledCopy(Struct, kw_only=True):
+    """The JSON form of an `AddonCopy`."""
+
+    name: str
+    agent: str
+    path: str
+    scope: str
+    plugin: str | None
+    description: str
+    version: str | None
+    modified: float | None
+    hidden: bool
+    """Whether it is a skill that its author withholds from the model."""
+    fault: str | None
+    fault_line: int
+    defects: list[SkillFileDefect]
+    rule: DeliveryRule | None
+    """Why this agent's settings, or the add-on's own, withhold it or its description."""
+    shadowed_by: str | None
+
+
 class AddonExplanation(AddonSummary, kw_only=True):
     """The record of `heeded why`: an add-on's summary, with its versions, recent runs, probes and studies."""
 
     description: str | None
     places: list[str]
     """Its folders or files. For a hook, the points at which it fired."""
-    installed: list[InstalledSkill]
+    installed: list[InstalledCopy]
     versions: list[AddonVersionUsage]
     by_agent: list[AddonUsageByAgent]
     triggers: dict[str, int]
@@ -126,7 +160,7 @@ class AddonEvidence(NamedTuple):
 
     filters: HistoryFilters
     tallies: HistoryTally
-    addons: list[AddonTally]
+    addons: dict[AddonId, AddonTally]
     probes: list[ProbeResult]
     studies: StudyResultsByAddon
 
@@ -135,81 +169,102 @@ def explain_addons_by_name(
     store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, name: str
 ) -> list[AddonExplanation]:
     """Explain each add-on with this name. Add-ons of different kinds can share a name."""
-    known = gather_addon_evidence(store, environment, filters)
+    known = gather_addon_evidence(store, environment, filters, name)
     named = resolve_addon_name(known, environment, name)
-    answers = [explain_addon(store, environment, known, addon) for addon in named]
-    for answer, followed in zip(answers, compute_followed_rates(store, environment, named), strict=True):
+    answers = [explain_addon(store, environment, known, addon, label) for addon, label in named]
+    rates = compute_followed_rates(store, environment, [addon for addon, _ in named])
+    for answer, followed in zip(answers, rates, strict=True):
         answer.followed = followed
     return answers
 
 
-def gather_addon_evidence(store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters) -> AddonEvidence:
-    tallies = tally_history(store, filters, list_installed_skills(environment))
-    addons = [addon for addon in tallies.addons.values() if addon.kind != "plugin"] + build_plugin_tallies(tallies)
+def gather_addon_evidence(
+    store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, name: str | None = None
+) -> AddonEvidence:
+    """Gather the evidence on all add-ons. With `name`, it need be complete only for those that have this name."""
+    tools = list_declared_tools(store.folder)
+    on_disk = inventory(environment, subfolders=False, disabled_plugins=True, tools=tools, name_hint=name)
+    tallies = tally_history(store, filters, on_disk)
+    addons = {key: addon for key, addon in tallies.addons.items() if addon.kind != "plugin"}
+    addons |= {plugin.id: plugin for plugin in build_plugin_tallies(tallies)}
     probes, studies = load_latest_probes(store, environment, filters.agent), load_study_results(store, filters)
-    # An add-on that never reached a model is in no history, so only a probe or a study knows of it.
-    elsewhere = {(each.kind, each.name) for probe in probes for each in probe.addons} | studies.keys()
-    addons += [AddonTally(*key) for key in sorted(elsewhere - {(addon.kind, addon.name) for addon in addons})]
+    # An add-on that is gone and never reached a model is in no history, so only a probe or a study knows of it.
+    for key in (identify_arrival(arrival, environment) for probe in probes for arrival in probe.addons):
+        addons.setdefault(key, AddonTally(key))
+    for kind, studied in sorted(studies.keys() - {key[:2] for key in addons}):
+        addons[AddonId(kind, studied)] = AddonTally(AddonId(kind, studied))
     return AddonEvidence(filters, tallies, addons, probes, studies)
 
 
-def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name: str) -> list[AddonTally]:
-    """Find the add-ons with this name.
+def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name: str) -> list[tuple[AddonTally, str]]:
+    """Find the add-ons with this name or path, this project's first, each with its label.
 
-    If there is none, the error names any add-on or misplaced skill on disk that matches.
+    If there is none, the error names anything on disk that was meant as a skill of that name.
     """
+    addons, typed = known.addons, resolve_typed_path(name, environment)
+    exact = find_exact_matches(addons.values(), typed)
+    # Walking the project is slow, so it is done only for a name that is unknown, or that subfolders often repeat.
+    if not exact or any(addon.id.place and addon.name == typed for addon in exact):
+        addons = _add_addons_in_subfolders(known, environment, unplaced=not exact)
     try:
-        return find_addons_by_name(known.addons, name, known.filters)
-    except HeededError:
-        unseen = _describe_addon_on_disk(environment, extract_skill_name(name))
-        if unseen:
-            raise HeededError(
-                f"{unseen}, and in no session{'' if known.filters == HistoryFilters() else ' within these filters'}.\n"
-                "Next: see what it costs with `heeded catalog`, and whether it arrives with `heeded probe`"
-            ) from None
-        stray = find_misplaced_skill(
-            extract_skill_name(name), environment, list_likely_agents(known.tallies, known.filters.agent)
+        named = find_exact_matches(addons.values(), typed) or find_addons_by_name(
+            [*addons.values()], name, known.filters
         )
-        if stray:
-            stray = complete_finding(stray)
-            found = f" {stray.message}".replace(f" {environment.home}/", " ~/")
-            raise HeededError(
-                f"No skill named {extract_skill_name(name)!r} is found.{found}\nNext: {stray.next}"
-            ) from None
-        raise
+    except HeededError as error:
+        named = [_find_stray_skill(known, environment, extract_skill_name(name), error)]
+    labels = label_addons({*addons, *(addon.id for addon in named)})
+    named.sort(key=lambda addon: rank_by_nearness(addon, environment))
+    return [(addon, labels[addon.id]) for addon in named]
 
 
-def _describe_addon_on_disk(environment: UserEnvironment, name: str) -> str | None:
-    """Say where an add-on with this name is on disk.
+def _add_addons_in_subfolders(
+    known: AddonEvidence, environment: UserEnvironment, *, unplaced: bool
+) -> dict[AddonId, AddonTally]:
+    """Return the known add-ons with the rest of the inventory and, if `unplaced`, the skills that no agent finds."""
+    found = inventory(environment, disabled_plugins=True, kinds=[*KINDS] if unplaced else ["instructions"])
+    if unplaced and not environment.home.is_relative_to(environment.project):
+        found += list_unplaced_skills(environment.project, found)
+    seen = {(each.id, each.path) for addon in known.addons.values() for each in addon.on_disk}
+    addons = dict(known.addons)
+    add_addons_on_disk(addons, (each for each in found if (each.id, each.path) not in seen), known.filters.agent)
+    return addons
 
-    Skills are skipped, since installed ones have their own explanation.
-    """
-    from heeded.addons.inventory import inventory
 
-    for addon in inventory(environment, only_skills=()):
-        if addon.kind != "skill" and addon.name.lower() == name.lower():
-            return f"{addon.name} ({addon.kind}) is at {addon.path}"
-    return None
+def _find_stray_skill(known: AddonEvidence, environment: UserEnvironment, name: str, error: HeededError) -> AddonTally:
+    """Find a whole skill near the agents' folders. Otherwise raise an error about what is there, or else `error`."""
+    stray = find_misplaced_skill(name, environment, list_likely_agents(known.tallies, known.filters.agent))
+    if not stray:
+        raise error
+    file = Path(stray.evidence[0].source, SKILL_FILE)
+    skill = read_unplaced_skill(file) if os.path.isfile(file) else None
+    if skill and skill.name == name:
+        return AddonTally(skill.id, on_disk=[skill])
+    stray = complete_finding(stray)
+    found = f" {stray.message}".replace(f" {environment.home}/", " ~/")
+    raise HeededError(f"No skill named {name!r} is found.{found}\nNext: {stray.next}") from None
 
 
 def explain_addon(
-    store: HistoryStore, environment: UserEnvironment, known: AddonEvidence, addon: AddonTally
+    store: HistoryStore, environment: UserEnvironment, known: AddonEvidence, addon: AddonTally, label: str
 ) -> AddonExplanation:
     """Build an add-on's explanation. The caller fills in `followed`."""
     tallies, filters = known.tallies, known.filters
     owned = [a for a in tallies.addons.values() if a.kind == "skill"] if addon.kind == "plugin" else []
     findings = [] if addon.kind == "plugin" else diagnose_addon(store, tallies, addon)
-    unchosen = is_never_chosen(addon)
+    # The causes are those of a skill folder, and do not fit a slash command or a skill for one part of the project.
+    unchosen = is_never_chosen(addon) and bool(addon.installed or not addon.on_disk)
     if unchosen:
         findings = add_likely_causes(findings, tallies, addon, environment, filters.agent)
-    studies = known.studies.get((addon.kind, addon.name), [])
+    findings += _check_files_on_disk(known, environment, addon)
+    studies = select_study_results(known.studies, addon, known.addons.values())
     chars = next((run.loaded_chars for run in addon.runs if run.loaded_chars), None)
     shown = [run for run in addon.runs if filters.status in (None, run.status)][:_RECENT_RUNS]
+    probed = (_find_probe_result(probe, addon, environment) for probe in known.probes)
     return AddonExplanation(
-        **asdict(summarise_addon(tallies, addon, findings, studies)),
+        **asdict(summarise_addon(tallies, addon, label, findings, studies)),
         description=_find_description(store, addon),
-        places=addon.list_folders() or list(dict.fromkeys(a.place for _, a in addon.activity if a.place)),
-        installed=addon.installed,
+        places=_list_places(addon),
+        installed=[_build_installed_copy(copy) for copy in addon.list_copies()],
         versions=[] if addon.kind == "plugin" else _tally_versions(addon),
         by_agent=[_count_agent_usage(tallies, addon, agent) for agent in addon.list_agents()],
         triggers=dict(Counter(run.trigger or "none" for run in addon.runs if run.loaded)),
@@ -219,7 +274,7 @@ def explain_addon(
         typed_as_command=addon.typed,
         load_tokens=estimate_tokens(chars) if chars and addon.kind == "skill" else None,
         turns=_count_active_turns(addon),
-        probes=[cited for probe in known.probes if (cited := _find_probe_result(probe, addon))],
+        probes=list(filter(None, probed)),
         steps=list_verification_steps(tallies, addon, findings) if unchosen else [],
         studies=studies,
         skills=sorted(skill.name for skill in owned if skill.find_plugin() == addon.name),
@@ -229,9 +284,48 @@ def explain_addon(
     )
 
 
-def _find_probe_result(probe: ProbeResult, addon: AddonTally) -> AddonProbeResult | None:
+def _check_files_on_disk(known: AddonEvidence, environment: UserEnvironment, addon: AddonTally) -> Iterator[Finding]:
+    """Yield what `catalog` finds in the add-on's files, except for the skills that `diagnose_addon` has checked."""
+    in_use = {known.filters.agent} if known.filters.agent else set(known.tallies.in_use)
+    agents = list_likely_agents(known.tallies, known.filters.agent)
+    agent = next((agent for agent in agents if agent.skill_roots(environment)), None)
+    for each in addon.on_disk:
+        if each.readers and not any(copy.addon is each for copy in addon.installed):
+            yield from list_file_findings(each, environment, in_use)
+        elif each.is_skill_folder and not each.readers and agent and not addon.list_copies():
+            yield complete_finding(draft_misplaced_skill(Path(each.path).parent, agent, environment))
+
+
+def _list_places(addon: AddonTally) -> list[str]:
+    recorded = addon.list_folders() or [activity.place for _, activity in addon.activity if activity.place]
+    unplaced = [os.path.dirname(each.path) for each in addon.on_disk if each.is_skill_folder and not each.readers]
+    return list(dict.fromkeys((*recorded, *unplaced, *filter(None, (each.moment for each in addon.on_disk)))))
+
+
+def _build_installed_copy(copy: AddonCopy) -> InstalledCopy:
+    addon, reader = copy.addon, copy.reader
+    return InstalledCopy(
+        name=copy.name,
+        agent=copy.agent,
+        path=copy.path,
+        scope=addon.scope,
+        plugin=addon.plugin,
+        description=copy.description,
+        version=addon.version,
+        modified=addon.modified or None,
+        hidden=addon.kind == "skill" and is_hidden_from_model(addon),
+        fault=addon.fault and redact(addon.fault),
+        fault_line=addon.fault_line,
+        defects=addon.defects,
+        rule=None if reader.shadowed_by else reader.rule,
+        shadowed_by=reader.shadowed_by,
+    )
+
+
+def _find_probe_result(probe: ProbeResult, addon: AddonTally, environment: UserEnvironment) -> AddonProbeResult | None:
     """Find the add-on in a probe. If it has several copies, take the one that was delivered best."""
-    copies = [each for each in probe.addons if (each.kind, each.name) == (addon.kind, addon.name)]
+    ids = {addon.id, *(copy.id for copy in addon.list_copies())}
+    copies = [each for each in probe.addons if identify_arrival(each, environment) in ids]
     if not copies:
         return None
     best = max(copies, key=lambda each: DELIVERY_RANK.get(each.delivery, 0))
@@ -243,11 +337,12 @@ def _find_description(store: HistoryStore, addon: AddonTally) -> str | None:
     delivered = (
         queries.get_addon_text(store, offered.entry.version) for offered in addon.offers if offered.entry.version
     )
-    return next(delivered, None) or next((skill.description for skill in addon.installed), None) or None
+    stated = (redact(each.description) for each in (*(copy.addon for copy in addon.installed), *addon.on_disk))
+    return next(delivered, None) or next(stated, None) or None
 
 
 def _count_active_turns(addon: AddonTally) -> int | None:
-    if addon.kind not in ("instructions", "hook"):
+    if KINDS[addon.kind].shown_by != "activity" or not addon.activity:
         return None
     most: Counter[tuple[str, str]] = Counter()
     for session, activity in addon.activity:
@@ -291,7 +386,12 @@ def format_addon_figures(addon: AddonExplanation, study: Path | None = None) -> 
 
 def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
     sessions = pluralize(addon.sessions, "session")
-    if addon.kind == "instructions":
+    kind = KINDS[addon.kind]
+    if kind.shown_by is None:
+        yield "used", "unknown", f"heeded does not read history for a {kind.noun}"
+    elif addon.loaded is None and addon.fired is None:
+        yield "fired" if addon.kind == "hook" else "loaded", "unknown", "no session on record names it"
+    elif addon.kind == "instructions":
         yield "loaded", f"{addon.loaded:,} of {sessions}", f"in force for {pluralize(addon.turns or 0, 'turn')}"
     elif addon.kind == "hook":
         yield "fired", pluralize(addon.fired or 0, "time"), "as far as the sources record it"
@@ -311,8 +411,8 @@ def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
 def _iter_followed_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
     rate = addon.followed
     if rate:
-        total = pluralize(rate.judged, "run" if addon.kind == "skill" else "turn")
-        notes = describe_unkept_counts(rate), rate.fault, format_addon_command("followed", addon.name)
+        total = pluralize(rate.judged, KINDS[addon.kind].rule_unit or "run")
+        notes = describe_unkept_counts(rate), rate.fault, format_addon_command("followed", addon.label)
         yield "followed", f"{rate.kept:,} of {total}" if rate.judged else "unknown", "; ".join(filter(None, notes))
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from heeded.addons.kinds import KINDS
 from heeded.agents import get_stored_agent
 from heeded.document import Document, TableCell, TextSpan
 from heeded.document.formatting import format_number
@@ -23,7 +24,6 @@ from heeded.util.text import abbreviate_list, pluralize
 
 EntryWithFinding = tuple[CatalogEntry, Finding]
 _MAX_FINDING_GROUPS = 5
-_NOUNS = {"instructions": "instruction file", "mcp": "MCP server"}
 _EMPTY_CELL: TextSpan = ("-", "muted")
 _TABLE_HEADINGS: dict[UsageStatus, str] = {"unused": "Never used", "typed_only": "Only typed by you"}
 _LIST_HEADINGS: dict[UsageStatus, str] = {
@@ -44,9 +44,7 @@ def build_catalog_document(answer: CatalogReport, everything: bool, failing: tup
     )
     scopes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for entry in answer.entries:
-        scopes["not installed" if entry.scope == UNINSTALLED_SCOPE else entry.scope][
-            _NOUNS.get(entry.kind, entry.kind)
-        ] += 1
+        scopes["not installed" if entry.scope == UNINSTALLED_SCOPE else entry.scope][KINDS[entry.kind].noun] += 1
     document.add_table(
         [[scope, ", ".join(pluralize(n, k) for k, n in kinds.items())] for scope, kinds in scopes.items()], shrink=1
     )

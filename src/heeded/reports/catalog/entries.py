@@ -8,14 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.addons.addon import Addon, AddonReader
-from heeded.addons.inventory import inventory
+from heeded.addons.inventory import get_catalog_budget, inventory, list_unplaced_skills
 from heeded.addons.skill_file import MAX_CHARS, SkillFile, is_truncated, read_skill
 from heeded.addons.skill_validation import find_missing_references, meets_specification, validate_skill
-from heeded.addons.skills import find_skills_below
+from heeded.agents import get_stored_agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import DeliveryBudget, DeliveryRule
-from heeded.model.events import SKILL_FILE
+from heeded.agents.layout import DeliveryBudget
+from heeded.model.addon import Addon, AddonReader, DeliveryRule
 from heeded.model.records import Finding, Locator
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.finding_table import build_finding
@@ -91,10 +90,13 @@ def iter_catalog_addons(environment: UserEnvironment, folder: Path | None, agent
         if is_below and (readers := {name: addon.readers[name] for name in agents if name in addon.readers}):
             yield replace(addon, readers=readers)
     if folder:
-        known = {os.path.realpath(addon.path) for addon in placed if addon.kind == "skill"}
-        for file in find_skills_below(folder):
-            if not known or os.path.realpath(to_storable_text(file)) not in known:
-                yield Addon(kind="skill", name=file.parent.name, path=str(file), scope="project")
+        yield from list_unplaced_skills(folder, placed)
+
+
+def list_file_findings(addon: Addon, environment: UserEnvironment, in_use: set[str]) -> list[Finding]:
+    """List the findings of one installed add-on's entry. `in_use` are the agents that the user runs."""
+    budgets = {agent: get_catalog_budget(get_stored_agent(agent), environment) for agent in addon.readers}
+    return build_catalog_entry(addon, environment.project, budgets, in_use).findings
 
 
 def build_catalog_entry(
@@ -102,8 +104,8 @@ def build_catalog_entry(
 ) -> CatalogEntry:
     entry = CatalogEntry(
         kind=addon.kind,
-        name=to_storable_text(addon.name),
-        path=to_storable_text(addon.path),
+        name=addon.name,
+        path=addon.path,
         description=redact(addon.description),
         scope=addon.scope if addon.readers else UNINSTALLED_SCOPE,
         plugin=addon.plugin,
@@ -116,7 +118,7 @@ def build_catalog_entry(
         entry.add_finding("unreadable", error=addon.fault)
         for reading in entry.agents.values():
             reading.reaches = False
-    elif addon.text is not None:
+    elif addon.kind == "instructions" and addon.text is not None:
         _flag_if_truncated(entry, addon.text)
         for agent, reading in entry.agents.items():
             limit = budgets[agent].instruction_bytes if reading.reason else None
@@ -134,10 +136,10 @@ def _flag_if_truncated(entry: CatalogEntry, text: str) -> None:
 
 
 def _predict_delivery(reader: AddonReader) -> PredictedDelivery:
-    rule = reader.rule
-    reaches = not rule or rule.until_trusted or rule.delivery != "absent"
-    reason = rule.reason if rule else None
-    return PredictedDelivery(name=reader.name, reason=reason, reaches=reaches, on_demand=reader.on_demand)
+    reason = reader.rule.reason if reader.rule else None
+    return PredictedDelivery(
+        name=reader.name, reason=reason, reaches=not reader.is_withheld(), on_demand=reader.on_demand
+    )
 
 
 def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets: Mapping[str, DeliveryBudget]) -> None:
@@ -149,14 +151,8 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
     _flag_if_truncated(entry, skill.text)
     entry.description_line = skill.find_key_line("description")
     if not addon.readers:
-        entry.name = to_storable_text(skill.header.get_text("name") or addon.name)
-        entry.description, entry.version = (
-            redact(to_storable_text(skill.header.get_text("description"))),
-            compute_version(skill.text),
-        )
         entry.agents = {agent: PredictedDelivery(name=entry.name) for agent in budgets}
-    # A command is a lone Markdown file, which the specification does not cover.
-    if skill.path.name.lower() == SKILL_FILE.lower():
+    if addon.is_skill_folder:  # The specification does not cover slash commands.
         found = validate_skill(skill)
         entry.valid = meets_specification(found)
         entry.findings += iter_validity_findings(entry.path, found, list(entry.agents))

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent, get_stored_agent, list_agent_names
 from heeded.agents.environment import UserEnvironment
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, ProbedDelivery, ProbeResult
@@ -24,7 +25,7 @@ from heeded.reports.catalog.report import (
     list_nonzero_costs,
 )
 from heeded.reports.filters import PagePosition, paginate, parse_positive_int
-from heeded.reports.probe_table import KINDS, DeliveryShortfall
+from heeded.reports.probe_table import DeliveryShortfall
 from heeded.sandbox.backends import NOT_ISOLATED
 from heeded.store.database import HistoryStore
 from heeded.util.errors import HeededError
@@ -157,13 +158,11 @@ def _find_changes_since_probe(
     for probe in latest:
         addon = row.get(probe.agent)
         if addon:
-            file = (
-                environment.home / addon.path[2:] if addon.path.startswith("~/") else environment.project / addon.path
-            )
+            file = probe_table.locate_arrival(addon, environment)
             if not os.path.exists(file):
                 found[probe.agent] = "gone"
             # A server or a hook shares its file with settings that agents rewrite all the time.
-            elif addon.kind in ("skill", "instructions") and file.stat().st_mtime > probe.time.timestamp():
+            elif KINDS[addon.kind].has_own_file and file.stat().st_mtime > probe.time.timestamp():
                 found[probe.agent] = "edited"
     return found
 

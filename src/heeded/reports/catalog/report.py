@@ -7,10 +7,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.addons.inventory import get_catalog_budget
+from heeded.addons.kinds import KIND_RANKS, KINDS
 from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
 from heeded.agents import list_agents
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget
+from heeded.model.addon import AddonId
 from heeded.model.records import Finding, Locator, rank_finding
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, check_never_loaded
@@ -21,7 +23,6 @@ from heeded.reports.catalog.entries import (
     iter_catalog_addons,
 )
 from heeded.reports.catalog.unused import AddonUsage, find_entry_tallies, list_addon_usages
-from heeded.reports.probe_table import KINDS
 from heeded.reports.skill_defects import load_skill_parsers
 from heeded.reports.tally import HistoryTally, count_offered_sessions, tally_history
 from heeded.reports.wording import CHARS_PER_TOKEN, estimate_tokens
@@ -77,7 +78,7 @@ def build_catalog(
         build_catalog_entry(addon, project, budgets, in_use)
         for addon in iter_catalog_addons(environment, folder, list(budgets))
     ]
-    entries.sort(key=lambda entry: (SCOPES.index(entry.scope), KINDS.index(entry.kind), entry.name, entry.path))
+    entries.sort(key=lambda entry: (SCOPES.index(entry.scope), KIND_RANKS[entry.kind], entry.name, entry.path))
     skills = [entry for entry in entries if entry.kind == "skill" and _list_reached_agents(entry)]
     _add_duplicate_findings(skills)
     _add_overlap_findings([skill for skill in skills if skill.scope != "built-in"])
@@ -97,7 +98,7 @@ def build_catalog(
     shown = placed | (
         load_skill_parsers().keys() if any(entry.scope == UNINSTALLED_SCOPE for entry in entries) else set()
     )
-    listed = {(entry.kind, reading.name) for entry in entries for reading in entry.agents.values()}
+    listed = {AddonId(entry.kind, reading.name) for entry in entries for reading in entry.agents.values()}
     idle = (each for key, each in tallies.addons.items() if key not in listed and any(check_never_loaded(each)))
     unlisted = [each.name for each in idle if agent is None or each.list_offers(agent)]
     return CatalogReport(
@@ -162,7 +163,7 @@ def _add_overlap_findings(skills: list[CatalogEntry]) -> None:
 
 def _add_usage(entry: CatalogEntry, tallies: HistoryTally) -> None:
     if (
-        entry.kind not in ("skill", "mcp")
+        not KINDS[entry.kind].is_chosen
         or entry.scope == UNINSTALLED_SCOPE
         or not (known := find_entry_tallies(entry, tallies))
     ):

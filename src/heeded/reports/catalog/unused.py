@@ -6,8 +6,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from heeded.addons.kinds import KINDS
 from heeded.agents import get_stored_agent
 from heeded.agents.layout import get_layout
+from heeded.model.addon import AddonId
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS
 from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry
@@ -51,7 +53,7 @@ class AddonUsage(Struct, kw_only=True):
 def find_entry_tallies(entry: CatalogEntry, tallies: HistoryTally) -> list[AddonTally]:
     """Find an entry's tallies. The history is keyed by name, and agents may know one add-on by different names."""
     names = sorted({reading.name for reading in entry.agents.values() if reading.reaches})
-    return [tallies.addons[entry.kind, name] for name in names if (entry.kind, name) in tallies.addons]
+    return list(filter(None, (tallies.addons.get(AddonId(entry.kind, name)) for name in names)))
 
 
 def list_addon_usages(agent: str, entries: Sequence[CatalogEntry], tallies: HistoryTally) -> list[AddonUsage]:
@@ -62,7 +64,7 @@ def list_addon_usages(agent: str, entries: Sequence[CatalogEntry], tallies: Hist
     own = [
         e
         for e in entries
-        if agent in e.agents and e.kind in ("skill", "mcp") and e.scope not in (UNINSTALLED_SCOPE, "built-in")
+        if agent in e.agents and KINDS[e.kind].is_chosen and e.scope not in (UNINSTALLED_SCOPE, "built-in")
     ]
     found = [_measure_usage(agent, entry, tallies) for entry in own]
     needed = {usage.plugin for usage in found if usage.runs}
@@ -74,7 +76,8 @@ def list_addon_usages(agent: str, entries: Sequence[CatalogEntry], tallies: Hist
 
 def _measure_usage(agent: str, entry: CatalogEntry, tallies: HistoryTally) -> AddonUsage:
     reading = entry.agents[agent]
-    seen = tallies.addons.get((entry.kind, reading.name)) or AddonTally(entry.kind, reading.name)
+    key = AddonId(entry.kind, reading.name)
+    seen = tallies.addons.get(key) or AddonTally(key)
     offers = seen.list_offers(agent)
     times = [session.started for offered in offers for session in offered.sessions if session.started]
     # No file shows a server's size, and only the history shows that an entry lost its description.
@@ -131,7 +134,7 @@ def _count_days_spanned(times: list[datetime]) -> int | None:
 
 def _can_switch(usage: AddonUsage) -> bool:
     layout = get_layout(get_stored_agent(usage.agent))
-    if not (layout and layout.switch) or usage.kind != "skill" or usage.plugin:
+    if not (layout and KINDS[usage.kind].can_switch_off(layout)) or usage.plugin:
         return False
     return usage.standing == "unused" or layout.typed_only is not None
 

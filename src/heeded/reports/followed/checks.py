@@ -15,12 +15,14 @@ from heeded.addons.rule_files import filter_accepted_rules, load_rules
 from heeded.agents import get_stored_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.reports.tally import AddonTally
+from heeded.rules import get_rules_path
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.records import CheckedUnit, RuleCheck
 from heeded.store import queries, sources
 from heeded.store.database import HistoryStore
 from heeded.store.sessions import RuleCheckRow, find_session_transcripts, load_checks
 from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
 
 JUDGE_VERSION = 2
 """Raise this when a change to `heeded.rules` alters results. Sessions whose transcripts remain are judged again."""
@@ -117,13 +119,21 @@ def _upgrade_units(
     runs: dict[AddonPlace, list[str]] = {}
     for unit in units:
         if unit.place not in checked:
-            by_id = {rule.id: rule for rule in rules.get(unit.place, ())}
+            by_id = {rule.id: rule for rule in rules.get(unit.place) or _load_rules_beside(unit.place)}
             checked[unit.place], runs[unit.place] = [by_id[name] for name in unit.checks if name in by_id], []
         runs[unit.place] += filter(None, [unit.run])
     places = [(str(at), _digest_as_format_11(own), sorted(runs[at])) for at, own in checked.items()]
     if hash_text(repr((1, sorted(places)))) != stored:
         return []
     return [replace(unit, checks={rule.digest: unit.checks[rule.id] for rule in checked[unit.place]}) for unit in units]
+
+
+def _load_rules_beside(place: AddonPlace) -> list[ParsedRule]:
+    """Load the rules of another instruction file with the same name, whose results are in the same row."""
+    try:
+        return load_rules(get_rules_path(place)) if place else []
+    except HeededError:
+        return []
 
 
 def _digest_as_format_11(rules: Sequence[ParsedRule]) -> str:

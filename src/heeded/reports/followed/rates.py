@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from heeded.addons.kinds import KINDS
 from heeded.agents.environment import UserEnvironment
 from heeded.model.events import SKILL_FILE
 from heeded.reports.tally import AddonTally
@@ -27,8 +28,12 @@ def list_addon_places(addon: AddonTally) -> list[str | None]:
 
 
 def find_installed_rules_file(addon: AddonTally) -> str | None:
-    files = dict.fromkeys(get_rules_path(skill.path) for skill in addon.installed)  # Several agents share a folder.
-    return next(filter(os.path.exists, files), None)
+    texts = dict.fromkeys((*(skill.path for skill in addon.installed), addon.id.place or ""))
+    return next(filter(os.path.exists, map(get_rules_path, filter(_is_local_path, texts))), None)
+
+
+def _is_local_path(path: str) -> bool:
+    return os.path.isabs(path) and not path.startswith("//")
 
 
 def find_rules_files(addon: AddonTally) -> dict[str | None, str]:
@@ -37,13 +42,13 @@ def find_rules_files(addon: AddonTally) -> dict[str | None, str]:
     A skill folder without rules uses those of the installed skill with the same name, unless the folder is another
     project's own skill.
     """
-    if addon.kind not in ("skill", "instructions"):
+    if not KINDS[addon.kind].rule_unit:
         return {}
     shared, installed = find_installed_rules_file(addon), {os.path.dirname(skill.path) for skill in addon.installed}
     files: dict[str | None, str] = {}
     for place in list_addon_places(addon):
         text = f"{place}/{SKILL_FILE}" if addon.kind == "skill" else place or ""
-        if os.path.isabs(text) and not text.startswith("//") and os.path.exists(get_rules_path(text)):
+        if _is_local_path(text) and os.path.exists(get_rules_path(text)):
             files[place] = get_rules_path(text)
         elif shared and (place in installed or not os.path.exists(text)):
             files[place] = shared
@@ -55,7 +60,6 @@ def compute_followed_rates(
 ) -> list[FollowedRate | None]:
     """Compute each add-on's rate, or None if it has no accepted rule. A bad rules file affects only its own add-on."""
     rates: list[FollowedRate | None] = []
-    fresh = []
     for addon in addons:
         rates.append(None)
         files = find_rules_files(addon)
@@ -67,11 +71,11 @@ def compute_followed_rates(
             except HeededError as error:
                 rates[-1] = FollowedRate(fault=str(error))
                 continue
-            fresh += results.fresh
+            # Instruction files of one name share a session's row, so the next one has to see these results.
+            if results.fresh:
+                save_checks(store, results.fresh)
             if results.units:
                 rates[-1] = _count_results(addon.name, results.units)
-    if fresh:
-        save_checks(store, fresh)
     return rates
 
 

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated
-from heeded.addons.skills import list_installed_skills, read_addon_text
+from heeded.addons.inventory import inventory_for_history
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.instructions import identify_instruction_file
+from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated, read_addon_text
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonId
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind, EvidenceGrade
 from heeded.reports.followed.checks import RulesFilesByPlace, check_addon_rules
 from heeded.reports.followed.rates import find_installed_rules_file, find_rules_files, list_addon_places
-from heeded.reports.tally import AddonTally, find_addons_by_name, tally_history
+from heeded.reports.tally import AddonTally, find_addons_by_name, label_addons, rank_by_nearness, tally_history
 from heeded.rules import get_rules_path
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.prose import ProseSentence, find_rules_with_missing_quotes, find_unchecked_sentences
@@ -28,7 +31,7 @@ from heeded.store.queries import HistoryFilters
 from heeded.store.sessions import save_checks
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
-from heeded.util.text import pluralize
+from heeded.util.text import abbreviate_list, pluralize
 
 if TYPE_CHECKING:
     from heeded.rules.timeline import ChangedWorkspaceFiles
@@ -60,6 +63,8 @@ class RuleSubject(NamedTuple):
     rules: str | None
     """The path of its rules file, which may not exist yet."""
     files: RulesFilesByPlace
+    namesakes: Sequence[str] = ()
+    """The labels of the other instruction files in the history that have the name which the user gave."""
 
 
 class RuleSummary(RuleVerdictCounts, kw_only=True):
@@ -80,6 +85,7 @@ class RuleSummary(RuleVerdictCounts, kw_only=True):
 class FollowedReport(Struct, kw_only=True):
     kind: AddonKind
     name: str
+    place: str | None
     unit: Literal["run", "turn"]
     grade: EvidenceGrade = "derived"
     file: str | None
@@ -100,34 +106,40 @@ def resolve_rule_subject(
     store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, name: str, rules: Path | None
 ) -> RuleSubject:
     """Find the add-on to check. `name` may also be the path of a skill or an instruction file."""
-    known = dict(tally_history(store, filters, list_installed_skills(environment)).addons)
+    known = dict(tally_history(store, filters, inventory_for_history(environment)).addons)
     path = Path(os.path.abspath(environment.project / os.path.expanduser(name)))
     file: str | None = str(path / SKILL_FILE if os.path.isdir(path) else path)
     is_path = "/" in name and os.path.isfile(file or "")
     if is_path or (os.path.isfile(path) and not any(each.name == name for each in known.values())):
         text = Path(file or "")
-        key: tuple[AddonKind, str] = (
-            ("skill", text.parent.name) if text.name == SKILL_FILE else ("instructions", text.name)
-        )
+        key = AddonId("skill", text.parent.name) if text.name == SKILL_FILE else identify_instruction_file(str(text))
         addon = next((each for each in known.values() if any(skill.path == file for skill in each.installed)), None)
-        addon = addon or known.get(key) or AddonTally(*key)
-        places = [place for place in list_addon_places(addon) if addon.kind == "skill" or place == file]
+        addon = addon or known.get(key) or AddonTally(key)
+        places = list_addon_places(addon)
         files = dict.fromkeys(places, get_rules_path(str(text))) if os.path.exists(get_rules_path(str(text))) else {}
-    else:
-        found = find_addons_by_name(list(known.values()), name, filters)
-        addon = next((each for each in found if each.kind in ("skill", "instructions")), found[0])
-        if addon.kind not in ("skill", "instructions"):
-            raise HeededError(
-                f"Rules are for skills and instruction files, and {addon.name} is of the kind {addon.kind}. "
-                "State a rule about it beside the instruction file that asks for its use."
-            )
-        return build_rule_subject(addon, environment, rules)
-    return _apply_rules_override(addon, file, places, files, rules)
+        return _apply_rules_override(addon, file, places, files, rules)
+    found = find_addons_by_name(list(known.values()), name, filters)
+    kind = next((each.kind for each in found if KINDS[each.kind].rule_unit), None)
+    if kind is None:
+        raise HeededError(
+            f"Rules are for skills and instruction files, and {found[0].name} is of the kind {found[0].kind}. "
+            "State a rule about it beside the instruction file that asks for its use."
+        )
+    addon, *others = sorted(
+        (each for each in found if each.kind == kind),
+        key=lambda each: (rank_by_nearness(each, environment), not find_rules_files(each), not each.activity),
+    )
+    if rules:  # One rules file, given for a name, is checked against every file of that name.
+        activity = [seen for each in (addon, *others) for seen in each.activity]
+        return build_rule_subject(replace(addon, activity=activity), rules)
+    labels = label_addons(known)
+    namesakes = [labels[each.id] for each in others if each.activity]
+    return build_rule_subject(addon)._replace(namesakes=namesakes)
 
 
-def build_rule_subject(addon: AddonTally, environment: UserEnvironment, rules: Path | None = None) -> RuleSubject:
+def build_rule_subject(addon: AddonTally, rules: Path | None = None) -> RuleSubject:
     files = find_rules_files(addon)
-    file = _find_text_file(addon, environment, {*files.values(), find_installed_rules_file(addon)})
+    file = _find_text_file(addon, {*files.values(), find_installed_rules_file(addon)})
     return _apply_rules_override(addon, file, list_addon_places(addon), files, rules)
 
 
@@ -139,10 +151,10 @@ def _apply_rules_override(
     return RuleSubject(addon, file, get_rules_path(file) if file else next(iter(files.values()), None), files)
 
 
-def _find_text_file(addon: AddonTally, environment: UserEnvironment, with_rules: set[str | None]) -> str | None:
-    """Find the add-on's text: this project's instruction file, else the first copy with rules, else the first copy."""
-    if addon.kind == "instructions" and os.path.isfile(own := environment.project / addon.name):
-        return str(own)
+def _find_text_file(addon: AddonTally, with_rules: set[str | None]) -> str | None:
+    """Find the add-on's text: an instruction file's own place, else the first copy with rules, else the first copy."""
+    if addon.id.place and os.path.isabs(addon.id.place) and os.path.isfile(addon.id.place):
+        return addon.id.place
     used = (f"{place}/{SKILL_FILE}" if addon.kind == "skill" else place for place in list_addon_places(addon) if place)
     files = [
         file
@@ -195,7 +207,8 @@ def build_followed_report(
     return FollowedReport(
         kind=addon.kind,
         name=addon.name,
-        unit="run" if addon.kind == "skill" else "turn",
+        place=addon.id.place,
+        unit=KINDS[addon.kind].rule_unit or "turn",
         file=subject.file,
         rules_file=rules_file,
         followed=_count_combined_results(results.units) if rules else None,
@@ -203,7 +216,7 @@ def build_followed_report(
         rules=rules,
         drafts=[rule.id for rule in written if rule.stated.draft],
         unchecked=None if text is None else find_unchecked_sentences(redact(text), written),
-        warnings=_list_warnings(subject, text, written) if rules else [],
+        warnings=[*(_list_warnings(subject, text, written) if rules else ()), *_mention_namesakes(subject)],
         sessions_read=results.sessions_read,
         units=results.units,
     )
@@ -239,6 +252,15 @@ def _summarise_rule(rule: ParsedRule, file: str, units: Sequence[CheckedUnit]) -
             for v, own in _group_by_version(units).items()
         },
     )
+
+
+def _mention_namesakes(subject: RuleSubject) -> list[str]:
+    if not subject.namesakes:
+        return []
+    return [
+        f"This is about {subject.addon.id.place} alone. Your history also has {abbreviate_list([*subject.namesakes])}. "
+        f"To check one of those: heeded followed {shlex.quote(subject.namesakes[0])}"
+    ]
 
 
 def _list_warnings(subject: RuleSubject, text: str | None, rules: Sequence[ParsedRule]) -> list[str]:

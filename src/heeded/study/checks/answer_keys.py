@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from heeded.probe.text_matching import strip_invisible
+from heeded.addons.text_matching import strip_invisible
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
 from heeded.study.spec.records import CheckItem
 from heeded.study.spec.schema import StudyTask

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import tomlkit
 from msgspec.structs import replace
 
+from heeded.addons.kinds.hook import NOT_STARTED_EXIT_CODES
+from heeded.addons.text_matching import strip_invisible
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery
 from heeded.probe.delivery import count_request_chars
-from heeded.probe.hooks import NOT_STARTED_EXIT_CODES
-from heeded.probe.text_matching import strip_invisible
 from heeded.reports.wording import DELIVERY_PHRASES
 from heeded.study.checks.installation import JOIN_IMPORTS_HINT, check_addon_kinds, is_guidance
 from heeded.study.checks.items import build_failed_item, build_ok_item, build_unobservable_item, build_warning_item

@@ -8,7 +8,7 @@ from pathlib import Path
 import tomlkit
 
 from heeded.addons.installation import explain_uninstallable, list_ignored_settings
-from heeded.addons.instructions import ImportedFile
+from heeded.addons.instruction_imports import ImportedFile
 from heeded.shell.scripts import list_command_scripts
 from heeded.study.checks.items import build_failed_item, build_warning_item
 from heeded.study.spec.records import CheckItem

@@ -139,7 +139,7 @@ class ArmProbeResult(Struct, frozen=True, kw_only=True):
 
 def is_treatment(addon: WorkspaceAddon, treatments: Sequence[StudyTreatment]) -> bool:
     keys = {("plugin", addon.plugin), *((addon.subject.kind, name) for name in addon.names)}
-    return any((treatment.kind, treatment.name) in keys for treatment in treatments)
+    return any(treatment.key in keys for treatment in treatments)
 
 
 def probe_arm(

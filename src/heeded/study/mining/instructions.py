@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-from heeded.probe.text_matching import strip_invisible
+from heeded.addons.text_matching import strip_invisible
 from heeded.study.mining.records import InstructionFlag
 from heeded.util.text import abbreviate_list
 

@@ -126,12 +126,10 @@ def _summarize_delivery(probe: ArmProbe, counted: Sequence[TrialRecord]) -> list
                 states.append("fired")
             else:
                 unseen = "by_parts" if treatment.kind == "plugin" and trial.arrivals else "unobservable"
-                states.append(best.get((treatment.kind, treatment.name), unseen))
+                states.append(best.get(treatment.key, unseen))
     probed = _find_best_deliveries(probe.arrivals)
     return [
-        TreatmentDelivery(
-            **asdict(treatment), probed=probed.get((treatment.kind, treatment.name)), trials=_count_by_name(states)
-        )
+        TreatmentDelivery(**asdict(treatment), probed=probed.get(treatment.key), trials=_count_by_name(states))
         for treatment, states in zip(probe.treatments, seen, strict=True)
     ]
 
@@ -140,7 +138,7 @@ def _find_best_deliveries(arrivals: Sequence[AddonDelivery] | None) -> dict[tupl
     """Return the best delivery that any copy of each add-on had."""
     best: dict[tuple[str, str], str] = {}
     for each in sorted(arrivals or (), key=lambda each: -DELIVERY_RANK.get(each.delivery, 0)):
-        best.setdefault((each.kind, each.name), each.delivery)
+        best.setdefault((each.kind, each.moment or each.name), each.delivery)
     return best
 
 

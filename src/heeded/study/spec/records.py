@@ -6,7 +6,7 @@ These are a file format. A released field keeps its name and meaning, and a new 
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
 from heeded.agents.launch import ApiFormatName
@@ -67,6 +67,13 @@ class StudyTreatment(Struct, frozen=True, kw_only=True):
     name: str
     version: str | None
     generated: Literal["placebo", "distractor", "advice"] | None = None
+    moment: str | UnsetType = UNSET
+    """When a hook fires, as `EVENT` or `EVENT:MATCHER`. Release 0.1 has this as the hook's `name`."""
+
+    @property
+    def key(self) -> tuple[AddonKind, str]:
+        """The slot that it fills in an arm. Two arms whose hooks for one event differ have two versions in one slot."""
+        return self.kind, self.moment or self.name
 
 
 class FileChange(Struct, frozen=True, gc=False):

@@ -10,13 +10,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from heeded.addons.kinds import KINDS
+from heeded.addons.recognition import ProbeSubject, RunFacts, format_truncation, locate_truncation
+from heeded.addons.text_matching import search_text, strip_invisible
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, ProbedDelivery
 from heeded.model.records import Run
+from heeded.model.vocabulary import AddonKind
 from heeded.probe.delivery import count_request_chars, get_request_reader, judge_delivery, read_request_catalog
-from heeded.probe.subjects import ProbeSubject, RunFacts, format_truncation, locate_truncation
-from heeded.probe.text_matching import search_text, strip_invisible
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.study.spec.records import LoadedAddon, StudyTreatment
 from heeded.study.spec.schema import Study
@@ -189,7 +191,7 @@ def _find_advice_arrival(
 ) -> AddonDelivery:
     if not advice:
         return _build_arrival(treatment, "absent", "The check froze none for this task.", "Check the study again.")
-    subject = ProbeSubject(kind=treatment.kind, name=treatment.name, path="prompt", shown="prompt", text=advice)
+    subject = ProbeSubject.from_text(treatment.kind, treatment.name, advice, path="prompt")
     arrival = _search_for_subject(subject, [strip_invisible(request.text) for request in requests])
     arrival.share = min(1, round((arrival.chars or 0) / count_request_chars(requests[0]), 5))
     return arrival
@@ -198,7 +200,7 @@ def _find_advice_arrival(
 def _find_treatment_arrivals(
     treatment: StudyTreatment, named: Mapping[tuple[str, str], _JudgedAddons]
 ) -> list[AddonDelivery]:
-    namesakes = named.get((treatment.kind, treatment.name))
+    namesakes = named.get(treatment.key)
     if namesakes:
         found = [arrival for _, arrival in namesakes]
         same = [(addon, arrival) for addon, arrival in namesakes if addon.version == treatment.version]
@@ -247,7 +249,7 @@ def _iter_imported_arrivals(
         is_due = follows_imports(agent, treatment.name) or not has_own_text(file.text)
         for each in (each for each in file.imports if each.text and has_own_text(each.text)):
             text = each.text or ""
-            subject = ProbeSubject(kind="instructions", name=each.name, path=each.name, shown=each.name, text=text)
+            subject = ProbeSubject.from_text("instructions", each.name, text)
             found = by_version[compute_version(text)] or [_search_for_subject(subject, [strip_invisible(first.text)])]
             for arrival in found:
                 arrival.share = min(1, round((arrival.chars or 0) / count_request_chars(first), 5))
@@ -330,7 +332,16 @@ def _build_arrival(
     treatment: StudyTreatment, delivery: ProbedDelivery, reason: str, fix: str | None = None
 ) -> AddonDelivery:
     kind, name = treatment.kind, treatment.name
-    return AddonDelivery(kind=kind, name=name, delivery=delivery, reason=reason, fix=fix, path=name, scope="project")
+    return AddonDelivery(
+        kind=kind,
+        name=name,
+        delivery=delivery,
+        reason=reason,
+        fix=fix,
+        path=name,
+        scope="project",
+        moment=treatment.moment,
+    )
 
 
 def measure_uptake(
@@ -402,12 +413,9 @@ def _find_runs(arrival: AddonDelivery, transcript: TrialTranscript | None) -> Se
     ]
 
 
-def normalize_addon_key(kind: str, name: str) -> tuple[str, str]:
-    """Return a key for comparing add-ons.
-
-    A transcript names a server only through its tools' names, in which each agent replaces punctuation differently.
-    """
-    return kind, re.sub(r"\W", "_", name) if kind == "mcp" else name
+def normalize_addon_key(kind: AddonKind, name: str) -> tuple[AddonKind, str]:
+    """Return a key by which an add-on on disk can be compared with one in a transcript."""
+    return kind, KINDS[kind].normalize_name(name)
 
 
 def _is_run_loaded(run: Run) -> bool | None:

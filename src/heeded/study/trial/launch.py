@@ -12,13 +12,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.addons.inventory import inventory
+from heeded.addons.kinds import KINDS
+from heeded.addons.recognition import ProbeSubject, RecordedFiring
 from heeded.addons.skill_file import parse_front_matter
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import UNNAMED_MODEL
 from heeded.probe.delivery import get_request_reader
-from heeded.probe.hooks import install_recorder, read_firings
-from heeded.probe.subjects import ProbeSubject, RecordedFiring, build_subjects
+from heeded.probe.hook_recorder import install_recorder, read_firings
+from heeded.probe.subjects import build_subjects
 from heeded.sandbox.agent_run import AgentRunSpec, run_agent
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.backend import (
@@ -78,13 +80,15 @@ def _iter_known_agent_addons(
 
     agent = get_agent(study.spec.agent.name)
     environment = UserEnvironment(prepared.home, prepared.workspace, parents=False)
-    addons = [addon for addon in inventory(environment) if addon.kind != "plugin" and _is_in_mounts(addon.path, mounts)]
+    addons = [
+        addon for addon in inventory(environment) if KINDS[addon.kind].is_probed and _is_in_mounts(addon.path, mounts)
+    ]
     plugins = {to_sandbox_path(reader.path): addon.plugin for addon in addons for reader in addon.readers.values()}
     for subject in build_subjects(agent, addons, environment, to_sandbox_path):
         if subject.kind == "skill":
             names, version = {subject.name, Path(subject.path).parent.name}, compute_version(subject.body)
         else:
-            names, version = {subject.name}, compute_version(subject.text)
+            names, version = {subject.addon.moment or subject.name}, compute_version(subject.text)
         yield WorkspaceAddon(subject, frozenset(names), version, plugins.get(subject.path))
 
 
@@ -96,10 +100,10 @@ def _iter_command_addons(prepared: PreparedWorkspace) -> Iterator[WorkspaceAddon
     """Yield only the arm's own texts, since heeded does not know where a `command` agent looks for add-ons."""
     for addon in prepared.contrast.present:
         kind, name = addon.treatment.kind, addon.treatment.name
-        if kind in ("instructions", "skill") and addon.treatment.generated != "advice":
+        if KINDS[kind].has_own_file and addon.treatment.generated != "advice":
             file = find_skill_file(prepared.workspace / name)
             body = parse_front_matter(read_addon_text(file)).body if file else ""
-            subject = ProbeSubject(kind=kind, name=name, path=name, shown=name, text=addon.text, body=body)
+            subject = ProbeSubject.from_text(kind, name, addon.text, body)
             yield WorkspaceAddon(subject, frozenset({name}), addon.treatment.version or "")
 
 

@@ -14,19 +14,22 @@ from itertools import count, islice, product
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from heeded.addons.addon import Addon
-from heeded.addons.installation import SERVER_TABLES, SETTINGS_SUFFIXES, install_addon, is_plugin
-from heeded.addons.instructions import ImportedFile, follow_imports
+from heeded.addons.installation import SETTINGS_SUFFIXES, install_addon
+from heeded.addons.instruction_imports import ImportedFile, follow_imports
 from heeded.addons.inventory import inventory
-from heeded.addons.servers_and_hooks import discover_definitions
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.hook import discover_hooks
+from heeded.addons.kinds.mcp import SERVER_TABLES, discover_servers
+from heeded.addons.kinds.plugin import is_plugin
 from heeded.addons.skill_file import parse_front_matter
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, ImportSyntax, get_layout
+from heeded.model.addon import Addon
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.rules import get_rules_path
@@ -62,13 +65,13 @@ class StudyAddon(Struct, frozen=True):
     @property
     def texts(self) -> tuple[str, ...]:
         """All of its texts that are meant for the model."""
-        if self.treatment.kind not in ("instructions", "skill"):
+        if not KINDS[self.treatment.kind].has_own_file:
             return ()
         return tuple(filter(None, (self.text, self.body, *(each.text for each in self.imports))))
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.treatment.kind, self.treatment.name
+        return self.treatment.key
 
 
 def get_installed_name(source: Path) -> str:
@@ -105,14 +108,15 @@ def load_addons(agent: Agent | None, source: Path, place_in_workspace: str | Non
 
 
 def find_installed_addons(agent: Agent | None, workspace: Path, home: Path) -> list[Addon]:
-    found = inventory(UserEnvironment(home, workspace, parents=False), [agent] if agent else None)
+    kinds = [kind for kind, handler in KINDS.items() if handler.is_studied]
+    found = inventory(UserEnvironment(home, workspace, parents=False), [agent] if agent else None, kinds=kinds)
     return [addon for addon in found if any(Path(addon.path).is_relative_to(top) for top in (workspace, home))]
 
 
 def convert_inventory_addon(addon: Addon, content: str | None = None, workspace: Path | None = None) -> StudyAddon:
     text = addon.text or addon.command or ""
     version = skill_version(text) if addon.kind == "skill" else compute_version(text or content or "")
-    treatment = StudyTreatment(kind=addon.kind, name=addon.name, version=version)
+    treatment = StudyTreatment(kind=addon.kind, name=addon.name, version=version, moment=addon.moment or UNSET)
     if addon.kind == "skill":
         return StudyAddon(treatment, addon.description, content or compute_version(text), parse_front_matter(text).body)
     at = os.path.relpath(addon.path, workspace) if workspace and addon.kind == "instructions" else ""
@@ -175,13 +179,11 @@ def digest_addon_content(source: Path) -> str:
 
 
 def _iter_servers_and_hooks(source: Path) -> Iterator[StudyAddon]:
-    servers = (
-        one for key in SERVER_TABLES for one in discover_definitions("mcp", AddonLocation(source, "project", (key,)))
-    )
-    for sighting in (*servers, *discover_definitions("hook", AddonLocation(source, "project", ("hooks",)))):
-        if sighting.addon.fault:
-            raise HeededError(f"Cannot read {source}: {sighting.addon.fault}. Correct it, then try again.")
-        yield convert_inventory_addon(sighting.addon, compute_version(ascii(sighting.fields)))
+    servers = (one for key in SERVER_TABLES for one in discover_servers(AddonLocation(source, "project", (key,))))
+    for found in (*servers, *discover_hooks(AddonLocation(source, "project", ("hooks",)))):
+        if found.addon.fault:
+            raise HeededError(f"Cannot read {source}: {found.addon.fault}. Correct it, then try again.")
+        yield convert_inventory_addon(found.addon, compute_version(ascii(found.fields)))
 
 
 _AGENT_BY_FILE_NAME = {"GEMINI.md": "gemini-cli"}

@@ -9,14 +9,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from heeded.addons.addon import Addon
-from heeded.addons.installation import SERVER_TABLES, copy_addon, install_addon, install_settings, is_plugin
+from heeded.addons.installation import copy_addon, install_addon, install_settings
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.plugin import is_plugin
 from heeded.addons.staging import serialize_settings
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
-from heeded.agents.settings_files import as_dict, as_list, load_settings
+from heeded.agents.settings_files import load_settings
+from heeded.model.addon import Addon
 from heeded.study.spec.schema import COMMAND_AGENT, Study, StudyTask, TaskSpec
 from heeded.study.workspace.addons import (
     GeneratedKind,
@@ -48,7 +50,9 @@ def find_addons_to_remove(agent: Agent | None, name: str, workspace: Path, home:
     path, addons = _find_workspace_path(workspace, name), find_installed_addons(agent, workspace, home)
     below = [addon for addon in addons if path and Path(addon.path).is_relative_to(path)]
     found = [
-        convert_inventory_addon(addon, workspace=workspace) for addon in addons if addon.name == name or addon in below
+        convert_inventory_addon(addon, workspace=workspace)
+        for addon in addons
+        if name in (addon.name, addon.moment) or addon in below
     ]
     # A file that only a `command` agent reads is in no agent's layout, so the inventory misses it.
     is_one = path and (path.is_file() or find_skill_file(path))
@@ -56,8 +60,12 @@ def find_addons_to_remove(agent: Agent | None, name: str, workspace: Path, home:
 
 
 def remove_addons(agent: Agent | None, names: Sequence[str], workspace: Path, home: Path) -> list[Path]:
-    """Remove add-ons by name or by path. Returns the paths that were deleted or rewritten."""
-    named = [addon for addon in find_installed_addons(agent, workspace, home) if addon.name in names] if names else []
+    """Remove add-ons by name or path, and hooks also by `EVENT:MATCHER`. Return the paths that were changed."""
+    named = (
+        [addon for addon in find_installed_addons(agent, workspace, home) if {addon.name, addon.moment} & {*names}]
+        if names
+        else []
+    )
     places = [(addon, path) for addon in named for path in _list_addon_locations(addon)]
     paths = [path for name in names if (path := _find_workspace_path(workspace, name))]
     for addon, path in (*places, *((None, path) for path in paths)):
@@ -84,11 +92,7 @@ def _list_addon_locations(addon: Addon) -> list[Path]:
 
 def _remove_settings_entry(addon: Addon, file: Path) -> None:
     values: dict[str, Any] = load_settings(file)
-    if addon.kind == "mcp":
-        for table in SERVER_TABLES:
-            as_dict(values.get(table)).pop(addon.name, None)
-    elif groups := as_list(as_dict(values.get("hooks")).get(addon.event or "")):
-        groups[:] = [group for group in groups if (as_dict(group).get("matcher") or None) != addon.matcher]
+    KINDS[addon.kind].remove_entry(addon, values)
     file.write_text(serialize_settings(values, file), encoding="utf-8")
 
 
@@ -262,7 +266,10 @@ def _find_removable_addons(
 ) -> list[StudyAddon]:
     named = {entry for entry, addons in common.items() if addons and _names_common_entry(study, name, entry)}
     found = [
-        addon for entry, addons in common.items() for addon in addons if entry in named or addon.treatment.name == name
+        addon
+        for entry, addons in common.items()
+        for addon in addons
+        if entry in named or name in (addon.treatment.name, addon.treatment.moment)
     ]
     found += [addon for one in ([task] if task else study.tasks) for addon in _find_addons_in_task(study, one, name)]
     if not found and not any(_find_addons_in_task(study, one, name) for one in study.tasks):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.addons.kinds import KINDS
 from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery
 from heeded.model.vocabulary import AddonKind
 from heeded.study.checks.probing import ArmProbeResult, probe_arm
@@ -41,7 +42,7 @@ def check_arm(study: Study, arm: str, runtime: StudyRuntime, subject: TriggerSub
         step = f"See that the agent works by itself: heeded probe --agent {study.spec.agent.name}"
         return TriggerArmCheck(TriggerObstacle("invalid", f"The probe failed. {probed.trouble}", step))
     subject_arrivals = _find_subject_arrivals(probed, subject)
-    chosen = [arrival for addon, arrival in subject_arrivals if addon.subject.kind in ("skill", "mcp")]
+    chosen = [arrival for addon, arrival in subject_arrivals if KINDS[addon.subject.kind].is_chosen]
     # A server that lists nothing may only lack something in the sandbox, which the smoke test finds.
     known = [arrival for arrival in chosen if arrival.delivery != "unknown"]
     best = max(known, key=lambda arrival: DELIVERY_RANK[arrival.delivery], default=None)
@@ -57,7 +58,7 @@ def check_arm(study: Study, arm: str, runtime: StudyRuntime, subject: TriggerSub
     parts: list[tuple[AddonKind, str]] = [
         (addon.subject.kind, name)
         for addon, _ in subject_arrivals
-        if addon.subject.kind in ("skill", "mcp")
+        if KINDS[addon.subject.kind].is_chosen
         for name in addon.names
     ]
     if subject.kind in ("skill", "mcp", "tool"):
@@ -105,7 +106,7 @@ def lint_cases(
         name=subject.name,
         aliases=tuple(subject.aliases),
         tools=tuple(subject.tool_names),
-        description=subject.description,
+        description=subject.addon.description,
     )
     targets = [named, *(replace(named, description=text) for text in descriptions)]
     kept, stopped = [], []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent
 from heeded.model.records import Run
 from heeded.model.vocabulary import ORGANIC_PROVENANCES, AddonKind, UseProvenance
@@ -106,7 +107,7 @@ class UseDetector(Struct, frozen=True, kw_only=True):
             run.plugin is not None and self._is_part(run.kind, f"{run.plugin}:{run.addon}")
         )
 
-    def _is_part(self, kind: str, name: str) -> bool:
+    def _is_part(self, kind: AddonKind, name: str) -> bool:
         return normalize_addon_key(kind, name) in {normalize_addon_key(*part) for part in self.parts}
 
     def _was_offered(self, trial: TrialRecord) -> bool:
@@ -114,7 +115,7 @@ class UseDetector(Struct, frozen=True, kw_only=True):
 
         No request shows a hook or a tool, so the smoke test covers those.
         """
-        if not any(kind in ("skill", "mcp") for kind, _ in self.parts):
+        if not any(KINDS[kind].is_chosen for kind, _ in self.parts):
             return True
         return any(self._is_part(each.kind, each.name) for each in trial.everything_loaded or ())
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from heeded.agents import get_agent
 from heeded.agents.settings_files import as_dict, as_strings, load_settings
+from heeded.model.addon import Addon
 from heeded.model.records import Run
 from heeded.probe.capture import format_output_tail
 from heeded.sandbox.script import ModelScript, ScriptStep
@@ -178,7 +179,9 @@ class _SmokeRun(Struct):
         for kind in ("skill", "mcp", "hook"):
             found = sorted((part for part in parts if part.kind == kind), key=lambda part: not part.expected)
             if found:
-                return TriggerSubject(kind, found[0].name, plugin.path, example=plugin.example)
+                return TriggerSubject(
+                    Addon(kind=found[0].kind, name=found[0].name, path=str(plugin.path)), example=plugin.example
+                )
         raise HeededError(f"{plugin.name} has no skill, server or hook whose use a history shows. Try a study instead.")
 
     def _build_steps(self, part: TriggerSubject, subject: TriggerSubject) -> tuple[list[ScriptStep], tuple[str, ...]]:

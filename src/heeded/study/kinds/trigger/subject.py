@@ -11,20 +11,18 @@ from typing import Any
 
 from msgspec import Struct
 
-from heeded.addons.installation import (
-    SERVER_TABLES,
-    SETTINGS_SUFFIXES,
-    explain_uninstallable,
-    find_plugin_manifest,
-    is_plugin,
-)
+from heeded.addons.installation import SETTINGS_SUFFIXES, explain_uninstallable
 from heeded.addons.inventory import inventory
+from heeded.addons.kinds import KINDS
+from heeded.addons.kinds.mcp import SERVER_TABLES
+from heeded.addons.kinds.plugin import find_plugin_manifest, is_plugin
 from heeded.addons.secrets import strip_secrets
 from heeded.addons.skill_file import parse_front_matter
 from heeded.addons.staging import SECRET_PLACEHOLDER, HomeCopier, serialize_settings
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.settings_files import as_dict, as_strings, load_required_settings
+from heeded.model.addon import Addon
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.sandbox.backend import SYSTEM_PATH
@@ -43,22 +41,31 @@ _SUBJECT_ADVICE = "Name a skill's folder, a plugin, a file that defines an MCP s
 class TriggerSubject(Struct, frozen=True):
     """The add-on whose use is measured."""
 
-    kind: AddonKind
-    name: str
-    path: Path
-    """A skill's or a plugin's folder, or the file that is or defines it."""
+    addon: Addon
     aliases: tuple[str, ...] = ()
     """Its other names: a skill's folder, or a plugin's skills and servers."""
     tool_names: tuple[str, ...] = ()
     """The names of its tools. A server lists them only when it runs: see `SmokeResult`."""
-    description: str = ""
     example: str | None = None
     """A use that works: a shell command, or for a server `TOOL` and its arguments as JSON."""
 
     @property
+    def kind(self) -> AddonKind:
+        return self.addon.kind
+
+    @property
+    def name(self) -> str:
+        return self.addon.name
+
+    @property
+    def path(self) -> Path:
+        """A skill's or a plugin's folder, or the file that is or defines it."""
+        return Path(self.addon.path).parent if self.addon.is_skill_folder else Path(self.addon.path)
+
+    @property
     def noun(self) -> str:
         """The word that a prompt uses for this kind of add-on."""
-        return {"mcp": "MCP server", "tool": "command"}.get(self.kind, self.kind)
+        return "command" if self.kind == "tool" else KINDS[self.kind].noun
 
 
 def identify_subject(path: Path) -> TriggerSubject:
@@ -82,9 +89,11 @@ def identify_subject(path: Path) -> TriggerSubject:
             raise HeededError(f"{path} is not an add-on that heeded can measure. {_SUBJECT_ADVICE}")
         return _read_server_or_hooks(path, None)
     if path.is_file() and (_has_shebang(path) or (os.access(path, os.X_OK) and path.suffix.lower() != ".md")):
-        return TriggerSubject("tool", path.name, path, (path.stem,) * (path.stem != path.name), (path.name,))
+        return TriggerSubject(
+            Addon(kind="tool", name=path.name, path=str(path)), (path.stem,) * (path.stem != path.name), (path.name,)
+        )
     if path.is_file() and is_plugin(path):
-        return TriggerSubject("plugin", path.stem, path)
+        return TriggerSubject(Addon(kind="plugin", name=path.stem, path=str(path)))
     raise HeededError(f"{path} is not an add-on that a model can choose. {_SUBJECT_ADVICE}")
 
 
@@ -100,9 +109,8 @@ def _read_definition(subject: TriggerSubject) -> dict[str, Any]:
 def _read_skill(file: Path) -> TriggerSubject:
     header, folder = parse_front_matter(read_text(file, _MAX_SKILL_BYTES)), file.parent
     name = _validate_name(header.get_text("name") or folder.name, file)
-    return TriggerSubject(
-        "skill", name, folder, (folder.name,) * (folder.name != name), (), header.get_text("description")
-    )
+    skill = Addon(kind="skill", name=name, path=str(file), description=header.get_text("description"))
+    return TriggerSubject(skill, (folder.name,) * (folder.name != name))
 
 
 def _read_plugin(folder: Path, manifest: Path) -> TriggerSubject:
@@ -114,7 +122,9 @@ def _read_plugin(folder: Path, manifest: Path) -> TriggerSubject:
     parts = [*(file.parent.name for file in files), *(header.get_text("name") for header in headers), *servers]
     descriptions = [*as_strings(values.get("description")), *(header.get_text("description") for header in headers)]
     aliases = tuple(part for part in dict.fromkeys(parts) if part and part != name)
-    return TriggerSubject("plugin", name, folder, aliases, (), "\n".join(descriptions))
+    return TriggerSubject(
+        Addon(kind="plugin", name=name, path=str(folder), description="\n".join(descriptions)), aliases
+    )
 
 
 def _read_server_or_hooks(file: Path, part: str | None) -> TriggerSubject:
@@ -129,8 +139,9 @@ def _read_server_or_hooks(file: Path, part: str | None) -> TriggerSubject:
         raise HeededError(f"{file} does not define {part!r}. {format_spelling_hint(part, parts)}")
     name = part or parts[0]
     if name not in servers:
-        return TriggerSubject("hook", file.stem, file)
-    return TriggerSubject("mcp", name, file, description="".join(as_strings(servers[name].get("description"))))
+        return TriggerSubject(Addon(kind="hook", name=file.stem, path=str(file)))
+    description = "".join(as_strings(servers[name].get("description")))
+    return TriggerSubject(Addon(kind="mcp", name=name, path=str(file), description=description))
 
 
 def _collect_servers(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -189,15 +200,16 @@ def copy_user_skills(agent: Agent, subject: TriggerSubject, into: Path, environm
     """Copy the user's skills that the agent would offer here, except the subject, also under another name."""
     taken, copies = {name.casefold() for name in (subject.name, *subject.aliases)}, []
     taken = taken if subject.kind in ("skill", "plugin") else set()
-    skills = [addon for addon in inventory(environment, [agent]) if addon.kind == "skill" and addon.scope != "built-in"]
+    skills = [addon for addon in inventory(environment, [agent], kinds=["skill"]) if addon.scope != "built-in"]
     for skill in sorted(skills, key=lambda addon: addon.readers[agent.name].precedence):
-        file, rule = Path(skill.path), skill.readers[agent.name].rule
+        file, is_off = Path(skill.path), skill.readers[agent.name].is_withheld()
         names = {file.parent.name.casefold(), parse_front_matter(skill.text or "").get_text("name").casefold()} - {""}
-        is_off = rule and rule.delivery == "absent" and not rule.until_trusted
         is_subject = (
             file.resolve().is_relative_to(subject.path.resolve())
             or (subject.kind == "plugin" and skill.plugin == subject.name)
-            or (subject.kind == "skill" and skill.description and skill.description == redact(subject.description))
+            or (
+                subject.kind == "skill" and skill.description and skill.description == redact(subject.addon.description)
+            )
         )
         if file.name == SKILL_FILE and not (is_off or is_subject or names & taken):
             taken |= names

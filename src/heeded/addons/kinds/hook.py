@@ -1,0 +1,287 @@
+"""Hooks, which are entries in a settings file. In a request, a hook is the context that it prints.
+
+A hook is named after the script or program that it runs, because that is all that history shows of it.
+"""
+
+import html
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from heeded.addons.discovery import (
+    AgentScan,
+    DiscoveredAddon,
+    locate_plugin_parts,
+)
+from heeded.addons.kinds.definitions import build_defined_addon, format_command, read_definitions
+from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.recognition import (
+    CapturedRun,
+    ProbeSubject,
+    RecordedFiring,
+    RunFacts,
+    format_truncation,
+    locate_truncation,
+    shorten_paths,
+)
+from heeded.addons.text_matching import (
+    search_text,
+    strip_invisible,
+)
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import (
+    AddonLocation,
+    AgentLayout,
+    DeliveryBudget,
+    PluginLocation,
+    get_layout,
+)
+from heeded.agents.request import RequestReader
+from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested, load_required_settings
+from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.probe_records import AddonDelivery, ProbeResult
+from heeded.model.vocabulary import OWN_HOOK_SCRIPT
+from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
+from heeded.util.text import to_storable_text
+
+if TYPE_CHECKING:
+    from heeded.addons.installation import InstallTarget
+
+
+NOT_STARTED_EXIT_CODES = (126, 127)
+_BLOCKING_EXIT_CODE = 2
+_MIN_PARTIAL_MATCH_CHARS = 200
+_OPENING_EVENTS = ("sessionstart", "userpromptsubmit", "userpromptsubmitted", "beforeagent")
+_STARTUP_MATCHERS = ("startup", "new")
+
+
+class _HookSpecificOutput(Struct, rename="camel"):
+    additional_context: str = ""
+
+
+class _HookJsonOutput(_HookSpecificOutput, rename="camel"):
+    hook_specific_output: _HookSpecificOutput | None = None
+
+
+class HookKind(KindHandler):
+    noun = "hook"
+    shown_by = "activity"
+    is_probed = True
+
+    def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
+        for location in scan.layout.hooks(scan.environment) if scan.layout else ():
+            yield from discover_hooks(location, scan.name_hint)
+
+    def discover_in_plugin(
+        self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
+    ) -> Iterator[DiscoveredAddon]:
+        for location in locate_plugin_parts(plugin, "hooks", "hooks/hooks.json", "hooks.json"):
+            yield from discover_hooks(location, scan.name_hint)
+
+    def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
+        rule, layout = super().explain_unread(agent, addon), get_layout(agent)
+        return replace(rule, fix=f"define it in {layout.places.hooks}") if layout and layout.places.hooks else rule
+
+    def install(self, source: Path, target: "InstallTarget") -> list[Path]:
+        values = load_required_settings(source)
+        if not values.get("hooks"):
+            return []
+        if not target.places.hooks:
+            raise HeededError(f"{target.agent.title} runs no commands as hooks. Write {source} as a plugin.")
+        return [target.merge(target.places.hooks, {key: values[key] for key in ("version", "hooks") if key in values})]
+
+    def complete_subject(
+        self, subject: ProbeSubject, agent: Agent, environment: UserEnvironment, budget: DeliveryBudget
+    ) -> ProbeSubject:
+        command = subject.text if subject.addon.transport == "command" else ""
+        return replace(subject, text=command, command=shorten_paths(subject.text, environment))
+
+    def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
+        return _judge_hooks(run.reader, run.read_context(), subjects, run.facts) if subjects else {}
+
+    def remove_entry(self, addon: Addon, settings: dict[str, Any]) -> None:
+        def is_other(handler: Any) -> bool:
+            return format_command(as_dict(handler)) != addon.command
+
+        groups = as_list(as_dict(settings.get("hooks")).get(addon.event or ""))
+        for group in [group for group in groups if (as_dict(group).get("matcher") or None) == addon.matcher]:
+            left = list(filter(is_other, _list_handlers(group)))
+            if not left:
+                groups.remove(group)
+            elif "hooks" in as_dict(group):
+                group["hooks"] = left
+
+
+def name_hook(command: str | None, event: str) -> str:
+    """Return a hook's name, as the readers of history give it."""
+    if not command:
+        return f"{event} hook"
+    from heeded.shell.analysis import build_command_label
+
+    return build_command_label(command)
+
+
+def upgrade_hook_names(probe: ProbeResult) -> ProbeResult:
+    """Rename the hooks in a probe that release 0.1 stored, which named each after its event and matcher."""
+    for hook in probe.addons:
+        if hook.kind == "hook" and hook.moment is UNSET and hook.name != os.path.basename(hook.path):
+            hook.name, hook.moment = name_hook(hook.command, hook.name.partition(":")[0]), hook.name
+            for change in probe.changes:
+                if (change.kind, change.name, change.path, change.after) == (
+                    "hook",
+                    hook.moment,
+                    hook.path,
+                    hook.delivery,
+                ):
+                    change.name = hook.name
+    return probe
+
+
+def is_own_hook(handler: Any) -> bool:
+    """Return whether a hook handler is the one that heeded installs."""
+    return any(
+        f"/{OWN_HOOK_SCRIPT}" in text
+        for text in as_strings([get_nested(handler, "command"), get_nested(handler, "bash")])
+    )
+
+
+def discover_hooks(location: AddonLocation, name_hint: str | None = None) -> Iterable[DiscoveredAddon]:
+    """Find the hooks in one settings file, except heeded's own. For `name_hint`, see `inventory`."""
+
+    def parse(values: dict[str, Any]) -> Iterator[DiscoveredAddon]:
+        for position, event, matcher, handler in _iter_handlers(as_dict(get_nested(values, *location.keys))):
+            command = format_command(handler)
+            # Gemini CLI lets a hook have a name, and then records that in place of the command.
+            recorded = "".join(as_strings(handler.get("name"))) or command
+            if name_hint is None or not recorded or name_hint.lower() in recorded.lower():
+                addon = build_defined_addon(
+                    "hook",
+                    name_hook(recorded, event),
+                    location,
+                    version=command and hash_text(command),
+                    command=command,
+                    transport=to_storable_text(handler.get("type", "command")),
+                    event=to_storable_text(event),
+                    matcher=matcher and to_storable_text(matcher),
+                )
+                identity = (location.path, event, position)
+                yield DiscoveredAddon(addon=addon, identity=identity, fields=handler, rule=location.rule)
+
+    return read_definitions("hook", location, parse)
+
+
+def _iter_handlers(table: Mapping[str, Any]) -> Iterator[tuple[tuple[int, int], str, str | None, dict[str, Any]]]:
+    for event, groups in table.items():
+        for index, group in enumerate(as_list(groups)):
+            matcher = next(iter(as_strings(get_nested(group, "matcher"))), None)
+            for rank, handler in enumerate(_list_handlers(group)):
+                if isinstance(handler, dict) and not is_own_hook(handler):
+                    yield (index, rank), event, matcher, handler
+
+
+def _list_handlers(group: Any) -> list[Any]:
+    """List the handlers of a group. Copilot CLI has no groups, so there the entry itself is the handler."""
+    return as_list(as_dict(group).get("hooks", [group]))
+
+
+def is_triggered(reader: RequestReader, hook: ProbeSubject, *, ran_command: bool) -> bool:
+    """Return whether the probe's run should fire a hook.
+
+    Only plain matchers are understood, so that none of the user's patterns is run.
+    """
+    event = (hook.addon.event or "").lower()
+    moment = reader.hook_events.get(event)
+    names = set(re.split(r"[|,]\s*", re.sub(r"[()^$]", "", hook.addon.matcher or "")))
+    takes_all = bool(names & {"", "*", ".*"})
+    if moment == "tool":
+        return ran_command and (takes_all or not names.isdisjoint(reader.shell_tools))
+    return moment is not None and (takes_all or (event == "sessionstart" and not names.isdisjoint(_STARTUP_MATCHERS)))
+
+
+def _judge_hooks(
+    reader: RequestReader, text: str, hooks: Sequence[ProbeSubject], run_facts: RunFacts
+) -> dict[ProbeSubject, AddonDelivery]:
+    sent = strip_invisible(text), strip_invisible(html.unescape(text))
+    judged = {}
+    for hook in hooks:
+        event = hook.addon.event or ""
+        triggered = is_triggered(reader, hook, ran_command=run_facts.ran_command)
+        alike = [other for other in hooks if other.text == hook.text and other is not hook]
+        fired = [firing for firing in run_facts.firings or () if firing.command == hook.text]
+        fired = [f for f in fired if f.event is None or f.event.lower() == event.lower()]
+        rivals = [
+            other for other in alike if other.expected and (not fired or fired[0].event in (None, other.addon.event))
+        ]
+        if fired and not hook.expected and not rivals and any(other.addon.event == event for other in alike):
+            judged[hook] = hook.build_delivery("unknown", "Its command fired, but another file holds the same hook.")
+        elif fired and not (rivals and not (hook.expected and triggered)):
+            judged[hook] = _judge_fired_hook(hook, fired[0], sent, run_facts.isolated)
+        elif run_facts.firings is None or not hook.text:
+            judged[hook] = _judge_unrecorded_hook(hook)
+        elif hook.expected and not run_facts.finished:
+            judged[hook] = hook.build_delivery("unknown", "It had not fired when the agent stopped.")
+        elif triggered and hook.expected and not run_facts.isolated and "absent" not in hook.reasons:
+            judged[hook] = hook.build_delivery(
+                "unknown", "It did not fire, but its approval may not hold in a moved home."
+            )
+        elif triggered or not hook.expected:
+            judged[hook] = hook.build_explained_delivery("absent", f"It did not fire at {event}.", fired=False)
+        else:
+            occasion = f"{event} for {hook.addon.matcher}" if hook.addon.matcher else event
+            judged[hook] = hook.build_delivery("unknown", f"The probe does not trigger {occasion}.")
+    return judged
+
+
+def _judge_unrecorded_hook(hook: ProbeSubject) -> AddonDelivery:
+    if not hook.expected and "absent" in hook.reasons:
+        return hook.build_explained_delivery("absent", "")
+    return hook.build_delivery("unknown", "Only a probe sees a hook fire, and only one that is a shell command.")
+
+
+def _judge_fired_hook(
+    hook: ProbeSubject, firing: RecordedFiring, sent: tuple[str, str], isolated: bool
+) -> AddonDelivery:
+    code, inside = firing.exit_code, " in the sandbox" * isolated
+    facts = {"fired": True, "exit_code": code}
+    if code is None:
+        return hook.build_delivery("unknown", "It fired, and had not finished when the agent did.", **facts)
+    if code not in (0, _BLOCKING_EXIT_CODE):
+        failed = f"could not start{inside}" if code in NOT_STARTED_EXIT_CODES else f"fired, and failed{inside}"
+        fix = "Run its command by hand. If it needs the network or files outside the project, a probe cannot show it."
+        return hook.build_delivery("unknown", f"It {failed}: exit code {code}.", fix=fix, **facts)
+    context, is_meant = _parse_hook_context(firing.output, hook.addon.event or "")
+    found = max(search_text(context, text) for text in sent)
+    if found.whole:
+        return hook.build_delivery("full", "It fired, and its context arrived.", chars=len(context), **facts)
+    if found.found >= _MIN_PARTIAL_MATCH_CHARS:
+        cut = locate_truncation(context, found.cut)
+        reason = f"It fired, and its context was cut {format_truncation(cut)}."
+        return hook.build_delivery("truncated", reason, fix="Print less.", chars=found.cut, cut=cut, **facts)
+    if is_meant:
+        fix = "Print it as additionalContext, at an event for which this agent takes context."
+        return hook.build_delivery(
+            "absent", "It fired, but what it printed did not reach the model.", fix=fix, chars=0, **facts
+        )
+    return hook.build_delivery("full", f"It fired, and {'blocked' if code else 'adds no context'}.", chars=0, **facts)
+
+
+def _parse_hook_context(output: str, event: str) -> tuple[str, bool]:
+    """Return what a hook printed for the model, and whether it printed any.
+
+    Plain text may be a log, so it counts only at events that open a session or a turn.
+    """
+    try:
+        answer = msgspec.json.decode(output, type=_HookJsonOutput)
+    except msgspec.DecodeError:
+        text = output.strip() if event.lower() in _OPENING_EVENTS else ""
+    else:
+        text = ((answer.hook_specific_output or answer).additional_context or answer.additional_context).strip()
+    return text, bool(text)

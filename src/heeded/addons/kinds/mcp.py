@@ -1,0 +1,203 @@
+"""MCP servers, which are entries in a settings file. In a request, a server is its tools."""
+
+import os
+import re
+import shlex
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from heeded.addons.discovery import AgentScan, DiscoveredAddon, locate_plugin_parts
+from heeded.addons.kinds.definitions import build_defined_addon, format_command, read_definitions
+from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.recognition import CapturedRun, ProbeSubject, RunFacts
+from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import (
+    AddonLocation,
+    AgentLayout,
+    DeliveryBudget,
+    PluginLocation,
+    build_disabled_rule,
+    get_layout,
+)
+from heeded.agents.request import FirstRequest, RequestReader
+from heeded.agents.settings_files import as_dict, as_strings, get_nested, load_required_settings
+from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.probe_records import AddonDelivery
+from heeded.util.redaction import redact
+from heeded.util.text import pluralize, to_storable_text
+
+if TYPE_CHECKING:
+    from heeded.addons.installation import InstallTarget
+
+
+SERVER_TABLES = ("mcpServers", "mcp_servers", "mcp")
+
+_MAX_ERROR_CHARS = 200
+_FETCHERS = frozenset({"npx", "uvx", "bunx", "pnpx", "dlx", "pipx", "docker", "podman", "mcp-remote"})
+
+
+class ServerKind(KindHandler):
+    noun = "MCP server"
+    shown_by = "runs"
+    is_probed = True
+    is_chosen = True
+
+    def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
+        for location in scan.layout.servers(scan.environment) if scan.layout else ():
+            yield from discover_servers(location)
+
+    def discover_in_plugin(
+        self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
+    ) -> Iterator[DiscoveredAddon]:
+        for location in locate_plugin_parts(plugin, "mcpServers", ".mcp.json"):
+            yield from discover_servers(location, layout.plugin_server)
+
+    def normalize_name(self, name: str) -> str:
+        # History has the name as part of a tool's name, in which agents replace punctuation.
+        return re.sub(r"\W", "_", name)
+
+    def has_one_winner(self, layout: AgentLayout | None) -> bool:
+        return True
+
+    def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
+        rule, layout = super().explain_unread(agent, addon), get_layout(agent)
+        return replace(rule, fix=f"define it in {layout.places.servers[0]}") if layout else rule
+
+    def install(self, source: Path, target: "InstallTarget") -> list[Path]:
+        values, (file, key) = load_required_settings(source), target.places.servers
+        servers = {
+            name: server if table == key != "mcpServers" else target.places.server(as_dict(server))
+            for table in SERVER_TABLES
+            for name, server in as_dict(values.get(table)).items()
+        }
+        return [target.merge(file, {key: servers})] if servers else []
+
+    def complete_subject(
+        self, subject: ProbeSubject, agent: Agent, environment: UserEnvironment, budget: DeliveryBudget
+    ) -> ProbeSubject:
+        words = _split_command(subject.addon.command or "")
+        remote = subject.addon.transport != "stdio" or not _FETCHERS.isdisjoint(map(os.path.basename, words[:4]))
+        is_missing = bool(words) and _is_program_missing(words[0], environment)
+        return replace(subject, remote=remote, program_missing=is_missing)
+
+    def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
+        return _judge_servers(run.reader, run.first, run.tool_chars, subjects, run.facts)
+
+    def remove_entry(self, addon: Addon, settings: dict[str, Any]) -> None:
+        for table in SERVER_TABLES:
+            as_dict(settings.get(table)).pop(addon.name, None)
+
+
+def discover_servers(location: AddonLocation, plugin_format: str = "{name}") -> Iterable[DiscoveredAddon]:
+    """Find the servers in one settings file. `plugin_format` gives the name of a plugin's server."""
+
+    def parse(values: dict[str, Any]) -> Iterator[DiscoveredAddon]:
+        # A plugin's file may list its servers with no key around them.
+        is_bare = location.plugin and location.path.name == ".mcp.json" and "mcpServers" not in values
+        for name, server in (values if is_bare else as_dict(get_nested(values, *location.keys))).items():
+            if isinstance(server, dict):
+                addon = build_defined_addon(
+                    "mcp",
+                    plugin_format.format(plugin=location.plugin, name=name) if location.plugin else name,
+                    location,
+                    description=to_storable_text("".join(as_strings(server.get("description")))),
+                    command=format_command(server),
+                    transport=_detect_transport(server),
+                )
+                is_off = server.get("enabled") is False or server.get("disabled") is True
+                rule = build_disabled_rule(f"its entry in {location.path.name}") if is_off else location.rule
+                identity = (location.path, *location.keys, name)
+                yield DiscoveredAddon(addon=addon, identity=identity, fields=server, rule=rule)
+
+    return read_definitions("mcp", location, parse)
+
+
+def _detect_transport(server: Mapping[str, Any]) -> str | None:
+    if server.get("command"):
+        return "stdio"
+    has_address = any(server.get(key) for key in ("url", "httpUrl", "serverUrl"))
+    return "sse" if server.get("type") == "sse" else "http" if has_address else None
+
+
+def _split_command(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return []
+
+
+def _is_program_missing(program: str, environment: UserEnvironment) -> bool:
+    if any(sign in program for sign in "$~{") or ("/" in program and not os.path.isabs(program)):
+        return False
+    return not shutil.which(program, path=environment.variables.get("PATH", os.defpath))
+
+
+def _judge_servers(
+    reader: RequestReader,
+    sent: FirstRequest,
+    tools: Mapping[str, int],
+    servers: Sequence[ProbeSubject],
+    run_facts: RunFacts,
+) -> dict[ProbeSubject, AddonDelivery]:
+    """Judge each server by its tools in the request. `tools` holds the size of each tool definition."""
+    prefixes = {server: reader.tool_prefix(server.name) for server in servers}
+    known = set(prefixes.values())
+    own_tools = {name: chars for name, chars in tools.items() if name not in reader.built_in_tools}
+    defined = _group_by_prefix({**own_tools, **reader.inner_tools(sent)}, known)
+    deferred = _group_by_prefix(reader.deferred(sent), known)
+    errors = reader.server_errors(sent, run_facts.output)
+    judged = {}
+    for server, prefix in prefixes.items():
+        # A request does not say which definition of a name was started.
+        winner = max((other for other in servers if prefixes[other] == prefix), key=lambda other: other.expected)
+        sizes, named = defined[prefix], deferred[prefix]
+        if server is not winner and server.expected:
+            reason = f"The one in {winner.shown} has the same name."
+            judged[server] = server.build_delivery("unknown", reason, fix="Rename or remove one of them.")
+        elif server is not winner:
+            judged[server] = server.build_explained_delivery("absent", f"The one in {winner.shown} won the name.")
+            judged[server].winner = winner.shown
+        elif sizes:
+            judged[server] = server.build_delivery(
+                "full", f"It offers {pluralize(len(sizes), 'tool')}.", chars=sum(sizes + named)
+            )
+        elif named:
+            seen = "Its tools are deferred: the model must search for their definitions."
+            judged[server] = server.build_explained_delivery("name_only", seen, chars=sum(named))
+        else:
+            judged[server] = _judge_server_without_tools(server, errors.get(server.name), run_facts.isolated)
+    return judged
+
+
+def _group_by_prefix(tools: Mapping[str, int], prefixes: set[str]) -> defaultdict[str, list[int]]:
+    """Group tool sizes by server prefix.
+
+    A tool belongs to the longest prefix, since one server's name may begin with another's.
+    """
+    sizes = defaultdict(list)
+    for name, chars in tools.items():
+        prefix = max(filter(name.startswith, prefixes), key=len, default=None)
+        if prefix:
+            sizes[prefix].append(chars)
+    return sizes
+
+
+def _judge_server_without_tools(server: ProbeSubject, error: str | None, isolated: bool) -> AddonDelivery:
+    if not server.expected and error is None:
+        return server.build_explained_delivery("absent", "None of its tools is in the request.")
+    if server.remote:
+        lacking = "the network, which the sandbox does not have" if isolated else "the network, and maybe a sign-in"
+        return server.build_delivery("unknown", f"It needs {lacking}.")
+    failed = "It could not start" + " in the sandbox" * isolated
+    if server.program_missing:
+        fix = "Install the program, or correct the command."
+        return server.build_delivery("absent", f"{failed}: its program is not installed.", fix=fix, chars=0)
+    cause = f": {redact(error)[:_MAX_ERROR_CHARS].rstrip('.')}" if error else ", took too long, or offers no tool"
+    fix = "Run its command by hand. If it needs a credential or files outside the project, a probe cannot show it."
+    return server.build_delivery("unknown", f"{failed}{cause}.", fix=fix)

@@ -1,0 +1,98 @@
+"""Subagent definitions: the files in an agent's `agents` folders.
+
+They are only listed. heeded reads no history for them, and neither probes nor studies them, so their use is unknown.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from heeded.addons.discovery import AgentScan, DiscoveredAddon, locate_plugin_parts
+from heeded.addons.kinds.handler import KindHandler
+from heeded.agents.agent import Agent
+from heeded.agents.layout import (
+    AddonLocation,
+    AgentLayout,
+    PluginLocation,
+    SubagentLayout,
+    build_disabled_rule,
+    is_truthy,
+)
+from heeded.agents.settings_files import as_strings, load_settings
+from heeded.model.addon import Addon, DeliveryRule
+from heeded.util.digests import compute_version
+from heeded.util.text import to_storable_text
+from heeded.util.walking import list_tree
+
+
+class SubagentKind(KindHandler):
+    noun = "subagent"
+    has_own_file = True
+    is_studied = False
+
+    def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
+        layout = scan.layout.subagents if scan.layout else None
+        if layout:
+            for location in layout.folders(scan.environment):
+                yield from _discover_definitions(scan, layout, location)
+
+    def discover_in_plugin(
+        self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
+    ) -> Iterator[DiscoveredAddon]:
+        if layout.subagents and layout.subagents.in_plugins:
+            # In a plugin, the file's name stands in for a missing one.
+            lenient = replace(layout.subagents, required=())
+            for location in locate_plugin_parts(plugin, "agents", "agents"):
+                yield from _discover_definitions(scan, lenient, location, layout.plugin_skill)
+
+
+def _discover_definitions(
+    scan: AgentScan, layout: SubagentLayout, location: AddonLocation, name_format: str = "{name}"
+) -> Iterator[DiscoveredAddon]:
+    # A plugin's manifest may name a single file.
+    is_one = location.path.suffix == ".md" and os.path.isfile(location.path)
+    below = list_tree(location.path) if layout.recursive else sorted(location.path.glob("*"))
+    for path in [location.path] if is_one else (p for p in below if p.match(layout.pattern) and os.path.isfile(p)):
+        file = scan.files[path]
+        fields, fault = file.header.fields, file.fault
+        if path.suffix == ".toml":
+            try:
+                fields = load_settings(path)
+            except ValueError as error:
+                fault = to_storable_text(error)
+        # OpenCode keeps its main agents in the same folder.
+        if fields.get("mode") == "primary" or (path.stem.upper() == "README" and not fields):
+            continue
+        by_file = path.name if is_one else path.relative_to(location.path).as_posix()
+        stated = "" if layout.named_by_file else "".join(as_strings(fields.get("name"))).strip()
+        name = stated or by_file.removesuffix(path.suffix).removesuffix(".agent")
+        addon = Addon(
+            kind="subagent",
+            name=to_storable_text(name_format.format(plugin=location.plugin, name=name)),
+            path=to_storable_text(path),
+            scope=location.scope,
+            plugin=location.plugin,
+            description=to_storable_text("".join(as_strings(fields.get("description"))).strip()),
+            text=file.text,
+            version=None if file.text is None else compute_version(file.text),
+            modified=file.modified,
+            fault=fault,
+        )
+        rule = None if fault else _check_fields(scan.agent, layout, fields)
+        yield DiscoveredAddon(addon=addon, identity=(file.real_path,), fields=fields, rule=rule or location.rule)
+
+
+def _check_fields(agent: Agent, layout: SubagentLayout, fields: Mapping[str, Any]) -> DeliveryRule | None:
+    """Return a rule if the definition switches itself off, or lacks a field that the agent requires.
+
+    Front matter that strict YAML rejects is not reported. Agents accept much of it, such as a colon in a description.
+    """
+    if is_truthy(fields.get("disable")):
+        return build_disabled_rule("disable in its front matter")
+    missing = next((field for field in layout.required if not fields.get(field)), None)
+    if missing is None:
+        return None
+    reason = f"{agent.title} skips a subagent whose front matter has no {missing}"
+    return DeliveryRule(reason, f"add a {missing}: line to it")

@@ -1,0 +1,162 @@
+"""An add-on: its identity, what is on disk, and how each agent sees it.
+
+`heeded.addons.inventory` finds add-ons. Every other record about one holds an `Addon` or its `AddonId`.
+"""
+
+import os
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from heeded.model.events import SKILL_FILE
+from heeded.model.vocabulary import AddonKind
+from heeded.util.redaction import redact
+
+AddonScope = Literal["user", "project", "plugin", "built-in"]
+
+SkillFileDefect = Literal[
+    "file_name_case",
+    "not_utf8",
+    "byte_order_mark",
+    "no_front_matter",
+    "unquoted_colon",
+    "unquoted_brackets",
+    "broken_yaml",
+    "repeated_key",
+    "no_name",
+    "long_name",
+    "name_punctuation",
+    "no_description",
+    "description_not_text",
+    "long_description",
+]
+
+
+class AddonId(NamedTuple):
+    """The identity of an add-on, which is the same on disk, in history and in a probe."""
+
+    kind: AddonKind
+    name: str
+    place: str | None = None
+    """An instruction file's path.
+
+    It is None for the other kinds. Agents address those by name, and history does not always say which copy was
+    offered, so all copies of a name are one add-on.
+    """
+
+
+class DeliveryRule(Struct, frozen=True):
+    """A reason why an agent would send less than the whole add-on to the model, and the fix for it."""
+
+    reason: str
+    fix: str
+    delivery: Literal["absent", "truncated", "name_only"] = "absent"
+    intended: bool = False
+    """Whether the user or the add-on's author asked for this."""
+    until_trusted: bool = False
+    """Whether the rule stops applying once the user approves. A run started by heeded may give that approval itself."""
+
+
+class AddonReader(Struct, frozen=True, kw_only=True):
+    """How one agent sees an add-on that is in a place where it looks."""
+
+    name: str
+    """What this agent calls it."""
+    path: str
+    """Where this agent finds it, which may be a link."""
+    precedence: int
+    """Its rank among this agent's add-ons of the same kind.
+
+    The lowest wins a name clash, and the lowest instruction file loads first.
+    """
+    on_demand: bool = False
+    """It loads only when the agent works on certain files, so it is not in the first request."""
+    rule: DeliveryRule | None = None
+    """Why this agent is expected to skip or truncate it. The catalog's size budget is not considered here."""
+    shadowed_by: str | None = None
+    """The path of the copy that wins the name clash."""
+
+    def is_withheld(self) -> bool:
+        """Return whether the model gets nothing of it, even after the user trusts the folder."""
+        return bool(self.rule and self.rule.delivery == "absent" and not self.rule.until_trusted)
+
+
+class Addon(Struct, kw_only=True):
+    """One add-on on disk."""
+
+    kind: AddonKind
+    name: str
+    """For a hook, the script or program that it runs. For a settings file that cannot be read, the file's name."""
+    path: str
+    """Its own file, a plugin's folder, or the settings file that defines a server or hook."""
+    place: str | None = None
+    """See `AddonId.place`."""
+    scope: AddonScope = "project"
+    plugin: str | None = None
+    description: str = ""
+    """As it is written. Redact it before showing it."""
+    text: str | None = None
+    """The whole file, for an add-on that has a file of its own."""
+    version: str | None = None
+    """The digest that history records for this text or command."""
+    modified: float = 0
+    """When its file last changed, in seconds since the epoch. It is 0 if that is unknown."""
+    command: str | None = None
+    """The command line or address of a server or hook, with secrets redacted."""
+    transport: str | None = None
+    """`stdio`, `http` or `sse` for a server, and the type of a hook."""
+    event: str | None = None
+    matcher: str | None = None
+    imported_by: str | None = None
+    fault: str | None = None
+    """Why the file, or a skill's front matter, could not be read."""
+    fault_line: int = 1
+    defects: list[SkillFileDefect] = []
+    """The defects of a SKILL.md that some agent's parser cannot handle."""
+    readers: dict[str, AddonReader] = {}
+    """The agents that look for it, by name."""
+
+    @property
+    def id(self) -> AddonId:
+        return AddonId(self.kind, self.name, self.place)
+
+    @property
+    def moment(self) -> str | None:
+        """When a hook fires, as `EVENT` or `EVENT:MATCHER`."""
+        return f"{self.event}:{self.matcher}" if self.matcher else self.event
+
+    @property
+    def is_skill_folder(self) -> bool:
+        """Whether it is a folder with a SKILL.md. A slash command is a skill too, but is a single file."""
+        return self.kind == "skill" and os.path.basename(self.path).lower() == SKILL_FILE.lower()
+
+    def list_copies(self) -> list["AddonCopy"]:
+        return [AddonCopy(self, agent) for agent in self.readers]
+
+
+class AddonCopy(NamedTuple):
+    """An add-on as one agent has it. The name and the path are that agent's."""
+
+    addon: Addon
+    agent: str
+
+    @property
+    def reader(self) -> AddonReader:
+        return self.addon.readers[self.agent]
+
+    @property
+    def id(self) -> AddonId:
+        return AddonId(self.addon.kind, self.name, self.addon.place)
+
+    @property
+    def name(self) -> str:
+        return self.reader.name
+
+    @property
+    def path(self) -> str:
+        return self.reader.path
+
+    @property
+    def description(self) -> str:
+        """The description for display, with secrets redacted."""
+        return redact(self.addon.description)
