@@ -37,8 +37,7 @@ def build_ruling_document(ruling: ClaimRuling) -> Document:
 def build_explanation_document(found: RunExplanation) -> Document:
     document = Document()
     document.add_line((found.addon, "strong"), f"  run {found.run[:SHORT_ID]}, {found.verdict}")
-    for position, finding in enumerate(found.findings, 1):
-        document.add_finding(position, finding.severity, finding.message, finding.grade, finding.next)
+    document.add_findings(found.findings)
     if found.failure:
         document.add_gap()
         document.add_line((found.failure, "warning"), " The diagnosis above stands.")

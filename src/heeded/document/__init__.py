@@ -11,6 +11,7 @@ from msgspec import Struct
 
 if TYPE_CHECKING:
     from heeded.document.forest import ForestPlot
+    from heeded.model.records import Finding
 
 TextStyle = Literal[
     "",
@@ -172,7 +173,12 @@ class Document:
     ) -> None:
         self.blocks.append(TableBlock(list(rows), header, right, shrink))
 
+    def add_findings(self, findings: Iterable["Finding"]) -> None:
+        for position, finding in enumerate(findings, 1):
+            self.add_finding(position, finding.severity, finding.message, finding.grade, finding.next)
+
     def add_finding(self, position: int, severity: str, message: str, grade: str, step: str, place: str = "") -> None:
+        """Add one finding, for a builder that words it itself or puts other lines between findings."""
         self.blocks.append(FindingBlock(position, severity, message, grade, step, place))
 
     def add_plot(self, plot: "ForestPlot", *, every_task: bool = False) -> None:

@@ -71,8 +71,7 @@ def build_written_page_document(answer: MainReport, page: Path, *, content: bool
 def _add_attention(document: Document, answer: MainReport, limit: int | None) -> None:
     document.add_heading("Needs attention" if answer.attention else "Nothing needs attention")
     shown = answer.attention[:limit]
-    for position, item in enumerate(shown, 1):
-        document.add_finding(position, item.severity, item.message, item.grade, item.next)
+    document.add_findings(shown)
     hidden = len(answer.attention) - len(shown)
     if hidden:
         document.add_line((f"and {hidden} more: heeded --all", "hint"), indent=2)

@@ -6,7 +6,7 @@ from heeded.sandbox.isolation_check import IsolationReport
 from heeded.sandbox.supervisor import SAMPLE_SECONDS
 
 _CHECK_LABELS: dict[bool | None, TextSpan] = {
-    True: ("holds", "good"),
+    True: ("ok", "good"),
     False: ("FAILS", "strong bad"),
     None: ("unproven", "warning"),
 }
@@ -14,9 +14,9 @@ _CHECK_LABELS: dict[bool | None, TextSpan] = {
 
 def build_isolation_document(answer: IsolationReport) -> Document:
     document = Document()
-    receipt, held = answer.receipt, sum(check.holds is True for check in answer.walls)
+    receipt, passed = answer.receipt, sum(check.holds is True for check in answer.walls)
     backend = f"{receipt.backend} {receipt.backend_version or 'backend'}"
-    document.add_line((f"{held} of {len(answer.walls)} checks hold", "strong"), f" with {backend}.")
+    document.add_line((f"{passed} of {len(answer.walls)} checks pass", "strong"), f" with {backend}.")
     document.add_gap()
     document.add_table([[_CHECK_LABELS[check.holds], check.claim] for check in answer.walls], shrink=1)
     document.add_gap()

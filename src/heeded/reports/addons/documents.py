@@ -42,8 +42,7 @@ def _add_addon(document: Document, addon: AddonExplanation, study: Path | None) 
     document.add_table([[(label, "strong"), figure, (note, "muted")] for label, figure, note in rows], shrink=2)
     if addon.findings:
         document.add_gap()
-    for position, finding in enumerate(addon.findings, 1):
-        document.add_finding(position, finding.severity, finding.message, finding.grade, finding.next)
+    document.add_findings(addon.findings)
     _add_studies(document, addon)
     _add_probes(document, addon)
     _add_places(document, addon)

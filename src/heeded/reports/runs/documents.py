@@ -41,8 +41,7 @@ def build_run_document(run: RunDetail) -> Document:
     _add_timeline(document, run)
     if run.findings:
         document.add_heading("Findings")
-    for position, finding in enumerate(run.findings, 1):
-        document.add_finding(position, finding.severity, finding.message, finding.grade, finding.next)
+    document.add_findings(run.findings)
     return document
 
 
