@@ -39,7 +39,9 @@ def upstream(answer=lambda caller: caller.send(200, {}, b"{}")):
     seen = []
 
     def note(caller):
-        seen.append((caller.target, {name.lower(): value for name, value in caller.headers.items()}, caller.body()))
+        seen.append(
+            (caller.target, {name.lower(): value for name, value in caller.headers.items()}, caller.read_body())
+        )
         answer(caller)
 
     with LocalHttpServer("The upstream", 0, note) as server:
@@ -162,7 +164,7 @@ def test_admission_is_on_disk_first_events_pass_at_once_and_settling_precedes_th
 
     def answer(caller):
         logged.extend(read_calls(log))
-        caller.begin(200, STREAM)
+        caller.send_head(200, STREAM)
         chunk(caller, START)
         go_on.wait(90)
         chunk(caller, STOP)
@@ -188,7 +190,7 @@ def test_closing_settles_an_open_call_and_hangs_up_on_the_upstream():
     hung_up = threading.Event()
 
     def answer(caller):
-        caller.begin(200, STREAM)
+        caller.send_head(200, STREAM)
         chunk(caller, START)
         caller.rfile.read(1)
         hung_up.set()

@@ -39,7 +39,7 @@ def provider(agent, command=PASS, only=""):
     seen, script, launch = [], ModelScript((ScriptStep(run=command),)), get_launcher(get_agent(agent))
 
     def answer(caller):
-        body, path = caller.body(), caller.path
+        body, path = caller.read_body(), caller.path
         seen.append((path.partition("?")[0], {k.lower(): v for k, v in caller.headers.items()}, json.loads(body)))
         response = respond(script, launch, "POST", path if path.endswith(only) else "/none", body).response
         caller.send(response.status, response.headers, response.body)
