@@ -116,6 +116,13 @@ def test_explanations_and_checks_outlast_new_rules_unless_their_session_changes(
     assert not in_store(home, checked)
 
 
+def test_an_explanation_outlasts_an_upgrade_that_only_encodes_its_run_differently(home, upgraded):
+    select = "SELECT run, runs.record FROM explanations JOIN runs ON runs.id = run"
+    run, before = one(in_store(home, select))
+    assert one(upgraded("explain", run)["explanation"]["sentences"])["text"] == "Its script failed."
+    assert one(in_store(home, select))[1] != before
+
+
 def test_advice_probes_studies_and_installed_hooks_are_remembered(home, upgraded):
     match = (home / "kept/match.txt").read_text()
     assert upgraded(f"advisor outcome {match} pdf --useful --evidence", "It read the invoice.")["status"] == "unchanged"

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from reference import agent_sources, commands, limits, study_toml
+from reference import agent_sources, commands, findings, limits, study_toml
 
 FOLDER = Path(__file__).resolve().parents[2] / "docs/reference"
 PAGES = {
     "agent-sources.md": agent_sources.build_page,
     "commands.md": commands.build_page,
+    "findings.md": findings.build_page,
     "limits.md": limits.build_page,
     "study-toml.md": study_toml.build_page,
 }
