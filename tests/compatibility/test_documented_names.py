@@ -14,8 +14,8 @@ PYTHON_NAMES = """
     extend.Ability extend.Agent extend.SkillRoot extend.FileReader extend.HookReader extend.TelemetryReader
     extend.Activation extend.Prompt extend.Result extend.ShellCall extend.FileCall extend.TurnEnd extend.Loaded
     extend.McpCall extend.Usage extend.Described extend.read_rows extend.seconds extend.skill_version extend.catalog_of
-    extend.Reading.track_at extend.Reading.offer extend.Reading.instructions
-    extend.Environment.folder extend.Environment.project
+    extend.SourceReading.track_at extend.SourceReading.offer extend.SourceReading.instructions
+    extend.UserEnvironment.folder extend.UserEnvironment.project
 """
 ROUTES = """
     /api/report /api/runs /api/runs/* /api/sessions /api/addons/* /api/status /api/pages/overview /api/pages/addon
@@ -35,7 +35,7 @@ def is_defined(name, owner=heeded):
 
 def test_the_python_names_exist():
     assert [name for name in PYTHON_NAMES.split() if not is_defined(name)] == []
-    assert not is_defined("extend.Reading.no_such_method")
+    assert not is_defined("extend.SourceReading.no_such_method")
     reading = heeded.extend.SourceReading(print)
     assert is_defined("on_call", reading) and is_defined("unknown", reading)
 

@@ -64,8 +64,8 @@ def test_only_the_extras_own_modules_import_beyond_the_base():
                 beyond[name] = module
     assert beyond == {
         "heeded/mcp/server.py": "mcp",
-        "heeded/study/cluster/client.py": "distributed",
-        "heeded/study/cluster/worker.py": "distributed",
+        "heeded/study/runner/cluster/client.py": "distributed",
+        "heeded/study/runner/cluster/worker.py": "distributed",
     }
     assert base <= used
 

@@ -146,7 +146,7 @@ def test_an_authority_in_the_systems_store_is_trusted(authority):
     code = (
         "import sys, pathlib, test_network as t\n"
         "with t.tls_server(pathlib.Path(sys.argv[1])) as port:\n"
-        "    print(t.call_through(t.Gateway(t.Endpoint(f'https://localhost:{port}'), None, 0)).status)"
+        "    print(t.call_through(t.ModelGateway(t.ModelEndpoint(f'https://localhost:{port}'), None, 0)).status)"
     )
     store = ["--tmpfs", "/etc/ssl/certs", "--ro-bind", authority / "ca.pem", "/etc/ssl/certs/ca-certificates.crt"]
     private = [bubblewrap_program(), "--unshare-user", "--unshare-net", "--dev-bind", "/", "/", *store]

@@ -85,7 +85,7 @@ def test_the_model_is_real_and_the_vendors_key_goes_to_no_other_address(tmp_path
         ({"model": ModelSpec(key_env="sk-made-up")}, "name of the variable"),
         ({"model": ModelSpec(upstream="nowhere")}, "model.upstream"),
         ({"model": ModelSpec(script="gone.toml")}, "gone.toml"),
-        ({"usd": float("nan")}, "no limit"),
+        ({"usd": float("nan")}, "not a valid limit"),
         ({"agent": "command"}, "--model"),
         ({"addon": None}, "--addon"),
         ({"tasks": "gone"}, "already there"),

@@ -68,7 +68,7 @@ def test_search_and_filters(site, query, total):
 def test_a_bad_address_is_refused_in_words(site, path):
     reply = site.get(path)
     assert 400 <= reply.status_code < 500
-    assert re.search("There is no|That is no", reply.text)
+    assert re.search("There is no|has not read that source", reply.text)
 
 
 def test_a_run_tells_its_own_turn(site):

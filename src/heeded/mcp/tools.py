@@ -61,7 +61,9 @@ class HeededTools:
         """Uses of skills, MCP servers and tools, newest first, each with its findings and source lines.
         `since` is a day or an age, such as 7d. For the next page, give `next_offset` as `offset`."""
         if limit < 1 or not 0 <= offset < 2**31:
-            raise HeededError("That is no page of runs. Give a `limit` from 1, and 0 or `next_offset` as `offset`.")
+            raise HeededError(
+                "There is no such page of runs. Give a `limit` from 1, and 0 or `next_offset` as `offset`."
+            )
         filters = parse_filters(addon=addon, status=status, agent=agent, project=project, since=since)
         with self._open_scanned_store() as store, store.read_transaction():
             page = list(islice(list_runs(store, filters), offset, offset + min(limit, MAX_ITEMS) + 1))
