@@ -86,7 +86,7 @@ def test_every_turn_under_an_instruction_file(heeded, agent):
     answer = heeded.json("followed", name)
     turns = {unit["turn"]: unit["checks"]["lint"]["verdict"] for unit in answer["units"]}
     assert turns == {1: "kept", 2: "broken", 3: "not_applicable", 4: "unobservable"}
-    assert "1 other place" in answer["warnings"][0]
+    assert "heeded followed atlas/" in answer["warnings"][0]
 
 
 def test_an_instruction_file_can_ask_for_a_skill_that_is_loaded_by_a_command(heeded):

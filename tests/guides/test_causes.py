@@ -114,9 +114,16 @@ def test_a_skill_that_the_model_chose_is_quiet_and_one_that_it_did_not_has_steps
 )
 def test_the_command_for_a_misplaced_skill_installs_it(heeded, path):
     write(heeded, {path: GOOD})
-    with pytest.raises(HeededError, match="No skill named 'notes'") as raised:
-        told(heeded, agent="claude-code")
-    heeded.program("sh", "-c", str(raised.value).partition("Next: ")[2])
+    if path.endswith("notes/SKILL.md"):  # A whole skill is an add-on wherever it lies.
+        shown = told(heeded, agent="claude-code")
+        assert "Claude Code does not look for skills in" in shown
+        [answer] = heeded.json("why", "notes", "--agent", "claude-code")
+        fix = answer["findings"][0]["next"]
+    else:
+        with pytest.raises(HeededError, match="No skill named 'notes'") as raised:
+            told(heeded, agent="claude-code")
+        fix = str(raised.value).partition("Next: ")[2]
+    heeded.program("sh", "-c", fix)
     assert "heeded probe --agent claude-code --load notes" in told(heeded, agent="claude-code")
 
 
@@ -185,9 +192,8 @@ def test_a_name_that_the_model_mistyped_leads_to_the_real_one(heeded):
 def test_a_file_or_server_that_no_session_shows_is_not_called_uninstalled(heeded):
     (heeded.project / "CLAUDE.md").write_text("Run the tests.")
     (heeded.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"stock": {"command": "stock"}}}))
-    for name, told in (("claude.md", "CLAUDE.md (instructions) is at"), ("stock", "stock (mcp) is at")):
-        with pytest.raises(HeededError, match="heeded probe") as raised:
-            ask(heeded, explain_addons_by_name, name)
-        assert told in str(raised.value)
+    for name, file in (("claude.md", "CLAUDE.md"), ("stock", ".mcp.json")):
+        [answer] = ask(heeded, explain_addons_by_name, name)
+        assert (answer.installed[0].path, answer.offered) == (str(heeded.project / file), None)
     with pytest.raises(HeededError, match="No add-on named"):
         ask(heeded, explain_addons_by_name, "AGENTS.md")

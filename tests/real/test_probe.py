@@ -65,7 +65,7 @@ def stock_server(user):
 def probed(user, agent, *arguments, status=0, **variables):
     answer = json.loads(user("probe", "--agent", agent, "--json", *arguments, status=status, **variables).stdout)
     assert answer["rechecks"] and all(recheck["agrees"] for recheck in answer["rechecks"]), answer["rechecks"]
-    return answer, {addon["name"]: addon for addon in reversed(answer["addons"])}
+    return answer, {addon.get("moment", addon["name"]): addon for addon in reversed(answer["addons"])}
 
 
 def deliveries(addons, *names):
@@ -109,6 +109,7 @@ def test_claude_code(user):
     assert "could not start in the sandbox" in addons["dies"]["reason"] and "network" in addons["far"]["reason"]
     assert deliveries(addons, "SessionStart", "PreToolUse", "PreCompact", "Stop") == ["full"] * 2 + ["unknown"] * 2
     assert addons["SessionStart"]["chars"] == len("Mind the gap.") and addons["Stop"]["exit_code"] == 127
+    assert addons["SessionStart"]["name"] == "echo"
     assert (answer["load"]["delivery"], answer["load"]["missing_files"]) == ("full", ["scripts/go.sh"])
     assert contents(user.home) == before and user.json("sessions") == []
     assert f"claude-code {answer['version']}" in user("why", "AGENTS.md").stdout

@@ -7,7 +7,8 @@ from pathlib import Path
 from heeded.document import STATUS_STYLES, Document, TableCell
 from heeded.document.formatting import format_day, format_minute
 from heeded.model.events import SKILL_FILE
-from heeded.reports.addons.why import AddonExplanation, format_addon_figures
+from heeded.reports.addons.figures import format_addon_figures
+from heeded.reports.addons.why import AddonExplanation
 from heeded.reports.study_results import CitedStudyResult
 from heeded.reports.wording import SHORT_ID, TRIGGER_PHRASES, format_why_command, shorten_line
 from heeded.util.digests import shorten_version

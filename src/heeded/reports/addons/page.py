@@ -20,13 +20,13 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import inspect_local_disk
 from heeded.model.records import Locator
+from heeded.reports.addons.figures import format_addon_figures
 from heeded.reports.addons.summary import count_sessions_in_reach
 from heeded.reports.addons.why import (
     AddonEvidence,
     AddonExplanation,
     AddonVersionUsage,
     explain_addon,
-    format_addon_figures,
     resolve_addon_name,
 )
 from heeded.reports.followed.rates import FollowedRate, compute_followed_rates

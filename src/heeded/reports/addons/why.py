@@ -1,7 +1,6 @@
-"""Collect everything known about one add-on for `heeded why`, and format its figures for the terminal and the web."""
+"""Collect everything known about one add-on for `heeded why`: from history, the disk, probes and studies."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -32,7 +31,7 @@ from heeded.reports.addons.never_chosen import (
 from heeded.reports.addons.summary import AddonSummary, build_plugin_tallies, select_study_results, summarise_addon
 from heeded.reports.catalog.entries import list_file_findings
 from heeded.reports.finding_table import complete_finding
-from heeded.reports.followed.rates import compute_followed_rates, describe_unkept_counts
+from heeded.reports.followed.rates import compute_followed_rates
 from heeded.reports.probe_table import identify_arrival, load_latest_probes
 from heeded.reports.study_results import CitedStudyResult, StudyResultsByAddon, load_study_results
 from heeded.reports.tally import (
@@ -49,11 +48,8 @@ from heeded.reports.tally import (
     tally_history,
 )
 from heeded.reports.wording import (
-    TRIGGER_PHRASES,
     count_provenances,
-    describe_organic_runs,
     estimate_tokens,
-    format_addon_command,
 )
 from heeded.store import queries
 from heeded.store.database import HistoryStore
@@ -61,7 +57,6 @@ from heeded.store.queries import HistoryFilters
 from heeded.store.settings import list_declared_tools
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
-from heeded.util.text import pluralize
 
 _RECENT_RUNS = 5
 
@@ -203,9 +198,11 @@ def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name:
     """
     addons, typed = known.addons, resolve_typed_path(name, environment)
     exact = find_exact_matches(addons.values(), typed)
-    # Walking the project is slow, so it is done only for a name that is unknown, or that subfolders often repeat.
-    if not exact or any(addon.id.place and addon.name == typed for addon in exact):
-        addons = _add_addons_in_subfolders(known, environment, unplaced=not exact)
+    # Walking the project is slow, so it is skipped for a skill or anything in the history, unless subfolders often
+    # repeat the name, as they do with instruction files.
+    is_settled = any(addon.kind == "skill" or addon.is_in_history() for addon in exact)
+    if not is_settled or any(addon.id.place and addon.name == typed for addon in exact):
+        addons = _add_addons_in_subfolders(known, environment, all_kinds=not is_settled)
     try:
         named = find_exact_matches(addons.values(), typed) or find_addons_by_name(
             [*addons.values()], name, known.filters
@@ -218,11 +215,14 @@ def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name:
 
 
 def _add_addons_in_subfolders(
-    known: AddonEvidence, environment: UserEnvironment, *, unplaced: bool
+    known: AddonEvidence, environment: UserEnvironment, *, all_kinds: bool
 ) -> dict[AddonId, AddonTally]:
-    """Return the known add-ons with the rest of the inventory and, if `unplaced`, the skills that no agent finds."""
-    found = inventory(environment, disabled_plugins=True, kinds=[*KINDS] if unplaced else ["instructions"])
-    if unplaced and not environment.home.is_relative_to(environment.project):
+    """Return the known add-ons with the instruction files in subfolders.
+
+    With `all_kinds`, add the whole inventory, and the skills that lie where no agent looks.
+    """
+    found = inventory(environment, disabled_plugins=True, kinds=[*KINDS] if all_kinds else ["instructions"])
+    if all_kinds and not environment.home.is_relative_to(environment.project):
         found += list_unplaced_skills(environment.project, found)
     seen = {(each.id, each.path) for addon in known.addons.values() for each in addon.on_disk}
     addons = dict(known.addons)
@@ -377,73 +377,3 @@ def _count_agent_usage(tallies: HistoryTally, addon: AddonTally, agent: str) -> 
         len(runs),
         broke,
     )
-
-
-def format_addon_figures(addon: AddonExplanation, study: Path | None = None) -> list[tuple[str, str, str]]:
-    """Format an add-on's figures as rows of label, figure and note."""
-    return [*_iter_usage_rows(addon), *_iter_followed_rows(addon), _format_helped_row(addon, study)]
-
-
-def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
-    sessions = pluralize(addon.sessions, "session")
-    kind = KINDS[addon.kind]
-    if kind.shown_by is None:
-        yield "used", "unknown", f"heeded does not read history for a {kind.noun}"
-    elif addon.loaded is None and addon.fired is None:
-        yield "fired" if addon.kind == "hook" else "loaded", "unknown", "no session on record names it"
-    elif addon.kind == "instructions":
-        yield "loaded", f"{addon.loaded:,} of {sessions}", f"in force for {pluralize(addon.turns or 0, 'turn')}"
-    elif addon.kind == "hook":
-        yield "fired", pluralize(addon.fired or 0, "time"), "as far as the sources record it"
-        yield "broke", f"{addon.broke:,} of {addon.fired:,}", f"{addon.cancelled:,} cancelled" * bool(addon.cancelled)
-    else:
-        yield from _iter_offered_rows(addon, sessions)
-        yield from _iter_run_rows(addon)
-    if addon.context_tokens is not None:
-        more = f"; about {addon.load_tokens:,} more when loaded" if addon.load_tokens else ""
-        yield "context", f"~{pluralize(addon.context_tokens, 'token')}", f"per session, estimated{more}"
-    elif addon.load_tokens:
-        yield "context", f"~{pluralize(addon.load_tokens, 'token')}", "when loaded, estimated"
-    if addon.skills:
-        yield "owns", pluralize(len(addon.skills), "skill"), ", ".join(addon.skills)
-
-
-def _iter_followed_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
-    rate = addon.followed
-    if rate:
-        total = pluralize(rate.judged, KINDS[addon.kind].rule_unit or "run")
-        notes = describe_unkept_counts(rate), rate.fault, format_addon_command("followed", addon.label)
-        yield "followed", f"{rate.kept:,} of {total}" if rate.judged else "unknown", "; ".join(filter(None, notes))
-
-
-def _format_helped_row(addon: AddonExplanation, study: Path | None) -> tuple[str, str, str]:
-    if study:
-        return "helped", "see the report", f"heeded study report {shlex.quote(str(study))}"
-    if addon.helped:
-        return "helped", addon.helped.answer, addon.helped.note
-    return "helped", "unknown", "no study below settles that" if addon.studies else "history cannot show that"
-
-
-def _iter_offered_rows(addon: AddonExplanation, sessions: str) -> Iterator[tuple[str, str, str]]:
-    if addon.offered is None:
-        yield "offered", "unknown", "no source shows it"
-        return
-    notes = [f"{count:,} {how}" for count, how in ((addon.name_only, "by name only"), (addon.cut, "cut")) if count]
-    if len(addon.by_agent) > 1:
-        notes.append(", ".join(f"{share.agent} {share.offered:,}/{share.sessions:,}" for share in addon.by_agent))
-    yield "offered", f"{addon.offered:,} of {sessions}", "; ".join(notes) or "among those that show a catalog"
-
-
-def _iter_run_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
-    notes = [f"{addon.triggers[key]:,} {words}" for key, words in TRIGGER_PHRASES.items() if key in addon.triggers]
-    if addon.typed_as_command:
-        notes.append(f"typed as a plain command in {pluralize(addon.typed_as_command, 'session')}")
-    yield "called" if addon.kind in ("mcp", "tool") else "loaded", pluralize(addon.loaded or 0, "run"), ", ".join(notes)
-    if addon.runs:
-        yield "organic", *describe_organic_runs(addon.provenances)
-        notes = [f"{count:,} at {stage}" for stage, count in addon.broke_at.items()]
-        notes += [f"{addon.incomplete:,} {'more ' * bool(addon.broke)}did not finish"] if addon.incomplete else []
-        known = addon.attempts
-        if addon.unknown:
-            notes.append(f"{addon.unknown:,} {'more ' * bool(known)}with an unknown result")
-        yield "broke", f"{addon.broke:,} of {pluralize(known, 'run')}" if known else "unknown", ", ".join(notes)

@@ -75,7 +75,7 @@ class ArmSpec(_SpecTable, frozen=True, kw_only=True):
     Each goes where the agent looks, or for `command` into the workspace's root. An instruction file replaces a file of
     the same name."""
     remove: tuple[str, ...] = ()
-    """Add-ons to remove from the tasks' workspaces or from `common`, by name or by path."""
+    """Add-ons to remove from the tasks' workspaces or from `common`, by name or path, or hooks by `EVENT:MATCHER`."""
     tools: tuple[str, ...] = ()
     """Executable files to put on `PATH`."""
     delivery: Literal["full", "truncated", "name_only"] = "full"

@@ -1,0 +1,296 @@
+"""An add-on is the same one in `catalog`, `why`, the report, `followed` and a probe."""
+
+import json
+import random
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+from support import Claude, Codex, one
+from support.skills import skill_text
+from support.studies import write_files
+
+from heeded.addons.inventory import inventory
+from heeded.agents import get_agent
+from heeded.agents.environment import UserEnvironment
+from heeded.cli.catalog import catalog_command
+from heeded.cli.why import why_command
+from heeded.model.addon import AddonId
+from heeded.model.probe_records import AddonDelivery, ProbeResult
+from heeded.probe.baseline import build_baseline, check_probes, find_weakened_entries, read_baseline
+from heeded.probe.delivery import get_request_reader, judge_delivery
+from heeded.probe.subjects import build_subjects, select_addons_to_probe
+from heeded.reports.tally import label_addons
+from heeded.store.database import open_store
+from heeded.store.results import save_probe
+from heeded.study.workspace.addons import find_installed_addons
+from heeded.study.workspace.arms import remove_addons
+
+NO_PUSH = '[[rule]]\nid = "push"\nmust_not = "run git push"\n'
+GUARD = 'bash "$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.sh --strict'
+PLUGIN = ".claude/plugins/cache/market/kit/1"
+NAMES = ("pdf", "Review", "db.main", "-x", "two words", "übung", "a:b", "lint")
+
+
+def hooks(*commands, event="PreToolUse"):
+    handlers = [{"type": "command", "command": command} for command in commands]
+    return json.dumps({"hooks": {event: [{"matcher": "Bash", "hooks": handlers}]}})
+
+
+def servers(name):
+    return json.dumps({"mcpServers": {name: {"command": "serve"}}})
+
+
+def enable_plugin(is_on=True):
+    return {".claude/settings.json": json.dumps({"enabledPlugins": {"kit@market": is_on}})}
+
+
+def generate_setup(rng):
+    """Generate the files of a home. Any of them may be unparsable, and names clash within and across kinds."""
+    folder, single = skill_text, lambda name: f"---\nname: {name}\ndescription: Checks {name}.\n---\nCheck it.\n"
+    shapes = {
+        "project/.claude/skills/{}/SKILL.md": folder,
+        ".agents/skills/{}/SKILL.md": lambda name: folder(f"{name}-stated"),
+        "project/packages/api/.claude/skills/{}/SKILL.md": folder,
+        "project/docs/old/drafts/more/{}/SKILL.md": folder,
+        "project/.claude/skills/group/{}/SKILL.md": lambda name: folder(f"{name}-deep"),
+        "project/.claude/commands/team/{}.md": lambda name: "Do it for $ARGUMENTS.",
+        ".claude/commands/{}.md": single,
+        "project/.claude/rules/{}.md": single,
+        "project/packages/{}/AGENTS.md": single,
+        "project/packages/{}/GEMINI.md": single,
+        ".claude/CLAUDE.md": single,
+        "project/.mcp.json": servers,
+        ".gemini/settings.json": servers,
+        ".codex/config.toml": lambda name: f'[mcp_servers."{name}"]\ncommand = "serve"\n',
+        "project/.claude/settings.json": lambda name: hooks(f"'{name}' --now", "if (", ""),
+        "project/.github/hooks/{}.json": lambda name: hooks(f"python3 'tools/{name}.py'", event="preToolUse"),
+        "project/.opencode/plugins/{}.js": single,
+        "project/.claude/agents/{}.md": single,
+        ".codex/agents/{}.toml": lambda name: f'name = "{name}"\n',
+        "project/.github/agents/{}.agent.md": single,
+        f"{PLUGIN}/.claude-plugin/plugin.json": lambda name: "{}",
+        f"{PLUGIN}/skills/{{}}/SKILL.md": folder,
+        f"{PLUGIN}/commands/{{}}.md": single,
+        f"{PLUGIN}/agents/{{}}.md": single,
+        f"{PLUGIN}/.mcp.json": servers,
+        f"{PLUGIN}/hooks/hooks.json": lambda name: hooks(f"node '${{CLAUDE_PLUGIN_ROOT}}/{name}.js'"),
+    }
+    files = enable_plugin(rng.random() < 0.8)
+    for path, write in shapes.items():
+        name = rng.choice(NAMES)
+        if rng.random() < 0.75:
+            files[path.format(name)] = rng.choice([write(name)] * 6 + ["", "---\nname: [\n", '{"a": ', "\0\1"])
+    return files
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_why_answers_for_everything_that_catalog_lists(tmp_path, monkeypatch, seed):
+    home = tmp_path / "home"
+    write_files(home, {"project/.git/HEAD": "", **generate_setup(random.Random(seed))})
+    monkeypatch.setattr("os.environ", {"HOME": str(home), "HEEDED_DATA": str(tmp_path / "data")})
+    monkeypatch.chdir(home / "project")
+
+    def ask(command, *arguments):
+        result = CliRunner().invoke(command, arguments)
+        assert result.exit_code == 0, (arguments, result.output, result.exception)
+        return result.stdout
+
+    listed = [*json.loads(ask(catalog_command, "--json")), *json.loads(ask(catalog_command, "--json", "."))]
+    assert len({entry["kind"] for entry in listed}) >= 5
+    for name in {entry["name"] for entry in listed}:
+        answered = {answer["kind"] for answer in json.loads(ask(why_command, "--json", "--", name))}
+        assert answered >= {entry["kind"] for entry in listed if entry["name"] == name}, name
+        assert "None" not in ask(why_command, "--", name)
+
+
+def test_why_gives_the_finding_of_a_file_that_cannot_be_parsed_or_is_misplaced(heeded):
+    write_files(heeded.project, {".mcp.json": '{"mcpServers": ', "a/b/c/d/pdf/SKILL.md": skill_text("pdf")})
+    broken, stray = one(heeded.json("why", ".mcp.json")), one(heeded.json("why", "pdf"))
+    assert (one(broken["findings"], code="unreadable")["severity"], broken["runs"]) == ("error", None)
+    assert "ln -s ../../a/b/c/d/pdf .claude/skills/" in one(stray["findings"])["next"]
+
+
+def test_a_slash_command_is_installed_and_gets_no_advice_meant_for_a_skill_folder(heeded):
+    text = "---\nargument-hint: [a] [b]\n---\nShip it."
+    write_files(heeded.project, {".claude/commands/ship.md": text, ".claude/skills/shop/SKILL.md": skill_text("shop")})
+    heeded.add(Claude(cwd=str(heeded.project)).command("ship").reply())
+    answer = one(heeded.json("why", "ship"))
+    assert answer["installed"][0]["path"] == str(heeded.project / ".claude/commands/ship.md")
+    assert (answer["findings"], answer["steps"], answer["typed_as_command"]) == ([], [], 1)
+
+
+def test_a_server_is_joined_with_the_history_that_spells_its_name_differently(heeded):
+    write_files(heeded.home, {f"{PLUGIN}/.mcp.json": servers("db"), **enable_plugin()})
+    heeded.add(Claude().prompt().mcp("plugin_kit_db", "query").reply())
+    assert [one(heeded.json("why", name))["runs"] for name in ("plugin:kit:db", "kit")] == [1, 1]
+
+
+@pytest.mark.parametrize(("name", "is_loaded"), [("pdf", False), ("guard.sh", True)])
+def test_why_loads_the_shell_parser_only_for_a_name_that_a_hook_may_have(heeded, name, is_loaded):
+    write_files(
+        heeded.project, {".claude/settings.json": hooks(GUARD), ".claude/skills/pdf/SKILL.md": skill_text("pdf")}
+    )
+    assert ("tree_sitter" in heeded("why", name, PYTHONPROFILEIMPORTTIME="1").stderr) == is_loaded
+
+
+@pytest.fixture
+def two_projects(heeded):
+    """This project's AGENTS.md was broken in its one session. The other's was kept in two, one in a subfolder."""
+    other = heeded.home / "other"
+    for project in (heeded.project, other):
+        write_files(
+            project, {".git/HEAD": "", "src/a.py": "", "AGENTS.md": "Never push.", "AGENTS.rules.toml": NO_PUSH}
+        )
+    for name, folder, command in (("a", heeded.project, "git push"), ("b", other, "ls"), ("c", other / "src", "ls")):
+        heeded.add(Codex(name, cwd=str(folder)).instructions("Never push.").prompt().shell(command).reply())
+    return str(heeded.project / "AGENTS.md"), str(other / "AGENTS.md")
+
+
+def summarise(addon):
+    return addon["place"], addon["label"], addon["loaded"], addon["sessions"], addon["followed"]["broken"]
+
+
+def test_two_projects_files_are_two_addons_in_the_report_and_in_why(heeded, two_projects):
+    here, there = two_projects
+    expected = [(here, "project/AGENTS.md", 1, 1, 1), (there, "other/AGENTS.md", 2, 2, 0)]
+    assert sorted(map(summarise, heeded.report()["addons"]), reverse=True) == expected
+    assert list(map(summarise, heeded.json("why", "AGENTS.md"))) == expected
+    for typed, index in (("./AGENTS.md", 0), ("other/AGENTS.md", 1), ("~/other/AGENTS.md", 1), (there, 1)):
+        assert summarise(one(heeded.json("why", typed))) == expected[index]
+    assert "other/AGENTS.md" in heeded().stdout
+
+
+def test_two_projects_files_are_two_addons_in_followed(heeded, two_projects):
+    own, other = heeded.json("followed", "AGENTS.md"), heeded.json("followed", "other/AGENTS.md")
+    counts = [(each["file"], each["followed"]["kept"], each["followed"]["broken"]) for each in (own, other)]
+    assert counts == [(two_projects[0], 0, 1), (two_projects[1], 2, 0)]
+    assert "heeded followed other/AGENTS.md" in one(own["warnings"]) and not other["warnings"]
+
+
+def test_two_files_of_one_name_in_one_session_both_keep_their_results(heeded):
+    folders = heeded.home / ".claude", heeded.project
+    for folder in folders:
+        write_files(folder, {"CLAUDE.md": "Never push.", "CLAUDE.rules.toml": NO_PUSH})
+    files = [{"path": f"{folder}/CLAUDE.md", "type": "User", "content": "Never push."} for folder in folders]
+    session = Claude(cwd=str(heeded.project)).attach("instructions", files=files).prompt().shell("git push").reply()
+    [transcript] = heeded.add(session)
+    heeded.report()
+    transcript.unlink()
+    assert [addon["followed"]["broken"] for addon in heeded.report()["addons"]] == [1, 1]
+
+
+def test_the_users_own_file_is_one_addon_although_codex_records_each_project(heeded):
+    write_files(heeded.home, {".codex/AGENTS.md": "Be brief.\n"})
+    heeded.add(*(Codex(name, cwd=f"/work/{name}").instructions("Be brief.").prompt().reply() for name in "ab"))
+    addon = one(heeded.report()["addons"])
+    assert (addon["place"], addon["loaded"]) == (str(heeded.home / ".codex/AGENTS.md"), 2)
+
+
+def test_a_label_is_as_short_as_it_can_be_and_names_no_user():
+    places = ("/home/ann/.claude/CLAUDE.md", "/home/ann/shop/.claude/CLAUDE.md", "/srv/a/CLAUDE.md", "/srv/a/x.md")
+    labels = label_addons([AddonId("instructions", Path(place).name, place) for place in places])
+    assert list(labels.values()) == ["~/.claude/CLAUDE.md", "shop/.claude/CLAUDE.md", "a/CLAUDE.md", "x.md"]
+
+
+def build_probe(project, *addons):
+    facts = {"isolated": True, "backend": "bubblewrap", "time": datetime.now(UTC)}
+    return ProbeResult(agent="claude-code", version="1", addons=list(addons), project=str(project), **facts)
+
+
+def probe_without_running(home, project):
+    """Return what a probe lists, with no request to judge by."""
+    agent, environment = get_agent("claude-code"), UserEnvironment(home, project, parents=False)
+    subjects = build_subjects(agent, select_addons_to_probe(inventory(environment), [agent]), environment)
+    return build_probe(project, *judge_delivery(get_request_reader(agent), subjects, []))
+
+
+HOOK_OF_RELEASE_0_1 = {
+    "kind": "hook",
+    "name": "PreToolUse:Bash",
+    "path": ".claude/settings.json",
+    "scope": "project",
+    "delivery": "full",
+    "command": GUARD,
+}
+
+
+def test_a_hook_has_one_name_also_in_a_probe_that_release_0_1_stored(heeded):
+    write_files(heeded.project, {".claude/settings.json": hooks(GUARD)})
+    assert one(heeded.json("why", "guard.sh"))["fired"] is None
+    heeded.add(Claude(cwd=str(heeded.project)).prompt().hook(GUARD, event="PreToolUse:Bash").reply())
+    with open_store(heeded.data) as store, store.write_transaction():
+        save_probe(store, build_probe(heeded.project, msgspec.convert(HOOK_OF_RELEASE_0_1, AddonDelivery)))
+    why = one(heeded.json("why", "guard.sh"))
+    records = one(heeded.json("catalog")), one(heeded.report()["addons"]), why, one(why["probes"])["arrival"]
+    probed = one(probe_without_running(heeded.home, heeded.project).addons)
+    assert {probed.name, *(record["name"] for record in records)} == {"guard.sh"}
+    assert (why["fired"], why["places"], why["installed"][0]["version"]) == (1, [probed.moment], probed.version)
+
+
+@pytest.mark.parametrize(("delivery", "problems"), [("full", 0), ("truncated", 1)])
+def test_a_baseline_of_release_0_1_still_guards_a_hook(tmp_path, delivery, problems):
+    saved = {"claude-code": {"version": "1", "isolated": True, "addons": [HOOK_OF_RELEASE_0_1]}}
+    write_files(tmp_path, {"baseline.json": json.dumps({"format": 1, "agents": saved})})
+    write_files(tmp_path / "shop", {".claude/settings.json": hooks(GUARD)})
+    baseline, probe = read_baseline(tmp_path / "baseline.json"), probe_without_running(tmp_path, tmp_path / "shop")
+    one(probe.addons).delivery = delivery
+    check_probes([probe], baseline)
+    assert len(probe.problems) == len(find_weakened_entries(baseline, build_baseline([probe], baseline))) == problems
+
+
+@pytest.mark.parametrize(("name", "left"), [("guard.sh", ["lint.sh"]), ("PreToolUse:Bash", [])])
+def test_a_study_removes_a_hook_by_its_name_or_by_its_event(tmp_path, name, left):
+    agent, folders = get_agent("claude-code"), (tmp_path / "shop", tmp_path / "home")
+    write_files(folders[0], {".claude/settings.json": hooks(GUARD, "./lint.sh")})
+    remove_addons(agent, [name], *folders)
+    assert [addon.name for addon in find_installed_addons(agent, *folders)] == left
+
+
+DEFINITION = "---\nname: critic\ndescription: Reviews a diff. Example: user: look\n---\nBe strict.\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "expected"),
+    [
+        ("project/.claude/agents/team/a.md", DEFINITION, ("critic", "project", "claude-code")),
+        (".claude/agents/a.md", DEFINITION, ("critic", "user", "claude-code")),
+        (f"{PLUGIN}/agents/a.md", DEFINITION, ("kit:critic", "plugin", "claude-code")),
+        (".codex/agents/a.toml", 'name = "critic"\ndescription = "Reviews a diff."', ("critic", "user", "codex")),
+        ("project/.gemini/agents/a.md", DEFINITION, ("critic", "project", "gemini-cli")),
+        ("project/.github/agents/a.agent.md", DEFINITION, ("a", "project", "copilot-cli")),
+        (".config/opencode/agent/a.md", DEFINITION.replace("name:", "model:"), ("a", "user", "opencode")),
+        ("project/.qoder/agents/a.md", DEFINITION, ("critic", "project", "qoder")),
+        ("project/.opencode/agents/a.md", "---\nmode: primary\n---\n", None),
+        ("project/.claude/agents/README.md", "Our agents.", None),
+        ("project/.gemini/agents/_draft.md", DEFINITION, None),
+    ],
+)
+def test_each_agents_subagent_definitions_are_found(tmp_path, path, text, expected):
+    write_files(tmp_path, {"project/.git/HEAD": "", path: text, **enable_plugin()})
+    found = inventory(UserEnvironment(tmp_path, tmp_path / "project", parents=False), kinds=["subagent"])
+    assert [(each.name, each.scope, *each.readers) for each in found] == ([expected] if expected else [])
+    assert all(each.description.startswith("Reviews a diff.") and not each.fault for each in found)
+
+
+def test_a_subagent_is_listed_with_unknown_use_and_left_out_of_probes_and_studies(heeded):
+    write_files(heeded.project, {".claude/agents/critic.md": DEFINITION})
+    heeded.add(Claude(cwd=str(heeded.project)).prompt().reply())
+    entry, why = one(heeded.json("catalog")), one(heeded.json("why", "critic"))
+    assert (entry["kind"], entry["findings"], entry["agents"]["claude-code"]["chars"]) == ("subagent", [], None)
+    assert {entry["runs"], entry["unused"], *map(why.get, ("offered", "loaded", "runs", "context_tokens"))} == {None}
+    shown = heeded("why", "critic").stdout
+    assert "unknown" in shown and "never" not in shown and "0 runs" not in shown
+    assert not heeded.report()["addons"] and not probe_without_running(heeded.home, heeded.project).addons
+    assert not find_installed_addons(get_agent("claude-code"), heeded.project, heeded.home)
+
+
+def test_a_subagent_that_its_agent_cannot_use_has_a_finding(heeded):
+    write_files(heeded.home, {".claude/agents/a.md": "---\nname: a\n---\n", ".codex/agents/b.toml": "name = "})
+    codes = [one(one(heeded.json("why", name))["findings"])["code"] for name in "ab"]
+    assert (
+        codes == [one(entry["findings"])["code"] for entry in heeded.json("catalog")] == ["not_delivered", "unreadable"]
+    )
