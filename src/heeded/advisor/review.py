@@ -20,6 +20,7 @@ from heeded.advisor.log import (
 from heeded.advisor.ranking import AddonAdvisor, find_unfilled_template, list_surface_lineage, resolve_binding
 from heeded.advisor.records import AdvisorReview, ReviewNote
 from heeded.reports.finding_table import FINDINGS, build_finding
+from heeded.reports.finding_table.advisor import MAX_SURFACE_ADDONS
 from heeded.reports.study_results import CitedStudyResult
 from heeded.store import queries
 from heeded.store.database import HistoryStore
@@ -27,7 +28,6 @@ from heeded.store.queries import HistoryFilters
 from heeded.store.settings import HeededSettings
 from heeded.util.text import pluralize
 
-_MAX_BOUND_ADDONS = 8
 _MIN_SILENCE = timedelta(days=14)
 _FIRED_SESSIONS, _BY_CHANCE = 3, 0.05
 _MAX_MATCHES_CITED = 5
@@ -109,7 +109,7 @@ def _find_surface_gaps(settings: HeededSettings, matches: Sequence[AdviceMatch])
         if not surface.none and not consulted[name, "ask"]:
             yield _build_note("unconsulted", None, name, "only_ticks" if consulted[name, "tick"] else None)
         bound = resolve_binding(settings.surfaces, name).addons
-        if len(bound) > _MAX_BOUND_ADDONS:
+        if len(bound) > MAX_SURFACE_ADDONS:
             inherited = sum(source != name for source in bound.values())
             yield _build_note("crowded", None, name, count=len(bound), inherited=inherited)
 

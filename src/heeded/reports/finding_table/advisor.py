@@ -2,6 +2,8 @@
 
 from heeded.reports.finding_table.rows import FindingRow, FindingWording
 
+MAX_SURFACE_ADDONS = 8
+
 ADVISOR_FINDINGS = {
     "stopped": FindingRow(
         None,
@@ -50,8 +52,8 @@ ADVISOR_FINDINGS = {
         "info",
         message="It holds {count:,} add-ons, {inherited:,} of them inherited.",
         next="Move some to narrower surfaces, or unbind them.",
-        meaning="A surface has over eight add-ons.",
-        title="Surfaces that hold more than eight add-ons",
+        meaning=f"A surface has over {MAX_SURFACE_ADDONS} add-ons.",
+        title=f"Surfaces that hold more than {MAX_SURFACE_ADDONS} add-ons",
     ),
     "unreachable": FindingRow(
         None,
