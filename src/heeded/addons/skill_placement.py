@@ -28,9 +28,9 @@ def find_misplaced_skill(name: str, environment: UserEnvironment, agents: list[A
     roots = [root.path for agent in agents for root in _list_editable_roots(agent, environment)]
     for root in dict.fromkeys(roots):
         for entry in _list_entries(root):
-            stray = _check_skill_form(name, entry, environment)
-            if stray:
-                return stray
+            misplaced = _check_skill_form(name, entry, environment)
+            if misplaced:
+                return misplaced
     for folder in _find_nearby_skill_folders(name, environment):
         able = [agent for agent in agents if _list_editable_roots(agent, environment)]
         near = (

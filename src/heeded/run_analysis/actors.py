@@ -145,18 +145,18 @@ class PlacedEvent(Struct, Generic[E], eq=False):
 class ActorLog:
     """One actor's events from one kind of source, divided into turns, with its token and tool-call totals."""
 
-    def __init__(self, name: str, strands: Sequence[SourceActorEvents]) -> None:
+    def __init__(self, name: str, sources: Sequence[SourceActorEvents]) -> None:
         self.name = name
-        self.continued = strands[0].track.continued
-        self.channel = strands[0].track.channel
-        self.blind = strands[0].track.blind
-        self.housekeeping = strands[0].track.housekeeping
-        self.turns = [ActorTurn(0, strands[0].track.started)]
+        self.continued = sources[0].track.continued
+        self.channel = sources[0].track.channel
+        self.blind = sources[0].track.blind
+        self.housekeeping = sources[0].track.housekeeping
+        self.turns = [ActorTurn(0, sources[0].track.started)]
         self.facts: list[PlacedEvent[SessionEvent]] = []
         self.tokens: Tokens | None = None
         self.models: set[str] = set()
         self.tool_calls = 0
-        self._add_events(order_events(strands))
+        self._add_events(order_events(sources))
 
     def _add_events(self, events: Iterable[tuple[str, SessionEvent, bool]]) -> None:
         for source, event, own in events:
@@ -187,38 +187,42 @@ class ActorLog:
                 self.models.add(usage.model)
 
 
-def order_events(strands: Sequence[SourceActorEvents]) -> Iterable[tuple[str, SessionEvent, bool]]:
+def order_events(sources: Sequence[SourceActorEvents]) -> Iterable[tuple[str, SessionEvent, bool]]:
     """Order one actor's events from one kind of source, each with its source and whether it is the actor's own."""
-    unordered = strands[0].track.channel == "otlp" or strands[0].track.unordered
-    return order_by_time(strands) if unordered else chain(*map(_iter_with_ownership, strands))
+    unordered = sources[0].track.channel == "otlp" or sources[0].track.unordered
+    return order_by_time(sources) if unordered else chain(*map(_iter_with_ownership, sources))
 
 
-def _iter_with_ownership(strand: SourceActorEvents) -> Iterator[tuple[str, SessionEvent, bool]]:
+def _iter_with_ownership(source_events: SourceActorEvents) -> Iterator[tuple[str, SessionEvent, bool]]:
     """Yield each event with its source and whether it is the actor's own.
 
     Only prompts and responses have keys. Any other event goes with the keyed event before it, or else with the first
     one.
     """
-    events, inherited, copied_until = strand.track.events, strand.inherited, strand.track.copied_until
+    events, inherited, copied_until = (
+        source_events.track.events,
+        source_events.inherited,
+        source_events.track.copied_until,
+    )
     first = next((event for event in events if isinstance(event, Prompt | Usage)), None) if inherited else None
     repeated = bool(first and has_key(first.key, inherited))
     for event in events:
         if inherited and isinstance(event, Prompt | Usage):
             repeated = has_key(event.key, inherited)
-        yield strand.source, event, not repeated and event.line > copied_until
+        yield source_events.source, event, not repeated and event.line > copied_until
 
 
-def order_by_time(strands: Sequence[SourceActorEvents]) -> list[tuple[str, SessionEvent, bool]]:
+def order_by_time(sources: Sequence[SourceActorEvents]) -> list[tuple[str, SessionEvent, bool]]:
     """Sort events by time and drop duplicates.
 
     Exporters send logs and spans separately, in the order in which they ended, and resend them when in doubt.
     """
     distinct: dict[bytes, tuple[str, SessionEvent, bool]] = {}
-    for strand in strands:
-        for event in strand.track.events:
+    for source_events in sources:
+        for event in source_events.track.events:
             lines = {name: 0 for name in ("line", "end_line") if hasattr(event, name)}
             key = event.key.encode() if isinstance(event, Prompt) else msgpack.encode(replace(event, **lines))
             # If several spans report one turn, it began with the earliest.
             if key not in distinct or (event.time or 0) < (distinct[key][1].time or 0):
-                distinct[key] = strand.source, event, True
+                distinct[key] = source_events.source, event, True
     return sorted(distinct.values(), key=lambda entry: (entry[1].time or 0, not isinstance(entry[1], Prompt)))

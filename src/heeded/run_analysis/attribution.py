@@ -170,8 +170,8 @@ class _ActorAttributor:
         if self._outputs == _MAX_OUTPUTS:
             causes.assign_causes()
             self._outputs //= 2
-            oldest = set([said for said in causes.passages if isinstance(said, ToolOutputPassage)][: -self._outputs])
-            causes.passages = [said for said in causes.passages if said not in oldest]
+            oldest = set([each for each in causes.passages if isinstance(each, ToolOutputPassage)][: -self._outputs])
+            causes.passages = [each for each in causes.passages if each not in oldest]
 
     def flush_outputs(self, causes: CauseFinder) -> None:
         """Pass the saved outputs to `causes`.

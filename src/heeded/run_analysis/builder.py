@@ -261,14 +261,14 @@ def _build_resource(fact: PlacedEvent[SkillFileUse | McpCall]) -> Resource:
     return Resource(event.path, event.action, status, exit_code, grade, fact.locate())  # type: ignore[arg-type]
 
 
-def build_session(agent: str, session: str, strands: Sequence[SourceActorEvents]) -> tuple[Session, list[Run]]:
+def build_session(agent: str, session: str, sources: Sequence[SourceActorEvents]) -> tuple[Session, list[Run]]:
     """Build a session's record and its runs.
 
     Each kind of source is read separately. The most detailed one gives the record, and the others fill its gaps.
     """
-    strands = sorted(strands, key=rank_source_events)
+    sources = sorted(sources, key=rank_source_events)
     channels = [
-        correlate_events(own) for channel in CHANNELS if (own := [s for s in strands if s.track.channel == channel])
+        correlate_events(own) for channel in CHANNELS if (own := [s for s in sources if s.track.channel == channel])
     ]
     actors = [_build_actor_logs(own) for own in channels]
     record, *others = (_build_session_record(agent, session, *each) for each in zip(channels, actors, strict=True))
@@ -283,22 +283,27 @@ def build_session(agent: str, session: str, strands: Sequence[SourceActorEvents]
     return record, runs
 
 
-def _has_running_total(strands: Sequence[SourceActorEvents]) -> bool:
-    events = (event for strand in strands if strand.track.channel == "stream" for event in strand.track.events)
+def _has_running_total(sources: Sequence[SourceActorEvents]) -> bool:
+    events = (
+        event
+        for source_events in sources
+        if source_events.track.channel == "stream"
+        for event in source_events.track.events
+    )
     return any(isinstance(event, Usage) and event.running_total for event in events)
 
 
-def _build_actor_logs(strands: Sequence[SourceActorEvents]) -> list[ActorLog]:
+def _build_actor_logs(sources: Sequence[SourceActorEvents]) -> list[ActorLog]:
     by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
-    for strand in strands:
-        by_actor[strand.track.actor].append(strand)
+    for source_events in sources:
+        by_actor[source_events.track.actor].append(source_events)
     return [ActorLog(name, own) for name, own in by_actor.items()]
 
 
 def _build_session_record(
-    agent: str, session: str, strands: Sequence[SourceActorEvents], actors: Sequence[ActorLog]
+    agent: str, session: str, sources: Sequence[SourceActorEvents], actors: Sequence[ActorLog]
 ) -> Session:
-    tracks = [strand.track for strand in strands]
+    tracks = [source_events.track for source_events in sources]
     lead = actors[0]
     counted = [astuple(actor.tokens) for actor in actors if actor.tokens]
     own_events = [fact.event for actor in actors for fact in actor.facts if fact.own]
@@ -320,7 +325,7 @@ def _build_session_record(
         commands=sorted({event.name for event in own_events if type(event) is TypedCommand}),
         listings=collect_listings(actors),
         activity=collect_activity(actors),
-        sources=sorted({strand.source for strand in strands}),
+        sources=sorted({source_events.source for source_events in sources}),
         channels=[lead.channel],
         attempts=sorted({turn.attempt for actor in actors for turn in actor.turns if turn.attempt}),
         host=next((track.host for track in tracks if track.host), None),
@@ -354,7 +359,13 @@ def _fill_gaps(record: Session, other: Session) -> None:
     record.attempts = sorted({*record.attempts, *other.attempts})
 
 
-def rank_source_events(strand: SourceActorEvents) -> tuple[object, ...]:
+def rank_source_events(source_events: SourceActorEvents) -> tuple[object, ...]:
     """Return a sort key that puts the main actor first, and then orders by start time."""
-    track = strand.track
-    return track.actor != MAIN_ACTOR, track.started or 0, track.actor, len(strand.inherited), strand.source
+    track = source_events.track
+    return (
+        track.actor != MAIN_ACTOR,
+        track.started or 0,
+        track.actor,
+        len(source_events.inherited),
+        source_events.source,
+    )

@@ -27,24 +27,24 @@ _EventEdits = dict[int, list[SessionEvent]]
 """The events that replace an event, by its `id`."""
 
 
-def correlate_events(strands: Sequence[SourceActorEvents]) -> Sequence[SourceActorEvents]:
+def correlate_events(sources: Sequence[SourceActorEvents]) -> Sequence[SourceActorEvents]:
     """Convert the events of one kind of source to the events that a transcript would have given."""
-    channel = strands[0].track.channel
+    channel = sources[0].track.channel
     if channel == "stream":
-        return _apply_edits(strands, _zero_earlier_totals(strands))
-    if channel == "transcript" or not any(_needs_correlation(e) for s in strands for e in s.track.events):
-        return strands
+        return _apply_edits(sources, _zero_earlier_totals(sources))
+    if channel == "transcript" or not any(_needs_correlation(e) for s in sources for e in s.track.events):
+        return sources
     by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
-    for strand in strands:
-        by_actor[strand.track.actor].append(strand)
+    for source_events in sources:
+        by_actor[source_events.track.actor].append(source_events)
     edits: _EventEdits = {}
     if channel == "otlp":
         actors = {name: [event for _, event, _ in order_by_time(own)] for name, own in by_actor.items()}
         distinct = {id(event) for events in actors.values() for event in events}
-        edits = {id(e): [] for strand in strands for e in strand.track.events if id(e) not in distinct}
+        edits = {id(e): [] for source_events in sources for e in source_events.track.events if id(e) not in distinct}
         sequences = list(actors.values())
     else:
-        actors, sequences = {}, [strand.track.events for strand in strands]
+        actors, sequences = {}, [source_events.track.events for source_events in sources]
     answered = {e.key for events in sequences for e in events if isinstance(e, FeedProgress) and e.kind == "result"}
     for events in sequences:
         _mark_turns(events, edits)
@@ -52,7 +52,7 @@ def correlate_events(strands: Sequence[SourceActorEvents]) -> Sequence[SourceAct
         _confirm_mentions(events, edits)
         _name_folders(events, edits)
     _apply_skill_credits(actors, edits)
-    return _apply_edits(strands, edits)
+    return _apply_edits(sources, edits)
 
 
 def _needs_correlation(event: SessionEvent) -> bool:
@@ -68,15 +68,20 @@ def drop_unconfirmed_mentions(events: list[SessionEvent]) -> list[SessionEvent]:
     return [event for event in events if not isinstance(event, SkillMention) or event.digest in used]
 
 
-def _apply_edits(strands: Sequence[SourceActorEvents], edits: _EventEdits) -> list[SourceActorEvents]:
-    def events(strand: SourceActorEvents) -> list[SessionEvent]:
-        return [new for old in strand.track.events for new in edits.get(id(old), (old,))]
+def _apply_edits(sources: Sequence[SourceActorEvents], edits: _EventEdits) -> list[SourceActorEvents]:
+    def events(source_events: SourceActorEvents) -> list[SessionEvent]:
+        return [new for old in source_events.track.events for new in edits.get(id(old), (old,))]
 
-    return [strand._replace(track=replace(strand.track, events=events(strand))) for strand in strands]
+    return [
+        source_events._replace(track=replace(source_events.track, events=events(source_events)))
+        for source_events in sources
+    ]
 
 
-def _zero_earlier_totals(strands: Sequence[SourceActorEvents]) -> _EventEdits:
-    totals = [e for strand in strands for e in strand.track.events if isinstance(e, Usage) and e.running_total]
+def _zero_earlier_totals(sources: Sequence[SourceActorEvents]) -> _EventEdits:
+    totals = [
+        e for source_events in sources for e in source_events.track.events if isinstance(e, Usage) and e.running_total
+    ]
     totals.sort(key=lambda usage: -usage.output)
     return {id(usage): [replace(usage, input=0, cache_read=0, cache_write=0, output=0)] for usage in totals[1:]}
 

@@ -191,15 +191,17 @@ _LINE = attrgetter("line")
 class _SortedPassages:
     """Passages in the order of their lines."""
 
-    def __init__(self, said: Iterable[SearchablePassage]) -> None:
-        self._said = sorted(said, key=_LINE)
+    def __init__(self, passages: Iterable[SearchablePassage]) -> None:
+        self._passages = sorted(passages, key=_LINE)
         self._handed_to: dict[Hashable, int] = {}
 
     def list_between(self, first: int, last: int) -> list[SearchablePassage]:
-        return self._said[bisect_left(self._said, first, key=_LINE) : bisect_right(self._said, last, key=_LINE)]
+        return self._passages[
+            bisect_left(self._passages, first, key=_LINE) : bisect_right(self._passages, last, key=_LINE)
+        ]
 
     def has_any_up_to(self, last: int) -> bool:
-        return bool(self._said) and self._said[0].line <= last
+        return bool(self._passages) and self._passages[0].line <= last
 
     def take_unseen(self, reader: Hashable, last: int) -> list[SearchablePassage]:
         """Return the passages up to line `last` that this reader has not been given yet.
@@ -207,25 +209,25 @@ class _SortedPassages:
         A reader's `last` must never decrease.
         """
         start = self._handed_to.get(reader, 0)
-        end = self._handed_to[reader] = bisect_right(self._said, last, key=_LINE)
-        return self._said[start:end]
+        end = self._handed_to[reader] = bisect_right(self._passages, last, key=_LINE)
+        return self._passages[start:end]
 
 
 class _ActorContext:
     """An actor's context, indexed so that even a long session reads each passage only once for each add-on."""
 
-    def __init__(self, said: list[SearchablePassage], directing: Iterable[str], gaps: Iterable[str]) -> None:
+    def __init__(self, passages: list[SearchablePassage], directing: Iterable[str], gaps: Iterable[str]) -> None:
         def select_voices(*voices: str) -> _SortedPassages:
-            return _SortedPassages(each for each in said if each.passage.voice in voices)
+            return _SortedPassages(each for each in passages if each.passage.voice in voices)
 
         self.prompts, self.directing, self.gaps = (
             select_voices("prompt"),
             select_voices(*directing),
             select_voices(*gaps),
         )
-        self.instruction_files = {each.passage.by for each in said if each.passage.voice == "instructions"}
+        self.instruction_files = {each.passage.by for each in passages if each.passage.voice == "instructions"}
         self.by_call: defaultdict[str | None, list[SearchablePassage]] = defaultdict(list)
-        for each in said:
+        for each in passages:
             if each.passage.call:
                 self.by_call[each.passage.call].append(each)
 
@@ -384,28 +386,28 @@ class CauseFinder:
             return f"{event.folder}/{event.path}".lower() if event.action == "read" and event.path != SKILL_FILE else ""
         if not isinstance(event, McpCall):
             return ""
-        given = " ".join(said.text for said in self._iter_call_passages(event, "arguments"))
+        given = " ".join(searchable.text for searchable in self._iter_call_passages(event, "arguments"))
         subcommand = " ".join(given.partition(event.tool.lower())[2].split()[:2])
         return given if is_read_operation(subcommand if isinstance(event, ToolRun) else event.tool) else ""
 
     def _iter_call_passages(self, event: AddonUseEvent, voice: str) -> Iterator[SearchablePassage]:
         of_call = self._context.by_call.get(getattr(event, "call", None), ())
-        return (said for said in of_call if said.passage.voice == voice)
+        return (searchable for searchable in of_call if searchable.passage.voice == voice)
 
     def _iter_context_causes(self, event: AddonUseEvent, addon: _AddonAliases, compacted: int) -> Iterator[UseCause]:
-        for said in self._iter_call_passages(event, "rewrite"):
-            yield UseCause("hook_directed", "observed", said.line, said.passage.time, said.passage.by)
+        for searchable in self._iter_call_passages(event, "rewrite"):
+            yield UseCause("hook_directed", "observed", searchable.line, searchable.passage.time, searchable.passage.by)
         latest = self._directions[addon]
-        for said in self._context.directing.take_unseen(addon, event.line - 1):
-            if not _is_still_in_context(said, compacted) or said.find_match(addon.names) != "marked":
+        for searchable in self._context.directing.take_unseen(addon, event.line - 1):
+            if not _is_still_in_context(searchable, compacted) or searchable.find_match(addon.names) != "marked":
                 continue
-            origins = said.origins
+            origins = searchable.origins
             if origins and not any(self._is_from_addon(origin, addon) for origin in origins):
-                cause = self._build_named_cause(said, origins[0], addon, self._context.instruction_files)
-                kind = said.passage.voice, cause.provenance, cause.grade
-                if kind not in latest or latest[kind][0].line < said.line:
-                    latest[kind] = said, cause
-        yield from (cause for said, cause in latest.values() if _is_still_in_context(said, compacted))
+                cause = self._build_named_cause(searchable, origins[0], addon, self._context.instruction_files)
+                kind = searchable.passage.voice, cause.provenance, cause.grade
+                if kind not in latest or latest[kind][0].line < searchable.line:
+                    latest[kind] = searchable, cause
+        yield from (cause for searchable, cause in latest.values() if _is_still_in_context(searchable, compacted))
 
     def _is_from_addon(self, origin: PassageOrigin, addon: _AddonAliases) -> bool:
         by = origin.by or ""

@@ -31,7 +31,7 @@ def judge_stages(draft: RunDraft) -> list[StageVerdict]:
         _judge_artifacts(draft),
         _judge_outcome(draft),
     ]
-    blind = set.intersection(*(set(telling.actor.blind) for telling in draft.get_accounts()))
+    blind = set.intersection(*(set(account.actor.blind) for account in draft.get_accounts()))
     if activated.state.state == "failed":
         blind.discard("instructions")
     return [
@@ -121,7 +121,7 @@ def _judge_instructions(draft: RunDraft, activation_failed: bool) -> StageVerdic
         return StageVerdict(StageState("instructions", "seen", "derived", "accepted", accepted.locate()))
     if activation_failed or not draft.attempts:
         return StageVerdict(StageState("instructions", "absent", "derived"))
-    if all(telling.actor.continued for telling in draft.get_accounts()):
+    if all(account.actor.continued for account in draft.get_accounts()):
         return StageVerdict(StageState("instructions", "unobservable", "derived", "continued"))
     first = draft.attempts[0]
     finding = Finding(

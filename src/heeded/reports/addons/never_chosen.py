@@ -94,9 +94,9 @@ def _check_missing_skill(
     tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment, agents: list[Agent]
 ) -> Iterator[Finding]:
     installed = {each.name: each.installed[0] for each in tallies.addons.values() if each.installed}
-    stray = find_misplaced_skill(addon.name, environment, agents)
-    if stray:
-        yield complete_finding(stray, agent=None, time=None)
+    misplaced = find_misplaced_skill(addon.name, environment, agents)
+    if misplaced:
+        yield complete_finding(misplaced, agent=None, time=None)
     elif not any(run.loaded for run in addon.runs):
         for name in get_close_matches(addon.name, installed, 1, 0.7):
             yield _build_lead(

@@ -35,12 +35,12 @@ def load_turn_events(store: HistoryStore, run: Run, places: Collection[tuple[str
     actors = _load_actor_events(store, run)
     work = TurnEvents({}, {}, {name for name, own in actors.items() if own[0].track.housekeeping}, MAIN_ACTOR in actors)
     starts: list[float] = []
-    for name, strands in actors.items():
+    for name, sources in actors.items():
         turn = 0
         if name != MAIN_ACTOR:
-            turn = bisect_right(starts, strands[0].track.started or 0)
-            work.placed &= bool(strands[0].track.started)
-        for source, event, own in order_events(strands):
+            turn = bisect_right(starts, sources[0].track.started or 0)
+            work.placed &= bool(sources[0].track.started)
+        for source, event, own in order_events(sources):
             if (source, event.line) in places:
                 work.owners.setdefault((source, event.line), name)
             if own and isinstance(event, Prompt):
@@ -65,11 +65,11 @@ def _load_actor_events(store: HistoryStore, run: Run) -> dict[str, list[SourceAc
     """Load the session's events by actor, main actor first, from the same kind of source as the run's first account."""
     channel = run.accounts[0].channel if run.accounts else "transcript"
     stored = (each.decode_events() for each in load_session_events(store, run.agent, run.session))
-    strands = [each for each in stored if each.track.channel == channel]
-    strands = sorted([each for each in strands if not each.track.host] or strands, key=rank_source_events)
+    sources = [each for each in stored if each.track.channel == channel]
+    sources = sorted([each for each in sources if not each.track.host] or sources, key=rank_source_events)
     actors = defaultdict(list)
-    for strand in correlate_events(strands) if strands else ():
-        actors[strand.track.actor].append(strand)
+    for source_events in correlate_events(sources) if sources else ():
+        actors[source_events.track.actor].append(source_events)
     return actors
 
 
