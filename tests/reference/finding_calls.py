@@ -19,8 +19,7 @@ def find_emitted_codes(sources: Iterable[str]) -> dict[str, set[str]]:
     for function in functions:
         for call in _iter_calls(function):
             name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-            is_printing = ast.unparse(call.func) == "document.add_finding"
-            if (name == "Finding" or name in added) and not is_printing:
+            if name == "Finding" or name in added:
                 # With `**arguments`, any keyword of the surrounding function may arrive.
                 keywords = list_keywords(call if all(each.arg for each in call.keywords) else function)
                 for code in _resolve_codes(call.args[0], function):
@@ -66,5 +65,5 @@ def _iter_bindings(name: str, function: ast.FunctionDef) -> Iterator[ast.expr]:
             yield node.value
         elif isinstance(node, ast.For):
             names = [ast.unparse(each) for each in getattr(node.target, "elts", ())]
-            if name in names:
+            if name in names and isinstance(node.iter, ast.Tuple):
                 yield from (row.elts[names.index(name)] for row in node.iter.elts)

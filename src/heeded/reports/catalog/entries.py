@@ -62,7 +62,7 @@ class CatalogEntry(Struct, kw_only=True):
     unused: bool | None = None
     findings: list[Finding] = []
 
-    def add_finding(
+    def record_finding(
         self,
         code: str,
         subject: str | None = None,
@@ -115,7 +115,7 @@ def build_catalog_entry(
     if addon.kind == "skill":
         _add_skill_details(entry, addon, project, budgets)
     elif addon.fault:
-        entry.add_finding("unreadable", error=addon.fault)
+        entry.record_finding("unreadable", error=addon.fault)
         for reading in entry.agents.values():
             reading.reaches = False
     elif addon.kind == "instructions" and addon.text is not None:
@@ -132,7 +132,7 @@ def build_catalog_entry(
 def _flag_if_truncated(entry: CatalogEntry, text: str) -> None:
     """Add an error if the file was only partly read, so that no gate passes text that was not checked."""
     if is_truncated(text):
-        entry.add_finding("read_in_part", limit=MAX_CHARS)
+        entry.record_finding("read_in_part", limit=MAX_CHARS)
 
 
 def _predict_delivery(reader: AddonReader) -> PredictedDelivery:
@@ -146,7 +146,7 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
     try:
         skill = read_skill(Path(addon.path))
     except OSError as error:
-        entry.add_finding("unreadable", case="skill", error=str(error.strerror))
+        entry.record_finding("unreadable", case="skill", error=str(error.strerror))
         return
     _flag_if_truncated(entry, skill.text)
     entry.description_line = skill.find_key_line("description")
@@ -157,7 +157,7 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
         entry.valid = meets_specification(found)
         entry.findings += iter_validity_findings(entry.path, found, list(entry.agents))
         for name, line, certain in find_missing_references(skill, project):
-            entry.add_finding("missing_reference", name, line=line, grade="derived" if certain else "inferred")
+            entry.record_finding("missing_reference", name, line=line, grade="derived" if certain else "inferred")
         for agent, parsed in predict_parse_results(found, list(entry.agents)).items():
             entry.agents[agent].parsed = parsed
             entry.agents[agent].reaches &= parsed != "refused"
@@ -181,7 +181,7 @@ def _add_size(
     reading.chars = len(f"- {reading.name}: {suffix}\n") + min(size, budget.description or size)
     if budget.description and size > budget.description:
         line, limit = entry.description_line, budget.description
-        entry.add_finding(
+        entry.record_finding(
             "description_cut", case="catalog", grade="derived", line=line, agents=[agent], limit=limit, size=size
         )
 
@@ -198,14 +198,14 @@ def _add_delivery_findings(entry: CatalogEntry, addon: Addon, in_use: set[str]) 
     arrives = any(reading.reaches for reading in entry.agents.values())
     for (rule, winner), agents in affected.items():
         if winner:
-            finding = entry.add_finding("shadowed", winner, "catalog", agents=agents, fix=rule.fix)
+            finding = entry.record_finding("shadowed", winner, "catalog", agents=agents, fix=rule.fix)
             finding.evidence.append(Locator(winner, 1))
         elif rule.intended:
-            entry.add_finding("switched_off", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix)
+            entry.record_finding("switched_off", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix)
         elif rule.until_trusted:
-            entry.add_finding("needs_trust", agents=agents, reason=rule.reason, fix=rule.fix)
+            entry.record_finding("needs_trust", agents=agents, reason=rule.reason, fix=rule.fix)
         else:
-            finding = entry.add_finding(
+            finding = entry.record_finding(
                 "not_delivered", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix
             )
             matters = rule.delivery == "truncated" or not arrives or not in_use.isdisjoint(agents)

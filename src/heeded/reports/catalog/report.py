@@ -138,7 +138,7 @@ def _add_duplicate_findings(skills: list[CatalogEntry]) -> None:
             agents[skill.path].append(agent)
     for path, (skill, other) in clashes.items():
         case, severity = ("same_text", "info") if other.version == skill.version else (None, "warning")
-        finding = skill.add_finding("duplicate_name", other.path, case, severity=severity, agents=agents[path])
+        finding = skill.record_finding("duplicate_name", other.path, case, severity=severity, agents=agents[path])
         finding.evidence.append(Locator(other.path, 1))
 
 
@@ -150,7 +150,7 @@ def _add_overlap_findings(skills: list[CatalogEntry]) -> None:
 
     for index, overlap in find_closest_rivals([skill.description for skill in skills], may_compete).items():
         rival = skills[overlap.other]
-        finding = skills[index].add_finding(
+        finding = skills[index].record_finding(
             "overlapping_description",
             rival.name,
             line=skills[index].description_line,
@@ -174,7 +174,7 @@ def _add_usage(entry: CatalogEntry, tallies: HistoryTally) -> None:
         entry.unused = False
     elif seen := next((finding for each in known for finding in check_never_loaded(each)), None):
         entry.unused = True
-        entry.add_finding("never_loaded", case="catalog", cause=seen.message).evidence += seen.evidence
+        entry.record_finding("never_loaded", case="catalog", cause=seen.message).evidence += seen.evidence
 
 
 def _compute_context_cost(
@@ -195,7 +195,7 @@ def _compute_context_cost(
         largest = max(skills, key=chars)
         placed = sum(chars(skill) for skill in skills if skill.scope != UNINSTALLED_SCOPE) > limits.catalog
         case, severity = (None, "warning") if placed else ("if_installed", "info")
-        largest.add_finding(
+        largest.record_finding(
             "over_budget",
             case=case,
             severity=severity,
