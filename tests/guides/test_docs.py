@@ -54,6 +54,24 @@ def find_unknown_usage(text):
     return unknown
 
 
+def find_missing_source(text):
+    """List the files, folders, classes and functions that the text names, and that the project does not have."""
+    source = ROOT / "src/heeded"
+    code = "".join(path.read_text() for folder in (source, ROOT / "tests/catalog") for path in folder.rglob("*.py"))
+    defined = set(re.findall(r"(?m)^ *(?:(?:class|def) (\w+)|(\w+)(?::.*)? = )", code))
+    names = {name for pair in defined for name in pair}
+    paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", text)
+    identifiers = re.findall(r"`([A-Z]\w+|[a-z]+_\w+)(?:\(\))?`", text)
+    return [path for path in paths if not (source / path).exists() and not (ROOT / path).exists()] + [
+        name for name in identifiers if name not in names
+    ]
+
+
+def test_the_architecture_names_only_what_exists():
+    assert find_missing_source((ROOT / "docs/architecture.md").read_text()) == []
+    assert find_missing_source("`store/`, `store/gone.py`, `Addon`, `NoSuchType`") == ["store/gone.py", "NoSuchType"]
+
+
 def test_the_readme_shows_real_output(heeded):
     assert len(follow(README.read_text(), heeded)) == 1
 
