@@ -109,6 +109,10 @@ def worker(heeded, name):
     )
 
 
+NEEDS_AN_EXTENSION = {"tests/graders.json": "{}", "tests/test.sh": f'test -s "$HEEDED_ACCOUNT" && {TEST}\n'}
+"""A task that passes only on a worker which was given the graders."""
+
+
 def from_repository(folder):
     """A task whose verifier needs a file of the commit."""
     write_files(folder, {"kept.txt": "From the commit.\n"})
@@ -133,7 +137,7 @@ def play(folder):
     with ScriptedModelServer(parse_script(tomlkit.dumps({"step": steps})), None) as model:
         study = make_study(
             root,
-            tasks={"t1": {}, "t2": from_repository(heeded.home / "repository")},
+            tasks={"t1": NEEDS_AN_EXTENSION, "t2": from_repository(heeded.home / "repository")},
             agent=tiny_agent() | {"mounts": [str(gate)]},
             model={"upstream": model.url, "key_env": "MADE_UP_KEY"},
             arms={"control": {}, "treatment": {"add": [str(rules)]}},
