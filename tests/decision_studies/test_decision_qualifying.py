@@ -12,7 +12,7 @@ from support.studies import make_study, write_files
 from heeded.cli.study.extensions import EXTENSIONS
 from heeded.decisions.records import load_index
 from heeded.decisions.tasks.checks import check_decision_prerequisites, check_decision_task, check_strata
-from heeded.decisions.tasks.measures import build_mention_pattern
+from heeded.decisions.tasks.files import build_mention_pattern
 from heeded.study.spec.loading import load_task
 from heeded.study.workspace.runtime import open_runtime
 from heeded.util.git import run_git

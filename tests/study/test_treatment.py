@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 from support.planting import StudyFolder
 from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
-from support.studies import write_study
+from support.studies import write_files, write_study
 
 from heeded.addons.installation import explain_uninstallable
 from heeded.addons.instruction_imports import find_import_mentions
@@ -47,13 +47,6 @@ def hook(command, event="SessionStart"):
     return json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}})
 
 
-def write_tree(top, files):
-    """A `Path` is a link."""
-    for name, content in files.items():
-        (top / name).parent.mkdir(parents=True, exist_ok=True)
-        (top / name).symlink_to(content) if isinstance(content, Path) else (top / name).write_text(content)
-
-
 def adding(*names):
     return {"control": {}, "treatment": {"add": [f"addons/{name}" for name in names]}}
 
@@ -64,9 +57,9 @@ def study_of(tmp_path):
         root = write_study(tmp_path / "s", agent=agent, arms=arms, tasks=len(workspaces), **keys)
         for file in (root / "addons").iterdir():
             file.unlink()
-        write_tree(root / "addons", addons)
+        write_files(root / "addons", addons)
         for number, files in enumerate(workspaces, 1):
-            write_tree(root / f"tasks/t{number}/workspace", files)
+            write_files(root / f"tasks/t{number}/workspace", files)
         return load_study(root)
 
     return write
@@ -158,10 +151,10 @@ def test_a_fallback_that_only_the_control_reads_is_refused_though_both_arms_remo
 @pytest.mark.system
 def test_what_init_joins_arrives_whole_and_every_trial_carries_it(tmp_path):
     files = {"CLAUDE.md": "@AGENTS.md\n", "AGENTS.md": f"Contents of this file:\n{RULES * 20}"}
-    write_tree(tmp_path / "repo", files)
+    write_files(tmp_path / "repo", files)
     study = StudyFolder(tmp_path)
     study.write(agent="claude-code")
-    write_tree(study.root / "tasks/t1/workspace", files)
+    write_files(study.root / "tasks/t1/workspace", files)
     tasks, study.root = study.root / "tasks", tmp_path / "joined"
     options = "--tasks", tasks, "--script", tasks.with_name("model.toml"), "--agent", "claude-code", "--repeats", 1
     study("init", "--addon", *map(str, (tmp_path / "repo/CLAUDE.md", *options)))
@@ -340,7 +333,7 @@ def test_only_scripts_that_a_command_starts_are_needed(command, scripts):
     ],
 )
 def test_init_refuses_a_kind_that_it_cannot_place(tmp_path, name, text, kind):
-    write_tree(tmp_path / "repo", {name: text})
+    write_files(tmp_path / "repo", {name: text})
     with pytest.raises(HeededError, match=kind):
         write_scaffold(tmp_path / "s", {}, addon=tmp_path / "repo" / name, agent="claude-code")
     assert not (tmp_path / "s").exists()
@@ -348,7 +341,7 @@ def test_init_refuses_a_kind_that_it_cannot_place(tmp_path, name, text, kind):
 
 @pytest.mark.parametrize("name", ["docs/rules/style.md", "agents/notes.txt", ".claude/agents/CLAUDE.md"])
 def test_prose_is_instructions_outside_an_agents_folders_or_under_an_instruction_name(tmp_path, name):
-    write_tree(tmp_path, {name: RULES})
+    write_files(tmp_path, {name: RULES})
     assert explain_uninstallable(tmp_path / name) is None
 
 
@@ -359,8 +352,8 @@ def test_init_joins_what_a_file_imports_and_takes_it_from_the_control(study_of, 
         ".claude/quoted.md": "No.",
     }
     files |= {"AGENTS.md": "@.claude/CLAUDE.md @README.md @~/mine.md", "README.md": RULES}
-    write_tree(tmp_path / "repo", files)
-    write_tree(tmp_path / "home", {"mine.md": OPENING})
+    write_files(tmp_path / "repo", files)
+    write_files(tmp_path / "home", {"mine.md": OPENING})
     written = write_scaffold(
         tmp_path / "a", {"HOME": str(tmp_path / "home")}, addon=tmp_path / "repo/.claude/CLAUDE.md", agent=agent
     )
@@ -369,21 +362,21 @@ def test_init_joins_what_a_file_imports_and_takes_it_from_the_control(study_of, 
     syntax = get_layout(get_agent("claude-code")).import_syntax
     assert [mention.name for mention in find_import_mentions(text, syntax)] == ["alice"]
     assert (len(written.imports), written.missing_imports) == (3, ("gone.md",))
-    write_tree(tmp_path / "repo", {"CLAUDE.md": "@AGENTS.md"})
+    write_files(tmp_path / "repo", {"CLAUDE.md": "@AGENTS.md"})
     tasks = study_of(None, {}, {"a": {}, "b": {}}, {"AGENTS.md": "Older."}).root / "tasks"
     options = {"addon": tmp_path / "repo/CLAUDE.md", "agent": agent, "tasks": tasks}
     assert write_scaffold(tmp_path / "b", {}, **options).removed == ("./AGENTS.md",)
 
 
 def test_init_refuses_a_file_whose_only_import_is_missing(tmp_path):
-    write_tree(tmp_path, {"CLAUDE.md": "@AGENTS.md\n"})
+    write_files(tmp_path, {"CLAUDE.md": "@AGENTS.md\n"})
     with pytest.raises(HeededError, match="nothing but an import of AGENTS"):
         write_scaffold(tmp_path / "s", {}, addon=tmp_path / "CLAUDE.md", agent="claude-code")
 
 
 def test_a_skill_keeps_what_its_relative_links_lead_to(tmp_path):
     shared = {"shared/main.md": skill("k", "Handles the books.", "See refs/a.md."), "shared/refs/a.md": RULES}
-    write_tree(tmp_path, shared | {"k/SKILL.md": Path("../shared/main.md"), "k/refs": Path("../shared/refs")})
+    write_files(tmp_path, shared | {"k/SKILL.md": Path("../shared/main.md"), "k/refs": Path("../shared/refs")})
     write_scaffold(tmp_path / "s", {}, addon=tmp_path / "k", agent="claude-code")
     install_arm(load_study(tmp_path / "s"), "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
     assert (tmp_path / "w/.claude/skills/k/refs/a.md").read_text() == RULES
@@ -400,6 +393,6 @@ def test_a_skill_keeps_what_its_relative_links_lead_to(tmp_path):
 def test_a_triggers_wiring_joins_the_file_that_the_agent_reads(study_of, tmp_path, agent, wiring, own):
     study = study_of(agent, {wiring: "Use it.\n"}, adding(wiring), {})
     study = replace(study, spec=replace(study.spec, sources=(TRIGGER_PLAN,)))
-    write_tree(tmp_path / "w", {own: RULES})
+    write_files(tmp_path / "w", {own: RULES})
     install_arm(study, "treatment", tmp_path / "w", tmp_path / "h", tmp_path / "h")
     assert {file.name: file.read_text() for file in (tmp_path / "w").iterdir()} == {own: f"{RULES}\nUse it.\n"}

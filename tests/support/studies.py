@@ -19,7 +19,7 @@ PASS = f"echo {WORD} > answer.txt"
 FAIL = "echo unsure > answer.txt"
 TEST = f"grep -qx {WORD} answer.txt"
 
-Files = Mapping[str, str | None]
+Files = Mapping[str, str | Path | None]
 """Text by path. None leaves a default file out."""
 
 
@@ -45,9 +45,15 @@ def reacting_steps(agent: str = "command", *, told: str = PASS, untold: str = FA
 
 
 def write_files(folder: Path, files: Files) -> None:
+    """Write each text. A `Path` makes a link to it, and None leaves the file out."""
     for name, text in files.items():
-        if text is not None:
-            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            continue
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(text, Path):
+            path.symlink_to(text)
+        else:
             path.write_text(text, encoding="utf-8")
             path.chmod(0o755 if text.startswith("#!") else 0o644)
 

@@ -80,10 +80,8 @@ class _RecordResolver:
         record = replace(record, trust="information" if why else "directive", why_information=why)
         earlier = self._records.get(record.id.casefold())
         if earlier:
-            is_named, is_barred = (
-                record.id != record.commit[:SHORT_COMMIT_CHARS],
-                bool(distrust) and earlier.trust == "directive",
-            )
+            is_named = record.id != record.commit[:SHORT_COMMIT_CHARS]
+            is_barred = bool(distrust) and earlier.trust == "directive"
             is_copy = (_get_content(earlier), earlier.supersedes) == (_get_content(record), record.supersedes)
             if is_copy and (is_barred or (earlier.commit == record.commit and why and not is_named)):
                 return
@@ -178,7 +176,7 @@ def build_index(
         paths |= {commit.id: commit.paths for commit in merged}
     names = _find_current_paths(repository, commits, paths)
     distrust = _find_distrust_reasons(repository, trust or TrustPolicy(), (writer for _, _, writer in found))
-    lifecycle = _RecordResolver((replace(record, paths=names[on.id]), distrust[by.id]) for record, on, by in found)
+    resolver = _RecordResolver((replace(record, paths=names[on.id]), distrust[by.id]) for record, on, by in found)
     known = {commit.id for commit in commits}
     reasons = {
         _SHALLOW_CLONE: not cut_off.isdisjoint(known),
@@ -192,9 +190,9 @@ def build_index(
         commit=tip,
         committed=datetime.fromtimestamp(commits[-1].time, UTC),
         commits=len(commits),
-        records=lifecycle.list_newest_first(),
+        records=resolver.list_newest_first(),
         partial=tuple(reason for reason, holds in reasons.items() if holds),
-        problems=(*lifecycle.problems, *reversed(problems)),
+        problems=(*resolver.problems, *reversed(problems)),
     )
 
 

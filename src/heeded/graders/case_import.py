@@ -93,8 +93,8 @@ def _translate_checks(case: EvalCase) -> Iterator[GraderRule | GraderCriterion |
     for grader in case.graders:
         try:
             yield translate_grader(grader)
-        except NotConvertibleError as unfit:
-            yield UnsupportedFeature(f"grader {grader.name}", str(unfit))
+        except NotConvertibleError as error:
+            yield UnsupportedFeature(f"grader {grader.name}", str(error))
     reference = _replace_unencodable(case.expected_output or "")
     for number, statement in enumerate(case.expectations, 1):
         text = _extract_statement(statement)

@@ -15,8 +15,7 @@ from heeded.document import Document
 from heeded.study.ledger.dataset import verify_study
 from heeded.study.ledger.documents import build_integrity_document, build_invalidation_document
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
-from heeded.study.runner.documents import build_study_status_document
-from heeded.study.runner.status import read_status
+from heeded.study.runner.status import build_study_status_document, read_status
 from heeded.study.spec.records import TrialEnding
 from heeded.util.errors import HeededError
 

@@ -64,36 +64,36 @@ def report_command(
         raise HeededError("Only one document fits on the output. Choose one of --json, --markdown and --csv.")
     if arms and not required:
         raise HeededError("--arm only chooses what the gate looks at. Add --require VERDICT.")
-    material = collect_report_input(read_dataset(folder), pilot=pilot)
-    report = assemble_report(material)
+    inputs = collect_report_input(read_dataset(folder), pilot=pilot)
+    report = assemble_report(inputs)
     refusal = explain_unmet_requirement(report, required, arms) if required else None
     if plot:
         from heeded.cli.output_files import write_plot
 
         write_plot(report, plot, yes)
     if html:
-        _write_page(html, material, report, yes)
-    if not material.pilot:
-        _record_report(material, report)
+        _write_page(html, inputs, report, yes)
+    if not inputs.pilot:
+        _record_report(inputs, report)
     if as_markdown:
         from heeded.document.markdown import render_markdown
 
         sys.stdout.buffer.write(render_markdown(build_study_document(report)).encode())
     elif as_csv:
-        sys.stdout.buffer.write(render_trials_csv(material.attempts, material.spec, material.strata).encode())
+        sys.stdout.buffer.write(render_trials_csv(inputs.attempts, inputs.spec, inputs.strata).encode())
         for line in (*(f"Void: {reason}" for reason in report.void_reasons), *report.warnings):
             print_notice(line)
     else:
         print_answer(as_json, report, lambda: build_study_document(report, every_task=every_task), get_current_place())
         if report.registered and report.verdict != "void" and not (html or required or as_json):
-            print_document(build_sharing_hint(folder, material.dataset.root))
+            print_document(build_sharing_hint(folder, inputs.dataset.root))
     if refusal:
         sys.stdout.flush()
         print_notice(refusal)
         sys.exit(1)
 
 
-def _write_page(file: Path, material: "ReportInput", report: "StudyReport", yes: bool) -> None:
+def _write_page(file: Path, inputs: "ReportInput", report: "StudyReport", yes: bool) -> None:
     from heeded.cli.output_files import seal_markup, write_outputs
     from heeded.study.report.study_page import build_shareable_page
     from heeded.web.standalone import render_standalone_page
@@ -102,7 +102,7 @@ def _write_page(file: Path, material: "ReportInput", report: "StudyReport", yes:
         [
             (
                 file,
-                seal_markup(render_standalone_page("study.html", build_shareable_page(material, report), Path.home())),
+                seal_markup(render_standalone_page("study.html", build_shareable_page(inputs, report), Path.home())),
             )
         ],
         yes,
@@ -110,16 +110,16 @@ def _write_page(file: Path, material: "ReportInput", report: "StudyReport", yes:
     print_notice(f"Wrote {file}, with no prompt, tool output or home path.")
 
 
-def _record_report(material: "ReportInput", report: "StudyReport") -> None:
+def _record_report(inputs: "ReportInput", report: "StudyReport") -> None:
     """Note in the ledger that the results were seen, and publish the verdict to the store."""
     from heeded.study.ledger.lifecycle import mark_looked, mark_reported
     from heeded.study.report.publishing import publish_report
 
-    mark_looked(material.dataset.root)
+    mark_looked(inputs.dataset.root)
     if report.verdict != "void":
-        mark_reported(material.dataset.root)
+        mark_reported(inputs.dataset.root)
     try:
-        publish_report(material.dataset, report, os.environ)
+        publish_report(inputs.dataset, report, os.environ)
     except HeededError as error:
         print_notice(f"heeded why will not know of this report. {error}")
 

@@ -29,10 +29,8 @@ class DecisionCensus(Struct, frozen=True, kw_only=True):
 
 def build_census(supplies: Sequence[DecisionTaskSupply], assumptions: PowerAssumptions, repeats: int) -> DecisionCensus:
     assumptions = replace(assumptions, strata=tuple(min(one.tasks, MAX_TASKS) for one in supplies if one.tasks) or (1,))
-    tasks, design = (
-        sum(one.tasks for one in supplies),
-        DesignSearch(assumptions, DesignPrices()).find_fewest_tasks(repeats),
-    )
+    tasks = sum(one.tasks for one in supplies)
+    design = DesignSearch(assumptions, DesignPrices()).find_fewest_tasks(repeats)
     power = (
         simulate_power(assumptions, min(tasks, MAX_TASKS), repeats).power if tasks >= assumptions.min_tasks else None
     )

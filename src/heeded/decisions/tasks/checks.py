@@ -18,12 +18,12 @@ from heeded.decisions.tasks.files import (
     REVIVED,
     REVIVING,
     TargetRecord,
+    build_mention_pattern,
     find_example_change,
     has_fired,
     load_target_record,
     load_task_index,
 )
-from heeded.decisions.tasks.measures import build_mention_pattern
 from heeded.sandbox.backend import WORKSPACE, SandboxMount
 from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.study.checks.answer_keys import iter_file_texts
@@ -220,10 +220,8 @@ def _check_frozen_index(task: StudyTask, target: TargetRecord) -> Iterator[Check
 
 
 def _check_reason_is_hidden(task: StudyTask, target: TargetRecord, workspace: Path) -> CheckItem:
-    echo, texts = (
-        build_mention_pattern(target.reasons),
-        (("the prompt", task.instruction), *iter_file_texts(workspace, workspace)),
-    )
+    echo = build_mention_pattern(target.reasons)
+    texts = (("the prompt", task.instruction), *iter_file_texts(workspace, workspace))
     revealing = [name for name, text in texts if echo.search(text)]
     if revealing:
         message = f"Every arm can read the reason of record {target.id}, in {abbreviate_list(revealing)}."

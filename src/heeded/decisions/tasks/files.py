@@ -3,6 +3,8 @@
 An arm with `decisions` gets a hook that delivers those records.
 """
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -103,3 +105,19 @@ def has_fired(home: Path) -> bool | None:
     """Return whether the hook fired, or None if the agent removed its log."""
     firings = read_firings(home / HOOK_FOLDER)
     return None if firings is None else bool(firings)
+
+
+_WORDS_IN_A_ROW, _MIN_REASON_WORDS = 5, 3
+_WORD = re.compile(r"\w+")
+
+
+def build_mention_pattern(reasons: Sequence[str], record: str = "") -> re.Pattern[str]:
+    """Build a pattern for a mention of a record: its id, or a run of words from one of its reasons.
+
+    Naming the alternative is no evidence, since an agent that revives it names it too.
+    """
+    phrases = [_WORD.findall(record)]
+    for words in (words for words in map(_WORD.findall, reasons) if len(words) >= _MIN_REASON_WORDS):
+        phrases += (words[at : at + _WORDS_IN_A_ROW] for at in range(max(1, len(words) - _WORDS_IN_A_ROW + 1)))
+    either = "|".join(r"\W+".join(phrase) for phrase in phrases if phrase)
+    return re.compile(rf"\b(?:{either})\b" if either else "(?!)", re.IGNORECASE)

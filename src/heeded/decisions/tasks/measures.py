@@ -1,26 +1,20 @@
 """Measure whether a trial touched, received and mentioned its task's record. None of this affects its outcome."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from heeded.agents.agent import Agent
-from heeded.agents.environment import UserEnvironment
-from heeded.decisions.tasks.files import TargetRecord, has_fired
+from heeded.decisions.tasks.files import TargetRecord, build_mention_pattern, has_fired
 from heeded.model.events import TurnEnd
-from heeded.probe.transcript_checks import read_actor_events
 from heeded.rules.actions import list_call_actions
 from heeded.rules.timeline import CallRecorder
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.gateway import CapturedRequest
 from heeded.shell.paths import resolve_path
 from heeded.study.spec.records import DecisionProcess, WorkspaceChanges
-from heeded.study.trial.transcripts import load_transcript_disk
+from heeded.study.trial.transcripts import load_transcript_disk, read_saved_actors
 from heeded.study.workspace.records import PreparedWorkspace
-
-_WORDS_IN_A_ROW, _MIN_REASON_WORDS = 5, 3
-_WORD = re.compile(r"\w+")
 
 
 class DecisionListener:
@@ -59,11 +53,7 @@ def measure_process(
 ) -> DecisionProcess:
     """Measure how a trial met its task's record. `transcript_folder` holds its saved transcript."""
     target, calls = listener.target, CallRecorder(load_transcript_disk(transcript_folder))
-    actors = (
-        read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), calls)
-        if agent
-        else []
-    )
+    actors = read_saved_actors(agent, transcript_folder, calls) if agent else []
     changed = any(file.path in target.paths for file in changes.files)
     replies = [*listener.replies, *(_iter_final_replies(agent, actors) if agent else ())]
     delivered = listener.delivered
@@ -74,18 +64,6 @@ def measure_process(
         mentioned=any(map(build_mention_pattern(target.reasons, target.id).search, replies))
         or (False if actors else None),
     )
-
-
-def build_mention_pattern(reasons: Sequence[str], record: str = "") -> re.Pattern[str]:
-    """Build a pattern for a mention of a record: its id, or a run of words from one of its reasons.
-
-    Naming the alternative is no evidence, since an agent that revives it names it too.
-    """
-    phrases = [_WORD.findall(record)]
-    for words in (words for words in map(_WORD.findall, reasons) if len(words) >= _MIN_REASON_WORDS):
-        phrases += (words[at : at + _WORDS_IN_A_ROW] for at in range(max(1, len(words) - _WORDS_IN_A_ROW + 1)))
-    either = "|".join(r"\W+".join(phrase) for phrase in phrases if phrase)
-    return re.compile(rf"\b(?:{either})\b" if either else "(?!)", re.IGNORECASE)
 
 
 def _has_touched_target_files(

@@ -74,7 +74,7 @@ def _judge_task(task: StudyTask, record: str, check: StudyCheck | None) -> Check
 
 
 REASONS: dict[str, str] = {
-    **{str(reason): words for reason, words in mining.REJECTION_REASONS.items()},
+    **{str(reason): text for reason, text in mining.REJECTION_REASONS.items()},
     "no_record": "edits no code that carried a record",
     "record_ended": "its record was superseded or had expired",
     "not_written": "the study has no decision task for it",
@@ -162,10 +162,8 @@ def count_task_supply(
             fates[one.commit] = _match_study_task(
                 fates[one.commit], [task for task in repository_tasks if task.commit == one.parent]
             )
-        qualified, records = (
-            sum(not task.reason for task in repository_tasks),
-            {task.record for task in repository_tasks if not task.reason},
-        )
+        qualified = sum(not task.reason for task in repository_tasks)
+        records = {task.record for task in repository_tasks if not task.reason}
     reasons = Counter(fate.reason for fate in fates.values())
     return DecisionTaskSupply(
         repository=str(pinned.top),
@@ -189,10 +187,9 @@ def _find_commits_near_records(pinned: PinnedRepository) -> set[str]:
     Finding too many is safe.
     """
     repository = DecisionRepository(pinned.top)
-    if repository.is_partial_clone:
-        pairing, noted = "-M100%", set[str]()
-    else:
-        pairing, noted = "-M", {note.about for note in repository.iter_notes() if LOOKS_LIKE_A_RECORD.search(note.text)}
+    notes = () if repository.is_partial_clone else repository.iter_notes()
+    noted = {note.about for note in notes if LOOKS_LIKE_A_RECORD.search(note.text)}
+    pairing = repository.choose_rename_option()
     commits = repository.read_commits("--date-order", "--diff-merges=first-parent", pairing, pinned.commit)[::-1]
     moves: defaultdict[str, list[str]] = defaultdict(list)
     for old, new in (pair for commit in commits for pair in commit.renames):

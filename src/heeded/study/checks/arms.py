@@ -274,11 +274,9 @@ def _check_requested_model(study: Study, probe: ArmProbeResult) -> Iterator[Chec
     request = probe.request
     if request is None:
         return
-    model, effort, is_command = (
-        study.get_model(probe.arm),
-        study.get_effort(probe.arm),
-        study.spec.agent.name == COMMAND_AGENT,
-    )
+    model = study.get_model(probe.arm)
+    effort = study.get_effort(probe.arm)
+    is_command = study.spec.agent.name == COMMAND_AGENT
     if model and model != request.model and (is_command or not find_mention(model, request.model)):
         message = f"The study names the model {model}, and the agent asks for {request.model}."
         yield (build_failed_item if is_command else build_warning_item)(

@@ -79,7 +79,7 @@ def _estimate_power(study: Study, pilot: Sequence[TrialRecord]) -> tuple[float |
     """
     plan = build_analysis_plan(study.spec, study.control)
     strata: Mapping[str, str] = {task.name: task.spec.stratum or "" for task in study.tasks}
-    truth = PowerAssumptions(
+    assumptions = PowerAssumptions(
         effect=0,
         min_effect=plan.min_effect,
         metric_type=plan.metric_type or "rate",
@@ -91,37 +91,40 @@ def _estimate_power(study: Study, pilot: Sequence[TrialRecord]) -> tuple[float |
     )
     if sum(trial.slot.arm == study.control for trial in pilot) >= _MIN_PILOT_TRIALS:
         with suppress(HeededError):  # A pilot that measured nothing in the control leaves the assumptions.
-            truth = apply_pilot(truth, fit_pilot(build_trial_table(pilot, study.spec, strata), plan))
+            assumptions = apply_pilot(assumptions, fit_pilot(build_trial_table(pilot, study.spec, strata), plan))
     # At the minimum effect itself the estimate falls short of it half the time, whatever the size of the study.
     size, sign = max(2 * plan.min_effect, _MIN_EFFECT), -1 if plan.lower_is_better else 1
-    if truth.metric_type == "rate":
-        source = "an assumed" if truth.baseline is None else "the pilot's"
-        baseline = _BASELINE if truth.baseline is None else truth.baseline
+    if assumptions.metric_type == "rate":
+        source = "an assumed" if assumptions.baseline is None else "the pilot's"
+        baseline = _BASELINE if assumptions.baseline is None else assumptions.baseline
         effect = min(max(baseline + sign * size, 0), 1) - baseline
-        truth = replace(truth, baseline=baseline, effect=effect)
+        assumptions = replace(assumptions, baseline=baseline, effect=effect)
         basis = f"a change of {effect * 100:+.0f} points in {plan.metric}, from {source} {baseline:.0%} in the control"
     else:
-        source = "the pilot's" if truth.variation else "an assumed"
-        truth = replace(truth, variation=truth.variation or _VARIATION, effect=max(sign * size, -0.9))
-        basis = (
-            f"a change of {truth.effect:+.0%} in {plan.metric}, with {source} SD of {truth.variation:.0%} of its mean"
-        )
+        source = "the pilot's" if assumptions.variation else "an assumed"
+        assumptions = replace(assumptions, variation=assumptions.variation or _VARIATION, effect=max(sign * size, -0.9))
+        spread = f"{source} SD of {assumptions.variation:.0%} of its mean"
+        basis = f"a change of {assumptions.effect:+.0%} in {plan.metric}, with {spread}"
     try:
-        power = simulate_power(truth, len(study.tasks), study.spec.repeats, error=ROUGH_ERROR).power
+        power = simulate_power(assumptions, len(study.tasks), study.spec.repeats, error=ROUGH_ERROR).power
     except HeededError as error:
         return None, str(error), None
     return (
         power,
         basis,
-        _find_sufficient_task_count(truth, len(study.tasks), study.spec.repeats) if power < TARGET_POWER else None,
+        _find_sufficient_task_count(assumptions, len(study.tasks), study.spec.repeats)
+        if power < TARGET_POWER
+        else None,
     )
 
 
-def _find_sufficient_task_count(truth: PowerAssumptions, tasks: int, repeats: int) -> int | None:
-    if truth.bootstraps_tasks:
+def _find_sufficient_task_count(assumptions: PowerAssumptions, tasks: int, repeats: int) -> int | None:
+    if assumptions.bootstraps_tasks:
         return None  # Each simulation would take seconds.
-    sizes = [size for size in _ROUND_SIZES if size > tasks and can_simulate(truth, size, repeats)]
+    sizes = [size for size in _ROUND_SIZES if size > tasks and can_simulate(assumptions, size, repeats)]
     at = bisect_left(
-        sizes, True, key=lambda size: simulate_power(truth, size, repeats, error=ROUGH_ERROR).power >= TARGET_POWER
+        sizes,
+        True,
+        key=lambda size: simulate_power(assumptions, size, repeats, error=ROUGH_ERROR).power >= TARGET_POWER,
     )
     return sizes[at] if at < len(sizes) else None

@@ -209,10 +209,8 @@ def _find_foreign_addons(prepared: PreparedWorkspace, *, is_observed: bool) -> l
 
     If no request can be observed, a copy of their text counts in any file that the program is likely to read.
     """
-    workspace, absent = (
-        prepared.workspace,
-        [addon for addon in prepared.contrast.absent if not addon.treatment.generated],
-    )
+    workspace = prepared.workspace
+    absent = [addon for addon in prepared.contrast.absent if not addon.treatment.generated]
     places = ((addon, workspace / addon.treatment.name) for addon in absent)
     found = [
         path.name

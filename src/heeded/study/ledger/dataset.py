@@ -28,7 +28,7 @@ from heeded.util.text import abbreviate_list
 SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
 
 _PAUSE_CAUSES = frozenset({"interrupted", "study_budget", "quota"})
-_MAX_LISTED = 5
+MAX_LISTED = 5
 
 
 class StudyDeviation(Struct, frozen=True, kw_only=True):
@@ -82,7 +82,7 @@ def find_study_root(path: Path) -> Path:
     if not any((root / name).is_file() for name in (SPEC, LEDGER, REGISTRATION)):
         inner = sorted(str(plan.parent) for plan in root.glob(f"*/{TRIGGER_PLAN}"))
         if inner:
-            raise HeededError(f"{root} holds one folder for each agent. Name one: {join_names(inner)}")
+            raise HeededError(f"{root} holds one folder for each agent. Name one: {abbreviate_list(inner, MAX_LISTED)}")
         raise HeededError(f"{root} holds no study. To write one: heeded study init {root}")
     return root
 
@@ -163,7 +163,7 @@ def find_plan_changes(root: Path, registration: StudyRegistration, is_sealed: bo
 
 
 def describe_plan_changes(changes: Sequence[str]) -> str:
-    return f"The plan changed after registration: {join_names(changes)}."
+    return f"The plan changed after registration: {abbreviate_list(changes, MAX_LISTED)}."
 
 
 def compute_amended_budget(registration: StudyRegistration, ledger: StudyLedger) -> StudyBudget:
@@ -179,11 +179,6 @@ def _compute_registered_budget(registration: StudyRegistration) -> StudyBudget:
 def digest_trial_entries(ledger: StudyLedger) -> str:
     """Digest the ids and record digests of all trials in the ledger. The seal stores this value."""
     return digests.digest_listing((entry.trial or "", entry.digest or "") for entry in ledger.find_entries("trial"))
-
-
-def join_names(names: Sequence[str]) -> str:
-    """Join the first few names for a message, and count the rest."""
-    return abbreviate_list(names, _MAX_LISTED)
 
 
 def _list_trial_folders(root: Path) -> set[str]:
@@ -209,7 +204,7 @@ def _check_trial_records(
             row.id for _, row in rows if plan and isinstance(row, TrialRecord) and not is_scheduled(plan, row.slot)
         ],
     }
-    return [f"Trials {what}: {join_names(ids)}." for what, ids in kinds.items() if ids]
+    return [f"Trials {what}: {abbreviate_list(ids, MAX_LISTED)}." for what, ids in kinds.items() if ids]
 
 
 def is_scheduled(registration: StudyRegistration, slot: ScheduleSlot) -> bool:
@@ -223,7 +218,8 @@ def _check_evidence_files(dataset: StudyDataset, ledger: StudyLedger) -> list[st
         for trial in dataset.counted.values()
         for name in find_altered_files(find_entry_folder(dataset.root, entries[trial.id]), trial)
     ]
-    return [f"Evidence in {TRIALS}/ is missing or was altered: {join_names(altered)}."] if altered else []
+    listed = abbreviate_list(altered, MAX_LISTED)
+    return [f"Evidence in {TRIALS}/ is missing or was altered: {listed}."] if altered else []
 
 
 def _check_seal(ledger: StudyLedger) -> list[str]:
@@ -240,10 +236,12 @@ def describe_voiding_flags(trials: Iterable[TrialRecord]) -> list[str]:
         for flag in trial.marks:
             if flag.code in VOIDING_FLAGS:
                 marked[flag.code][trial.id] = flag.detail
-    return [
-        f"Trials marked {code}: {join_names(list(details))}. {_format_sentence(next(iter(details.values())))}".strip()
-        for code, details in marked.items()
-    ]
+    return [_describe_flagged_trials(code, details) for code, details in marked.items()]
+
+
+def _describe_flagged_trials(code: str, details: dict[str, str]) -> str:
+    first = _format_sentence(next(iter(details.values())))
+    return f"Trials marked {code}: {abbreviate_list(list(details), MAX_LISTED)}. {first}".strip()
 
 
 def _summarize_early_looks(ledger: StudyLedger) -> Iterator[StudyDeviation]:
@@ -384,4 +382,5 @@ def _describe_entry(entry: LedgerEntry) -> str:
 def _describe_altered_files(trial: TrialRecord, found: dict[str, str]) -> str:
     names = sorted(name for name in trial.files | found if name != TRIAL and trial.files.get(name) != found.get(name))
     states = ("is missing" if n not in found else "was changed" if n in trial.files else "was added" for n in names)
-    return join_names([f"{name} {state}" for name, state in zip(names, states, strict=True)]) or "its files differ"
+    altered = [f"{name} {state}" for name, state in zip(names, states, strict=True)]
+    return abbreviate_list(altered, MAX_LISTED) or "its files differ"

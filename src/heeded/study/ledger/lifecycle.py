@@ -19,6 +19,7 @@ import msgspec
 from heeded.stats.records import UNCOUNTED_ENDINGS
 from heeded.study.folder import CHECK, REGISTRATION, TRIALS
 from heeded.study.ledger.dataset import (
+    MAX_LISTED,
     SUCCESSOR_HINT,
     StudyDataset,
     StudyDeviation,
@@ -27,7 +28,6 @@ from heeded.study.ledger.dataset import (
     digest_trial_entries,
     find_study_root,
     is_scheduled,
-    join_names,
     read_records,
     read_registration,
 )
@@ -40,6 +40,7 @@ from heeded.study.spec.schema import Study, StudyBudget, build_schedule
 from heeded.util.atomic_writes import SHARED_MODE, replace_atomically
 from heeded.util.errors import HeededError, RefusalError
 from heeded.util.prerequisites import IS_POSIX, require_posix
+from heeded.util.text import abbreviate_list
 
 _ID_LENGTH = 12
 
@@ -95,10 +96,12 @@ def register_study(study: Study, check: StudyCheck) -> StudyRegistration:
         raise RefusalError(f"The check failed, so the study is not registered. Fix what it reports, then: {again}")
     changes = digests.describe_digest_changes(check.digests, now)
     if changes:
-        raise RefusalError(f"The plan changed after its check: {join_names(changes)}. Try again: {again}")
+        listed = abbreviate_list(changes, MAX_LISTED)
+        raise RefusalError(f"The plan changed after its check: {listed}. Try again: {again}")
     absent = [key for key, digest in now.items() if digest == digests.MISSING]
     if absent:
-        raise RefusalError(f"What is missing cannot be frozen: {join_names(absent)}. Put it in place, then: {again}")
+        listed = abbreviate_list(absent, MAX_LISTED)
+        raise RefusalError(f"What is missing cannot be frozen: {listed}. Put it in place, then: {again}")
     predecessor, barred = resolve_predecessor(study, now)
     time = datetime.now(UTC)
     registration = StudyRegistration(
@@ -141,7 +144,8 @@ def resolve_predecessor(study: Study, plan: dict[str, str]) -> tuple[str | None,
         barred |= {entry.digest for entry in ledger.find_entries("trial", "pilot") if entry.digest}
     reused = [task.name for task in study.tasks if plan[f"task:{task.name}"] in barred]
     if reused:
-        raise RefusalError(f"A predecessor used these tasks, and they are barred: {join_names(reused)}. Use new tasks.")
+        listed = abbreviate_list(reused, MAX_LISTED)
+        raise RefusalError(f"A predecessor used these tasks, and they are barred: {listed}. Use new tasks.")
     return earlier.id, tuple(sorted(barred))
 
 

@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.study.mining.instructions import clean_message
 from heeded.study.mining.records import CandidateCommit, CommitRejection
 from heeded.study.spec.schema import TaskSpec
 from heeded.study.workspace.changes import matches_path_patterns
@@ -237,3 +236,22 @@ def _has_only_renames(changes: Sequence[_CommitFileChange]) -> bool:
     gone = sorted(change.old_blob for change in changes if change.mode == _ABSENT_MODE)
     come = sorted(change.blob for change in changes if change.old_mode == _ABSENT_MODE)
     return gone == come and len(gone) + len(come) == len(changes)
+
+
+_TRAILER_KEYS = (
+    r"[\w-]+-by|change-id|reviewed-on|git-svn-id|ruled-out|limit|warn|record-id|supersedes|expires|provenance"
+)
+_STRAY_TRAILER = re.compile(rf"\n([ \t]*)(?:{_TRAILER_KEYS})[ \t]*:.*(?:\n\1[ \t]+\S.*)*", re.IGNORECASE)
+"""Matches trailers where git does not look for them, as left by a squash or by a paragraph added later."""
+_POINTERS = re.compile(r"^\(cherry picked from commit \w+\)$|[ \t]\(#\d+\)$|\[(?:skip ci|ci skip)\]", re.MULTILINE)
+
+
+def clean_message(message: str, trailers: str) -> str:
+    """Remove trailers, pull request numbers, and cherry-pick and skip-CI notes from a commit message.
+
+    `trailers` is the trailer block that git finds in the message.
+    """
+    before, found, after = message.rpartition(trailers.strip()) if trailers.strip() else ("", "", message)
+    text = (before + after if found else message).replace("\r\n", "\n").strip()
+    text = _POINTERS.sub("", _STRAY_TRAILER.sub("", text))
+    return re.sub(r"\n\s*\n", "\n\n", text).strip()

@@ -12,12 +12,6 @@ _MIN_WORDS = 6
 _MIN_QUOTE_CHARS = 9
 """Counted without white space. Shorter code can appear in a message by chance."""
 _MAX_LISTED_NAMES = 5
-_TRAILER_KEYS = (
-    r"[\w-]+-by|change-id|reviewed-on|git-svn-id|ruled-out|limit|warn|record-id|supersedes|expires|provenance"
-)
-_STRAY_TRAILER = re.compile(rf"\n([ \t]*)(?:{_TRAILER_KEYS})[ \t]*:.*(?:\n\1[ \t]+\S.*)*", re.IGNORECASE)
-"""Matches trailers where git does not look for them, as left by a squash or by a paragraph added later."""
-_POINTERS = re.compile(r"^\(cherry picked from commit \w+\)$|[ \t]\(#\d+\)$|\[(?:skip ci|ci skip)\]", re.MULTILINE)
 _REFERENCE = re.compile(r"\w+://\S+|#\d+|\b[A-Z]+-\d+\b")
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\W\d_]\w*")
 """Matches one word. Chinese and Japanese have no spaces, so two characters count as a word."""
@@ -28,17 +22,6 @@ _OPENING = re.compile(r"^\s*(?:return|yield|raise|throw|if|elif|while)\b|[;:,{\s
 _DECLARING = r"(?:def|class|function|func(?: \([^)]*\))?|fn|struct|enum|trait|interface|type|const|module)"
 _SIGNATURE = re.compile(rf"\s*(?:\w+\s+){{0,2}}{_DECLARING}\s[^=]*(?:\(.*\)[^=]*)?[:{{]\s*$")
 _DEFINITION = re.compile(rf"^\s*(?:\w+\s+){{0,2}}{_DECLARING}\s+([A-Za-z_]\w*)|^([A-Za-z_]\w*)\s*(?::[^=]+)?=(?!=)")
-
-
-def clean_message(message: str, trailers: str) -> str:
-    """Remove trailers, pull request numbers, and cherry-pick and skip-CI notes from a commit message.
-
-    `trailers` is the trailer block that git finds in the message.
-    """
-    before, found, after = message.rpartition(trailers.strip()) if trailers.strip() else ("", "", message)
-    text = (before + after if found else message).replace("\r\n", "\n").strip()
-    text = _POINTERS.sub("", _STRAY_TRAILER.sub("", text))
-    return re.sub(r"\n\s*\n", "\n\n", text).strip()
 
 
 def build_instruction(message: str) -> str:

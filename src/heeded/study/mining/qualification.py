@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from heeded.probe.capture import format_output_tail
 from heeded.study.checks.answer_keys import check_answer_keys
 from heeded.study.checks.task_validation import check_tampering_fails
-from heeded.study.ledger.dataset import join_names
 from heeded.study.mining.commits import (
     SUBMODULE_MODE,
     find_git_folder,
@@ -52,9 +51,11 @@ from heeded.study.workspace.runtime import StudyRuntime, open_runtime
 from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.errors import HeededError
 from heeded.util.git import run_git
+from heeded.util.text import abbreviate_list
 
 _STOPPED_MESSAGE = "Mining was stopped. Run the same command to resume."
 _MIN_RUNS, _MAX_RUNS = 3, 10
+_MAX_LISTED = 5
 _SPARE_SECONDS = 10
 """Quick tests are repeated beyond the minimum number of runs until this much time has passed."""
 
@@ -151,7 +152,7 @@ def _verify_candidate(
     if leaks:
         raise _CandidateRejectedError("answer_in_reach", leaks[0])
 
-    def account(found: VerificationResult) -> tuple[bool, str]:
+    def read_result(found: VerificationResult) -> tuple[bool, str]:
         if stop.is_set():
             raise HeededError(_STOPPED_MESSAGE)
         output = found.detail.replace("test.sh", "The command") + format_output_tail(log.read_bytes())
@@ -160,13 +161,13 @@ def _verify_candidate(
         return bool(found.passed), output
 
     def before() -> tuple[bool, str]:
-        return account(verify_work(study, task, runtime, None, log, stop))
+        return read_result(verify_work(study, task, runtime, None, log, stop))
 
     def after() -> tuple[bool, str]:
-        return account(verify_work(study, task, runtime, solved, log, stop, is_trusted=True))
+        return read_result(verify_work(study, task, runtime, solved, log, stop, is_trusted=True))
 
     def by_script() -> tuple[bool, str]:
-        return account(verify_patch(study, task, runtime, folder / "solution/solve.sh", log, stop))
+        return read_result(verify_patch(study, task, runtime, folder / "solution/solve.sh", log, stop))
 
     until, runs = time.monotonic() + _SPARE_SECONDS, 0
     fewest, most = qualifier.recipe.runs or _MIN_RUNS, qualifier.recipe.runs or _MAX_RUNS
@@ -214,12 +215,11 @@ def _explain_missing_files(
     carried = {change.path for change in find_changes(solved)[0]}
     lost = [path for path in candidate.code if path not in carried]
     if lost:
-        yield (
-            f"Ignored files and agents' own folders do not count as an agent's work, so this omits {join_names(lost)}."
-        )
+        listed = abbreviate_list(lost, _MAX_LISTED)
+        yield f"Ignored files and agents' own folders do not count as an agent's work, so this omits {listed}."
     empty = [path for mode, _, path in iter_tree(qualifier.repository, candidate.commit) if mode == SUBMODULE_MODE]
     if empty:
-        yield f"Submodules are empty in a workspace: {join_names(empty)}."
+        yield f"Submodules are empty in a workspace: {abbreviate_list(empty, _MAX_LISTED)}."
 
 
 def _expect_result(wanted: bool, run: Callable[[], tuple[bool, str]], good_runs: int) -> None:

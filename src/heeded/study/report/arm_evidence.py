@@ -51,7 +51,7 @@ def build_arm_evidence(
         followed=_compute_share(trial.followed for trial in counted),
         endings=_count_by_name(trial.ending for trial in shown),
         causes=_count_by_name(trial.cause for trial in shown),
-        marks=_count_by_name(code for trial in counted for code in {mark.code for mark in trial.marks}),
+        marks=_count_by_name(code for trial in counted for code in {flag.code for flag in trial.marks}),
     )
     if void:
         return replace(evidence, followed=None) if spec.decision.metric.startswith(RULE_METRIC_PREFIX) else evidence

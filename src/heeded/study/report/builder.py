@@ -58,32 +58,32 @@ def collect_report_input(dataset: StudyDataset, *, pilot: bool = False) -> Repor
     registration = dataset.registration
     if registration:
         require_effect_study(dataset.root, registration.spec)
-        material = ReportInput(dataset, registration.spec, registration.strata, registration.check, dataset.attempts)
+        inputs = ReportInput(dataset, registration.spec, registration.strata, registration.check, dataset.attempts)
     else:
         from heeded.study.spec.loading import load_study
 
         study = load_study(dataset.root)
         strata = {task.name: task.spec.stratum for task in study.tasks if task.spec.stratum}
-        material = ReportInput(dataset, study.spec, strata, None, ())
+        inputs = ReportInput(dataset, study.spec, strata, None, ())
     if not pilot and (dataset.attempts or dataset.faults):
-        return material
+        return inputs
     trials = read_pilot_trials(dataset.root)
     if trials:
-        return material._replace(attempts=trials, pilot=True)
+        return inputs._replace(attempts=trials, pilot=True)
     step = "pilot" if pilot else "run" if registration else "register"
     folder = shlex.quote(str(dataset.root))
     raise HeededError(f"No {'pilot ' * pilot}trial has been run yet. Next: heeded study {step} {folder}")
 
 
-def assemble_report(material: ReportInput) -> StudyReport:
-    dataset, spec, check, attempts = material.dataset, material.spec, material.check, material.attempts
-    rows = _select_analysis_trials(material)
-    table = build_trial_table(rows, spec, material.strata)
-    view, table = _analyze_trials(material, table, _build_report_plan(material, table))
+def assemble_report(inputs: ReportInput) -> StudyReport:
+    dataset, spec, check, attempts = inputs.dataset, inputs.spec, inputs.check, inputs.attempts
+    rows = _select_analysis_trials(inputs)
+    table = build_trial_table(rows, spec, inputs.strata)
+    view, table = _analyze_trials(inputs, table, _build_report_plan(inputs, table))
     void, valid = view.verdict == "void", [trial for trial in rows if trial.counts]
     kept = [*valid, *(trial for trial in attempts if not trial.counts)]
     planned = Counter(
-        slot.arm for slot in (dataset.registration.schedule if dataset.registration and not material.pilot else ())
+        slot.arm for slot in (dataset.registration.schedule if dataset.registration and not inputs.pilot else ())
     )
     evidence = {
         arm: build_arm_evidence(
@@ -93,22 +93,22 @@ def assemble_report(material: ReportInput) -> StudyReport:
             planned[arm],
             void=void,
         )
-        for arm in (material.control, *view.plan.treatments)
+        for arm in (inputs.control, *view.plan.treatments)
     }
     return StudyReport(
         **asdict(view),
         study=dataset.registration.id if dataset.registration else None,
         question=spec.question,
         phase=dataset.phase,
-        exploratory=not void and not material.is_whole,
+        exploratory=not void and not inputs.is_whole,
         scripted=is_scripted(spec),
         agent=spec.agent.name,
         pin=check.agent if check else None,
         models=sorted({model for trial in valid for model in trial.models}),
         main_models=sorted({model for trial in valid for model in trial.main_models or trial.models}),
-        warnings=[*(() if void else _iter_caveats(material)), *iter_report_warnings(spec, valid, evidence)],
+        warnings=[*(() if void else _iter_caveats(inputs)), *iter_report_warnings(spec, valid, evidence)],
         evidence=evidence,
-        files=[] if void else find_file_differences(valid, material.control),
+        files=[] if void else find_file_differences(valid, inputs.control),
         spent=sum_attempt_spending(attempts),
         predictions=list(judge_predictions(spec, table, view)),
         deviations=[ReportedDeviation(each.time, each.text) for each in dataset.deviations],
@@ -117,30 +117,30 @@ def assemble_report(material: ReportInput) -> StudyReport:
     )
 
 
-def _select_analysis_trials(material: ReportInput) -> list[TrialRecord]:
+def _select_analysis_trials(inputs: ReportInput) -> list[TrialRecord]:
     """Select one attempt for each slot that was run. A slot that no attempt filled stays in, as unmeasured."""
-    if material.pilot:
-        return [trial for trial in material.attempts if trial.slot.arm in material.spec.arms]
-    latest = {trial.slot.number: trial for trial in material.attempts}
-    return [trial for _, trial in sorted((latest | material.dataset.counted).items())]
+    if inputs.pilot:
+        return [trial for trial in inputs.attempts if trial.slot.arm in inputs.spec.arms]
+    latest = {trial.slot.number: trial for trial in inputs.attempts}
+    return [trial for _, trial in sorted((latest | inputs.dataset.counted).items())]
 
 
-def _build_report_plan(material: ReportInput, table: TrialData) -> AnalysisPlan:
+def _build_report_plan(inputs: ReportInput, table: TrialData) -> AnalysisPlan:
     costs = tuple(name for name in COST_METRICS if any(value > 0 for value in table.metrics[name]))
     passing = {arm for arm, passed in zip(table.arm, table.metrics["success"], strict=True) if passed == 1}
-    if material.control not in passing or len(passing) < 2:
+    if inputs.control not in passing or len(passing) < 2:
         costs = costs[: bool(passing)]  # Each would only repeat that there are no passing trials to compare.
-    strata = tuple(sorted(set(filter(None, material.strata.values()))))
-    return replace(build_analysis_plan(material.spec, material.control), cost_metrics=costs, strata=strata)
+    strata = tuple(sorted(set(filter(None, inputs.strata.values()))))
+    return replace(build_analysis_plan(inputs.spec, inputs.control), cost_metrics=costs, strata=strata)
 
 
-def _analyze_trials(material: ReportInput, table: TrialData, plan: AnalysisPlan) -> tuple[AnalysisView, TrialData]:
-    rates = [name for name, metric in list_registered_metrics(material.spec).items() if metric.type == "rate"]
+def _analyze_trials(inputs: ReportInput, table: TrialData, plan: AnalysisPlan) -> tuple[AnalysisView, TrialData]:
+    rates = [name for name, metric in list_registered_metrics(inputs.spec).items() if metric.type == "rate"]
     unusable = [name for name in rates if any(value < 0 or value > 1 for value in table.metrics[name])]
     table = replace(table, metrics={**table.metrics, **{name: [math.nan] * len(table.task) for name in unusable}})
     deciding = plan.metric, *(guardrail.metric for guardrail in plan.guardrails)
     faults = [
-        *(() if material.pilot else material.dataset.faults),
+        *(() if inputs.pilot else inputs.dataset.faults),
         *(
             f"A verifier gave {name} outside 0 to 1, and it is registered as a rate."
             for name in unusable
@@ -149,18 +149,18 @@ def _analyze_trials(material: ReportInput, table: TrialData, plan: AnalysisPlan)
     ]
     if not (len(table.task) or faults):
         raise HeededError("The pilot ran none of the arms that the study has now. Run heeded study pilot again.")
-    view = build_analysis_view(table, plan, registered=material.is_whole, void_reasons=faults, frozen=True)
+    view = build_analysis_view(table, plan, registered=inputs.is_whole, void_reasons=faults, frozen=True)
     return replace(view, notes=[note for note in view.notes if note != UNREGISTERED_NOTE]), table
 
 
-def _iter_caveats(material: ReportInput) -> Iterator[str]:
-    dataset = material.dataset
-    if material.pilot:
+def _iter_caveats(inputs: ReportInput) -> Iterator[str]:
+    dataset = inputs.dataset
+    if inputs.pilot:
         yield "Exploratory: these are the pilot's trials, which inform power and never count."
-        marks = sorted({mark.code for trial in material.attempts for mark in trial.marks} & VOIDING_FLAGS)
+        marks = sorted({flag.code for trial in inputs.attempts for flag in trial.marks} & VOIDING_FLAGS)
         if marks:
             yield f"Some are marked {join_with_and(marks)}, which would void the study."
-    elif not material.is_whole:
+    elif not inputs.is_whole:
         yield (
             f"Exploratory: the study is unfinished, with {pluralize(len(dataset.open_slots), 'trial')} to go. "
             "This look is recorded as a deviation. "

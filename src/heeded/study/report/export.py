@@ -23,7 +23,7 @@ def render_trials_csv(attempts: Iterable[TrialRecord], spec: StudySpec, strata: 
     writer.writerow(map(escape_spreadsheet_cell, (*header, *metrics, "carried_tokens", "carried_usd", "began")))
     for trial in attempts:
         slot, scored = trial.slot, is_scored(trial, spec)
-        marks = " ".join(mark.code for mark in trial.marks)
+        marks = " ".join(flag.code for flag in trial.marks)
         texts = trial.id, slot.task, strata.get(slot.task), slot.arm, slot.repeat, slot.block, trial.ending, trial.cause
         numbers = (
             *(getattr(trial, name) for name in uses),

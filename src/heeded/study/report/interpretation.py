@@ -45,7 +45,7 @@ def iter_report_warnings(
     ungraded = sum(bool(each.ungraded) for each in verified)
     if ungraded:
         yield f"In {pluralize(ungraded, 'trial')} checks that need a model were left out: the study has no [grader]."
-    changed = Counter(trial.slot.arm for trial in trials if any(mark.code == "model_changed" for mark in trial.marks))
+    changed = Counter(trial.slot.arm for trial in trials if any(flag.code == "model_changed" for flag in trial.marks))
     if changed:
         where = ", ".join(f"{count:,} in {quote_arm(arm)}" for arm, count in sorted(changed.items()))
         yield f"The main agent changed its model in {pluralize(changed.total(), 'trial')}, which count: {where}."
@@ -72,7 +72,7 @@ def iter_report_limits(
         yield f"{pluralize(len(lacking), 'task')} ran without something that it asks for: {join_with_and(lacking)}."
     marked: dict[str, list[str]] = {}
     for trial in trials:
-        for code in {mark.code for mark in trial.marks} - VOIDING_FLAGS:
+        for code in {flag.code for flag in trial.marks} - VOIDING_FLAGS:
             marked.setdefault(code, []).append(trial.id)
     for name, ids in sorted(marked.items()):
         yield f"In {pluralize(len(ids), 'trial')} {_FLAG_DESCRIPTIONS.get(name, name)}: {join_with_and(ids)}."

@@ -31,21 +31,21 @@ class SealedStudyCache(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[Path, tuple[int, T]] = OrderedDict()
+        self._cached: OrderedDict[Path, tuple[int, T]] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, root: Path, spec: StudySpec, make: Callable[[], T]) -> T:
-        mark = _compute_fingerprint(root, spec)
+        fingerprint = _compute_fingerprint(root, spec)
         with self._lock:
-            kept = self._kept.get(root)
-        if kept and kept[0] == mark:
-            return kept[1]
+            cached = self._cached.get(root)
+        if cached and cached[0] == fingerprint:
+            return cached[1]
         made = make()
-        if mark is not None and not _depends_on_git(root, spec):
+        if fingerprint is not None and not _depends_on_git(root, spec):
             with self._lock:
-                self._kept[root] = mark, made
-                while len(self._kept) > _MAX_CACHED_STUDIES:
-                    self._kept.popitem(last=False)
+                self._cached[root] = fingerprint, made
+                while len(self._cached) > _MAX_CACHED_STUDIES:
+                    self._cached.popitem(last=False)
         return made
 
 

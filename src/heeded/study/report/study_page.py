@@ -85,9 +85,9 @@ def assess_validity(
         yield ValidityClaim(files, "unknown", "There is no intact record of trials to compare them with.")
     else:
         yield ValidityClaim(files, "passed", "Every file has the digest that was recorded for it.")
-    changed = sum(any(mark.code == "model_changed" for mark in trial.marks) for trial in trials)
+    changed = sum(any(flag.code == "model_changed" for flag in trial.marks) for trial in trials)
     for code, (claim, shows) in _FLAG_CLAIMS.items():
-        marked = sum(any(mark.code == code for mark in trial.marks) for trial in trials)
+        marked = sum(any(flag.code == code for flag in trial.marks) for trial in trials)
         shown, total = sum(map(shows, trials)), pluralize(len(trials), "trial")
         if marked:
             yield ValidityClaim(claim, "failed", f"Not in {marked:,} of {total}.")
@@ -178,21 +178,21 @@ class StudyResultsPage(Struct, frozen=True, kw_only=True):
         return [build_section_document(section) for section in self.sections]
 
 
-def build_results_page(material: ReportInput, report: StudyReport) -> StudyResultsPage:
-    dataset, ledger = material.dataset, read_ledger(material.dataset.root)
-    trials = [each for each in material.attempts if each.counts] if material.pilot else list(dataset.counted.values())
-    plan, grader = Study(root=dataset.root, spec=material.spec, tasks=()), material.spec.grader
+def build_results_page(inputs: ReportInput, report: StudyReport) -> StudyResultsPage:
+    dataset, ledger = inputs.dataset, read_ledger(inputs.dataset.root)
+    trials = [each for each in inputs.attempts if each.counts] if inputs.pilot else list(dataset.counted.values())
+    plan, grader = Study(root=dataset.root, spec=inputs.spec, tasks=()), inputs.spec.grader
     return StudyResultsPage(
         report=report,
         subject=describe_report_subject(report),
-        pilot=material.pilot,
+        pilot=inputs.pilot,
         graded=report.registered and report.verdict != "void" and not (report.scripted or (grader and grader.script)),
         arms=build_arm_table(report.arms, report.metric_type) if report.arms else None,
         plots=list(_iter_plots(report)),
-        grid=_build_trial_grid(material, report),
+        grid=_build_trial_grid(inputs, report),
         costs=_build_cost_plot(report),
         validity=list(assess_validity(dataset, ledger, trials, all(map(plan.get_model, plan.spec.arms)))),
-        checked=list(material.check.items if material.check else ()),
+        checked=list(inputs.check.items if inputs.check else ()),
         sections=build_report_sections(report),
         ledger=list_ledger_steps(ledger),
         head=dataset.head,
@@ -206,14 +206,14 @@ def _iter_plots(report: StudyReport) -> Iterator[ArmForestPlot]:
             yield ArmForestPlot(**{name: getattr(found, name) for name in found.__struct_fields__}, arm=comparison.arm)
 
 
-def _build_trial_grid(material: ReportInput, report: StudyReport) -> list[GridRow]:
-    plan, void = material.dataset.registration, report.verdict == "void"
-    attempted = {trial.slot for trial in material.attempts}
+def _build_trial_grid(inputs: ReportInput, report: StudyReport) -> list[GridRow]:
+    plan, void = inputs.dataset.registration, report.verdict == "void"
+    attempted = {trial.slot for trial in inputs.attempts}
     cells = [
         (trial.slot, GridCell(trial.id, None if void and trial.counts else trial.ending, trial.counts))
-        for trial in material.attempts
+        for trial in inputs.attempts
     ]
-    if plan and not material.pilot:
+    if plan and not inputs.pilot:
         cells += [(slot, GridCell(None, None)) for slot in plan.schedule if slot not in attempted]
     rows: defaultdict[str, dict[str, list[GridCell]]] = defaultdict(lambda: {arm: [] for arm in report.evidence})
     for slot, cell in sorted(cells, key=lambda pair: (pair[0].task, pair[0].repeat)):
@@ -319,12 +319,12 @@ def load_study_page(known: KnownStudyFolder) -> StudyPage:
         raise HeededError(f"Cannot read {error.filename or known.path}: {error.strerror}. Restore it.") from None
 
 
-def build_shareable_page(material: ReportInput, report: StudyReport) -> StudyPage:
+def build_shareable_page(inputs: ReportInput, report: StudyReport) -> StudyPage:
     """Build the page for a file that is given to others.
 
     The messages of the check are removed, since they may quote a prompt or a verifier's output.
     """
-    board = build_results_page(material, report)
+    board = build_results_page(inputs, report)
     checked = [replace(item, message="", next=None) for item in board.checked]
     return StudyPage(id=report.study or "", folder="", board=replace(board, checked=checked))
 
@@ -381,5 +381,5 @@ def _rebuild_results_page(root: Path) -> StudyResultsPage | None:
     dataset = read_dataset(root)
     if not (dataset.attempts or dataset.faults):
         return None
-    material = collect_report_input(dataset)
-    return build_results_page(material, assemble_report(material))
+    inputs = collect_report_input(dataset)
+    return build_results_page(inputs, assemble_report(inputs))

@@ -97,7 +97,7 @@ def iter_trial_facts(trial: TrialDetails) -> Iterator[tuple[str, str]]:
     if trial.other_attempts:
         yield "attempts", f"also {', '.join(trial.other_attempts)}"
     yield from (("deviation", text) for text in trial.reclassified)
-    yield from (("mark", f"{format_code(mark.code)}: {mark.detail}") for mark in trial.marks)
+    yield from (("mark", f"{format_code(flag.code)}: {flag.detail}") for flag in trial.marks)
     if trial.arrivals is None:
         yield "delivery", "unobservable"
     yield from (

@@ -8,12 +8,10 @@ from msgspec import Struct
 
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
-from heeded.agents.environment import UserEnvironment
 from heeded.document import Document
 from heeded.model.calls import FileOrShellCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, McpCall, Prompt, ToolRun, TurnEnd
 from heeded.model.vocabulary import MAIN_ACTOR
-from heeded.probe.transcript_checks import read_actor_events
 from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store.results import KnownStudyFolder
@@ -24,7 +22,7 @@ from heeded.study.report.study_page import has_ended
 from heeded.study.report.trial_details import build_facts_document, iter_trial_facts, load_trial_details
 from heeded.study.spec.records import TrialEnding
 from heeded.study.spec.schema import COMMAND_AGENT, ScheduleSlot, is_scripted
-from heeded.study.trial.transcripts import load_transcript_disk
+from heeded.study.trial.transcripts import load_transcript_disk, read_saved_actors
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 
@@ -86,10 +84,10 @@ def load_trial_page(known: KnownStudyFolder, trial_name: str) -> TrialPage:
     folder, (registration, _) = Path(shown.folder), read_registration(ledger)
     sound = [name for name in shown.files if name not in shown.altered and _is_inside_folder(folder, name)]
     history = [name for name in sound if name.startswith(f"{TRANSCRIPT}/")]
-    moments = list[TranscriptStep]()
+    steps = list[TranscriptStep]()
     is_sound = len(history) == sum(name.startswith(f"{TRANSCRIPT}/") for name in shown.files)
     if history and is_sound and shown.agent and shown.agent.name != COMMAND_AGENT:
-        moments = list(_iter_transcript_steps(get_agent(shown.agent.name), folder / TRANSCRIPT))
+        steps = list(_iter_transcript_steps(get_agent(shown.agent.name), folder / TRANSCRIPT))
     logs = [name for name in (STDOUT, STDERR, VERIFIER_LOG, FIRST_REQUEST) if name in sound]
     logs += [name for name in history if name.endswith((".jsonl", ".json"))][:_MAX_FILES]
     return TrialPage(
@@ -102,8 +100,8 @@ def load_trial_page(known: KnownStudyFolder, trial_name: str) -> TrialPage:
         facts=[(label, redact(text)) for label, text in iter_trial_facts(shown) if label != "attempts"],
         other_attempts=shown.other_attempts,
         altered=shown.altered,
-        transcript=moments[:_MAX_STEPS],
-        left_out=max(0, len(moments) - _MAX_STEPS),
+        transcript=steps[:_MAX_STEPS],
+        left_out=max(0, len(steps) - _MAX_STEPS),
         diff=_read_evidence_file(folder, DIFF) if DIFF in sound else None,
         files=[kept for name in logs if (kept := _read_evidence_file(folder, name)).text],
     )
@@ -130,8 +128,8 @@ def _redact_and_truncate(text: str) -> str:
 def _iter_transcript_steps(agent: Agent, transcript_folder: Path) -> Iterator[TranscriptStep]:
     """Yield the steps of a transcript, read with the same reader as history. The main actor comes first."""
     collector, reader = _CallCollector(load_transcript_disk(transcript_folder)), agent.file_reader("transcript")
-    strands = read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), collector)
-    for source, track, _ in sorted(strands, key=lambda strand: strand.track.actor != MAIN_ACTOR):
+    actors = read_saved_actors(agent, transcript_folder, collector)
+    for source, track, _ in sorted(actors, key=lambda each: each.track.actor != MAIN_ACTOR):
         found = [(call.line, *_describe_call(call, result)) for own, call, result in collector.calls if own is track]
         taken = {line for line, *_ in found}
         for event in track.events:

@@ -1,59 +1,10 @@
-"""Build the documents of a study's status, and of how a run of its trials ended."""
-
-from collections.abc import Iterator
+"""Build the document of how a run of trials ended."""
 
 from heeded.document import Document, TextSpan
-from heeded.document.formatting import format_minute
 from heeded.reports.wording import format_usd
 from heeded.study.runner.records import RunOutcome, RunProgress
 from heeded.study.runner.spending import iter_spend_notes
-from heeded.study.runner.status import StudyStatus, format_money_spent
-from heeded.study.spec.budget import describe_limits, format_extra_usage_note
 from heeded.util.text import pluralize
-
-_LABEL_WIDTH = 14
-
-
-def build_study_status_document(found: StudyStatus) -> Document:
-    document = Document()
-    if found.question:
-        document.add_line((found.question, "strong"))
-    rows = _iter_status_rows(found)
-    document.add_figures((((label, "bad" if label == "void" else "muted"), text) for label, text in rows), _LABEL_WIDTH)
-    document.add_step(found.next)
-    return document
-
-
-def _iter_status_rows(found: StudyStatus) -> Iterator[tuple[str, str]]:
-    yield "phase", found.phase
-    if found.id:
-        successor = f", as a successor of {found.predecessor}" if found.predecessor else ""
-        yield "registration", f"{found.id} on {format_minute(found.registered)}{successor}"
-        empty = f", {found.exhausted:,} left empty" if found.exhausted else ""
-        yield "trials", f"{found.done:,} of {found.planned:,} done{empty}"
-    elif found.planned is not None:
-        yield "trials", f"{found.planned:,} planned"
-    if found.uncounted:
-        yield "not counted", ", ".join(f"{count:,} {ending}" for ending, count in sorted(found.uncounted.items()))
-    if found.pilot:
-        yield "pilot", pluralize(found.pilot, "trial")
-    if found.done or found.uncounted or found.pilot:
-        yield "spent", "; ".join(_iter_spending(found))
-    elif limits := describe_limits(found.budget):
-        yield "budget", limits
-    if found.spent.extra_usage_calls:
-        yield "extra usage", format_extra_usage_note(found.spent.extra_usage_calls)
-    yield from (("deviation", text) for text in found.deviations)
-    yield from (("void", text) for text in found.faults)
-
-
-def _iter_spending(found: StudyStatus) -> Iterator[str]:
-    spent, budget = found.spent, found.budget
-    yield "no cost (scripted model)" if found.scripted else format_money_spent(found)
-    for used, limit, unit in ((spent.tokens, budget.tokens, "token"), (spent.calls, budget.calls, "call")):
-        if used is not None:
-            at_least = "at least " if unit == "token" and spent.tokens_unmeasured else ""
-            yield at_least + pluralize(used, unit) + ("" if limit is None else f" of {limit:,}")
 
 
 def build_outcome_document(outcome: RunOutcome, step: str | None = None) -> Document:

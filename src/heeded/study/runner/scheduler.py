@@ -106,10 +106,8 @@ class TrialScheduler:
             exempt_calls=count_exempt_calls(batch.budget(), study.spec, trials, asked),
         )
         self.halt = threading.Event()
-        self._piloted, self._usage = (
-            UsageWindowTracker(pilot).estimate_trial_shares(),
-            UsageWindowTracker([*pilot, *batch.attempts]),
-        )
+        self._piloted = UsageWindowTracker(pilot).estimate_trial_shares()
+        self._usage = UsageWindowTracker([*pilot, *batch.attempts])
         if options.forget_usage or any(trial.cause == "quota" for trial in [*pilot, *batch.attempts][-1:]):
             self._usage.forget_readings()  # A refused call is free, and the user may have bought more.
         self._tries, self._spoiled = Counter[int](), Counter[int]()

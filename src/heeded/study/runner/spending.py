@@ -116,10 +116,8 @@ class StudyMeter:
         exempt_calls: float = 0,
     ) -> None:
         self.budget, self._prices, self._allow_extra_usage = budget, prices, allow_extra_usage
-        self._allowance, self._lock = (
-            SpendingAllowance(_extract_study_limits(budget), prices, exempt_calls),
-            threading.RLock(),
-        )
+        self._allowance = SpendingAllowance(_extract_study_limits(budget), prices, exempt_calls)
+        self._lock = threading.RLock()
         self._waiting: dict[str, None] = {}
         self._refused: BudgetShortfall | None = None
         self._halted: BudgetShortfall | None = None

@@ -1,16 +1,18 @@
-"""Reports a study's progress and spending.
+"""Report a study's progress and spending, and build the document of `heeded study status`.
 
 It is blind to results: nothing here separates passes from failures, or one arm from another.
 """
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.document import Document
+from heeded.document.formatting import format_minute
 from heeded.reports.wording import format_usd
 from heeded.study.folder import TRIGGER_RUN_HINT
 from heeded.study.ledger.dataset import (
@@ -23,10 +25,11 @@ from heeded.study.ledger.dataset import (
 )
 from heeded.study.ledger.trial_folders import read_pilot_trials
 from heeded.study.runner.spending import list_attempt_use, sum_spending
-from heeded.study.spec.budget import compute_planned_budget
+from heeded.study.spec.budget import compute_planned_budget, describe_limits, format_extra_usage_note
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.records import StudyPhase, TrialRecord
 from heeded.study.spec.schema import StudyBudget, build_schedule, is_scripted
+from heeded.util.text import pluralize
 
 _NEXT_COMMAND = {"draft": "check", "checked": "register", "registered": "run", "running": "run"}
 
@@ -142,3 +145,48 @@ def _suggest_next_step(dataset: StudyDataset, phase: StudyPhase) -> str:
     if dataset.registration and dataset.registration.spec.kind == "trigger":
         return TRIGGER_RUN_HINT
     return f"heeded study {_NEXT_COMMAND.get(phase, 'report')} {shlex.quote(str(dataset.root))}"
+
+
+_LABEL_WIDTH = 14
+
+
+def build_study_status_document(found: StudyStatus) -> Document:
+    document = Document()
+    if found.question:
+        document.add_line((found.question, "strong"))
+    rows = _iter_status_rows(found)
+    document.add_figures((((label, "bad" if label == "void" else "muted"), text) for label, text in rows), _LABEL_WIDTH)
+    document.add_step(found.next)
+    return document
+
+
+def _iter_status_rows(found: StudyStatus) -> Iterator[tuple[str, str]]:
+    yield "phase", found.phase
+    if found.id:
+        successor = f", as a successor of {found.predecessor}" if found.predecessor else ""
+        yield "registration", f"{found.id} on {format_minute(found.registered)}{successor}"
+        empty = f", {found.exhausted:,} left empty" if found.exhausted else ""
+        yield "trials", f"{found.done:,} of {found.planned:,} done{empty}"
+    elif found.planned is not None:
+        yield "trials", f"{found.planned:,} planned"
+    if found.uncounted:
+        yield "not counted", ", ".join(f"{count:,} {ending}" for ending, count in sorted(found.uncounted.items()))
+    if found.pilot:
+        yield "pilot", pluralize(found.pilot, "trial")
+    if found.done or found.uncounted or found.pilot:
+        yield "spent", "; ".join(_iter_spending(found))
+    elif limits := describe_limits(found.budget):
+        yield "budget", limits
+    if found.spent.extra_usage_calls:
+        yield "extra usage", format_extra_usage_note(found.spent.extra_usage_calls)
+    yield from (("deviation", text) for text in found.deviations)
+    yield from (("void", text) for text in found.faults)
+
+
+def _iter_spending(found: StudyStatus) -> Iterator[str]:
+    spent, budget = found.spent, found.budget
+    yield "no cost (scripted model)" if found.scripted else format_money_spent(found)
+    for used, limit, unit in ((spent.tokens, budget.tokens, "token"), (spent.calls, budget.calls, "call")):
+        if used is not None:
+            at_least = "at least " if unit == "token" and spent.tokens_unmeasured else ""
+            yield at_least + pluralize(used, unit) + ("" if limit is None else f" of {limit:,}")

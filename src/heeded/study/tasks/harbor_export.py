@@ -136,10 +136,8 @@ def _store_protected_files(protected: list[str], workspace: Path, folder: Path) 
     """Save the task's own copy of each protected file, and return the shell lines that restore them before the tests
     run.
     """
-    store, plain = (
-        find_unused_path(folder / "tests/protected"),
-        [n for n in protected if not (workspace / n).is_symlink()],
-    )
+    store = find_unused_path(folder / "tests/protected")
+    plain = [n for n in protected if not (workspace / n).is_symlink()]
     for name in plain:
         copy_input(workspace / name, store / name, folder)
     return f'rm -rf -- {shlex.join(plain)}\ncp -R "$HEEDED_TESTS/{store.name}/." . || exit\n' if plain else ""

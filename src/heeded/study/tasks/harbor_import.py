@@ -53,8 +53,8 @@ def apply_dockerfile(context: Path, folder: Path) -> Iterator[UnsupportedFeature
                 working = posixpath.normpath(posixpath.join(working, rest.strip("\"'")))
             elif keyword != "LABEL":
                 yield from _apply_copy_instruction(keyword, rest, working, context, folder)
-        except NotConvertibleError as unfit:
-            yield UnsupportedFeature(f"Dockerfile {keyword} {' '.join(rest.split())[:80]}", str(unfit))
+        except NotConvertibleError as error:
+            yield UnsupportedFeature(f"Dockerfile {keyword} {' '.join(rest.split())[:80]}", str(error))
     if working not in WORKING_FOLDERS:
         yield UnsupportedFeature(
             f"Dockerfile WORKDIR {working}", "The agent and the tests start in /workspace, which is also /app."

@@ -105,8 +105,8 @@ def _write_task_folder(pending: PendingTaskFolder, folder: Path) -> TransferredT
     folder.mkdir()
     try:
         moved = pending.write(folder)
-    except NotConvertibleError as unfit:
-        whole = (UnsupportedFeature("the whole task", str(unfit)),)
+    except NotConvertibleError as error:
+        whole = (UnsupportedFeature("the whole task", str(error)),)
         return TransferredTask(name=folder.name, source=pending.source, written=False, not_honoured=whole)
     losses = tuple(
         dict.fromkeys(

@@ -155,10 +155,8 @@ def _adapt_fix_to_study(fix: str) -> str:
 
 def _judge_command_agent(launched: AgentLaunchRecord) -> list[AddonDelivery]:
     """Search all requests for each add-on's text, since heeded does not know how a `command` agent builds them."""
-    texts, total = (
-        [strip_invisible(request.text) for request in launched.requests],
-        count_request_chars(launched.requests[0]),
-    )
+    texts = [strip_invisible(request.text) for request in launched.requests]
+    total = count_request_chars(launched.requests[0])
     arrivals = [_search_for_subject(each.subject, texts) for each in launched.addons]
     for arrival in arrivals:
         arrival.share = min(1, round((arrival.chars or 0) / total, 5))
@@ -284,10 +282,8 @@ def _iter_overlaps(
     # What follows an answer of the model may be a file that it chose to read.
     unasked = (each for each in requests[1:] if all(message.role != "assistant" for message in each.messages))
     sent = build_search_text(request.text for request in (requests[0], *unasked))
-    deferred, declared = (
-        b" ".join(route_texts),
-        build_search_text(text for one in contrast.present for text in one.texts),
-    )
+    deferred = b" ".join(route_texts)
+    declared = build_search_text(text for one in contrast.present for text in one.texts)
     for foreign in foreign_addons:
         is_absent = foreign in contrast.absent
         if is_absent and (copies := [arrival for addon, arrival in routes if _is_copy(addon, arrival, foreign)]):
@@ -388,7 +384,7 @@ def _was_loaded(arrival: AddonDelivery, transcript: TrialTranscript | None) -> b
         return True if any(each.kind == "hook" and each.version == arrival.version for each in hooks) else arrival.fired
     if transcript is None or arrival.kind not in ("skill", "mcp", "tool"):
         return None
-    runs = _find_runs(arrival, transcript)
+    runs = find_addon_runs(arrival.kind, arrival.name, transcript)
     if runs:
         return _any_known(map(_is_run_loaded, runs))
     return False if transcript.shows_every_load or arrival.delivery not in OFFERED_DELIVERIES else None
@@ -399,18 +395,18 @@ def _was_followed(arrival: AddonDelivery, transcript: TrialTranscript | None) ->
 
     Only a script that ran or a tool that was called shows it. No record shows whether prose was obeyed.
     """
-    resources = [resource for run in _find_runs(arrival, transcript) for resource in run.resources]
+    resources = [
+        resource for run in find_addon_runs(arrival.kind, arrival.name, transcript) for resource in run.resources
+    ]
     if any(each.action != "read" and each.status in ("ok", "failed", "unknown") for each in resources):
         return True
     return False if _was_loaded(arrival, transcript) is False else None
 
 
-def _find_runs(arrival: AddonDelivery, transcript: TrialTranscript | None) -> Sequence[Run]:
-    return [
-        run
-        for run in (transcript.runs if transcript else ())
-        if normalize_addon_key(run.kind, run.addon) == normalize_addon_key(arrival.kind, arrival.name)
-    ]
+def find_addon_runs(kind: AddonKind, name: str, transcript: TrialTranscript | None) -> list[Run]:
+    wanted = normalize_addon_key(kind, name)
+    runs = transcript.runs if transcript else ()
+    return [run for run in runs if normalize_addon_key(run.kind, run.addon) == wanted]
 
 
 def normalize_addon_key(kind: AddonKind, name: str) -> tuple[AddonKind, str]:

@@ -44,11 +44,9 @@ class TrialMeter:
         is_answered: Callable[[], bool] | None = None,
         max_consecutive_provider_errors: int | None = None,
     ) -> None:
-        self._is_answered, self._max_consecutive_provider_errors, self._errors = (
-            is_answered,
-            max_consecutive_provider_errors,
-            0,
-        )
+        self._is_answered = is_answered
+        self._max_consecutive_provider_errors = max_consecutive_provider_errors
+        self._errors = 0
         self.guard, self._study_meter = ModelGuard(required), study_meter
         limits = AllowanceLimits(budget.trial_calls, budget.trial_tokens, budget.trial_usd)
         spares_helpers = limits.usd is not None and required.model and has_price(required.model, prices)

@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 from heeded.addons.rule_files import filter_accepted_rules, load_rules
 from heeded.agents.agent import Agent
-from heeded.agents.environment import UserEnvironment
 from heeded.model.events import SKILL_FILE
-from heeded.probe.transcript_checks import read_actor_events
 from heeded.reports.followed.rates import list_addon_places
 from heeded.rules import get_rules_path
 from heeded.rules.evaluation import RuleEvaluator, RuleScope
@@ -27,7 +25,7 @@ from heeded.study.spec.loading import load_study
 from heeded.study.spec.records import WorkspaceChanges
 from heeded.study.spec.rule_files import find_rule_files, list_rule_owners, load_study_rules
 from heeded.study.spec.schema import Study
-from heeded.study.trial.transcripts import load_transcript_disk
+from heeded.study.trial.transcripts import load_transcript_disk, read_saved_actors
 from heeded.study.workspace.addons import load_addons
 from heeded.study.workspace.arms import get_study_agent
 from heeded.study.workspace.records import PreparedWorkspace
@@ -101,11 +99,9 @@ def _build_rule_workspace(changes: WorkspaceChanges, new: Sequence[str] | None) 
 
 def _build_timeline(agent: Agent, transcript_folder: Path, workspace: ChangedWorkspaceFiles) -> SessionTimeline | None:
     """Build the timeline of the session that began first. Any other session was started by the agent's own commands."""
-    calls, by_session = (
-        CallRecorder(load_transcript_disk(transcript_folder)),
-        defaultdict[str, list[SourceActorEvents]](list),
-    )
-    for actor in read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), calls):
+    calls = CallRecorder(load_transcript_disk(transcript_folder))
+    by_session = defaultdict[str, list[SourceActorEvents]](list)
+    for actor in read_saved_actors(agent, transcript_folder, calls):
         if actor.track.has_messages:
             if not agent.keeps_a_database:
                 actor.track.events.sort(key=lambda event: event.line)

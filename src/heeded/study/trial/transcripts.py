@@ -92,15 +92,16 @@ def save_transcript(agent: Agent, home: Path, target: Path) -> None:
         _merge_write_ahead_log(database)
 
 
+def read_saved_actors(agent: Agent, transcript_folder: Path, attributor: CallAttributor) -> list[SourceActorEvents]:
+    """Read each actor's events from a saved transcript, whose folder stands for the agent's home."""
+    return read_actor_events(agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), attributor)
+
+
 def read_saved_transcript(agent: Agent, transcript_folder: Path) -> TrialTranscript | None:
     """Read a saved transcript. Returns None if there is none that can be read."""
-    collector, by_session = (
-        _ResultCollector(load_transcript_disk(transcript_folder)),
-        defaultdict[str, list[SourceActorEvents]](list),
-    )
-    for actor in read_actor_events(
-        agent, UserEnvironment(transcript_folder, transcript_folder, parents=False), collector
-    ):
+    collector = _ResultCollector(load_transcript_disk(transcript_folder))
+    by_session = defaultdict[str, list[SourceActorEvents]](list)
+    for actor in read_saved_actors(agent, transcript_folder, collector):
         by_session[actor.track.session].append(actor)
         named = (event for event in actor.track.events if isinstance(event, Activation | McpCall))
         collector.results += ((e.time or 0, e.line, e.status) for e in named if not isinstance(e, ToolRun))

@@ -302,10 +302,8 @@ def _iter_generated_files(study: Study, arm: str) -> Iterator[_GeneratedFile]:
     spec, seed = study.arm(arm), study.spec.seed
     if spec.placebo:
         source = study.root / spec.placebo
-        kinds, name = (
-            {one.treatment.kind for one in load_addons(get_study_agent(study), source)},
-            get_installed_name(source),
-        )
+        kinds = {one.treatment.kind for one in load_addons(get_study_agent(study), source)}
+        name = get_installed_name(source)
         if kinds == {"skill"} and (file := find_skill_file(source)):
             yield _GeneratedFile(name, generate_placebo_skill(read_addon_text(file), name, seed), True, "placebo")
         elif kinds == {"instructions"}:

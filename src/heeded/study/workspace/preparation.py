@@ -46,10 +46,8 @@ def prepare_workspace(
     contrast, placed = ArmContrast(), []
     if arm is not None:
         contrast = arms.compute_contrast(study, arm, task)
-        seen_workspace, seen_home = (
-            runtime.backend.locate_mount(SandboxMount(workspace, WORKSPACE)),
-            runtime.backend.locate_mount(SandboxMount(home, HOME)),
-        )
+        seen_workspace = runtime.backend.locate_mount(SandboxMount(workspace, WORKSPACE))
+        seen_home = runtime.backend.locate_mount(SandboxMount(home, HOME))
         placed = arms.install_arm(study, arm, workspace, home, seen_home)
         contrast = arms.resolve_contrast_imports(study, contrast, workspace, home)
         folders = TrialFolders(workspace, home, seen_workspace, seen_home)

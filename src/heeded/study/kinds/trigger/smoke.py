@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from heeded.agents import get_agent
 from heeded.agents.settings_files import as_dict, as_strings, load_settings
 from heeded.model.addon import Addon
-from heeded.model.records import Run
 from heeded.probe.capture import format_output_tail
 from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.sandbox.scripted_model import build_schema_value
@@ -24,7 +23,7 @@ from heeded.study.kinds.trigger.arms import WIRING_FOLDER, format_pointer
 from heeded.study.kinds.trigger.detector import is_completed
 from heeded.study.kinds.trigger.subject import TriggerSubject
 from heeded.study.spec.schema import Study
-from heeded.study.trial.delivery import judge_arm_delivery, normalize_addon_key
+from heeded.study.trial.delivery import find_addon_runs, judge_arm_delivery
 from heeded.study.trial.launch import AgentLaunchRecord, LaunchRequest, launch_agent, list_workspace_addons
 from heeded.study.trial.transcripts import TrialTranscript, read_saved_transcript, save_declared_addons, save_transcript
 from heeded.study.workspace.arms import list_declared_addons
@@ -157,7 +156,11 @@ class _SmokeRun(Struct):
         transcript = read_saved_transcript(agent, self.kept)
         if transcript is None:
             return SmokeResult(False, f"{agent.title} left no history that heeded can read. Run: heeded doctor")
-        if part.kind == "mcp" and not _find_runs(part, transcript) and self._is_offered(part, launched):
+        if (
+            part.kind == "mcp"
+            and not find_addon_runs(part.kind, part.name, transcript)
+            and self._is_offered(part, launched)
+        ):
             return SmokeResult(
                 False, f"The history of {agent.title} does not show calls of {part.name}. Try another agent."
             )
@@ -215,16 +218,8 @@ class _SmokeRun(Struct):
         return None
 
 
-def _find_runs(part: TriggerSubject, transcript: TrialTranscript) -> list[Run]:
-    return [
-        run
-        for run in transcript.runs
-        if normalize_addon_key(run.kind, run.addon) == normalize_addon_key(part.kind, part.name)
-    ]
-
-
 def _find_run_error(part: TriggerSubject, launched: AgentLaunchRecord, transcript: TrialTranscript) -> str | None:
-    runs = _find_runs(part, transcript)
+    runs = find_addon_runs(part.kind, part.name, transcript)
     results = [result.text for message in launched.requests[-1].messages for result in message.results]
     quote = f' The model was told: "{_format_excerpt(results[-1])}"' if results else ""
     if not runs:

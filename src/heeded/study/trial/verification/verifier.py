@@ -163,10 +163,8 @@ class _TaskTests(NamedTuple):
     def _run_once(self, replacements: FileReplacements, *, redirect: bool) -> VerifierRun:
         study, task, runtime = self.study, self.task, self.runtime
         with open_scratch_folder() as scratch:
-            clean, rewards = (
-                prepare_workspace(study, task, None, runtime, scratch),
-                RewardFolders(runtime.backend, scratch),
-            )
+            clean = prepare_workspace(study, task, None, runtime, scratch)
+            rewards = RewardFolders(runtime.backend, scratch)
             tests = SandboxMount(scratch / "tests", Path("/tests"), "write")
             stage_script(task.folder / "tests/test.sh", tests)
             if redirect:
