@@ -43,10 +43,15 @@ class InstallTarget(NamedTuple):
         return _merge_into_file(self._locate(path), values)
 
     def _locate(self, path: str) -> Path:
-        root = self.home if path.startswith("~/") else self.workspace
-        if not (root / path.removeprefix("~/")).resolve().is_relative_to(root.resolve()):
-            raise HeededError(f"{path} is a link that leads out of {root}. Put a copy in its place.")
-        return root / path.removeprefix("~/")
+        return _locate_inside(self.home if path.startswith("~/") else self.workspace, path)
+
+
+def _locate_inside(root: Path, path: str) -> Path:
+    """Return the path below `root`, or raise if a link would make a write land outside it."""
+    file = root / path.removeprefix("~/")
+    if not file.resolve().is_relative_to(root.resolve()):
+        raise HeededError(f"{path} is a link that leads out of {root}. Put a copy in its place.")
+    return file
 
 
 def install_addon(agent: Agent, source: Path, workspace: Path, home: Path, seen_home: Path | None = None) -> list[Path]:
@@ -84,10 +89,7 @@ def install_settings(agent: Agent, values: dict[str, Any], home: Path) -> Path:
     layout = get_layout(agent)
     if layout is None or layout.places.settings is None:
         raise HeededError(f"heeded does not know where {agent.title} keeps its settings. Use variables instead.")
-    file = home / layout.places.settings.removeprefix("~/")
-    if not file.resolve().is_relative_to(home.resolve()):
-        raise HeededError(f"{layout.places.settings} is a link that leads out of {home}. Put a copy in its place.")
-    return _merge_into_file(file, values)
+    return _merge_into_file(_locate_inside(home, layout.places.settings), values)
 
 
 def copy_addon(source: Path, target: Path) -> Path:
@@ -96,9 +98,8 @@ def copy_addon(source: Path, target: Path) -> Path:
         shutil.rmtree(target)
     target.unlink(missing_ok=True)
     if source.is_dir():
-        copy_following_links(
-            source, target, (".git", get_rules_path(SKILL_FILE))
-        )  # A model must not see how it is judged.
+        # The rules file is left out, since a model must not see how it is judged.
+        copy_following_links(source, target, (".git", get_rules_path(SKILL_FILE)))
     else:
         shutil.copy(source, target)
     return target

@@ -292,7 +292,7 @@ def _stage_dependencies(
         )
         return not is_shown and not copier.has_target(Path(_relocate_paths(str(path), moved)))
 
-    def bring(path: Path) -> None:
+    def stage_path(path: Path) -> None:
         # A link in the project stays a link there, so what it leads to is needed at its own place.
         path = path.resolve() if path.is_relative_to(environment.project) else path
         if is_missing(path):
@@ -303,13 +303,13 @@ def _stage_dependencies(
         if not KINDS[addon.kind].is_probed:
             continue
         if KINDS[addon.kind].has_own_file:
-            bring(path.parent if addon.is_skill_folder else path)
+            stage_path(path.parent if addon.is_skill_folder else path)
         elif addon.scope == "project" and is_missing(path):
             copier.copy_settings(
                 path, path, lambda values: _pick_keys(values, ("hooks", "mcp", "mcpServers", "mcp_servers"))
             )
         for script in _iter_command_files(addon.command or "", environment.home):
-            bring(script)
+            stage_path(script)
     root = environment.list_repository_folders()[-1]
     if root != environment.project and root.is_relative_to(environment.home):
         create_empty_repository(copier.to_fresh_path(root / ".git"))

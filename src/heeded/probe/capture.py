@@ -52,7 +52,7 @@ def capture_requests(
     backend: SandboxBackend,
     agent: Agent,
     installed: InstalledAgent,
-    setting: ProbeSetup,
+    setup: ProbeSetup,
     subjects: Sequence[ProbeSubject],
     load: str | None = None,
     stop: Event | None = None,
@@ -62,39 +62,39 @@ def capture_requests(
     hooks = [subject for subject in subjects if subject.kind == "hook" and subject.text]
     commands = list(dict.fromkeys(hook.text for hook in hooks))
     recording = (
-        install_recorder(reader, commands, setting.home.source, backend.locate_mount(setting.home)) if commands else {}
+        install_recorder(reader, commands, setup.home.source, backend.locate_mount(setup.home)) if commands else {}
     )
     steps = [ScriptStep(skill=load)] if load else []
     if any(is_triggered(reader, h, ran_command=True) > is_triggered(reader, h, ran_command=False) for h in hooks):
         steps.append(ScriptStep(run=_COMMAND))
     with create_socket_folder() as sockets:
         run = AgentRunSpec(
-            home=setting.home,
-            workspace=setting.workspace,
+            home=setup.home,
+            workspace=setup.workspace,
             model_socket=sockets / "model",
             prompt=_PROMPT,
-            model=setting.model,
-            effort=setting.effort,
-            trust_hooks=setting.trust_hooks,
-            wait_for_servers=setting.wait_for_servers,
-            variables={**setting.variables, **recording},
-            mounts=setting.mounts,
-            limits=LaunchLimits(seconds=setting.seconds),
+            model=setup.model,
+            effort=setup.effort,
+            trust_hooks=setup.trust_hooks,
+            wait_for_servers=setup.wait_for_servers,
+            variables={**setup.variables, **recording},
+            mounts=setup.mounts,
+            limits=LaunchLimits(seconds=setup.seconds),
         )
         with ModelGateway(ModelScript(tuple(steps)), installed.launch, run.model_socket, capture=True) as gateway:
             result = run_agent(backend, installed, run, stop)
     # An agent offers tools in its main conversation, but not in side requests.
     requests = [request for each in gateway.captured if (request := each.request) and request.tools]
     results = (result.text for request in requests[-1:] for message in request.messages for result in message.results)
-    trouble = _describe_failure(agent, result, bool(requests), setting.seconds)
+    error = _describe_failure(agent, result, bool(requests), setup.seconds)
     run_facts = RunFacts(
         output=result.stdout.decode(errors="replace"),
-        firings=read_firings(setting.home.source, commands),
+        firings=read_firings(setup.home.source, commands),
         ran_command=any(_COMMAND_OUTPUT in text for text in results),
-        finished=trouble is None,
+        finished=error is None,
         isolated=backend.isolated,
     )
-    return ProbeCapture(requests, run_facts, result, trouble)
+    return ProbeCapture(requests, run_facts, result, error)
 
 
 def format_output_tail(output: bytes) -> str:

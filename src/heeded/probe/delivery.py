@@ -42,16 +42,16 @@ def judge_delivery(
     judged: dict[ProbeSubject, AddonDelivery] = {}
     for kind, handler in KINDS.items():
         judged |= handler.judge([subject for subject in subjects if subject.kind == kind and not subject.fault], run)
-    arrivals, total = [], count_request_chars(first)
+    deliveries, total = [], count_request_chars(first)
     for subject in subjects:
         why_not = f"Its file cannot be read: {subject.fault}." if subject.fault else "No request shows this kind."
-        arrival = judged.get(subject) or subject.build_delivery("unknown", why_not)
-        arrival.share = None if arrival.chars is None else round(arrival.chars / total, 5)
-        if subject.needs_trust and arrival.delivery in ("full", "truncated", "name_only"):
-            reason, arrival.fix = subject.reasons["absent"]
-            arrival.reason = f"{arrival.reason} The probe trusted the folder. {reason}".strip()
-        arrivals.append(arrival)
-    return arrivals
+        judgement = judged.get(subject) or subject.build_delivery("unknown", why_not)
+        judgement.share = None if judgement.chars is None else round(judgement.chars / total, 5)
+        if subject.needs_trust and judgement.delivery in ("full", "truncated", "name_only"):
+            reason, judgement.fix = subject.reasons["absent"]
+            judgement.reason = f"{judgement.reason} The probe trusted the folder. {reason}".strip()
+        deliveries.append(judgement)
+    return deliveries
 
 
 def read_request_catalog(

@@ -137,7 +137,7 @@ def probe_agents(
         _require_skill(options.load, listed)
     stop = Event()
 
-    def one(agent: Agent) -> ProbeResult:
+    def probe_agent(agent: Agent) -> ProbeResult:
         probe = ProbeResult(
             agent=agent.name,
             version=None,
@@ -154,12 +154,12 @@ def probe_agents(
             with tempfile.TemporaryDirectory(prefix="heeded-", ignore_cleanup_errors=True) as scratch:
                 top = Path(scratch).resolve()
                 if backend.isolated:
-                    setting, subjects = _prepare_mounted_setup(agent, environment, top, addons, listed)
+                    setup, subjects = _prepare_mounted_setup(agent, environment, top, addons, listed)
                 else:
-                    setting, seen = _prepare_copied_setup(agent, environment, top, addons, probe.notes)
+                    setup, seen = _prepare_copied_setup(agent, environment, top, addons, probe.notes)
                     subjects = build_subjects(agent, listed, environment, seen)
-                setting = replace(setting, model=options.model, seconds=options.seconds)
-                run_probe(probe, backend, installed, setting, subjects, options.load, stop)
+                setup = replace(setup, model=options.model, seconds=options.seconds)
+                run_probe(probe, backend, installed, setup, subjects, options.load, stop)
         except HeededError as error:
             probe.error = f"Cannot probe {agent.title}: {error}"
             probe.addons = judge_delivery(get_request_reader(agent), build_subjects(agent, listed, environment), [])
@@ -167,43 +167,39 @@ def probe_agents(
 
     with ThreadPoolExecutor(len(agents)) as pool:
         try:
-            answers = list(pool.map(one, agents))
+            probes = list(pool.map(probe_agent, agents))
         finally:
             stop.set()
-    _save_probes(data, [probe for probe in answers if not probe.error])
-    _add_load_problems(answers)
-    return answers
+    _save_probes(data, [probe for probe in probes if not probe.error])
+    _add_load_problems(probes)
+    return probes
 
 
 def run_probe(
     probe: ProbeResult,
     backend: SandboxBackend,
     installed: InstalledAgent,
-    setting: ProbeSetup,
+    setup: ProbeSetup,
     subjects: Sequence[ProbeSubject],
     load: str | None = None,
     stop: Event | None = None,
 ) -> None:
-    """Run the agent once in `setting`, and fill in `probe`. This reads none of the user's files, and stores nothing."""
+    """Run the agent once in `setup`, and fill in `probe`. This reads none of the user's files, and stores nothing."""
     agent = get_agent(probe.agent)
     reader = get_request_reader(agent)
-    requests, run_facts, result, trouble = capture_requests(backend, agent, installed, setting, subjects, load, stop)
-    probe.addons, probe.seconds = (
-        judge_delivery(reader, subjects, requests, run_facts),
-        round(result.ended - result.started, 3),
-    )
+    requests, run_facts, result, failure = capture_requests(backend, agent, installed, setup, subjects, load, stop)
+    probe.addons = judge_delivery(reader, subjects, requests, run_facts)
+    probe.seconds = round(result.ended - result.started, 3)
     if not requests:
-        probe.error = trouble
+        probe.error = failure
         return
     probe.model, probe.request_chars = requests[0].model, count_request_chars(requests[0])
     if load:
-        probe.load = judge_load(
-            load, list(zip(subjects, probe.addons, strict=True)), requests, setting.workspace.source
-        )
-    if trouble:
-        probe.notes.append(trouble)
+        probe.load = judge_load(load, list(zip(subjects, probe.addons, strict=True)), requests, setup.workspace.source)
+    if failure:
+        probe.notes.append(failure)
         return
-    events = read_transcript(agent, UserEnvironment(setting.home.source, setting.workspace.source))
+    events = read_transcript(agent, UserEnvironment(setup.home.source, setup.workspace.source))
     probe.rechecks = list(
         check_transcript(agent, events, read_request_catalog(reader, subjects, requests[0]), probe.addons, probe.load)
     )
@@ -253,7 +249,7 @@ def _prepare_mounted_setup(
     if root != project and not home.is_relative_to(root):
         mounts.append(SandboxMount(root, root))
     own_home = SandboxMount(fresh, home, "write")
-    setting = ProbeSetup(
+    setup = ProbeSetup(
         home=own_home,
         workspace=own_home if project == home else SandboxMount(project, project, "overlay"),
         mounts=mounts,
@@ -261,7 +257,7 @@ def _prepare_mounted_setup(
         # A server that needs the network, such as one run by `npx`, would use up the whole wait.
         wait_for_servers=any(one.kind == "mcp" and one.expected and not one.remote for one in subjects),
     )
-    return setting, subjects
+    return setup, subjects
 
 
 def _prepare_copied_setup(
@@ -275,19 +271,19 @@ def _prepare_copied_setup(
     paths = [Path(a.readers[agent.name].path) for a in addons if a.scope == "project" and agent.name in a.readers]
     if not project_copy.copy(path.parent if path.name.upper() == "SKILL.MD" else path for path in paths):
         notes.append(_PARTLY_LINKED)
-    setting = ProbeSetup(
+    setup = ProbeSetup(
         home=SandboxMount(home, home, "write"),
         workspace=SandboxMount(project, project, "write"),
         variables=staged.variables,
     )
-    return setting, lambda path: project_copy.to_agent_path(staged.to_agent_path(path))
+    return setup, lambda path: project_copy.to_agent_path(staged.to_agent_path(path))
 
 
-def _save_probes(data: Path, answers: Sequence[ProbeResult]) -> None:
-    if not answers:
+def _save_probes(data: Path, probes: Sequence[ProbeResult]) -> None:
+    if not probes:
         return
     with open_store(data) as store, store.write_transaction():
-        for probe in answers:
+        for probe in probes:
             if not load_policy(store).find_exclusion(probe.project):
                 # Compare like with like: budgets depend on the model, and isolation stops servers from starting.
                 earlier = [
@@ -301,12 +297,12 @@ def _save_probes(data: Path, answers: Sequence[ProbeResult]) -> None:
                 save_probe(store, probe)
 
 
-def _add_load_problems(answers: Sequence[ProbeResult]) -> None:
+def _add_load_problems(probes: Sequence[ProbeResult]) -> None:
     """Add a problem for each skill load that failed.
 
     An agent that is not offered the skill is not a problem as long as another loads it.
     """
-    loads = [(probe, probe.load) for probe in answers if probe.load]
+    loads = [(probe, probe.load) for probe in probes if probe.load]
     for probe, load in loads:
         if load.delivery != "full" and (load.path or not any(other.path for _, other in loads)):
             probe.problems.append(f"{load.name} did not load whole in {probe.agent}.")

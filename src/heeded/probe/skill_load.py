@@ -20,8 +20,8 @@ def judge_load(
     name: str, judged: Sequence[tuple[ProbeSubject, AddonDelivery]], requests: Sequence[ApiRequest], project: Path
 ) -> SkillLoadResult:
     """Judge whether a scripted activation delivered a skill's body, and whether the files that it names exist."""
-    copies = [(skill, arrival) for skill, arrival in judged if skill.kind == "skill" and skill.name == name]
-    offered = [skill for skill, arrival in copies if arrival.delivery != "absent"]
+    copies = [(skill, judgement) for skill, judgement in judged if skill.kind == "skill" and skill.name == name]
+    offered = [skill for skill, judgement in copies if judgement.delivery != "absent"]
     if not offered:
         cause = copies[0][1].reason if copies else _explain_other_name(name, [subject for subject, _ in judged])
         return SkillLoadResult(name, "absent", f"The model was not offered it. {cause}".strip())
@@ -30,11 +30,11 @@ def judge_load(
     answers = [m for m in requests[1].messages[len(requests[0].messages) :] if m.role != "assistant"]
     text = "\n".join(filter(None, (text for message in answers for text in message.texts)))
     sent = strip_invisible(text)
-    traces = {skill: search_text(skill.body, sent) for skill in offered}
+    matches = {skill: search_text(skill.body, sent) for skill in offered}
     skill = max(
-        offered, key=lambda each: (traces[each].whole, posixpath.dirname(each.path) in text, traces[each].found)
+        offered, key=lambda each: (matches[each].whole, posixpath.dirname(each.path) in text, matches[each].found)
     )
-    found = traces[skill]
+    found = matches[skill]
     file = read_skill(Path(skill.addon.path))
     missing = [reference.path for reference in find_missing_references(file, project)]
     if not strip_invisible(skill.body):

@@ -16,7 +16,7 @@ from heeded.util.text import pluralize
 
 
 def read_transcript(agent: Agent, environment: UserEnvironment) -> list[SessionEvent]:
-    return [event for strand in read_actor_events(agent, environment) for event in strand.track.events]
+    return [event for source in read_actor_events(agent, environment) for event in source.track.events]
 
 
 def read_actor_events(
@@ -26,7 +26,7 @@ def read_actor_events(
 
     If one cannot be read, the result is empty, and so disagrees with the request.
     """
-    strands, reader = list[SourceActorEvents](), agent.file_reader("transcript")
+    sources, reader = list[SourceActorEvents](), agent.file_reader("transcript")
     for found in find_sources(environment):
         if reader and found.agent == agent.name:
             attributor = attribution or CallAttributor(DiskContext())
@@ -37,15 +37,15 @@ def read_actor_events(
                 attributor.close()
             except Exception:
                 return []
-            strands += (SourceActorEvents(found.path, track) for track in reading.tracks.values())
-    return strands
+            sources += (SourceActorEvents(found.path, track) for track in reading.tracks.values())
+    return sources
 
 
 def check_transcript(
     agent: Agent,
     events: Sequence[SessionEvent],
     catalog: Sequence[ListedSkill] | None,
-    arrivals: Sequence[AddonDelivery],
+    deliveries: Sequence[AddonDelivery],
     load: SkillLoadResult | None,
 ) -> Iterator[TranscriptCheck]:
     """Compare the transcript's prompt, catalog, instruction files and skill body with what the request showed."""
@@ -59,7 +59,7 @@ def check_transcript(
         differing = sorted({name for name, _ in shown ^ sent})
         detail = f"it differs in {pluralize(len(differing), 'skill')}, such as {differing[0]}" if differing else ""
         yield TranscriptCheck("offer", "the catalog", not differing, detail or f"{pluralize(len(sent), 'skill')} alike")
-    files = [a for a in arrivals if a.kind == "instructions" and a.delivery in ("full", "truncated")]
+    files = [a for a in deliveries if a.kind == "instructions" and a.delivery in ("full", "truncated")]
     if files and "offer" not in ability.cannot_show:
         loaded = any(isinstance(event, InstructionsLoaded) for event in events)
         yield TranscriptCheck(

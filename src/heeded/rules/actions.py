@@ -10,8 +10,9 @@ from heeded.model.calls import FileCall, FileOrShellCall, Result, ShellCall
 from heeded.model.vocabulary import AttemptStatus
 from heeded.rules.patterns import get_script_arguments
 from heeded.shell.analysis import StartedProgram, list_started_programs
-from heeded.shell.launchers import ProgramLaunch, split_names
+from heeded.shell.launchers import ProgramLaunch
 from heeded.shell.paths import resolve_path
+from heeded.util.text import split_names
 
 _NEVER_SHOW = split_names(
     "ls find test [ [[ stat file du wc which type basename dirname realpath echo printf pwd date true false : sleep "

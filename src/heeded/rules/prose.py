@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from heeded.rules.parsing import ParsedRule, RuleDefinition, parse_step
 from heeded.rules.patterns import get_script_arguments
-from heeded.shell.launchers import split_names
 from heeded.util.digests import FRONT_MATTER
 from heeded.util.redaction import redact
+from heeded.util.text import split_names
 
 _QUOTATION_MARKS = "'\"\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2032\u2033\u00ab\u00bb\u2039\u203a\u00b4\u02bc"
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufe0f\ufeff"

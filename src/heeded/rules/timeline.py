@@ -22,7 +22,7 @@ from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
 from heeded.rules.parsing import VERBS, ParsedRule
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.records import RuleCheck
-from heeded.run_analysis.actors import ActorLog, ActorTurn, PlacedEvent, SourceActorEvents
+from heeded.run_analysis.actors import ActorLog, ActorTurn, PlacedEvent, SourceActorEvents, build_actor_logs
 from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.builder import rank_source_events
 from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
@@ -76,22 +76,19 @@ class SessionTimeline:
 
     def __init__(
         self,
-        strands: Sequence[SourceActorEvents],
-        kept: CallRecorder,
+        sources: Sequence[SourceActorEvents],
+        recorder: CallRecorder,
         damaged: Mapping[str, tuple[int, float]] = {},
         workspace: ChangedWorkspaceFiles | None = None,
     ) -> None:
         """`damaged` gives, by source, the first and last line that may be unreadable."""
-        strands = sorted(strands, key=rank_source_events)
-        by_actor: dict[str, list[SourceActorEvents]] = {}
-        for strand in strands:
-            by_actor.setdefault(strand.track.actor, []).append(strand)
-        self._actors = [ActorLog(name, own) for name, own in by_actor.items()]
-        self._session = strands[0].track.session
+        sources = sorted(sources, key=rank_source_events)
+        self._actors = build_actor_logs(sources)
+        self._session = sources[0].track.session
         self._lead, self._names = self._actors[0], AddonNameResolver(self._actors)
-        self._kept, self._damaged, self._workspace = kept, damaged, workspace
+        self._recorder, self._damaged, self._workspace = recorder, damaged, workspace
         self._project = next(
-            (resolve_path(each.track.project, None, None) for each in strands if each.track.project), None
+            (resolve_path(each.track.project, None, None) for each in sources if each.track.project), None
         )
         self._home = guess_home(self._project) or next(
             filter(None, map(guess_home, self._list_skill_folders(None))), None
@@ -117,7 +114,7 @@ class SessionTimeline:
         for fact in loads[: len(draft.loads) or 1]:
             if fact and getattr(fact.event, "version", None) and not getattr(fact.event, "carried", False):
                 by = fact.event.call if isinstance(fact.event, SkillFileUse) else fact.event.line
-                text = self._kept.texts.get((f"{self._session} {draft.actor.name}", by), "") if by else ""
+                text = self._recorder.texts.get((f"{self._session} {draft.actor.name}", by), "") if by else ""
                 return text if isinstance(text, str) else text()
         return ""
 
@@ -155,8 +152,8 @@ class SessionTimeline:
         folders = {self._project, *self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]}
         roots = PatternRoots(tuple(filter(None, folders)), self._home)
         knows = bool(self._workspace and self._workspace.is_whole)
-        judges = {rule.id: RuleEvaluator(rule, actions, roots, knows_changes=knows) for rule in rules}
-        return [{name: judge.check(scope) for name, judge in judges.items()} for scope in scopes]
+        evaluators = {rule.id: RuleEvaluator(rule, actions, roots, knows_changes=knows) for rule in rules}
+        return [{name: evaluator.check(scope) for name, evaluator in evaluators.items()} for scope in scopes]
 
     def _interleave_events(self) -> list[tuple[ActorLog, PlacedEvent[Any]]]:
         """Merge the actors' events by time, preserving each actor's own order."""
@@ -200,8 +197,8 @@ class SessionTimeline:
             event, turn = fact.event, self._find_turn_number(actor, fact) if fact.own else 0
             actions: list[AgentAction] = []
             if isinstance(event, FeedProgress):
-                if event.key in self._kept.calls and (turns is None or turn in turns):
-                    actions = list_call_actions(*self._kept.calls[event.key], self._home)
+                if event.key in self._recorder.calls and (turns is None or turn in turns):
+                    actions = list_call_actions(*self._recorder.calls[event.key], self._home)
             elif isinstance(event, McpCall) and not isinstance(event, ToolRun):
                 actions = [
                     build_named_action("call", f"{self._names.resolve_server(event.server)}.{event.tool}", event.status)
@@ -220,7 +217,7 @@ class SessionTimeline:
         events = (fact.event for actor in self._actors for fact in actor.facts)
         known = {event.folder for event in events if isinstance(event, Loaded | SkillFileUse) and event.folder}
         own = sorted(folder for folder in known if skill in (None, self._names.resolve_folder(folder)))
-        return own + [real for folder in own if (real := self._kept.disk.real_path(folder))]
+        return own + [real for folder in own if (real := self._recorder.disk.real_path(folder))]
 
 
 def _is_file_change(action: AgentAction) -> bool:

@@ -187,6 +187,18 @@ class ActorLog:
                 self.models.add(usage.model)
 
 
+def group_by_actor(sources: Iterable[SourceActorEvents]) -> dict[str, list[SourceActorEvents]]:
+    """Group events by the name of their actor, keeping the order in which they were given."""
+    by_actor: dict[str, list[SourceActorEvents]] = {}
+    for source_events in sources:
+        by_actor.setdefault(source_events.track.actor, []).append(source_events)
+    return by_actor
+
+
+def build_actor_logs(sources: Iterable[SourceActorEvents]) -> list[ActorLog]:
+    return [ActorLog(name, own) for name, own in group_by_actor(sources).items()]
+
+
 def order_events(sources: Sequence[SourceActorEvents]) -> Iterable[tuple[str, SessionEvent, bool]]:
     """Order one actor's events from one kind of source, each with its source and whether it is the actor's own."""
     unordered = sources[0].track.channel == "otlp" or sources[0].track.unordered

@@ -49,7 +49,7 @@ from heeded.model.vocabulary import (
     UseProvenance,
 )
 from heeded.run_analysis import stages
-from heeded.run_analysis.actors import ActorLog, PlacedEvent, SourceActorEvents
+from heeded.run_analysis.actors import ActorLog, PlacedEvent, SourceActorEvents, build_actor_logs
 from heeded.run_analysis.correlation import correlate_events
 from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
 from heeded.run_analysis.merging import group_drafts_by_run, is_false_activation, merge_drafts
@@ -237,7 +237,7 @@ def _find_trigger(draft: RunDraft) -> RunTrigger | None:
 
     A skill that the user typed and the model then relayed was still chosen by the user.
     """
-    if any(isinstance(fact.event, Activation) and fact.event.trigger == "user" for fact in draft.activations):
+    if draft.was_typed:
         return "user"
     return "model" if draft.activations or draft.kind != "skill" else None
 
@@ -270,7 +270,7 @@ def build_session(agent: str, session: str, sources: Sequence[SourceActorEvents]
     channels = [
         correlate_events(own) for channel in CHANNELS if (own := [s for s in sources if s.track.channel == channel])
     ]
-    actors = [_build_actor_logs(own) for own in channels]
+    actors = [build_actor_logs(own) for own in channels]
     record, *others = (_build_session_record(agent, session, *each) for each in zip(channels, actors, strict=True))
     for other in others:
         # A stream's running total leaves out subagents, and includes what a fork inherited.
@@ -291,13 +291,6 @@ def _has_running_total(sources: Sequence[SourceActorEvents]) -> bool:
         for event in source_events.track.events
     )
     return any(isinstance(event, Usage) and event.running_total for event in events)
-
-
-def _build_actor_logs(sources: Sequence[SourceActorEvents]) -> list[ActorLog]:
-    by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
-    for source_events in sources:
-        by_actor[source_events.track.actor].append(source_events)
-    return [ActorLog(name, own) for name, own in by_actor.items()]
 
 
 def _build_session_record(

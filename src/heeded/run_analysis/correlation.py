@@ -2,7 +2,6 @@
 order.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -20,7 +19,7 @@ from heeded.model.events import (
     Usage,
 )
 from heeded.model.vocabulary import MAIN_ACTOR
-from heeded.run_analysis.actors import SourceActorEvents, order_by_time
+from heeded.run_analysis.actors import SourceActorEvents, group_by_actor, order_by_time
 from heeded.util.digests import hash_text
 
 _EventEdits = dict[int, list[SessionEvent]]
@@ -34,12 +33,9 @@ def correlate_events(sources: Sequence[SourceActorEvents]) -> Sequence[SourceAct
         return _apply_edits(sources, _zero_earlier_totals(sources))
     if channel == "transcript" or not any(_needs_correlation(e) for s in sources for e in s.track.events):
         return sources
-    by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
-    for source_events in sources:
-        by_actor[source_events.track.actor].append(source_events)
     edits: _EventEdits = {}
     if channel == "otlp":
-        actors = {name: [event for _, event, _ in order_by_time(own)] for name, own in by_actor.items()}
+        actors = {name: [event for _, event, _ in order_by_time(own)] for name, own in group_by_actor(sources).items()}
         distinct = {id(event) for events in actors.values() for event in events}
         edits = {id(e): [] for source_events in sources for e in source_events.track.events if id(e) not in distinct}
         sequences = list(actors.values())

@@ -89,6 +89,11 @@ class RunDraft(Struct, eq=False):
     accounts: list["RunDraft"] = []
     """If several kinds of source saw the run, the draft from each, most detailed first."""
 
+    @property
+    def was_typed(self) -> bool:
+        """Whether the user typed the skill's name."""
+        return any(isinstance(fact.event, Activation) and fact.event.trigger == "user" for fact in self.activations)
+
     def get_accounts(self) -> list["RunDraft"]:
         """Return the draft from each kind of source, which is this draft alone if there is only one."""
         return self.accounts or [self]
@@ -97,8 +102,8 @@ class RunDraft(Struct, eq=False):
 def build_drafts(actors: Sequence[ActorLog], names: AddonNameResolver) -> list[RunDraft]:
     """Group the events of actors from one kind of source into draft runs."""
     main = next((actor for actor in actors if actor.name == MAIN_ACTOR), None)
-    sorters = [_DraftBuilder(actor, main, names) for actor in actors]
-    drafts = [draft for sorter in sorters for draft in sorter.build()]
+    builders = [_DraftBuilder(actor, main, names) for actor in actors]
+    drafts = [draft for builder in builders for draft in builder.build()]
     typed = [fact for actor in actors for fact in actor.facts if fact.own and isinstance(fact.event, TypedCommand)]
     return _join_delegated_runs(drafts, typed, names)
 

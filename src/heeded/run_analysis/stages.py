@@ -58,7 +58,7 @@ def _judge_offer(draft: RunDraft) -> StageVerdict:
         listing, entry = found
         delivery = entry.delivery if draft.kind == "skill" and entry.chars else None
         return StageVerdict(StageState("offer", "seen", "observed", delivery, listing.locate()))
-    if any(isinstance(fact.event, Activation) and fact.event.trigger == "user" for fact in draft.activations):
+    if draft.was_typed:
         return StageVerdict(StageState("offer", "not_needed", "derived", "typed"))
     # Listings of servers leave out those whose tools are defined in full, so only a skill can be missed.
     if listings and draft.kind == "skill":

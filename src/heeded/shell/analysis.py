@@ -54,17 +54,17 @@ def find_file_uses(
     """
     if failed is None and exit_code is not None:
         failed = exit_code != 0
-    walk = partial(plan_command, command, cwd, variables, programs)
+    build_plan = partial(plan_command, command, cwd, variables, programs)
     try:
-        plan, steps = walk(frozenset())
-        if not any(step.touches for step in steps):
+        plan, steps = build_plan(frozenset())
+        if not any(step.accesses for step in steps):
             return []
-        plan, steps, complaints = replan_from_output(walk, (plan, steps), failed, output)
+        plan, steps, errors = replan_from_output(build_plan, (plan, steps), failed, output)
         printing = [step for step in steps if not step.silent]
         return [
             use
-            for step, status in StatusResolver(complaints).resolve(plan, StepStatus(failed, exit_code))
-            for use in iter_step_uses(step, status, complaints, prints_alone=len(printing) == 1)
+            for step, status in StatusResolver(errors).resolve(plan, StepStatus(failed, exit_code))
+            for use in iter_step_uses(step, status, errors, prints_alone=len(printing) == 1)
         ]
     except (CommandTooComplexError, RecursionError):
         on_limit()
@@ -78,32 +78,32 @@ def plan_command(
     programs: Sequence[str],
     unreachable: frozenset[str],
 ) -> PlanWithSteps:
-    walker, scope = CommandPlanner(unreachable), ShellScope(cwd, ChainMap({}, dict(variables)))
+    planner, scope = CommandPlanner(unreachable), ShellScope(cwd, ChainMap({}, dict(variables)))
     if isinstance(command, str):
-        plan = walker.plan_command_line(command, scope)
+        plan = planner.plan_command_line(command, scope)
     elif sum(map(len, command)) > MAX_COMMAND_CHARS:
         raise CommandTooComplexError
     else:
-        plan = walker.plan_argv(command, CommandStreams(), scope)
-    for step in walker.steps if programs else ():
+        plan = planner.plan_argv(command, CommandStreams(), scope)
+    for step in planner.steps if programs else ():
         started = (step.program.partition("@")[0], step.name.lower())
-        step.touches = [FileAccess(name, name, "executed") for name in programs if name.lower() in started]
-    return plan, walker.steps
+        step.accesses = [FileAccess(name, name, "executed") for name in programs if name.lower() in started]
+    return plan, planner.steps
 
 
 def replan_from_output(
-    walk: Callable[[frozenset[str]], PlanWithSteps],
+    build_plan: Callable[[frozenset[str]], PlanWithSteps],
     first: PlanWithSteps,
     failed: bool | None,
     output: Callable[[], str],
 ) -> tuple[ShellPlan, list[ShellStep], OutputErrors]:
     """Read the command's output for errors, and plan the command again if it shows that a `cd` failed."""
     plan, steps = first
-    complaints = OutputErrors(output, steps)
-    if _may_hide_failure(plan, failed) and (unreachable := _find_unreachable_folders(steps, complaints)):
-        plan, steps = walk(unreachable)
-        complaints = complaints.copy_for_steps(steps)
-    return plan, steps, complaints
+    errors = OutputErrors(output, steps)
+    if _may_hide_failure(plan, failed) and (unreachable := _find_unreachable_folders(steps, errors)):
+        plan, steps = build_plan(unreachable)
+        errors = errors.copy_for_steps(steps)
+    return plan, steps, errors
 
 
 def find_final_cwd(command: str, cwd: str | None) -> str | None:
@@ -124,35 +124,35 @@ def _may_hide_failure(plan: ShellPlan, failed: bool | None) -> bool:
     )
 
 
-def _find_unreachable_folders(steps: Sequence[ShellStep], complaints: OutputErrors) -> frozenset[str]:
-    return frozenset(step.moves_to.path for step in steps if step.moves_to and complaints.find_error(step.moves_to))
+def _find_unreachable_folders(steps: Sequence[ShellStep], errors: OutputErrors) -> frozenset[str]:
+    return frozenset(step.moves_to.path for step in steps if step.moves_to and errors.find_error(step.moves_to))
 
 
 def iter_step_uses(
-    step: ShellStep, status: StepStatus, complaints: OutputErrors, *, prints_alone: bool
+    step: ShellStep, status: StepStatus, errors: OutputErrors, *, prints_alone: bool
 ) -> Iterator[ShellFileUse]:
-    touches = step.touches
+    accesses = step.accesses
     named = (
         {}
         if status.failed is False
-        else {touch: message for touch in touches if (message := complaints.find_error(touch))}
+        else {access: message for access in accesses if (message := errors.find_error(access))}
     )
-    refused = [touch for touch in named if touch.by_shell]
+    refused = [access for access in named if access.by_shell]
     if refused:
-        touches = refused[:1]  # The program never started.
-    deciders = [touch for touch in touches if not (touch.by_shell and touch.action == "written")] or touches
-    for touch in touches:
-        if touch in named:
+        accesses = refused[:1]  # The program never started.
+    deciders = [access for access in accesses if not (access.by_shell and access.action == "written")] or accesses
+    for access in accesses:
+        if access in named:
             own = status if status.failed else FAILURE_STATUS
-        elif status.failed is False or (not named and len(deciders) == 1 and touch is deciders[0]):
+        elif status.failed is False or (not named and len(deciders) == 1 and access is deciders[0]):
             own = status
         else:
             own = UNKNOWN_STATUS
-        is_one_file = touch.action == "read" and not any(mark in touch.typed for mark in "*?[")
+        is_one_file = access.action == "read" and not any(mark in access.typed for mark in "*?[")
         whole = step.verbatim and prints_alone and is_one_file and not own.failed
-        missing = touch in named and named[touch].missing
-        silenced = own.failed is None and step.hides_errors and not complaints.is_only_output_source(step)
-        yield ShellFileUse(touch.path, touch.action, *own, missing, whole, silenced)
+        missing = access in named and named[access].missing
+        silenced = own.failed is None and step.hides_errors and not errors.is_only_output_source(step)
+        yield ShellFileUse(access.path, access.action, *own, missing, whole, silenced)
 
 
 class StartedProgram(NamedTuple):
@@ -182,9 +182,9 @@ def list_started_programs(
     Return None if the command exceeds a limit.
     """
     try:
-        walk = partial(plan_command, command, cwd, variables, ())
-        plan, _, complaints = replan_from_output(walk, walk(frozenset()), failed, output)
-        statuses = dict(StatusResolver(complaints).resolve(plan, StepStatus(failed, exit_code)))
+        build_plan = partial(plan_command, command, cwd, variables, ())
+        plan, _, errors = replan_from_output(build_plan, build_plan(frozenset()), failed, output)
+        statuses = dict(StatusResolver(errors).resolve(plan, StepStatus(failed, exit_code)))
         sure = set(
             _iter_certain_steps(plan, {step for step, status in statuses.items() if status.failed is not None}, True)
         )
@@ -196,7 +196,7 @@ def list_started_programs(
             step.cwd,
             step in sure,
             *status,
-            list(iter_step_uses(step, status, complaints, prints_alone=False)),
+            list(iter_step_uses(step, status, errors, prints_alone=False)),
         )
         for step, status in statuses.items()
     ]
@@ -239,11 +239,11 @@ def build_command_label(command: str) -> str:
 
     The label is stored as a hook's name, so it never includes an argument.
     """
-    walk = CommandPlanner()
+    planner = CommandPlanner()
     try:
-        walk.plan_command_line(command, ShellScope(None, ChainMap()))
+        planner.plan_command_line(command, ShellScope(None, ChainMap()))
         # After a syntax error, an argument can pass for a command.
-        steps = walk.steps[:1] if parse_tree(command.encode(errors="replace")).has_error else walk.steps
+        steps = planner.steps[:1] if parse_tree(command.encode(errors="replace")).has_error else planner.steps
     except (CommandTooComplexError, RecursionError):
         return _FALLBACK
     named = [step for step in steps if _FILE_NAME.fullmatch(step.name)]
@@ -252,4 +252,4 @@ def build_command_label(command: str) -> str:
 
 def _rank_for_label(step: ShellStep) -> tuple[bool, bool]:
     is_supporting = step.outlook is StepOutlook.SURE or step.program in _SUPPORTING
-    return is_supporting, not any(touch.action == "executed" for touch in step.touches)
+    return is_supporting, not any(access.action == "executed" for access in step.accesses)

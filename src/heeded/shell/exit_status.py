@@ -22,8 +22,8 @@ StepStatuses = Iterator[tuple[ShellStep, StepStatus]]
 class StatusResolver:
     """Infers the statuses of a plan's steps from the overall status and the command's output."""
 
-    def __init__(self, complaints: OutputErrors) -> None:
-        self._complaints = complaints
+    def __init__(self, errors: OutputErrors) -> None:
+        self._errors = errors
         self._outlooks: dict[ShellPlan, StepOutlook] = {}
         self._exits: dict[ShellPlan, frozenset[str]] = {}
         self._proven: dict[ShellPlan, StepStatus] = {}
@@ -48,7 +48,7 @@ class StatusResolver:
 
     @cached_property
     def _echoed(self) -> dict[ShellPlan, StepStatus]:
-        return find_echoed_statuses(self._complaints.steps, lambda: self._complaints.text)
+        return find_echoed_statuses(self._errors.steps, lambda: self._errors.text)
 
     def _resolve_parts(self, group: StepGroup, status: StepStatus) -> list[StepStatus]:
         """Return the status of each part of a group. The list ends before the parts that cannot have run."""
@@ -109,12 +109,12 @@ class StatusResolver:
             return True
         if isinstance(plan, StepGroup):
             return any(map(self._has_reported_failure, plan.parts))
-        return any(self._complaints.find_error(touch) for touch in [*plan.touches, plan.moves_to] if touch)
+        return any(self._errors.find_error(access) for access in [*plan.accesses, plan.moves_to] if access)
 
     def _assess_step(self, step: ShellStep) -> StepOutlook:
-        if step.touches and self._has_reported_failure(step):
+        if step.accesses and self._has_reported_failure(step):
             return StepOutlook.FAILED
-        if step.outlook is StepOutlook.LIKELY and not self._complaints.has_no_message_from(step.program):
+        if step.outlook is StepOutlook.LIKELY and not self._errors.has_no_message_from(step.program):
             return StepOutlook.UNKNOWN
         return step.outlook
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from heeded.shell.limits import MAX_NESTING, CommandTooComplexError
 from heeded.shell.syntax import ShellDialect
+from heeded.util.text import split_names
 
 
 class ParsedArguments(NamedTuple):
@@ -48,11 +49,6 @@ def split_arguments(words: Sequence[str], valued: Collection[str] = (), *, mixed
                     break
                 options[f"-{letter}"] = ""
     return ParsedArguments(options, [*operands, *remaining])
-
-
-def split_names(text: str) -> frozenset[str]:
-    """Return the set of the whitespace-separated names in a text."""
-    return frozenset(text.split())
 
 
 @dataclass(slots=True)

@@ -61,8 +61,8 @@ class OutputErrors:
         """Return a copy for other steps that reuses the output instead of fetching it again."""
         return OutputErrors(lambda: self.text, steps)
 
-    def find_error(self, touch: FileAccess) -> ShellErrorMessage | None:
-        return self._errors_by_access.get(touch)
+    def find_error(self, access: FileAccess) -> ShellErrorMessage | None:
+        return self._errors_by_access.get(access)
 
     def has_no_message_from(self, program: str) -> bool:
         """Return whether output was recorded, and none of it is a message from `program` or the shell."""
@@ -74,7 +74,7 @@ class OutputErrors:
     def is_only_output_source(self, step: ShellStep) -> bool:
         """Return whether there is output, and only this step's single file can account for it."""
         others = (each for each in self.steps if each is not step)
-        is_alone = len(step.touches) == 1 and all(each.silent or _is_filter(each) for each in others)
+        is_alone = len(step.accesses) == 1 and all(each.silent or _is_filter(each) for each in others)
         return is_alone and bool(self.text.strip())
 
     @cached_property
@@ -84,56 +84,58 @@ class OutputErrors:
     @cached_property
     def _errors_by_access(self) -> dict[FileAccess, ShellErrorMessage]:
         by_name: dict[str, list[ShellErrorMessage]] = defaultdict(list)
-        for count, (names, complaint) in enumerate(_iter_error_messages(self.text)):
+        for count, (names, message) in enumerate(_iter_error_messages(self.text)):
             if count == _MAX_ERROR_MESSAGES:
                 break
             for name in {resolve_path(name, None, None) for name in names}:
-                by_name[name].append(complaint)
+                by_name[name].append(message)
         attempts: dict[tuple[str, str, str], list[tuple[ShellStep, FileAccess]]] = defaultdict(list)
         for step in self.steps if by_name else ():
-            for touch in [step.moves_to] if step.moves_to else step.touches:
-                attempts[step.program, touch.path, touch.action].append((step, touch))
+            for access in [step.moves_to] if step.moves_to else step.accesses:
+                attempts[step.program, access.path, access.action].append((step, access))
         found: dict[FileAccess, ShellErrorMessage] = {}
         for alike in attempts.values():
-            step, touch = alike[0]
+            step, access = alike[0]
             fitting = [
                 message
-                for name in _list_lookup_keys(touch)
+                for name in _list_lookup_keys(access)
                 for message in by_name.get(name, ())
-                if _is_error_about_access(message, step, touch)
+                if _is_error_about_access(message, step, access)
             ]
             # With several attempts, a missing file is blamed on the first ones. A crash could be any of them.
             if len(fitting) >= len(alike) or all(message.missing for message in fitting):
-                found.update(zip((touch for _, touch in alike), fitting, strict=False))
+                found.update(zip((access for _, access in alike), fitting, strict=False))
         for step in self.steps if by_name else ():
             outermost = step.wrappers[0] if step.wrappers else step.program
             if _make_missing_program_key(outermost) in by_name:
-                found.update((touch, _CRASH) for touch in step.touches if touch.action == "executed")
+                found.update((access, _CRASH) for access in step.accesses if access.action == "executed")
         return self._find_unnamed_crash() | found
 
     def _find_unnamed_crash(self) -> dict[FileAccess, ShellErrorMessage]:
         """Attribute a crash whose start was cut off, as by `tail`, to the only script that could have printed it."""
-        speakers = [step for step in self.steps if not (step.silent or step.echoes or _is_filter(step))]
-        if len(speakers) != 1 or speakers[0].hides_errors:
+        printers = [step for step in self.steps if not (step.silent or step.echoes or _is_filter(step))]
+        if len(printers) != 1 or printers[0].hides_errors:
             return {}
-        scripts = [touch for touch in speakers[0].touches if touch.action == "executed"]
+        scripts = [access for access in printers[0].accesses if access.action == "executed"]
         if len(scripts) != 1:
             return {}
-        later = self.steps[self.steps.index(speakers[0]) :]
+        later = self.steps[self.steps.index(printers[0]) :]
         echoed = sum(not echo.conditions for step in later for echo in step.echoes)
         lines = [line.rstrip() for line in self.text[-_LAST_CHARS:].splitlines() if line.strip()]
         lines = lines[: max(0, len(lines) - echoed)]
         if not lines:
             return {}
-        if scripts[0].path.endswith(".py") or speakers[0].program.startswith("python"):
+        if scripts[0].path.endswith(".py") or printers[0].program.startswith("python"):
             crashed = _has_traceback_tail(lines)
         else:
-            crashed = speakers[0].program == "node" and _NODE_FOOTER.fullmatch(lines[-1]) is not None
+            crashed = printers[0].program == "node" and _NODE_FOOTER.fullmatch(lines[-1]) is not None
         return {scripts[0]: _CRASH} if crashed else {}
 
 
 def _is_filter(step: ShellStep) -> bool:
-    return not any(touch.action != "written" for touch in step.touches) and (step.shows_stdin or step.program == "grep")
+    return not any(access.action != "written" for access in step.accesses) and (
+        step.shows_stdin or step.program == "grep"
+    )
 
 
 def _has_traceback_tail(lines: list[str]) -> bool:
@@ -149,10 +151,10 @@ def _has_traceback_tail(lines: list[str]) -> bool:
     return last.startswith(_TRACEBACK) or (_EXCEPTION.fullmatch(last) is not None and bool(frames or not earlier))
 
 
-def _list_lookup_keys(touch: FileAccess) -> list[str]:
-    names = [touch.path, resolve_path(touch.typed, None, None)]
-    if touch.action == "executed":
-        names.append(_make_script_key(touch.path.rpartition("/")[2]))
+def _list_lookup_keys(access: FileAccess) -> list[str]:
+    names = [access.path, resolve_path(access.typed, None, None)]
+    if access.action == "executed":
+        names.append(_make_script_key(access.path.rpartition("/")[2]))
     return list(dict.fromkeys(names))
 
 
@@ -166,16 +168,16 @@ def _make_missing_program_key(program: str) -> str:
     return f"{program}::"
 
 
-def _is_error_about_access(complaint: ShellErrorMessage, step: ShellStep, touch: FileAccess) -> bool:
-    if complaint.is_crash:
-        return touch.action == "executed"
-    if complaint.programs is None:
+def _is_error_about_access(message: ShellErrorMessage, step: ShellStep, access: FileAccess) -> bool:
+    if message.is_crash:
+        return access.action == "executed"
+    if message.programs is None:
         return True
-    voices = (step.program, *step.wrappers) if step.program else ()
-    if touch.by_shell or touch.action == "executed" or step.moves_to or "*" in touch.typed:
-        voices += _SHELL_NAMES
+    programs = (step.program, *step.wrappers) if step.program else ()
+    if access.by_shell or access.action == "executed" or step.moves_to or "*" in access.typed:
+        programs += _SHELL_NAMES
     # A file without a final newline runs into the next message, so only the end of a name is sure.
-    return any(voice.endswith(voices) for voice in complaint.programs)
+    return any(program.endswith(programs) for program in message.programs)
 
 
 def _has_error_marker(output: str) -> bool:
@@ -228,9 +230,11 @@ def _parse_error_line(line: str) -> tuple[list[str], ShellErrorMessage]:
         for field, following in zip(fields[1:], [*fields[2:], ""], strict=False)
         if not _LINE_NUMBER.fullmatch(following)
     ]
-    voices = [voice for field in fields[:2] for voice in field.lower().removesuffix(".exe").split(":")]
-    voices = [voice for voice in voices if not voice.endswith(".sh")]
-    return [*names, *quoted], ShellErrorMessage([*voices, *(voice.rstrip("0123456789.") for voice in voices)], missing)
+    programs = [program for field in fields[:2] for program in field.lower().removesuffix(".exe").split(":")]
+    programs = [program for program in programs if not program.endswith(".sh")]
+    return [*names, *quoted], ShellErrorMessage(
+        [*programs, *(program.rstrip("0123456789.") for program in programs)], missing
+    )
 
 
 _STATUS_MARK = re.compile(r"(\$\?<\d{1,9}>)")

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
-from heeded.shell.launchers import split_names
 from heeded.shell.limits import (
     MAX_COMMAND_CHARS,
     MAX_NESTING,
@@ -34,6 +33,7 @@ from heeded.shell.syntax import (
     ShellScript,
     ShellWord,
 )
+from heeded.util.text import split_names
 
 _CHUNK_BYTES = 256
 _HARMLESS_BYTES = 2048

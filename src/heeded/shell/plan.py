@@ -62,7 +62,7 @@ class ShellStep:
     wrappers: list[str] = field(default_factory=list)
     name: str = ""
     """The script's name, or else the program's."""
-    touches: list[FileAccess] = field(default_factory=list)
+    accesses: list[FileAccess] = field(default_factory=list)
     outlook: StepOutlook = StepOutlook.UNKNOWN
     moves_to: FileAccess | None = None
     exits_with: str | None = None

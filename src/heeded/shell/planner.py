@@ -211,9 +211,9 @@ class CommandPlanner:
             if step.outlook is StepOutlook.LIKELY or (step.moves_to and step.outlook is StepOutlook.SURE):
                 step.outlook = StepOutlook.UNKNOWN
         if written and isinstance(plan, ShellStep):
-            plan.touches += written
+            plan.accesses += written
         elif written:
-            plan = StepGroup("all", [self._add_step(ShellStep(touches=written, outlook=StepOutlook.SURE)), plan])
+            plan = StepGroup("all", [self._add_step(ShellStep(accesses=written, outlook=StepOutlook.SURE)), plan])
         return _build_sequence([*parts, plan])
 
     def _plan_simple_command(self, command: ShellCommand, streams: CommandStreams, scope: ShellScope) -> ShellPlan:
@@ -325,14 +325,14 @@ def _exits_on_failure(chain: PipelineChain) -> bool:
 def _mark_piped_script(source: ShellPlan, runner: ShellPlan) -> None:
     """Record that a pipe such as `cat x.sh | bash` executes the file."""
     if isinstance(source, ShellStep) and isinstance(runner, ShellStep) and source.verbatim and runner.runs_stdin:
-        runner.touches += [
-            FileAccess(each.path, each.typed, "executed") for each in source.touches if each.action == "read"
+        runner.accesses += [
+            FileAccess(each.path, each.typed, "executed") for each in source.accesses if each.action == "read"
         ]
 
 
 def _hide_output(steps: Sequence[ShellStep]) -> None:
     for step in steps:
-        step.touches = [touch for touch in step.touches if touch.action != "read"]
+        step.accesses = [access for access in step.accesses if access.action != "read"]
         step.shows_stdin = step.verbatim = False
         step.echoes = ()
 

@@ -25,22 +25,22 @@ def list_command_scripts(command: str) -> list[str]:
         plan, steps = plan_command(command, _PROJECT, variables, (), frozenset())
     except (CommandTooComplexError, RecursionError):
         return []
-    written = {touch.path for step in steps for touch in step.touches if touch.action == "written"}
+    written = {access.path for step in steps for access in step.accesses if access.action == "written"}
     paths = (
-        touch.path
+        access.path
         for step in _iter_unbranched_steps(plan)
-        for touch in step.touches
-        if _is_script(step, touch) and touch.path not in written and touch.path.startswith(f"{_TOP}/")
+        for access in step.accesses
+        if _is_script(step, access) and access.path not in written and access.path.startswith(f"{_TOP}/")
     )
     return [f"~/{relpath(path, _HOME)}" if path.startswith(f"{_HOME}/") else relpath(path, _PROJECT) for path in paths]
 
 
-def _is_script(step: ShellStep, touch: FileAccess) -> bool:
+def _is_script(step: ShellStep, access: FileAccess) -> bool:
     """Return whether the step surely runs this very file. `node server` and `npx @scope/name` may not."""
-    if touch.action != "executed" or re.search(r"[*?{}]", touch.path) or (step.launch and step.launch.module):
+    if access.action != "executed" or re.search(r"[*?{}]", access.path) or (step.launch and step.launch.module):
         return False
     is_started_directly = not step.wrappers and step.program == step.name.lower()
-    return is_started_directly or bool(SCRIPT_NAME.search(touch.path))
+    return is_started_directly or bool(SCRIPT_NAME.search(access.path))
 
 
 def _iter_unbranched_steps(plan: ShellPlan) -> Iterator[ShellStep]:

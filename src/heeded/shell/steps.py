@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from heeded.shell.expansion import ShellScope
-from heeded.shell.launchers import ParsedArguments, ProgramLaunch, get_launch_name, split_arguments, split_names
+from heeded.shell.launchers import ParsedArguments, ProgramLaunch, get_launch_name, split_arguments
 from heeded.shell.limits import MAX_NESTING, MAX_PATH_CHARS
 from heeded.shell.plan import FileAccess, FileAction, ShellStep, StepOutlook
 from heeded.shell.syntax import UNKNOWN_TEXT
+from heeded.util.text import split_names
 
 
 class ProgramEffects(NamedTuple):
@@ -192,7 +193,7 @@ def build_file_accesses(
     typed: Iterable[str], action: FileAction, scope: ShellScope, *, by_shell: bool = False
 ) -> list[FileAccess]:
     found = [FileAccess(scope.resolve(path), path, action, by_shell) for path in typed if _can_be_file(path)]
-    return [touch for touch in found if not touch.path.startswith("/dev/")]
+    return [access for access in found if not access.path.startswith("/dev/")]
 
 
 def _can_be_file(path: str) -> bool:
@@ -203,14 +204,14 @@ def _can_be_file(path: str) -> bool:
 def build_program_step(launch: ProgramLaunch, streams: CommandStreams, scope: ShellScope) -> ShellStep:
     step = ShellStep(launch.program, launch.wrappers, get_launch_name(launch), launch=launch, cwd=scope.cwd)
     if launch.script is not None:
-        step.touches = build_file_accesses([launch.script], "executed", scope)
+        step.accesses = build_file_accesses([launch.script], "executed", scope)
         if launch.program in ("source", ".") and launch.script.endswith("/activate"):
             step.outlook, step.silent = StepOutlook.SURE, True
     elif launch.module is not None:
         if launch.module.startswith("scripts."):  # Any other module is more likely installed than a file here.
-            step.touches = build_file_accesses([launch.module.replace(".", "/") + ".py"], "executed", scope)
+            step.accesses = build_file_accesses([launch.module.replace(".", "/") + ".py"], "executed", scope)
     elif launch.runs_stdin:
-        step.touches = build_file_accesses([streams.input_file or ""], "executed", scope, by_shell=True)
+        step.accesses = build_file_accesses([streams.input_file or ""], "executed", scope, by_shell=True)
         step.runs_stdin = not (streams.input_file or streams.document)
     else:
         _describe_known_program(step, launch.arguments, streams, scope)
@@ -223,11 +224,11 @@ def _describe_known_program(
     is_windows_type = step.program == "type" and (scope.cwd or "")[1:2] == ":" and "." in "".join(arguments)
     on_windows = scope.dialect != "posix" or is_windows_type
     effects = find_program_effects(step.program, arguments, streams.document, on_windows=on_windows)
-    step.touches = build_file_accesses(effects.shown, "read", scope) + build_file_accesses(
+    step.accesses = build_file_accesses(effects.shown, "read", scope) + build_file_accesses(
         effects.written, "written", scope
     )
     if effects.shows_stdin and streams.input_file:
-        step.touches += build_file_accesses([streams.input_file], "read", scope, by_shell=True)
+        step.accesses += build_file_accesses([streams.input_file], "read", scope, by_shell=True)
     step.shows_stdin = effects.shows_stdin and not streams.input_file and not streams.document
     step.verbatim = effects.verbatim and len(effects.shown) <= 1
     step.silent = step.program in _SILENT

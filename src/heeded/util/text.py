@@ -47,3 +47,8 @@ def format_spelling_hint(word: str, valid: Collection[str]) -> str:
     """Return a sentence that suggests the closest valid word, or else lists the valid ones."""
     match = find_closest_word(word, valid)
     return f"Use `{match}`." if match else f"Use one of: {', '.join(list(valid)[:_MAX_LISTED_CHOICES])}."
+
+
+def split_names(text: str) -> frozenset[str]:
+    """Return the set of the whitespace-separated names in a text."""
+    return frozenset(text.split())

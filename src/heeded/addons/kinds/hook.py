@@ -257,7 +257,7 @@ def _judge_fired_hook(
         failed = f"could not start{inside}" if code in NOT_STARTED_EXIT_CODES else f"fired, and failed{inside}"
         fix = "Run its command by hand. If it needs the network or files outside the project, a probe cannot show it."
         return hook.build_delivery("unknown", f"It {failed}: exit code {code}.", fix=fix, **facts)
-    context, is_meant = _parse_hook_context(firing.output, hook.addon.event or "")
+    context = _parse_hook_context(firing.output, hook.addon.event or "")
     found = max(search_text(context, text) for text in sent)
     if found.whole:
         return hook.build_delivery("full", "It fired, and its context arrived.", chars=len(context), **facts)
@@ -265,7 +265,7 @@ def _judge_fired_hook(
         cut = locate_truncation(context, found.cut)
         reason = f"It fired, and its context was cut {format_truncation(cut)}."
         return hook.build_delivery("truncated", reason, fix="Print less.", chars=found.cut, cut=cut, **facts)
-    if is_meant:
+    if context:
         fix = "Print it as additionalContext, at an event for which this agent takes context."
         return hook.build_delivery(
             "absent", "It fired, but what it printed did not reach the model.", fix=fix, chars=0, **facts
@@ -273,15 +273,13 @@ def _judge_fired_hook(
     return hook.build_delivery("full", f"It fired, and {'blocked' if code else 'adds no context'}.", chars=0, **facts)
 
 
-def _parse_hook_context(output: str, event: str) -> tuple[str, bool]:
-    """Return what a hook printed for the model, and whether it printed any.
+def _parse_hook_context(output: str, event: str) -> str:
+    """Return what a hook printed for the model.
 
     Plain text may be a log, so it counts only at events that open a session or a turn.
     """
     try:
         answer = msgspec.json.decode(output, type=_HookJsonOutput)
     except msgspec.DecodeError:
-        text = output.strip() if event.lower() in _OPENING_EVENTS else ""
-    else:
-        text = ((answer.hook_specific_output or answer).additional_context or answer.additional_context).strip()
-    return text, bool(text)
+        return output.strip() if event.lower() in _OPENING_EVENTS else ""
+    return ((answer.hook_specific_output or answer).additional_context or answer.additional_context).strip()

@@ -154,32 +154,32 @@ def _judge_files(
 ) -> dict[ProbeSubject, AddonDelivery]:
     pieces = {file: split_pieces(file.text) for file in files if strip_invisible(file.text)}
     blocks = reader.blocks(sent)
-    traces = _match_labelled_blocks([block for block in blocks if block.path], pieces)
+    matches = _match_labelled_blocks([block for block in blocks if block.path], pieces)
     for block in blocks:
         if not block.path:
-            traces |= _match_unlabelled_block(
-                strip_invisible(block.text), {f: pieces[f] for f in pieces if f not in traces}
+            matches |= _match_unlabelled_block(
+                strip_invisible(block.text), {f: pieces[f] for f in pieces if f not in matches}
             )
     pointers = reader.pointers(sent)
     judged = {
-        file: _build_file_delivery(file, found, _count_delivered_chars(file, found)) for file, found in traces.items()
+        file: _build_file_delivery(file, found, _count_delivered_chars(file, found)) for file, found in matches.items()
     }
     whole = strip_invisible("".join([*sent.system, *sent.user]))
     for file in files:
-        if file in traces:
+        if file in matches:
             continue
         same = [
             other
-            for other in traces
+            for other in matches
             if other.real == file.real or strip_invisible(other.text) == strip_invisible(file.text)
         ]
         if file not in pieces:
             judged[file] = file.build_delivery("absent", "It is empty.", fix="Write in it, or remove it.", chars=0)
         elif twin := next((other for other in same if other.real == file.real), None):
-            judged[file] = _build_file_delivery(file, traces[twin], 0, f"It is the same file as {twin.shown}.")
+            judged[file] = _build_file_delivery(file, matches[twin], 0, f"It is the same file as {twin.shown}.")
         elif same and file.expected and not any(block.path == same[0].path for block in blocks):
             judged[file] = _build_file_delivery(
-                file, traces[same[0]], 0, f"Its text is that of {same[0].shown}, and came once."
+                file, matches[same[0]], 0, f"Its text is that of {same[0].shown}, and came once."
             )
         elif chars := pointers.get(file.shown) or pointers.get(file.path):
             seen = "The request names it, and leaves it to the model to read."
@@ -198,18 +198,18 @@ def _match_labelled_blocks(
     blocks: Sequence[InstructionBlock], pieces: dict[ProbeSubject, list[TextPiece]]
 ) -> dict[ProbeSubject, TextMatch]:
     at_path = {file.real: file for file in pieces} | {file.path: file for file in pieces}
-    traces: dict[ProbeSubject, TextMatch] = {}
+    matches: dict[ProbeSubject, TextMatch] = {}
     for block in blocks:
         file = at_path.get(block.path or "")
         if file:
             found = match_text(file.text, pieces[file], strip_invisible(block.text))
-            traces[file] = max(found, traces.get(file, found))
-    return traces
+            matches[file] = max(found, matches.get(file, found))
+    return matches
 
 
 def _match_unlabelled_block(sent: str, waiting: dict[ProbeSubject, list[TextPiece]]) -> dict[ProbeSubject, TextMatch]:
     """Match a block that holds several files in a row, of which only the last can be truncated."""
-    traces: dict[ProbeSubject, TextMatch] = {}
+    matches: dict[ProbeSubject, TextMatch] = {}
     at = 0
     while waiting and at < len(sent):
         tried = {file: match_text(file.text, pieces, sent, at) for file, pieces in waiting.items()}
@@ -218,11 +218,11 @@ def _match_unlabelled_block(sent: str, waiting: dict[ProbeSubject, list[TextPiec
             break
         # A file that is whole and one that was cut at the same place fit equally.
         best = max(fitting, key=lambda file: (tried[file].found, file.expected, tried[file].whole))
-        traces[best], at = tried[best], tried[best].end
+        matches[best], at = tried[best], tried[best].end
         del waiting[best]
     # What remains begins with a file that is not among the subjects.
     rest = {file: search_text(file.text, sent[at:]) for file in waiting if file.expected and at < len(sent)}
-    return traces | {file: found for file, found in rest.items() if found.whole}
+    return matches | {file: found for file, found in rest.items() if found.whole}
 
 
 def _is_plausible_match(file: ProbeSubject, found: TextMatch, sent: str) -> bool:

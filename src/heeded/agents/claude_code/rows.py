@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode
+from heeded.util.text import split_names
 
 
 class ClaudeTokenUsage(Struct, gc=False):
@@ -163,18 +164,14 @@ class ClaudeRequestShape(Struct):
     tools: list[_ClaudeToolDefinition] = []
 
 
-def _split_names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-IGNORED_TYPES = _split_names("""
+IGNORED_TYPES = split_names("""
     agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route atis-latch
     attribution-snapshot call-started content-replacement cost-state custom-title file-history-snapshot last-prompt
     mode permission-mode pr-link queue-operation summary tag tools-used worktree-state
 """)
-KNOWN_TYPES = IGNORED_TYPES | _split_names("api-request-shape assistant attachment progress system user")
-IGNORED_SUBTYPES = _split_names("api_error away_summary informational microcompact_boundary turn_duration")
-IGNORED_ATTACHMENTS = _split_names("""
+KNOWN_TYPES = IGNORED_TYPES | split_names("api-request-shape assistant attachment progress system user")
+IGNORED_SUBTYPES = split_names("api_error away_summary informational microcompact_boundary turn_duration")
+IGNORED_ATTACHMENTS = split_names("""
     agent_listing_delta auto_mode command_permissions compact_file_reference companion_intro date date_change
     deferred_tools_record diagnostics directory dynamic_skill edited_text_file environment hook_system_message
     model opened_file_in_ide plan_file_reference plan_mode plan_mode_exit prompt_snapshot remote_session_change

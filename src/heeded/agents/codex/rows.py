@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Raw, Struct, field
 
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode
+from heeded.util.text import split_names
 
 
 class CodexTokenUsage(Struct, frozen=True, gc=False):
@@ -102,16 +103,12 @@ class CodexToolArguments(Struct):
     file_path: str | None = None
 
 
-def _split_names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-IGNORED_TYPES = _split_names("inter_agent_communication_metadata world_state")
-KNOWN_TYPES = IGNORED_TYPES | _split_names(
+IGNORED_TYPES = split_names("inter_agent_communication_metadata world_state")
+KNOWN_TYPES = IGNORED_TYPES | split_names(
     "compacted event_msg response_item session_meta token_usage_record turn_context"
 )
-IGNORED_ITEMS = _split_names("additional_tools compaction ghost_snapshot reasoning tool_search_output")
-IGNORED_EVENTS = _split_names("""
+IGNORED_ITEMS = split_names("additional_tools compaction ghost_snapshot reasoning tool_search_output")
+IGNORED_EVENTS = split_names("""
     agent_reasoning agent_reasoning_raw_content collab_agent_interaction_end collab_agent_spawn_end collab_close_end
     collab_waiting_end context_compacted entered_review_mode exited_review_mode patch_apply_end thread_name_updated
     thread_rolled_back thread_settings_applied view_image_tool_call web_search_end

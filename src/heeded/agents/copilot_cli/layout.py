@@ -127,9 +127,8 @@ def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
         *layout.list_setup_paths(
             config, ".copilot", "copilot-instructions.md instructions skills agents installed-plugins"
         ),
-        UserSetupPath(
-            environment.home / ".github/skills", ".github/skills"
-        ),  # Outside a repository, it searches up to here.
+        # Outside a repository, it searches up to the home.
+        UserSetupPath(environment.home / ".github/skills", ".github/skills"),
         *(UserSetupPath(path, ".agents/skills") for path in shared),
         *(
             UserSetupPath(config / name, f".copilot/{name}", tuple(_COPIED_SETTINGS.split()))

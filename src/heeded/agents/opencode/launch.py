@@ -30,7 +30,9 @@ _DISABLED_FEATURES = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLU
 
 def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
     model = job.model or UNNAMED_MODEL
-    name = next((vendor for vendor, dialect in _API_FORMATS.items() if dialect == job.api_format), _GENERIC_PROVIDER)
+    name = next(
+        (vendor for vendor, api_format in _API_FORMATS.items() if api_format == job.api_format), _GENERIC_PROVIDER
+    )
     version = "v1beta" if name == "google" else "v1"
     provider = {
         **({"npm": "@ai-sdk/openai-compatible"} if name == _GENERIC_PROVIDER else {}),

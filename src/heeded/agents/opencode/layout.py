@@ -148,21 +148,21 @@ def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleIn
 
 def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     names = "AGENTS.md skills skill plugins plugin commands command agents agent tools package.json node_modules"
-    kept = [
+    paths = [
         UserSetupPath(environment.home / name, name)
         for name in (".agents/skills", ".claude/skills", ".claude/CLAUDE.md")
     ]
     if environment.variables.get("OPENCODE_CONFIG"):
-        kept.append(
+        paths.append(
             UserSetupPath(environment.folder("OPENCODE_CONFIG", ""), ".opencode/opencode.jsonc", _COPIED_SETTINGS)
         )
     for folder in _list_user_folders(environment):
-        kept += layout.list_setup_paths(folder.source, folder.target, names)
-        kept += [
+        paths += layout.list_setup_paths(folder.source, folder.target, names)
+        paths += [
             UserSetupPath(folder.source / file, f"{folder.target}/{file}", _COPIED_SETTINGS)
             for file in (*_CONFIG_FILES, "config.json")
         ]
-    return kept
+    return paths
 
 
 def _convert_server(server: dict[str, Any]) -> dict[str, Any]:

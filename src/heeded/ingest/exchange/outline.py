@@ -1,7 +1,6 @@
 """Prepare one session for export: its portable form, and the turns and steps that ATIF and OTLP are built from."""
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -15,7 +14,7 @@ from heeded.ingest.exchange.portable_sessions import PortableOutcome, PortableSe
 from heeded.model.events import ListingOffer, Prompt, Usage
 from heeded.model.records import Locator, Resource, Run, Session, Tokens
 from heeded.model.vocabulary import MAIN_ACTOR, AttemptStatus, ResourceStatus
-from heeded.run_analysis.actors import ActorLog, ActorTurn, SourceActorEvents, order_events
+from heeded.run_analysis.actors import ActorLog, ActorTurn, SourceActorEvents, group_by_actor, order_events
 from heeded.run_analysis.builder import rank_source_events
 from heeded.run_analysis.correlation import correlate_events, drop_unconfirmed_mentions
 from heeded.store import outcomes, queries, rows, sessions
@@ -130,10 +129,7 @@ def _to_timestamp(time: datetime | None) -> float:
 
 
 def _iter_own_usage(strands: Sequence[SourceActorEvents]) -> Iterator[Usage]:
-    by_actor: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
-    for strand in strands:
-        by_actor[strand.track.actor].append(strand)
-    for own in by_actor.values():
+    for own in group_by_actor(strands).values():
         yield from (event for _, event, is_own in order_events(own) if is_own and isinstance(event, Usage))
 
 
