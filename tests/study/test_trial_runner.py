@@ -14,8 +14,9 @@ from heeded.study.runner.kind import StudyKind
 from heeded.study.runner.records import RunOptions, RunOutcome
 from heeded.study.runner.trial_runner import PilotPlan, TrialRunner
 from heeded.study.spec.records import CheckItem
-from heeded.study.spec.schema import ScheduleSlot, StudyBudget
+from heeded.study.spec.schema import GENERATED_KINDS, GeneratedKind, ScheduleSlot, StudyBudget, require_effect_study
 from heeded.study.trial.recording import TrialPolicy, write_trial_record
+from heeded.util.errors import HeededError
 
 
 class MadeUpKind(StudyKind[RunOutcome]):
@@ -120,3 +121,13 @@ def test_pilots_are_numbered_on_and_recover_an_attempt_that_left_no_schedule(tmp
     assert [(trial.id, trial.cause) for trial in first] == [("00001-1", "interrupted"), ("00001-2", None)]
     assert [trial.id for trial in second] == ["00002-1"]
     assert (kind.policies, read_dataset(tmp_path / "study").attempts) == ({True}, ())
+
+
+def test_a_new_kind_is_known_by_its_plan_file_and_is_never_taken_for_an_effect_study(tmp_path, monkeypatch):
+    monkeypatch.setitem(GENERATED_KINDS, "survey", GeneratedKind("survey.json", "opinions", "Run heeded survey."))
+    effect = make_study(tmp_path / "study", backend="plain").spec
+    survey = replace(effect, sources=("survey.json",))
+    assert (effect.kind, survey.kind) == ("effect", "survey")
+    require_effect_study(tmp_path, effect)
+    with pytest.raises(HeededError, match=r"measures opinions, and gives no verdict\. Run heeded survey\."):
+        require_effect_study(tmp_path, survey)

@@ -16,7 +16,7 @@ from heeded.util.prerequisites import require_posix
 
 BACKENDS: dict[str, SandboxBackendClass] = {"bubblewrap": BubblewrapBackend, "plain": PlainBackend}
 DEFAULT_BACKEND = BubblewrapBackend.name
-NOT_ISOLATED = "Not isolated: the plain backend leaves your files and the network open to whatever it runs."
+NOT_ISOLATED = "Not isolated: this backend leaves your files and the network open to whatever it runs."
 
 if TYPE_CHECKING:
     BackendName = str

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.addons.inventory import get_catalog_budget, inventory, list_unplaced_skills
+from heeded.addons.kinds import KINDS
 from heeded.addons.skill_file import MAX_CHARS, SkillFile, is_truncated, read_skill
 from heeded.addons.skill_validation import find_missing_references, meets_specification, validate_skill
 from heeded.agents import get_stored_agent
@@ -17,7 +18,7 @@ from heeded.agents.layout import DeliveryBudget
 from heeded.model.addon import Addon, AddonReader, DeliveryRule
 from heeded.model.records import Finding, Locator
 from heeded.model.vocabulary import AddonKind
-from heeded.reports.finding_table import build_finding
+from heeded.reports.finding_table import build_finding, complete_finding
 from heeded.reports.skill_defects import (
     SkillParseResult,
     iter_validity_findings,
@@ -123,6 +124,8 @@ def build_catalog_entry(
         for agent, reading in entry.agents.items():
             limit = budgets[agent].instruction_bytes if reading.reason else None
             reading.chars = len(addon.text[:limit]) if reading.reaches and not reading.on_demand else 0
+    if addon.kind != "skill":  # A skill's findings depend on each agent's parser, and were added above.
+        entry.findings += map(complete_finding, KINDS[addon.kind].validate(addon))
     _add_delivery_findings(entry, addon, in_use)
     for finding in entry.findings:  # Some quote the add-on's text.
         finding.message, finding.subject = redact(finding.message), finding.subject and redact(finding.subject)

@@ -14,7 +14,6 @@ from msgspec import Struct
 from heeded.document import Document
 from heeded.document.formatting import format_minute
 from heeded.reports.wording import format_usd
-from heeded.study.folder import TRIGGER_RUN_HINT
 from heeded.study.ledger.dataset import (
     SUCCESSOR_HINT,
     StudyDataset,
@@ -28,7 +27,7 @@ from heeded.study.runner.spending import list_attempt_use, sum_spending
 from heeded.study.spec.budget import compute_planned_budget, describe_limits, format_extra_usage_note
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.records import StudyPhase, TrialRecord
-from heeded.study.spec.schema import StudyBudget, build_schedule, is_scripted
+from heeded.study.spec.schema import GENERATED_KINDS, StudyBudget, build_schedule, is_scripted
 from heeded.util.text import pluralize
 
 _NEXT_COMMAND = {"draft": "check", "checked": "register", "registered": "run", "running": "run"}
@@ -142,8 +141,8 @@ def _suggest_next_step(dataset: StudyDataset, phase: StudyPhase) -> str:
         return f"To ask again, {SUCCESSOR_HINT}"
     if dataset.faults:
         return f"Fix what is listed, or {SUCCESSOR_HINT}"
-    if dataset.registration and dataset.registration.spec.kind == "trigger":
-        return TRIGGER_RUN_HINT
+    if dataset.registration and dataset.registration.spec.kind in GENERATED_KINDS:
+        return GENERATED_KINDS[dataset.registration.spec.kind].run_hint
     return f"heeded study {_NEXT_COMMAND.get(phase, 'report')} {shlex.quote(str(dataset.root))}"
 
 

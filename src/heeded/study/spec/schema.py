@@ -6,7 +6,7 @@ The fields of the TOML tables match the files key for key. A path is relative to
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +17,20 @@ from heeded.util.errors import HeededError
 
 COMMAND_AGENT = "command"
 """The agent name for any program that heeded does not know."""
+
+
+class GeneratedKind(NamedTuple):
+    """A kind of study whose folder a command writes, unlike an effect study, whose `study.toml` the user writes."""
+
+    plan_file: str
+    """The file that the command puts beside `study.toml`. Naming it as the only one of `sources` declares the kind."""
+    measures: str
+    """Completes the sentence "It measures ..."."""
+    run_hint: str
+    """How to see its result, or resume it."""
+
+
+GENERATED_KINDS = {"trigger": GeneratedKind(TRIGGER_PLAN, "how often an add-on is chosen", TRIGGER_RUN_HINT)}
 
 
 class _SpecTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -240,9 +254,9 @@ class StudySpec(_SpecTable, frozen=True, kw_only=True):
     """An earlier study that this one follows. What that study barred stays barred."""
 
     @property
-    def kind(self) -> Literal["effect", "trigger"]:
-        """The kind of study. It is no key of `study.toml`: `heeded triggers` marks its studies by their one source."""
-        return "trigger" if self.sources == (TRIGGER_PLAN,) else "effect"
+    def kind(self) -> str:
+        """The kind of study: a key of `GENERATED_KINDS`, or else `effect`."""
+        return next((name for name, kind in GENERATED_KINDS.items() if self.sources == (kind.plan_file,)), "effect")
 
 
 class TaskSpec(_SpecTable, frozen=True, kw_only=True):
@@ -287,8 +301,9 @@ def is_scripted(spec: StudySpec) -> bool:
 
 def require_effect_study(root: Path, spec: StudySpec) -> None:
     """Raise if the study is of a kind that gives no verdict."""
-    if spec.kind == "trigger":
-        raise HeededError(f"{root} measures how often an add-on is chosen, and gives no verdict. {TRIGGER_RUN_HINT}")
+    kind = GENERATED_KINDS.get(spec.kind)
+    if kind:
+        raise HeededError(f"{root} measures {kind.measures}, and gives no verdict. {kind.run_hint}")
 
 
 MAX_TEXT_BYTES = 64 * 2**20

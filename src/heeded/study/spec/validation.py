@@ -108,7 +108,7 @@ def _validate_grader(grader: ModelSpec, root: Path) -> SpecProblems:
 
 
 def _validate_arms(spec: StudySpec, root: Path) -> SpecProblems:
-    if not (1 if spec.kind == "trigger" else 2) <= len(spec.arms) <= MAX_ARMS:
+    if not (2 if spec.kind == "effect" else 1) <= len(spec.arms) <= MAX_ARMS:
         yield ("arms",), f"a study compares 2 to {MAX_ARMS} arms. Write each as a table, such as [arms.control]."
     for name, arm in spec.arms.items():
         at = ("arms", name)
