@@ -17,14 +17,11 @@ from heeded.ingest.data_files import check_not_own
 from heeded.ingest.exchange.anonymizer import has_working_secret, load_alias_generator
 from heeded.ingest.exchange.documents import (
     build_import_document,
-    build_sending_document,
-    build_snapshot_document,
-    build_verification_document,
     format_skip_reasons,
 )
 from heeded.ingest.exchange.exporter import EXPORT_FORMATS, ExportFormat, build_trajectory_filename, iter_export_chunks
 from heeded.ingest.exchange.importer import import_paths
-from heeded.ingest.exchange.snapshots import verify_snapshot
+from heeded.ingest.exchange.snapshots import build_snapshot_document, build_verification_document, verify_snapshot
 from heeded.reports.export import ExportSelection, create_snapshot, select_for_export
 from heeded.reports.filters import parse_filters
 from heeded.store.database import HistoryStore, open_store
@@ -159,7 +156,7 @@ def _send_to_endpoint(
     again: bool,
     as_json: bool,
 ) -> None:
-    from heeded.ingest.exchange.otlp_export import parse_traces_url, send_spans
+    from heeded.ingest.exchange.otlp_export import build_sending_document, parse_traces_url, send_spans
 
     url = parse_traces_url(endpoint)
     # The checkpoint is written through a second connection, while this one holds a snapshot of the store.

@@ -12,7 +12,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
@@ -20,6 +19,7 @@ import msgspec
 
 from heeded.store.file_names import SERVER_LOCK, SERVER_LOG, SERVER_RECORD, SERVER_RECORD_DRAFT
 from heeded.store.locks import hold_exclusive, is_held_exclusively
+from heeded.util.atomic_writes import open_private
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX, require_posix
 
@@ -29,7 +29,6 @@ if IS_POSIX:
 _START_SECONDS = 60
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.02
-_open_private = partial(os.open, mode=0o600)
 
 
 class RunningServer(msgspec.Struct):
@@ -73,7 +72,7 @@ def start_server(data: Path, options: Sequence[str]) -> RunningServer:
     import subprocess
 
     require_posix("A server in the background, unlike `heeded serve`,")
-    with open(get_log_path(data), "ab", opener=_open_private) as log:
+    with open(get_log_path(data), "ab", opener=open_private) as log:
         log.truncate(0)
         # -P keeps the project's own modules from being imported in place of heeded's.
         child = subprocess.Popen(
@@ -115,7 +114,7 @@ def claim_data_folder(data: Path) -> Iterator[None]:
             (data / SERVER_RECORD).unlink(missing_ok=True)
             yield
         return
-    with open(data / SERVER_LOCK, "ab", opener=_open_private) as claim:
+    with open(data / SERVER_LOCK, "ab", opener=open_private) as claim:
         try:
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -130,7 +129,7 @@ def announce_server(data: Path, url: str, *, needs_tokens: bool) -> Iterator[Run
     The record is written and locked before it is renamed into place.
     """
     server = RunningServer(os.getpid(), url, datetime.now(UTC), needs_tokens)
-    with open(data / SERVER_RECORD_DRAFT, "wb", buffering=0, opener=_open_private) as draft:
+    with open(data / SERVER_RECORD_DRAFT, "wb", buffering=0, opener=open_private) as draft:
         draft.write(msgspec.json.encode(_ServerRecord(server, _identify_pid_namespace())))
         if IS_POSIX:
             fcntl.flock(draft, fcntl.LOCK_EX)

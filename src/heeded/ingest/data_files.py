@@ -26,12 +26,7 @@ from heeded.util.errors import HeededError
 
 def list_own_files(data: Path) -> list[Path]:
     spooled = (file for folder in _list_spool_folders(data) if folder.is_dir() for file in folder.iterdir())
-    named = (
-        *(data / name for name in OWN_FILES),
-        get_hook_script_path(data),
-        get_receipts_path(data),
-        *_list_settings_file(data),
-    )
+    named = (*_list_named_files(data), *_list_settings_file(data))
     return [
         file for file in (*named, *spooled, *_list_setup_locks(data), *list_set_aside_files(data)) if file.is_file()
     ]
@@ -50,12 +45,7 @@ def check_not_own(path: Path, variables: Mapping[str, str]) -> None:
 
 
 def _is_own(target: Path, data: Path) -> bool:
-    named = (
-        *(data / name for name in OWN_FILES),
-        get_hook_script_path(data),
-        get_receipts_path(data),
-        get_settings_path(data),
-    )
+    named = (*_list_named_files(data), get_settings_path(data))
     places = (*named, spool.get_otlp_folder(data).parent, data / TASK_SETUPS_FOLDER, *list_set_aside_files(data))
     if any(target.is_relative_to(os.path.realpath(place)) for place in places):
         return True
@@ -80,6 +70,10 @@ def delete_own_files(data: Path) -> None:
             data / TASK_SETUPS_FOLDER,
             data,
         )
+
+
+def _list_named_files(data: Path) -> list[Path]:
+    return [*(data / name for name in OWN_FILES), get_hook_script_path(data), get_receipts_path(data)]
 
 
 def _list_setup_locks(data: Path) -> list[Path]:

@@ -161,12 +161,12 @@ def analyze_sessions(
         return found
 
     def analyze_one(agent: str, session: str, tracks: list[StoredActorEvents]) -> SessionRows:
-        strands = [decode_stored(track) for track in tracks]
+        sources = [decode_stored(track) for track in tracks]
         # Events from an export are ignored if the same channel was also read locally.
-        local = {each.track.channel for each in strands if not each.track.host}
-        strands = [each for each in strands if not (each.track.host and each.track.channel in local)]
-        if not any(each.track.has_messages for each in strands):
+        local = {each.track.channel for each in sources if not each.track.host}
+        sources = [each for each in sources if not (each.track.host and each.track.channel in local)]
+        if not any(each.track.has_messages for each in sources):
             return SessionRows(agent, session, None, [])
-        return rows.encode_session(*build_session(agent, session, strands))
+        return rows.encode_session(*build_session(agent, session, sources))
 
     return [analyze_one(*session) for session in batch]

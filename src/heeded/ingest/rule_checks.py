@@ -43,9 +43,9 @@ def check_sessions(
     """
     wanted = {job.session.id for job in batch}
 
-    def read(agent: str, path: str, kept: CallRecorder) -> SourceReading | None:
-        reader, reading = get_stored_agent(agent).file_reader("transcript"), SourceReading(kept)
-        reading.on_passage = kept.add_passage
+    def read(agent: str, path: str, recorder: CallRecorder) -> SourceReading | None:
+        reader, reading = get_stored_agent(agent).file_reader("transcript"), SourceReading(recorder)
+        reading.on_passage = recorder.add_passage
         reading.stamps = {name: stamp for name, stamp in stamps.get(path, {}).items() if name not in wanted}
         try:
             if reader:
@@ -58,9 +58,9 @@ def check_sessions(
     done = []
     for job in batch:
         is_shared = get_stored_agent(job.session.agent).keeps_a_database
-        kept = shared if is_shared else CallRecorder(disk, finds_skills=_is_about_skills(job))
-        readings = {path: (read_once if is_shared else read)(job.session.agent, path, kept) for path in job.files}
-        timeline = _build_timeline(job, readings, kept)
+        recorder = shared if is_shared else CallRecorder(disk, finds_skills=_is_about_skills(job))
+        readings = {path: (read_once if is_shared else read)(job.session.agent, path, recorder) for path in job.files}
+        timeline = _build_timeline(job, readings, recorder)
         texts = {version: text for each in readings.values() if each for version, text in each.texts.items()}
         units = _check_runs(job, timeline) if job.runs else _check_turns(job, timeline, texts)
         done.append(RuleCheckJobResult(list(units), timeline is not None))
@@ -73,9 +73,9 @@ def _is_about_skills(job: RuleCheckJob) -> bool:
 
 
 def _build_timeline(
-    job: RuleCheckJob, readings: Mapping[str, SourceReading | None], kept: CallRecorder
+    job: RuleCheckJob, readings: Mapping[str, SourceReading | None], recorder: CallRecorder
 ) -> SessionTimeline | None:
-    strands, damaged = [], dict[str, tuple[int, float]]()
+    sources, damaged = [], dict[str, tuple[int, float]]()
     for path, reading in readings.items():
         tracks = [track for track in (reading.tracks.values() if reading else ()) if track.session == job.session.id]
         if not (reading and tracks):
@@ -89,10 +89,10 @@ def _build_timeline(
             if reading.lines_are_ordered:
                 track.events.sort(key=lambda event: event.line)
             if track.has_messages:
-                strands.append(
+                sources.append(
                     SourceActorEvents(path, track, frozenset(unpack_keys(job.files[path].get(track.actor, b""))))
                 )
-    return SessionTimeline(strands, kept, damaged, job.workspace) if strands else None
+    return SessionTimeline(sources, recorder, damaged, job.workspace) if sources else None
 
 
 def _assign_to_all(rules: Sequence[ParsedRule], check: RuleCheck) -> dict[str, RuleCheck]:

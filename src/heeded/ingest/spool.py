@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from heeded.util.atomic_writes import open_private
 from heeded.util.digests import hash_token
 from heeded.util.walking import walk_folders
 
@@ -113,7 +114,7 @@ def read_spooled_payload(path: str) -> SpooledPayload:
 
 
 def count_as_lost(file: SpooledFile) -> None:
-    with open(Path(file.path).with_name(".dropped"), "ab", opener=lambda p, flags: os.open(p, flags, 0o600)) as tally:
+    with open(Path(file.path).with_name(".dropped"), "ab", opener=open_private) as tally:
         tally.write(b" ")
 
 

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.store.file_names import LAUNCH_LOGS
+from heeded.util.atomic_writes import open_private
 
 HOME = Path("/home/user")
 WORKSPACE = Path("/workspace")
@@ -223,7 +224,7 @@ def log_receipt(receipt: LaunchReceipt, data: Path | None) -> None:
         return
     log, older = (data / name for name in LAUNCH_LOGS)
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _LOG_LOCK, open(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as stream:
+    with _LOG_LOCK, open(log, "ab", buffering=0, opener=open_private) as stream:
         stream.write(encode_receipt(receipt) + b"\n")
         if stream.tell() > _MAX_LOG_BYTES and log.exists():
             log.replace(older)

@@ -1,4 +1,4 @@
-"""Build the documents of the isolation check, and of serving a scripted model."""
+"""Build the document of the isolation check."""
 
 from heeded.document import Document, TextSpan
 from heeded.sandbox.backends import NOT_ISOLATED
@@ -33,16 +33,3 @@ def build_isolation_document(answer: IsolationReport) -> Document:
             ("Next: ", "muted"), "Run no agent here. Check that `bwrap` on PATH is the system's own bubblewrap."
         )
     return document
-
-
-def build_serving_document(url: str, home: str | None, line: str | None) -> Document:
-    """Say how to call the scripted model: with the agent's command `line`, or else by its address."""
-    if line:
-        how = (
-            f"In another terminal, in your project, run:\n\n  {line}\n\n"
-            "The agent runs the script's steps and the project's hooks without asking, and without a sandbox.\n"
-            f"Its home is {home}, which goes when this ends.\nCopy there any add-ons of your own that it should see."
-        )
-    else:
-        how = f"Use that as the base URL, or {url}/v1 for an OpenAI client, with any key."
-    return Document.from_verbatim(f"Serving the script at {url}\n{how}\nEnd with Ctrl-C.")

@@ -94,6 +94,10 @@ _PLAIN_EXPORT = re.compile(r'^export (\w+)="?([^"$`\n]+)"?$', re.MULTILINE)
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
+def is_executable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
 def iter_path_matches(name: str, variables: Mapping[str, str]) -> Iterator[Path]:
     """Yield each executable called `name` on `PATH`.
 
@@ -101,7 +105,7 @@ def iter_path_matches(name: str, variables: Mapping[str, str]) -> Iterator[Path]
     """
     folders = [folder for folder in variables.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
     for path in [Path(name).absolute()] if os.sep in name else [Path(folder, name) for folder in folders]:
-        if os.path.isfile(path) and os.access(path, os.X_OK):
+        if is_executable(path):
             yield path
 
 

@@ -85,7 +85,7 @@ class FootprintFinder:
         self._is_addon = cache(_is_in_addon)
 
     def find_footprint(self, program: Path) -> ToolFootprint:
-        """Return what `program` needs, or raise `Unavailable`."""
+        """Return what `program` needs, or raise `ToolUnavailableError`."""
         footprint = ToolFootprint()
         self._refuse_private(program.parent.resolve())
         self._add_program(program, footprint, set())

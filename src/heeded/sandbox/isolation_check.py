@@ -146,6 +146,7 @@ class IsolationReport(Struct, frozen=True):
 
     sound: bool
     walls: list[IsolationCheck]
+    """The checks. The JSON output has them under this name."""
     receipt: LaunchReceipt
 
 
@@ -162,8 +163,8 @@ def check_isolation(backend: SandboxBackend, variables: Mapping[str, str]) -> Is
         )
         holds["process_limit"] = launches.run(_EXCEED_PROCESSES_CODE, LaunchLimits(processes=4)).ending == "processes"
         holds["output_limit"] = len(launches.run("print('x' * 2**20)", LaunchLimits(output_bytes=1000)).stdout) == 1000
-    walls = [IsolationCheck(name, claim, holds[name]) for name, claim in ISOLATION_CLAIMS.items()]
-    return IsolationReport(all(check.holds for check in walls), walls, receipt)
+    checks = [IsolationCheck(name, claim, holds[name]) for name, claim in ISOLATION_CLAIMS.items()]
+    return IsolationReport(all(check.holds for check in checks), checks, receipt)
 
 
 class _IsolationTester:

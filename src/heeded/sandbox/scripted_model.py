@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.agents.launch import AgentLauncher, AgentToolUse, ModelToolContext
+from heeded.document import Document
 from heeded.sandbox.api_formats import API_FORMATS, find_api_format
 from heeded.sandbox.api_formats.conversation import (
     ApiFailure,
@@ -78,31 +79,33 @@ def respond(
     method: str,
     path: str,
     body: bytes,
-    playback: ScriptState | None = None,
+    state: ScriptState | None = None,
 ) -> ScriptedExchange:
     """Answer one request from the script.
 
     `launch` describes the agent that sent it, and is None for any other program.
     """
-    dialect = find_api_format(path) if method == "POST" else None
-    if dialect is None:
+    api_format = find_api_format(path) if method == "POST" else None
+    if api_format is None:
         missing = ApiFailure(404, "The scripted model has no such route. Check the base URL.")
         return ScriptedExchange(path, body, API_FORMATS[launch.api_format if launch else "openai-chat"].error(missing))
-    if dialect.is_count_path(path):
-        return ScriptedExchange(path, body, build_json_response({dialect.count_field: _estimate_tokens(len(body))}))
+    if api_format.is_count_path(path):
+        return ScriptedExchange(path, body, build_json_response({api_format.count_field: _estimate_tokens(len(body))}))
     request = None
     try:
-        request = dialect.parse(path, body)
+        request = api_format.parse(path, body)
         # Every known agent offers tools in its conversation, and none in a side request.
         side = launch is not None and not request.tools
-        number = None if side else _find_step_number(script, request, playback or ScriptState())
+        number = None if side else _find_step_number(script, request, state or ScriptState())
         step = script.steps[number - 1] if number else ScriptStep(say=_build_default_reply(script, request, side))
-        return ScriptedExchange(path, body, _build_step_response(step, request, dialect, launch), request, side, number)
+        return ScriptedExchange(
+            path, body, _build_step_response(step, request, api_format, launch), request, side, number
+        )
     except HeededError as error:
-        return ScriptedExchange(path, body, dialect.error(ApiFailure(400, str(error))), request)
+        return ScriptedExchange(path, body, api_format.error(ApiFailure(400, str(error))), request)
 
 
-def _find_step_number(script: ModelScript, request: ApiRequest, playback: ScriptState) -> int | None:
+def _find_step_number(script: ModelScript, request: ApiRequest, state: ScriptState) -> int | None:
     """Find the step that answers a request by replaying the conversation: each earlier answer used the next step that
     applied.
     """
@@ -114,7 +117,7 @@ def _find_step_number(script: ModelScript, request: ApiRequest, playback: Script
         taken = (
             n
             for n, step in remaining
-            if step.applies_to_request(earlier) and playback.try_take_step(n, step, answered=answered)
+            if step.applies_to_request(earlier) and state.try_take_step(n, step, answered=answered)
         )
         number = next(taken, None)
         if number is None:
@@ -140,16 +143,18 @@ def build_schema_value(schema: Any, text: str) -> Any:
 
 
 def _build_step_response(
-    step: ScriptStep, request: ApiRequest, dialect: ApiFormat, launch: AgentLauncher | None
+    step: ScriptStep, request: ApiRequest, api_format: ApiFormat, launch: AgentLauncher | None
 ) -> ApiResponse:
     if step.error:
-        response = dialect.error(step.error)
+        response = api_format.error(step.error)
     else:
         uses = _iter_tool_uses(step, request, launch)
-        calls = tuple(ApiToolCall(generate_id(dialect.call_prefix), use.name, use.input, use.namespace) for use in uses)
+        calls = tuple(
+            ApiToolCall(generate_id(api_format.call_prefix), use.name, use.input, use.namespace) for use in uses
+        )
         written = len(step.say) + sum(len(format_json(call.input)) for call in calls)
         usage = step.usage or ReplyUsage(input=_estimate_tokens(len(request.text)), output=_estimate_tokens(written))
-        response = dialect.reply(request, ApiReply(step.say, calls, usage))
+        response = api_format.reply(request, ApiReply(step.say, calls, usage))
     if step.drop:
         response = replace(response, body=_truncate_body(response.body) if step.has_reply else b"", dropped=True)
     headers = {name.lower(): value for name, value in step.headers.items()}
@@ -193,7 +198,7 @@ class ScriptedModelServer(LocalHttpServer):
         capture: Callable[[ScriptedExchange], object] = lambda exchange: None,
         seed: int | str = 0,
     ) -> None:
-        self._script, self._launch, self._capture, self._playback = script, launch, capture, ScriptState(seed)
+        self._script, self._launch, self._capture, self._state = script, launch, capture, ScriptState(seed)
         super().__init__("The scripted model", at, self._handle_request)
 
     def _handle_request(self, agent: HttpConnection) -> None:
@@ -201,7 +206,7 @@ class ScriptedModelServer(LocalHttpServer):
         if isinstance(body, ApiFailure):
             agent.send_error(body.status, body.message)
             return
-        exchange = respond(self._script, self._launch, agent.command, agent.path, body, self._playback)
+        exchange = respond(self._script, self._launch, agent.command, agent.path, body, self._state)
         self._capture(exchange)
         response = exchange.response
         if self.closing.wait(response.delay) or (response.dropped and not response.body):
@@ -212,3 +217,16 @@ class ScriptedModelServer(LocalHttpServer):
             agent.close_connection = True
         else:
             agent.send(response.status, response.headers, response.body)
+
+
+def build_serving_document(url: str, home: str | None, line: str | None) -> Document:
+    """Say how to call the scripted model: with the agent's command `line`, or else by its address."""
+    if line:
+        how = (
+            f"In another terminal, in your project, run:\n\n  {line}\n\n"
+            "The agent runs the script's steps and the project's hooks without asking, and without a sandbox.\n"
+            f"Its home is {home}, which goes when this ends.\nCopy there any add-ons of your own that it should see."
+        )
+    else:
+        how = f"Use that as the base URL, or {url}/v1 for an OpenAI client, with any key."
+    return Document.from_verbatim(f"Serving the script at {url}\n{how}\nEnd with Ctrl-C.")

@@ -217,7 +217,7 @@ def supervise(start: StarterConfig, spec: LaunchSpec, receipt: LaunchReceipt, st
         descriptors = _perform_handshake(start, spec, control, process)
         for descriptor in descriptors[: len(start.monitored_folders)]:
             stack.callback(os.close, descriptor)
-        gauge = ResourceMonitor(descriptors[: len(start.monitored_folders)]) if start.monitored_folders else None
+        monitor = ResourceMonitor(descriptors[: len(start.monitored_folders)]) if start.monitored_folders else None
         selector, forwarder = stack.enter_context(selectors.DefaultSelector()), ConnectionForwarder(is_owner)
         stack.callback(forwarder.close)
         for descriptor, forward in zip(descriptors[len(start.monitored_folders) :], spec.forwards, strict=True):
@@ -232,9 +232,9 @@ def supervise(start: StarterConfig, spec: LaunchSpec, receipt: LaunchReceipt, st
         try:
             started = time.monotonic()
             control.sendall(b"+")
-            ending, ended = _wait_for_ending(process, selector, gauge, spec, started, stop or Event())
+            ending, ended = _wait_for_ending(process, selector, monitor, spec, started, stop or Event())
         finally:
-            _reap(process, gauge)
+            _reap(process, monitor)
         for stream, capture in captures.items():
             capture.drain(stream)
     stdout, stderr = captures.values()
@@ -302,7 +302,7 @@ def _perform_handshake(
 def _wait_for_ending(
     process: subprocess.Popen[bytes],
     selector: selectors.BaseSelector,
-    gauge: ResourceMonitor | None,
+    monitor: ResourceMonitor | None,
     spec: LaunchSpec,
     started: float,
     stop: Event,
@@ -314,9 +314,9 @@ def _wait_for_ending(
             return "timed_out", now
         if exited or stop.is_set():
             return "exited" if exited else "stopped", now
-        if gauge and now >= sample:
+        if monitor and now >= sample:
             sample = now + SAMPLE_SECONDS
-            passed = gauge.find_exceeded_limit(spec.limits)
+            passed = monitor.find_exceeded_limit(spec.limits)
             if passed:
                 return passed, now
         # Once both streams are closed, the exit is about to follow.
@@ -326,7 +326,7 @@ def _wait_for_ending(
                 streams -= 1
 
 
-def _reap(process: subprocess.Popen[bytes], gauge: ResourceMonitor | None) -> None:
+def _reap(process: subprocess.Popen[bytes], monitor: ResourceMonitor | None) -> None:
     """Kill the process group if its leader is still running, and wait for it.
 
     If the leader has exited, the group is ended by the starter's watchdog process, or together with its namespace.
@@ -335,5 +335,5 @@ def _reap(process: subprocess.Popen[bytes], gauge: ResourceMonitor | None) -> No
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-    if gauge:
-        gauge.wait_until_empty()
+    if monitor:
+        monitor.wait_until_empty()

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from heeded.sandbox import filesystem
 from heeded.sandbox.backend import SYSTEM_PATH, LaunchSpec, SandboxBackend, SandboxMount, SandboxResult
-from heeded.sandbox.executables import ShimResolver
+from heeded.sandbox.executables import ShimResolver, is_executable
 from heeded.sandbox.installations import FootprintFinder, ToolBoundaries, ToolFootprint, ToolUnavailableError
 
 ToolFolders = Mapping[str, Sequence[str]]
@@ -164,7 +164,7 @@ def _list_candidates(entries: Sequence[str], checked: ToolFolders | None) -> dic
     """List each name's programs, best first. After a check, a new entry of `PATH` adds tools and replaces none."""
     candidates: dict[str, list[Path]] = {}
     for folder, names in (checked or {}).items():
-        candidates |= {name: list(filter(_is_executable, [Path(folder, name)])) for name in names}
+        candidates |= {name: list(filter(is_executable, [Path(folder, name)])) for name in names}
     order = [*entries, *_SYSTEM_FOLDERS] if checked is None else [*_SYSTEM_FOLDERS, *entries]
     seen = set()
     for folder in order:
@@ -181,11 +181,7 @@ def _list_programs(folder: str) -> Iterator[Path]:
         names = [name for name in os.listdir(folder) if (folder + name).isprintable()]
         if _WINDOWS_DRIVE.match(folder):  # Under WSL every file there is executable, and each look at one is slow.
             names = [name for name in names if name.lower().endswith(".exe") or "." not in name]
-        yield from filter(_is_executable, (Path(folder, name) for name in names))
-
-
-def _is_executable(path: Path) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
+        yield from filter(is_executable, (Path(folder, name) for name in names))
 
 
 def _is_on_system_path(found: Path) -> bool:

@@ -37,8 +37,8 @@ _RUN_TOGETHER = {"cost": "cost", "usd": "usd", "token": "token", "latenc": "late
 
 class _MetricNameHints(NamedTuple):
     spending: bool
-    fault: bool
-    merit: bool
+    failure: bool
+    success: bool
     share: bool
     reversed: bool
     """Another word may reverse the meaning, as in `not_passed`, `error_free` or `tokens_per_second`."""
@@ -63,19 +63,19 @@ def _parse_hints(name: str) -> _MetricNameHints:
         ("s", "sec", "second", "ms", "min", "minute", "hour", "usd", "dollar")
     )
     unwanted = has(_SPENDING_WORDS) or has(_FAILURE_WORDS)
-    turned = has(_NEGATIONS) or (unwanted and (has(_REVERSALS) or per_time_or_money))
-    return _MetricNameHints(has(_SPENDING_WORDS), has(_FAILURE_WORDS), has(_SUCCESS_WORDS), has(_SHARES), turned)
+    is_reversed = has(_NEGATIONS) or (unwanted and (has(_REVERSALS) or per_time_or_money))
+    return _MetricNameHints(has(_SPENDING_WORDS), has(_FAILURE_WORDS), has(_SUCCESS_WORDS), has(_SHARES), is_reversed)
 
 
 def is_cost_name(name: str) -> bool:
     """Return whether a column is named as money, time or another resource."""
     hints = _parse_hints(name)
-    return hints.spending and not (hints.merit or hints.fault or hints.share)
+    return hints.spending and not (hints.success or hints.failure or hints.share)
 
 
 def is_success_name(name: str) -> bool:
     """Return whether a column is named as a success or a score."""
-    return _parse_hints(name).merit
+    return _parse_hints(name).success
 
 
 def infer_metric_type(name: str, values: Iterable[float], stated: BetterDirection | None = None) -> MetricType:
@@ -87,7 +87,7 @@ def infer_metric_type(name: str, values: Iterable[float], stated: BetterDirectio
     if measured <= {0, 1}:
         return "rate"
     hints = _parse_hints(name)
-    is_score = hints.share or hints.merit or (stated == "higher" and not hints.spending)
+    is_score = hints.share or hints.success or (stated == "higher" and not hints.spending)
     return "rate" if is_score and min(measured) >= 0 and max(measured) <= 1 else "amount"
 
 
@@ -97,13 +97,13 @@ def infer_better_direction(name: str, metric_type: MetricType) -> BetterDirectio
     A rate with a neutral name counts passes. An amount with a neutral name could be a cost or a gain.
     """
     hints = _parse_hints(name)
-    if hints.reversed or (hints.fault and hints.merit):
+    if hints.reversed or (hints.failure and hints.success):
         return None
-    if hints.fault:
+    if hints.failure:
         return "lower"
     if hints.spending:
         # A rate is not money or time: `first_attempt_success` is a pass, and `tool_call` could be anything.
         if metric_type == "rate":
-            return "higher" if hints.merit else None
-        return None if hints.merit else "lower"
-    return "higher" if hints.merit or metric_type == "rate" else None
+            return "higher" if hints.success else None
+        return None if hints.success else "lower"
+    return "higher" if hints.success or metric_type == "rate" else None

@@ -116,9 +116,9 @@ class PairedArms:
 
     def build_effect(self, scope: InferenceScope) -> EffectEstimate:
         scope = "fixed" if len(self.tasks) == 1 else scope
-        fault = self.explain_undefined()
-        if fault:
-            return EffectEstimate(scope=scope, tasks=len(self.tasks), undefined=fault[0], undefined_in=fault[1])
+        undefined = self.explain_undefined()
+        if undefined:
+            return EffectEstimate(scope=scope, tasks=len(self.tasks), undefined=undefined[0], undefined_in=undefined[1])
         found, (control, treatment) = self.estimate(scope), self.compute_levels()
         return EffectEstimate(
             estimate=float(found.value),

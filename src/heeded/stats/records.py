@@ -24,7 +24,7 @@ VerdictReason = Literal[
     "missing_trials",  # the measured trials show no effect, but the missing ones could hide one
     "unknown_direction",  # the interval excludes zero, and nobody said which way is better
     "too_few_trials",  # an estimate without an interval
-    "undefined",  # no estimate: see Effect.undefined
+    "undefined",  # no estimate: see EffectEstimate.undefined
 ]
 ConfidenceInterval = tuple[float, float]
 

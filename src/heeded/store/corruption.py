@@ -120,8 +120,8 @@ def find_corruption(data: Path) -> str | None:
             return _check_integrity(db)
     except sqlite3.DatabaseError as error:
         # SQLite has only its general code for a header that names a file format which does not exist.
-        is_damage = locks.get_primary_code(error) in _CORRUPT or str(error) == "unsupported file format"
-        return str(error).partition(" (")[0] if is_damage else None  # The rest may quote spoiled bytes.
+        is_corrupt = locks.get_primary_code(error) in _CORRUPT or str(error) == "unsupported file format"
+        return str(error).partition(" (")[0] if is_corrupt else None  # The rest may quote spoiled bytes.
     except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
         return "a record in it cannot be decoded"
 

@@ -113,7 +113,11 @@ def is_purge_due(store: HistoryStore, policy: PrivacyPolicy) -> bool:
 
 
 def is_policy_applied(store: HistoryStore, policy: PrivacyPolicy) -> bool:
-    return (store.get_meta("policy") or encode_policy(PrivacyPolicy((), None))) == encode_policy(policy)
+    return _get_applied_policy(store) == encode_policy(policy)
+
+
+def _get_applied_policy(store: HistoryStore) -> str:
+    return store.get_meta("policy") or encode_policy(PrivacyPolicy((), None))
 
 
 def encode_policy(policy: PrivacyPolicy) -> str:
@@ -123,7 +127,7 @@ def encode_policy(policy: PrivacyPolicy) -> str:
 def apply_policy(store: HistoryStore, policy: PrivacyPolicy) -> None:
     """Bring the stored data in line with the privacy settings, however they were changed."""
     check_and_accept(store, policy)
-    earlier = store.get_meta("policy") or encode_policy(PrivacyPolicy((), None))
+    earlier = _get_applied_policy(store)
     if earlier == encode_policy(policy):
         return
     db, cutoff = store._db, policy.cutoff

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.store.file_names import SCAN_LOGS, UNCHANGED_SCAN_LOGS
+from heeded.util.atomic_writes import open_private
 from heeded.util.errors import HeededError
 
 # Scans that found nothing new have a log of their own, so that they never crowd out the others.
@@ -80,7 +81,7 @@ def _describe_error(error: BaseException) -> str:
 def _append(data: Path, record: ScanRecord) -> None:
     path, older = (data / name for name in (UNCHANGED_SCAN_LOGS if record.status == "unchanged" else SCAN_LOGS))
     with suppress(OSError):  # A report must still print when the disk is full.
-        with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
+        with open(path, "ab", opener=open_private) as log:
             log.write(b"\n" + msgspec.json.encode(record))
         if path.stat().st_size > _LARGEST_BYTES:
             path.replace(older)

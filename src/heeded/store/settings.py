@@ -69,7 +69,7 @@ class ObserverSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     report: Annotated[str, Meta(pattern=r"^[^\x00]+$")]
     findings: str | None = None
-    """The path to the findings in a JSON report, such as `run_analysis.0.results`."""
+    """The path to the findings in a JSON report, such as `runs.0.results`."""
     identity: Annotated[tuple[str, ...], Meta(min_length=1)]
     status: tuple[str, ...] = ()
     cadence: str

@@ -45,6 +45,11 @@ def replace_atomically(path: Path, data: bytes, mode: int = PRIVATE_MODE, *, dur
         sync_to_disk(path.parent)
 
 
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for `open`, with which a new file is readable only by its owner."""
+    return os.open(path, flags, PRIVATE_MODE)
+
+
 def format_temp_name(name: str) -> str:
     """Return the name of the temporary file of a durable `replace_atomically`."""
     return f".{name}.new"

@@ -27,7 +27,7 @@ from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk
 from heeded.ingest.exchange import portable_sessions
 from heeded.ingest.exchange.anonymizer import ALIAS_PATTERN
-from heeded.ingest.exchange.portable_sessions import Carried, PortableSession, build_portable_rows
+from heeded.ingest.exchange.portable_sessions import ExportedRecord, PortableSession, build_portable_rows
 from heeded.ingest.reading import build_source_row, group_signals_by_agent, read_payload, read_signals, read_source_file
 from heeded.ingest.scan import analyze_stale_sessions
 from heeded.model.events import AttemptToken
@@ -139,7 +139,7 @@ class ImportContents(NamedTuple):
     """What was read from a file. `portables` holds the sessions of a heeded export, with None for an unreadable one."""
 
     rows: Sequence[SourceRow] = ()
-    portables: Iterable[Carried] = ()
+    portables: Iterable[ExportedRecord] = ()
 
 
 def read_import_file(disk: DiskContext, file: DiscoveredSource, agent: str | None) -> ImportContents:
@@ -225,7 +225,7 @@ def _read_telemetry(
     """Read OTLP requests into sources. A locator's line number counts the file's log records and spans."""
     readings: dict[str, SourceReading] = {}
     damaged, records = [], 0
-    carried: list[Carried] = []
+    portables: list[ExportedRecord] = []
     covered: set[str] = set()
     for line, signals in requests:
         if signals is None:
@@ -237,7 +237,7 @@ def _read_telemetry(
             packed = signal.attributes.get(portable_sessions.EVIDENCE_FIELD)
             if isinstance(packed, str):
                 portable = portable_sessions.unpack_session(packed)
-                carried.append(portable)
+                portables.append(portable)
                 if isinstance(portable, NewerFormatError):
                     return ImportContents(portables=[portable])  # Its spans would otherwise pass for another product's.
                 covered.update([portable.session] if portable else ())
@@ -248,15 +248,15 @@ def _read_telemetry(
             read_signals(get_agent(name), claimed, readings[name])
             readings[name].lines = records
     if not readings:
-        if carried:
-            return ImportContents(portables=[*carried, *(None for _ in damaged)])
+        if portables:
+            return ImportContents(portables=[*portables, *(None for _ in damaged)])
         raise UnusableFileError("damaged OTLP" if damaged else "OTLP with no log records or spans")
     for line in damaged:
         next(iter(readings.values())).count_unreadable(line)
     rows = [
         build_source_row(file._replace(agent=name), "otlp", "imported", reading) for name, reading in readings.items()
     ]
-    return ImportContents(rows, carried)
+    return ImportContents(rows, portables)
 
 
 class FileImportResult(Struct):
@@ -317,12 +317,12 @@ class _FileImporter:
         self._store, self._disk, self._agent = store, disk, agent
         self._by_size: defaultdict[int, list[StoredSourceFile]] = defaultdict(list)
         self._by_path: dict[str, StoredSourceFile] = {}
-        for held in list_stored_files(store):
-            self._index_file(held)
+        for stored in list_stored_files(store):
+            self._index_file(stored)
 
-    def _index_file(self, held: StoredSourceFile) -> None:
-        self._by_size[held.size].append(held)
-        self._by_path[held.path] = held
+    def _index_file(self, stored: StoredSourceFile) -> None:
+        self._by_size[stored.size].append(stored)
+        self._by_path[stored.path] = stored
 
     def import_file(self, path: str) -> FileImportResult:
         try:
@@ -341,7 +341,7 @@ class _FileImporter:
             return FileImportResult(name, "unchanged", [earlier.agent])
         # A database changes in its log while its own bytes stay.
         twins = [] if os.path.exists(f"{path}-wal") else self._by_size[size]
-        agents = sorted({held.agent for held in twins if self._has_same_content(held, fingerprint)})
+        agents = sorted({stored.agent for stored in twins if self._has_same_content(stored, fingerprint)})
         if agents:
             return FileImportResult(name, "unchanged", agents)
         rows, portables = read_import_file(self._disk, DiscoveredSource("", path, fingerprint, size), self._agent)
@@ -362,7 +362,7 @@ class _FileImporter:
         result.agents = sorted(set(result.agents))
         return result
 
-    def _import_portable_session(self, portable: Carried, result: FileImportResult) -> None:
+    def _import_portable_session(self, portable: ExportedRecord, result: FileImportResult) -> None:
         if isinstance(portable, NewerFormatError):
             result.reason, portable = str(portable), None
         rows = portable and build_portable_rows(portable)
@@ -374,8 +374,8 @@ class _FileImporter:
             return  # This store holds the session under its real name.
         local = list_local_channels(self._store, portable.agent, portable.session)
         for row in rows:
-            held = self._by_path.get(row.path)
-            if row.channel not in local and (held is None or held.fingerprint < row.fingerprint):
+            stored = self._by_path.get(row.path)
+            if row.channel not in local and (stored is None or stored.fingerprint < row.fingerprint):
                 sources.save_source(self._store, row)
                 self._index_file(StoredSourceFile(row.agent, row.path, row.fingerprint, "imported"))
                 result.status, result.channel = "imported", "export"
@@ -397,9 +397,9 @@ class _FileImporter:
             elif status == "conflict":
                 result.reason = "a verifier's result in it is damaged or conflicts with one here, and was left out"
 
-    def _has_same_content(self, held: StoredSourceFile, fingerprint: str) -> bool:
-        if held.origin == "imported":
-            return held.fingerprint == fingerprint
+    def _has_same_content(self, stored: StoredSourceFile, fingerprint: str) -> bool:
+        if stored.origin == "imported":
+            return stored.fingerprint == fingerprint
         with suppress(OSError):
-            return fingerprint_content(held.path, held.size) == fingerprint
+            return fingerprint_content(stored.path, stored.size) == fingerprint
         return False

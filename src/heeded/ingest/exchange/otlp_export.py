@@ -28,6 +28,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
 from heeded.agents.other.telemetry import OWN_SERVICE, TOKEN_NAMES
+from heeded.document import Document
 from heeded.ingest.exchange.outline import OutlineStep, SessionOutline, TurnOutline
 from heeded.ingest.exchange.portable_sessions import EVIDENCE_FIELD, pack_session
 from heeded.store.database import HistoryStore
@@ -36,6 +37,7 @@ from heeded.util.digests import hash_token
 from heeded.util.errors import HeededError
 from heeded.util.http_client import describe_failure, open_client
 from heeded.util.http_headers import parse_retry_after
+from heeded.util.text import pluralize
 
 _IDS = ("traceId", "spanId", "parentSpanId")
 
@@ -271,3 +273,15 @@ def _count_rejected(answer: bytes) -> int:
     with suppress(DecodeError):
         return int(ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans)
     return 0
+
+
+def build_sending_document(sent: SpanSendSummary, host: str) -> Document:
+    document = Document()
+    notes = (
+        (sent.rejected, "rejected by the endpoint"),
+        (sent.sent_before, "sent before"),
+        (sent.waiting, "held back until their turn ends"),
+    )
+    rest = "".join(f"; {count:,} {note}" for count, note in notes if count)
+    document.add_line(f"Sent {pluralize(sent.sent, 'span')} to {host}{rest}.")
+    return document

@@ -51,7 +51,7 @@ class PortableSession(Struct, kw_only=True):
     outcomes: list[PortableOutcome] = []
 
 
-Carried = PortableSession | NewerFormatError | None
+ExportedRecord = PortableSession | NewerFormatError | None
 """What one record of an export gave. None stands for one that cannot be read."""
 
 
@@ -60,7 +60,7 @@ def pack_session(portable: PortableSession) -> str:
     return base64.urlsafe_b64encode(zlib.compress(msgspec.json.encode(portable))).decode()
 
 
-def unpack_session(text: str | bytes) -> Carried:
+def unpack_session(text: str | bytes) -> ExportedRecord:
     with suppress(*BAD_RECORD_ERRORS, zlib.error):
         data = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text), MAX_LINE_BYTES)
         return _refuse_newer_format(read_format(data)) or msgspec.json.decode(data, type=PortableSession)
@@ -75,7 +75,7 @@ def _is_table(head: bytes) -> bool:
     return not head.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")) and bool(_IN_A_HEADER.search(head[:4096]))
 
 
-def iter_portable_sessions(path: str, head: bytes) -> Iterator[Carried]:
+def iter_portable_sessions(path: str, head: bytes) -> Iterator[ExportedRecord]:
     """Yield the sessions in an export, with None for an unreadable one.
 
     Only the evidence cells of a table are read, so it does not matter if a spreadsheet changed the rest.
@@ -93,7 +93,7 @@ def iter_portable_sessions(path: str, head: bytes) -> Iterator[Carried]:
                 yield _convert_session(evidence)
 
 
-def _convert_session(evidence: Any) -> Carried:
+def _convert_session(evidence: Any) -> ExportedRecord:
     with suppress(*BAD_RECORD_ERRORS):
         return _refuse_newer_format(coerce_mapping(evidence).get("format")) or msgspec.convert(
             evidence, PortableSession

@@ -15,14 +15,17 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from heeded.document import Document
 from heeded.store.queries import HistoryFilters
 from heeded.store.scan_log import ScanRecord
 from heeded.util.atomic_writes import sync_to_disk
 from heeded.util.bounded_reads import hash_file, read_bytes
 from heeded.util.errors import HeededError, SizeLimitError
 from heeded.util.formats import SNAPSHOT_FORMAT, check_format, read_format
+from heeded.util.text import pluralize
 
 _MAX_MANIFEST_BYTES = 16 * 2**20
+_MAX_CHANGING_LISTED = 20
 MANIFEST = "manifest.json"
 
 
@@ -114,3 +117,30 @@ def verify_snapshot(folder: Path) -> tuple[SnapshotManifest, list[str]]:
     if manifest.digest != _digest_file_list(manifest.files):
         problems.append(f"{MANIFEST} was changed.")
     return manifest, problems
+
+
+def build_snapshot_document(
+    folder: Path, manifest: SnapshotManifest | None, changing: list[OmittedSession]
+) -> Document:
+    document = Document()
+    if manifest:
+        counts = [pluralize(manifest.files[f"{noun}s.jsonl"].records, noun) for noun in ("session", "run", "outcome")]
+        document.add_line(f"Froze {counts[0]}, {counts[1]} and {counts[2]} in {folder}")
+        document.add_line(("digest ", "muted"), manifest.digest, indent=2)
+    if changing:
+        opening = "Left out" if manifest else "Nothing was frozen, because of"
+        document.add_line(f"{opening} {pluralize(len(changing), 'changing session')}:")
+        document.add_table(
+            [[each.agent, each.session, each.reason] for each in changing[:_MAX_CHANGING_LISTED]], shrink=2
+        )
+    if not manifest:
+        document.add_line("Try again when the agents have finished, or add --leave-out-changing")
+    return document
+
+
+def build_verification_document(manifest: SnapshotManifest, problems: list[str]) -> Document:
+    document = Document()
+    document.add_line("It does not match its manifest." if problems else f"Intact, with digest {manifest.digest}")
+    for problem in problems:
+        document.add_line(problem, indent=2)
+    return document

@@ -196,13 +196,13 @@ def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
         return HookPlan(agent, now[0].path, [], earlier)
     original = _restore_documents(setup, hook, now, earlier)
     wanted = now if is_in_place else setup.add_hook(original, hook)
-    mends = {
+    patches = {
         str(was.path): UndoPatch.from_texts(undone.text, was.text)
         for undone, was in zip(setup.remove_hook(wanted, hook), original, strict=True)
     }
     folders = {str(folder) for document in now for folder in list_missing_folders(document.path)}
     folders.update(earlier.created_folders if earlier else ())
-    receipt = HookReceipt(agent.name, time.time(), mends, sorted(folders, reverse=True))
+    receipt = HookReceipt(agent.name, time.time(), patches, sorted(folders, reverse=True))
     return HookPlan(agent, now[0].path, _build_edits(now, wanted), receipt)
 
 
@@ -245,9 +245,11 @@ def plan_every_removal(environment: UserEnvironment, data: Path) -> tuple[list[H
 def _restore_documents(
     setup: HookInstaller, hook: HookInstallSpec, now: list[SettingsDocument], receipt: HookReceipt | None
 ) -> list[SettingsDocument]:
-    mends = receipt.mends if receipt else {}
+    patches = receipt.mends if receipt else {}
     return [
-        SettingsDocument(path, mends[str(path)].apply_patch(text) if text != was.text and str(path) in mends else text)
+        SettingsDocument(
+            path, patches[str(path)].apply_patch(text) if text != was.text and str(path) in patches else text
+        )
         for (path, text), was in zip(setup.remove_hook(now, hook), now, strict=True)
     ]
 

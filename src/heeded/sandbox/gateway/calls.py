@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.agents.launch import ApiFormatName
+from heeded.util.atomic_writes import open_private
 from heeded.util.errors import HeededError
 
 GatewayCallEnding = Literal[
@@ -54,6 +55,7 @@ class GatewayCall(Struct, frozen=True, kw_only=True):
     kind: Literal["generate", "count", "service"] | None = None
     """None for a request that matched no route."""
     dialect: ApiFormatName | None = None
+    """The API format. Stored logs have it under this name."""
     model: str | None = None
     effort: str | None = None
     stream: bool | None = None
@@ -100,7 +102,7 @@ class GatewayCallLog:
 
     def __init__(self, path: Path) -> None:
         try:
-            self._file = open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+            self._file = open(path, "ab", opener=open_private)  # noqa: SIM115
             # A killed writer may have left half a line.
             self._file.write(b"\n" if self._file.tell() else b"")
         except OSError as error:

@@ -282,12 +282,12 @@ class ResponseMeter:
         )
 
     def _record_fields(self, **texts: Any) -> None:
-        known = {name: text[:MAX_RECORDED_CHARS] for name, text in texts.items() if text and isinstance(text, str)}
+        known = _select_texts(texts)
         if known:
             self.call = replace(self.call, **known)
 
     def _record_tier(self, **texts: Any) -> None:
-        known = {name: text[:MAX_RECORDED_CHARS] for name, text in texts.items() if text and isinstance(text, str)}
+        known = _select_texts(texts)
         if known:
             self.call = replace(self.call, tier=self.call.tier | known)
 
@@ -321,6 +321,11 @@ class ResponseMeter:
         quota = 402 in statuses or not _QUOTA_CODES.isdisjoint(codes) or (limited and spent)
         ending = "quota" if quota else "rate_limited" if limited else "error"
         return replace(self.call, ending=ending, retry_after=next((wait for wait in waits if wait is not None), None))
+
+
+def _select_texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Keep the values that are non-empty text, cut to the length that a record allows."""
+    return {name: text[:MAX_RECORDED_CHARS] for name, text in values.items() if text and isinstance(text, str)}
 
 
 def _drop_false_zeros(usage: GatewayTokens) -> GatewayTokens:

@@ -45,7 +45,7 @@ class CapturedRequest(Struct, frozen=True):
     """The request that the agent sent in one generate call, whether or not the call was then admitted."""
 
     call: str
-    dialect: ApiFormatName
+    api_format: ApiFormatName
     path: str
     body: bytes
 
@@ -53,7 +53,7 @@ class CapturedRequest(Struct, frozen=True):
     def request(self) -> ApiRequest | None:
         """The parsed request, or None if heeded cannot parse it. It is parsed again on each access."""
         with suppress(HeededError):
-            return API_FORMATS[self.dialect].parse(self.path, self.body)
+            return API_FORMATS[self.api_format].parse(self.path, self.body)
         return None
 
 
@@ -84,10 +84,10 @@ class ModelGateway(BaseGateway):
         settle: SettleCallback | None = None,
     ) -> None:
         self.captured: list[CapturedRequest] = []
-        self._upstream, self._launch, self._playback = upstream, launch, ScriptState(seed)
+        self._upstream, self._launch, self._script_state = upstream, launch, ScriptState(seed)
         self._room, self._on_request = _MAX_CAPTURED_BYTES if capture else None, on_request
         real = upstream if isinstance(upstream, ModelEndpoint) else None
-        self._dialects = launch.api_formats if launch else list(API_FORMATS)
+        self._api_formats = launch.api_formats if launch else list(API_FORMATS)
         self._is_subscription = bool(real and uses_subscription(launch, real.key))
         if real and not self._is_subscription:
             refuse_subscription(real.secret or "", "The model's key", "this program")
@@ -95,12 +95,12 @@ class ModelGateway(BaseGateway):
         super().__init__(at, UpstreamClient(real.url) if real else None, scrubber, log, admit, settle)
 
     def _route_request(self, tracked: TrackedCall, agent: HttpConnection, body: bytes) -> UpstreamSender:
-        route = resolve_model_route(agent.command, agent.target, self._dialects)
+        route = resolve_model_route(agent.command, agent.target, self._api_formats)
         if self._is_subscription and agent.headers.get("authorization") != f"Bearer {STAND_IN_TOKEN}":
             raise RequestRefusedError(
                 "Only Claude Code itself may use the subscription. Give other programs an API key.", 403
             )
-        self._update_call(tracked, kind=route.kind, dialect=route.dialect)
+        self._update_call(tracked, kind=route.kind, dialect=route.api_format)
         summary = summarize_request(route, body)
         self._update_call(
             tracked,
@@ -113,14 +113,14 @@ class ModelGateway(BaseGateway):
         )
         if route.kind == "generate":
             self._capture(
-                CapturedRequest(tracked.call.id, route.dialect, route.target, self._scrubber.scrub_bytes(body))
+                CapturedRequest(tracked.call.id, route.api_format, route.target, self._scrubber.scrub_bytes(body))
             )
         if isinstance(self._upstream, ModelScript):
             return partial(self._reply_from_script, self._upstream, route.target, body)
-        if route.dialect == "openai-chat" and summary.stream:
+        if route.api_format == "openai-chat" and summary.stream:
             body = enable_usage_reporting(body)
         assert self._remote
-        headers = self._upstream.build_headers(route.dialect, agent.headers)
+        headers = self._upstream.build_headers(route.api_format, agent.headers)
         return partial(self._remote.send_request, "POST", self._upstream.build_url(route.target), headers, body)
 
     def _capture(self, captured: CapturedRequest) -> None:
@@ -138,7 +138,7 @@ class ModelGateway(BaseGateway):
 
     @contextmanager
     def _reply_from_script(self, script: ModelScript, target: str, body: bytes) -> Iterator[UpstreamResponse]:
-        response = respond(script, self._launch, "POST", target, body, self._playback).response
+        response = respond(script, self._launch, "POST", target, body, self._script_state).response
         if self._listener.closing.wait(response.delay) or (response.dropped and not response.body):
             raise UpstreamConnectionError("The scripted model dropped the connection.")
         yield UpstreamResponse(response.status, response.headers, _iter_scripted_chunks(response))

@@ -23,12 +23,12 @@ _RUN_BY_CLIENT = re.compile(
 _HOSTED_SHELLS = ("container_auto", "container_reference")
 
 
-def iter_provider_tools(dialect: ApiFormatName, tools: Sequence[Raw]) -> Iterator[str]:
+def iter_provider_tools(api_format: ApiFormatName, tools: Sequence[Raw]) -> Iterator[str]:
     """Yield the vendor's name for each kind of tool that runs at the provider, and therefore outside the sandbox."""
     for raw in tools:
         with suppress(msgspec.DecodeError, ValueError, RecursionError):
             fields = msgspec.json.decode(raw, type=dict[str, Raw])
-            if dialect == "gemini":
+            if api_format == "gemini":
                 kinds = [key for key, value in fields.items() if bytes(value) != b"null"]
             else:
                 kind = _decode_field(fields, "type")
@@ -70,7 +70,7 @@ class RequestRefusedError(Exception):
 
 
 class ModelRoute(Struct, frozen=True):
-    dialect: ApiFormatName
+    api_format: ApiFormatName
     kind: Literal["generate", "count"]
     target: str
     """The path and query to request from the upstream."""
@@ -104,10 +104,10 @@ def require_plain_request(target: str, headers: Message) -> None:
         )
 
 
-def resolve_model_route(method: str, target: str, dialects: list[ApiFormatName]) -> ModelRoute:
+def resolve_model_route(method: str, target: str, allowed_formats: list[ApiFormatName]) -> ModelRoute:
     """Match a request to a route of one of the allowed API formats, or raise `RequestRefusedError`."""
     path, _, query = target.partition("?")
-    api_format = find_api_format(path, dialects)
+    api_format = find_api_format(path, allowed_formats)
     if path == _CODEX_SEARCH:  # It runs at the provider, for a fee that no answer reports.
         raise RequestRefusedError("There is no web search here. Work without it.", 403)
     if api_format is None or method != "POST":
@@ -176,11 +176,11 @@ def summarize_request(route: ModelRoute, body: bytes) -> GatewayRequestSummary:
         *(head.input if isinstance(head.input, list) else ()),
     ]
     tools = [tool for holder in holders for tool in holder.tools or ()]
-    kinds = set(iter_provider_tools(route.dialect, tools))
+    kinds = set(iter_provider_tools(route.api_format, tools))
     kinds |= {"mcp_servers"} if head.mcp_servers else set()
     kinds |= {"web_search_options"} if head.web_search_options is not None else set()
     hosted = sorted(kinds)[:_MAX_PROVIDER_TOOLS]
-    if route.dialect == "gemini":
+    if route.api_format == "gemini":
         model, _, method = route.target.rpartition("/")[2].partition(":")
         level = head.config and head.config.thinking_config and head.config.thinking_config.thinking_level
         limit = (
@@ -191,8 +191,8 @@ def summarize_request(route: ModelRoute, body: bytes) -> GatewayRequestSummary:
         )
     if not head.model:
         raise RequestRefusedError("The request names no model. Add `model` to it.")
-    nested = head.output_config if route.dialect == "anthropic" else head.reasoning
-    effort = (route.dialect == "openai-chat" and head.reasoning_effort) or (nested.effort if nested else None)
+    nested = head.output_config if route.api_format == "anthropic" else head.reasoning
+    effort = (route.api_format == "openai-chat" and head.reasoning_effort) or (nested.effort if nested else None)
     limit = _compute_output_limit([head.max_tokens, head.max_completion_tokens, head.max_output_tokens], head.n)
     return GatewayRequestSummary(head.model, effort, bool(head.stream), bool(tools), hosted, limit)
 

@@ -122,7 +122,7 @@ class ModelEndpoint(Struct, frozen=True):
         versioned = _VERSION.search(path) if openai else _VERSION.fullmatch("/" + path.rpartition("/")[2])
         return base + (_VERSION.sub("", target, 1) if versioned else target)
 
-    def build_headers(self, dialect: ApiFormatName, sent: Message) -> dict[str, str]:
+    def build_headers(self, api_format: ApiFormatName, sent: Message) -> dict[str, str]:
         """Return the agent's headers that may be forwarded, with the key added."""
         names = {name.lower() for name in sent}
         headers = {name: ",".join(sent.get_all(name, [])) for name in names if _FORWARDED_HEADERS.fullmatch(name)}
@@ -130,9 +130,9 @@ class ModelEndpoint(Struct, frozen=True):
         key = self.secret
         if not key:
             return headers
-        if is_claude_token(key) or self.bearer or dialect not in _KEY_HEADERS:
+        if is_claude_token(key) or self.bearer or api_format not in _KEY_HEADERS:
             return headers | {"authorization": f"Bearer {key}"}
-        return headers | {_KEY_HEADERS[dialect]: key}
+        return headers | {_KEY_HEADERS[api_format]: key}
 
     def refuse_unsupported(self) -> None:
         """Raise for a service that the gateway has no route to."""
@@ -143,13 +143,16 @@ class ModelEndpoint(Struct, frozen=True):
             if hosts.search(parts.hostname or "") and not _COMPATIBLE_PATH.search(parts.path):
                 raise HeededError(f"heeded has no route to {platform}. {_OTHER_ROUTES}")
 
-    def supports_format(self, dialect: ApiFormatName, model: str) -> bool:
+    def supports_format(self, api_format: ApiFormatName, model: str) -> bool:
         """Ask the server whether it has an API format's route.
 
         The request has no prompt, so it is refused and costs nothing.
         """
-        headers = self.build_headers(dialect, Message())
-        url, body = self.build_url(API_FORMATS[dialect].path.format(model=model)), json.dumps({"model": model}).encode()
+        headers = self.build_headers(api_format, Message())
+        url, body = (
+            self.build_url(API_FORMATS[api_format].path.format(model=model)),
+            json.dumps({"model": model}).encode(),
+        )
         remote = UpstreamClient(self.url, {**_TIMEOUTS, "read": 30})
         with closing(remote), remote.send_request("POST", url, headers, body) as answer:
             return answer.status not in _NO_SUCH_ROUTE

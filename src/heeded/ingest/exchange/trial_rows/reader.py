@@ -134,10 +134,10 @@ def _read_measurements(table: RawTrialTable, column: str, endings: RowEndings) -
     cells = table.get_cells(column)
     if any(endings.invalid):
         cells = [None if ending else cell for cell, ending in zip(cells, endings.invalid, strict=True)]
-    values, faults = table.parse_numbers(cells)
-    for row, cell in enumerate(cells) if faults else ():
-        if cell in faults and not (endings.errored[row] and normalize_column_name(str(cell)) in _NO_SCORE):
-            raise HeededError(f"{table.place(row)}, column {quote_cell(column)}: {quote_cell(cell)} {faults[cell]}")
+    values, errors = table.parse_numbers(cells)
+    for row, cell in enumerate(cells) if errors else ():
+        if cell in errors and not (endings.errored[row] and normalize_column_name(str(cell)) in _NO_SCORE):
+            raise HeededError(f"{table.place(row)}, column {quote_cell(column)}: {quote_cell(cell)} {errors[cell]}")
     measured = [values.get(cell, math.nan) for cell in cells]
     if is_cost_name(column) and any(endings.errored) and not set(measured) <= {0, 1}:
         # A cost of 0 beside an error was never recorded, and would make failing look free.
