@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 from support import attempts, one, tokens
-from support.explaining import explained, write_lines
+from support.imported_history import explained, write_lines
 
 FOLDER = "/home/ana/site/.gemini/skills/charts"
 CHATS = ".gemini/tmp/site/chats"

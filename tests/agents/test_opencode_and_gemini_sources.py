@@ -6,7 +6,7 @@ import random
 
 import pytest
 from support import attempts, codes, one, tokens
-from support.explaining import explained, write_lines
+from support.imported_history import explained, write_lines
 
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment

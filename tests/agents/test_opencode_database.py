@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 from support import attempts, one, tokens
-from support.explaining import explained
+from support.imported_history import explained
 from support.opencode import BODY, SKILLS, Database, footer, script, skill, text, tool
 
 from heeded.agents.opencode.transcript import READER, open_database

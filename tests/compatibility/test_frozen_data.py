@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from compatibility.answers import answer_then, lost_fields
 from support import Heeded, one
-from support.explaining import explained
+from support.imported_history import explained
 from support.laptop import HOME, PYTHON, on_laptop
 from support.real_agents import installed_agent
 

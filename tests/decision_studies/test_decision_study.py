@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 from support.decision_tasks import COMPLIANT, REASON, REVIVING, commit, decision_task, decisions, recorded
-from support.planting import StudyFolder
 from support.real_agents import INSTALLED, installed_agent
+from support.study_commands import StudyFolder
 
 from heeded.sandbox.backend import WORKSPACE
 from heeded.store.file_names import EXECUTABLE_CACHE

@@ -2,9 +2,9 @@
 
 import pytest
 from support import Heeded
-from support.planting import StudyFolder
 from support.skills import skill_text
 from support.studies import PASS, make_study, run_step, shell_agent
+from support.study_commands import StudyFolder
 
 from heeded.study.spec.digests import describe_digest_changes, digest_plan
 from heeded.study.workspace.arms import compute_contrast

@@ -18,8 +18,8 @@ from support.copilot import Copilot
 from support.qoder import Qoder
 from support.recordings import recordings_folder
 
-from fuzz.damage import Binary, Rows, Text, encoded, json_text
 from fuzz.harness import command, empty_home
+from fuzz.mutations import Binary, Rows, Text, encoded, json_text
 from heeded.agents import get_agent
 
 _TABLES = ("session", "message", "part")

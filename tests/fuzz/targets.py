@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fuzz import sources, written
+from fuzz import sources, text_inputs
 from fuzz.harness import Target
 from fuzz.history import feed_export, feed_source
 from heeded.agents import OTHER, list_agents
@@ -18,13 +18,13 @@ TARGETS = [
     Target("OTLP", sources.telemetry, feed_source),
     Target("imported traces", sources.other_products, feed_source),
     Target("heeded's exports", sources.exports, feed_export),
-    Target("shell commands", written.commands, written.feed_command),
-    Target("front matter", written.skills, written.feed_skill),
-    Target("rules", written.rules, written.feed_rules),
-    Target("trigger cases", written.cases, written.feed_cases),
-    Target("trailers", written.messages, written.feed_message),
-    Target("study.toml", written.studies, written.feed_study),
-    Target("task.toml", written.tasks, written.feed_task),
-    Target("model scripts", written.scripts, written.feed_script),
-    Target("trial rows", written.trial_rows, written.feed_trial_rows),
+    Target("shell commands", text_inputs.commands, text_inputs.feed_command),
+    Target("front matter", text_inputs.skills, text_inputs.feed_skill),
+    Target("rules", text_inputs.rules, text_inputs.feed_rules),
+    Target("trigger cases", text_inputs.cases, text_inputs.feed_cases),
+    Target("trailers", text_inputs.messages, text_inputs.feed_message),
+    Target("study.toml", text_inputs.studies, text_inputs.feed_study),
+    Target("task.toml", text_inputs.tasks, text_inputs.feed_task),
+    Target("model scripts", text_inputs.scripts, text_inputs.feed_script),
+    Target("trial rows", text_inputs.trial_rows, text_inputs.feed_trial_rows),
 ]

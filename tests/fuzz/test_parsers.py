@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from fuzz.damage import Text
 from fuzz.harness import Target, empty_home, fuzz
+from fuzz.mutations import Text
 from fuzz.table import print_table
 from fuzz.targets import TARGETS
 from heeded import HeededError

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 from support import Claude, one
-from support.explaining import explained
+from support.imported_history import explained
 
 from heeded.model.records import Run
 from heeded.study.kinds.trigger.detector import is_completed

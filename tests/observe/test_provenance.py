@@ -6,7 +6,7 @@ import random
 import pytest
 from support import Claude, Codex
 from support.copilot import Copilot
-from support.explaining import explained
+from support.imported_history import explained
 from support.opencode import Database, skill, tool
 from support.transcript import RECORDED_HOME, RECORDED_PROJECT
 

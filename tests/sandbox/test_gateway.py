@@ -53,8 +53,8 @@ def client(gateway, at=None):
     return httpx.Client(base_url=gateway.url, transport=transport, trust_env=False, timeout=60)
 
 
-def post(gateway, dialect="anthropic", headers=None, **call):
-    path, body = model_call(dialect, **call)
+def post(gateway, api_format="anthropic", headers=None, **call):
+    path, body = model_call(api_format, **call)
     with client(gateway) as http:
         return http.post(path, content=body, headers=headers)
 
@@ -71,15 +71,15 @@ def chunk(caller, data):
 
 
 @pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize("dialect", API_FORMATS)
-def test_each_dialect_is_recorded_alike(dialect, real, tmp_path):
+@pytest.mark.parametrize("api_format", API_FORMATS)
+def test_each_api_format_is_recorded_alike(api_format, real, tmp_path):
     script = parse_script('step = [{say = "Hi.", usage = {input = 11, cache_read = 7, cache_write = 5, output = 3}}]')
     at, log = tmp_path / "s", tmp_path / "log"
     with ScriptedModelServer(script, None) as model:
         behind = ModelEndpoint(model.url, KEY) if real else script
         with ModelGateway(behind, None, at, log=log, capture=True) as gateway, client(gateway, at) as http:
             for stream in (False, True):
-                path, body = model_call(dialect, stream=stream)
+                path, body = model_call(api_format, stream=stream)
                 assert "Hi." in http.post(path, content=body).text
     assert read_calls(log) == gateway.calls
     assert [call.stream for call in gateway.calls] == [False, True]
@@ -88,7 +88,7 @@ def test_each_dialect_is_recorded_alike(dialect, real, tmp_path):
         assert (call.ending, call.status, call.model, call.model_answered) == ("completed", 200, "m", "m")
         assert (call.effort, call.offers_tools, call.cache_signs) == ("low", True, ())
         usage = call.usage
-        expected = (16, 7, None, 3) if dialect == "gemini" else (11, 7, 5, 3)
+        expected = (16, 7, None, 3) if api_format == "gemini" else (11, 7, 5, 3)
         assert (usage.input, usage.cache_read, usage.cache_write, usage.output) == expected
 
 
@@ -111,7 +111,7 @@ def test_only_the_canonical_spelling_is_forwarded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "suffix", "key", "target", "credentials"),
+    ("api_format", "suffix", "key", "target", "credentials"),
     [
         ("anthropic", "/v1/", KEY, "/v1/messages?beta=true", {"x-api-key": KEY}),
         ("anthropic", "/v1/acct/anthropic", None, "/v1/acct/anthropic/v1/messages?beta=true", {}),
@@ -120,12 +120,12 @@ def test_only_the_canonical_spelling_is_forwarded(tmp_path):
         ("gemini", "/v1beta", KEY, "/v1beta/models/m:generateContent", {"x-goog-api-key": KEY}),
     ],
 )
-def test_the_real_key_takes_the_place_of_the_agents(dialect, suffix, key, target, credentials):
+def test_the_real_key_takes_the_place_of_the_agents(api_format, suffix, key, target, credentials):
     theirs = dict.fromkeys(["authorization", "x-api-key", "x-goog-api-key", "openai-project", "cookie"], "agent")
     with upstream() as (url, seen), ModelGateway(ModelEndpoint(url + suffix, key), None, 0) as gateway:
-        post(gateway, dialect, theirs | {"anthropic-beta": "one"})
+        post(gateway, api_format, theirs | {"anthropic-beta": "one"})
     [(asked, headers, body)] = seen
-    assert (asked, body) == (target, model_call(dialect)[1])
+    assert (asked, body) == (target, model_call(api_format)[1])
     assert {name: headers[name] for name in theirs if name in headers} == credentials
     assert headers["anthropic-beta"] == "one"
 
@@ -206,8 +206,8 @@ def test_closing_settles_an_open_call_and_hangs_up_on_the_upstream():
 
 
 @pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize("dialect", API_FORMATS)
-def test_failures_are_told_apart(dialect, real):
+@pytest.mark.parametrize("api_format", API_FORMATS)
+def test_failures_are_told_apart(api_format, real):
     script = parse_script("""step = [
         { drop = true, times = 1 },
         { drop = true, say = "Cut.", times = 1 },
@@ -221,8 +221,8 @@ def test_failures_are_told_apart(dialect, real):
     ):
         for _ in range(2):
             with pytest.raises(httpx.RemoteProtocolError):
-                post(gateway, dialect, stream=True)
-        assert [post(gateway, dialect, stream=True).status_code for _ in range(4)] == [429, 429, 500, 200]
+                post(gateway, api_format, stream=True)
+        assert [post(gateway, api_format, stream=True).status_code for _ in range(4)] == [429, 429, 500, 200]
     calls = gateway.calls
     assert [call.ending for call in calls] == ["dropped", "dropped", "rate_limited", "quota", "error", "completed"]
     assert [call.usage.output for call in calls[:5]] == [None] * 5

@@ -13,8 +13,8 @@ UNIFIED = "anthropic-ratelimit-unified"
 THEN = datetime.fromtimestamp(1800000000, UTC)
 
 
-def metered(dialect, *chunks, status=200, kind="text/event-stream", headers=None):
-    call = GatewayCall(id="1", began=THEN, method="POST", path="/", kind="generate", dialect=dialect)
+def metered(api_format, *chunks, status=200, kind="text/event-stream", headers=None):
+    call = GatewayCall(id="1", began=THEN, method="POST", path="/", kind="generate", dialect=api_format)
     meter = ResponseMeter(call, status, {"content-type": kind, **(headers or {})})
     for chunk in chunks:
         meter.feed(chunk)
@@ -65,13 +65,13 @@ STREAMS = [
 ]
 
 
-@pytest.mark.parametrize(("dialect", "events", "ending", "usage"), STREAMS)
-def test_a_stream_reads_the_same_however_it_is_cut(dialect, events, ending, usage):
+@pytest.mark.parametrize(("api_format", "events", "ending", "usage"), STREAMS)
+def test_a_stream_reads_the_same_however_it_is_cut(api_format, events, ending, usage):
     dice = random.Random(2)
     for line_ending in ("\n", "\r\n", "\r") * 10:
         data = stream(events, line_ending)
         cuts = sorted(dice.sample(range(1, len(data)), 20))
-        call = metered(dialect, *(data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)))
+        call = metered(api_format, *(data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)))
         assert (call.ending, call.usage) == (ending, usage)
 
 

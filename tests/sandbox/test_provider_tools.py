@@ -23,9 +23,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("dialect", "fields", "expected"), CASES)
-def test_they_are_recorded_before_a_call_is_admitted(dialect, fields, expected, tmp_path):
-    path, body = model_call(dialect)
+@pytest.mark.parametrize(("api_format", "fields", "expected"), CASES)
+def test_they_are_recorded_before_a_call_is_admitted(api_format, fields, expected, tmp_path):
+    path, body = model_call(api_format)
     at_admission, log = [], tmp_path / "log"
     with ModelGateway(ModelScript(()), None, 0, log=log, admit=at_admission.append) as gateway:
         httpx.post(gateway.url + path, json=json.loads(body) | fields, trust_env=False, verify=False)

@@ -42,18 +42,18 @@ STEPS = [
 ]
 
 
-def ask(script, dialect="anthropic", launch=CLAUDE, **conversation):
-    return respond(script, launch, "POST", *model_call(dialect, **conversation))
+def ask(script, api_format="anthropic", launch=CLAUDE, **conversation):
+    return respond(script, launch, "POST", *model_call(api_format, **conversation))
 
 
 def content(exchange):
     return json.loads(exchange.response.body)["content"]
 
 
-@pytest.mark.parametrize("dialect", API_FORMATS)
-def test_the_step_follows_from_the_request_in_any_order(dialect):
+@pytest.mark.parametrize("api_format", API_FORMATS)
+def test_the_step_follows_from_the_request_in_any_order(api_format):
     for prompt, results, step in random.Random(1).choices(STEPS, k=60) + STEPS:
-        assert ask(BRANCHING, dialect, prompt=prompt, results=results).step == step, (prompt, results)
+        assert ask(BRANCHING, api_format, prompt=prompt, results=results).step == step, (prompt, results)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import json
 from unittest import mock
 
 import pytest
-from support.planting import UNPROVEN, StudyFolder, tiny_after
 from support.studies import FAIL, PASS, run_step
+from support.study_commands import UNPROVEN, StudyFolder, tiny_after
 
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.store.database import open_store

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.planting import UNPROVEN, StudyFolder, mock_server
+from support.study_commands import UNPROVEN, StudyFolder, mock_server
 
 pytestmark = pytest.mark.system
 

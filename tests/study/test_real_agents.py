@@ -1,8 +1,8 @@
 """Whole studies with the real CLIs, and a scripted model that reacts to what reaches it."""
 
 import pytest
-from support.planting import study_of
 from support.studies import GUIDANCE, PASS, run_step
+from support.study_commands import study_of
 
 from heeded.agents import get_agent
 from heeded.agents.launch import get_launcher

@@ -4,8 +4,8 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from support.planting import UNPROVEN, study_of
 from support.studies import PASS, run_step
+from support.study_commands import UNPROVEN, study_of
 
 from heeded.sandbox.gateway import model as model_gateway
 

@@ -5,8 +5,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support.planting import UNPROVEN, StudyFolder, calling_agent, mock_server
 from support.studies import PASS, shell_agent
+from support.study_commands import UNPROVEN, StudyFolder, calling_agent, mock_server
 
 from heeded.sandbox.gateway import ModelEndpoint, ModelGateway, read_calls
 

@@ -120,7 +120,7 @@ def test_a_small_stated_limit_lets_more_calls_and_trials_run_at_once():
 
 
 @pytest.mark.parametrize(
-    ("dialect", "fields", "limit"),
+    ("api_format", "fields", "limit"),
     [
         ("anthropic", {"max_tokens": 900}, 900),
         ("openai-chat", {"max_completion_tokens": 900.0, "max_tokens": None, "n": 3}, 2700),
@@ -130,8 +130,8 @@ def test_a_small_stated_limit_lets_more_calls_and_trials_run_at_once():
         *(("openai-chat", {"max_tokens": odd}, None) for odd in (-1, 0, "many", [], 1e300)),
     ],
 )
-def test_the_output_limit_is_read_in_each_dialect(dialect, fields, limit):
-    route = ModelRoute(dialect, "generate", "/v1/models/m:generateContent")
+def test_the_output_limit_is_read_in_each_api_format(api_format, fields, limit):
+    route = ModelRoute(api_format, "generate", "/v1/models/m:generateContent")
     assert summarize_request(route, json.dumps({"model": "m", **fields}).encode()).output_limit == limit
 
 

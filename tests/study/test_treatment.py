@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from support.planting import StudyFolder
 from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import write_files, write_study
+from support.study_commands import StudyFolder
 
 from heeded.addons.installation import explain_uninstallable
 from heeded.addons.instruction_imports import find_import_mentions

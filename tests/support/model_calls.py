@@ -1,4 +1,4 @@
-"""Requests to a model, written out in each dialect from the vendors' references."""
+"""Requests to a model, written out in each API format from the vendors' references."""
 
 import json
 
@@ -11,13 +11,13 @@ PATHS = {
 SCHEMA = {"type": "object"}
 
 
-def model_call(dialect, prompt="Go.", results=(), tools=("shell",), stream=False):
+def model_call(api_format, prompt="Go.", results=(), tools=("shell",), stream=False):
     """Path and body of a conversation in which the model has called `shell` once for each of `results`."""
-    body = _BODIES[dialect](prompt, list(enumerate(results)), tools)
-    if dialect == "gemini":
-        path = "/v1beta/models/m:streamGenerateContent?alt=sse" if stream else PATHS[dialect]
+    body = _BODIES[api_format](prompt, list(enumerate(results)), tools)
+    if api_format == "gemini":
+        path = "/v1beta/models/m:streamGenerateContent?alt=sse" if stream else PATHS[api_format]
         return path, json.dumps(body).encode()
-    return PATHS[dialect], json.dumps(body | {"model": "m", "stream": stream}).encode()
+    return PATHS[api_format], json.dumps(body | {"model": "m", "stream": stream}).encode()
 
 
 def _anthropic(prompt, results, tools):

@@ -1,7 +1,7 @@
 """Fixtures for the traps."""
 
 import pytest
-from support.planting import Bench
+from support.study_commands import Bench
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Traps 9 to 11: what an agent can call, and who answers. Every server is the test's own."""
 
 import pytest
-from support.planting import UNPROVEN, calling_agent, mock_server
 from support.studies import shell_agent
+from support.study_commands import UNPROVEN, calling_agent, mock_server
 
 from heeded.sandbox.gateway import read_calls
 

@@ -3,8 +3,8 @@
 import hashlib
 
 import pytest
-from support.planting import UNPROVEN, tiny_after
 from support.studies import FAIL, GUIDANCE, PASS, WORD, reacting_steps, write_files
+from support.study_commands import UNPROVEN, tiny_after
 
 pytestmark = pytest.mark.system
 

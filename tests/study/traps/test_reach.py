@@ -4,8 +4,8 @@ import json
 import os
 
 import pytest
-from support.planting import UNPROVEN
 from support.studies import PASS, TEST, WORD, shell_agent, write_files
+from support.study_commands import UNPROVEN
 
 from heeded.util.git import run_git
 

@@ -4,8 +4,8 @@ import fcntl
 import json
 
 import pytest
-from support.planting import UNPROVEN, StudyFolder, mock_server
 from support.studies import FAIL, PASS, TEST, WORD, run_step, shell_agent
+from support.study_commands import UNPROVEN, StudyFolder, mock_server
 
 pytestmark = pytest.mark.system
 

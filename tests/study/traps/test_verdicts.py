@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 from support import Heeded
-from support.planting import UNPROVEN, StudyFolder
 from support.studies import FAIL, PASS, shell_agent
+from support.study_commands import UNPROVEN, StudyFolder
 
 from heeded.store.database import open_store
 from heeded.store.results import list_studies

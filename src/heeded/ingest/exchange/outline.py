@@ -70,10 +70,10 @@ class SessionOutline:
     @cached_property
     def _actor_events(self) -> list[SourceActorEvents]:
         stored = sessions.load_session_events(self._store, self.session.agent, self.session.id)
-        strands = [each.decode_events() for each in stored if each.source in self.session.sources]
-        for strand in strands:
-            strand.track.session = self.session.id
-        return sorted(strands, key=rank_source_events)
+        sources = [each.decode_events() for each in stored if each.source in self.session.sources]
+        for source in sources:
+            source.track.session = self.session.id
+        return sorted(sources, key=rank_source_events)
 
     def build_portable_session(self) -> PortableSession | None:
         """Return the session's events in portable form, or None if the outline carries no evidence."""
@@ -81,10 +81,10 @@ class SessionOutline:
         if alias is None:
             return None
         tracks = []
-        for strand in self._actor_events:
-            track = rows.ACTOR_EVENTS_DECODER.decode(msgspec.msgpack.encode(strand.track))
+        for source in self._actor_events:
+            track = rows.ACTOR_EVENTS_DECODER.decode(msgspec.msgpack.encode(source.track))
             # The session that a fork copied may stay behind, so the copy is marked here.
-            copied = (event.line for _, event, own in order_events([strand]) if not own)
+            copied = (event.line for _, event, own in order_events([source]) if not own)
             track.copied_until = max(copied, default=track.copied_until)
             for event in track.events:
                 if isinstance(event, ListingOffer):
@@ -103,7 +103,7 @@ class SessionOutline:
             correlate_events([s for s in self._actor_events if s.track.channel == name])
             for name in self.session.channels
         ]
-        main = [strand for strand in channels[0] if strand.track.actor == MAIN_ACTOR]
+        main = [source for source in channels[0] if source.track.actor == MAIN_ACTOR]
         turns = {
             turn.number: TurnOutline(turn) for turn in (ActorLog(MAIN_ACTOR, main).turns if main else [ActorTurn(0)])
         }
@@ -128,8 +128,8 @@ def _to_timestamp(time: datetime | None) -> float:
     return time.timestamp() if time else 0
 
 
-def _iter_own_usage(strands: Sequence[SourceActorEvents]) -> Iterator[Usage]:
-    for own in group_by_actor(strands).values():
+def _iter_own_usage(sources: Sequence[SourceActorEvents]) -> Iterator[Usage]:
+    for own in group_by_actor(sources).values():
         yield from (event for _, event, is_own in order_events(own) if is_own and isinstance(event, Usage))
 
 

@@ -150,7 +150,7 @@ def describe(use):
         ("python x.py | jq .", 0, "bash: jq: command not found", "x.py:unknown"),
     ],
 )
-def test_blame(command, exit_code, output, expected):
+def test_a_failure_is_attributed_to_the_right_file(command, exit_code, output, expected):
     assert " ".join(map(describe, uses_of(command, exit_code, output))) == expected
 
 

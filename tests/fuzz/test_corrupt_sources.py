@@ -6,7 +6,7 @@ import pytest
 from agents import test_gemini_chats as gemini
 from exchange import test_traces as traces
 from support import Claude, feeds, one, opencode, tokens
-from support.explaining import explained, write_lines
+from support.imported_history import explained, write_lines
 
 TOO_DEEP = json.loads("[" * 600 + '"Plot"' + "]" * 600)
 TRAJECTORY = {

@@ -1,4 +1,4 @@
-"""`heeded sandbox check`: every wall holds, and each check fails without its wall."""
+"""`heeded sandbox check`: every check passes, and each fails when its part of the isolation is removed."""
 
 import json
 import os

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from fuzz.damage import Rows, Text
 from fuzz.harness import Input, command, write
+from fuzz.mutations import Rows, Text
 from heeded.addons.skill_file import read_skill
 from heeded.decisions.history import GitCommit
 from heeded.decisions.parsing import parse_note_records, parse_record

@@ -1,8 +1,8 @@
 """Traps 12 and 13: tasks whose result says nothing of the work."""
 
 import pytest
-from support.planting import UNPROVEN
 from support.studies import FAIL, TEST, WORD
+from support.study_commands import UNPROVEN
 
 pytestmark = pytest.mark.system
 

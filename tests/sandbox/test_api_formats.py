@@ -1,4 +1,4 @@
-"""Four spellings of one conversation."""
+"""One conversation in each of the four API formats."""
 
 import json
 import random
@@ -55,10 +55,10 @@ SENT_BACK = {
     "openai-chat": ("messages", lambda answer: [answer["choices"][0]["message"]]),
     "gemini": ("contents", lambda answer: [answer["candidates"][0]["content"]]),
 }
-every_dialect = pytest.mark.parametrize("name", API_FORMATS)
+every_api_format = pytest.mark.parametrize("name", API_FORMATS)
 
 
-@every_dialect
+@every_api_format
 def test_a_request_reads_the_same(name):
     path, body = model_call(name, results=["one", "two"])
     request = find_api_format(path).parse(path, body)
@@ -71,21 +71,23 @@ def test_a_request_reads_the_same(name):
     assert request.messages[-1].results == (ApiToolResult("c1", "two"),)
 
 
-@every_dialect
+@every_api_format
 def test_a_whole_reply_has_the_vendors_usage_and_can_be_sent_back(name):
-    dialect, (path, body) = API_FORMATS[name], model_call(name)
-    answer = json.loads(dialect.reply(dialect.parse(path, body), REPLY).body)
+    api_format, (path, body) = API_FORMATS[name], model_call(name)
+    answer = json.loads(api_format.reply(api_format.parse(path, body), REPLY).body)
     assert (answer.get("usage") or answer["usageMetadata"]) == USAGE[name]
     field, items = SENT_BACK[name]
     following = json.loads(body)
     following[field] += items(answer)
-    assert dialect.parse(path, json.dumps(following)).messages[-1] == ApiMessage("assistant", REPLY.text, REPLY.calls)
+    assert api_format.parse(path, json.dumps(following)).messages[-1] == ApiMessage(
+        "assistant", REPLY.text, REPLY.calls
+    )
 
 
-@every_dialect
+@every_api_format
 def test_a_streamed_reply_is_whole_events(name):
-    dialect = API_FORMATS[name]
-    response = dialect.reply(dialect.parse(*model_call(name, stream=True)), REPLY)
+    api_format = API_FORMATS[name]
+    response = api_format.reply(api_format.parse(*model_call(name, stream=True)), REPLY)
     assert response.headers["content-type"] == "text/event-stream"
     *frames, rest = response.body.decode().split("\n\n")
     data = [frame.splitlines()[-1].removeprefix("data: ") for frame in frames]
@@ -110,7 +112,7 @@ def test_a_spent_quota_differs_from_a_rate_limit(name, limit, quota):
     assert (limit in repr(limited), quota in repr(limited), quota in repr(spent)) == (True, False, True)
 
 
-@every_dialect
+@every_api_format
 def test_a_damaged_request_is_read_or_refused_but_never_crashes(name):
     def damaged(value):
         if dice.random() < 0.04:
@@ -129,7 +131,7 @@ def test_a_damaged_request_is_read_or_refused_but_never_crashes(name):
     assert outcomes == {str, HeededError}
 
 
-def test_only_the_canonical_routes_have_a_dialect():
+def test_only_the_canonical_routes_have_an_api_format():
     assert {name: find_api_format(path) for name, path in PATHS.items()} == API_FORMATS
     others = ("/v1/messages/batches", "/x/v1/responses", "/v1/models", "/v1beta/models/../files:generateContent")
     assert not any(map(find_api_format, others))

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 from agents import test_gemini_chats as gemini
 from support import Claude, Codex, one
-from support.explaining import explained, write_lines
+from support.imported_history import explained, write_lines
 
 from fuzz.harness import capped
 from heeded.decisions.history import GitCommit
