@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from heeded.reports.wording import format_usd
-from heeded.sandbox.gateway.calls import GatewayCall, GatewayTokens
+from heeded.sandbox.gateway import GatewayCall, GatewayTokens
 from heeded.study.spec.budget import compute_charged_cost, is_priced
 from heeded.study.spec.schema import ModelPrice
 from heeded.util.text import pluralize
