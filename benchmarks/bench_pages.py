@@ -19,7 +19,7 @@ from support import Claude, Heeded
 from support.live import serving
 
 from heeded.store.database import open_store
-from heeded.web.pages import SECTIONS
+from heeded.web.rendering import SECTIONS
 
 TARGET_MS, ROUNDS, EVENTS = 300, 20, 20_000
 

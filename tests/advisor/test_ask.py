@@ -16,13 +16,13 @@ from heeded.advisor.installed import load_advisable_addons
 from heeded.advisor.log import (
     BASIS_WEIGHTS,
     FeedbackCounts,
+    FeedbackReceipt,
     compute_propensity,
     load_propensity,
     read_advice_log,
     record_feedback,
 )
-from heeded.advisor.ranking import AddonAdvisor
-from heeded.advisor.records import AdviceResult, FeedbackReceipt
+from heeded.advisor.ranking import AddonAdvisor, AdviceResult
 from heeded.advisor.relevance import WordIndex, extract_search_words
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest import privacy

@@ -16,7 +16,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.advisor.records import AddonPropensity, FeedbackReceipt
+from heeded.document import Document, TableCell
+from heeded.document.formatting import format_minute
 from heeded.store import advice, queries
 from heeded.store.advice import USE_WITHIN_SECONDS, AdviceEntry, AdviceOrigin, AdviceRole, FeedbackBasis
 from heeded.store.database import HistoryStore
@@ -32,6 +33,27 @@ MIN_PROPENSITY = 0.05
 BASIS_WEIGHTS: dict[FeedbackBasis, float] = {"artifact": 1, "machine": 0.6, "self": 0.25}
 
 _BASIS_PHRASES = {"artifact": "with an artifact", "machine": "machine-observed", "self": "self-reported"}
+
+
+class AddonPropensity(Struct, frozen=True):
+    """How useful the feedback says that an add-on was, and the number of entries behind that value."""
+
+    value: float
+    entries: int
+    note: str
+
+
+class FeedbackReceipt(Struct, frozen=True, kw_only=True):
+    match: str
+    addon: str
+    role: AdviceRole
+    useful: bool
+    judge: str
+    basis: FeedbackBasis
+    time: datetime
+    status: Literal["recorded", "unchanged", "replaced"]
+    propensity: float
+    summary: str
 
 
 def get_addon_role(settings: HeededSettings, addon: str) -> AdviceRole:
@@ -366,3 +388,56 @@ def _compare_by_use(store: HistoryStore, offers: Sequence[LoggedCandidate], now:
         propensity=rate.value,
         prior_only=not rate.entries,
     )
+
+
+def build_log_document(log: AdviceLog, limit: int | None) -> Document:
+    if not log.matches:
+        return Document.from_line(
+            f"No such advice was recorded in {log.days} days. Ask for some: heeded advisor ask TEXT"
+        )
+    document = Document()
+    shown = log.matches[:limit]
+    document.add_line(
+        (f"Matches in {log.days} days", "strong"), f": {len(shown):,} of {len(log.matches):,}, newest first"
+    )
+    document.add_table(
+        [_format_match_row(match) for match in shown], header=("id", "time", "surface", "candidates"), shrink=3
+    )
+    for role in ("worker", "observer"):
+        rows = [row for row in log.comparison if row.role == role]
+        if rows:
+            document.add_heading(f"Used and unused candidates: {pluralize(len(rows), role)}")
+            table: list[list[TableCell]] = [
+                [
+                    row.addon,
+                    f"{row.advised:,}",
+                    *map(_format_group, (row.used, row.unused, row.waiting, row.unknown)),
+                    f"{row.propensity:.3f}{' prior-only' if row.prior_only else ''}",
+                ]
+                for row in rows[:limit]
+            ]
+            document.add_table(
+                table, header=("add-on", "advised", "used", "unused", "waiting", "unknown", "propensity")
+            )
+    if log.comparison:
+        document.add_line((log.caveat, "muted"), indent=2)
+    return document
+
+
+def _format_match_row(match: AdviceMatch) -> list[TableCell]:
+    surface = (match.surface or "-") + (" (tick)" if match.origin == "tick" else "")
+    return [
+        match.id,
+        format_minute(match.time),
+        surface,
+        ", ".join(map(_format_offer, match.candidates)) or ("nothing fit", "muted"),
+    ]
+
+
+def _format_offer(offer: LoggedCandidate) -> str:
+    marks = {"useful" if each.useful else "not useful" for each in offer.feedback} | ({"used"} if offer.runs else set())
+    return f"{offer.addon} ({'; '.join(sorted(marks))})" if marks else offer.addon
+
+
+def _format_group(group: FeedbackCounts) -> str:
+    return f"{group.candidates:,}" + (f" ({group.useful:,} of {group.judged:,} judged useful)" if group.judged else "")

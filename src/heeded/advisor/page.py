@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from heeded.advisor import observers
 from heeded.advisor.installed import AdvisableAddon, load_advisable_addons
-from heeded.advisor.log import AdviceLog, load_propensity, read_advice_log
-from heeded.advisor.ranking import AddonAdvisor, SurfaceBinding, list_surface_lineage, resolve_binding
-from heeded.advisor.records import AddonPropensity, AdviceResult, ReviewNote
-from heeded.advisor.review import build_review
+from heeded.advisor.log import AddonPropensity, AdviceLog, load_propensity, read_advice_log
+from heeded.advisor.ranking import AddonAdvisor, AdviceResult, SurfaceBinding, list_surface_lineage, resolve_binding
+from heeded.advisor.review import ReviewNote, build_review
 from heeded.agents.environment import UserEnvironment
 from heeded.reports.finding_table import FINDINGS
 from heeded.store.database import HistoryStore

@@ -1,9 +1,10 @@
-"""Rank the add-ons that fit a piece of work. Start at `Advisor.ask`.
+"""Rank the add-ons that fit a piece of work. Start at `AddonAdvisor.ask`.
 
 A surface is a named place where work happens. The add-ons that the settings bind to it are ranked first.
 """
 
 import re
+import shlex
 from collections.abc import Mapping
 from datetime import datetime
 from difflib import get_close_matches
@@ -12,12 +13,18 @@ from functools import cached_property
 from msgspec import Struct
 
 from heeded.advisor.installed import AdvisableAddon, load_advisable_addons
-from heeded.advisor.log import get_addon_role, load_propensity, record_match
-from heeded.advisor.records import AddonPropensity, AdviceCandidate, AdviceResult
+from heeded.advisor.log import (
+    AddonPropensity,
+    get_addon_role,
+    load_propensity,
+    record_match,
+)
 from heeded.advisor.relevance import RelevanceMatch, WordIndex
 from heeded.agents.environment import UserEnvironment
-from heeded.reports.study_results import load_study_results, summarise_helped
-from heeded.store.advice import AdviceOrigin
+from heeded.document import Document
+from heeded.model.vocabulary import AddonKind
+from heeded.reports.study_results import HelpedAnswer, load_study_results, summarise_helped
+from heeded.store.advice import AdviceOrigin, AdviceRole
 from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy
 from heeded.store.queries import HistoryFilters
@@ -26,6 +33,32 @@ from heeded.util.errors import HeededError
 from heeded.util.text import pluralize, to_storable_text
 
 _TEMPLATE = re.compile(r"\$?\{+[^{}]*\}+|<[^<>]*>|\$\(?[A-Za-z_]\w*\)?|%\w+%|%(?:\(\w+\))?[sd]\b")
+
+
+class AdviceCandidate(Struct, frozen=True, kw_only=True):
+    addon: str
+    kind: AddonKind | None
+    """None for a bound name that is not installed here."""
+    role: AdviceRole
+    relevance: float
+    """The text's BM25 score, or 0 if the add-on does not fit. Scores are comparable only within one answer."""
+    words: tuple[str, ...]
+    bound_by: str | None
+    propensity: float
+    prior_only: bool
+    feedback: int
+    study: HelpedAnswer | None
+    """A graded study verdict. It does not affect the ranking."""
+    reasons: tuple[str, ...]
+
+
+class AdviceResult(Struct, frozen=True, kw_only=True):
+    id: str | None
+    """None when the answer was not recorded."""
+    surface: str | None
+    candidates: tuple[AdviceCandidate, ...]
+    summary: str
+    warnings: tuple[str, ...]
 
 
 class SurfaceBinding(Struct, frozen=True):
@@ -191,3 +224,19 @@ def _summarise_advice(shown: int, fitting: int, searched: int, surface: str | No
         return f"Nothing fits among {pluralize(searched, 'add-on')}."
     cut = f"; these are the first {shown:,}" if shown < fitting else ""
     return f"{pluralize(fitting, 'add-on')} {'fits' if fitting == 1 else 'fit'}{cut}."
+
+
+def build_advice_document(answer: AdviceResult) -> Document:
+    document = Document()
+    document.add_line(answer.summary)
+    for rank, each in enumerate(answer.candidates, 1):
+        figures = f"relevance {each.relevance:.1f}, propensity {each.propensity:.3f}"
+        kind = "observer" if each.role == "observer" else each.kind or "not installed"
+        document.add_heading(f"{rank}. {each.addon}", f"  {kind}, {figures}", "" if each.study else ", helped unknown")
+        for reason in each.reasons:
+            document.add_line((reason, "muted"), indent=3)
+    if answer.id and answer.candidates:
+        step = f"heeded advisor outcome {answer.id} {shlex.quote(answer.candidates[0].addon)} --useful --evidence TEXT"
+        document.add_gap()
+        document.add_line(("Afterwards, --useful or --not-useful: ", "muted"), (step, "command"))
+    return document

@@ -6,6 +6,9 @@ The review only reads, and claims no effect from what it observes.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
+
+from msgspec import Struct
 
 from heeded.advisor import observers
 from heeded.advisor.installed import AdvisableAddon
@@ -18,7 +21,7 @@ from heeded.advisor.log import (
     read_advice_log,
 )
 from heeded.advisor.ranking import AddonAdvisor, find_unfilled_template, list_surface_lineage, resolve_binding
-from heeded.advisor.records import AdvisorReview, ReviewNote
+from heeded.document import Document
 from heeded.reports.finding_table import FINDINGS, build_finding
 from heeded.reports.finding_table.advisor import MAX_SURFACE_ADDONS
 from heeded.reports.study_results import CitedStudyResult
@@ -34,6 +37,23 @@ _MAX_MATCHES_CITED = 5
 
 AdviceOccurrences = list[tuple[str, LoggedCandidate]]
 """The times that one add-on was a candidate, each with its match's id."""
+
+
+class ReviewNote(Struct, frozen=True):
+    """A finding in the JSON form of `heeded advisor review`, where `evidence` is the finding's message."""
+
+    code: str
+    addon: str | None
+    surface: str | None
+    evidence: str
+    next: str
+    matches: tuple[str, ...] = ()
+    """The ids of some matches in the advice log that support the note."""
+
+
+class AdvisorReview(Struct, frozen=True):
+    summary: str
+    notes: list[ReviewNote]
 
 
 def _build_note(
@@ -243,3 +263,23 @@ def build_review(
     if not surfaces:
         summary += " No surface is declared, so none offers anything. Declare one under [surfaces] in settings.toml."
     return AdvisorReview(summary, notes)
+
+
+def build_review_document(answer: AdvisorReview, limit: int) -> Document:
+    document = Document()
+    document.add_line((answer.summary, "strong"))
+    for code, group in groupby(answer.notes, key=lambda note: note.code):
+        document.add_heading(FINDINGS[code].title)
+        notes = list(group)
+        _add_notes(document, notes[: limit or None])
+        if 0 < limit < len(notes):
+            document.add_line((f"{len(notes) - limit:,} more: heeded advisor review --limit 0", "muted"), indent=2)
+    return document
+
+
+def _add_notes(document: Document, notes: list[ReviewNote]) -> None:
+    for (evidence, step, matches), alike in groupby(notes, key=lambda note: (note.evidence, note.next, note.matches)):
+        subjects = (" on ".join(filter(None, (note.addon, note.surface))) for note in alike)
+        document.add_line((", ".join(subjects), "strong"), indent=2)
+        document.add_line(evidence, (f" Matches: {', '.join(matches)}" if matches else "", "muted"), indent=4)
+        document.add_step(step, indent=4)

@@ -18,6 +18,7 @@ from heeded.advisor.log import record_feedback, record_match
 from heeded.advisor.observers import SECONDS_PER_DAY, ObserverJudgement, ObserverReport
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.agents.environment import UserEnvironment
+from heeded.document import Document, TextStyle
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.locks import is_busy
 from heeded.store.policy import load_policy
@@ -35,6 +36,7 @@ JUDGE = "heeded tick"
 
 _OUT_OF_TIME = "The time budget ran out. Run the tick again, or raise --budget."
 _LOCKED = "The store is locked by another heeded. The next tick tries again."
+_OBSERVER_STYLES: dict[str, TextStyle] = {"useful": "good", "not_judged": "warning"}
 
 
 class ObserverTickResult(Struct, frozen=True):
@@ -224,3 +226,24 @@ def _handle_error(store: HistoryStore, error: Exception) -> str:
     if is_busy(error):
         store.set_busy_timeout(0)  # One wait for the lock is enough.
     return _describe_error(error)
+
+
+def build_tick_document(answer: TickResult) -> Document:
+    document = Document()
+    document.add_line((answer.summary, "strong"))
+    if answer.problem:
+        document.add_line((answer.problem, "warning"))
+    if answer.observers:
+        document.add_heading("Observers")
+    width = max((len(each.addon) for each in answer.observers), default=0) + 2
+    for each in answer.observers:
+        state = each.state.replace("_", " ").ljust(12), _OBSERVER_STYLES.get(each.state, "")
+        document.add_item(each.addon.ljust(width), state, each.detail)
+    if answer.surfaces:
+        document.add_heading("Surfaces")
+    width = max((len(each.surface) for each in answer.surfaces), default=0) + 2
+    for asked in answer.surfaces:
+        document.add_item(asked.surface.ljust(width), ", ".join(asked.candidates or [asked.detail]))
+        for warning in asked.warnings:
+            document.add_line((warning, "warning"), indent=4)
+    return document

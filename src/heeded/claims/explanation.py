@@ -15,14 +15,17 @@ from heeded.claims.evidence import iter_skill_credits
 from heeded.claims.model_endpoint import ClaimModelEndpoint, ModelReplyError
 from heeded.claims.records import SkillCredit, is_claim_allowed, parse_claim_kind
 from heeded.claims.review import KIND_MEANINGS
+from heeded.document import Document
+from heeded.document.formatting import format_minute
 from heeded.model.records import Finding, Locator, Run
 from heeded.model.vocabulary import RunStage, RunStatus, StageStatus
 from heeded.reports.runs.detail import describe_stage, find_run
-from heeded.reports.wording import format_run_verdict
+from heeded.reports.wording import SHORT_ID, format_locator, format_run_verdict
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.results import load_explanation, save_explanation
 from heeded.util.redaction import redact
+from heeded.util.text import pluralize
 
 LONGEST_SENTENCE = 600
 
@@ -194,3 +197,41 @@ def _validate_sentence(raw: Raw, facts: Sequence[RunFact]) -> CitedSentence | st
     return find_citation_problem(sentence, facts) or replace(
         sentence, text=text, kind=str(parse_claim_kind(sentence.kind))
     )
+
+
+def build_explanation_document(found: RunExplanation) -> Document:
+    document = Document()
+    document.add_line((found.addon, "strong"), f"  run {found.run[:SHORT_ID]}, {found.verdict}")
+    document.add_findings(found.findings)
+    if found.failure:
+        document.add_gap()
+        document.add_line((found.failure, "warning"), " The diagnosis above stands.")
+    explanation = found.explanation
+    if not explanation:
+        if not found.failure:
+            document.add_gap()
+            document.add_line("No model has explained this run. To ask one, give --endpoint URL and --model NAME.")
+        return document
+    document.add_heading(
+        f"According to {explanation.model}", (f"  {format_minute(explanation.time)} [inferred]", "muted")
+    )
+    for each in explanation.sentences:
+        label = f"  [{each.kind}; {each.stage} {each.state}; {', '.join(each.citations)}]"
+        document.add_item(each.text, (label, "muted"))
+    if explanation.dropped:
+        reasons = "; ".join(dict.fromkeys(explanation.dropped))
+        document.add_item((f"Dropped {pluralize(len(explanation.dropped), 'sentence')}: {reasons}.", "muted"))
+    document.add_heading("Cited")
+    cited = [fact for fact in found.facts if any(fact.id in each.citations for each in explanation.sentences)]
+    for fact in cited:
+        where = f"  {format_locator(fact.evidence)}" if fact.evidence else ""
+        document.add_line(f"{fact.id}  {fact.text or f'{fact.stage} {fact.state}'}", (where, "muted"), indent=2, hang=4)
+    return document
+
+
+def build_question_document(found: RunExplanation) -> Document:
+    """Build the text that a model would be sent."""
+    document = Document()
+    for line in found.question.split("\n"):
+        document.add_line(line)
+    return document

@@ -28,6 +28,7 @@ from heeded.claims.records import (
     is_fragile,
     parse_claim_kind,
 )
+from heeded.document import Document, TextSpan
 from heeded.model.addon import AddonId
 from heeded.reports.filters import parse_filters
 from heeded.reports.study_results import CitedStudyResult
@@ -195,3 +196,29 @@ def _explain_allowed_claim(kind: ClaimKind | None, effect: ClaimedEffect, source
     if source:
         return f"The attribution must name its source: {source}."
     return "A description asserts no cause. Its facts were not checked."
+
+
+def build_ruling_document(ruling: ClaimRuling) -> Document:
+    document = Document()
+    answer: TextSpan = ("Allowed", "strong good") if ruling.allowed else ("Denied", "strong bad")
+    fields = filter(
+        None, (ruling.kind, ruling.effect.direction if ruling.effect else None, f"evidence: {ruling.scope}")
+    )
+    document.add_line(answer, (f"  {', '.join(fields)}", "muted"))
+    document.add_line(ruling.reason, indent=2)
+    review = ruling.review
+    if review:
+        rate = f" It agreed with {review.agreed:,} of {review.of:,} {review.route} claims." * bool(review.of)
+        document.add_line(review.note, rate, ("  [inferred]", "muted"), indent=2)
+    elif ruling.fragile:
+        document.add_line("Fragile: any other kind would be denied. For a second review, give --endpoint.", indent=2)
+    document.add_heading("You may say")
+    document.add_line(ruling.strongest, indent=2)
+    if ruling.set_aside:
+        document.add_heading("Studies that do not count")
+    for study in ruling.set_aside:
+        document.add_item((f"{study.folder}: ", "muted"), study.reason)
+    if ruling.next:
+        document.add_gap()
+        document.add_step(ruling.next)
+    return document

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import click
 
-from heeded.advisor.documents import build_advice_document, build_log_document
-from heeded.advisor.log import DEFAULT_JUDGE, read_advice_log, record_feedback
-from heeded.advisor.ranking import DEFAULT_CANDIDATE_LIMIT, AddonAdvisor
+from heeded.advisor.log import DEFAULT_JUDGE, build_log_document, read_advice_log, record_feedback
+from heeded.advisor.ranking import DEFAULT_CANDIDATE_LIMIT, AddonAdvisor, build_advice_document
 from heeded.cli import LazyCommand, LazyGroup
 from heeded.cli.context import get_current_place, open_history, open_scanned_store
 from heeded.cli.options import json_option, limit_option

@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 import click
 
 from heeded.advisor.ranking import AddonAdvisor
-from heeded.advisor.review import build_review
-from heeded.advisor.tick import BUDGET_SECONDS, run_tick
-from heeded.advisor.upkeep_documents import build_review_document, build_tick_document
+from heeded.advisor.review import build_review, build_review_document
+from heeded.advisor.tick import BUDGET_SECONDS, build_tick_document, run_tick
 from heeded.cli.context import get_current_place, open_scanned_store
 from heeded.cli.options import json_option, limit_option
 from heeded.cli.output import print_answer

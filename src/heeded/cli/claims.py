@@ -7,9 +7,13 @@ from typing import Any, get_args
 
 import click
 
-from heeded.claims.documents import build_explanation_document, build_question_document, build_ruling_document
-from heeded.claims.explanation import load_run_diagnosis, request_explanation
-from heeded.claims.judge import judge_claim
+from heeded.claims.explanation import (
+    build_explanation_document,
+    build_question_document,
+    load_run_diagnosis,
+    request_explanation,
+)
+from heeded.claims.judge import build_ruling_document, judge_claim
 from heeded.claims.model_endpoint import DEFAULT_USD, ClaimModelEndpoint
 from heeded.claims.records import DeclaredClaim
 from heeded.claims.review import SHADOW_RATE, review_claim

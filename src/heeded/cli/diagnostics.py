@@ -9,10 +9,9 @@ from heeded.cli.context import AGENT_CHOICE, get_current_place, open_history
 from heeded.cli.options import json_option, limit_option
 from heeded.cli.output import print_answer
 from heeded.reports.filters import parse_filters
-from heeded.reports.sources.abilities import list_agent_abilities
-from heeded.reports.sources.audit import assess_readiness, audit_store
-from heeded.reports.sources.documents import build_agents_document, build_audit_document, build_health_document
-from heeded.reports.sources.health import check_health
+from heeded.reports.sources.abilities import build_agents_document, list_agent_abilities
+from heeded.reports.sources.audit import assess_readiness, audit_store, build_audit_document
+from heeded.reports.sources.health import build_health_document, check_health
 from heeded.store.database import mark_if_corrupt
 
 

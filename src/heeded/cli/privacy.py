@@ -131,7 +131,7 @@ def _apply_and_print(as_json: bool, change: Callable[[HistoryStore], None] | Non
         warn_if_unwiped(store)
     parent = click.get_current_context().parent
     as_json = as_json or bool(parent and parent.params.get("as_json"))
-    print_answer(as_json, state, lambda: build_privacy_document(state, removed), place)
+    print_answer(as_json, state, lambda: build_privacy_document(state), place)
 
 
 @click.command("forget")

@@ -7,9 +7,8 @@ import click
 from heeded.cli.context import open_history
 from heeded.cli.options import json_option, study_option
 from heeded.cli.output import print_answer
-from heeded.reports.runs.comparison import compare_runs
-from heeded.reports.runs.detail import load_run_detail
-from heeded.reports.runs.documents import build_run_comparison_document, build_run_document
+from heeded.reports.runs.comparison import build_run_comparison_document, compare_runs
+from heeded.reports.runs.detail import build_run_document, load_run_detail
 
 
 @click.command("show")

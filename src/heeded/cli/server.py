@@ -19,13 +19,8 @@ from heeded.ingest import daemon
 from heeded.ingest.daemon import RunningServer
 from heeded.reports.filters import parse_filters
 from heeded.reports.history import RunChangeTracker
-from heeded.reports.history_documents import (
-    build_start_document,
-    build_status_document,
-    build_watch_document,
-    format_run_line,
-)
-from heeded.reports.sources.health import load_status
+from heeded.reports.history_documents import build_start_document, build_watch_document, format_run_line
+from heeded.reports.sources.health import build_status_document, load_status
 from heeded.store.database import open_store
 from heeded.util.errors import HeededError
 from heeded.web.tokens import TokenPurpose, make_token, needs_owner_token, read_owner_token

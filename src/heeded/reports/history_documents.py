@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from heeded.document import STATUS_STYLES, Document, TableCell, TextSpan
 from heeded.document.formatting import format_minute, format_number
@@ -15,8 +14,6 @@ from heeded.reports.wording import ACTION_VERBS, SHORT_ID, TRIGGER_PHRASES, form
 from heeded.store.scan_log import ScanRecord
 from heeded.util.text import pluralize
 
-if TYPE_CHECKING:
-    from heeded.reports.sources.health import StatusReport
 _SESSION_ID_CHARS = 13
 _SESSION_HEADER = ("session", "ended", "agent", "project", "turns", "offered", "runs", "tokens in", "out", "ending")
 
@@ -108,38 +105,6 @@ def _format_session_row(session: Session) -> list[TableCell]:
         format_number(None if tokens is None else tokens.output),
         (session.ending, "" if session.ending == "completed" else "warning"),
     ]
-
-
-def build_status_document(answer: "StatusReport") -> Document:
-    document = Document()
-    server = answer.server
-    if server:
-        facts = f" at {server.url} since {format_minute(server.started)}, as process {server.pid}."
-        document.add_line(("Running", "good"), facts, " It asks for tokens." * server.needs_tokens)
-    else:
-        document.add_line(
-            ("Not running.", "warning"), " Only telemetry needs the server. To receive it, run: heeded start"
-        )
-    document.add_line(f"{pluralize(answer.sessions, 'session')} and {pluralize(answer.runs, 'run')} in {answer.data}")
-    if not answer.sources:
-        document.add_line("Nothing has arrived yet. See why with: heeded doctor")
-        return document
-    rows: list[list[TableCell]] = [
-        [
-            s.agent,
-            s.channel,
-            format_number(s.sessions),
-            format_number(s.records),
-            format_minute(s.latest_event),
-            format_minute(s.last_read),
-        ]
-        for s in answer.sources
-    ]
-    document.add_gap()
-    document.add_table(
-        rows, header=("agent", "source", "sessions", "records", "latest event", "last read"), right="llrr"
-    )
-    return document
 
 
 def format_run_line(run: Run) -> list[TextSpan]:

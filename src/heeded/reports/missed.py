@@ -24,7 +24,7 @@ from heeded.model.records import Finding, Locator, Run, Session
 from heeded.model.vocabulary import MAIN_ACTOR, EvidenceGrade, ListingDelivery
 from heeded.reports.finding_table import build_finding
 from heeded.reports.quotes import read_unredacted_texts
-from heeded.reports.tally import AddonTally, HistoryTally, find_addons_by_name, tally_history
+from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions, find_addons_by_name, tally_history
 from heeded.reports.wording import SHORT_ID, format_addon_command, format_why_command
 from heeded.run_analysis.actors import ActorLog
 from heeded.run_analysis.builder import rank_source_events
@@ -82,12 +82,12 @@ def iter_session_candidate_turns(
 
 
 def _load_main_actor(store: HistoryStore, session: Session) -> ActorLog | None:
-    strands = [
+    sources = [
         each.decode_events()
         for each in load_session_events(store, session.agent, session.id)
         if each.actor == MAIN_ACTOR
     ]
-    local = sorted((s for s in strands if s.track.channel == "transcript" and not s.track.host), key=rank_source_events)
+    local = sorted((s for s in sources if s.track.channel == "transcript" and not s.track.host), key=rank_source_events)
     return ActorLog(MAIN_ACTOR, local) if local else None
 
 
@@ -229,12 +229,12 @@ def find_missed_turns(
     asked = [each for each in found if each.request not in texts or _is_request(texts[each.request])]
     alike = RequestMatcher([text for _, text in known], [redact(texts.get(each.request, "")) for each in asked])
     misses = []
-    for index, chance in enumerate(asked):
-        reasons = _list_miss_reasons(skill.name, chance, alike.find_closest(index), known)
+    for index, candidate in enumerate(asked):
+        reasons = _list_miss_reasons(skill.name, candidate, alike.find_closest(index), known)
         if reasons:
-            misses.append(_build_missed_turn(chance, texts.get(chance.request), reasons, environment.home))
+            misses.append(_build_missed_turn(candidate, texts.get(candidate.request), reasons, environment.home))
     misses.sort(key=lambda miss: (-len(miss.reasons), miss.reasons[0].code != "typed_next", -_to_timestamp(miss.time)))
-    offered = sum(len(each.sessions) for each in skill.offers)
+    offered = count_offered_sessions(skill.offers)
     answer = MissedReport(
         skill=skill.name,
         offered=offered,
@@ -329,33 +329,33 @@ def _is_request(text: str) -> bool:
 
 
 def _list_miss_reasons(
-    skill: str, chance: CandidateTurn, likeness: SimilarRequest | None, known: Sequence[tuple[Run, str]]
+    skill: str, candidate: CandidateTurn, likeness: SimilarRequest | None, known: Sequence[tuple[Run, str]]
 ) -> list[Finding]:
     def build_reason(code: str, run: Run, similarity: float | None = None, **arguments: object) -> Finding:
         evidence = filter(None, [_get_request_locator(run)])
         return build_finding(code, skill, evidence, None, run=run.id, similarity=similarity, **arguments)
 
-    reasons = [build_reason("typed_next", chance.typed_next)] if chance.typed_next else []
+    reasons = [build_reason("typed_next", candidate.typed_next)] if candidate.typed_next else []
     if likeness:
         reasons.append(build_reason("resembles", known[likeness.known][0], likeness.similarity, words=likeness.words))
     return reasons
 
 
-def _build_missed_turn(chance: CandidateTurn, text: str | None, reasons: list[Finding], home: Path) -> MissedTurn:
-    session, prompt = chance.session, text and redact(text)
+def _build_missed_turn(candidate: CandidateTurn, text: str | None, reasons: list[Finding], home: Path) -> MissedTurn:
+    session, prompt = candidate.session, text and redact(text)
     if prompt and home.name:
         prompt = re.sub(rf"(?<![\w/]){re.escape(str(home))}(?![\w-])", "~", prompt)
     return MissedTurn(
-        id=sha256(f"{session.agent} {session.id} {chance.turn}".encode()).hexdigest()[:SHORT_ID],
+        id=sha256(f"{session.agent} {session.id} {candidate.turn}".encode()).hexdigest()[:SHORT_ID],
         agent=session.agent,
         session=session.id,
-        turn=chance.turn,
-        time=chance.request.time,
-        delivery=chance.delivery,
+        turn=candidate.turn,
+        time=candidate.request.time,
+        delivery=candidate.delivery,
         prompt=prompt and prompt[:LONGEST_PROMPT],
         cut=max(len(text or ""), len(prompt or "")) > LONGEST_PROMPT,
         reasons=reasons,
-        evidence=chance.request,
+        evidence=candidate.request,
     )
 
 

@@ -22,11 +22,11 @@ class UninstallResult(NamedTuple):
     problems: list[str]
 
 
-def build_privacy_document(state: PrivacyState, removed: int) -> Document:
+def build_privacy_document(state: PrivacyState) -> Document:
     document = Document()
-    if removed:
+    if state.removed:
         document.add_line(
-            f"Removed {pluralize(removed, 'session')} from the store. The agents' own files are untouched."
+            f"Removed {pluralize(state.removed, 'session')} from the store. The agents' own files are untouched."
         )
     rows = [["excluded" * (index == 0), folder] for index, folder in enumerate(state.excluded_projects or ["nothing"])]
     rows += [["kept", f"for {pluralize(state.retention_days, 'day')}" if state.retention_days else "forever"]]

@@ -17,7 +17,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import Addon, AddonCopy, AddonId
 from heeded.model.events import SKILL_FILE, ListingEntry
 from heeded.model.records import AddonActivity, Session, SessionListing
-from heeded.model.vocabulary import DELIVERIES, AddonKind
+from heeded.model.vocabulary import DELIVERIES, AddonKind, ListingDelivery
 from heeded.reports.wording import format_why_command
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.shell.paths import guess_home
@@ -127,8 +127,9 @@ class HistoryTally(Struct):
         return self.addons[addon]
 
 
-def count_offered_sessions(offers: list[OfferGroup]) -> int:
-    return sum(len(offered.sessions) for offered in offers)
+def count_offered_sessions(offers: list[OfferGroup], delivery: ListingDelivery | None = None) -> int:
+    """Count the sessions that were shown these offers. With `delivery`, count only those shown them in that form."""
+    return sum(len(offered.sessions) for offered in offers if delivery in (None, offered.entry.delivery))
 
 
 def tally_history(store: HistoryStore, filters: HistoryFilters, on_disk: Sequence[Addon]) -> HistoryTally:

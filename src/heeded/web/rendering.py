@@ -17,8 +17,16 @@ from heeded.document.html import render_html
 from heeded.reports.wording import rewrite_commands
 from heeded.util.digests import shorten_version
 from heeded.util.text import pluralize
-from heeded.web.pages import SECTIONS
 
+SECTIONS = {
+    "Overview": "/",
+    "Runs": "/runs",
+    "Studies": "/studies",
+    "Catalog": "/catalog",
+    "Advisor": "/advisor",
+    "Sources": "/sources",
+}
+"""The sections of the site's navigation, each with its address."""
 _UNKNOWN = Markup('<span class="unknown">unknown</span>')
 # Controls, lone surrogates, and the marks that turn the direction of the text around them.
 _INVISIBLE_CHARACTERS = re.compile(

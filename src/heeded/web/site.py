@@ -19,9 +19,9 @@ from heeded.util.errors import HeededError
 from heeded.web import api
 from heeded.web.api import read_last_removal, retry_if_history_removed, validate_query
 from heeded.web.background_scanner import BackgroundScanner
-from heeded.web.pages import SECTIONS, PageQuery, PageSpec, PartCache, list_pages, make_json_path
+from heeded.web.pages import PageQuery, PageSpec, PartCache, list_pages, make_json_path
 from heeded.web.record_cache import RecordCache
-from heeded.web.rendering import RenderContext, load_static_bundle, render_template
+from heeded.web.rendering import SECTIONS, RenderContext, load_static_bundle, render_template
 from heeded.web.responses import build_json_response
 
 _ERROR_TITLES = {400: "That address cannot be used", 404: "Not found", 503: "heeded cannot answer now"}
@@ -49,8 +49,8 @@ _FIRST_SCAN = _PageMessage("Reading your history", "A scan is under way. This pa
 class PageServer:
     """Serves the pages, their JSON records and the static files."""
 
-    def __init__(self, data: Path, environment: UserEnvironment, follower: BackgroundScanner, *, is_demo: bool) -> None:
-        self._data, self._environment, self._follower, self._is_demo = data, environment, follower, is_demo
+    def __init__(self, data: Path, environment: UserEnvironment, scanner: BackgroundScanner, *, is_demo: bool) -> None:
+        self._data, self._environment, self._scanner, self._is_demo = data, environment, scanner, is_demo
         # Each removal starts an empty cache. Records that are still being built are discarded with the old one.
         self._cache_after = lru_cache(1)(lambda removal: RecordCache(partial(read_revision, data)))
 
@@ -82,7 +82,7 @@ class PageServer:
 
     def _serve_json(self, page: PageSpec, request: Request) -> Response:
         given = _read_parameters(page, request)
-        self._follower.wait_for_first_scan()
+        self._scanner.wait_for_first_scan()
         record = retry_if_history_removed(self._data, lambda _: self._build_record(page, given))
         _raise_if_refused(record)
         return build_json_response(record)
@@ -96,7 +96,7 @@ class PageServer:
             )
 
     def _render_page(self, page: PageSpec, request: Request, removal: str) -> Response:
-        reading, cache = self._follower.is_first_scan_running(), self._cache_after(removal)
+        reading, cache = self._scanner.is_first_scan_running(), self._cache_after(removal)
         show_message = partial(self._render_message, page, request, removal)
         try:
             given = _read_parameters(page, request)
@@ -109,7 +109,7 @@ class PageServer:
             if reading and error.status_code == 404:
                 return show_message(_FIRST_SCAN, 200)
             return show_message(_build_error_message(error.status_code, error.detail, page.section), error.status_code)
-        fault = self._follower.fault and f"The latest scan failed, so this may be out of date. {self._follower.fault}"
+        fault = self._scanner.fault and f"The latest scan failed, so this may be out of date. {self._scanner.fault}"
         notice = fault or _SCANNING_NOTICE * reading or _DEMO_NOTICE * self._is_demo
         as_json = make_json_path(request.url.path) + (request.url.query and f"?{request.url.query}")
         view = self._build_context(page, request, answer.digest + notice)._replace(

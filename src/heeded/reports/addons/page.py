@@ -26,6 +26,7 @@ from heeded.reports.addons.why import (
     AddonEvidence,
     AddonExplanation,
     AddonVersionUsage,
+    count_agent_usage,
     explain_addon,
     resolve_addon_name,
 )
@@ -294,16 +295,13 @@ def _list_latest_broken_checks(rules: FollowedReport) -> list[BrokenRuleCheck]:
 
 
 def _count_deliveries(tallies: HistoryTally, addon: AddonTally, agent: str) -> AgentDeliveryCounts:
-    offers, runs = addon.list_offers(agent), [run for run in addon.runs if run.agent == agent]
-    sessions, offered = tallies.count_listed_sessions(agent, addon.kind), count_offered_sessions(offers)
-    cut, bare = (
-        count_offered_sessions([each for each in offers if addon.kind == "skill" and each.entry.delivery == form])
-        for form in ("truncated", "name_only")
-    )
+    usage = count_agent_usage(tallies, addon, agent)
+    sessions, offered, name_only = usage.sessions, usage.offered, usage.name_only
+    cut = count_offered_sessions(addon.list_offers(agent), "truncated") if addon.kind == "skill" else 0
     if KINDS[addon.kind].shown_by == "activity":
         sessions = count_sessions_in_reach(tallies, addon, [agent])
         offered = len({session.id for session, _ in addon.activity if session.agent == agent})
-    elif addon.kind != "skill" and runs and not offered:
+    elif addon.kind != "skill" and usage.runs and not offered:
         sessions = 0  # It ran, so it was offered in some way that the source does not show.
-    broke = sum(run.status == "failed" for run in runs)
-    return AgentDeliveryCounts(agent, sessions, offered - cut - bare, cut, bare, sessions - offered, len(runs), broke)
+    full, absent = offered - cut - name_only, sessions - offered
+    return AgentDeliveryCounts(agent, sessions, full, cut, name_only, absent, usage.runs, usage.broke)

@@ -141,8 +141,8 @@ def _add_offers(addon: AddonSummary, tally: AddonTally) -> None:
     if sized:
         addon.context_tokens = estimate_tokens(sum(o.entry.chars * len(o.sessions) for o in tally.offers) / sized)
     if addon.offered is not None and tally.kind == "skill":
-        addon.name_only = count_offered_sessions([o for o in tally.offers if o.entry.delivery == "name_only"])
-        addon.cut = count_offered_sessions([o for o in tally.offers if o.entry.delivery == "truncated"])
+        addon.name_only = count_offered_sessions(tally.offers, "name_only")
+        addon.cut = count_offered_sessions(tally.offers, "truncated")
 
 
 def _add_activity(addon: AddonSummary, tallies: HistoryTally, tally: AddonTally) -> None:

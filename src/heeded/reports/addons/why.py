@@ -266,7 +266,7 @@ def explain_addon(
         places=_list_places(addon),
         installed=[_build_installed_copy(copy) for copy in addon.list_copies()],
         versions=[] if addon.kind == "plugin" else _tally_versions(addon),
-        by_agent=[_count_agent_usage(tallies, addon, agent) for agent in addon.list_agents()],
+        by_agent=[count_agent_usage(tallies, addon, agent) for agent in addon.list_agents()],
         triggers=dict(Counter(run.trigger or "none" for run in addon.runs if run.loaded)),
         provenances=count_provenances(run.provenance for run in addon.runs),
         broke_at=dict(Counter(run.broke_at for run in addon.runs if run.broke_at)),
@@ -365,9 +365,9 @@ def _tally_versions(addon: AddonTally) -> list[AddonVersionUsage]:
     return list(versions.values())
 
 
-def _count_agent_usage(tallies: HistoryTally, addon: AddonTally, agent: str) -> AddonUsageByAgent:
+def count_agent_usage(tallies: HistoryTally, addon: AddonTally, agent: str) -> AddonUsageByAgent:
     offers, runs = addon.list_offers(agent), [run for run in addon.runs if run.agent == agent]
-    name_only = count_offered_sessions([o for o in offers if o.entry.delivery == "name_only" and addon.kind == "skill"])
+    name_only = count_offered_sessions(offers, "name_only") if addon.kind == "skill" else 0
     broke = sum(run.status == "failed" for run in runs)
     return AddonUsageByAgent(
         agent,

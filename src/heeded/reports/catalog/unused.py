@@ -100,9 +100,7 @@ def _measure_usage(agent: str, entry: CatalogEntry, tallies: HistoryTally) -> Ad
     if usage.standing in ("unused", "typed_only"):
         met = (name for name, sessions, days in _STRENGTHS if usage.offered >= sessions and (usage.days or 0) >= days)
         usage.strength = next(met, "weak")
-        bare = count_offered_sessions(
-            [each for each in offers if each.entry.delivery == "name_only" and entry.kind == "skill"]
-        )
+        bare = count_offered_sessions(offers, "name_only") if entry.kind == "skill" else 0
         if 2 * bare > usage.offered:
             usage.strength = "weak"
             usage.notes.append("mostly offered by name only")

@@ -4,6 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import asdict
+
 from heeded.addons.kinds import KINDS
 from heeded.agents.environment import UserEnvironment
 from heeded.model.events import SKILL_FILE
@@ -81,9 +83,7 @@ def compute_followed_rates(
 
 def _count_results(addon: str, units: Sequence[CheckedUnit]) -> FollowedRate:
     """Count the runs or turns by result, and flag rules whose quote is in no version, which are likely mistyped."""
-    rate = FollowedRate.from_verdicts(
-        combine_verdicts(check.verdict for check in unit.checks.values()) for unit in units
-    )
+    rate = FollowedRate(**asdict(count_combined_results(units)))
     reasons = defaultdict(set)
     for unit in units:
         for name, check in unit.checks.items():
@@ -98,3 +98,10 @@ def _count_results(addon: str, units: Sequence[CheckedUnit]) -> FollowedRate:
 def describe_unkept_counts(counts: RuleVerdictCounts) -> str:
     parts = (counts.broken, "broken"), (counts.not_applicable, "not applicable"), (counts.unobservable, "unobservable")
     return ", ".join(f"{count:,} {words}" for count, words in parts if count)
+
+
+def count_combined_results(units: Sequence[CheckedUnit]) -> RuleVerdictCounts:
+    """Count runs or turns by the combined result of all their rules."""
+    return RuleVerdictCounts.from_verdicts(
+        combine_verdicts(check.verdict for check in unit.checks.values()) for unit in units
+    )

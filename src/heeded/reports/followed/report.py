@@ -19,12 +19,17 @@ from heeded.model.addon import AddonId
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind, EvidenceGrade
 from heeded.reports.followed.checks import RulesFilesByPlace, check_addon_rules
-from heeded.reports.followed.rates import find_installed_rules_file, find_rules_files, list_addon_places
+from heeded.reports.followed.rates import (
+    count_combined_results,
+    find_installed_rules_file,
+    find_rules_files,
+    list_addon_places,
+)
 from heeded.reports.tally import AddonTally, find_addons_by_name, label_addons, rank_by_nearness, tally_history
 from heeded.rules import get_rules_path
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.prose import ProseSentence, find_rules_with_missing_quotes, find_unchecked_sentences
-from heeded.rules.records import CheckedUnit, RuleReason, RuleVerdictCounts, combine_verdicts
+from heeded.rules.records import CheckedUnit, RuleReason, RuleVerdictCounts
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
@@ -211,8 +216,8 @@ def build_followed_report(
         unit=KINDS[addon.kind].rule_unit or "turn",
         file=subject.file,
         rules_file=rules_file,
-        followed=_count_combined_results(results.units) if rules else None,
-        versions={version: _count_combined_results(units) for version, units in by_version.items()},
+        followed=count_combined_results(results.units) if rules else None,
+        versions={version: count_combined_results(units) for version, units in by_version.items()},
         rules=rules,
         drafts=[rule.id for rule in written if rule.stated.draft],
         unchecked=None if text is None else find_unchecked_sentences(redact(text), written),
@@ -227,12 +232,6 @@ def _group_by_version(units: Sequence[CheckedUnit]) -> dict[str, list[CheckedUni
     for unit in units:
         found[unit.version or "unknown"].append(unit)
     return found
-
-
-def _count_combined_results(units: Sequence[CheckedUnit]) -> RuleVerdictCounts:
-    return RuleVerdictCounts.from_verdicts(
-        combine_verdicts(check.verdict for check in unit.checks.values()) for unit in units
-    )
 
 
 def _summarise_rule(rule: ParsedRule, file: str, units: Sequence[CheckedUnit]) -> RuleSummary:

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from heeded.agents import OTHER, get_agent, get_stored_agent
 from heeded.agents.agent import Ability
+from heeded.document import STATUS_STYLES, Document, TableCell, TextStyle
+from heeded.document.formatting import format_minute
 from heeded.model.records import Resource, Run
 from heeded.model.vocabulary import STAGES, RunStage, RunStatus, SourceChannel, StageStatus
 from heeded.reports.runs.detail import find_run
@@ -16,6 +18,12 @@ from heeded.store.database import HistoryStore
 from heeded.store.outcomes import AttemptOutcome
 
 _LATE_STAGES: tuple[RunStage, ...] = ("resources", "execution", "artifacts", "outcome")
+_COMPARISON_STYLES: dict[str, TextStyle] = {
+    "comparable": "good",
+    "partly_comparable": "warning",
+    "not_comparable": "bad",
+    "different": "strong bad",
+}
 
 
 class ComparedRun(Struct):
@@ -258,3 +266,36 @@ def _format_attempt_result(attempt: Resource | None) -> str:
     if attempt is None:
         return "not used"
     return f"exit {attempt.exit_code}" if attempt.exit_code else attempt.status
+
+
+def build_run_comparison_document(answer: RunComparison) -> Document:
+    document = Document()
+    verdict, difference = format_comparison_headline(answer)
+    document.add_line((verdict, _COMPARISON_STYLES[answer.verdict]), difference and f" {difference}")
+    for reason in answer.reasons:
+        document.add_item(reason)
+    document.add_gap()
+    header = "run", "agent", "add-on", "status", "task", "time", "turn took", "verified"
+    document.add_table([_format_side_row(answer.left), _format_side_row(answer.right)], header=header, shrink=2)
+    if answer.clocks == "unsynchronised":
+        document.add_line(("Their times come from different clocks, so only the durations compare.", "muted"), indent=2)
+    document.add_heading("Stages")
+    rows: list[list[TableCell]] = [
+        [s.stage, s.left, s.right, (s.verdict, _COMPARISON_STYLES.get(s.verdict, "muted")), s.note or ""]
+        for s in answer.stages
+    ]
+    document.add_table(rows, header=("", answer.left.id, answer.right.id, "", ""), shrink=4)
+    return document
+
+
+def _format_side_row(side: ComparedRun) -> list[TableCell]:
+    return [
+        (side.id, "id"),
+        side.agent,
+        side.addon,
+        (side.status, STATUS_STYLES[side.status]),
+        side.task or ("-", "muted"),
+        format_minute(side.time),
+        "unknown" if side.seconds is None else f"{side.seconds:,.1f} s",
+        ", ".join(sorted({outcome.result for outcome in side.outcomes})) or ("-", "muted"),
+    ]

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from heeded.document import STATUS_STYLES, Document, TableCell, TextSpan, TextStyle
+from heeded.document.formatting import format_minute
 from heeded.model.records import Locator, Resource, Run, StageState
 from heeded.model.vocabulary import EvidenceGrade, RunStage
 from heeded.reports.finding_table import add_run_messages
@@ -16,10 +18,14 @@ from heeded.reports.wording import (
     ENDING_PHRASES,
     TRIGGER_PHRASES,
     describe_provenance,
+    format_locator,
+    format_run_verdict,
+    get_feed_name,
 )
 from heeded.store import outcomes, queries
 from heeded.store.database import HistoryStore
 from heeded.store.outcomes import AttemptOutcome
+from heeded.util.digests import shorten_version
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -44,6 +50,7 @@ _NO_QUOTES = {
     "hooks": "The prompt and the reply are not quoted from hook payloads.",
     "otlp": "The prompt and the reply are not quoted from telemetry.",
 }
+_STATE_STYLES: dict[str, TextStyle] = {"seen": "good", "failed": "strong bad"}
 
 
 class RunStep(Struct):
@@ -168,3 +175,78 @@ def _build_attempt_step(attempt: Resource) -> RunStep:
     return RunStep(
         stage, f"{ACTION_VERBS[attempt.action]} {attempt.path}{result}", failed, attempt.grade, attempt.evidence
     )
+
+
+def build_run_document(run: RunDetail) -> Document:
+    document = Document()
+    version = f", version {shorten_version(run.version)}" if run.version else ""
+    document.add_line(
+        (run.addon, "strong"), f"  {run.kind}{version}  ", (format_run_verdict(run), STATUS_STYLES[run.status])
+    )
+    actor = ", in a subagent" if run.actor == "subagent" else ""
+    when = format_minute(run.time) if run.time else "time unknown"
+    document.add_line((f"run {run.id}, {when}, {run.agent}, turn {run.turn}{actor}", "muted"), indent=2)
+    document.add_line((f"session {run.session}" + (f" in {run.project}" if run.project else ""), "muted"), indent=2)
+    if run.task:
+        document.add_line((f"task {run.task}", "muted"), indent=2)
+    _add_quotes(document, run)
+    grade = f"  [{run.direction.grade}]" if run.direction else ""
+    document.add_item(("Provenance: ", "strong"), describe_provenance(run), (grade, "muted"))
+    document.add_heading("Stages")
+    rows: list[list[TableCell]] = [
+        [s.stage, (s.state, _STATE_STYLES.get(s.state, "muted")), (s.grade, "muted"), describe_stage(run, s)]
+        for s in run.stages
+    ]
+    document.add_table(rows, shrink=3)
+    _add_sources(document, run)
+    _add_timeline(document, run)
+    if run.findings:
+        document.add_heading("Findings")
+    document.add_findings(run.findings)
+    return document
+
+
+def _add_quotes(document: Document, run: RunDetail) -> None:
+    document.add_gap()
+    reason = explain_missing_quote(run)
+    if reason:
+        document.add_line((reason, "muted"), indent=2)
+    if run.asked:
+        document.add_item(("Asked: ", "strong"), " ".join(run.asked.split()))
+    if run.reported:
+        label = "Reported: " if run.outcomes else "Reported, not verified: "
+        document.add_item((label, "strong"), " ".join(run.reported.split()))
+    for outcome in run.outcomes:
+        verdict: TextSpan = outcome.verdict, "good" if outcome.result == "passed" else "bad"
+        document.add_item(("Verified: ", "strong"), verdict, f", according to {outcome.verifier}")
+
+
+def _add_sources(document: Document, run: RunDetail) -> None:
+    if all(account.channel == "transcript" for account in run.accounts):
+        return
+    document.add_heading("Sources", ("  each judged alone" * (len(run.accounts) > 1), "muted"))
+    rows: list[list[TableCell]] = [
+        [
+            account.channel,
+            (f"failed at {account.broke_at}" if account.broke_at else account.status, STATUS_STYLES[account.status]),
+            (format_locator(account.evidence), "muted"),
+        ]
+        for account in run.accounts
+    ]
+    document.add_table(rows, shrink=2)
+
+
+def _add_timeline(document: Document, run: RunDetail) -> None:
+    document.add_heading("Timeline")
+    sources = list(dict.fromkeys(step.evidence.source for step in run.timeline))
+    rows: list[list[TableCell]] = [
+        [
+            (step.evidence.time.astimezone().strftime("%H:%M:%S") if step.evidence.time else "unknown", "muted"),
+            [(step.text, "bad" if step.failed else ""), (" (inferred)" * (step.grade == "inferred"), "muted")],
+            (f"[{sources.index(step.evidence.source) + 1}]:{step.evidence.line}", "muted"),
+        ]
+        for step in run.timeline
+    ]
+    document.add_table(rows, shrink=1)
+    for position, source in enumerate(sources, 1):
+        document.add_line((f"[{position}] ", "muted"), (get_feed_name(source) or source, "muted"), indent=2)

@@ -13,8 +13,8 @@ from msgspec import Struct, json
 
 from heeded.agents import get_stored_agent
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode
-from heeded.ingest.discovery import fingerprint_stat as file_fingerprint
-from heeded.ingest.exchange.importer import fingerprint_content as content_fingerprint
+from heeded.ingest.discovery import fingerprint_stat
+from heeded.ingest.exchange.importer import fingerprint_content
 from heeded.model.events import McpCall, Prompt, SessionEvent, SkillFileUse, TurnEnd, Usage
 from heeded.reports.quotes import find_source_reader, iter_source_records
 from heeded.reports.wording import get_feed_name
@@ -234,10 +234,10 @@ def _select_lines(store: HistoryStore, source: SourceColumns, line: int, *, data
     barring, shared = has_any_bars(store, policy), database or source.channel != "transcript"
     if database and not barring:
         return {line: "The record"}
-    tracks = list_source_actors(store, source.id)
-    kept = [track for track, project in tracks if not policy.find_exclusion(project)]
+    actors = list_source_actors(store, source.id)
+    kept = [actor for actor, project in actors if not policy.find_exclusion(project)]
     events = _find_events_on_line(store, kept, line)
-    if barring and not (events if shared or len(kept) < len(tracks) else kept):
+    if barring and not (events if shared or len(kept) < len(actors) else kept):
         return None
     if barring and not shared and _precedes_own_history(store, kept, line):
         return None
@@ -246,10 +246,10 @@ def _select_lines(store: HistoryStore, source: SourceColumns, line: int, *, data
     return dict(sorted(roles.items())) or {line: "The record"}
 
 
-def _precedes_own_history(store: HistoryStore, tracks: list[int], line: int) -> bool:
+def _precedes_own_history(store: HistoryStore, actors: list[int], line: int) -> bool:
     """Return whether the line precedes everything stored of a fork, and so may be from a forgotten original session."""
-    for track in tracks:
-        found = get_actor_events(store, track)
+    for actor in actors:
+        found = get_actor_events(store, actor)
         messages = (e.line for e in found.events if isinstance(e, Prompt) or (isinstance(e, Usage) and e.line > 1))
         if not found.continued or min(messages, default=line + 1) <= line or any(e.line == line for e in found.events):
             return False
@@ -260,14 +260,14 @@ def _get_end_line(event: SessionEvent) -> int | None:
     return event.end_line if isinstance(event, SkillFileUse | McpCall) else None
 
 
-def _find_events_on_line(store: HistoryStore, tracks: list[int], line: int) -> list[SessionEvent]:
-    def each_track() -> Iterator[list[SessionEvent]]:
-        for track in reversed(tracks):
-            events = [e for e in get_actor_events(store, track).events if line in (e.line, _get_end_line(e))]
+def _find_events_on_line(store: HistoryStore, actors: list[int], line: int) -> list[SessionEvent]:
+    def iter_actor_events() -> Iterator[list[SessionEvent]]:
+        for actor in reversed(actors):
+            events = [e for e in get_actor_events(store, actor).events if line in (e.line, _get_end_line(e))]
             # A response with no record of its own is given line 1, which may be another session's.
             yield [e for e in events if line > 1 or not isinstance(e, Usage | TurnEnd)]
 
-    return next(filter(None, each_track()), [])
+    return next(filter(None, iter_actor_events()), [])
 
 
 def _detect_source_change(source: SourceColumns, *, database: bool) -> SourceAvailability:
@@ -279,8 +279,8 @@ def _detect_source_change(source: SourceColumns, *, database: bool) -> SourceAva
         return "changed"
     size, *marks = source.fingerprint.partition("+")[0].split(":")
     if source.origin == "imported":
-        return "shown" if content_fingerprint(source.path, int(size)) == source.fingerprint else "changed"
-    size_now, modified, _, inode = file_fingerprint(os.stat(source.path)).split(":")
+        return "shown" if fingerprint_content(source.path, int(size)) == source.fingerprint else "changed"
+    size_now, modified, _, inode = fingerprint_stat(os.stat(source.path)).split(":")
     if (size_now, modified) == (size, marks[0]):
         return "shown"
     return "grown" if inode == marks[-1] and (database or int(size_now) > int(size)) else "changed"

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from heeded.agents import OTHER, get_stored_agent, list_agent_names
 from heeded.agents.agent import Ability, Agent
+from heeded.document import Document, TableCell
 from heeded.model.probe_records import ProbeResult, TranscriptCheck
 from heeded.model.records import Session
 from heeded.model.vocabulary import RunStage, SourceChannel
@@ -16,9 +17,11 @@ from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
 from heeded.store.results import list_probes
+from heeded.util.text import pluralize
 
 VerificationBasis = Literal["verified", "probed", "assumed"]
 """How a version was checked. `probed`: on this machine, its transcript agreed with its request to the model."""
+_MAX_VERSIONS_NAMED = 3
 
 
 class SeenAgentVersion(Struct):
@@ -141,3 +144,60 @@ def _summarise_source(
         sessions=len(newest_first),
         versions=sorted(seen.values(), key=lambda each: make_version_sort_key(each.version or "")),
     )
+
+
+def build_agents_document(answer: list[AgentAbilities], in_detail: bool) -> Document:
+    document = Document()
+    document.add_line(("Verified: checked against real output of that version. Assumed: not checked.", "muted"))
+    for each in answer:
+        _add_abilities(document, each, in_detail=in_detail)
+        if in_detail:
+            _add_versions(document, each)
+    if not in_detail:
+        document.add_gap()
+        document.add_line(
+            ("For every blind spot, and each version in your history: heeded agents --agent NAME", "muted")
+        )
+    return document
+
+
+def _add_abilities(document: Document, agent: AgentAbilities, *, in_detail: bool) -> None:
+    document.add_heading(agent.title, (f"  {agent.agent}, {pluralize(agent.sessions, 'session')}", "muted"))
+    document.add_table(
+        [_format_source_row(source) for source in agent.sources],
+        header=("source", "sessions", "basis", "stages"),
+        right="lr",
+        shrink=3,
+    )
+    for source in agent.sources:
+        if source.blind_spots and (in_detail or source.sessions):
+            document.add_item((f"Not in {source.source}: {'; '.join(source.blind_spots)}.", "muted"))
+        if source.may_miss and (in_detail or source.sessions):
+            document.add_item((f"Only at times in {source.source}: {', '.join(source.may_miss)}.", "muted"))
+    for probed in agent.probed if in_detail else agent.probed[:1]:
+        document.add_item((probed.sentence(), "" if probed.agrees else "warning"))
+    unseen = agent.unseen_versions
+    if unseen:
+        span = ", ".join(unseen) if len(unseen) <= _MAX_VERSIONS_NAMED else f"{unseen[0]} to {unseen[-1]}"
+        flag = f"{pluralize(len(unseen), 'unseen version')} in your history ({span})"
+        document.add_item(
+            (flag, "warning"), ", so the above is assumed. To re-check: ", (suggest_recheck(agent.agent), "command")
+        )
+
+
+def _format_source_row(source: SourceAbilitySummary) -> list[TableCell]:
+    basis: TableCell = f"verified on {', '.join(source.verified_on)}" if source.verified_on else ("assumed", "warning")
+    stages = f"all but {', '.join(source.cannot_show)}" if source.cannot_show else "all eight"
+    gaps = f", {len(source.may_miss)} only at times" if source.may_miss else ""
+    return [source.source, f"{source.sessions:,}", basis, stages + gaps]
+
+
+def _add_versions(document: Document, agent: AgentAbilities) -> None:
+    rows: list[list[TableCell]] = [
+        [source.source, seen.version or "unknown", f"{seen.sessions:,}", seen.basis]
+        for source in agent.sources
+        for seen in source.versions
+    ]
+    if rows:
+        document.add_heading("In your history")
+        document.add_table(rows, header=("source", "version", "sessions", "basis"), right="llr")

@@ -7,11 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from heeded.document import Document, TableCell
+from heeded.document.formatting import format_number
+from heeded.ingest.scan import ScanResult
 from heeded.model.events import McpCall, SkillFileUse
 from heeded.model.records import Finding, Locator, Run, to_datetime
 from heeded.model.vocabulary import GRADES, EvidenceGrade, RunStage, SourceChannel
 from heeded.reports.finding_table import build_finding
 from heeded.reports.runs.comparison import get_source_ability
+from heeded.reports.wording import format_locator
 from heeded.store import outcomes, queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import (
@@ -251,3 +255,40 @@ def _iter_run_count_needs(samples: list[AgentRunCounts], least: int) -> Iterator
     short = [f"{pluralize(least - s.runs, 'more run')} of {s.agent}" for s in samples if s.runs < least]
     if short:
         yield ", ".join(short)
+
+
+def build_audit_document(scanned: ScanResult, found: list[Finding], ready: ReadinessReport, limit: int) -> Document:
+    document = Document()
+    summary = pluralize(len(found), "problem") if found else "No problem"
+    document.add_line(
+        (summary, "strong"), f" in {pluralize(scanned.sessions, 'session')} and {pluralize(scanned.runs, 'run')}."
+    )
+    _add_problems(document, found, limit)
+    _add_readiness(document, ready)
+    return document
+
+
+def _add_problems(document: Document, found: list[Finding], limit: int) -> None:
+    for position, problem in enumerate(found[: limit or None], 1):
+        document.add_finding(position, problem.severity, problem.message, problem.code, problem.next)
+        for place in problem.evidence:
+            document.add_line((format_locator(place), "muted"), indent=5)
+    if 0 < limit < len(found):
+        document.add_limit_note(limit, len(found), "first")
+
+
+def _add_readiness(document: Document, ready: ReadinessReport) -> None:
+    document.add_heading("A comparison of agents", f" could rest on {ready.supports or 'nothing yet'}.")
+    rows: list[list[TableCell]] = [
+        [s.agent, format_number(s.runs), format_number(s.failed), format_number(s.verified)] for s in ready.agents
+    ]
+    if rows:
+        document.add_table(rows, header=("agent", "runs", "failed", "verified"), right=" rrr")
+    document.add_gap()
+    for level in ready.levels:
+        first, *rest = level.lacking or ["only the level before it"]
+        document.add_line((f"{level.name:14}", "strong"), ("met", "good") if level.met else f"lacks {first}", indent=2)
+        for need in rest:
+            document.add_line(need, indent=22)
+    document.add_gap()
+    document.add_line((ready.caveat, "muted"), indent=2)

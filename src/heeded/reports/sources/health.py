@@ -5,16 +5,19 @@ This serves `heeded status`, `heeded doctor` and the Sources web page.
 
 import os
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from heeded.agents import OTHER, get_agent, list_agent_names
+from heeded.agents import OTHER, get_agent, get_stored_agent, list_agent_names
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.otlp import TelemetryDestination
+from heeded.document import Document, TableCell, TextStyle
+from heeded.document.formatting import format_minute, format_number
 from heeded.ingest import daemon
 from heeded.ingest.hooks.installation import HookInstallState, inspect_hooks
 from heeded.model.records import Session, to_datetime
@@ -28,6 +31,16 @@ from heeded.store.queries import HistoryFilters, summarize_channels
 from heeded.store.scan_log import list_recent_scans
 from heeded.store.sessions import count_sessions_and_runs
 from heeded.util.text import pluralize, to_storable_text
+
+_HEALTH_STYLES: dict[str, TextStyle] = {
+    "sound": "good",
+    "delivering": "good",
+    "off": "muted",
+    "unseen": "warning",
+    "silent": "bad",
+    "broken": "strong bad",
+}
+_COLUMN_WIDTH = 12
 
 
 class ChannelArrivals(Struct):
@@ -271,3 +284,60 @@ def build_sources_page(store: HistoryStore, environment: UserEnvironment) -> Sou
         },
         privacy=load_privacy_state(store, 0),
     )
+
+
+def build_status_document(answer: StatusReport) -> Document:
+    document = Document()
+    server = answer.server
+    if server:
+        facts = f" at {server.url} since {format_minute(server.started)}, as process {server.pid}."
+        document.add_line(("Running", "good"), facts, " It asks for tokens." * server.needs_tokens)
+    else:
+        document.add_line(
+            ("Not running.", "warning"), " Only telemetry needs the server. To receive it, run: heeded start"
+        )
+    document.add_line(f"{pluralize(answer.sessions, 'session')} and {pluralize(answer.runs, 'run')} in {answer.data}")
+    if not answer.sources:
+        document.add_line("Nothing has arrived yet. See why with: heeded doctor")
+        return document
+    rows: list[list[TableCell]] = [
+        [
+            s.agent,
+            s.channel,
+            format_number(s.sessions),
+            format_number(s.records),
+            format_minute(s.latest_event),
+            format_minute(s.last_read),
+        ]
+        for s in answer.sources
+    ]
+    document.add_gap()
+    document.add_table(
+        rows, header=("agent", "source", "sessions", "records", "latest event", "last read"), right="llrr"
+    )
+    return document
+
+
+def build_health_document(answer: HealthReport) -> Document:
+    document = Document()
+    document.add_line(
+        (f"{pluralize(answer.problems, 'problem')} found." if answer.problems else "No problem found.", "strong")
+    )
+    for agent, checks in groupby(answer.checks, key=lambda check: check.agent):
+        document.add_heading(get_stored_agent(agent).title if agent else "heeded")
+        for check in checks:
+            _add_health_check(document, check)
+    if answer.agents_not_found:
+        document.add_gap()
+        document.add_line((f"No sign of: {', '.join(answer.agents_not_found)}.", "muted"))
+    return document
+
+
+def _add_health_check(document: Document, check: HealthCheck) -> None:
+    latest = f", latest {format_minute(check.latest)}" if check.latest else ""
+    state = (check.state.ljust(_COLUMN_WIDTH), _HEALTH_STYLES.get(check.state, ""))
+    document.add_line(
+        check.subject.ljust(_COLUMN_WIDTH), state, check.detail + latest, indent=2, hang=2 * _COLUMN_WIDTH
+    )
+    if check.next and check.state != "off":
+        document.add_step(check.next, indent=2 + 2 * _COLUMN_WIDTH)
