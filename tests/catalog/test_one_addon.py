@@ -16,7 +16,7 @@ from heeded.addons.inventory import inventory
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.cli.catalog import catalog_command
-from heeded.cli.why import why_command
+from heeded.cli.report import why_command
 from heeded.model.addon import AddonId
 from heeded.model.probe_records import AddonDelivery, ProbeResult
 from heeded.probe.baseline import build_baseline, check_probes, find_weakened_entries, read_baseline

@@ -91,7 +91,7 @@ def test_a_missing_extra_ends_in_the_installers_own_command(heeded, setting, com
     """`make check-install` runs these commands for real."""
     (pipx := heeded.project / "venvs/heeded-next").mkdir(parents=True)
     (pipx / "pipx_metadata.json").touch()
-    imports = "import json, sys, heeded.cli.agent_access"
+    imports = "import json, sys, heeded.cli.agent_setup"
     code = f"{imports}; sys.modules['mcp'] = None; {setting}; heeded.cli.main(['mcp', '--json'])"
     said = heeded.program(sys.executable, "-c", code, status=2).stderr
     assert said.endswith(f'Install it: {command.format(python=shlex.quote(sys.executable))} "mcp>=2.0,<3"\n')

@@ -118,3 +118,9 @@ def test_markup_stays_text(site):
         page = site.get(path).text
         assert "&lt;img src=x" in page
         assert "<img" not in page
+
+
+def test_the_description_of_the_status_filter_names_every_status(site):
+    parameters = site.get("/api/openapi.json").json()["paths"]["/api/pages/runs"]["get"]["parameters"]
+    [description] = [each["description"] for each in parameters if each["name"] == "status"]
+    assert set(re.findall(r"\w+", description.partition(":")[2])) == {"ok", "failed", "incomplete", "unknown"}

@@ -26,7 +26,7 @@ class LazyCommand(NamedTuple):
 QUESTIONS = {
     "Where do I start?": {
         "report": LazyCommand("report", "Show what needs attention, and every add-on. This is the default."),
-        "why": LazyCommand("why", "Show everything that is known about one add-on."),
+        "why": LazyCommand("report", "Show everything that is known about one add-on."),
         "demo": LazyCommand("demo", "Try heeded on a small recorded history."),
     },
     "Was it offered?": {
@@ -37,22 +37,22 @@ QUESTIONS = {
     "Was it loaded?": {
         "runs": LazyCommand("history", "List runs, newest first."),
         "sessions": LazyCommand("history", "List sessions, newest first."),
-        "missed": LazyCommand("missed", "List the turns in which a skill probably should have loaded."),
+        "missed": LazyCommand("adherence", "List the turns in which a skill probably should have loaded."),
         "triggers": LazyCommand("triggers", "Measure whether the model chooses an add-on when it should."),
     },
     "Was it followed?": {
-        "followed": LazyCommand("followed", "Check whether a skill's or instruction file's rules were kept."),
+        "followed": LazyCommand("adherence", "Check whether a skill's or instruction file's rules were kept."),
     },
     "Did it help?": {
         "study": LazyCommand("study", "Does an add-on help? Run a controlled study."),
-        "power": LazyCommand("power", "Estimate how many trials a study needs."),
-        "analyze": LazyCommand("analyze", "Compare the arms of an experiment, from any table of trials."),
+        "power": LazyCommand("analysis", "Estimate how many trials a study needs."),
+        "analyze": LazyCommand("analysis", "Compare the arms of an experiment, from any table of trials."),
         "outcome": LazyCommand("outcome", "Record a verifier's result for a run."),
         "claim": LazyCommand("claims", "Check whether the evidence supports a claim about an add-on."),
     },
     "What happened in this run?": {
-        "show": LazyCommand("run_details", "Show one run step by step, with its source lines."),
-        "compare": LazyCommand("run_details", "Compare two runs, stage by stage."),
+        "show": LazyCommand("history", "Show one run step by step, with its source lines."),
+        "compare": LazyCommand("history", "Compare two runs, stage by stage."),
         "explain": LazyCommand("claims", "Have a model of your choice explain one run, with citations."),
     },
     "What is happening now?": {
@@ -65,8 +65,8 @@ QUESTIONS = {
     "What should my agent know?": {
         "advisor": LazyCommand("advisor", "Recommend add-ons for a piece of work, and track the advice."),
         "decisions": LazyCommand("decisions", "Show what your commits ruled out for a path, and why."),
-        "mcp": LazyCommand("agent_access", "Answer an agent's questions over MCP."),
-        "skill": LazyCommand("agent_access", "Print or install the skill that teaches an agent to use heeded."),
+        "mcp": LazyCommand("agent_setup", "Answer an agent's questions over MCP."),
+        "skill": LazyCommand("agent_setup", "Print or install the skill that teaches an agent to use heeded."),
     },
     "Can I trust the evidence?": {
         "doctor": LazyCommand("diagnostics", "Check which sources are configured, and which deliver data."),
@@ -76,7 +76,7 @@ QUESTIONS = {
     },
     "How does evidence get in?": {
         "scan": LazyCommand("history", "Bring the store up to date, and do nothing else."),
-        "hooks": LazyCommand("hooks", "Install, remove or check heeded's hooks in an agent."),
+        "hooks": LazyCommand("agent_setup", "Install, remove or check heeded's hooks in an agent."),
         "import": LazyCommand("exchange", "Read files, streams, payloads, traces or a bundle."),
     },
     "How do I share or remove data?": {

@@ -1,4 +1,7 @@
-"""`heeded scan`, `runs` and `sessions`: update the stored history, and list it."""
+"""`heeded scan`, `runs`, `sessions`, `show` and `compare`: update the stored history, list it, and look at its runs.
+
+`show` and `compare` import their reports themselves, so that `scan` and `runs` do not wait for them.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 import click
 
 from heeded.cli.context import get_current_place, list_options, open_history
-from heeded.cli.options import json_option, limit_option
+from heeded.cli.options import json_option, limit_option, study_option
 from heeded.cli.output import print_answer
 from heeded.reports.filters import parse_filters
 from heeded.reports.history import list_runs, list_sessions
@@ -61,3 +64,32 @@ def sessions_command(limit: int, study: Path | None, as_json: bool, **given: Any
     with open_history(study=study) as (place, store, _):
         sessions = list_sessions(store, filters)
     print_answer(as_json, iter(sessions), lambda: build_sessions_document(sessions, limit), place)
+
+
+@click.command("show")
+@click.argument("run")
+@study_option
+@json_option
+def show_command(run: str, study: Path | None, as_json: bool) -> None:
+    """Show the stages and timeline of RUN, which is an id from `heeded runs` or the start of one."""
+    from heeded.reports.runs.detail import build_run_document, load_run_detail
+
+    with open_history(study=study) as (place, store, _):
+        answer = load_run_detail(store, run)
+    print_answer(as_json, answer, lambda: build_run_document(answer), place)
+
+
+@click.command("compare")
+@click.argument("left", metavar="RUN")
+@click.argument("right", metavar="RUN")
+@json_option
+def compare_command(left: str, right: str, as_json: bool) -> None:
+    """Show whether two runs are comparable, and the first stage at which they differ.
+
+    RUN is an id from `heeded runs`, or the start of one.
+    """
+    from heeded.reports.runs.comparison import build_run_comparison_document, compare_runs
+
+    with open_history() as (place, store, _):
+        answer = compare_runs(store, left, right)
+    print_answer(as_json, answer, lambda: build_run_comparison_document(answer), place)

@@ -1,12 +1,15 @@
-"""`heeded report`: the default command, which lists what needs attention and every add-on."""
+"""`heeded report`, the default command, and `why`: what needs attention among all add-ons, and all about one.
+
+What only one option or command needs is imported there, so that the plain report starts at once.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from heeded.cli.context import HistoryPlace, filter_options, open_history
-from heeded.cli.options import json_option, replace_option
+from heeded.cli.context import HistoryPlace, build_filter_options, complete_addon, filter_options, open_history
+from heeded.cli.options import json_option, replace_option, study_option
 from heeded.cli.output import print_answer
 from heeded.document import Document
 from heeded.reports.filters import parse_filters
@@ -73,3 +76,19 @@ def report_command(
         return build_empty_report_document(answer, filtered=bool(scanned.sessions) and filters != HistoryFilters())
 
     print_answer(as_json, answer, build_document, place)
+
+
+@click.command("why")
+@click.argument("name", shell_complete=complete_addon)
+@build_filter_options("addon")
+@study_option
+@json_option
+def why_command(name: str, study: Path | None, as_json: bool, **given: Any) -> None:
+    """Show everything known about the add-on NAME. An instruction file can also be given by its path."""
+    from heeded.reports.addons.documents import build_why_document
+    from heeded.reports.addons.why import explain_addons_by_name
+
+    filters = parse_filters(**given)
+    with open_history(study=study) as (place, store, _):
+        answers = explain_addons_by_name(store, place.environment, filters, name)
+    print_answer(as_json, answers, lambda: build_why_document(answers, study), place)
