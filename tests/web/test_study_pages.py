@@ -245,3 +245,12 @@ def test_a_run_lists_its_study_before_the_first_trial_ends(site: Site, tmp_path:
     finally:
         os.killpg(run.pid, signal.SIGKILL)
         run.communicate()
+
+
+def test_the_list_of_studies_refuses_a_page_that_it_does_not_have(site):
+    listed = site.json("/studies?page=1")
+    assert (listed["page"], listed["pages"]) == (1, 1)
+    for page in ("0", "2", "x"):
+        refused = site.http.get(f"/api/pages/studies?page={page}")
+        assert refused.status_code == 400
+        assert f"There is no page '{page}'" in refused.json()["message"]
