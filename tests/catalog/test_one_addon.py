@@ -4,6 +4,7 @@ import json
 import random
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -15,18 +16,25 @@ from support.studies import write_files
 from heeded.addons.inventory import inventory
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
+from heeded.claims.evidence import find_claim_subject
 from heeded.cli.catalog import catalog_command
 from heeded.cli.report import why_command
-from heeded.model.addon import AddonId
+from heeded.model.addon import Addon, AddonId
 from heeded.model.probe_records import AddonDelivery, ProbeResult
 from heeded.probe.baseline import build_baseline, check_probes, find_weakened_entries, read_baseline
 from heeded.probe.delivery import get_request_reader, judge_delivery
 from heeded.probe.subjects import build_subjects, select_addons_to_probe
-from heeded.reports.tally import label_addons
+from heeded.reports.addons.summary import select_study_results
+from heeded.reports.followed.checks import _digest_as_format_11, _upgrade_units
+from heeded.reports.tally import AddonTally, label_addons
+from heeded.rules.parsing import parse_rules
+from heeded.rules.records import CheckedUnit, RuleCheck
 from heeded.store.database import open_store
 from heeded.store.results import save_probe
 from heeded.study.workspace.addons import find_installed_addons
 from heeded.study.workspace.arms import remove_addons
+from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
 
 NO_PUSH = '[[rule]]\nid = "push"\nmust_not = "run git push"\n'
 GUARD = 'bash "$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.sh --strict'
@@ -183,6 +191,41 @@ def test_two_files_of_one_name_in_one_session_both_keep_their_results(heeded):
     assert [addon["followed"]["broken"] for addon in heeded.report()["addons"]] == [1, 1]
 
 
+def test_the_rule_results_of_release_0_1_are_kept_for_two_files_that_share_a_row(tmp_path):
+    write_files(tmp_path, {"a/CLAUDE.rules.toml": NO_PUSH, "b/CLAUDE.rules.toml": NO_PUSH})
+    places, rules = [str(tmp_path / name / "CLAUDE.md") for name in "ab"], parse_rules(NO_PUSH, "rules")
+    shared = {"agent": "claude-code", "session": "s", "turn": 1, "run": None, "version": None, "time": None}
+    units = [CheckedUnit(**shared, place=place, checks={"push": RuleCheck("broken", "done")}) for place in places]
+    stored = hash_text(repr((1, [(place, _digest_as_format_11(rules), []) for place in places])))
+    assert [list(unit.checks) for unit in _upgrade_units(units, stored, {places[0]: rules})] == [[rules[0].digest]] * 2
+
+
+def test_a_claim_is_about_this_projects_file_or_else_must_name_one(heeded, two_projects):
+    heeded("scan")
+
+    def find_place(project, name):
+        with open_store(heeded.data) as store:
+            return find_claim_subject(
+                store, UserEnvironment(heeded.home, project), name, None, None, None
+            ).addon.id.place
+
+    assert (find_place(heeded.project, "AGENTS.md"), find_place(heeded.project, "other/AGENTS.md")) == two_projects
+    with pytest.raises(HeededError, match=r"--addon other/AGENTS\.md"):
+        find_place(heeded.home, "AGENTS.md")
+
+
+def test_a_studys_result_is_cited_for_the_addon_whose_version_it_studied():
+    def build_tally(kind, name, version, place=None):
+        return AddonTally(AddonId(kind, name, place), on_disk=[Addon(kind=kind, name=name, path="", version=version)])
+
+    known = [build_tally("instructions", "AGENTS.md", name, f"/{name}/AGENTS.md") for name in "ab"]
+    known.append(build_tally("hook", "guard.sh", "h"))
+    of_a, of_neither, of_hook = (SimpleNamespace(version=version) for version in ("a", "old", "h"))
+    results = {("instructions", "AGENTS.md"): [of_a, of_neither], ("hook", "PreToolUse:Bash"): [of_hook, of_neither]}
+    cited = [select_study_results(results, tally, known) for tally in known]
+    assert cited == [[of_a, of_neither], [of_neither], [of_hook]]
+
+
 def test_the_users_own_file_is_one_addon_although_codex_records_each_project(heeded):
     write_files(heeded.home, {".codex/AGENTS.md": "Be brief.\n"})
     heeded.add(*(Codex(name, cwd=f"/work/{name}").instructions("Be brief.").prompt().reply() for name in "ab"))
@@ -229,6 +272,16 @@ def test_a_hook_has_one_name_also_in_a_probe_that_release_0_1_stored(heeded):
     probed = one(probe_without_running(heeded.home, heeded.project).addons)
     assert {probed.name, *(record["name"] for record in records)} == {"guard.sh"}
     assert (why["fired"], why["places"], why["installed"][0]["version"]) == (1, [probed.moment], probed.version)
+
+
+def test_why_shows_a_probes_result_for_each_event_of_a_hook(heeded):
+    at_stop = HOOK_OF_RELEASE_0_1 | {"name": "guard.sh", "moment": "Stop", "delivery": "absent"}
+    with open_store(heeded.data) as store, store.write_transaction():
+        save_probe(
+            store, build_probe(heeded.project, *msgspec.convert([HOOK_OF_RELEASE_0_1, at_stop], list[AddonDelivery]))
+        )
+    shown = heeded("why", "guard.sh").stdout
+    assert "at PreToolUse:Bash: full" in shown and "at Stop: absent" in shown
 
 
 @pytest.mark.parametrize(("delivery", "problems"), [("full", 0), ("truncated", 1)])

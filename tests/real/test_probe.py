@@ -113,7 +113,7 @@ def test_claude_code(user):
     assert (answer["load"]["delivery"], answer["load"]["missing_files"]) == ("full", ["scripts/go.sh"])
     assert contents(user.home) == before and user.json("sessions") == []
     assert f"claude-code {answer['version']}" in user("why", "AGENTS.md").stdout
-    assert "deferred" in user("why", "stock").stdout and "It fired" in user("why", "SessionStart").stdout
+    assert "deferred" in user("why", "stock").stdout and "It fired" in user("why", "echo").stdout
     assert f"Probed {answer['version']}: its transcript agrees" in user("agents").stdout
 
 
@@ -250,7 +250,8 @@ def test_all_five_in_one_table_with_placed_add_ons_plugins_and_files_above_the_p
 
     output = user("probe", "--load", "count", "--all", COLUMNS="300").stdout
 
-    rows = [line.split() for line in output.splitlines() if re.match(r"  (instructions|skill|mcp|hook) ", line)]
+    lines = (line for line in output.splitlines() if re.match(r"  (instructions|skill|mcp|hook) ", line))
+    rows = [re.split(r" +(?![ (])", line.strip()) for line in lines]
     table = {(row[1], row[-1]): " ".join(word for word in row[2:] if word in DELIVERIES) for row in rows}
     claude, codex = (f"~/.{folder}/plugins/cache/local/kit/local" for folder in ("claude", "codex"))
     expected = {
@@ -262,8 +263,8 @@ def test_all_five_in_one_table_with_placed_add_ons_plugins_and_files_above_the_p
         ("kit:tide", f"{claude}/skills/tide"): "full absent absent absent absent",
         ("kit:tide", f"{codex}/skills/tide"): "absent name_only absent absent absent",
         ("tide", "~/.gemini/extensions/kit/skills/tide"): "absent absent absent full absent",
-        ("SessionStart", f"{claude}/hooks/hooks.json"): "full absent absent absent absent",
-        ("preToolUse", ".github/hooks/a.json"): "absent absent absent absent full",
+        ("echo", f"{claude}/hooks/hooks.json (SessionStart)"): "full absent absent absent absent",
+        ("echo", ".github/hooks/a.json (preToolUse)"): "absent absent absent absent full",
     }
     assert {key: table.get(key) for key in expected} == expected, output
     assert [row for (name, _), row in table.items() if name == "stock"] == ["name_only name_only full full full"]

@@ -68,6 +68,11 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
         return self.addon.fault if self.addon.text is None else None
 
     @property
+    def version(self) -> str:
+        """The digest that history records for it. For a skill, that covers the body."""
+        return compute_version(self.body if self.kind == "skill" else self.text)
+
+    @property
     def real(self) -> str:
         return self.real_path or self.path
 
@@ -76,7 +81,6 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
         return (self.text, f"{self.text}{self.more}") if self.more else (self.text,)
 
     def build_delivery(self, delivery: ProbedDelivery, reason: str = "", **fields: Any) -> AddonDelivery:
-        is_skill = self.kind == "skill"
         return AddonDelivery(
             kind=self.kind,
             name=self.name,
@@ -84,8 +88,8 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
             reason=reason,
             path=self.shown,
             scope=self.addon.scope,
-            version=compute_version(self.body if is_skill else self.text),
-            entry_version=compute_version(self.text) if is_skill else None,
+            version=self.version,
+            entry_version=compute_version(self.text) if self.kind == "skill" else None,
             command=self.command,
             moment=self.addon.moment or UNSET,
             looked_for=self.looked_for,

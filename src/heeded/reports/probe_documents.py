@@ -95,6 +95,7 @@ def _add_delivery_table(document: Document, probes: list[ProbeResult], *, in_ful
         for members in [group] if many else [[row] for row in group]:
             first = next(iter(members[0].values()))
             paths = ", ".join(dict.fromkeys(addon.path for addon in members[0].values()))
+            paths += f" ({first.moment})" if first.moment else ""
             name, path = (f"{len(members):,} alike", "list them with --all") if many else (first.name, paths)
             cells = [
                 _format_delivery_cell([row[probe.agent] for row in members if probe.agent in row]) for probe in probes

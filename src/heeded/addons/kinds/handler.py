@@ -26,12 +26,16 @@ class KindHandler:
 
     noun: str
     """What messages call an add-on of this kind."""
+    verb: str = "loaded"
+    """What messages call its use."""
     shown_by: Literal["runs", "activity"] | None = None
     """How history shows its use. With None, history is not read for it, and its use is unknown."""
     rule_unit: Literal["run", "turn"] | None = None
     """What its rules are checked against. With None, it can have no rules."""
     has_own_file: bool = False
-    """Whether it has a file to itself, unlike an entry in a settings file."""
+    """Whether it is a text in a file of its own, such as a SKILL.md."""
+    is_settings_entry: bool = False
+    """Whether it is an entry in a settings file, in which case the kind implements `remove_entry`."""
     is_probed: bool = False
     """Whether a probe looks for it, in which case the kind implements `judge`."""
     is_studied: bool = True

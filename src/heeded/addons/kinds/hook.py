@@ -73,7 +73,9 @@ class _HookJsonOutput(_HookSpecificOutput, rename="camel"):
 
 class HookKind(KindHandler):
     noun = "hook"
+    verb = "fired"
     shown_by = "activity"
+    is_settings_entry = True
     is_probed = True
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:

@@ -44,7 +44,9 @@ _FETCHERS = frozenset({"npx", "uvx", "bunx", "pnpx", "dlx", "pipx", "docker", "p
 
 class ServerKind(KindHandler):
     noun = "MCP server"
+    verb = "called"
     shown_by = "runs"
+    is_settings_entry = True
     is_probed = True
     is_chosen = True
 

@@ -88,6 +88,7 @@ def _add_probes(document: Document, addon: AddonExplanation) -> None:
     for probed in addon.probes:
         arrival, change = probed.arrival, probed.change
         label = f"{probed.agent} {probed.version or 'of unknown version'}, {format_day(probed.time)}"
+        label += f", at {arrival.moment}" if arrival.moment else ""
         was = f" It was {change.before} in {change.since}." if change else ""
         document.add_item(
             f"{label}{'' if probed.isolated else ', not isolated'}: ",

@@ -27,7 +27,7 @@ def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
         yield "used", "unknown", f"heeded does not read history for a {kind.noun}"
     elif addon.loaded is None and addon.fired is None:
         probe = "; to see whether it arrives: heeded probe" if kind.is_probed else ""
-        yield "fired" if addon.kind == "hook" else "loaded", "unknown", f"no session on record names it{probe}"
+        yield kind.verb, "unknown", f"no session on record names it{probe}"
     elif addon.kind == "instructions":
         yield "loaded", f"{addon.loaded:,} of {sessions}", f"in force for {pluralize(addon.turns or 0, 'turn')}"
     elif addon.kind == "hook":
@@ -75,7 +75,7 @@ def _iter_run_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
     notes = [f"{addon.triggers[key]:,} {words}" for key, words in TRIGGER_PHRASES.items() if key in addon.triggers]
     if addon.typed_as_command:
         notes.append(f"typed as a plain command in {pluralize(addon.typed_as_command, 'session')}")
-    yield "called" if addon.kind in ("mcp", "tool") else "loaded", pluralize(addon.loaded or 0, "run"), ", ".join(notes)
+    yield KINDS[addon.kind].verb, pluralize(addon.loaded or 0, "run"), ", ".join(notes)
     if addon.runs:
         yield "organic", *describe_organic_runs(addon.provenances)
         notes = [f"{count:,} at {stage}" for stage, count in addon.broke_at.items()]

@@ -259,7 +259,6 @@ def explain_addon(
     studies = select_study_results(known.studies, addon, known.addons.values())
     chars = next((run.loaded_chars for run in addon.runs if run.loaded_chars), None)
     shown = [run for run in addon.runs if filters.status in (None, run.status)][:_RECENT_RUNS]
-    probed = (_find_probe_result(probe, addon, environment) for probe in known.probes)
     return AddonExplanation(
         **asdict(summarise_addon(tallies, addon, label, findings, studies)),
         description=_find_description(store, addon),
@@ -274,7 +273,7 @@ def explain_addon(
         typed_as_command=addon.typed,
         load_tokens=estimate_tokens(chars) if chars and addon.kind == "skill" else None,
         turns=_count_active_turns(addon),
-        probes=list(filter(None, probed)),
+        probes=[result for probe in known.probes for result in _iter_probe_results(probe, addon, environment)],
         steps=list_verification_steps(tallies, addon, findings) if unchosen else [],
         studies=studies,
         skills=sorted(skill.name for skill in owned if skill.find_plugin() == addon.name),
@@ -322,15 +321,18 @@ def _build_installed_copy(copy: AddonCopy) -> InstalledCopy:
     )
 
 
-def _find_probe_result(probe: ProbeResult, addon: AddonTally, environment: UserEnvironment) -> AddonProbeResult | None:
-    """Find the add-on in a probe. If it has several copies, take the one that was delivered best."""
+def _iter_probe_results(
+    probe: ProbeResult, addon: AddonTally, environment: UserEnvironment
+) -> Iterator[AddonProbeResult]:
+    """Find the add-on in a probe: the copy that was delivered best, or for a hook, the best one at each event."""
     ids = {addon.id, *(copy.id for copy in addon.list_copies())}
     copies = [each for each in probe.addons if identify_arrival(each, environment) in ids]
-    if not copies:
-        return None
-    best = max(copies, key=lambda each: DELIVERY_RANK.get(each.delivery, 0))
-    change = next((each for each in probe.changes if (each.name, each.path) == (best.name, best.path)), None)
-    return AddonProbeResult(probe.agent, probe.version, probe.time, probe.isolated, best, change)
+    for moment in dict.fromkeys(each.moment for each in copies):
+        best = max(
+            (each for each in copies if each.moment == moment), key=lambda each: DELIVERY_RANK.get(each.delivery, 0)
+        )
+        change = next((each for each in probe.changes if (each.name, each.path) == (best.name, best.path)), None)
+        yield AddonProbeResult(probe.agent, probe.version, probe.time, probe.isolated, best, change)
 
 
 def _find_description(store: HistoryStore, addon: AddonTally) -> str | None:

@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.addons.installation import is_loaded_automatically
+from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent
 from heeded.model.events import SKILL_FILE
 from heeded.model.probe_records import AddonDelivery
@@ -270,8 +271,8 @@ def digest_delivery_inputs(study: Study, runtime: StudyRuntime, bare: PreparedWo
     listing += [(addon.place, addon.content) for addon in treatments]
     listing += [(each.name, compute_version(ascii(each.text))) for addon in treatments for each in addon.imports]
     listing += [(path.name, os.readlink(path)) for path in workspace.iterdir() if path.is_symlink()]
-    commands = [each.subject.text for each in on_disk if each.subject.kind in ("hook", "mcp")]
-    commands += [addon.text for addon in treatments if addon.treatment.kind in ("hook", "mcp")]
+    commands = [each.subject.text for each in on_disk if KINDS[each.subject.kind].is_settings_entry]
+    commands += [addon.text for addon in treatments if KINDS[addon.treatment.kind].is_settings_entry]
     names = [glob.escape(path.name) for path in list_addon_paths(study)]
     scripts = (glob.escape(script) for command in commands for script in list_command_scripts(command))
     patterns = (*_AGENT_SETTINGS_PATTERNS, *names, *(f"{name}/{SKILL_FILE}" for name in names), *scripts)

@@ -49,7 +49,6 @@ from heeded.study.trial.access import read_api_key
 from heeded.study.workspace.addons import find_skill_file, read_addon_text
 from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
-from heeded.util.digests import compute_version
 from heeded.util.errors import HeededError
 
 
@@ -85,11 +84,9 @@ def _iter_known_agent_addons(
     ]
     plugins = {to_sandbox_path(reader.path): addon.plugin for addon in addons for reader in addon.readers.values()}
     for subject in build_subjects(agent, addons, environment, to_sandbox_path):
-        if subject.kind == "skill":
-            names, version = {subject.name, Path(subject.path).parent.name}, compute_version(subject.body)
-        else:
-            names, version = {subject.addon.moment or subject.name}, compute_version(subject.text)
-        yield WorkspaceAddon(subject, frozenset(names), version, plugins.get(subject.path))
+        folder = [Path(subject.path).parent.name] if subject.kind == "skill" else []
+        names = {subject.addon.moment or subject.name, *folder}
+        yield WorkspaceAddon(subject, frozenset(names), subject.version, plugins.get(subject.path))
 
 
 def _is_in_mounts(path: str, mounts: Sequence[SandboxMount]) -> bool:

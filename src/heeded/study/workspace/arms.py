@@ -69,7 +69,7 @@ def remove_addons(agent: Agent | None, names: Sequence[str], workspace: Path, ho
     places = [(addon, path) for addon in named for path in _list_addon_locations(addon)]
     paths = [path for name in names if (path := _find_workspace_path(workspace, name))]
     for addon, path in (*places, *((None, path) for path in paths)):
-        is_entry = addon is not None and addon.kind in ("mcp", "hook")
+        is_entry = addon is not None and KINDS[addon.kind].is_settings_entry
         real = path.resolve() if is_entry else path.parent.resolve()
         if not any(real.is_relative_to(top.resolve()) for top in (workspace, home)):
             raise HeededError(f"{path.name} lies behind a link that leads out of the task. Put a copy in its place.")
@@ -159,7 +159,7 @@ def list_declared_addons(study: Study, arm: str) -> DeclaredAddons:
     spec = study.arm(arm)
     tools = tuple(Path(entry).name for entry in spec.tools)
     added = [addon.treatment for addons in load_addons_by_entry(study, spec.add).values() for addon in addons]
-    own = (*(each.name for each in added if each.kind in ("skill", "mcp")), *tools)
+    own = (*(each.name for each in added if KINDS[each.kind].is_chosen), *tools)
     return DeclaredAddons(tools, own if any(each.kind == "hook" for each in added) else ())
 
 

@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.addons.inventory import get_catalog_budget
+from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
@@ -259,7 +260,7 @@ def write_arms(
 
 def find_sandbox_needs(subject: TriggerSubject, environment: UserEnvironment) -> SubjectNeeds:
     """Find the files that a server's or hook's command names, and its program if the system's folders lack it."""
-    if subject.kind not in ("mcp", "hook"):
+    if not KINDS[subject.kind].is_settings_entry:
         return SubjectNeeds()
     values, files = resolve_definition_paths(subject, environment)
     outside = (

@@ -176,7 +176,7 @@ def copy_subject(
     A skill's copy is a folder with the skill's name, so that every agent calls it the same.
     """
     into.mkdir(parents=True)
-    if subject.kind in ("mcp", "hook"):
+    if KINDS[subject.kind].is_settings_entry:
         copy = into / f"{subject.kind}.json"
         copy.write_text(serialize_settings(resolve_definition_paths(subject, environment)[0], copy), encoding="utf-8")
         return copy
