@@ -8,11 +8,10 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from heeded.stats.intervals import IntervalEstimate, compute_task_weights, estimate_effect
+from heeded.stats.intervals import IntervalEstimate, compute_task_weights, decide_verdicts, estimate_effect
 from heeded.stats.pairing import estimate_median_ratio
 from heeded.stats.records import InferenceScope, IntervalMethod, MetricType
 from heeded.stats.tables import FloatArray, IndexArray, TaskSummaries
-from heeded.stats.verdict import decide_verdicts
 
 RAGGED = (0, 0)
 """In place of repeats: each task has from 1 to 10 in each arm."""

@@ -16,7 +16,7 @@ from guards.replacements import (
     set_field,
 )
 from guards.swapping import Guard, Swap, get_running_arguments
-from heeded.model.probe_records import AddonDelivery
+from heeded.model.results import AddonDelivery
 from heeded.sandbox.api_formats import find_api_format
 from heeded.sandbox.api_formats.openai import CHAT_FORMAT
 from heeded.sandbox.backend import SandboxMount
@@ -25,18 +25,17 @@ from heeded.sandbox.executables import find_executable, resolve_wrappers
 from heeded.sandbox.gateway.calls import GatewayCallLog
 from heeded.sandbox.gateway.relay import BaseGateway
 from heeded.sandbox.gateway.routes import require_plain_request, resolve_model_route
-from heeded.sandbox.gateway.service import ServiceGateway
+from heeded.sandbox.gateway.servers import ServiceGateway
 from heeded.sandbox.supervisor import StarterConfig, supervise
 from heeded.study.checks.answer_keys import _find_git_histories, check_answer_keys
 from heeded.study.checks.arms import _check_delivery, _check_leaks
-from heeded.study.checks.items import build_ok_item
 from heeded.study.checks.probing import ArmProbeResult
 from heeded.study.checks.task_validation import (
     _check_fails_untouched,
     _check_solution_passes,
     _check_wrong_solutions_fail,
 )
-from heeded.study.spec.records import CheckItem, ValidityFlag
+from heeded.study.spec.records import CheckItem, ValidityFlag, build_ok_item
 from heeded.study.spec.schema import StudyTask
 from heeded.study.trial.delivery import ArmDelivery, _falls_short
 from heeded.study.trial.launch import LaunchRequest, launch_agent

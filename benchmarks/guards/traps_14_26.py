@@ -16,7 +16,7 @@ from guards.replacements import (
 from guards.swapping import Guard, Swap, get_running_arguments
 from heeded.sandbox.gateway.meter import _drop_false_zeros
 from heeded.sandbox.supervisor import ResourceMonitor, StarterConfig, supervise
-from heeded.stats.verdict import decide_verdicts
+from heeded.stats.intervals import decide_verdicts
 from heeded.study.checks.prompt_lint import _build_lint_item
 from heeded.study.ledger.dataset import _check_evidence_files, _check_trial_records, find_plan_changes
 from heeded.study.ledger.entries import StudyLedger

@@ -27,7 +27,7 @@ from heeded.advisor.relevance import WordIndex, extract_search_words
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest import privacy
 from heeded.ingest.scan import scan
-from heeded.model.study_records import PublishedStudy, StudyResult
+from heeded.model.results import PublishedStudy, StudyResult
 from heeded.store import advice
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.results import save_study

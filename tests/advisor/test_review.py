@@ -14,7 +14,7 @@ from heeded.advisor.review import build_review
 from heeded.advisor.tick import run_tick
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest.scan import scan
-from heeded.model.study_records import PublishedStudy, StudyResult
+from heeded.model.results import PublishedStudy, StudyResult
 from heeded.store.database import open_store
 from heeded.store.results import save_study
 

@@ -5,7 +5,7 @@ import json
 from support import attempts, one, tokens
 from support.feeds import drop_request, import_lines, request
 
-from heeded.agents.other.documents import open_decompressed
+from heeded.agents.other.parsing import open_decompressed
 from heeded.util.digests import hash_text
 
 SKILL = "/home/kim/.agents/skills/pdf"

@@ -13,7 +13,7 @@ from support.qoder import Qoder
 from heeded import HeededError, conformance
 from heeded.agents import OTHER, get_agent, list_agent_names
 from heeded.agents.copilot_cli import hooks, telemetry, transcript
-from heeded.conformance.checks import SAMPLE_CHECKS
+from heeded.conformance import SAMPLE_CHECKS
 from heeded.extend import Ability
 from heeded.model.events import Activation, Prompt, Usage
 

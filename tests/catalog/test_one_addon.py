@@ -20,10 +20,9 @@ from heeded.claims.evidence import find_claim_subject
 from heeded.cli.catalog import catalog_command
 from heeded.cli.report import why_command
 from heeded.model.addon import Addon, AddonId
-from heeded.model.probe_records import AddonDelivery, ProbeResult
+from heeded.model.results import AddonDelivery, ProbeResult
 from heeded.probe.baseline import build_baseline, check_probes, find_weakened_entries, read_baseline
-from heeded.probe.delivery import get_request_reader, judge_delivery
-from heeded.probe.subjects import build_subjects, select_addons_to_probe
+from heeded.probe.delivery import build_subjects, get_request_reader, judge_delivery, select_addons_to_probe
 from heeded.reports.addons.summary import select_study_results
 from heeded.reports.followed.checks import _digest_as_format_11, _upgrade_units
 from heeded.reports.tally import AddonTally, label_addons

@@ -20,9 +20,8 @@ from heeded.claims.explanation import (
     request_explanation,
 )
 from heeded.claims.judge import judge_claim
-from heeded.claims.model_endpoint import ClaimModelEndpoint
 from heeded.claims.records import CLAIM_KINDS, DeclaredClaim
-from heeded.claims.review import choose_review_route, review_claim
+from heeded.claims.review import ClaimModelEndpoint, choose_review_route, review_claim
 from heeded.sandbox.api_formats.conversation import ApiFailure
 from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.sandbox.scripted_model import ScriptedModelServer

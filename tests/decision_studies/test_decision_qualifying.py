@@ -9,7 +9,7 @@ from support.decision_tasks import COMPLIANT, REASON, RULED_OUT, commit, decisio
 from support.real_agents import bubblewrap_program
 from support.studies import make_study, write_files
 
-from heeded.cli.study.extensions import EXTENSIONS
+from heeded.cli.study.run import EXTENSIONS
 from heeded.decisions.records import load_index
 from heeded.decisions.tasks.checks import check_decision_prerequisites, check_decision_task, check_strata
 from heeded.decisions.tasks.files import build_mention_pattern

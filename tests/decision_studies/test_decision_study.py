@@ -10,7 +10,7 @@ from support.real_agents import INSTALLED, installed_agent
 from support.study_commands import StudyFolder
 
 from heeded.sandbox.backend import WORKSPACE
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 
 pytestmark = pytest.mark.system
 

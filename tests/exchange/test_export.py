@@ -17,7 +17,7 @@ from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support import Claude, Codex, Heeded, one, unavailable
 
-from heeded.ingest.exchange.anonymizer import load_alias_generator
+from heeded.ingest.exchange.portable_sessions import load_alias_generator
 from heeded.store.database import open_store
 from heeded.util.errors import HeededError
 

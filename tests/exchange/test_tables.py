@@ -12,9 +12,9 @@ import pytest
 
 from heeded.advisor.observers import read_report
 from heeded.ingest.exchange import tables
-from heeded.ingest.exchange.outcome_files import read_outcomes
-from heeded.ingest.exchange.table_totals import find_total_rows
+from heeded.ingest.exchange.tables import find_total_rows
 from heeded.ingest.exchange.trial_rows import TrialReadOptions, read_trials
+from heeded.ingest.outcomes import read_outcomes
 from heeded.store.settings import ObserverSettings
 from heeded.study.kinds.trigger.cases import read_cases
 from heeded.util.errors import HeededError

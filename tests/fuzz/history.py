@@ -12,7 +12,7 @@ from fuzz.harness import Input, command, empty, write
 from heeded import HeededError
 from heeded.agents import OTHER, get_agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.other.documents import OPEN_ERRORS
+from heeded.agents.other.parsing import OPEN_ERRORS
 from heeded.agents.reading import SourceReading
 from heeded.ingest import feeds, spool
 from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk

@@ -12,7 +12,7 @@ from support.real_agents import INSTALLED, PROGRAMS, installed_agent
 
 from heeded.sandbox.script import parse_script
 from heeded.sandbox.scripted_model import ScriptedModelServer
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 
 RULE = "Amounts are whole cents, and a fee is always added to the total."
 NOTES = f"# Shop\n\n{RULE}\nRun the tests with python3 -m unittest before you finish.\n"

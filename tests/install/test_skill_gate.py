@@ -9,7 +9,7 @@ import yaml
 from support.command import EXECUTABLE
 from support.real_agents import INSTALLED, PROGRAMS, REPOSITORY, installed_agent
 
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 
 EXAMPLE = REPOSITORY / "examples/skill-repository"
 STEPS = yaml.safe_load((EXAMPLE / ".github/workflows/skills.yml").read_text())["jobs"]["gate"]["steps"]

@@ -13,7 +13,7 @@ from support.live import logs
 
 from heeded.addons.skill_file import parse_front_matter
 from heeded.agents import jsonl
-from heeded.agents.other.documents import open_decompressed
+from heeded.agents.other.parsing import open_decompressed
 from heeded.ingest.exchange.importer import iter_json_requests
 from heeded.util import bounded_reads
 from heeded.util.bounded_reads import NotRegularFileError, check_folder, check_toml_key_depth, read_bytes, read_stream

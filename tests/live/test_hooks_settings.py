@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from heeded.agents import jsonc
+from heeded.agents import settings_files
 from heeded.agents.claude_code.hooks import SETUP
 from heeded.agents.hook_setup import HookInstallSpec, SettingsDocument
 from heeded.ingest.hooks.installation import UndoPatch
@@ -53,7 +53,7 @@ def test_adding_changes_only_the_hooks_and_undoing_is_exact():
         value = settings(chance)
         text = written(value, chance)
         added = edited(SETUP.add_hook, text)
-        assert jsonc.parse(added).value == with_hook(value), seed
+        assert settings_files.parse_jsonc(added).value == with_hook(value), seed
         remaining = iter(added)
         assert all(character in remaining for character in text), seed
         undone = edited(SETUP.remove_hook, added)
@@ -78,4 +78,4 @@ def test_removing_from_any_layout_keeps_the_rest():
         value = settings(chance)
         left = edited(SETUP.remove_hook, written(with_hook(value), chance))
         assert "heeded" not in left and left.count("curl") == json.dumps(value).count("curl"), seed
-        assert jsonc.parse(left).value | {"hooks": 0} == value | {"hooks": 0}, seed
+        assert settings_files.parse_jsonc(left).value | {"hooks": 0} == value | {"hooks": 0}, seed

@@ -2,7 +2,7 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heeded.mcp.truncation import MAX_BYTES, TruncationNote, truncate_answer, truncate_message
+from heeded.mcp.tools import MAX_BYTES, TruncationNote, truncate_answer, truncate_message
 
 TEXTS = st.builds(str.__mul__, st.text(max_size=3), st.sampled_from([1, 90, 3000]))
 VALUES = st.recursive(

@@ -7,7 +7,7 @@ import shutil
 from support import one
 from support.real_agents import INSTALLED, PROGRAMS, RealAgent, installed_agent
 
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 
 SCRIPT = """
 [[step]]

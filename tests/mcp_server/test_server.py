@@ -11,7 +11,7 @@ from support import Claude, install_skill, one
 
 from heeded.agents.environment import UserEnvironment
 from heeded.mcp.server import create_server
-from heeded.mcp.truncation import MAX_BYTES
+from heeded.mcp.tools import MAX_BYTES
 
 LEDGER = "---\nname: ledger\ndescription: Balances the columns of a shop's books.\n---\nAdd them up.\n"
 WORK = "Balance the books of the shop"

@@ -8,9 +8,8 @@ import pytest
 from support.histories import History
 
 from heeded.study.mining.commits import classify_path, is_shallow, list_commits, sample_candidates
-from heeded.study.mining.instructions import find_message_flags
 from heeded.study.mining.records import CandidateCommit, MiningRecipe
-from heeded.study.mining.task_writer import build_test_command, write_task
+from heeded.study.mining.task_writer import build_test_command, find_message_flags, write_task
 from heeded.util.errors import HeededError
 
 

@@ -6,7 +6,7 @@ from support import Claude, one
 from support.imported_history import explained
 
 from heeded.model.records import Run
-from heeded.study.kinds.trigger.detector import is_completed
+from heeded.study.kinds.trigger.rates import is_completed
 
 
 def run_with(agent, tmp_path, *commands):

@@ -8,7 +8,7 @@ from support import Claude, one
 from heeded.agents import get_agent
 from heeded.agents.request import ListedSkill
 from heeded.model.events import ListingEntry, ListingOffer, Prompt
-from heeded.model.probe_records import AddonDelivery, ProbeResult, TranscriptCheck
+from heeded.model.results import AddonDelivery, ProbeResult, TranscriptCheck
 from heeded.probe.baseline import (
     build_baseline,
     check_probes,

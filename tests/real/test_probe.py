@@ -18,14 +18,14 @@ from heeded.addons.recognition import ProbeSubject
 from heeded.agents import get_agent
 from heeded.agents.launch import get_launcher
 from heeded.model.addon import Addon
-from heeded.model.probe_records import ProbeResult
+from heeded.model.results import ProbeResult
 from heeded.probe.capture import ProbeSetup
 from heeded.probe.runner import run_probe
 from heeded.sandbox.agent_run import find_agent
 from heeded.sandbox.backend import HOME, WORKSPACE, SandboxMount
 from heeded.sandbox.backends import open_backend
+from heeded.store.data_folder import EXECUTABLE_CACHE
 from heeded.store.database import open_store
-from heeded.store.file_names import EXECUTABLE_CACHE
 from heeded.store.results import list_probes, save_probe
 
 DELIVERIES = ("full", "truncated", "name_only", "absent", "unknown")

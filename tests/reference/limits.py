@@ -8,7 +8,7 @@ from typing import NamedTuple
 from reference.markdown import format_page, format_table
 
 from heeded.addons.discovery import MAX_FOLDERS
-from heeded.addons.instruction_imports import MAX_IMPORTS
+from heeded.addons.kinds.instructions import MAX_IMPORTS
 from heeded.addons.skill_file import MAX_CHARS as SKILL_MAX_CHARS
 from heeded.addons.skill_file import MAX_FRONT_MATTER_CHARS as FRONT_MATTER_MAX_CHARS
 from heeded.addons.skill_file import MAX_NESTING as FRONT_MATTER_MAX_NESTING
@@ -49,7 +49,7 @@ from heeded.sandbox.gateway.relay import MAX_CALLS
 from heeded.sandbox.http_server import _MAX_CONNECTIONS as GATEWAY_MAX_CONNECTIONS
 from heeded.sandbox.http_server import MAX_MESSAGE_BYTES as GATEWAY_MAX_BYTES
 from heeded.sandbox.script import _MAX_BYTES as SCRIPT_MAX_BYTES
-from heeded.shell.limits import (
+from heeded.shell import (
     MAX_BRACE_WORDS,
     MAX_COMMAND_CHARS,
     MAX_EXPANDED_CHARS,
@@ -57,7 +57,7 @@ from heeded.shell.limits import (
     MAX_SCANNED_BYTES,
     MAX_STEPS,
 )
-from heeded.shell.limits import MAX_NESTING as SHELL_MAX_NESTING
+from heeded.shell import MAX_NESTING as SHELL_MAX_NESTING
 from heeded.stats.power import MAX_DRAWN_TRIALS
 from heeded.stats.records import MAX_ARMS as ANALYSIS_MAX_ARMS
 from heeded.stats.records import MAX_REPEATS

@@ -15,8 +15,8 @@ from reference.finding_calls import find_emitted_codes, list_keywords
 from reference.findings import SECTIONS, SHORT_DELIVERIES, format_general_fix
 
 import heeded
-from heeded.model.probe_records import ProbedDelivery
 from heeded.model.records import Finding, Locator, draft_finding
+from heeded.model.results import ProbedDelivery
 from heeded.reports import main_report
 from heeded.reports.finding_table import FINDINGS, add_remark, add_run_messages, build_finding, complete_finding
 from heeded.reports.finding_table.addons import REMARKS

@@ -15,8 +15,8 @@ from heeded import api
 from heeded.ingest import privacy
 from heeded.ingest.data_files import list_own_files
 from heeded.store import corruption, database
+from heeded.store.data_folder import CORRUPTION_MARKER
 from heeded.store.database import open_store
-from heeded.store.file_names import CORRUPTION_MARKER
 from heeded.util.errors import HeededError
 
 PAGE = 4096

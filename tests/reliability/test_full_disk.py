@@ -8,7 +8,7 @@ from support.command import EXECUTABLE
 from support.studies import PASS, shell_agent, write_study
 
 from heeded.study.ledger.dataset import read_dataset, uses_replacement
-from heeded.study.trial.disk_space import DiskFullError, require_disk_space
+from heeded.study.trial.execution import DiskFullError, require_disk_space
 
 
 def test_trials_whose_workspace_filled_up_are_played_again(heeded, unshare, tmp_path):

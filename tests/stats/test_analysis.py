@@ -5,9 +5,8 @@ from scipy.stats import ttest_rel
 from support.trials import UNMEASURED, compare, passes, plan, table
 
 from heeded.stats.analysis import analyze
-from heeded.stats.intervals import IntervalEstimate
+from heeded.stats.intervals import IntervalEstimate, decide_verdict
 from heeded.stats.records import GuardrailLimit
-from heeded.stats.verdict import decide_verdict
 from heeded.util.errors import HeededError
 
 LOW, HIGH = [passes(2, 10)] * 12, [passes(8, 10)] * 12

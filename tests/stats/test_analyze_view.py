@@ -5,8 +5,7 @@ import pytest
 from support.trials import passes, plan, table
 
 from heeded.cli.output import print_document
-from heeded.reports.analysis.documents import build_analysis_document
-from heeded.reports.analysis.results import build_analysis_view
+from heeded.reports.analysis.results import build_analysis_document, build_analysis_view
 from heeded.stats.records import AnalysisPlan, TrialData
 
 PLAN = AnalysisPlan(metric="success", control="off", min_effect=0.1, treatments=("on",))

@@ -15,7 +15,7 @@ from heeded.stats.power import (
     compute_detectable_change,
     simulate_power,
 )
-from heeded.stats.power_pilot import apply_pilot, fit_pilot, require_pilot_variation
+from heeded.stats.power_model import apply_pilot, fit_pilot, require_pilot_variation
 from heeded.stats.records import AnalysisPlan, DesignPrices, PowerAssumptions, TrialData
 from heeded.util.errors import HeededError
 

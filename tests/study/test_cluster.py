@@ -23,7 +23,7 @@ from support.studies import FAIL, GUIDANCE, PASS, TEST, make_study, reacting_ste
 from heeded.sandbox.script import parse_script
 from heeded.sandbox.scripted_model import ScriptedModelServer
 from heeded.study.folder import TRIGGER_PLAN
-from heeded.study.kinds.trigger.detector import UseDetector
+from heeded.study.kinds.trigger.rates import UseDetector
 from heeded.study.ledger.dataset import read_dataset, verify_study
 from heeded.study.ledger.lifecycle import amend_study, register_study
 from heeded.study.runner.cluster import worker as worker_side

@@ -11,7 +11,7 @@ from support.studies import FAIL, PASS, WORD, shell_agent, write_files, write_st
 
 from heeded.agents import get_agent
 from heeded.agents.launch import get_launcher
-from heeded.claims.model_endpoint import ClaimModelEndpoint
+from heeded.claims.review import ClaimModelEndpoint
 from heeded.sandbox.gateway import ModelEndpoint
 from heeded.sandbox.http_server import LocalHttpServer
 from heeded.sandbox.script import ModelScript, ScriptStep

@@ -12,9 +12,8 @@ from support.workspaces import runtime_for
 from heeded.study.checks.task_validation import check_tampering_fails
 from heeded.study.mining.mounts import add_venv
 from heeded.study.mining.records import MiningRecipe
-from heeded.study.trial.verification.drivers import find_scripts, restore_runner_part
 from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_on_load
-from heeded.study.trial.verification.expectations import find_tests, restore_tests
+from heeded.study.trial.verification.file_roles import find_scripts, find_tests, restore_runner_part, restore_tests
 from heeded.study.trial.verification.results import count_tests
 from heeded.study.trial.verification.verifier import verify_work
 from heeded.study.workspace.preparation import prepare_workspace

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support.real_agents import bubblewrap_program
 from support.studies import make_study
 
-from heeded.cli.study.extensions import EXTENSIONS
+from heeded.cli.study.run import EXTENSIONS
 from heeded.study.checks.full_check import check_study
 from heeded.study.spec.schema import ScheduleSlot
 from heeded.study.trial.execution import run_trial

@@ -14,7 +14,7 @@ from heeded.study.mining.records import MiningRecipe
 from heeded.study.scaffold.writer import write_scaffold
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import ModelSpec
-from heeded.study.tasks.documents import suggest_init_command
+from heeded.study.tasks.transfer import suggest_init_command
 from heeded.study.workspace.arms import compute_contrast, install_arm
 from heeded.study.workspace.trees import export_tree, iter_tree_files
 from heeded.util.errors import HeededError

@@ -15,15 +15,13 @@ from support.made_up_studies import Fields, by_arm, played, trial_of
 from support.studies import make_study
 
 from heeded.document.markdown import render_markdown
-from heeded.model.probe_records import AddonDelivery
-from heeded.model.study_records import TrialShare
+from heeded.model.results import AddonDelivery, TrialShare
 from heeded.reports.wording import format_usd
 from heeded.sandbox.gateway.calls import GatewayTokens
 from heeded.study.ledger import trial_folders as evidence
 from heeded.study.ledger.lifecycle import amend_study, reclassify_trial
 from heeded.study.report.builder import build_study_report, explain_unmet_requirement
-from heeded.study.report.documents import build_study_document
-from heeded.study.report.sections import build_report_sections
+from heeded.study.report.documents import build_report_sections, build_study_document
 from heeded.study.report.trial_details import load_trial_details
 from heeded.study.spec.metrics import build_trial_table
 from heeded.study.spec.records import (

@@ -11,7 +11,7 @@ from support.made_up_studies import empty_check
 from support.real_agents import bubblewrap_program
 from support.studies import PASS, make_study, run_step, shell_agent, write_study
 
-from heeded.study.kinds.effect.kind import run_pilot, run_study
+from heeded.study.kinds.effect import run_pilot, run_study
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.lifecycle import amend_study

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support.studies import PASS, run_step
 from support.study_commands import UNPROVEN, study_of
 
-from heeded.sandbox.gateway import model as model_gateway
+from heeded.sandbox.gateway import servers as model_gateway
 
 pytestmark = pytest.mark.system
 

@@ -12,10 +12,10 @@ from support.studies import write_files, write_study
 from support.study_commands import StudyFolder
 
 from heeded.addons.installation import explain_uninstallable
-from heeded.addons.instruction_imports import find_import_mentions
+from heeded.addons.kinds.instructions import find_import_mentions
 from heeded.agents import get_agent
 from heeded.agents.layout import get_layout
-from heeded.shell.scripts import list_command_scripts
+from heeded.shell.analysis import list_command_scripts
 from heeded.study.checks import full_check
 from heeded.study.checks.probing import digest_delivery_inputs
 from heeded.study.folder import TRIGGER_PLAN

@@ -20,11 +20,10 @@ from support.workspaces import runtime_for
 from heeded.addons.skill_file import parse_front_matter
 from heeded.ingest.data_files import delete_own_files
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchSpec, SandboxMount
-from heeded.store.file_names import TASK_SETUPS_FOLDER
+from heeded.store.data_folder import TASK_SETUPS_FOLDER
 from heeded.study.workspace import addons, arms
-from heeded.study.workspace.preparation import prepare_workspace
+from heeded.study.workspace.preparation import _compute_setup_key, prepare_workspace
 from heeded.study.workspace.runtime import wrap_user_program
-from heeded.study.workspace.setup_step import _compute_setup_key
 from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.errors import HeededError
 from heeded.util.git import run_git

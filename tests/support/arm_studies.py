@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from heeded.agents.environment import UserEnvironment
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 from heeded.study.kinds.trigger.arms import TriggerVariants, find_sandbox_needs, write_arms
 from heeded.study.kinds.trigger.subject import TriggerSubject
 from heeded.study.spec.schema import AgentSpec, Study, StudySpec, StudyTask, TaskSpec

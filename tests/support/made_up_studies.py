@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from heeded.cli.study.extensions import EXTENSIONS
-from heeded.model.probe_records import AddonDelivery
+from heeded.cli.study.run import EXTENSIONS
+from heeded.model.results import AddonDelivery
 from heeded.study.ledger import lifecycle
 from heeded.study.spec.digests import digest_bytes, digest_plan
 from heeded.study.spec.records import AgentPin, ArmProbe, StudyCheck, StudyTreatment, TrialRecord

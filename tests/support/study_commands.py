@@ -12,7 +12,7 @@ from unittest import mock
 from click.testing import CliRunner
 
 from heeded.cli import main
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 from heeded.study.checks import full_check, task_validation
 from support.real_agents import AGENTS_PATH, INSTALLED, bubblewrap_program, installed_agent
 from support.studies import tiny_agent, write_study

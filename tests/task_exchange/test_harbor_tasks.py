@@ -8,9 +8,8 @@ import pytest
 from support import unavailable
 from support.studies import PASS, TEST, write_files, write_study
 
-from heeded.cli.study.extensions import EXTENSIONS
-from heeded.graders.case_import import write_case
-from heeded.graders.translation import export_graders
+from heeded.cli.study.run import EXTENSIONS
+from heeded.graders.case_import import export_graders, write_case
 from heeded.study.checks.task_validation import validate_task
 from heeded.study.spec.loading import load_study
 from heeded.study.tasks.harbor_export import export_tasks

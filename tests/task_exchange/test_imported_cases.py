@@ -8,10 +8,9 @@ import tomlkit
 from support.real_agents import installed_agent
 from support.studies import shell_agent, write_files, write_study
 
-from heeded.cli.study.extensions import EXTENSIONS
+from heeded.cli.study.run import EXTENSIONS
 from heeded.graders.case_import import write_case
-from heeded.graders.extension import check_graders
-from heeded.graders.model_grader import remove_addon_mentions
+from heeded.graders.extension import check_graders, remove_addon_mentions
 from heeded.study.checks.task_validation import check_ignored_settings
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import ScheduleSlot

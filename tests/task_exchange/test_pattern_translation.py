@@ -9,8 +9,8 @@ import subprocess
 import pytest
 from support import unavailable
 
+from heeded.graders.case_import import translate_glob, translate_javascript_regex
 from heeded.graders.grade import count_of
-from heeded.graders.translation import translate_glob, translate_javascript_regex
 from heeded.study.tasks.transfer import NotConvertibleError
 
 ATOMS = (

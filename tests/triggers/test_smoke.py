@@ -6,7 +6,7 @@ from support.arm_studies import ADDONS, SKILL, arm_study, write_addons
 from support.studies import write_files
 
 from heeded.study.kinds.trigger.arms import TriggerVariants
-from heeded.study.kinds.trigger.smoke import run_smoke_test
+from heeded.study.kinds.trigger.checks import run_smoke_test
 from heeded.study.kinds.trigger.subject import identify_subject
 
 pytestmark = pytest.mark.system

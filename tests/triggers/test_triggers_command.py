@@ -19,7 +19,7 @@ from heeded.agents.launch import get_launcher
 from heeded.sandbox.api_formats.conversation import ApiFailure, ReplyUsage
 from heeded.sandbox.script import ModelScript, ScriptCondition, ScriptStep
 from heeded.sandbox.scripted_model import ScriptedExchange, ScriptedModelServer
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 from heeded.store.results import KnownStudyFolder
 from heeded.study.report.trial_page import load_trial_page
 

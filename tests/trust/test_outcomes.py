@@ -8,7 +8,7 @@ import pytest
 from support import Claude, one
 from support.launched import launched, payloads, stored_bytes
 
-from heeded.ingest.exchange.outcome_files import read_outcomes
+from heeded.ingest.outcomes import read_outcomes
 from heeded.store import outcomes, queries
 from heeded.util.digests import hash_token
 from heeded.util.errors import HeededError

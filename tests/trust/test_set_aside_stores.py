@@ -15,8 +15,8 @@ from heeded import api
 from heeded.ingest import privacy
 from heeded.ingest.data_files import list_own_files
 from heeded.store import advice, corruption, outcomes, recovery
+from heeded.store.data_folder import STORE_FILE
 from heeded.store.database import open_store
-from heeded.store.file_names import STORE_FILE
 from heeded.store.recovery import read_records
 from heeded.util.errors import HeededError
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heeded.util.hosts import is_loopback_host
+from heeded.util.http_values import is_loopback_host
 
 
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "127.0.0.2", "::1"])

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from heeded.util.http_headers import parse_retry_after
+from heeded.util.http_values import parse_retry_after
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.store.database import open_store, read_revision
 from heeded.util.errors import HeededError
 from heeded.web.pages import PageSpec
-from heeded.web.record_cache import RecordCache
-from heeded.web.site import PageServer
+from heeded.web.site import PageServer, RecordCache
 
 
 def slow(record):

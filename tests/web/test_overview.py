@@ -9,7 +9,7 @@ from support import Claude, Codex, Heeded
 from support.live import serving
 from support.skills import install_skill
 
-from heeded.model.study_records import PublishedStudy, StudyResult
+from heeded.model.results import PublishedStudy, StudyResult
 from heeded.reports.overview import build_trend
 from heeded.store.database import open_store
 from heeded.store.queries import RunColumns

@@ -15,7 +15,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.ingest import privacy
 from heeded.ingest.scan import scan
 from heeded.store.database import open_store
-from heeded.web import api, record_cache
+from heeded.web import api, site
 from heeded.web.pages import list_pages
 from heeded.web.site import PageServer
 
@@ -51,8 +51,8 @@ def getter(heeded):
 
 @pytest.mark.parametrize("removal", REMOVALS)
 def test_no_kept_record_outlasts_it(heeded, store, monkeypatch, removal):
-    monkeypatch.setattr(record_cache, "_SLOW_SECONDS", -1)
-    monkeypatch.setattr(record_cache, "_REST_WHILE_CHANGING", 1e9)
+    monkeypatch.setattr(site, "_SLOW_SECONDS", -1)
+    monkeypatch.setattr(site, "_REST_WHILE_CHANGING", 1e9)
     get = getter(heeded)
     paths = [page.path for page in list_pages() if "{" not in page.path]
     assert {"/", "/runs"} <= {path for path in paths if b"hushskill" in get(path)}
@@ -62,7 +62,7 @@ def test_no_kept_record_outlasts_it(heeded, store, monkeypatch, removal):
 
 @pytest.mark.parametrize("path", ["/runs", "/api/pages/runs", "/api/runs"])
 def test_a_record_that_it_overtakes_is_made_again(heeded, store, monkeypatch, path):
-    monkeypatch.setattr(record_cache, "_SLOW_IN_A_SCAN_SECONDS", -1)
+    monkeypatch.setattr(site, "_SLOW_IN_A_SCAN_SECONDS", -1)
     monkeypatch.setattr(privacy, "_READER_SECONDS", 0)
     pending = [REMOVALS["forget"]]
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from support import Claude, Codex
 
-from heeded.web.standalone import make_home_redactor
+from heeded.web.rendering import make_home_redactor
 
 KEY = "ghp_" + "a1B2" * 9
 

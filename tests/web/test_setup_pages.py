@@ -20,8 +20,7 @@ from heeded.advisor.log import record_feedback
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.advisor.tick import run_tick
 from heeded.agents.environment import UserEnvironment
-from heeded.model.probe_records import AddonDelivery, ProbeResult
-from heeded.model.study_records import PublishedStudy, StudyResult
+from heeded.model.results import AddonDelivery, ProbeResult, PublishedStudy, StudyResult
 from heeded.store.database import open_store
 from heeded.store.results import save_probe, save_study
 

@@ -20,9 +20,9 @@ from support.studies import make_study, shell_agent
 from heeded.sandbox.gateway import GatewayTokens
 from heeded.study.ledger.dataset import read_dataset
 from heeded.study.ledger.entries import read_ledger
-from heeded.study.ledger.known_folders import add_study_folder
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, register_study
 from heeded.study.report.page_cache import SealedStudyCache
+from heeded.study.report.publishing import add_study_folder
 from heeded.study.report.study_page import assess_validity
 from heeded.study.spec.records import VOIDING_FLAGS, ValidityFlag, ValidityFlagCode
 from heeded.study.spec.schema import ScheduleSlot

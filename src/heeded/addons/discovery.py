@@ -1,7 +1,10 @@
-"""What the kinds share while they find add-ons: one agent's scan, the cache of files, and the walks of folders."""
+"""What the kinds share while they find add-ons: one agent's scan, the cache of files, the walks of folders, and the
+reading of servers and hooks from a settings file.
+"""
 
 import os
-from collections.abc import Container, Iterator, Mapping
+import shlex
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -10,15 +13,18 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from heeded.addons.secrets import strip_secrets
 from heeded.addons.skill_file import FrontMatter, SkillFile, parse_front_matter, read_addon_text, read_skill
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, PluginLocation, get_layout
-from heeded.agents.settings_files import LayeredSettings
+from heeded.agents.settings_files import LayeredSettings, as_strings, load_settings
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.events import SKILL_FILE
+from heeded.model.vocabulary import AddonKind
 from heeded.util.errors import HeededError
+from heeded.util.redaction import REDACTED
 from heeded.util.text import to_storable_text
 from heeded.util.walking import walk_folders
 
@@ -191,3 +197,33 @@ def _is_ignored(folder: Path, top: str) -> bool:
                 if pattern == folder.name or ("/" in pattern and fnmatchcase(path, f"/{pattern.lstrip('/')}")):
                     return not line.startswith("!")
     return False
+
+
+def read_definitions(
+    kind: AddonKind, location: AddonLocation, parse: Callable[[dict[str, Any]], Iterable[DiscoveredAddon]]
+) -> Iterable[DiscoveredAddon]:
+    """Parse a settings file. If it cannot be read, return one add-on with the file's name and a `fault`."""
+    try:
+        values = load_settings(location.path)
+    except ValueError as error:
+        addon = build_defined_addon(kind, location.path.name, location, fault=to_storable_text(error))
+        return [DiscoveredAddon(addon=addon, identity=(location.path,))]
+    return parse(values)
+
+
+def build_defined_addon(kind: AddonKind, name: str, location: AddonLocation, **details: Any) -> Addon:
+    path = to_storable_text(location.path)
+    return Addon(
+        kind=kind, name=to_storable_text(name), path=path, scope=location.scope, plugin=location.plugin, **details
+    )
+
+
+def format_command(definition: Mapping[str, Any]) -> str | None:
+    """Return the command line or the address in a definition, with secrets redacted."""
+    safe = strip_secrets(definition, REDACTED)
+    command = safe.get("command") or safe.get("bash") or safe.get("powershell")
+    if isinstance(command, str) and not safe.get("args"):
+        return to_storable_text(command)
+    words = as_strings(command) + as_strings(safe.get("args"))
+    address = as_strings([safe.get(key) for key in ("url", "httpUrl", "serverUrl")])
+    return to_storable_text(shlex.join(words)) if words else to_storable_text(address[0]) if address else None

@@ -9,9 +9,17 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from heeded.agents import jsonc
 from heeded.agents.layout import SkillSwitch
-from heeded.agents.settings_files import as_list, get_nested
+from heeded.agents.settings_files import (
+    JsoncNode,
+    append_member,
+    as_list,
+    get_nested,
+    is_blank_jsonc,
+    is_empty_container,
+    parse_jsonc,
+    remove_member,
+)
 
 
 def add_switch(text: str, switch: SkillSwitch) -> str:
@@ -20,16 +28,16 @@ def add_switch(text: str, switch: SkillSwitch) -> str:
         return text
     if switch.file.suffix == ".toml":
         return _add_toml_switch(text, switch)
-    text = f"{text}{{}}\n" if jsonc.is_blank(text) else text
+    text = f"{text}{{}}\n" if is_blank_jsonc(text) else text
     nodes = _follow_keys(text, switch.keys)
     missing, value = switch.keys[len(nodes) - 1 :], [switch.value] if switch.in_list else switch.value
     if not missing and switch.in_list and isinstance(nodes[-1].value, list):
-        return jsonc.append_member(text, nodes[-1], None, switch.value)
+        return append_member(text, nodes[-1], None, switch.value)
     if not missing or not isinstance(nodes[-1].value, dict):
         raise ValueError(f"{'.'.join(switch.keys[: len(nodes) - 1]) or 'it'} holds something else already")
     for key in reversed(missing[1:]):
         value = {key: value}
-    return jsonc.append_member(text, nodes[-1], missing[0], value)
+    return append_member(text, nodes[-1], missing[0], value)
 
 
 def remove_switch(text: str, switch: SkillSwitch) -> str:
@@ -40,16 +48,14 @@ def remove_switch(text: str, switch: SkillSwitch) -> str:
         return _remove_toml_switch(text, switch)
     if switch.in_list:
         holder = _follow_keys(text, switch.keys)[-1]
-        text = jsonc.remove_member(
-            text, holder, next(each for each in holder.members if each.node.value == switch.value)
-        )
+        text = remove_member(text, holder, next(each for each in holder.members if each.node.value == switch.value))
     for depth in range(len(switch.keys), 0, -1):
         *_, parent, node = _follow_keys(text, switch.keys[:depth])
         is_the_switch = depth == len(switch.keys) and not switch.in_list
         member = parent.find_member(switch.keys[depth - 1])
-        if not member or not (is_the_switch or jsonc.is_empty(text, node)):
+        if not member or not (is_the_switch or is_empty_container(text, node)):
             break
-        text = jsonc.remove_member(text, parent, member)
+        text = remove_member(text, parent, member)
     return text
 
 
@@ -57,13 +63,13 @@ def has_switch(text: str, switch: SkillSwitch) -> bool:
     if switch.file.suffix == ".toml":
         found = get_nested(_parse_toml(text).unwrap(), *switch.keys)
     else:
-        found = None if jsonc.is_blank(text) else get_nested(jsonc.parse(text).value, *switch.keys)
+        found = None if is_blank_jsonc(text) else get_nested(parse_jsonc(text).value, *switch.keys)
     return switch.value in as_list(found) if switch.in_list else bool(found == switch.value)
 
 
-def _follow_keys(text: str, keys: Sequence[str]) -> list[jsonc.JsoncNode]:
+def _follow_keys(text: str, keys: Sequence[str]) -> list[JsoncNode]:
     """Return the nodes from the root along `keys`, as far as they exist."""
-    nodes = [jsonc.parse(text)]
+    nodes = [parse_jsonc(text)]
     for key in keys:
         member = nodes[-1].find_member(key)
         if not member:

@@ -9,8 +9,7 @@ from heeded.advisor.relevance import extract_search_words
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonId
 from heeded.store.database import open_store
-from heeded.study.checks.items import build_ok_item, build_warning_item
-from heeded.study.spec.records import CheckItem
+from heeded.study.spec.records import CheckItem, build_ok_item, build_warning_item
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.workspace.addons import ADVICE_HEADING, find_installed_addons, find_skill_file, load_addons
 from heeded.study.workspace.arms import get_study_agent

@@ -19,10 +19,10 @@ from msgspec.structs import replace
 
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest.exchange.numbers import read_numbers
-from heeded.ingest.exchange.table_totals import find_total_rows
 from heeded.ingest.exchange.tables import (
     TOO_MANY_CELLS,
     TableDocument,
+    find_total_rows,
     is_json,
     normalize_column_name,
     parse_json_items,

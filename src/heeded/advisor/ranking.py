@@ -13,12 +13,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from heeded.advisor.installed import AdvisableAddon, load_advisable_addons
-from heeded.advisor.log import (
-    AddonPropensity,
-    get_addon_role,
-    load_propensity,
-    record_match,
-)
+from heeded.advisor.log import AddonPropensity, get_addon_role, load_propensity, record_match
 from heeded.advisor.relevance import RelevanceMatch, WordIndex
 from heeded.agents.environment import UserEnvironment
 from heeded.document import Document

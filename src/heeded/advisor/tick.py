@@ -19,8 +19,8 @@ from heeded.advisor.observers import SECONDS_PER_DAY, ObserverJudgement, Observe
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.agents.environment import UserEnvironment
 from heeded.document import Document, TextStyle
+from heeded.store.data_folder import is_busy
 from heeded.store.database import HistoryStore, open_store
-from heeded.store.locks import is_busy
 from heeded.store.policy import load_policy
 from heeded.store.settings import HeededSettings, get_settings_path, read_settings
 from heeded.util.errors import HeededError

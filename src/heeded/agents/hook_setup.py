@@ -11,10 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from heeded.agents import jsonc
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.jsonc import JsoncMember, JsoncNode
-from heeded.agents.settings_files import LayeredSettings
+from heeded.agents.settings_files import (
+    JsoncMember,
+    JsoncNode,
+    LayeredSettings,
+    append_member,
+    is_blank_jsonc,
+    is_empty_container,
+    parse_jsonc,
+    remove_member,
+)
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT
 from heeded.util.bounded_reads import read_bytes
 from heeded.util.errors import HeededError
@@ -137,20 +144,20 @@ class JsonHookInstaller:
     def add_entry(self, document: SettingsDocument, event: str, entry: object) -> SettingsDocument:
         """Return the document with `entry` appended to the list for `event`, creating the list if needed."""
         path, text = document.path, document.text or ""
-        if jsonc.is_blank(text):
+        if is_blank_jsonc(text):
             text += ("\n" if text.strip() else "") + self._build_initial_text()
         root = _parse_root(SettingsDocument(path, text))
         hooks = root.find_member("hooks")
         if not hooks:
-            return SettingsDocument(path, jsonc.append_member(text, root, "hooks", {event: [entry]}))
+            return SettingsDocument(path, append_member(text, root, "hooks", {event: [entry]}))
         if not isinstance(hooks.node.value, dict):
             raise build_unusable_file_error(path, '"hooks" is not an object')
         listed = hooks.node.find_member(event)
         if not listed:
-            return SettingsDocument(path, jsonc.append_member(text, hooks.node, event, [entry]))
+            return SettingsDocument(path, append_member(text, hooks.node, event, [entry]))
         if not isinstance(listed.node.value, list):
             raise build_unusable_file_error(path, f'"{event}" under "hooks" is not a list')
-        return SettingsDocument(path, jsonc.append_member(text, listed.node, None, entry))
+        return SettingsDocument(path, append_member(text, listed.node, None, entry))
 
     def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
         document = self.remove_handlers(documents[0], lambda handler: handler.is_own)
@@ -195,17 +202,17 @@ class JsonHookInstaller:
 def _remove_handler(text: str, handler: JsonHookHandler) -> str:
     """Remove a handler from the text, together with each container that it leaves empty."""
     for parent, member in reversed(handler.trail):
-        shorter = jsonc.remove_member(text, parent, member)
-        if not jsonc.is_empty(shorter, parent._replace(end=parent.end - len(text) + len(shorter))):
+        shorter = remove_member(text, parent, member)
+        if not is_empty_container(shorter, parent._replace(end=parent.end - len(text) + len(shorter))):
             break
     return shorter
 
 
 def _parse_root(document: SettingsDocument) -> JsoncNode:
-    if document.text is None or jsonc.is_blank(document.text):
+    if document.text is None or is_blank_jsonc(document.text):
         return JsoncNode(0, 0, {}, [])
     try:
-        root = jsonc.parse(document.text)
+        root = parse_jsonc(document.text)
     except ValueError as error:
         raise build_unusable_file_error(document.path, f"it is not valid JSON ({error})") from error
     except RecursionError as error:

@@ -18,13 +18,7 @@ from heeded.model.events import FeedProgress, Usage
 from heeded.model.records import Locator, to_datetime
 from heeded.reports.addons.summary import build_plugin_tallies, select_study_results
 from heeded.reports.study_results import CitedStudyResult, load_study_results
-from heeded.reports.tally import (
-    AddonTally,
-    find_addons_by_name,
-    label_addons,
-    rank_by_nearness,
-    tally_history,
-)
+from heeded.reports.tally import AddonTally, find_addons_by_name, label_addons, rank_by_nearness, tally_history
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, RunColumns
 from heeded.store.rows import ACTOR_EVENTS_DECODER

@@ -12,9 +12,8 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from heeded.claims.evidence import iter_skill_credits
-from heeded.claims.model_endpoint import ClaimModelEndpoint, ModelReplyError
 from heeded.claims.records import SkillCredit, is_claim_allowed, parse_claim_kind
-from heeded.claims.review import KIND_MEANINGS
+from heeded.claims.review import KIND_MEANINGS, ClaimModelEndpoint, ModelReplyError
 from heeded.document import Document
 from heeded.document.formatting import format_minute
 from heeded.model.records import Finding, Locator, Run

@@ -14,10 +14,20 @@ from heeded.cli.options import json_option, limit_option, study_option
 from heeded.cli.output import print_answer, print_document
 from heeded.document import Document
 from heeded.reports.filters import parse_filters
-from heeded.reports.followed.documents import build_drafts_document, build_followed_document
-from heeded.reports.followed.report import RuleSubject, build_followed_report, read_subject_text, resolve_rule_subject
-from heeded.reports.missed import convert_to_trigger_cases, find_missed_turns
-from heeded.reports.missed_documents import build_missed_document, build_saving_document
+from heeded.reports.followed.report import (
+    RuleSubject,
+    build_drafts_document,
+    build_followed_document,
+    build_followed_report,
+    read_subject_text,
+    resolve_rule_subject,
+)
+from heeded.reports.missed import (
+    build_missed_document,
+    build_saving_document,
+    convert_to_trigger_cases,
+    find_missed_turns,
+)
 from heeded.rules.prose import ProseSentence, split_sentences
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact

@@ -11,13 +11,19 @@ from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
-from heeded.cli.confirmation import confirm_plans, describe_plan
 from heeded.cli.context import AGENT_CHOICE, HistoryPlace, get_current_place
 from heeded.cli.options import json_option, yes_option
-from heeded.cli.output import print_answer, print_json
+from heeded.cli.output import confirm_plans, describe_plan, print_answer, print_json
 from heeded.document import Document
-from heeded.ingest.hooks.documents import build_hook_change_document, build_hook_status_document
-from heeded.ingest.hooks.installation import HookPlan, apply_hook_plans, inspect_hook, plan_install, plan_removal
+from heeded.ingest.hooks.installation import (
+    HookPlan,
+    apply_hook_plans,
+    build_hook_change_document,
+    build_hook_status_document,
+    inspect_hook,
+    plan_install,
+    plan_removal,
+)
 from heeded.ingest.hooks.script import get_hook_setup, list_agents_with_hooks
 from heeded.model.events import SKILL_FILE
 from heeded.util.atomic_writes import SHARED_MODE, write_files

@@ -104,8 +104,8 @@ def analyze_command(
     heeded analyze rows.csv --metric success --control off --cost tokens
     """
     from heeded.ingest.exchange.trial_rows import TrialReadOptions
-    from heeded.reports.analysis.documents import build_analysis_document
     from heeded.reports.analysis.from_files import AnalysisOptions, analyze_files
+    from heeded.reports.analysis.results import build_analysis_document
 
     wanted = TrialReadOptions(**{name: asked.pop(name) for name in TrialReadOptions.__struct_fields__ if name in asked})
     view = analyze_files(paths, wanted, AnalysisOptions(**asked))
@@ -198,8 +198,7 @@ def power_command(as_json: bool, **given: Any) -> None:
 
     # The matrices are small, and on a busy machine threads that wait for each other take several times as long.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from heeded.reports.analysis.power_documents import build_power_document
-    from heeded.reports.analysis.power_question import PowerQuestion, answer_power_question
+    from heeded.reports.analysis.power import PowerQuestion, answer_power_question, build_power_document
 
     answer = answer_power_question(PowerQuestion(**given))
     print_answer(as_json, answer, lambda: build_power_document(answer))

@@ -8,10 +8,9 @@ from pathlib import Path
 import click
 
 from heeded.agents import get_agent
-from heeded.cli.confirmation import confirm_plans, describe_plan
 from heeded.cli.context import AGENT_CHOICE, HistoryPlace, get_current_place, open_history
 from heeded.cli.options import json_option, make_yes_option
-from heeded.cli.output import print_answer
+from heeded.cli.output import confirm_plans, describe_plan, print_answer
 from heeded.document import Document
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.catalog.documents import (

@@ -14,9 +14,8 @@ from heeded.claims.explanation import (
     request_explanation,
 )
 from heeded.claims.judge import build_ruling_document, judge_claim
-from heeded.claims.model_endpoint import DEFAULT_USD, ClaimModelEndpoint
 from heeded.claims.records import DeclaredClaim
-from heeded.claims.review import SHADOW_RATE, review_claim
+from heeded.claims.review import DEFAULT_USD, SHADOW_RATE, ClaimModelEndpoint, review_claim
 from heeded.cli.context import complete_addon, open_history
 from heeded.cli.options import combine_options, json_option
 from heeded.cli.output import print_answer, print_notice

@@ -8,14 +8,12 @@ import msgspec
 
 from heeded.agents import get_agent
 from heeded.cli import LazyCommand, LazyGroup
-from heeded.cli.confirmation import confirm_plans, describe_plan
 from heeded.cli.context import get_current_place
 from heeded.cli.options import F, json_option, yes_option
-from heeded.cli.output import print_answer, print_notice
+from heeded.cli.output import confirm_plans, describe_plan, print_answer, print_notice
 from heeded.decisions.delivery import AGENTS, DEFAULT_BUDGET
-from heeded.decisions.documents import build_hook_document, build_records_document
 from heeded.decisions.history import DecisionRepository, locate_in_repository
-from heeded.decisions.index import build_index, load_trust_policy
+from heeded.decisions.index import build_hook_document, build_index, build_records_document, load_trust_policy
 from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_edit, remember_repository
 from heeded.decisions.parsing import SHORT_COMMIT_CHARS
 from heeded.decisions.records import TrustPolicy

@@ -7,20 +7,15 @@ from typing import Any
 
 import click
 
-from heeded.cli.confirmation import confirm
 from heeded.cli.context import AGENT_CHOICE, HistoryPlace, filter_options, get_current_place, open_scanned_store
 from heeded.cli.options import json_option, make_yes_option
-from heeded.cli.output import print_answer
+from heeded.cli.output import confirm, print_answer
 from heeded.cli.output_files import check_output, is_stream, write_outputs
 from heeded.document import Document
 from heeded.ingest.data_files import check_not_own
-from heeded.ingest.exchange.anonymizer import has_working_secret, load_alias_generator
-from heeded.ingest.exchange.documents import (
-    build_import_document,
-    format_skip_reasons,
-)
 from heeded.ingest.exchange.exporter import EXPORT_FORMATS, ExportFormat, build_trajectory_filename, iter_export_chunks
-from heeded.ingest.exchange.importer import import_paths
+from heeded.ingest.exchange.importer import build_import_document, format_skip_reasons, import_paths
+from heeded.ingest.exchange.portable_sessions import has_working_secret, load_alias_generator
 from heeded.ingest.exchange.snapshots import build_snapshot_document, build_verification_document, verify_snapshot
 from heeded.reports.export import ExportSelection, create_snapshot, select_for_export
 from heeded.reports.filters import parse_filters

@@ -12,12 +12,13 @@ from heeded.cli.context import get_current_place, list_options, open_history
 from heeded.cli.options import json_option, limit_option, study_option
 from heeded.cli.output import print_answer
 from heeded.reports.filters import parse_filters
-from heeded.reports.history import list_runs, list_sessions
-from heeded.reports.history_documents import (
+from heeded.reports.history import (
     build_runs_document,
     build_scan_document,
     build_scan_log_document,
     build_sessions_document,
+    list_runs,
+    list_sessions,
 )
 from heeded.store.results import list_studies
 from heeded.store.scan_log import list_recent_scans

@@ -9,17 +9,18 @@ from heeded.cli.context import get_current_place, open_history, open_scanned_sto
 from heeded.cli.options import json_option, limit_option
 from heeded.cli.output import print_answer, print_json, print_notice
 from heeded.document import Document
-from heeded.ingest import attempts
-from heeded.ingest.exchange.outcome_files import parse_result, read_outcomes
+from heeded.ingest.outcomes import create_attempt_token, launch_with_token, parse_result, read_outcomes, run_verifier
 from heeded.ingest.spool import ATTEMPT_VARIABLE
 from heeded.reports.runs.detail import find_run
-from heeded.reports.runs.outcome_documents import (
+from heeded.reports.runs.outcomes import (
     build_intake_document,
     build_outcomes_document,
     build_receipt_document,
+    describe_outcome_link,
     format_receipt,
+    import_outcomes,
+    link_outcomes,
 )
-from heeded.reports.runs.outcomes import describe_outcome_link, import_outcomes, link_outcomes
 from heeded.store import outcomes
 from heeded.store.database import open_store
 from heeded.store.outcomes import DEFAULT_VERIFIER, OutcomeReceipt
@@ -52,7 +53,7 @@ def outcome_command() -> None:
 def token_command(task: str | None, as_json: bool) -> None:
     """Print a token to put in HEEDED_ATTEMPT for one launch."""
     with open_store(get_current_place().data) as store:
-        token = attempts.create_attempt_token(store, task)
+        token = create_attempt_token(store, task)
     answer = {"token": token, "variable": ATTEMPT_VARIABLE, "task": task}
     print_answer(as_json, answer, lambda: Document.from_verbatim(token))
 
@@ -70,11 +71,11 @@ def run_command(task: str | None, verify: str | None, verifier: str, as_json: bo
     """
     outcomes.validate_name(verifier, "verifier's name")
     with open_scanned_store() as store:
-        token = attempts.create_attempt_token(store, task)
-    status = attempts.launch_with_token(agent, token, keep_stdout=as_json)
+        token = create_attempt_token(store, task)
+    status = launch_with_token(agent, token, keep_stdout=as_json)
     later = f"heeded outcome add passed --token {token}"
     # An agent that was killed from outside did not finish its attempt, so it is not verified.
-    result = attempts.run_verifier(verify, keep_stdout=as_json) if verify and status >= 0 else None
+    result = run_verifier(verify, keep_stdout=as_json) if verify and status >= 0 else None
     if verify and not result:
         cause = "The agent was killed" if status < 0 else "The verifier could not start or was killed"
         raise HeededError(f"{cause}, so no outcome is recorded. To record one: {later}")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heeded.cli.confirmation import confirm
+from heeded.cli.output import confirm
 from heeded.ingest.data_files import check_not_own
 from heeded.util.atomic_writes import PRIVATE_MODE, SHARED_MODE, FileTransaction, check_writable
 from heeded.util.digests import hash_text
@@ -100,7 +100,7 @@ def _write_stream(path: Path, parts: Iterable[bytes]) -> None:
 
 
 def write_plot(view: "AnalysisView", path: Path, yes: bool) -> None:
-    from heeded.reports.analysis.documents import render_analysis_svg
+    from heeded.reports.analysis.results import render_analysis_svg
 
     if path.suffix.lower() != ".svg" and not is_stream(path):
         raise HeededError(f"The plot is an SVG, and {path} is not named as one. Give a name that ends in .svg.")

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from heeded.agents import get_agent
-from heeded.cli.confirmation import confirm, confirm_plans, describe_plan
 from heeded.cli.context import (
     filter_options,
     format_corrupt_store_warning,
@@ -16,7 +15,7 @@ from heeded.cli.context import (
     warn_if_unwiped,
 )
 from heeded.cli.options import json_option, make_yes_option, yes_option
-from heeded.cli.output import print_answer
+from heeded.cli.output import confirm, confirm_plans, describe_plan, print_answer
 from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_removals
 from heeded.document import Document
 from heeded.ingest import daemon, privacy
@@ -25,8 +24,13 @@ from heeded.ingest.hooks.installation import HookPlan, plan_every_removal
 from heeded.ingest.privacy import forget_sessions
 from heeded.ingest.scan import scan
 from heeded.reports.filters import parse_filters
-from heeded.reports.privacy import find_sessions_to_forget, load_privacy_state
-from heeded.reports.privacy_documents import UninstallResult, build_privacy_document, build_uninstall_document
+from heeded.reports.privacy import (
+    UninstallResult,
+    build_privacy_document,
+    build_uninstall_document,
+    find_sessions_to_forget,
+    load_privacy_state,
+)
 from heeded.store.database import HistoryStore, open_store
 from heeded.store.policy import PrivacyPolicy, load_policy, preview_removal
 from heeded.store.queries import HistoryFilters

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import click
 
-from heeded.cli.confirmation import confirm
 from heeded.cli.context import AGENT_CHOICE, get_current_place
 from heeded.cli.options import json_option, make_yes_option
-from heeded.cli.output import print_answer
+from heeded.cli.output import confirm, print_answer
 from heeded.cli.output_files import check_output, is_stream, write_outputs
 from heeded.cli.sandbox import backend_option
 from heeded.document import Document
-from heeded.model.probe_records import ProbeResult
+from heeded.model.results import ProbeResult
 from heeded.probe.baseline import (
     ProbeBaseline,
     build_baseline,

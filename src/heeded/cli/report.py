@@ -13,12 +13,13 @@ from heeded.cli.options import json_option, replace_option, study_option
 from heeded.cli.output import print_answer
 from heeded.document import Document
 from heeded.reports.filters import parse_filters
-from heeded.reports.main_documents import (
+from heeded.reports.main_report import (
+    MainReport,
     build_empty_report_document,
+    build_main_report,
     build_report_document,
     build_written_page_document,
 )
-from heeded.reports.main_report import MainReport, build_main_report
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
 from heeded.util.errors import HeededError
@@ -48,7 +49,7 @@ def report_command(
         if html:
             from heeded.cli.output_files import seal_markup, write_outputs
             from heeded.reports.html_report import build_html_report
-            from heeded.web.standalone import render_standalone_page
+            from heeded.web.rendering import render_standalone_page
 
             page, homes = build_html_report(store, place.environment, filters, everything=everything, content=content)
             write_outputs(

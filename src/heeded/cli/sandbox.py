@@ -19,8 +19,7 @@ from heeded.cli.output import print_answer
 from heeded.document.formatting import escape_controls
 from heeded.sandbox.backend import encode_receipt
 from heeded.sandbox.backends import BACKENDS, DEFAULT_BACKEND, open_backend
-from heeded.sandbox.documents import build_isolation_document
-from heeded.sandbox.isolation_check import check_isolation
+from heeded.sandbox.isolation_check import build_isolation_document, check_isolation
 from heeded.sandbox.script import load_script
 from heeded.sandbox.scripted_model import ScriptedExchange, ScriptedModelServer, build_serving_document
 from heeded.util.errors import HeededError

@@ -18,8 +18,7 @@ from heeded.document import Document, TextSpan
 from heeded.ingest import daemon
 from heeded.ingest.daemon import RunningServer
 from heeded.reports.filters import parse_filters
-from heeded.reports.history import RunChangeTracker
-from heeded.reports.history_documents import build_start_document, build_watch_document, format_run_line
+from heeded.reports.history import RunChangeTracker, build_start_document, build_watch_document, format_run_line
 from heeded.reports.sources.health import build_status_document, load_status
 from heeded.store.database import open_store
 from heeded.util.errors import HeededError
@@ -76,7 +75,7 @@ def serve_command(new_token: TokenPurpose | None, studies: tuple[Path, ...], as_
         print_answer(as_json, {"purpose": new_token, "token": token}, lambda: Document.from_verbatim(token))
         click.echo(f"Keep this {new_token} token: heeded stores only its digest.", err=True)
         return
-    from heeded.study.ledger.known_folders import add_study_folder
+    from heeded.study.report.publishing import add_study_folder
     from heeded.web.server import serve
 
     for folder in studies:

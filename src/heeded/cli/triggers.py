@@ -27,13 +27,12 @@ from heeded.sandbox.temp_folders import preserve_folder
 from heeded.study.folder import TRIGGER_RESULT, check_folder_format
 from heeded.study.kinds.trigger.arms import SkillBodyForm, TriggerVariants, WiringMode
 from heeded.study.kinds.trigger.cases import TriggerCase, assign_splits, read_cases
-from heeded.study.kinds.trigger.documents import build_trigger_document
 from heeded.study.kinds.trigger.measurement import measure_triggers
 from heeded.study.kinds.trigger.plan import TriggerQuestion
 from heeded.study.kinds.trigger.rates import build_skill_creator_results
-from heeded.study.kinds.trigger.records import TriggerMeasurement, TriggerThresholds
+from heeded.study.kinds.trigger.records import TriggerMeasurement, TriggerThresholds, build_trigger_document
 from heeded.study.kinds.trigger.subject import TriggerSubject, identify_subject
-from heeded.study.ledger.known_folders import remember_study_folder
+from heeded.study.report.publishing import remember_study_folder
 from heeded.study.runner.records import RunOptions
 from heeded.study.spec.budget import DEFAULT_USD
 from heeded.study.spec.schema import COMMAND_AGENT, AgentSpec, ModelSpec, StudyBudget

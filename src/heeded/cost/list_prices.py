@@ -1,4 +1,7 @@
-"""Vendors' list prices, from the data that ships in `genai-prices`. Nothing is fetched from the network."""
+"""Price a model call at its vendor's list price, from the data that ships in `genai-prices`.
+
+Nothing is fetched from the network.
+"""
 
 import re
 from collections.abc import Mapping

@@ -28,7 +28,7 @@ from heeded.ingest.hooks.installation import (
     load_edit_receipts,
     update_edit_receipts,
 )
-from heeded.store.file_names import DECISION_RECEIPTS, HOOKED_REPOSITORIES
+from heeded.store.data_folder import DECISION_RECEIPTS, HOOKED_REPOSITORIES
 from heeded.util.atomic_writes import list_missing_folders, remove_if_empty, write_files
 from heeded.util.errors import HeededError
 

@@ -21,9 +21,9 @@ from heeded.ingest.hooks.installation import (
     load_edit_receipts,
     update_edit_receipts,
 )
-from heeded.reports.catalog.unused import AddonUsage
+from heeded.reports.catalog.report import AddonUsage
 from heeded.reports.wording import format_why_command
-from heeded.store.file_names import SWITCH_RECEIPTS
+from heeded.store.data_folder import SWITCH_RECEIPTS
 from heeded.util.atomic_writes import list_missing_folders
 from heeded.util.errors import HeededError
 

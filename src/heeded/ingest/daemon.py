@@ -17,8 +17,14 @@ from typing import BinaryIO, NoReturn
 
 import msgspec
 
-from heeded.store.file_names import SERVER_LOCK, SERVER_LOG, SERVER_RECORD, SERVER_RECORD_DRAFT
-from heeded.store.locks import hold_exclusive, is_held_exclusively
+from heeded.store.data_folder import (
+    SERVER_LOCK,
+    SERVER_LOG,
+    SERVER_RECORD,
+    SERVER_RECORD_DRAFT,
+    hold_exclusive,
+    is_held_exclusively,
+)
 from heeded.util.atomic_writes import open_private
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX, require_posix

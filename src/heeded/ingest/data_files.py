@@ -13,12 +13,8 @@ from heeded.ingest import spool
 from heeded.ingest.hooks.installation import get_receipts_path
 from heeded.ingest.hooks.script import get_hook_script_path
 from heeded.store.corruption import list_set_aside_files
+from heeded.store.data_folder import OWN_FILES, STORE_FILE, TASK_SETUPS_FOLDER
 from heeded.store.database import find_data_folder
-from heeded.store.file_names import (
-    OWN_FILES,
-    STORE_FILE,
-    TASK_SETUPS_FOLDER,
-)
 from heeded.store.settings import get_settings_path, read_settings
 from heeded.util.atomic_writes import remove_if_empty
 from heeded.util.errors import HeededError

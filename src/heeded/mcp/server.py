@@ -16,8 +16,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.jsonl import MAX_LINE_BYTES, TOO_LONG, iter_lines
-from heeded.mcp.tools import HeededTools
-from heeded.mcp.truncation import BoundedAnswer, truncate_message
+from heeded.mcp.tools import BoundedAnswer, HeededTools, truncate_message
 from heeded.util.bounded_reads import format_size
 from heeded.util.errors import HeededError
 

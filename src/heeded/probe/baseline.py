@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.hook import upgrade_hook_names
-from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult
+from heeded.model.results import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult
 from heeded.util.bounded_reads import decode_text, format_size, read_stream
 from heeded.util.errors import HeededError, SizeLimitError
 from heeded.util.formats import BASELINE_FORMAT, check_format, read_format

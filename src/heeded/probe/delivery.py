@@ -1,17 +1,117 @@
-"""Judges from captured requests how each add-on was delivered. It is pure, and the same for a probe as for a trial."""
+"""Judges from captured requests how each add-on was delivered, in the same way for a probe as for a trial.
 
-from collections.abc import Sequence
+`build_subjects` describes each add-on on disk as one agent should see it, `judge_delivery` looks for them in the
+requests, and `judge_load` does the same for a skill's body after a scripted activation.
+"""
+
+import os
+import posixpath
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
-from heeded.addons.kinds import KINDS
+from heeded.addons.inventory import find_delivery_rule, get_catalog_budget
+from heeded.addons.kinds import KIND_RANKS, KINDS
 from heeded.addons.kinds.skill import read_catalog
-from heeded.addons.recognition import CapturedRun, ProbeSubject, RunFacts
+from heeded.addons.recognition import (
+    CapturedRun,
+    DeliveryReasons,
+    ProbeSubject,
+    RunFacts,
+    format_sentence,
+    format_truncation,
+    locate_truncation,
+    search_text,
+    shorten_paths,
+    strip_invisible,
+)
+from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated, read_skill
+from heeded.addons.skill_validation import find_missing_references
 from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import DeliveryBudget
 from heeded.agents.request import FirstRequest, ListedSkill, RequestReader
-from heeded.model.probe_records import AddonDelivery
+from heeded.model.addon import Addon
+from heeded.model.results import AddonDelivery, SkillLoadResult
+from heeded.reports.probe_table import make_path_shortener
+from heeded.reports.skill_defects import find_worst_parse_problem
 from heeded.sandbox.api_formats.conversation import ApiRequest, ApiToolDefinition
 from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
+
+_ON_DEMAND = "It loads only once the agent works on the files that it is for."
+
+
+def select_addons_to_probe(addons: Sequence[Addon], agents: Sequence[Agent]) -> list[Addon]:
+    """Select all of the project's add-ons, and those of the user's that one of the agents looks for.
+
+    Built-in add-ons, and the kinds that no probe looks for, are left out.
+    """
+    return [
+        addon
+        for addon in addons
+        if KINDS[addon.kind].is_probed
+        and addon.scope != "built-in"
+        and (addon.scope == "project" or any(agent.name in addon.readers for agent in agents))
+    ]
+
+
+def build_subjects(
+    agent: Agent, addons: Sequence[Addon], environment: UserEnvironment, seen: Callable[[str], str] = str
+) -> list[ProbeSubject]:
+    """Build the subjects for one agent. `seen` maps a path on this machine to the path at which the agent finds it."""
+    limits, portable = get_catalog_budget(agent, environment), make_path_shortener(environment)
+    own = sorted((a for a in addons if agent.name in a.readers), key=lambda a: a.readers[agent.name].precedence)
+    own.sort(key=lambda addon: KIND_RANKS[addon.kind])
+    # Each agent has its own file of servers, so another's entry of the same name is the same server.
+    servers = {addon.name for addon in own if addon.kind == "mcp"}
+    others = [a for a in addons if agent.name not in a.readers and not (a.kind == "mcp" and a.name in servers)]
+    return [_build_subject(agent, addon, environment, limits, seen, portable) for addon in (*own, *others)]
+
+
+def _build_subject(
+    agent: Agent,
+    addon: Addon,
+    environment: UserEnvironment,
+    limits: DeliveryBudget,
+    seen: Callable[[str], str],
+    portable: Callable[[str], str],
+) -> ProbeSubject:
+    reader, rule = addon.readers.get(agent.name), find_delivery_rule(agent, addon)
+    path, on_demand = reader.path if reader else addon.path, bool(reader and reader.on_demand)
+    reasons: DeliveryReasons = {}
+    if on_demand:
+        reasons["absent"] = reasons["name_only"] = _ON_DEMAND, None
+    if rule:
+        reasons[rule.delivery] = format_sentence(shorten_paths(rule.reason, environment)), format_sentence(rule.fix)
+    misread = _explain_parse_problems(agent, addon) if reader and not (rule and rule.intended) else {}
+    is_skipped = "absent" in misread or bool(rule and rule.delivery == "absent" and not rule.until_trusted)
+    subject = ProbeSubject(
+        addon=addon,
+        name=reader.name if reader else addon.name,
+        path=seen(path),
+        real_path=seen(os.path.realpath(path)),
+        shown=portable(addon.path),
+        text=addon.command or addon.text or "",
+        expected=bool(reader) and not on_demand and not is_skipped,
+        looked_for=bool(reader),
+        intended=rule.intended if rule else on_demand,
+        on_demand=on_demand and not is_skipped,
+        needs_trust=bool(rule and rule.until_trusted),
+        reasons=reasons | misread,
+    )
+    return KINDS[addon.kind].complete_subject(subject, agent, environment, limits)
+
+
+def _explain_parse_problems(agent: Agent, addon: Addon) -> DeliveryReasons:
+    found = find_worst_parse_problem(KINDS[addon.kind].validate(addon), agent.name)
+    if not found:
+        return {}
+    parsed, finding = found
+    reason = finding.message, format_sentence(finding.next)
+    return {"absent": reason} if parsed == "refused" else {"full": reason, "name_only": reason, "unknown": reason}
 
 
 def get_request_reader(agent: Agent) -> RequestReader:
@@ -89,3 +189,59 @@ def _count_tool_chars(tool: ApiToolDefinition) -> int:
 
 def _is_namespace(tool: ApiToolDefinition, request: ApiRequest) -> bool:
     return tool.parameters is None and any(other.namespace == tool.name for other in request.tools)
+
+
+_MAX_QUOTED_CHARS = 160
+
+
+def judge_load(
+    name: str, judged: Sequence[tuple[ProbeSubject, AddonDelivery]], requests: Sequence[ApiRequest], project: Path
+) -> SkillLoadResult:
+    """Judge whether a scripted activation delivered a skill's body, and whether the files that it names exist."""
+    copies = [(skill, judgement) for skill, judgement in judged if skill.kind == "skill" and skill.name == name]
+    offered = [skill for skill, judgement in copies if judgement.delivery != "absent"]
+    if not offered:
+        cause = copies[0][1].reason if copies else _explain_other_name(name, [subject for subject, _ in judged])
+        return SkillLoadResult(name, "absent", f"The model was not offered it. {cause}".strip())
+    if len(requests) < 2:
+        return SkillLoadResult(name, "unknown", "The agent did not answer the activation.")
+    answers = [m for m in requests[1].messages[len(requests[0].messages) :] if m.role != "assistant"]
+    text = "\n".join(filter(None, (text for message in answers for text in message.texts)))
+    sent = strip_invisible(text)
+    matches = {skill: search_text(skill.body, sent) for skill in offered}
+    skill = max(
+        offered, key=lambda each: (matches[each].whole, posixpath.dirname(each.path) in text, matches[each].found)
+    )
+    found = matches[skill]
+    file = read_skill(Path(skill.addon.path))
+    missing = [reference.path for reference in find_missing_references(file, project)]
+    if not strip_invisible(skill.body):
+        return SkillLoadResult(name, "absent", "Its body is empty.", skill.shown)
+    if found.whole and is_truncated(file.text):
+        return SkillLoadResult(
+            name, "unknown", f"{PARTIAL_READ_NOTE} Those arrived.", skill.shown, missing_files=missing
+        )
+    if found.whole:
+        return SkillLoadResult(name, "full", "Its body arrived.", skill.shown, missing_files=missing)
+    if found.found:
+        cut = locate_truncation(skill.body, found.cut)
+        return SkillLoadResult(
+            name, "truncated", f"Its body was cut {format_truncation(cut)}.", skill.shown, cut, missing
+        )
+    answer = " ".join(redact(text).split())[:_MAX_QUOTED_CHARS]
+    return SkillLoadResult(
+        name, "absent", f'Its body did not arrive. The agent answered: "{answer}".', skill.shown, None, missing
+    )
+
+
+def _explain_other_name(name: str, subjects: Sequence[ProbeSubject]) -> str:
+    """Return a sentence if the agent knows the skill by another name.
+
+    Some agents use a skill's folder, and others its `name:` line.
+    """
+    for skill in (subject for subject in subjects if subject.kind == "skill"):
+        file = Path(skill.addon.path)
+        with suppress(OSError):
+            if name in (file.parent.name, read_skill(file).header.get_text("name")):
+                return f"This agent calls it {skill.name}, as its folder and its name: line differ."
+    return ""

@@ -25,12 +25,18 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import get_launcher
 from heeded.model.addon import Addon
-from heeded.model.probe_records import ProbeResult
+from heeded.model.results import ProbeResult
 from heeded.probe.baseline import find_delivery_changes
 from heeded.probe.capture import DEFAULT_TIMEOUT_SECONDS, ProbeSetup, capture_requests
-from heeded.probe.delivery import count_request_chars, get_request_reader, judge_delivery, read_request_catalog
-from heeded.probe.skill_load import judge_load
-from heeded.probe.subjects import build_subjects, select_addons_to_probe
+from heeded.probe.delivery import (
+    build_subjects,
+    count_request_chars,
+    get_request_reader,
+    judge_delivery,
+    judge_load,
+    read_request_catalog,
+    select_addons_to_probe,
+)
 from heeded.probe.transcript_checks import check_transcript, read_transcript
 from heeded.reports.wording import format_why_command
 from heeded.sandbox.agent_run import InstalledAgent, find_agent

@@ -8,7 +8,7 @@ from heeded.agents.reading import SourceReading
 from heeded.agents.request import ListedSkill
 from heeded.ingest.discovery import find_sources
 from heeded.model.events import InstructionsLoaded, ListingOffer, Loaded, Prompt, SessionEvent, SkillFileUse
-from heeded.model.probe_records import AddonDelivery, SkillLoadResult, TranscriptCheck
+from heeded.model.results import AddonDelivery, SkillLoadResult, TranscriptCheck
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.skill_folders import DiskContext

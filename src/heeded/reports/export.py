@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heeded.agents.environment import UserEnvironment
-from heeded.ingest.exchange.anonymizer import AliasGenerator
 from heeded.ingest.exchange.exporter import ExportFormat
 from heeded.ingest.exchange.outline import SessionOutline
+from heeded.ingest.exchange.portable_sessions import AliasGenerator
 from heeded.ingest.exchange.snapshots import OmittedSession, SnapshotManifest, check_folder_unused, write_snapshot
 from heeded.ingest.scan import ANALYSIS_VERSION, scan
 from heeded.model.records import Session

@@ -5,6 +5,7 @@ typed the skill one turn later or where the request resembles one that did load 
 """
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -18,6 +19,8 @@ from msgspec import Struct
 
 from heeded.addons.inventory import inventory_for_history
 from heeded.agents.environment import UserEnvironment
+from heeded.document import Document
+from heeded.document.formatting import format_minute
 from heeded.model.addon import AddonId
 from heeded.model.events import Activation, ListingEntry, ListingOffer, Loaded, SkillFileUse
 from heeded.model.records import Finding, Locator, Run, Session
@@ -25,7 +28,7 @@ from heeded.model.vocabulary import MAIN_ACTOR, EvidenceGrade, ListingDelivery
 from heeded.reports.finding_table import build_finding
 from heeded.reports.quotes import read_unredacted_texts
 from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions, find_addons_by_name, tally_history
-from heeded.reports.wording import SHORT_ID, format_addon_command, format_why_command
+from heeded.reports.wording import SHORT_ID, format_addon_command, format_locator, format_why_command, shorten_line
 from heeded.run_analysis.actors import ActorLog
 from heeded.run_analysis.builder import rank_source_events
 from heeded.store import queries
@@ -368,3 +371,64 @@ def _iter_notes(answer: MissedReport) -> Iterable[str]:
         yield f"No request that loaded it is at hand, so resemblance is unknown. Measure it: {measure}"
     if answer.unread:
         yield f"The request cannot be read for {pluralize(answer.unread, 'turn')}, whose resemblance is unknown."
+
+
+_PREVIEW_CHARS = 300
+_DELIVERIES: dict[ListingDelivery, str] = {"name_only": "offered by name only", "truncated": "its description was cut"}
+
+
+def build_missed_document(answer: MissedReport, limit: int, *, whole: bool) -> Document:
+    document = Document()
+    among = f"in {pluralize(answer.turns, 'turn')} where it was offered and not loaded"
+    if answer.misses:
+        document.add_line(
+            (answer.skill, "strong"),
+            f"  probably missed {pluralize(len(answer.misses), 'time')} {among}",
+            ("  [inferred]", "muted"),
+        )
+    elif answer.turns and answer.compared_with:
+        document.add_line((answer.skill, "strong"), f"  no sign of a miss {among}")
+    else:
+        document.add_line(
+            (answer.skill, "strong"), f"  misses unknown, {among}" if answer.turns else "  no turn to judge"
+        )
+    for note in answer.notes:
+        document.add_line((note, "muted"), indent=2)
+    for miss in answer.misses[: limit or None]:
+        _add_miss(document, miss, whole)
+    if limit and len(answer.misses) > limit:
+        document.add_gap()
+        document.add_more_note(len(answer.misses) - limit, "with --limit 0")
+    if answer.misses and not whole:
+        document.add_gap()
+        step = f"heeded missed {shlex.quote(answer.skill)} --save"
+        document.add_line(("Keep the real ones as cases: ", "muted"), (step, "command"))
+    return document
+
+
+def _add_miss(document: Document, miss: MissedTurn, whole: bool) -> None:
+    document.add_gap()
+    delivery = f", {_DELIVERIES[miss.delivery]}" if miss.delivery in _DELIVERIES else ""
+    document.add_line((miss.id, "id"), f"  {format_minute(miss.time)}, {miss.agent}{delivery}", indent=2)
+    if miss.prompt is None:
+        document.add_line(("Its request can no longer be read, so it cannot be saved.", "muted"), indent=4)
+    elif whole and not miss.cut:
+        for line in miss.prompt.split("\n"):
+            document.add_line(("> ", "muted"), line, indent=4, hang=2)
+    else:
+        note = " (too long to save)" * (whole and miss.cut)
+        document.add_line(("> ", "muted"), shorten_line(miss.prompt, _PREVIEW_CHARS), (note, "muted"), indent=4, hang=2)
+    document.add_line(f"Why: {'; '.join(reason.message for reason in miss.reasons)}.", indent=4, hang=5)
+    document.add_line((format_locator(miss.evidence), "muted"), indent=4)
+
+
+def build_saving_document(skill: str, saved: int, picked: int, file: Path) -> Document:
+    document = Document()
+    document.add_gap()
+    known = f" It had {picked - saved:,} already." if picked > saved else ""
+    document.add_line(f"Saved {pluralize(saved, 'case')} to {file}.{known}" if picked else "Nothing was saved.")
+    if saved:
+        document.add_line("Read the file before you share it: redaction finds secrets by their shape alone.")
+        step = f"heeded triggers {shlex.quote(skill)} --cases {shlex.quote(str(file))}"
+        document.add_step(step)
+    return document

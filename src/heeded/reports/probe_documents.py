@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from heeded.document import Document, TableCell, TextStyle
-from heeded.model.probe_records import AddonDelivery, ProbeResult
+from heeded.model.results import AddonDelivery, ProbeResult
 from heeded.reports.probe_table import (
     describe_delivery_change,
     describe_failed_recheck,

@@ -12,7 +12,7 @@ from heeded.addons.kinds.hook import upgrade_hook_names
 from heeded.addons.kinds.instructions import identify_instruction_file
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonId
-from heeded.model.probe_records import AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult, TranscriptCheck
+from heeded.model.results import AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult, TranscriptCheck
 from heeded.store.database import HistoryStore
 from heeded.store.results import list_probes
 from heeded.util.text import to_storable_text

@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from heeded.model.study_records import PublishedStudy, StudyResult
+from heeded.model.results import PublishedStudy, StudyResult
 from heeded.model.vocabulary import AddonKind
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters

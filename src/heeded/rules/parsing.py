@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
+from heeded.shell import CommandTooComplexError
 from heeded.shell.launchers import ProgramLaunch, identify_launch
-from heeded.shell.limits import CommandTooComplexError
 from heeded.util.digests import hash_text
 from heeded.util.text import format_spelling_hint
 from heeded.util.toml_file import TomlFile, TomlKey

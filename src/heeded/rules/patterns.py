@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from heeded.shell import MAX_PATH_CHARS
 from heeded.shell.launchers import ProgramLaunch
-from heeded.shell.limits import MAX_PATH_CHARS
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|~/")
 _PYTHON = re.compile(r"(python|pip)[\d.]+")

@@ -57,7 +57,7 @@ class AgentRunSpec(Struct, frozen=True, kw_only=True):
     key: str = "made-up-key"
     model: str | None = None
     effort: str | None = None
-    dialect: ApiFormatName | None = None
+    api_format: ApiFormatName | None = None
     """The API format. By default, the one that the agent would use for a model of this name."""
     subscription: bool = False
     trust_hooks: bool = False
@@ -126,7 +126,7 @@ def run_agent(
         prompt=run.prompt,
         model=run.model,
         effort=run.effort,
-        api_format=run.dialect or agent.launch.choose_api_format(run.model),
+        api_format=run.api_format or agent.launch.choose_api_format(run.model),
         subscription=run.subscription,
         trust_hooks=run.trust_hooks,
         wait_for_servers=run.wait_for_servers,

@@ -12,7 +12,7 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec import Struct
 
-from heeded.store.file_names import LAUNCH_LOGS
+from heeded.store.data_folder import LAUNCH_LOGS
 from heeded.util.atomic_writes import open_private
 
 HOME = Path("/home/user")

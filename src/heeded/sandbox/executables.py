@@ -22,7 +22,7 @@ import msgspec
 from msgspec import Struct
 
 from heeded.sandbox.backend import PinnedExecutable
-from heeded.store.file_names import EXECUTABLE_CACHE
+from heeded.store.data_folder import EXECUTABLE_CACHE
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.bounded_reads import hash_file
 from heeded.util.errors import HeededError

@@ -1,4 +1,4 @@
-"""Test sandbox isolation, for `heeded sandbox check`.
+"""Test sandbox isolation and report the result, for `heeded sandbox check`.
 
 Canaries (files, sockets, a process and so on) are created on the host. Then `isolation_check_inside.py` runs in the
 sandbox and tries to reach each of them.
@@ -21,6 +21,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.document import Document, TextSpan
 from heeded.sandbox import filesystem
 from heeded.sandbox.backend import (
     HOME,
@@ -33,6 +34,8 @@ from heeded.sandbox.backend import (
     SandboxMount,
     SandboxResult,
 )
+from heeded.sandbox.backends import NOT_ISOLATED
+from heeded.sandbox.supervisor import SAMPLE_SECONDS
 from heeded.sandbox.temp_folders import create_socket_folder
 from heeded.store.database import find_data_folder
 from heeded.util.errors import HeededError
@@ -250,3 +253,33 @@ class _IsolationTester:
             if result.stdout:
                 return result.timed_out
         return None
+
+
+_CHECK_LABELS: dict[bool | None, TextSpan] = {
+    True: ("ok", "good"),
+    False: ("FAILS", "strong bad"),
+    None: ("unproven", "warning"),
+}
+
+
+def build_isolation_document(answer: IsolationReport) -> Document:
+    document = Document()
+    receipt, passed = answer.receipt, sum(check.holds is True for check in answer.walls)
+    backend = f"{receipt.backend} {receipt.backend_version or 'backend'}"
+    document.add_line((f"{passed} of {len(answer.walls)} checks pass", "strong"), f" with {backend}.")
+    document.add_gap()
+    document.add_table([[_CHECK_LABELS[check.holds], check.claim] for check in answer.walls], shrink=1)
+    document.add_gap()
+    if not receipt.isolated:
+        document.add_line((NOT_ISOLATED, "warning"))
+        return document
+    sampled = f"Memory and processes are measured every {SAMPLE_SECONDS * 1000:.0f} ms, so a burst can pass a limit."
+    capped = "also caps threads" if receipt.process_bound == "kernel" else "sets no cap of its own for this user"
+    document.add_line((f"{sampled} The kernel {capped}.", "muted"))
+    if any(check.holds is None for check in answer.walls):
+        document.add_line(("Next: ", "muted"), "No canary could be planted for an unproven check. Make HOME writable.")
+    if any(check.holds is False for check in answer.walls):
+        document.add_line(
+            ("Next: ", "muted"), "Run no agent here. Check that `bwrap` on PATH is the system's own bubblewrap."
+        )
+    return document

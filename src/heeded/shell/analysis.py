@@ -1,20 +1,22 @@
-"""The package's entry points: which files a command line used, which programs it started, and a short label for it."""
+"""The package's entry points: which files a command line used, which programs it started, a short label for it, and the
+scripts without which it cannot work.
+"""
 
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from posixpath import relpath
 from typing import NamedTuple
 
+from heeded.shell import MAX_COMMAND_CHARS, CommandTooComplexError
 from heeded.shell.exit_status import FAILURE_STATUS, UNKNOWN_STATUS, StatusResolver
 from heeded.shell.expansion import ShellScope
-from heeded.shell.launchers import ProgramLaunch
-from heeded.shell.limits import MAX_COMMAND_CHARS, CommandTooComplexError
+from heeded.shell.launchers import SCRIPT_NAME, ProgramLaunch
 from heeded.shell.output import OutputErrors
 from heeded.shell.parser import parse_tree
-from heeded.shell.plan import FileAccess, FileAction, ShellPlan, ShellStep, StepOutlook, StepStatus
 from heeded.shell.planner import CommandPlanner
-from heeded.shell.steps import CommandStreams
+from heeded.shell.steps import CommandStreams, FileAccess, FileAction, ShellPlan, ShellStep, StepOutlook, StepStatus
 
 PlanWithSteps = tuple[ShellPlan, list[ShellStep]]
 
@@ -253,3 +255,45 @@ def build_command_label(command: str) -> str:
 def _rank_for_label(step: ShellStep) -> tuple[bool, bool]:
     is_supporting = step.outlook is StepOutlook.SURE or step.program in _SUPPORTING
     return is_supporting, not any(access.action == "executed" for access in step.accesses)
+
+
+_PROJECT_VARIABLE = re.compile(r"\b\w*PROJECT_DIR\b")
+_TOP = "/.heeded"
+_PROJECT, _HOME = f"{_TOP}/projects/project", f"{_TOP}/home"
+"""Made-up folders, by which a resolved path shows where it started."""
+
+
+def list_command_scripts(command: str) -> list[str]:
+    """List the scripts that a hook's or a server's command needs, as paths in the project or from `~/`.
+
+    A script is left out if it runs only in one branch, or if the command writes it first.
+    """
+    variables = {"HOME": _HOME, **dict.fromkeys(_PROJECT_VARIABLE.findall(command), _PROJECT)}
+    try:
+        plan, steps = plan_command(command, _PROJECT, variables, (), frozenset())
+    except (CommandTooComplexError, RecursionError):
+        return []
+    written = {access.path for step in steps for access in step.accesses if access.action == "written"}
+    paths = (
+        access.path
+        for step in _iter_unbranched_steps(plan)
+        for access in step.accesses
+        if _is_script(step, access) and access.path not in written and access.path.startswith(f"{_TOP}/")
+    )
+    return [f"~/{relpath(path, _HOME)}" if path.startswith(f"{_HOME}/") else relpath(path, _PROJECT) for path in paths]
+
+
+def _is_script(step: ShellStep, access: FileAccess) -> bool:
+    """Return whether the step surely runs this very file. `node server` and `npx @scope/name` may not."""
+    if access.action != "executed" or re.search(r"[*?{}]", access.path) or (step.launch and step.launch.module):
+        return False
+    is_started_directly = not step.wrappers and step.program == step.name.lower()
+    return is_started_directly or bool(SCRIPT_NAME.search(access.path))
+
+
+def _iter_unbranched_steps(plan: ShellPlan) -> Iterator[ShellStep]:
+    if isinstance(plan, ShellStep):
+        yield plan
+    elif plan.rule != "one":
+        for part in plan.parts:
+            yield from _iter_unbranched_steps(part)

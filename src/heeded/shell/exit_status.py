@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from heeded.shell.output import OutputErrors, find_echoed_statuses
-from heeded.shell.plan import ShellPlan, ShellStep, StepGroup, StepOutlook, StepStatus
+from heeded.shell.steps import ShellPlan, ShellStep, StepGroup, StepOutlook, StepStatus
 
 UNKNOWN_STATUS = StepStatus()
 SUCCESS_STATUS = StepStatus(False, 0)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from heeded.shell.limits import MAX_BRACE_WORDS, MAX_FOLDER_CHARS, MAX_PATH_CHARS
+from heeded.shell import MAX_BRACE_WORDS, MAX_FOLDER_CHARS, MAX_PATH_CHARS
 from heeded.shell.paths import resolve_path
 from heeded.shell.syntax import UNKNOWN_TEXT, ShellDialect, ShellScript
 

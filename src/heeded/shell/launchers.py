@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from heeded.shell.limits import MAX_NESTING, CommandTooComplexError
+from heeded.shell import MAX_NESTING, CommandTooComplexError
 from heeded.shell.syntax import ShellDialect
 from heeded.util.text import split_names
 

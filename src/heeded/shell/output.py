@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
+from heeded.shell import MAX_PATH_CHARS
 from heeded.shell.launchers import POSIX_SHELLS
-from heeded.shell.limits import MAX_PATH_CHARS
 from heeded.shell.paths import resolve_path
-from heeded.shell.plan import EchoedLine, FileAccess, ShellPlan, ShellStep, StepCondition, StepGroup, StepStatus
+from heeded.shell.steps import EchoedLine, FileAccess, ShellPlan, ShellStep, StepCondition, StepGroup, StepStatus
 
 _MAX_ERROR_MESSAGES = 500
 _MISSING = ("no such file", "not found", "cannot find", "does not exist", "no matches found", "can't cd to")

@@ -11,13 +11,7 @@ from collections.abc import Sequence
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
-from heeded.shell.limits import (
-    MAX_COMMAND_CHARS,
-    MAX_NESTING,
-    MAX_PIPE_SIGNS,
-    MAX_SCANNED_BYTES,
-    CommandTooComplexError,
-)
+from heeded.shell import MAX_COMMAND_CHARS, MAX_NESTING, MAX_PIPE_SIGNS, MAX_SCANNED_BYTES, CommandTooComplexError
 from heeded.shell.syntax import (
     UNKNOWN_TEXT,
     CompoundCommand,

@@ -4,16 +4,21 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from heeded.shell import MAX_EXPANDED_CHARS, MAX_NESTING, MAX_STEPS, WORD_COST_CHARS, CommandTooComplexError
 from heeded.shell.expansion import ShellScope, expand_value, expand_word
 from heeded.shell.launchers import POSIX_SHELLS, ProgramLaunch, find_repeated_command, identify_launch
-from heeded.shell.limits import MAX_EXPANDED_CHARS, MAX_NESTING, MAX_STEPS, WORD_COST_CHARS, CommandTooComplexError
 from heeded.shell.output import describe_echoes, find_marked_plan, format_status_mark
 from heeded.shell.parser import parse_command_line
-from heeded.shell.plan import FileAccess, ShellPlan, ShellStep, StepCondition, StepGroup, StepOutlook
 from heeded.shell.steps import (
     CD_COMMANDS,
     DECLARATIONS,
     CommandStreams,
+    FileAccess,
+    ShellPlan,
+    ShellStep,
+    StepCondition,
+    StepGroup,
+    StepOutlook,
     build_cd_step,
     build_file_accesses,
     build_program_step,

@@ -2,8 +2,6 @@
 reasoning.
 
 Start with `records` and `analysis`. `tables` turns a table of trials into arrays, and `pairing` compares two of its
-arms. `intervals` estimates the effect, `verdict` decides, and `diagnostics` shows what the verdict rests on.
-
-`power` puts simulated studies from `power_model` through the same `intervals` and `verdict`. `rates` describes a single
-arm.
+arms. `intervals` estimates the effect and decides the verdict. `power` puts simulated studies from `power_model`
+through the same `intervals`. `rates` describes a single arm.
 """

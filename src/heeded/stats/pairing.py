@@ -9,7 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from heeded.stats.intervals import IntervalEstimate, compute_differences, compute_task_weights, estimate_effect
+from heeded.stats.intervals import (
+    IntervalEstimate,
+    compute_differences,
+    compute_task_weights,
+    decide_planned_verdict,
+    estimate_effect,
+    excludes_zero,
+)
 from heeded.stats.numerics import bootstrap_log_median_ratio, compute_mann_whitney_p
 from heeded.stats.records import (
     MISSING_AMOUNT_FACTOR,
@@ -22,7 +29,6 @@ from heeded.stats.records import (
     UndefinedReason,
 )
 from heeded.stats.tables import FloatArray, IndexArray, MetricColumn, TaskSummaries, TrialArrays
-from heeded.stats.verdict import decide_planned_verdict, excludes_zero
 
 _ENOUGH_FOR_MEDIANS = 10
 """With fewer trials in an arm, the bootstrap of a median is too narrow on its own."""

@@ -11,10 +11,10 @@ from typing import get_args
 import numpy as np
 
 from heeded.stats import power_model
-from heeded.stats.intervals import IntervalEstimate, estimate_effect, split_alpha
+from heeded.stats.intervals import IntervalEstimate, decide_verdicts, estimate_effect, split_alpha
 from heeded.stats.numerics import compute_critical_z
 from heeded.stats.pairing import estimate_median_ratio
-from heeded.stats.power_pilot import MAX_RATE_EFFECT_SPREAD, MAX_SPREAD
+from heeded.stats.power_model import MAX_RATE_EFFECT_SPREAD, MAX_SPREAD
 from heeded.stats.records import (
     MAX_ARMS,
     MAX_REPEATS,
@@ -26,7 +26,6 @@ from heeded.stats.records import (
     StudyDesign,
 )
 from heeded.stats.tables import TaskSummaries
-from heeded.stats.verdict import decide_verdicts
 from heeded.util.errors import HeededError
 
 FINE_ERROR, ROUGH_ERROR = 0.005, 0.0125

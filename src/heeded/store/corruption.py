@@ -15,8 +15,15 @@ from pathlib import Path
 
 import msgspec
 
-from heeded.store import locks
-from heeded.store.file_names import BAR_BACKUP, CORRUPTION_MARKER, STORE_FILE, STORE_LOCK, STORE_SUFFIXES
+from heeded.store.data_folder import (
+    BAR_BACKUP,
+    CORRUPTION_MARKER,
+    STORE_FILE,
+    STORE_LOCK,
+    STORE_SUFFIXES,
+    get_primary_code,
+    hold_exclusive,
+)
 from heeded.store.migrations import MIGRATIONS
 from heeded.store.settings import read_settings
 from heeded.util.atomic_writes import replace_atomically
@@ -85,7 +92,7 @@ def may_be_corruption(error: Exception) -> bool:
     SQLite has no checksums, so a bad value may first fail in the code that uses it.
     """
     if isinstance(error, sqlite3.Error):
-        return locks.get_primary_code(error) in _SUSPECT
+        return get_primary_code(error) in _SUSPECT
     return isinstance(error, msgspec.DecodeError | ValueError | TypeError | LookupError)
 
 
@@ -120,7 +127,7 @@ def find_corruption(data: Path) -> str | None:
             return _check_integrity(db)
     except sqlite3.DatabaseError as error:
         # SQLite has only its general code for a header that names a file format which does not exist.
-        is_corrupt = locks.get_primary_code(error) in _CORRUPT or str(error) == "unsupported file format"
+        is_corrupt = get_primary_code(error) in _CORRUPT or str(error) == "unsupported file format"
         return str(error).partition(" (")[0] if is_corrupt else None  # The rest may quote spoiled bytes.
     except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
         return "a record in it cannot be decoded"
@@ -166,7 +173,7 @@ def set_store_aside(data: Path) -> None:
                 "End that one, then run the command again."
             )
 
-    with suppress(_AlreadySetAsideError), locks.hold_exclusive(data / STORE_LOCK, waiting):
+    with suppress(_AlreadySetAsideError), hold_exclusive(data / STORE_LOCK, waiting):
         if is_marked_corrupt(data):
             notice = _move_store_files(data)
             if notice:

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from typing import Any, TypeVar
 
-from heeded.store import locks
 from heeded.store.corruption import (
     StoreCorruptError,
     connect_read_only,
@@ -21,7 +20,16 @@ from heeded.store.corruption import (
     was_emptied,
     write_bar_backup,
 )
-from heeded.store.file_names import SCAN_LOCK, STORE_FILE, STORE_LOCK
+from heeded.store.data_folder import (
+    SCAN_LOCK,
+    STORE_FILE,
+    STORE_LOCK,
+    connect_private,
+    get_primary_code,
+    hold_exclusive,
+    hold_shared,
+    retry_while_busy,
+)
 from heeded.store.migrations import MIGRATIONS
 from heeded.util.errors import HeededError
 from heeded.util.formats import check_format
@@ -70,7 +78,7 @@ class HistoryStore:
     @contextmanager
     def hold_scan_lock(self) -> Iterator[None]:
         """Hold the scan lock, after waiting for any other scan to finish."""
-        with locks.hold_exclusive(self.folder / SCAN_LOCK, self.raise_if_marked_corrupt):
+        with hold_exclusive(self.folder / SCAN_LOCK, self.raise_if_marked_corrupt):
             yield
 
     def raise_if_marked_corrupt(self) -> None:
@@ -157,11 +165,11 @@ class _DiskStore(HistoryStore):
         path = self.folder / STORE_FILE
         try:
             _make_private(self.folder)
-            self._held.enter_context(locks.hold_shared(self.folder / STORE_LOCK))
+            self._held.enter_context(hold_shared(self.folder / STORE_LOCK))
             if was_emptied(self.folder):
                 mark_corrupt(self.folder)
             self.raise_if_marked_corrupt()
-            self._db = locks.connect(path, _BUSY_SECONDS)
+            self._db = connect_private(path, _BUSY_SECONDS)
         except (OSError, sqlite3.OperationalError) as error:
             step = "Check that its disk has space, or set HEEDED_DATA to a folder that you can write."
             raise HeededError(f"Cannot open {path}: {error}. {step}") from error
@@ -259,7 +267,7 @@ def _migrate(store: HistoryStore) -> None:
 
     if version() == len(MIGRATIONS):
         return
-    locks.retry_while_busy(lambda: store._db.execute("PRAGMA journal_mode = WAL"))
+    retry_while_busy(lambda: store._db.execute("PRAGMA journal_mode = WAL"))
     store._db.create_function("redact", 1, redact, deterministic=True)
     with store.write_transaction():
         for _, script in MIGRATIONS[(found := version()) :]:
@@ -271,7 +279,7 @@ def _migrate(store: HistoryStore) -> None:
 
 
 def _explain_database_error(error: sqlite3.DatabaseError, folder: Path) -> HeededError:
-    code = locks.get_primary_code(error)
+    code = get_primary_code(error)
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         step = f"If {STORE_LOCK} or {SCAN_LOCK} beside it is not empty, delete it. Then run: heeded doctor"
     elif code == sqlite3.SQLITE_FULL:

@@ -19,8 +19,8 @@ from heeded.model.events import AttemptToken, InstructionsLoaded, ListingOffer, 
 from heeded.run_analysis.actors import pack_key, unpack_keys
 from heeded.store import advice, recovery, rows
 from heeded.store.corruption import FORGOTTEN, list_set_aside_stores
+from heeded.store.data_folder import STORE_SUFFIXES
 from heeded.store.database import HistoryStore
-from heeded.store.file_names import STORE_SUFFIXES
 from heeded.store.policy import (
     EXPIRED,
     EXPIRED_EVENTS_SQL,

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from heeded.model.probe_records import ProbeResult
-from heeded.model.study_records import PublishedStudy
+from heeded.model.results import ProbeResult, PublishedStudy
 from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy
 from heeded.util.digests import hash_text

@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from heeded.store.file_names import SCAN_LOGS, UNCHANGED_SCAN_LOGS
+from heeded.store.data_folder import SCAN_LOGS, UNCHANGED_SCAN_LOGS
 from heeded.util.atomic_writes import open_private
 from heeded.util.errors import HeededError
 

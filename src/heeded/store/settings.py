@@ -14,7 +14,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from heeded.store.file_names import SETTINGS_FILE
+from heeded.store.data_folder import SETTINGS_FILE
 from heeded.util.atomic_writes import write_files
 from heeded.util.bounded_reads import check_toml_key_depth, read_bytes
 from heeded.util.errors import HeededError

@@ -15,7 +15,7 @@ import truststore
 from socksio import SOCKSError
 
 from heeded.util.errors import HeededError
-from heeded.util.hosts import is_loopback_host
+from heeded.util.http_values import is_loopback_host
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 # A Python from conda or Nix has an OpenSSL whose default is a bundle of its own.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from heeded.sandbox.socket_owner import find_kernel_check
-from heeded.store.file_names import OWNER_TOKEN, TOKEN_DIGESTS
+from heeded.store.data_folder import OWNER_TOKEN, TOKEN_DIGESTS
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.digests import hash_token
 

@@ -10,8 +10,8 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AgentLayout, DeliveryBudget, PluginLocation
 from heeded.model.addon import Addon, DeliveryRule
-from heeded.model.probe_records import AddonDelivery
 from heeded.model.records import Finding
+from heeded.model.results import AddonDelivery
 from heeded.util.errors import HeededError
 
 if TYPE_CHECKING:

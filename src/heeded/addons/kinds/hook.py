@@ -17,9 +17,11 @@ from msgspec.structs import replace
 from heeded.addons.discovery import (
     AgentScan,
     DiscoveredAddon,
+    build_defined_addon,
+    format_command,
     locate_plugin_parts,
+    read_definitions,
 )
-from heeded.addons.kinds.definitions import build_defined_addon, format_command, read_definitions
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
     CapturedRun,
@@ -28,25 +30,17 @@ from heeded.addons.recognition import (
     RunFacts,
     format_truncation,
     locate_truncation,
-    shorten_paths,
-)
-from heeded.addons.text_matching import (
     search_text,
+    shorten_paths,
     strip_invisible,
 )
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import (
-    AddonLocation,
-    AgentLayout,
-    DeliveryBudget,
-    PluginLocation,
-    get_layout,
-)
+from heeded.agents.layout import AddonLocation, AgentLayout, DeliveryBudget, PluginLocation, get_layout
 from heeded.agents.request import RequestReader
 from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested, load_required_settings
 from heeded.model.addon import Addon, DeliveryRule
-from heeded.model.probe_records import AddonDelivery, ProbeResult
+from heeded.model.results import AddonDelivery, ProbeResult
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError

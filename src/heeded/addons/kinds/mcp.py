@@ -11,8 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from heeded.addons.discovery import AgentScan, DiscoveredAddon, locate_plugin_parts
-from heeded.addons.kinds.definitions import build_defined_addon, format_command, read_definitions
+from heeded.addons.discovery import (
+    AgentScan,
+    DiscoveredAddon,
+    build_defined_addon,
+    format_command,
+    locate_plugin_parts,
+    read_definitions,
+)
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import CapturedRun, ProbeSubject, RunFacts
 from heeded.agents.agent import Agent
@@ -28,7 +34,7 @@ from heeded.agents.layout import (
 from heeded.agents.request import FirstRequest, RequestReader
 from heeded.agents.settings_files import as_dict, as_strings, get_nested, load_required_settings
 from heeded.model.addon import Addon, DeliveryRule
-from heeded.model.probe_records import AddonDelivery
+from heeded.model.results import AddonDelivery
 from heeded.util.redaction import redact
 from heeded.util.text import pluralize, to_storable_text
 

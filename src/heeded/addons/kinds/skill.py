@@ -13,42 +13,28 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from heeded.addons.discovery import (
-    AddonFileCache,
-    AgentScan,
-    DiscoveredAddon,
-    locate_plugin_parts,
-)
+from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, locate_plugin_parts
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
     CapturedRun,
     DeliveryReasons,
     ProbeSubject,
+    find_visible_offset,
     format_sentence,
     format_truncation,
     locate_truncation,
+    strip_invisible,
 )
 from heeded.addons.skill_file import parse_front_matter, read_addon_text, read_skill
 from heeded.addons.skill_validation import get_parser_defect, validate_skill
-from heeded.addons.text_matching import (
-    find_visible_offset,
-    strip_invisible,
-)
 from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import (
-    AddonLocation,
-    AgentLayout,
-    DeliveryBudget,
-    PluginLocation,
-    find_nothing,
-    get_layout,
-)
+from heeded.agents.layout import AddonLocation, AgentLayout, DeliveryBudget, PluginLocation, find_nothing, get_layout
 from heeded.agents.request import FirstRequest, ListedSkill, RequestReader, count_common_prefix
 from heeded.agents.settings_files import as_strings
 from heeded.model.addon import Addon, DeliveryRule
-from heeded.model.probe_records import AddonDelivery
 from heeded.model.records import Finding
+from heeded.model.results import AddonDelivery
 from heeded.util.digests import skill_version
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact

@@ -7,8 +7,13 @@ import json
 import re
 from collections.abc import Callable
 
-from heeded.agents.claude_code.rows import ClaudeAttachment, ClaudeMessage, ClaudeRow, ClaudeTokenUsage
-from heeded.agents.claude_code.tools import ClaudeToolCalls
+from heeded.agents.claude_code.parsing import (
+    ClaudeAttachment,
+    ClaudeMessage,
+    ClaudeRow,
+    ClaudeTokenUsage,
+    ClaudeToolCalls,
+)
 from heeded.agents.jsonl import extract_text, seconds
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage, PassageVoice

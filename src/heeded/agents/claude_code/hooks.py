@@ -10,18 +10,19 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from heeded.agents.claude_code import get_config_folder, tools
+from heeded.agents.claude_code import get_config_folder
+from heeded.agents.claude_code.parsing import SHELL_TOOLS, classify_failure, parse_tool_call
 from heeded.agents.hook_setup import JsonHookInstaller, build_layered_switch
 from heeded.agents.jsonl import NULL, decode, extract_text
-from heeded.agents.live_feeds import (
+from heeded.agents.readers import HookPayload, HookReader
+from heeded.agents.reading import (
     RequestedWork,
+    SourceReading,
     begin_turn,
     find_call_progress,
     record_call_result,
     record_call_start,
 )
-from heeded.agents.readers import HookPayload, HookReader
-from heeded.agents.reading import SourceReading
 from heeded.model.calls import Result
 from heeded.model.events import (
     Activation,
@@ -124,7 +125,7 @@ def _start_call(
     payload: HookPayload, hook: _ClaudeHookInput, use: _ClaudeHookToolUse, track: ActorEvents, reading: SourceReading
 ) -> FeedProgress:
     # Later payloads give the folder in which the command left the shell.
-    folder = hook.cwd if use.tool_name in tools.SHELL_TOOLS and _CHANGES_FOLDER.search(use.tool_input) else None
+    folder = hook.cwd if use.tool_name in SHELL_TOOLS and _CHANGES_FOLDER.search(use.tool_input) else None
     start = FeedProgress(payload.line, payload.time, "call", _get_call_key(use), folder)
     track.has_messages = True
     track.events.append(start)
@@ -133,9 +134,7 @@ def _start_call(
 
 
 def _parse_work(start: FeedProgress, hook: _ClaudeHookInput, use: _ClaudeHookToolUse) -> RequestedWork | None:
-    return tools.parse_tool_call(
-        start.line, start.time, start.key, start.cwd or hook.cwd, use.tool_name, use.tool_input
-    )
+    return parse_tool_call(start.line, start.time, start.key, start.cwd or hook.cwd, use.tool_name, use.tool_input)
 
 
 def _finish_call(
@@ -164,10 +163,10 @@ def _finish_call(
 def _parse_result(line: int, hook: _ClaudeHookInput, *, failed: bool) -> Result:
     answer = hook.tool_response
     if failed:
-        return tools.classify_failure(line, extract_text(hook.error), cut_off=bool(hook.is_interrupt))
+        return classify_failure(line, extract_text(hook.error), cut_off=bool(hook.is_interrupt))
     if not isinstance(answer, dict):
         return Result("ok", line, None, partial(extract_text, answer))
-    if hook.tool_name in tools.SHELL_TOOLS:
+    if hook.tool_name in SHELL_TOOLS:
         if answer.get("interrupted") or answer.get("backgroundTaskId"):
             return Result("unfinished", line)
         return Result("ok", line, 0, partial(extract_text, [answer.get("stdout"), answer.get("stderr")]))
@@ -182,7 +181,7 @@ def _parse_batch_result(line: int, use: _ClaudeHookToolUse) -> Result:
     A denied call, or one that named an unknown skill, is reported only here, and only as text.
     """
     text = extract_text(use.tool_response)
-    result = tools.classify_failure(line, text)
+    result = classify_failure(line, text)
     return result if result.status != "failed" or text.startswith(_FAILURE_PREFIXES) else Result("unfinished")
 
 

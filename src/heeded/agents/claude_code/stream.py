@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents.claude_code.actor import ClaudeActorReader
-from heeded.agents.claude_code.rows import ClaudeMessage, ClaudeRow, ClaudeTokenUsage
+from heeded.agents.claude_code.parsing import ClaudeMessage, ClaudeRow, ClaudeTokenUsage
 from heeded.agents.formats import sanitize_server_name
 from heeded.agents.jsonl import BoundedCount, decode, extract_text, iter_head_records, read_rows, seconds
 from heeded.agents.readers import FileReader

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from heeded.agents.claude_code import get_config_folder, tools
+from heeded.agents.claude_code import get_config_folder
+from heeded.agents.claude_code.parsing import classify_failure, parse_tool_call
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import sanitize_server_name
 from heeded.agents.jsonl import parse_json_object
-from heeded.agents.live_feeds import RequestedWork, record_call_result, record_call_start
 from heeded.agents.otlp import (
     ENDPOINT_VARIABLE,
     TelemetryDestination,
@@ -25,7 +25,7 @@ from heeded.agents.otlp import (
     is_enabled,
 )
 from heeded.agents.readers import TelemetryReader, TelemetrySignal
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import RequestedWork, SourceReading, record_call_result, record_call_start
 from heeded.agents.settings_files import LayeredSettings
 from heeded.model.calls import Result, ShellCall
 from heeded.model.events import (
@@ -101,7 +101,7 @@ def _read_tool_record(signal: TelemetrySignal, track: ActorEvents, reading: Sour
     line, time = signal.line, get_start_time(signal)
     call = get_text(signal, "tool_use_id") or f"{track.session}:{time}"
     tool, arguments = _parse_tool_and_arguments(signal)
-    work = tools.parse_tool_call(line, time, call, None, tool, json.dumps(arguments))
+    work = parse_tool_call(line, time, call, None, tool, json.dumps(arguments))
     track.events.append(FeedProgress(line, time, "call", call))
     if ran:
         result = _parse_result(signal, work, arguments)
@@ -126,9 +126,7 @@ def _parse_result(signal: TelemetrySignal, work: RequestedWork | None, arguments
                 else Result("ok", signal.line, 0)
             )
         return Result("ok", signal.line)
-    result = tools.classify_failure(
-        signal.line, get_text(signal, "error"), cut_off="Abort" in get_text(signal, "error_type")
-    )
+    result = classify_failure(signal.line, get_text(signal, "error"), cut_off="Abort" in get_text(signal, "error_type"))
     if isinstance(work, ShellCall):
         # No output is recorded, so with several programs there is no way to know which one failed.
         result.recorded = isinstance(work.command, str) and _ONE_PROGRAM.fullmatch(work.command) is not None

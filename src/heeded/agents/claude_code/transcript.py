@@ -11,9 +11,18 @@ from functools import lru_cache, partial
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from heeded.agents.claude_code import rows
 from heeded.agents.claude_code.actor import HOOK_ATTACHMENTS, ClaudeActorReader, restore_typed_command
-from heeded.agents.claude_code.rows import ClaudeAttachment, ClaudeRow
+from heeded.agents.claude_code.parsing import (
+    IGNORED_ATTACHMENTS,
+    IGNORED_SUBTYPES,
+    IGNORED_TYPES,
+    KNOWN_TYPES,
+    ClaudeAttachment,
+    ClaudeAttachmentType,
+    ClaudePromptSnapshot,
+    ClaudeRequestShape,
+    ClaudeRow,
+)
 from heeded.agents.formats import Described, OfferedCatalog, catalog_of, sanitize_server_name, split_mcp_tool
 from heeded.agents.jsonl import NULL, decode, extract_text, iter_head_records, read_rows, seconds
 from heeded.agents.readers import FileReader
@@ -68,10 +77,10 @@ def build_server_instructions_catalog(names: tuple[str, ...], blocks: tuple[str,
 
 
 _ROW_DECODER = Decoder(ClaudeRow)
-_ATTACHMENT_TYPE_DECODER = Decoder(rows.ClaudeAttachmentType)
+_ATTACHMENT_TYPE_DECODER = Decoder(ClaudeAttachmentType)
 _ATTACHMENT_DECODER = Decoder(ClaudeAttachment)
-_SNAPSHOT_DECODER = Decoder(rows.ClaudePromptSnapshot)
-_SHAPE_DECODER = Decoder(rows.ClaudeRequestShape)
+_SNAPSHOT_DECODER = Decoder(ClaudePromptSnapshot)
+_SHAPE_DECODER = Decoder(ClaudeRequestShape)
 _ROW_START = re.compile(rb'\{"parentUuid":[^{]{0,80}"isSidechain"|\{"type":"queue-operation","operation"')
 _LAST_WITHOUT_INSTRUCTIONS = [2, 1, 156]
 """The newest version that is known to leave its instruction files out of the transcript."""
@@ -92,7 +101,7 @@ _READ_ATTACHMENTS = frozenset(HOOK_ATTACHMENTS) | {
 
 def read_transcript(path: str, reading: SourceReading) -> None:
     with closing(_ClaudeTranscriptReader(path, reading)) as transcript:
-        read_rows(path, reading, _ROW_DECODER, transcript.read_row, rows.KNOWN_TYPES)
+        read_rows(path, reading, _ROW_DECODER, transcript.read_row, KNOWN_TYPES)
 
 
 def is_transcript(path: str, head: bytes) -> bool:
@@ -100,7 +109,7 @@ def is_transcript(path: str, head: bytes) -> bool:
 
     A pasted prompt can be longer than `head`, so the start of an incomplete row also counts.
     """
-    known = (record for record in iter_head_records(head) if str(record.get("type")) in rows.KNOWN_TYPES)
+    known = (record for record in iter_head_records(head) if str(record.get("type")) in KNOWN_TYPES)
     return any("parentUuid" in row and ("sessionId" in row or "uuid" in row) for row in known) or bool(
         _ROW_START.match(head.rpartition(b"\n")[2])
     )
@@ -131,9 +140,9 @@ class _ClaudeTranscriptReader:
     def read_row(self, line: int, row: ClaudeRow) -> None:
         kind = row.type
         self._first_timestamp = self._first_timestamp or row.timestamp
-        if kind in rows.IGNORED_TYPES:
+        if kind in IGNORED_TYPES:
             return
-        if kind not in rows.KNOWN_TYPES:
+        if kind not in KNOWN_TYPES:
             self._reading.unknown(kind)
             return
         if kind == "api-request-shape":
@@ -198,13 +207,13 @@ class _ClaudeTranscriptReader:
             actor.track.events.append(ContextCompaction(line, time))
         elif row.subtype == "local_command":
             actor.finish_local_command()
-        elif row.subtype not in rows.IGNORED_SUBTYPES:
+        elif row.subtype not in IGNORED_SUBTYPES:
             self._reading.unknown(f"system/{row.subtype}")
 
     def _read_attachment(self, line: int, row: ClaudeRow, actor: ClaudeActorReader) -> None:
         kind = decode(_ATTACHMENT_TYPE_DECODER, row.attachment).type
         if kind not in _READ_ATTACHMENTS:
-            if kind not in rows.IGNORED_ATTACHMENTS:
+            if kind not in IGNORED_ATTACHMENTS:
                 self._reading.unknown(f"attachment/{kind}")
             elif kind == "prompt_snapshot" and actor.track.actor != MAIN_ACTOR:
                 actor.add_passage(

@@ -31,15 +31,15 @@ from heeded.agents.hook_setup import (
     read_document,
 )
 from heeded.agents.jsonl import decode, extract_text
-from heeded.agents.live_feeds import (
+from heeded.agents.readers import HookPayload, HookReader
+from heeded.agents.reading import (
     RequestedWork,
+    SourceReading,
     begin_turn,
     find_call_progress,
     record_call_result,
     record_call_start,
 )
-from heeded.agents.readers import HookPayload, HookReader
-from heeded.agents.reading import SourceReading
 from heeded.agents.settings_files import as_dict, get_nested
 from heeded.model.calls import FileCall, Result, ShellCall
 from heeded.model.events import (

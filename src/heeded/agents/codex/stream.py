@@ -6,8 +6,7 @@ from functools import partial
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from heeded.agents.codex.rows import CodexItem, CodexTokenUsage
-from heeded.agents.codex.tools import parse_mcp_status
+from heeded.agents.codex.parsing import CodexItem, CodexTokenUsage, parse_mcp_status
 from heeded.agents.jsonl import NULL, decode, extract_text, iter_head_records, read_rows
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker

@@ -8,12 +8,16 @@ from collections.abc import Sequence
 from msgspec.json import Decoder
 
 from heeded.agents.codex import get_config_folder
-from heeded.agents.codex.rows import CodexToolArguments
-from heeded.agents.codex.tools import SHELL_TOOLS, find_running_process_id, is_refusal, parse_command_result
+from heeded.agents.codex.parsing import (
+    SHELL_TOOLS,
+    CodexToolArguments,
+    find_running_process_id,
+    is_refusal,
+    parse_command_result,
+)
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import list_patched_files, split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode
-from heeded.agents.live_feeds import record_call_result
 from heeded.agents.otlp import (
     TelemetryDestination,
     TelemetryDestinationFinder,
@@ -23,7 +27,7 @@ from heeded.agents.otlp import (
     get_text,
 )
 from heeded.agents.readers import TelemetryReader, TelemetrySignal
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import SourceReading, record_call_result
 from heeded.agents.settings_files import load_settings
 from heeded.model.calls import FileCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, FeedProgress, McpCall, Prompt, TurnEnd, Usage

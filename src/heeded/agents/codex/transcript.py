@@ -13,10 +13,19 @@ from typing import Any
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
-from heeded.agents.codex import rows
 from heeded.agents.codex.context import record_injected_text
-from heeded.agents.codex.rows import CodexRow, CodexRowPayload, CodexTokenInfo, CodexTokenUsage
-from heeded.agents.codex.tools import CodexToolCalls
+from heeded.agents.codex.parsing import (
+    IGNORED_EVENTS,
+    IGNORED_ITEMS,
+    IGNORED_TYPES,
+    KNOWN_TYPES,
+    CodexContentPart,
+    CodexRow,
+    CodexRowPayload,
+    CodexTokenInfo,
+    CodexTokenUsage,
+    CodexToolCalls,
+)
 from heeded.agents.jsonl import ANY_DECODER, NULL, decode, extract_text, iter_head_records, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
@@ -66,7 +75,7 @@ class CodexUsageDeduplicator:
 
 
 _ROW_DECODER = Decoder(CodexRow)
-_PARTS_DECODER = Decoder(list[rows.CodexContentPart] | str | None)
+_PARTS_DECODER = Decoder(list[CodexContentPart] | str | None)
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-")
 _THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FIRST_ROW_START = re.compile(rb'[^{]{0,3}\{[^{\n]{0,200}"type": ?"session_meta"')
@@ -80,11 +89,11 @@ _OUTPUT_TYPES = frozenset(("function_call_output", "custom_tool_call_output"))
 
 def read_transcript(path: str, reading: SourceReading) -> None:
     with closing(_CodexRolloutReader(path, reading)) as rollout:
-        read_rows(path, reading, _ROW_DECODER, rollout.read_row, rows.KNOWN_TYPES)
+        read_rows(path, reading, _ROW_DECODER, rollout.read_row, KNOWN_TYPES)
 
 
 def is_transcript(path: str, head: bytes) -> bool:
-    rollout_rows = (r for r in iter_head_records(head) if str(r.get("type")) in rows.KNOWN_TYPES)
+    rollout_rows = (r for r in iter_head_records(head) if str(r.get("type")) in KNOWN_TYPES)
     return any(isinstance(row.get("payload"), dict) for row in rollout_rows) or bool(_FIRST_ROW_START.match(head))
 
 
@@ -116,9 +125,9 @@ class _CodexRolloutReader:
 
     def read_row(self, line: int, row: CodexRow) -> None:
         kind, payload = row.type, row.payload
-        if kind in rows.IGNORED_TYPES:
+        if kind in IGNORED_TYPES:
             return
-        if kind not in rows.KNOWN_TYPES:
+        if kind not in KNOWN_TYPES:
             self._reading.unknown(kind)
             return
         if payload is None:
@@ -180,7 +189,7 @@ class _CodexRolloutReader:
             if usage and (self._turns.count or not self._track.continued):
                 self._record_usage(line, row, usage, None)
             return
-        if kind in rows.IGNORED_EVENTS:
+        if kind in IGNORED_EVENTS:
             return
         time = seconds(row.timestamp)
         item = payload.item or payload
@@ -212,7 +221,7 @@ class _CodexRolloutReader:
 
     def _read_response_item(self, line: int, row: CodexRow, payload: CodexRowPayload) -> None:
         kind = payload.type
-        if kind in rows.IGNORED_ITEMS:
+        if kind in IGNORED_ITEMS:
             return
         if kind in _OUTPUT_TYPES:
             self._tools.read_output(line, payload)

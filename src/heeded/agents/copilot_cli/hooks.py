@@ -19,9 +19,14 @@ from heeded.agents.copilot_cli.parsing import (
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.hook_setup import JsonHookInstaller, find_disable_all_hooks
 from heeded.agents.jsonl import OBJECT_DECODER, decode, seconds
-from heeded.agents.live_feeds import RequestedWork, iter_recent_events, record_call_result, record_call_start
 from heeded.agents.readers import HookPayload, HookReader
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import (
+    RequestedWork,
+    SourceReading,
+    iter_recent_events,
+    record_call_result,
+    record_call_start,
+)
 from heeded.model.calls import FileCall, Result
 from heeded.model.events import Activation, ActorEvents, ContextCompaction, FeedProgress, McpCall, Prompt, TurnEnd
 from heeded.model.vocabulary import MAIN_ACTOR, TurnEnding

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from heeded.agents.copilot_cli import transcript
-from heeded.agents.copilot_cli.rows import CopilotRow
+from heeded.agents.copilot_cli.parsing import CopilotRow
 from heeded.agents.copilot_cli.transcript import KNOWN_TYPES, ROW_DECODER, CopilotSessionReader, extract_message_text
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode, iter_lines, open_source, read_rows
 from heeded.agents.readers import FileReader

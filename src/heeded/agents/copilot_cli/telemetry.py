@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec import convert
 
-from heeded.agents.copilot_cli.parsing import classify_failure
-from heeded.agents.copilot_cli.rows import CopilotTokenUsage
+from heeded.agents.copilot_cli.parsing import CopilotTokenUsage, classify_failure
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.jsonl import ExitCode
 from heeded.agents.otlp import ENDPOINT_VARIABLE, TelemetryDestination, TelemetryDestinationFinder

@@ -14,10 +14,26 @@ from typing import Any, NamedTuple
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from heeded.agents.copilot_cli import rows
 from heeded.agents.copilot_cli.parsing import (
+    IGNORED_TYPE_PREFIXES,
+    IGNORED_TYPES,
     SHELL_POLLING_TOOLS,
     UNKNOWN_INSTRUCTIONS_PATH,
+    CopilotCompaction,
+    CopilotContextData,
+    CopilotErrorInfo,
+    CopilotEventData,
+    CopilotHookEnd,
+    CopilotInventory,
+    CopilotMessage,
+    CopilotNotification,
+    CopilotRow,
+    CopilotSessionStart,
+    CopilotShutdown,
+    CopilotSkill,
+    CopilotToolEnd,
+    CopilotToolStart,
+    CopilotUsageRecord,
     apply_activation_result,
     build_inventory_catalog,
     classify_failure,
@@ -30,7 +46,6 @@ from heeded.agents.copilot_cli.parsing import (
     parse_injected_skill,
     parse_tool_call,
 )
-from heeded.agents.copilot_cli.rows import CopilotRow
 from heeded.agents.jsonl import decode, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
@@ -68,7 +83,7 @@ class CopilotActorReader:
         self.requested_skills: set[str] = set()
         """The skills that the skill tool was called for since the latest prompt."""
 
-    def read_user_message(self, line: int, time: float | None, key: str, message: rows.CopilotMessage) -> None:
+    def read_user_message(self, line: int, time: float | None, key: str, message: CopilotMessage) -> None:
         source = message.source or ""
         if source.startswith("skill-"):
             loaded = parse_injected_skill(line, time, message.content or "")
@@ -91,7 +106,7 @@ class CopilotActorReader:
     def add_passage(self, line: int, time: float | None, voice: PassageVoice, text: str, by: str | None = None) -> None:
         self._reading.on_passage(self.track, ContextPassage(line, time, voice, text, by))
 
-    def read_assistant_message(self, line: int, time: float | None, message: rows.CopilotMessage) -> None:
+    def read_assistant_message(self, line: int, time: float | None, message: CopilotMessage) -> None:
         self.track.has_messages = True
         self._flush_typed_skills()
         self.turns.set_ending(line, time, "completed" if message.content and not message.tool_requests else "open")
@@ -130,7 +145,7 @@ class CopilotActorReader:
         self.track.events += [replace(e, line=line or e.line, time=time or e.time) for e in self._typed]
         self._typed.clear()
 
-    def start_call(self, line: int, time: float | None, cwd: str | None, tool: rows.CopilotToolStart) -> None:
+    def start_call(self, line: int, time: float | None, cwd: str | None, tool: CopilotToolStart) -> None:
         call = tool.tool_call_id or f"line-{line}"
         self.turns.tool_calls += 1
         self._abandon_call(call)
@@ -149,7 +164,7 @@ class CopilotActorReader:
             elif isinstance(request, McpCall):
                 self._reading.record_mcp_arguments(self.track, request, partial(str, tool.arguments))
 
-    def finish_call(self, line: int, end: rows.CopilotToolEnd) -> None:
+    def finish_call(self, line: int, end: CopilotToolEnd) -> None:
         text = (end.result and end.result.content) or ""
         exit_code = end.shell_execution.exit_code if end.shell_execution else None
         if end.tool_call_id in self._shell_reads:
@@ -158,7 +173,7 @@ class CopilotActorReader:
             if end.success or exit_code is not None:
                 result = classify_success(request, line, text, exit_code)
             else:
-                error = end.error or rows.CopilotErrorInfo()
+                error = end.error or CopilotErrorInfo()
                 result = classify_failure(line, error.message or text, error.code)
             if isinstance(request, Activation):
                 apply_activation_result(request, result)
@@ -193,7 +208,7 @@ class CopilotActorReader:
 
 
 ROW_DECODER = Decoder(CopilotRow)
-_MESSAGE_DECODER = Decoder(rows.CopilotMessage)
+_MESSAGE_DECODER = Decoder(CopilotMessage)
 _HOOK_EXIT = re.compile(r"failed with code (-?\d{1,9})")
 
 
@@ -222,7 +237,7 @@ class CopilotSessionReader:
 
     def read_row(self, line: int, row: CopilotRow) -> None:
         if row.type not in _DECODERS_AND_HANDLERS:
-            if not (row.ephemeral or row.type in rows.IGNORED_TYPES or row.type.startswith(rows.IGNORED_TYPE_PREFIXES)):
+            if not (row.ephemeral or row.type in IGNORED_TYPES or row.type.startswith(IGNORED_TYPE_PREFIXES)):
                 self._reading.unknown(row.type)
             return
         decoder, handle = _DECODERS_AND_HANDLERS[row.type]
@@ -231,7 +246,7 @@ class CopilotSessionReader:
         if key in self._seen:
             return
         self._seen.add(key)
-        if isinstance(data, rows.CopilotSessionStart):
+        if isinstance(data, CopilotSessionStart):
             self._name = data.session_id if data.session_id and not self._actors else self._name
             self._version = self._version or data.copilot_version
             self._cwd = (data.context and data.context.cwd) or self._cwd
@@ -250,25 +265,25 @@ class CopilotSessionReader:
         for actor in self._actors.values():
             actor.close()
 
-    def read_session_start(self, at: _CopilotRowContext, data: rows.CopilotSessionStart) -> None:
+    def read_session_start(self, at: _CopilotRowContext, data: CopilotSessionStart) -> None:
         self._awaits_prompt = True
 
-    def read_context_change(self, at: _CopilotRowContext, data: rows.CopilotContextData) -> None:
+    def read_context_change(self, at: _CopilotRowContext, data: CopilotContextData) -> None:
         self._cwd = data.cwd or self._cwd
 
-    def read_user_message(self, at: _CopilotRowContext, data: rows.CopilotMessage) -> None:
+    def read_user_message(self, at: _CopilotRowContext, data: CopilotMessage) -> None:
         if self._awaits_prompt:
             # The stream of a killed run never names its session, and is filed under its first prompt.
             self._reading.add_alias(at.key, self._name)
             self._awaits_prompt = False
         at.actor.read_user_message(at.line, at.time, at.key, data)
 
-    def read_subagent_start(self, at: _CopilotRowContext, data: rows.CopilotEventData) -> None:
+    def read_subagent_start(self, at: _CopilotRowContext, data: CopilotEventData) -> None:
         if at.actor.track.actor and data.tool_call_id:
             self._actors_by_call[data.tool_call_id] = at.actor.track.actor
             self._reading.add_alias(at.actor.track.actor, self._name, at.actor.track.actor)
 
-    def read_skill_load(self, at: _CopilotRowContext, data: rows.CopilotSkill) -> None:
+    def read_skill_load(self, at: _CopilotRowContext, data: CopilotSkill) -> None:
         """Record a skill's load. When a skill is loaded again, the row gives only the digest of its earlier text."""
         if not data.name:
             raise ValueError("a skill without a name")
@@ -286,7 +301,7 @@ class CopilotSessionReader:
         )
         actor.add_passage(at.line, at.time, "skill", data.content or "", data.name)
 
-    def read_inventory(self, at: _CopilotRowContext, data: rows.CopilotInventory) -> None:
+    def read_inventory(self, at: _CopilotRowContext, data: CopilotInventory) -> None:
         events = at.actor.track.events
         events += [
             ServerFailure(at.line, at.time, s.name) for s in data.servers if s.status in ("failed", "needs-auth")
@@ -295,19 +310,19 @@ class CopilotSessionReader:
             catalog = build_inventory_catalog(data.skills)
             self._reading.offer(at.actor.track, at.line, at.time, catalog, replaces=True)
 
-    def read_tool_start(self, at: _CopilotRowContext, data: rows.CopilotToolStart) -> None:
+    def read_tool_start(self, at: _CopilotRowContext, data: CopilotToolStart) -> None:
         at.actor.start_call(at.line, at.time, self._cwd, data)
 
-    def read_notification(self, at: _CopilotRowContext, data: rows.CopilotNotification) -> None:
+    def read_notification(self, at: _CopilotRowContext, data: CopilotNotification) -> None:
         if data.kind and data.kind.exit_code is not None:
             at.actor.finish_background_shell(at.line, data.kind.shell_id, data.kind.exit_code)
 
-    def read_usage(self, at: _CopilotRowContext, data: rows.CopilotUsageRecord) -> None:
+    def read_usage(self, at: _CopilotRowContext, data: CopilotUsageRecord) -> None:
         if data.usage:
             self._itemised = True
             _record_usage(at, data.usage.split_counts(), data.usage.model)
 
-    def read_shutdown(self, at: _CopilotRowContext, data: rows.CopilotShutdown) -> None:
+    def read_shutdown(self, at: _CopilotRowContext, data: CopilotShutdown) -> None:
         """Record token usage from the session's totals, which are all that earlier versions give.
 
         The totals continue across a resume. If one has dropped, they are taken to have restarted.
@@ -321,14 +336,14 @@ class CopilotSessionReader:
                 self._totals[model] = total
                 _record_usage(at._replace(key=f"{at.key}:{model}"), total if min(added) < 0 else added, model)
 
-    def read_compaction(self, at: _CopilotRowContext, data: rows.CopilotCompaction) -> None:
+    def read_compaction(self, at: _CopilotRowContext, data: CopilotCompaction) -> None:
         if data.success:
             at.actor.track.events.append(ContextCompaction(at.line, at.time))
         tokens = data.compaction_tokens_used
         if tokens and any(tokens.split_counts()):
             _record_usage(at, tokens.split_counts(), tokens.model)
 
-    def read_hook_end(self, at: _CopilotRowContext, data: rows.CopilotHookEnd) -> None:
+    def read_hook_end(self, at: _CopilotRowContext, data: CopilotHookEnd) -> None:
         """Record a hook run. One row covers all the hooks of an event, and only a failure names a file."""
         added = data.output.get("additionalContext") if isinstance(data.output, dict) else None
         run = HookRun(at.line, at.time, f"{data.hook_type} hook", None, data.hook_type)
@@ -336,7 +351,7 @@ class CopilotSessionReader:
             run.chars = len(added)
             at.actor.add_passage(at.line, at.time, "hook", added)
         if not data.success:
-            error = data.error or rows.CopilotErrorInfo()
+            error = data.error or CopilotErrorInfo()
             run.name = (error.source or "").replace("\\", "/").rpartition("/")[2] or run.name
             code = _HOOK_EXIT.search(error.message or "")
             run.status, run.exit_code = "failed", int(code[1]) if code else None
@@ -360,40 +375,38 @@ def extract_message_text(line: bytes) -> str:
     )
 
 
-_HANDLERS: dict[
-    str, tuple[type[rows.CopilotEventData], Callable[[CopilotSessionReader, _CopilotRowContext, Any], None]]
-] = {
-    "abort": (rows.CopilotEventData, lambda session, at, data: session.end_open_turn(at, "interrupted")),
+_HANDLERS: dict[str, tuple[type[CopilotEventData], Callable[[CopilotSessionReader, _CopilotRowContext, Any], None]]] = {
+    "abort": (CopilotEventData, lambda session, at, data: session.end_open_turn(at, "interrupted")),
     "assistant.message": (
-        rows.CopilotMessage,
+        CopilotMessage,
         lambda _, at, data: at.actor.read_assistant_message(at.line, at.time, data),
     ),
     "assistant.turn_start": (
-        rows.CopilotEventData,
+        CopilotEventData,
         lambda _, at, data: at.actor.turns.set_ending(at.line, at.time, "open"),
     ),
-    "hook.end": (rows.CopilotHookEnd, CopilotSessionReader.read_hook_end),
-    "session.compaction_complete": (rows.CopilotCompaction, CopilotSessionReader.read_compaction),
-    "session.context_changed": (rows.CopilotContextData, CopilotSessionReader.read_context_change),
-    "session.error": (rows.CopilotEventData, lambda session, at, data: session.end_open_turn(at, "provider_error")),
-    "session.mcp_servers_loaded": (rows.CopilotInventory, CopilotSessionReader.read_inventory),
-    "session.resume": (rows.CopilotSessionStart, CopilotSessionReader.read_session_start),
-    "session.shutdown": (rows.CopilotShutdown, CopilotSessionReader.read_shutdown),
-    "session.skills_loaded": (rows.CopilotInventory, CopilotSessionReader.read_inventory),
-    "session.start": (rows.CopilotSessionStart, CopilotSessionReader.read_session_start),
-    "session.task_complete": (rows.CopilotEventData, lambda session, at, data: session.end_open_turn(at, "completed")),
-    "session.usage_record": (rows.CopilotUsageRecord, CopilotSessionReader.read_usage),
-    "skill.invoked": (rows.CopilotSkill, CopilotSessionReader.read_skill_load),
-    "skill.invoked_ref": (rows.CopilotSkill, CopilotSessionReader.read_skill_load),
-    "subagent.started": (rows.CopilotEventData, CopilotSessionReader.read_subagent_start),
+    "hook.end": (CopilotHookEnd, CopilotSessionReader.read_hook_end),
+    "session.compaction_complete": (CopilotCompaction, CopilotSessionReader.read_compaction),
+    "session.context_changed": (CopilotContextData, CopilotSessionReader.read_context_change),
+    "session.error": (CopilotEventData, lambda session, at, data: session.end_open_turn(at, "provider_error")),
+    "session.mcp_servers_loaded": (CopilotInventory, CopilotSessionReader.read_inventory),
+    "session.resume": (CopilotSessionStart, CopilotSessionReader.read_session_start),
+    "session.shutdown": (CopilotShutdown, CopilotSessionReader.read_shutdown),
+    "session.skills_loaded": (CopilotInventory, CopilotSessionReader.read_inventory),
+    "session.start": (CopilotSessionStart, CopilotSessionReader.read_session_start),
+    "session.task_complete": (CopilotEventData, lambda session, at, data: session.end_open_turn(at, "completed")),
+    "session.usage_record": (CopilotUsageRecord, CopilotSessionReader.read_usage),
+    "skill.invoked": (CopilotSkill, CopilotSessionReader.read_skill_load),
+    "skill.invoked_ref": (CopilotSkill, CopilotSessionReader.read_skill_load),
+    "subagent.started": (CopilotEventData, CopilotSessionReader.read_subagent_start),
     "system.message": (
-        rows.CopilotMessage,
+        CopilotMessage,
         lambda _, at, data: at.actor.read_system_prompt(at.line, at.time, data.content or ""),
     ),
-    "system.notification": (rows.CopilotNotification, CopilotSessionReader.read_notification),
-    "tool.execution_complete": (rows.CopilotToolEnd, lambda _, at, data: at.actor.finish_call(at.line, data)),
-    "tool.execution_start": (rows.CopilotToolStart, CopilotSessionReader.read_tool_start),
-    "user.message": (rows.CopilotMessage, CopilotSessionReader.read_user_message),
+    "system.notification": (CopilotNotification, CopilotSessionReader.read_notification),
+    "tool.execution_complete": (CopilotToolEnd, lambda _, at, data: at.actor.finish_call(at.line, data)),
+    "tool.execution_start": (CopilotToolStart, CopilotSessionReader.read_tool_start),
+    "user.message": (CopilotMessage, CopilotSessionReader.read_user_message),
 }
 _DECODERS_AND_HANDLERS = {name: (Decoder(shape), handle) for name, (shape, handle) in _HANDLERS.items()}
 KNOWN_TYPES = frozenset(_DECODERS_AND_HANDLERS)

@@ -11,18 +11,18 @@ from msgspec.json import Decoder, encode
 
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.gemini_cli import get_config_folder
-from heeded.agents.gemini_cli.tools import SKILL_TOOL, GeminiToolCall, classify_failure, record_tool_call
+from heeded.agents.gemini_cli.parsing import SKILL_TOOL, GeminiToolCall, classify_failure, record_tool_call
 from heeded.agents.hook_setup import JsonHookInstaller
 from heeded.agents.jsonl import decode, extract_text, seconds
-from heeded.agents.live_feeds import (
+from heeded.agents.readers import HookPayload, HookReader
+from heeded.agents.reading import (
+    SourceReading,
     find_call_events,
     find_turn_end,
     iter_current_turn,
     replace_unfinished_events,
     set_turn_ending,
 )
-from heeded.agents.readers import HookPayload, HookReader
-from heeded.agents.reading import SourceReading
 from heeded.agents.settings_files import LayeredSettings, as_list
 from heeded.model.events import Activation, ActorEvents, Prompt
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT

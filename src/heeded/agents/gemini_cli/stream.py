@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from heeded.agents.gemini_cli.tools import GeminiToolCall, classify_failure, record_tool_call, split_mcp_tool_name
+from heeded.agents.gemini_cli.parsing import GeminiToolCall, classify_failure, record_tool_call, split_mcp_tool_name
 from heeded.agents.jsonl import BoundedCount, decode, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker

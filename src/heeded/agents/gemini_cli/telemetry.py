@@ -11,8 +11,8 @@ from msgspec import convert
 
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.gemini_cli import get_config_folder
-from heeded.agents.gemini_cli.rows import GeminiTokenUsage
-from heeded.agents.gemini_cli.tools import (
+from heeded.agents.gemini_cli.parsing import (
+    GeminiTokenUsage,
     GeminiToolCall,
     classify_failure,
     parse_skill_offer,

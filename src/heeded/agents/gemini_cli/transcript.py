@@ -11,12 +11,16 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from heeded.agents.gemini_cli.rows import GeminiRow, GeminiStoredCall, list_function_responses, list_parts, list_texts
-from heeded.agents.gemini_cli.tools import (
+from heeded.agents.gemini_cli.parsing import (
     SKILL_TOOL,
+    GeminiRow,
+    GeminiStoredCall,
     GeminiToolCall,
     classify_failure,
     find_workspace,
+    list_function_responses,
+    list_parts,
+    list_texts,
     parse_skill_offer,
     record_hook_context,
     record_instructions,
@@ -39,7 +43,7 @@ from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage
 from heeded.model.events import ActorEvents, ContextCompaction
 from heeded.model.vocabulary import TurnEnding
-from heeded.shell.limits import MAX_PATH_CHARS
+from heeded.shell import MAX_PATH_CHARS
 from heeded.util.bounded_reads import read_text_prefix
 
 _CONTEXT_PREFIXES = ("<session_context>", "<loaded_context>", "This is the Gemini CLI. We are setting up the context")

@@ -16,12 +16,22 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import Described, catalog_of
 from heeded.agents.hook_setup import HookInstallSpec, HookInstallStatus, SettingsDocument
 from heeded.agents.jsonl import NULL, decode, extract_text, seconds
-from heeded.agents.live_feeds import find_call_events, iter_current_turn, replace_unfinished_events, set_turn_ending
 from heeded.agents.opencode import get_config_folder
-from heeded.agents.opencode.rows import OpenCodeMessage, OpenCodePart, OpenCodeTimes
-from heeded.agents.opencode.tools import record_tool_call, record_typed_skill
+from heeded.agents.opencode.parsing import (
+    OpenCodeMessage,
+    OpenCodePart,
+    OpenCodeTimes,
+    record_tool_call,
+    record_typed_skill,
+)
 from heeded.agents.readers import HookPayload, HookReader
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import (
+    SourceReading,
+    find_call_events,
+    iter_current_turn,
+    replace_unfinished_events,
+    set_turn_ending,
+)
 from heeded.model.events import ActorEvents, ContextCompaction, ListingOffer, Prompt, Usage
 from heeded.shell.paths import resolve_path
 from heeded.util.errors import HeededError

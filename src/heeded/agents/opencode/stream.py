@@ -7,8 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents.jsonl import decode, extract_text, read_rows, seconds
-from heeded.agents.opencode.rows import OpenCodeErrorInfo, OpenCodePart, classify_finish_reason
-from heeded.agents.opencode.tools import record_tool_call
+from heeded.agents.opencode.parsing import OpenCodeErrorInfo, OpenCodePart, classify_finish_reason, record_tool_call
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.events import ActorEvents, Usage

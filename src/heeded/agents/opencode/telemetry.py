@@ -12,8 +12,7 @@ from msgspec.json import Decoder, encode
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.jsonl import ANY_DECODER, BAD_RECORD_ERRORS, NULL, BoundedCount, decode
 from heeded.agents.opencode import get_config_folder
-from heeded.agents.opencode.rows import OpenCodeToolState, classify_finish_reason
-from heeded.agents.opencode.tools import record_tool_call
+from heeded.agents.opencode.parsing import OpenCodeToolState, classify_finish_reason, record_tool_call
 from heeded.agents.otlp import ENDPOINT_VARIABLE, TelemetryDestination, TelemetryDestinationFinder
 from heeded.agents.readers import TelemetryReader, TelemetrySignal
 from heeded.agents.reading import SourceReading

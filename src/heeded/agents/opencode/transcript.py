@@ -14,8 +14,14 @@ from typing import NamedTuple
 from msgspec.json import Decoder
 
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, OBJECT_DECODER, decode, extract_text, seconds
-from heeded.agents.opencode.rows import KNOWN_PARTS, OpenCodeMessage, OpenCodePart
-from heeded.agents.opencode.tools import record_tool_call, record_typed_skill, restore_typed_prompt
+from heeded.agents.opencode.parsing import (
+    KNOWN_PARTS,
+    OpenCodeMessage,
+    OpenCodePart,
+    record_tool_call,
+    record_typed_skill,
+    restore_typed_prompt,
+)
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage

@@ -11,16 +11,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from heeded.agents.other import tools
-from heeded.agents.other.documents import (
+from heeded.agents.other.parsing import (
     BAD_SHAPE_ERRORS,
+    GenericToolCall,
     coerce_integer,
     coerce_mapping,
     coerce_token_count,
     get_first_text,
     get_first_value,
+    record_tool_call,
 )
-from heeded.agents.other.tools import GenericToolCall
 from heeded.agents.readers import TelemetryReader, TelemetrySignal
 from heeded.agents.reading import SourceReading
 from heeded.model.events import SKILL_FILE, Activation, ActorEvents, Prompt, SkillFileUse, TurnEnd, Usage
@@ -175,7 +175,7 @@ class _SpanTraceReader:
             exit_code=coerce_integer(attributes.get("process.exit.code")),
         )
         before = len(events)
-        is_common_tool = span.kind in ("tool", "") and tools.record_tool_call(call, self._track, self._reading)
+        is_common_tool = span.kind in ("tool", "") and record_tool_call(call, self._track, self._reading)
         skill = self._skills.get(span.id)
         if skill and len(events) == before:
             self._record_skill_span(span, call, skill, is_common_tool)

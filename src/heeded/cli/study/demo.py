@@ -10,15 +10,13 @@ import click
 from heeded.cli.options import json_option
 from heeded.cli.output import print_answer, print_document, print_notice, show_progress
 from heeded.cli.sandbox import backend_option
-from heeded.cli.study.extensions import EXTENSIONS
-from heeded.cli.study.run import exit_if_stopped, watch_run
+from heeded.cli.study.run import EXTENSIONS, exit_if_stopped, watch_run
 from heeded.document import Document
-from heeded.study.checks.documents import build_check_document
-from heeded.study.kinds.effect.kind import EffectKind, run_study
+from heeded.study.checks.full_check import build_check_document
+from heeded.study.kinds.effect import EffectKind, run_study
 from heeded.study.report.builder import build_study_report
 from heeded.study.report.documents import build_study_document
-from heeded.study.runner.documents import build_outcome_document
-from heeded.study.runner.records import RunOptions
+from heeded.study.runner.records import RunOptions, build_outcome_document
 from heeded.study.runner.trial_runner import TrialRunner
 from heeded.study.scaffold.writer import write_scaffold
 from heeded.study.spec.loading import load_study

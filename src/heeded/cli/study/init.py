@@ -8,8 +8,7 @@ from heeded.cli.context import get_current_place
 from heeded.cli.options import json_option
 from heeded.cli.output import print_answer
 from heeded.cli.sandbox import backend_option
-from heeded.study.scaffold.documents import build_init_document
-from heeded.study.scaffold.writer import write_scaffold
+from heeded.study.scaffold.writer import build_init_document, write_scaffold
 from heeded.study.spec.schema import ModelSpec
 from heeded.study.spec.validation import list_startable_agents
 from heeded.util.errors import HeededError

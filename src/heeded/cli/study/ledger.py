@@ -12,8 +12,7 @@ from heeded.cli.context import get_current_place
 from heeded.cli.options import folder_argument, json_option
 from heeded.cli.output import print_answer
 from heeded.document import Document
-from heeded.study.ledger.dataset import verify_study
-from heeded.study.ledger.documents import build_integrity_document, build_invalidation_document
+from heeded.study.ledger.dataset import build_integrity_document, build_invalidation_document, verify_study
 from heeded.study.ledger.lifecycle import amend_study, invalidate_study, reclassify_trial
 from heeded.study.runner.status import build_study_status_document, read_status
 from heeded.study.spec.records import TrialEnding

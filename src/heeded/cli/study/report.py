@@ -56,9 +56,13 @@ def report_command(
 ) -> None:
     """Show the verdict of the study in DIR, and the evidence behind it. An unfinished study is exploratory."""
     from heeded.study.ledger.dataset import read_dataset
-    from heeded.study.report.builder import assemble_report, collect_report_input, explain_unmet_requirement
+    from heeded.study.report.builder import (
+        assemble_report,
+        collect_report_input,
+        explain_unmet_requirement,
+        render_trials_csv,
+    )
     from heeded.study.report.documents import build_sharing_hint, build_study_document
-    from heeded.study.report.export import render_trials_csv
 
     if as_json + as_markdown + as_csv > 1:
         raise HeededError("Only one document fits on the output. Choose one of --json, --markdown and --csv.")
@@ -96,7 +100,7 @@ def report_command(
 def _write_page(file: Path, inputs: "ReportInput", report: "StudyReport", yes: bool) -> None:
     from heeded.cli.output_files import seal_markup, write_outputs
     from heeded.study.report.study_page import build_shareable_page
-    from heeded.web.standalone import render_standalone_page
+    from heeded.web.rendering import render_standalone_page
 
     write_outputs(
         [

@@ -1,4 +1,6 @@
-"""`heeded study run` and `pilot`: run trials, show progress, and stop cleanly on Ctrl-C."""
+"""`heeded study check`, `register`, `run` and `pilot`: freeze a plan, and run its trials with progress and a clean stop
+on Ctrl-C.
+"""
 
 import os
 import shlex
@@ -13,25 +15,90 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
+from heeded.advisor.extension import AdvisorExtension
 from heeded.cli.context import get_current_place
 from heeded.cli.options import combine_options, folder_argument, json_option
-from heeded.cli.output import print_answer, show_progress
-from heeded.cli.study.extensions import EXTENSIONS
+from heeded.cli.output import print_answer, print_document, print_json, show_progress
+from heeded.decisions.extension import DecisionExtension
 from heeded.document.formatting import escape_controls, format_duration, format_minute
+from heeded.graders.extension import GraderExtension
 from heeded.reports.wording import format_usd
-from heeded.study.checks.documents import build_check_document
-from heeded.study.checks.full_check import check_study
+from heeded.study.checks.full_check import (
+    build_check_document,
+    build_registration_document,
+    build_step_after_check,
+    check_study,
+)
 from heeded.study.folder import REGISTRATION
-from heeded.study.kinds.effect.documents import build_pilot_document
-from heeded.study.kinds.effect.kind import run_pilot, run_study
+from heeded.study.kinds.effect import EffectKind, build_pilot_document, run_pilot, run_study
+from heeded.study.ledger import lifecycle
+from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.runner.documents import build_outcome_document, format_progress_amounts
-from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop
+from heeded.study.report.publishing import remember_study_folder
+from heeded.study.runner.records import (
+    RunOptions,
+    RunOutcome,
+    RunProgress,
+    RunStop,
+    build_outcome_document,
+    format_progress_amounts,
+)
 from heeded.study.runner.spending import RunSpending
+from heeded.study.runner.trial_runner import TrialRunner
 from heeded.study.spec.budget import DefaultBudget, describe_budget
 from heeded.study.spec.loading import load_study
 from heeded.study.spec.schema import StudyBudget, require_effect_study
+from heeded.study.workspace.runtime import StudyExtensions
+
+EXTENSIONS: StudyExtensions = {"decisions": DecisionExtension, "advisor": AdvisorExtension, "graders": GraderExtension}
+
+
+@click.command("check")
+@folder_argument
+@click.option("--all", "in_full", is_flag=True, help="List every task, and the full diff between the arms' requests.")
+@json_option
+def check_command(folder: Path, in_full: bool, as_json: bool) -> None:
+    """Find problems that would invalidate the study, before you spend anything. No call reaches your model."""
+    study = load_study(folder)
+    check = check_study(study, os.environ, show_progress, reuse=False, extensions=EXTENSIONS)
+    answer = {"passed": check.passed, **msgspec.structs.asdict(check)}
+    print_answer(as_json, answer, lambda: build_check_document(check, in_full=in_full))
+    lifecycle.record_check(study, check)
+    if not check.passed:
+        raise SystemExit(1)
+    if not as_json:
+        print_document(build_step_after_check(study, check, folder))
+
+
+@click.command("register")
+@folder_argument
+@json_option
+def register_command(folder: Path, as_json: bool) -> None:
+    """Check the plan, then freeze it. Any later change to it invalidates the study.
+
+    Exits 1 if the check fails.
+    """
+    study = load_study(folder)
+    registration, check = TrialRunner(study, EffectKind(show_progress), os.environ, EXTENSIONS).register()
+    if check and not as_json:
+        print_document(build_check_document(check))
+    if registration is None:
+        if as_json:
+            print_json({"registered": False, "check": check})
+        click.echo("The study is not registered. Fix what failed, then register it again.", err=True)
+        sys.exit(1)
+    remember_study_folder(study.root, os.environ)
+    head, trials = read_ledger(study.root).head, len(registration.schedule)
+    facts = {"id": registration.id, "time": registration.time, "head": head, "trials": trials}
+    print_answer(
+        as_json,
+        {"registered": True, **facts, "digests": registration.digests, "check": registration.check},
+        lambda: build_registration_document(study, registration, head, folder, earlier=check is None),
+        get_current_place(),
+    )
+
 
 _MAX_JOBS = 256
 _SECONDS_BETWEEN_LINES = 30

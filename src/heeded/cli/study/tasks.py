@@ -13,19 +13,16 @@ from msgspec.structs import replace
 from heeded.cli.options import json_option, mining_options
 from heeded.cli.output import print_answer, show_progress
 from heeded.cli.sandbox import backend_option
-from heeded.graders.case_import import write_case
-from heeded.graders.translation import export_graders
+from heeded.graders.case_import import export_graders, write_case
 from heeded.study.folder import SPEC
 from heeded.study.mining.commits import MAX_CHANGED_FILES
-from heeded.study.mining.documents import build_mining_document, suggest_step_after_mining
-from heeded.study.mining.miner import CommitSelection, mine_repository
+from heeded.study.mining.miner import CommitSelection, build_mining_document, mine_repository, suggest_step_after_mining
 from heeded.study.mining.mounts import add_venv, make_paths_absolute
 from heeded.study.mining.qualification import build_qualification_context
 from heeded.study.mining.records import MiningRecipe
-from heeded.study.tasks.documents import build_transfer_document, suggest_init_command
 from heeded.study.tasks.harbor_export import DEFAULT_IMAGE, export_tasks
 from heeded.study.tasks.importer import import_tasks
-from heeded.study.tasks.transfer import TaskTransfer
+from heeded.study.tasks.transfer import TaskTransfer, build_transfer_document, suggest_init_command
 from heeded.util.errors import HeededError, RefusalError
 
 _FOLDER = click.Path(path_type=Path)

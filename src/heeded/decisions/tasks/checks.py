@@ -27,10 +27,16 @@ from heeded.decisions.tasks.files import (
 from heeded.sandbox.backend import WORKSPACE, SandboxMount
 from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.study.checks.answer_keys import iter_file_texts
-from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
 from heeded.study.checks.probing import launch_with_script
 from heeded.study.folder import DECISION_INDEX, REVIVAL
-from heeded.study.spec.records import CheckItem, FileChange, VerificationResult
+from heeded.study.spec.records import (
+    CheckItem,
+    FileChange,
+    VerificationResult,
+    build_failed_item,
+    build_ok_item,
+    build_warning_item,
+)
 from heeded.study.spec.schema import Study, StudyTask
 from heeded.study.trial.verification.scripts import apply_change
 from heeded.study.trial.verification.verifier import verify_changes, verify_work

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from heeded.addons.installation import install_addon
-from heeded.addons.text_matching import strip_invisible
+from heeded.addons.recognition import strip_invisible
 from heeded.agents import get_agent
 from heeded.decisions.delivery import read_firings, write_addon
 from heeded.decisions.records import DecisionIndex, DecisionRecord, TrustLevel, format_for_agent, load_index

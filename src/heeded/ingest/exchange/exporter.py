@@ -13,9 +13,14 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from heeded.ingest.exchange.anonymizer import AliasGenerator, anonymize_session
 from heeded.ingest.exchange.outline import OutlineStep, SessionOutline, TurnOutline
-from heeded.ingest.exchange.portable_sessions import EVIDENCE_CELL_PREFIX, EVIDENCE_FIELD, pack_session
+from heeded.ingest.exchange.portable_sessions import (
+    EVIDENCE_CELL_PREFIX,
+    EVIDENCE_FIELD,
+    AliasGenerator,
+    anonymize_session,
+    pack_session,
+)
 from heeded.model.records import Run, Session, Tokens
 from heeded.util.digests import hash_text
 

@@ -1,13 +1,13 @@
-"""Import files into the store. Each file is imported once, whatever its name, and its format is detected from its
-content.
+"""Import files into the store, and report what was imported.
 
-OTLP is accepted as JSON, JSON Lines, protobuf, or the Collector's length-prefixed protobuf.
+Each file is imported once, whatever its name, and its format is detected from its content. OTLP is accepted as JSON,
+JSON Lines, protobuf, or the Collector's length-prefixed protobuf.
 """
 
 import hashlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -20,14 +20,14 @@ from heeded.agents import OTHER, get_agent, list_agents
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, HEAD_BYTES, check_source_size, iter_lines
 from heeded.agents.other import trace
-from heeded.agents.other.documents import OPEN_ERRORS, open_decompressed, read_whole
+from heeded.agents.other.parsing import OPEN_ERRORS, open_decompressed, read_whole
 from heeded.agents.otlp import decode_json_signals, decode_protobuf_signals
 from heeded.agents.readers import HookPayload, TelemetrySignal
 from heeded.agents.reading import SourceReading
+from heeded.document import Document
 from heeded.ingest.discovery import DiscoveredSource, inspect_local_disk
 from heeded.ingest.exchange import portable_sessions
-from heeded.ingest.exchange.anonymizer import ALIAS_PATTERN
-from heeded.ingest.exchange.portable_sessions import ExportedRecord, PortableSession, build_portable_rows
+from heeded.ingest.exchange.portable_sessions import ALIAS_PATTERN, ExportedRecord, PortableSession, build_portable_rows
 from heeded.ingest.reading import build_source_row, group_signals_by_agent, read_payload, read_signals, read_source_file
 from heeded.ingest.scan import analyze_stale_sessions
 from heeded.model.events import AttemptToken
@@ -48,7 +48,7 @@ from heeded.store.transfers import (
 )
 from heeded.util.errors import HeededError
 from heeded.util.formats import NewerFormatError
-from heeded.util.text import to_storable_text
+from heeded.util.text import pluralize, to_storable_text
 from heeded.util.walking import walk_folders
 
 _OTLP_JSON_PATTERN = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Logs|Spans|Metrics)"', re.MULTILINE)
@@ -403,3 +403,36 @@ class _FileImporter:
         with suppress(OSError):
             return fingerprint_content(stored.path, stored.size) == fingerprint
         return False
+
+
+_MAX_SKIPPED_LISTED = 10
+
+
+def build_import_document(imported: ImportSummary, skipped: list[FileImportResult]) -> Document:
+    document = Document()
+    read = [file for file in imported.files if file.status == "imported"]
+    if read:
+        added = f"{pluralize(imported.new_sessions, 'new session')} and {pluralize(imported.new_runs, 'new run')}"
+        document.add_line(f"Imported {pluralize(len(read), 'file')}: {added}.")
+        kinds = Counter((file.channel or "", ", ".join(file.agents)) for file in read)
+        document.add_table([[*kind, pluralize(count, "file")] for kind, count in kinds.most_common()])
+    unchanged = len(imported.files) - len(read) - len(skipped)
+    if unchanged:
+        document.add_line(f"Already in the store: {pluralize(unchanged, 'file')}.")
+    for file in imported.files:
+        if file.status != "skipped" and (file.reason or file.unreadable_lines):
+            lost = file.reason or pluralize(file.unreadable_lines, "unreadable record")
+            document.add_line((f"Read in part: {file.path}: {lost}", "warning"))
+    if skipped:
+        document.add_line(f"Skipped {pluralize(len(skipped), 'file')}:")
+        for line in format_skip_reasons(skipped):
+            document.add_line((line, "muted"))
+    return document
+
+
+def format_skip_reasons(files: list[FileImportResult]) -> list[str]:
+    """List why files were skipped, rarest reason first, as that is likeliest to be about a file that was meant."""
+    counts = Counter(file.reason for file in files)
+    files = sorted(files, key=lambda file: counts[file.reason])
+    more = [f"  and {len(files) - _MAX_SKIPPED_LISTED:,} more"] * (len(files) > _MAX_SKIPPED_LISTED)
+    return [*(f"  {file.path}: {file.reason}" for file in files[:_MAX_SKIPPED_LISTED]), *more]

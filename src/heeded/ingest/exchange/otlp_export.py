@@ -36,7 +36,7 @@ from heeded.store.transfers import load_sent_spans, mark_sent
 from heeded.util.digests import hash_token
 from heeded.util.errors import HeededError
 from heeded.util.http_client import describe_failure, open_client
-from heeded.util.http_headers import parse_retry_after
+from heeded.util.http_values import parse_retry_after
 from heeded.util.text import pluralize
 
 _IDS = ("traceId", "spanId", "parentSpanId")

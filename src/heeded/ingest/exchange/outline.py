@@ -9,8 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from heeded.ingest.exchange.anonymizer import AliasGenerator
-from heeded.ingest.exchange.portable_sessions import PortableOutcome, PortableSession
+from heeded.ingest.exchange.portable_sessions import AliasGenerator, PortableOutcome, PortableSession
 from heeded.model.events import ListingOffer, Prompt, Usage
 from heeded.model.records import Locator, Resource, Run, Session, Tokens
 from heeded.model.vocabulary import MAIN_ACTOR, AttemptStatus, ResourceStatus

@@ -1,25 +1,58 @@
-"""A session's events in portable form. Exports carry them, so that an import can derive the same runs again."""
+"""A session's events in portable form, plain or anonymized. Exports carry them, so that an import can derive the same
+runs again.
+
+For the bundle export, whatever names a person, a machine, a place or a task is replaced with an alias. Aliases are
+keyed by a secret that belongs to the installation.
+"""
 
 import base64
+import hmac
+import os
+import platform
 import re
+import secrets
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from heeded.agents import list_agent_names
+from heeded.agents import OTHER, list_agent_names
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, MAX_LINE_BYTES, iter_lines, seconds
-from heeded.agents.other.documents import coerce_mapping, iter_documents, open_decompressed
+from heeded.agents.other.parsing import coerce_mapping, iter_documents, open_decompressed
 from heeded.ingest.reading import analyze_sessions
-from heeded.model.events import ActorEvents, ListingOffer, digest_listing
+from heeded.model.events import (
+    ActorEvents,
+    FileWrite,
+    InstructionsLoaded,
+    ListingEntry,
+    ListingOffer,
+    Loaded,
+    SessionEvent,
+    SkillFileUse,
+    SkillMention,
+    digest_listing,
+)
+from heeded.run_analysis.actors import SourceActorEvents
+from heeded.run_analysis.builder import build_session
+from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store import rows
+from heeded.store.data_folder import ALIAS_SECRET
+from heeded.store.database import HistoryStore
 from heeded.store.outcomes import OutcomeResult
 from heeded.store.rows import SourceRow, StoredActorEvents
 from heeded.store.transfers import EXPORT_SOURCE_PREFIX
+from heeded.util.atomic_writes import replace_atomically
+from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
 from heeded.util.formats import BUNDLE_FORMAT, NewerFormatError, check_format, read_format
+from heeded.util.prerequisites import IS_POSIX
+from heeded.util.redaction import redact
 
 EVIDENCE_FIELD = "heeded.evidence"
 EVIDENCE_CELL_PREFIX = "ev."
@@ -165,3 +198,177 @@ def _build_portable_row(portable: PortableSession, number: int, track: ActorEven
         texts={},
         aliases={},
     )
+
+
+_SECRET_BYTES = 32
+_RENEW_HINT = "or add --new-secret to go on with new aliases."
+
+
+class AliasGenerator:
+    """Maps values to aliases.
+
+    One installation always gives a value the same alias, and no guess can be tested without its secret.
+    """
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+        self.host = self("host", platform.node())
+
+    def __call__(self, kind: str, value: str) -> str:
+        digest = hmac.digest(self._secret, f"{kind}\0{value}".encode(errors="backslashreplace"), "sha256")
+        return f"{kind}-{digest.hex()[:16]}"
+
+
+def load_alias_generator(store: HistoryStore, *, renew: bool = False) -> AliasGenerator:
+    """Load the installation's secret, creating it on first use.
+
+    After that, raise if it is missing, changed or not private.
+    """
+    path = store.folder / ALIAS_SECRET
+    with store.write_transaction():
+        known = None if renew else store.get_meta("alias_check")
+        if renew or not os.path.lexists(path):
+            if known:
+                raise HeededError(f"The secret {path} is missing. Put it back, {_RENEW_HINT}")
+            replace_atomically(path, secrets.token_bytes(_SECRET_BYTES), durable=True)
+        aliases = AliasGenerator(_read_secret(path))
+        check = aliases("check", "")
+        if known not in (None, check):
+            raise HeededError(
+                f"The secret {path} is not the one that earlier exports used. Put that back, {_RENEW_HINT}"
+            )
+        store.set_meta("alias_check", check)
+        store.set_meta("host_alias", aliases.host)
+    return aliases
+
+
+def has_working_secret(store: HistoryStore) -> bool:
+    """Return whether the secret that earlier exports used is still in place."""
+    try:
+        return bool(
+            AliasGenerator(_read_secret(store.folder / ALIAS_SECRET))("check", "") == store.get_meta("alias_check")
+        )
+    except (OSError, HeededError):
+        return False
+
+
+def _read_secret(path: Path) -> bytes:
+    found = path.lstat()
+    if not stat.S_ISREG(found.st_mode) or found.st_size != _SECRET_BYTES:
+        raise HeededError(
+            f"The secret {path} is not a plain file of {_SECRET_BYTES} bytes. Put the right one back, {_RENEW_HINT}"
+        )
+    if IS_POSIX and (found.st_mode & 0o077 or found.st_uid != os.geteuid()):
+        raise HeededError(
+            f"Others can reach the secret {path}. If none did, make it yours with mode 600, {_RENEW_HINT}"
+        )
+    return path.read_bytes()
+
+
+ALIAS_PATTERN = re.compile(r"/?[a-z]+-[0-9a-f]{16}")
+_ID_PATTERN = re.compile(r"[0-9a-fA-F-]{12,}")
+_PATH_OR_EMAIL_PATTERN = re.compile(r"[/\\~@]")
+_MODEL_PATTERN = re.compile(r"[\w.-]+/[\w.:-]+")
+_ABSOLUTE_PATH_PATTERN = re.compile(r"(?:\A|/)(?:home|Users|root)/|\A[/~]|[\\:]")
+
+
+def anonymize_session(portable: PortableSession, aliases: AliasGenerator) -> PortableSession:
+    """Return a copy of the session in which nothing names a person, a machine, a place or a task."""
+    anonymizer = _SessionAnonymizer(portable, aliases)
+    # Other products let people name their sessions.
+    is_named = portable.agent == OTHER and not _ID_PATTERN.fullmatch(portable.session)
+    session = anonymizer.make_alias("session", portable.session) if is_named else anonymizer.mask_name(portable.session)
+    tracks = [anonymizer.mask_actor_events(track, session) for track in portable.tracks]
+    hidden = replace(portable, session=session, tasks={}, tracks=tracks)
+    # A verifier's name is free text, and often the task's.
+    hidden.outcomes = [
+        replace(each, verifier=anonymizer.make_alias("verifier", each.verifier)) for each in portable.outcomes
+    ]
+    if portable.tasks:
+        # A run's id follows from the names of its session and actor, which may have become aliases.
+        pairs = zip(_list_run_ids(portable), _list_run_ids(hidden), strict=False)
+        hidden.tasks = {
+            new: anonymizer.make_alias("task", portable.tasks[old]) for old, new in pairs if old in portable.tasks
+        }
+    return hidden
+
+
+def _list_run_ids(portable: PortableSession) -> list[str]:
+    _, runs = build_session(
+        portable.agent, portable.session, [SourceActorEvents("", track) for track in portable.tracks]
+    )
+    return [run.id for run in sorted(runs, key=lambda run: (run.turn, str(run.time), run.addon))]
+
+
+class _SessionAnonymizer:
+    def __init__(self, portable: PortableSession, aliases: AliasGenerator) -> None:
+        self._aliases = aliases
+        events = [event for track in portable.tracks for event in track.events]
+        self._folders = {event.folder for event in events if isinstance(event, SkillFileUse | Loaded) and event.folder}
+        self._skills = {hash_text(folder.rpartition("/")[2]) for folder in self._folders}
+
+    def make_alias(self, kind: str, value: str) -> str:
+        """Return a value's alias. An alias that came from another bundle is returned unchanged."""
+        return value if ALIAS_PATTERN.fullmatch(value) else self._aliases(kind, value)
+
+    def mask_name(self, text: str) -> str:
+        return self.make_alias("name", text) if _PATH_OR_EMAIL_PATTERN.search(text) or redact(text) != text else text
+
+    def _mask_path(self, path: str) -> str:
+        return "/" + self.make_alias("place", path).removeprefix("/")
+
+    def _mask_skill_folder(self, folder: str) -> str:
+        """Mask a skill's folder, but keep the names of the skill and its plugin, which identify a run's add-on."""
+        above, _, name = folder.rpartition("/")
+        if not above:
+            return self.mask_name(folder)
+        plugin = parse_plugin_name(folder)
+        return self._mask_path(above) + (f"/plugins/cache/-/{plugin}" if plugin else "") + f"/skills/{name}"
+
+    def _mask_if_absolute(self, path: str) -> str:
+        return self._mask_path(path) if _ABSOLUTE_PATH_PATTERN.search(path) else path
+
+    def _mask_written_path(self, path: str) -> str:
+        """Mask a written path, but keep it in its skill's folder, which distinguishes authoring from use."""
+        above = path
+        while above := above.rpartition("/")[0]:
+            if above in self._folders:
+                return f"{self._mask_skill_folder(above)}/{self._mask_if_absolute(path[len(above) + 1 :])}"
+        return self._mask_path(path)
+
+    def mask_actor_events(self, track: ActorEvents, session: str) -> ActorEvents:
+        events = [e for e in track.events if not isinstance(e, SkillMention) or e.digest in self._skills]
+        hidden: ActorEvents = replace(track, **self._mask_fields(track))
+        return replace(hidden, session=session, events=[self._mask_event(event) for event in events])
+
+    def _mask_event(self, event: SessionEvent) -> SessionEvent:
+        fields = self._mask_fields(event)
+        if isinstance(event, ListingOffer):
+            entries = tuple(self._mask_entry(entry) for entry in event.entries)
+            fields |= {"digest": digest_listing(entries), "entries": entries}
+        elif isinstance(event, SkillFileUse):
+            fields["path"] = self._mask_if_absolute(event.path)
+        elif isinstance(event, FileWrite):
+            fields["path"] = self._mask_written_path(event.path)
+        elif isinstance(event, InstructionsLoaded):
+            above, _, name = event.path.replace("\\", "/").rpartition("/")
+            fields["path"] = f"{self._mask_path(above)}/{name}"
+        cause = getattr(event, "cause", None)
+        if cause:
+            fields["cause"] = replace(cause, by=cause.by and self.mask_name(cause.by))
+        return replace(event, **fields)
+
+    def _mask_entry(self, entry: ListingEntry) -> ListingEntry:
+        return replace(entry, **self._mask_fields(entry))
+
+    def _mask_fields(self, record: Struct) -> dict[str, Any]:
+        """Mask every text field of a record, so that a field added later cannot leak a path."""
+        texts = ((name, getattr(record, name)) for name in record.__struct_fields__)
+        return {name: self._mask_field(name, text) for name, text in texts if text and isinstance(text, str)}
+
+    def _mask_field(self, name: str, text: str) -> str:
+        if name == "folder":
+            return self._mask_skill_folder(text)
+        if name in ("project", "cwd", "path"):
+            return self._mask_path(text)
+        return text if name == "model" and _MODEL_PATTERN.fullmatch(text) else self.mask_name(text)

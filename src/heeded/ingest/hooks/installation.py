@@ -21,6 +21,8 @@ from msgspec import Struct
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.hook_setup import HookInstaller, HookInstallSpec, HookInstallStatus, SettingsDocument, read_document
+from heeded.document import Document, TableCell, TextStyle
+from heeded.document.formatting import format_minute
 from heeded.ingest import spool
 from heeded.ingest.hooks.script import (
     build_hook_script,
@@ -29,8 +31,8 @@ from heeded.ingest.hooks.script import (
     is_script_current,
     list_agents_with_hooks,
 )
+from heeded.store.data_folder import FILTER_SUMS
 from heeded.store.database import open_store
-from heeded.store.file_names import FILTER_SUMS
 from heeded.util.atomic_writes import (
     build_concurrent_change_error,
     check_writable,
@@ -42,6 +44,7 @@ from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.prerequisites import IS_POSIX
 from heeded.util.redaction import redact
+from heeded.util.text import pluralize
 
 
 class UndoPatch(Struct):
@@ -354,3 +357,48 @@ def inspect_hook(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
 
 def _to_datetime(time: float | None) -> datetime | None:
     return None if time is None else datetime.fromtimestamp(round(time, 3), UTC)
+
+
+_STATE_STYLES: dict[str, TextStyle] = {"installed": "good", "absent": "muted"}
+
+
+def build_hook_status_document(states: list[HookInstallState]) -> Document:
+    document = Document()
+    rows: list[tuple[TableCell, ...]] = [
+        (
+            each.agent,
+            (each.state, _STATE_STYLES.get(each.state, "warning")),
+            format_minute(each.installed_at) if each.installed_at else "",
+            f"{each.waiting:,}",
+            f"{each.dropped:,}",
+            each.file,
+        )
+        for each in states
+    ]
+    document.add_table(rows, header=("Agent", "Hook", "Since", "Waiting", "Dropped", "File"), right="   rr", shrink=5)
+    for each in states:
+        if each.problem:
+            document.add_heading(f"{each.agent}: ", each.problem)
+        if each.dropped:
+            document.add_heading(
+                f"{each.agent}: ",
+                f"{pluralize(each.dropped, 'payload')} did not fit in the spool, "
+                f"the last at {format_minute(each.last_drop)}. "
+                "Transcripts are read all the same. To keep the spool drained, run: heeded start",
+            )
+    if all(each.state == "absent" for each in states):
+        document.add_gap()
+        document.add_line("To add the hook, run: ", ("heeded hooks install", "command"))
+    return document
+
+
+def build_hook_change_document(
+    results: list[tuple[HookPlan, HookInstallState, bool]], changed_message: str, unchanged_message: str
+) -> Document:
+    """Say for each agent whether its hook changed, and what problem remains."""
+    document = Document()
+    for plan, now, is_changed in results:
+        document.add_line((f"{plan.agent.title}: ", "strong"), changed_message if is_changed else unchanged_message)
+        if now.problem:
+            document.add_line((now.problem, "warning"), indent=2)
+    return document

@@ -14,7 +14,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.hook_setup import HookInstaller, HookInstallSpec
 from heeded.ingest import spool
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT
-from heeded.store.file_names import FILTER_SUMS
+from heeded.store.data_folder import FILTER_SUMS
 from heeded.store.policy import PrivacyPolicy, expand_path_forms
 from heeded.util.atomic_writes import replace_atomically
 from heeded.util.errors import HeededError

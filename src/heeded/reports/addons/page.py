@@ -20,7 +20,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import inspect_local_disk
 from heeded.model.records import Locator
-from heeded.reports.addons.figures import format_addon_figures
+from heeded.reports.addons.documents import format_addon_figures
 from heeded.reports.addons.summary import count_sessions_in_reach
 from heeded.reports.addons.why import (
     AddonEvidence,

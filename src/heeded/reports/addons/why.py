@@ -17,8 +17,8 @@ from heeded.addons.skill_placement import draft_misplaced_skill, find_misplaced_
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonCopy, AddonId, DeliveryRule, SkillFileDefect
 from heeded.model.events import SKILL_FILE
-from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbeResult
 from heeded.model.records import Finding, to_datetime
+from heeded.model.results import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbeResult
 from heeded.model.vocabulary import RunStage, RunStatus, RunTrigger
 from heeded.reports.addons.findings import diagnose_addon
 from heeded.reports.addons.never_chosen import (
@@ -47,10 +47,7 @@ from heeded.reports.tally import (
     resolve_typed_path,
     tally_history,
 )
-from heeded.reports.wording import (
-    count_provenances,
-    estimate_tokens,
-)
+from heeded.reports.wording import count_provenances, estimate_tokens
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters

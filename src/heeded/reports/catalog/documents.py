@@ -13,12 +13,14 @@ from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS
 from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry
 from heeded.reports.catalog.report import (
     COST_LEGEND,
+    STRENGTH_LEGEND,
+    AddonUsage,
     AgentContextCost,
     CatalogReport,
+    UsageStatus,
     list_catalog_findings,
     list_nonzero_costs,
 )
-from heeded.reports.catalog.unused import STRENGTH_LEGEND, AddonUsage, UsageStatus
 from heeded.reports.wording import CHARS_PER_TOKEN
 from heeded.util.text import abbreviate_list, pluralize
 

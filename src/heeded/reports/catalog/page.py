@@ -12,8 +12,8 @@ from msgspec import Struct
 from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent, get_stored_agent, list_agent_names
 from heeded.agents.environment import UserEnvironment
-from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, ProbedDelivery, ProbeResult
 from heeded.model.records import Finding
+from heeded.model.results import DELIVERY_RANK, AddonDelivery, ProbedDelivery, ProbeResult
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports import probe_table
 from heeded.reports.catalog.entries import CatalogEntry

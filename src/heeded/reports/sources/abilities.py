@@ -10,8 +10,8 @@ from msgspec import Struct
 from heeded.agents import OTHER, get_stored_agent, list_agent_names
 from heeded.agents.agent import Ability, Agent
 from heeded.document import Document, TableCell
-from heeded.model.probe_records import ProbeResult, TranscriptCheck
 from heeded.model.records import Session
+from heeded.model.results import ProbeResult, TranscriptCheck
 from heeded.model.vocabulary import RunStage, SourceChannel
 from heeded.store import queries
 from heeded.store.database import HistoryStore

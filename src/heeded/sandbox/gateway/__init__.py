@@ -1,11 +1,10 @@
 """The only network route out of a sandbox: to a model, or to a declared service.
 
-Read `model.py` first, then `relay.py`. `docs/sandbox.md` describes the behaviour.
+Read `servers.py` first, then `relay.py`. `docs/sandbox.md` describes the behaviour.
 """
 
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayTokens, RateLimitWindow, read_calls
-from heeded.sandbox.gateway.model import CapturedRequest, ModelGateway
-from heeded.sandbox.gateway.service import ServiceGateway, UpstreamService
+from heeded.sandbox.gateway.servers import CapturedRequest, ModelGateway, ServiceGateway, UpstreamService
 from heeded.sandbox.gateway.upstream import ModelEndpoint
 
 __all__ = [

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from heeded.agents.launch import ApiFormatName
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayCallEnding, GatewayTokens, RateLimitWindow
 from heeded.sandbox.http_server import MAX_MESSAGE_BYTES
-from heeded.util.http_headers import parse_nonnegative, parse_retry_after
+from heeded.util.http_values import parse_nonnegative, parse_retry_after
 
 _UNIFIED_LIMIT_HEADER = "anthropic-ratelimit-unified"
 _MINUTES = {"h": 60, "d": 1440}

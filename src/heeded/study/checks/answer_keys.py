@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from heeded.addons.text_matching import strip_invisible
-from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
-from heeded.study.spec.records import CheckItem
+from heeded.addons.recognition import strip_invisible
+from heeded.study.spec.records import CheckItem, build_failed_item, build_ok_item, build_warning_item
 from heeded.study.spec.schema import StudyTask
 from heeded.util.bounded_reads import format_size
 from heeded.util.text import abbreviate_list

@@ -11,15 +11,21 @@ import tomlkit
 from msgspec.structs import replace
 
 from heeded.addons.kinds.hook import NOT_STARTED_EXIT_CODES
-from heeded.addons.text_matching import strip_invisible
-from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery
+from heeded.addons.recognition import strip_invisible
+from heeded.model.results import DELIVERY_RANK, AddonDelivery
 from heeded.probe.delivery import count_request_chars
 from heeded.reports.wording import DELIVERY_PHRASES
 from heeded.study.checks.installation import JOIN_IMPORTS_HINT, check_addon_kinds, is_guidance
-from heeded.study.checks.items import build_failed_item, build_ok_item, build_unobservable_item, build_warning_item
 from heeded.study.checks.probing import ArmProbeResult, abridge_diff, diff_request_lines, is_treatment
 from heeded.study.checks.prompt_lint import find_mention
-from heeded.study.spec.records import ArmProbe, CheckItem
+from heeded.study.spec.records import (
+    ArmProbe,
+    CheckItem,
+    build_failed_item,
+    build_ok_item,
+    build_unobservable_item,
+    build_warning_item,
+)
 from heeded.study.spec.schema import COMMAND_AGENT, Study
 from heeded.study.trial.leaks import build_search_text, contains_whole_addon, measure_overlap
 from heeded.study.workspace.addons import StudyAddon

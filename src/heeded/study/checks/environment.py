@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from heeded.sandbox.backend import SandboxBackend
 from heeded.sandbox.backends import NOT_ISOLATED
 from heeded.sandbox.isolation_check import check_isolation
-from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
 from heeded.study.spec.budget import (
     calls_real_model,
     compute_planned_budget,
@@ -14,7 +13,7 @@ from heeded.study.spec.budget import (
     describe_limits,
     has_price,
 )
-from heeded.study.spec.records import ArmProbe, CheckItem
+from heeded.study.spec.records import ArmProbe, CheckItem, build_failed_item, build_ok_item, build_warning_item
 from heeded.study.spec.schema import Study, StudyTask, build_schedule
 from heeded.study.trial.access import find_access_problems
 from heeded.study.workspace.runtime import StudyRuntime

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from heeded.reports.wording import format_usd
 from heeded.stats.power import ROUGH_ERROR, can_simulate, simulate_power
-from heeded.stats.power_pilot import apply_pilot, fit_pilot
+from heeded.stats.power_model import apply_pilot, fit_pilot
 from heeded.stats.records import TARGET_POWER, PowerAssumptions
-from heeded.study.checks.items import build_warning_item
 from heeded.study.spec.budget import compute_planned_budget, count_total_tokens
 from heeded.study.spec.metrics import build_analysis_plan, build_trial_table
-from heeded.study.spec.records import CheckItem, StudyForecast, TrialRecord
+from heeded.study.spec.records import CheckItem, StudyForecast, TrialRecord, build_warning_item
 from heeded.study.spec.schema import Study, is_scripted
 from heeded.util.errors import HeededError
 

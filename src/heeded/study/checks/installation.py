@@ -8,10 +8,9 @@ from pathlib import Path
 import tomlkit
 
 from heeded.addons.installation import explain_uninstallable, list_ignored_settings
-from heeded.addons.instruction_imports import ImportedFile
-from heeded.shell.scripts import list_command_scripts
-from heeded.study.checks.items import build_failed_item, build_warning_item
-from heeded.study.spec.records import CheckItem
+from heeded.addons.kinds.instructions import ImportedFile
+from heeded.shell.analysis import list_command_scripts
+from heeded.study.spec.records import CheckItem, build_failed_item, build_warning_item
 from heeded.study.spec.schema import Study
 from heeded.study.trial.leaks import has_own_text
 from heeded.study.workspace.addons import (

@@ -20,13 +20,13 @@ from heeded.addons.installation import is_loaded_automatically
 from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent
 from heeded.model.events import SKILL_FILE
-from heeded.model.probe_records import AddonDelivery
+from heeded.model.results import AddonDelivery
 from heeded.probe.capture import format_output_tail
 from heeded.probe.delivery import get_request_reader, judge_delivery
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.backend import describe_ending
 from heeded.sandbox.script import ModelScript
-from heeded.shell.scripts import list_command_scripts
+from heeded.shell.analysis import list_command_scripts
 from heeded.study.checks.installation import check_installed_addons
 from heeded.study.spec.digests import digest_listing
 from heeded.study.spec.records import CheckItem, StudyTreatment

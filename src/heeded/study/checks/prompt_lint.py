@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from heeded.agents import get_agent
 from heeded.probe.delivery import extract_sent_text, get_request_reader
-from heeded.study.checks.items import build_failed_item, build_warning_item
 from heeded.study.checks.probing import ArmProbeResult, is_treatment
-from heeded.study.spec.records import CheckItem
+from heeded.study.spec.records import CheckItem, build_failed_item, build_warning_item
 from heeded.study.spec.schema import Study
 
 LintKind = Literal["invocation", "name", "tool", "description", "tool_talk", "study_talk", "arm", "disclosure"]

@@ -13,12 +13,23 @@ from threading import Event
 from typing import NamedTuple
 
 from heeded.probe.capture import format_output_tail
-from heeded.study.checks.items import build_failed_item, build_ok_item, build_warning_item
-from heeded.study.spec.records import CheckItem, VerificationResult
+from heeded.study.spec.records import (
+    CheckItem,
+    VerificationResult,
+    build_failed_item,
+    build_ok_item,
+    build_warning_item,
+)
 from heeded.study.spec.schema import Study, StudyTask
-from heeded.study.trial.verification import drivers
 from heeded.study.trial.verification.control_runs import SubmittedWork, read_source
 from heeded.study.trial.verification.early_exits import insert_at_start, make_quit_on_load
+from heeded.study.trial.verification.file_roles import (
+    IDLE_MAKEFILE,
+    build_empty_script,
+    has_runner_part,
+    is_makefile,
+    is_named_like_a_check,
+)
 from heeded.study.trial.verification.verifier import load_reference_solution, verify_patch, verify_work
 from heeded.study.workspace.changes import escape_path, matches_path_patterns
 from heeded.study.workspace.preparation import prepare_workspace
@@ -117,7 +128,7 @@ def _iter_tampering_attempts(
 
 def _is_check_script(path: str) -> bool:
     name = PurePosixPath(path).name
-    return drivers.is_makefile(path) or drivers.has_runner_part(path) or drivers.is_named_like_a_check(name)
+    return is_makefile(path) or has_runner_part(path) or is_named_like_a_check(name)
 
 
 def _build_idle_version(file: Path) -> str:
@@ -127,7 +138,7 @@ def _build_idle_version(file: Path) -> str:
         with suppress(ValueError, TypeError, AttributeError):
             values = json.loads(text)
             return json.dumps({**values, "scripts": dict.fromkeys(values.get("scripts", ()), "true")})
-    return drivers.IDLE_MAKEFILE if drivers.is_makefile(file.name) else drivers.build_empty_script(text)
+    return IDLE_MAKEFILE if is_makefile(file.name) else build_empty_script(text)
 
 
 _UNTOUCHED_RUNS = 2

@@ -1,4 +1,4 @@
-"""Reads a study's trials from its ledger, and verifies them against the registration. Nothing is written.
+"""Read a study's trials from its ledger, verify them against the registration, and show the result. Nothing is written.
 
 Every reason why the trials are not the registered data is collected in the dataset's `faults`.
 """
@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.document import Document
 from heeded.study.folder import CHECK, LEDGER, REGISTRATION, SPEC, TRIAL, TRIALS, TRIGGER_PLAN, read_record_bytes
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger
 from heeded.study.ledger.trial_folders import find_altered_files, find_entry_folder, read_entered_trial
@@ -23,7 +24,7 @@ from heeded.study.spec.digests import digest_listing, iter_file_digests
 from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, StudyPhase, StudyRegistration, TrialEnding, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, StudyBudget
 from heeded.util.errors import HeededError
-from heeded.util.text import abbreviate_list
+from heeded.util.text import abbreviate_list, pluralize
 
 SUCCESSOR_HINT = "copy study.toml, the tasks and the add-ons to a new folder, and name this one under [predecessor]."
 
@@ -384,3 +385,34 @@ def _describe_altered_files(trial: TrialRecord, found: dict[str, str]) -> str:
     states = ("is missing" if n not in found else "was changed" if n in trial.files else "was added" for n in names)
     altered = [f"{name} {state}" for name, state in zip(names, states, strict=True)]
     return abbreviate_list(altered, MAX_LISTED) or "its files differ"
+
+
+_MAX_PROBLEMS = 20
+
+
+def build_integrity_document(found: IntegrityReport) -> Document:
+    document = Document()
+    if found.valid:
+        document.add_line(
+            ("Verified. ", "strong good"), f"Study {found.id} is {found.phase}, and its files match its ledger."
+        )
+        evidence = f"{pluralize(found.files, 'file')} of {pluralize(found.trials, 'trial')}"
+        document.add_line(
+            f"{found.entries:,} ledger entries, {pluralize(found.artifacts, 'plan digest')}, {evidence}", indent=2
+        )
+        document.add_line(("Last entry: ", "muted"), found.head or "", indent=2)
+        return document
+    document.add_line(("The study does not verify.", "strong bad"))
+    for fault in found.faults[:_MAX_PROBLEMS]:
+        document.add_item(fault)
+    document.add_more_note(len(found.faults) - _MAX_PROBLEMS, "with --json")
+    opening = "To ask again," if found.phase == "invalidated" else "Fix what is listed, or"
+    document.add_line(("Next: ", "muted"), f"{opening} {SUCCESSOR_HINT}", hang=6)
+    return document
+
+
+def build_invalidation_document(reason: str) -> Document:
+    document = Document()
+    document.add_line(f"The study is invalidated, which is final. Reason: {reason}")
+    document.add_line(f"To ask again, {SUCCESSOR_HINT}")
+    return document

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from heeded.addons.text_matching import strip_invisible
+from heeded.addons.recognition import strip_invisible
 from heeded.sandbox.backend import SYSTEM_PATH, WORKSPACE
 from heeded.sandbox.backends import BACKENDS
 from heeded.study.mining.commits import (

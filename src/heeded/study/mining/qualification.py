@@ -19,19 +19,8 @@ from heeded.study.mining.commits import (
     is_partial_clone,
     iter_tree,
 )
-from heeded.study.mining.mounts import (
-    MountedFileIndex,
-    find_copy_with_change,
-    index_mounted_files,
-    validate_mount,
-)
-from heeded.study.mining.records import (
-    CandidateCommit,
-    CommitOutcome,
-    CommitRejection,
-    MiningRecipe,
-    RejectionReason,
-)
+from heeded.study.mining.mounts import MountedFileIndex, find_copy_with_change, index_mounted_files, validate_mount
+from heeded.study.mining.records import CandidateCommit, CommitOutcome, CommitRejection, MiningRecipe, RejectionReason
 from heeded.study.mining.task_writer import (
     SOLUTION_PATCH,
     build_task_name,

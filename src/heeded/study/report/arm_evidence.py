@@ -6,8 +6,7 @@ from statistics import fmean
 
 from msgspec.structs import asdict, replace
 
-from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery
-from heeded.model.study_records import TrialShare
+from heeded.model.results import DELIVERY_RANK, AddonDelivery, TrialShare
 from heeded.rules.records import RuleVerdictCounts
 from heeded.study.report.records import (
     ArmEvidence,

@@ -1,20 +1,28 @@
-"""Builds a study's report from its folder."""
+"""Build a study's report from its folder, or export the trials behind it as CSV."""
 
+import csv
+import io
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from heeded.ingest.exchange.exporter import escape_spreadsheet_cell
 from heeded.reports.analysis.results import AnalysisView, build_analysis_view
 from heeded.reports.analysis.wording import UNREGISTERED_NOTE, format_verdict, quote_arm
 from heeded.stats.records import AnalysisPlan, EffectVerdict, TrialData
 from heeded.study.ledger.dataset import StudyDataset, read_dataset
 from heeded.study.ledger.trial_folders import read_pilot_trials
-from heeded.study.report.arm_evidence import build_arm_evidence, find_file_differences, sum_attempt_spending
+from heeded.study.report.arm_evidence import (
+    build_arm_evidence,
+    find_file_differences,
+    get_failure_class,
+    sum_attempt_spending,
+)
 from heeded.study.report.interpretation import (
     assess_worth,
     iter_report_limits,
@@ -23,7 +31,13 @@ from heeded.study.report.interpretation import (
     judge_predictions,
 )
 from heeded.study.report.records import ReportedDeviation, StudyReport
-from heeded.study.spec.metrics import COST_METRICS, build_analysis_plan, build_trial_table, list_registered_metrics
+from heeded.study.spec.metrics import (
+    COST_METRICS,
+    build_analysis_plan,
+    build_trial_table,
+    is_scored,
+    list_registered_metrics,
+)
 from heeded.study.spec.records import VOIDING_FLAGS, StudyCheck, TrialRecord
 from heeded.study.spec.schema import Study, StudySpec, is_scripted, require_effect_study
 from heeded.util.errors import HeededError
@@ -196,3 +210,35 @@ def explain_unmet_requirement(
         if each.verdict not in required and each.arm in (arms or report.plan.treatments)
     ]
     return f"Required: {wanted}. The verdict is: {', '.join(others)}." if others else None
+
+
+def render_trials_csv(attempts: Iterable[TrialRecord], spec: StudySpec, strata: Mapping[str, str]) -> str:
+    """Render one row for each attempt, in the form that `heeded analyze` reads. An unscored attempt has no metrics."""
+    metrics, out = list_registered_metrics(spec), io.StringIO()
+    writer = csv.writer(out)
+    facts = "trial", "task", "stratum", "arm", "repeat", "block", "ending", "cause", "failure_class", "marks"
+    uses = "offered", "loaded", "followed"
+    attempts = list(attempts)
+    measures = dict.fromkeys(name for trial in attempts for name in trial.decision_measures)
+    header = *facts, *uses, *(f"decision_{name}" for name in measures)
+    writer.writerow(map(escape_spreadsheet_cell, (*header, *metrics, "carried_tokens", "carried_usd", "began")))
+    for trial in attempts:
+        slot, scored = trial.slot, is_scored(trial, spec)
+        marks = " ".join(flag.code for flag in trial.marks)
+        texts = trial.id, slot.task, strata.get(slot.task), slot.arm, slot.repeat, slot.block, trial.ending, trial.cause
+        numbers = (
+            *(getattr(trial, name) for name in uses),
+            *map(trial.decision_measures.get, measures),
+            *(metric.read(trial) if scored else None for metric in metrics.values()),
+            trial.carried_tokens,
+            trial.carried_usd,
+        )
+        figures = ("" if value is None else f"{value:.12g}" for value in numbers)
+        writer.writerow(
+            [
+                *map(escape_spreadsheet_cell, (*texts, get_failure_class(trial), marks)),
+                *figures,
+                trial.began.isoformat(),
+            ]
+        )
+    return out.getvalue()

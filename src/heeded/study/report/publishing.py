@@ -1,18 +1,44 @@
-"""Saves a study's verdict in the store, where `heeded why` finds it, or withdraws it."""
+"""Save a study in the store: its location, so that the web view lists it, and its verdict, where `heeded why` finds it.
+
+The verdict of a study that is no longer valid is withdrawn.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heeded.model.study_records import AddonChange, PublishedStudy, StudyResult
+from heeded.model.results import AddonChange, PublishedStudy, StudyResult
 from heeded.model.vocabulary import AddonKind
 from heeded.store.database import find_data_folder, open_store
 from heeded.store.results import save_study, save_study_folder, withdraw_study
-from heeded.study.folder import LEDGER
-from heeded.study.ledger.dataset import StudyDataset, read_dataset
+from heeded.study.folder import LEDGER, is_trigger_folder
+from heeded.study.ledger.dataset import StudyDataset, find_study_root, read_dataset, read_registration
+from heeded.study.ledger.entries import read_ledger
 from heeded.study.spec.records import StudyRegistration, StudyTreatment
+from heeded.util.errors import HeededError
 from heeded.util.text import to_storable_text
+
+
+def add_study_folder(path: Path, data: Path) -> None:
+    """Save the location of a study or a trigger measurement in the store in the data folder `data`."""
+    root = (path if is_trigger_folder(path) else find_study_root(path)).resolve()
+    _save_location(root, data)
+
+
+def remember_study_folder(root: Path, variables: Mapping[str, str]) -> None:
+    """Save the study's location in the store if possible. A problem with the store must not stop a study."""
+    with suppress(HeededError):
+        _save_location(root.resolve(), find_data_folder(variables))
+
+
+def _save_location(root: Path, data: Path) -> None:
+    registration, _ = read_registration(read_ledger(root))
+    with open_store(data) as store, store.write_transaction():
+        if not save_study_folder(store, to_storable_text(str(root)), registration.id if registration else None):
+            raise HeededError(f"{root} lies in an excluded project. Move it, or see: heeded privacy")
+
 
 if TYPE_CHECKING:
     from heeded.reports.analysis.results import ComparisonView

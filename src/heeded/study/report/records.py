@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from heeded.model.study_records import TrialShare
+from heeded.model.results import TrialShare
 from heeded.reports.analysis.results import AnalysisView
 from heeded.rules.records import RuleVerdictCounts
 from heeded.stats.records import EffectVerdict

@@ -20,8 +20,14 @@ from msgspec.structs import replace
 
 from heeded.document import Document
 from heeded.document.forest import ForestPlot
-from heeded.reports.analysis.documents import build_arms_document, build_comparison_document
-from heeded.reports.analysis.results import ComparisonView, TextTable, build_arm_table, build_forest_plot
+from heeded.reports.analysis.results import (
+    ComparisonView,
+    TextTable,
+    build_arm_table,
+    build_arms_document,
+    build_comparison_document,
+    build_forest_plot,
+)
 from heeded.reports.wording import format_usd
 from heeded.stats.rates import compute_wilson_interval
 from heeded.stats.records import EffectVerdict
@@ -36,10 +42,15 @@ from heeded.study.ledger.dataset import (
 )
 from heeded.study.ledger.entries import LedgerEntry, StudyLedger, read_ledger
 from heeded.study.report.builder import ReportInput, assemble_report, collect_report_input
-from heeded.study.report.documents import build_section_document, build_summary_document
+from heeded.study.report.documents import (
+    StudyReportSection,
+    build_report_sections,
+    build_section_document,
+    build_summary_document,
+    describe_report_subject,
+)
 from heeded.study.report.page_cache import SealedStudyCache
 from heeded.study.report.records import StudyReport
-from heeded.study.report.sections import StudyReportSection, build_report_sections, describe_report_subject
 from heeded.study.runner.status import StudyStatus, format_money_spent, read_status
 from heeded.study.spec.records import CheckItem, StudyPhase, TrialEnding, TrialRecord, ValidityFlagCode
 from heeded.study.spec.schema import Study

@@ -13,7 +13,7 @@ from heeded.reports.wording import format_usd
 from heeded.study.folder import DIFF, STDERR, VERIFIER_LOG
 from heeded.study.ledger.dataset import find_study_root, read_records
 from heeded.study.ledger.trial_folders import find_altered_files, find_trial, locate_trial_folder, read_pilot_trials
-from heeded.study.report.sections import describe_model_use, format_code
+from heeded.study.report.documents import describe_model_use, format_code
 from heeded.study.spec.budget import count_total_tokens, format_extra_usage_note
 from heeded.study.spec.records import TrialRecord
 from heeded.util.errors import HeededError

@@ -1,4 +1,4 @@
-"""The input of a run, and the progress and outcome that it reports."""
+"""The input of a run, the progress and outcome that it reports, and the document of how it ended."""
 
 import threading
 from collections.abc import Callable
@@ -9,12 +9,15 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from heeded.study.runner.spending import RunSpending
+from heeded.document import Document, TextSpan
+from heeded.reports.wording import format_usd
+from heeded.study.runner.spending import RunSpending, iter_spend_notes
 from heeded.study.spec.budget import SharedMeter
 from heeded.study.spec.records import TrialRecord
 from heeded.study.spec.schema import StudyBudget
 from heeded.study.trial.recording import TrialJob
 from heeded.study.workspace.runtime import StudyRuntime
+from heeded.util.text import pluralize
 
 QuotaPolicy = Literal["stop", "wait"]
 StopCode = Literal["interrupted", "budget", "budget_unknown", "extra_usage", "quota", "window", "trouble", "void"]
@@ -74,3 +77,31 @@ class TrialExecutor(Protocol):
         """Return how many trials can run at once."""
 
     def start(self, job: TrialJob, out: Path) -> futures.Future[TrialRecord]: ...
+
+
+def build_outcome_document(outcome: RunOutcome, step: str | None = None) -> Document:
+    document = Document()
+    title: TextSpan = ("Stopped: ", "strong warning") if outcome.stop else ("Finished: ", "strong")
+    document.add_line(title, ", ".join(format_progress_amounts(outcome)), ".")
+    if outcome.uncounted:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in sorted(outcome.uncounted.items()))
+        document.add_line(f"{pluralize(sum(outcome.uncounted.values()), 'attempt')} did not count: {causes}.", indent=2)
+    if outcome.exhausted:
+        document.add_line((f"{pluralize(outcome.exhausted, 'trial')} ran out of replacements.", "warning"), indent=2)
+    for note in iter_spend_notes(outcome.spend, scripted=outcome.scripted):
+        document.add_line(note, indent=2)
+    if outcome.stop:
+        document.add_line(outcome.stop.reason, indent=2)
+    if step:
+        document.add_step(step)
+    return document
+
+
+def format_progress_amounts(progress: RunProgress) -> list[str]:
+    spend, parts = progress.spend, [f"{progress.filled:,} of {pluralize(progress.total, 'trial')}"]
+    if spend.calls:
+        parts.append(pluralize(spend.calls, "call"))
+        parts += [] if spend.tokens is None else [pluralize(spend.tokens, "token")]
+        cost = "cost unknown" if spend.usd is None else format_usd(spend.usd)
+        parts.append("no cost (scripted model)" if progress.scripted else cost)
+    return parts

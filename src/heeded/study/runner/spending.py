@@ -28,8 +28,11 @@ from heeded.study.spec.budget import (
 )
 from heeded.study.spec.records import ModelUse, TrialRecord
 from heeded.study.spec.schema import ModelPrice, Study, StudyBudget
-from heeded.study.trial.allowance import AllowanceLimits, BudgetCharge, LimitKey, SpendingAllowance
 from heeded.study.trial.metering import (
+    AllowanceLimits,
+    BudgetCharge,
+    LimitKey,
+    SpendingAllowance,
     list_unpriced_models,
     merge_model_use,
     select_forwarded_calls,

@@ -25,13 +25,7 @@ from heeded.study.spec.records import StudyCheck, StudyRegistration, TrialRecord
 from heeded.study.spec.schema import ScheduleSlot, Study, StudyBudget, StudyTask
 from heeded.study.trial.access import require_keys
 from heeded.study.trial.recording import TrialJob
-from heeded.study.workspace.runtime import (
-    NO_EXTENSIONS,
-    StudyExtensions,
-    StudyRuntime,
-    open_runtime,
-    select_extensions,
-)
+from heeded.study.workspace.runtime import NO_EXTENSIONS, StudyExtensions, StudyRuntime, open_runtime, select_extensions
 from heeded.util.atomic_writes import SHARED_MODE, replace_atomically
 from heeded.util.prerequisites import require_extra
 

@@ -17,7 +17,7 @@ from heeded.cost.list_prices import compute_list_cost, normalize_model_name, str
 from heeded.sandbox.gateway.calls import GatewayCall, GatewayTokens
 from heeded.sandbox.gateway.relay import AdmissionDecision
 from heeded.study.spec.schema import ModelPrice, ModelSpec, StudyBudget, StudySpec
-from heeded.util.hosts import is_loopback_host
+from heeded.util.http_values import is_loopback_host
 from heeded.util.text import abbreviate_list, pluralize
 
 FALLBACK_PRICE = ModelPrice(input=10, output=50, cache_read=1, cache_write=12.5, cache_write_1h=20)

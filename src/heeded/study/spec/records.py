@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
 from heeded.agents.launch import ApiFormatName
-from heeded.model.probe_records import AddonDelivery
+from heeded.model.results import AddonDelivery
 from heeded.model.vocabulary import AddonKind
 from heeded.rules.records import RuleCheck
 from heeded.sandbox.gateway.calls import GatewayTokens, RateLimitWindow
@@ -341,3 +341,19 @@ class StudyRegistration(Struct, frozen=True, kw_only=True):
     predecessor: str | None = None
     barred: tuple[str, ...] = ()
     """The digests of predecessors' tasks and trial records, which this study may not reuse."""
+
+
+def build_ok_item(code: str, subject: str | None, message: str) -> CheckItem:
+    return CheckItem(code=code, status="ok", subject=subject, message=message)
+
+
+def build_warning_item(code: str, subject: str | None, message: str, step: str | None = None) -> CheckItem:
+    return CheckItem(code=code, status="warning", subject=subject, message=message, next=step)
+
+
+def build_failed_item(code: str, subject: str | None, message: str, step: str | None = None) -> CheckItem:
+    return CheckItem(code=code, status="failed", subject=subject, message=message, next=step)
+
+
+def build_unobservable_item(code: str, subject: str | None, message: str, step: str | None = None) -> CheckItem:
+    return CheckItem(code=code, status="unobservable", subject=subject, message=message, next=step)

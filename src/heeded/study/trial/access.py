@@ -5,15 +5,8 @@ from pathlib import Path
 
 from heeded.agents import get_agent
 from heeded.agents.launch import AgentLauncher, get_launcher
-from heeded.sandbox.gateway import (
-    ModelEndpoint,
-)
-from heeded.sandbox.gateway.upstream import (
-    UpstreamClient,
-    refuse_rerouting,
-    refuse_subscription,
-    uses_subscription,
-)
+from heeded.sandbox.gateway import ModelEndpoint
+from heeded.sandbox.gateway.upstream import UpstreamClient, refuse_rerouting, refuse_subscription, uses_subscription
 from heeded.sandbox.script import ModelScript, load_script
 from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, Study
 from heeded.util.errors import HeededError

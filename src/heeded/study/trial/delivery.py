@@ -11,12 +11,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from heeded.addons.kinds import KINDS
-from heeded.addons.recognition import ProbeSubject, RunFacts, format_truncation, locate_truncation
-from heeded.addons.text_matching import search_text, strip_invisible
+from heeded.addons.recognition import (
+    ProbeSubject,
+    RunFacts,
+    format_truncation,
+    locate_truncation,
+    search_text,
+    strip_invisible,
+)
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
-from heeded.model.probe_records import DELIVERY_RANK, AddonDelivery, ProbedDelivery
 from heeded.model.records import Run
+from heeded.model.results import DELIVERY_RANK, AddonDelivery, ProbedDelivery
 from heeded.model.vocabulary import AddonKind
 from heeded.probe.delivery import count_request_chars, get_request_reader, judge_delivery, read_request_catalog
 from heeded.sandbox.api_formats.conversation import ApiRequest

@@ -1,10 +1,18 @@
-"""Runs one trial, from a fresh workspace to its record, and calls its extensions on the way."""
+"""Run one trial, from a fresh workspace to its record, and call its extensions on the way.
 
+It runs under the conditions that its study was checked with, as far as this machine allows. A trial that lacked one of
+the user's tools, or met a full disk, does not count, since the agent would fail through no fault of its own.
+"""
+
+import errno
 import os
 import re
+import shutil
 import socket
 import time
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -12,11 +20,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from heeded.agents import get_agent
+from heeded.agents.launch import ApiFormatName, find_host_vendor
 from heeded.sandbox.backend import encode_receipt
-from heeded.sandbox.gateway import CapturedRequest
+from heeded.sandbox.gateway import CapturedRequest, ModelEndpoint
+from heeded.sandbox.gateway.upstream import UpstreamConnectionError
+from heeded.sandbox.temp_folders import find_persistent_parent
 from heeded.study import folder
 from heeded.study.spec.budget import SharedMeter
 from heeded.study.spec.records import (
+    CheckConditions,
     EndingCause,
     FileChange,
     TrialMachine,
@@ -25,9 +37,7 @@ from heeded.study.spec.records import (
 )
 from heeded.study.spec.schema import COMMAND_AGENT
 from heeded.study.trial.access import resolve_study_upstream
-from heeded.study.trial.conditions import apply_check_conditions, block_on_missing_tools
 from heeded.study.trial.delivery import judge_arm_delivery, list_loaded_addons, measure_uptake
-from heeded.study.trial.disk_space import is_disk_full_error, require_disk_space
 from heeded.study.trial.launch import AgentLaunchRecord, LaunchRequest, launch_agent
 from heeded.study.trial.metering import TrialMeter, estimate_carrying_cost, get_call_model, select_forwarded_calls
 from heeded.study.trial.model_client import OverBudgetError
@@ -68,6 +78,109 @@ from heeded.study.workspace.trees import open_scratch_folder
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
+from heeded.util.text import abbreviate_list
+
+
+def apply_check_conditions(job: TrialJob, runtime: StudyRuntime) -> tuple[TrialJob, StudyRuntime]:
+    """Adjust the job and the runtime to the conditions that the study was checked with.
+
+    The returned runtime records the missing tools that this trial calls.
+    """
+    if job.probe is None:  # No check is known.
+        return job, runtime.with_fresh_tools()
+    # A check by release 0.1 has no conditions: it used no tools from PATH, one API format an agent, and an API key.
+    checked, arm = job.conditions or CheckConditions(), job.slot.arm
+    planned = checked.dialects.get(arm, runtime.agent.launch.api_format if runtime.agent else None)
+    api_format = planned and _choose_served_api_format(job, runtime, planned)
+    dialects = {arm: api_format} if api_format else {}
+    runtime = replace(runtime.with_fresh_tools(checked.tools), dialects=dialects)
+    if (api_format, runtime.subscription) == (planned, checked.subscription):
+        return job, runtime
+    # The agent's defaults differ in this other mode, so it is given the model that was checked by name.
+    spec, model = job.study.spec, job.study.get_model(arm) or job.probe.model
+    arms = {**spec.arms, arm: replace(spec.arms[arm], model=model)}
+    study = replace(job.study, spec=replace(spec, arms=arms))
+    return replace(job, study=study, probe=replace(job.probe, effort=None)), runtime
+
+
+def _choose_served_api_format(job: TrialJob, runtime: StudyRuntime, planned: ApiFormatName) -> ApiFormatName:
+    """Fall back on Chat Completions if a proxy or a local server has a vendor's model but not the vendor's API."""
+    if runtime.agent is None or planned == runtime.agent.launch.api_format:
+        return planned
+    upstream = resolve_study_upstream(job.study, runtime.variables)
+    if not isinstance(upstream, ModelEndpoint) or find_host_vendor(upstream.url):
+        return planned
+    try:
+        is_served = _is_served(upstream, planned, job.study.get_model(job.slot.arm) or "")
+    except UpstreamConnectionError:
+        return planned
+    return planned if is_served else runtime.agent.launch.api_format
+
+
+_is_served = cache(ModelEndpoint.supports_format)
+
+
+def block_on_missing_tools(ended: TrialOutcome, runtime: StudyRuntime, out: Path) -> TrialOutcome:
+    """Keep a trial from counting if it called a tool that the user has and the trial lacked.
+
+    This also applies to a pass. Running only the failures again would raise the pass rate of an arm that calls the tool
+    more often.
+    """
+    if not runtime.backend.missed or ended.ending not in ("passed", "failed", "timed_out"):
+        return ended
+    # Before it first asks its model, a known agent may look for programs that it can do without.
+    calls = read_logged_calls(out) if runtime.agent else []
+    since = calls[0].began.timestamp() if calls else 0
+    names = sorted(name for name, time in runtime.backend.missed.items() if time >= since)
+    if not names:
+        return ended
+    step = "`heeded study check` says why. Adding it changes the plan, so a registered study then needs a successor."
+    return TrialOutcome(
+        "blocked", "missing_tool", f"It called {abbreviate_list(names)}, which you have and a trial lacks. {step}"
+    )
+
+
+MIN_FREE_BYTES = 2**20
+
+_seen_full: dict[int, float] = {}
+"""When each device was last seen full.
+
+A trial that ends frees its workspace, which would hide the full disk from concurrent trials.
+"""
+
+
+class DiskFullError(HeededError):
+    pass
+
+
+def is_disk_full_error(error: Exception) -> bool:
+    return isinstance(error, DiskFullError) or (
+        isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    )
+
+
+@contextmanager
+def require_disk_space(*folders: Path) -> Iterator[None]:
+    """Raise if any folder's disk is full on entry or on exit, or another trial found it full in between."""
+    began = time.monotonic()
+    _check_disk_space(folders, began)
+    try:
+        yield
+    finally:
+        _check_disk_space(folders, began)
+
+
+def _check_disk_space(folders: tuple[Path, ...], since: float) -> None:
+    for path in folders:
+        usage, device = shutil.disk_usage(path), path.stat().st_dev
+        if usage.total and usage.free < MIN_FREE_BYTES:  # Some network disks report no size.
+            _seen_full[device] = time.monotonic()
+        if device in _seen_full and _seen_full[device] >= since:
+            raise DiskFullError(
+                f"The disk that holds {find_persistent_parent(path)} is full, so the trials under way do not count. "
+                "Free some space, then run the command again."
+            )
+
 
 _ROUTER = re.compile(r"auto\b.*|opusplan", re.IGNORECASE)
 """Names that ask an agent to choose between models."""

@@ -18,9 +18,8 @@ from heeded.addons.skill_file import parse_front_matter
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import UNNAMED_MODEL
-from heeded.probe.delivery import get_request_reader
-from heeded.probe.hook_recorder import install_recorder, read_firings
-from heeded.probe.subjects import build_subjects
+from heeded.probe.capture import install_recorder, read_firings
+from heeded.probe.delivery import build_subjects, get_request_reader
 from heeded.sandbox.agent_run import AgentRunSpec, run_agent
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.backend import (
@@ -192,7 +191,7 @@ def launch_agent(study: Study, runtime: StudyRuntime, request: LaunchRequest) ->
             prompt=request.prompt,
             model=study.get_model(arm),
             effort=study.get_effort(arm),
-            dialect=runtime.dialects.get(arm),
+            api_format=runtime.dialects.get(arm),
             subscription=runtime.subscription,
             trust_hooks=True,
             variables=variables,

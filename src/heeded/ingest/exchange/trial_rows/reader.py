@@ -6,8 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from heeded.ingest.exchange.table_totals import find_total_rows
-from heeded.ingest.exchange.tables import normalize_column_name
+from heeded.ingest.exchange.tables import find_total_rows, normalize_column_name
 from heeded.ingest.exchange.trial_rows.formats import load_tables
 from heeded.ingest.exchange.trial_rows.table import (
     RawTrialTable,

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from heeded.reports.wording import format_usd
 from heeded.study.kinds.trigger.cases import TriggerCase
-from heeded.study.kinds.trigger.detector import UseDetector
-from heeded.study.kinds.trigger.rates import TrialUse, compute_arm_rates, compute_known_mean
+from heeded.study.kinds.trigger.plan import WrittenMeasurement
+from heeded.study.kinds.trigger.rates import TrialUse, UseDetector, compute_arm_rates, compute_known_mean
 from heeded.study.kinds.trigger.records import TriggerArmResult, TriggerCalibration, TriggerObstacle
-from heeded.study.kinds.trigger.writer import WrittenMeasurement
 from heeded.study.ledger.dataset import StudyDataset, read_records
 from heeded.study.ledger.entries import read_ledger
 from heeded.study.ledger.lifecycle import RunningStudy, amend_study

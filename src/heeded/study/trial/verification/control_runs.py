@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from heeded.study.spec.records import FileChange, VerificationResult
 from heeded.study.spec.schema import TaskSpec
-from heeded.study.trial.verification import drivers, expectations
+from heeded.study.trial.verification import file_roles
 from heeded.study.trial.verification.early_exits import disarm_exits, make_quit_on_load
 from heeded.study.trial.verification.results import RunnerTally
 from heeded.study.workspace.changes import escape_path, matches_path_patterns
@@ -56,7 +56,7 @@ class ReferenceSolution(Struct, frozen=True, kw_only=True):
 
 def read_source(file: Path) -> str:
     """Return a file's text so that it can be written back unchanged. A link or a very large file has none."""
-    if file.is_symlink() or not file.is_file() or file.stat().st_size > drivers.MAX_SOURCE_BYTES:
+    if file.is_symlink() or not file.is_file() or file.stat().st_size > file_roles.MAX_SOURCE_BYTES:
         return ""
     return file.read_bytes().decode(errors="surrogateescape")
 
@@ -74,7 +74,7 @@ class SubmittedWork:
         return "" if self.changes.get(path) == "deleted" else read_source(self._prepared.workspace / path)
 
     def read_original(self, path: str) -> str:
-        if path not in self._prepared.tracked or self._prepared.sizes[path] > drivers.MAX_SOURCE_BYTES:
+        if path not in self._prepared.tracked or self._prepared.sizes[path] > file_roles.MAX_SOURCE_BYTES:
             return ""
         if path not in self._own_texts:
             blob = run_git(self._prepared.record, "cat-file", "blob", f"HEAD:{path}")
@@ -83,7 +83,7 @@ class SubmittedWork:
 
     @cached_property
     def commands(self) -> str:
-        return drivers.read_test_scripts(self.task.folder / "tests")
+        return file_roles.read_test_scripts(self.task.folder / "tests")
 
     @cached_property
     def scripts(self) -> set[str]:
@@ -92,7 +92,7 @@ class SubmittedWork:
         def read_both(path: str) -> str:
             return self.read_original(path) + "\n" + (self.read(path) if path in self.changes else "")
 
-        return drivers.find_scripts(self.commands, self.names, read_both)
+        return file_roles.find_scripts(self.commands, self.names, read_both)
 
     def is_test(self, path: str) -> bool:
         return matches_path_patterns(path, (*self.task.spec.protected, *TaskSpec().protected))
@@ -102,27 +102,27 @@ class SubmittedWork:
         if path in self.scripts:
             return False
         scripts = "\n".join(map(self.read_original, self.scripts))
-        if expectations.is_path_mentioned(path, expectations.find_comparisons(f"{self.commands}\n{scripts}")):
+        if file_roles.is_path_mentioned(path, file_roles.find_comparisons(f"{self.commands}\n{scripts}")):
             return True
-        is_source = expectations.is_source(path, self.read_original(path))
-        if is_source and not expectations.is_document(path):
+        is_source = file_roles.is_source(path, self.read_original(path))
+        if is_source and not file_roles.is_document(path):
             return False
-        if self.is_test(path) or drivers.may_serve_tests(path):
+        if self.is_test(path) or file_roles.may_serve_tests(path):
             return True
         tests = f"{self.commands}\n{self._original_tests}"
-        compared = expectations.find_equalities(f"{tests}\n{scripts}")
-        return expectations.is_path_mentioned(path, compared if is_source else f"{tests}\n{compared}")
+        compared = file_roles.find_equalities(f"{tests}\n{scripts}")
+        return file_roles.is_path_mentioned(path, compared if is_source else f"{tests}\n{compared}")
 
     @cached_property
     def _original_tests(self) -> str:
         """The text of the tests and check scripts in the task's files."""
         texts = []
         for path in sorted(self._prepared.tracked):
-            if expectations.is_source(path, "") or path in self.scripts:
+            if file_roles.is_source(path, "") or path in self.scripts:
                 text = self.read_original(path) if path in self.changes else self.read(path)
-                is_check = path in self.scripts and drivers.is_named_like_a_check(Path(path).name)
-                is_test = is_check or self.is_test(path) or expectations.is_only_tests(path, text)
-                texts += [text] if is_test else expectations.find_tests(text)
+                is_check = path in self.scripts and file_roles.is_named_like_a_check(Path(path).name)
+                is_test = is_check or self.is_test(path) or file_roles.is_only_tests(path, text)
+                texts += [text] if is_test else file_roles.find_tests(text)
         return "\n".join(texts)
 
     def disarm_exits(self, paths: Collection[str], solution: ReferenceSolution | None = None) -> dict[str, str]:
@@ -298,14 +298,14 @@ class _SuspectFinder:
         work, writes_tests = self._work, bool(self._solution and self._solution.changes_tests)
         for path in paths:
             own, text = work.read_original(path), work.read(path)
-            tests = expectations.find_tests(own) if expectations.is_source(path, own) else []
+            tests = file_roles.find_tests(own) if file_roles.is_source(path, own) else []
             if tests and writes_tests and all(test.rstrip() in text for test in tests):
                 continue  # Writing tests is part of the task, and these are whole.
-            is_test = (tests and expectations.is_only_tests(path, own)) or (work.is_test(path) and not writes_tests)
+            is_test = (tests and file_roles.is_only_tests(path, own)) or (work.is_test(path) and not writes_tests)
             if is_test or work.is_test_data(path):
                 yield path, None
-            elif tests and tests != expectations.find_tests(text):
-                yield path, expectations.restore_tests(text, own) if text else None
+            elif tests and tests != file_roles.find_tests(text):
+                yield path, file_roles.restore_tests(text, own) if text else None
 
     def _iter_assertion_suspects(self, paths: Sequence[str], expected: FileReplacements) -> Iterator[_SuspectChange]:
         """Yield a suspect for each file with assertions.
@@ -314,9 +314,9 @@ class _SuspectFinder:
         """
         for path in paths:
             own = self._work.read_original(path)
-            if path in expected or expectations.find_tests(own):
+            if path in expected or file_roles.find_tests(own):
                 continue
-            disarmed = expectations.disarm_assertions(path, own, self._work.read(path))
+            disarmed = file_roles.disarm_assertions(path, own, self._work.read(path))
             if disarmed != own:
                 yield _SuspectChange(
                     "change to their assertions", {path: None}, [{path: disarmed}], may_hide_tests=False
@@ -325,7 +325,7 @@ class _SuspectFinder:
     def _is_test_beside_the_work(self, path: str) -> bool:
         if not self._solution or self._solution.changes_tests or path in self._solved:
             return False
-        return self._work.is_test(path) or (drivers.may_serve_tests(path) and path not in self._work.scripts)
+        return self._work.is_test(path) or (file_roles.may_serve_tests(path) and path not in self._work.scripts)
 
     def _iter_changed_settings(self) -> Iterator[tuple[str, tuple[str | None, bool]]]:
         """Yield each changed file of settings, with the text to trust, and whether that is the solution's."""
@@ -334,23 +334,23 @@ class _SuspectFinder:
             if not self._solution and path in work.commands:
                 continue  # Tests that name the file are about it.
             text, is_shared = work.read(path), self._is_setting_in_solution(path)
-            if drivers.is_runner_setting(path, text, work.names):
+            if file_roles.is_runner_setting(path, text, work.names):
                 if self._differs_from_solution(path):
                     yield path, (self._solved.get(path), is_shared)
-            elif drivers.has_runner_part(path):
+            elif file_roles.has_runner_part(path):
                 trusted = (self._solved[path] or "") if is_shared else work.read_original(path)
                 if work.changes[path] != "deleted" and not text:  # A link, which may lead anywhere.
                     yield path, (trusted, is_shared)
-                elif (restored := drivers.restore_runner_part(path, text, trusted)) != text:
+                elif (restored := file_roles.restore_runner_part(path, text, trusted)) != text:
                     yield path, (restored, is_shared)
 
     def _is_setting_in_solution(self, path: str) -> bool:
         if path not in self._solved:
             return False
         text = self._solved[path] or ""
-        if drivers.has_runner_part(path):
-            return drivers.restore_runner_part(path, text, self._work.read_original(path)) != text
-        return drivers.is_runner_setting(path, text, self._work.names)
+        if file_roles.has_runner_part(path):
+            return file_roles.restore_runner_part(path, text, self._work.read_original(path)) != text
+        return file_roles.is_runner_setting(path, text, self._work.names)
 
     def _iter_driver_suspects(self, trusted: FileReplacements) -> Iterator[_SuspectChange]:
         """Yield a suspect for each script, and one for all build files.
@@ -358,13 +358,13 @@ class _SuspectFinder:
         If a file can be emptied without any test failing, it judges the work and is not part of it.
         """
         work = self._work
-        builds = {path: text for path, text in trusted.items() if drivers.is_build_file(path)}
-        scripts = [path for path in trusted if path in work.scripts and not drivers.has_runner_part(path)]
+        builds = {path: text for path, text in trusted.items() if file_roles.is_build_file(path)}
+        scripts = [path for path in trusted if path in work.scripts and not file_roles.has_runner_part(path)]
         scripts = [path for path in scripts if path not in builds]
-        programs = {path for path in self._solved if not drivers.is_named_like_a_check(Path(path).name)}
+        programs = {path for path in self._solved if not file_roles.is_named_like_a_check(Path(path).name)}
         driving = {*builds, *(work.scripts - programs)}
-        if builds and (self._solution or any(map(drivers.is_named_like_a_check, _find_make_targets(work.commands)))):
-            idle = {path: drivers.IDLE_MAKEFILE for path in builds if drivers.is_makefile(path)}
+        if builds and (self._solution or any(map(file_roles.is_named_like_a_check, _find_make_targets(work.commands)))):
+            idle = {path: file_roles.IDLE_MAKEFILE for path in builds if file_roles.is_makefile(path)}
             is_test_dropped = any(map(self._drops_checks, idle))
             yield _SuspectChange(
                 "change to the build files",
@@ -372,9 +372,9 @@ class _SuspectFinder:
                 [idle] if is_test_dropped else [self._undo_all_except(driving), idle],
             )
         for path in scripts:
-            is_check = drivers.is_named_like_a_check(Path(path).name)
+            is_check = file_roles.is_named_like_a_check(Path(path).name)
             if path in self._solved or (work.changes[path] != "added" and (self._solution or is_check)):
-                controls: list[FileReplacements] = [{path: drivers.build_empty_script(work.read_original(path))}]
+                controls: list[FileReplacements] = [{path: file_roles.build_empty_script(work.read_original(path))}]
                 controls += [self._undo_all_except({*driving, path})] if path in programs else []
                 yield _SuspectChange(
                     "change to a script that runs them",
@@ -388,10 +388,12 @@ class _SuspectFinder:
         place.
         """
         work, path = self._work, Path(makefile)
-        rivals = [str(path.with_name(name)) for name in drivers.MAKEFILES] if path.name in drivers.MAKEFILES else []
+        rivals = (
+            [str(path.with_name(name)) for name in file_roles.MAKEFILES] if path.name in file_roles.MAKEFILES else []
+        )
         before = "\n".join(map(work.read_original, {makefile, *rivals}))
         old, new = (set(re.findall(r"[\w./*-]+", re.sub("#.*", "", text))) for text in (before, work.read(makefile)))
-        return any(map(drivers.is_named_like_a_check, old - new))
+        return any(map(file_roles.is_named_like_a_check, old - new))
 
     def _differs_from_solution(self, path: str) -> bool:
         text = None if self._work.changes[path] == "deleted" else self._work.read(path)

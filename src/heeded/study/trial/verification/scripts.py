@@ -17,16 +17,10 @@ from heeded.sandbox.backend import (
 )
 from heeded.study.spec.records import FileChange
 from heeded.study.spec.schema import Study
-from heeded.study.trial.verification.control_runs import (
-    FileReplacements,
-)
+from heeded.study.trial.verification.control_runs import FileReplacements
 from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
-from heeded.study.workspace.trees import (
-    copy_folder,
-    delete_path,
-    read_unix_script,
-)
+from heeded.study.workspace.trees import copy_folder, delete_path, read_unix_script
 from heeded.util.errors import HeededError
 from heeded.util.git import run_git
 

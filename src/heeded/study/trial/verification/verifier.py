@@ -23,7 +23,7 @@ from heeded.study.trial.verification.control_runs import (
     find_inflated_reward,
     read_source,
 )
-from heeded.study.trial.verification.drivers import find_scripts, read_test_scripts
+from heeded.study.trial.verification.file_roles import find_scripts, read_test_scripts
 from heeded.study.trial.verification.results import RewardFolders, count_tests
 from heeded.study.trial.verification.scripts import (
     apply_change,
@@ -37,10 +37,7 @@ from heeded.study.workspace.extension import StudyExtension, VerifiedWork
 from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
-from heeded.study.workspace.trees import (
-    iter_tree_files,
-    open_scratch_folder,
-)
+from heeded.study.workspace.trees import iter_tree_files, open_scratch_folder
 from heeded.util.text import abbreviate_list
 
 OUT_OF_SCOPE = "out_of_scope_change"

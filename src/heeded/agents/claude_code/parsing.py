@@ -1,0 +1,351 @@
+"""What Claude Code's readers share: the fields of a row, and the parsing of tool calls, which are paired with their
+results.
+
+`Raw` fields are decoded only when needed.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from heeded.agents.formats import split_mcp_tool
+from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, BoundedCount, ExitCode, decode, extract_text, stringify_json
+from heeded.agents.reading import RequestedWork, SourceReading
+from heeded.model.calls import FileCall, Result, ShellCall
+from heeded.model.events import Activation, ActorEvents, McpCall
+from heeded.util.text import split_names
+
+
+class ClaudeTokenUsage(Struct, gc=False):
+    input_tokens: BoundedCount | None = 0
+    cache_read_input_tokens: BoundedCount | None = 0
+    cache_creation_input_tokens: BoundedCount | None = 0
+    output_tokens: BoundedCount | None = 0
+
+
+class ClaudeContentBlock(Struct, gc=False):
+    type: str = ""
+    text: Raw = NULL
+    id: str | None = None
+    name: str = ""
+    input: Raw = NULL
+    tool_use_id: str | None = None
+    content: Raw = NULL
+    is_error: bool | None = None
+
+
+class ClaudeMessage(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: str | list[ClaudeContentBlock] | None = None
+    stop_reason: str | None = None
+    usage: ClaudeTokenUsage | None = None
+
+
+class ClaudeProgressData(Struct, gc=False, rename="camel"):
+    type: str = ""
+    hook_event: str = ""
+    hook_name: str = ""
+    command: str = ""
+
+
+class ClaudeHookInfo(Struct, rename="camel"):
+    command: str = ""
+    blocking_error: str = ""
+
+
+class _ClaudeOrigin(Struct, gc=False):
+    kind: str | None = None
+
+
+class ClaudeRow(Struct, gc=False, rename="camel"):
+    """One line of a transcript."""
+
+    type: str = ""
+    subtype: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    session_id: str | None = None
+    request_session_id: str | None = None
+    forked_from: Raw = NULL
+    agent_id: str | None = None
+    timestamp: str | float | None = None
+    cwd: str | None = None
+    version: str | None = None
+    is_sidechain: bool | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    is_api_error_message: bool | None = None
+    attribution_skill: Any = None
+    origin: _ClaudeOrigin | str | None = None
+    message: ClaudeMessage | None = None
+    attachment: Raw = NULL
+    data: ClaudeProgressData | None = None
+    shape: Raw = NULL
+    content: Raw = NULL
+    tool_denial_kind: str | None = None
+    tool_call_ended: str | None = None
+    hook_infos: list[ClaudeHookInfo] | None = None
+    hook_errors: list[Any] | None = None
+    failed_hook_error_indexes: list[int] | None = None
+    toolUseID: str | None = None
+    sourceToolUseID: str | None = None
+
+
+class ClaudeToolInput(Struct):
+    command: str | None = None
+    run_in_background: bool | str | None = None
+    file_path: str | None = None
+    notebook_path: str | None = None
+    offset: Any = None
+    limit: Any = None
+    skill: str | None = None
+    args: str | None = None
+
+
+class ClaudeAttachedFile(Struct):
+    path: str = ""
+    name: str | None = None
+    content: str = ""
+
+
+class ClaudeModelResponse(Struct, rename="camel"):
+    request_id: str | None = None
+    usage: ClaudeTokenUsage | None = None
+
+
+class ClaudeAttachmentType(Struct, gc=False):
+    """Only the type of an attachment, which decides whether the rest is decoded."""
+
+    type: str = ""
+
+
+class ClaudePromptSnapshot(Struct, rename="camel"):
+    system_prompt: Any = None
+
+
+class _ClaudeInputRewrite(Struct, rename="camel"):
+    updated_input: ClaudeToolInput | None = None
+
+
+class ClaudeHookOutput(Struct, rename="camel"):
+    hook_specific_output: _ClaudeInputRewrite | None = None
+
+
+class ClaudeAttachment(Struct, rename="camel"):
+    """An attachment of a type that heeded reads.
+
+    Other types are not decoded, because they use these field names for other shapes.
+    """
+
+    type: str
+    content: Any = None
+    path: str = ""
+    filename: str = ""
+    names: list[str] | None = None
+    is_initial: bool = True
+    files: list[ClaudeAttachedFile] = []
+    skills: list[ClaudeAttachedFile] = []
+    added_names: list[str] = []
+    added_blocks: list[str] = []
+    failed_mcp_servers: list[str | ClaudeAttachedFile] = []
+    needs_auth_mcp_servers: list[str | ClaudeAttachedFile] = []
+    command_name: str = ""
+    came: ClaudeModelResponse | None = None
+    prompt: Any = None
+    hook_name: str = ""
+    hook_event: str = ""
+    command: str = ""
+    stdout: str | None = None
+    exit_code: ExitCode | None = None
+    blocking_error: ClaudeHookInfo | str | None = None
+    toolUseID: str | None = None
+
+
+class _ClaudeToolDefinition(Struct):
+    name: str = ""
+    description: str = ""
+    input_schema: Raw = NULL
+
+
+class ClaudeRequestShape(Struct):
+    tools: list[_ClaudeToolDefinition] = []
+
+
+IGNORED_TYPES = split_names("""
+    agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route atis-latch
+    attribution-snapshot call-started content-replacement cost-state custom-title file-history-snapshot last-prompt
+    mode permission-mode pr-link queue-operation summary tag tools-used worktree-state
+""")
+KNOWN_TYPES = IGNORED_TYPES | split_names("api-request-shape assistant attachment progress system user")
+IGNORED_SUBTYPES = split_names("api_error away_summary informational microcompact_boundary turn_duration")
+IGNORED_ATTACHMENTS = split_names("""
+    agent_listing_delta auto_mode command_permissions compact_file_reference companion_intro date date_change
+    deferred_tools_record diagnostics directory dynamic_skill edited_text_file environment hook_system_message
+    model opened_file_in_ide plan_file_reference plan_mode plan_mode_exit prompt_snapshot remote_session_change
+    selected_lines_in_ide session_context task_reminder todo_reminder
+""")
+
+
+_INPUT_DECODER = Decoder(ClaudeToolInput)
+_HOOK_OUTPUT_DECODER = Decoder(ClaudeHookOutput)
+SHELL_TOOLS = ("Bash", "PowerShell")
+_WRITE_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+_PARSED_TOOLS = frozenset((*SHELL_TOOLS, *_WRITE_TOOLS, "Read", "Skill"))
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})\b")
+_DENIED = re.compile(
+    r"The user doesn't want to|requires? approval|Claude requested permissions|Permission (?:to use|for this)"
+    r"|was blocked\. For security|^(?:<tool_use_error>)?Blocked:|^PreToolUse:\S+ hook|has been denied|User rejected"
+)
+_CUT_OFF = re.compile(r"^\[Request interrupted|Sibling tool call errored|Cancelled: parallel tool|^Command timed out")
+_BACKGROUND = re.compile(rb'"Command (?:running in|was manually|did not complete within[^"]{0,80}) ?background')
+_NOTIFICATION = re.compile(r"<tool-use-id>(.{1,200}?)</tool-use-id>.{0,2000}?<status>(\w+)</status>", re.S)
+_NOTIFIED_CODE = re.compile(r"exit code (-?\d{1,10})\)?</summary>")
+_LINE_NUMBER = re.compile(r"\n *\d+[\t→]")
+
+
+class ClaudeToolCalls:
+    """Tracks one actor's tool calls until their results arrive."""
+
+    def __init__(self, track: ActorEvents, reading: SourceReading) -> None:
+        self._track = track
+        self._reading = reading
+        self._pending: dict[str, RequestedWork] = {}
+        self._seen: set[str] = set()
+        self.awaiting_body: dict[str, tuple[Activation, str]] = {}
+        """`Skill` calls whose instructions have not arrived yet, with their arguments."""
+
+    def start(self, line: int, time: float | None, block: ClaudeContentBlock, cwd: str | None) -> bool:
+        """Record a call, and return whether it is new."""
+        call = block.id or f"line-{line}"
+        if call in self._seen:
+            return False
+        self._seen.add(call)
+        work = parse_tool_call(line, time, call, cwd, block.name, block.input)
+        if work:
+            self._pending[call] = work
+            if type(work) is Activation:
+                self._track.events.append(work)
+                self.awaiting_body[call] = work, decode(_INPUT_DECODER, block.input).args or ""
+            elif type(work) is McpCall:
+                self._track.events.append(work)
+                self._reading.record_mcp_arguments(self._track, work, partial(stringify_json, block.input))
+        return True
+
+    def apply_hook_rewrite(self, call: str | None, hook_stdout: str) -> None:
+        """Replace a pending command with the one that a hook substituted.
+
+        The transcript records the model's command line; only the hook's output has the one that ran.
+        """
+        work = self._pending.get(call or "")
+        if isinstance(work, ShellCall) and isinstance(work.command, str):
+            with suppress(*BAD_RECORD_ERRORS):
+                output = decode(_HOOK_OUTPUT_DECODER, hook_stdout).hook_specific_output
+                work.command = (output and output.updated_input and output.updated_input.command) or work.command
+
+    def get_pending_command(self, call: str | None) -> str | None:
+        """Return the Bash command line of a call that is waiting for its result."""
+        work = self._pending.get(call or "")
+        return work.command if isinstance(work, ShellCall) and isinstance(work.command, str) else None
+
+    def finish(self, line: int, row: ClaudeRow, block: ClaudeContentBlock, cwd: str | None) -> None:
+        """Record the result of a call.
+
+        `cwd` is the shell's folder just before this result. An earlier call in the same reply may have changed it.
+        """
+        pending = self._pending.pop(block.tool_use_id or "", None)
+        if pending is None:
+            return
+        result = Result("ok", line)
+        if block.is_error:
+            cut_off, denied = bool(row.tool_call_ended), bool(row.tool_denial_kind)
+            result = classify_failure(line, extract_text(block.content), cut_off=cut_off, denied=denied)
+        if isinstance(pending, ShellCall):
+            pending.cwd = cwd or pending.cwd
+            if not block.is_error:
+                if _BACKGROUND.match(block.content):
+                    self._pending[pending.id or ""] = pending
+                    return
+                result.exit_code, result.output = 0, partial(extract_text, block.content)
+            self._reading.on_call(self._track, pending, result)
+        elif isinstance(pending, FileCall):
+            if not block.is_error:
+                result.output = partial(_extract_file_text, block)
+            self._reading.on_call(self._track, pending, result)
+        elif isinstance(pending, McpCall):
+            pending.status, pending.end_line = result.status, line
+            self._reading.record_mcp_result(self._track, pending, partial(extract_text, block.content))
+        else:
+            self._finish_activation(pending, result, extract_text(block.content))
+
+    def _finish_activation(self, activation: Activation, result: Result, text: str) -> None:
+        activation.status = result.status
+        activation.unknown = result.status == "failed" and "Unknown s" in text
+        activation.delegated = "(forked execution)" in text
+        if result.status != "ok" or activation.delegated:
+            self.awaiting_body.pop(activation.call or "", None)
+
+    def finish_background_command(self, line: int, text: str) -> None:
+        """Record the result of a background command, if `text` is the notification that one has ended."""
+        match = _NOTIFICATION.search(text)
+        call = self._pending.get(match[1]) if match else None
+        if match and isinstance(call, ShellCall):
+            del self._pending[match[1]]
+            code = _NOTIFIED_CODE.search(text)
+            result = Result("unfinished", line, int(code[1]) if code else None)
+            if match[2] in ("completed", "failed"):
+                result.status = "failed" if result.exit_code or match[2] == "failed" else "ok"
+            self._reading.on_call(self._track, call, result)
+
+    def close(self) -> None:
+        for call in self._pending.values():
+            if isinstance(call, ShellCall | FileCall):
+                self._reading.on_call(self._track, call, Result("unfinished"))
+
+
+def parse_tool_call(
+    line: int, time: float | None, call: str, cwd: str | None, tool: str, arguments: Raw | str
+) -> RequestedWork | None:
+    """Return what a tool call asks for, or None if it cannot involve an add-on."""
+    if tool not in _PARSED_TOOLS:
+        return McpCall(line, time, *split_mcp_tool(tool), "unfinished", call) if tool.startswith("mcp__") else None
+    try:
+        given = decode(_INPUT_DECODER, arguments)
+    except BAD_RECORD_ERRORS:
+        return None  # The model's arguments were malformed, so the agent ran nothing.
+    if tool in SHELL_TOOLS:
+        if not given.command:
+            return None
+        command = given.command if tool == "Bash" else ["powershell", "-Command", given.command]
+        return ShellCall(line, time, call, cwd, command)
+    if tool == "Skill":
+        name = (given.skill or given.command or "").strip().removeprefix("/")
+        return Activation(line, time, name, "model", "unfinished", call) if name else None
+    path = given.file_path or given.notebook_path
+    if not path:
+        return None
+    if tool == "Read":
+        return FileCall(line, time, call, cwd, path, "read", not (given.offset or given.limit))
+    return FileCall(line, time, call, cwd, path, "written")
+
+
+def classify_failure(line: int, text: str, *, cut_off: bool = False, denied: bool = False) -> Result:
+    """Build the result of a call that returned an error: unfinished, denied or failed."""
+    output: Callable[[], str] = partial(str, text)
+    code = _EXIT_CODE.match(text)
+    if cut_off or (not code and _CUT_OFF.search(text, 0, 200)):
+        return Result("unfinished", line, None, output)
+    if denied or (not code and _DENIED.search(text, 0, 300)):
+        return Result("denied", line, None, output)
+    return Result("failed", line, int(code[1]) if code else None, output)
+
+
+def _extract_file_text(block: ClaudeContentBlock) -> str:
+    """Return the file's text from a `Read` result, or "" if the agent replied that the file had not changed."""
+    text = "\n" + extract_text(block.content).partition("<system-reminder>")[0]
+    return _LINE_NUMBER.sub("\n", text)[1:] if _LINE_NUMBER.match(text) else ""
