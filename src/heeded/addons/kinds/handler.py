@@ -38,7 +38,7 @@ class KindHandler:
     """Whether it is an entry in a settings file, in which case the kind implements `remove_entry`."""
     is_probed: bool = False
     """Whether a probe looks for it, in which case the kind implements `judge`."""
-    is_studied: bool = True
+    is_studied: bool = False
     """Whether a study counts it among the add-ons of a workspace."""
     is_chosen: bool = False
     """Whether the model chooses it from a listing, by its name."""

@@ -67,6 +67,7 @@ class _HookJsonOutput(_HookSpecificOutput, rename="camel"):
 
 class HookKind(KindHandler):
     noun = "hook"
+    is_studied = True
     verb = "fired"
     shown_by = "activity"
     is_settings_entry = True

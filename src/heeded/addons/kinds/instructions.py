@@ -152,6 +152,7 @@ _TRUNCATION_NOTICE_CHARS = 300
 
 class InstructionsKind(KindHandler):
     noun = "instruction file"
+    is_studied = True
     shown_by = "activity"
     rule_unit = "turn"
     has_own_file = True

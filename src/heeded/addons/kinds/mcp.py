@@ -50,6 +50,7 @@ _FETCHERS = frozenset({"npx", "uvx", "bunx", "pnpx", "dlx", "pipx", "docker", "p
 
 class ServerKind(KindHandler):
     noun = "MCP server"
+    is_studied = True
     verb = "called"
     shown_by = "runs"
     is_settings_entry = True

@@ -24,6 +24,7 @@ _MANIFESTS = (".claude-plugin/plugin.json", ".codex-plugin/plugin.json", "gemini
 
 class PluginKind(KindHandler):
     noun = "plugin"
+    is_studied = True
     shown_by = "runs"
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 
 class SkillKind(KindHandler):
     noun = "skill"
+    is_studied = True
     shown_by = "runs"
     rule_unit = "run"
     has_own_file = True

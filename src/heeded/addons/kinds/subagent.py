@@ -30,7 +30,6 @@ from heeded.util.walking import list_tree
 class SubagentKind(KindHandler):
     noun = "subagent"
     has_own_file = True
-    is_studied = False
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
         layout = scan.layout.subagents if scan.layout else None

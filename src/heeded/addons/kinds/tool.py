@@ -11,6 +11,7 @@ from heeded.util.text import to_storable_text
 
 class ToolKind(KindHandler):
     noun = "tool"
+    is_studied = True
     verb = "called"
     shown_by = "runs"
 
