@@ -1,5 +1,7 @@
 """Each agent's rules and its parser, held against what its real CLI sends."""
 
+import hashlib
+import json
 import subprocess
 
 import pytest
@@ -61,3 +63,63 @@ def test_what_is_expected_in_the_first_request_is_what_arrives(heeded, name):
     found = {folder: validate_skill(read_skill(next((faulty / folder).iterdir()))) for folder in FAULTY}
     loading = {folder for folder in FAULTY if predict_parse_results(found[folder], [name])[name] == "loads"}
     assert {folder for folder in FAULTY if marker(folder) in sent} == loading
+
+
+SOUND = "name: NAME\ndescription: MARK"
+EXTRA_LINES = """
+    color: '#ff0000' | disable-model-invocation: true | infer: false | disable: true | mode: primary | model: sonnet
+"""
+DEFINITIONS = [
+    SOUND,
+    "description: MARK",
+    "name: MARK",
+    f"{SOUND} Example: user: look",
+    SOUND.replace("NAME", "Big NAME"),
+    *(f"{SOUND}\n{line.strip()}" for line in EXTRA_LINES.split("|")),
+]
+TOOL_LISTS = [f"{SOUND}\ntools: {tools}" for tools in ("Read, Grep", "[Read, Grep]", "[read_file, mcp_Docs_find]")]
+SOUND_TOML = 'name = "NAME"\ndescription = "MARK"\ndeveloper_instructions = "Go."\n'
+TOML_DEFINITIONS = [
+    SOUND_TOML,
+    SOUND_TOML.partition("\n")[2],
+    'name = "MARK"\ndeveloper_instructions = "Go."',
+    SOUND_TOML.partition("developer")[0],
+    *(SOUND_TOML + line for line in ('color = "red"', "maxTurns = 3", 'sandbox_mode = "read-only"')),
+]
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_subagents_that_are_expected_are_those_offered_and_by_the_same_names(heeded, name):
+    real, marks = RealAgent(name, heeded), {}
+    subprocess.run(["git", "init", "-q", heeded.project], env={"PATH": "/usr/bin:/bin"}, check=True)
+
+    def plant(folder, text):
+        number, is_toml = len(marks), ".codex" in folder.parts
+        path = folder / f"file-{number}-end.{'toml' if is_toml else 'md'}"
+        marks[str(path)] = f"mark-{number}-end"
+        text = text.replace("NAME", f"name-{number}-end").replace("MARK", marks[str(path)])
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(text if is_toml else f"---\n{text}\n---\nGo.\n")
+        return path, f"name-{number}-end"
+
+    for root in (heeded.home, heeded.project):
+        for folder in (*FOLDERS.split(), ".config/opencode"):
+            # OpenCode does not start with another agent's list of tools.
+            texts = TOML_DEFINITIONS if folder == ".codex" else DEFINITIONS + TOOL_LISTS * ("opencode" not in folder)
+            for text in texts:
+                plant(root / folder / "agents", text)
+            plant(root / folder / "agents/team", texts[0])
+    (kept, kept_name), (_, edited_name) = (plant(heeded.project / ".gemini/agents", SOUND) for _ in range(2))
+    digests = dict.fromkeys((kept_name, edited_name), hashlib.sha256(kept.read_bytes()).hexdigest())
+    (heeded.home / ".gemini/acknowledgments").mkdir()
+    (heeded.home / ".gemini/acknowledgments/agents.json").write_text(json.dumps({str(heeded.project): digests}))
+    sent = repr(real.play('[[step]]\nsay = "Done."').conversation[0])
+    trusting = UserEnvironment(heeded.home, heeded.project, {"GEMINI_CLI_TRUST_WORKSPACE": "true"}, False)
+    expected = {
+        addon.path: addon.name
+        for addon in inventory(trusting, [get_agent(name)], kinds=["subagent"])
+        # The launch trusts the folder for Codex by an option.
+        if not (rule := addon.readers[name].rule) or (rule.until_trusted and name != "gemini-cli")
+    }
+    assert expected.keys() == {path for path, mark in marks.items() if mark in sent}
+    assert expected and all(each in sent for each in expected.values())

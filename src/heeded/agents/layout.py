@@ -147,10 +147,12 @@ class SubagentLayout(Struct, frozen=True, kw_only=True):
     pattern: str = "*.md"
     """The names of the files that are definitions: Markdown with front matter, or TOML."""
     recursive: bool = False
-    named_by_file: bool = False
-    """Whether the file's path gives the name, even if the definition has a `name`."""
-    required: tuple[str, ...] = ()
-    """The fields that the agent's documentation requires."""
+    strict_yaml: bool = False
+    """Whether the agent skips a definition that strict YAML rejects, such as one with a colon in its description."""
+    check: Callable[[DeliveryRuleInput], DeliveryRule | None]
+    """Returns a rule if the definition's fields keep it from the model."""
+    is_main_agent: Callable[[Mapping[str, Any]], bool] = lambda fields: False
+    """Whether a definition is of a main agent, for an agent that keeps those in the same folder."""
     in_plugins: bool = False
     """Whether the agent also takes the definitions in a plugin's `agents` folder."""
 
@@ -262,21 +264,31 @@ def matches_any_glob(path: Path, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(str(path), pattern) for pattern in patterns)
 
 
-def check_model_invocation(entry: DeliveryRuleInput) -> DeliveryRule | None:
-    """Return a rule if the skill's front matter stops the model from invoking it."""
-    if entry.kind == "skill" and is_truthy(entry.fields.get("disable-model-invocation")):
+def check_model_invocation(entry: DeliveryRuleInput, kind: str = "skill") -> DeliveryRule | None:
+    """Return a rule if the add-on is of this kind, and its front matter stops the model from invoking it."""
+    if entry.kind == kind and is_truthy(entry.fields.get("disable-model-invocation")):
         return build_disabled_rule("disable-model-invocation in its front matter")
     return None
 
 
-def check_required_fields(entry: DeliveryRuleInput, title: str, *fields: str) -> DeliveryRule | None:
-    """Return a rule if the skill's front matter lacks one of `fields`."""
-    missing = [field for field in fields if entry.kind == "skill" and not entry.fields.get(field)]
-    if not missing:
+def check_required_fields(
+    entry: DeliveryRuleInput, title: str, *fields: str, kind: str = "skill"
+) -> DeliveryRule | None:
+    """Return a rule if the add-on is of this kind, and lacks one of `fields`."""
+    missing = next((field for field in fields if entry.kind == kind and not entry.fields.get(field)), None)
+    if missing is None:
         return None
-    return DeliveryRule(
-        f"{title} skips a skill whose front matter has no {missing[0]}", f"add a {missing[0]}: line to it"
-    )
+    if entry.path.suffix == ".toml":
+        return DeliveryRule(f"{title} skips a {kind} that has no {missing}", f'add {missing} = "…" to it')
+    return DeliveryRule(f"{title} skips a {kind} whose front matter has no {missing}", f"add a {missing}: line to it")
+
+
+def check_unknown_fields(entry: DeliveryRuleInput, title: str, unknown: Iterable[str]) -> DeliveryRule | None:
+    """Return a rule if there is any `unknown` field, for an agent that then skips the whole add-on."""
+    field = next(iter(unknown), None)
+    if field is None:
+        return None
+    return DeliveryRule(f"{title} skips a {entry.kind} that has the unknown key {field}", f"remove {field} from it")
 
 
 class SkillParsingRules(Struct, frozen=True, kw_only=True):

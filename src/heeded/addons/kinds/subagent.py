@@ -4,21 +4,18 @@ They are only listed. heeded reads no history for them, and neither probes nor s
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-from msgspec.structs import replace
+from collections.abc import Iterator
 
 from heeded.addons.discovery import AgentScan, DiscoveredAddon, locate_plugin_parts
 from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.skill_file import FrontMatter
 from heeded.agents.agent import Agent
 from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
+    DeliveryRuleInput,
     PluginLocation,
     SubagentLayout,
-    build_disabled_rule,
-    is_truthy,
 )
 from heeded.agents.settings_files import as_strings, load_settings
 from heeded.model.addon import Addon, DeliveryRule
@@ -41,10 +38,8 @@ class SubagentKind(KindHandler):
         self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
     ) -> Iterator[DiscoveredAddon]:
         if layout.subagents and layout.subagents.in_plugins:
-            # In a plugin, the file's name stands in for a missing one.
-            lenient = replace(layout.subagents, required=())
             for location in locate_plugin_parts(plugin, "agents", "agents"):
-                yield from _discover_definitions(scan, lenient, location, layout.plugin_skill)
+                yield from _discover_definitions(scan, layout.subagents, location, layout.plugin_skill)
 
 
 def _discover_definitions(
@@ -61,11 +56,10 @@ def _discover_definitions(
                 fields = load_settings(path)
             except ValueError as error:
                 fault = to_storable_text(error)
-        # OpenCode keeps its main agents in the same folder.
-        if fields.get("mode") == "primary" or (path.stem.upper() == "README" and not fields):
+        if layout.is_main_agent(fields) or (path.stem.upper() == "README" and not fields):
             continue
         by_file = path.name if is_one else path.relative_to(location.path).as_posix()
-        stated = "" if layout.named_by_file else "".join(as_strings(fields.get("name"))).strip()
+        stated = "".join(as_strings(fields.get("name"))).strip()
         name = stated or by_file.removesuffix(path.suffix).removesuffix(".agent")
         addon = Addon(
             kind="subagent",
@@ -79,19 +73,13 @@ def _discover_definitions(
             modified=file.modified,
             fault=fault,
         )
-        rule = None if fault else _check_fields(scan.agent, layout, fields)
+        entry = DeliveryRuleInput(addon.kind, addon.name, path, addon.scope, fields)
+        rule = None if fault else _check_yaml(scan.agent, layout, file.header) or layout.check(entry)
         yield DiscoveredAddon(addon=addon, identity=(file.real_path,), fields=fields, rule=rule or location.rule)
 
 
-def _check_fields(agent: Agent, layout: SubagentLayout, fields: Mapping[str, Any]) -> DeliveryRule | None:
-    """Return a rule if the definition switches itself off, or lacks a field that the agent requires.
-
-    Front matter that strict YAML rejects is not reported. Agents accept much of it, such as a colon in a description.
-    """
-    if is_truthy(fields.get("disable")):
-        return build_disabled_rule("disable in its front matter")
-    missing = next((field for field in layout.required if not fields.get(field)), None)
-    if missing is None:
+def _check_yaml(agent: Agent, layout: SubagentLayout, header: FrontMatter) -> DeliveryRule | None:
+    if not (layout.strict_yaml and header.fault):
         return None
-    reason = f"{agent.title} skips a subagent whose front matter has no {missing}"
-    return DeliveryRule(reason, f"add a {missing}: line to it")
+    reason = f"{agent.title} skips a subagent whose front matter is not strict YAML"
+    return DeliveryRule(reason, f"correct line {header.fault_line}, such as by quoting a value that holds a colon")

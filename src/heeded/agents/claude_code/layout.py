@@ -234,11 +234,15 @@ def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     return [*(AddonLocation(folder / ".claude/agents", "project") for folder in folders), user]
 
 
+def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    # In a plugin, the file's name and a stock description stand in for missing ones.
+    required = () if entry.scope == "plugin" else ("name", "description")
+    return layout.check_required_fields(entry, "Claude Code", *required, kind="subagent")
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
-    subagents=layout.SubagentLayout(
-        folders=_locate_subagents, recursive=True, required=("name", "description"), in_plugins=True
-    ),
+    subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True, check=_check_subagent, in_plugins=True),
     servers=_locate_servers,
     hooks=_list_settings_files,
     plugins=_locate_plugins,

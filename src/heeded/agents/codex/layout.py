@@ -210,9 +210,17 @@ def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     ]
 
 
+def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    # A definition may hold any key of config.toml, so only the keys in the style of other agents are known to be wrong.
+    foreign = (key for key in entry.fields if key == "color" or "-" in key or not key.islower())
+    required = "name", "description", "developer_instructions"
+    missing = layout.check_required_fields(entry, "Codex", *required, kind="subagent")
+    return missing or layout.check_unknown_fields(entry, "Codex", foreign)
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
-    subagents=layout.SubagentLayout(folders=_locate_subagents, pattern="*.toml"),
+    subagents=layout.SubagentLayout(folders=_locate_subagents, pattern="*.toml", recursive=True, check=_check_subagent),
     servers=lambda environment: _locate_settings_tables(environment, "config.toml", "mcp_servers"),
     hooks=lambda env: [
         *_locate_settings_tables(env, "hooks.json", "hooks"),

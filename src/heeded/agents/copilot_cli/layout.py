@@ -145,12 +145,22 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
 def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     folders = exclude_home(environment, environment.list_repository_folders())
     user = AddonLocation(get_config_folder(environment) / "agents", "user")
-    return [*(AddonLocation(folder / ".github/agents", "project") for folder in folders), user]
+    project = (folder / name for folder in folders for name in (".github/agents", ".claude/agents"))
+    return [*(AddonLocation(path, "project") for path in project), user]
+
+
+def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    if str(entry.fields.get("infer")).lower() == "false":
+        return layout.build_disabled_rule("infer in its front matter")
+    missing = layout.check_required_fields(entry, "Copilot CLI", "description", kind="subagent")
+    return missing or layout.check_model_invocation(entry, "subagent")
 
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
-    subagents=layout.SubagentLayout(folders=_locate_subagents, named_by_file=True, in_plugins=True),
+    subagents=layout.SubagentLayout(
+        folders=_locate_subagents, recursive=True, strict_yaml=True, check=_check_subagent, in_plugins=True
+    ),
     servers=_locate_servers,
     hooks=_locate_hooks,
     plugins=_locate_plugins,

@@ -3,6 +3,8 @@
 The tests compare `PARSING` with the real CLI.
 """
 
+import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,6 +30,13 @@ _COPIED_SETTINGS = """
     context contextFileName skills mcpServers mcp.allowed mcp.excluded hooks hooksConfig extensions experimental
     model.name tools.core tools.allowed tools.exclude security.folderTrust
 """
+_SUBAGENT_KEYS = "kind name description display_name tools mcp_servers model temperature max_turns timeout_mins"
+_TOOL_NAME = re.compile(r"[a-z_]+|\*|(?:mcp|discovered_tool)_.+")
+_UNACKNOWLEDGED_RULE = DeliveryRule(
+    f"{_TITLE} skips a project's subagent until you acknowledge it, and again after each edit",
+    f"start {_TITLE} here and acknowledge it",
+    until_trusted=True,
+)
 
 
 def _locate_settings_tables(environment: UserEnvironment, key: str) -> list[AddonLocation]:
@@ -85,6 +94,18 @@ def _is_trusted(environment: UserEnvironment, settings: LayeredSettings) -> bool
     return nearest in ("TRUST_FOLDER", "TRUST_PARENT") or settings.get("security", "folderTrust", "enabled") is False
 
 
+def _is_acknowledged(environment: UserEnvironment, entry: DeliveryRuleInput) -> bool:
+    acknowledged = LayeredSettings(get_config_folder(environment) / "acknowledgments/agents.json")
+    digest = acknowledged.get(str(environment.project), entry.name)
+    if not digest or "agent_card_url" in entry.fields:  # A remote one's digest is not that of its file.
+        return bool(digest)
+    try:
+        with entry.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == str(digest)
+    except OSError:
+        return False
+
+
 def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleInput], DeliveryRule | None]:
     settings = _load_settings(environment)
     trusted, allowed = _is_trusted(environment, settings), settings.collect_strings("mcp", "allowed")
@@ -107,6 +128,8 @@ def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleIn
                 return build_disabled_rule("hooksConfig.enabled in settings.json")
             case "hook" if set(hook_names) & set(settings.collect_strings("hooksConfig", "disabled")):
                 return build_disabled_rule("hooksConfig.disabled in settings.json")
+            case "subagent" if entry.scope == "project" and trusted and not _is_acknowledged(environment, entry):
+                return _UNACKNOWLEDGED_RULE
         distrust = layout.build_untrusted_rule(_TITLE) if entry.scope == "project" and not trusted else None
         return layout.check_required_fields(entry, _TITLE, "name", "description") or distrust
 
@@ -134,10 +157,27 @@ def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     return [*(AddonLocation(folder / ".gemini/agents", "project") for folder in folders), user]
 
 
+def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    if entry.fields.get("kind") == "remote" or not {"agent_card_url", "agent_card_json"}.isdisjoint(entry.fields):
+        return None
+    unknown = (key for key in entry.fields if key not in _SUBAGENT_KEYS.split())
+    rule = layout.check_required_fields(entry, _TITLE, "name", "description", kind="subagent")
+    rule = rule or layout.check_unknown_fields(entry, _TITLE, unknown)
+    if rule:
+        return rule
+    if not re.fullmatch(r"[a-z0-9_-]+", str(entry.fields["name"])):
+        return DeliveryRule(f"{_TITLE} skips a subagent with such a name", "use only a-z, 0-9, - and _ in its name")
+    tools = entry.fields.get("tools", [])
+    if not (isinstance(tools, list) and all(_TOOL_NAME.fullmatch(str(tool)) for tool in tools)):
+        reason = f"{_TITLE} skips a subagent whose tools are not a list of its own tools"
+        return DeliveryRule(reason, "write a list, such as tools: [read_file, glob]")
+    return None
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     subagents=layout.SubagentLayout(
-        folders=_locate_subagents, pattern="[!_]*.md", required=("name", "description"), in_plugins=True
+        folders=_locate_subagents, pattern="[!_]*.md", strict_yaml=True, check=_check_subagent, in_plugins=True
     ),
     servers=lambda environment: _locate_settings_tables(environment, "mcpServers"),
     hooks=lambda environment: _locate_settings_tables(environment, "hooks"),

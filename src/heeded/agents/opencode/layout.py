@@ -185,9 +185,19 @@ def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     ]
 
 
+def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    is_off = layout.is_truthy(entry.fields.get("disable"))
+    return layout.build_disabled_rule("disable in its front matter") if is_off else None
+
+
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
-    subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True),
+    subagents=layout.SubagentLayout(
+        folders=_locate_subagents,
+        recursive=True,
+        check=_check_subagent,
+        is_main_agent=lambda fields: fields.get("mode") == "primary",
+    ),
     servers=_locate_config_files,
     plugins=_locate_plugins,
     nested_instructions=lambda environment: ["AGENTS.md"],

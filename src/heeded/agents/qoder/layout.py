@@ -44,7 +44,10 @@ def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
-    subagents=layout.SubagentLayout(folders=_locate_subagents, required=("name", "description")),
+    subagents=layout.SubagentLayout(
+        folders=_locate_subagents,
+        check=lambda entry: layout.check_required_fields(entry, "Qoder", "name", "description", kind="subagent"),
+    ),
     servers=_locate_servers,
     hooks=lambda environment: _locate_settings_tables(environment, "hooks"),
     rules=lambda environment: layout.check_model_invocation,
