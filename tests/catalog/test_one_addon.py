@@ -176,6 +176,27 @@ def test_two_projects_files_are_two_addons_in_followed(heeded, two_projects):
     counts = [(each["file"], each["followed"]["kept"], each["followed"]["broken"]) for each in (own, other)]
     assert counts == [(two_projects[0], 0, 1), (two_projects[1], 2, 0)]
     assert "heeded followed other/AGENTS.md" in one(own["warnings"]) and not other["warnings"]
+    assert heeded("followed", "other/AGENTS.md").stdout.splitlines()[0].endswith("other/AGENTS.md")
+    assert "heeded followed other/AGENTS.md" in heeded("followed", "AGENTS.md", "--suggest").stdout
+
+
+@pytest.mark.parametrize(("real", "link"), [("CLAUDE.md", "AGENTS.md"), ("AGENTS.md", "CLAUDE.md")])
+def test_a_file_that_arrives_through_a_link_gets_no_advice_to_import_or_remove_it(heeded, real, link):
+    write_files(heeded.project, {real: "Never push."})
+    (heeded.project / link).symlink_to(real)
+    findings = [finding for entry in heeded.json("catalog") for finding in entry["findings"]]
+    assert [finding["next"] for finding in findings] == ["nothing needs to change"] * 2
+
+
+def test_why_names_only_the_agents_that_a_file_reaches(heeded):
+    write_files(heeded.project, {"CLAUDE.md": "Never push.", "AGENTS.md": "Run the tests."})
+    assert one(heeded.json("why", "CLAUDE.md"))["agents"] == ["claude-code", "copilot-cli"]
+
+
+def test_why_says_that_different_commands_share_a_name_and_gives_their_finding_once(heeded):
+    write_files(heeded.project, {".claude/settings.json": hooks("jq .a", "jq .b")})
+    assert one(one(heeded.json("why", "jq"))["findings"])["code"] == "needs_trust"
+    assert "2 different commands run jq" in heeded("why", "jq").stdout
 
 
 def test_two_files_of_one_name_in_one_session_both_keep_their_results(heeded):
@@ -308,12 +329,12 @@ DEFINITION = "---\nname: critic\ndescription: Reviews a diff. Example: user: loo
 @pytest.mark.parametrize(
     ("path", "text", "expected"),
     [
-        ("project/.claude/agents/team/a.md", DEFINITION, ("critic", "project", "claude-code")),
+        ("project/.claude/agents/team/a.md", DEFINITION, ("critic", "project", "claude-code", "copilot-cli")),
         (".claude/agents/a.md", DEFINITION, ("critic", "user", "claude-code")),
         (f"{PLUGIN}/agents/a.md", DEFINITION, ("kit:critic", "plugin", "claude-code")),
         (".codex/agents/a.toml", 'name = "critic"\ndescription = "Reviews a diff."', ("critic", "user", "codex")),
         ("project/.gemini/agents/a.md", DEFINITION, ("critic", "project", "gemini-cli")),
-        ("project/.github/agents/a.agent.md", DEFINITION, ("a", "project", "copilot-cli")),
+        ("project/.github/agents/a.agent.md", DEFINITION, ("critic", "project", "copilot-cli")),
         (".config/opencode/agent/a.md", DEFINITION.replace("name:", "model:"), ("a", "user", "opencode")),
         ("project/.qoder/agents/a.md", DEFINITION, ("critic", "project", "qoder")),
         ("project/.opencode/agents/a.md", "---\nmode: primary\n---\n", None),
@@ -329,7 +350,7 @@ def test_each_agents_subagent_definitions_are_found(tmp_path, path, text, expect
 
 
 def test_a_subagent_is_listed_with_unknown_use_and_left_out_of_probes_and_studies(heeded):
-    write_files(heeded.project, {".claude/agents/critic.md": DEFINITION})
+    write_files(heeded.home, {".claude/agents/critic.md": DEFINITION})
     heeded.add(Claude(cwd=str(heeded.project)).prompt().reply())
     entry, why = one(heeded.json("catalog")), one(heeded.json("why", "critic"))
     assert (entry["kind"], entry["findings"], entry["agents"]["claude-code"]["chars"]) == ("subagent", [], None)

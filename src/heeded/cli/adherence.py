@@ -19,6 +19,7 @@ from heeded.reports.followed.report import (
     build_drafts_document,
     build_followed_document,
     build_followed_report,
+    mention_namesakes,
     read_subject_text,
     resolve_rule_subject,
 )
@@ -153,4 +154,5 @@ def _suggest_or_accept_drafts(
     quoted = {each.rule.quote for each in drafts} | {redact(rule.stated.quote or "") for rule in existing}
     rest = [ProseSentence(each.line, each.text) for each in split_sentences(text) if each.text not in quoted]
     answer = {"file": subject.file, "rules_file": subject.rules, "drafts": drafts, "unchecked": rest}
-    print_answer(as_json, answer, lambda: build_drafts_document(name, source, drafts, rest))
+    warnings = mention_namesakes(subject)
+    print_answer(as_json, answer, lambda: build_drafts_document(name, source, drafts, rest, warnings))

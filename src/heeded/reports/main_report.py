@@ -141,7 +141,7 @@ def _build_attention_list(addons: list[AddonSummary]) -> list[Finding]:
         failures = [finding for finding in loud if not _is_grouped(finding)]
         if failures:
             worst = min(failures, key=lambda f: (SEVERITIES.index(f.severity), f.code != "failing_since_version"))
-            groups[addon.kind, addon.name, None].append((addon, worst))
+            groups[addon.id].append((addon, worst))
     items = map(_build_attention_item, groups.values())
     return sorted(items, key=lambda i: (SEVERITIES.index(i.severity), -(i.time.timestamp() if i.time else 0), i.addons))
 

@@ -160,7 +160,8 @@ class InstructionsKind(KindHandler):
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
         if scan.layout:
-            yield from _discover_files(scan.layout, scan.environment, scan.subfolders, scan.files)
+            found = list(_discover_files(scan.layout, scan.environment, scan.subfolders, scan.files))
+            yield from _explain_links(found, scan.files)
 
     def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
         layout = get_layout(agent)
@@ -251,6 +252,20 @@ def _discover_files(
             for count, found in enumerate(discover(location, on_demand, None, 0)):
                 check_import_count(location.path, count)
                 yield found
+
+
+def _explain_links(found: list[DiscoveredAddon], files: AddonFileCache) -> Iterator[DiscoveredAddon]:
+    """Replace the rule of a skipped file that the agent reads by another name.
+
+    Its usual fix would have the user import a file into itself, or remove the only copy.
+    """
+    read = {files[Path(each.addon.path)].real_path: each.addon.path for each in found if not each.rule}
+    for each in found:
+        other = read.get(files[Path(each.addon.path)].real_path)
+        if other and other != each.addon.path and each.rule and not each.rule.until_trusted:
+            reason = f"its text arrives as {other}, which is the same file"
+            each.rule = DeliveryRule(reason, "nothing needs to change", intended=True)
+        yield each
 
 
 def _judge_files(

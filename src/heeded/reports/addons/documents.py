@@ -119,6 +119,10 @@ def _add_addon(document: Document, addon: AddonExplanation, study: Path | None) 
     document.add_line((addon.label, "strong"), f"  {', '.join(facts)}")
     if addon.description:
         document.add_line((shorten_line(addon.description, _MAX_DESCRIPTION_CHARS), "muted"), indent=2)
+    commands = len({each.version for each in addon.installed}) if addon.kind == "hook" else 0
+    if commands > 1:
+        note = f"{commands:,} different commands run {addon.name}, so they have one name and are counted together."
+        document.add_line((note, "muted"), indent=2)
     document.add_gap()
     rows = format_addon_figures(addon, study)
     document.add_table([[(label, "strong"), figure, (note, "muted")] for label, figure, note in rows], shrink=2)

@@ -72,7 +72,7 @@ class AddonSummary(Struct, kw_only=True):
 def summarise_addon(
     tallies: HistoryTally, tally: AddonTally, label: str, findings: list[Finding], studies: Sequence[CitedStudyResult]
 ) -> AddonSummary:
-    agents = tally.list_agents() or sorted({copy.agent for copy in tally.list_copies()})
+    agents = tally.list_agents() or _list_reading_agents(tally)
     addon = AddonSummary(
         kind=tally.kind,
         name=tally.name,
@@ -95,6 +95,12 @@ def summarise_addon(
         addon.unknown = sum(run.status == "unknown" for run in tally.runs)
         addon.last_used = to_datetime(tally.runs[0].time) if tally.runs else None
     return addon
+
+
+def _list_reading_agents(tally: AddonTally) -> list[str]:
+    """List the agents that it is expected to reach or, if there is none, those that look where it is."""
+    copies = tally.list_copies()
+    return sorted({copy.agent for copy in [copy for copy in copies if not copy.reader.is_withheld()] or copies})
 
 
 def select_study_results(

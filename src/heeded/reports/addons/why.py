@@ -252,7 +252,9 @@ def explain_addon(
     unchosen = is_never_chosen(addon) and bool(addon.installed or not addon.on_disk)
     if unchosen:
         findings = add_likely_causes(findings, tallies, addon, environment, filters.agent)
-    findings += _check_files_on_disk(known, environment, addon)
+    for finding in _check_files_on_disk(known, environment, addon):
+        if finding not in findings:  # The hooks of one name in one file have equal findings.
+            findings.append(finding)
     studies = select_study_results(known.studies, addon, known.addons.values())
     chars = next((run.loaded_chars for run in addon.runs if run.loaded_chars), None)
     shown = [run for run in addon.runs if filters.status in (None, run.status)][:_RECENT_RUNS]

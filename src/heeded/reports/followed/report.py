@@ -227,7 +227,7 @@ def build_followed_report(
         rules=rules,
         drafts=[rule.id for rule in written if rule.stated.draft],
         unchecked=None if text is None else find_unchecked_sentences(redact(text), written),
-        warnings=[*(_list_warnings(subject, text, written) if rules else ()), *_mention_namesakes(subject)],
+        warnings=[*(_list_warnings(subject, text, written) if rules else ()), *mention_namesakes(subject)],
         sessions_read=results.sessions_read,
         units=results.units,
     )
@@ -259,11 +259,13 @@ def _summarise_rule(rule: ParsedRule, file: str, units: Sequence[CheckedUnit]) -
     )
 
 
-def _mention_namesakes(subject: RuleSubject) -> list[str]:
+def mention_namesakes(subject: RuleSubject) -> list[str]:
+    """Return a warning if the name that the user gave fits other instruction files too."""
     if not subject.namesakes:
         return []
     return [
-        f"This is about {subject.addon.id.place} alone. Your history also has {abbreviate_list([*subject.namesakes])}. "
+        f"This is about {subject.file or subject.addon.id.place} alone. "
+        f"Your history also has {abbreviate_list([*subject.namesakes])}. "
         f"To check one of those: heeded followed {shlex.quote(subject.namesakes[0])}"
     ]
 
@@ -293,7 +295,9 @@ def build_followed_document(answer: FollowedReport, name: str, everything: bool)
     document = Document()
     total, limit = answer.followed, None if everything else _MAX_LISTED
     command = f"heeded followed {shlex.quote(name)}"
-    document.add_line((answer.name, "strong"), f"  {answer.kind}, {pluralize(len(answer.rules), 'rule')}")
+    facts = f"  {answer.kind}, {pluralize(len(answer.rules), 'rule')}"
+    place = answer.place and (answer.file or answer.place)
+    document.add_line((answer.name, "strong"), facts, (f"  {place}" if place else "", "muted"))
     if total is None:
         where = f"Write them in {answer.rules_file}" if answer.rules_file else "Name a file of them with --rules"
         document.add_line("It has no rules, so whether it was followed is unknown.", indent=2)
@@ -367,7 +371,9 @@ def _shorten_sentence(text: str) -> str:
     return text if len(text) <= _MAX_SENTENCE_CHARS else f"{text[:_MAX_SENTENCE_CHARS]}…"
 
 
-def build_drafts_document(name: str, source: str, drafts: list[RuleDraft], unchecked: list[ProseSentence]) -> Document:
+def build_drafts_document(
+    name: str, source: str, drafts: list[RuleDraft], unchecked: list[ProseSentence], warnings: list[str]
+) -> Document:
     """Build the drafts as a file of rules. All else is in comments, so that the output is valid TOML."""
     lines = ["# No sentence gave a draft."]
     if drafts:
@@ -375,6 +381,7 @@ def build_drafts_document(name: str, source: str, drafts: list[RuleDraft], unche
             f"# {pluralize(len(drafts), 'draft')}, guessed from the wording. A draft counts only once accepted:",
             f"#   heeded followed {escape_controls(shlex.quote(name))} --accept ID",
         ]
+    lines += (f"# {escape_controls(warning)}" for warning in warnings)
     lines.append(format_drafts_as_toml(drafts, source))
     if unchecked:
         lines.append(f"# Unchecked: {pluralize(len(unchecked), 'sentence')}.")
