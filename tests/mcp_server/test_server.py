@@ -59,7 +59,7 @@ def test_the_printed_entry_serves_what_the_commands_answer_and_sees_new_history(
         assert why == heeded.json("why", "ledger")
         assert "Did you mean ledger" in await refusal(client, "why", name="ledgr")
         assert "is not a date" in await refusal(client, "runs", since="soon")
-        assert "no page" in await refusal(client, "runs", offset=-1)
+        assert "no such page" in await refusal(client, "runs", offset=-1)
         claim = {"text": "A claim.", "addon": "ledger"}
         assert (await answer(client, "claim", **claim, kind="descriptive"))["allowed"] is True
         assert (await answer(client, "claim", **claim, kind="effect", direction="harms"))["allowed"] is False
