@@ -6,7 +6,8 @@ import pytest
 from support import install_skill, skill_text
 
 from heeded.addons.skill_file import read_skill
-from heeded.addons.skill_validation import find_missing_references, validate_skill
+from heeded.addons.skill_references import find_missing_references
+from heeded.addons.skill_validation import validate_skill
 
 REFERENCES = {
     "See [the guide](guide.md#forms).": "guide.md",

@@ -10,7 +10,7 @@ from heeded.addons import discovery
 from heeded.addons.inventory import inventory
 from heeded.addons.kinds import instructions
 from heeded.addons.skill_file import MAX_CHARS, read_skill
-from heeded.addons.skill_validation import find_missing_references
+from heeded.addons.skill_references import find_missing_references
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import ImportSyntax

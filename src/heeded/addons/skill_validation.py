@@ -1,14 +1,8 @@
-"""Checks a SKILL.md against the Agent Skills specification and against what agents can parse, and finds the files that
-it refers to but that do not exist.
-"""
+"""Checks a SKILL.md against the Agent Skills specification and against what agents can parse."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import unquote
 
 from heeded.addons.skill_file import SkillFile, parse_front_matter
 from heeded.model.addon import SkillFileDefect
@@ -57,11 +51,13 @@ def meets_specification(findings: list[Finding]) -> bool:
 def _draft_violation(
     code: str,
     skill: SkillFile,
-    line: int,
+    line_or_key: int | str,
     subject: str | None = None,
     defect: SkillFileDefect | None = None,
     **arguments: object,
 ) -> Finding:
+    """Draft a finding at a line, or at the line of a front matter key."""
+    line = skill.find_key_line(line_or_key) if isinstance(line_or_key, str) else line_or_key
     return draft_finding(code, subject, [Locator(to_storable_text(skill.path), line)], defect=defect, **arguments)
 
 
@@ -119,31 +115,31 @@ def _classify_yaml_defect(head: str) -> SkillFileDefect:
 
 
 def _check_name(skill: SkillFile) -> Iterator[Finding]:
-    name, line = unicodedata.normalize("NFKC", skill.header.get_text("name")), skill.find_key_line("name")
+    name = unicodedata.normalize("NFKC", skill.header.get_text("name"))
     if not name:
-        yield _draft_violation("no_name", skill, line, skill.path.parent.name, "no_name")
+        yield _draft_violation("no_name", skill, "name", skill.path.parent.name, "no_name")
         return
     if len(name) > MAX_NAME:
-        yield _draft_violation("long_name", skill, line, f"{len(name):,}", "long_name", limit=MAX_NAME)
+        yield _draft_violation("long_name", skill, "name", f"{len(name):,}", "long_name", limit=MAX_NAME)
     follows_rule = bool(_NAME.fullmatch(name)) and name == name.lower()
     if not _TOLERATED_NAME.fullmatch(name):
         code = "name_not_ascii" if follows_rule else "invalid_name"
-        yield _draft_violation(code, skill, line, name, "name_punctuation")
+        yield _draft_violation(code, skill, "name", name, "name_punctuation")
     elif not follows_rule:
-        yield _draft_violation("invalid_name", skill, line, name)
+        yield _draft_violation("invalid_name", skill, "name", name)
     if name != unicodedata.normalize("NFKC", skill.path.parent.name):
-        yield _draft_violation("name_differs_from_folder", skill, line, name)
+        yield _draft_violation("name_differs_from_folder", skill, "name", name)
 
 
 def _check_description(skill: SkillFile) -> Iterator[Finding]:
-    text, line = skill.header.get_text("description"), skill.find_key_line("description")
+    text = skill.header.get_text("description")
     if not isinstance(skill.header.fields.get("description", ""), str):
-        yield _draft_violation("description_not_text", skill, line, None, "description_not_text")
+        yield _draft_violation("description_not_text", skill, "description", None, "description_not_text")
     elif not text:
-        yield _draft_violation("no_description", skill, line, None, "no_description")
+        yield _draft_violation("no_description", skill, "description", None, "no_description")
     elif len(text) > MAX_DESCRIPTION:
         yield _draft_violation(
-            "long_description", skill, line, f"{len(text):,}", "long_description", limit=MAX_DESCRIPTION
+            "long_description", skill, "description", f"{len(text):,}", "long_description", limit=MAX_DESCRIPTION
         )
 
 
@@ -151,129 +147,14 @@ def _check_other_fields(skill: SkillFile) -> Iterator[Finding]:
     fields = skill.header.fields
     extra = [key for key in fields if key not in _SPECIFIED]
     if extra:
-        yield _draft_violation("extra_fields", skill, skill.find_key_line(extra[0]), ", ".join(extra))
+        yield _draft_violation("extra_fields", skill, extra[0], ", ".join(extra))
     if skill.header.fault:
         return
     if "compatibility" in fields and not 0 < len(skill.header.get_text("compatibility")) <= MAX_COMPATIBILITY:
         wanted = f"compatibility must be text of 1 to {MAX_COMPATIBILITY} characters"
-        yield _draft_violation("invalid_field", skill, skill.find_key_line("compatibility"), wanted)
+        yield _draft_violation("invalid_field", skill, "compatibility", wanted)
     metadata = fields.get("metadata") or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
-        yield _draft_violation(
-            "invalid_field", skill, skill.find_key_line("metadata"), "metadata must map keys to text"
-        )
+        yield _draft_violation("invalid_field", skill, "metadata", "metadata must map keys to text")
     if not isinstance(fields.get("allowed-tools", ""), str):
-        yield _draft_violation(
-            "invalid_field", skill, skill.find_key_line("allowed-tools"), "allowed-tools must be one line of text"
-        )
-
-
-_MAX_PIECE_CHARS = 4000
-_WORDS_BEFORE = 80
-
-_PIECE = re.compile(rf".{{1,{_MAX_PIECE_CHARS}}}(?:\. |$)|.{{0,{_MAX_PIECE_CHARS}}} |[^ ]+")
-"""Splits a long line between sentences, or else between words, so that the cost of searching it stays linear."""
-_FENCE = re.compile(r"[ \t>]*(?:[-*] |\d+\. )?(`{3,}|~{3,})[ \t]*([\w-]*)([^`]*)$")
-_SHELLS = ("", "bash", "sh", "shell", "zsh", "console", "powershell", "pwsh")
-_CODE_SPAN = re.compile(r"`[^`]*`")
-_LINK = re.compile(r"\]\((?:<([^<>]+)>|([^()\s]+))(?: +\"[^\"]*\")?\)|^ {0,3}\[[^\]^]+\]: +(\S+)$")
-_OWN_FOLDER = r"(?i:\$\{?\w*skill_(?:dir|root|path)\}?|\{base_?dir\}|[<{][\w-]{0,20}skill[\w-]{0,20}[>}])/"
-_FILE = r"[\w./-]{1,200}\.[A-Za-z][A-Za-z0-9]{0,7}(?![\w/*<{$-]|\.[\w*<{$])"
-_PATH = re.compile(
-    rf"({_OWN_FOLDER})({_FILE})|(?<![\w./\\~$}}>@-])(?:\./)?((?:scripts|references?|assets)/{_FILE})", re.ASCII
-)
-_MAY_NAME_A_FILE = re.compile(r"\]\(|\]: |(?:scripts|references?|assets|[>}]|_DIR|_ROOT|_PATH)/")
-_RUNS = re.compile(r"(?:^|[\s(;&|])(?:python[\d.]*|node|bash|sh|zsh|ruby|perl|pwsh|tsx|bun|run|source) +(?:-\S+ +)*$")
-_ILLUSTRATES = re.compile(
-    r"\b(?:e\.g\.|for (?:example|instance)|such as|examples?\W{0,3}:|would|might|if (?:it |there |a |the )?exists?)"
-    r"|例如|比如|[❌✅] *(?:bad|good)",
-    re.IGNORECASE,
-)
-_IMAGINED = re.compile(
-    r"[^.;:|]{0,60}\b(?:would|might|if (?:it exists|present)|(?:is|will be) (?:created|generated|written))\b"
-)
-_PRODUCES = re.compile(
-    r"(?:\b(?:creat|writ|sav|generat|produc|stor|output|export|add|put)(?:e|es|ed|s|ing|ten)?\b"
-    r"(?:[^.;:|,]{0,50}\b(?:to|in|into|as|at|under|called|named))?(?: (?:a|an|the|new|file))*"
-    r"|\s(?:-o|--out\w*|>>?)|保存到|写入|生成)[\s:=`*\"'\[]*$",
-    re.IGNORECASE,
-)
-_PLACEHOLDER = re.compile(
-    r"[<>{}$*|\\\[\]…]|\.\.\.|path/to/|YYYY|(?:^|/)(?:(?:your|my)[-_][^/]*|foo|bar|baz|x+|name|file(?:name)?)\.\w+$"
-)
-
-
-class FileReference(NamedTuple):
-    path: str
-    line: int
-    certain: bool
-    """True for a link, or a path below the skill's own folder. A bare path might mean a file of the user's project."""
-
-
-def find_missing_references(skill: SkillFile, project: Path) -> list[FileReference]:
-    """List the files that a skill tells the model to use but that do not exist, each once, at its first mention."""
-    named: dict[str, FileReference] = {}
-    for reference in _iter_references(skill):
-        if reference.path not in named or reference.certain > named[reference.path].certain:
-            named[reference.path] = reference
-    folder = os.path.dirname(skill.path)
-    return [
-        reference
-        for reference in named.values()
-        if not os.path.exists(os.path.join(folder, reference.path))
-        and not any(os.path.exists(base / reference.path) for base in _list_other_bases(skill.path, project, reference))
-    ]
-
-
-def _list_other_bases(file: Path, project: Path, reference: FileReference) -> list[Path]:
-    """List the other folders that a bare path may be relative to: the project, and the plugin or repository that holds
-    the skills.
-    """
-    if reference.certain:
-        return []
-    return [project, *(folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == ".")]
-
-
-def _iter_references(skill: SkillFile) -> Iterator[FileReference]:
-    fence, in_shell, in_comment = "", False, False
-    for number, line in enumerate(skill.header.body.split("\n"), skill.head.count("\n") + 1):
-        mark = _FENCE.match(line) if len(line) <= _MAX_PIECE_CHARS and ("```" in line or "~~~" in line) else None
-        if mark and not fence:
-            fence, in_shell = mark[1], mark[2].lower() in _SHELLS
-        elif mark and mark[1].startswith(fence) and not mark[2]:
-            fence = ""
-        elif not fence and (in_comment or line.lstrip().startswith("<!--")):
-            in_comment = "-->" not in line
-        elif (in_shell or not fence) and _MAY_NAME_A_FILE.search(line):
-            for piece in _PIECE.findall(line):
-                if len(piece) <= _MAX_PIECE_CHARS + 2:  # A longer word is data, not a path.
-                    yield from (
-                        _iter_command_references(piece, number) if fence else _iter_prose_references(piece, number)
-                    )
-
-
-def _iter_command_references(line: str, number: int) -> Iterator[FileReference]:
-    """Yield the files that a command runs. Its other paths are its inputs and outputs."""
-    for match in _PATH.finditer(line):
-        before, path = line[: match.start()].rstrip("\"'"), match[2] or match[3]
-        is_run = _RUNS.search(before[-_WORDS_BEFORE:]) or (before.strip() in ("", "$") and "scripts/" in path)
-        if is_run and not before.lstrip().startswith("#") and not _PLACEHOLDER.search(path):
-            yield FileReference(os.path.normpath(path), number, bool(match[1]))
-
-
-def _iter_prose_references(line: str, number: int) -> Iterator[FileReference]:
-    for match in _LINK.finditer(_CODE_SPAN.sub(lambda span: " " * len(span[0]), line)):
-        path = unquote(re.split("[#?]", match[1] or match[2] or match[3])[0])
-        is_file = re.fullmatch(r"(?![/~]|www\.)[^:@\0]+\.(?!(?:com|org|net|io)$)[A-Za-z]\w{0,7}", path)
-        if is_file and _is_real_reference(path, line[: max(0, line.rfind("[", 0, match.start() + 1))]):
-            yield FileReference(os.path.normpath(path), number, True)
-    unlinked = re.sub(r"\[[^\[\]]*\]\([^()]*\)", lambda link: " " * len(link[0]), line)
-    for match in _PATH.finditer(unlinked):
-        path = match[2] or match[3]
-        if _is_real_reference(path, line[: match.start()]) and not _IMAGINED.match(line, match.end()):
-            yield FileReference(os.path.normpath(path), number, bool(match[1]))
-
-
-def _is_real_reference(path: str, before: str) -> bool:
-    sentence = re.split(r"(?<!e\.g)[.;] |[。；]", before[-3 * _WORDS_BEFORE :])[-1]  # noqa: RUF001
-    return not (_PLACEHOLDER.search(path) or _ILLUSTRATES.search(sentence) or _PRODUCES.search(sentence))
+        yield _draft_violation("invalid_field", skill, "allowed-tools", "allowed-tools must be one line of text")

@@ -10,8 +10,6 @@ import msgspec
 from msgspec import Struct
 
 from heeded.addons.discovery import find_addon_subfolders, iter_skill_files
-from heeded.addons.inventory import inventory
-from heeded.addons.kinds import KINDS
 from heeded.advisor.relevance import extract_search_words
 from heeded.agents import list_agents
 from heeded.agents.agent import SkillRoot
@@ -123,6 +121,10 @@ def _refresh_changed_skills(
 
 
 def _read_inventory(environment: UserEnvironment, only_skills: set[str] | None = None) -> list[_AddonCacheEntry]:
+    # Imported here, so that an answer from the cache does not load every kind.
+    from heeded.addons.inventory import inventory
+    from heeded.addons.kinds import KINDS
+
     found = []
     kinds = [kind for kind, handler in KINDS.items() if handler.is_chosen]
     for addon in inventory(environment, kinds=kinds, only_skills=only_skills):

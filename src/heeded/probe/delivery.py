@@ -28,7 +28,7 @@ from heeded.addons.recognition import (
     strip_invisible,
 )
 from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated, read_skill
-from heeded.addons.skill_validation import find_missing_references
+from heeded.addons.skill_references import find_missing_references
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget

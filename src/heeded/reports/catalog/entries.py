@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from heeded.addons.inventory import get_catalog_budget, inventory, list_unplaced_skills
 from heeded.addons.kinds import KINDS
 from heeded.addons.skill_file import MAX_CHARS, SkillFile, is_truncated, read_skill
-from heeded.addons.skill_validation import find_missing_references, meets_specification, validate_skill
+from heeded.addons.skill_references import find_missing_references
+from heeded.addons.skill_validation import meets_specification, validate_skill
 from heeded.agents import get_stored_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget

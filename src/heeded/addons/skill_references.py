@@ -1,0 +1,121 @@
+"""Finds the files that a SKILL.md refers to but that do not exist."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from heeded.addons.skill_file import SkillFile
+
+_MAX_PIECE_CHARS = 4000
+_WORDS_BEFORE = 80
+
+_PIECE = re.compile(rf".{{1,{_MAX_PIECE_CHARS}}}(?:\. |$)|.{{0,{_MAX_PIECE_CHARS}}} |[^ ]+")
+"""Splits a long line between sentences, or else between words, so that the cost of searching it stays linear."""
+_FENCE = re.compile(r"[ \t>]*(?:[-*] |\d+\. )?(`{3,}|~{3,})[ \t]*([\w-]*)([^`]*)$")
+_SHELLS = ("", "bash", "sh", "shell", "zsh", "console", "powershell", "pwsh")
+_CODE_SPAN = re.compile(r"`[^`]*`")
+_LINK = re.compile(r"\]\((?:<([^<>]+)>|([^()\s]+))(?: +\"[^\"]*\")?\)|^ {0,3}\[[^\]^]+\]: +(\S+)$")
+_OWN_FOLDER = r"(?i:\$\{?\w*skill_(?:dir|root|path)\}?|\{base_?dir\}|[<{][\w-]{0,20}skill[\w-]{0,20}[>}])/"
+_FILE = r"[\w./-]{1,200}\.[A-Za-z][A-Za-z0-9]{0,7}(?![\w/*<{$-]|\.[\w*<{$])"
+_PATH = re.compile(
+    rf"({_OWN_FOLDER})({_FILE})|(?<![\w./\\~$}}>@-])(?:\./)?((?:scripts|references?|assets)/{_FILE})", re.ASCII
+)
+_MAY_NAME_A_FILE = re.compile(r"\]\(|\]: |(?:scripts|references?|assets|[>}]|_DIR|_ROOT|_PATH)/")
+_RUNS = re.compile(r"(?:^|[\s(;&|])(?:python[\d.]*|node|bash|sh|zsh|ruby|perl|pwsh|tsx|bun|run|source) +(?:-\S+ +)*$")
+_ILLUSTRATES = re.compile(
+    r"\b(?:e\.g\.|for (?:example|instance)|such as|examples?\W{0,3}:|would|might|if (?:it |there |a |the )?exists?)"
+    r"|例如|比如|[❌✅] *(?:bad|good)",
+    re.IGNORECASE,
+)
+_IMAGINED = re.compile(
+    r"[^.;:|]{0,60}\b(?:would|might|if (?:it exists|present)|(?:is|will be) (?:created|generated|written))\b"
+)
+_PRODUCES = re.compile(
+    r"(?:\b(?:creat|writ|sav|generat|produc|stor|output|export|add|put)(?:e|es|ed|s|ing|ten)?\b"
+    r"(?:[^.;:|,]{0,50}\b(?:to|in|into|as|at|under|called|named))?(?: (?:a|an|the|new|file))*"
+    r"|\s(?:-o|--out\w*|>>?)|保存到|写入|生成)[\s:=`*\"'\[]*$",
+    re.IGNORECASE,
+)
+_PLACEHOLDER = re.compile(
+    r"[<>{}$*|\\\[\]…]|\.\.\.|path/to/|YYYY|(?:^|/)(?:(?:your|my)[-_][^/]*|foo|bar|baz|x+|name|file(?:name)?)\.\w+$"
+)
+
+
+class FileReference(NamedTuple):
+    path: str
+    line: int
+    certain: bool
+    """True for a link, or a path below the skill's own folder. A bare path might mean a file of the user's project."""
+
+
+def find_missing_references(skill: SkillFile, project: Path) -> list[FileReference]:
+    """List the files that a skill tells the model to use but that do not exist, each once, at its first mention."""
+    named: dict[str, FileReference] = {}
+    for reference in _iter_references(skill):
+        if reference.path not in named or reference.certain > named[reference.path].certain:
+            named[reference.path] = reference
+    folder = os.path.dirname(skill.path)
+    return [
+        reference
+        for reference in named.values()
+        if not os.path.exists(os.path.join(folder, reference.path))
+        and not any(os.path.exists(base / reference.path) for base in _list_other_bases(skill.path, project, reference))
+    ]
+
+
+def _list_other_bases(file: Path, project: Path, reference: FileReference) -> list[Path]:
+    """List the other folders that a bare path may be relative to: the project, and the plugin or repository that holds
+    the skills.
+    """
+    if reference.certain:
+        return []
+    return [project, *(folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == ".")]
+
+
+def _iter_references(skill: SkillFile) -> Iterator[FileReference]:
+    fence, in_shell, in_comment = "", False, False
+    for number, line in enumerate(skill.header.body.split("\n"), skill.head.count("\n") + 1):
+        mark = _FENCE.match(line) if len(line) <= _MAX_PIECE_CHARS and ("```" in line or "~~~" in line) else None
+        if mark and not fence:
+            fence, in_shell = mark[1], mark[2].lower() in _SHELLS
+        elif mark and mark[1].startswith(fence) and not mark[2]:
+            fence = ""
+        elif not fence and (in_comment or line.lstrip().startswith("<!--")):
+            in_comment = "-->" not in line
+        # Most lines have neither character, and looking for them is far quicker than the pattern.
+        elif (in_shell or not fence) and ("/" in line or "]" in line) and _MAY_NAME_A_FILE.search(line):
+            for piece in _PIECE.findall(line):
+                if len(piece) <= _MAX_PIECE_CHARS + 2:  # A longer word is data, not a path.
+                    yield from (
+                        _iter_command_references(piece, number) if fence else _iter_prose_references(piece, number)
+                    )
+
+
+def _iter_command_references(line: str, number: int) -> Iterator[FileReference]:
+    """Yield the files that a command runs. Its other paths are its inputs and outputs."""
+    for match in _PATH.finditer(line):
+        before, path = line[: match.start()].rstrip("\"'"), match[2] or match[3]
+        is_run = _RUNS.search(before[-_WORDS_BEFORE:]) or (before.strip() in ("", "$") and "scripts/" in path)
+        if is_run and not before.lstrip().startswith("#") and not _PLACEHOLDER.search(path):
+            yield FileReference(os.path.normpath(path), number, bool(match[1]))
+
+
+def _iter_prose_references(line: str, number: int) -> Iterator[FileReference]:
+    for match in _LINK.finditer(_CODE_SPAN.sub(lambda span: " " * len(span[0]), line)):
+        path = unquote(re.split("[#?]", match[1] or match[2] or match[3])[0])
+        is_file = re.fullmatch(r"(?![/~]|www\.)[^:@\0]+\.(?!(?:com|org|net|io)$)[A-Za-z]\w{0,7}", path)
+        if is_file and _is_real_reference(path, line[: max(0, line.rfind("[", 0, match.start() + 1))]):
+            yield FileReference(os.path.normpath(path), number, True)
+    unlinked = re.sub(r"\[[^\[\]]*\]\([^()]*\)", lambda link: " " * len(link[0]), line)
+    for match in _PATH.finditer(unlinked):
+        path = match[2] or match[3]
+        if _is_real_reference(path, line[: match.start()]) and not _IMAGINED.match(line, match.end()):
+            yield FileReference(os.path.normpath(path), number, bool(match[1]))
+
+
+def _is_real_reference(path: str, before: str) -> bool:
+    sentence = re.split(r"(?<!e\.g)[.;] |[。；]", before[-3 * _WORDS_BEFORE :])[-1]  # noqa: RUF001
+    return not (_PLACEHOLDER.search(path) or _ILLUSTRATES.search(sentence) or _PRODUCES.search(sentence))
