@@ -5,6 +5,7 @@ arguments, calls a function of a lower layer, and gives the result to `print_ans
 the shared options, and `context.py` opens the store.
 """
 
+import gc
 import os
 from collections.abc import Collection, Mapping
 from importlib import import_module
@@ -200,6 +201,13 @@ class LazyGroup(click.Group):
 
 class _RootGroup(LazyGroup):
     """The top-level group. It has too many commands for a line each, so its help gives a line to each question."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Imports and records make many objects and few cycles. At Python's default, a report spends 8% collecting.
+        gc.set_threshold(10_000)
+        return super().resolve_command(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_paragraph()
