@@ -103,7 +103,8 @@ def remembering_by_reading(patch):
 
 
 FAULTS = [
-    ("declaration", "a reader and no ability", lambda patch: patch.delitem(AGENT.abilities, "hooks")),
+    # A deleted key is restored at the end, so only deleting the last leaves the order as other tests expect it.
+    ("declaration", "a reader and no ability", lambda patch: patch.delitem(AGENT.abilities, [*AGENT.abilities][-1])),
     ("declaration", "an ability and no reader", lambda patch: patch.setitem(AGENT.abilities, "trace", Ability())),
     ("readable", "no session", giving_up_when(bool)),
     ("readable", "unreadable lines: 1, from line 7", then(lambda path, reading: reading.count_unreadable(7))),
