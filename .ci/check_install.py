@@ -48,7 +48,12 @@ class User:
         (self.project / ".git").mkdir(parents=True)
         # Not the whole PATH, which may lead to your own agents.
         helpers = [str(Path(found).parent) for name in ("node", "bwrap") if (found := shutil.which(name))]
-        self.env = {"HOME": str(home), "LANG": "C.UTF-8", "PATH": os.pathsep.join([str(_AGENTS), *helpers, os.defpath])}
+        self.env = {
+            "HEEDED_SYSTEM_ROOT": os.devnull,
+            "HOME": str(home),
+            "LANG": "C.UTF-8",
+            "PATH": os.pathsep.join([str(_AGENTS), *helpers, os.defpath]),
+        }
         self.installer_env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
             "PATH": f"{_TOOLS}{os.pathsep}{os.environ['PATH']}",
             "PIPX_HOME": str(home / ".local/share/pipx"),

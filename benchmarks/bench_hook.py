@@ -25,7 +25,7 @@ def milliseconds(command: str, payload: bytes, env: dict[str, str]) -> float:
 
 def measured(size: int, waiting: int, has_target: bool) -> Row:
     with tempfile.TemporaryDirectory() as home:
-        env = {"HOME": home, "HEEDED_DATA": f"{home}/data", "PATH": os.defpath}
+        env = {"HEEDED_SYSTEM_ROOT": os.devnull, "HOME": home, "HEEDED_DATA": f"{home}/data", "PATH": os.defpath}
         install = [HEEDED, "hooks", "install", "--agent", "claude-code", "--yes"]
         subprocess.run(install, env=env, cwd=home, check=True, capture_output=True)
         groups = json.loads(Path(home, ".claude/settings.json").read_text())["hooks"].values()

@@ -31,7 +31,11 @@ def make_project(project: Path) -> None:
 
 def probe(agent: str, folder: Path) -> tuple[float, float]:
     helpers = [os.path.dirname(path) for program in ("node", "rg") if (path := shutil.which(program))]
-    variables = {"HOME": str(folder / "home"), "PATH": os.pathsep.join([str(PROGRAMS), *helpers, os.defpath])}
+    variables = {
+        "HEEDED_SYSTEM_ROOT": os.devnull,
+        "HOME": str(folder / "home"),
+        "PATH": os.pathsep.join([str(PROGRAMS), *helpers, os.defpath]),
+    }
     began = time.perf_counter()
     argv = [HEEDED, "probe", "--agent", agent, "--json"]
     done = subprocess.run(argv, env=variables, cwd=folder / "home/project", capture_output=True, text=True)

@@ -20,7 +20,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "fresh")
         folder.mkdir()
-        variables = {"HOME": f"{scratch}/home", "HEEDED_DATA": f"{scratch}/data", "PATH": os.environ["PATH"]}
+        variables = {
+            "HEEDED_SYSTEM_ROOT": os.devnull,
+            "HOME": f"{scratch}/home",
+            "HEEDED_DATA": f"{scratch}/data",
+            "PATH": os.environ["PATH"],
+        }
         backend, rows = open_backend("bubblewrap", variables), []
         for mode in ("write", "overlay"):
             spec = LaunchSpec(

@@ -37,7 +37,12 @@ class Row(NamedTuple):
 
 def run(command: Command) -> Cost:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
-        env = {"HOME": str(command.home), "HEEDED_DATA": str(command.data or f"{scratch}/data"), "LANG": "C.UTF-8"}
+        env = {
+            "HEEDED_SYSTEM_ROOT": os.devnull,
+            "HOME": str(command.home),
+            "HEEDED_DATA": str(command.data or f"{scratch}/data"),
+            "LANG": "C.UTF-8",
+        }
         began = time.perf_counter()
         process = subprocess.Popen(
             command.argv, env=env, cwd=command.home, stdin=subprocess.DEVNULL, stdout=output, stderr=output

@@ -29,7 +29,13 @@ class Command:
     """All that it may write lies in `place`. Its output lies elsewhere, where a full disk cannot swallow it."""
 
     def __init__(self, home: Path, place: Path, *arguments: str | Path) -> None:
-        env = {"HOME": home, "HEEDED_DATA": place / "data", "TMPDIR": place / "tmp", "PATH": os.defpath}
+        env = {
+            "HEEDED_SYSTEM_ROOT": os.devnull,
+            "HOME": home,
+            "HEEDED_DATA": place / "data",
+            "TMPDIR": place / "tmp",
+            "PATH": os.defpath,
+        }
         env |= {"LANG": "C.UTF-8", "COLUMNS": "1000", "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
         self._stdout, self._stderr = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(

@@ -114,7 +114,7 @@ def test_servers_hooks_and_plugins_without_secrets_and_past_a_broken_file(home):
         ("hook", "lint.sh", "command", False),
         ("mcp", "plugin:on:db", "stdio", False),
         ("mcp", "web", "http", False),
-        ("mcp", ".mcp.json", None, True),
+        ("settings", ".mcp.json", None, False),
         ("skill", "on:pdf", None, False),
         ("plugin", "on", None, False),
         ("plugin", "off", None, False),

@@ -49,7 +49,7 @@ def arm_study(folder: Path, agent: str, subject: TriggerSubject, variants: Trigg
     shutil.copy(INSTALLED / EXECUTABLE_CACHE, data)
     helpers = [str(Path(found).parent) for program in ("node", "rg", "bwrap") if (found := shutil.which(program))]
     path = os.pathsep.join([str(PROGRAMS), *helpers, os.defpath])
-    variables = {"HOME": str(folder / "home"), "HEEDED_DATA": str(data), "PATH": path}
+    variables = {"HEEDED_SYSTEM_ROOT": os.devnull, "HOME": str(folder / "home"), "HEEDED_DATA": str(data), "PATH": path}
     environment = UserEnvironment(folder / "home", folder / "project", variables, parents=False)
     arms, needs = (
         write_arms(subject, variants or TriggerVariants(), agent, root, environment),

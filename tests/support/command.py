@@ -25,6 +25,8 @@ class Heeded:
         # The repository marks where agents stop looking for a project's skills.
         (self.project / ".git").mkdir(parents=True, exist_ok=True)
         self.env = {"HOME": str(self.home), "HEEDED_DATA": str(self.data), "PATH": os.defpath, "LANG": "C.UTF-8"}
+        self.system = folder / "system"
+        self.env["HEEDED_SYSTEM_ROOT"] = str(self.system)
         if source := os.environ.get("PYTHONPATH"):  # The command runs the same source as the tests.
             self.env["PYTHONPATH"] = source
         self._twins = 0

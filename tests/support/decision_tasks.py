@@ -36,7 +36,11 @@ def recorded(repository):
 
 
 def decisions(home, *arguments, status=0):
-    with mock.patch.dict(os.environ, {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"}, clear=True):
+    with mock.patch.dict(
+        os.environ,
+        {"HEEDED_SYSTEM_ROOT": os.devnull, "HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"},
+        clear=True,
+    ):
         done = CliRunner().invoke(main, ["decisions", *map(str, arguments)], catch_exceptions=False)
     assert done.exit_code == status, done.output
     return done

@@ -79,6 +79,7 @@ class RealAgent:
         # The tests' hooks and MCP servers run on this Python.
         code = dict.fromkeys(map(Path, (sys.prefix, sys.base_prefix, REPOSITORY / "src", REPOSITORY / "tests")))
         mounts, exchanges = [*(SandboxMount(path, path) for path in code), folder], []
+        mounts += [SandboxMount(path, Path("/etc", path.name)) for path in self.heeded.system.glob("etc/*")]
         with tempfile.TemporaryDirectory() as short:
             at = Path(short, "model")
             run = AgentRunSpec(

@@ -28,7 +28,13 @@ class Bench:
         bubblewrap_program()
         self.folder, self.home, self.root = folder, folder / "home", folder / "lab/s"
         self.home.mkdir()
-        self.env = {"HOME": str(self.home), "HEEDED_DATA": str(data), "PATH": os.defpath, "LANG": "C.UTF-8"}
+        self.env = {
+            "HEEDED_SYSTEM_ROOT": os.devnull,
+            "HOME": str(self.home),
+            "HEEDED_DATA": str(data),
+            "PATH": os.defpath,
+            "LANG": "C.UTF-8",
+        }
 
     def write(self, **options):
         if options.get("agent") in ("codex", "claude-code"):

@@ -4,14 +4,15 @@ reading of servers and hooks from a settings file.
 
 import os
 import shlex
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.addons.secrets import strip_secrets
 from heeded.addons.skill_file import FrontMatter, SkillFile, parse_front_matter, read_addon_text, read_skill
@@ -19,8 +20,10 @@ from heeded.agents import list_agents
 from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, PluginLocation, get_layout
-from heeded.agents.settings_files import LayeredSettings, as_strings, load_settings
+from heeded.agents.settings_files import LayeredSettings, as_strings
+from heeded.agents.settings_review import SettingsFormat, SettingsReview, review_settings
 from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.edits import KeyPath, MovePath, MoveValue
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.util.errors import HeededError
@@ -49,6 +52,7 @@ class DiscoveredAddon(Struct, kw_only=True):
     fields: Mapping[str, Any] = {}
     on_demand: bool = False
     rule: DeliveryRule | None = None
+    faults: Sequence[DeliveryRule] = ()
 
 
 class AddonFile(Struct, frozen=True):
@@ -104,15 +108,31 @@ class AgentScan(NamedTuple):
     """See `find_addon_subfolders`."""
     name_hint: str | None
     """See `inventory`."""
+    plugins: Sequence[PluginLocation]
+    unclaimed: dict[tuple[Path, KeyPath, str], tuple[AddonLocation, DeliveryRule | None]]
+    """The faults of the settings files read so far. The rule is None once an add-on carries it."""
+    is_published: bool = False
+    """Whether it searches only the plugins that a repository offers."""
+
+    @classmethod
+    def without_agent(cls, folder: Path) -> "AgentScan":
+        """Return a scan with no agent's rules, for reading one file that is installed nowhere."""
+        nowhere = UserEnvironment(folder, folder, parents=False)
+        return cls(list_agents()[0], None, nowhere, AddonFileCache(), [], None, [], {})
 
 
 def locate_plugin_parts(plugin: PluginLocation, key: str, *usual: str) -> list[AddonLocation]:
     """List where a plugin has one kind of add-on: the `usual` paths, and what its manifest has under `key`."""
+    if key in plugin.parts:
+        return [replace(part, plugin=plugin.name, plugin_root=plugin.path) for part in plugin.parts[key]]
     manifest = [plugin.manifest] if plugin.manifest else []
     settings = LayeredSettings(*manifest)
     paths = [Path(os.path.normpath(plugin.path / name)) for name in (*usual, *settings.collect_strings(key))]
     inline = manifest if isinstance(settings.get(key), dict) else []
-    return [AddonLocation(path, "plugin", (key,), plugin=plugin.name) for path in dict.fromkeys(paths + inline)]
+    return [
+        AddonLocation(path, "plugin", (key,), plugin=plugin.name, plugin_root=plugin.path)
+        for path in dict.fromkeys(paths + inline)
+    ]
 
 
 def iter_skill_files(root: SkillRoot) -> Iterator[Path]:
@@ -157,6 +177,13 @@ def find_skills_below(top: Path) -> Iterator[Path]:
         ]
 
 
+def find_manifest_folders(top: Path, names: Sequence[str]) -> list[Path]:
+    """List the folders at any depth below `top` that hold a file or folder with one of these names."""
+    folders = walk_folders(top, skip=_SKIPPED_TREE_FOLDERS) if names else ()
+    found = (each for each in islice(folders, MAX_FOLDERS) if any(entry.name in names for entry in each.entries))
+    return [Path(folder.path) for folder in found]
+
+
 def find_addon_subfolders(environment: UserEnvironment) -> list[tuple[Path, set[str]]]:
     """List the project's subfolders that hold a name that some agent looks for, with those names, nearest first.
 
@@ -199,16 +226,35 @@ def _is_ignored(folder: Path, top: str) -> bool:
     return False
 
 
-def read_definitions(
-    kind: AddonKind, location: AddonLocation, parse: Callable[[dict[str, Any]], Iterable[DiscoveredAddon]]
-) -> Iterable[DiscoveredAddon]:
-    """Parse a settings file. If it cannot be read, return one add-on with the file's name and a `fault`."""
-    try:
-        values = load_settings(location.path)
-    except ValueError as error:
-        addon = build_defined_addon(kind, location.path.name, location, fault=to_storable_text(error))
-        return [DiscoveredAddon(addon=addon, identity=(location.path,))]
-    return parse(values)
+def read_settings_file(scan: AgentScan, location: AddonLocation) -> SettingsReview:
+    """Review a settings file, and note its faults, so that those which concern no add-on are reported too."""
+    lenient = SettingsFormat(title=scan.agent.title, allows_comments=True, allows_trailing_commas=True)
+    review = review_settings(location.path, location.format or lenient)
+    if location.belongs_in:  # The agent does not read it, so nothing else about it matters yet.
+        return SettingsReview(review.written, {})
+    for rule in (fault.rule for fault in review.faults):
+        scan.unclaimed.setdefault((location.path, rule.keys, rule.reason), (location, rule))
+    return review
+
+
+def claim_faults(scan: AgentScan, location: AddonLocation, review: SettingsReview, keys: KeyPath) -> list[DeliveryRule]:
+    """List the faults that concern the entry at `keys` of a settings file."""
+    rules = review.list_rules(keys)
+    for rule in rules:
+        if not rule.is_side_effect:
+            scan.unclaimed[location.path, rule.keys, rule.reason] = location, None
+    return rules
+
+
+def add_move(location: AddonLocation, *below: str) -> DeliveryRule | None:
+    """Return a location's rule. For a misplaced table or folder, its repair moves what is `below` it."""
+    rule, right = location.rule, location.belongs_in
+    if not rule or not right or rule.repair:
+        return rule
+    if location.keys or right.keys:
+        keys = (*location.keys, *below)
+        return replace(rule, keys=keys, repair=(MoveValue(location.path, keys, right.path, (*right.keys, *below)),))
+    return replace(rule, repair=(MovePath(location.path.joinpath(*below), right.path.joinpath(*below)),))
 
 
 def build_defined_addon(kind: AddonKind, name: str, location: AddonLocation, **details: Any) -> Addon:

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, find_addon_subfolders, find_skills_below
+from heeded.addons.discovery import (
+    AddonFileCache,
+    AgentScan,
+    DiscoveredAddon,
+    find_addon_subfolders,
+    find_manifest_folders,
+    find_skills_below,
+)
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.kinds.skill import read_unplaced_skill
@@ -20,6 +27,8 @@ from heeded.model.addon import Addon, AddonId, AddonReader, DeliveryRule
 from heeded.model.vocabulary import AddonKind
 from heeded.util.text import to_storable_text
 
+_NOWHERE = Path(os.devnull)
+
 
 def inventory(
     environment: UserEnvironment,
@@ -31,6 +40,7 @@ def inventory(
     tools: Sequence[str] = (),
     only_skills: Container[str] | None = None,
     name_hint: str | None = None,
+    published: Path | None = None,
 ) -> list[Addon]:
     """List the add-ons of the given agents and kinds, by default all.
 
@@ -39,13 +49,20 @@ def inventory(
     - `tools` are the names of the command-line tools that the user declared.
     - With `only_skills`, SKILL.md files at other paths are skipped.
     - With `name_hint`, hooks that cannot have that name are skipped, since naming a hook loads the shell parser.
+    - With `published`, the plugins and marketplaces at any depth below that folder are listed too.
     """
     addons: dict[tuple[object, ...], Addon] = {}
     files, below = AddonFileCache(only_skills), find_addon_subfolders(environment) if subfolders else []
     handlers = [handler for kind, handler in KINDS.items() if kind in kinds]
     for agent in agents or list_agents():
-        scan = AgentScan(agent, get_layout(agent), environment, files, below, name_hint)
+        layout = get_layout(agent)
+        plugins = layout.plugins(environment) if layout else []
+        scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {})
         _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
+        if layout and published:
+            offered = layout.published(published, find_manifest_folders(published, layout.manifest_names))
+            scan = AgentScan(agent, layout, environment, files, [], name_hint, offered, {}, is_published=True)
+            _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
     return [*addons.values(), *(build_declared_tool(name, environment) for name in tools)]
 
 
@@ -76,39 +93,72 @@ def _discover_addons(
     scan: AgentScan, handlers: Sequence[KindHandler], disabled_plugins: bool
 ) -> Iterator[DiscoveredAddon]:
     for handler in handlers:
-        yield from handler.discover(scan)
-    if not scan.layout:
-        return
-    for plugin in scan.layout.plugins(scan.environment):
-        if plugin.manifest and (disabled_plugins or not plugin.rule):
+        if not scan.is_published or handler in (KINDS["plugin"], KINDS["marketplace"]):
+            yield from handler.discover(scan)
+    for plugin in scan.plugins:
+        rule = plugin.rule
+        is_listed = disabled_plugins or not rule or rule.code
+        if scan.layout and plugin.manifest and is_listed and not plugin.is_marketplace:
             for handler in handlers:
                 for part in handler.discover_in_plugin(scan, scan.layout, plugin):
-                    yield replace(part, rule=plugin.rule) if plugin.rule else part
+                    yield replace(part, rule=replace(rule, is_side_effect=True)) if rule else part
+    for handler in handlers:
+        yield from handler.discover_last(scan)
+
+
+def _choose_rule(
+    found: DiscoveredAddon, of_agent: DeliveryRule | None
+) -> tuple[DeliveryRule | None, list[DeliveryRule]]:
+    """Return the rule that decides how much of an add-on arrives, and its faults.
+
+    The faults of what the user switched off do not matter, and a missing approval matters least.
+    """
+    rules = [rule for rule in (found.rule, *found.faults, of_agent) if rule]
+    limiting = [rule for rule in rules if rule.delivery != "full" and not rule.is_guess]
+    chosen = min(limiting, key=lambda rule: (rule.until_trusted, not rule.intended), default=None)
+    is_off = chosen and chosen.intended and chosen.delivery == "absent"
+    return chosen, [] if is_off else [rule for rule in rules if rule.code]
 
 
 def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dict[tuple[object, ...], Addon]) -> None:
     """Add what one agent found to `addons`, with the rules that limit its delivery to that agent."""
-    find_rule = scan.layout.rules(scan.environment) if scan.layout and discovered else lambda entry: None
+    # What a repository offers to others is checked without this user's settings.
+    environment = UserEnvironment(_NOWHERE, _NOWHERE, parents=False) if scan.is_published else scan.environment
+    find_rule = scan.layout.rules(environment) if scan.layout and discovered else lambda entry: None
     ranks: Counter[str] = Counter()
-    winners: dict[AddonId, str] = {}
+    winners: dict[tuple[AddonId, str | None], str] = {}
     for found in discovered:
-        seen = found.addon
+        seen = replace(found.addon, is_published=True) if scan.is_published else found.addon
         addon = addons.setdefault((seen.kind, *found.identity), seen)
-        rule = found.rule if found.rule and not found.rule.until_trusted else None
-        rule = rule or find_rule(DeliveryRuleInput(seen.kind, seen.name, Path(seen.path), seen.scope, found.fields))
-        rule, winner = rule or found.rule, None
+        entry = DeliveryRuleInput(
+            seen.kind,
+            seen.name,
+            Path(seen.path),
+            seen.scope,
+            found.fields,
+            seen.keys,
+            seen.event,
+            seen.matcher,
+            seen.plugin,
+        )
+        of_agent = find_rule(entry)
+        rule, faults = _choose_rule(
+            found, None if of_agent and of_agent.until_trusted and scan.is_published else of_agent
+        )
+        winner = None
         # A file that is skipped in its own right may still be imported.
         earlier = addon.readers.get(scan.agent.name)
         if earlier and (not earlier.rule or rule or seen.kind != "instructions"):
             continue
         competes = not (seen.fault and seen.text is None) and (not rule or rule.until_trusted)
         if competes and KINDS[seen.kind].has_one_winner(scan.layout):
-            winner = winners.get(seen.id)
+            rivals = seen.id, seen.plugin if scan.is_published else None
+            winner = winners.get(rivals)
             if winner:
                 rule = DeliveryRule(
                     f"the copy in {winner} wins the name {seen.name}", "rename or remove one of the two"
                 )
-            winners.setdefault(seen.id, seen.path)
+            winners.setdefault(rivals, seen.path)
         addon.readers[scan.agent.name] = AddonReader(
             name=seen.name,
             path=seen.path,
@@ -116,5 +166,6 @@ def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dic
             on_demand=found.on_demand,
             rule=rule,
             shadowed_by=winner,
+            faults=tuple(faults),
         )
         ranks[seen.kind] += 1

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from heeded.agents.environment import UserEnvironment
+from heeded.model.addon import AddonScope
 from heeded.model.vocabulary import STAGES, RunStage, SourceChannel
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class SkillRoot(Struct, frozen=True):
     """A folder whose subfolders the agent offers as skills."""
 
     path: Path
-    scope: Literal["user", "project", "plugin", "built-in"]
+    scope: AddonScope
     plugin: str | None = None
     recursive: bool = False
 

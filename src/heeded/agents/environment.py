@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+SYSTEM_VARIABLE = "HEEDED_SYSTEM_ROOT"
+
 
 class UserEnvironment(Struct, frozen=True):
     """The user's home, the project folder, and the environment variables that agents read."""
@@ -15,10 +17,12 @@ class UserEnvironment(Struct, frozen=True):
     variables: Mapping[str, str] = {}
     parents: bool = True
     """Whether the folders above the project are searched too."""
+    system: Path = Path(os.devnull)
+    """The folder below which `etc/` has an organisation's settings. By default there are none."""
 
     @classmethod
     def current(cls) -> "UserEnvironment":
-        return cls(Path.home(), Path.cwd(), dict(os.environ))
+        return cls(Path.home(), Path.cwd(), dict(os.environ), system=Path(os.environ.get(SYSTEM_VARIABLE) or "/"))
 
     def folder(self, variable: str, default: str) -> Path:
         """Return the folder that `variable` names or, if it is unset, `default` below the home."""

@@ -8,16 +8,20 @@ request.
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.agents.settings_files import LayeredSettings
+from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import AddonScope, DeliveryRule, SkillFileDefect
+from heeded.model.edits import KeyPath
 from heeded.util.walking import list_tree
 
 
@@ -32,6 +36,13 @@ class AddonLocation(Struct, frozen=True):
     keys: tuple[str, ...] = ()
     rule: DeliveryRule | None = None
     plugin: str | None = None
+    format: SettingsFormat | None = None
+    """How the agent reads this settings file. Without it, only bad syntax is a fault, and comments are allowed."""
+    plugin_root: Path | None = None
+    belongs_in: "AddonLocation | None" = None
+    """Set for a table or folder that the agent does not read, although people expect it to. It is the place to which
+    `heeded fix` moves each add-on, and `rule` says why.
+    """
 
 
 class PluginLocation(Struct, frozen=True):
@@ -42,6 +53,16 @@ class PluginLocation(Struct, frozen=True):
     scope: AddonScope = "user"
     manifest: Path | None = None
     rule: DeliveryRule | None = None
+    """Why the agent loads none of it."""
+    faults: tuple[DeliveryRule, ...] = ()
+    """Its other mistakes."""
+    parts: Mapping[str, Sequence[AddonLocation]] = {}
+    """Where its `skills`, `commands`, `agents`, `hooks` and `mcpServers` are, including those that the agent skips.
+
+    For a key that is missing, the usual folder and the manifest's paths are taken.
+    """
+    is_marketplace: bool = False
+    """Whether it is a list of plugins. It then has no parts of its own."""
 
 
 class DeliveryRuleInput(Struct, frozen=True):
@@ -55,6 +76,10 @@ class DeliveryRuleInput(Struct, frozen=True):
     path: Path
     scope: AddonScope
     fields: Mapping[str, Any]
+    keys: KeyPath = ()
+    event: str | None = None
+    matcher: str | None = None
+    plugin: str | None = None
 
 
 class DeliveryBudget(Struct, frozen=True, kw_only=True):
@@ -115,6 +140,8 @@ class InstallPaths(Struct, frozen=True, kw_only=True):
     """Converts a server definition with `command`, `args` and `env`, or with `url` and `headers`, to the agent's
     format.
     """
+    subagents: str | None = None
+    commands: str | None = None
     hooks: str | None = None
     settings: str | None = None
     """The user's own settings file."""
@@ -149,6 +176,8 @@ class SubagentLayout(Struct, frozen=True, kw_only=True):
     recursive: bool = False
     strict_yaml: bool = False
     """Whether the agent skips a definition that strict YAML rejects, such as one with a colon in its description."""
+    tables: Callable[[UserEnvironment], list[AddonLocation]] = lambda environment: []
+    """Returns the tables of settings files that define subagents by name."""
     check: Callable[[DeliveryRuleInput], DeliveryRule | None]
     """Returns a rule if the definition's fields keep it from the model."""
     is_main_agent: Callable[[Mapping[str, Any]], bool] = lambda fields: False
@@ -176,6 +205,16 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     commands: Callable[[UserEnvironment], list[AddonLocation]] = find_nothing
     """Returns the folders of Markdown files that are each offered as a skill."""
     subagents: SubagentLayout | None = None
+    settings: Callable[[UserEnvironment], list[AddonLocation]] = find_nothing
+    """Returns the settings files to check besides those that `servers` and `hooks` return."""
+    published: Callable[[Path, Sequence[Path]], list[PluginLocation]] = lambda top, folders: []
+    """Returns the plugins and marketplaces that a repository offers, given its top and the folders in it that hold
+    one of `manifest_names`.
+    """
+    manifest_names: tuple[str, ...] = ()
+    """The names of the files or folders that mark a published plugin or marketplace."""
+    command_variables: Callable[[UserEnvironment, Path | None], Mapping[str, str]] = lambda environment, plugin: {}
+    """Returns the variables that the agent sets for the command of a hook or server, given its plugin's folder."""
     nested_instructions: Callable[[UserEnvironment], list[str]] = find_nothing
     """Returns the names of instruction files that load when the agent works in their subfolder."""
     nested_skills: str | None = None
@@ -192,6 +231,8 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     unread_instructions: DeliveryRule
     """The rule for an instruction file that the agent does not look for. `{name}` stands for the file's name."""
     user_setup: Callable[[UserEnvironment], list[UserSetupPath]]
+    system_setup: tuple[str, ...] = ()
+    """The folders of an organisation's settings, relative to the root, such as `etc/codex`."""
     variables: tuple[str, ...] = ()
     """The environment variables that affect delivery, except those that hold a secret or the path of a folder that
     staging moves.
@@ -206,6 +247,26 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
 def get_layout(agent: Agent) -> AgentLayout | None:
     layout: AgentLayout | None = agent.part("layout", "LAYOUT")
     return layout
+
+
+def load_accepted_settings(locations: Iterable[AddonLocation]) -> LayeredSettings:
+    """Layer settings files, highest priority first, without the values that the agent rejects."""
+    return LayeredSettings.from_values(
+        (review_settings(each.path, each.format).accepted, each.path) for each in locations if each.format
+    )
+
+
+def locate_misplaced(
+    title: str, noun: str, location: AddonLocation, right: AddonLocation, fix: str = ""
+) -> AddonLocation:
+    """Return a table or a folder that the agent does not read, with the place in which its add-ons belong."""
+    where = f'"{location.keys[-1]}" of {location.path}' if location.path == right.path else location.path
+    rule = DeliveryRule(
+        f"{title} does not read {noun} in {where}",
+        fix or "move it to " + (f'"{right.keys[-1]}"' if location.path == right.path else str(right.path)),
+        code="misplaced",
+    )
+    return replace(location, rule=rule, belongs_in=right)
 
 
 def locate_alternatives(paths: Iterable[Path], scope: AddonScope, title: str) -> list[AddonLocation]:

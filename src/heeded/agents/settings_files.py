@@ -7,6 +7,7 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -194,6 +195,12 @@ class LayeredSettings:
         for path in paths:
             with suppress(ValueError):
                 self._documents.append((load_settings(path), path))
+
+    @classmethod
+    def from_values(cls, documents: Iterable[tuple[dict[str, Any], Path]]) -> "LayeredSettings":
+        settings = cls()
+        settings._documents += documents
+        return settings
 
     def find(self, *keys: str) -> tuple[Any, Path | None]:
         """Return the value with the highest priority, and the file that it came from."""

@@ -4,15 +4,35 @@
 """
 
 import os
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from heeded.model.edits import KeyPath, SetupEdit
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.util.redaction import redact
 
-AddonScope = Literal["user", "project", "plugin", "built-in"]
+AddonScope = Literal["user", "project", "organisation", "plugin", "built-in"]
+
+SetupFault = Literal[
+    "bad_syntax",
+    "unreadable",
+    "wrong_shape",
+    "unknown_key",
+    "unknown_event",
+    "dead_matcher",
+    "missing_program",
+    "not_executable",
+    "misplaced",
+    "wrong_case",
+    "dead_path",
+    "skipped_link",
+    "dead_path_rule",
+    "not_listed",
+]
+"""The kinds of mistake in a set-up. Each is the code of a finding."""
 
 SkillFileDefect = Literal[
     "file_name_case",
@@ -50,11 +70,27 @@ class DeliveryRule(Struct, frozen=True):
 
     reason: str
     fix: str
-    delivery: Literal["absent", "truncated", "name_only"] = "absent"
+    delivery: Literal["absent", "truncated", "name_only", "full"] = "absent"
+    """It is `full` for a fault that leaves the add-on itself whole, such as an import that leads nowhere."""
     intended: bool = False
     """Whether the user or the add-on's author asked for this."""
     until_trusted: bool = False
     """Whether the rule stops applying once the user approves. A run started by heeded may give that approval itself."""
+    code: SetupFault | None = None
+    """The kind of mistake, if the rule applies because of one."""
+    source: Path | None = None
+    """The file that has the mistake, if that may not be the add-on's own."""
+    keys: KeyPath = ()
+    line: int | None = None
+    """Where the mistake is in that file. In a settings file, `keys` are enough."""
+    repair: tuple[SetupEdit, ...] = ()
+    """The edits that `heeded fix` makes. It is empty unless there is exactly one right answer."""
+    is_guess: bool = False
+    """Whether heeded cannot be sure of the mistake, which makes it a note."""
+    is_side_effect: bool = False
+    """Whether the mistake is in another entry, with which this add-on fails."""
+    stops_agent: bool = False
+    """Whether the agent refuses to start because of the mistake."""
 
 
 class AddonReader(Struct, frozen=True, kw_only=True):
@@ -75,6 +111,8 @@ class AddonReader(Struct, frozen=True, kw_only=True):
     """Why this agent is expected to skip or truncate it. The catalog's size budget is not considered here."""
     shadowed_by: str | None = None
     """The path of the copy that wins the name clash."""
+    faults: tuple[DeliveryRule, ...] = ()
+    """Every rule that has a `code`. An add-on can have several mistakes, and `rule` is only the one that decides."""
 
     def is_withheld(self) -> bool:
         """Return whether the model gets nothing of it, even after the user trusts the folder."""
@@ -86,13 +124,17 @@ class Addon(Struct, kw_only=True):
 
     kind: AddonKind
     name: str
-    """For a hook, the script or program that it runs. For a settings file that cannot be read, the file's name."""
+    """For a hook, the script or program that it runs."""
     path: str
     """Its own file, a plugin's folder, or the settings file that defines a server or hook."""
     place: str | None = None
     """See `AddonId.place`."""
     scope: AddonScope = "project"
     plugin: str | None = None
+    is_published: bool = False
+    """Whether it is a plugin, or a part of one, that a repository offers to others. It need not be installed."""
+    keys: KeyPath = ()
+    """Where a server or hook stands in its settings file."""
     description: str = ""
     """As it is written. Redact it before showing it."""
     text: str | None = None

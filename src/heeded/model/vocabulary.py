@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-AddonKind = Literal["skill", "instructions", "mcp", "hook", "plugin", "tool", "subagent"]
+AddonKind = Literal["skill", "instructions", "mcp", "hook", "plugin", "tool", "subagent", "marketplace", "settings"]
 RunStage = Literal["request", "offer", "activation", "instructions", "resources", "execution", "artifacts", "outcome"]
 StageStatus = Literal["seen", "failed", "absent", "unobservable", "not_needed"]
 EvidenceGrade = Literal["observed", "derived", "inferred"]

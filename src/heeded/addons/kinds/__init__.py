@@ -4,7 +4,8 @@ from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.kinds.hook import HookKind
 from heeded.addons.kinds.instructions import InstructionsKind
 from heeded.addons.kinds.mcp import ServerKind
-from heeded.addons.kinds.plugin import PluginKind
+from heeded.addons.kinds.plugin import MarketplaceKind, PluginKind
+from heeded.addons.kinds.settings import SettingsKind
 from heeded.addons.kinds.skill import SkillKind
 from heeded.addons.kinds.subagent import SubagentKind
 from heeded.addons.kinds.tool import ToolKind
@@ -17,7 +18,9 @@ KINDS: dict[AddonKind, KindHandler] = {
     "mcp": ServerKind(),
     "hook": HookKind(),
     "plugin": PluginKind(),
+    "marketplace": MarketplaceKind(),
     "tool": ToolKind(),
+    "settings": SettingsKind(),
 }
 """The handler of each kind, in the order in which reports list the kinds."""
 

@@ -52,6 +52,10 @@ class KindHandler:
     ) -> Iterable[DiscoveredAddon]:
         return ()
 
+    def discover_last(self, scan: AgentScan) -> Iterable[DiscoveredAddon]:
+        """Find the add-ons that depend on what all the other kinds have read."""
+        return ()
+
     def normalize_name(self, name: str) -> str:
         """Return the form in which a name on disk can be compared with one in history."""
         return name

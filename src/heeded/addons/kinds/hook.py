@@ -6,7 +6,7 @@ A hook is named after the script or program that it runs, because that is all th
 import html
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,12 @@ from msgspec.structs import replace
 from heeded.addons.discovery import (
     AgentScan,
     DiscoveredAddon,
+    add_move,
     build_defined_addon,
+    claim_faults,
     format_command,
     locate_plugin_parts,
-    read_definitions,
+    read_settings_file,
 )
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
@@ -39,7 +41,9 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, DeliveryBudget, PluginLocation, get_layout
 from heeded.agents.request import RequestReader
 from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested, load_required_settings
+from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.edits import KeyPath
 from heeded.model.results import AddonDelivery, ProbeResult
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT
 from heeded.util.digests import hash_text
@@ -75,13 +79,13 @@ class HookKind(KindHandler):
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
         for location in scan.layout.hooks(scan.environment) if scan.layout else ():
-            yield from discover_hooks(location, scan.name_hint)
+            yield from discover_hooks(scan, location)
 
     def discover_in_plugin(
         self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
     ) -> Iterator[DiscoveredAddon]:
         for location in locate_plugin_parts(plugin, "hooks", "hooks/hooks.json", "hooks.json"):
-            yield from discover_hooks(location, scan.name_hint)
+            yield from discover_hooks(scan, location)
 
     def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
         rule, layout = super().explain_unread(agent, addon), get_layout(agent)
@@ -150,38 +154,42 @@ def is_own_hook(handler: Any) -> bool:
     )
 
 
-def discover_hooks(location: AddonLocation, name_hint: str | None = None) -> Iterable[DiscoveredAddon]:
-    """Find the hooks in one settings file, except heeded's own. For `name_hint`, see `inventory`."""
+def discover_hooks(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:
+    """Find the hooks in one settings file, except heeded's own."""
+    review, hint = read_settings_file(scan, location), scan.name_hint
+    for below, event, matcher, handler in _iter_handlers(get_table(review.written, location.keys)):
+        keys, command = (*location.keys, *below), format_command(handler)
+        faults = claim_faults(scan, location, review, keys)
+        # Gemini CLI lets a hook have a name, and then records that in place of the command.
+        recorded = "".join(as_strings(handler.get("name"))) or command
+        if hint is None or not recorded or hint.lower() in recorded.lower():
+            addon = build_defined_addon(
+                "hook",
+                name_hook(recorded, event),
+                location,
+                keys=keys,
+                version=command and hash_text(command),
+                command=command,
+                transport=to_storable_text(handler.get("type", "command")),
+                event=to_storable_text(event),
+                matcher=matcher and to_storable_text(matcher),
+            )
+            rule = add_move(location, event)
+            yield DiscoveredAddon(addon=addon, identity=(location.path, keys), fields=handler, rule=rule, faults=faults)
 
-    def parse(values: dict[str, Any]) -> Iterator[DiscoveredAddon]:
-        for position, event, matcher, handler in _iter_handlers(as_dict(get_nested(values, *location.keys))):
-            command = format_command(handler)
-            # Gemini CLI lets a hook have a name, and then records that in place of the command.
-            recorded = "".join(as_strings(handler.get("name"))) or command
-            if name_hint is None or not recorded or name_hint.lower() in recorded.lower():
-                addon = build_defined_addon(
-                    "hook",
-                    name_hook(recorded, event),
-                    location,
-                    version=command and hash_text(command),
-                    command=command,
-                    transport=to_storable_text(handler.get("type", "command")),
-                    event=to_storable_text(event),
-                    matcher=matcher and to_storable_text(matcher),
-                )
-                identity = (location.path, event, position)
-                yield DiscoveredAddon(addon=addon, identity=identity, fields=handler, rule=location.rule)
 
-    return read_definitions("hook", location, parse)
-
-
-def _iter_handlers(table: Mapping[str, Any]) -> Iterator[tuple[tuple[int, int], str, str | None, dict[str, Any]]]:
+def _iter_handlers(table: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str, str | None, dict[str, Any]]]:
+    """Yield each handler with its keys, event and matcher. One of the wrong shape is yielded as it was meant."""
     for event, groups in table.items():
-        for index, group in enumerate(as_list(groups)):
+        is_one = isinstance(groups, dict) and not groups.keys().isdisjoint(("hooks", "command"))
+        for index, group in enumerate([groups] if is_one else as_list(groups)):
             matcher = next(iter(as_strings(get_nested(group, "matcher"))), None)
-            for rank, handler in enumerate(_list_handlers(group)):
+            handlers = get_nested(group, "hooks")
+            listed = [(("hooks", rank), each) for rank, each in enumerate(as_list(handlers))]
+            for below, written in listed if isinstance(handlers, list) else [((), handlers or group)]:
+                handler = {"command": written} if isinstance(written, str) else written
                 if isinstance(handler, dict) and not is_own_hook(handler):
-                    yield (index, rank), event, matcher, handler
+                    yield (event, index, *below), event, matcher, handler
 
 
 def _list_handlers(group: Any) -> list[Any]:

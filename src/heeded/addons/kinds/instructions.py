@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon
+from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, add_move
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
     CapturedRun,
@@ -234,7 +234,7 @@ def _discover_files(
             fault=document.fault,
         )
         yield DiscoveredAddon(
-            addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=location.rule
+            addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=add_move(location)
         )
         if depth < layout.import_depth and not location.rule and location.path.name not in layout.no_imports_in:
             mentions = find_import_mentions(document.text or "", layout.import_syntax)

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,12 @@ from msgspec.structs import replace
 from heeded.addons.discovery import (
     AgentScan,
     DiscoveredAddon,
+    add_move,
     build_defined_addon,
+    claim_faults,
     format_command,
     locate_plugin_parts,
-    read_definitions,
+    read_settings_file,
 )
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import CapturedRun, ProbeSubject, RunFacts
@@ -32,7 +34,8 @@ from heeded.agents.layout import (
     get_layout,
 )
 from heeded.agents.request import FirstRequest, RequestReader
-from heeded.agents.settings_files import as_dict, as_strings, get_nested, load_required_settings
+from heeded.agents.settings_files import as_dict, as_strings, load_required_settings
+from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.results import AddonDelivery
 from heeded.util.redaction import redact
@@ -59,13 +62,13 @@ class ServerKind(KindHandler):
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
         for location in scan.layout.servers(scan.environment) if scan.layout else ():
-            yield from discover_servers(location)
+            yield from discover_servers(scan, location)
 
     def discover_in_plugin(
         self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
     ) -> Iterator[DiscoveredAddon]:
         for location in locate_plugin_parts(plugin, "mcpServers", ".mcp.json"):
-            yield from discover_servers(location, layout.plugin_server)
+            yield from discover_servers(scan, location, layout.plugin_server)
 
     def normalize_name(self, name: str) -> str:
         # History has the name as part of a tool's name, in which agents replace punctuation.
@@ -103,28 +106,31 @@ class ServerKind(KindHandler):
             as_dict(settings.get(table)).pop(addon.name, None)
 
 
-def discover_servers(location: AddonLocation, plugin_format: str = "{name}") -> Iterable[DiscoveredAddon]:
+def discover_servers(
+    scan: AgentScan, location: AddonLocation, plugin_format: str = "{name}"
+) -> Iterator[DiscoveredAddon]:
     """Find the servers in one settings file. `plugin_format` gives the name of a plugin's server."""
-
-    def parse(values: dict[str, Any]) -> Iterator[DiscoveredAddon]:
-        # A plugin's file may list its servers with no key around them.
-        is_bare = location.plugin and location.path.name == ".mcp.json" and "mcpServers" not in values
-        for name, server in (values if is_bare else as_dict(get_nested(values, *location.keys))).items():
-            if isinstance(server, dict):
-                addon = build_defined_addon(
-                    "mcp",
-                    plugin_format.format(plugin=location.plugin, name=name) if location.plugin else name,
-                    location,
-                    description=to_storable_text("".join(as_strings(server.get("description")))),
-                    command=format_command(server),
-                    transport=_detect_transport(server),
-                )
-                is_off = server.get("enabled") is False or server.get("disabled") is True
-                rule = build_disabled_rule(f"its entry in {location.path.name}") if is_off else location.rule
-                identity = (location.path, *location.keys, name)
-                yield DiscoveredAddon(addon=addon, identity=identity, fields=server, rule=rule)
-
-    return read_definitions("mcp", location, parse)
+    review = read_settings_file(scan, location)
+    # A plugin's file may list its servers with no key around them.
+    is_bare = location.plugin and location.path.name == ".mcp.json" and "mcpServers" not in review.written
+    table = () if is_bare else location.keys
+    for name, server in get_table(review.written, table).items():
+        # Where the agent reads no servers, only an entry with a command or an address was meant as one.
+        if isinstance(server, dict) and (not location.belongs_in or _detect_transport(server)):
+            keys = (*table, name)
+            addon = build_defined_addon(
+                "mcp",
+                plugin_format.format(plugin=location.plugin, name=name) if location.plugin else name,
+                location,
+                keys=keys,
+                description=to_storable_text("".join(as_strings(server.get("description")))),
+                command=format_command(server),
+                transport=_detect_transport(server),
+            )
+            is_off = server.get("enabled") is False or server.get("disabled") is True
+            rule = build_disabled_rule(f"its entry in {location.path.name}") if is_off else add_move(location, name)
+            faults = claim_faults(scan, location, review, keys)
+            yield DiscoveredAddon(addon=addon, identity=(location.path, keys), fields=server, rule=rule, faults=faults)
 
 
 def _detect_transport(server: Mapping[str, Any]) -> str | None:

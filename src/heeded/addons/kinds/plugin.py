@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from heeded.addons.discovery import AgentScan, DiscoveredAddon
 from heeded.addons.kinds.handler import KindHandler
+from heeded.agents.layout import PluginLocation
 from heeded.agents.settings_files import as_strings, load_required_settings, load_settings
 from heeded.model.addon import Addon
+from heeded.model.vocabulary import AddonKind
 from heeded.util.errors import HeededError
 from heeded.util.text import to_storable_text
 
@@ -28,15 +30,7 @@ class PluginKind(KindHandler):
     shown_by = "runs"
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
-        for plugin in scan.layout.plugins(scan.environment) if scan.layout else ():
-            name, path = to_storable_text(plugin.name), to_storable_text(plugin.path)
-            addon = Addon(kind="plugin", name=name, path=path, scope=plugin.scope)
-            try:
-                manifest = load_settings(plugin.manifest) if plugin.manifest else {}
-                addon.description = to_storable_text("".join(as_strings(manifest.get("description"))))
-            except ValueError as error:
-                addon.fault = to_storable_text(error)
-            yield DiscoveredAddon(addon=addon, identity=(plugin.path, plugin.name), rule=plugin.rule)
+        return (_build_plugin("plugin", plugin) for plugin in scan.plugins if not plugin.is_marketplace)
 
     def install(self, source: Path, target: "InstallTarget") -> list[Path]:
         manifest, place, name = find_plugin_manifest(source), target.places.plugins, source.resolve().name
@@ -47,6 +41,24 @@ class PluginKind(KindHandler):
         folder = place.format(name=name) if manifest else place + name
         settings = target.places.enable(name, target.seen_home / folder.removeprefix("~/"))
         return [target.copy(source, folder), *(target.merge(file, values) for file, values in settings.items())]
+
+
+class MarketplaceKind(KindHandler):
+    noun = "marketplace"
+
+    def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
+        return (_build_plugin("marketplace", plugin) for plugin in scan.plugins if plugin.is_marketplace)
+
+
+def _build_plugin(kind: AddonKind, plugin: PluginLocation) -> DiscoveredAddon:
+    name, path = to_storable_text(plugin.name), to_storable_text(plugin.path)
+    addon = Addon(kind=kind, name=name, path=path, scope=plugin.scope)
+    try:
+        manifest = load_settings(plugin.manifest) if plugin.manifest else {}
+        addon.description = to_storable_text("".join(as_strings(manifest.get("description"))))
+    except ValueError as error:
+        addon.fault = None if plugin.faults or (plugin.rule and plugin.rule.code) else to_storable_text(error)
+    return DiscoveredAddon(addon=addon, identity=(plugin.path, plugin.name), rule=plugin.rule, faults=plugin.faults)
 
 
 def is_plugin(source: Path) -> bool:

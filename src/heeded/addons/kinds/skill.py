@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, locate_plugin_parts
+from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, add_move, locate_plugin_parts
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
     CapturedRun,
@@ -78,7 +78,8 @@ class SkillKind(KindHandler):
             is_one = os.path.isfile(location.path / "SKILL.md")
             root = SkillRoot(location.path.parent if is_one else location.path, "plugin", plugin.name)
             found = _discover_folders(scan, root, layout.plugin_skill)
-            yield from (skill for skill in found if Path(skill.addon.path).is_relative_to(location.path))
+            own = (skill for skill in found if Path(skill.addon.path).is_relative_to(location.path))
+            yield from (replace(skill, rule=location.rule) for skill in own)
         if layout.commands is not find_nothing:
             for location in locate_plugin_parts(plugin, "commands", "commands"):
                 yield from _discover_commands(scan, location)
@@ -98,6 +99,10 @@ class SkillKind(KindHandler):
         return validate_skill(read_skill(Path(addon.path))) if addon.is_skill_folder and addon.text is not None else []
 
     def install(self, source: Path, target: "InstallTarget") -> list[Path]:
+        if source.is_file():
+            if not target.places.commands:
+                raise HeededError(f"{target.agent.title} offers its model no slash commands. Make {source} a skill.")
+            return [target.copy(source, f"{target.places.commands}/{source.name}")]
         if not any(path.name.upper() == "SKILL.MD" for path in source.iterdir()):
             raise HeededError(f"{source} has no SKILL.md and no plugin manifest. Name a skill's own folder.")
         return [target.copy(source, f"{target.places.skills}/{source.resolve().name}")]
@@ -155,7 +160,8 @@ def _discover_commands(scan: AgentScan, location: AddonLocation) -> Iterator[Dis
     is_one = os.path.isfile(location.path)
     for file in [location.path] if is_one else filter(os.path.isfile, list_tree(location.path, ".md")):
         parts = [file.stem] if is_one else file.relative_to(location.path).with_suffix("").parts
-        yield _build_skill(":".join((*as_strings(location.plugin), *parts)), file, location, scan.files)
+        found = _build_skill(":".join((*as_strings(location.plugin), *parts)), file, location, scan.files)
+        yield replace(found, rule=add_move(location, *file.relative_to(location.path).parts))
 
 
 def _build_skill(name: str, path: Path, location: AddonLocation, files: AddonFileCache) -> DiscoveredAddon:

@@ -5,8 +5,10 @@ They are only listed. heeded reads no history for them, and neither probes nor s
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from heeded.addons.discovery import AgentScan, DiscoveredAddon, locate_plugin_parts
+from heeded.addons.discovery import AgentScan, DiscoveredAddon, add_move, locate_plugin_parts
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.skill_file import FrontMatter
 from heeded.agents.agent import Agent
@@ -22,6 +24,9 @@ from heeded.model.addon import Addon, DeliveryRule
 from heeded.util.digests import compute_version
 from heeded.util.text import to_storable_text
 from heeded.util.walking import list_tree
+
+if TYPE_CHECKING:
+    from heeded.addons.installation import InstallTarget
 
 
 class SubagentKind(KindHandler):
@@ -40,6 +45,11 @@ class SubagentKind(KindHandler):
         if layout.subagents and layout.subagents.in_plugins:
             for location in locate_plugin_parts(plugin, "agents", "agents"):
                 yield from _discover_definitions(scan, layout.subagents, location, layout.plugin_skill)
+
+    def install(self, source: Path, target: "InstallTarget") -> list[Path]:
+        if not target.places.subagents:
+            return super().install(source, target)
+        return [target.copy(source, f"{target.places.subagents}/{source.name}")]
 
 
 def _discover_definitions(
@@ -75,7 +85,13 @@ def _discover_definitions(
         )
         entry = DeliveryRuleInput(addon.kind, addon.name, path, addon.scope, fields)
         rule = None if fault else _check_yaml(scan.agent, layout, file.header) or layout.check(entry)
-        yield DiscoveredAddon(addon=addon, identity=(file.real_path,), fields=fields, rule=rule or location.rule)
+        yield DiscoveredAddon(
+            addon=addon,
+            identity=(file.real_path,),
+            fields=fields,
+            rule=add_move(location, *path.relative_to(location.path).parts),
+            faults=[rule] if rule else [],
+        )
 
 
 def _check_yaml(agent: Agent, layout: SubagentLayout, header: FrontMatter) -> DeliveryRule | None:

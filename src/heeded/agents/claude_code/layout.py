@@ -260,12 +260,15 @@ LAYOUT = AgentLayout(
         "Claude Code does not look for {name} there", "import it from CLAUDE.md with an @ line"
     ),
     user_setup=_list_user_setup,
+    system_setup=("etc/claude-code",),
     switch=_build_skill_switch,
     typed_only="user-invocable-only",
     variables=_VARIABLES,
     places=InstallPaths(
         settings="~/.claude/settings.json",
         skills=".claude/skills",
+        subagents=".claude/agents",
+        commands=".claude/commands",
         servers=(".mcp.json", "mcpServers"),
         hooks=".claude/settings.json",
         plugins="~/.claude/plugins/cache/local/{name}/local",

@@ -235,11 +235,13 @@ LAYOUT = AgentLayout(
         "move its text into AGENTS.md, or, where there is none, list it in project_doc_fallback_filenames",
     ),
     user_setup=_list_user_setup,
+    system_setup=("etc/codex",),
     switch=_build_skill_switch,
     places=InstallPaths(
         settings="~/.codex/config.toml",
         descriptions_on={"features": {"omit_skill_descriptions": False}},
         skills=".agents/skills",
+        subagents="~/.codex/agents",
         servers=("~/.codex/config.toml", "mcp_servers"),
         server=_convert_server,
         hooks="~/.codex/hooks.json",

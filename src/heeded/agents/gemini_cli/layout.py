@@ -191,11 +191,13 @@ LAYOUT = AgentLayout(
         "add {name} to context.fileName in .gemini/settings.json, or import it from GEMINI.md with an @ line",
     ),
     user_setup=_list_user_setup,
+    system_setup=("etc/gemini-cli",),
     switch=_build_skill_switch,
     variables=("GEMINI_MODEL",),
     places=InstallPaths(
         settings="~/.gemini/settings.json",
         skills=".gemini/skills",
+        subagents="~/.gemini/agents",
         servers=("~/.gemini/settings.json", "mcpServers"),
         hooks="~/.gemini/settings.json",
         plugins="~/.gemini/extensions/{name}",

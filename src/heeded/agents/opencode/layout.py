@@ -207,11 +207,13 @@ LAYOUT = AgentLayout(
         "OpenCode does not look for {name} there", 'list it under "instructions" in opencode.json'
     ),
     user_setup=_list_user_setup,
+    system_setup=("etc/opencode",),
     switch=_build_skill_switch,
     variables=tuple(f"OPENCODE_DISABLE_{feature}" for feature in _FEATURES),
     places=InstallPaths(
         settings="~/.config/opencode/opencode.json",
         skills=".opencode/skills",
+        subagents=".opencode/agents",
         servers=("~/.config/opencode/opencode.json", "mcp"),
         server=_convert_server,
         plugins="~/.config/opencode/plugins/",

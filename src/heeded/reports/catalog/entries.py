@@ -1,7 +1,6 @@
 """Build a catalog entry for each add-on on disk, with the findings that its own files show."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from heeded.model.addon import Addon, AddonReader, DeliveryRule
 from heeded.model.records import Finding, Locator
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.finding_table import build_finding, complete_finding
+from heeded.reports.setup_faults import list_fault_findings
 from heeded.reports.skill_defects import (
     SkillParseResult,
     iter_validity_findings,
@@ -85,7 +85,7 @@ def iter_catalog_addons(environment: UserEnvironment, folder: Path | None, agent
 
     With `folder`, yield only those below it; the home's settings and names still apply.
     """
-    placed = inventory(replace(environment, project=folder) if folder else environment)
+    placed = inventory(replace(environment, project=folder) if folder else environment, published=folder)
     for addon in placed:
         paths = [reader.path for reader in addon.readers.values()]
         is_below = not folder or any(path.startswith(os.path.join(to_storable_text(folder), "")) for path in paths)
@@ -117,7 +117,7 @@ def build_catalog_entry(
     if addon.kind == "skill":
         _add_skill_details(entry, addon, project, budgets)
     elif addon.fault:
-        entry.record_finding("unreadable", error=addon.fault)
+        entry.record_finding("unreadable", reason=f"It cannot be read: {addon.fault}", fix="fix the file")
         for reading in entry.agents.values():
             reading.reaches = False
     elif addon.kind == "instructions" and addon.text is not None:
@@ -150,7 +150,9 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
     try:
         skill = read_skill(Path(addon.path))
     except OSError as error:
-        entry.record_finding("unreadable", case="skill", error=str(error.strerror))
+        entry.record_finding(
+            "unreadable", reason=f"It cannot be read: {error.strerror}", fix="check its name and permissions"
+        )
         return
     _flag_if_truncated(entry, skill.text)
     entry.description_line = skill.find_key_line("description")
@@ -195,12 +197,14 @@ def _add_delivery_findings(entry: CatalogEntry, addon: Addon, in_use: set[str]) 
 
     If another agent does receive the add-on, its absence for an agent that may not be in use is not a warning.
     """
-    affected: defaultdict[tuple[DeliveryRule, str | None], list[str]] = defaultdict(list)
+    entry.findings += list_fault_findings(addon, in_use)
+    affected: dict[tuple[str, str, str | None], tuple[DeliveryRule, list[str]]] = {}
     for agent, reader in addon.readers.items():
-        if reader.rule and entry.agents[agent].parsed in (None, "loads"):
-            affected[reader.rule, reader.shadowed_by].append(agent)
+        rule = reader.rule
+        if rule and not rule.code and entry.agents[agent].parsed in (None, "loads"):
+            affected.setdefault((rule.reason, rule.fix, reader.shadowed_by), (rule, []))[1].append(agent)
     arrives = any(reading.reaches for reading in entry.agents.values())
-    for (rule, winner), agents in affected.items():
+    for (_, _, winner), (rule, agents) in affected.items():
         if winner:
             finding = entry.record_finding("shadowed", winner, "catalog", agents=agents, fix=rule.fix)
             finding.evidence.append(Locator(winner, 1))

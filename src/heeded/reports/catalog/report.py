@@ -157,7 +157,7 @@ def _describe_use_by_other_agents(agent: str, entry: CatalogEntry, tallies: Hist
         yield f"{pluralize(others.count(other), 'run')} in {get_stored_agent(other).title}, so keep its files"
 
 
-SCOPES = ("project", "user", "plugin", "built-in", UNINSTALLED_SCOPE)
+SCOPES = ("project", "user", "organisation", "plugin", "built-in", UNINSTALLED_SCOPE)
 COST_LEGEND = (
     f"Tokens, estimated at {CHARS_PER_TOKEN} characters each. "
     f"Unused: offered in {UNUSED_AFTER_SESSIONS} sessions, never used."

@@ -94,16 +94,6 @@ ADDON_FINDINGS = {
         meaning="Catalog: a skill or instruction file reaches [the limit](limits.md#add-ons-and-settings), so its rest "
         "is neither checked nor counted.",
     ),
-    "unreadable": FindingRow(
-        "offer",
-        "derived",
-        "error",
-        message="It cannot be read: {error:clause}.",
-        next="fix the file",
-        meaning="Catalog: the file cannot be read, or a settings file does not parse.",
-        fix="Check its name, permissions and syntax.",
-        cases={"skill": FindingWording(next="check its name and permissions")},
-    ),
     "description_dropped": FindingRow(
         "offer",
         "observed",

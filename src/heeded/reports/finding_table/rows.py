@@ -42,6 +42,12 @@ def make_sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
 
 
+def _make_statement(clause: str) -> str:
+    """Make a sentence of a clause that may start with a name, which keeps its letter case."""
+    opens_with_word = clause.partition(" ")[0] in ("a", "an", "it", "its", "line", "no", "none", "the", "this")
+    return make_sentence(clause.rstrip(".")) if opens_with_word else f"{clause.rstrip('.')}."
+
+
 def _join_agent_titles(agents: str | Sequence[str]) -> str:
     names = [agents] if isinstance(agents, str) else agents
     return join_with_and([get_stored_agent(name).title for name in names], limit=None)
@@ -54,7 +60,9 @@ TEMPLATE_FORMATS: dict[str, Callable[[Any], object]] = {
     "why": format_why_command,
     "show": format_show_command,
     "version": shorten_version,
+    "fix": lambda name: format_why_command(name).replace("why", "fix", 1),
     "sentence": make_sentence,
+    "statement": _make_statement,
     "clause": lambda sentence: sentence.rstrip("."),
 }
 """What may follow the colon in a placeholder, as in `{agent:title}`.

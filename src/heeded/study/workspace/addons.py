@@ -17,6 +17,7 @@ from typing import Literal
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
+from heeded.addons.discovery import AgentScan
 from heeded.addons.installation import SETTINGS_SUFFIXES, install_addon
 from heeded.addons.inventory import inventory
 from heeded.addons.kinds import KINDS
@@ -29,6 +30,7 @@ from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, ImportSyntax, get_layout
+from heeded.agents.settings_files import load_required_settings
 from heeded.model.addon import Addon
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
@@ -179,10 +181,10 @@ def digest_addon_content(source: Path) -> str:
 
 
 def _iter_servers_and_hooks(source: Path) -> Iterator[StudyAddon]:
-    servers = (one for key in SERVER_TABLES for one in discover_servers(AddonLocation(source, "project", (key,))))
-    for found in (*servers, *discover_hooks(AddonLocation(source, "project", ("hooks",)))):
-        if found.addon.fault:
-            raise HeededError(f"Cannot read {source}: {found.addon.fault}. Correct it, then try again.")
+    load_required_settings(source)
+    scan = AgentScan.without_agent(source.parent)
+    servers = (one for key in SERVER_TABLES for one in discover_servers(scan, AddonLocation(source, "project", (key,))))
+    for found in (*servers, *discover_hooks(scan, AddonLocation(source, "project", ("hooks",)))):
         yield convert_inventory_addon(found.addon, compute_version(ascii(found.fields)))
 
 
