@@ -8,7 +8,7 @@ from typing import NamedTuple
 from reference.markdown import format_page, format_table
 
 from heeded.addons.discovery import MAX_FOLDERS
-from heeded.addons.kinds.instructions import MAX_IMPORTS
+from heeded.addons.imports import MAX_IMPORTS
 from heeded.addons.skill_file import MAX_CHARS as SKILL_MAX_CHARS
 from heeded.addons.skill_file import MAX_FRONT_MATTER_CHARS as FRONT_MATTER_MAX_CHARS
 from heeded.addons.skill_file import MAX_NESTING as FRONT_MATTER_MAX_NESTING

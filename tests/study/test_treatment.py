@@ -11,8 +11,8 @@ from support.real_agents import AGENTS_PATH, bubblewrap_program, installed_agent
 from support.studies import write_files, write_study
 from support.study_commands import StudyFolder
 
+from heeded.addons.imports import find_import_mentions
 from heeded.addons.installation import explain_uninstallable
-from heeded.addons.kinds.instructions import find_import_mentions
 from heeded.agents import get_agent
 from heeded.agents.layout import get_layout
 from heeded.shell.analysis import list_command_scripts

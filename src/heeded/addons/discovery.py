@@ -53,6 +53,7 @@ class DiscoveredAddon(Struct, kw_only=True):
     on_demand: bool = False
     rule: DeliveryRule | None = None
     faults: Sequence[DeliveryRule] = ()
+    plugin_root: Path | None = None
 
 
 class AddonFile(Struct, frozen=True):
@@ -74,6 +75,8 @@ class AddonFileCache(dict[Path, AddonFile]):
         self._only_skills = only_skills
         self.skills: dict[tuple[Path, str], DiscoveredAddon] = {}
         """The skills found so far, by file and name."""
+        self.pattern_matches: dict[tuple[object, ...], bool] = {}
+        """Whether a set of path patterns matches a file below a folder."""
         self._walked: dict[tuple[Path, bool], list[Path]] = {}
 
     def list_skill_files(self, root: SkillRoot) -> list[Path]:
@@ -111,6 +114,8 @@ class AgentScan(NamedTuple):
     plugins: Sequence[PluginLocation]
     unclaimed: dict[tuple[Path, KeyPath, str], tuple[AddonLocation, DeliveryRule | None]]
     """The faults of the settings files read so far. The rule is None once an add-on carries it."""
+    is_quick: bool = False
+    """Whether a search of the project's tree should give up early."""
     is_published: bool = False
     """Whether it searches only the plugins that a repository offers."""
 

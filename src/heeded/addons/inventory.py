@@ -57,7 +57,7 @@ def inventory(
     for agent in agents or list_agents():
         layout = get_layout(agent)
         plugins = layout.plugins(environment) if layout else []
-        scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {})
+        scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {}, not subfolders)
         _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
         if layout and published:
             offered = layout.published(published, find_manifest_folders(published, layout.manifest_names))
@@ -142,6 +142,7 @@ def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dic
             seen.plugin,
         )
         of_agent = find_rule(entry)
+        found = replace(found, faults=[*found.faults, *KINDS[seen.kind].find_faults(scan, found)])
         rule, faults = _choose_rule(
             found, None if of_agent and of_agent.until_trusted and scan.is_published else of_agent
         )

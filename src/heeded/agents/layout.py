@@ -215,6 +215,10 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """The names of the files or folders that mark a published plugin or marketplace."""
     command_variables: Callable[[UserEnvironment, Path | None], Mapping[str, str]] = lambda environment, plugin: {}
     """Returns the variables that the agent sets for the command of a hook or server, given its plugin's folder."""
+    instruction_names: tuple[str, ...] = ()
+    """The usual paths of its instruction files in a project. A file that is spelt nearly so was meant as one."""
+    own_names: tuple[str, ...] = ()
+    """A path that has one of these names in it is meant for this agent, although others may read it too."""
     nested_instructions: Callable[[UserEnvironment], list[str]] = find_nothing
     """Returns the names of instruction files that load when the agent works in their subfolder."""
     nested_skills: str | None = None

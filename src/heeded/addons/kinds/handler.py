@@ -56,6 +56,10 @@ class KindHandler:
         """Find the add-ons that depend on what all the other kinds have read."""
         return ()
 
+    def find_faults(self, scan: AgentScan, found: DiscoveredAddon) -> Iterable[DeliveryRule]:
+        """Find the mistakes that are the same for every agent, such as a file that the add-on needs and lacks."""
+        return ()
+
     def normalize_name(self, name: str) -> str:
         """Return the form in which a name on disk can be compared with one in history."""
         return name

@@ -6,7 +6,7 @@ A hook is named after the script or program that it runs, because that is all th
 import html
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from heeded.addons.discovery import (
     read_settings_file,
 )
 from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.program_checks import check_hook_command
 from heeded.addons.recognition import (
     CapturedRun,
     ProbeSubject,
@@ -86,6 +87,9 @@ class HookKind(KindHandler):
     ) -> Iterator[DiscoveredAddon]:
         for location in locate_plugin_parts(plugin, "hooks", "hooks/hooks.json", "hooks.json"):
             yield from discover_hooks(scan, location)
+
+    def find_faults(self, scan: AgentScan, found: DiscoveredAddon) -> Iterable[DeliveryRule]:
+        return check_hook_command(scan, found)
 
     def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
         rule, layout = super().explain_unread(agent, addon), get_layout(agent)
@@ -175,7 +179,14 @@ def discover_hooks(scan: AgentScan, location: AddonLocation) -> Iterator[Discove
                 matcher=matcher and to_storable_text(matcher),
             )
             rule = add_move(location, event)
-            yield DiscoveredAddon(addon=addon, identity=(location.path, keys), fields=handler, rule=rule, faults=faults)
+            yield DiscoveredAddon(
+                addon=addon,
+                identity=(location.path, keys),
+                fields=handler,
+                rule=rule,
+                faults=faults,
+                plugin_root=location.plugin_root,
+            )
 
 
 def _iter_handlers(table: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str, str | None, dict[str, Any]]]:

@@ -1,16 +1,17 @@
 """Instruction files, such as AGENTS.md, and the files that they import with `@path`.
 
-A file can be joined with its imports into one text. In a request, each stretch of text is credited to one file only.
+In a request, each stretch of text is credited to one file only.
 """
 
 import os
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, add_move
+from heeded.addons.imports import check_import_count, find_import_mentions, resolve_import
+from heeded.addons.instruction_checks import check_imports, check_path_patterns, locate_misspelt_files
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
     CapturedRun,
@@ -24,120 +25,16 @@ from heeded.addons.recognition import (
     split_pieces,
     strip_invisible,
 )
-from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated, read_addon_text
+from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import AddonLocation, AgentLayout, ImportSyntax, get_layout
+from heeded.agents.layout import AddonLocation, AgentLayout, get_layout
 from heeded.agents.request import FirstRequest, InstructionBlock, RequestReader
+from heeded.agents.settings_files import as_strings
 from heeded.model.addon import Addon, AddonId, DeliveryRule
 from heeded.model.results import AddonDelivery
-from heeded.util.digests import FRONT_MATTER, compute_version
-from heeded.util.errors import HeededError
+from heeded.util.digests import compute_version
 from heeded.util.text import to_storable_text
-
-MAX_IMPORTS = 5_000
-
-_CODE = r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|``[^\n]*?``|`[^`\n]*`"
-_DOCUMENT_SUFFIXES = (".md", ".mdc", ".mdx", ".markdown", ".txt", ".rst")
-_PART_HEADING = re.compile(r"^Text of .+:$", re.MULTILINE)
-
-
-class ImportMention(NamedTuple):
-    """An `@name` outside code. It is an import if such a file exists."""
-
-    name: str
-    start: int
-    end: int
-
-
-class ImportedFile(NamedTuple):
-    name: str
-    """As the importing file spells it."""
-    path: Path
-    importer: Path
-    text: str | None
-    """None if there is no such file."""
-
-    @property
-    def is_document(self) -> bool:
-        """Whether the name looks like a file meant for the model, unlike `@alice` or `@types/node`, even if the file is
-        missing.
-        """
-        return self.path.suffix.lower() in _DOCUMENT_SUFFIXES
-
-
-def find_import_mentions(text: str, syntax: ImportSyntax) -> Iterator[ImportMention]:
-    skipped = "|".join((_CODE, *syntax.skipped))
-    pattern = rf"{skipped}|(?<![^\s{re.escape(syntax.openers)}])@(?P<name>(?:\\ |[^\s#`\]])+)"
-    for found in re.finditer(pattern, text, re.MULTILINE | re.DOTALL):
-        name = (found["name"] or "").rstrip(syntax.closers)
-        if name:
-            yield ImportMention(name.replace("\\ ", " "), found.start(), found.start("name") + len(name))
-
-
-def resolve_import(name: str, importer: Path, home: Path) -> Path:
-    """Return the path of an import.
-
-    If the importer is a link, the path may be relative to the link or to its target.
-    """
-    starts = [home] if name.startswith("~/") else [importer.parent, Path(os.path.realpath(importer)).parent]
-    paths = [Path(os.path.normpath(start / name.removeprefix("~/"))) for start in starts]
-    return next(filter(os.path.isfile, paths), paths[0])
-
-
-def check_import_count(file: Path, count: int) -> None:
-    if count > MAX_IMPORTS:
-        raise HeededError(f"{file} imports over {MAX_IMPORTS:,} files, which is the limit. Import fewer.")
-
-
-def follow_imports(
-    file: Path, text: str, home: Path, syntax: ImportSyntax, hops: int, within: tuple[Path, ...] = ()
-) -> list[ImportedFile]:
-    """List each file that `text`, located at `file`, imports directly or indirectly, including missing ones.
-
-    If `within` is given, a file outside those folders counts as missing.
-    """
-    found: list[ImportedFile] = []
-    seen, waiting = {os.path.realpath(file)}, deque([(file, text, hops)])
-    while waiting:
-        importer, importing_text, hops_left = waiting.popleft()
-        for mention in find_import_mentions(importing_text, syntax) if hops_left and "\0" not in importing_text else ():
-            path = resolve_import(mention.name, importer, home)
-            real = os.path.realpath(path)
-            if real in seen:
-                continue
-            is_in_reach = not within or any(Path(real).is_relative_to(top.resolve()) for top in within)
-            imported = read_addon_text(path) if is_in_reach and os.path.isfile(path) else None
-            found.append(ImportedFile(mention.name, path, importer, imported))
-            if imported is not None:
-                check_import_count(file, len(seen))
-                seen.add(real)
-                waiting.append((path, imported, hops_left - 1))
-    return list(dict.fromkeys(found))
-
-
-def join_imports(file: Path, text: str, imports: list[ImportedFile], home: Path, syntax: ImportSyntax) -> str:
-    """Return one text that holds the file and its imports, and that imports nothing wherever it is put."""
-    missing = {each.path for each in imports if each.text is None and each.is_document}
-
-    def quote_imports(importer: Path, own_text: str) -> str:
-        for mention in reversed(list(find_import_mentions(own_text, syntax))):
-            path = resolve_import(mention.name, importer, home)
-            if path in missing or os.path.isfile(path):
-                own_text = f"{own_text[: mention.start]}`{mention.name}`{own_text[mention.end :]}"
-        return own_text.strip()
-
-    parts = [quote_imports(file, text)]
-    for each in imports:
-        if each.text and "\0" not in each.text:
-            parts += [f"Text of {each.name}:", quote_imports(each.path, FRONT_MATTER.sub("", each.text))]
-    return "\n\n".join(parts) + "\n"
-
-
-def split_joined_imports(text: str) -> list[str]:
-    """Split a text that `join_imports` made into the texts of its files. Any other text is one part."""
-    return _PART_HEADING.split(text)
-
 
 if TYPE_CHECKING:
     from heeded.addons.installation import InstallTarget
@@ -162,6 +59,9 @@ class InstructionsKind(KindHandler):
         if scan.layout:
             found = list(_discover_files(scan.layout, scan.environment, scan.subfolders, scan.files))
             yield from _explain_links(found, scan.files)
+
+    def find_faults(self, scan: AgentScan, found: DiscoveredAddon) -> Iterable[DeliveryRule]:
+        return check_path_patterns(scan, found, _get_path_patterns(found.addon.path, found.fields))
 
     def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
         layout = get_layout(agent)
@@ -202,6 +102,11 @@ def find_nearest_file(place: str) -> str | None:
     return next((str(folder / path.name) for folder in folders if os.path.isfile(folder / path.name)), None)
 
 
+def _get_path_patterns(path: str, fields: Mapping[str, Any]) -> list[str]:
+    """Return the patterns of the files to which an instruction file is limited."""
+    return as_strings(fields.get("paths") if "/rules/" in path else fields.get("applyTo"))
+
+
 def _discover_files(
     layout: AgentLayout, environment: UserEnvironment, below: list[tuple[Path, set[str]]], documents: AddonFileCache
 ) -> Iterator[DiscoveredAddon]:
@@ -217,8 +122,8 @@ def _discover_files(
             return
         document = documents[location.path]
         fields = document.header.fields
-        applies_to = fields.get("paths") if "rules" in location.path.parts else fields.get("applyTo")
-        on_demand = on_demand or bool(applies_to and applies_to not in _EVERY_FILE)
+        applies_to = _get_path_patterns(str(location.path), fields)
+        on_demand = on_demand or (bool(applies_to) and not any(each in _EVERY_FILE for each in applies_to))
         addon = Addon(
             kind="instructions",
             name=to_storable_text(location.path.name),
@@ -233,22 +138,33 @@ def _discover_files(
             imported_by=to_storable_text(importer) if importer else None,
             fault=document.fault,
         )
+        has_imports = layout.import_depth and not location.rule and location.path.name not in layout.no_imports_in
+        text = document.text if has_imports and document.text and "\0" not in document.text else ""
+        mentions = list(find_import_mentions(text, layout.import_syntax))
+        imports = [(mention, resolve_import(mention.name, location.path, environment.home)) for mention in mentions]
+        is_last = depth == layout.import_depth
+        faults = list(check_imports(location.path, text, imports, environment, hops=depth if is_last else None))
+        rule = add_move(location)
         yield DiscoveredAddon(
-            addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=add_move(location)
+            addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=rule, faults=faults
         )
-        if depth < layout.import_depth and not location.rule and location.path.name not in layout.no_imports_in:
-            mentions = find_import_mentions(document.text or "", layout.import_syntax)
-            paths = (resolve_import(mention.name, location.path, environment.home) for mention in mentions)
-            for path in filter(os.path.isfile, paths):
-                real = os.path.realpath(path)
-                if real not in imported:
-                    imported.add(real)
-                    yield from discover(
-                        AddonLocation(path, location.scope, plugin=location.plugin), on_demand, location.path, depth + 1
-                    )
+        for path in (path for _, path in imports if not is_last and os.path.isfile(path)):
+            real = os.path.realpath(path)
+            if real not in imported:
+                imported.add(real)
+                yield from discover(
+                    AddonLocation(path, location.scope, plugin=location.plugin), on_demand, location.path, depth + 1
+                )
 
-    for locations, on_demand in ((layout.instructions(environment), False), (nested, True)):
+    read = layout.instructions(environment)
+    for locations, on_demand in (
+        (read, False),
+        (nested, True),
+        (locate_misspelt_files(layout, environment, read), False),
+    ):
         for location in locations:
+            if location.rule and location.rule.code and os.path.realpath(location.path) in imported:
+                continue
             for count, found in enumerate(discover(location, on_demand, None, 0)):
                 check_import_count(location.path, count)
                 yield found

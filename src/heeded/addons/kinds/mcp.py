@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from heeded.addons.discovery import (
     read_settings_file,
 )
 from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.program_checks import check_server_command
 from heeded.addons.recognition import CapturedRun, ProbeSubject, RunFacts
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
@@ -77,6 +78,9 @@ class ServerKind(KindHandler):
     def has_one_winner(self, layout: AgentLayout | None) -> bool:
         return True
 
+    def find_faults(self, scan: AgentScan, found: DiscoveredAddon) -> Iterable[DeliveryRule]:
+        return check_server_command(scan, found)
+
     def explain_unread(self, agent: Agent, addon: Addon) -> DeliveryRule:
         rule, layout = super().explain_unread(agent, addon), get_layout(agent)
         return replace(rule, fix=f"define it in {layout.places.servers[0]}") if layout else rule
@@ -130,7 +134,14 @@ def discover_servers(
             is_off = server.get("enabled") is False or server.get("disabled") is True
             rule = build_disabled_rule(f"its entry in {location.path.name}") if is_off else add_move(location, name)
             faults = claim_faults(scan, location, review, keys)
-            yield DiscoveredAddon(addon=addon, identity=(location.path, keys), fields=server, rule=rule, faults=faults)
+            yield DiscoveredAddon(
+                addon=addon,
+                identity=(location.path, keys),
+                fields=server,
+                rule=rule,
+                faults=faults,
+                plugin_root=location.plugin_root,
+            )
 
 
 def _detect_transport(server: Mapping[str, Any]) -> str | None:

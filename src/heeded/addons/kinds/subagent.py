@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heeded.addons.discovery import AgentScan, DiscoveredAddon, add_move, locate_plugin_parts
+from heeded.addons.discovery import (
+    AgentScan,
+    DiscoveredAddon,
+    add_move,
+    build_defined_addon,
+    claim_faults,
+    locate_plugin_parts,
+    read_settings_file,
+)
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.skill_file import FrontMatter
 from heeded.agents.agent import Agent
@@ -20,6 +28,7 @@ from heeded.agents.layout import (
     SubagentLayout,
 )
 from heeded.agents.settings_files import as_strings, load_settings
+from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.util.digests import compute_version
 from heeded.util.text import to_storable_text
@@ -38,6 +47,8 @@ class SubagentKind(KindHandler):
         if layout:
             for location in layout.folders(scan.environment):
                 yield from _discover_definitions(scan, layout, location)
+            for location in layout.tables(scan.environment):
+                yield from _discover_entries(scan, layout, location)
 
     def discover_in_plugin(
         self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
@@ -94,8 +105,29 @@ def _discover_definitions(
         )
 
 
+def _discover_entries(scan: AgentScan, layout: SubagentLayout, location: AddonLocation) -> Iterator[DiscoveredAddon]:
+    """Find the subagents that a table of a settings file defines by name."""
+    review = read_settings_file(scan, location)
+    for name, fields in get_table(review.written, location.keys).items():
+        if isinstance(fields, dict) and not layout.is_main_agent({"name": name, **fields}):
+            keys, description = (*location.keys, name), "".join(as_strings(fields.get("description"))).strip()
+            addon = build_defined_addon(
+                "subagent", name, location, keys=keys, description=to_storable_text(description)
+            )
+            rule = layout.check(DeliveryRuleInput(addon.kind, name, location.path, addon.scope, fields, keys))
+            faults = [*claim_faults(scan, location, review, keys), *filter(None, [rule])]
+            yield DiscoveredAddon(
+                addon=addon, identity=(location.path, keys), fields=fields, rule=add_move(location, name), faults=faults
+            )
+
+
 def _check_yaml(agent: Agent, layout: SubagentLayout, header: FrontMatter) -> DeliveryRule | None:
     if not (layout.strict_yaml and header.fault):
         return None
     reason = f"{agent.title} skips a subagent whose front matter is not strict YAML"
-    return DeliveryRule(reason, f"correct line {header.fault_line}, such as by quoting a value that holds a colon")
+    return DeliveryRule(
+        reason,
+        f"correct line {header.fault_line}, such as by quoting a value that holds a colon",
+        code="bad_syntax",
+        line=header.fault_line,
+    )

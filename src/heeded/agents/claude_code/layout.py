@@ -242,6 +242,8 @@ def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    instruction_names=("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
+    own_names=(".claude", ".claude-plugin", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md"),
     subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True, check=_check_subagent, in_plugins=True),
     servers=_locate_servers,
     hooks=_list_settings_files,

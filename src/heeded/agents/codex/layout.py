@@ -220,6 +220,8 @@ def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    instruction_names=("AGENTS.md", "AGENTS.override.md"),
+    own_names=(".codex", ".codex-plugin"),
     subagents=layout.SubagentLayout(folders=_locate_subagents, pattern="*.toml", recursive=True, check=_check_subagent),
     servers=lambda environment: _locate_settings_tables(environment, "config.toml", "mcp_servers"),
     hooks=lambda env: [

@@ -158,6 +158,8 @@ def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    instruction_names=(".github/copilot-instructions.md",),
+    own_names=(".github", ".copilot"),
     subagents=layout.SubagentLayout(
         folders=_locate_subagents, recursive=True, strict_yaml=True, check=_check_subagent, in_plugins=True
     ),

@@ -176,6 +176,8 @@ def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    instruction_names=("GEMINI.md",),
+    own_names=(".gemini", "GEMINI.md"),
     subagents=layout.SubagentLayout(
         folders=_locate_subagents, pattern="[!_]*.md", strict_yaml=True, check=_check_subagent, in_plugins=True
     ),

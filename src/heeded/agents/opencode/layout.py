@@ -192,6 +192,8 @@ def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
+    instruction_names=("AGENTS.md",),
+    own_names=(".opencode", "opencode.json", "opencode.jsonc"),
     subagents=layout.SubagentLayout(
         folders=_locate_subagents,
         recursive=True,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tomlkit
 
+from heeded.addons.imports import ImportedFile
 from heeded.addons.installation import explain_uninstallable, list_ignored_settings
-from heeded.addons.kinds.instructions import ImportedFile
 from heeded.shell.analysis import list_command_scripts
 from heeded.study.spec.records import CheckItem, build_failed_item, build_warning_item
 from heeded.study.spec.schema import Study

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from heeded.addons.imports import ImportedFile, follow_imports, join_imports
 from heeded.addons.installation import is_loaded_automatically
-from heeded.addons.kinds.instructions import ImportedFile, follow_imports, join_imports
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout

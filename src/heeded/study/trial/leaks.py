@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Literal
 
-from heeded.addons.kinds.instructions import split_joined_imports
+from heeded.addons.imports import split_joined_imports
 from heeded.addons.recognition import search_text, split_pieces, strip_invisible
 from heeded.study.workspace.addons import StudyAddon
 

@@ -18,11 +18,11 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from heeded.addons.discovery import AgentScan
+from heeded.addons.imports import ImportedFile, follow_imports
 from heeded.addons.installation import SETTINGS_SUFFIXES, install_addon
 from heeded.addons.inventory import inventory
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.hook import discover_hooks
-from heeded.addons.kinds.instructions import ImportedFile, follow_imports
 from heeded.addons.kinds.mcp import SERVER_TABLES, discover_servers
 from heeded.addons.kinds.plugin import is_plugin
 from heeded.addons.skill_file import parse_front_matter
