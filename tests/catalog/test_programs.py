@@ -110,7 +110,11 @@ def test_a_project_with_a_space_needs_quotes(tmp_path):
         ({"command": "~/shop/bin/ok.sh"}, ["missing_program"]),
         ({"command": "node", "args": ["bin/gone.js"]}, ["missing_program"]),
         ({"command": "bin/plain.sh"}, ["not_executable"]),
-        ({"command": "sh bin/ok.sh"}, ["missing_program"]),
+        ({"command": "sh", "args": ["~/shop/bin/ok.sh"]}, ["missing_program"]),
+        ({"command": "sh", "args": ["-c", "~/shop/bin/ok.sh"]}, []),
+        ({"command": "sh bin/ok.sh"}, []),
+        ({"command": "sh bin/gone.sh"}, ["missing_program"]),
+        ({"command": "sh bin/ok.sh", "args": ["--fast"]}, ["missing_program"]),
     ],
 )
 def test_a_servers_program(tmp_path, server, expected):

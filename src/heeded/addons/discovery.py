@@ -21,7 +21,7 @@ from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, PluginLocation, get_layout
 from heeded.agents.settings_files import LayeredSettings, as_strings
-from heeded.agents.settings_review import SettingsFormat, SettingsReview, review_settings
+from heeded.agents.settings_review import SettingsFormat, SettingsReview, get_table, review_settings
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.edits import KeyPath, MovePath, MoveValue
 from heeded.model.events import SKILL_FILE
@@ -254,12 +254,23 @@ def claim_faults(scan: AgentScan, location: AddonLocation, review: SettingsRevie
 def add_move(location: AddonLocation, *below: str) -> DeliveryRule | None:
     """Return a location's rule. For a misplaced table or folder, its repair moves what is `below` it."""
     rule, right = location.rule, location.belongs_in
-    if not rule or not right or rule.repair:
+    if not rule or not right or rule.repair or (right.path, right.keys) == (location.path, location.keys):
         return rule
     if location.keys or right.keys:
         keys = (*location.keys, *below)
         return replace(rule, keys=keys, repair=(MoveValue(location.path, keys, right.path, (*right.keys, *below)),))
     return replace(rule, repair=(MovePath(location.path.joinpath(*below), right.path.joinpath(*below)),))
+
+
+def discover_named_entries(scan: AgentScan, location: AddonLocation, kind: AddonKind) -> Iterator[DiscoveredAddon]:
+    """Find the add-ons that a table of a settings file defines, each by its name and with a description."""
+    review = read_settings_file(scan, location)
+    for name, fields in get_table(review.written, location.keys).items():
+        if isinstance(fields, dict):
+            keys, description = (*location.keys, name), "".join(as_strings(fields.get("description"))).strip()
+            addon = build_defined_addon(kind, name, location, keys=keys, description=to_storable_text(description))
+            faults, rule = claim_faults(scan, location, review, keys), add_move(location, name)
+            yield DiscoveredAddon(addon=addon, identity=(location.path, keys), fields=fields, rule=rule, faults=faults)
 
 
 def build_defined_addon(kind: AddonKind, name: str, location: AddonLocation, **details: Any) -> Addon:

@@ -67,8 +67,17 @@ def inventory(
 
 
 def inventory_for_history(environment: UserEnvironment) -> list[Addon]:
-    """List what a report on history needs from the disk, which is quick: the skills and the instruction files."""
-    return inventory(environment, kinds=("skill", "instructions"), subfolders=False, disabled_plugins=True)
+    """List what a report on history needs from the disk. It is quick, since the project's tree is not walked."""
+    return inventory(environment, subfolders=False, disabled_plugins=True)
+
+
+def find_publishing_folder(environment: UserEnvironment) -> Path | None:
+    """Return the project, or the top of its repository, if a manifest there offers plugins to others."""
+    names = [name for layout in filter(None, map(get_layout, list_agents())) for name in layout.manifest_names]
+    folders = (
+        folder for folder in environment.list_repository_folders() if not environment.home.is_relative_to(folder)
+    )
+    return next((folder for folder in [*folders][::-1] if any(os.path.exists(folder / name) for name in names)), None)
 
 
 def list_unplaced_skills(folder: Path, placed: Sequence[Addon]) -> list[Addon]:

@@ -78,7 +78,9 @@ def _check_words(check: _CommandCheck, written: Sequence[str]) -> Iterator[Deliv
     if " " in words[0].strip() and not os.path.exists(check.scan.environment.project / words[0]):
         with suppress(ValueError):
             program, *arguments = shlex.split(written[0])
-            if "/" not in program or os.path.isfile(_expand_variables(program, variables)):
+            if len(words) == 1 and check.scan.layout and check.scan.layout.splits_server_command:
+                words = shlex.split(words[0])
+            elif "/" not in program or os.path.isfile(_expand_variables(program, variables)):
                 yield _report_joined_words(check, program, [*arguments, *written[1:]])
                 return
     has_own_path = "PATH" in as_dict(fields.get("env")) | as_dict(fields.get("environment"))
@@ -114,6 +116,10 @@ def _check_programs(
         typed = command[0] if isinstance(command, list) else _find_typed_word(command, program)
         rules = [_check_path_search(check, typed)] if may_search and typed and "/" not in typed else []
         scripts = [use.path for use in each.uses if use.action == "executed" and use.path not in written]
+        for word in (typed, launch.script) if isinstance(command, list) and not launch.wrappers else ():
+            if word and word.startswith("~/") and word in command:
+                reason = f"no shell starts it, so the ~ in {word} does not stand for the home"
+                rules.append(check.report("missing_program", reason, "write the whole path"))
         for script in () if launch.module else scripts:
             is_direct = not launch.wrappers and os.path.basename(script).lower() == launch.program
             if (is_direct or SCRIPT_NAME.search(script)) and script.startswith("/") and not _UNRESOLVED.search(script):

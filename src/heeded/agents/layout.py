@@ -39,9 +39,11 @@ class AddonLocation(Struct, frozen=True):
     format: SettingsFormat | None = None
     """How the agent reads this settings file. Without it, only bad syntax is a fault, and comments are allowed."""
     plugin_root: Path | None = None
+    recursive: bool = False
+    """Whether the agent finds a plugin's skills at any depth below this folder."""
     belongs_in: "AddonLocation | None" = None
     """Set for a table or folder that the agent does not read, although people expect it to. It is the place to which
-    `heeded fix` moves each add-on, and `rule` says why.
+    `heeded fix` moves each add-on, and `rule` says why. If no mere move repairs them, it is this same location.
     """
 
 
@@ -232,6 +234,12 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """Which skills the agent offers when several have the same name."""
     plugin_skill: str = "{plugin}:{name}"
     plugin_server: str = "{name}"
+    server_switches: Mapping[str, bool] = {"enabled": False, "disabled": True}
+    """The fields of a server's entry that switch it off, each with the value that does."""
+    command_separator: str = ":"
+    """What stands between the folders in the name of a slash command."""
+    splits_server_command: bool = False
+    """Whether a server's `command` may hold its arguments too, if it has no `args`."""
     unread_instructions: DeliveryRule
     """The rule for an instruction file that the agent does not look for. `{name}` stands for the file's name."""
     user_setup: Callable[[UserEnvironment], list[UserSetupPath]]

@@ -133,6 +133,7 @@ def is_empty_container(text: str, node: JsoncNode) -> bool:
 
 
 MAX_BYTES = 64 * 2**20
+_MAX_SLOW_TOML_CHARS = 2**18
 
 
 def load_settings(path: Path) -> dict[str, Any]:
@@ -141,7 +142,7 @@ def load_settings(path: Path) -> dict[str, Any]:
         return {}
     try:
         text = decode_text(read_bytes(path, MAX_BYTES))
-        values = tomllib.loads(check_toml_key_depth(text)) if path.suffix == ".toml" else _parse_json(text)
+        values = parse_toml(text) if path.suffix == ".toml" else _parse_json(text)
     except OSError as error:
         raise ValueError(error.strerror or "it cannot be read") from error
     except RecursionError as error:
@@ -157,6 +158,20 @@ def load_required_settings(path: Path) -> dict[str, Any]:
         return load_settings(path)
     except ValueError as error:
         raise HeededError(f"Cannot read {path}: {error}. Correct it, then try again.") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML 1.1, which Codex reads. The standard library is far quicker, but knows only 1.0 before Python 3.15."""
+    text = check_toml_key_depth(text.removeprefix("\ufeff"))
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        import tomlkit
+
+        with suppress(ValueError, tomlkit.exceptions.TOMLKitError):
+            if len(text) <= _MAX_SLOW_TOML_CHARS:
+                return tomlkit.parse(text).unwrap()
+        raise error from None
 
 
 def _parse_json(text: str) -> Any:

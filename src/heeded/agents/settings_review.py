@@ -23,6 +23,7 @@ from heeded.agents.settings_files import (
     get_nested,
     is_blank_jsonc,
     parse_jsonc,
+    parse_toml,
 )
 from heeded.model.addon import DeliveryRule, SetupFault
 from heeded.model.edits import KeyPath, MakeStrictJson, MoveValue, SetupEdit
@@ -222,7 +223,7 @@ def _salvage_json(text: str) -> dict[str, Any]:
 
 def _parse_toml(path: Path, text: str) -> tuple[dict[str, Any], list[SettingsFault]]:
     try:
-        return tomllib.loads(check_toml_key_depth(text)), []
+        return parse_toml(text), []
     except ValueError as error:
         place = re.search(r"line (\d+)", str(error))
         line = int(place[1]) if place else text.rstrip().count("\n") + 1

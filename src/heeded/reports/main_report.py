@@ -21,6 +21,7 @@ from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, diagnose_addon
 from heeded.reports.addons.summary import AddonSummary, select_study_results, summarise_addon
 from heeded.reports.finding_table import FINDINGS, add_remark, build_finding
 from heeded.reports.followed.rates import compute_followed_rates
+from heeded.reports.setup_faults import list_urgent_faults
 from heeded.reports.study_results import load_study_results
 from heeded.reports.tally import AddonTally, HistoryTally, label_addons, tally_history
 from heeded.reports.wording import CHARS_PER_TOKEN
@@ -30,6 +31,7 @@ from heeded.store.queries import HistoryFilters, list_external_sources
 from heeded.util.text import abbreviate_list, pluralize, to_storable_text
 
 _COSTLIEST_COUNT = 3
+_START_FAULTS, _START_FAILURES = ("missing_program", "not_executable"), ("hook_failed", "mcp_connect_failed")
 
 
 class SourceBlindSpot(Struct):
@@ -71,6 +73,8 @@ class MainReport(Struct):
     """Each is about one add-on, or about several with the same cause."""
     addons: list[AddonSummary]
     agents: list[AgentSummary]
+    on_disk: int = 0
+    """The number of add-ons in the home and the project, without those in its subfolders."""
 
 
 def build_main_report(
@@ -95,7 +99,10 @@ def build_main_report(
         runs=sum(addon.runs or 0 for addon in addons),
         since=min((session.started for session in tallies.sessions if session.started), default=None),
         until=max((session.ended for session in tallies.sessions if session.ended), default=None),
-        attention=_build_attention_list(addons),
+        attention=_put_faults_first(tallies, filters, _build_attention_list(addons)),
+        on_disk=len(
+            {id(each) for addon in tallies.addons.values() for each in addon.on_disk if each.scope != "built-in"}
+        ),
         addons=addons,
         agents=[
             _summarise_agent(store, environment, tallies, a) for a in list_agents() if filters.agent in (None, a.name)
@@ -128,6 +135,15 @@ def _sort_by_interest(addons: list[AddonSummary]) -> list[AddonSummary]:
 def _is_grouped(finding: Finding) -> bool:
     """Return whether all add-ons that have this finding for one agent share one item under "Needs attention"."""
     return "grouped" in FINDINGS[finding.code].cases
+
+
+def _put_faults_first(tallies: HistoryTally, filters: HistoryFilters, from_history: list[Finding]) -> list[Finding]:
+    """Put the mistakes on disk before the findings from history, and in place of those that are only their effect."""
+    named = (addon for addon in tallies.addons.values() if _matches_filters(addon, filters))
+    on_disk = {(each.id, each.path, each.keys): each for addon in named for each in addon.on_disk}
+    faults = list_urgent_faults(on_disk.values(), {filters.agent} if filters.agent else tallies.in_use.keys())
+    explained = {name for fault in faults if fault.code in _START_FAULTS for name in fault.addons or ()}
+    return faults + [f for f in from_history if f.code not in _START_FAILURES or not explained & {*(f.addons or ())}]
 
 
 def _build_attention_list(addons: list[AddonSummary]) -> list[Finding]:
@@ -247,15 +263,15 @@ def build_empty_report_document(answer: MainReport, *, filtered: bool) -> Docume
     if filtered:
         document.add_line("No session matches these filters. Leave one out, or list them all: heeded sessions")
         return document
+    if answer.attention:
+        _add_attention(document, answer, None)
+        document.add_gap()
     document.add_line("No history was found. These folders were searched:")
     document.add_table([[agent.title, ", ".join(agent.roots)] for agent in answer.agents if agent.roots], shrink=1)
     for agent in answer.agents:
         _add_source_errors(document, agent, everything=True)
-    skills = sum(addon.kind == "skill" and not addon.built_in for addon in answer.addons)
-    if skills:
-        if answer.attention:
-            _add_attention(document, answer, None)
-        document.add_heading(f"{pluralize(skills, 'skill')} installed", ("  these need no history", "muted"))
+    if answer.on_disk:
+        document.add_heading(f"{pluralize(answer.on_disk, 'add-on')} on disk", ("  these need no history", "muted"))
         document.add_table(
             [[(command, "command"), (purpose, "muted")] for command, purpose in _COMMANDS_WITHOUT_HISTORY], shrink=1
         )

@@ -131,7 +131,7 @@ def discover_servers(
                 command=format_command(server),
                 transport=_detect_transport(server),
             )
-            is_off = server.get("enabled") is False or server.get("disabled") is True
+            is_off = scan.layout and any(server.get(key) is off for key, off in scan.layout.server_switches.items())
             rule = build_disabled_rule(f"its entry in {location.path.name}") if is_off else add_move(location, name)
             faults = claim_faults(scan, location, review, keys)
             yield DiscoveredAddon(

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, add_move, locate_plugin_parts
+from heeded.addons.discovery import (
+    AddonFileCache,
+    AgentScan,
+    DiscoveredAddon,
+    add_move,
+    discover_named_entries,
+    locate_plugin_parts,
+)
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
     CapturedRun,
@@ -76,7 +83,9 @@ class SkillKind(KindHandler):
         for location in locate_plugin_parts(plugin, "skills", "skills"):
             # A manifest may name a skill's own folder.
             is_one = os.path.isfile(location.path / "SKILL.md")
-            root = SkillRoot(location.path.parent if is_one else location.path, "plugin", plugin.name)
+            root = SkillRoot(
+                location.path.parent if is_one else location.path, "plugin", plugin.name, location.recursive
+            )
             found = _discover_folders(scan, root, layout.plugin_skill)
             own = (skill for skill in found if Path(skill.addon.path).is_relative_to(location.path))
             yield from (replace(skill, rule=location.rule) for skill in own)
@@ -157,11 +166,23 @@ def _discover_folders(scan: AgentScan, root: SkillRoot, name_format: str = "{nam
 
 
 def _discover_commands(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:
-    is_one = os.path.isfile(location.path)
+    is_one, separator = os.path.isfile(location.path), scan.layout.command_separator if scan.layout else ":"
+    if is_one and location.path.suffix != ".md":
+        yield from _discover_command_entries(scan, location)
+        return
     for file in [location.path] if is_one else filter(os.path.isfile, list_tree(location.path, ".md")):
         parts = [file.stem] if is_one else file.relative_to(location.path).with_suffix("").parts
-        found = _build_skill(":".join((*as_strings(location.plugin), *parts)), file, location, scan.files)
+        found = _build_skill(
+            ":".join((*as_strings(location.plugin), separator.join(parts))), file, location, scan.files
+        )
         yield replace(found, rule=add_move(location, *file.relative_to(location.path).parts))
+
+
+def _discover_command_entries(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:
+    """Find the slash commands that a table of a settings file defines by name."""
+    for found in discover_named_entries(scan, location, "skill"):
+        found.addon.name = ":".join((*as_strings(location.plugin), found.addon.name))
+        yield found
 
 
 def _build_skill(name: str, path: Path, location: AddonLocation, files: AddonFileCache) -> DiscoveredAddon:

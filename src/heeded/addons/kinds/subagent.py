@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from heeded.addons.discovery import (
     AgentScan,
     DiscoveredAddon,
     add_move,
-    build_defined_addon,
-    claim_faults,
+    discover_named_entries,
     locate_plugin_parts,
-    read_settings_file,
 )
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.skill_file import FrontMatter
@@ -28,7 +28,6 @@ from heeded.agents.layout import (
     SubagentLayout,
 )
 from heeded.agents.settings_files import as_strings, load_settings
-from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.util.digests import compute_version
 from heeded.util.text import to_storable_text
@@ -107,18 +106,11 @@ def _discover_definitions(
 
 def _discover_entries(scan: AgentScan, layout: SubagentLayout, location: AddonLocation) -> Iterator[DiscoveredAddon]:
     """Find the subagents that a table of a settings file defines by name."""
-    review = read_settings_file(scan, location)
-    for name, fields in get_table(review.written, location.keys).items():
-        if isinstance(fields, dict) and not layout.is_main_agent({"name": name, **fields}):
-            keys, description = (*location.keys, name), "".join(as_strings(fields.get("description"))).strip()
-            addon = build_defined_addon(
-                "subagent", name, location, keys=keys, description=to_storable_text(description)
-            )
-            rule = layout.check(DeliveryRuleInput(addon.kind, name, location.path, addon.scope, fields, keys))
-            faults = [*claim_faults(scan, location, review, keys), *filter(None, [rule])]
-            yield DiscoveredAddon(
-                addon=addon, identity=(location.path, keys), fields=fields, rule=add_move(location, name), faults=faults
-            )
+    for found in discover_named_entries(scan, location, "subagent"):
+        addon = found.addon
+        if not layout.is_main_agent({"name": addon.name, **found.fields}):
+            entry = DeliveryRuleInput(addon.kind, addon.name, location.path, addon.scope, found.fields, addon.keys)
+            yield replace(found, faults=[*found.faults, *filter(None, [layout.check(entry)])])
 
 
 def _check_yaml(agent: Agent, layout: SubagentLayout, header: FrontMatter) -> DeliveryRule | None:

@@ -1,6 +1,7 @@
 """Collect everything known about one add-on for `heeded why`: from history, the disk, probes and studies."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -10,16 +11,16 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from heeded.addons.inventory import inventory, list_unplaced_skills
+from heeded.addons.inventory import find_publishing_folder, inventory, list_unplaced_skills
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.skill import is_hidden_from_model, read_unplaced_skill
 from heeded.addons.skill_placement import draft_misplaced_skill, find_misplaced_skill
 from heeded.agents.environment import UserEnvironment
-from heeded.model.addon import AddonCopy, AddonId, DeliveryRule, SkillFileDefect
+from heeded.model.addon import Addon, AddonCopy, AddonId, SkillFileDefect
 from heeded.model.events import SKILL_FILE
 from heeded.model.records import Finding, to_datetime
 from heeded.model.results import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbeResult
-from heeded.model.vocabulary import RunStage, RunStatus, RunTrigger
+from heeded.model.vocabulary import AddonKind, RunStage, RunStatus, RunTrigger
 from heeded.reports.addons.findings import diagnose_addon
 from heeded.reports.addons.never_chosen import (
     VerificationStep,
@@ -33,6 +34,7 @@ from heeded.reports.catalog.entries import list_file_findings
 from heeded.reports.finding_table import complete_finding
 from heeded.reports.followed.rates import compute_followed_rates
 from heeded.reports.probe_table import identify_arrival, load_latest_probes
+from heeded.reports.setup_faults import list_fault_findings, list_faults
 from heeded.reports.study_results import CitedStudyResult, StudyResultsByAddon, load_study_results
 from heeded.reports.tally import (
     AddonTally,
@@ -98,6 +100,16 @@ class AddonProbeResult(Struct):
     change: DeliveryChange | None
 
 
+class InstalledRule(Struct):
+    """The JSON form of a `DeliveryRule`. It leaves out the repair, which may hold a secret."""
+
+    reason: str
+    fix: str
+    delivery: str
+    intended: bool
+    until_trusted: bool
+
+
 class InstalledCopy(Struct, kw_only=True):
     """The JSON form of an `AddonCopy`."""
 
@@ -114,7 +126,7 @@ class InstalledCopy(Struct, kw_only=True):
     fault: str | None
     fault_line: int
     defects: list[SkillFileDefect]
-    rule: DeliveryRule | None
+    rule: InstalledRule | None
     """Why this agent's settings, or the add-on's own, withhold it or its description."""
     shadowed_by: str | None
 
@@ -205,10 +217,23 @@ def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name:
             [*addons.values()], name, known.filters
         )
     except HeededError as error:
-        named = [_find_stray_skill(known, environment, extract_skill_name(name), error)]
+        named = [a for a in addons.values() if any(_is_also_called(each, name, typed) for each in a.on_disk)]
+        named = named or [_find_stray_skill(known, environment, extract_skill_name(name), error)]
     labels = label_addons({*addons, *(addon.id for addon in named)})
     named.sort(key=lambda addon: rank_by_nearness(addon, environment))
     return [(addon, labels[addon.id]) for addon in named]
+
+
+def _is_also_called(addon: Addon, name: str, typed_path: str) -> bool:
+    """Return whether a user may mean an add-on by this name: its file, a hook's event, or an import that it lacks."""
+    file, wanted = Path(addon.path), name.strip().lstrip("/@").lower()
+    own = file.parent.name if addon.is_skill_folder else file.name
+    names = {own, os.path.splitext(addon.name)[0], addon.event, addon.moment, None if addon.keys else own.split(".")[0]}
+    dead = (rule for reader in addon.readers.values() for rule in reader.faults if rule.code == "dead_path")
+    is_dead = "." in wanted and any(
+        re.search(rf"[ /]{re.escape(wanted)}(?![\w.])", rule.reason.lower()) for rule in dead
+    )
+    return addon.path == typed_path or is_dead or wanted in {each.lower() for each in names if each}
 
 
 def _add_addons_in_subfolders(
@@ -218,12 +243,16 @@ def _add_addons_in_subfolders(
 
     With `all_kinds`, add the whole inventory, and the skills that lie where no agent looks.
     """
-    found = inventory(environment, disabled_plugins=True, kinds=[*KINDS] if all_kinds else ["instructions"])
+    kinds: list[AddonKind] = [*KINDS] if all_kinds else ["instructions"]
+    published = find_publishing_folder(environment) if all_kinds else None
+    found = inventory(environment, disabled_plugins=True, kinds=kinds, published=published)
     if all_kinds and not environment.home.is_relative_to(environment.project):
         found += list_unplaced_skills(environment.project, found)
-    seen = {(each.id, each.path) for addon in known.addons.values() for each in addon.on_disk}
+    seen = {(each.id, each.path, each.keys) for addon in known.addons.values() for each in addon.on_disk}
     addons = dict(known.addons)
-    add_addons_on_disk(addons, (each for each in found if (each.id, each.path) not in seen), known.filters.agent)
+    add_addons_on_disk(
+        addons, (each for each in found if (each.id, each.path, each.keys) not in seen), known.filters.agent
+    )
     return addons
 
 
@@ -285,11 +314,18 @@ def explain_addon(
 def _check_files_on_disk(known: AddonEvidence, environment: UserEnvironment, addon: AddonTally) -> Iterator[Finding]:
     """Yield what `catalog` finds in the add-on's files, except for the skills that `diagnose_addon` has checked."""
     in_use = {known.filters.agent} if known.filters.agent else set(known.tallies.in_use)
+    own = {agent for each in addon.on_disk for agent in each.readers if agent in in_use or not in_use}
+    for other in (each for tally in known.addons.values() for each in tally.on_disk if each not in addon.on_disk):
+        if any(rule.stops_agent for agent in own & other.readers.keys() for rule in other.readers[agent].faults):
+            stopping = (f for rule, f in list_faults(other, in_use) if rule.stops_agent and not rule.is_side_effect)
+            yield from (finding for finding in stopping if own.intersection(finding.agents or ()))
     agents = list_likely_agents(known.tallies, known.filters.agent)
     agent = next((agent for agent in agents if agent.skill_roots(environment)), None)
     for each in addon.on_disk:
         if each.readers and not any(copy.addon is each for copy in addon.installed):
             yield from list_file_findings(each, environment, in_use)
+        elif each.readers:
+            yield from list_fault_findings(each, in_use)
         elif each.is_skill_folder and not each.readers and agent and not addon.list_copies():
             yield complete_finding(draft_misplaced_skill(Path(each.path).parent, agent, environment))
 
@@ -302,6 +338,7 @@ def _list_places(addon: AddonTally) -> list[str]:
 
 def _build_installed_copy(copy: AddonCopy) -> InstalledCopy:
     addon, reader = copy.addon, copy.reader
+    rule = None if reader.shadowed_by else reader.rule
     return InstalledCopy(
         name=copy.name,
         agent=copy.agent,
@@ -315,7 +352,9 @@ def _build_installed_copy(copy: AddonCopy) -> InstalledCopy:
         fault=addon.fault and redact(addon.fault),
         fault_line=addon.fault_line,
         defects=addon.defects,
-        rule=None if reader.shadowed_by else reader.rule,
+        rule=InstalledRule(redact(rule.reason), redact(rule.fix), rule.delivery, rule.intended, rule.until_trusted)
+        if rule
+        else None,
         shadowed_by=reader.shadowed_by,
     )
 

@@ -21,6 +21,7 @@ from heeded.reports.catalog.report import (
     list_catalog_findings,
     list_nonzero_costs,
 )
+from heeded.reports.finding_table.setup import SETUP_FINDINGS
 from heeded.reports.wording import CHARS_PER_TOKEN
 from heeded.util.text import abbreviate_list, pluralize
 
@@ -61,7 +62,10 @@ def build_catalog_document(answer: CatalogReport, everything: bool, failing: tup
     groups: defaultdict[object, list[EntryWithFinding]] = defaultdict(list)
     for index, (entry, finding) in enumerate(listed):
         stands_alone = everything or finding.severity in failing
-        groups[index if stands_alone else (finding.severity, finding.code)].append((entry, finding))
+        cause = (
+            (finding.evidence[0], finding.code) if finding.code in SETUP_FINDINGS else (finding.severity, finding.code)
+        )
+        groups[index if stands_alone else cause].append((entry, finding))
     shown = list(groups.values())[: None if everything or failing else _MAX_FINDING_GROUPS]
     for position, group in enumerate(shown, 1):
         _add_finding_group(document, position, group, here)
@@ -76,7 +80,7 @@ def build_catalog_document(answer: CatalogReport, everything: bool, failing: tup
 
 def _add_finding_group(document: Document, position: int, group: list[EntryWithFinding], here: str) -> None:
     entry, finding = group[0]
-    place = f"{entry.path.removeprefix(here)}:{finding.evidence[0].line}"
+    place = f"{finding.evidence[0].source.removeprefix(here)}:{finding.evidence[0].line}"
     message = f"{entry.name}: {finding.message.replace(f' {here}', ' ')}"
     document.add_finding(position, finding.severity, message, finding.grade, finding.next, place)
     others = list(dict.fromkeys(other.name for other, _ in group if other.name != entry.name))
@@ -114,6 +118,9 @@ def _add_costs(document: Document, answer: CatalogReport, everything: bool) -> N
     header = ("agent", "skills", "catalog", "of budget", "instructions", "removing unused saves")
     document.add_table([_format_cost_row(cost) for cost in costs], header=header, right="lrrrr")
     document.add_line((f"{COST_LEGEND} To see what really arrives: heeded probe", "muted"), indent=2)
+    for cost in (cost for cost in costs if cost.dropped):
+        lost = f"{cost.title} dropped the descriptions of {pluralize(cost.dropped or 0, 'skill')} in its last session"
+        document.add_line((f"{lost}, so that session was over its budget.", "warning"), indent=2)
     if any(cost.unused for cost in costs):
         document.add_line(("What can go: ", "muted"), ("heeded catalog --unused", "command"), indent=2)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.addons.inventory import get_catalog_budget, inventory, list_unplaced_skills
+from heeded.addons.inventory import find_publishing_folder, get_catalog_budget, inventory, list_unplaced_skills
 from heeded.addons.kinds import KINDS
 from heeded.addons.skill_file import MAX_CHARS, SkillFile, is_truncated, read_skill
 from heeded.addons.skill_references import find_missing_references
@@ -19,7 +19,7 @@ from heeded.model.addon import Addon, AddonReader, DeliveryRule
 from heeded.model.records import Finding, Locator
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.finding_table import build_finding, complete_finding
-from heeded.reports.setup_faults import list_fault_findings
+from heeded.reports.setup_faults import iter_delivery_findings, list_fault_findings
 from heeded.reports.skill_defects import (
     SkillParseResult,
     iter_validity_findings,
@@ -31,7 +31,7 @@ from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
 
 UNINSTALLED_SCOPE = "folder"
-"""The scope of a skill in a folder that no agent searches. It is checked as if it were installed for every agent."""
+"""The scope of a published plugin, and of a skill in no agent's folder. It is checked as if installed."""
 
 
 class PredictedDelivery(Struct, kw_only=True):
@@ -85,7 +85,8 @@ def iter_catalog_addons(environment: UserEnvironment, folder: Path | None, agent
 
     With `folder`, yield only those below it; the home's settings and names still apply.
     """
-    placed = inventory(replace(environment, project=folder) if folder else environment, published=folder)
+    environment = replace(environment, project=folder) if folder else environment
+    placed = inventory(environment, published=folder or find_publishing_folder(environment))
     for addon in placed:
         paths = [reader.path for reader in addon.readers.values()]
         is_below = not folder or any(path.startswith(os.path.join(to_storable_text(folder), "")) for path in paths)
@@ -109,12 +110,12 @@ def build_catalog_entry(
         name=addon.name,
         path=addon.path,
         description=redact(addon.description),
-        scope=addon.scope if addon.readers else UNINSTALLED_SCOPE,
+        scope=addon.scope if addon.readers and not addon.is_published else UNINSTALLED_SCOPE,
         plugin=addon.plugin,
         version=None if addon.text is None else compute_version(addon.text),
         agents={agent: _predict_delivery(reader) for agent, reader in addon.readers.items()},
     )
-    if addon.kind == "skill":
+    if addon.kind == "skill" and not addon.keys:
         _add_skill_details(entry, addon, project, budgets)
     elif addon.fault:
         entry.record_finding("unreadable", reason=f"It cannot be read: {addon.fault}", fix="fix the file")
@@ -127,7 +128,8 @@ def build_catalog_entry(
             reading.chars = len(addon.text[:limit]) if reading.reaches and not reading.on_demand else 0
     if addon.kind != "skill":  # A skill's findings depend on each agent's parser, and were added above.
         entry.findings += map(complete_finding, KINDS[addon.kind].validate(addon))
-    _add_delivery_findings(entry, addon, in_use)
+    parsed = [agent for agent in addon.readers if entry.agents[agent].parsed in (None, "loads")]
+    entry.findings += (*list_fault_findings(addon, in_use), *iter_delivery_findings(addon, in_use, parsed))
     for finding in entry.findings:  # Some quote the add-on's text.
         finding.message, finding.subject = redact(finding.message), finding.subject and redact(finding.subject)
     return entry
@@ -190,31 +192,3 @@ def _add_size(
         entry.record_finding(
             "description_cut", case="catalog", grade="derived", line=line, agents=[agent], limit=limit, size=size
         )
-
-
-def _add_delivery_findings(entry: CatalogEntry, addon: Addon, in_use: set[str]) -> None:
-    """Add findings for the rules that limit delivery.
-
-    If another agent does receive the add-on, its absence for an agent that may not be in use is not a warning.
-    """
-    entry.findings += list_fault_findings(addon, in_use)
-    affected: dict[tuple[str, str, str | None], tuple[DeliveryRule, list[str]]] = {}
-    for agent, reader in addon.readers.items():
-        rule = reader.rule
-        if rule and not rule.code and entry.agents[agent].parsed in (None, "loads"):
-            affected.setdefault((rule.reason, rule.fix, reader.shadowed_by), (rule, []))[1].append(agent)
-    arrives = any(reading.reaches for reading in entry.agents.values())
-    for (_, _, winner), (rule, agents) in affected.items():
-        if winner:
-            finding = entry.record_finding("shadowed", winner, "catalog", agents=agents, fix=rule.fix)
-            finding.evidence.append(Locator(winner, 1))
-        elif rule.intended:
-            entry.record_finding("switched_off", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix)
-        elif rule.until_trusted:
-            entry.record_finding("needs_trust", agents=agents, reason=rule.reason, fix=rule.fix)
-        else:
-            finding = entry.record_finding(
-                "not_delivered", case="catalog", agents=agents, reason=rule.reason, fix=rule.fix
-            )
-            matters = rule.delivery == "truncated" or not arrives or not in_use.isdisjoint(agents)
-            finding.severity = "warning" if matters else "info"

@@ -4,6 +4,7 @@ Start at `build_catalog`. For a skill or MCP server that an agent does not use, 
 of the evidence.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -15,7 +16,7 @@ from msgspec import Struct
 
 from heeded.addons.inventory import get_catalog_budget
 from heeded.addons.kinds import KIND_RANKS, KINDS
-from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
+from heeded.addons.skill_overlap import find_closest_rivals
 from heeded.agents import get_stored_agent, list_agents
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget, get_layout
@@ -180,6 +181,8 @@ class AgentContextCost(Struct, kw_only=True):
     unused_tokens: int | None
     sessions: int
     """The number of this agent's sessions that show a catalog."""
+    dropped: int | None = None
+    """How many of these skills lost their description in the newest such session. Null without one."""
 
 
 class CatalogReport(Struct):
@@ -220,6 +223,8 @@ def build_catalog(
     for entry in entries:
         for finding in entry.findings if entry.scope == "built-in" else ():
             finding.severity = finding.severity if finding.code == "over_budget" else "info"  # Users cannot fix these.
+        for finding in entry.findings:
+            finding.severity = "info" if finding.grade == "inferred" else finding.severity
         entry.findings.sort(key=rank_finding)
     # If an agent's parser is unknown, nothing can be predicted about skills that are not installed for it.
     placed = {name for entry in entries if entry.scope != UNINSTALLED_SCOPE for name in entry.agents}
@@ -251,15 +256,26 @@ def _list_reached_agents(entry: CatalogEntry) -> list[str]:
     return [agent for agent, reading in entry.agents.items() if reading.reaches]
 
 
+def _find_collection(skill: CatalogEntry) -> str:
+    """Return the folder of skills that are installed together with this one, or nothing for an installed skill.
+
+    A tree may hold several plugins, templates or translations, whose skills never meet in one catalog.
+    """
+    if skill.scope != UNINSTALLED_SCOPE:
+        return ""
+    above, found, _ = skill.path.rpartition("/skills/")
+    return above if found else os.path.dirname(os.path.dirname(skill.path))
+
+
 def _add_duplicate_findings(skills: list[CatalogEntry]) -> None:
     """Flag skills that share a name where no rule picks one, so that the agent lists them all or takes any."""
-    copies: defaultdict[tuple[str, str], list[CatalogEntry]] = defaultdict(list)
+    copies: defaultdict[tuple[str, ...], list[CatalogEntry]] = defaultdict(list)
     for skill in skills:
         for agent in _list_reached_agents(skill):
-            copies[agent, skill.agents[agent].name.casefold()].append(skill)
+            copies[agent, skill.agents[agent].name.casefold(), _find_collection(skill)].append(skill)
     agents: defaultdict[str, list[str]] = defaultdict(list)
     clashes: dict[str, tuple[CatalogEntry, CatalogEntry]] = {}
-    for (agent, _), group in copies.items():
+    for (agent, *_), group in copies.items():
         unlike = next((other for other in group if other.version != group[0].version), None)
         for skill in group if len(group) > 1 else ():
             clashes.setdefault(skill.path, (skill, (unlike or group[1]) if skill is group[0] else group[0]))
@@ -282,7 +298,6 @@ def _add_overlap_findings(skills: list[CatalogEntry]) -> None:
             "overlapping_description",
             rival.name,
             line=skills[index].description_line,
-            severity="warning" if overlap.similarity >= HIGH_SIMILARITY else "info",
             rival=rival.name,
             words=overlap.words,
         )
@@ -349,4 +364,13 @@ def _compute_context_cost(
         unused=len(unused) if is_known else None,
         unused_tokens=sum(usage.tokens or 0 for usage in unused) if is_known else None,
         sessions=tallies.count_listed_sessions(agent, "skill"),
+        dropped=None if limits.names_only else _count_dropped_descriptions(agent, skills, tallies),
     )
+
+
+def _count_dropped_descriptions(agent: str, skills: list[CatalogEntry], tallies: HistoryTally) -> int | None:
+    newest = next((session for key, session in tallies.latest.items() if key[0] == agent and "skill" in key[1:]), None)
+    described = (skill for skill in skills if skill.description and not skill.agents[agent].reason)
+    offers = (tally.list_offers(agent) for skill in described for tally in find_entry_tallies(skill, tallies))
+    lost = (each for own in offers for each in own if each.sessions[0] is newest and each.entry.delivery == "name_only")
+    return sum(1 for _ in lost) if newest else None

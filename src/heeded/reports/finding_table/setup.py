@@ -61,5 +61,6 @@ SETUP_FINDINGS = {
 
 SETUP_REMARKS = {
     "side_effect": FindingWording("It fails with another entry: {message}"),
+    "with_others": FindingWording("{message} That also affects {others}."),
     "repairable": FindingWording(next="{next}. To have that done: {name:fix}"),
 }
