@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from heeded.agents.agent import Agent
@@ -234,7 +234,7 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """Which skills the agent offers when several have the same name."""
     plugin_skill: str = "{plugin}:{name}"
     plugin_server: str = "{name}"
-    server_switches: Mapping[str, bool] = {"enabled": False, "disabled": True}
+    server_switches: Mapping[str, bool] = field(default_factory=lambda: {"enabled": False, "disabled": True})
     """The fields of a server's entry that switch it off, each with the value that does."""
     command_separator: str = ":"
     """What stands between the folders in the name of a slash command."""

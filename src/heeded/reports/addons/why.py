@@ -108,6 +108,7 @@ class InstalledRule(Struct):
     delivery: str
     intended: bool
     until_trusted: bool
+    code: str | None
 
 
 class InstalledCopy(Struct, kw_only=True):
@@ -352,7 +353,9 @@ def _build_installed_copy(copy: AddonCopy) -> InstalledCopy:
         fault=addon.fault and redact(addon.fault),
         fault_line=addon.fault_line,
         defects=addon.defects,
-        rule=InstalledRule(redact(rule.reason), redact(rule.fix), rule.delivery, rule.intended, rule.until_trusted)
+        rule=InstalledRule(
+            redact(rule.reason), redact(rule.fix), rule.delivery, rule.intended, rule.until_trusted, rule.code
+        )
         if rule
         else None,
         shadowed_by=reader.shadowed_by,
