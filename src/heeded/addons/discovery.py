@@ -73,6 +73,7 @@ class AddonFileCache(dict[Path, AddonFile]):
 
     def __init__(self, only_skills: Container[str] | None = None) -> None:
         self._only_skills = only_skills
+        self.is_complete = only_skills is None
         self.skills: dict[tuple[Path, str], DiscoveredAddon] = {}
         """The skills found so far, by file and name."""
         self.pattern_matches: dict[tuple[object, ...], bool] = {}

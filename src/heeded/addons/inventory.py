@@ -19,6 +19,7 @@ from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.kinds.skill import read_unplaced_skill
 from heeded.addons.kinds.tool import build_declared_tool
+from heeded.addons.skill_forms import discover_malformed_skills
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
@@ -103,7 +104,10 @@ def _discover_addons(
 ) -> Iterator[DiscoveredAddon]:
     for handler in handlers:
         if not scan.is_published or handler in (KINDS["plugin"], KINDS["marketplace"]):
-            yield from handler.discover(scan)
+            found = list(handler.discover(scan))
+            yield from found
+            if handler is KINDS["skill"] and scan.layout and scan.files.is_complete:
+                yield from discover_malformed_skills(scan, {each.addon.path for each in found})
     for plugin in scan.plugins:
         rule = plugin.rule
         is_listed = disabled_plugins or not rule or rule.code
@@ -123,7 +127,8 @@ def _choose_rule(
     The faults of what the user switched off do not matter, and a missing approval matters least.
     """
     rules = [rule for rule in (found.rule, *found.faults, of_agent) if rule]
-    limiting = [rule for rule in rules if rule.delivery != "full" and not rule.is_guess]
+    # A place's rule is sure even where it is a guess that the file was meant as an add-on.
+    limiting = [rule for rule in rules if rule.delivery != "full" and (not rule.is_guess or rule is found.rule)]
     chosen = min(limiting, key=lambda rule: (rule.until_trusted, not rule.intended), default=None)
     is_off = chosen and chosen.intended and chosen.delivery == "absent"
     return chosen, [] if is_off else [rule for rule in rules if rule.code]

@@ -197,6 +197,11 @@ def _explain_missing_file(check: _CommandCheck, script: Path, command: str) -> D
         return check.report(
             "missing_program", f"the shell splits {split} at its space", "put the path in double quotes"
         )
+    home = check.scan.environment.home
+    if not relative and script.is_relative_to(home) and os.path.isfile(copy := project / script.relative_to(home)):
+        return check.report(
+            "missing_program", f"it runs {script}, which does not exist", f"copy {copy} there, or run that"
+        )
     is_unbuilt = not _BUILT_FOLDERS.isdisjoint(script.parts)
     fix = "build or install it, or correct the path" if is_unbuilt else "correct the path, or remove the entry"
     return check.report(

@@ -1,4 +1,4 @@
-"""Finds files and folders that were meant as skills, but that an agent misses because of their place or form."""
+"""Finds a skill by name outside the folders in which its agent looks."""
 
 import glob
 import os
@@ -13,7 +13,6 @@ from heeded.agents.environment import UserEnvironment
 from heeded.model.events import SKILL_FILE
 from heeded.model.records import Finding, Locator, draft_finding
 
-_ARCHIVES = (".skill", ".zip")
 _NEAR = ("", "*/", "*/*/")
 _NEAR_HOME = ("", "skills/", ".*/skills/")
 
@@ -54,8 +53,6 @@ def draft_misplaced_skill(folder: Path, agent: Agent, environment: UserEnvironme
     source = shlex.quote(os.path.relpath(folder, root)) if scope == "project" else _quote_path(folder, environment)
     made = "" if os.path.isdir(root) else f"mkdir -p {_quote_path(root, environment)} && "
     fix = f"{made}ln -s {source} {_quote_path(root, environment)}/"
-    if folder.parent.name == folder.name and folder.parent.parent == root:
-        fix = f"mv {_quote_path(folder, environment)}/* {_quote_path(folder.parent, environment)}/"
     place = [Locator(str(folder), 1)]
     return draft_finding("not_installed", None, place, reader=agent.name, parent=folder.parent, command=fix)
 
@@ -65,32 +62,17 @@ def _list_editable_roots(agent: Agent, environment: UserEnvironment) -> list[Ski
 
 
 def _check_skill_form(name: str, entry: Path, environment: UserEnvironment) -> Finding | None:
-    is_bare = entry.name.lower() == SKILL_FILE.lower()
-    stem = _read_skill_name(entry) if is_bare else entry.stem if os.path.isfile(entry) else entry.name
-    if stem.casefold() != name.casefold():
+    """Explain a folder of this name in a root, if no skill goes by the name."""
+    if entry.name.casefold() != name.casefold() or not os.path.isdir(entry):
         return None
-
-    def draft_case(case: str, **arguments: str) -> Finding:
-        shown, folder = _quote_path(entry, environment), _quote_path(entry.parent / stem, environment)
-        place = [Locator(str(entry), 1)]
-        return draft_finding(
-            "not_installed", None, place, case=case, path=entry, entry=shown, folder=folder, **arguments
-        )
-
-    if not os.path.exists(entry):
-        return draft_case("dangling_link", target=os.readlink(entry))
-    if os.path.isfile(entry):
-        return draft_case("archive" if entry.suffix.lower() in _ARCHIVES else "lone_file")
-    named = _read_skill_name(entry / SKILL_FILE)
+    named, place = _read_skill_name(entry / SKILL_FILE), [Locator(str(entry), 1)]
     if named and named != name:
-        return draft_case("renamed", name=named)
+        return draft_finding("not_installed", None, place, case="renamed", path=entry, name=named)
     if _has_skill_file(entry) or _has_skill_file(entry / entry.name):
         return None
-    texts = [file for file in _list_entries(entry) if ".md" in file.name.lower() and os.path.isfile(file)]
-    meant = min(texts, key=lambda file: not file.name.lower().startswith(("skill", name.lower())), default=None)
-    if meant:
-        return draft_case("misnamed_file", name=meant.name, file=_quote_path(meant, environment))
-    return draft_case("no_file")
+    return draft_finding(
+        "not_installed", None, place, case="no_file", path=entry, entry=_quote_path(entry, environment)
+    )
 
 
 def _find_nearby_skill_folders(name: str, environment: UserEnvironment) -> Iterator[Path]:

@@ -3,11 +3,15 @@
 import os
 import re
 from collections.abc import Iterator
+from enum import IntEnum
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from heeded.addons.skill_file import SkillFile
+from heeded.model.events import SKILL_FILE
+from heeded.util.walking import walk_folders
 
 _MAX_PIECE_CHARS = 4000
 _WORDS_BEFORE = 80
@@ -42,40 +46,74 @@ _PRODUCES = re.compile(
 _PLACEHOLDER = re.compile(
     r"[<>{}$*|\\\[\]…]|\.\.\.|path/to/|YYYY|(?:^|/)(?:(?:your|my)[-_][^/]*|foo|bar|baz|x+|name|file(?:name)?)\.\w+$"
 )
+_ORDERS = re.compile(
+    r"\b(?:see|read|run|use|load|follow|consult|execute|open|refer to|call|invoke|check)\b(?: [\w-]+){0,4}[\s:`*\"']*$",
+    re.IGNORECASE,
+)
+
+ReferenceStrength = IntEnum("ReferenceStrength", "MENTIONED ORDERED ANCHORED")
+"""A bare path that is only mentioned; one that the model is told to read or run; a link, or a path that starts with the
+skill's own folder.
+"""
+
+
+class _Mention(NamedTuple):
+    path: str
+    line: int
+    strength: ReferenceStrength
 
 
 class FileReference(NamedTuple):
     path: str
     line: int
     certain: bool
-    """True for a link, or a path below the skill's own folder. A bare path might mean a file of the user's project."""
+    """False if it may be an example, or a file of the project in which the skill is used."""
 
 
 def find_missing_references(skill: SkillFile, project: Path) -> list[FileReference]:
     """List the files that a skill tells the model to use but that do not exist, each once, at its first mention."""
-    named: dict[str, FileReference] = {}
-    for reference in _iter_references(skill):
-        if reference.path not in named or reference.certain > named[reference.path].certain:
-            named[reference.path] = reference
-    folder = os.path.dirname(skill.path)
-    return [
-        reference
-        for reference in named.values()
-        if not os.path.exists(os.path.join(folder, reference.path))
-        and not any(os.path.exists(base / reference.path) for base in _list_other_bases(skill.path, project, reference))
-    ]
+    named: dict[str, _Mention] = {}
+    for mention in _iter_references(skill):
+        if mention.path not in named or mention.strength > named[mention.path].strength:
+            named[mention.path] = mention
+    folder = skill.path.parent
+    lacking = [each for each in named.values() if not os.path.exists(os.path.join(folder, each.path))]
+    bases = _list_other_bases(skill, project) if lacking else []
+    # A skill that fetches a repository, or that teaches how to write skills, names files that are not its own.
+    body = skill.header.body if lacking else ""
+    is_self_contained = body.count(SKILL_FILE) < 3 and not re.search(r"\bclone[ds]?\b", body)
+    missing = []
+    for path, line, strength in lacking:
+        is_elsewhere = not path.startswith("..") and any(os.path.exists(os.path.join(base, path)) for base in bases)
+        if strength is ReferenceStrength.ANCHORED:
+            missing.append(FileReference(path, line, not is_elsewhere))
+        elif not is_elsewhere:
+            is_meant = strength is ReferenceStrength.ORDERED or os.path.isdir(folder / path.partition("/")[0])
+            missing.append(FileReference(path, line, is_meant and is_self_contained))
+    return missing
 
 
-def _list_other_bases(file: Path, project: Path, reference: FileReference) -> list[Path]:
-    """List the other folders that a bare path may be relative to: the project, and the plugin or repository that holds
-    the skills.
+def _list_other_bases(skill: SkillFile, project: Path) -> list[str]:
+    """List the other folders that a path may start from: the project and its packages, the plugin or repository that
+    holds the skills, and the other skills that this one names.
     """
-    if reference.certain:
-        return []
-    return [project, *(folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == ".")]
+    file = skill.path
+    holders = [folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == "."]
+    words = set(re.findall(r"[\w-]{2,64}", skill.text))
+    skills = [os.path.join(file.parent.parent, name) for name in _list_subfolders(file.parent.parent) if name in words]
+    packages = [os.path.join(project, name) for name in _list_subfolders(project)]
+    return [*map(str, (project, *holders)), *skills, *(each for each in packages if not _is_skill(each))]
 
 
-def _iter_references(skill: SkillFile) -> Iterator[FileReference]:
+def _list_subfolders(folder: Path) -> list[str]:
+    return [entry.name for top in islice(walk_folders(folder, follow_links=True), 1) for entry in top.subfolders]
+
+
+def _is_skill(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, SKILL_FILE))
+
+
+def _iter_references(skill: SkillFile) -> Iterator[_Mention]:
     fence, in_shell, in_comment = "", False, False
     for number, line in enumerate(skill.header.body.split("\n"), skill.head.count("\n") + 1):
         mark = _FENCE.match(line) if len(line) <= _MAX_PIECE_CHARS and ("```" in line or "~~~" in line) else None
@@ -94,26 +132,30 @@ def _iter_references(skill: SkillFile) -> Iterator[FileReference]:
                     )
 
 
-def _iter_command_references(line: str, number: int) -> Iterator[FileReference]:
+def _iter_command_references(line: str, number: int) -> Iterator[_Mention]:
     """Yield the files that a command runs. Its other paths are its inputs and outputs."""
     for match in _PATH.finditer(line):
         before, path = line[: match.start()].rstrip("\"'"), match[2] or match[3]
         is_run = _RUNS.search(before[-_WORDS_BEFORE:]) or (before.strip() in ("", "$") and "scripts/" in path)
         if is_run and not before.lstrip().startswith("#") and not _PLACEHOLDER.search(path):
-            yield FileReference(os.path.normpath(path), number, bool(match[1]))
+            yield _Mention(
+                os.path.normpath(path), number, ReferenceStrength.ANCHORED if match[1] else ReferenceStrength.ORDERED
+            )
 
 
-def _iter_prose_references(line: str, number: int) -> Iterator[FileReference]:
+def _iter_prose_references(line: str, number: int) -> Iterator[_Mention]:
     for match in _LINK.finditer(_CODE_SPAN.sub(lambda span: " " * len(span[0]), line)):
         path = unquote(re.split("[#?]", match[1] or match[2] or match[3])[0])
         is_file = re.fullmatch(r"(?![/~]|www\.)[^:@\0]+\.(?!(?:com|org|net|io)$)[A-Za-z]\w{0,7}", path)
         if is_file and _is_real_reference(path, line[: max(0, line.rfind("[", 0, match.start() + 1))]):
-            yield FileReference(os.path.normpath(path), number, True)
+            yield _Mention(os.path.normpath(path), number, ReferenceStrength.ANCHORED)
     unlinked = re.sub(r"\[[^\[\]]*\]\([^()]*\)", lambda link: " " * len(link[0]), line)
     for match in _PATH.finditer(unlinked):
         path = match[2] or match[3]
         if _is_real_reference(path, line[: match.start()]) and not _IMAGINED.match(line, match.end()):
-            yield FileReference(os.path.normpath(path), number, bool(match[1]))
+            is_order = _ORDERS.search(line[max(0, match.start() - _WORDS_BEFORE) : match.start()])
+            bare = ReferenceStrength.ORDERED if is_order else ReferenceStrength.MENTIONED
+            yield _Mention(os.path.normpath(path), number, ReferenceStrength.ANCHORED if match[1] else bare)
 
 
 def _is_real_reference(path: str, before: str) -> bool:

@@ -115,7 +115,7 @@ def build_catalog_entry(
         version=None if addon.text is None else compute_version(addon.text),
         agents={agent: _predict_delivery(reader) for agent, reader in addon.readers.items()},
     )
-    if addon.kind == "skill" and not addon.keys:
+    if addon.kind == "skill" and (addon.text is not None or addon.fault):
         _add_skill_details(entry, addon, project, budgets)
     elif addon.fault:
         entry.record_finding("unreadable", reason=f"It cannot be read: {addon.fault}", fix="fix the file")
