@@ -98,7 +98,7 @@ def _check_folder(scan: AgentScan, root: SkillRoot, folder: Path) -> Iterator[Di
         if not any(other != file and file.is_relative_to(other.parent) for other in deeper):
             yield _explain_depth(scan, root, file)
     described = [file for file in entries if file.name.lower().startswith("skill") and ".md" in file.name.lower()]
-    described = described or [file for file in entries if _get_field(scan, file, "name") == folder.name]
+    described = described or [file for file in entries if _get_field(scan, file, "description")]
     described = described or [file for file in entries if file.name == f"{folder.name}.md"]
     if len(described) == 1 and not deeper:
         file = described[0]

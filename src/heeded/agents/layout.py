@@ -113,6 +113,8 @@ class ImportSyntax(Struct, frozen=True, kw_only=True):
 
     In them, `.` also matches a line break and `^` matches the start of any line.
     """
+    refuse: Callable[[UserEnvironment, str, Path, Path], DeliveryRule | None] = lambda *given: None
+    """Says why the agent does not follow an import of a file that exists, given its spelling, importer and path."""
 
 
 TILDE_FENCE = r"^[ \t]*~~~.*?(?:^[ \t]*~~~|\Z)"
@@ -184,6 +186,8 @@ class SubagentLayout(Struct, frozen=True, kw_only=True):
     """Returns a rule if the definition's fields keep it from the model."""
     is_main_agent: Callable[[Mapping[str, Any]], bool] = lambda fields: False
     """Whether a definition is of a main agent, for an agent that keeps those in the same folder."""
+    plugin_name: str | None = None
+    """The form of the name of a plugin's subagent, if it is not that of a plugin's skill."""
     in_plugins: bool = False
     """Whether the agent also takes the definitions in a plugin's `agents` folder."""
 
@@ -230,12 +234,15 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """How many levels of `@path` imports the agent follows from an instruction file."""
     import_syntax: ImportSyntax = ImportSyntax()
     no_imports_in: tuple[str, ...] = ()
+    """Patterns for the ends of the paths of files whose imports it does not follow."""
     name_clash: Literal["first", "all", "any"] = "first"
     """Which skills the agent offers when several have the same name."""
     plugin_skill: str = "{plugin}:{name}"
     plugin_server: str = "{name}"
     server_switches: Mapping[str, bool] = field(default_factory=lambda: {"enabled": False, "disabled": True})
     """The fields of a server's entry that switch it off, each with the value that does."""
+    command_suffix: str = ".md"
+    """The ending of a slash command's file: Markdown with front matter, or TOML."""
     command_separator: str = ":"
     """What stands between the folders in the name of a slash command."""
     splits_server_command: bool = False

@@ -55,6 +55,8 @@ class SettingsFormat(Struct, frozen=True, kw_only=True):
     allows_byte_order_mark: bool = True
     stops_agent: bool = False
     """Whether the agent refuses to start if it rejects the whole file."""
+    prepare: Callable[[str], str] = str
+    """Does to the text what the agent does before it parses it."""
     check: Callable[[Path, dict[str, Any]], Iterable[SettingsFault]] = lambda path, values: ()
     """Finds the faults in the file's values. Its answer is cached, so it may not depend on any other file."""
 
@@ -130,7 +132,7 @@ def review_settings(path: Path, form: SettingsFormat) -> SettingsReview:
 
 @lru_cache(maxsize=256)
 def _review_bytes(path: Path, form: SettingsFormat, data: bytes) -> SettingsReview:
-    text = decode_text(data)
+    text = form.prepare(decode_text(data))
     try:
         written, faults = _parse_toml(path, text) if path.suffix == ".toml" else _parse_json(path, form, text, data)
         faults += form.check(path, written)

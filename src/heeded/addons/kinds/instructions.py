@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from heeded.addons.discovery import AddonFileCache, AgentScan, DiscoveredAddon, add_move
 from heeded.addons.imports import check_import_count, find_import_mentions, resolve_import
 from heeded.addons.instruction_checks import check_imports, check_path_patterns, locate_misspelt_files
@@ -138,17 +140,26 @@ def _discover_files(
             imported_by=to_storable_text(importer) if importer else None,
             fault=document.fault,
         )
-        has_imports = layout.import_depth and not location.rule and location.path.name not in layout.no_imports_in
+        has_imports = (
+            layout.import_depth and not location.rule and not any(map(location.path.match, layout.no_imports_in))
+        )
         text = document.text if has_imports and document.text and "\0" not in document.text else ""
         mentions = list(find_import_mentions(text, layout.import_syntax))
         imports = [(mention, resolve_import(mention.name, location.path, environment.home)) for mention in mentions]
         is_last = depth == layout.import_depth
         faults = list(check_imports(location.path, text, imports, environment, hops=depth if is_last else None))
+        followed = []
+        for mention, path in (each for each in imports if not is_last and os.path.isfile(each[1])):
+            refusal = layout.import_syntax.refuse(environment, mention.name, location.path, path)
+            if refusal:
+                faults.append(replace(refusal, delivery="full", line=text.count("\n", 0, mention.start) + 1))
+            else:
+                followed.append(path)
         rule = add_move(location)
         yield DiscoveredAddon(
             addon=addon, identity=(location.path,), fields=fields, on_demand=on_demand, rule=rule, faults=faults
         )
-        for path in (path for _, path in imports if not is_last and os.path.isfile(path)):
+        for path in followed:
             real = os.path.realpath(path)
             if real not in imported:
                 imported.add(real)

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -99,8 +98,7 @@ class ServerKind(KindHandler):
     ) -> ProbeSubject:
         words = _split_command(subject.addon.command or "")
         remote = subject.addon.transport != "stdio" or not _FETCHERS.isdisjoint(map(os.path.basename, words[:4]))
-        is_missing = bool(words) and _is_program_missing(words[0], environment)
-        return replace(subject, remote=remote, program_missing=is_missing)
+        return replace(subject, remote=remote)
 
     def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
         return _judge_servers(run.reader, run.first, run.tool_chars, subjects, run.facts)
@@ -119,9 +117,10 @@ def discover_servers(
     is_bare = location.plugin and location.path.name == ".mcp.json" and "mcpServers" not in review.written
     table = () if is_bare else location.keys
     for name, server in get_table(review.written, table).items():
-        # Where the agent reads no servers, only an entry with a command or an address was meant as one.
-        if isinstance(server, dict) and (not location.belongs_in or _detect_transport(server)):
-            keys = (*table, name)
+        keys = (*table, name)
+        # An entry with no command, address or fault of its own only adjusts a server that another file defines.
+        is_faulty = any(rule.keys[: len(keys)] == keys for rule in review.list_rules(keys))
+        if isinstance(server, dict) and (_detect_transport(server) or is_faulty):
             addon = build_defined_addon(
                 "mcp",
                 plugin_format.format(plugin=location.plugin, name=name) if location.plugin else name,
@@ -158,12 +157,6 @@ def _split_command(command: str) -> list[str]:
         return []
 
 
-def _is_program_missing(program: str, environment: UserEnvironment) -> bool:
-    if any(sign in program for sign in "$~{") or ("/" in program and not os.path.isabs(program)):
-        return False
-    return not shutil.which(program, path=environment.variables.get("PATH", os.defpath))
-
-
 def _judge_servers(
     reader: RequestReader,
     sent: FirstRequest,
@@ -197,7 +190,7 @@ def _judge_servers(
             seen = "Its tools are deferred: the model must search for their definitions."
             judged[server] = server.build_explained_delivery("name_only", seen, chars=sum(named))
         else:
-            judged[server] = _judge_server_without_tools(server, errors.get(server.name), run_facts.isolated)
+            judged[server] = _judge_server_without_tools(server, errors.get(server.name), run_facts)
     return judged
 
 
@@ -214,16 +207,22 @@ def _group_by_prefix(tools: Mapping[str, int], prefixes: set[str]) -> defaultdic
     return sizes
 
 
-def _judge_server_without_tools(server: ProbeSubject, error: str | None, isolated: bool) -> AddonDelivery:
-    if not server.expected and error is None:
+def _judge_server_without_tools(server: ProbeSubject, error: str | None, run_facts: RunFacts) -> AddonDelivery:
+    if server.fault_code or (not server.expected and error is None):
         return server.build_explained_delivery("absent", "None of its tools is in the request.")
     if server.remote:
-        lacking = "the network, which the sandbox does not have" if isolated else "the network, and maybe a sign-in"
-        return server.build_delivery("unknown", f"It needs {lacking}.")
-    failed = "It could not start" + " in the sandbox" * isolated
-    if server.program_missing:
-        fix = "Install the program, or correct the command."
-        return server.build_delivery("absent", f"{failed}: its program is not installed.", fix=fix, chars=0)
-    cause = f": {redact(error)[:_MAX_ERROR_CHARS].rstrip('.')}" if error else ", took too long, or offers no tool"
-    fix = "Run its command by hand. If it needs a credential or files outside the project, a probe cannot show it."
-    return server.build_delivery("unknown", f"{failed}{cause}.", fix=fix)
+        lacking = ", which the sandbox does not have" if run_facts.isolated else ", and maybe a sign-in"
+        return server.build_delivery("unknown", f"It needs the network{lacking}.")
+    alone = run_facts.run_server(server)
+    if alone and alone.tools is None and alone.exit_code is not None:
+        failure = f"It exits with code {alone.exit_code} before it lists its tools"
+        return server.build_failed_delivery(failure, alone.errors, run_facts, exit_code=alone.exit_code)
+    if alone and alone.tools == 0 and server.lacks is None:
+        return server.build_delivery("absent", "It starts, and offers no tool.", fix="Check its arguments.", chars=0)
+    if alone and alone.tools and error is None and "absent" in server.reasons:
+        return server.build_explained_delivery("absent", "")
+    started = "It lists tools when started by itself, but none is in the request"
+    seen = started if alone and alone.tools else "None of its tools is in the request"
+    cause = f": {redact(error)[:_MAX_ERROR_CHARS].rstrip('.')}" if error else ""
+    fix = "See its state in the agent's own list of servers. It may start too slowly, or wait for a credential."
+    return server.build_delivery("unknown", f"{seen}{cause}.", fix=fix)

@@ -18,8 +18,10 @@ from heeded.addons.discovery import (
     AgentScan,
     DiscoveredAddon,
     add_move,
+    claim_faults,
     discover_named_entries,
     locate_plugin_parts,
+    read_settings_file,
 )
 from heeded.addons.kinds.handler import KindHandler
 from heeded.addons.recognition import (
@@ -70,7 +72,7 @@ class SkillKind(KindHandler):
         if not scan.layout:
             return
         for location in scan.layout.commands(scan.environment):
-            yield from _discover_commands(scan, location)
+            yield from _discover_commands(scan, scan.layout, location)
         nested = scan.layout.nested_skills
         for folder, names in scan.subfolders:
             if nested and nested.partition("/")[0] in names:
@@ -91,7 +93,7 @@ class SkillKind(KindHandler):
             yield from (replace(skill, rule=location.rule) for skill in own)
         if layout.commands is not find_nothing:
             for location in locate_plugin_parts(plugin, "commands", "commands"):
-                yield from _discover_commands(scan, location)
+                yield from _discover_commands(scan, layout, location)
 
     def has_one_winner(self, layout: AgentLayout | None) -> bool:
         return layout is not None and layout.name_clash == "first"
@@ -165,24 +167,23 @@ def _discover_folders(scan: AgentScan, root: SkillRoot, name_format: str = "{nam
         yield found if found.addon.scope == root.scope else replace(found, addon=replace(found.addon, scope=root.scope))
 
 
-def _discover_commands(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:
-    is_one, separator = os.path.isfile(location.path), scan.layout.command_separator if scan.layout else ":"
-    if is_one and location.path.suffix != ".md":
-        yield from _discover_command_entries(scan, location)
+def _discover_commands(scan: AgentScan, layout: AgentLayout, location: AddonLocation) -> Iterator[DiscoveredAddon]:
+    def add_prefix(name: str) -> str:
+        return layout.plugin_skill.format(plugin=location.plugin, name=name) if location.plugin else name
+
+    is_one = os.path.isfile(location.path)
+    if is_one and location.keys and location.path.suffix != ".md":
+        for found in discover_named_entries(scan, location, "skill"):
+            yield replace(found, addon=replace(found.addon, name=add_prefix(found.addon.name)))
         return
-    for file in [location.path] if is_one else filter(os.path.isfile, list_tree(location.path, ".md")):
+    for file in [location.path] if is_one else filter(os.path.isfile, list_tree(location.path, layout.command_suffix)):
         parts = [file.stem] if is_one else file.relative_to(location.path).with_suffix("").parts
-        found = _build_skill(
-            ":".join((*as_strings(location.plugin), separator.join(parts))), file, location, scan.files
-        )
+        found = _build_skill(add_prefix(layout.command_separator.join(parts)), file, location, scan.files)
+        if file.suffix == ".toml":
+            review = read_settings_file(scan, replace(location, path=file))
+            found.fields, found.faults = review.written, claim_faults(scan, replace(location, path=file), review, ())
+            found.addon.description = to_storable_text("".join(as_strings(found.fields.get("description"))))
         yield replace(found, rule=add_move(location, *file.relative_to(location.path).parts))
-
-
-def _discover_command_entries(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:
-    """Find the slash commands that a table of a settings file defines by name."""
-    for found in discover_named_entries(scan, location, "skill"):
-        found.addon.name = ":".join((*as_strings(location.plugin), found.addon.name))
-        yield found
 
 
 def _build_skill(name: str, path: Path, location: AddonLocation, files: AddonFileCache) -> DiscoveredAddon:

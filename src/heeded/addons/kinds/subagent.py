@@ -1,10 +1,10 @@
 """Subagent definitions: the files in an agent's `agents` folders.
 
-They are only listed. heeded reads no history for them, and neither probes nor studies them, so their use is unknown.
+In a request, a subagent is its name and description in the list from which the model chooses one.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,17 +18,21 @@ from heeded.addons.discovery import (
     locate_plugin_parts,
 )
 from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.recognition import CapturedRun, ProbeSubject, strip_invisible
 from heeded.addons.skill_file import FrontMatter
 from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
+    DeliveryBudget,
     DeliveryRuleInput,
     PluginLocation,
     SubagentLayout,
 )
 from heeded.agents.settings_files import as_strings, load_settings
 from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.results import AddonDelivery
 from heeded.util.digests import compute_version
 from heeded.util.text import to_storable_text
 from heeded.util.walking import list_tree
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
 class SubagentKind(KindHandler):
     noun = "subagent"
     has_own_file = True
+    is_probed = True
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
         layout = scan.layout.subagents if scan.layout else None
@@ -54,12 +59,77 @@ class SubagentKind(KindHandler):
     ) -> Iterator[DiscoveredAddon]:
         if layout.subagents and layout.subagents.in_plugins:
             for location in locate_plugin_parts(plugin, "agents", "agents"):
-                yield from _discover_definitions(scan, layout.subagents, location, layout.plugin_skill)
+                yield from _discover_definitions(
+                    scan, layout.subagents, location, layout.subagents.plugin_name or layout.plugin_skill
+                )
 
     def install(self, source: Path, target: "InstallTarget") -> list[Path]:
         if not target.places.subagents:
             return super().install(source, target)
         return [target.copy(source, f"{target.places.subagents}/{source.name}")]
+
+    def complete_subject(
+        self, subject: ProbeSubject, agent: Agent, environment: UserEnvironment, budget: DeliveryBudget
+    ) -> ProbeSubject:
+        return replace(subject, text=subject.text or subject.addon.description)
+
+    def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
+        listing = run.reader.subagents(run.first) if subjects else ""
+        if listing is None:
+            return {subject: _judge_without_listing(subject) for subject in subjects}
+        judged = {}
+        for name in dict.fromkeys(subject.name for subject in subjects):
+            opening = run.reader.subagent_entry.format(name=name)
+            _, found, rest = listing.partition(opening)
+            copies = [subject for subject in subjects if subject.name == name]
+            judged |= _judge_copies(copies, rest if found else None, len(opening))
+        return judged
+
+
+def _judge_without_listing(subject: ProbeSubject) -> AddonDelivery:
+    if subject.expected:
+        return subject.build_delivery("unknown", "The agent lists its subagents only after the first request.")
+    return subject.build_explained_delivery("absent", "The request lists no subagents.")
+
+
+def _judge_copies(
+    copies: Sequence[ProbeSubject], listed: str | None, name_chars: int
+) -> dict[ProbeSubject, AddonDelivery]:
+    """Judge the definitions of one name. `listed` is the text after that name in the request, if it is there."""
+
+    def rank(copy: ProbeSubject) -> tuple[bool, bool, int]:
+        return _is_described(copy, listed or ""), copy.expected, len(copy.addon.description)
+
+    best = max(copies, key=rank)
+    # Another description may be that of a built-in subagent with the same name.
+    winner = best if listed is not None and (best.expected or (best.looked_for and rank(best)[0])) else None
+    judged = {}
+    for copy in copies:
+        if winner and copy.real == winner.real:
+            judged[copy] = _judge_listed(copy, listed or "", name_chars)
+        elif winner and copy.expected:
+            reason, fix = f"The copy at {winner.shown} won the name.", "Rename or remove one of them."
+            judged[copy] = copy.build_delivery("absent", reason, fix=fix, chars=0, winner=winner.shown)
+        else:
+            judged[copy] = copy.build_explained_delivery("absent", "The request does not list it.")
+    return judged
+
+
+def _is_described(subject: ProbeSubject, listed: str) -> bool:
+    """Return whether a text starts with the description. An agent may turn a written `\\n` into a line break."""
+    own = subject.addon.description
+    sent, wanted = (strip_invisible(text.replace("\\n", "")) for text in (listed[: 2 * len(own) + 100], own))
+    return bool(wanted) and sent.startswith(wanted)
+
+
+def _judge_listed(subject: ProbeSubject, listed: str, name_chars: int) -> AddonDelivery:
+    description = subject.addon.description
+    if _is_described(subject, listed):
+        return subject.build_delivery("full", chars=name_chars + len(description))
+    if not description:
+        fix = "Add a description that says when to use it."
+        return subject.build_explained_delivery("name_only", "It has no description.", fix, chars=name_chars)
+    return subject.build_explained_delivery("unknown", "Its name is listed with another description than heeded read.")
 
 
 def _discover_definitions(
