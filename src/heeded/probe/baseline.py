@@ -38,6 +38,8 @@ class _AgentBaseline(Struct):
     version: str | None
     isolated: bool
     addons: list[_BaselineEntry]
+    kinds: tuple[str, ...] = ("instructions", "skill", "mcp", "hook")
+    """The kinds that the probe judged. The default is for a file from release 0.1."""
 
 
 class ProbeBaseline(Struct, kw_only=True):
@@ -87,11 +89,12 @@ def read_baseline(path: Path) -> ProbeBaseline:
 
 def build_baseline(probes: Sequence[ProbeResult], earlier: ProbeBaseline | None) -> ProbeBaseline:
     """Build a baseline from probes. Agents that were not probed keep their earlier entries."""
+    kinds = tuple(kind for kind, handler in KINDS.items() if handler.is_probed)
     agents = dict(earlier.agents if earlier else {})
     for probe in probes:
         ordered = sorted(probe.addons, key=lambda addon: addon.key)
         entries = [_BaselineEntry(a.kind, a.name, a.path, a.scope, a.delivery, a.command, a.moment) for a in ordered]
-        agents[probe.agent] = _AgentBaseline(probe.version, probe.isolated, entries)
+        agents[probe.agent] = _AgentBaseline(probe.version, probe.isolated, entries, kinds)
     return ProbeBaseline(agents=dict(sorted(agents.items())))
 
 
@@ -117,13 +120,18 @@ def check_probes(probes: Sequence[ProbeResult], baseline: ProbeBaseline | None) 
     copies: defaultdict[tuple[str, ...], list[tuple[ProbeResult, AddonDelivery]]] = defaultdict(list)
     for probe in probes:
         for addon in probe.addons:
-            # Copies of a skill or a server, and of one text, are the same add-on put where each agent looks.
-            same = addon.name if KINDS[addon.kind].is_chosen else addon.version or addon.path
+            # Copies of one name, and of one text, are the same add-on put where each agent looks.
+            same = addon.version or addon.path if addon.kind in ("instructions", "hook") else addon.name
             copies[addon.kind, same].append((probe, addon))
     for found in copies.values():
         if all(addon.delivery == "absent" and not addon.intended for _, addon in found):
             for probe, addon in found:
-                probe.problems.append(f"{_format_label(addon)} reaches none of the probed agents.")
+                saved = baseline.agents.get(probe.agent) if baseline else None
+                problem = f"{_format_label(addon)} reaches none of the probed agents."
+                if saved and addon.kind not in saved.kinds:
+                    probe.notes.append(f"{problem} It counts once you save the baseline again: heeded probe --save")
+                else:
+                    probe.problems.append(problem)
     for probe in probes:
         if baseline and probe.agent in baseline.agents and not probe.error:
             _compare_with_baseline(probe, baseline.agents[probe.agent])

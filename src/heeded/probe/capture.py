@@ -7,7 +7,8 @@ a script that runs when that shell starts records the commands that are hooks.
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -15,16 +16,17 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from heeded.addons.kinds.hook import is_triggered
-from heeded.addons.recognition import ProbeSubject, RecordedFiring, RunFacts
+from heeded.addons.recognition import ProbeSubject, RecordedFiring, RunFacts, ServerStart
 from heeded.agents.agent import Agent
 from heeded.agents.request import RequestReader
 from heeded.probe.delivery import get_request_reader
+from heeded.probe.server_start import ServerCommand, start_server
 from heeded.sandbox.agent_run import AgentRunSpec, InstalledAgent, run_agent
 from heeded.sandbox.api_formats.conversation import ApiRequest
 from heeded.sandbox.backend import (
     SYSTEM_PATH,
     LaunchLimits,
+    LaunchSpec,
     SandboxBackend,
     SandboxMount,
     SandboxResult,
@@ -44,10 +46,11 @@ _RECORD = """\
 heeded_record() {{
   heeded_run=$(mktemp -d {folder}/"$1".XXXXXX) || return
   cat > "$heeded_run/input"
-  BASH_ENV= "$2" -c "$3" < "$heeded_run/input" > "$heeded_run/output"
+  BASH_ENV= "$2" -c "$3" < "$heeded_run/input" > "$heeded_run/output" 2> "$heeded_run/errors"
   heeded_status=$?
   echo $heeded_status > "$heeded_run/status"
   cat "$heeded_run/output"
+  cat "$heeded_run/errors" >&2
   exit $heeded_status
 }}
 heeded_watch() {{
@@ -101,11 +104,8 @@ def read_firings(home: Path, commands: Sequence[str]) -> list[RecordedFiring]:
             except msgspec.DecodeError:
                 event = None
             status = _read_recording(run / "status", home).strip()
-            firings.append(
-                RecordedFiring(
-                    command, event, int(status) if status.isdecimal() else None, _read_recording(run / "output", home)
-                )
-            )
+            output, errors = (_read_recording(run / name, home) for name in ("output", "errors"))
+            firings.append(RecordedFiring(command, event, int(status) if status.isdecimal() else None, output, errors))
     return firings
 
 
@@ -132,7 +132,13 @@ class ProbeSetup(Struct, frozen=True, kw_only=True):
     home: SandboxMount
     workspace: SandboxMount
     mounts: Sequence[SandboxMount] = ()
+    links: Mapping[Path, str] = {}
+    copies: Path | None = None
+    """See `AgentRunSpec.copies`."""
     variables: Mapping[str, str] = {}
+    explain_failure: Callable[[str], str | None] = lambda errors: None
+    """See `RunFacts.explain_failure`."""
+    find_server_command: Callable[[ProbeSubject], ServerCommand | None] = lambda server: None
     model: str | None = None
     effort: str | None = None
     trust_hooks: bool = False
@@ -165,7 +171,7 @@ def capture_requests(
         install_recorder(reader, commands, setup.home.source, backend.locate_mount(setup.home)) if commands else {}
     )
     steps = [ScriptStep(skill=load)] if load else []
-    if any(is_triggered(reader, h, ran_command=True) > is_triggered(reader, h, ran_command=False) for h in hooks):
+    if any(reader.hook_events.get((hook.addon.event or "").lower()) == "tool" for hook in hooks):
         steps.append(ScriptStep(run=_COMMAND))
     with create_socket_folder() as sockets:
         run = AgentRunSpec(
@@ -179,6 +185,8 @@ def capture_requests(
             wait_for_servers=setup.wait_for_servers,
             variables={**setup.variables, **recording},
             mounts=setup.mounts,
+            links=setup.links,
+            copies=setup.copies,
             limits=LaunchLimits(seconds=setup.seconds),
         )
         with ModelGateway(ModelScript(tuple(steps)), installed.launch, run.model_socket, capture=True) as gateway:
@@ -193,8 +201,26 @@ def capture_requests(
         ran_command=any(_COMMAND_OUTPUT in text for text in results),
         finished=error is None,
         isolated=backend.isolated,
+        explain_failure=setup.explain_failure,
+        run_server=partial(_start_server_alone, backend, installed, setup),
     )
     return ProbeCapture(requests, run_facts, result, error)
+
+
+def _start_server_alone(
+    backend: SandboxBackend, installed: InstalledAgent, setup: ProbeSetup, server: ProbeSubject
+) -> ServerStart | None:
+    command = setup.find_server_command(server)
+    launch = LaunchSpec(
+        argv=(),
+        home=setup.home,
+        workspace=setup.workspace,
+        variables=setup.variables,
+        programs=installed.helpers,
+        mounts=setup.mounts,
+        links=setup.links,
+    )
+    return start_server(backend, launch, command) if command else None
 
 
 def format_output_tail(output: bytes) -> str:

@@ -6,6 +6,7 @@ requests, and `judge_load` does the same for a skill's body after a scripted act
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +34,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget
 from heeded.agents.request import FirstRequest, ListedSkill, RequestReader
-from heeded.model.addon import Addon
+from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.results import AddonDelivery, SkillLoadResult
 from heeded.reports.probe_table import make_path_shortener
 from heeded.reports.skill_defects import find_worst_parse_problem
@@ -41,7 +42,7 @@ from heeded.sandbox.api_formats.conversation import ApiRequest, ApiToolDefinitio
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 
-_ON_DEMAND = "It loads only once the agent works on the files that it is for."
+_NESTED_SKILL = re.compile(r"([^.~/].*?)/\.\w+/skills(?=/)")
 
 
 def select_addons_to_probe(addons: Sequence[Addon], agents: Sequence[Agent]) -> list[Addon]:
@@ -83,9 +84,11 @@ def _build_subject(
     path, on_demand = reader.path if reader else addon.path, bool(reader and reader.on_demand)
     reasons: DeliveryReasons = {}
     if on_demand:
-        reasons["absent"] = reasons["name_only"] = _ON_DEMAND, None
-    if rule:
-        reasons[rule.delivery] = format_sentence(shorten_paths(rule.reason, environment)), format_sentence(rule.fix)
+        reasons["absent"] = reasons["name_only"] = _explain_on_demand(addon, portable(path)), None
+    # A fault that leaves the add-on whole is still worth naming.
+    harmless = (each for each in (reader.faults if reader else ()) if each.delivery == "full" and not each.is_guess)
+    for each in filter(None, (next(harmless, None), rule)):
+        reasons[each.delivery] = describe_rule(each, environment)
     misread = _explain_parse_problems(agent, addon) if reader and not (rule and rule.intended) else {}
     is_skipped = "absent" in misread or bool(rule and rule.delivery == "absent" and not rule.until_trusted)
     subject = ProbeSubject(
@@ -101,8 +104,22 @@ def _build_subject(
         on_demand=on_demand and not is_skipped,
         needs_trust=bool(rule and rule.until_trusted),
         reasons=reasons | misread,
+        fault_code=rule.code if rule and is_skipped else None,
     )
     return KINDS[addon.kind].complete_subject(subject, agent, environment, limits)
+
+
+def describe_rule(rule: DeliveryRule, environment: UserEnvironment) -> tuple[str, str]:
+    """Return a rule's reason and fix as sentences."""
+    reason, fix = (format_sentence(redact(shorten_paths(text, environment))) for text in (rule.reason, rule.fix))
+    return reason, fix
+
+
+def _explain_on_demand(addon: Addon, shown: str) -> str:
+    folder = _NESTED_SKILL.match(shown) if addon.kind == "skill" else None
+    if folder:
+        return f"It lies in {folder[0]}, and is offered only after the agent reads a file in {folder[1]}."
+    return "It loads only once the agent works on the files that it is for."
 
 
 def _explain_parse_problems(agent: Agent, addon: Addon) -> DeliveryReasons:
@@ -142,6 +159,8 @@ def judge_delivery(
     judged: dict[ProbeSubject, AddonDelivery] = {}
     for kind, handler in KINDS.items():
         judged |= handler.judge([subject for subject in subjects if subject.kind == kind and not subject.fault], run)
+    for kind, handler in KINDS.items():
+        judged |= handler.judge_by_parts([subject for subject in subjects if subject.kind == kind], judged)
     deliveries, total = [], count_request_chars(first)
     for subject in subjects:
         why_not = f"Its file cannot be read: {subject.fault}." if subject.fault else "No request shows this kind."
@@ -150,6 +169,9 @@ def judge_delivery(
         if subject.needs_trust and judgement.delivery in ("full", "truncated", "name_only"):
             reason, judgement.fix = subject.reasons["absent"]
             judgement.reason = f"{judgement.reason} The probe trusted the folder. {reason}".strip()
+        elif judgement.delivery == "full" and not judgement.fix and "full" in subject.reasons:
+            reason, judgement.fix = subject.reasons["full"]
+            judgement.reason = f"{judgement.reason} {reason}".strip()
         deliveries.append(judgement)
     return deliveries
 
@@ -171,6 +193,7 @@ def extract_sent_text(request: ApiRequest) -> FirstRequest:
         [request.system, *list_texts("system")],
         list_texts("user"),
         {_format_tool_name(t): t.description for t in request.tools},
+        {_format_tool_name(t): t.parameters for t in request.tools},
     )
 
 

@@ -1,13 +1,7 @@
-"""Probes the installed agents in parallel with the user's own set-up.
+"""Probes the installed agents in parallel with the user's own set-up."""
 
-A backend that cannot mount the project gets a copy of it.
-"""
-
-import os
-import shutil
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -18,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.addons.inventory import inventory
+from heeded.addons.kinds import KINDS
 from heeded.addons.recognition import ProbeSubject
-from heeded.addons.staging import PACKAGE_FOLDERS, create_empty_repository, stage_home
 from heeded.agents import get_agent, list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
@@ -31,91 +25,24 @@ from heeded.probe.capture import DEFAULT_TIMEOUT_SECONDS, ProbeSetup, capture_re
 from heeded.probe.delivery import (
     build_subjects,
     count_request_chars,
+    describe_rule,
     get_request_reader,
     judge_delivery,
     judge_load,
     read_request_catalog,
     select_addons_to_probe,
 )
+from heeded.probe.preparation import prepare_probe
 from heeded.probe.transcript_checks import check_transcript, read_transcript
 from heeded.reports.wording import format_why_command
 from heeded.sandbox.agent_run import InstalledAgent, find_agent
-from heeded.sandbox.backend import SandboxBackend, SandboxMount
+from heeded.sandbox.backend import SandboxBackend
 from heeded.sandbox.executables import iter_path_matches
 from heeded.store.database import open_store
 from heeded.store.policy import load_policy
 from heeded.store.results import list_probes, save_probe
 from heeded.util.errors import HeededError
 from heeded.util.text import to_storable_text
-
-MAX_COPIED_FILES = 20_000
-MAX_COPIED_BYTES = 256 * 2**20
-
-
-class ProjectCopy:
-    """A copy of the project, for a backend that cannot mount the real one read-only.
-
-    Every file keeps its full path below `top`, so that an agent which searches upward finds the same files.
-    """
-
-    def __init__(self, top: Path, environment: UserEnvironment) -> None:
-        root = environment.list_repository_folders()[-1]
-        self.root = environment.project if environment.home.is_relative_to(root) else root
-        self._top, self._home = top, environment.home
-        self._files = self._bytes = 0
-
-    def to_copy_path(self, path: str | Path) -> Path:
-        return self._top / Path(path).relative_to("/")
-
-    def to_agent_path(self, path: str) -> str:
-        return str(self.to_copy_path(path)) if os.path.lexists(self.to_copy_path(path)) else path
-
-    def copy(self, above: Iterable[Path]) -> bool:
-        """Copy the project and the add-ons `above` it.
-
-        Return False if it was too large, so that part of it is linked instead.
-        """
-        try:
-            if self.root != self._home:
-                self._copy_tree(self.root)
-            for path in above:
-                if not path.is_relative_to(self._home) and not os.path.lexists(self.to_copy_path(path)):
-                    self._copy_tree(path)
-        except OSError as error:
-            raise HeededError(f"Cannot copy {error.filename}: {error.strerror}. Check it, then try again.") from None
-        return not self._is_full()
-
-    def _is_full(self) -> bool:
-        return self._files > MAX_COPIED_FILES or self._bytes > MAX_COPIED_BYTES
-
-    def _copy_tree(self, first: Path) -> None:
-        """Copy a tree breadth first, since add-ons and the files that hooks write are near the top."""
-        self.to_copy_path(first).parent.mkdir(parents=True, exist_ok=True)
-        waiting = deque([first])
-        while waiting:
-            source = waiting.popleft()
-            copy, is_folder = self.to_copy_path(source), os.path.isdir(source)
-            self._files += 1
-            if source.name == ".git":
-                create_empty_repository(copy)
-            elif os.path.lexists(copy) and (not is_folder or os.path.islink(source)):
-                continue
-            elif os.path.islink(source):
-                real = Path(os.path.realpath(source))
-                copy.symlink_to(self.to_copy_path(real) if real.is_relative_to(self.root) else real)
-            elif not os.access(source, os.R_OK) or (self._top.is_relative_to(source) and source != first):
-                continue
-            elif (source.name in PACKAGE_FOLDERS or self._is_full()) and not os.path.lexists(copy):
-                copy.symlink_to(source)
-            elif is_folder:
-                copy.mkdir(exist_ok=True)
-                waiting += sorted(source.iterdir())
-            elif os.path.isfile(source):
-                self._bytes += source.stat().st_size
-                copy.symlink_to(source) if self._is_full() else shutil.copy(source, copy)
-
-
-_PARTLY_LINKED = "The project is too large to copy whole, so hooks and MCP servers could change its deeper files."
 
 
 class ProbeOptions(Struct, frozen=True, kw_only=True):
@@ -158,14 +85,11 @@ def probe_agents(
             installed = find_agent(get_launcher(agent), backend, environment.variables, data)
             probe.version = installed.executable.version
             with tempfile.TemporaryDirectory(prefix="heeded-", ignore_cleanup_errors=True) as scratch:
-                top = Path(scratch).resolve()
-                if backend.isolated:
-                    setup, subjects = _prepare_mounted_setup(agent, environment, top, addons, listed)
-                else:
-                    setup, seen = _prepare_copied_setup(agent, environment, top, addons, probe.notes)
-                    subjects = build_subjects(agent, listed, environment, seen)
-                setup = replace(setup, model=options.model, seconds=options.seconds)
-                run_probe(probe, backend, installed, setup, subjects, options.load, stop)
+                prepared = prepare_probe(backend, agent, environment, addons, listed, Path(scratch).resolve(), data)
+                probe.notes += prepared.notes
+                setup = replace(prepared.setup, model=options.model, seconds=options.seconds)
+                run_probe(probe, prepared.backend, installed, setup, prepared.subjects, options.load, stop)
+            _report_faults(probe, agent, addons, environment)
         except HeededError as error:
             probe.error = f"Cannot probe {agent.title}: {error}"
             probe.addons = judge_delivery(get_request_reader(agent), build_subjects(agent, listed, environment), [])
@@ -239,50 +163,19 @@ def _require_skill(name: str, addons: Sequence[Addon]) -> None:
         raise HeededError(f"There is no skill named {name!r} here. {step}")
 
 
-def _prepare_mounted_setup(
-    agent: Agent, environment: UserEnvironment, fresh: Path, addons: list[Addon], listed: Sequence[Addon]
-) -> tuple[ProbeSetup, list[ProbeSubject]]:
-    staged = stage_home(agent, environment, fresh, addons=addons)
-    # A hook is known by its command, in which staging has put the usual place of a moved folder.
-    subjects = [
-        replace(one, text=staged.to_agent_path(one.text))
-        if one.kind == "hook" and one.addon.scope != "project"
-        else one
-        for one in build_subjects(agent, listed, environment, staged.to_agent_path)
-    ]
-    home, project, root = environment.home, environment.project, environment.list_repository_folders()[-1]
-    mounts = [SandboxMount(shown.source, shown.target) for shown in staged.mounts]
-    if root != project and not home.is_relative_to(root):
-        mounts.append(SandboxMount(root, root))
-    own_home = SandboxMount(fresh, home, "write")
-    setup = ProbeSetup(
-        home=own_home,
-        workspace=own_home if project == home else SandboxMount(project, project, "overlay"),
-        mounts=mounts,
-        variables=staged.variables,
-        # A server that needs the network, such as one run by `npx`, would use up the whole wait.
-        wait_for_servers=any(one.kind == "mcp" and one.expected and not one.remote for one in subjects),
-    )
-    return setup, subjects
-
-
-def _prepare_copied_setup(
-    agent: Agent, environment: UserEnvironment, top: Path, addons: list[Addon], notes: list[str]
-) -> tuple[ProbeSetup, Callable[[str], str]]:
-    """Prepare copies of the home and the project. Without mounts, neither can be at its real path."""
-    project_copy = ProjectCopy(top, environment)
-    home, project = project_copy.to_copy_path(environment.home), project_copy.to_copy_path(environment.project)
-    copies = {str(project_copy.root): str(project_copy.to_copy_path(project_copy.root))}
-    staged = stage_home(agent, environment, home, mount=False, addons=addons, copies=copies)
-    paths = [Path(a.readers[agent.name].path) for a in addons if a.scope == "project" and agent.name in a.readers]
-    if not project_copy.copy(path.parent if path.name.upper() == "SKILL.MD" else path for path in paths):
-        notes.append(_PARTLY_LINKED)
-    setup = ProbeSetup(
-        home=SandboxMount(home, home, "write"),
-        workspace=SandboxMount(project, project, "write"),
-        variables=staged.variables,
-    )
-    return setup, lambda path: project_copy.to_agent_path(staged.to_agent_path(path))
+def _report_faults(probe: ProbeResult, agent: Agent, addons: Sequence[Addon], environment: UserEnvironment) -> None:
+    """Add the faults that are no single add-on's: one that kept the agent from starting, and those of its settings."""
+    own = [addon for addon in addons if agent.name in addon.readers]
+    faults = [(addon, rule) for addon in own for rule in addon.readers[agent.name].faults if not rule.is_guess]
+    fatal = next((rule for _, rule in faults if rule.stops_agent), None)
+    if fatal and probe.error and probe.seconds is not None:
+        reason, fix = describe_rule(fatal, environment)
+        probe.error = f"{reason} {fix}"
+        for addon in probe.addons:
+            addon.delivery, addon.reason, addon.fix, addon.chars = "absent", reason, fix, 0
+    else:
+        unlisted = (describe_rule(rule, environment) for addon, rule in faults if not KINDS[addon.kind].is_probed)
+        probe.notes += dict.fromkeys(map(" ".join, unlisted))
 
 
 def _save_probes(data: Path, probes: Sequence[ProbeResult]) -> None:

@@ -1,0 +1,92 @@
+"""Rewrites a settings file without its secrets, but with its mistakes, so that an agent treats the copy as it does the
+original.
+"""
+
+import codecs
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from heeded.addons.secrets import mask_value
+from heeded.agents.settings_files import MAX_BYTES, is_blank_jsonc, parse_jsonc
+from heeded.model.edits import KeyPath
+from heeded.util.bounded_reads import check_toml_key_depth, decode_text, read_bytes
+
+_MASK = "made-up"
+_COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
+_JSON_EXTENSIONS = re.compile(
+    rf'"(?:[^"\\]|\\.)*+"|(?P<line>//[^\r\n]*+)|(?P<block>/\*.*?\*/)|(?P<comma>,)(?=(?:\s|{_COMMENT})*+[}}\]])', re.S
+)
+
+
+def rewrite_settings_file(source: Path, clean: Callable[[Any], Any]) -> bytes:
+    """Return a file that has the cleaned values of `source`, with the same kinds of bad syntax.
+
+    Comments and the text of a file that cannot be parsed are never copied, since they may hold secrets.
+    """
+    data = read_bytes(source, MAX_BYTES)
+    try:
+        text = decode_text(data, "replace")
+        copy = _rewrite_toml(text, clean) if source.suffix == ".toml" else _rewrite_json(text, clean)
+    except (ValueError, RecursionError) as error:
+        # The agent's own message then names the right line.
+        line = re.search(r"line (\d+)", str(error))
+        copy = "\n" * (int(line[1]) - 1 if line else 0) + "]\n"
+    return copy.encode("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8", errors="replace")
+
+
+def _rewrite_toml(text: str, clean: Callable[[Any], Any]) -> str:
+    return tomlkit.dumps(clean(tomllib.loads(check_toml_key_depth(text))))
+
+
+def _rewrite_json(text: str, clean: Callable[[Any], Any]) -> str:
+    try:
+        values, extensions = json.loads(text), set[str | None]()
+    except ValueError:
+        if is_blank_jsonc(text):
+            return "//\n" if text.strip() else text
+        values, extensions = parse_jsonc(text).value, {found.lastgroup for found in _JSON_EXTENSIONS.finditer(text)}
+    if not isinstance(values, dict):
+        return json.dumps(mask_value(values, _MASK))
+    cleaned = clean(values)
+    if "comma" in extensions:
+        # A trailing comma needs a member before it, and agents ignore this one.
+        copy = json.dumps(cleaned or {"$schema": _MASK}, indent=2).removesuffix("\n}") + ",\n}"
+    else:
+        copy = json.dumps(cleaned, indent=2)
+    comments = "/* */" * ("block" in extensions) + "//\n" * ("line" in extensions)
+    return f"{{{comments}{copy[1:]}\n"
+
+
+def pick_keys(values: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """Keep only the listed keys. `a.b` means a key in a table, and `*` means any key."""
+    steps = [key.partition(".") for key in keys]
+    picked = {}
+    for name, value in values.items():
+        rests = [rest for first, _, rest in steps if first in (name, "*")]
+        if "" in rests:
+            picked[name] = value
+        elif rests:
+            picked[name] = pick_keys(value, rests) if isinstance(value, dict) else mask_value(value, _MASK)
+    return picked
+
+
+def restore_mistake(cleaned: Any, written: Any, keys: KeyPath) -> None:
+    """Put the faulty value at `keys` back into cleaned settings that lack it, with its text masked."""
+    for index, key in enumerate(keys):
+        if isinstance(written, list) and isinstance(cleaned, list) and isinstance(key, int):
+            if len(cleaned) != len(written) or key >= len(written):
+                return
+        elif not (isinstance(written, dict) and isinstance(cleaned, dict) and key in written):
+            return
+        elif key not in cleaned:
+            is_on_the_way = isinstance(written[key], dict) and any(
+                below in written[key] for below in keys[index + 1 :][:1]
+            )
+            cleaned[key] = {} if is_on_the_way else mask_value(written[key], _MASK)
+        cleaned, written = cleaned[key], written[key]
