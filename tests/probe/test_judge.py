@@ -131,7 +131,11 @@ def test_a_wording_that_is_not_understood_is_unknown():
 
 
 def test_a_tool_belongs_to_one_server():
-    servers = [subject("mcp", "db", program_missing=True), subject("mcp", "db_admin"), subject("mcp", "w", remote=True)]
+    servers = [
+        subject("mcp", "db", expected=False, fault_code="missing_program"),
+        subject("mcp", "db_admin"),
+        subject("mcp", "w", remote=True),
+    ]
     assert deliveries("opencode", servers, tools=["db_admin_drop"]) == ["absent", "full", "unknown"]
     assert deliveries("copilot-cli", [subject("mcp", "read")], tools=["read_bash"]) == ["unknown"]
 

@@ -3,8 +3,8 @@
 import os
 
 from heeded.agents.environment import UserEnvironment
-from heeded.probe import runner
-from heeded.probe.runner import ProjectCopy
+from heeded.probe import preparation
+from heeded.probe.preparation import ProjectCopy
 
 
 def project_in(folder):
@@ -28,7 +28,7 @@ def test_a_write_in_the_copy_never_reaches_the_project_even_through_a_link(tmp_p
 
 
 def test_a_project_past_the_limit_still_shows_whole_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "MAX_COPIED_FILES", 3)
+    monkeypatch.setattr(preparation, "MAX_COPIED_FILES", 3)
     copy = project_in(tmp_path)
     assert not copy.copy([])
     assert copy.to_copy_path(tmp_path / "repo/app/deep/a.txt").read_text() == "real"

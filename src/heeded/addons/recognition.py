@@ -11,12 +11,22 @@ from msgspec import UNSET, Struct
 
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.request import FirstRequest, RequestReader, count_common_prefix
-from heeded.model.addon import Addon
+from heeded.model.addon import Addon, SetupFault
 from heeded.model.results import AddonDelivery, ProbedDelivery, TruncationPoint
 from heeded.model.vocabulary import AddonKind
 from heeded.util.digests import FRONT_MATTER, compute_version
+from heeded.util.redaction import redact
 
 DeliveryReasons = dict[ProbedDelivery, tuple[str, str | None]]
+
+UNKNOWN_NEEDS = "unknown"
+"""The `lacks` of a program that was not looked at."""
+
+_MAX_ERROR_BYTES, _MAX_ERROR_CHARS = 8_000, 200
+_PROGRAM_FAULTS = ("missing_program", "not_executable", "dead_path", "wrong_case")
+_ERROR_LINE = re.compile(r"error\b|not found|denied|no such", re.IGNORECASE)
+_BROKEN_PROGRAM = re.compile(r"(?m)^(?:Syntax|Indentation)Error\b(?!.*JSON)|: syntax error|bad interpreter|Exec format")
+"""Errors that nothing which a probe lacks can cause."""
 
 
 class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
@@ -51,8 +61,10 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
     """The documented reason and fix for each kind of incomplete delivery."""
     remote: bool = False
     """A server that needs the network."""
-    program_missing: bool = False
-    """A server whose program is not on this machine at all."""
+    fault_code: SetupFault | None = None
+    """The mistake on disk because of which it is not expected."""
+    lacks: str | None = UNKNOWN_NEEDS
+    """What a hook or a server uses that a probe lacks. With None, it fails in a probe only if it also fails outside."""
 
     @classmethod
     def from_text(
@@ -110,6 +122,23 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
             seen, fields = "" if reason else seen, {"chars": 0, **fields}
         return self.build_delivery(delivery, f"{seen} {reason}".strip(), fix=documented_fix or fix, **fields)
 
+    def build_failed_delivery(self, failure: str, errors: str, facts: "RunFacts", **fields: Any) -> AddonDelivery:
+        """Judge a hook or a server whose program failed. `failure` is a clause, and `errors` is what it printed."""
+        if self.fault_code in _PROGRAM_FAULTS:
+            reason, fix = self.reasons["absent"]
+            return self.build_delivery("absent", f"{failure}. {reason}", fix=fix, chars=0, **fields)
+        lines = [line.strip() for line in redact(errors[-_MAX_ERROR_BYTES:]).splitlines() if line.strip()]
+        telling = next((line for line in reversed(lines) if _ERROR_LINE.search(line)), lines[-1] if lines else "")
+        seen = f'{failure}: "{telling[:_MAX_ERROR_CHARS]}".' if telling else f"{failure}."
+        by_hand = "Run its command by hand to see whether it works there."
+        if lack := facts.explain_failure(errors):
+            return self.build_delivery("unknown", f"{seen} The probe lacks {lack}.", fix=by_hand, **fields)
+        if self.lacks is None or (self.lacks != UNKNOWN_NEEDS and _BROKEN_PROGRAM.search(errors)):
+            fix = "Run its command by hand, and correct what fails."
+            return self.build_delivery("absent", seen, fix=fix, chars=0, **fields)
+        doubt = "" if self.lacks == UNKNOWN_NEEDS else f" It uses {self.lacks}, so it may fail only in a probe."
+        return self.build_delivery("unknown", seen + doubt, fix=by_hand, **fields)
+
 
 class RecordedFiring(NamedTuple):
     """One run of a hook's command. If it has no exit code, it had not finished when the agent did."""
@@ -118,6 +147,16 @@ class RecordedFiring(NamedTuple):
     event: str | None
     exit_code: int | None
     output: str
+    errors: str = ""
+
+
+class ServerStart(NamedTuple):
+    """What an MCP server did when it was started by itself."""
+
+    tools: int | None
+    """How many it listed, or None if it gave no list."""
+    exit_code: int | None
+    errors: str
 
 
 class RunFacts(Struct, frozen=True, kw_only=True):
@@ -129,6 +168,10 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     ran_command: bool = False
     finished: bool = True
     isolated: bool = True
+    explain_failure: Callable[[str], str | None] = lambda errors: None
+    """Returns what the sandbox lacks, if a program's error output shows that it failed for want of that."""
+    run_server: Callable[[ProbeSubject], ServerStart | None] = lambda server: None
+    """Starts a server without the agent, which does not say why one failed. It returns None if it cannot."""
 
 
 class CapturedRun(NamedTuple):

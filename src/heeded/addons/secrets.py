@@ -19,6 +19,7 @@ _PLAIN = re.compile(
     r"|production|development|test|stdio|utf-?8",
     re.IGNORECASE,
 )
+_SWITCH = re.compile(r"\d{0,3}|true|false", re.IGNORECASE)
 _URL = re.compile(r"""(\w{2,20}://)(?:([^/\s@"']+)@)?([^/\s?#"']*)([^\s"']*)""")
 _IN_A_URL = re.compile(r"(?<==)[^&#]+|(?<=/)(?=[\w=-]*\d)[\w=-]{20,}")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,80})(=|: ?)(?!//)("[^"]*"|'[^']*'|(?:Bearer |Basic )?[^\s"';&]+)""")
@@ -41,6 +42,22 @@ def strip_secrets(value: Any, placeholder: str) -> Any:
     return _strip_text(value, placeholder) if isinstance(value, str) else value
 
 
+def mask_value(value: Any, placeholder: str) -> Any:
+    """Replace all that could be a secret in a value. Its shape and types stay, so a wrong type is still wrong."""
+    if isinstance(value, dict):
+        return {_strip_text(key, placeholder): mask_value(item, placeholder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_value(item, placeholder) for item in value]
+    if isinstance(value, str):
+        return value if _SWITCH.fullmatch(value) else placeholder
+    return value if not isinstance(value, int | float) or abs(value) < 1000 else type(value)(1000 if value > 0 else -1)
+
+
+def strip_variable(name: str, text: str, placeholder: str) -> str:
+    """Return an environment variable's value if it is a path or a switch, and otherwise `placeholder`."""
+    return text if _is_harmless(_VARIABLES[0], name, text) else placeholder
+
+
 def _is_credential(item: Any) -> bool:
     """Return whether a value under a secret-like key is a credential.
 
@@ -51,7 +68,10 @@ def _is_credential(item: Any) -> bool:
 
 def _strip_member(key: str, item: Any, placeholder: str) -> Any:
     if key in _VARIABLES + _HEADERS and isinstance(item, dict) and _is_credential(item):
-        return {name: text if _is_harmless(key, name, str(text)) else placeholder for name, text in item.items()}
+        return {
+            name: value if _is_harmless(key, name, str(value)) else mask_value(value, placeholder)
+            for name, value in item.items()
+        }
     if isinstance(item, str) and _SECRET_NAME.search(key) and not key.endswith("_env_var"):
         return item if _REFERENCE.fullmatch(item) or item in ("on", "off", "allow", "ask", "deny") else placeholder
     return strip_secrets(item, placeholder)

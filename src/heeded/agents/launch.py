@@ -6,6 +6,7 @@ API format by vendor.
 """
 
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -15,7 +16,8 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from heeded.agents.agent import Agent
-from heeded.agents.settings_files import load_required_settings
+from heeded.agents.settings_files import MAX_BYTES, append_member, parse_jsonc
+from heeded.util.bounded_reads import read_bytes
 from heeded.util.errors import HeededError
 
 VendorName = Literal["anthropic", "openai", "google"]
@@ -108,23 +110,22 @@ class AgentInvocation(Struct, frozen=True, kw_only=True):
     settings: Mapping[str, Mapping[str, Any]] = {}
     """Values to merge into the user's JSON settings files, where the agent has no flag or variable for them."""
 
-    def write_files(self, home: Path) -> None:
-        """Write the files and settings into a fresh home.
+    def write_files(self, home: Path, copies: Path | None = None) -> None:
+        """Write the files and settings into a fresh home. Links are followed only within it, or within `copies`.
 
-        Call this after the user's own files have been copied there.
+        Call this after the user's own files have been copied there. Their mistakes are left as they are.
         """
-        merged = {
-            name: _merge_settings(load_required_settings(home / name), values) for name, values in self.settings.items()
-        }
-        texts = {**self.files, **{name: json.dumps(values, indent=2) + "\n" for name, values in merged.items()}}
-        for name, text in texts.items():
+        top = (copies or home).resolve()
+        for name in {**self.files, **self.settings}:
             path = home / name
             # A copied link may lead back to the user's real files.
-            if not path.parent.resolve().is_relative_to(home.resolve()):
+            if not path.parent.resolve().is_relative_to(top):
                 raise HeededError(f"{path.parent} leads out of the fresh home. Put a copy in place of the link.")
-            path.parent.mkdir(parents=True, exist_ok=True)
+            data = self.files[name].encode() if name in self.files else _add_settings(path, self.settings[name])
+            path = path.resolve() if os.path.isfile(path) and path.resolve().is_relative_to(top) else path
+            path.parent.resolve().mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(data)
 
 
 class RunCommandAction(Struct, frozen=True):
@@ -246,12 +247,32 @@ def format_option(flag: str, value: str | None) -> list[str]:
     return [f"{flag}={value}"] if value else []
 
 
-def _merge_settings(base: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in values.items():
-        old = merged.get(key)
-        if isinstance(old, dict) and isinstance(value, dict):
-            merged[key] = _merge_settings(old, value)
-        else:
-            merged[key] = old + value if isinstance(old, list) and isinstance(value, list) else value
-    return merged
+def _add_settings(path: Path, values: Mapping[str, Any]) -> bytes:
+    """Return a JSON file with more values in it. A file that cannot be parsed stays as it is."""
+    data = read_bytes(path, MAX_BYTES) if os.path.isfile(path) else b"{}\n"
+    try:
+        text = data.decode()
+        for key, value in values.items():
+            text = _add_value(text, (), key, value)
+    except (ValueError, RecursionError):
+        return data
+    return text.encode()
+
+
+def _add_value(text: str, above: tuple[str, ...], key: str, value: Any) -> str:
+    """Merge one value into the table at `above`. A value of another type is the user's mistake, and stays."""
+    table = parse_jsonc(text)
+    for step in above:
+        table = member.node if (member := table.find_member(step)) else table
+    member = table.find_member(key)
+    if member is None:
+        return append_member(text, table, key, value) if isinstance(table.value, dict) else text
+    old = member.node
+    if type(old.value) is not type(value):
+        return text
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            text = _add_value(text, (*above, key), name, inner)
+        return text
+    merged = old.value + value if isinstance(value, list) else value
+    return text[: old.start] + json.dumps(merged) + text[old.end :]

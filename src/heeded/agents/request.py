@@ -6,8 +6,8 @@ was delivered.
 
 import html
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -25,6 +25,8 @@ class FirstRequest(NamedTuple):
     user: Sequence[str]
     tools: Mapping[str, str]
     """Each tool's description, by name. A tool's namespace is prefixed to its name with two underscores."""
+    parameters: Mapping[str, Any] = {}
+    """Each tool's schema, by the same names."""
 
 
 class ListedSkill(NamedTuple):
@@ -53,6 +55,10 @@ class RequestReader(Struct, frozen=True, kw_only=True):
     The second argument holds the descriptions on disk, by name.
     """
     blocks: Callable[[FirstRequest], list[InstructionBlock]]
+    subagents: Callable[[FirstRequest], str | None] = lambda sent: None
+    """Returns the text that lists the subagents. It is empty if none is offered, and None if that cannot be told."""
+    subagent_entry: str = "\n- {name}: "
+    """The text that comes before a subagent's description in that list."""
     tool_prefix: Callable[[str], str]
     """Returns the prefix of the names of an MCP server's tools."""
     built_in_tools: tuple[str, ...] = ()
@@ -112,6 +118,11 @@ def iter_tag_contents(text: str, tag: str) -> Iterator[str]:
         elif mark[1] and start is not None:
             yield text[start : mark.start()]
             start = None
+
+
+def find_text_after(texts: Iterable[str], heading: str) -> str | None:
+    """Return all that follows a heading, in the first text that has it."""
+    return next((text.partition(heading)[2] for text in texts if heading in text), None)
 
 
 def find_blocks_by_header(texts: Sequence[str], header: re.Pattern[str]) -> list[InstructionBlock]:

@@ -91,7 +91,10 @@ class TranscriptCheck(Struct):
 
 
 class ProbeResult(Struct, kw_only=True):
-    """The result of probing one agent. If `error` is set, nothing was captured and every delivery is unknown."""
+    """The result of probing one agent. If `error` is set, nothing was captured.
+
+    Every delivery is then unknown, or absent if a mistake in the set-up kept the agent from starting.
+    """
 
     agent: str
     version: str | None

@@ -7,12 +7,15 @@ only if the sandbox can be its cause.
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from heeded.addons.secrets import strip_secrets, strip_variable
 from heeded.addons.staging import SECRET_PLACEHOLDER, is_private_path
@@ -66,9 +69,12 @@ class ProgramStager:
         self, staged: StagedHome, environment: UserEnvironment, private: Sequence[Path], isolated: bool
     ) -> None:
         self._staged, self._mirror, self._environment, self._isolated = staged, staged.mirror, environment, isolated
-        self._bounds = ToolBoundaries(home=environment.home.resolve(), private=frozenset(p.resolve() for p in private))
+        self._bounds = ToolBoundaries(
+            home=environment.home.resolve(), private=frozenset(p.resolve() for p in private), allows_addons=True
+        )
         self._finder = FootprintFinder(self._bounds, environment.variables, isolated=isolated)
         self._footprint, self._seen = ToolFootprint(), set[Path]()
+        self._named_tools: dict[str, Path] = {}
         self.variables: dict[str, str] = {}
         """The user's variables that definitions refer to, with stand-ins for all but paths and switches."""
 
@@ -122,6 +128,14 @@ class ProgramStager:
         tools = find_user_tools(
             variables, self._bounds, TreatmentTools(), ShimResolver(variables, project), isolated=self._isolated
         )
+        # A trial would refuse a script that uses the home, but here the script and what it names were copied.
+        copied = {
+            tool.name: f'exec {shlex.quote(str(path))} "$@"'
+            for tool in tools.missing
+            if (path := self._named_tools.get(tool.name)) and self._mirror.has_target(self._mirror.resolve(path))
+        }
+        missing = [tool for tool in tools.missing if tool.name not in copied]
+        tools = replace(tools, scripts={**tools.scripts, **copied}, missing=missing)
         whole = ToolFootprint({mount.source for mount in tools.mounts}, dict(tools.links), set(tools.hidden))
         whole.include(self._footprint)
         whole.paths = {path for path in whole.paths if not self._mirror.is_shown(path)}
@@ -138,7 +152,7 @@ class ProgramStager:
         """Return what the sandbox lacks, if a program's error output shows that it failed for want of that."""
         for tool in tools.missing if tools else ():
             if f"{tool.name}: not available here" in errors:
-                return f"{tool.name}, which {tool.reason}"
+                return f"the tool {tool.name}"
         paths = (Path(found) for found in _PATH_IN_ERROR.findall(errors))
         path = next((path for path in paths if len(path.parts) > 2 and self.is_left_out(path)), None)
         if path:
@@ -164,6 +178,7 @@ class ProgramStager:
             paths = [folder / word for folder in folders if "/" in word.strip("/") or "." in word.strip(".")]
             if not depth and word.isascii() and "/" not in word and (found := self._find_on_path(word)):
                 paths.append(found)
+                self._named_tools[word] = found
             if re.search(r"(?:^|/)python[\d.]*$", word):
                 self._footprint.paths.update(self._bounds.home.glob(".local/lib/python*/site-packages"))
             lacks += (lack for path in filter(os.path.exists, paths) for lack in self._add_path(path, known, depth))
@@ -184,9 +199,12 @@ class ProgramStager:
             if path.suffix == ".md":
                 self._mirror.add(path)
             return [str(path)] if self.is_left_out(path) else []
-        if self._add_installed(path) or filesystem.is_always_mounted(real):
+        if _may_be_installed(path) and self._add_installed(path):
             self._mirror.add_links(path)
             return [] if filesystem.is_always_mounted(real) else [f"the installed program {path.name}"]
+        if filesystem.is_always_mounted(real):
+            self._mirror.add_links(path)
+            return []
         if is_executable(path) or not (depth and _holds_exported_secret(real)):
             self._mirror.add(path)
             self._add_neighbours(real)
@@ -194,7 +212,7 @@ class ProgramStager:
             return [str(path)]
         text = _read_script(real)
         if not text or depth >= _MAX_SCRIPT_DEPTH:
-            return [f"the program {path.name}"] if os.path.getsize(real) else []
+            return [f"the program {path.name}"] if text or _is_compiled(real) else []
         interpreter = read_interpreter(real) or ""
         code = re.sub(r"(?m)^\s*(?:#|//).*", "", text)
         lacks = self._add_text(interpreter, [real.parent], known, 0)
@@ -217,7 +235,7 @@ class ProgramStager:
             return False
         real = program.resolve()
         is_installed = any(folder in needed.paths for folder in (*real.parents, *program.parent.resolve().parents))
-        is_installed = is_installed or program.parent.resolve() in needed.paths or not _read_script(real)
+        is_installed = is_installed or program.parent.resolve() in needed.paths or _is_compiled(real)
         self._footprint.include(needed)
         self.variables |= needed.variables
         for library in needed.paths - self._seen:
@@ -284,6 +302,18 @@ def _read_script(path: Path) -> str:
         text = read_text_prefix(path, _MAX_SCRIPT_BYTES, "utf-8")
         return "" if "\0" in text else text
     return ""
+
+
+def _is_compiled(path: Path) -> bool:
+    return not _read_script(path) and os.path.getsize(path) > 0
+
+
+def _may_be_installed(program: Path) -> bool:
+    """Return whether a program lies as installers leave one, and not as in a checkout."""
+    real = program.resolve()
+    is_in_checkout = any(os.path.isfile(real.parent.parent / name) for name in _MANIFESTS)
+    is_in_prefix = real.parent.name in ("bin", "sbin", "libexec") and not is_in_checkout
+    return is_in_prefix or "node_modules" in real.parts or _is_compiled(real)
 
 
 def _holds_exported_secret(path: Path) -> bool:

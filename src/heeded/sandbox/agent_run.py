@@ -65,6 +65,9 @@ class AgentRunSpec(Struct, frozen=True, kw_only=True):
     variables: Mapping[str, str] = {}
     programs: Sequence[PinnedExecutable] = ()
     mounts: Sequence[SandboxMount] = ()
+    links: Mapping[Path, str] = {}
+    copies: Path | None = None
+    """A folder of disposable copies around the home, into which the home's links may lead."""
     hidden: Sequence[Path] = ()
     forwards: Sequence[PortForward] = ()
     limits: LaunchLimits = LaunchLimits()
@@ -132,7 +135,7 @@ def run_agent(
         wait_for_servers=run.wait_for_servers,
     )
     invocation = agent.launch.invocation(job)
-    invocation.write_files(run.home.source)
+    invocation.write_files(run.home.source, run.copies)
     omitted = () if backend.isolated else _ISOLATION_VARIABLES
     spec = LaunchSpec(
         argv=[agent.executable.name, *invocation.arguments],
@@ -145,6 +148,7 @@ def run_agent(
         stdin=invocation.stdin.encode(),
         programs=[agent.executable, *agent.helpers, *run.programs],
         mounts=run.mounts,
+        links=run.links,
         hidden=run.hidden,
         forwards=[PortForward(port, run.model_socket), *run.forwards],
         limits=run.limits,

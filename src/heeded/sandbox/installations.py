@@ -50,6 +50,8 @@ class ToolBoundaries(Struct, frozen=True, kw_only=True):
     """Folders that the user chose to show, even inside a private one."""
     project_names: frozenset[str] = frozenset()
     """The names of the project's own packages and scripts. An installed copy of one may hold a task's answer."""
+    allows_addons: bool = False
+    """Whether a program may belong to the user's own add-ons, as in a probe."""
 
 
 @dataclass
@@ -224,7 +226,7 @@ class FootprintFinder:
             return
         for private in filter(self._bounds.private.__contains__, (*reversed(real.parents), real)):
             raise ToolUnavailableError(f"lies in {private}, which a trial must not see")
-        if self._is_addon(real.parent) or self._is_addon(real):
+        if not self._bounds.allows_addons and (self._is_addon(real.parent) or self._is_addon(real)):
             raise ToolUnavailableError("belongs to one of your own agents or add-ons")
         if self._isolated and any(map(real.is_relative_to, filesystem.RESERVED)):
             raise ToolUnavailableError("lies at a path that the sandbox uses for itself")

@@ -95,7 +95,7 @@ def find_user_tools(
         missing=search.missing,
         relative_entries=[entry for entry in entries if entry and not os.path.isabs(entry)],
     )
-    return _add_mounts(toolset, search.footprint, boundaries) if isolated else toolset
+    return add_mounts(toolset, search.footprint, boundaries) if isolated else toolset
 
 
 class _TreatmentToolError(ToolUnavailableError):
@@ -208,7 +208,9 @@ def _build_start_script(program: Path, variables: Mapping[str, str]) -> str:
     return f'{exports}exec {shlex.quote(str(program))} "$@"'
 
 
-def _add_mounts(toolset: UserToolset, whole: ToolFootprint, boundaries: ToolBoundaries) -> UserToolset:
+def add_mounts(toolset: UserToolset, whole: ToolFootprint, boundaries: ToolBoundaries) -> UserToolset:
+    """Return the toolset with the mounts, links and hidden paths of a footprint."""
+
     def is_inside_another(path: Path) -> bool:
         return filesystem.is_always_mounted(path) or not whole.paths.isdisjoint(path.parents)
 
@@ -241,18 +243,21 @@ class BackendWithTools:
     def run(self, spec: LaunchSpec, stop: Event | None = None) -> SandboxResult:
         tools = self.tools
         absent = [tool.name for tool in tools.missing if not (tool.substitute or tool.is_treatment)]
-        if not (tools.scripts or tools.mounts or tools.relative_entries or absent):
+        if not (tools.scripts or tools.mounts or tools.links or tools.relative_entries or absent):
             return self.base.run(spec, stop)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             folder = SandboxMount(Path(scratch), filesystem.USER_TOOLS, "write")
             self._write_scripts(folder, absent)
-            own, given = str(self.locate_mount(folder) / "bin"), spec.variables.get("PATH")
-            search = [given, own] if given else [own, SYSTEM_PATH]
+            own, given = str(self.locate_mount(folder) / "bin"), spec.variables.get("PATH") or SYSTEM_PATH
+            # The user's tools come after a launch's own folders, and before the system's.
+            search = (
+                [given.removesuffix(SYSTEM_PATH) + own, SYSTEM_PATH] if given.endswith(SYSTEM_PATH) else [given, own]
+            )
             equipped = replace(
                 spec,
                 variables={**spec.variables, "PATH": ":".join([*search, *tools.relative_entries])},
                 mounts=[*tools.mounts, *spec.mounts, folder],
-                links=tools.links,
+                links={**tools.links, **spec.links},
                 hidden=[*spec.hidden, *tools.hidden],
             )
             result = self.base.run(equipped, stop)

@@ -1,6 +1,6 @@
 """The questions that callers ask about a kind of add-on. Each kind's module overrides those that apply to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -88,6 +88,12 @@ class KindHandler:
 
     def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
         """Judge how much of each add-on reached the model."""
+        return {}
+
+    def judge_by_parts(
+        self, subjects: Sequence[ProbeSubject], judged: Mapping[ProbeSubject, AddonDelivery]
+    ) -> dict[ProbeSubject, AddonDelivery]:
+        """Judge add-ons that reach the model only through others, after every kind's `judge` has run."""
         return {}
 
     def can_switch_off(self, layout: AgentLayout | None) -> bool:

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 
 NOT_STARTED_EXIT_CODES = (126, 127)
 _BLOCKING_EXIT_CODE = 2
+_UNREADABLE_SCRIPT = re.compile(r"(?i)can't open file|: \d+: (?:cannot open|syntax error)|line \d+: syntax error")
 _MIN_PARTIAL_MATCH_CHARS = 200
 _OPENING_EVENTS = ("sessionstart", "userpromptsubmit", "userpromptsubmitted", "beforeagent")
 _STARTUP_MATCHERS = ("startup", "new")
@@ -208,7 +209,7 @@ def _list_handlers(group: Any) -> list[Any]:
     return as_list(as_dict(group).get("hooks", [group]))
 
 
-def is_triggered(reader: RequestReader, hook: ProbeSubject, *, ran_command: bool) -> bool:
+def _is_triggered(reader: RequestReader, hook: ProbeSubject, *, ran_command: bool) -> bool:
     """Return whether the probe's run should fire a hook.
 
     Only plain matchers are understood, so that none of the user's patterns is run.
@@ -229,7 +230,7 @@ def _judge_hooks(
     judged = {}
     for hook in hooks:
         event = hook.addon.event or ""
-        triggered = is_triggered(reader, hook, ran_command=run_facts.ran_command)
+        triggered = _is_triggered(reader, hook, ran_command=run_facts.ran_command)
         alike = [other for other in hooks if other.text == hook.text and other is not hook]
         fired = [firing for firing in run_facts.firings or () if firing.command == hook.text]
         fired = [f for f in fired if f.event is None or f.event.lower() == event.lower()]
@@ -239,7 +240,7 @@ def _judge_hooks(
         if fired and not hook.expected and not rivals and any(other.addon.event == event for other in alike):
             judged[hook] = hook.build_delivery("unknown", "Its command fired, but another file holds the same hook.")
         elif fired and not (rivals and not (hook.expected and triggered)):
-            judged[hook] = _judge_fired_hook(hook, fired[0], sent, run_facts.isolated)
+            judged[hook] = _judge_fired_hook(hook, fired[0], sent, run_facts)
         elif run_facts.firings is None or not hook.text:
             judged[hook] = _judge_unrecorded_hook(hook)
         elif hook.expected and not run_facts.finished:
@@ -263,16 +264,16 @@ def _judge_unrecorded_hook(hook: ProbeSubject) -> AddonDelivery:
 
 
 def _judge_fired_hook(
-    hook: ProbeSubject, firing: RecordedFiring, sent: tuple[str, str], isolated: bool
+    hook: ProbeSubject, firing: RecordedFiring, sent: tuple[str, str], run_facts: RunFacts
 ) -> AddonDelivery:
-    code, inside = firing.exit_code, " in the sandbox" * isolated
+    code = firing.exit_code
     facts = {"fired": True, "exit_code": code}
     if code is None:
         return hook.build_delivery("unknown", "It fired, and had not finished when the agent did.", **facts)
-    if code not in (0, _BLOCKING_EXIT_CODE):
-        failed = f"could not start{inside}" if code in NOT_STARTED_EXIT_CODES else f"fired, and failed{inside}"
-        fix = "Run its command by hand. If it needs the network or files outside the project, a probe cannot show it."
-        return hook.build_delivery("unknown", f"It {failed}: exit code {code}.", fix=fix, **facts)
+    # An interpreter that cannot find or parse its script exits with the code that blocks.
+    if code and (code != _BLOCKING_EXIT_CODE or hook.fault_code or _UNREADABLE_SCRIPT.search(firing.errors)):
+        failed = "could not start" if code in NOT_STARTED_EXIT_CODES else "fired, and failed"
+        return hook.build_failed_delivery(f"It {failed} with exit code {code}", firing.errors, run_facts, **facts)
     context = _parse_hook_context(firing.output, hook.addon.event or "")
     found = max(search_text(context, text) for text in sent)
     if found.whole:

@@ -19,6 +19,7 @@ from heeded.agents.request import (
     RequestReader,
     count_common_prefix,
     find_blocks_by_header,
+    find_text_after,
 )
 
 _PLATFORMS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
@@ -103,6 +104,15 @@ def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
     return [InstructionBlock(block.text.replace(_NO_HEADING, ""), block.path) for block in blocks]
 
 
+def _find_subagents(sent: FirstRequest) -> str | None:
+    listing = find_text_after(
+        [*sent.system, *sent.user, *sent.tools.values()], "Available agent types for the Agent tool:"
+    )
+    if listing is None:
+        return None if "Agent" in sent.tools else ""
+    return _CATALOG_HEADER.split(listing)[0]
+
+
 def _find_deferred_tools(sent: FirstRequest) -> dict[str, int]:
     lists = (found[1] for text in (*sent.system, *sent.user) for found in _DEFERRED.finditer(text))
     return {name: len(name) + 1 for names in lists for name in names.split()}
@@ -116,6 +126,7 @@ def _find_server_errors(sent: FirstRequest, output: str) -> dict[str, str]:
 REQUEST_READER = RequestReader(
     skills=_parse_skills,
     blocks=_find_instruction_blocks,
+    subagents=_find_subagents,
     tool_prefix=lambda server: f"mcp__{sanitize_server_name(server)}__",
     deferred=_find_deferred_tools,
     server_errors=_find_server_errors,

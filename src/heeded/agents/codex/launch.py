@@ -22,7 +22,15 @@ from heeded.agents.launch import (
     ScriptedAction,
     format_option,
 )
-from heeded.agents.request import FirstRequest, InstructionBlock, ListedSkill, RequestReader, iter_tag_contents
+from heeded.agents.request import (
+    FirstRequest,
+    InstructionBlock,
+    ListedSkill,
+    RequestReader,
+    find_text_after,
+    iter_tag_contents,
+)
+from heeded.agents.settings_files import as_strings, get_nested
 
 _PROFILE = "heeded"
 _SKILLS_FOLDER = ".agents/skills"
@@ -132,6 +140,15 @@ def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
     return [InstructionBlock(part) for text in joined for part in text.split(_PROJECT_FILES_SEPARATOR, 1)]
 
 
+def _find_subagents(sent: FirstRequest) -> str | None:
+    """Find the roles that `spawn_agent` takes. For some models, that tool appears only after a search."""
+    schemas = [schema for name, schema in sent.parameters.items() if name.endswith("spawn_agent")]
+    texts = as_strings([get_nested(schema, "properties", "agent_type", "description") for schema in schemas])
+    listing = find_text_after([*texts, *sent.tools.values()], "Available roles:")
+    is_deferred = not schemas and any(name.endswith("tool_search") for name in sent.tools)
+    return listing or (None if is_deferred else "")
+
+
 def _find_deferred_tools(sent: FirstRequest) -> dict[str, int]:
     lists = [inner for text in sent.system for inner in iter_tag_contents(text, "tools")]
     lists += [description for name, description in sent.tools.items() if name.endswith("tool_search")]
@@ -148,6 +165,8 @@ def _find_inner_tools(sent: FirstRequest) -> dict[str, int]:
 REQUEST_READER = RequestReader(
     skills=_parse_skills,
     blocks=_find_instruction_blocks,
+    subagents=_find_subagents,
+    subagent_entry="\n{name}: {{",
     tool_prefix=lambda server: re.sub(r"\W", "_", f"mcp__{server}__"),
     deferred=_find_deferred_tools,
     inner_tools=_find_inner_tools,

@@ -93,6 +93,8 @@ LAUNCH = AgentLauncher(
 
 
 _IMPORT = re.compile(r'^<imported_custom_instruction source="(.+)">\n', re.MULTILINE)
+_TAGGED = re.compile(r"^<((?:imported_)?custom_instruction)\b.*?^</\1>$", re.MULTILINE | re.DOTALL)
+_AFTER_INSTRUCTIONS = re.compile(r"^(?:Here is a list of instruction files|<system_notifications>$)", re.MULTILINE)
 _POINTER = re.compile(r"^\|.*?\| *'?([^|'\n]+\.md)'? *\|.*$", re.MULTILINE)
 
 
@@ -113,6 +115,9 @@ def _parse_skills(sent: FirstRequest, known: Mapping[str, Sequence[str]]) -> lis
 
 def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
     whole = [InstructionBlock(inner) for text in sent.system for inner in iter_tag_contents(text, "custom_instruction")]
+    # Files from a folder of instructions that apply everywhere follow those, with no tag or name around them.
+    rests = (_TAGGED.sub("", text.partition("\n</tools>\n")[2]) for text in sent.system)
+    whole += [InstructionBlock(text) for rest in rests if (text := _AFTER_INSTRUCTIONS.split(rest)[0]).strip()]
     return whole + find_blocks_by_header(sent.system, _IMPORT)
 
 
@@ -136,6 +141,8 @@ def _find_server_errors(sent: FirstRequest, output: str) -> dict[str, str]:
 REQUEST_READER = RequestReader(
     skills=_parse_skills,
     blocks=_find_instruction_blocks,
+    subagents=lambda sent: sent.tools.get("task", "").partition("User-provided custom agents:")[2],
+    subagent_entry="\n- **{name}**: ",
     tool_prefix=lambda server: re.sub(r"[^\w-]", "-", f"{server}-"),
     pointers=_find_instruction_pointers,
     server_errors=_find_server_errors,

@@ -5,7 +5,13 @@ import re
 from typing import Any
 
 from heeded.agents.launch import AgentInvocation, AgentLauncher, AgentToolNames, HeadlessRunSpec, format_option
-from heeded.agents.request import FirstRequest, InstructionBlock, RequestReader, parse_available_skills
+from heeded.agents.request import (
+    FirstRequest,
+    InstructionBlock,
+    RequestReader,
+    iter_tag_contents,
+    parse_available_skills,
+)
 
 
 def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
@@ -81,9 +87,16 @@ def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
     return blocks
 
 
+def _find_subagents(sent: FirstRequest) -> str | None:
+    listing = next((inner for text in sent.system for inner in iter_tag_contents(text, "available_subagents")), None)
+    return re.sub(r"</name>\s+", "</name>", listing) if listing else None if "invoke_agent" in sent.tools else ""
+
+
 REQUEST_READER = RequestReader(
     skills=lambda sent, known: parse_available_skills(sent.system),
     blocks=_find_instruction_blocks,
+    subagents=_find_subagents,
+    subagent_entry="<name>{name}</name><description>",
     tool_prefix=lambda server: re.sub(r"[^\w.:-]", "_", f"mcp_{server}_"),
     hook_events={
         "sessionstart": "always",

@@ -16,7 +16,7 @@ from heeded.agents.launch import (
     VendorName,
     format_option,
 )
-from heeded.agents.request import RequestReader, find_blocks_by_header, parse_available_skills
+from heeded.agents.request import RequestReader, find_blocks_by_header, find_text_after, parse_available_skills
 
 _GENERIC_PROVIDER = "heeded"
 # Its built-in providers have the vendors' names, and know each model's limits, caching and levels of effort.
@@ -87,6 +87,9 @@ REQUEST_READER = RequestReader(
     # The catalog comes after the instruction files, which may quote one.
     skills=lambda sent, known: parse_available_skills([text.rpartition(_CATALOG_INTRO)[2] for text in sent.system]),
     blocks=lambda sent: find_blocks_by_header(sent.system, _FILE_HEADER),
+    subagents=lambda sent: (
+        find_text_after([sent.tools["task"]], "Available agent types") if "task" in sent.tools else ""
+    ),
     tool_prefix=lambda server: f"{sanitize_server_name(server)}_",
     built_in_tools=("apply_patch", "plan_enter", "plan_exit"),
 )

@@ -8,9 +8,10 @@ import pytest
 from support.real_agents import AGENTS
 
 from heeded.addons.inventory import inventory
-from heeded.addons.staging import stage_home
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
+from heeded.probe.home import stage_home
+from heeded.probe.programs import ProgramStager
 from heeded.util.errors import HeededError
 
 SKILL = "---\nname: ledger-check\ndescription: Checks ledgers.\n---\nSteps.\n"
@@ -43,6 +44,15 @@ def write(root, files):
 
 def contents(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def stage(name, environment, top):
+    """Stage a set-up with its programs. Return the result, the fresh home, and what each program lacks."""
+    agent = get_agent(name)
+    staged = stage_home(agent, environment, top)
+    programs = ProgramStager(staged, environment, [], isolated=True)
+    lacks = {a.name: programs.add(a, {}) for a in inventory(environment, [agent]) if a.command}
+    return staged, staged.mirror.to_fresh_path(environment.home), lacks
 
 
 @pytest.fixture
@@ -85,12 +95,13 @@ def user(tmp_path):
 
 @pytest.mark.parametrize("name", [*AGENTS, "qoder"])
 def test_the_same_add_ons_arrive_and_no_secret(user, tmp_path, name):
-    agent, fresh, before = get_agent(name), tmp_path / "fresh", contents(user.home)
-    staged = stage_home(agent, user, fresh)
-    assert [path for path, content in contents(fresh).items() if b"CANARY" in content] == []
-    assert (staged.variables, staged.mounts) == ({}, [])
+    agent, before = get_agent(name), contents(user.home)
+    staged, fresh, _ = stage(name, user, tmp_path / "top")
+    assert [path for path, content in contents(tmp_path / "top").items() if b"CANARY" in content] == []
+    assert (staged.variables, staged.mirror.list_mounts()) == ({}, ([], {}))
     assert contents(user.home) == before
-    assert not any(path.is_symlink() for path in fresh.rglob("*"))
+    links = [path for path in fresh.rglob("*") if path.is_symlink()]
+    assert links and all(link.resolve().is_relative_to(fresh) for link in links)
     assert {"tools/server.py", "tools/helper.py"} <= contents(fresh).keys()
     assert ("my bin/stop.sh" in contents(fresh)) == (name != "opencode")
     real, copied = (
@@ -101,10 +112,8 @@ def test_the_same_add_ons_arrive_and_no_secret(user, tmp_path, name):
 
 
 def test_settings_that_change_delivery_stay(user, tmp_path):
-    stage_home(get_agent("claude-code"), user, tmp_path / "fresh")
-    settings, state = (
-        json.loads((tmp_path / "fresh" / n).read_text()) for n in (".claude/settings.json", ".claude.json")
-    )
+    _, fresh, _ = stage("claude-code", user, tmp_path / "top")
+    settings, state = (json.loads((fresh / n).read_text()) for n in (".claude/settings.json", ".claude.json"))
     assert settings["env"] == {"SLASH_COMMAND_TOOL_CHAR_BUDGET": "1000000"}
     assert state["projects"] == {str(user.project): {"hasTrustDialogAccepted": True}}
     assert state["mcpServers"]["local"]["env"] == {"ANY_NAME": "made-up", "PORT": "8080"}
@@ -113,16 +122,16 @@ def test_settings_that_change_delivery_stay(user, tmp_path):
 
 
 def test_a_moved_folder_and_the_parents_of_the_project(tmp_path):
-    home, other, fresh = tmp_path / "user", tmp_path / "other", tmp_path / "fresh"
+    home, other, top = tmp_path / "user", tmp_path / "other", tmp_path / "top"
     write(
         other, {"AGENTS.md": "Moved", "config.toml": f'[hooks.state."{other}/hooks.json:stop:0:0"]\ntrusted_hash = "h"'}
     )
     write(
         home, {".codex/AGENTS.md": "Unused", "shop/.git/config": "CANARY", "shop/AGENTS.md": "Root", "shop/api/a": ""}
     )
-    staged = stage_home(get_agent("codex"), UserEnvironment(home, home / "shop/api", {"CODEX_HOME": str(other)}), fresh)
+    staged, fresh, _ = stage("codex", UserEnvironment(home, home / "shop/api", {"CODEX_HOME": str(other)}), top)
     files = contents(fresh)
-    assert files.keys() == {".codex/AGENTS.md", ".codex/config.toml", "shop/AGENTS.md", "shop/.git/HEAD"}
+    assert files.keys() == {".codex/AGENTS.md", ".codex/config.toml"} and staged.mirror.shown == home / "shop"
     assert files[".codex/AGENTS.md"] == b"Moved"
     assert list(tomllib.loads(files[".codex/config.toml"].decode())["hooks"]["state"]) == [
         f"{home}/.codex/hooks.json:stop:0:0"
@@ -136,9 +145,8 @@ def test_a_bulky_folder_is_mounted_only_if_it_holds_no_secret(tmp_path, seed):
     files = [f".claude/plugins/cache/m/p{n}/1/d{d}/f{f}.md" for n in range(2) for d in range(2) for f in range(100)]
     secret = chance.choice(files).rpartition("/")[0] + chance.choice(["/.env", "/a/credentials.json", "/a/b/id_rsa"])
     write(home, {**dict.fromkeys(files, ""), secret: "CANARY"})
-    mounts = stage_home(
-        get_agent("claude-code"), UserEnvironment(home, home / "shop", {}, False), tmp_path / "fresh"
-    ).mounts
+    staged, fresh, _ = stage("claude-code", UserEnvironment(home, home / "shop", {}, False), tmp_path / "top")
+    mounts = staged.mirror.mounts
     shown = {str(path.relative_to(home)) for mount in mounts for path in mount.source.rglob("*") if path.is_file()}
     assert len(shown) == 300
-    assert shown | contents(tmp_path / "fresh").keys() == set(files)
+    assert shown | contents(fresh).keys() == set(files)
