@@ -349,16 +349,14 @@ def test_each_agents_subagent_definitions_are_found(tmp_path, path, text, expect
     assert all(each.description.startswith("Reviews a diff.") and not each.fault for each in found)
 
 
-def test_a_subagent_is_listed_with_unknown_use_and_left_out_of_probes_and_studies(heeded):
+def test_a_subagent_costs_its_entry_and_its_offer_is_unknown_where_no_session_lists_any(heeded):
     write_files(heeded.home, {".claude/agents/critic.md": DEFINITION})
     heeded.add(Claude(cwd=str(heeded.project)).prompt().reply())
     entry, why = one(heeded.json("catalog")), one(heeded.json("why", "critic"))
-    assert (entry["kind"], entry["findings"], entry["agents"]["claude-code"]["chars"]) == ("subagent", [], None)
-    assert {entry["runs"], entry["unused"], *map(why.get, ("offered", "loaded", "runs", "context_tokens"))} == {None}
-    shown = heeded("why", "critic").stdout
-    assert "unknown" in shown and "never" not in shown and "0 runs" not in shown
-    assert not heeded.report()["addons"] and not probe_without_running(heeded.home, heeded.project).addons
-    assert not find_installed_addons(get_agent("claude-code"), heeded.project, heeded.home)
+    assert (entry["kind"], entry["findings"]) == ("subagent", [])
+    assert entry["agents"]["claude-code"]["chars"] == len(f"- critic: {entry['description']}\n")
+    assert (entry["unused"], why["offered"]) == (None, None)
+    assert one(heeded.json("catalog", "--cost"), agent="claude-code")["subagent_tokens"] > 0
 
 
 def test_a_subagent_that_its_agent_cannot_use_has_a_finding(heeded):

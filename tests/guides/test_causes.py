@@ -106,33 +106,51 @@ def test_a_skill_that_the_model_chose_is_quiet_and_one_that_it_did_not_has_steps
         ".claude/skills/notes/SKILL.md.txt",
         ".claude/skills/notes/notes/SKILL.md",
         ".claude/skills/work/notes/SKILL.md",
+    ],
+)
+def test_a_skill_of_the_wrong_form_is_listed_and_the_printed_command_installs_it(heeded, path):
+    write(heeded, {path: GOOD})
+    [entry] = [each for each in heeded.json("catalog") if each["name"] == "notes"]
+    assert ("misplaced", "warning") in [(each["code"], each["severity"]) for each in entry["findings"]]
+    assert told(heeded).startswith("warning misplaced") and "heeded fix notes" in told(heeded)
+    heeded("fix", "notes", "--yes")
+    assert (heeded.home / OWN).read_text() == GOOD
+    assert "heeded probe --agent claude-code --load notes" in told(heeded, agent="claude-code")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
         ".agents/skills/notes/SKILL.md",
         ".cursor/skills/notes/SKILL.md",
         "project/my skills/notes/SKILL.md",
         "project/.claude/notes/SKILL.md",
     ],
 )
-def test_the_command_for_a_misplaced_skill_installs_it(heeded, path):
+def test_the_command_for_a_skill_in_another_folder_installs_it(heeded, path):
     write(heeded, {path: GOOD})
-    if path.endswith("notes/SKILL.md"):  # A whole skill is an add-on wherever it lies.
-        shown = told(heeded, agent="claude-code")
-        assert "Claude Code does not look for skills in" in shown
-        [answer] = heeded.json("why", "notes", "--agent", "claude-code")
-        fix = answer["findings"][0]["next"]
-    else:
-        with pytest.raises(HeededError, match="No skill named 'notes'") as raised:
-            told(heeded, agent="claude-code")
-        fix = str(raised.value).partition("Next: ")[2]
-    heeded.program("sh", "-c", fix)
+    assert "Claude Code does not look for skills in" in told(heeded, agent="claude-code")
+    [answer] = heeded.json("why", "notes", "--agent", "claude-code")
+    heeded.program("sh", "-c", answer["findings"][0]["next"])
     assert "heeded probe --agent claude-code --load notes" in told(heeded, agent="claude-code")
 
 
 def test_a_dangling_link_an_archive_and_a_name_that_is_not_the_folders(heeded):
     write(heeded, {".agents/skills/packed.skill": "PK", ".agents/skills/folder/SKILL.md": GOOD})
     (heeded.home / ".agents/skills/linked").symlink_to("gone")
-    for name, cause in (("linked", "gone, which does not exist"), ("packed", "archive"), ("folder", "says notes")):
-        with pytest.raises(HeededError, match=cause):
-            told(heeded, name, "codex")
+    for name, cause in (("linked", "gone, which does not exist"), ("packed", "archive")):
+        assert cause in told(heeded, name, "codex")
+    assert [answer.name for answer in ask(heeded, explain_addons_by_name, "folder", agent="codex")] == ["notes"]
+
+
+def test_what_is_set_aside_or_shared_among_skills_gets_no_warning(heeded):
+    files = ["README.md", "notes.md", "archive/notes/SKILL.md", "shared/style.md", "pdf/parts/notes/SKILL.md"]
+    write(heeded, {f".claude/skills/{name}": GOOD if "SKILL" in name else "Be brief." for name in files})
+    write(heeded, {".claude/skills/pdf/SKILL.md": GOOD.replace("notes", "pdf")})
+    entries = heeded.json("catalog", "--agent", "claude-code")
+    assert {f["severity"] for entry in entries for f in entry["findings"] if f["code"] != "missing_reference"} == {
+        "info"
+    }
 
 
 def test_a_skill_for_another_agent_or_under_another_name(heeded):
@@ -145,8 +163,7 @@ def test_a_skill_for_another_agent_or_under_another_name(heeded):
 
 def test_with_no_history_a_skill_is_meant_for_the_agent_whose_folder_holds_it(heeded):
     write(heeded, {".claude/skills/work/notes/SKILL.md": GOOD, ".claude/skills/folder/SKILL.md": skill_text("inner")})
-    assert told(heeded).startswith("info not_installed: Claude Code does not look for skills in")
-    assert "--agent claude-code" in ask(heeded, explain_addons_by_name, "notes")[0].steps[0].command
+    assert told(heeded).startswith("warning misplaced: Claude Code looks for skills only directly in")
     assert told(heeded, "inner").startswith("info other_name: Claude Code calls it folder")
     assert "calls it" not in told(heeded, "folder")
 

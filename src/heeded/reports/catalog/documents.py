@@ -115,8 +115,10 @@ def _add_costs(document: Document, answer: CatalogReport, everything: bool) -> N
     if not (everything or loose):  # Agents that the user does not run read these folders too.
         costs = [cost for cost in costs if cost.sessions] or costs
     document.add_heading(f"Context in each session{', if all were installed' if loose else ''}")
-    header = ("agent", "skills", "catalog", "of budget", "instructions", "removing unused saves")
-    document.add_table([_format_cost_row(cost) for cost in costs], header=header, right="lrrrr")
+    header = ("agent", "skills", "catalog", "of budget", "instructions", "subagents", "removing unused saves")
+    columns = [at for at, name in enumerate(header) if name != "subagents" or any(c.subagent_tokens for c in costs)]
+    rows = [[row[at] for at in columns] for row in map(_format_cost_row, costs)]
+    document.add_table(rows, header=tuple(header[at] for at in columns), right="l" + "r" * (len(columns) - 2))
     document.add_line((f"{COST_LEGEND} To see what really arrives: heeded probe", "muted"), indent=2)
     for cost in (cost for cost in costs if cost.dropped):
         lost = f"{cost.title} dropped the descriptions of {pluralize(cost.dropped or 0, 'skill')} in its last session"
@@ -133,6 +135,7 @@ def _format_cost_row(cost: AgentContextCost) -> list[TableCell]:
         format_number(cost.catalog_tokens),
         ("unknown", "muted") if share is None else (f"{share:.0%}", "warning" if share > 1 else ""),
         format_number(cost.instruction_tokens),
+        format_number(cost.subagent_tokens),
         ("unknown", "muted") if cost.unused is None else f"{cost.unused_tokens:,} ({pluralize(cost.unused, 'add-on')})",
     ]
 

@@ -44,7 +44,7 @@ class PredictedDelivery(Struct, kw_only=True):
     reaches: bool = True
     on_demand: bool = False
     chars: int | None = None
-    """The characters that it adds to each session: a skill's catalog entry, or an instruction file."""
+    """The characters that it adds to each session: a skill's or subagent's entry in a list, or an instruction file."""
 
 
 class CatalogEntry(Struct, kw_only=True):
@@ -126,6 +126,9 @@ def build_catalog_entry(
         for agent, reading in entry.agents.items():
             limit = budgets[agent].instruction_bytes if reading.reason else None
             reading.chars = len(addon.text[:limit]) if reading.reaches and not reading.on_demand else 0
+    elif addon.kind == "subagent":
+        for reading in entry.agents.values():
+            reading.chars = len(f"- {reading.name}: {addon.description}\n") if reading.reaches else 0
     if addon.kind != "skill":  # A skill's findings depend on each agent's parser, and were added above.
         entry.findings += map(complete_finding, KINDS[addon.kind].validate(addon))
     parsed = [agent for agent in addon.readers if entry.agents[agent].parsed in (None, "loads")]

@@ -176,6 +176,7 @@ class AgentContextCost(Struct, kw_only=True):
     names_only: bool
     catalog_tokens: int
     instruction_tokens: int
+    subagent_tokens: int
     unused: int | None
     """The number of unused add-ons. Null if the history has too few of this agent's sessions to tell."""
     unused_tokens: int | None
@@ -249,7 +250,9 @@ def list_catalog_findings(answer: CatalogReport) -> list[tuple[CatalogEntry, Fin
 
 
 def list_nonzero_costs(answer: CatalogReport) -> list[AgentContextCost]:
-    return [cost for cost in answer.costs if cost.skills or cost.instruction_tokens or cost.unused]
+    return [
+        cost for cost in answer.costs if cost.skills or cost.instruction_tokens or cost.subagent_tokens or cost.unused
+    ]
 
 
 def _list_reached_agents(entry: CatalogEntry) -> list[str]:
@@ -361,6 +364,7 @@ def _compute_context_cost(
         names_only=limits.names_only,
         catalog_tokens=estimate_tokens(size),
         instruction_tokens=estimate_tokens(sum(chars(entry) for entry in own if entry.kind == "instructions")),
+        subagent_tokens=estimate_tokens(sum(chars(entry) for entry in own if entry.kind == "subagent")),
         unused=len(unused) if is_known else None,
         unused_tokens=sum(usage.tokens or 0 for usage in unused) if is_known else None,
         sessions=tallies.count_listed_sessions(agent, "skill"),

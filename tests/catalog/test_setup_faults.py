@@ -1,0 +1,125 @@
+"""How a mistake on disk shows in the catalog, in `why` and in the plain report."""
+
+import json
+import random
+
+import pytest
+from support import Claude, install_skill, one, skill_text
+
+from heeded.agents.settings_review import SettingsFormat, find_value_line, review_settings
+
+STRICT = SettingsFormat(title="Agent")
+SERVERS = '{\n  "mcpServers": {\n    "books": {"command": "sh"},\n    "stock": {"command": "sh"}%s\n  }\n}\n'
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+
+
+def hook(command, event="Stop"):
+    return {"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}}
+
+
+def list_loud(entries):
+    return [(e["name"], f["code"]) for e in entries for f in e["findings"] if f["severity"] != "info"]
+
+
+@pytest.mark.parametrize("text", [SERVERS % ",", SERVERS % " // mine", (SERVERS % "")[:-4], SERVERS % ' "x'])
+def test_the_servers_of_a_rejected_file_are_named_and_share_one_item(heeded, text):
+    write(heeded.project, {".mcp.json": text})
+    for name in ("books", "stock"):
+        finding = one(one(heeded.json("why", name, "--agent", "claude-code"))["findings"], code="unreadable")
+        assert finding["severity"] == "error" and "ignores all of .mcp.json" in finding["message"]
+    assert one(heeded.json("report", "--agent", "claude-code")["attention"])["addons"][:2] == ["books", "stock"]
+
+
+def test_the_report_shows_a_mistake_on_disk_before_a_failure_in_history(heeded):
+    install_skill(heeded.project / ".claude/skills", "pdf")
+    write(heeded.project, {".claude/settings.json": hook("./guard.sh")})
+    assert "guard.sh (hook): It runs" in heeded().stdout.partition("No history was found")[0]
+    heeded.add(*(Claude(f"s{n}").offer("pdf").prompt().reply() for n in range(10)))
+    assert [item["code"] for item in heeded.json("report")["attention"]] == ["missing_program", "never_loaded"]
+    write(heeded.project, {".claude/settings.json": hook("true")})
+    assert [item["code"] for item in heeded.json("report")["attention"]] == ["never_loaded"]
+
+
+@pytest.mark.parametrize("name", ["guard.sh", "guard", "Stop", "settings.json", ".claude/settings.json"])
+def test_why_finds_a_hook_by_what_people_call_it(heeded, name):
+    write(heeded.project, {".claude/settings.json": hook("./guard.sh")})
+    assert one(one(heeded.json("why", name))["findings"])["code"] == "missing_program"
+
+
+def test_why_finds_the_file_whose_import_is_dead(heeded):
+    write(heeded.project, {"CLAUDE.md": "See @docs/style.md"})
+    assert one(heeded.json("why", "style.md"))["name"] == "CLAUDE.md"
+    assert list_loud(heeded.json("catalog")) == [("CLAUDE.md", "dead_path")]
+
+
+def test_what_is_switched_off_has_no_mistakes(heeded):
+    write(heeded.project, {".claude/settings.json": {**hook("./guard.sh"), "disableAllHooks": True}})
+    assert not list_loud(heeded.json("catalog", "--agent", "claude-code"))
+
+
+def test_a_secret_in_a_faulty_entry_is_never_printed(heeded):
+    server = {"command": "sh -c true", "args": ["--token", "CANARY12345678"], "env": {"KEY": "CANARY"}}
+    write(heeded.project, {".mcp.json": {"mcpServers": {"books": server}}})
+    for command in (("why", "books"), ("catalog",), ("report",)):
+        shown = heeded(*command, "--json").stdout
+        assert "missing_program" in shown and "CANARY" not in shown
+
+
+def test_skills_clash_only_within_one_collection(heeded):
+    for root in ("skills", "templates/app/.claude/skills"):
+        install_skill(heeded.project / root, "setup", skill_text("setup") + root)
+    assert ("setup", "duplicate_name") not in list_loud(heeded.json("catalog", "."))
+    install_skill(heeded.project / "skills/more", "setup", skill_text("setup"))
+    assert list_loud(heeded.json("catalog", ".")).count(("setup", "duplicate_name")) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "severity"),
+    [
+        ("Run `scripts/gone.py` first.", "warning"),
+        ("The helper `scripts/gone.py` is theirs.", "info"),
+        ("Clone the tools, and run `scripts/gone.py`.\nAfter the clone, go on.", "info"),
+        ("Run `scripts/draw.py` of the skill render.", None),
+        ("Run `scripts/draw.py` first.", "warning"),
+    ],
+)
+def test_a_bare_path_is_a_warning_only_where_it_must_be_the_skills_own(heeded, body, severity):
+    head = "---\nname: {}\ndescription: Does the {} job.\n---\n"
+    files = {"banner/SKILL.md": head.format("banner", "first") + body, "render/SKILL.md": head.format("render", "next")}
+    write(heeded.project / ".claude/skills", files | {"render/scripts/draw.py": ""})
+    findings = one(heeded.json("catalog"), name="banner")["findings"]
+    assert [each["severity"] for each in findings if each["code"] == "missing_reference"] == [severity] * bool(severity)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_strict_json_has_a_fault_exactly_where_a_strict_parser_fails(tmp_path, seed):
+    chance, path = random.Random(seed), tmp_path / "settings.json"
+    text = json.dumps({"a": ["// no comment", ",]"], "b": {"c": "/* , } */", "d": [1, {"e": None}]}}, indent=2)
+    for _ in range(chance.randrange(3)):
+        at = chance.randrange(len(text))
+        text = (
+            text[:at]
+            + chance.choice([",", "// x\n", "/* x */", '"', "}", " ", "\n"])
+            + text[at + chance.randrange(2) :]
+        )
+    path.write_text(text)
+    review = review_settings(path, STRICT)
+    try:
+        assert (json.loads(text), ()) == (review.accepted, review.faults)
+    except ValueError:
+        assert review.faults and review.accepted == {}
+
+
+def test_toml_is_read_in_its_newest_version_and_salvaged_table_by_table(tmp_path):
+    path = tmp_path / "config.toml"
+    path.write_text('\ufeff[servers.a]\nenv = {\n  A = "1",\n}\n')
+    assert review_settings(path, STRICT).accepted == {"servers": {"a": {"env": {"A": "1"}}}}
+    path.write_text('[servers.a]\ncommand = sh\n\n[servers.b]\ncommand = "sh"\n')
+    review = review_settings(path, STRICT)
+    assert (list(review.written["servers"]), review.accepted, review.faults[0].rule.line) == (["a", "b"], {}, 2)
+    assert find_value_line(path, ("servers", "b", "command")) == 5
