@@ -237,7 +237,10 @@ def read_settings_file(scan: AgentScan, location: AddonLocation) -> SettingsRevi
     lenient = SettingsFormat(title=scan.agent.title, allows_comments=True, allows_trailing_commas=True)
     review = review_settings(location.path, location.format or lenient)
     if location.belongs_in:  # The agent does not read it, so nothing else about it matters yet.
-        return SettingsReview(review.written, {})
+        written = review.written
+        if location.names is not None and not location.keys:
+            written = {name: value for name, value in written.items() if name in location.names}
+        return SettingsReview(written, {})
     for rule in (fault.rule for fault in review.faults):
         scan.unclaimed.setdefault((location.path, rule.keys, rule.reason), (location, rule))
     return review

@@ -33,12 +33,14 @@ class AddonLocation(Struct, frozen=True):
 
     path: Path
     scope: AddonScope
-    keys: tuple[str, ...] = ()
+    keys: KeyPath = ()
     rule: DeliveryRule | None = None
     plugin: str | None = None
     format: SettingsFormat | None = None
     """How the agent reads this settings file. Without it, only bad syntax is a fault, and comments are allowed."""
     plugin_root: Path | None = None
+    names: tuple[str, ...] | None = None
+    """For add-ons that are misplaced at the top of a settings file, their keys."""
     recursive: bool = False
     """Whether the agent finds a plugin's skills at any depth below this folder."""
     belongs_in: "AddonLocation | None" = None
@@ -92,6 +94,8 @@ class DeliveryBudget(Struct, frozen=True, kw_only=True):
 
     catalog: int | None = None
     description: int | None = None
+    reserved: int = 0
+    """The part of `catalog` that the agent's own skills take."""
     names_only: bool = False
     instruction_bytes: int | None = None
     """The limit for all of the project's instruction files together."""

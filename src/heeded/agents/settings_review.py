@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from heeded.agents.settings_files import (
     MAX_BYTES,
     as_dict,
-    get_nested,
+    as_list,
     is_blank_jsonc,
     parse_jsonc,
     parse_toml,
@@ -276,5 +276,8 @@ def _find_toml_line(text: str, keys: KeyPath) -> int:
     return text.count("\n", 0, at) + 1
 
 
-def get_table(values: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    return as_dict(get_nested(values, *keys))
+def get_table(values: Any, keys: KeyPath) -> dict[str, Any]:
+    """Return the table at `keys`, or an empty one."""
+    for key in keys:
+        values = as_dict(values).get(key) if isinstance(key, str) else next(iter(as_list(values)[key:]), None)
+    return as_dict(values)

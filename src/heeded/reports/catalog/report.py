@@ -173,6 +173,7 @@ class AgentContextCost(Struct, kw_only=True):
     skills: int
     catalog_chars: int
     budget_chars: int | None
+    """The room that the agent leaves for these skills beside its own."""
     names_only: bool
     catalog_tokens: int
     instruction_tokens: int
@@ -337,9 +338,10 @@ def _compute_context_cost(
     own = [entry for entry in entries if agent in entry.agents and entry.agents[agent].reaches]
     skills = [entry for entry in own if entry.kind == "skill" and chars(entry)]
     size = sum(map(chars, skills))
-    if limits.catalog and size > limits.catalog:
+    room = limits.catalog and max(1, limits.catalog - limits.reserved)
+    if room and size > room:
         largest = max(skills, key=chars)
-        placed = sum(chars(skill) for skill in skills if skill.scope != UNINSTALLED_SCOPE) > limits.catalog
+        placed = sum(chars(skill) for skill in skills if skill.scope != UNINSTALLED_SCOPE) > room
         case, severity = (None, "warning") if placed else ("if_installed", "info")
         largest.record_finding(
             "over_budget",
@@ -348,7 +350,7 @@ def _compute_context_cost(
             agents=[agent],
             size=size,
             skills=len(skills),
-            limit=limits.catalog,
+            limit=room,
             fix=limits.fix,
         )
     unused = [usage for usage in used if usage.standing == "unused"]
@@ -360,7 +362,7 @@ def _compute_context_cost(
         title=title,
         skills=len(skills),
         catalog_chars=size,
-        budget_chars=limits.catalog,
+        budget_chars=room,
         names_only=limits.names_only,
         catalog_tokens=estimate_tokens(size),
         instruction_tokens=estimate_tokens(sum(chars(entry) for entry in own if entry.kind == "instructions")),
