@@ -1,8 +1,8 @@
 """Add heeded's hook to an agent's settings, and remove it. An agent's `hooks.py` defines one `HookInstaller`, as
 `SETUP`.
 
-An installer only computes the new text of each file. The hooks package of the ingest layer writes the files and undoes
-the change exactly. `JsonHookInstaller` serves every agent that lists its hooks in a JSON file.
+An installer only computes the new text of each file. `heeded.fixes` writes the files, and undoes the change
+exactly. `JsonHookInstaller` serves every agent that lists its hooks in a JSON file.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.settings_files import (
+    MAX_BYTES,
     JsoncMember,
     JsoncNode,
     LayeredSettings,
@@ -77,15 +78,23 @@ class HookInstaller(Protocol):
         """Describe the setting that stops the agent from running the hook, and where it is set."""
 
 
-def read_document(path: Path) -> SettingsDocument:
+def read_text_to_edit(path: Path, max_bytes: int = MAX_BYTES) -> str | None:
+    """Read a file exactly as it is, or return None if there is none. A `ValueError` says why it cannot be edited."""
     try:
-        return SettingsDocument(path, read_bytes(path, _MAX_BYTES).decode())
+        return read_bytes(path, max_bytes).decode()
     except FileNotFoundError:
-        return SettingsDocument(path, None)
+        return None
     except UnicodeDecodeError as error:
-        raise build_unusable_file_error(path, "it is not UTF-8") from error
+        raise ValueError("it is not UTF-8") from error
     except OSError as error:
-        raise build_unusable_file_error(path, error.strerror or "it cannot be read") from error
+        raise ValueError(error.strerror or "it cannot be read") from error
+
+
+def read_document(path: Path, max_bytes: int = _MAX_BYTES) -> SettingsDocument:
+    try:
+        return SettingsDocument(path, read_text_to_edit(path, max_bytes))
+    except ValueError as error:
+        raise build_unusable_file_error(path, str(error)) from error
 
 
 def build_unusable_file_error(path: Path, reason: str) -> HeededError:

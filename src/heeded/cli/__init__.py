@@ -28,6 +28,7 @@ QUESTIONS = {
     "Where do I start?": {
         "report": LazyCommand("report", "Show what needs attention, and every add-on. This is the default."),
         "why": LazyCommand("report", "Show everything that is known about one add-on."),
+        "fix": LazyCommand("fix", "Repair what the findings advise, or switch off what is unused. Can be undone."),
         "demo": LazyCommand("demo", "Try heeded on a small recorded history."),
     },
     "Was it offered?": {
@@ -239,7 +240,7 @@ def _print_command_list(ctx: click.Context, _option: click.Parameter, asked: boo
     cls=_RootGroup,
     lazy=COMMANDS,
     default="report",
-    copying=("probe", "triggers"),
+    copying=("fix", "probe", "triggers"),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True},
 )
 @click.option(

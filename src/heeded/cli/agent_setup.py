@@ -13,11 +13,11 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
 from heeded.cli.context import AGENT_CHOICE, HistoryPlace, get_current_place
 from heeded.cli.options import json_option, yes_option
-from heeded.cli.output import confirm_plans, describe_plan, print_answer, print_json
+from heeded.cli.output import confirm_plans, describe_plan, print_answer, print_json, recover_interrupted_edits
 from heeded.document import Document
+from heeded.fixes.hooks import apply_hook_plans
 from heeded.ingest.hooks.installation import (
     HookPlan,
-    apply_hook_plans,
     build_hook_change_document,
     build_hook_status_document,
     inspect_hook,
@@ -46,6 +46,7 @@ def hooks_command() -> None:
 def install_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Add the hook to the named agents, or to every agent that has a folder in your home."""
     place = get_current_place()
+    recover_interrupted_edits(place)
     agents = _resolve_agents(names) or [
         agent
         for agent in list_agents_with_hooks()
@@ -66,6 +67,7 @@ def install_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
 def remove_command(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Remove the hook from the named agents, or from all."""
     place = get_current_place()
+    recover_interrupted_edits(place)
     plans = [
         plan_removal(agent, place.environment, place.data)
         for agent in _resolve_agents(names) or list_agents_with_hooks()
@@ -97,7 +99,7 @@ def _apply_plans(
     if any(plan.edits for plan in plans):
         confirm_plans(plans, [], yes, as_json)
     before = [inspect_hook(plan.agent, place.environment, place.data).state for plan in plans]
-    apply_hook_plans(plans, place.data)
+    apply_hook_plans(plans, place.data, click.get_current_context().command_path)
     states = [inspect_hook(plan.agent, place.environment, place.data) for plan in plans]
     changed = [bool(plan.edits) or was != now.state for plan, was, now in zip(plans, before, states, strict=True)]
     results = list(zip(plans, states, changed, strict=True))

@@ -10,7 +10,7 @@ import click
 from heeded.agents import get_agent
 from heeded.cli.context import AGENT_CHOICE, HistoryPlace, get_current_place, open_history
 from heeded.cli.options import json_option, make_yes_option
-from heeded.cli.output import confirm_plans, describe_plan, print_answer
+from heeded.cli.output import confirm_changes, describe_changes, print_answer, recover_interrupted_edits
 from heeded.document import Document
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.catalog.documents import (
@@ -82,6 +82,8 @@ def catalog_command(
         raise HeededError(
             "Name one agent, no folder, and skills with commas: heeded catalog --agent codex --switch-off pdf,xlsx"
         )
+    if switching:
+        recover_interrupted_edits(place)
     if folder:
         folder = Path(
             os.path.abspath(folder.parent if folder.name.lower() == "skill.md" and folder.is_file() else folder)
@@ -128,21 +130,20 @@ def _switch_skills(
     as_json: bool,
 ) -> None:
     """Switch skills off or on in one agent's settings, once the user has confirmed, and print how to undo it."""
-    from heeded.fixes.skill_switches import apply_switching, plan_switching
-    from heeded.ingest.hooks.installation import HookPlan
-    from heeded.util.atomic_writes import check_writable
+    from heeded.fixes.switching import apply_switching, plan_switching, select_skills
 
     agent, names = get_agent(agent_name), [each.strip() for each in skill_names.split(",") if each.strip()]
-    usages = [usage for usage in answer.usages if usage.agent == agent.name]
-    switching = plan_switching(agent, place.environment, place.data, usages, names, off=off)
-    edits, changed, left = switching.edits, switching.changed, [usage.name for usage in switching.left]
-    plan = HookPlan(agent, edits[0].path if edits else place.environment.home, edits, None)
-    for edit in edits:
-        check_writable(edit.path)
-    if edits:
-        confirm_plans([plan], [], yes, as_json)
-        apply_switching(switching, place.data)
-    listed = shlex.quote(",".join(dict.fromkeys(usage.name for usage in changed)))
+    chosen = select_skills(agent, answer.usages, names, off=off)
+    switching = plan_switching(place.environment, place.data, chosen, off=off, is_named=bool(names))
+    for _, reason in switching.refused:
+        raise HeededError(reason)
+    changed, left = switching.changed, [usage.name for usage in switching.left]
+    if switching.changes:
+        confirm_changes(switching.changes, [], yes, as_json)
+        apply_switching(switching, place.data, f"heeded catalog --switch-{'off' if off else 'on'}")
+    names = [usage.name for usage in changed]
+    listed = shlex.quote(",".join(dict.fromkeys(names)))
     undo = f"heeded catalog --agent {agent.name} --switch-{'on' if off else 'off'} {listed}" if changed else None
-    result = {**describe_plan(plan), "skills": [usage.name for usage in changed], "left_off": left, "undo": undo}
+    edits = describe_changes(switching.changes)
+    result = {"agent": agent.name, "edits": edits, "skills": names, "left_off": left, "undo": undo}
     print_answer(as_json, result, lambda: build_switch_document(agent.name, changed, left, undo, off=off), place)

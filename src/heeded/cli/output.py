@@ -13,6 +13,7 @@ from heeded.document import Document
 from heeded.document.formatting import escape_controls
 from heeded.document.terminal import TerminalRenderer
 from heeded.util.errors import HeededError
+from heeded.util.text import to_storable_text
 
 if TYPE_CHECKING:
     from heeded.cli.context import HistoryPlace
@@ -86,6 +87,7 @@ def _escape_json_control(match: re.Match[bytes]) -> bytes:
 
 if TYPE_CHECKING:
     from heeded.ingest.hooks.installation import HookPlan
+    from heeded.util.file_changes import FileChange
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -102,17 +104,33 @@ def confirm(consequence: str, yes: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
+def recover_interrupted_edits(place: "HistoryPlace") -> None:
+    """Take back an edit of the set-up that was cut short. A command calls this before it plans its own."""
+    from heeded.fixes.transaction import recover_interrupted
+
+    notice = recover_interrupted(place.data)
+    if notice:
+        print_notice(notice)
+
+
 def describe_plan(plan: "HookPlan") -> dict[str, object]:
     """Return a plan's agent and diffs, for JSON output."""
-    edits = [{"path": str(edit.path), "diff": "\n".join(edit.format_diff())} for edit in plan.edits]
-    return {"agent": plan.agent.name, "edits": edits}
+    return {"agent": plan.agent.name, "edits": describe_changes(plan.edits)}
+
+
+def describe_changes(changes: Iterable["FileChange"]) -> list[dict[str, str]]:
+    return [{"path": to_storable_text(change.path), "diff": "\n".join(change.format_diff())} for change in changes]
 
 
 def confirm_plans(plans: list["HookPlan"], notes: Sequence[str], yes: bool, as_json: bool) -> None:
-    """Show the diffs of the plans, and return only if the user accepts them."""
+    confirm_changes([edit for plan in plans for edit in plan.edits], notes, yes, as_json)
+
+
+def confirm_changes(changes: Iterable["FileChange"], notes: Sequence[str], yes: bool, as_json: bool) -> None:
+    """Show the changes as a diff, and return only if the user accepts them."""
     if not (yes and as_json):
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            for line in (line for plan in plans for edit in plan.edits for line in (*edit.format_diff(), "")):
+            for line in (line for change in changes for line in (*change.format_diff(), "")):
                 click.secho("\t".join(map(escape_controls, line.split("\t"))), fg=_DIFF_COLOURS.get(line[:1]))
             for note in notes:
                 print_document(Document.from_line(note))

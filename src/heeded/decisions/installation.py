@@ -19,18 +19,13 @@ from heeded.agents.hook_setup import (
 from heeded.decisions.delivery import build_hook_definition
 from heeded.decisions.history import DecisionRepository
 from heeded.decisions.upkeep import FOLDER, find_hook_folder
-from heeded.ingest.hooks.installation import (
-    EditReceipt,
-    HookPlan,
-    SettingsFileEdit,
-    UndoPatch,
-    apply_hook_plans,
-    load_edit_receipts,
-    update_edit_receipts,
-)
+from heeded.fixes.hooks import apply_hook_plans
+from heeded.fixes.receipts import EditReceipt, load_edit_receipts, update_edit_receipts
+from heeded.ingest.hooks.installation import HookPlan, UndoPatch
 from heeded.store.data_folder import DECISION_RECEIPTS, HOOKED_REPOSITORIES
 from heeded.util.atomic_writes import list_missing_folders, remove_if_empty, write_files
 from heeded.util.errors import HeededError
+from heeded.util.file_changes import TextChange
 
 _SETTINGS_FILES = {
     "claude-code": ".claude/settings.local.json",
@@ -46,7 +41,7 @@ _EDITOR = JsonHookInstaller(home=lambda environment: environment.project, file="
 _OWN_PATH_MARKER = f"/{FOLDER}/"
 
 
-def plan_hook_edit(top: Path, agent_name: str, data: Path, *, is_wanted: bool) -> SettingsFileEdit:
+def plan_hook_edit(top: Path, agent_name: str, data: Path, *, is_wanted: bool) -> TextChange:
     """Plan the edit that adds the hook to an agent, or removes it. Its texts are equal if there is nothing to do."""
     _, text = build_hook_definition(agent_name, find_hook_folder(top))
     now = read_document(top / _FILES[agent_name])
@@ -54,30 +49,30 @@ def plan_hook_edit(top: Path, agent_name: str, data: Path, *, is_wanted: bool) -
         is_foreign = now.text is not None and _OWN_PATH_MARKER not in now.text
         if is_foreign and is_wanted:
             raise build_unusable_file_error(now.path, "heeded did not write it")
-        return SettingsFileEdit(now.path, now.text, text if is_wanted else now.text if is_foreign else None)
+        return TextChange(now.path, now.text, text if is_wanted else now.text if is_foreign else None)
     ((event, (entry,)),) = json.loads(text)["hooks"].items()
     own = [handler.value for handler in _EDITOR.iter_handlers(now) if _is_decision_handler(handler)]
     if own == (entry["hooks"] if is_wanted else []):
-        return SettingsFileEdit(now.path, now.text, now.text)
+        return TextChange(now.path, now.text, now.text)
     rest = _EDITOR.remove_handlers(now, _is_decision_handler)
     if is_wanted:
-        return SettingsFileEdit(now.path, now.text, _EDITOR.add_entry(rest, event, entry).text)
+        return TextChange(now.path, now.text, _EDITOR.add_entry(rest, event, entry).text)
     receipt = load_edit_receipts(data / DECISION_RECEIPTS).get(str(now.path))
     if receipt:
-        return SettingsFileEdit(now.path, now.text, receipt.mend.apply_patch(rest.text))
-    return SettingsFileEdit(now.path, now.text, None if _is_empty_settings(rest) else rest.text)
+        return TextChange(now.path, now.text, receipt.mend.apply_patch(rest.text))
+    return TextChange(now.path, now.text, None if _is_empty_settings(rest) else rest.text)
 
 
-def apply_hook_edits(edits: Sequence[SettingsFileEdit], data: Path, beside: Sequence[HookPlan] = ()) -> None:
+def apply_hook_edits(edits: Sequence[TextChange], data: Path, beside: Sequence[HookPlan] = ()) -> None:
     """Make the edits and record how to undo them, all or none. `beside` are other plans in the same change."""
     file = data / DECISION_RECEIPTS
     earlier = load_edit_receipts(file)
     changes = {str(edit.path): _build_receipt(edit, earlier.get(str(edit.path))) for edit in edits}
     with update_edit_receipts(file, changes) as receipts:
-        apply_hook_plans(beside, data, edits, receipts if edits else None)
+        apply_hook_plans(beside, data, None, edits, receipts if edits else None)
 
 
-def _build_receipt(edit: SettingsFileEdit, earlier: EditReceipt | None) -> EditReceipt | None:
+def _build_receipt(edit: TextChange, earlier: EditReceipt | None) -> EditReceipt | None:
     if _OWN_PATH_MARKER not in (edit.after or ""):
         return None
     if _OWN_PATH_MARKER in (edit.before or ""):
@@ -117,7 +112,7 @@ def clear_if_unused(data: Path, top: Path) -> None:
         _save_repositories(data, _load_repositories(data) - {top})
 
 
-def plan_hook_removals(data: Path, here: Path) -> dict[Path, dict[str, SettingsFileEdit]]:
+def plan_hook_removals(data: Path, here: Path) -> dict[Path, dict[str, TextChange]]:
     """Plan the hook's removal, by repository and agent.
 
     The repository around `here` is included, since it may have moved after it was listed.

@@ -41,6 +41,11 @@ FILTER_SUMS = "hook-filter.sums"
 HOOKED_REPOSITORIES = "decision-hooks.json"
 DECISION_RECEIPTS = "decision-hook-receipts.json"
 SWITCH_RECEIPTS = "switch-receipts.json"
+FIX_JOURNAL = "fixes.journal"
+"""How to undo each edit of the user's set-up."""
+PENDING_FIX = "fixes.pending"
+"""The edits that are being made. It outlasts its process only if that is killed."""
+FIX_LOCK = "fixes.lock"
 ALIAS_SECRET = "alias.secret"
 EXECUTABLE_CACHE = "executables.cache"
 TASK_SETUPS_FOLDER = "task-setups"
@@ -54,7 +59,8 @@ OWN_FILES = (
     *LAUNCH_LOGS,
     *(SERVER_LOCK, SERVER_RECORD, SERVER_RECORD_DRAFT, SERVER_LOG, OWNER_TOKEN, *TOKEN_DIGESTS.values()),
     *(FILTER_SUMS, HOOKED_REPOSITORIES, DECISION_RECEIPTS, SWITCH_RECEIPTS, ALIAS_SECRET, EXECUTABLE_CACHE),
-    *map(format_temp_name, (BAR_BACKUP, SETTINGS_FILE, ALIAS_SECRET)),
+    *(FIX_JOURNAL, PENDING_FIX, FIX_LOCK),
+    *map(format_temp_name, (BAR_BACKUP, SETTINGS_FILE, ALIAS_SECRET, FIX_JOURNAL, PENDING_FIX)),
 )
 
 

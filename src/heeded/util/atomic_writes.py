@@ -75,7 +75,7 @@ def write_files(texts: Mapping[Path, str | None], mode: int = PRIVATE_MODE) -> N
 
 
 @contextmanager
-def _defer_signals() -> Iterator[None]:
+def defer_signals() -> Iterator[None]:
     """Hold back SIGINT, SIGTERM and SIGHUP until the block has ended."""
     if not IS_POSIX:
         yield
@@ -117,7 +117,7 @@ class FileTransaction:
 
     def add(self, path: Path, parts: Iterable[bytes] | None) -> None:
         """Prepare the file's new content, or its deletion if `parts` is None."""
-        with _explain_write_errors(path):
+        with explain_write_errors(path):
             target = Path(os.path.realpath(path))
             stamp = _read_stamp(target)
             if parts is None and stamp is None:
@@ -136,7 +136,7 @@ class FileTransaction:
         """List the files whose content `commit` would destroy. An empty or identical file loses nothing."""
         return [draft.path for draft in self._drafts if _loses_content(draft)]
 
-    @_defer_signals()
+    @defer_signals()
     def commit(self) -> None:
         """Apply the changes.
 
@@ -147,7 +147,7 @@ class FileTransaction:
                 raise build_concurrent_change_error(draft.path)
         self._overwrite([draft for draft in self._drafts if isinstance(draft.content, bytes)])
         for draft in self._drafts:
-            with _explain_write_errors(draft.path):
+            with explain_write_errors(draft.path):
                 if isinstance(draft.content, Path):
                     self._rename(draft, draft.content)
                 elif draft.content is None:
@@ -190,7 +190,7 @@ class FileTransaction:
         contents = [(draft, draft.content) for draft in drafts if isinstance(draft.content, bytes)]
         with ExitStack() as undo:
             for draft, content in contents:
-                with _explain_write_errors(draft.path):
+                with explain_write_errors(draft.path):
                     old = draft.target.read_bytes()
                     undo.callback(_restore, draft.target, old)
                     if not self._keep_modes:
@@ -274,13 +274,20 @@ def _restore(target: Path, old: bytes) -> None:
 
 
 @contextmanager
-def _explain_write_errors(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into an error with a next step."""
     try:
         yield
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         step = "Free some space" if is_full else "Check the path and its permissions"
         raise HeededError(f"Cannot write {path}: {error.strerror}. It is unchanged. {step}, then try again.") from error
+
+
+def remove_abandoned_drafts(path: Path) -> None:
+    """Remove the temporary files that a killed process left beside `path`."""
+    for draft in path.parent.glob(".heeded-" + "[0-9a-f]" * 16):
+        draft.unlink(missing_ok=True)
 
 
 def _make_temp_path(path: Path) -> Path:

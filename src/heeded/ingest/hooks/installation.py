@@ -1,19 +1,17 @@
-"""Install and remove the hook, and report whether each agent would run it.
+"""Plan the hook's installation and removal, and report whether each agent would run it.
 
-A change is first built as a plan that can be shown, and then applied. A receipt records what an exact undo needs beyond
-removing heeded's entries. Agents' settings may hold keys, so they are never copied into a receipt.
+`heeded.fixes.hooks` applies a plan. A receipt records what an exact removal needs beyond taking out heeded's entries,
+also after the user has edited the file. Agents' settings may hold keys, so they are never copied into a receipt.
 
 Receipts have no format version, so their keys may only be added to.
 """
 
-import difflib
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -21,27 +19,23 @@ from msgspec import Struct
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.hook_setup import HookInstaller, HookInstallSpec, HookInstallStatus, SettingsDocument, read_document
+from heeded.agents.layout import get_layout
+from heeded.agents.settings_review import review_settings
 from heeded.document import Document, TableCell, TextStyle
 from heeded.document.formatting import format_minute
 from heeded.ingest import spool
 from heeded.ingest.hooks.script import (
-    build_hook_script,
-    get_hook_script_path,
     get_hook_setup,
     is_script_current,
     list_agents_with_hooks,
 )
-from heeded.store.data_folder import FILTER_SUMS
-from heeded.store.database import open_store
 from heeded.util.atomic_writes import (
-    build_concurrent_change_error,
     check_writable,
     list_missing_folders,
-    remove_if_empty,
-    write_files,
 )
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
+from heeded.util.file_changes import TextChange
 from heeded.util.prerequisites import IS_POSIX
 from heeded.util.redaction import redact
 from heeded.util.text import pluralize
@@ -91,15 +85,6 @@ class HookReceipt(Struct):
         return [Path(path) for path in self.mends]
 
 
-class EditReceipt(Struct):
-    """The undo record of one file that holds skills' switches, or the hook for decision records."""
-
-    mend: UndoPatch
-    created_folders: list[str]
-    entries: list[tuple[tuple[str, ...], Any, bool]] = []
-    """The switches that heeded added, each as a `Switch` without its file."""
-
-
 def _measure_common_prefix(one: str, other: str) -> int:
     """Return the length of the prefix that two texts share."""
     pairs = enumerate(zip(one, other, strict=False))
@@ -133,57 +118,12 @@ def render_hook_receipts(data: Path, changes: Mapping[Path, HookReceipt | None])
     return msgspec.json.encode(kept).decode() if kept else None
 
 
-def load_edit_receipts(file: Path) -> dict[str, EditReceipt]:
-    """Load the edit receipts in `file`, by the path of the edited file."""
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=dict[str, EditReceipt])
-    except (FileNotFoundError, ValueError, msgspec.DecodeError):
-        return {}
-
-
-def render_edit_receipts(file: Path, changes: Mapping[str, EditReceipt | None]) -> str | None:
-    """Return the text of `file` with these changes, or None if no receipt is left."""
-    kept = {path: receipt for path, receipt in {**load_edit_receipts(file), **changes}.items() if receipt}
-    return msgspec.json.encode(kept).decode() if kept else None
-
-
-DataFileTexts = Mapping[Path, str | None]
-"""New texts for files in heeded's data folder. None deletes one."""
-
-
-@contextmanager
-def update_edit_receipts(file: Path, changes: Mapping[str, EditReceipt | None]) -> Iterator[DataFileTexts]:
-    """Yield the new text of a file of receipts, to be written together with the edits.
-
-    Afterwards, remove the folders that heeded once created for the changed files, if they are now empty.
-    """
-    earlier = load_edit_receipts(file)
-    yield {file: render_edit_receipts(file, changes)}
-    for path in changes.keys() & earlier.keys():
-        remove_if_empty(*map(Path, earlier[path].created_folders))
-
-
-class SettingsFileEdit(NamedTuple):
-    """A change to one file. A text of None means that the file does not exist."""
-
-    path: Path
-    before: str | None
-    after: str | None
-
-    def format_diff(self) -> list[str]:
-        """Return the lines of a unified diff, with secrets redacted."""
-        old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (self.before, self.after))
-        names = [os.devnull if text is None else str(self.path) for text in (self.before, self.after)]
-        lines = difflib.unified_diff(old, new, names[0], names[1], n=2, lineterm="")
-        return [redact(line.removesuffix("\r")) for line in lines]
-
-
 class HookPlan(NamedTuple):
     """The edits that install or remove the hook for one agent."""
 
     agent: Agent
     file: Path
-    edits: list[SettingsFileEdit]
+    edits: list[TextChange]
     receipt: HookReceipt | None
     """The receipt to save once the plan is applied, or None for a removal."""
 
@@ -195,6 +135,9 @@ def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
     now = [read_document(path) for path in setup.list_files(environment)]
     earlier = find_hook_receipt(data, now[0].path)
     is_in_place = setup.get_install_state(now, hook) == "installed"
+    rejection = _find_rejection(agent, environment, [document.path for document in now], hook)
+    if rejection:
+        raise HeededError(f"The hook would not run, so the file was left untouched. {rejection}")
     if is_in_place and earlier:
         return HookPlan(agent, now[0].path, [], earlier)
     original = _restore_documents(setup, hook, now, earlier)
@@ -207,6 +150,20 @@ def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
     folders.update(earlier.created_folders if earlier else ())
     receipt = HookReceipt(agent.name, time.time(), patches, sorted(folders, reverse=True))
     return HookPlan(agent, now[0].path, _build_edits(now, wanted), receipt)
+
+
+def _find_rejection(agent: Agent, environment: UserEnvironment, paths: list[Path], hook: HookInstallSpec) -> str | None:
+    """Say why the agent would discard the hook's part of one of these files, and what to do about it."""
+    layout, real_paths = get_layout(agent), set(map(os.path.realpath, paths))
+    for location in (*layout.hooks(environment), *layout.settings(environment)) if layout else ():
+        if location.format and os.path.realpath(location.path) in real_paths:
+            fatal = [(), ("hooks",), *(("hooks", event) for event in hook.events)]
+            for rule in (
+                each.rule for each in review_settings(location.path, location.format).faults if each.drops in fatal
+            ):
+                step = "Run: heeded fix" if rule.repair else f"Next: {rule.fix}"
+                return redact(f"{rule.reason}. {step}")
+    return None
 
 
 def plan_removal(agent: Agent, environment: UserEnvironment, data: Path, paths: list[Path] | None = None) -> HookPlan:
@@ -257,60 +214,11 @@ def _restore_documents(
     ]
 
 
-def _build_edits(now: list[SettingsDocument], wanted: list[SettingsDocument]) -> list[SettingsFileEdit]:
-    edits = [SettingsFileEdit(old.path, old.text, new.text) for old, new in zip(now, wanted, strict=True) if old != new]
+def _build_edits(now: list[SettingsDocument], wanted: list[SettingsDocument]) -> list[TextChange]:
+    edits = [TextChange(old.path, old.text, new.text) for old, new in zip(now, wanted, strict=True) if old != new]
     for edit in edits:
         check_writable(edit.path)
     return edits
-
-
-def apply_hook_plans(
-    plans: Sequence[HookPlan], data: Path, others: Sequence[SettingsFileEdit] = (), own: DataFileTexts | None = None
-) -> None:
-    """Apply the plans, making every change or none.
-
-    `others` and `own` are further changes, as `apply_edits` takes them.
-    """
-    for plan in plans:
-        if plan.receipt:
-            _prepare_script_and_spool(plan.agent, data)
-    undone = [earlier for plan in plans if not plan.receipt and (earlier := find_hook_receipt(data, plan.file))]
-    own, text = dict(own or {}), render_hook_receipts(data, {plan.file: plan.receipt for plan in plans})
-    if text or undone:
-        own[get_receipts_path(data)] = text
-    if undone and not text:
-        own[get_hook_script_path(data)] = None
-    apply_edits([*(edit for plan in plans for edit in plan.edits), *others], own)
-    for receipt in undone:
-        remove_if_empty(*map(Path, receipt.created_folders), get_hook_script_path(data).parent)
-        spool.reset_drop_count(data, receipt.agent)
-
-
-def apply_edits(edits: Sequence[SettingsFileEdit], own: DataFileTexts) -> None:
-    """Write the user's files and heeded's `own` records of them, all or none.
-
-    Raise if a file has changed since it was read.
-    """
-    by_file: dict[object, SettingsFileEdit] = {}
-    for edit in edits:
-        if read_document(edit.path).text != edit.before:
-            raise build_concurrent_change_error(edit.path)
-        found = None if edit.before is None else edit.path.stat()
-        first = by_file.setdefault((found.st_dev, found.st_ino) if found else os.path.realpath(edit.path), edit)
-        if first.after != edit.after:
-            raise HeededError(
-                f"{first.path} and {edit.path} are one file, so nothing was changed. Choose one agent with --agent."
-            )
-    write_files({**own, **{edit.path: edit.after for edit in by_file.values()}})
-
-
-def _prepare_script_and_spool(agent: Agent, data: Path) -> None:
-    with open_store(data):  # It makes the folder, private.
-        if not is_script_current(data):
-            write_files({get_hook_script_path(data): build_hook_script(filters=(data / FILTER_SUMS).exists())})
-        folder = spool.get_hook_folder(data, agent.name)
-        for each in (folder.parent.parent, folder.parent, folder):
-            each.mkdir(mode=0o700, exist_ok=True)
 
 
 class HookInstallState(Struct):
@@ -341,6 +249,8 @@ def inspect_hook(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
         state, problem = setup.get_install_state([read_document(path) for path in paths], hook), None
         if state != "absent" and (switch := setup.find_disabling_setting(environment)):
             state, problem = "disabled", f"{agent.title} does not run the hook, because of {switch}. Change that."
+        elif state != "absent" and (rejection := _find_rejection(agent, environment, paths, hook)):
+            state, problem = "disabled", rejection
         elif state == "outdated":
             problem = f"The hook is from another version or data folder, or was edited. {install}"
         elif state != "absent" and not is_script_current(data):

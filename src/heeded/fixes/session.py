@@ -1,0 +1,157 @@
+"""Carry out `heeded fix` from the plan to the proof, and describe what happened."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from heeded.addons.kinds import KINDS
+from heeded.agents import get_agent
+from heeded.document import Document, TextSpan
+from heeded.fixes.journal import UndoPlan, apply_changes
+from heeded.fixes.proof import FixedAddon, prove_repairs, prove_switches
+from heeded.fixes.repairs import Repair, RepairScope, choose_addons, find_named_addons, plan_repairs, take_inventory
+from heeded.fixes.switching import apply_switching, explain_keeping, plan_switching, select_unused
+from heeded.model.vocabulary import AddonKind
+from heeded.reports.catalog.report import AddonUsage
+from heeded.reports.wording import format_why_command
+from heeded.util.file_changes import FileChange, PathMove
+from heeded.util.redaction import redact
+from heeded.util.text import pluralize, to_storable_text
+
+_MAX_ROUNDS = 8
+_UNDO_COMMAND = "heeded fix --undo"
+
+Approval = Callable[[Sequence[FileChange], Sequence[str]], bool]
+"""Shows changes, with a line on what each is for, and returns whether the user accepts them."""
+
+
+class LeftProblem(Struct, frozen=True):
+    """A problem that heeded left as it is."""
+
+    kind: AddonKind
+    name: str
+    path: str
+    message: str
+    reason: str
+    """Why heeded did not repair it."""
+    next: str
+
+
+class FixResult(Struct):
+    changes: list[FileChange] = []
+    fixed: list[FixedAddon] = []
+    left: list[LeftProblem] = []
+
+
+def repair_addons(scope: RepairScope, name: str | None, data: Path, approve: Approval) -> FixResult:
+    """Make the repairs in rounds, since one fault can hide another. Together they are one entry of the journal."""
+    addons, result, made, entry = take_inventory(scope.environment), FixResult(), list[Repair](), None
+    if name is not None:
+        choose_addons(scope, addons, name)
+    plan, command = plan_repairs(scope, addons), f"heeded fix {name or ''}".strip()
+    for _ in range(_MAX_ROUNDS):
+        purposes = [f"{each.addon.name}: {each.finding.message}" for each in plan.made if not each.is_side_effect]
+        if not plan.changes or not approve(plan.changes, list(dict.fromkeys(purposes))):
+            break
+        entry = apply_changes(plan.changes, data, to_storable_text(command), extends=entry)
+        result.changes += plan.changes
+        made += plan.made
+        scope.misplaced = None
+        scope.moves += [change for change in plan.changes if isinstance(change, PathMove)]
+        addons = take_inventory(scope.environment)
+        plan = plan_repairs(scope, addons)
+    left = [*plan.made, *plan.left]
+    result.fixed = prove_repairs(scope, made, left, addons, data)
+    result.left = list(dict.fromkeys(map(_describe_left, left)))
+    return result
+
+
+def _describe_left(repair: Repair) -> LeftProblem:
+    addon, reason = repair.addon, redact(to_storable_text(repair.obstacle or "its repair was not made"))
+    return LeftProblem(addon.kind, addon.name, addon.path, repair.finding.message, reason, repair.advice)
+
+
+def switch_off_unused(
+    scope: RepairScope, name: str | None, usages: Sequence[AddonUsage], data: Path, approve: Approval
+) -> FixResult:
+    """Switch off the unused add-ons, or the one of this name. `usages` are those of all agents."""
+    wanted, result = [usage for usage in usages if scope.agent in (None, usage.agent)], FixResult()
+    if name is not None:
+        named = find_named_addons(scope, take_inventory(scope.environment), name)
+        copies = {(copy.agent, tally.kind, copy.name) for tally in named for copy in tally.list_copies()}
+        wanted = [usage for usage in wanted if (usage.agent, usage.kind, usage.name) in copies]
+        if not wanted:
+            kind, reason = named[0].kind, "no history shows whether it is unused"
+            return FixResult(
+                left=[LeftProblem(kind, named[0].name, "", "It stays on.", reason, format_why_command(name))]
+            )
+    chosen = select_unused(wanted)
+    chosen_ids = set(map(id, chosen))
+    # An agent that has never run has no use for a file.
+    others = [usage for usage in usages if id(usage) not in chosen_ids and usage.agent in scope.history.in_use]
+    plan = plan_switching(scope.environment, data, chosen, off=True, others=others)
+    kept = [(usage, explain_keeping(usage)) for usage in wanted if name is not None and not chosen]
+    result.left = [
+        LeftProblem(usage.kind, usage.name, usage.path, "It is not switched off.", "", redact(to_storable_text(reason)))
+        for usage, reason in (*plan.refused, *kept)
+        if usage.agent in scope.history.in_use or not scope.history.in_use
+    ]
+    if plan.changes and approve(plan.changes, [_describe_usage(usage) for usage in plan.changed]):
+        apply_switching(plan, data, "heeded fix --unused")
+        result.changes = plan.changes
+        result.fixed = prove_switches(scope.environment, plan.changed, take_inventory(scope.environment), data)
+    return result
+
+
+def _describe_usage(usage: AddonUsage) -> str:
+    use = "only typed by you" if usage.standing == "typed_only" else "never used"
+    sessions = pluralize(usage.offered, f"{get_agent(usage.agent).title} session")
+    return f"{usage.name}: offered in {sessions} and {use}, which is {usage.strength or 'weak'} evidence."
+
+
+def build_fix_document(result: FixResult, name: str | None, *, unused: bool) -> Document:
+    document = Document()
+    if result.fixed:
+        action = "Switched off" if unused else "Repaired"
+        document.add_line((f"{action} {pluralize(len(result.fixed), 'add-on')}", "strong"), ", from the next session.")
+    for addon in result.fixed:
+        _add_fixed_addon(document, addon)
+    if result.left:
+        if result.fixed:
+            document.add_gap()
+        document.add_line(("Left as it is" if result.changes else "Nothing was changed", "strong"))
+    for problem in result.left:
+        document.add_line((problem.name, "strong"), f" ({KINDS[problem.kind].noun}): {problem.message}", indent=2)
+        if problem.reason:
+            document.add_line((f"Left to you, because {problem.reason}.", "muted"), indent=4)
+        document.add_step(problem.next, indent=4)
+    if result.changes:
+        document.add_gap()
+        document.add_step(_UNDO_COMMAND, label="Undo: ")
+    elif not result.left:
+        what = "The history shows no unused add-on that is still on." if unused else "The disk shows nothing to repair."
+        document.add_line(what)
+        document.add_step("heeded catalog --unused" if unused else format_why_command(name) if name else "heeded probe")
+    return document
+
+
+def _add_fixed_addon(document: Document, addon: FixedAddon) -> None:
+    document.add_line((addon.name, "strong"), f" ({KINDS[addon.kind].noun})", indent=2)
+    for note in addon.notes:
+        document.add_line((note, "warning"), indent=4)
+    unprobed = [proof.reason for proof in addon.probes if proof.delivery is None]
+    for proof in (proof for proof in addon.probes if proof.delivery):
+        seen: TextSpan = (str(proof.delivery).replace("_", " "), "good" if addon.is_confirmed else "warning")
+        document.add_line(f"Probe of {get_agent(proof.agent).title}: ", seen, f". {proof.reason}".rstrip(), indent=4)
+    if unprobed:
+        document.add_line((f"Not probed: {' '.join(dict.fromkeys(unprobed))}", "muted"), indent=4)
+
+
+def build_undo_document(undone: UndoPlan | None) -> Document:
+    if undone is None:
+        return Document.from_line("There is nothing to undo.")
+    document = Document.from_line(("Undid ", "strong"), (undone.entry.command, "command"), ". Its files are as before.")
+    if undone.earlier:
+        document.add_step(_UNDO_COMMAND, label=f"To go further back ({undone.earlier:,} more): ")
+    return document
