@@ -1,5 +1,6 @@
-"""`heeded catalog` on many skills, installed where three agents read them, and in a plain tree."""
+"""`heeded catalog` on many add-ons, installed and in a plain tree, and what the disk checks add to the plain report."""
 
+import json
 import random
 import sys
 import tempfile
@@ -26,6 +27,26 @@ def write_skills(root: Path, count: int) -> None:
         (folder / "SKILL.md").write_text(f"---\nname: {folder.name}\ndescription: {description}\n---\n{body}")
 
 
+def write_setup(home: Path, scale: int) -> None:
+    """Write 50 sound add-ons of every kind for each unit of `scale`, in a home that is also the project."""
+    claude = home / ".claude"
+    write_skills(claude / "skills", 20 * scale)
+    files = {claude / "CLAUDE.md": "Be brief.\n" * 60, home / ".codex/AGENTS.md": "Be brief.\n" * 60}
+    for folder, count in (("commands", 8), ("agents", 6), ("rules", 4)):
+        for name in (f"{folder}-{number}" for number in range(count * scale)):
+            files[claude / folder / f"{name}.md"] = f"---\nname: {name}\ndescription: Does {name}.\n---\nGo on.\n"
+    scripts = [claude / f"hooks/check-{number}.sh" for number in range(6 * scale)]
+    groups = [{"matcher": "Edit|Write", "hooks": [{"type": "command", "command": f'sh "{each}"'}]} for each in scripts]
+    servers = {f"server-{number}": {"command": "/bin/sh", "args": [str(scripts[0])]} for number in range(4 * scale)}
+    projects = {f"/work/project-{number}": {"allowedTools": ["Read"] * 100} for number in range(100)}
+    files |= dict.fromkeys(scripts, "exit 0\n")
+    files[claude / "settings.json"] = json.dumps({"hooks": {"PostToolUse": groups}}, indent=2)
+    files[home / ".claude.json"] = json.dumps({"mcpServers": servers, "projects": projects}, indent=2)
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         home, tree, large = (Path(scratch, name) for name in ("home", "tree", "large"))
@@ -39,10 +60,19 @@ def main() -> int:
             Command([HEEDED, "catalog", "skills"], large),
             rounds=3,
         )
+        mixed, usual, bare = (Path(scratch, name) for name in ("mixed", "usual", "bare"))
+        write_setup(mixed, 20)
+        write_setup(usual, 1)
+        bare.mkdir()
+        (every_kind,) = side_by_side(Command([HEEDED, "catalog"], mixed), rounds=3)
+        reports = (Command([HEEDED], each, Path(scratch, f"{each.name}-data")) for each in (usual, bare))
+        checked, unchecked = side_by_side(*reports, rounds=21)
     rows = [
         Row("1,000 installed skills", f"{installed.megabytes:.0f} MB", installed.seconds * 1000, None, " ms"),
         ratio("1,000 installed skills / loading their front matter with PyYAML", installed, floor, 5),
         ratio("4,000 / 1,000 skills in a tree", four_times, loose, 4.5),
+        ratio("1,000 add-ons of every kind / the same PyYAML pass", every_kind, floor, 4),
+        ratio("Report with 50 add-ons of every kind / with none", checked, unchecked, 1.3),
     ]
     return report("Catalog", rows)
 
