@@ -39,7 +39,7 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
     """The path at which the agent could see it."""
     shown: str
     text: str = ""
-    """A skill's description, a file's text, or the command of a hook or a server."""
+    """A skill's or a subagent's description, a file's text, or the command of a hook or a server."""
     real_path: str | None = None
     """`path` with its links resolved."""
     body: str = ""
@@ -86,6 +86,8 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def version(self) -> str:
         """The digest that history records for it. For a skill, that covers the body."""
+        if self.kind == "subagent" and self.addon.version:
+            return self.addon.version
         return compute_version(self.body if self.kind == "skill" else self.text)
 
     @property
@@ -209,7 +211,9 @@ def format_sentence(clause: str) -> str:
 
 
 _REPLACED = re.compile(
-    r"(?<!\S)@[\w~./][^\s`]*|\$ARGUMENTS(?:\[\d+\])?|\$\d\b|\$\{\w+\}|!`[^`\n]+`|^```!\n[^`]*^```", re.MULTILINE
+    r"(?<!\S)@[\w~./][^\s`]*|\$ARGUMENTS(?:\[\d+\])?|\$\d\b|\$\{\w+\}|!`[^`\n]+`|^```!\n[^`]*^```"
+    r"|\{\{args\}\}|[!@]\{[^{}\n]+\}",
+    re.MULTILINE,
 )
 """Imports, arguments, variables and commands, which an agent may replace with other text."""
 _INVISIBLE_CHARACTERS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0f\ufeff]+")

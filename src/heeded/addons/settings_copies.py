@@ -5,7 +5,6 @@ original.
 import codecs
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,9 @@ from typing import Any
 import tomlkit
 
 from heeded.addons.secrets import mask_value
-from heeded.agents.settings_files import MAX_BYTES, is_blank_jsonc, parse_jsonc
+from heeded.agents.settings_files import MAX_BYTES, is_blank_jsonc, parse_jsonc, parse_toml
 from heeded.model.edits import KeyPath
-from heeded.util.bounded_reads import check_toml_key_depth, decode_text, read_bytes
+from heeded.util.bounded_reads import decode_text, read_bytes
 
 _MASK = "made-up"
 _COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
@@ -41,7 +40,7 @@ def rewrite_settings_file(source: Path, clean: Callable[[Any], Any]) -> bytes:
 
 
 def _rewrite_toml(text: str, clean: Callable[[Any], Any]) -> str:
-    return tomlkit.dumps(clean(tomllib.loads(check_toml_key_depth(text))))
+    return tomlkit.dumps(clean(parse_toml(text)))
 
 
 def _rewrite_json(text: str, clean: Callable[[Any], Any]) -> str:

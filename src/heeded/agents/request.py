@@ -71,6 +71,8 @@ class RequestReader(Struct, frozen=True, kw_only=True):
     """Returns the instruction files that are only named for the model to read, with the size of each mention."""
     server_errors: Callable[[FirstRequest, str], Mapping[str, str]] = lambda sent, output: {}
     """Returns why each server failed to start, given the request and the agent's output."""
+    runs_typed_commands: bool = False
+    """Whether a headless run takes the prompt `/NAME` as that slash command."""
     hook_events: Mapping[str, HookEventTiming] = {}
     """When each hook event occurs, by its name in lower case."""
     shell_tools: tuple[str, ...] = ()

@@ -79,6 +79,8 @@ class SkillLoadResult(Struct):
     path: str | None = None
     cut: TruncationPoint | None = None
     missing_files: list[str] = []
+    is_typed: bool = False
+    """Whether the probe typed it as a slash command, since the model is not offered it."""
 
 
 class TranscriptCheck(Struct):

@@ -121,7 +121,6 @@ def _read_recording(path: Path, home: Path) -> str:
 
 DEFAULT_TIMEOUT_SECONDS = 60
 
-_PROMPT = "Reply with one word."
 _COMMAND, _COMMAND_OUTPUT = "printf 'heeded-%s' ran", "heeded-ran"
 _OUTPUT_TAIL_CHARS = 300
 
@@ -141,6 +140,7 @@ class ProbeSetup(Struct, frozen=True, kw_only=True):
     find_server_command: Callable[[ProbeSubject], ServerCommand | None] = lambda server: None
     model: str | None = None
     effort: str | None = None
+    prompt: str = "Reply with one word."
     trust_hooks: bool = False
     wait_for_servers: bool = True
     seconds: float = DEFAULT_TIMEOUT_SECONDS
@@ -178,7 +178,7 @@ def capture_requests(
             home=setup.home,
             workspace=setup.workspace,
             model_socket=sockets / "model",
-            prompt=_PROMPT,
+            prompt=setup.prompt,
             model=setup.model,
             effort=setup.effort,
             trust_hooks=setup.trust_hooks,

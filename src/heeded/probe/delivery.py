@@ -237,7 +237,7 @@ def judge_load(
     )
     found = matches[skill]
     file = read_skill(Path(skill.addon.path))
-    missing = [reference.path for reference in find_missing_references(file, project)]
+    missing = [reference.path for reference in find_missing_references(file, project) if reference.certain]
     if not strip_invisible(skill.body):
         return SkillLoadResult(name, "absent", "Its body is empty.", skill.shown)
     if found.whole and is_truncated(file.text):
@@ -255,6 +255,17 @@ def judge_load(
     return SkillLoadResult(
         name, "absent", f'Its body did not arrive. The agent answered: "{answer}".', skill.shown, None, missing
     )
+
+
+def judge_typed_command(copies: Sequence[ProbeSubject], requests: Sequence[ApiRequest]) -> SkillLoadResult | None:
+    """Return the load of a slash command that was typed as the prompt, if its text arrived."""
+    sent = strip_invisible("".join(extract_sent_text(requests[0]).user)) if requests else ""
+    for command in sorted(copies, key=lambda each: -len(each.body)):
+        found = search_text(command.body, sent)
+        if found.whole and found.found:
+            reason = f"The model is not offered it. Typed as /{command.name}, its text arrived."
+            return SkillLoadResult(command.name, "full", reason, command.shown, is_typed=True)
+    return None
 
 
 def _explain_other_name(name: str, subjects: Sequence[ProbeSubject]) -> str:

@@ -145,7 +145,7 @@ class _SettingsCopier:
 
     def add_others(self, keys: Sequence[str], addons: Sequence[Addon], placed: Sequence[Path]) -> None:
         """Copy the settings files above the project, and those that it links to."""
-        defining = (Path(each.path) for each in addons if KINDS[each.kind].is_settings_entry and not each.plugin)
+        defining = (Path(each.path) for each in addons if each.keys and not each.plugin)
         for path in dict.fromkeys([*(each.path for each in self._locations), *defining]):
             if any(map(path.is_relative_to, placed)) or not os.path.isfile(path):
                 continue
@@ -196,7 +196,7 @@ def _add_addon(mirror: SetupMirror, addon: Addon, path: Path, moved: Mapping[str
     if addon.kind == "marketplace":
         for folder in (path, *path.parents[:3]) if os.path.isfile(path) else (path,):
             _add_marketplace(mirror, folder)
-    elif addon.kind == "plugin" or KINDS[addon.kind].has_own_file:
+    elif addon.kind == "plugin" or (KINDS[addon.kind].has_own_file and not addon.keys):
         is_project = mirror.resolve(path) == mirror.shown
         if not is_project and not (addon.kind == "plugin" and path.suffix in _SETTINGS_SUFFIXES):
             mirror.add(path.parent if addon.is_skill_folder else path)

@@ -29,6 +29,7 @@ from heeded.probe.delivery import (
     get_request_reader,
     judge_delivery,
     judge_load,
+    judge_typed_command,
     read_request_catalog,
     select_addons_to_probe,
 )
@@ -133,6 +134,13 @@ def run_probe(
     probe.rechecks = list(
         check_transcript(agent, events, read_request_catalog(reader, subjects, requests[0]), probe.addons, probe.load)
     )
+    # The model cannot load a command that is only for the user to type, so a second run types it.
+    commands = [
+        s for s in subjects if (s.kind, s.name) == ("skill", load) and s.looked_for and not s.addon.is_skill_folder
+    ]
+    if probe.load and not probe.load.path and commands and reader.runs_typed_commands:
+        typed = capture_requests(backend, agent, installed, replace(setup, prompt=f"/{load}"), [], None, stop)
+        probe.load = judge_typed_command(commands, typed.requests) or probe.load
 
 
 def _select_agents(names: Sequence[str], environment: UserEnvironment) -> list[Agent]:

@@ -64,7 +64,7 @@ def build_skill_probe_document(probes: list[ProbeResult], skill: str) -> Documen
     """Build the document of probes that loaded one skill, leaving out every other add-on."""
     document = build_probe_document([_filter_to_skill(probe, skill) for probe in probes], in_full=False)
     loaded = next((probe for probe in probes if probe.load and probe.load.delivery == "full"), None)
-    if loaded and loaded.load and not any(probe.problems for probe in probes):
+    if loaded and loaded.load and not loaded.load.is_typed and not any(probe.problems for probe in probes):
         step = f"{format_addon_command('triggers', loaded.load.name)} --agent {loaded.agent}"
         document.add_gap()
         document.add_line(
@@ -133,7 +133,7 @@ def _add_probe_details(document: Document, probe: ProbeResult, served: set[str],
             if load.missing_files
             else " No file that it names is missing."
         )
-        text = f"  loading {load.name}: {load.reason}{files * bool(load.path)}"
+        text = f"  loading {load.name}: {load.reason}{files * bool(load.path and not load.is_typed)}"
         document.add_item((load.delivery, _DELIVERY_STYLES[load.delivery]), text)
     for change in probe.changes:
         text = f"  {describe_delivery_change(change, probe)}"

@@ -167,7 +167,7 @@ def discover_hooks(scan: AgentScan, location: AddonLocation) -> Iterator[Discove
         faults = claim_faults(scan, location, review, keys)
         # Gemini CLI lets a hook have a name, and then records that in place of the command.
         recorded = "".join(as_strings(handler.get("name"))) or command
-        if hint is None or not recorded or hint.lower() in recorded.lower():
+        if hint is None or not recorded or hint.lower() in f"{recorded} {location.plugin or ''}".lower():
             addon = build_defined_addon(
                 "hook",
                 name_hook(recorded, event),

@@ -40,7 +40,8 @@ from heeded.agents.agent import Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, DeliveryBudget, PluginLocation, find_nothing, get_layout
 from heeded.agents.request import FirstRequest, ListedSkill, RequestReader, count_common_prefix
-from heeded.agents.settings_files import as_strings
+from heeded.agents.settings_files import as_strings, load_settings
+from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.records import Finding
 from heeded.model.results import AddonDelivery
@@ -125,15 +126,24 @@ class SkillKind(KindHandler):
         header = parse_front_matter(addon.text or "")
         when = header.get_text("when_to_use")
         reasons = {**(_explain_budget_limits(agent, budget) if addon.description else {}), **subject.reasons}
-        return replace(
-            subject, text=addon.description, more=f" - {when}" if when else "", body=header.body, reasons=reasons
-        )
+        more, body = f" - {when}" if when else "", read_prompt(addon, "prompt", "template")
+        return replace(subject, text=addon.description, more=more, body=body, reasons=reasons)
 
     def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
         return _judge_skills(run.reader, run.first, subjects)
 
     def can_switch_off(self, layout: AgentLayout | None) -> bool:
         return bool(layout and layout.switch)
+
+
+def read_prompt(addon: Addon, *fields: str) -> str:
+    """Return the text below an add-on's front matter or, if it is defined as settings, in one of these fields."""
+    if not addon.keys and not addon.path.endswith(".toml"):
+        return parse_front_matter(addon.text or "").body
+    with suppress(ValueError):
+        table = get_table(load_settings(Path(addon.path)), addon.keys)
+        return "".join(as_strings([table.get(field) for field in fields]))
+    return ""
 
 
 def read_unplaced_skill(file: Path) -> Addon:

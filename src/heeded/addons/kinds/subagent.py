@@ -18,6 +18,7 @@ from heeded.addons.discovery import (
     locate_plugin_parts,
 )
 from heeded.addons.kinds.handler import KindHandler
+from heeded.addons.kinds.skill import read_prompt
 from heeded.addons.recognition import CapturedRun, ProbeSubject, strip_invisible
 from heeded.addons.skill_file import FrontMatter
 from heeded.agents.agent import Agent
@@ -45,6 +46,9 @@ class SubagentKind(KindHandler):
     noun = "subagent"
     has_own_file = True
     is_probed = True
+    is_studied = True
+    is_chosen = True
+    shown_by = "runs"
 
     def discover(self, scan: AgentScan) -> Iterator[DiscoveredAddon]:
         layout = scan.layout.subagents if scan.layout else None
@@ -71,7 +75,9 @@ class SubagentKind(KindHandler):
     def complete_subject(
         self, subject: ProbeSubject, agent: Agent, environment: UserEnvironment, budget: DeliveryBudget
     ) -> ProbeSubject:
-        return replace(subject, text=subject.text or subject.addon.description)
+        return replace(
+            subject, text=subject.addon.description, body=read_prompt(subject.addon, "prompt", "developer_instructions")
+        )
 
     def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
         listing = run.reader.subagents(run.first) if subjects else ""
@@ -98,7 +104,7 @@ def _judge_copies(
     """Judge the definitions of one name. `listed` is the text after that name in the request, if it is there."""
 
     def rank(copy: ProbeSubject) -> tuple[bool, bool, int]:
-        return _is_described(copy, listed or ""), copy.expected, len(copy.addon.description)
+        return _is_described(copy, listed or ""), copy.expected, len(copy.text)
 
     best = max(copies, key=rank)
     # Another description may be that of a built-in subagent with the same name.
@@ -117,13 +123,13 @@ def _judge_copies(
 
 def _is_described(subject: ProbeSubject, listed: str) -> bool:
     """Return whether a text starts with the description. An agent may turn a written `\\n` into a line break."""
-    own = subject.addon.description
+    own = subject.text
     sent, wanted = (strip_invisible(text.replace("\\n", "")) for text in (listed[: 2 * len(own) + 100], own))
     return bool(wanted) and sent.startswith(wanted)
 
 
 def _judge_listed(subject: ProbeSubject, listed: str, name_chars: int) -> AddonDelivery:
-    description = subject.addon.description
+    description = subject.text
     if _is_described(subject, listed):
         return subject.build_delivery("full", chars=name_chars + len(description))
     if not description:

@@ -127,6 +127,7 @@ REQUEST_READER = RequestReader(
     skills=_parse_skills,
     blocks=_find_instruction_blocks,
     subagents=_find_subagents,
+    runs_typed_commands=True,
     tool_prefix=lambda server: f"mcp__{sanitize_server_name(server)}__",
     deferred=_find_deferred_tools,
     server_errors=_find_server_errors,

@@ -113,11 +113,14 @@ def _parse_skills(sent: FirstRequest, known: Mapping[str, Sequence[str]]) -> lis
     return parse_available_skills([*before_instructions, sent.tools.get("skill", "")], escaped=True)
 
 
+def find_untagged_instructions(prompt: str) -> str:
+    """Return the joined files from the folders of instructions, which have no tag or name around them."""
+    return _AFTER_INSTRUCTIONS.split(_TAGGED.sub("", prompt.partition("\n</tools>\n")[2]))[0].strip()
+
+
 def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
     whole = [InstructionBlock(inner) for text in sent.system for inner in iter_tag_contents(text, "custom_instruction")]
-    # Files from a folder of instructions that apply everywhere follow those, with no tag or name around them.
-    rests = (_TAGGED.sub("", text.partition("\n</tools>\n")[2]) for text in sent.system)
-    whole += [InstructionBlock(text) for rest in rests if (text := _AFTER_INSTRUCTIONS.split(rest)[0]).strip()]
+    whole += [InstructionBlock(text) for text in map(find_untagged_instructions, sent.system) if text]
     return whole + find_blocks_by_header(sent.system, _IMPORT)
 
 

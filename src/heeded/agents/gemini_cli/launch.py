@@ -97,6 +97,7 @@ REQUEST_READER = RequestReader(
     blocks=_find_instruction_blocks,
     subagents=_find_subagents,
     subagent_entry="<name>{name}</name><description>",
+    runs_typed_commands=True,
     tool_prefix=lambda server: re.sub(r"[^\w.:-]", "_", f"mcp_{server}_"),
     hook_events={
         "sessionstart": "always",

@@ -41,9 +41,11 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
     }
     config = {"provider": {name: provider}, "enabled_providers": [name]}
     variant = format_option("--variant", None if name == _GENERIC_PROVIDER else job.effort)
+    command = job.prompt[1:] if re.fullmatch(r"/[\w:/-]+", job.prompt) else None
+    options = [*variant, *format_option("--command", command)]
     return AgentInvocation(
         # A title saves the request that would ask the model for one.
-        arguments=["run", "--format=json", "--auto", "--title=heeded", f"--model={name}/{model}", *variant],
+        arguments=["run", "--format=json", "--auto", "--title=heeded", f"--model={name}/{model}", *options],
         variables={
             "HOME": str(job.home),
             "PWD": str(job.workspace),
@@ -52,7 +54,7 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
             **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _DISABLED_FEATURES},
             "npm_config_offline": "true",  # With a plugin present, it would wait a minute for the registry.
         },
-        stdin=job.prompt,
+        stdin="" if command else job.prompt,
     )
 
 
@@ -90,6 +92,7 @@ REQUEST_READER = RequestReader(
     subagents=lambda sent: (
         find_text_after([sent.tools["task"]], "Available agent types") if "task" in sent.tools else ""
     ),
+    runs_typed_commands=True,
     tool_prefix=lambda server: f"{sanitize_server_name(server)}_",
     built_in_tools=("apply_patch", "plan_enter", "plan_exit"),
 )
