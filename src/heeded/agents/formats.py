@@ -57,6 +57,24 @@ def split_mcp_tool(name: str) -> tuple[str, str]:
     return server, tool
 
 
+_NO_ANSWER = re.compile(
+    r"MCP error -3200[01]: (?:Connection closed|Request timed out)|: MCP request failed: "
+    r'|(?:\A(?:Error: |<tool_use_error>)?|Caused by:\s{1,20}|"error":\{"message":")'
+    r"(?:(?:Connection closed|Not connected|Request timed out)(?=[\"<\n]|\Z)|Transport (?:closed|send error)"
+    r"|timed out awaiting tools/call|Streamable HTTP error|Error POSTing to endpoint"
+    r"|MCP server \S{1,200} (?:is not connected|requires re-auth|session expired|tool \S{1,200} timed out))"
+)
+
+
+def is_unanswered(error: str) -> bool:
+    """Return whether the error of an MCP call comes from the agent's own client, which got no answer from the server.
+
+    A JSON-RPC error is an answer: many servers report even "not found" as an internal error. Gemini CLI puts the
+    call's arguments first, so the end of the text is searched too.
+    """
+    return bool(_NO_ANSWER.search(error, 0, 500) or _NO_ANSWER.search(error, max(0, len(error) - 500)))
+
+
 def sanitize_server_name(configured: str) -> str:
     """Return an MCP server's name as it appears inside the names of its tools."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", configured)

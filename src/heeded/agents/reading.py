@@ -6,12 +6,13 @@ may report one call or one turn several times, and report a call's start separat
 cannot be stored in between, so those functions work from the events recorded so far.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice, takewhile
 
-from heeded.agents.formats import OfferedCatalog
+from heeded.agents.formats import OfferedCatalog, is_unanswered
 from heeded.model.calls import ContextPassage, FileOrShellCall, Result
 from heeded.model.events import (
     Activation,
@@ -22,12 +23,16 @@ from heeded.model.events import (
     Prompt,
     SessionEvent,
     SkillFileUse,
+    SubagentCall,
     TurnEnd,
 )
 from heeded.model.vocabulary import MAIN_ACTOR, TurnEnding
 from heeded.util.digests import compute_version
 
 MAX_TYPE_NAMES = 100
+
+NamedCall = Activation | McpCall | SubagentCall
+"""A call that names its add-on. It is an event as it stands, whereas other calls must first be attributed."""
 
 
 class SourceReading:
@@ -173,11 +178,9 @@ def set_turn_ending(track: ActorEvents, line: int, time: float | None, ending: T
         track.events.append(TurnEnd(line, time, ending, tool_calls))
 
 
-def find_call_events(track: ActorEvents, call: str) -> list[Activation | SkillFileUse | McpCall]:
+def find_call_events(track: ActorEvents, call: str) -> list[NamedCall | SkillFileUse]:
     """Return the current turn's events for one tool call, newest first."""
-    return [
-        e for e in iter_current_turn(track) if isinstance(e, Activation | SkillFileUse | McpCall) and e.call == call
-    ]
+    return [e for e in iter_current_turn(track) if isinstance(e, NamedCall | SkillFileUse) and e.call == call]
 
 
 @contextmanager
@@ -194,25 +197,36 @@ def replace_unfinished_events(track: ActorEvents, call: str) -> Iterator[None]:
         del track.events[index]
 
 
-RequestedWork = FileOrShellCall | Activation | McpCall
+RequestedWork = FileOrShellCall | NamedCall
 
 _MAX_RECENT_EVENTS = 2000
 
 
 def record_call_start(reading: SourceReading, track: ActorEvents, work: RequestedWork | None) -> None:
     """Record a call as unfinished. This record is dropped later if a `result` progress event follows for the call."""
-    if isinstance(work, Activation | McpCall):
+    if isinstance(work, NamedCall):
         track.events.append(work)
     elif work:
         reading.on_call(track, work, Result("unfinished"))
 
 
+_UNKNOWN_SUBAGENT = re.compile(r"(?:agent type|subagent) '[^\n]{0,200}' not found|unknown agent[ _]type", re.IGNORECASE)
+
+
+def apply_call_result(work: NamedCall, result: Result) -> None:
+    """Set how a call ended, and for a failure, what its error says of the cause."""
+    work.status = result.status
+    if isinstance(work, McpCall):
+        work.end_line, work.unanswered = result.line, result.status == "failed" and is_unanswered(result.output())
+    elif isinstance(work, SubagentCall):
+        work.end_line = result.line
+        work.unknown = result.status == "failed" and bool(_UNKNOWN_SUBAGENT.search(result.output(), 0, 300))
+
+
 def record_call_result(reading: SourceReading, track: ActorEvents, work: RequestedWork | None, result: Result) -> None:
     """Record a call together with its result."""
-    if isinstance(work, Activation | McpCall):
-        work.status = result.status
-        if isinstance(work, McpCall):
-            work.end_line = result.line
+    if isinstance(work, NamedCall):
+        apply_call_result(work, result)
         track.events.append(work)
     elif work:
         reading.on_call(track, work, result)

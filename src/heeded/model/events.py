@@ -109,7 +109,7 @@ class ListingOffer(_BaseEvent, tag="Offer"):
 
 
 class TypedCommand(_BaseEvent, tag="Typed"):
-    """The user typed a command for which no skill was loaded here."""
+    """The user typed a command for which no skill was loaded here, such as one of the agent's own."""
 
     name: str
 
@@ -126,6 +126,8 @@ class Activation(_BaseEvent, tag="Activation"):
     certain: bool = True
     """False when the user typed the name, and the source does not say whether it matched a skill."""
     cause: UseCause | None = None
+    by_inline_command: bool = False
+    """It failed, or was denied, at a shell command that the agent runs to fill in the skill's text."""
 
 
 class Loaded(_BaseEvent, tag="Loaded"):
@@ -169,7 +171,14 @@ class FileWrite(_BaseEvent, tag="Written"):
     call: str | None = None
 
 
-class McpCall(_BaseEvent, tag="McpCall"):
+class _BaseCall(_BaseEvent, kw_only=True):
+    """Holds the fields added to `McpCall` and `ToolRun`. Keyword-only fields are stored last in both."""
+
+    unanswered: bool = False
+    """The call failed because the server was gone or silent, and not with an error that the server sent."""
+
+
+class McpCall(_BaseCall, tag="McpCall"):
     """One call of a tool of an MCP server."""
 
     server: str
@@ -185,6 +194,29 @@ class ToolRun(McpCall, tag="ToolRun"):
 
     exit_code: int | None = None
     certain: bool = True
+
+
+class SubagentCall(_BaseEvent, tag="SubagentCall"):
+    """A request to start a subagent that the user or a plugin defined. `worker` is the actor that it started.
+
+    A call that returned while its worker went on in the background is `unfinished`, and has an `end_line`.
+    """
+
+    name: str
+    status: AttemptStatus = "unfinished"
+    call: str | None = None
+    end_line: int | None = None
+    worker: str | None = None
+    trigger: RunTrigger = "model"
+    unknown: bool = False
+    cause: UseCause | None = None
+
+
+class SubagentStart(_BaseEvent, tag="SubagentStart"):
+    """This actor was started by `call`, from the definition `name`. Either may be missing from the source."""
+
+    name: str | None
+    call: str | None = None
 
 
 class ServerFailure(_BaseEvent, tag="ServerFailure"):
@@ -214,6 +246,7 @@ class HookRun(_BaseEvent, tag="HookRun"):
     call: str | None = None
     exit_code: int | None = None
     chars: int = 0
+    plugin: str | None = None
 
 
 class AttemptToken(_BaseEvent, tag="Attempt"):
@@ -264,9 +297,11 @@ SessionEvent = (
     | FeedProgress
     | SkillMention
     | ToolRun
+    | SubagentCall
+    | SubagentStart
 )
 
-_ADDON_USE_EVENTS = frozenset((Activation, Loaded, SkillFileUse, McpCall, ToolRun))
+_ADDON_USE_EVENTS = frozenset((Activation, Loaded, SkillFileUse, McpCall, ToolRun, SubagentCall, SubagentStart))
 
 
 def has_addon_use(events: Iterable[SessionEvent]) -> bool:

@@ -3,10 +3,12 @@
 They are stored, and are the JSON output of `heeded runs` and `heeded sessions`.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import astuple
 
 from heeded.model.vocabulary import (
     SEVERITIES,
@@ -145,8 +147,23 @@ class ProvenanceEvidence(Struct, gc=False):
     by: str | None = None
 
 
+class Tokens(Struct, gc=False):
+    """Token counts. `input` excludes both cache fields."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+
+def sum_tokens(counts: Iterable[Tokens | None]) -> Tokens | None:
+    """Add up the counts that are known, or return None if none is."""
+    known = [astuple(each) for each in counts if each]
+    return Tokens(*map(sum, zip(*known, strict=True))) if known else None
+
+
 class Run(Struct, kw_only=True):
-    """One skill, MCP server or tool at work for one actor in one turn."""
+    """One skill, subagent definition, MCP server or tool at work for one actor in one turn."""
 
     id: str
     agent: str
@@ -179,6 +196,8 @@ class Run(Struct, kw_only=True):
     provenance: UseProvenance | None = None
     """None if no source shows the actor's earlier context."""
     direction: ProvenanceEvidence | None = None
+    tokens: Tokens | None = None
+    """For a subagent, what it spent. The session's tokens include these."""
 
     def stage(self, name: RunStage) -> StageState:
         return self.stages[STAGES.index(name)]
@@ -186,15 +205,6 @@ class Run(Struct, kw_only=True):
     @property
     def result_unknown(self) -> bool:
         return self.status == "unknown"
-
-
-class Tokens(Struct, gc=False):
-    """Token counts. `input` excludes both cache fields."""
-
-    input: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    output: int = 0
 
 
 class SessionListing(Struct, gc=False):
@@ -225,6 +235,8 @@ class AddonActivity(Struct, gc=False):
     chars: int = 0
     exit_code: int | None = None
     failure: Locator | None = None
+    plugin: str | None = None
+    """For a hook, its plugin if the source shows it. Otherwise `version` matches that of the hook on disk."""
 
 
 class Session(Struct, kw_only=True):
@@ -247,6 +259,7 @@ class Session(Struct, kw_only=True):
     compactions: int
     runs: int
     commands: list[str]
+    """The typed commands that made no run, such as the agent's own."""
     listings: list[SessionListing]
     activity: list[AddonActivity]
     sources: list[str]

@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec.structs import astuple
-
 from heeded.model.events import (
     Activation,
     ContextCompaction,
@@ -16,6 +14,7 @@ from heeded.model.events import (
     McpCall,
     ServerFailure,
     SkillFileUse,
+    SubagentCall,
     ToolRun,
     TypedCommand,
     Usage,
@@ -35,6 +34,7 @@ from heeded.model.records import (
     SessionListing,
     Tokens,
     rank_finding,
+    sum_tokens,
     to_datetime,
 )
 from heeded.model.vocabulary import (
@@ -54,6 +54,7 @@ from heeded.run_analysis.correlation import correlate_events
 from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
 from heeded.run_analysis.merging import group_drafts_by_run, is_false_activation, merge_drafts
 from heeded.run_analysis.skill_folders import parse_plugin_name
+from heeded.run_analysis.subagents import attach_workers
 from heeded.util.digests import hash_text
 
 _ActivityKey = tuple[AddonKind, str, str | None, str | None]
@@ -70,7 +71,7 @@ def collect_listings(actors: Sequence[ActorLog]) -> list[SessionListing]:
         latest: dict[AddonKind, str] = {}
         for fact in actor.facts:
             offer = fact.event
-            if type(offer) is not ListingOffer or (offer.kind != "skill" and not offer.entries):
+            if type(offer) is not ListingOffer or (offer.kind not in ("skill", "subagent") and not offer.entries):
                 continue
             main = actor.name == MAIN_ACTOR
             if offer.digest not in seen or (main and offer.replaces and latest.get(offer.kind) != offer.digest):
@@ -121,6 +122,7 @@ def _add_to_activity(activity: AddonActivity, fact: PlacedEvent[Any]) -> None:
         activity.failed, activity.failure = 1, fact.locate()
     else:
         activity.chars += event.chars
+        activity.plugin = activity.plugin or event.plugin
         activity.cancelled += event.status == "cancelled"
         if event.status == "failed":
             activity.failed += 1
@@ -138,7 +140,7 @@ def build_runs(session: Session, by_channel: Sequence[Sequence[ActorLog]]) -> li
     names = AddonNameResolver(actors)
     runs = []
     counts: Counter[tuple[str, str, str]] = Counter()
-    for accounts in group_drafts_by_run([build_drafts(channel, names) for channel in by_channel]):
+    for accounts in group_drafts_by_run([attach_workers(build_drafts(own, names), own) for own in by_channel]):
         if is_false_activation(accounts, actors):
             continue
         draft, differences = merge_drafts(accounts)
@@ -170,6 +172,7 @@ def _build_run(run_id: str, session: Session, draft: RunDraft, differences: list
     delivered = [fact.event for fact in draft.loads if fact.event.version]
     earlier = draft.loaded_earlier.event if draft.loaded_earlier and not draft.loads else None
     folder = _find_skill_folder(draft)
+    was_delegated = draft.kind == "subagent" and instructions.state.state == "seen"
     provenance, direction = _find_provenance(draft)
     return Run(
         id=run_id,
@@ -178,7 +181,7 @@ def _build_run(run_id: str, session: Session, draft: RunDraft, differences: list
         kind=draft.kind,
         addon=draft.addon,
         trigger=whole.trigger,
-        actor="main" if draft.actor.name == MAIN_ACTOR else "subagent",
+        actor="main" if draft.actor.name == MAIN_ACTOR and not was_delegated else "subagent",
         loaded={"seen": True, "not_needed": True, "unobservable": None}.get(instructions.state.state, False),
         status=whole.status,
         broke_at=whole.broke_at,
@@ -192,7 +195,7 @@ def _build_run(run_id: str, session: Session, draft: RunDraft, differences: list
             HookFiring(hook.event.name, hook.event.moment, hook.event.status, hook.locate()) for hook in draft.hooks
         ],
         version=delivered[0].version if delivered else getattr(earlier, "version", None),
-        plugin=parse_plugin_name(folder),
+        plugin=_find_plugin(draft, folder),
         folder=folder,
         project=session.project,
         time=to_datetime(draft.first.event.time or draft.first.turn.time),
@@ -204,7 +207,14 @@ def _build_run(run_id: str, session: Session, draft: RunDraft, differences: list
         host=session.host,
         provenance=provenance,
         direction=direction,
+        tokens=sum_tokens(work.actor.tokens for work in draft.workers),
     )
+
+
+def _find_plugin(draft: RunDraft, folder: str | None) -> str | None:
+    if draft.kind == "subagent":
+        return draft.addon.partition(":")[0] if ":" in draft.addon else None
+    return parse_plugin_name(folder)
 
 
 def _find_provenance(draft: RunDraft) -> tuple[UseProvenance | None, ProvenanceEvidence | None]:
@@ -213,6 +223,8 @@ def _find_provenance(draft: RunDraft) -> tuple[UseProvenance | None, ProvenanceE
     Any source can show that a skill was typed, but only a transcript shows what else the actor had read.
     """
     for fact in draft.activations:
+        if isinstance(fact.event, SubagentCall) and fact.event.trigger == "user":
+            return "explicit", ProvenanceEvidence("observed", fact.turn.request or fact.locate())
         if isinstance(fact.event, Activation) and fact.event.trigger == "user" and not fact.event.cause:
             return "explicit", ProvenanceEvidence("observed" if fact.event.certain else "inferred", fact.locate())
     lead = draft.get_accounts()[0]
@@ -239,7 +251,7 @@ def _find_trigger(draft: RunDraft) -> RunTrigger | None:
     """
     if draft.was_typed:
         return "user"
-    return "model" if draft.activations or draft.kind != "skill" else None
+    return "model" if draft.activations or draft.kind in ("mcp", "tool") else None
 
 
 def _find_skill_folder(draft: RunDraft) -> str | None:
@@ -276,6 +288,14 @@ def build_session(agent: str, session: str, sources: Sequence[SourceActorEvents]
         # A stream's running total leaves out subagents, and includes what a fork inherited.
         if other.channels == ["otlp"] and other.tokens and _has_running_total(channels[0]):
             record.tokens = None
+        # Messages may record their output alone.
+        if (
+            record.tokens
+            and other.tokens
+            and other.tokens.input
+            and record.tokens == Tokens(output=record.tokens.output)
+        ):
+            record.tokens = None
         _fill_gaps(record, other)
     runs = build_runs(record, actors)
     record.runs = len(runs)
@@ -298,13 +318,12 @@ def _build_session_record(
 ) -> Session:
     tracks = [source_events.track for source_events in sources]
     lead = actors[0]
-    counted = [astuple(actor.tokens) for actor in actors if actor.tokens]
     own_events = [fact.event for actor in actors for fact in actor.facts if fact.own]
     return Session(
         id=session,
         agent=agent,
         ending=lead.turns[-1].ending if lead.name == MAIN_ACTOR else "open",
-        tokens=Tokens(*map(sum, zip(*counted, strict=True))) if counted else None,
+        tokens=sum_tokens(actor.tokens for actor in actors),
         project=next((track.project for track in tracks if track.project), None),
         agent_version=next((track.agent_version for track in tracks if track.agent_version), None),
         models=sorted({model for actor in actors for model in actor.models}),

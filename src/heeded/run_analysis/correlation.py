@@ -15,6 +15,7 @@ from heeded.model.events import (
     SessionEvent,
     SkillFileUse,
     SkillMention,
+    SubagentCall,
     TurnEnd,
     Usage,
 )
@@ -86,7 +87,7 @@ def _get_pending_call_id(event: SessionEvent) -> str | None:
     if isinstance(event, Activation):
         return event.call if event.status == "unfinished" else None
     if (
-        isinstance(event, SkillFileUse | McpCall)
+        isinstance(event, SkillFileUse | McpCall | SubagentCall)
         and event.end_line is None
         and event.status in ("unfinished", "failed")
     ):

@@ -5,7 +5,7 @@ listings use.
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from heeded.model.events import (
     Loaded,
     McpCall,
     SkillFileUse,
+    SubagentCall,
     ToolRun,
     TypedCommand,
 )
@@ -69,6 +70,13 @@ class AddonNameResolver:
         return self._servers.get(name.replace("-", "_"), name)
 
 
+class SubagentWork(NamedTuple):
+    """An actor that ran from a subagent definition, and the call that started it, if that is on record."""
+
+    actor: ActorLog
+    request: PlacedEvent[SubagentCall] | None
+
+
 class RunDraft(Struct, eq=False):
     """The events of one run, before its stages are judged."""
 
@@ -81,18 +89,19 @@ class RunDraft(Struct, eq=False):
     offers: list[PlacedEvent[ListingOffer]]
     """Every listing that the actor was shown."""
     loaded_earlier: PlacedEvent[Loaded | SkillFileUse | Activation] | None
-    activations: list[PlacedEvent[Activation | SkillFileUse]] = []
+    activations: list[PlacedEvent[Activation | SkillFileUse | SubagentCall]] = []
     loads: list[PlacedEvent[Loaded | SkillFileUse]] = []
     attempts: list[PlacedEvent[SkillFileUse | McpCall]] = []
     writes: list[PlacedEvent[FileWrite]] = []
     hooks: list[PlacedEvent[HookRun]] = []
+    workers: list[SubagentWork] = []
     accounts: list["RunDraft"] = []
     """If several kinds of source saw the run, the draft from each, most detailed first."""
 
     @property
     def was_typed(self) -> bool:
-        """Whether the user typed the skill's name."""
-        return any(isinstance(fact.event, Activation) and fact.event.trigger == "user" for fact in self.activations)
+        """Whether the user typed the add-on's name."""
+        return any(getattr(fact.event, "trigger", None) == "user" for fact in self.activations)
 
     def get_accounts(self) -> list["RunDraft"]:
         """Return the draft from each kind of source, which is this draft alone if there is only one."""
@@ -157,6 +166,8 @@ class _DraftBuilder:
                 self._in_context[name] = fact
         elif isinstance(event, SkillFileUse):
             self._add_file_use(fact, event)
+        elif isinstance(event, SubagentCall) and fact.own:
+            self._get_or_create_draft("subagent", event.name, fact, event.call).activations.append(fact)
         elif isinstance(event, ToolRun) and fact.own:
             self._get_or_create_draft("tool", event.server, fact, event.call).attempts.append(fact)
         elif isinstance(event, McpCall) and fact.own:

@@ -141,18 +141,22 @@ def merge_drafts(accounts: list[RunDraft]) -> tuple[RunDraft, list[Finding]]:
             known = differences.setdefault(finding.subject, finding)
             known.evidence = list(dict.fromkeys(known.evidence + finding.evidence))
         _merge_activation(draft, other)
+        draft.workers = draft.workers or other.workers
         draft.loaded_earlier = draft.loaded_earlier or other.loaded_earlier
         draft.writes, draft.hooks = draft.writes or other.writes, draft.hooks or other.hooks
     return draft, list(differences.values())
 
 
 def is_false_activation(accounts: list[RunDraft], actors: Sequence[ActorLog]) -> bool:
-    """Return whether the drafts only show a typed name that was not a skill.
+    """Return whether the drafts only show a typed name that was not a skill, or one of the agent's own subagents.
 
-    A feed may mistake any typed name for a skill. A source that can tell the difference, and that saw the turn,
-    decides.
+    A feed may mistake either for an add-on. A source that can tell the difference, and that saw the turn, decides.
     """
     lead = accounts[0]
+    if lead.kind == "subagent" and lead.actor.channel != "transcript":
+        return any(
+            _covers_draft(each, lead) for each in actors if (each.name, each.channel) == (MAIN_ACTOR, "transcript")
+        )
     events = [fact.event for draft in accounts for fact in (*draft.activations, *draft.loads, *draft.attempts)]
     typed = [event for event in events if isinstance(event, Activation) and event.trigger == "user"]
     if lead.actor.channel == "transcript" or not typed or len(typed) < len(events):
@@ -189,6 +193,8 @@ def _compare_activations(draft: RunDraft, other: RunDraft) -> Iterator[Finding]:
 
 
 def _merge_activation(draft: RunDraft, other: RunDraft) -> None:
+    if draft.workers and draft.activations:
+        return  # Its workers belong to these very calls, even if they went on in the background.
     if not _has_results(draft.activations) and _has_results(other.activations):
         draft.activations = other.activations
         draft.loads = [] if _is_always_refused(other) else [fact for fact in draft.loads if _has_result(fact)]
@@ -202,7 +208,7 @@ def _merge_activation(draft: RunDraft, other: RunDraft) -> None:
         draft.loads = draft.loads + other.loads
 
 
-def _has_results(facts: Sequence[PlacedEvent[Activation | SkillFileUse]]) -> bool:
+def _has_results(facts: Sequence[PlacedEvent[Any]]) -> bool:
     return bool(facts) and all(map(_has_result, facts))
 
 

@@ -25,6 +25,7 @@ from heeded.model.events import (
     McpCall,
     Prompt,
     SkillFileUse,
+    SubagentCall,
     ToolRun,
     UseCause,
     has_addon_use,
@@ -35,7 +36,7 @@ from heeded.run_analysis.skill_folders import DiskContext, SkillFilePath, parse_
 NameMatch = Literal["marked", "bare"]
 """How a text names an add-on: `marked` if it clearly does, and `bare` if the name could be an everyday word."""
 
-_KINDS = r"(?:skill|mcp|server|tool|cli|command|plugin)s?"
+_KINDS = r"(?:skill|(?:sub)?agent|mcp|server|tool|cli|command|plugin)s?"
 _QUOTES = "[\"'*`\u201c\u201d]*"
 _MARK_BEFORE = re.compile(
     rf"(?:(?<![\w/.~<)}}\]*])[/$@]|\b(?:{_KINDS}(?:\(| named| called)?:? ?{_QUOTES})"
@@ -232,10 +233,10 @@ class _ActorContext:
                 self.by_call[each.passage.call].append(each)
 
 
-AddonUseEvent = Activation | Loaded | SkillFileUse | McpCall
+AddonUseEvent = Activation | Loaded | SkillFileUse | McpCall | SubagentCall
 
 _RELEVANT_EVENTS = frozenset(
-    (Activation, Loaded, SkillFileUse, McpCall, ToolRun, Prompt, ContextCompaction, ListingOffer)
+    (Activation, Loaded, SkillFileUse, McpCall, ToolRun, SubagentCall, Prompt, ContextCompaction, ListingOffer)
 )
 _PROVENANCE_BY_VOICE: dict[str, UseProvenance] = {
     "definition": "delegated",
@@ -284,7 +285,7 @@ class CauseFinder:
         self._gaps = ("sealed",) if disk.staged else ("sealed", "unrecorded")
         self.passages: list[SearchablePassage] = []
         self._skills: dict[str, str] = {}
-        self._judged: set[tuple[int, bool, str]] = set()
+        self._judged: set[tuple[int, bool, bool, str]] = set()
         self._context = _ActorContext([], (), ())
         # For each add-on, the latest cause of each kind, which outranks the earlier ones of its kind.
         self._asks: defaultdict[_AddonAliases, dict[UseProvenance, UseCause]] = defaultdict(dict)
@@ -316,10 +317,10 @@ class CauseFinder:
                 addon = self._get_aliases(event)
                 if isinstance(event, Activation) and event.trigger == "user":
                     typed[addon.name] = event
-                key = (turn, isinstance(event, McpCall), addon.name)
+                key = (turn, isinstance(event, McpCall), isinstance(event, SubagentCall), addon.name)
                 if key not in self._judged:
                     self._judged.add(key)
-                    asked = typed.get(addon.name) if not isinstance(event, McpCall) else None
+                    asked = typed.get(addon.name) if not isinstance(event, McpCall | SubagentCall) else None
                     event.cause = (
                         self._build_typed_cause(asked, turn)
                         if asked
@@ -329,7 +330,7 @@ class CauseFinder:
     def _get_aliases(self, event: AddonUseEvent) -> _AddonAliases:
         if isinstance(event, McpCall):
             return _build_server_aliases(event.server.lower(), event.tool)
-        folder = "" if isinstance(event, Activation) else event.folder or ""
+        folder = "" if isinstance(event, Activation | SubagentCall) else event.folder or ""
         return _build_skill_aliases(getattr(event, "name", None) or self._skills.get(folder), folder)
 
     def _build_typed_cause(self, typed: Activation, turn: int) -> UseCause:

@@ -3,11 +3,21 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from heeded.model.events import Activation, ListingEntry, ListingOffer, Loaded, McpCall, SkillFileUse, ToolRun
+from heeded.model.events import (
+    Activation,
+    ListingEntry,
+    ListingOffer,
+    Loaded,
+    McpCall,
+    SkillFileUse,
+    SubagentCall,
+    ToolRun,
+)
 from heeded.model.records import Finding, Locator, StageState
-from heeded.model.vocabulary import EvidenceGrade, ResourceStatus, RunStage
+from heeded.model.vocabulary import EvidenceGrade, FindingSeverity, ResourceStatus, RunStage
 from heeded.run_analysis.actors import ActorTurn, PlacedEvent
 from heeded.run_analysis.drafts import RunDraft
+from heeded.run_analysis.subagents import find_unfinished_turn, has_started, list_requests
 
 
 class StageVerdict(NamedTuple):
@@ -27,7 +37,7 @@ def judge_stages(draft: RunDraft) -> list[StageVerdict]:
         activated,
         _judge_instructions(draft, activated.state.state == "failed"),
         _judge_attempts(draft, "resources"),
-        _judge_attempts(draft, "execution"),
+        _judge_subagent_work(draft) if draft.kind == "subagent" else _judge_attempts(draft, "execution"),
         _judge_artifacts(draft),
         _judge_outcome(draft),
     ]
@@ -56,12 +66,12 @@ def _judge_offer(draft: RunDraft) -> StageVerdict:
     found = _find_listing_entry(draft, listings)
     if found:
         listing, entry = found
-        delivery = entry.delivery if draft.kind == "skill" and entry.chars else None
+        delivery = entry.delivery if draft.kind != "mcp" and entry.chars else None
         return StageVerdict(StageState("offer", "seen", "observed", delivery, listing.locate()))
     if draft.was_typed:
         return StageVerdict(StageState("offer", "not_needed", "derived", "typed"))
-    # Listings of servers leave out those whose tools are defined in full, so only a skill can be missed.
-    if listings and draft.kind == "skill":
+    # Listings of servers leave out those whose tools are defined in full, so they prove nothing about the rest.
+    if listings and draft.kind != "mcp":
         return StageVerdict(StageState("offer", "absent", "derived", None, listings[-1].locate()))
     return StageVerdict(StageState("offer", "unobservable", "observed"))
 
@@ -84,6 +94,8 @@ def _find_listing_entry(
 
 
 def _judge_activation(draft: RunDraft) -> StageVerdict:
+    if draft.kind == "subagent":
+        return _judge_subagent_start(draft)
     if draft.kind != "skill":
         return StageVerdict(StageState("activation", "seen", "observed", "model", draft.first.locate()))
     if not draft.activations:
@@ -96,19 +108,54 @@ def _judge_activation(draft: RunDraft) -> StageVerdict:
         return StageVerdict(StageState("activation", "seen", _grade_event(fact, plain="derived"), how, fact.locate()))
     last = draft.activations[-1]
     event = last.event
-    if isinstance(event, Activation):
+    if not isinstance(event, SkillFileUse):
         unknown, grade = event.unknown, _grade_event(last)
     else:
         unknown, grade = (
             event.missing and not _find_listing_entry(draft, _find_current_listings(draft)),
             _grade_event(last, plain="derived"),
         )
-    code = "unknown_skill" if unknown else "activation_failed"
+    code = "unknown_skill" if unknown else "inline_command_failed" if _is_inline_failure(last) else "activation_failed"
     finding = Finding(code, "activation", grade, "error", [_locate_result(last)], event.status)
     return StageVerdict(StageState("activation", "failed", grade, event.status, last.locate()), (finding,))
 
 
+def _is_inline_failure(fact: PlacedEvent[Any]) -> bool:
+    return isinstance(fact.event, Activation) and fact.event.by_inline_command
+
+
+def _judge_subagent_start(draft: RunDraft) -> StageVerdict:
+    requests = list_requests(draft)
+    if not requests:
+        return StageVerdict(StageState("activation", "unobservable", "derived"))
+    standing = [fact for fact in requests if fact.event.status == "unfinished" or has_started(draft, fact)]
+    if standing:
+        first = standing[0]
+        return StageVerdict(StageState("activation", "seen", "observed", first.event.trigger, first.locate()))
+    return _build_subagent_failure(requests[-1], "activation")
+
+
+def _judge_subagent_work(draft: RunDraft) -> StageVerdict:
+    """Judge the `execution` of a subagent. The last call that started it decides."""
+    started = [fact for fact in list_requests(draft) if has_started(draft, fact)]
+    if started and started[-1].event.status == "failed":
+        return _build_subagent_failure(started[-1], "execution")
+    return StageVerdict(StageState("execution", "seen" if started or draft.workers else "absent", "derived"))
+
+
+def _build_subagent_failure(request: PlacedEvent[SubagentCall], stage: RunStage) -> StageVerdict:
+    call = request.event
+    code = "unknown_subagent" if call.unknown else "subagent_denied" if call.status == "denied" else "subagent_failed"
+    finding = Finding(code, stage, "observed", "error", [_locate_result(request)], call.name)
+    return StageVerdict(StageState(stage, "failed", "observed", call.status, request.locate()), (finding,))
+
+
 def _judge_instructions(draft: RunDraft, activation_failed: bool) -> StageVerdict:
+    if draft.kind == "subagent":
+        started = draft.workers or any(has_started(draft, fact) for fact in list_requests(draft))
+        if started:
+            return StageVerdict(StageState("instructions", "seen", "derived", "started", draft.first.locate()))
+        return StageVerdict(StageState("instructions", "absent" if activation_failed else "unobservable", "derived"))
     if draft.kind != "skill":
         return StageVerdict(StageState("instructions", "not_needed", "derived"))
     if draft.loads:
@@ -170,7 +217,10 @@ def _build_failure_finding(fact: PlacedEvent[SkillFileUse | McpCall], stage: Run
             f"script_{event.status}", stage, _grade_event(fact), "error", evidence, event.tool, event.exit_code
         )
     if isinstance(event, McpCall):
-        return Finding(f"mcp_call_{event.status}", stage, _grade_event(fact), "error", evidence, event.tool)
+        code = "mcp_server_failed" if event.unanswered else f"mcp_call_{event.status}"
+        # A tool that answers with an error, such as "not found", belongs to a server that works.
+        severity: FindingSeverity = "warning" if code == "mcp_call_failed" else "error"
+        return Finding(code, stage, _grade_event(fact), severity, evidence, event.tool)
     if event.missing:
         code = "missing_resource"
     else:
@@ -196,7 +246,7 @@ def find_deciding_turn(draft: RunDraft) -> ActorTurn:
     """
     if draft.accounts:
         return min(map(find_deciding_turn, draft.accounts), key=lambda turn: turn.ending == "open")
-    own = draft.last_turn
+    own = find_unfinished_turn(draft) or draft.last_turn
     return draft.main_turn if draft.main_turn and own.ending == "completed" else own
 
 
@@ -204,6 +254,8 @@ def _judge_outcome(draft: RunDraft) -> StageVerdict:
     turn = find_deciding_turn(draft)
     if turn.ending == "completed":
         return StageVerdict(StageState("outcome", "seen", "observed", "reported", turn.end))
+    if turn.ending == "open" and draft.was_typed and all(map(_is_inline_failure, draft.activations)):
+        return StageVerdict(StageState("outcome", "not_needed", "derived"))  # The agent never asked the model.
     grade: EvidenceGrade = "derived" if turn.ending == "open" else "observed"
     finding = Finding("unfinished_run", "outcome", grade, "warning", [turn.end or draft.first.locate()], turn.ending)
     return StageVerdict(StageState("outcome", "absent", grade, turn.ending, turn.end), (finding,))

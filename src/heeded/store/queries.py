@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from heeded.model.events import ActorEvents, ListingEntry
-from heeded.model.records import Run, Session
+from heeded.model.records import Run, Session, Tokens, sum_tokens
 from heeded.model.vocabulary import AddonKind, RunStage, RunStatus, RunTrigger, SourceChannel, UseProvenance
 from heeded.store import rows
 from heeded.store.database import HistoryStore
@@ -130,6 +130,18 @@ def list_session_columns(store: HistoryStore, filters: HistoryFilters) -> list[S
         f"SELECT {', '.join(SessionColumns._fields)} FROM sessions WHERE {where} ORDER BY started", values
     )
     return list(map(SessionColumns._make, found))
+
+
+def sum_subagent_tokens(store: HistoryStore, filters: HistoryFilters) -> dict[str, Tokens]:
+    """Return what each subagent definition spent in the matching runs, leaving out those with no tokens on record."""
+    where, values = _build_where_clause(filters, "time", "time", of_runs=True)
+    totals: dict[str, Tokens] = {}
+    for (record,) in store._db.execute(f"SELECT record FROM runs WHERE kind = 'subagent' AND {where}", values):
+        run = rows.RUN_DECODER.decode(record)
+        total = sum_tokens([totals.get(run.addon), run.tokens])
+        if total:
+            totals[run.addon] = total
+    return totals
 
 
 def has_sessions(store: HistoryStore) -> bool:

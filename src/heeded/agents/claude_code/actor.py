@@ -1,154 +1,30 @@
-"""Turn the rows of one Claude Code actor into events: prompts, skills, replies, tokens and hook runs.
+"""Turn the rows of one Claude Code actor into events: prompts, skills, replies and tokens.
 
 The transcript and stream readers both use this.
 """
 
-import json
 import re
 from collections.abc import Callable
 
+from msgspec.json import Decoder
+
+from heeded.agents.claude_code.hook_runs import ClaudeHookRuns
 from heeded.agents.claude_code.parsing import (
-    ClaudeAttachment,
+    ClaudeIteration,
     ClaudeMessage,
     ClaudeRow,
     ClaudeTokenUsage,
     ClaudeToolCalls,
+    explain_failed_activation,
+    is_inline_failure,
 )
-from heeded.agents.jsonl import extract_text, seconds
+from heeded.agents.jsonl import decode, extract_text, seconds
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage, PassageVoice
-from heeded.model.events import Activation, ActorEvents, HookRun, Loaded, TypedCommand, Usage
-from heeded.model.vocabulary import OWN_HOOK_SCRIPT, HookStatus
+from heeded.model.events import Activation, ActorEvents, Loaded, TypedCommand, Usage
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import hash_text, skill_version
-
-HOOK_ATTACHMENTS: dict[str, HookStatus] = {
-    "hook_success": "fired",
-    "hook_additional_context": "fired",
-    "hook_blocking_error": "fired",  # Blocking is what such a hook is for.
-    "hook_non_blocking_error": "failed",
-    "hook_error_during_execution": "failed",
-    "hook_cancelled": "cancelled",
-}
-_STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_INTERNAL_HOOK_COMMAND = "callback"
-_ANSI_STYLE = re.compile(r"\x1b\[\d+m")
-_NOTICE = re.compile(
-    r"(\w+(?::\S+)?) \[(.{1,4000}?)\] (completed|cancelled|failed)(?: with non-blocking status code (\d{1,3}))?", re.S
-)
-_BLOCK_MESSAGE_PREFIX = re.compile(r"[^\[]{0,120}\[(.{1,4000}?)\]: ", re.S)
-_NOTICE_STATUS: dict[str, HookStatus] = {"completed": "fired", "cancelled": "cancelled", "failed": "failed"}
-
-
-class ClaudeHookRuns:
-    """Turns the rows that hooks leave in a transcript into events.
-
-    One run may leave several rows, and is counted once.
-    """
-
-    def __init__(self, track: ActorEvents, reading: SourceReading) -> None:
-        self._track, self._reading = track, reading
-        self._runs: dict[tuple[str | int, str, str], HookRun] = {}
-        self._labels: dict[str, tuple[str, str]] = {}
-        self._context_outputs: dict[str, list[tuple[ClaudeAttachment, HookRun]]] = {}
-
-    def record_run(
-        self, line: int, time: float | None, call: str | None, hook_name: str, command: str
-    ) -> HookRun | None:
-        """Return the event for one run of a hook, adding it if it is new.
-
-        Return None for internal hooks and heeded's own.
-        """
-        if command == _INTERNAL_HOOK_COMMAND or f"/{OWN_HOOK_SCRIPT}" in command:
-            return None
-        event = hook_name.partition(":")[0]
-        key = (call or line, event, command)
-        if key not in self._runs:
-            name, version = self._identify_command(command) if command else (f"{event} hook", None)
-            self._runs[key] = HookRun(line, time, name, version, hook_name, call=call)
-            self._track.events.append(self._runs[key])
-        return self._runs[key]
-
-    def read_attachment(self, line: int, time: float | None, attachment: ClaudeAttachment) -> None:
-        moment = attachment.hook_name or attachment.hook_event
-        event = moment.partition(":")[0]
-        if attachment.type == "hook_additional_context":
-            self._read_additional_context(line, time, attachment, moment)
-            return
-        command = attachment.command or getattr(attachment.blocking_error, "command", "")
-        firing = self.record_run(line, time, attachment.toolUseID, moment, command)
-        if firing is None:
-            return
-        firing.status, firing.exit_code = HOOK_ATTACHMENTS[attachment.type], attachment.exit_code
-        if firing.status != "fired":
-            firing.line = line
-        elif event in _STDOUT_IS_CONTEXT:
-            firing.chars += len(text := extract_text(attachment.content))
-            self._add_passage(line, time, text, command)
-        elif attachment.type == "hook_blocking_error":
-            self._add_passage(line, time, getattr(attachment.blocking_error, "blocking_error", ""), command)
-        if attachment.stdout and "updatedInput" in attachment.stdout and firing.status == "fired":
-            self._reading.on_passage(
-                self._track, ContextPassage(line, time, "rewrite", "", firing.name, attachment.toolUseID)
-            )
-        if attachment.stdout and "additionalContext" in attachment.stdout:
-            self._context_outputs.setdefault(event, []).append((attachment, firing))
-
-    def record_block_message(self, line: int, time: float | None, text: str) -> None:
-        """Record the message with which a hook blocked a call or a stop.
-
-        It starts with the hook's command in brackets.
-        """
-        named = _BLOCK_MESSAGE_PREFIX.match(text)
-        self._add_passage(line, time, text[named.end() :] if named else text, named[1] if named else "")
-
-    def _add_passage(self, line: int, time: float | None, text: str, command: str) -> None:
-        name = self._identify_command(command)[0] if command else None
-        self._reading.on_passage(self._track, ContextPassage(line, time, "hook", text, name, command=command))
-
-    def read_stop_summary(self, line: int, time: float | None, row: ClaudeRow) -> None:
-        commands = [info.command for info in row.hook_infos or () if f"/{OWN_HOOK_SCRIPT}" not in info.command]
-        firings = [self.record_run(line, time, row.toolUseID, "Stop", command) for command in commands]
-        # The errors include hooks that blocked on purpose, and do not say which hook caused which error.
-        failures = row.failed_hook_error_indexes
-        if failures is None:
-            failures = [i for i, error in enumerate(row.hook_errors or ()) if "non-blocking" in str(error)]
-        if not failures or any(firing and firing.status == "failed" for firing in firings):
-            return
-        culprit = firings[0] if len(firings) == 1 else self.record_run(line, time, row.toolUseID, "Stop", "")
-        if culprit:
-            culprit.status = "failed"
-
-    def read_notice(self, line: int, time: float | None, row: ClaudeRow) -> None:
-        """Read a hook run from the on-screen text with which version 1 reports it."""
-        match = _NOTICE.match(_ANSI_STYLE.sub("", extract_text(row.content)[:5000]))
-        firing = match and self.record_run(line, time, row.toolUseID, match[1], match[2])
-        if match and firing:
-            firing.status, firing.exit_code = _NOTICE_STATUS[match[3]], int(match[4]) if match[4] else None
-
-    def _read_additional_context(
-        self, line: int, time: float | None, attachment: ClaudeAttachment, moment: str
-    ) -> None:
-        """Attribute added context to the hook whose output contained it, since the context itself names no hook."""
-        printed = self._context_outputs.pop(moment.partition(":")[0], [])
-        parts = attachment.content if isinstance(attachment.content, list) else [attachment.content]
-        for text in map(extract_text, parts):
-            spellings = [json.dumps(text[:60], ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
-            holders = ((row.command, run) for row, run in printed if any(s in (row.stdout or "") for s in spellings))
-            command, firing = next(holders, ("", None))
-            self._add_passage(line, time, text, command)
-            firing = firing or self.record_run(line, time, None, moment, "")
-            if firing:
-                firing.chars += len(text)
-
-    def _identify_command(self, command: str) -> tuple[str, str]:
-        """Return the display name and the version of a hook's command."""
-        if command not in self._labels:
-            from heeded.shell.analysis import build_command_label
-
-            self._labels[command] = build_command_label(command), hash_text(command)
-        return self._labels[command]
-
+from heeded.util.text import split_names
 
 _SKILL_BODY_PREFIX = "Base directory for this skill: "
 _COMMAND_NAME = re.compile(r"<command-name>/?(.{1,300}?)</command-name>")
@@ -158,6 +34,14 @@ _NOT_THE_TASK = ("<system-reminder>", "<user-prompt-submit-hook>", "<ide_")
 _HOOK_FEEDBACK = re.compile(r"\w+ hook feedback:")
 _REMINDERS = re.compile(r"\s*+(?:<system-reminder>.*?</system-reminder>\s*)*+", re.S)
 _BEFORE_A_TOOL_CALL = ("tool_use", "pause_turn")
+_NOT_A_COMMANDS_TEXT = (*_NOT_TYPED_BY_THE_USER, "<local-command-", "[Image")
+_BUILT_IN_PROMPTS = split_names("init init-verifiers insights pr-comments security-review statusline team-onboarding")
+"""The agent's own commands that expand to a prompt. Their rows look like those of a user's command."""
+_BUILT_IN_REVIEW = "You are an expert code reviewer. Follow these steps:"
+_SEPARATE_ITERATIONS = ("advisor_message", "compaction")
+"""The model calls within a response that its own token counts leave out."""
+_HAS_SEPARATE_ITERATION = re.compile("|".join(_SEPARATE_ITERATIONS).encode())
+_ITERATIONS_DECODER = Decoder(list[ClaudeIteration])
 
 
 class _ClaudeTypedCommand:
@@ -170,6 +54,12 @@ class _ClaudeTypedCommand:
         self.line, self.time, self.key, self.name = line, time, key, name
         arguments = _COMMAND_ARGS.search(text)
         self.arguments = arguments[1] if arguments else ""
+
+    def is_custom(self, body: str) -> bool:
+        """Return whether the user or a plugin defined it. Many users define a `/review` of their own."""
+        if self.name == "review":
+            return not body.lstrip().startswith(_BUILT_IN_REVIEW)
+        return self.name not in _BUILT_IN_PROMPTS and not self.name.startswith("mcp__")
 
 
 def restore_typed_command(text: str) -> str:
@@ -207,6 +97,10 @@ class ClaudeActorReader:
             self.record_usage(line, time, key, message.usage, message.model)
             if isinstance(row.attribution_skill, str):
                 self._usage[key].skill = row.attribution_skill
+            if _HAS_SEPARATE_ITERATION.search(message.usage.iterations):
+                for number, step in enumerate(decode(_ITERATIONS_DECODER, message.usage.iterations)):
+                    if step.type in _SEPARATE_ITERATIONS:
+                        self.record_usage(line, time, f"{key}:{number}", step, step.model or message.model)
         replied = isinstance(message.content, str)
         for block in message.content if isinstance(message.content, list) else ():
             if block.type == "tool_use":
@@ -269,7 +163,7 @@ class ClaudeActorReader:
         elif text.startswith("<task-notification>"):
             self.tools.finish_background_command(line, text)
         elif text.startswith("<local-command-std"):
-            self.finish_local_command()
+            self.finish_local_command(text)
         elif text.startswith("<command-") and (name := _COMMAND_NAME.search(text)):
             # Version 2.0 echoes the model's own `Skill` call in the form of a typed command.
             if not row.is_meta and all(call.name != name[1] for call, _ in self.tools.awaiting_body.values()):
@@ -278,13 +172,16 @@ class ClaudeActorReader:
         elif row.is_meta:
             if row.sourceToolUseID in self.tools.awaiting_body:
                 self._read_skill_body(line, time, text, row.sourceToolUseID)
-            elif self._command:  # A typed command's own text is the prompt.
-                self.add_passage(line, time, "prompt", text)
             elif _HOOK_FEEDBACK.match(text):
                 self.hooks.record_block_message(line, time, text)
+            elif self._command:  # A typed command's own text is the prompt.
+                self.add_passage(line, time, "prompt", text)
+                if text and not text.startswith(_NOT_A_COMMANDS_TEXT) and self._command.is_custom(text):
+                    self._read_skill_body(line, time, text, None)
         elif not text.startswith(_NOT_TYPED_BY_THE_USER) or (self.track.actor and "<teammate-message" in text):
             self._command = None
             self.tools.awaiting_body.clear()
+            self.tools.mentioned_subagents.clear()
             self.turns.begin(line, time, self._get_prompt_key(line, row))
             self.add_passage(
                 line, time, "prompt", "\n".join(each for each in texts if not each.startswith(_NOT_THE_TASK))
@@ -295,11 +192,16 @@ class ClaudeActorReader:
     ) -> None:
         self._reading.on_passage(self.track, ContextPassage(line, time, voice, text, by))
 
-    def finish_local_command(self) -> None:
-        """Record the pending typed command without starting a turn.
+    def finish_local_command(self, output: str = "") -> None:
+        """Record the pending typed command, which did not reach the model.
 
-        It was one of the agent's own commands, or a skill whose subagent has now answered.
+        It was one of the agent's own commands, a skill whose subagent has now answered, or one that failed to load.
         """
+        if self._command and is_inline_failure(output) and self._command.is_custom(""):
+            activation = Activation(self._command.line, self._command.time, self._command.name, "user")
+            explain_failed_activation(activation, output)
+            self._begin_typed_turn()
+            self.track.events.append(activation)
         command, self._command = self._command, None
         if command:
             self.track.events.append(TypedCommand(command.line, command.time, command.name))
@@ -341,6 +243,7 @@ class ClaudeActorReader:
     def _begin_typed_turn(self) -> _ClaudeTypedCommand | None:
         command, self._command = self._command, None
         if command:
+            self.tools.mentioned_subagents.clear()
             self.turns.begin(command.line, command.time, command.key)
         return command
 

@@ -11,7 +11,13 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from heeded.agents.claude_code import get_config_folder
-from heeded.agents.claude_code.parsing import SHELL_TOOLS, classify_failure, parse_tool_call
+from heeded.agents.claude_code.parsing import (
+    SHELL_TOOLS,
+    classify_failure,
+    explain_failed_activation,
+    is_inline_failure,
+    parse_tool_call,
+)
 from heeded.agents.hook_setup import JsonHookInstaller, build_layered_switch
 from heeded.agents.jsonl import NULL, decode, extract_text
 from heeded.agents.readers import HookPayload, HookReader
@@ -32,6 +38,7 @@ from heeded.model.events import (
     FeedProgress,
     Loaded,
     Prompt,
+    SubagentCall,
     TurnEnd,
     TypedCommand,
 )
@@ -152,10 +159,16 @@ def _finish_call(
     if isinstance(work, Activation):
         if result.status == "unfinished":
             return
-        work.unknown = result.status == "failed" and "Unknown s" in result.output()
+        if result.status != "ok":
+            work.status = result.status
+            explain_failed_activation(work, result.output())
+            result.status = work.status
         answer = use.tool_response if isinstance(use.tool_response, dict) else {}
         if answer.get("status") == "forked" and (worker := extract_text(answer.get("agentId"))):
             _record_delegated_load(reading.get_track(track.session, worker), work)
+    elif isinstance(work, SubagentCall) and isinstance(use.tool_response, dict):
+        work.worker = extract_text(use.tool_response.get("agentId")) or None
+        result.status = "unfinished" if use.tool_response.get("isAsync") else result.status
     record_call_result(reading, track, work, result)
     track.events.append(FeedProgress(payload.line, payload.time, "result", start.key))
 
@@ -182,7 +195,8 @@ def _parse_batch_result(line: int, use: _ClaudeHookToolUse) -> Result:
     """
     text = extract_text(use.tool_response)
     result = classify_failure(line, text)
-    return result if result.status != "failed" or text.startswith(_FAILURE_PREFIXES) else Result("unfinished")
+    is_error = result.status != "failed" or text.startswith(_FAILURE_PREFIXES) or is_inline_failure(text)
+    return result if is_error else Result("unfinished")
 
 
 def _delegate_skill_to_subagent(main: ActorEvents, worker: ActorEvents) -> None:

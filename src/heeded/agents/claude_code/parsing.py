@@ -15,9 +15,9 @@ from msgspec.json import Decoder
 
 from heeded.agents.formats import split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, BoundedCount, ExitCode, decode, extract_text, stringify_json
-from heeded.agents.reading import RequestedWork, SourceReading
+from heeded.agents.reading import RequestedWork, SourceReading, apply_call_result
 from heeded.model.calls import FileCall, Result, ShellCall
-from heeded.model.events import Activation, ActorEvents, McpCall
+from heeded.model.events import Activation, ActorEvents, McpCall, SubagentCall
 from heeded.util.text import split_names
 
 
@@ -26,6 +26,14 @@ class ClaudeTokenUsage(Struct, gc=False):
     cache_read_input_tokens: BoundedCount | None = 0
     cache_creation_input_tokens: BoundedCount | None = 0
     output_tokens: BoundedCount | None = 0
+    iterations: Raw = NULL
+
+
+class ClaudeIteration(ClaudeTokenUsage, gc=False):
+    """One of the model calls that the provider made for a response."""
+
+    type: str = ""
+    model: str | None = None
 
 
 class ClaudeContentBlock(Struct, gc=False):
@@ -88,6 +96,7 @@ class ClaudeRow(Struct, gc=False, rename="camel"):
     data: ClaudeProgressData | None = None
     shape: Raw = NULL
     content: Raw = NULL
+    tool_use_result: Raw = NULL
     tool_denial_kind: str | None = None
     tool_call_ended: str | None = None
     hook_infos: list[ClaudeHookInfo] | None = None
@@ -106,6 +115,17 @@ class ClaudeToolInput(Struct):
     limit: Any = None
     skill: str | None = None
     args: str | None = None
+    subagent_type: str | None = None
+
+
+class ClaudeSubagentInfo(Struct, rename="camel"):
+    """What the result of an `Agent` call, or the `.meta.json` beside a subagent's file, says about the subagent."""
+
+    agent_id: str | None = None
+    agent_type: str | None = None
+    status: str | None = None
+    is_built_in: bool | None = None
+    tool_use_id: str | None = None
 
 
 class ClaudeAttachedFile(Struct):
@@ -153,6 +173,12 @@ class ClaudeAttachment(Struct, rename="camel"):
     skills: list[ClaudeAttachedFile] = []
     added_names: list[str] = []
     added_blocks: list[str] = []
+    added_types: list[str] = []
+    added_lines: Raw = NULL
+    removed_types: list[str] = []
+    built_in_types: list[str] | None = None
+    built_in_plugin_types: list[str] = []
+    agent_type: str = ""
     failed_mcp_servers: list[str | ClaudeAttachedFile] = []
     needs_auth_mcp_servers: list[str | ClaudeAttachedFile] = []
     command_name: str = ""
@@ -179,24 +205,32 @@ class ClaudeRequestShape(Struct):
 
 IGNORED_TYPES = split_names("""
     agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route atis-latch
-    attribution-snapshot call-started content-replacement cost-state custom-title file-history-snapshot last-prompt
-    mode permission-mode pr-link queue-operation summary tag tools-used worktree-state
+    attribution-snapshot bridge-session call-started content-replacement cost-state custom-title file-history-delta
+    file-history-snapshot last-prompt mode permission-mode pr-link queue-operation summary tag tools-used
+    worktree-state
 """)
 KNOWN_TYPES = IGNORED_TYPES | split_names("api-request-shape assistant attachment progress system user")
 IGNORED_SUBTYPES = split_names("api_error away_summary informational microcompact_boundary turn_duration")
 IGNORED_ATTACHMENTS = split_names("""
-    agent_listing_delta auto_mode command_permissions compact_file_reference companion_intro date date_change
+    auto_mode command_permissions compact_file_reference companion_intro date date_change
     deferred_tools_record diagnostics directory dynamic_skill edited_text_file environment hook_system_message
     model opened_file_in_ide plan_file_reference plan_mode plan_mode_exit prompt_snapshot remote_session_change
     selected_lines_in_ide session_context task_reminder todo_reminder
 """)
+BUILT_IN_SUBAGENTS = split_names("""
+    Bash Explore Plan claude claude-code-guide fork general-purpose magic-docs output-style-setup statusline-setup
+    workflow-subagent
+""")
+"""Used where the source does not say which subagents are the agent's own."""
 
 
 _INPUT_DECODER = Decoder(ClaudeToolInput)
 _HOOK_OUTPUT_DECODER = Decoder(ClaudeHookOutput)
+SUBAGENT_DECODER = Decoder(ClaudeSubagentInfo)
+_SUBAGENT_TOOLS = ("Agent", "Task")
 SHELL_TOOLS = ("Bash", "PowerShell")
 _WRITE_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
-_PARSED_TOOLS = frozenset((*SHELL_TOOLS, *_WRITE_TOOLS, "Read", "Skill"))
+_PARSED_TOOLS = frozenset((*SHELL_TOOLS, *_WRITE_TOOLS, *_SUBAGENT_TOOLS, "Read", "Skill"))
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})\b")
 _DENIED = re.compile(
     r"The user doesn't want to|requires? approval|Claude requested permissions|Permission (?:to use|for this)"
@@ -206,6 +240,8 @@ _CUT_OFF = re.compile(r"^\[Request interrupted|Sibling tool call errored|Cancell
 _BACKGROUND = re.compile(rb'"Command (?:running in|was manually|did not complete within[^"]{0,80}) ?background')
 _NOTIFICATION = re.compile(r"<tool-use-id>(.{1,200}?)</tool-use-id>.{0,2000}?<status>(\w+)</status>", re.S)
 _NOTIFIED_CODE = re.compile(r"exit code (-?\d{1,10})\)?</summary>")
+_INLINE_COMMAND = re.compile(r"(?:Shell|Bash) command (permission check )?failed for pattern ")
+_WORKER_ID = re.compile(r"^agentId: ([\w-]{1,100})", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"\n *\d+[\t→]")
 
 
@@ -219,6 +255,9 @@ class ClaudeToolCalls:
         self._seen: set[str] = set()
         self.awaiting_body: dict[str, tuple[Activation, str]] = {}
         """`Skill` calls whose instructions have not arrived yet, with their arguments."""
+        self.built_in_subagents = BUILT_IN_SUBAGENTS
+        self.mentioned_subagents: set[str] = set()
+        """Those that the user chose with `@` in the current turn."""
 
     def start(self, line: int, time: float | None, block: ClaudeContentBlock, cwd: str | None) -> bool:
         """Record a call, and return whether it is new."""
@@ -226,7 +265,7 @@ class ClaudeToolCalls:
         if call in self._seen:
             return False
         self._seen.add(call)
-        work = parse_tool_call(line, time, call, cwd, block.name, block.input)
+        work = parse_tool_call(line, time, call, cwd, block.name, block.input, self.built_in_subagents)
         if work:
             self._pending[call] = work
             if type(work) is Activation:
@@ -235,6 +274,9 @@ class ClaudeToolCalls:
             elif type(work) is McpCall:
                 self._track.events.append(work)
                 self._reading.record_mcp_arguments(self._track, work, partial(stringify_json, block.input))
+            elif type(work) is SubagentCall:
+                work.trigger = "user" if work.name in self.mentioned_subagents else "model"
+                self._track.events.append(work)
         return True
 
     def apply_hook_rewrite(self, call: str | None, hook_stdout: str) -> None:
@@ -278,14 +320,19 @@ class ClaudeToolCalls:
                 result.output = partial(_extract_file_text, block)
             self._reading.on_call(self._track, pending, result)
         elif isinstance(pending, McpCall):
-            pending.status, pending.end_line = result.status, line
+            apply_call_result(pending, result)
             self._reading.record_mcp_result(self._track, pending, partial(extract_text, block.content))
+        elif isinstance(pending, SubagentCall):
+            apply_call_result(pending, result)
+            if not block.is_error:
+                _link_worker(pending, row.tool_use_result, extract_text(block.content))
         else:
             self._finish_activation(pending, result, extract_text(block.content))
 
     def _finish_activation(self, activation: Activation, result: Result, text: str) -> None:
         activation.status = result.status
-        activation.unknown = result.status == "failed" and "Unknown s" in text
+        if result.status != "ok":
+            explain_failed_activation(activation, text)
         activation.delegated = "(forked execution)" in text
         if result.status != "ok" or activation.delegated:
             self.awaiting_body.pop(activation.call or "", None)
@@ -308,8 +355,38 @@ class ClaudeToolCalls:
                 self._reading.on_call(self._track, call, Result("unfinished"))
 
 
+def _link_worker(call: SubagentCall, details: Raw, text: str) -> None:
+    """Note which actor a call started. A subagent's own rows give that only in the result's text."""
+    named = _WORKER_ID.findall(text)
+    call.worker = named[-1] if named else None
+    with suppress(*BAD_RECORD_ERRORS):
+        call.worker = decode(SUBAGENT_DECODER, details).agent_id or call.worker
+    if text.startswith("Async agent launched"):
+        call.status = "unfinished"
+
+
+def is_inline_failure(error: str) -> bool:
+    """Return whether an error says that a !`command` in a skill's text failed, or was refused."""
+    return _INLINE_COMMAND.search(error, 0, 120) is not None
+
+
+def explain_failed_activation(activation: Activation, error: str) -> None:
+    inline = _INLINE_COMMAND.search(error, 0, 120)
+    if inline:
+        # The command's own output follows, and may hold any words.
+        activation.status, activation.by_inline_command = "denied" if inline[1] else "failed", True
+    else:
+        activation.unknown = activation.status == "failed" and "Unknown s" in error
+
+
 def parse_tool_call(
-    line: int, time: float | None, call: str, cwd: str | None, tool: str, arguments: Raw | str
+    line: int,
+    time: float | None,
+    call: str,
+    cwd: str | None,
+    tool: str,
+    arguments: Raw | str,
+    built_in_subagents: frozenset[str] = BUILT_IN_SUBAGENTS,
 ) -> RequestedWork | None:
     """Return what a tool call asks for, or None if it cannot involve an add-on."""
     if tool not in _PARSED_TOOLS:
@@ -326,6 +403,11 @@ def parse_tool_call(
     if tool == "Skill":
         name = (given.skill or given.command or "").strip().removeprefix("/")
         return Activation(line, time, name, "model", "unfinished", call) if name else None
+    if tool in _SUBAGENT_TOOLS:
+        name = (given.subagent_type or "").strip()
+        # The agent accepts `explore` for `Explore`.
+        is_built_in = name in built_in_subagents or name.capitalize() in built_in_subagents
+        return SubagentCall(line, time, name, call=call) if name and not is_built_in else None
     path = given.file_path or given.notebook_path
     if not path:
         return None

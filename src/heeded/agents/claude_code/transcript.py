@@ -7,16 +7,20 @@ import re
 from collections import defaultdict
 from contextlib import closing
 from functools import lru_cache, partial
+from pathlib import Path
 
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from heeded.agents.claude_code.actor import HOOK_ATTACHMENTS, ClaudeActorReader, restore_typed_command
+from heeded.agents.claude_code.actor import ClaudeActorReader, restore_typed_command
+from heeded.agents.claude_code.hook_runs import HOOK_ATTACHMENTS
 from heeded.agents.claude_code.parsing import (
+    BUILT_IN_SUBAGENTS,
     IGNORED_ATTACHMENTS,
     IGNORED_SUBTYPES,
     IGNORED_TYPES,
     KNOWN_TYPES,
+    SUBAGENT_DECODER,
     ClaudeAttachment,
     ClaudeAttachmentType,
     ClaudePromptSnapshot,
@@ -24,11 +28,12 @@ from heeded.agents.claude_code.parsing import (
     ClaudeRow,
 )
 from heeded.agents.formats import Described, OfferedCatalog, catalog_of, sanitize_server_name, split_mcp_tool
-from heeded.agents.jsonl import NULL, decode, extract_text, iter_head_records, read_rows, seconds
+from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, decode, extract_text, iter_head_records, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading
-from heeded.model.events import ContextCompaction, ServerFailure
+from heeded.model.events import ContextCompaction, ServerFailure, SubagentStart
 from heeded.model.vocabulary import MAIN_ACTOR
+from heeded.util.bounded_reads import read_text_prefix
 
 _SKILL_ITEM = re.compile(r"^- ([^\n]+?)(?: \([^\n()]*\))?(?::[ \t]+|:?$)", re.MULTILINE)
 _PLAUSIBLE_NAME = re.compile(r"[^\s`*\"'()]+")
@@ -53,6 +58,16 @@ def parse_skill_catalog(content: str, names: tuple[str, ...] | None) -> OfferedC
         description = content[item.end() : end].strip()
         described[item[1]] = Described(item[1], description, end - item.start(), cut=description.endswith("…"))
     return catalog_of("skill", described.values())
+
+
+@lru_cache(maxsize=64)
+def build_subagent_catalog(lines: tuple[tuple[str, str], ...]) -> OfferedCatalog:
+    """Build the catalog of subagents from pairs of a name and its line, `- name: description (Tools: ...)`."""
+    described = (
+        Described(name, text.removeprefix(f"- {name}:").rsplit(" (Tools: ", 1)[0].strip(), len(text) + 1)
+        for name, text in lines
+    )
+    return catalog_of("subagent", described)
 
 
 @lru_cache(maxsize=64)
@@ -81,11 +96,15 @@ _ATTACHMENT_TYPE_DECODER = Decoder(ClaudeAttachmentType)
 _ATTACHMENT_DECODER = Decoder(ClaudeAttachment)
 _SNAPSHOT_DECODER = Decoder(ClaudePromptSnapshot)
 _SHAPE_DECODER = Decoder(ClaudeRequestShape)
+_LINES_DECODER: Decoder[list[str] | None] = Decoder(list[str] | None)
+_MAX_META_CHARS = 65_536
 _ROW_START = re.compile(rb'\{"parentUuid":[^{]{0,80}"isSidechain"|\{"type":"queue-operation","operation"')
 _LAST_WITHOUT_INSTRUCTIONS = [2, 1, 156]
 """The newest version that is known to leave its instruction files out of the transcript."""
 _HOUSEKEEPING_PREFIXES = ("model-calls", "acompact-", "aprompt_suggestion-")
 _READ_ATTACHMENTS = frozenset(HOOK_ATTACHMENTS) | {
+    "agent_listing_delta",
+    "agent_mention",
     "deferred_tools_delta",
     "file",
     "instructions",
@@ -128,12 +147,27 @@ def _extract_system_prompt(snapshot: Raw) -> str:
     return extract_text(decode(_SNAPSHOT_DECODER, snapshot).system_prompt)
 
 
+def _read_subagent_start(path: str, line: int, time: float | None) -> list[SubagentStart]:
+    """Read the file beside a subagent's transcript. It names the call even if that was cut off before its result."""
+    try:
+        meta = read_text_prefix(Path(f"{path.rpartition('.jsonl')[0]}.meta.json"), _MAX_META_CHARS)
+        info = decode(SUBAGENT_DECODER, meta)
+    except (OSError, *BAD_RECORD_ERRORS):
+        return []
+    # Without the flag, the type may be that of a built-in subagent or the name of a teammate.
+    name = info.agent_type if info.is_built_in is False else None
+    is_linked = info.tool_use_id and not info.is_built_in and info.agent_type not in BUILT_IN_SUBAGENTS
+    return [SubagentStart(line, time, name, info.tool_use_id)] if name or is_linked else []
+
+
 class _ClaudeTranscriptReader:
     def __init__(self, path: str, reading: SourceReading) -> None:
         self._reading = reading
         self._stem = os.path.basename(path).partition(".")[0]
         self._actors: dict[tuple[str, str], ClaudeActorReader] = {}
         self._latest: ClaudeActorReader | None = None
+        self._path = path
+        self._subagent_lines: dict[ClaudeActorReader, dict[str, str]] = {}
         self._sidechains: dict[str | None, str] = {}
         self._first_timestamp: str | float | None = None
 
@@ -148,7 +182,7 @@ class _ClaudeTranscriptReader:
         if kind == "api-request-shape":
             self._read_request_shape(line, row)
             return
-        actor = self._latest = self._get_actor(row)
+        actor = self._latest = self._get_actor(line, row)
         if kind == "assistant" or kind == "user":
             if row.message is None:
                 raise ValueError("a message row without a message")
@@ -168,7 +202,7 @@ class _ClaudeTranscriptReader:
         actor.cwd = row.cwd or actor.cwd
         actor.last_timestamp = row.timestamp or actor.last_timestamp
 
-    def _get_actor(self, row: ClaudeRow) -> ClaudeActorReader:
+    def _get_actor(self, line: int, row: ClaudeRow) -> ClaudeActorReader:
         name = MAIN_ACTOR
         if row.is_sidechain or (row.agent_id and row.is_sidechain is None):
             name = row.agent_id or self._identify_sidechain(row)
@@ -183,6 +217,8 @@ class _ClaudeTranscriptReader:
             actor = self._actors[key] = ClaudeActorReader(track, self._reading)
             if row.version and [*map(int, re.findall(r"\d{1,6}", row.version))] <= _LAST_WITHOUT_INSTRUCTIONS:
                 actor.add_passage(0, None, "unrecorded", "")
+            if self._stem == f"agent-{name}":
+                track.events += _read_subagent_start(self._path, line, track.started)
         return actor
 
     def _identify_sidechain(self, row: ClaudeRow) -> str:
@@ -206,7 +242,7 @@ class _ClaudeTranscriptReader:
         elif row.subtype == "compact_boundary":
             actor.track.events.append(ContextCompaction(line, time))
         elif row.subtype == "local_command":
-            actor.finish_local_command()
+            actor.finish_local_command(extract_text(row.content))
         elif row.subtype not in IGNORED_SUBTYPES:
             self._reading.unknown(f"system/{row.subtype}")
 
@@ -225,6 +261,10 @@ class _ClaudeTranscriptReader:
             names = None if attachment.names is None else tuple(attachment.names)
             skills = parse_skill_catalog(extract_text(attachment.content), names)
             self._reading.offer(actor.track, line, time, skills, replaces=attachment.is_initial)
+        elif kind == "agent_listing_delta":
+            self._read_subagent_listing(line, time, attachment, actor)
+        elif kind == "agent_mention":
+            actor.tools.mentioned_subagents.add(attachment.agent_type)
         elif kind == "deferred_tools_delta":
             tools = tuple((name, len(name) + 1) for name in attachment.added_names if name.startswith("mcp__"))
             self._reading.offer(actor.track, line, time, build_tool_catalog(tools))
@@ -261,6 +301,23 @@ class _ClaudeTranscriptReader:
             actor.hooks.read_attachment(line, time, attachment)
             if kind == "hook_success" and attachment.stdout and "updatedInput" in attachment.stdout:
                 actor.tools.apply_hook_rewrite(attachment.toolUseID, attachment.stdout)
+
+    def _read_subagent_listing(
+        self, line: int, time: float | None, change: ClaudeAttachment, actor: ClaudeActorReader
+    ) -> None:
+        """Apply a change to the list of subagents, and record the whole list without the agent's own."""
+        tools, lines = actor.tools, self._subagent_lines.setdefault(actor, {})
+        if change.built_in_types is not None:  # A user's definition may have the name of a built-in one.
+            kept = tools.built_in_subagents.difference(change.added_types)
+            tools.built_in_subagents = kept.union(change.built_in_types, change.built_in_plugin_types)
+        if change.is_initial:
+            lines.clear()
+        for name in change.removed_types:
+            lines.pop(name, None)
+        if not tools.built_in_subagents.issuperset(change.added_types):
+            added = zip(change.added_types, decode(_LINES_DECODER, change.added_lines) or (), strict=False)
+            lines.update((name, text) for name, text in added if name not in tools.built_in_subagents)
+        self._reading.offer(actor.track, line, time, build_subagent_catalog(tuple(lines.items())), replaces=True)
 
     def _read_request_shape(self, line: int, row: ClaudeRow) -> None:
         """Record the MCP tools that are defined in the request itself, which happens when tool search is off."""

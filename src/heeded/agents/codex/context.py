@@ -1,9 +1,11 @@
 """Parse the messages that Codex injects into the conversation: catalogs, instruction files, skills and hook output."""
 
+import json
 import posixpath
 import re
 from functools import lru_cache
 
+from heeded.agents.codex.parsing import BUILT_IN_ROLES
 from heeded.agents.formats import Described, OfferedCatalog, catalog_of
 from heeded.agents.reading import SourceReading
 from heeded.model.calls import ContextPassage
@@ -15,6 +17,8 @@ _SKILL_ROOT_LINE = re.compile(r"^- `(\w+)` = `(.+)`$", re.MULTILINE)
 _SKILL_LINE = re.compile(r"^- (?=.*\)$)(?>(.+?):(?= ))(?: (.*?))? \((?:file|[\w ]+ resource): (.+)\)$", re.MULTILINE)
 _SERVER_LINE = re.compile(r"^- mcp__(\S+?)(?:__)?(?::[ \t]*(.*))?$", re.MULTILINE)
 _PLUGIN_LINE = re.compile(r"^- `([^`\n]+)`(?::[ \t]*(.*))?$", re.MULTILINE)
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+')
+_ROLE = re.compile(r"^([^\n:]{1,200}): (?:no description$|\{\n(.*?)(?:\n\}$|\Z))", re.MULTILINE | re.DOTALL)
 _TYPED_SKILL = re.compile(r"<skill>\s*<name>(.{1,300}?)</name>\s*<path>(.{1,4000}?)</path>\n?")
 _AGENTS_MD = "# AGENTS.md instructions"
 _SKILLS_SECTION = "## Skills\nA skill is"
@@ -90,6 +94,24 @@ def parse_skill_catalog(text: str) -> OfferedCatalog:
         cut = len(description) >= _MAX_DESCRIPTION_CHARS or description.endswith(("…", "..."))
         described.append(Described(item[1], description, len(item[0]) + 1, posixpath.dirname(path), cut))
     return catalog_of("skill", described)
+
+
+def find_role_catalog(tools: bytes) -> OfferedCatalog | None:
+    """Find the subagents in the JSON of a request's tools, where `spawn_agent` describes them.
+
+    Codex lists none unless the user has defined one.
+    """
+    start = tools.find(b"Available roles:")
+    listed = _REST_OF_STRING.match(tools, start) if start >= 0 else None
+    return _parse_role_catalog(listed[0] if listed else b"") if listed or b'"spawn_agent"' in tools else None
+
+
+@lru_cache(maxsize=64)
+def _parse_role_catalog(encoded: bytes) -> OfferedCatalog:
+    roles = _ROLE.finditer(json.loads(b'"%s"' % encoded))
+    return catalog_of(
+        "subagent", (Described(m[1], m[2] or "", len(m[0]) + 1) for m in roles if m[1] not in BUILT_IN_ROLES)
+    )
 
 
 @lru_cache(maxsize=64)

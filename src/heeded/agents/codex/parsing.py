@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
-from heeded.agents.formats import list_patched_files, split_mcp_tool
+from heeded.agents.formats import is_unanswered, list_patched_files, split_mcp_tool
 from heeded.agents.jsonl import (
     BAD_RECORD_ERRORS,
     NULL,
@@ -24,11 +24,12 @@ from heeded.agents.jsonl import (
     ExitCode,
     decode,
     extract_text,
+    parse_json_object,
     stringify_json,
 )
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import SourceReading, apply_call_result
 from heeded.model.calls import FileCall, Result, ShellCall
-from heeded.model.events import ActorEvents, McpCall
+from heeded.model.events import ActorEvents, McpCall, SubagentCall
 from heeded.model.vocabulary import AttemptStatus
 from heeded.shell.paths import resolve_path
 from heeded.util.text import split_names
@@ -68,6 +69,9 @@ class CodexItem(Struct, gc=False):
     result: Raw = NULL
     error: Raw = NULL
     changes: Raw = NULL
+    event_id: str | None = None
+    agent_thread_id: str | None = None
+    new_thread_id: str | None = None
 
 
 class CodexRowPayload(CodexItem, gc=False):
@@ -87,6 +91,7 @@ class CodexRowPayload(CodexItem, gc=False):
     input: Raw = NULL
     action: Raw = NULL
     output: Raw = NULL
+    tools: Raw = NULL
     info: CodexTokenInfo | None = None
     usage: CodexTokenUsage | None = None
     response_id: str | None = None
@@ -97,6 +102,7 @@ class CodexRowPayload(CodexItem, gc=False):
     source: Raw = NULL
     forked_from_id: str | None = None
     parent_thread_id: str | None = None
+    agent_role: str | None = None
     history_mode: str | None = None
     history_base: Raw = NULL
     subagent_history_start_ordinal: int | None = None
@@ -124,18 +130,21 @@ class CodexToolArguments(Struct):
     input: str | None = None
     path: str | None = None
     file_path: str | None = None
+    agent_type: str | None = None
 
 
 IGNORED_TYPES = split_names("inter_agent_communication_metadata world_state")
 KNOWN_TYPES = IGNORED_TYPES | split_names(
     "compacted event_msg response_item session_meta token_usage_record turn_context"
 )
-IGNORED_ITEMS = split_names("additional_tools compaction ghost_snapshot reasoning tool_search_output")
+IGNORED_ITEMS = split_names("compaction ghost_snapshot reasoning tool_search_output")
 IGNORED_EVENTS = split_names("""
-    agent_reasoning agent_reasoning_raw_content collab_agent_interaction_end collab_agent_spawn_end collab_close_end
+    agent_reasoning agent_reasoning_raw_content collab_agent_interaction_end collab_close_end
     collab_waiting_end context_compacted entered_review_mode exited_review_mode patch_apply_end thread_name_updated
     thread_rolled_back thread_settings_applied view_image_tool_call web_search_end
 """)
+BUILT_IN_ROLES = split_names("awaiter default explorer monitor worker")
+"""The subagents that ship with Codex, which calls a definition a role."""
 
 
 _HEADER_END = re.compile(r"^Output:\n?", re.MULTILINE)
@@ -263,6 +272,7 @@ class CodexToolCalls:
         self._scripts: dict[str, list[str]] = {}
         self._files: dict[str, list[FileCall]] = {}
         self._mcp: dict[str, McpCall] = {}
+        self._subagents: dict[str | None, SubagentCall] = {}
 
     def start(self, line: int, time: float | None, payload: CodexRowPayload) -> None:
         call, name = payload.call_id or payload.id or f"line-{line}", payload.name or ""
@@ -280,6 +290,11 @@ class CodexToolCalls:
                 self._start_custom(line, time, call, "apply_patch", command[-1])
             elif command:
                 self._commands[call] = ShellCall(line, time, call, self._resolve_workdir(given.workdir), command)
+        elif name == "spawn_agent":
+            role = (_parse_arguments(payload.arguments).agent_type or "").strip()
+            if role and role not in BUILT_IN_ROLES:
+                self._subagents[call] = SubagentCall(line, time, role, call=call)
+                self._track.events.append(self._subagents[call])
         elif name == "write_stdin":
             started = self._processes.get(str(_parse_arguments(payload.arguments).session_id))
             if started:
@@ -321,10 +336,19 @@ class CodexToolCalls:
             result = Result("failed", line, None, partial(str, text)) if failed else parse_command_result(line, text)
             for file in self._files.pop(call):
                 self._reading.on_call(self._track, file, result)
+        elif call in self._subagents:
+            _finish_spawn(self._subagents[call], line, extract_text(payload.output))
         elif (mcp := self._mcp.get(call)) and mcp.end_line is None:
             text = extract_text(payload.output)
             failed = _IS_ERROR.search(text) or re.match(r"err:|tool call (?:error|failed)", text)
             mcp.status, mcp.end_line = "denied" if is_refusal(text) else "failed" if failed else "ok", line
+            mcp.unanswered = mcp.status == "failed" and is_unanswered(text)
+
+    def read_subagent_item(self, item: CodexItem) -> None:
+        """Note which thread a `spawn_agent` call started."""
+        call = self._subagents.get(item.call_id or item.event_id or item.id)
+        if call:
+            call.worker = item.agent_thread_id or item.new_thread_id or call.worker
 
     def _read_script_output(self, line: int, calls: list[str], output: Raw) -> None:
         for call in calls:
@@ -370,7 +394,7 @@ class CodexToolCalls:
             self._track.events.append(self._mcp[key])
         call = self._mcp[key]
         call.server, call.tool, call.end_line = server or call.server, tool or call.tool, line
-        call.status = parse_mcp_status(item)
+        apply_call_result(call, parse_mcp_result(line, item))
         self._reading.record_mcp_arguments(
             self._track, call, partial(stringify_json, invocation.get("arguments") or item.arguments)
         )
@@ -416,7 +440,16 @@ class CodexToolCalls:
         return resolve_path(workdir, self.cwd, None) if workdir else self.cwd
 
 
-def parse_mcp_status(item: CodexItem) -> AttemptStatus:
+def _finish_spawn(call: SubagentCall, line: int, output: str) -> None:
+    """Record the result of `spawn_agent`. It answers with JSON once the subagent starts, or else with an error."""
+    if output.startswith("{"):
+        call.end_line = line
+        call.worker = call.worker or extract_text(parse_json_object(output).get("agent_id")) or None
+    elif "aborted" not in output[:200]:
+        apply_call_result(call, Result("denied" if is_refusal(output) else "failed", line, None, partial(str, output)))
+
+
+def parse_mcp_result(line: int, item: CodexItem) -> Result:
     result = decode(_OPTIONAL_OBJECT_DECODER, item.result) or {}
     error = extract_text(result.get("Err")) or str(
         (decode(_OPTIONAL_OBJECT_DECODER, item.error) or {}).get("message") or ""
@@ -424,8 +457,9 @@ def parse_mcp_status(item: CodexItem) -> AttemptStatus:
     answer = result.get("Ok", result)
     reported = isinstance(answer, dict) and (answer.get("isError") or answer.get("is_error"))
     if is_refusal(error):
-        return "denied"
-    return "failed" if error or reported or extract_text(item.status) == "failed" else "ok"
+        return Result("denied", line)
+    failed = error or reported or extract_text(item.status) == "failed"
+    return Result("failed" if failed else "ok", line, None, partial(str, error))
 
 
 def _parse_arguments(raw: Raw) -> CodexToolArguments:

@@ -6,10 +6,10 @@ from functools import partial
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from heeded.agents.codex.parsing import CodexItem, CodexTokenUsage, parse_mcp_status
+from heeded.agents.codex.parsing import CodexItem, CodexTokenUsage, parse_mcp_result
 from heeded.agents.jsonl import NULL, decode, extract_text, iter_head_records, read_rows
 from heeded.agents.readers import FileReader
-from heeded.agents.reading import SourceReading, TurnTracker
+from heeded.agents.reading import SourceReading, TurnTracker, record_call_result
 from heeded.model.calls import FileCall, Result, ShellCall
 from heeded.model.events import ActorEvents, McpCall, Prompt, Usage
 from heeded.util.digests import hash_text
@@ -134,8 +134,8 @@ class _CodexStreamTurn:
                 result.status = "denied" if status == "declined" else result.status
             self._reading.on_call(track, ShellCall(line, None, None, None, item.command), result)
         elif item.type == "mcp_tool_call" and item.server and item.tool:
-            outcome = parse_mcp_status(item) if end else "unfinished"
-            track.events.append(McpCall(line, None, item.server, item.tool, outcome, None, end))
+            call = McpCall(line, None, item.server, item.tool, "unfinished")
+            record_call_result(self._reading, track, call, parse_mcp_result(end, item) if end else Result("unfinished"))
         elif item.type == "file_change" and status == "completed":
             for change in decode(_CHANGES_DECODER, item.changes) or ():
                 if change.path and change.kind != "delete":

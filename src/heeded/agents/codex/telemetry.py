@@ -100,6 +100,7 @@ def _read_tool_result(signal: TelemetrySignal, track: ActorEvents, reading: Sour
         server, bare = split_mcp_tool(namespace or tool)
         work = McpCall(line, time, server, tool if namespace else bare, "unfinished", call)
         result = Result("ok" if succeeded else "denied" if is_refusal(output) else "failed", line)
+        result.output = lambda: output
         record_call_result(reading, track, work, Result("unfinished", line) if aborted else result)
     elif tool == "apply_patch" and succeeded:
         for path in list_patched_files(get_text(signal, "arguments")):

@@ -13,8 +13,9 @@ from typing import Any
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
-from heeded.agents.codex.context import record_injected_text
+from heeded.agents.codex.context import find_role_catalog, record_injected_text
 from heeded.agents.codex.parsing import (
+    BUILT_IN_ROLES,
     IGNORED_EVENTS,
     IGNORED_ITEMS,
     IGNORED_TYPES,
@@ -30,7 +31,7 @@ from heeded.agents.jsonl import ANY_DECODER, NULL, decode, extract_text, iter_he
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage, PassageVoice
-from heeded.model.events import ActorEvents, ContextCompaction, Usage
+from heeded.model.events import ActorEvents, ContextCompaction, Prompt, SubagentStart, Usage
 from heeded.model.vocabulary import MAIN_ACTOR
 from heeded.util.digests import hash_text
 
@@ -121,6 +122,7 @@ class _CodexRolloutReader:
         self._prompted_turn_id: str | None = None
         self._responses = 0
         self._model: str | None = None
+        self._role: str | None = None
         self._last_timestamp: str | float | None = None
 
     def read_row(self, line: int, row: CodexRow) -> None:
@@ -169,6 +171,7 @@ class _CodexRolloutReader:
         parent = meta.parent_thread_id or _find_parent_thread(decode(ANY_DECODER, meta.source))
         root = meta.session_id if isinstance(meta.session_id, str) and meta.session_id != self._thread else parent
         track.session, track.actor = (root or parent, self._thread) if parent else (self._thread, MAIN_ACTOR)
+        self._role = meta.agent_role if parent and meta.agent_role not in BUILT_IN_ROLES else None
         track.project, track.agent_version = meta.cwd, meta.cli_version
         track.started = seconds(meta.timestamp or row.timestamp)
         track.continued = meta.history_base is not NULL and bytes(meta.history_base) != b"null"
@@ -197,6 +200,8 @@ class _CodexRolloutReader:
             self._tools.read_command_item(line, time, item)
         elif item.type in ("McpToolCall", "mcp_tool_call_end"):
             self._tools.read_mcp_item(line, time, item)
+        elif item.type in ("SubAgentActivity", "sub_agent_activity", "collab_agent_spawn_end"):
+            self._tools.read_subagent_item(item)
         elif item.type == "FileChange":
             self._tools.read_file_change_item(line, time, item)
         elif kind in ("task_started", "turn_started"):
@@ -236,6 +241,10 @@ class _CodexRolloutReader:
             if self._track.actor != MAIN_ACTOR:
                 self._record_prompt(line, time, "")
                 self._read_subagent_task(line, time, payload)
+        elif kind == "additional_tools":
+            roles = find_role_catalog(bytes(payload.tools))
+            if roles:
+                self._reading.offer(self._track, line, time, roles, replaces=True)
         elif kind != "message":
             self._reading.unknown(f"response_item/{kind}")
         elif payload.role == "assistant":
@@ -307,6 +316,11 @@ class _CodexRolloutReader:
     def close(self) -> None:
         self._tools.close()
         self._turns.end()
+        if self._role:
+            # The first rows of a subagent may be a copy of its caller's history.
+            own = (e for e in self._track.events if type(e) is Prompt and e.line > self._track.copied_until)
+            task = next(own, None)
+            self._track.events.append(SubagentStart(task.line if task else 1, self._track.started, self._role))
         self._track.ended = seconds(self._last_timestamp)
         self._reading.tracks[self._track.session, self._track.actor] = self._track
         if self._track.actor != MAIN_ACTOR:

@@ -16,9 +16,10 @@ from msgspec import Raw, Struct
 from heeded.agents.formats import Described, OfferedCatalog, catalog_of, list_patched_files
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode, parse_json_object
 from heeded.model.calls import FileCall, FileOrShellCall, Result, ShellCall
-from heeded.model.events import Activation, Loaded
+from heeded.model.events import Activation, Loaded, SubagentCall
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import skill_version
+from heeded.util.text import split_names
 
 
 class CopilotRow(Struct, gc=False, rename="camel"):
@@ -56,6 +57,9 @@ class CopilotMessage(CopilotEventData):
     delivery: str | None = None
     is_autopilot_continuation: bool | None = None
     tool_requests: list[Raw] | None = None
+    model: str | None = None
+    api_call_id: str | None = None
+    output_tokens: BoundedCount | None = None
 
 
 class CopilotToolStart(CopilotEventData):
@@ -177,6 +181,9 @@ IGNORED_TYPES = frozenset(_IGNORED.split())
 
 SHELL_POLLING_TOOLS = ("read_bash", "write_bash", "read_powershell", "write_powershell")
 
+_BUILT_IN_SUBAGENTS = split_names(
+    "code-review configure-copilot explore general-purpose plan research rubber-duck security-review task"
+)
 _WRITE_TOOLS = ("create", "edit", "write", "str_replace", "insert")
 _EXITED = re.compile(r"<(?:shellId: (\S+) )?(?:completed|exited) with exit code (-?\d{1,9})>\s*\Z")
 _RUNNING = re.compile(
@@ -194,7 +201,7 @@ _LINE_NUMBER = re.compile(r"^\d+\. ?", re.MULTILINE)
 
 def parse_tool_call(
     line: int, time: float | None, call: str, cwd: str | None, tool: str, arguments: Any
-) -> list[FileOrShellCall | Activation]:
+) -> list[FileOrShellCall | Activation | SubagentCall]:
     """Return what a tool call asks for. Hooks registered under PascalCase event names use Claude Code's tool names."""
     tool, values = tool.lower(), _parse_string_arguments(arguments)
     if tool == "str_replace_editor":
@@ -202,6 +209,8 @@ def parse_tool_call(
     path = values.get("path") or values.get("file_path")
     if tool == "skill" and (name := values.get("skill", "").strip().removeprefix("/")):
         return [Activation(line, time, name, "model", "unfinished", call)]
+    if tool in ("task", "agent") and (name := values.get("agent_type", "").strip()):
+        return [] if name in _BUILT_IN_SUBAGENTS else [SubagentCall(line, time, name, call=call)]
     if tool in ("bash", "powershell") and (command := values.get("command")):
         return [ShellCall(line, time, call, cwd, command if tool == "bash" else [tool, "-Command", command])]
     if tool in ("view", "read") and path:
@@ -240,6 +249,8 @@ def classify_success(call: object, line: int, text: str, exit_code: int | None =
 
     It reports a command as a success whatever its exit code, and even while it is still running.
     """
+    if isinstance(call, SubagentCall) and text.startswith("Agent started in background"):
+        return Result("unfinished", line)
     if not isinstance(call, ShellCall):
         return Result("ok", line, None, partial(_extract_file_text, text))
     if exit_code is None and (exited := _EXITED.search(text[-_TAIL_CHARS:])):

@@ -18,10 +18,11 @@ from heeded.model.events import Activation, ActorEvents, Loaded, Prompt, SkillFi
 from heeded.model.vocabulary import MAIN_ACTOR, AttemptStatus, TurnEnding
 
 _TOKEN_ATTRIBUTES = {
-    "inputTokens": "gen_ai.usage.input_tokens",
-    "cacheReadTokens": "gen_ai.usage.cache_read.input_tokens",
-    "cacheWriteTokens": "gen_ai.usage.cache_creation.input_tokens",
-    "outputTokens": "gen_ai.usage.output_tokens",
+    "gen_ai.usage.input_tokens": "inputTokens",
+    "gen_ai.usage.cache_read.input_tokens": "cacheReadTokens",
+    "gen_ai.usage.cache_creation.input_tokens": "cacheWriteTokens",
+    "gen_ai.usage.cache_write.input_tokens": "cacheWriteTokens",
+    "gen_ai.usage.output_tokens": "outputTokens",
 }
 _ENDINGS: dict[str, TurnEnding] = {"stop": "completed", "error": "provider_error"}
 
@@ -96,7 +97,7 @@ def _read_turn_span(span: TelemetrySignal, events: list[TelemetrySignal], track:
 
 
 def _read_model_span(span: TelemetrySignal, events: list[TelemetrySignal], track: ActorEvents) -> None:
-    given = {field: span.attributes[name] for field, name in _TOKEN_ATTRIBUTES.items() if name in span.attributes}
+    given = {field: span.attributes[name] for name, field in _TOKEN_ATTRIBUTES.items() if name in span.attributes}
     if given:
         fresh, read, written, output = convert(given, CopilotTokenUsage, strict=False).split_counts()
         model = _get_first_text(span, "gen_ai.response.model", "gen_ai.request.model") or None

@@ -48,8 +48,8 @@ from heeded.agents.copilot_cli.parsing import (
 )
 from heeded.agents.jsonl import decode, read_rows, seconds
 from heeded.agents.readers import FileReader
-from heeded.agents.reading import SourceReading, TurnTracker
-from heeded.model.calls import ContextPassage, FileOrShellCall, PassageVoice, Result, ShellCall
+from heeded.agents.reading import NamedCall, RequestedWork, SourceReading, TurnTracker, apply_call_result
+from heeded.model.calls import ContextPassage, PassageVoice, Result, ShellCall
 from heeded.model.events import (
     Activation,
     ActorEvents,
@@ -58,6 +58,8 @@ from heeded.model.events import (
     Loaded,
     McpCall,
     ServerFailure,
+    SubagentCall,
+    SubagentStart,
     Usage,
 )
 from heeded.model.vocabulary import MAIN_ACTOR, TurnEnding
@@ -73,9 +75,10 @@ class CopilotActorReader:
         self.track = track
         self.turns = TurnTracker(track)
         self._reading = reading
-        self._pending: dict[str, list[FileOrShellCall | Activation | McpCall]] = {}
+        self._pending: dict[str, list[RequestedWork]] = {}
         self._background: dict[str, ShellCall] = {}
         self._shell_reads: set[str] = set()
+        self._subagent_calls: set[str] = set()
         self._typed: list[Activation | Loaded] = []
         self._shown: set[str] = set()
         self._latest_catalog: str | None = None
@@ -157,10 +160,12 @@ class CopilotActorReader:
         else:
             self._pending[call] = [*parse_tool_call(line, time, call, cwd, tool.tool_name, tool.arguments)]
         for request in self._pending.get(call, ()):
-            if isinstance(request, Activation | McpCall):
+            if isinstance(request, NamedCall):
                 self.track.events.append(request)
             if isinstance(request, Activation):
                 self.requested_skills.add(request.name)
+            elif isinstance(request, SubagentCall):
+                self._subagent_calls.add(call)
             elif isinstance(request, McpCall):
                 self._reading.record_mcp_arguments(self.track, request, partial(str, tool.arguments))
 
@@ -177,8 +182,10 @@ class CopilotActorReader:
                 result = classify_failure(line, error.message or text, error.code)
             if isinstance(request, Activation):
                 apply_activation_result(request, result)
+            elif isinstance(request, SubagentCall):
+                apply_call_result(request, result)
             elif isinstance(request, McpCall):
-                request.status, request.end_line = result.status, line
+                apply_call_result(request, result)
                 self._reading.record_mcp_result(self.track, request, partial(str, text))
             elif isinstance(request, ShellCall) and result.exit_code is None and (shell := find_running_shell_id(text)):
                 self.finish_background_shell(line, shell, None)
@@ -193,9 +200,13 @@ class CopilotActorReader:
             result = classify_success(call, line, text, exit_code) if known else Result("unfinished")
             self._reading.on_call(self.track, call, result)
 
+    def has_subagent_call(self, call: str) -> bool:
+        """Return whether `call` is this actor's request for a subagent that the user or a plugin defined."""
+        return call in self._subagent_calls
+
     def _abandon_call(self, call: str) -> None:
         for request in self._pending.pop(call, ()):
-            if not isinstance(request, Activation | McpCall):
+            if not isinstance(request, NamedCall):
                 self._reading.on_call(self.track, request, Result("unfinished"))
 
     def close(self) -> None:
@@ -230,6 +241,8 @@ class CopilotSessionReader:
         self._actors_by_call: dict[str | None, str] = {}
         self._skill_versions: dict[str | None, tuple[str, int]] = {}
         self._totals: dict[str, tuple[int, ...]] = {}
+        self._untotalled: dict[str, tuple[_CopilotRowContext, CopilotMessage]] = {}
+        """The replies that give their output tokens, and that no total includes yet."""
         self._seen: set[str] = set()
         self._cwd: str | None = None
         self._version: str | None = None
@@ -262,6 +275,9 @@ class CopilotSessionReader:
         handle(self, _CopilotRowContext(line, time, key, self._actors[name]), data)
 
     def close(self) -> None:
+        # A session that was killed, or is still open, has no totals for its last replies.
+        for at, reply in () if self._itemised else self._untotalled.values():
+            _record_usage(at, (0, 0, 0, reply.output_tokens or 0), reply.model)
         for actor in self._actors.values():
             actor.close()
 
@@ -278,7 +294,16 @@ class CopilotSessionReader:
             self._awaits_prompt = False
         at.actor.read_user_message(at.line, at.time, at.key, data)
 
+    def read_assistant_message(self, at: _CopilotRowContext, data: CopilotMessage) -> None:
+        at.actor.read_assistant_message(at.line, at.time, data)
+        if data.output_tokens:
+            self._untotalled[data.api_call_id or at.key] = at, data
+
     def read_subagent_start(self, at: _CopilotRowContext, data: CopilotEventData) -> None:
+        if data.tool_call_id and any(actor.has_subagent_call(data.tool_call_id) for actor in self._actors.values()):
+            # Earlier versions write this row as the caller's, and name the subagent after the call.
+            worker = self._reading.track_at(at.time, self._name, at.actor.track.actor or data.tool_call_id)
+            worker.events.append(SubagentStart(at.line, at.time, None, data.tool_call_id))
         if at.actor.track.actor and data.tool_call_id:
             self._actors_by_call[data.tool_call_id] = at.actor.track.actor
             self._reading.add_alias(at.actor.track.actor, self._name, at.actor.track.actor)
@@ -334,6 +359,7 @@ class CopilotSessionReader:
                     now - before for now, before in zip(total, self._totals.get(model, (0,) * 4), strict=True)
                 )
                 self._totals[model] = total
+                self._untotalled.clear()
                 _record_usage(at._replace(key=f"{at.key}:{model}"), total if min(added) < 0 else added, model)
 
     def read_compaction(self, at: _CopilotRowContext, data: CopilotCompaction) -> None:
@@ -377,10 +403,7 @@ def extract_message_text(line: bytes) -> str:
 
 _HANDLERS: dict[str, tuple[type[CopilotEventData], Callable[[CopilotSessionReader, _CopilotRowContext, Any], None]]] = {
     "abort": (CopilotEventData, lambda session, at, data: session.end_open_turn(at, "interrupted")),
-    "assistant.message": (
-        CopilotMessage,
-        lambda _, at, data: at.actor.read_assistant_message(at.line, at.time, data),
-    ),
+    "assistant.message": (CopilotMessage, CopilotSessionReader.read_assistant_message),
     "assistant.turn_start": (
         CopilotEventData,
         lambda _, at, data: at.actor.turns.set_ending(at.line, at.time, "open"),

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Raw, Struct, field
 
 from heeded.agents.jsonl import NULL, BoundedCount
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import SourceReading, record_call_result
 from heeded.model.calls import ContextPassage, FileCall, Result, ShellCall
 from heeded.model.events import (
     Activation,
@@ -20,12 +20,14 @@ from heeded.model.events import (
     ListingOffer,
     Loaded,
     McpCall,
+    SubagentCall,
     Usage,
     digest_listing,
 )
 from heeded.model.vocabulary import AttemptStatus, RunTrigger
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import skill_version
+from heeded.util.text import split_names
 
 
 class GeminiTokenUsage(Struct):
@@ -55,6 +57,7 @@ class GeminiStoredCall(Struct, rename="camel"):
     description: str | None = None
     result: Any = None
     result_display: Any = None
+    agent_id: str | None = None
 
 
 class GeminiChatUpdate(Struct):
@@ -146,6 +149,8 @@ def find_workspace(context: str) -> str | None:
 
 SKILL_TOOL = "activate_skill"
 
+_BUILT_IN_SUBAGENTS = split_names("browser_agent cli_help codebase_investigator generalist memory_manager save_memory")
+_STOPPED_EARLY = re.compile(r"Subagent '[^\n]{1,200}' finished\.\nTermination Reason: (?!GOAL)(\w+)")
 _SKILL_BODY = re.compile(r"\A(?>.*?<instructions>\n)(.*)</instructions>", re.DOTALL)
 _FOLDER = re.compile(r"^((?:/|[A-Za-z]:[\\/]|\\\\).*)", re.MULTILINE)
 _SHOWN_FOLDER = re.compile(r"Resources loaded from `([^`\n]+)`")
@@ -180,11 +185,20 @@ class GeminiToolCall(Struct, kw_only=True):
     error: str = ""
     mcp: tuple[str, str] | None = None
     trigger: RunTrigger = "model"
+    worker: str | None = None
+    """The subagent that the call started."""
 
     def argument(self, *names: str) -> str:
         """Return the first of the named arguments that is a string, or ""."""
         given = self.arguments if isinstance(self.arguments, dict) else {}
         return next((value for name in names if isinstance(value := given.get(name), str)), "")
+
+    @property
+    def subagent(self) -> str:
+        """The subagent that the call asks for, or "". In earlier versions each subagent is a tool of its own."""
+        if self.name in ("invoke_agent", "delegate_to_agent"):
+            return self.argument("agent_name")
+        return self.name if self.worker else ""
 
 
 def classify_failure(error: str) -> AttemptStatus:
@@ -212,13 +226,22 @@ def record_tool_call(reading: SourceReading, track: ActorEvents, call: GeminiToo
     output, _, discovered = (call.output or "").partition(DISCOVERED_CONTEXT_MARKER)
     result = Result(call.status, call.end_line, None, partial(str, call.error or output))
     if call.mcp:
-        made = McpCall(call.line, call.time, *call.mcp, call.status, call.id, call.end_line)
-        track.events.append(made)
+        made = McpCall(call.line, call.time, *call.mcp, call.status, call.id)
+        record_call_result(reading, track, made, result)
         reading.record_mcp_arguments(track, made, partial(str, call.arguments))
         reading.record_mcp_result(track, made, result.output)
     elif call.name == SKILL_TOOL and (name := call.argument("name")):
         _record_skill_activation(track, call, name)
         reading.on_passage(track, ContextPassage(call.end_line or call.line, call.time, "skill", output, name))
+    elif call.subagent and call.subagent not in _BUILT_IN_SUBAGENTS:
+        # The call succeeds even if the subagent ran out of time or turns.
+        stopped = _STOPPED_EARLY.match(output)
+        if stopped:
+            result.status = "unfinished" if stopped[1] == "ABORTED" else "failed"
+        asked = SubagentCall(
+            call.line, call.time, call.subagent, call=call.id, worker=call.worker, trigger=call.trigger
+        )
+        record_call_result(reading, track, asked, result)
     elif call.name == "run_shell_command" and (command := call.argument("command")):
         folder = call.argument("dir_path", "directory")
         if folder:

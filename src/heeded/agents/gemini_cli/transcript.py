@@ -52,6 +52,7 @@ _NOT_FROM_THE_USER = (*_CONTEXT_PREFIXES, "<hook_context>", "System: ", "Here is
 _AFTER_A_SUMMARY = "Got it. Thanks for the additional context!"
 _MCP_DISPLAY_NAME = re.compile(r"(?=.* MCP Server\)\Z)(.+) \((.+) MCP Server\)")
 _MADE_BY_THE_CLIENT = re.compile(rf"{SKILL_TOOL}-\d+-[0-9a-f]+")
+_CHOSEN_SUBAGENTS = re.compile(r"The user has explicitly selected the following agent\(s\): ([\w, -]+)\.")
 _TYPING_SECONDS = 10
 
 
@@ -96,6 +97,7 @@ class GeminiActorReader:
         self._typed: list[GeminiToolCall] = []
         self._replaying = False
         self._offered = ""
+        self._chosen_subagents: list[str] = []
         self._responses_by_call = {
             str(response.get("id")): (message.line, response)
             for message in messages
@@ -139,6 +141,8 @@ class GeminiActorReader:
         elif answered or not (self._turns.count and prompt.startswith(("/", "?"))) or self._typed:
             self._track.has_messages = True
             self._turns.begin(line, time, row.id)
+            chosen = _CHOSEN_SUBAGENTS.search(prompt)
+            self._chosen_subagents = chosen[1].split(", ") if chosen else []
             self._reading.on_passage(self._track, ContextPassage(line, time, "prompt", prompt))
             for call in self._typed:
                 call.line, call.end_line = line, line
@@ -178,6 +182,9 @@ class GeminiActorReader:
                 self._offered = offer.digest
                 self._track.events.append(offer)
         call = GeminiToolCall(line=line, time=time, id=stored.id or None, name=stored.name, arguments=stored.args)
+        call.worker = stored.agent_id
+        if call.subagent in self._chosen_subagents:
+            call.trigger = "user"
         named = _MCP_DISPLAY_NAME.fullmatch(stored.display_name or "")
         call.mcp = (named[2], named[1]) if named else split_mcp_tool_name(stored.name)
         call.shown = stored.result_display if isinstance(stored.result_display, str) else ""

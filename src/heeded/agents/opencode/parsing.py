@@ -5,6 +5,7 @@ The database, plugin events and headless output all use this format for messages
 """
 
 import re
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,13 @@ from msgspec.json import Decoder
 
 from heeded.agents.formats import list_patched_files
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode, decode, extract_text
-from heeded.agents.reading import SourceReading
+from heeded.agents.reading import SourceReading, record_call_result
 from heeded.model.calls import ContextPassage, FileCall, Result, ShellCall
-from heeded.model.events import Activation, ActorEvents, Loaded, Usage
+from heeded.model.events import Activation, ActorEvents, Loaded, SubagentCall, Usage
 from heeded.model.vocabulary import TurnEnding
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import skill_version
+from heeded.util.text import split_names
 
 _PARTS = "agent compaction file patch reasoning retry snapshot step-finish step-start subtask text tool"
 KNOWN_PARTS = frozenset(_PARTS.split())
@@ -107,6 +109,8 @@ class OpenCodePart(Struct):
     state: OpenCodeToolState | None = None
     tokens: OpenCodeTokenUsage | None = None
     reason: str | None = None
+    name: Any = None
+    agent: Any = None
 
     @property
     def is_from_user(self) -> bool:
@@ -123,9 +127,12 @@ class _OpenCodeToolMetadata(Struct):
     exit: ExitCode | None = None
     dir: str | None = None
     truncated: bool | None = None
+    sessionId: str | None = None
+    background: bool | None = None
 
 
 _METADATA_DECODER: Decoder[_OpenCodeToolMetadata | None] = Decoder(_OpenCodeToolMetadata | None)
+_BUILT_IN_SUBAGENTS = split_names("build explore general plan scout")
 _WRITE_TOOLS = ("write", "edit", "multiedit")
 _SKILL_FOOTER = re.compile(r"^Base directory for this skill: (.+)\nRelative paths in this skill .*", re.MULTILINE)
 _SKILL_HEADER = re.compile(r'\A<skill_content name=".*">\n# Skill: .*\n')
@@ -143,6 +150,7 @@ def record_tool_call(
     call: str | None,
     tool: str,
     state: OpenCodeToolState,
+    chosen_subagents: Collection[str] = (),
 ) -> None:
     given: dict[str, Any] = state.input if isinstance(state.input, dict) else {}
 
@@ -154,6 +162,14 @@ def record_tool_call(
         _record_skill_activation(track, Activation(line, time, name, "model", call=call), state)
         if state.status == "completed":
             reading.on_passage(track, ContextPassage(line, time, "skill", partial(extract_text, state.output), name))
+    elif tool == "task" and (name := argument("subagent_type")) and name not in _BUILT_IN_SUBAGENTS:
+        metadata, result = (
+            decode(_METADATA_DECODER, state.metadata) or _OpenCodeToolMetadata(),
+            _parse_result(line, state),
+        )
+        asked = SubagentCall(line, time, name, call=call, worker=metadata.sessionId)
+        asked.trigger = "user" if name in chosen_subagents else "model"
+        record_call_result(reading, track, asked, Result("unfinished", line) if metadata.background else result)
     elif tool in ("bash", "shell") and (command := argument("command")):
         workdir = argument("workdir")
         if workdir:

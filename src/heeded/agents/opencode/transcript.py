@@ -88,6 +88,7 @@ class OpenCodeActorReader:
         self._track, self._reading = track, reading
         self._turns = TurnTracker(track)
         self._line = 1
+        self._chosen_subagents: list[str] = []
         self._user_command_id: str | None = None
         self._last_copied, self._first_own = 0, 2**62
         reading.on_passage(track, ContextPassage(0, None, "unrecorded", ""))
@@ -120,6 +121,7 @@ class OpenCodeActorReader:
         elif asked or not parts:
             texts = [(line, extract_text(part.text)) for line, part in asked if part.type == "text"]
             self._turns.begin(texts[0][0] if texts else self._line, time, message.id)
+            self._chosen_subagents = [part.name or part.agent for _, part in asked if part.type in ("agent", "subtask")]
             for line, text in texts:
                 typed = record_typed_skill(self._track, line, time, text)
                 self._reading.on_passage(self._track, ContextPassage(line, time, "prompt", restore_typed_prompt(text)))
@@ -135,7 +137,16 @@ class OpenCodeActorReader:
         for line, part, state in calls:
             began = seconds(state.time.start) if state.time else None
             try:
-                record_tool_call(self._reading, self._track, line, began or time, part.callID or None, part.tool, state)
+                record_tool_call(
+                    self._reading,
+                    self._track,
+                    line,
+                    began or time,
+                    part.callID or None,
+                    part.tool,
+                    state,
+                    self._chosen_subagents,
+                )
             except BAD_RECORD_ERRORS:
                 self._reading.count_unreadable(line)
         self._turns.tool_calls += len(calls)

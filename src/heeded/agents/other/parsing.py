@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from zstandard import ZstdError
 
-from heeded.agents.formats import split_mcp_tool
+from heeded.agents.formats import is_unanswered, split_mcp_tool
 from heeded.agents.jsonl import (
     BAD_RECORD_ERRORS,
     decode,
@@ -148,7 +148,9 @@ def record_tool_call(call: GenericToolCall, track: ActorEvents, reading: SourceR
     arguments = coerce_mapping(call.arguments) or {"input": call.arguments}
     if call.name.startswith("mcp__"):
         server, tool = split_mcp_tool(call.name)
-        track.events.append(McpCall(call.line, call.time, server, tool, _parse_result(call).status, call.id))
+        result = _parse_result(call)
+        unanswered = result.status == "failed" and is_unanswered(result.output())
+        track.events.append(McpCall(call.line, call.time, server, tool, result.status, call.id, unanswered=unanswered))
     elif _SKILL_TOOL.fullmatch(kind):
         name = get_first_text(arguments, "skill", "name", "skill_name", "command", "input").strip().removeprefix("/")
         if not name:

@@ -37,7 +37,11 @@ _MODEL_ATTRIBUTES = ("gen_ai.response.model", "gen_ai.request.model", "llm.model
 _TOKEN_ATTRIBUTES = (
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     ("gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read"),
-    ("gen_ai.usage.cache_creation.input_tokens", "llm.token_count.prompt_details.cache_write"),
+    (
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_write.input_tokens",
+        "llm.token_count.prompt_details.cache_write",
+    ),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
 )
 TOKEN_NAMES = tuple(names[0] for names in _TOKEN_ATTRIBUTES)

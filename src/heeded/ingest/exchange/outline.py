@@ -134,9 +134,9 @@ def _iter_own_usage(sources: Sequence[SourceActorEvents]) -> Iterator[Usage]:
 
 def _iter_run_steps(run: Run) -> Iterator[OutlineStep]:
     asked = run.stage("activation")
-    if run.kind == "skill" and (asked.state in ("seen", "failed") or not run.resources):
+    if run.kind in ("skill", "subagent") and (asked.state in ("seen", "failed") or not run.resources):
         status: AttemptStatus = "ok" if asked.state != "failed" else "denied" if asked.detail == "denied" else "failed"
-        yield OutlineStep(f"{run.id}-0", run, "skill", run.time, status)
+        yield OutlineStep(f"{run.id}-0", run, run.kind, run.time, status)
     for number, resource in enumerate(run.resources, 1):
         tool = {"read": "read_file", "executed": "execute"}.get(resource.action, f"mcp__{run.addon}__{resource.path}")
         yield OutlineStep(

@@ -24,6 +24,48 @@ RUN_FINDINGS = {
         meaning="Loading failed or was denied.",
         cases={"denied": FindingWording("Loading it was denied.")},
     ),
+    "inline_command_failed": FindingRow(
+        "activation",
+        "observed",
+        "error",
+        message="Loading it failed, because an inline !`command` in its text failed.",
+        next="mend that command in the skill's file, or end it with `|| true`; its error is at {place}",
+        meaning="The agent runs each inline command of a skill to fill in its text. One of them failed or was refused.",
+        fix="Mend that command. If it was refused, name it under `allowed-tools` in the front matter.",
+        cases={
+            "denied": FindingWording(
+                "Loading it failed, because an inline !`command` in its text was refused.",
+                "simplify that command, or name it under allowed-tools in the skill's front matter; see {place}",
+            )
+        },
+    ),
+    "unknown_subagent": FindingRow(
+        "activation",
+        "observed",
+        "error",
+        message="The agent knew no subagent by that name.",
+        next="check the name, and where it is defined: {addon:why}",
+        meaning="The agent knew no such subagent.",
+        fix="Check the name, and where it is defined: `heeded why NAME`.",
+    ),
+    "subagent_denied": FindingRow(
+        "activation",
+        "observed",
+        "error",
+        message="Starting it was denied.",
+        next=_ALLOW_IT,
+        meaning="The subagent was not allowed to start.",
+        fix="Allow it in the agent's permissions, if it should run.",
+    ),
+    "subagent_failed": FindingRow(
+        "execution",
+        "observed",
+        "error",
+        message="The subagent ended with an error.",
+        next="read the error at {place}",
+        meaning="The call to a subagent ended with an error. If it never started, the stage is activation.",
+        fix="Read the error at the cited line.",
+    ),
     "instructions_not_loaded": FindingRow(
         "instructions",
         "derived",
@@ -80,13 +122,22 @@ RUN_FINDINGS = {
         meaning="It was not allowed to run.",
         fix="Allow it in the agent's permissions, if it should run.",
     ),
-    "mcp_call_failed": FindingRow(
+    "mcp_server_failed": FindingRow(
         "execution",
         "observed",
         "error",
+        message="The server did not answer the call to {subject}.",
+        next="start the server by hand, to see why it stops or hangs; the agent's error is at {place}",
+        meaning="The connection to the server was closed, refused or timed out during a call.",
+        fix="Start the server by hand, to see why it stops or hangs.",
+    ),
+    "mcp_call_failed": FindingRow(
+        "execution",
+        "observed",
+        "warning",
         message="The call to {subject} failed.",
         next="read the server's answer at {place}",
-        meaning="A server's tool answered with an error.",
+        meaning='A server\'s tool answered with an error, such as "not found". The server itself may be sound.',
         fix="Read the answer at the cited line.",
         cases={
             "telemetry": FindingWording(

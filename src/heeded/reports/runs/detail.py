@@ -40,6 +40,7 @@ _STAGE_NOTES: dict[tuple[RunStage, str | None], str] = {
     ("activation", "denied"): "denied",
     ("instructions", "earlier"): "in the context since an earlier turn",
     ("instructions", "accepted"): "the agent accepted the request; the text is not on record",
+    ("instructions", "started"): "the subagent started with its definition",
     ("instructions", "continued"): "no load is on record, and these sources could have missed one",
     ("outcome", "reported"): "ended in a reply: reported, not verified",
     ("outcome", "verified"): "ended in a reply, and has a verifier's result",
@@ -151,7 +152,7 @@ def _list_steps(run: Run) -> list[RunStep]:
 
 def _iter_stage_step(run: Run, name: RunStage) -> Iterator[RunStep]:
     state = run.stage(name)
-    if state.evidence is None or (name == "activation" and run.kind != "skill"):
+    if state.evidence is None or (name == "activation" and run.kind in ("mcp", "tool")):
         return
     note, seen = describe_stage(run, state), state.state == "seen"
     text = {
@@ -183,10 +184,13 @@ def build_run_document(run: RunDetail) -> Document:
     document.add_line(
         (run.addon, "strong"), f"  {run.kind}{version}  ", (format_run_verdict(run), STATUS_STYLES[run.status])
     )
-    actor = ", in a subagent" if run.actor == "subagent" else ""
+    actor = ", in a subagent" if run.actor == "subagent" and run.kind != "subagent" else ""
     when = format_minute(run.time) if run.time else "time unknown"
     document.add_line((f"run {run.id}, {when}, {run.agent}, turn {run.turn}{actor}", "muted"), indent=2)
     document.add_line((f"session {run.session}" + (f" in {run.project}" if run.project else ""), "muted"), indent=2)
+    if run.tokens:
+        read = run.tokens.input + run.tokens.cache_read + run.tokens.cache_write
+        document.add_line((f"spent {read:,} input and {run.tokens.output:,} output tokens", "muted"), indent=2)
     if run.task:
         document.add_line((f"task {run.task}", "muted"), indent=2)
     _add_quotes(document, run)
