@@ -1,6 +1,7 @@
 """Gather the history of each add-on once for all reports, and look an add-on up by the name that a user typed."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
@@ -16,7 +17,7 @@ from heeded.agents import get_stored_agent, list_agent_names
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import Addon, AddonCopy, AddonId
 from heeded.model.events import SKILL_FILE, ListingEntry
-from heeded.model.records import AddonActivity, Session, SessionListing
+from heeded.model.records import AddonActivity, Session, SessionListing, Tokens
 from heeded.model.vocabulary import DELIVERIES, AddonKind, ListingDelivery
 from heeded.reports.wording import format_why_command
 from heeded.run_analysis.skill_folders import parse_plugin_name
@@ -25,6 +26,8 @@ from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters, RunColumns
 from heeded.util.errors import HeededError
+
+_PLUGIN_PART_NAMES = {"subagent": re.compile(r"([^:]+):."), "mcp": re.compile(r"plugin[_:]([^_:]+)[_:].")}
 
 
 class OfferGroup(NamedTuple):
@@ -47,6 +50,12 @@ class AddonTally(Struct):
     """Those copies on disk that are skill folders in which an agent looks from the start of a session."""
     typed: int = 0
     """The number of sessions in which it was typed as a command that loads no skill folder."""
+    named_plugin: str | None = None
+    """The plugin that history shows it to be a part of."""
+    spent: Tokens | None = None
+    """What a subagent's runs spent, or those of a plugin's subagents."""
+    parts: list["AddonTally"] = []
+    """For a plugin, each part with the history that is this plugin's."""
 
     @property
     def kind(self) -> AddonKind:
@@ -83,12 +92,9 @@ class AddonTally(Struct):
         return [folder for folder in dict.fromkeys(found) if folder]
 
     def find_plugin(self) -> str | None:
-        """Find the owning plugin from the add-on's location.
-
-        A name prefix proves nothing: a folder name may contain a colon.
-        """
+        """Find the owning plugin from the add-on's location or, if that is unknown, from history."""
         owners = [*map(parse_plugin_name, self.list_folders()), *(addon.plugin for addon in self.on_disk)]
-        return next(filter(None, owners), None)
+        return next(filter(None, owners), None) if owners else self.named_plugin
 
     def is_built_in(self) -> bool:
         if self.kind != "skill":
@@ -111,15 +117,16 @@ class HistoryTally(Struct):
     """The number of sessions of each agent."""
     by_project: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """The number of sessions of each agent in each project."""
-    latest: dict[tuple[str, str | None], Session] = {}
-    """For each agent and project, the newest session that shows a catalog."""
+    latest: dict[tuple[str, str | None, AddonKind], Session] = {}
+    """For each agent, project and kind, the newest session that shows what was offered."""
 
     def count_listed_sessions(self, agent: str, kind: AddonKind) -> int:
         """Count the agent's sessions that show which add-ons of this kind were offered.
 
-        Plugins show through their skills.
+        Plugins show through their parts.
         """
-        return max(self.listed[agent, kind], self.listed[agent, "skill"] if kind == "plugin" else 0)
+        kinds: tuple[AddonKind, ...] = ("plugin", "skill", "subagent", "mcp") if kind == "plugin" else (kind,)
+        return max(self.listed[agent, each] for each in kinds)
 
     def get_or_create(self, addon: AddonId) -> AddonTally:
         if addon not in self.addons:
@@ -139,25 +146,68 @@ def tally_history(store: HistoryStore, filters: HistoryFilters, on_disk: Sequenc
     """
     tallies = HistoryTally(queries.list_sessions(store, filters))
     _add_offers(store, tallies)
-    for run in queries.list_run_columns(store, replace(filters, addon=None, status=None)):
-        tallies.get_or_create(AddonId(run.kind, run.addon)).runs.append(run)
+    _add_runs(store, replace(filters, addon=None, status=None), tallies, on_disk)
     identify = cache(partial(_identify_loaded_file, [addon for addon in on_disk if addon.place]))
     for session in tallies.sessions:
         key = (session.agent, session.project)
         tallies.in_use[session.agent] += 1
         tallies.by_project[key] += 1
-        if key not in tallies.latest and _shows_catalog(session):
-            tallies.latest[key] = session
+        for listing in session.listings:
+            tallies.latest.setdefault((session.agent, session.project, listing.kind), session)
         for activity in session.activity:
             addon = AddonId(activity.kind, activity.name)
             if activity.kind == "instructions" and activity.place:
                 addon = identify(session.agent, activity.place, activity.version)
             tallies.get_or_create(addon).activity.append((session, activity))
     add_addons_on_disk(tallies.addons, on_disk, filters.agent)
+    _name_plugins(tallies.addons.values())
     for name, count in Counter(name for session in tallies.sessions for name in session.commands).items():
         if AddonId("skill", name) in tallies.addons:
             tallies.addons[AddonId("skill", name)].typed = count
     return tallies
+
+
+def _add_runs(store: HistoryStore, filters: HistoryFilters, tallies: HistoryTally, on_disk: Sequence[Addon]) -> None:
+    """Add the runs to the tallies, which have their offers already.
+
+    In a session with no catalog, a skill's run is named after its folder. It joins the skill that lies there.
+    """
+    names = {
+        (agent, os.path.dirname(reader.path)): reader.name
+        for addon in on_disk
+        if addon.is_skill_folder
+        for agent, reader in addon.readers.items()
+    }
+    for addon in tallies.addons.values():
+        names |= {(o.sessions[0].agent, o.entry.folder): addon.name for o in addon.offers if o.entry.folder}
+    offered = set(tallies.addons)
+    for run in queries.list_run_columns(store, filters):
+        key = AddonId(run.kind, run.addon)
+        if run.folder and key not in offered and run.folder.endswith(f"/{run.addon}"):
+            key = AddonId(run.kind, names.get((run.agent, run.folder), run.addon))
+        tallies.get_or_create(key).runs.append(run)
+    if any(key.kind == "subagent" and addon.runs for key, addon in tallies.addons.items()):
+        for name, tokens in queries.sum_subagent_tokens(store, filters).items():
+            tallies.get_or_create(AddonId("subagent", name)).spent = tokens
+
+
+def _name_plugins(addons: Collection[AddonTally]) -> None:
+    """Set `named_plugin` wherever history shows it.
+
+    Only a plugin gives a prefix to a subagent or a server. A skill's prefix may be part of its folder's name, or a
+    folder of commands, so it counts only if a plugin of that name is known otherwise.
+    """
+    for addon in addons:
+        pattern = _PLUGIN_PART_NAMES.get(addon.kind)
+        match = pattern.match(addon.name) if pattern else None
+        recorded = *(run.plugin for run in addon.runs[:1]), *(activity.plugin for _, activity in addon.activity[:1])
+        addon.named_plugin = match[1] if match else next(filter(None, recorded), None)
+    prefixed = [addon for addon in addons if addon.kind == "skill" and ":" in addon.name]
+    others = (addon for addon in addons if addon.kind != "skill" or ":" in addon.name) if prefixed else ()
+    known = {addon.name if addon.kind == "plugin" else addon.find_plugin() for addon in others}
+    for addon in prefixed:
+        prefix = addon.name.partition(":")[0]
+        addon.named_plugin = prefix if prefix in known else addon.named_plugin
 
 
 def add_addons_on_disk(tallies: dict[AddonId, AddonTally], on_disk: Iterable[Addon], agent: str | None) -> None:
@@ -196,10 +246,6 @@ def _identify_loaded_file(files: Sequence[Addon], agent: str, path: str, version
         )
         path = find_nearest_file(path) or next(same, path)
     return identify_instruction_file(path)
-
-
-def _shows_catalog(session: Session) -> bool:
-    return any(listing.kind == "skill" for listing in session.listings)
 
 
 def _add_offers(store: HistoryStore, tallies: HistoryTally) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from heeded.addons.kinds import KINDS
 from heeded.document import STATUS_STYLES, Document, TableCell
 from heeded.document.formatting import format_day, format_minute
 from heeded.model.events import SKILL_FILE
+from heeded.reports.addons.summary import AddonSummary
 from heeded.reports.addons.why import AddonExplanation
 from heeded.reports.followed.rates import describe_unkept_counts
 from heeded.reports.study_results import CitedStudyResult
@@ -25,8 +27,18 @@ from heeded.util.text import abbreviate_list, pluralize
 
 
 def format_addon_figures(addon: AddonExplanation, study: Path | None = None) -> list[tuple[str, str, str]]:
-    """Format an add-on's figures as rows of label, figure and note."""
+    """Format an add-on's figures as rows of label, figure and note. What only holds other add-ons has none."""
+    if addon.kind in ("marketplace", "settings"):
+        return []
     return [*_iter_usage_rows(addon), *_iter_followed_rows(addon), _format_helped_row(addon, study)]
+
+
+def describe_addon_kind(addon: AddonExplanation) -> str:
+    """Say what the add-on is, in the words that its author would use."""
+    is_command = addon.installed and not any(each.path.lower().endswith(SKILL_FILE.lower()) for each in addon.installed)
+    if addon.kind == "skill" and is_command:
+        return "slash command"
+    return KINDS["settings"].noun if addon.kind == "settings" else "built-in " * addon.built_in + addon.kind
 
 
 def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
@@ -34,24 +46,35 @@ def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
     kind = KINDS[addon.kind]
     if kind.shown_by is None:
         yield "used", "unknown", f"heeded does not read history for a {kind.noun}"
-    elif addon.loaded is None and addon.fired is None:
-        probe = "; to see whether it arrives: heeded probe" if kind.is_probed else ""
-        yield kind.verb, "unknown", f"no session on record names it{probe}"
+    elif not (addon.was_used or addon.by_agent or addon.typed_as_command) and addon.offered is None:
+        probe = "; to see whether it arrives: heeded probe" if kind.is_probed and not addon.steps else ""
+        yield "fired" if addon.kind == "hook" else kind.verb, "unknown", f"no session on record names it{probe}"
     elif addon.kind == "instructions":
         yield "loaded", f"{addon.loaded:,} of {sessions}", f"in force for {pluralize(addon.turns or 0, 'turn')}"
     elif addon.kind == "hook":
         yield "fired", pluralize(addon.fired or 0, "time"), "as far as the sources record it"
         yield "broke", f"{addon.broke:,} of {addon.fired:,}", f"{addon.cancelled:,} cancelled" * bool(addon.cancelled)
     else:
-        yield from _iter_offered_rows(addon, sessions)
-        yield from _iter_run_rows(addon)
+        if not addon.parts or any(KINDS[part.kind].shown_by == "runs" for part in addon.parts):
+            yield from _iter_offered_rows(addon, sessions)
+            yield from _iter_run_rows(addon)
+        hooks = [part for part in addon.parts or () if part.fired]
+        if hooks:
+            fired, broke = sum(hook.fired or 0 for hook in hooks), sum(hook.broke or 0 for hook in hooks)
+            yield "fired", pluralize(fired, "time"), f"its hooks, of which {broke:,} failed" if broke else "its hooks"
     if addon.context_tokens is not None:
         more = f"; about {addon.load_tokens:,} more when loaded" if addon.load_tokens else ""
         yield "context", f"~{pluralize(addon.context_tokens, 'token')}", f"per session, estimated{more}"
     elif addon.load_tokens:
         yield "context", f"~{pluralize(addon.load_tokens, 'token')}", "when loaded, estimated"
-    if addon.skills:
-        yield "owns", pluralize(len(addon.skills), "skill"), ", ".join(addon.skills)
+    if addon.spent:
+        read = addon.spent.input + addon.spent.cache_read + addon.spent.cache_write
+        whose = "its subagents' runs" if addon.kind == "plugin" else "its runs"
+        note = f"in all {whose} on record: {read:,} in, {addon.spent.output:,} out"
+        yield "spent", pluralize(read + addon.spent.output, "token"), note
+    if addon.parts:
+        counts = Counter(KINDS[part.kind].noun for part in addon.parts)
+        yield "owns", pluralize(len(addon.parts), "part"), ", ".join(pluralize(n, noun) for noun, n in counts.items())
 
 
 def _iter_followed_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
@@ -95,6 +118,7 @@ def _iter_run_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
         yield "broke", f"{addon.broke:,} of {pluralize(known, 'run')}" if known else "unknown", ", ".join(notes)
 
 
+PART_COLUMNS = ("offered", "loaded", "broke", "~tokens")
 _MAX_LISTED = 5
 _MAX_DESCRIPTION_CHARS = 300
 
@@ -113,7 +137,8 @@ def build_why_document(answers: list[AddonExplanation], study: Path | None) -> D
 
 
 def _add_addon(document: Document, addon: AddonExplanation, study: Path | None) -> None:
-    facts = [f"built-in {addon.kind}" if addon.built_in else addon.kind, *addon.agents]
+    facts = [describe_addon_kind(addon), *addon.agents]
+    facts += ["set by your organisation"] if any(each.scope == "organisation" for each in addon.installed) else []
     facts += [f"of the plugin {addon.plugin}"] if addon.plugin and addon.kind != "plugin" else []
     facts += [pluralize(len(addon.versions), "version")] if addon.versions else []
     document.add_line((addon.label, "strong"), f"  {', '.join(facts)}")
@@ -123,22 +148,60 @@ def _add_addon(document: Document, addon: AddonExplanation, study: Path | None) 
     if commands > 1:
         note = f"{commands:,} different commands run {addon.name}, so they have one name and are counted together."
         document.add_line((note, "muted"), indent=2)
-    document.add_gap()
-    rows = format_addon_figures(addon, study)
-    document.add_table([[(label, "strong"), figure, (note, "muted")] for label, figure, note in rows], shrink=2)
     if addon.findings:
         document.add_gap()
     document.add_findings(addon.findings)
+    rows = format_addon_figures(addon, study)
+    if rows:
+        document.add_gap()
+        document.add_table([[(label, "strong"), figure, (note, "muted")] for label, figure, note in rows], shrink=2)
+    _add_parts(document, addon)
     _add_studies(document, addon)
     _add_probes(document, addon)
     _add_places(document, addon)
     _add_versions(document, addon)
     _add_recent_runs(document, addon)
-    if addon.steps:
+    _add_steps(document, addon)
+
+
+def _add_steps(document: Document, addon: AddonExplanation) -> None:
+    if not addon.steps:
+        return
+    # A run that never loaded may have been the model's choice, and without history nothing is known of its choices.
+    if addon.by_agent and addon.loaded == addon.runs:
         document.add_heading(
             "The model has never chosen it", ("  after a fix, or if nothing above explains that", "muted")
         )
-        document.add_table([[(step.command, "command"), (step.purpose, "muted")] for step in addon.steps], shrink=1)
+    else:
+        document.add_heading("To check it")
+    document.add_table([[(step.command, "command"), (step.purpose, "muted")] for step in addon.steps], shrink=1)
+
+
+def format_part_figures(part: AddonSummary) -> list[str]:
+    """Format the figures of a plugin's part, in the order of `PART_COLUMNS`."""
+    if part.kind == "hook":
+        used = None if part.fired is None else f"{part.fired:,} fired"
+    else:
+        unit = "session" if part.kind == "instructions" else "run"
+        used = None if part.loaded is None or not (part.sessions or part.runs) else pluralize(part.loaded, unit)
+    offered = "unknown" if part.offered is None else f"{part.offered:,}/{part.sessions:,}"
+    return [
+        offered if KINDS[part.kind].shown_by == "runs" else "-",
+        used or "unknown",
+        f"{part.broke:,}/{part.attempts:,}" if part.attempts else "-",
+        "unknown" if part.context_tokens is None else f"{part.context_tokens:,}",
+    ]
+
+
+def _add_parts(document: Document, addon: AddonExplanation) -> None:
+    if not addon.parts:
+        return
+    document.add_heading("Parts", ("  heeded why NAME", "hint"))
+    has_figures = bool(addon.by_agent)
+    rows: list[list[TableCell]] = [
+        [part.name, (part.kind, "muted"), *format_part_figures(part) * has_figures] for part in addon.parts
+    ]
+    document.add_table(rows, header=("name", "kind", *PART_COLUMNS * has_figures), right="llrrrr")
 
 
 def _add_studies(document: Document, addon: AddonExplanation) -> None:
@@ -188,7 +251,8 @@ def _add_places(document: Document, addon: AddonExplanation) -> None:
     paths = (each.path for each in addon.installed)
     installed = list(dict.fromkeys(re.sub(rf"(?i)/{re.escape(SKILL_FILE)}$", "", path) for path in paths))
     recorded = [] if addon.kind == "plugin" else [path for path in addon.places if path not in installed]
-    where = [f"{path} (installed)" for path in installed]
+    is_misplaced = all(each.rule and each.rule.code == "misplaced" for each in addon.installed)
+    where = [path if is_misplaced else f"{path} (installed)" for path in installed]
     sections = {"Where": where, "Events": recorded} if addon.kind == "hook" else {"Where": where + recorded}
     for heading, places in sections.items():
         if places:

@@ -7,14 +7,16 @@ than one run to see.
 import os
 from collections import Counter
 from collections.abc import Iterator
-from datetime import timedelta
 from pathlib import Path
 
+from heeded.addons.kinds.instructions import get_governed_folder
 from heeded.addons.skill_file import read_skill
 from heeded.addons.skill_validation import validate_skill
 from heeded.agents import get_stored_agent
+from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonCopy
 from heeded.model.records import Finding, Locator, Run, Session, rank_finding
+from heeded.reports.addons.urgency import find_departure, is_long_past, is_no_longer_offered
 from heeded.reports.finding_table import add_remark, add_run_messages, build_finding
 from heeded.reports.skill_defects import SkillParseResult, find_worst_parse_problem, predict_parse_result
 from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions
@@ -22,6 +24,7 @@ from heeded.reports.wording import format_probe_command
 from heeded.run_analysis.skill_folders import is_within
 from heeded.store import queries
 from heeded.store.database import HistoryStore
+from heeded.store.queries import RunColumns
 
 _YAML_DEFECTS = ("unquoted_colon", "unquoted_brackets", "broken_yaml")
 
@@ -38,6 +41,8 @@ def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[
         skill = next((copy for copy in own if not copy.reader.is_withheld()), own[0])
         yield from _check_shadowed_copies(skill, own)
         if _is_stopped_by_yaml(addon, skill):  # The finding about its front matter says so.
+            continue
+        if skill.reader.rule and skill.reader.rule.code:  # `reports.setup_faults` names the mistake.
             continue
         obstacle = _find_obstacle(addon, skill)
         seen = addon.list_offers(agent) or any(run.agent == agent and run.loaded for run in addon.runs)
@@ -166,48 +171,61 @@ UNUSED_AFTER_SESSIONS = 10
 """An add-on that was offered in this many sessions and never loaded gets a finding."""
 RECENT_RUNS = 5
 RECENT_SESSIONS = 5
-STALE_AFTER = timedelta(days=30)
-"""An error that is this much older than the newest session is downgraded to a warning."""
 
 
-def diagnose_addon(store: HistoryStore, tallies: HistoryTally, addon: AddonTally) -> list[Finding]:
+def diagnose_addon(
+    store: HistoryStore, tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment | None = None
+) -> list[Finding]:
     """Collect all findings about one add-on, sorted by stage."""
     in_catalogs = *(_check_description_delivery(addon) if addon.kind == "skill" else ()), *check_never_loaded(addon)
-    findings = [
-        *check_installed_skill(tallies, addon),
-        *(_downgrade_if_disabled(tallies, addon, finding) for finding in in_catalogs),
+    failures = [
         *_check_recent_failures(store, addon),
         *_check_source_disagreement(store, addon),
         *_check_version_regression(store, addon),
         *_check_hook_or_connection_failures(addon),
     ]
-    newest = tallies.sessions[0].ended if tallies.sessions else None
+    for finding in (each for each in (*in_catalogs, *failures) if each.severity != "info"):
+        agents = [finding.agent] if finding.agent else addon.list_agents()
+        gone = [environment and find_departure(store, environment, tallies, addon, agent) for agent in agents]
+        if finding in in_catalogs:
+            _downgrade_if_disabled(tallies, addon, finding, [a for a, how in zip(agents, gone, strict=True) if not how])
+        elif all(gone):
+            finding.severity = "info"
+            add_remark(finding, "removed_since" if "removed_since" in gone else "switched_off_since")
+        elif finding.time and is_long_past(tallies, addon, finding):
+            finding.severity = "info"
+            add_remark(finding, "stale", day=finding.time.astimezone())
+    findings = [*check_installed_skill(tallies, addon), *_check_on_demand(tallies, addon), *in_catalogs, *failures]
     for finding in findings:
         finding.agent, finding.time = finding.agent or None, finding.time or None  # The JSON always has both.
-        if finding.severity == "error" and newest and finding.time and newest - finding.time > STALE_AFTER:
-            finding.severity = "warning"
-            add_remark(finding, "stale", day=finding.time.astimezone())
     return sorted(findings, key=rank_finding)
 
 
-def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Finding) -> Finding:
-    """Downgrade a finding about a skill's catalog entry to `info` if the skill is now switched off or removed."""
-    agents = [finding.agent] if finding.agent else addon.list_agents()
-    left = [offered for agent in agents if not _is_gone(tallies, addon, agent) for offered in addon.list_offers(agent)]
-    if addon.kind == "skill" and count_offered_sessions(left) < (
-        UNUSED_AFTER_SESSIONS if finding.code == "never_loaded" else 1
-    ):
+def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Finding, agents: list[str]) -> None:
+    """Make a finding about offers `info` if too few of them are left. `agents` may still have the add-on."""
+    offering = [agent for agent in agents if not is_no_longer_offered(tallies, addon, agent)]
+    left = count_offered_sessions([offered for agent in offering for offered in addon.list_offers(agent)])
+    if left < (UNUSED_AFTER_SESSIONS if finding.code == "never_loaded" else 1):
         finding.severity = "info"
         add_remark(finding, "disabled")
-    return finding
 
 
-def _is_gone(tallies: HistoryTally, addon: AddonTally, agent: str) -> bool:
-    copies = [skill for skill in addon.installed if skill.agent == agent]
-    if copies:
-        return all(skill.reader.is_withheld() for skill in copies)
-    last = next((offered.sessions[0] for offered in addon.list_offers(agent)), None)
-    return last is not None and tallies.latest.get((agent, last.project), last) is not last
+def _check_on_demand(tallies: HistoryTally, addon: AddonTally) -> Iterator[Finding]:
+    """Say that a skill or an instruction file is held back until the agent works in one part of the project."""
+    if addon.kind not in ("skill", "instructions") or not addon.on_disk:
+        return
+    copies = [copy for copy in addon.list_copies() if not copy.reader.is_withheld()]
+    copies = [copy for copy in copies if copy.agent in tallies.in_use] or copies
+    if not copies or not all(copy.reader.on_demand for copy in copies) or copies[0].reader.faults:
+        return
+    first, folder = copies[0], get_governed_folder(copies[0].path)
+    if first.addon.is_skill_folder:
+        root = Path(first.path).parents[1]
+        yield _build_skill_finding("on_demand", first, root=root, folder=root.parents[1])
+    elif folder == os.path.dirname(first.path):
+        yield _build_skill_finding("on_demand", first, "instructions", folder=folder)
+    else:
+        yield _build_skill_finding("on_demand", first, "path_rule")
 
 
 def _check_description_delivery(addon: AddonTally) -> Iterator[Finding]:
@@ -236,7 +254,7 @@ def check_never_loaded(addon: AddonTally) -> Iterator[Finding]:
     offered = count_offered_sessions(addon.offers)
     if offered < UNUSED_AFTER_SESSIONS or addon.kind == "plugin" or addon.runs or addon.typed or addon.is_built_in():
         return
-    newest, case = addon.offers[0], "server" if addon.kind == "mcp" else None
+    newest, case = addon.offers[0], {"mcp": "server", "subagent": "subagent"}.get(addon.kind)
     evidence, time = [newest.listing.evidence], newest.sessions[0].ended
     yield build_finding("never_loaded", None, evidence, case, time=time, offered=offered)
 
@@ -250,14 +268,27 @@ def _check_recent_failures(store: HistoryStore, addon: AddonTally) -> Iterator[F
         if row.status == "failed":
             run = add_run_messages(queries.get_run(store, row.id))
             for finding in run.findings:
-                if finding.severity == "error":
+                if finding.severity == "error" or finding.code == "mcp_call_failed":
                     counts[finding.message] += 1
                     newest.setdefault(finding.message, (run, finding))
     remark = "recurring_lately" if len(addon.runs) > len(recent) else "recurring"
+    is_working = bool(newest) and addon.kind == "mcp" and any(_has_answered(store, row) for row in recent)
     for message, (run, finding) in newest.items():
         finding.severity = "error" if run.id == recent[0].id or counts[message] > 1 else "warning"
         finding.agent, finding.time, finding.run = run.agent, run.time, run.id
-        yield add_remark(finding, remark, count=counts[message], runs=len(recent))
+        add_remark(finding, remark, count=counts[message], runs=len(recent))
+        # A tool answers a wrong argument with an error too. A server that gave no answer must have come back since.
+        later = recent[: [row.id for row in recent].index(run.id)]
+        is_down = finding.code == "mcp_server_failed" and not any(_has_answered(store, row) for row in later)
+        if is_working and not is_down:
+            finding.severity = "info"
+            add_remark(finding, "other_calls_work")
+        yield finding
+
+
+def _has_answered(store: HistoryStore, row: RunColumns) -> bool:
+    """Return whether any call in a server's run succeeded."""
+    return row.status == "ok" or any(call.status == "ok" for call in queries.get_run(store, row.id).resources)
 
 
 def _check_source_disagreement(store: HistoryStore, addon: AddonTally) -> Iterator[Finding]:

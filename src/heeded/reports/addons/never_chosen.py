@@ -29,7 +29,13 @@ class VerificationStep(Struct):
 
 
 def is_never_chosen(addon: AddonTally) -> bool:
+    """Return whether it is a skill that has never been loaded by the model's own choice."""
     return addon.kind == "skill" and not any(run.trigger == "model" and run.loaded for run in addon.runs)
+
+
+def _was_asked_for(addon: AddonTally) -> bool:
+    """Return whether the model chose the skill, even if it then failed to load. Its description has done its job."""
+    return any(run.trigger == "model" for run in addon.runs)
 
 
 def list_likely_agents(tallies: HistoryTally, only: str | None) -> list[Agent]:
@@ -59,6 +65,7 @@ def add_likely_causes(
         return [*elsewhere, *(finding for finding in findings if finding.code != "never_offered")]
     is_broken = any(finding.code == "invalid_front_matter" and finding.severity != "info" for finding in findings)
     is_explained = is_broken or skill.reader.is_withheld() or any(finding.code in _CAUSES for finding in findings)
+    is_explained = is_explained or _was_asked_for(addon)
     wording = [] if is_explained else list(_check_description_quality(tallies, skill))
     # A cause found for the skill's own agent outranks the guess that it was meant for another agent.
     is_settled = is_explained or any(finding.code == "thin_description" for finding in wording)
@@ -75,9 +82,12 @@ def list_verification_steps(
     agent = skill.agent
     if agent not in tallies.in_use:
         agent = next((finding.agent for finding in findings if finding.code == "not_installed"), None) or agent
+    probe = VerificationStep("see that it reaches the model, at no cost", format_probe_command(addon.name, agent))
+    if _was_asked_for(addon):
+        return [probe]
     measure = f"{format_addon_command('triggers', addon.name)} --agent {agent}"
     return [
-        VerificationStep("see that it reaches the model, at no cost", format_probe_command(addon.name, agent)),
+        probe,
         *[VerificationStep("find turns in which it should have loaded", format_addon_command("missed", addon.name))]
         * bool(addon.offers),
         VerificationStep("measure how often a model chooses it", measure),

@@ -20,7 +20,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import inspect_local_disk
 from heeded.model.records import Locator
-from heeded.reports.addons.documents import format_addon_figures
+from heeded.reports.addons.documents import PART_COLUMNS, describe_addon_kind, format_addon_figures, format_part_figures
 from heeded.reports.addons.summary import count_sessions_in_reach
 from heeded.reports.addons.why import (
     AddonEvidence,
@@ -200,7 +200,10 @@ class AddonPage(Struct, kw_only=True):
     addon: AddonExplanation
     quoted: str
     """The add-on's name, quoted for the shell."""
+    noun: str
     figures: list[tuple[str, str, str]]
+    parts: list[tuple[str, str, list[str]]]
+    """The name, kind and figures of each part of a plugin."""
     versions: list[AddonVersionChange]
     descriptions: list[DescriptionVariant]
     delivery: list[AgentDeliveryCounts]
@@ -219,6 +222,7 @@ class AddonPageSet(Struct):
     """One page for each kind of add-on with that name."""
     agents: dict[str, str]
     triggers: dict[str, str]
+    part_columns: tuple[str, ...] = PART_COLUMNS
 
 
 def build_addon_pages(
@@ -247,7 +251,9 @@ def build_addon_pages(
         page = AddonPage(
             addon=addon,
             quoted=shlex.quote(addon.label),
+            noun=describe_addon_kind(addon),
             figures=format_addon_figures(addon),
+            parts=[(part.name, part.kind, format_part_figures(part)) for part in addon.parts or ()],
             versions=list_version_changes(store, environment, seen, addon.versions, by_version, content=content),
             descriptions=list_description_variants(store, seen),
             delivery=[_count_deliveries(known.tallies, seen, agent) for agent in seen.list_agents()],

@@ -1,16 +1,17 @@
 """Compute one add-on's figures. A figure is null if it does not apply to that kind of add-on or no source shows it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
-from heeded.addons.kinds import KINDS
+from heeded.addons.kinds import KIND_RANKS, KINDS
 from heeded.addons.kinds.instructions import get_governed_folder
 from heeded.model.addon import AddonId
 from heeded.model.events import ListingEntry
-from heeded.model.records import Finding, to_datetime
+from heeded.model.records import AddonActivity, Finding, Tokens, sum_tokens, to_datetime
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.followed.rates import FollowedRate
 from heeded.reports.study_results import CitedStudyResult, HelpedAnswer, StudyResultsByAddon, summarise_helped
@@ -53,6 +54,10 @@ class AddonSummary(Struct, kw_only=True):
     """How often its rules were kept. Null unless its author has stated rules."""
     helped: HelpedAnswer | None = None
     """Whether it helped, according to registered studies alone."""
+    spent: Tokens | UnsetType = UNSET
+    """What a subagent's runs spent, or those of a plugin's subagents. Their sessions' tokens include these."""
+    parts: "list[AddonSummary] | UnsetType" = UNSET
+    """For a plugin, the figures of each of its parts."""
 
     @property
     def id(self) -> AddonId:
@@ -83,6 +88,7 @@ def summarise_addon(
         agents=agents,
         sessions=sum(tallies.count_listed_sessions(agent, tally.kind) for agent in agents),
         findings=findings,
+        spent=tally.spent or UNSET,
         helped=summarise_helped(studies, _find_version_in_use(tally)) if studies else None,
     )
     if KINDS[tally.kind].shown_by == "activity":
@@ -94,6 +100,8 @@ def summarise_addon(
         addon.broke = sum(run.status == "failed" for run in tally.runs)
         addon.unknown = sum(run.status == "unknown" for run in tally.runs)
         addon.last_used = to_datetime(tally.runs[0].time) if tally.runs else None
+    if tally.kind == "plugin":
+        _add_parts(addon, tallies, tally)
     return addon
 
 
@@ -140,7 +148,8 @@ def _find_version_in_use(tally: AddonTally) -> str | None:
 def _add_offers(addon: AddonSummary, tally: AddonTally) -> None:
     offered = count_offered_sessions(tally.offers)
     # A server or plugin that ran without being listed was offered in some way that the source does not show.
-    if offered or (addon.sessions and tally.kind == "skill") or (tally.activity and not tally.runs):
+    is_always_listed = tally.kind == "skill" or (tally.kind == "subagent" and not tally.runs)
+    if offered or (addon.sessions and is_always_listed) or (tally.kind == "mcp" and tally.activity and not tally.runs):
         addon.offered = offered
     # A listing that gives only names leaves its size unknown.
     sized = count_offered_sessions([o for o in tally.offers if o.entry.chars])
@@ -184,19 +193,64 @@ def build_plugin_tallies(tallies: HistoryTally) -> list[AddonTally]:
     """
     parts: defaultdict[str, list[AddonTally]] = defaultdict(list)
     for tally in tallies.addons.values():
-        owner = tally.name if tally.kind == "plugin" else tally.find_plugin()
-        if owner:
-            parts[owner].append(tally)
+        if tally.kind == "hook":
+            owners = *(hook.plugin for hook in tally.on_disk), *(activity.plugin for _, activity in tally.activity)
+            for plugin in dict.fromkeys(filter(None, owners)):
+                parts[plugin].append(_select_plugin_firings(tally, plugin))
+        elif tally.kind not in ("marketplace", "settings"):
+            owner = tally.name if tally.kind == "plugin" else tally.find_plugin()
+            if owner:
+                parts[owner].append(tally)
     return [_merge_into_plugin(name, owned) for name, owned in parts.items()]
 
 
-def _merge_into_plugin(name: str, parts: list[AddonTally]) -> AddonTally:
+def _select_plugin_firings(hook: AddonTally, plugin: str) -> AddonTally:
+    """Return a hook's tally with only the firings that are surely this plugin's. Others' scripts may have its name."""
+
+    def is_own(activity: AddonActivity) -> bool:
+        if activity.plugin or not hook.on_disk:
+            return activity.plugin == plugin
+        same = [each for each in hook.on_disk if each.version == activity.version] or hook.on_disk
+        event = (activity.place or "").partition(":")[0]
+        return all(each.plugin == plugin for each in [each for each in same if each.event == event] or same)
+
+    own = [each for each in hook.on_disk if each.plugin == plugin]
+    return replace(hook, on_disk=own, activity=[pair for pair in hook.activity if is_own(pair[1])])
+
+
+def _merge_into_plugin(name: str, owned: list[AddonTally]) -> AddonTally:
     offers: dict[tuple[str, str], OfferGroup] = {}
-    for part in parts:
+    for part in owned:
         for offered in part.offers:
             group = offered.sessions[0].agent, offered.sessions[0].id
             chars = offered.entry.chars + (offers[group].entry.chars if group in offers else 0)
             offers[group] = offered._replace(entry=ListingEntry(name, "full", chars))
-    runs = sorted((run for part in parts for run in part.runs), key=lambda run: -(run.time or 0))
-    own = [addon for part in parts if part.kind == "plugin" for addon in part.on_disk]
-    return AddonTally(AddonId("plugin", name), list(offers.values()), runs, on_disk=own)
+    parts = sorted(
+        (part for part in owned if part.kind != "plugin"), key=lambda part: (KIND_RANKS[part.kind], part.name)
+    )
+    return AddonTally(
+        AddonId("plugin", name),
+        offers=list(offers.values()),
+        runs=sorted((run for part in owned for run in part.runs), key=lambda run: -(run.time or 0)),
+        activity=sorted(
+            (pair for part in parts if KINDS[part.kind].shown_by == "activity" for pair in part.activity),
+            key=lambda pair: -(pair[0].ended.timestamp() if pair[0].ended else 0),
+        ),
+        on_disk=[addon for part in owned if part.kind == "plugin" for addon in part.on_disk],
+        spent=sum_tokens(part.spent for part in parts),
+        parts=parts,
+    )
+
+
+def _add_parts(addon: AddonSummary, tallies: HistoryTally, tally: AddonTally) -> None:
+    """Add a plugin's parts, and count what its hooks and instructions bring toward its context."""
+    addon.parts = [summarise_addon(tallies, part, part.name, [], []) for part in tally.parts]
+    if not tally.activity:
+        return
+    chars: Counter[tuple[str, str]] = Counter()
+    for offered in (each for each in tally.offers if each.entry.chars):
+        chars.update({(session.agent, session.id): offered.entry.chars for session in offered.sessions})
+    for session, activity in tally.activity:
+        chars[session.agent, session.id] += activity.chars
+    addon.context_tokens = estimate_tokens(chars.total() / len(chars))
+    addon.last_used = max((part.last_used for part in addon.parts if part.last_used), default=None)

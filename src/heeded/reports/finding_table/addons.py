@@ -60,6 +60,25 @@ ADDON_FINDINGS = {
         meaning="Catalog: it waits for your approval of the folder or the hook.",
         fix="Approve it in the agent.",
     ),
+    "on_demand": FindingRow(
+        "offer",
+        "derived",
+        "info",
+        message="It lies in {root}, so {agent:title} offers it only after it has read a file in {folder}.",
+        next="to have it from the start, launch the agent in {folder}, or move it to the project's own skills",
+        meaning="A skill or an instruction file belongs to one part of the project, and is not in the first request.",
+        fix="If it should apply everywhere, move it to the project's root, or take out its path patterns.",
+        cases={
+            "instructions": FindingWording(
+                "{agent:title} loads it only after it has read a file in {folder}.",
+                "to have it from the start, launch the agent there, or import it from the project's own instructions",
+            ),
+            "path_rule": FindingWording(
+                "{agent:title} loads it only when it works on a file to which the rule applies.",
+                "to have it from the start, put its text into the project's own instructions",
+            ),
+        },
+    ),
     "shadowed": FindingRow(
         "offer",
         "derived",
@@ -154,11 +173,11 @@ ADDON_FINDINGS = {
     "overlapping_description": FindingRow(
         "activation",
         "inferred",
-        "warning",
+        "info",
         message="Its description may compete with that of {rival}: both speak of {words:list}.",
         next="say in each description what sets it apart, or merge the two",
-        meaning="Two descriptions share their distinctive words: a weighted cosine from 0.3, and a warning from 0.45. "
-        "Always `inferred`: it misses synonyms, and was not measured against a model's choices.",
+        meaning="Two descriptions share their distinctive words: a weighted cosine from 0.3. "
+        "Always an `inferred` note: it misses synonyms, and was not measured against a model's choices.",
     ),
     "never_loaded": FindingRow(
         "activation",
@@ -173,6 +192,7 @@ ADDON_FINDINGS = {
         "off](../troubleshooting.md#switch-off-unused-skills).",
         cases={
             "server": FindingWording("It was offered in {offered:# session} and never called."),
+            "subagent": FindingWording("It was offered in {offered:# session} and never given a task."),
             "catalog": FindingWording(
                 "{cause}", "say in its description when to use it, or switch it off: heeded catalog --unused"
             ),
@@ -189,8 +209,9 @@ ADDON_FINDINGS = {
         message="It refers to {subject}, which is not there.",
         next="add the file to the skill's folder, or correct the path",
         meaning="Catalog: a link, or a path below `scripts/`, `references/` or `assets/`, leads nowhere. Examples, "
-        "outputs, addresses and placeholders do not count. A bare path is `inferred`, since it may mean a file "
-        "of the project.",
+        "outputs, addresses and placeholders do not count. A bare path is a warning only if the model is told to "
+        "read or run it, or the skill has that subfolder, and no sibling skill, package or plugin that the text names "
+        "has the file. Otherwise it is an `inferred` note.",
     ),
     "failing_since_version": FindingRow(
         None,
@@ -209,7 +230,8 @@ ADDON_FINDINGS = {
         "error",
         message="It failed to connect in {failed:,} of {sessions:# session}.",
         next="start the server's command by hand, or sign in to it again",
-        meaning="History: the server did not connect. Only `info` once it has connected since.",
+        meaning="History: the server did not connect. Only `info` once it has connected since, the failure is long "
+        "past, or the server is gone.",
     ),
     "hook_failed": FindingRow(
         "execution",
@@ -218,7 +240,7 @@ ADDON_FINDINGS = {
         message="It failed in {failed:,} of {fired:# recorded firing}.",
         next="read its output at {source}:{line}",
         meaning="History: the hook exited with an error. One that blocks on purpose has not failed. Only `info` if its "
-        "last five sessions had no failure.",
+        "last five sessions had no failure, the failure is long past, or the hook is gone.",
         fix="Read its output at the cited line.",
         cases={
             "exit_code": FindingWording(
@@ -238,19 +260,9 @@ NEVER_CHOSEN_FINDINGS = {
         meaning="An agent that you use does not look where it lies, or it does not have the form of a skill.",
         fix="Run the printed command, which links or moves it.",
         cases={
-            "dangling_link": FindingWording(
-                "{path} is a link to {target}, which does not exist.",
-                "link it anew, by the folder's whole path: ln -sfn FOLDER {entry}",
-            ),
-            "archive": FindingWording("{path} is an archive.", "unpack it, so that there is a {folder}/SKILL.md"),
-            "lone_file": FindingWording(
-                "{path} is a lone file, and a skill is a folder that holds a SKILL.md.",
-                "mkdir -p {folder} && mv {entry} {folder}/SKILL.md",
-            ),
             "renamed": FindingWording(
                 "The skill in {path} goes by its name: line, which says {name}.", "heeded why -- {name:quote}"
             ),
-            "misnamed_file": FindingWording("{path} holds {name} and no SKILL.md.", "mv {file} {entry}/SKILL.md"),
             "no_file": FindingWording("{path} holds no SKILL.md.", "write {entry}/SKILL.md"),
         },
     ),
@@ -279,6 +291,9 @@ REMARKS = {
     "recurring_lately": FindingWording("{message:clause} in {count} of the last {runs:# run}.", "{run:show}"),
     "not_in_latest": FindingWording("{message:clause}, not in the latest."),
     "stale": FindingWording("{message} That was on {day:%Y-%m-%d}."),
+    "other_calls_work": FindingWording("{message} Other calls to the server worked."),
+    "removed_since": FindingWording("{message} It is no longer installed here."),
+    "switched_off_since": FindingWording("{message} It has been switched off since."),
     "disabled": FindingWording(
         "{message} It has been switched off or removed since.", "see what is left: heeded catalog --unused"
     ),
