@@ -1,11 +1,18 @@
 """Codex: what its sources can show, and where its history and skills are. Read `transcript.py` first."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 from heeded.agents.agent import Ability, Agent, SkillRoot, find_plugin_skill_roots
 from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.agents.settings_files import as_strings
+from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.vocabulary import SourceChannel
 
+SYSTEM_FOLDER = "etc/codex"
+
+_UNCHECKED_FORMAT = SettingsFormat(title="Codex")
 _VERIFIED_VERSIONS = ("0.177.3",)
 _UNKNOWN_TYPED = "a typed $name that matches no skill"
 _ABILITIES: dict[SourceChannel, Ability] = {
@@ -59,9 +66,24 @@ def get_config_folder(environment: UserEnvironment) -> Path:
     return environment.folder("CODEX_HOME", ".codex")
 
 
+def read_values(path: Path) -> dict[str, Any]:
+    """Return the values of a settings file as they are written. They are cached, so do not change them."""
+    return review_settings(path, _UNCHECKED_FORMAT).written if os.path.isfile(path) else {}
+
+
+def list_project_folders(environment: UserEnvironment) -> list[Path]:
+    """List the working folder and its parents up to the project's root, which the user may mark by any name."""
+    markers = read_values(get_config_folder(environment) / "config.toml").get("project_root_markers")
+    if not isinstance(markers, list):
+        return environment.list_repository_folders()
+    folders = environment.list_project_and_parents()
+    is_root = [any(os.path.exists(folder / marker) for marker in as_strings(markers)) for folder in folders]
+    return folders[: is_root.index(True) + 1 if any(is_root) else 1]
+
+
 def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     config = get_config_folder(environment)
-    projects = exclude_home(environment, environment.list_repository_folders())
+    projects = exclude_home(environment, list_project_folders(environment))
     return [
         *(
             SkillRoot(folder / name, "project", recursive=True)
@@ -71,6 +93,7 @@ def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
         SkillRoot(environment.home / ".agents/skills", "user", recursive=True),
         SkillRoot(config / "skills", "user", recursive=True),
         SkillRoot(config / "skills/.system", "built-in"),
+        SkillRoot(environment.system / SYSTEM_FOLDER / "skills", "organisation", recursive=True),
         *find_plugin_skill_roots(config),
     ]
 
