@@ -6,12 +6,15 @@ exactly. `JsonHookInstaller` serves every agent that lists its hooks in a JSON f
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
+from heeded.agents.layout import get_layout
 from heeded.agents.settings_files import (
     MAX_BYTES,
     JsoncMember,
@@ -23,9 +26,12 @@ from heeded.agents.settings_files import (
     parse_jsonc,
     remove_member,
 )
+from heeded.agents.settings_review import review_settings
+from heeded.model.edits import KeyPath
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT
 from heeded.util.bounded_reads import read_bytes
 from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
 
 HookInstallStatus = Literal["installed", "outdated", "untrusted", "disabled", "absent"]
 
@@ -99,6 +105,21 @@ def read_document(path: Path, max_bytes: int = _MAX_BYTES) -> SettingsDocument:
 
 def build_unusable_file_error(path: Path, reason: str) -> HeededError:
     return HeededError(f"Cannot use {path}: {reason}. It was left untouched. Repair it, then run the command again.")
+
+
+def find_rejection(
+    agent: Agent, environment: UserEnvironment, paths: Iterable[Path], places: Collection[KeyPath]
+) -> str | None:
+    """Say why the agent would discard what is written at these places of these files, and what to do about it."""
+    layout, real_paths = get_layout(agent), set(map(os.path.realpath, paths))
+    for find in (layout.hooks, layout.servers, layout.settings) if layout else ():
+        for location in find(environment):
+            is_read = not location.belongs_in and os.path.realpath(location.path) in real_paths
+            for fault in review_settings(location.path, location.format).faults if is_read and location.format else ():
+                if fault.drops is not None and any(keys[: len(fault.drops)] == fault.drops for keys in places):
+                    step = "Run: heeded fix" if fault.rule.repair else f"Next: {fault.rule.fix}"
+                    return redact(f"{fault.rule.reason}. {step}")
+    return None
 
 
 class JsonHookHandler(NamedTuple):

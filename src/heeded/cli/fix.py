@@ -47,16 +47,14 @@ def fix_command(name: str | None, unused: bool, undo: bool, agent: str | None, y
     with open_history(place) as (_, store, _):
         scope = RepairScope(place.environment, tally_history(store, HistoryFilters(), []), agent)
         usages = build_catalog(place.environment, None, None, store).usages if unused else []
-    rounds = 0
 
-    def approve(changes: Sequence[FileChange], purposes: Sequence[str]) -> bool:
-        nonlocal rounds
-        rounds += 1
-        try:
+    def approve(changes: Sequence[FileChange], purposes: Sequence[str], is_first: bool) -> bool:
+        if is_first:
             confirm_changes(changes, purposes, yes, as_json)
+            return True
+        try:
+            confirm_changes(changes, purposes, yes, as_json, "Nothing more was changed.")
         except click.exceptions.Exit:
-            if rounds == 1:
-                raise
             return False  # What the earlier rounds changed must still be reported.
         return True
 

@@ -89,10 +89,11 @@ if TYPE_CHECKING:
     from heeded.ingest.hooks.installation import HookPlan
     from heeded.util.file_changes import FileChange
 
+_DECLINED = "Nothing was changed."
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def confirm(consequence: str, yes: bool) -> None:
+def confirm(consequence: str, yes: bool, declined: str = _DECLINED) -> None:
     """Return only if the user accepts the consequence. Exit with 1 on a no, and with 2 without a terminal to ask on."""
     if yes:
         return
@@ -100,7 +101,7 @@ def confirm(consequence: str, yes: bool) -> None:
         step = "There is no terminal to ask on, so nothing was changed. To go ahead, add --yes."
         raise HeededError(f"{consequence} {step}".lstrip())
     if not click.confirm(escape_controls(f"{consequence} Go ahead?".lstrip()), err=True):
-        click.echo("Nothing was changed.", err=True)
+        click.echo(declined, err=True)
         raise click.exceptions.Exit(1)
 
 
@@ -126,7 +127,9 @@ def confirm_plans(plans: list["HookPlan"], notes: Sequence[str], yes: bool, as_j
     confirm_changes([edit for plan in plans for edit in plan.edits], notes, yes, as_json)
 
 
-def confirm_changes(changes: Iterable["FileChange"], notes: Sequence[str], yes: bool, as_json: bool) -> None:
+def confirm_changes(
+    changes: Iterable["FileChange"], notes: Sequence[str], yes: bool, as_json: bool, declined: str = _DECLINED
+) -> None:
     """Show the changes as a diff, and return only if the user accepts them."""
     if not (yes and as_json):
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -134,4 +137,4 @@ def confirm_changes(changes: Iterable["FileChange"], notes: Sequence[str], yes: 
                 click.secho("\t".join(map(escape_controls, line.split("\t"))), fg=_DIFF_COLOURS.get(line[:1]))
             for note in notes:
                 print_document(Document.from_line(note))
-    confirm("", yes)
+    confirm("", yes, declined)

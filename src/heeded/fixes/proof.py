@@ -1,7 +1,9 @@
 """Check the result of a fix, on the disk and with a probe, and describe it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -48,31 +50,24 @@ def prove_repairs(
     scope: RepairScope, made: Sequence[Repair], left: Sequence[Repair], addons: Sequence[Addon], data: Path
 ) -> list[FixedAddon]:
     """Describe each repaired add-on. `addons` and `left` are the inventory and the problems after the repairs."""
-    groups: list[list[Repair]] = []
-    for repair in made:
-        same = (
-            group for group in groups if group[0].addon.kind == repair.addon.kind and _is_one(scope, group[0], repair)
-        )
-        group = next(same, None)
-        groups.append([repair]) if group is None else group.append(repair)
-    found = [[addon for addon in addons if scope.is_same(group[0].addon, addon)] for group in groups]
-    agents = [list(dict.fromkeys(agent for repair in group for agent in repair.agents)) for group in groups]
-    wanted = (name for own, names in zip(found, agents, strict=True) if not _explain_no_probe(own) for name in names)
+    groups = _group_by_addon(scope, made, addons)
+    unsolved = {(each.finding.message, mark) for each in left for mark in scope.list_marks(each.addon)}
+    wanted = (agent for group in groups if not group.explain_no_probe() for agent in group.list_agents())
     probes, fixed = _run_probes(scope.environment, data, wanted), []
-    for group, now, names in zip(groups, found, agents, strict=True):
-        addon, messages = (now or [group[0].addon])[0], [repair.finding.message for repair in group]
-        entry = FixedAddon(addon.kind, addon.name, addon.path, list(dict.fromkeys(messages)), True)
-        if any(each.finding.message in messages and scope.is_same(addon, each.addon) for each in left):
-            entry.is_confirmed = False
-            entry.notes.append("The disk still shows the problem.")
-        entry.notes += [_UPDATE_NOTE] * any(is_in_plugin_copy(repair.edits) for repair in group)
-        for agent in names:
-            readers = [each.readers[agent] for each in now if agent in each.readers]
-            unprobed = _explain_no_probe(now)
+    for group in groups:
+        addon = (group.copies or [group.repairs[0].addon])[0]
+        messages = list(dict.fromkeys(repair.finding.message for repair in group.repairs))
+        is_solved = unsolved.isdisjoint(product(messages, scope.list_marks(addon)))
+        notes = ["The disk still shows the problem."] * (not is_solved)
+        notes += [_UPDATE_NOTE] * any(is_in_plugin_copy(repair.edits) for repair in group.repairs)
+        entry, unprobed = (
+            FixedAddon(addon.kind, addon.name, addon.path, messages, is_solved, notes),
+            group.explain_no_probe(),
+        )
+        for agent in group.list_agents():
+            readers = [each.readers[agent] for each in group.copies if agent in each.readers]
             name = readers[0].name if readers else addon.name
-            proof = (
-                AgentProof(agent, None, unprobed) if unprobed else _read_probe(agent, probes[agent], addon.kind, name)
-            )
+            proof = _read_probe(agent, unprobed or probes[agent], addon.kind, name)
             is_expected = any(not reader.rule and not reader.on_demand for reader in readers)
             entry.is_confirmed &= not (is_expected and proof.delivery == "absent")
             entry.probes.append(proof)
@@ -80,17 +75,40 @@ def prove_repairs(
     return fixed
 
 
-def _is_one(scope: RepairScope, earlier: Repair, later: Repair) -> bool:
-    return earlier.addon is later.addon or scope.is_same(earlier.addon, later.addon)
+class _RepairGroup(NamedTuple):
+    """The repairs of one add-on, and its copies on the disk afterwards."""
+
+    repairs: list[Repair]
+    copies: list[Addon]
+
+    def list_agents(self) -> list[str]:
+        return list(dict.fromkeys(agent for repair in self.repairs for agent in repair.agents))
+
+    def explain_no_probe(self) -> str | None:
+        kind = KINDS[self.repairs[0].addon.kind]
+        if not kind.is_probed:
+            return f"A {kind.noun} is not sent to the model."
+        if not self.copies:
+            return "It now goes by another name. To see it, run: heeded probe"
+        is_offered_only = all(addon.is_published for addon in self.copies)
+        return "This repository offers it to others, and it is not installed here." if is_offered_only else None
 
 
-def _explain_no_probe(copies: Sequence[Addon]) -> str | None:
-    if not copies:
-        return "It is no add-on that an agent sends to its model."
-    if all(addon.is_published for addon in copies):
-        return "This repository offers it to others, and it is not installed here."
-    kind = KINDS[copies[0].kind]
-    return None if kind.is_probed else f"A {kind.noun} is not sent to the model."
+def _group_by_addon(scope: RepairScope, made: Sequence[Repair], addons: Sequence[Addon]) -> list[_RepairGroup]:
+    groups, by_mark = [], dict[object, _RepairGroup]()
+    for repair in made:
+        marks = scope.list_marks(repair.addon)
+        group = next((by_mark[mark] for mark in marks if mark in by_mark), None)
+        if group is None:
+            group = _RepairGroup([], [])
+            groups.append(group)
+        group.repairs.append(repair)
+        by_mark |= dict.fromkeys(marks, group)
+    for addon in addons if made else ():
+        group = next((by_mark[mark] for mark in scope.list_marks(addon) if mark in by_mark), None)
+        if group:
+            group.copies.append(addon)
+    return groups
 
 
 def prove_switches(
@@ -103,7 +121,7 @@ def prove_switches(
     for usage in changed:
         title, is_typed = get_agent(usage.agent).title, usage.standing == "typed_only"
         done = f"Hidden from {title}'s model. You can still type it." if is_typed else f"Switched off for {title}."
-        proof = _read_probe(usage.agent, probes[usage.agent], usage.kind, usage.name, is_off=True)
+        proof = _read_probe(usage.agent, probes[usage.agent], usage.kind, usage.name)
         is_on = (usage.agent, usage.kind, usage.name) in offered
         notes = [f"The disk still shows it as offered. See: heeded why {usage.name}"] * is_on
         is_confirmed = not is_on and proof.delivery in (None, "absent", "unknown")
@@ -132,14 +150,11 @@ def _run_probes(environment: UserEnvironment, data: Path, names: Iterable[str]) 
     return answers | {probe.agent: probe.error or probe for probe in probes}
 
 
-def _read_probe(
-    agent: str, probe: ProbeResult | str, kind: AddonKind, name: str, *, is_off: bool = False
-) -> AgentProof:
+def _read_probe(agent: str, probe: ProbeResult | str, kind: AddonKind, name: str) -> AgentProof:
     if isinstance(probe, str):
         return AgentProof(agent, None, probe)
     seen = [each for each in probe.addons if (each.kind, each.name) == (kind, name)]
     if not seen:
-        reason = "The agent started, and no longer finds it." if is_off else "The probe does not look for it."
-        return AgentProof(agent, None, reason)
+        return AgentProof(agent, None, f"It is in no place where {get_agent(agent).title} looks.")
     best = max(seen, key=lambda each: DELIVERY_RANK.get(each.delivery, 0.5))
     return AgentProof(agent, best.delivery, best.reason)

@@ -80,19 +80,21 @@ class RepairScope(Struct):
     def in_use(self) -> set[str]:
         return {self.agent} if self.agent else set(self.history.in_use)
 
-    def is_same(self, earlier: Addon, addon: Addon) -> bool:
-        """Return whether an add-on is one that was found earlier. A repair can change its name or its place."""
-        path = Path(os.path.realpath(earlier.path))
+    def list_marks(self, addon: Addon) -> set[object]:
+        """List the marks by which an add-on is known again after a repair, which can change its name or its place."""
+        if addon.keys:
+            return {addon.id}
+        path = os.path.realpath(addon.path)
         for move in self.moves:
-            path = move.follow(path)
-        is_there = not earlier.keys and path == Path(os.path.realpath(addon.path))
-        return addon.kind == earlier.kind and (is_there or addon.id == earlier.id)
+            path = str(move.follow(Path(path))) if path.startswith(str(move.path)) else path
+        return {addon.id, (addon.kind, path)}
 
-    def includes(self, addon: Addon) -> bool:
+    def select(self, addons: Sequence[Addon]) -> Sequence[Addon]:
         if self.name is None:
-            return True
+            return addons
         plugins = [each.name for each in self.chosen if each.kind == "plugin"]
-        return addon.plugin in plugins or any(self.is_same(earlier, addon) for earlier in self.chosen)
+        marks = {mark for each in self.chosen for mark in self.list_marks(each)}
+        return [addon for addon in addons if addon.plugin in plugins or not marks.isdisjoint(self.list_marks(addon))]
 
 
 def take_inventory(environment: UserEnvironment) -> list[Addon]:
@@ -160,7 +162,7 @@ def plan_repairs(scope: RepairScope, addons: Sequence[Addon]) -> RepairPlan:
 def list_repairs(scope: RepairScope, addons: Sequence[Addon]) -> list[Repair]:
     """List the problems of the add-ons in scope. Without a name, leave out those that are only notes."""
     repairs = [_build_placement(scope, scope.misplaced)] if scope.misplaced else []
-    for addon in filter(scope.includes, addons):
+    for addon in scope.select(addons):
         if scope.agent is None or scope.agent in addon.readers:
             found = [*_iter_fault_repairs(addon, scope.in_use), *_iter_defect_repairs(addon, is_named=bool(scope.name))]
             repairs += [*found, *(_iter_other_problems(scope, addon, found) if scope.name else ())]

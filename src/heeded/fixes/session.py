@@ -8,13 +8,14 @@ from msgspec import Struct
 from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent
 from heeded.document import Document, TextSpan
-from heeded.fixes.journal import UndoPlan, apply_changes
+from heeded.fixes.journal import UndoPlan, apply_changes, apply_undo, plan_undo
 from heeded.fixes.proof import FixedAddon, prove_repairs, prove_switches
 from heeded.fixes.repairs import Repair, RepairScope, choose_addons, find_named_addons, plan_repairs, take_inventory
 from heeded.fixes.switching import apply_switching, explain_keeping, plan_switching, select_unused
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.catalog.report import AddonUsage
 from heeded.reports.wording import format_why_command
+from heeded.util.errors import HeededError
 from heeded.util.file_changes import FileChange, PathMove
 from heeded.util.redaction import redact
 from heeded.util.text import pluralize, to_storable_text
@@ -22,8 +23,11 @@ from heeded.util.text import pluralize, to_storable_text
 _MAX_ROUNDS = 8
 _UNDO_COMMAND = "heeded fix --undo"
 
-Approval = Callable[[Sequence[FileChange], Sequence[str]], bool]
-"""Shows changes, with a line on what each is for, and returns whether the user accepts them."""
+Approval = Callable[[Sequence[FileChange], Sequence[str], bool], bool]
+"""Shows changes, with a line on what each is for, and returns whether the user accepts them.
+
+The last argument says whether they are the command's first.
+"""
 
 
 class LeftProblem(Struct, frozen=True):
@@ -52,9 +56,9 @@ def repair_addons(scope: RepairScope, name: str | None, data: Path, approve: App
     plan, command = plan_repairs(scope, addons), f"heeded fix {name or ''}".strip()
     for _ in range(_MAX_ROUNDS):
         purposes = [f"{each.addon.name}: {each.finding.message}" for each in plan.made if not each.is_side_effect]
-        if not plan.changes or not approve(plan.changes, list(dict.fromkeys(purposes))):
+        if not plan.changes or not approve(plan.changes, list(dict.fromkeys(purposes)), not made):
             break
-        entry = apply_changes(plan.changes, data, to_storable_text(command), extends=entry)
+        entry = _apply_round(plan.changes, data, to_storable_text(command), entry)
         result.changes += plan.changes
         made += plan.made
         scope.misplaced = None
@@ -65,6 +69,17 @@ def repair_addons(scope: RepairScope, name: str | None, data: Path, approve: App
     result.fixed = prove_repairs(scope, made, left, addons, data)
     result.left = list(dict.fromkeys(map(_describe_left, left)))
     return result
+
+
+def _apply_round(changes: Sequence[FileChange], data: Path, command: str, entry: str | None) -> str | None:
+    """Apply one round of repairs. If that fails, take back the earlier rounds too."""
+    try:
+        return apply_changes(changes, data, command, extends=entry)
+    except HeededError:
+        earlier = plan_undo(data) if entry else None
+        if earlier and earlier.entry.id == entry:
+            apply_undo(earlier, data)
+        raise
 
 
 def _describe_left(repair: Repair) -> LeftProblem:
@@ -97,7 +112,7 @@ def switch_off_unused(
         for usage, reason in (*plan.refused, *kept)
         if usage.agent in scope.history.in_use or not scope.history.in_use
     ]
-    if plan.changes and approve(plan.changes, [_describe_usage(usage) for usage in plan.changed]):
+    if plan.changes and approve(plan.changes, [_describe_usage(usage) for usage in plan.changed], True):
         apply_switching(plan, data, "heeded fix --unused")
         result.changes = plan.changes
         result.fixed = prove_switches(scope.environment, plan.changed, take_inventory(scope.environment), data)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from heeded.addons.skill_file import SkillFile, parse_front_matter, read_skill
+from heeded.addons.skill_file import SkillFile, parse_front_matter
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import SkillFileDefect

@@ -14,7 +14,7 @@ from heeded.addons.kinds import KINDS
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.hook_setup import build_unusable_file_error, read_text_to_edit
+from heeded.agents.hook_setup import build_unusable_file_error, find_rejection, read_text_to_edit
 from heeded.agents.settings_files import as_list
 from heeded.agents.switching import AddonSwitch, SwitchTarget, get_switches
 from heeded.fixes.journal import apply_changes
@@ -113,8 +113,12 @@ def plan_switching(
         try:
             if switches:
                 file = switches[0].file
-                editor = editors[file] = editors.get(file) or _SwitchEditor(file, earlier.get(str(file)))
-                _flip_switch(plan, editor, usage, switches, off=off, is_named=is_named)
+                if file not in editors:
+                    editor = _SwitchEditor(file, earlier.get(str(file)))
+                    if off:
+                        _check_accepted(get_agent(usage.agent), environment, switches[0])
+                    editors[file] = editor
+                _flip_switch(plan, editors[file], usage, switches, off=off, is_named=is_named)
             elif off:
                 _plan_renaming(plan, usage, others)
         except ValueError as error:
@@ -143,6 +147,12 @@ def _list_switches(environment: UserEnvironment, usage: AddonUsage) -> list[Addo
     return (
         [whole, replace(whole, value=switches.typed_only)] if switches.typed_only and usage.kind == "skill" else [whole]
     )
+
+
+def _check_accepted(agent: Agent, environment: UserEnvironment, switch: AddonSwitch) -> None:
+    rejection = find_rejection(agent, environment, [switch.file], [switch.keys[:1]])
+    if rejection:
+        raise HeededError(f"A switch would have no effect, so the file was left untouched. {rejection}")
 
 
 def _flip_switch(

@@ -6,7 +6,6 @@ also after the user has edited the file. Agents' settings may hold keys, so they
 Receipts have no format version, so their keys may only be added to.
 """
 
-import os
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -18,9 +17,14 @@ from msgspec import Struct
 
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.hook_setup import HookInstaller, HookInstallSpec, HookInstallStatus, SettingsDocument, read_document
-from heeded.agents.layout import get_layout
-from heeded.agents.settings_review import review_settings
+from heeded.agents.hook_setup import (
+    HookInstaller,
+    HookInstallSpec,
+    HookInstallStatus,
+    SettingsDocument,
+    find_rejection,
+    read_document,
+)
 from heeded.document import Document, TableCell, TextStyle
 from heeded.document.formatting import format_minute
 from heeded.ingest import spool
@@ -37,7 +41,6 @@ from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.file_changes import TextChange
 from heeded.util.prerequisites import IS_POSIX
-from heeded.util.redaction import redact
 from heeded.util.text import pluralize
 
 
@@ -153,17 +156,7 @@ def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
 
 
 def _find_rejection(agent: Agent, environment: UserEnvironment, paths: list[Path], hook: HookInstallSpec) -> str | None:
-    """Say why the agent would discard the hook's part of one of these files, and what to do about it."""
-    layout, real_paths = get_layout(agent), set(map(os.path.realpath, paths))
-    for location in (*layout.hooks(environment), *layout.settings(environment)) if layout else ():
-        if location.format and os.path.realpath(location.path) in real_paths:
-            fatal = [(), ("hooks",), *(("hooks", event) for event in hook.events)]
-            for rule in (
-                each.rule for each in review_settings(location.path, location.format).faults if each.drops in fatal
-            ):
-                step = "Run: heeded fix" if rule.repair else f"Next: {rule.fix}"
-                return redact(f"{rule.reason}. {step}")
-    return None
+    return find_rejection(agent, environment, paths, [("hooks", event) for event in hook.events])
 
 
 def plan_removal(agent: Agent, environment: UserEnvironment, data: Path, paths: list[Path] | None = None) -> HookPlan:
