@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 from support import Claude, one
 
 from heeded.agents import get_agent
@@ -64,6 +65,15 @@ def test_a_baseline_catches_what_got_worse_and_not_another_users_home(tmp_path):
         assert not problems(probe(skill(delivery)), baseline=baseline)
     assert "is name_only" in one(problems(probe(skill("name_only")), baseline=baseline))
     assert "is gone" in one(problems(probe(), baseline=baseline))
+
+
+def test_a_baseline_does_not_fail_for_a_kind_that_it_did_not_judge(tmp_path):
+    (tmp_path / "b").write_text('{"format": 1, "agents": {"codex": {"version": "1", "isolated": true, "addons": []}}}')
+    old, subagent = read_baseline(tmp_path / "b"), replace(skill("absent"), kind="subagent")
+    answer = probe(subagent)
+    assert not problems(answer, baseline=old) and "reaches none" in one(answer.notes)
+    assert problems(probe(skill("absent")), baseline=old)
+    assert problems(probe(subagent), baseline=build_baseline([probe()], old))
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 0, "agents": {}}', b"\xff\xfe{", b"[" * 100_000])

@@ -20,7 +20,7 @@ prose = st.lists(st.text("abcé<&>\"' -#", min_size=1, max_size=30).map(lambda s
 def subject(kind, name, text="", folder="/p", **fields):
     path, own = (
         f"{folder}/{name}",
-        {key: fields.pop(key) for key in ("scope", "event", "matcher", "fault") if key in fields},
+        {key: fields.pop(key) for key in ("scope", "event", "matcher", "fault", "plugin") if key in fields},
     )
     return ProbeSubject(
         addon=Addon(kind=kind, name=name, path=path, **own), name=name, path=path, shown=path, text=text, **fields
@@ -138,6 +138,78 @@ def test_a_tool_belongs_to_one_server():
     ]
     assert deliveries("opencode", servers, tools=["db_admin_drop"]) == ["absent", "full", "unknown"]
     assert deliveries("copilot-cli", [subject("mcp", "read")], tools=["read_bash"]) == ["unknown"]
+
+
+SUBAGENT_LISTS = {
+    "claude-code": lambda entries: {
+        "system": "Available agent types for the Agent tool:" + "".join(f"\n- {n}: {d} (Tools: *)" for n, d in entries)
+    },
+    "gemini-cli": lambda entries: {
+        "system": "<available_subagents>\n"
+        + "".join(f"<subagent>\n<name>{n}</name>\n  <description>{d}</description>\n</subagent>\n" for n, d in entries)
+        + "</available_subagents>"
+    },
+}
+
+
+@seeded
+@given(prose, st.sampled_from(list(SUBAGENT_LISTS)))
+def test_a_subagent_is_known_by_its_name_and_description(lines, agent):
+    text = "\n".join(lines)
+    subagents = [
+        subject("subagent", "a", "Another job.", "/home"),
+        subject("subagent", "a", text),
+        subject("subagent", "ab", text),
+        subject("subagent", "bare"),
+        subject("subagent", "Plan", text, expected=False),
+    ]
+    request = SUBAGENT_LISTS[agent]([("Plan", "Built in."), ("a", text), ("bare", "Call it by hand.")])
+    assert deliveries(agent, subagents, **request) == ["absent", "full", "absent", "name_only", "absent"]
+
+
+def test_subagents_behind_a_tool_search_are_unknown():
+    subagents = [subject("subagent", "a", "A job.")]
+    assert deliveries("codex", subagents, tools=["tool_search"]) == ["unknown"]
+    assert deliveries("codex", subagents) == ["absent"]
+
+
+@pytest.mark.parametrize(
+    ("catalog", "fields", "expected"),
+    [
+        ("- kit:a: One.\n- kit:b: Two.", {}, "full"),
+        ("- kit:a: One.\n- kit:b", {}, "name_only"),
+        ("- kit:a: One.", {}, "truncated"),
+        ("- kit:a: One.", {"intended": True}, "full"),
+        ("- other: Else.", {}, "absent"),
+    ],
+)
+def test_a_plugin_is_as_whole_as_its_parts(catalog, fields, expected):
+    parts = [subject("skill", "kit:a", "One.", plugin="kit"), subject("skill", "kit:b", "Two.", plugin="kit", **fields)]
+    plugins = [subject("plugin", "kit"), subject("plugin", "bare")]
+    kit, bare, *arrivals = judged("claude-code", [*plugins, *parts], CATALOG + catalog)
+    assert (kit.delivery, bare.delivery) == (expected, "unknown")
+    assert kit.chars == sum(arrival.chars for arrival in arrivals)
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "errors", "expected", "words"),
+    [
+        ({"lacks": None}, 1, "Working.\nerror: no shelf\nDone.", "absent", '"error: no shelf"'),
+        ({"lacks": None}, 1, "cat: /kept/out: No such file", "unknown", "The probe lacks /kept/out"),
+        ({"lacks": None}, 2, "python3: can't open file 'a.py'", "absent", "a.py"),
+        ({"lacks": None}, 2, "Not that command.", "full", "blocked"),
+        ({"lacks": "the network"}, 1, "", "unknown", "It uses the network"),
+        ({"lacks": "the network"}, 1, "SyntaxError: invalid syntax", "absent", "SyntaxError"),
+        ({"fault_code": "not_executable", "reasons": {"absent": ("No bit.", "Set it.")}}, 126, "", "absent", "No bit."),
+    ],
+)
+def test_a_failed_hook_is_blamed_on_the_probe_only_if_it_lacks_something(fields, code, errors, expected, words):
+    hook = subject("hook", "a", "./hook", event="Stop", **fields)
+    firing = RecordedFiring("./hook", "Stop", code, "", errors)
+    (arrival,) = judged(
+        "claude-code", [hook], firings=[firing], explain_failure=lambda text: "/kept/out" if "/kept" in text else None
+    )
+    assert arrival.delivery == expected and words in arrival.reason
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """A fresh home holds the user's add-ons and none of their secrets."""
 
+import itertools
 import json
+import os
 import random
 import tomllib
 
@@ -8,8 +10,12 @@ import pytest
 from support.real_agents import AGENTS
 
 from heeded.addons.inventory import inventory
+from heeded.addons.secrets import strip_secrets
+from heeded.addons.settings_copies import pick_keys, restore_mistake, rewrite_settings_file
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
+from heeded.agents.launch import AgentInvocation
+from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.probe.home import stage_home
 from heeded.probe.programs import ProgramStager
 from heeded.util.errors import HeededError
@@ -150,3 +156,80 @@ def test_a_bulky_folder_is_mounted_only_if_it_holds_no_secret(tmp_path, seed):
     shown = {str(path.relative_to(home)) for mount in mounts for path in mount.source.rglob("*") if path.is_file()}
     assert len(shown) == 300
     assert shown | contents(fresh).keys() == set(files)
+
+
+DAMAGES = {
+    "sound": lambda text: text,
+    "line comment": lambda text: f"// CANARY\n{text}",
+    "block comment": lambda text: text.replace("{", "{ /* CANARY */", 1),
+    "trailing comma": lambda text: text.replace("]", ",]", 1),
+    "cut short": lambda text: text[: len(text) // 2],
+    "byte order mark": lambda text: "\ufeff" + text,
+    "no object": lambda text: f"[{text}]",
+}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_copy_of_settings_has_the_same_bad_syntax_and_no_secret(tmp_path, seed):
+    chance, text = random.Random(seed), json.dumps({**KEYS, "mcpServers": SERVERS}, indent=2)
+    for name in chance.sample(list(DAMAGES), 2):
+        text = DAMAGES[name](text)
+    source, copy = tmp_path / "a.json", tmp_path / "b.json"
+    source.write_text(text)
+    copy.write_bytes(rewrite_settings_file(source, lambda values: strip_secrets(pick_keys(values, ["mcpServers"]), "")))
+    assert b"CANARY" not in copy.read_bytes()
+    for comments, commas, mark in itertools.product((False, True), repeat=3):
+        form = SettingsFormat(
+            title="A", allows_comments=comments, allows_trailing_commas=commas, allows_byte_order_mark=mark
+        )
+        assert bool(review_settings(copy, form).accepted) == bool(review_settings(source, form).accepted), text
+
+
+def test_a_wrong_type_stays_wrong_in_a_copy():
+    written = {"env": {"A": 1234567, "B": ["CANARY"]}, "rules": "CANARY", "line": {"run": "CANARY", "pad": "CANARY"}}
+    cleaned = strip_secrets(pick_keys(written, ["env", "rules.allow"]), "made-up")
+    restore_mistake(cleaned, written, ("line", "pad"))
+    assert cleaned == {"env": {"A": 1000, "B": ["made-up"]}, "rules": "made-up", "line": {"pad": "made-up"}}
+
+
+@pytest.mark.parametrize("text", ['{"a": [1,],}', '{"general": 5} // Mine', '{"a": ', "[]", '{"privacy": {"b": "x"}}'])
+def test_the_launch_settings_mend_nothing(tmp_path, text):
+    write(tmp_path, {"s.json": text, "t.json": text})
+    added = {"general": {"b": False}, "privacy": {"b": False}}
+    AgentInvocation(arguments=[], variables={}, stdin="", settings={"s.json": added}).write_files(tmp_path)
+    before, after = (review_settings(tmp_path / name, SettingsFormat(title="A")) for name in ("t.json", "s.json"))
+    assert [fault.rule.code for fault in after.faults] == [fault.rule.code for fault in before.faults]
+    assert after.written.items() >= before.written.items()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_link_leads_where_it_did_and_never_out_of_the_copy(tmp_path, seed):
+    chance, home, top = random.Random(seed), tmp_path / "user", tmp_path / "top"
+    places = [home / ".claude", home / ".claude/skills", home / ".claude/skills/a", home / ".claude/skills/a/SKILL.md"]
+    write(home, {".claude/skills/a/SKILL.md": SKILL, ".claude/skills/a/go.sh": "", ".claude/settings.json": KEYS})
+    (home / ".claude/skills/a/go.sh").chmod(0o755)
+    (home / ".claude/skills/gone").symlink_to("nowhere")
+    linked = [place for place in places if chance.random() < 0.6]
+    for index, place in enumerate(linked):
+        link, real = (
+            place.parent.resolve() / place.name,
+            chance.choice([home, tmp_path]) / f"moved/{index}/{place.name}",
+        )
+        real.parent.mkdir(parents=True)
+        link.rename(real)
+        link.symlink_to(chance.choice([real, os.path.relpath(real, link.parent)]))
+    staged, _, _ = stage("claude-code", UserEnvironment(home, home / "shop", {}, False), top)
+    copy = staged.mirror.to_fresh_path
+    for place in places:
+        assert (copy(place).is_symlink(), copy(place).resolve()) == (place in linked, copy(place.resolve()))
+    assert copy(places[-1]).read_text() == SKILL and os.access(copy(places[2] / "go.sh"), os.X_OK)
+    assert copy(home / ".claude/skills/gone").is_symlink()
+    assert not any(b"CANARY" in content for content in contents(top).values())
+
+
+def test_settings_that_are_linked_into_the_project_are_still_filtered(tmp_path):
+    home = tmp_path / "user"
+    write(home, {"dotfiles/claude/settings.json": KEYS, "dotfiles/claude/skills/a/SKILL.md": SKILL})
+    (home / ".claude").symlink_to("dotfiles/claude")
+    _, fresh, _ = stage("claude-code", UserEnvironment(home, home / "dotfiles", {}, False), tmp_path / "top")
+    assert contents(fresh) == {".claude/settings.json": b"{}\n", ".claude/skills/a/SKILL.md": SKILL.encode()}

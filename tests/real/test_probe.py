@@ -105,9 +105,14 @@ def test_claude_code(user):
     assert copies == {"user": ("full", winner), "project": ("absent", winner)}
     assert addons["long"]["delivery"] == "truncated" and 1530 < addons["long"]["cut"]["bytes_arrived"] <= 1536
     assert 0.01 < addons["long"]["share"] < 0.2
-    assert deliveries(addons, "stock", "gone", "dies", "far") == ["name_only", "absent", "unknown", "unknown"]
-    assert "could not start in the sandbox" in addons["dies"]["reason"] and "network" in addons["far"]["reason"]
-    assert deliveries(addons, "SessionStart", "PreToolUse", "PreCompact", "Stop") == ["full"] * 2 + ["unknown"] * 2
+    assert deliveries(addons, "stock", "gone", "dies", "far") == ["name_only", "absent", "absent", "unknown"]
+    assert "exits with code 1" in addons["dies"]["reason"] and "network" in addons["far"]["reason"]
+    assert deliveries(addons, "SessionStart", "PreToolUse", "PreCompact", "Stop") == [
+        "full",
+        "full",
+        "unknown",
+        "absent",
+    ]
     assert addons["SessionStart"]["chars"] == len("Mind the gap.") and addons["Stop"]["exit_code"] == 127
     assert addons["SessionStart"]["name"] == "echo"
     assert (answer["load"]["delivery"], answer["load"]["missing_files"]) == ("full", ["scripts/go.sh"])

@@ -20,6 +20,7 @@ _PLAIN = re.compile(
     re.IGNORECASE,
 )
 _SWITCH = re.compile(r"\d{0,3}|true|false", re.IGNORECASE)
+_CONSTANT = re.compile(r"""(\b(\w{1,80})(?:=["']?|["']? ?[=:] ?["']))([\w+/=-][\w.+/=-]{5,}+)(?=["';\s]|\Z)""")
 _URL = re.compile(r"""(\w{2,20}://)(?:([^/\s@"']+)@)?([^/\s?#"']*)([^\s"']*)""")
 _IN_A_URL = re.compile(r"(?<==)[^&#]+|(?<=/)(?=[\w=-]*\d)[\w=-]{20,}")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,80})(=|: ?)(?!//)("[^"]*"|'[^']*'|(?:Bearer |Basic )?[^\s"';&]+)""")
@@ -56,6 +57,16 @@ def mask_value(value: Any, placeholder: str) -> Any:
 def strip_variable(name: str, text: str, placeholder: str) -> str:
     """Return an environment variable's value if it is a path or a switch, and otherwise `placeholder`."""
     return text if _is_harmless(_VARIABLES[0], name, text) else placeholder
+
+
+def strip_constants(code: str, placeholder: str) -> str:
+    """Replace the keys that a script or a module assigns to a name. The code still runs."""
+
+    def replace_key(found: re.Match[str]) -> str:
+        is_named = found[2].isupper() and _SECRET_NAME.search(found[2]) and not _PLAIN.fullmatch(found[3])
+        return found[1] + placeholder if is_named or redact(found[3]) != found[3] else found[0]
+
+    return _CONSTANT.sub(replace_key, code)
 
 
 def _is_credential(item: Any) -> bool:

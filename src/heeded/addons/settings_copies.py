@@ -19,7 +19,9 @@ from heeded.util.bounded_reads import decode_text, read_bytes
 _MASK = "made-up"
 _COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
 _JSON_EXTENSIONS = re.compile(
-    rf'"(?:[^"\\]|\\.)*+"|(?P<line>//[^\r\n]*+)|(?P<block>/\*.*?\*/)|(?P<comma>,)(?=(?:\s|{_COMMENT})*+[}}\]])', re.S
+    rf'"(?:[^"\\]|\\.)*+"|(?P<line>//[^\r\n]*+)|(?P<block>/\*.*?\*/)|(?P<comma>,)(?=(?:\s|{_COMMENT})*+[}}\]])'
+    r'|(?P<bare>\{(?:env|file):[^}"\n]+\})',
+    re.S,
 )
 
 
@@ -44,6 +46,15 @@ def _rewrite_toml(text: str, clean: Callable[[Any], Any]) -> str:
 
 
 def _rewrite_json(text: str, clean: Callable[[Any], Any]) -> str:
+    # OpenCode fills in a placeholder before it parses the file, so one may stand without quotes.
+    bare = (
+        {found["bare"] for found in _JSON_EXTENSIONS.finditer(text) if found["bare"]}
+        if "{env:" in text or "{file:" in text
+        else ()
+    )
+    if bare:
+        copy = _rewrite_json(_JSON_EXTENSIONS.sub(lambda m: f'"{m[0]}"' if m["bare"] else m[0], text), clean)
+        return re.sub("|".join(re.escape(f'"{each}"') for each in bare), lambda found: found[0][1:-1], copy)
     try:
         values, extensions = json.loads(text), set[str | None]()
     except ValueError:

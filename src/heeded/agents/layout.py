@@ -247,6 +247,8 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """The fields of a server's entry that switch it off, each with the value that does."""
     command_suffix: str = ".md"
     """The ending of a slash command's file: Markdown with front matter, or TOML."""
+    has_command_folders: bool = False
+    """Whether a subfolder of commands that has a SKILL.md is one command."""
     command_separator: str = ":"
     """What stands between the folders in the name of a slash command."""
     splits_server_command: bool = False

@@ -7,6 +7,7 @@ a script that runs when that shell starts records the commands that are hooks.
 
 import re
 import shlex
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -123,6 +124,7 @@ DEFAULT_TIMEOUT_SECONDS = 60
 
 _COMMAND, _COMMAND_OUTPUT = "printf 'heeded-%s' ran", "heeded-ran"
 _OUTPUT_TAIL_CHARS = 300
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class ProbeSetup(Struct, frozen=True, kw_only=True):
@@ -132,6 +134,7 @@ class ProbeSetup(Struct, frozen=True, kw_only=True):
     workspace: SandboxMount
     mounts: Sequence[SandboxMount] = ()
     links: Mapping[Path, str] = {}
+    as_root: bool = False
     copies: Path | None = None
     """See `AgentRunSpec.copies`."""
     variables: Mapping[str, str] = {}
@@ -187,6 +190,7 @@ def capture_requests(
             mounts=setup.mounts,
             links=setup.links,
             copies=setup.copies,
+            as_root=setup.as_root,
             limits=LaunchLimits(seconds=setup.seconds),
         )
         with ModelGateway(ModelScript(tuple(steps)), installed.launch, run.model_socket, capture=True) as gateway:
@@ -202,13 +206,13 @@ def capture_requests(
         finished=error is None,
         isolated=backend.isolated,
         explain_failure=setup.explain_failure,
-        run_server=partial(_start_server_alone, backend, installed, setup),
+        run_server=partial(_start_server_alone, backend, installed, setup, result.ended + setup.seconds),
     )
     return ProbeCapture(requests, run_facts, result, error)
 
 
 def _start_server_alone(
-    backend: SandboxBackend, installed: InstalledAgent, setup: ProbeSetup, server: ProbeSubject
+    backend: SandboxBackend, installed: InstalledAgent, setup: ProbeSetup, deadline: float, server: ProbeSubject
 ) -> ServerStart | None:
     command = setup.find_server_command(server)
     launch = LaunchSpec(
@@ -220,12 +224,13 @@ def _start_server_alone(
         mounts=setup.mounts,
         links=setup.links,
     )
-    return start_server(backend, launch, command) if command else None
+    return start_server(backend, launch, command) if command and time.monotonic() < deadline else None
 
 
 def format_output_tail(output: bytes) -> str:
     """Return a sentence that quotes the redacted end of a program's output, or an empty string if there is none."""
-    words = " ".join(redact(output[-8 * _OUTPUT_TAIL_CHARS :].decode(errors="replace")).split())[-_OUTPUT_TAIL_CHARS:]
+    text = _COLOUR.sub("", output[-8 * _OUTPUT_TAIL_CHARS :].decode(errors="replace"))
+    words = " ".join(redact(text).split())[-_OUTPUT_TAIL_CHARS:]
     return f' Its last words: "{words}".' if words else ""
 
 

@@ -6,7 +6,7 @@ Settings are copied by allowlist and without credentials, but with their mistake
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from heeded.addons.inventory import inventory
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.hook import is_own_hook
 from heeded.addons.kinds.mcp import SERVER_TABLES
-from heeded.addons.secrets import strip_secrets
+from heeded.addons.secrets import strip_secrets, strip_variable
 from heeded.addons.settings_copies import pick_keys, restore_mistake
 from heeded.addons.staging import SECRET_PLACEHOLDER, create_empty_repository, is_private_path
 from heeded.agents import list_agents
@@ -26,7 +26,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, get_layout
 from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested, load_settings
-from heeded.agents.settings_review import review_settings
+from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import Addon
 from heeded.probe.mirror import SetupMirror
 from heeded.util.errors import HeededError
@@ -42,6 +42,10 @@ _CONNECTION = re.compile(
 """An organisation's settings that would keep the agent from the scripted model, or from running without questions."""
 _MARKETPLACE_FILES = tuple(
     f"{folder}/marketplace.json" for folder in (".", ".claude-plugin", ".agents/plugins", ".github/plugin", ".plugin")
+)
+_SET_BY_THE_PROBE = re.compile(
+    r"HOME|PATH|PWD|SHELL|TMPDIR|LANG|BASH_ENV|NODE_OPTIONS|LD_\w+|\w+_PROXY"
+    r"|(?:CLAUDE|ANTHROPIC|CODEX|OPENAI|GEMINI|GOOGLE|COPILOT|OPENCODE|XDG|HEEDED)_\w+"
 )
 _FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
 
@@ -110,7 +114,17 @@ def stage_home(
     if root == home and os.path.exists(home / ".git"):
         create_empty_repository(mirror.to_fresh_path(home / ".git"))
     variables = {name: environment.variables[name] for name in layout.variables if name in environment.variables}
+    variables = select_variables(settings.referred, environment) | variables
     return StagedHome(mirror, variables, moved, frozenset(settings.variables))
+
+
+def select_variables(names: Iterable[str], environment: UserEnvironment) -> dict[str, str]:
+    """Return those of the user's variables that a probe may pass on, with stand-ins for all but paths and switches."""
+    return {
+        name: strip_variable(name, environment.variables[name], SECRET_PLACEHOLDER)
+        for name in names
+        if name in environment.variables and not _SET_BY_THE_PROBE.fullmatch(name)
+    }
 
 
 class _SettingsCopier:
@@ -127,16 +141,17 @@ class _SettingsCopier:
         ]
         self._copied: list[tuple[Path, Path, dict[str, Any]]] = []
         self.variables: set[str] = set()
+        self.referred: set[str] = set()
 
     def place(self, source: Path, target: Path, select: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        formats = {each.format for each in self._locations if each.path == source and each.format}
-
         def filter_values(written: dict[str, Any]) -> Any:
             selected = select(written)
             self._copied.append((source, target, strip_secrets(selected, SECRET_PLACEHOLDER)))
             self.variables.update(as_dict(written.get("env")))
             cleaned = self._clean(selected)
-            for fault in (fault for form in formats for fault in review_settings(source, form).faults):
+            for fault in (
+                fault for form in self._list_formats(source) for fault in review_settings(source, form).faults
+            ):
                 if fault.drops is not None:
                     restore_mistake(cleaned, written, fault.rule.keys)
             return cleaned
@@ -151,18 +166,22 @@ class _SettingsCopier:
                 continue
             real = self._mirror.add_links(path)
             if real and self._mirror.is_shown(real):
-                with suppress(ValueError):
-                    self._copied.append((path, path, load_settings(path)))
+                form = next(iter(self._list_formats(path)), SettingsFormat(title=""))
+                self._copied.append((path, path, review_settings(path, form).written))
             elif real:
                 self.place(path, real, partial(pick_keys, keys=[*keys, "version", "hooks", *SERVER_TABLES]))
 
     def add_references(self) -> None:
         for source, target, values in self._copied:
             for key, text in iter_strings(values):
+                self.referred.update(re.findall(r"\{env:(\w+)\}", text))
                 for name in _FILE_REFERENCE.findall(text) or ([text] if key.endswith("_file") else ()):
                     self._add_file(self._locate(name, source), self._locate(name, target), is_secret=key != "prompt")
                 if text.startswith(("/", "~/", ".")) and os.path.isdir(folder := self._locate(text, source)):
                     _add_marketplace(self._mirror, folder)
+
+    def _list_formats(self, path: Path) -> set[SettingsFormat]:
+        return {each.format for each in self._locations if each.path == path and each.format}
 
     def _locate(self, name: str, settings: Path) -> Path:
         return self._environment.home / name[2:] if name.startswith("~/") else settings.parent / name

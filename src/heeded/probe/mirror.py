@@ -96,6 +96,7 @@ class SetupMirror(HomeCopier):
             return
         if source == target and not self.is_shown(self.resolve(source.parent)):
             target = (self.add_links(source.parent) or source.parent) / source.name
+        self.to_fresh_path(target.parent).mkdir(parents=True, exist_ok=True)
         if clean is None:
             self.copy(source, target)
         elif os.path.isfile(source):
@@ -108,20 +109,22 @@ class SetupMirror(HomeCopier):
                 self._skip(source, error.strerror or "it cannot be read")
 
     def add_text(self, path: Path, text: str) -> None:
-        """Put a text in place of a file that must stay outside."""
+        """Put a text in place of a file whose own must stay outside."""
         if (real := self.add_links(path)) and not self.has_target(real):
             self.to_fresh_path(real).parent.mkdir(parents=True, exist_ok=True)
             self.to_fresh_path(real).write_text(text, encoding="utf-8")
+            self.to_fresh_path(real).chmod(0o700 if os.access(path, os.X_OK) else 0o600)
 
     def copy(self, source: Path, target: Path, above: tuple[str, ...] = ()) -> None:
         if target in self._visited or (self._is_provided(target) and not self._is_in_project(target)):
             return
         self._visited.add(target)
-        if os.path.islink(source):
+        copy = self.to_fresh_path(target)
+        if os.path.islink(source) and (copy.is_symlink() or not copy.is_dir()):
             self._copy_link(source, target)
         elif self._is_in_project(target):
             self._add_link_targets(source)
-        elif os.path.isdir(source) or not os.path.lexists(self.to_fresh_path(target)):
+        elif os.path.isdir(source) or not os.path.lexists(copy):
             super().copy(source, target, above)
 
     def list_mounts(self) -> tuple[list[SandboxMount], dict[Path, str]]:

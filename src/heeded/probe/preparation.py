@@ -138,7 +138,7 @@ def prepare_probe(
         def seen(path: str) -> str:
             return project_copy.to_agent_path(staged.to_agent_path(path))
     else:
-        setup = _build_mounted_setup(staged, environment)
+        setup = _build_mounted_setup(agent, staged, environment)
     subjects = []
     for one in build_subjects(agent, listed, environment, seen):
         # A hook is known by its command, in which staging has put the usual place of a moved folder.
@@ -171,15 +171,19 @@ def _list_commands(
     ]
 
 
-def _build_mounted_setup(staged: StagedHome, environment: UserEnvironment) -> ProbeSetup:
+def _build_mounted_setup(agent: Agent, staged: StagedHome, environment: UserEnvironment) -> ProbeSetup:
     home, project, root = environment.home, environment.project, staged.mirror.shown
     mounts, links = staged.mirror.list_mounts()
+    layout = get_layout(agent)
+    policies = filter(os.path.exists, (environment.system / name for name in (layout.system_setup if layout else ())))
     own_home = SandboxMount(staged.mirror.to_fresh_path(home), home, "write")
     return ProbeSetup(
         home=own_home,
         workspace=own_home if project == home else SandboxMount(project, project, "overlay"),
         mounts=[*mounts, SandboxMount(root, root)] if root and root != project else mounts,
         links=links,
+        # Gemini CLI obeys an organisation's settings only if root owns them, and their copies are the user's.
+        as_root=any(folder.stat().st_uid == 0 for folder in policies),
     )
 
 

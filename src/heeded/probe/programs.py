@@ -17,24 +17,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from heeded.addons.secrets import strip_secrets, strip_variable
-from heeded.addons.staging import SECRET_PLACEHOLDER, is_private_path
+from heeded.addons.secrets import strip_constants, strip_secrets
+from heeded.addons.staging import MAX_DEPTH, SECRET_PLACEHOLDER, is_private_path
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.settings_files import as_dict, as_strings, load_settings
 from heeded.model.addon import Addon
-from heeded.probe.home import StagedHome, iter_strings
+from heeded.probe.home import StagedHome, iter_strings, select_variables
 from heeded.probe.server_start import ServerCommand
 from heeded.sandbox import filesystem
 from heeded.sandbox.executables import ShimResolver, is_executable, read_interpreter
 from heeded.sandbox.installations import FootprintFinder, ToolBoundaries, ToolFootprint, ToolUnavailableError
 from heeded.sandbox.user_tools import TreatmentTools, UserToolset, add_mounts, find_user_tools
 from heeded.util.bounded_reads import read_text_prefix
-from heeded.util.redaction import redact
 from heeded.util.walking import walk_folders
 
 _MAX_CODE_FOLDERS = 2_000
 _MAX_SCRIPT_BYTES = 2**17
 _MAX_SCRIPT_DEPTH = 3
+_MAX_MODULE_DEPTH = 3
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh")
 _CODE_SUFFIXES = (
     *_SHELL_SUFFIXES,
@@ -48,10 +48,6 @@ _WORD = re.compile(r"""(?=["']([^"'\n]+)["'])|((?:\\ |[^\s"'=;:,|&()<>`])+)""")
 _TILDE = re.compile(r"(?<![\w/])~(?=/)")
 _REFERENCE = re.compile(r"""("?)\$(?:\{(?:env:)?(\w+)(?::?-[^}]*)?\}|(\w+))\1|\{env:(\w+)\}""")
 _NAME = re.compile(r"\b[A-Z][A-Z0-9_]{2,}\b")
-_SET_BY_THE_PROBE = re.compile(
-    r"HOME|PATH|PWD|SHELL|TMPDIR|LANG|BASH_ENV|NODE_OPTIONS|LD_\w+|\w+_PROXY"
-    r"|(?:CLAUDE|ANTHROPIC|CODEX|OPENAI|GEMINI|GOOGLE|COPILOT|OPENCODE|XDG|HEEDED)_\w+"
-)
 _NETWORK = re.compile(r"https?://|\b(?:curl|wget|ssh|gh|npx|uvx|bunx|docker|socket|git (?:fetch|pull|push))\b")
 _OTHER_STATE = re.compile(r"\b(?:home\(\)|expanduser|homedir|notify-send|osascript|paplay|aplay|tmux)|/dev/tty")
 _PATH_IN_ERROR = re.compile(r"""(?<![\w.])/[^\s"':,()]+""")
@@ -83,9 +79,8 @@ class ProgramStager:
         definition = _read_definition(addon)
         known = {**self._environment.variables, "HOME": str(self._environment.home), **agent_variables}
         texts = [(key, text) for key, text in iter_strings(definition) if key not in ("description", "type", "matcher")]
-        for name in {name for _, text in texts for found in _REFERENCE.findall(text) for name in found[1:]}:
-            if name in self._environment.variables and not _SET_BY_THE_PROBE.fullmatch(name):
-                self.variables[name] = strip_variable(name, self._environment.variables[name], SECRET_PLACEHOLDER)
+        names = {name for _, text in texts for found in _REFERENCE.findall(text) for name in found[1:]}
+        self.variables |= select_variables(names, self._environment)
         lacks = ["a credential"] if strip_secrets(definition, SECRET_PLACEHOLDER) != definition else []
         folders = [self._environment.project]
         for key, text in texts:
@@ -154,7 +149,8 @@ class ProgramStager:
             if f"{tool.name}: not available here" in errors:
                 return f"the tool {tool.name}"
         paths = (Path(found) for found in _PATH_IN_ERROR.findall(errors))
-        path = next((path for path in paths if len(path.parts) > 2 and self.is_left_out(path)), None)
+        near = (each for path in paths for each in (path, path.parent) if len(each.parts) > 2)
+        path = next(filter(self.is_left_out, near), None)
         if path:
             return str(path)
         return next((lack for sign, lack in _SANDBOX_ERRORS if self._isolated and re.search(sign, errors)), None)
@@ -176,6 +172,10 @@ class ProgramStager:
         for quoted, bare in dict.fromkeys(_WORD.findall(_expand(text, known))):
             word = quoted or bare.replace("\\ ", " ")
             paths = [folder / word for folder in folders if "/" in word.strip("/") or "." in word.strip(".")]
+            if depth:  # A script finds its own folder in many ways.
+                paths += [folders[-1] / rest for rest in re.findall(r"^(?:\$\{?\w+\}?)?/+(\w.*|\.\./.+)", word)]
+            if word.startswith("/"):
+                self._add_parent_folder(Path(word))
             if not depth and word.isascii() and "/" not in word and (found := self._find_on_path(word)):
                 paths.append(found)
                 self._named_tools[word] = found
@@ -183,6 +183,12 @@ class ProgramStager:
                 self._footprint.paths.update(self._bounds.home.glob(".local/lib/python*/site-packages"))
             lacks += (lack for path in filter(os.path.exists, paths) for lack in self._add_path(path, known, depth))
         return lacks
+
+    def _add_parent_folder(self, path: Path) -> None:
+        """Make the folder of a named file exist, since a hook often appends to a log there."""
+        folder = next(filter(os.path.isdir, path.parents), None)
+        if folder and len(folder.parts) > 2:
+            self._mirror.add_folder(folder)
 
     def _find_on_path(self, name: str) -> Path | None:
         found = shutil.which(name, path=self._environment.variables.get("PATH", os.defpath))
@@ -205,9 +211,8 @@ class ProgramStager:
         if filesystem.is_always_mounted(real):
             self._mirror.add_links(path)
             return []
-        if is_executable(path) or not (depth and _holds_exported_secret(real)):
-            self._mirror.add(path)
-            self._add_neighbours(real)
+        lacks = ["a credential"] if self._copy_code_file(path) else []
+        self._add_neighbours(real)
         if self.is_left_out(path):
             return [str(path)]
         text = _read_script(real)
@@ -215,7 +220,7 @@ class ProgramStager:
             return [f"the program {path.name}"] if text or _is_compiled(real) else []
         interpreter = read_interpreter(real) or ""
         code = re.sub(r"(?m)^\s*(?:#|//).*", "", text)
-        lacks = self._add_text(interpreter, [real.parent], known, 0)
+        lacks += self._add_text(interpreter, [real.parent], known, 0)
         return lacks + self._add_text(code, [self._environment.project, real.parent], known, depth + 1)
 
     def _add_folder(self, path: Path, real: Path, depth: int) -> list[str]:
@@ -236,6 +241,8 @@ class ProgramStager:
         real = program.resolve()
         is_installed = any(folder in needed.paths for folder in (*real.parents, *program.parent.resolve().parents))
         is_installed = is_installed or program.parent.resolve() in needed.paths or _is_compiled(real)
+        if not is_installed and real == program:
+            return False
         self._footprint.include(needed)
         self.variables |= needed.variables
         for library in needed.paths - self._seen:
@@ -248,10 +255,11 @@ class ProgramStager:
         """Copy the code that a script may import: that of its package, or else of its own folder."""
         folders = [folder for folder in script.parents[:4] if not self._environment.home.is_relative_to(folder)]
         package = next((f for f in folders if any(os.path.isfile(f / name) for name in _MANIFESTS)), None)
+        is_shell = script.suffix in _SHELL_SUFFIXES
         if package or (folders and script.suffix in _CODE_SUFFIXES):
-            self._add_code(package or script.parent)
+            self._add_code(package or script.parent, MAX_DEPTH if package else 0 if is_shell else _MAX_MODULE_DEPTH)
 
-    def _add_code(self, top: Path) -> None:
+    def _add_code(self, top: Path, depth: int = MAX_DEPTH) -> None:
         real = self._mirror.resolve(top)
         if self._mirror.leads_to_private(str(real)) or not self._mirror.add_links(top) or real in self._seen:
             return
@@ -263,11 +271,22 @@ class ProgramStager:
         for folder in islice(walk_folders(real), _MAX_CODE_FOLDERS):
             for entry in folder.entries:
                 path = Path(entry)
-                is_code = path.suffix in _CODE_SUFFIXES and entry.name[0] != "." and not _holds_exported_secret(path)
+                is_code = path.suffix in _CODE_SUFFIXES and entry.name[0] != "."
                 if entry.name == "node_modules" or (os.path.isfile(path) and (is_code or entry.name in _BUILD_FILES)):
-                    self._mirror.add(path)
+                    self._copy_code_file(path)
             skipped = ("node_modules", "__pycache__", *_ENVIRONMENTS)
-            folder.subfolders = [each for each in folder.subfolders if each.name[0] != "." and each.name not in skipped]
+            below = folder.subfolders if folder.depth < depth else []
+            folder.subfolders = [each for each in below if each.name[0] != "." and each.name not in skipped]
+
+    def _copy_code_file(self, path: Path) -> bool:
+        """Copy a file without the keys that are written in it. Return whether it had any."""
+        text = _read_script(path) if os.path.isfile(path) and os.path.getsize(path) < _MAX_SCRIPT_BYTES else ""
+        stripped = strip_constants(text, SECRET_PLACEHOLDER)
+        if stripped != text:
+            self._mirror.add_text(path, stripped)
+        else:
+            self._mirror.add(path)
+        return stripped != text
 
     def _add_environments(self, folder: Path) -> None:
         """Mount a checkout's virtual environment, which `uv run` uses unasked, and the Python that it was made from."""
@@ -275,6 +294,7 @@ class ProgramStager:
             if python not in self._seen and os.path.exists(python):
                 self._seen.add(python)
                 self._add_installed(python)
+                self.variables["UV_NO_SYNC"] = "1"  # It cannot reach an index, or write to the environment.
 
 
 def _read_definition(addon: Addon) -> Any:
@@ -314,14 +334,6 @@ def _may_be_installed(program: Path) -> bool:
     is_in_checkout = any(os.path.isfile(real.parent.parent / name) for name in _MANIFESTS)
     is_in_prefix = real.parent.name in ("bin", "sbin", "libexec") and not is_in_checkout
     return is_in_prefix or "node_modules" in real.parts or _is_compiled(real)
-
-
-def _holds_exported_secret(path: Path) -> bool:
-    """Return whether a shell file sets a key, as those do that people source from their scripts."""
-    if path.suffix not in _SHELL_SUFFIXES:
-        return False
-    lines = re.findall(r"(?m)^\s*(?:export +)?\w+=[^$`\n]+$", _read_script(path))
-    return any(redact(line) != line or strip_secrets(line, "") != line for line in lines)
 
 
 def _iter_editable_checkouts(library: Path) -> Iterator[Path]:

@@ -68,6 +68,7 @@ class AgentRunSpec(Struct, frozen=True, kw_only=True):
     links: Mapping[Path, str] = {}
     copies: Path | None = None
     """A folder of disposable copies around the home, into which the home's links may lead."""
+    as_root: bool = False
     hidden: Sequence[Path] = ()
     forwards: Sequence[PortForward] = ()
     limits: LaunchLimits = LaunchLimits()
@@ -149,6 +150,7 @@ def run_agent(
         programs=[agent.executable, *agent.helpers, *run.programs],
         mounts=run.mounts,
         links=run.links,
+        as_root=run.as_root,
         hidden=run.hidden,
         forwards=[PortForward(port, run.model_socket), *run.forwards],
         limits=run.limits,

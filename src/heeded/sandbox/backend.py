@@ -86,6 +86,8 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     """Host paths to hide inside every mount. A mount of something below one of them is still visible."""
     forwards: Sequence[PortForward] = ()
     limits: LaunchLimits = LaunchLimits()
+    as_root: bool = False
+    """Whether the user and their files appear as root's inside. That gives no right outside."""
     network: Literal["none", "host"] = "none"
     """`host` is for a task's set-up step. It opens the host's whole network, loopback included."""
 

@@ -89,6 +89,7 @@ class BubblewrapBackend:
         if spec.workspace.target == WORKSPACE and not any(m.target.is_relative_to(_HARBOR_WORKSPACE) for m in mounts):
             links.append(["--symlink", str(WORKSPACE), str(_HARBOR_WORKSPACE)])
         arguments = [*_ISOLATION_FLAGS, *(["--unshare-net"] if spec.network == "none" else [])]
+        arguments += ["--uid", "0", "--gid", "0"] if spec.as_root else []
         arguments += [word for link in links for word in link] + _build_mount_arguments(mounts, host_links, hidden)
         # Before Linux 5.14 the limit would count the user's processes outside too. Root is exempt from it.
         kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))

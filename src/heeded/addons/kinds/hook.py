@@ -130,7 +130,7 @@ def name_hook(command: str | None, event: str) -> str:
     """Return a hook's name, as the readers of history give it."""
     if not command:
         return f"{event} hook"
-    from heeded.shell.analysis import build_command_label
+    from heeded.shell.label import build_command_label
 
     return build_command_label(command)
 

@@ -43,13 +43,14 @@ from heeded.agents.request import FirstRequest, ListedSkill, RequestReader, coun
 from heeded.agents.settings_files import as_strings, load_settings
 from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.events import SKILL_FILE
 from heeded.model.records import Finding
 from heeded.model.results import AddonDelivery
 from heeded.util.digests import skill_version
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
-from heeded.util.walking import list_tree
+from heeded.util.walking import iter_files
 
 if TYPE_CHECKING:
     from heeded.addons.installation import InstallTarget
@@ -84,14 +85,7 @@ class SkillKind(KindHandler):
         self, scan: AgentScan, layout: AgentLayout, plugin: PluginLocation
     ) -> Iterator[DiscoveredAddon]:
         for location in locate_plugin_parts(plugin, "skills", "skills"):
-            # A manifest may name a skill's own folder.
-            is_one = os.path.isfile(location.path / "SKILL.md")
-            root = SkillRoot(
-                location.path.parent if is_one else location.path, "plugin", plugin.name, location.recursive
-            )
-            found = _discover_folders(scan, root, layout.plugin_skill)
-            own = (skill for skill in found if Path(skill.addon.path).is_relative_to(location.path))
-            yield from (replace(skill, rule=location.rule) for skill in own)
+            yield from _discover_plugin_skills(scan, layout, plugin.name, location)
         if layout.commands is not find_nothing:
             for location in locate_plugin_parts(plugin, "commands", "commands"):
                 yield from _discover_commands(scan, layout, location)
@@ -177,6 +171,21 @@ def _discover_folders(scan: AgentScan, root: SkillRoot, name_format: str = "{nam
         yield found if found.addon.scope == root.scope else replace(found, addon=replace(found.addon, scope=root.scope))
 
 
+def _discover_plugin_skills(
+    scan: AgentScan, layout: AgentLayout, plugin: str, location: AddonLocation
+) -> Iterator[DiscoveredAddon]:
+    file = location.path / SKILL_FILE
+    if os.path.isfile(file):
+        # A manifest may name a skill's own folder. In a cache that is named after a version, so its name: line counts.
+        name = scan.files[file].header.get_text("name") or location.path.name
+        found = _build_skill(layout.plugin_skill.format(plugin=plugin, name=name), file, location, scan.files)
+        yield replace(found, rule=add_move(location))
+        return
+    root = SkillRoot(location.path, "plugin", plugin, location.recursive)
+    for found in _discover_folders(scan, root, layout.plugin_skill):
+        yield replace(found, rule=add_move(location, Path(found.addon.path).parent.name))
+
+
 def _discover_commands(scan: AgentScan, layout: AgentLayout, location: AddonLocation) -> Iterator[DiscoveredAddon]:
     def add_prefix(name: str) -> str:
         return layout.plugin_skill.format(plugin=location.plugin, name=name) if location.plugin else name
@@ -186,8 +195,15 @@ def _discover_commands(scan: AgentScan, layout: AgentLayout, location: AddonLoca
         for found in discover_named_entries(scan, location, "skill"):
             yield replace(found, addon=replace(found.addon, name=add_prefix(found.addon.name)))
         return
-    for file in [location.path] if is_one else filter(os.path.isfile, list_tree(location.path, layout.command_suffix)):
-        parts = [file.stem] if is_one else file.relative_to(location.path).with_suffix("").parts
+    below = () if is_one else sorted(iter_files(location.path, follow_links=True))
+    files = [location.path] if is_one else [file for file in below if file.name.endswith(layout.command_suffix)]
+    # A subfolder with a SKILL.md is one command, and its other files belong to that.
+    bundles = {file.parent for file in files if file.name == SKILL_FILE and layout.has_command_folders} - {
+        location.path
+    }
+    for file in (file for file in files if file.parent not in bundles or file.name == SKILL_FILE):
+        named = file.parent if file.parent in bundles else file.with_suffix("")
+        parts = [file.stem] if is_one else named.relative_to(location.path).parts
         found = _build_skill(add_prefix(layout.command_separator.join(parts)), file, location, scan.files)
         if file.suffix == ".toml":
             review = read_settings_file(scan, replace(location, path=file))
@@ -256,7 +272,10 @@ def _judge_skills(
     at_path = {skill.real: skill for skill in reversed(skills)} | {skill.path: skill for skill in skills}
     entries: dict[ProbeSubject, ListedSkill] = {}
     for entry in catalog:
-        owner = at_path.get(entry.path) if entry.path else _find_best_match(entry, named.get(entry.name, ()), entries)
+        if entry.path:  # An agent may resolve only some of the links in a path.
+            owner = at_path.get(entry.path) or at_path.get(os.path.realpath(entry.path.replace("\0", "")))
+        else:
+            owner = _find_best_match(entry, named.get(entry.name, ()), entries)
         if owner:
             entries.setdefault(owner, entry)
     twins = {skill.real: skill for skill in entries}

@@ -36,7 +36,7 @@ from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.results import AddonDelivery
 from heeded.util.digests import compute_version
 from heeded.util.text import to_storable_text
-from heeded.util.walking import list_tree
+from heeded.util.walking import iter_files
 
 if TYPE_CHECKING:
     from heeded.addons.installation import InstallTarget
@@ -143,7 +143,7 @@ def _discover_definitions(
 ) -> Iterator[DiscoveredAddon]:
     # A plugin's manifest may name a single file.
     is_one = location.path.suffix == ".md" and os.path.isfile(location.path)
-    below = list_tree(location.path) if layout.recursive else sorted(location.path.glob("*"))
+    below = sorted(iter_files(location.path, follow_links=True) if layout.recursive else location.path.glob("*"))
     for path in [location.path] if is_one else (p for p in below if p.match(layout.pattern) and os.path.isfile(p)):
         file = scan.files[path]
         fields, fault = file.header.fields, file.fault
