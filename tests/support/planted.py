@@ -36,6 +36,8 @@ class Planted:
     """It is part of the add-on's name or path."""
     damage: str | None
     """What was done to it, or None if it is sound in itself."""
+    path: Path | None = None
+    """Its file, if neither its name nor its path can hold the mark."""
 
 
 class PlantedSetup:
@@ -56,6 +58,11 @@ class PlantedSetup:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
         return path
+
+    def write_instructions(self, path, damage=None):
+        mark = self.mark("instructions", damage)
+        self.planted[-1].path = path
+        return self.write(path, f"{mark} text\n")
 
     def write_hook(self, folder, damage=None):
         """Write a hook's script, and return its path."""
@@ -110,7 +117,10 @@ class PlantedSetup:
 
     def _compare_one(self, planted, arrived, catalog, probed):
         def select(entries):
-            return [e for e in entries if e["kind"] == planted.kind and planted.mark in e["name"] + e["path"]]
+            own = [entry for entry in entries if entry["kind"] == planted.kind]
+            if planted.path:
+                return [e for e in own if self.project / e["path"].replace("~", str(self.home), 1) == planted.path]
+            return [entry for entry in own if planted.mark in entry["name"] + entry["path"]]
 
         label, entries = (
             f"{planted.kind} {planted.mark} ({planted.damage or 'sound'}, arrived: {arrived})",

@@ -236,11 +236,10 @@ def read_settings_file(scan: AgentScan, location: AddonLocation) -> SettingsRevi
     """Review a settings file, and note its faults, so that those which concern no add-on are reported too."""
     lenient = SettingsFormat(title=scan.agent.title, allows_comments=True, allows_trailing_commas=True)
     review = review_settings(location.path, location.format or lenient)
+    if location.names is not None:
+        review = review._replace(written={key: each for key, each in review.written.items() if key in location.names})
     if location.belongs_in:  # The agent does not read it, so nothing else about it matters yet.
-        written = review.written
-        if location.names is not None and not location.keys:
-            written = {name: value for name, value in written.items() if name in location.names}
-        return SettingsReview(written, {})
+        return SettingsReview(review.written, {})
     for rule in (fault.rule for fault in review.faults):
         scan.unclaimed.setdefault((location.path, rule.keys, rule.reason), (location, rule))
     return review

@@ -124,14 +124,17 @@ def _choose_rule(
 ) -> tuple[DeliveryRule | None, list[DeliveryRule]]:
     """Return the rule that decides how much of an add-on arrives, and its faults.
 
-    The faults of what the user switched off do not matter, and a missing approval matters least.
+    The faults of what the user switched off matter only if more fails with them, and a missing approval matters least.
     """
     rules = [rule for rule in (found.rule, *found.faults, of_agent) if rule]
     # A place's rule is sure even where it is a guess that the file was meant as an add-on.
     limiting = [rule for rule in rules if rule.delivery != "full" and (not rule.is_guess or rule is found.rule)]
     chosen = min(limiting, key=lambda rule: (rule.until_trusted, not rule.intended), default=None)
     is_off = chosen and chosen.intended and chosen.delivery == "absent"
-    return chosen, [] if is_off else [rule for rule in rules if rule.code]
+    faults = [rule for rule in rules if rule.code]
+    return chosen, [
+        rule for rule in faults if (rule.drops_others or rule.stops_agent) and not rule.is_side_effect
+    ] if is_off else faults
 
 
 def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dict[tuple[object, ...], Addon]) -> None:

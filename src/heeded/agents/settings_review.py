@@ -171,7 +171,12 @@ def _add_consequence(fault: SettingsFault, path: Path, form: SettingsFormat) -> 
     else:
         return fault
     reason = f"{form.title} {effect}, because {rule.reason}"
-    return replace(fault, rule=replace(rule, reason=reason, stops_agent=drops == () and form.stops_agent))
+    return replace(
+        fault,
+        rule=replace(
+            rule, reason=reason, drops_others=True, stops_agent=rule.stops_agent or (drops == () and form.stops_agent)
+        ),
+    )
 
 
 def _build_syntax_fault(path: Path, reason: str, line: int, fix: str = "", *repair: SetupEdit) -> SettingsFault:

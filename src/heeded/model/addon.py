@@ -89,6 +89,8 @@ class DeliveryRule(Struct, frozen=True):
     """Whether heeded cannot be sure of the mistake, which makes it a note."""
     is_side_effect: bool = False
     """Whether the mistake is in another entry, with which this add-on fails."""
+    drops_others: bool = False
+    """Whether the agent drops more than the faulty entry."""
     stops_agent: bool = False
     """Whether the agent refuses to start because of the mistake."""
 

@@ -37,7 +37,7 @@ def list_faults(addon: Addon, in_use: Collection[str]) -> list[tuple[DeliveryRul
         finding = _build_fault_finding(addon, rule, agents)
         if rule.is_guess or not _does_fault_matter(addon, rule, agents, in_use):
             finding.severity = "info"
-        elif rule.stops_agent or rule.is_side_effect:
+        elif rule.stops_agent or rule.drops_others or rule.is_side_effect:
             finding.severity = "error"
         faults.append((rule, finding))
     return faults

@@ -156,7 +156,9 @@ def build_unused_document(answer: CatalogReport, agent: str | None) -> Document:
             "No session on record shows a catalog, so use is unknown. For the cost: heeded catalog --cost"
         )
     else:
-        document.add_line("No skill or MCP server is installed here. To check a tree of skills: heeded catalog FOLDER")
+        document.add_line(
+            "No skill, subagent or MCP server is installed here. To check a tree of skills: heeded catalog FOLDER"
+        )
     if answer.unused_elsewhere:
         document.add_heading("Never used, and not installed here", ("  removed since, or another project's", "muted"))
         document.add_line(", ".join(answer.unused_elsewhere), indent=2)
@@ -175,6 +177,8 @@ def _add_unused(document: Document, answer: CatalogReport, costs: Sequence[Agent
 
 def _add_agent_usage(document: Document, cost: AgentContextCost, usages: list[AddonUsage]) -> None:
     sessions = pluralize(cost.sessions, "session")
+    plugins = [usage for usage in usages if usage.kind == "plugin"]
+    usages = [usage for usage in usages if usage.kind != "plugin"]
     document.add_line((cost.title, "strong"), f"  {_format_total(usages)} in all; {sessions} with a catalog on record")
     for standing, label in _TABLE_HEADINGS.items():
         group = [usage for usage in usages if usage.standing == standing]
@@ -196,11 +200,11 @@ def _add_agent_usage(document: Document, cost: AgentContextCost, usages: list[Ad
             document.add_line(
                 ("The catalog is over its budget, so freed room first goes to other descriptions.", "muted")
             )
-    for plugin in dict.fromkeys(usage.plugin for usage in usages if usage.plugin):
-        parts = [usage for usage in usages if usage.plugin == plugin and usage.chars != 0]
-        if parts and all(usage.standing == "unused" for usage in parts):
-            step = f"disable the plugin {plugin} in {cost.title}, unless you need its hooks or subagents"
-            document.add_step(step, (f"  takes {_format_total(parts)}", "muted"))
+    others = [usage for usage in usages if usage.standing == "unused" and usage.kind != "skill" and not usage.plugin]
+    if others or plugins:
+        names = abbreviate_list([usage.name for usage in (*plugins, *others)])
+        step = f"heeded fix --unused --agent {cost.agent}"
+        document.add_step(step, (f"  takes every unused add-on, with {names}", "muted"))
 
 
 def _format_total(usages: Sequence[AddonUsage]) -> str:
@@ -210,7 +214,7 @@ def _format_total(usages: Sequence[AddonUsage]) -> str:
 
 
 def _format_usage_row(usage: AddonUsage) -> list[TableCell]:
-    notes = [f"an MCP server, defined in {usage.path}"] * (usage.kind == "mcp" and not usage.plugin) + usage.notes
+    notes = [f"{KINDS[usage.kind].noun}, in {usage.path}"] * (usage.kind != "skill" and not usage.plugin) + usage.notes
     strength: TextSpan = usage.strength or "", "warning" if usage.strength == "weak" else ""
     return [
         usage.name,

@@ -13,13 +13,15 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.addons.inventory import get_catalog_budget
 from heeded.addons.kinds import KIND_RANKS, KINDS
 from heeded.addons.skill_overlap import find_closest_rivals
 from heeded.agents import get_stored_agent, list_agents
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import DeliveryBudget, get_layout
+from heeded.agents.layout import DeliveryBudget
+from heeded.agents.switching import get_switches
 from heeded.model.addon import AddonId
 from heeded.model.records import Finding, Locator, rank_finding
 from heeded.model.vocabulary import SEVERITIES, AddonKind
@@ -72,7 +74,7 @@ def find_entry_tallies(entry: CatalogEntry, tallies: HistoryTally) -> list[Addon
 
 
 def list_addon_usages(agent: str, entries: Sequence[CatalogEntry], tallies: HistoryTally) -> list[AddonUsage]:
-    """List the agent's use of each skill and server: unused ones first, costliest on top.
+    """List the agent's use of each skill, subagent and server, and each unused plugin: unused ones first, costliest on top.
 
     Built-in skills are left out.
     """
@@ -86,7 +88,30 @@ def list_addon_usages(agent: str, entries: Sequence[CatalogEntry], tallies: Hist
     for usage in found:
         if usage.plugin and usage.strength:
             usage.notes.insert(0, f"of the plugin {usage.plugin}{', which is in use' * (usage.plugin in needed)}")
+    found += list(_iter_unused_plugins(agent, entries, found))
     return sorted(found, key=lambda usage: (_ORDER.index(usage.standing), -(usage.chars or 0), usage.name))
+
+
+def _iter_unused_plugins(agent: str, entries: Sequence[CatalogEntry], usages: list[AddonUsage]) -> Iterator[AddonUsage]:
+    """Yield the plugins of which all that is offered goes unused. A hook or an instruction file works unchosen."""
+    own = [e for e in entries if agent in e.agents and e.agents[agent].reaches and e.scope != UNINSTALLED_SCOPE]
+    at_work = {entry.plugin for entry in own if not KINDS[entry.kind].is_chosen}
+    at_work |= {usage.plugin for usage in usages if usage.runs or usage.standing in ("used", "too_new", "typed_only")}
+    for plugin in (entry for entry in own if entry.kind == "plugin" and entry.name not in at_work):
+        parts = [usage for usage in usages if usage.plugin == plugin.name and usage.standing == "unused"]
+        if parts:
+            newest, chars = min(parts, key=lambda usage: usage.offered), sum(usage.chars or 0 for usage in parts)
+            yield replace(
+                newest,
+                kind="plugin",
+                name=plugin.name,
+                path=plugin.path,
+                scope=plugin.scope,
+                plugin=None,
+                chars=chars,
+                tokens=estimate_tokens(chars),
+                notes=["the sum of its parts"],
+            )
 
 
 def _measure_usage(agent: str, entry: CatalogEntry, tallies: HistoryTally) -> AddonUsage:
@@ -146,10 +171,10 @@ def _count_days_spanned(times: list[datetime]) -> int | None:
 
 
 def _can_switch(usage: AddonUsage) -> bool:
-    layout = get_layout(get_stored_agent(usage.agent))
-    if not (layout and KINDS[usage.kind].can_switch_off(layout)) or usage.plugin:
+    switches = get_switches(get_stored_agent(usage.agent))
+    if usage.kind != "skill" or usage.kind not in switches.builders or usage.plugin:
         return False
-    return usage.standing == "unused" or layout.typed_only is not None
+    return usage.standing == "unused" or switches.typed_only is not None
 
 
 def _describe_use_by_other_agents(agent: str, entry: CatalogEntry, tallies: HistoryTally) -> Iterator[str]:
@@ -353,7 +378,7 @@ def _compute_context_cost(
             limit=room,
             fix=limits.fix,
         )
-    unused = [usage for usage in used if usage.standing == "unused"]
+    unused = [usage for usage in used if usage.standing == "unused" and usage.kind != "plugin"]
     is_known = tallies.count_listed_sessions(agent, "skill") >= UNUSED_AFTER_SESSIONS and any(
         entry.scope != UNINSTALLED_SCOPE for entry in own
     )
