@@ -21,6 +21,9 @@ HookReach = Literal["nothing", "handler", "group", "event", "table", "file"]
 _DEPTHS = {"handler": 4, "group": 2, "event": 1, "table": 0}
 _PERMISSION_RULE = re.compile(r"([\w-]+)\(.*\)", re.S)
 _PLAIN_NAMES = re.compile(r"[\w\s,|-]+")
+_CONDITION = re.compile(r"([\w-]+)(?:\(.*\)|(?<=_)\*)?", re.S)
+_JOINED_RULES = re.compile(r"\)\s*(?:\|\|?|&&|,|or)\s*[A-Z]\w+\(")
+_TYPE_NOUNS = {str: "a text", int: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _MAX_PATTERN_CHARS, _MAX_REPEATS = 200, 4
 
 
@@ -40,6 +43,10 @@ class HookSchema(Struct, frozen=True, kw_only=True):
     default_type: str | None = None
     value_types: Mapping[str, type | tuple[type, ...]] = {}
     """The types that a handler's fields must have."""
+    value_tests: Mapping[str, tuple[Callable[[Any], bool], str]] = {}
+    """For a field whose type is not enough: a test of its value, and a phrase such as "a number above 0"."""
+    allows_empty: bool = False
+    """Whether a handler's needed field may be an empty text, and an event's list null."""
     tool_events: Collection[str] = ()
     """The events whose matcher is compared with a tool's name."""
     tools: Collection[str] = ()
@@ -51,12 +58,17 @@ class HookSchema(Struct, frozen=True, kw_only=True):
     """For other events, all the values with which the matcher is compared."""
     split_names: Callable[[str], list[str] | None] = lambda matcher: None
     """Returns the names in a matcher that the agent compares exactly, or None if it takes the matcher as a pattern."""
+    allows_null_matcher: bool = True
+    allows_inline_flags: bool = True
+    """Whether a pattern may start with flags such as `(?i)`, which JavaScript lacks."""
     anchored: bool = False
     """Whether a pattern must match the whole name."""
     condition_key: str | None = None
     """A handler's field that takes a permission rule, such as `Bash(git commit*)`."""
     reach: Mapping[HookProblem, HookReach] = {}
     """What the agent discards for each problem. By default it is only the faulty value."""
+    event_reach: Mapping[str, HookReach] = {}
+    """What it discards instead for any problem with the shape of these events' entries."""
 
 
 class _HookTable(NamedTuple):
@@ -67,7 +79,8 @@ class _HookTable(NamedTuple):
     def report(
         self, problem: HookProblem, code: SetupFault, below: KeyPath, reason: str, fix: str, *repair: SetupEdit
     ) -> SettingsFault:
-        reach = self.schema.reach.get(problem, "handler")
+        of_event = self.schema.event_reach.get(str(below[0])) if below else None
+        reach = of_event or self.schema.reach.get(problem, "handler")
         depth = 2 if reach == "handler" and below[2:3] != ("hooks",) else _DEPTHS.get(reach, 0)
         drops = None if reach == "nothing" else () if reach == "file" else (*self.keys, *below[:depth])
         return build_fault(code, self.path, (*self.keys, *below), reason, fix, *repair, drops=drops)
@@ -80,7 +93,7 @@ def check_hook_table(schema: HookSchema, path: Path, table: Any, keys: KeyPath =
         fix = 'write it as {"EVENT": [...]}'
         yield hooks.report("table", "wrong_shape", (), '"hooks" is not a table of events', fix)
     for event, groups in table.items() if isinstance(table, dict) else ():
-        if event in schema.other_keys:
+        if event in schema.other_keys or (groups is None and schema.allows_empty):
             continue
         meant = event if event in schema.events else _find_meant_event(schema, event)
         if meant != event:
@@ -134,9 +147,10 @@ def _check_group(hooks: _HookTable, event: str, below: KeyPath, group: Any) -> I
         for rank, handler in enumerate(handlers):
             yield from _check_handler(hooks, event, (*below, "hooks", rank), handler)
     matcher = group.get("matcher")
-    if matcher is not None and not isinstance(matcher, str):
+    is_null = matcher is None and "matcher" in group and not schema.allows_null_matcher
+    if is_null or (matcher is not None and not isinstance(matcher, str)):
         is_names = isinstance(matcher, list) and matcher and all(isinstance(name, str) for name in matcher)
-        repair = [SetValue(hooks.path, (*keys, "matcher"), "|".join(matcher))] if is_names else []
+        repair = [SetValue(hooks.path, (*keys, "matcher"), "|".join(matcher or ()))] if is_names or is_null else []
         reason, fix = f"the matcher of the {event} entry is not a text", 'write one text, such as "NAME|NAME"'
         yield hooks.report("matcher", "wrong_shape", below, reason, fix, *repair)
     elif matcher and matcher != "*":
@@ -157,17 +171,52 @@ def _check_handler(hooks: _HookTable, event: str, below: KeyPath, handler: Any) 
         reason = f"a {event} hook has no type" if kind is None else f"{schema.title} has no hooks of the type {kind}"
         fix = f"set its type to {' or '.join(implied or schema.handlers)}"
         yield hooks.report("type", "wrong_shape", below, reason, fix, *repair)
-    elif (needed := schema.handlers[kind]) and not any(handler.get(field) for field in needed):
+    elif (needed := schema.handlers[kind]) and not any(_has_field(schema, handler, field) for field in needed):
         field = next(iter(needed))
         yield hooks.report("field", "wrong_shape", below, f'a {event} hook has no "{field}"', f"give it a {field}")
+    for field, noun in _iter_wrong_values(schema, handler):
+        value = handler[field]
+        is_number = "number" in noun and isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,17}", value)
+        repair = [SetValue(hooks.path, (*keys, field), int(value))] if is_number else []
+        reason = f'"{field}" of a {event} hook is not {noun}'
+        yield hooks.report("value", "wrong_shape", (*below, field), reason, f"make it {noun}", *repair)
+    condition = handler.get(schema.condition_key)
+    if condition and isinstance(condition, str) and event in schema.events:
+        yield from _check_condition(hooks, event, keys, condition)
+
+
+def _has_field(schema: HookSchema, handler: dict[str, Any], field: str) -> bool:
+    return field in handler if schema.allows_empty else bool(handler.get(field))
+
+
+def _iter_wrong_values(schema: HookSchema, handler: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield each field whose value the agent rejects, with what it should be."""
     for field, wanted in schema.value_types.items():
-        value = handler.get(field)
-        if field in handler and not isinstance(value, wanted):
-            is_number = isinstance(0, wanted) and isinstance(value, str) and value.isdecimal() and len(value) < 19
-            repair = [SetValue(hooks.path, (*keys, field), int(str(value)))] if is_number else []
-            noun = "a text" if isinstance("", wanted) else "a number" if isinstance(0, wanted) else "of the right type"
-            reason = f'"{field}" of a {event} hook is not {noun}'
-            yield hooks.report("value", "wrong_shape", (*below, field), reason, f"make it {noun}", *repair)
+        if field in handler and not isinstance(handler[field], wanted):
+            nouns = (noun for kind, noun in _TYPE_NOUNS.items() if issubclass(kind, wanted))
+            yield field, next(nouns, "of the right type")
+    for field, (accepts, noun) in schema.value_tests.items():
+        if field in handler and not accepts(handler[field]):
+            yield field, noun
+
+
+def _check_condition(hooks: _HookTable, event: str, keys: KeyPath, condition: str) -> Iterator[SettingsFault]:
+    """Yield a fault if a handler's condition can never hold."""
+    schema, key = hooks.schema, str(hooks.schema.condition_key)
+    rule = _CONDITION.fullmatch(condition.strip())
+    meant = find_respelling(rule[1], schema.tools) if rule else None
+    repair: list[SetupEdit] = []
+    if event not in schema.tool_events:
+        reason, fix = f'"{key}" tests a tool call, so a {event} hook that has it never fires', f'remove "{key}"'
+    elif not rule or _JOINED_RULES.search(condition):
+        reason = f'"{key}" takes one permission rule, so a hook with {condition} never fires'
+        fix = "write one rule, such as Bash(git *), and repeat the hook for each further rule"
+    elif meant and meant != rule[1]:
+        reason, fix = f'"{key}" never holds, since {schema.title} spells {rule[1]} as {meant}', f"write {meant}"
+        repair.append(SetValue(hooks.path, (*keys, key), condition.replace(rule[1], meant, 1)))
+    else:
+        return
+    yield build_fault("dead_matcher", hooks.path, (*keys, key), reason, fix, *repair, drops=keys)
 
 
 def _check_matcher(hooks: _HookTable, event: str, keys: KeyPath, group: dict[str, Any]) -> Iterator[SettingsFault]:
@@ -191,17 +240,29 @@ def _check_matcher(hooks: _HookTable, event: str, keys: KeyPath, group: dict[str
         right = "|".join(dict.fromkeys(map(str, meant)))
         reason = f"the matcher {matcher} never fires, since {schema.title} spells it {right}"
         yield report(reason, f"set the matcher to {right}", SetValue(hooks.path, key, right))
+    elif is_tool and names and all(_is_server_prefix(schema, name) for name in names):
+        right = "|".join(f"{name}__.*" for name in names)
+        reason = f"the matcher {matcher} names a server and none of its tools, so it never fires"
+        yield report(reason, f"set the matcher to {right}", SetValue(hooks.path, key, right))
     elif not is_tool:
         reason = f"the matcher of {event} is compared with {', '.join(known)}, so {matcher} never fires"
         yield report(reason, "use one of those, or remove the matcher")
-    elif not _is_valid_pattern(matcher):
+    elif not _is_valid_pattern(schema, matcher):
         yield report(f"the matcher {matcher} is not a valid pattern", "write the tool's name, or a regular expression")
-    elif not names and re.search(r"""\w[ ="']|\\?\.\w+\$?$""", matcher) and "|" not in matcher:
+    elif not names and re.search(r"""\w[ ="']|\\?\.\w+\$?$""", matcher) and not _has_alternatives(matcher):
         reason = f"the matcher is compared with the tool's name alone, so {matcher} never fires"
         yield report(reason, "write the tool's name, and test the rest in the hook's script")
     else:
         reason = f"the matcher {matcher} meets no tool of {schema.title} that heeded knows"
         yield report(reason, "compare it with the tool's name", is_guess=True)
+
+
+def _has_alternatives(matcher: str) -> bool:
+    return "|" in re.sub(r"\([^()]*\)", "", matcher)
+
+
+def _is_server_prefix(schema: HookSchema, name: str) -> bool:
+    return name.startswith("mcp__") and schema.is_server_tool(f"{name}__tool")
 
 
 def _mend_permission_rule(hooks: _HookTable, keys: KeyPath, group: dict[str, Any], tool: str) -> tuple[Any, ...]:
@@ -214,7 +275,9 @@ def _mend_permission_rule(hooks: _HookTable, keys: KeyPath, group: dict[str, Any
     return fix, SetValue(hooks.path, (*keys, "matcher"), tool), *edits
 
 
-def _is_valid_pattern(matcher: str) -> bool:
+def _is_valid_pattern(schema: HookSchema, matcher: str) -> bool:
+    if not schema.allows_inline_flags and re.match(r"\(\?[a-z]+\)", matcher):
+        return False
     try:
         # Python lacks some of JavaScript's syntax, so only the faults that both languages have count.
         re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", re.sub(r"\\.|\[[^\]]*\]", "x", matcher)))
@@ -228,7 +291,7 @@ def _can_match(schema: HookSchema, matcher: str, known: Collection[str], is_tool
     names = schema.split_names(matcher)
     if names is not None:
         return any(name in known or (is_tool and schema.is_server_tool(name)) for name in names)
-    if not _is_valid_pattern(matcher):
+    if not _is_valid_pattern(schema, matcher):
         return False
     could_be_slow = len(matcher) > _MAX_PATTERN_CHARS or len(re.findall(r"[*+{]", matcher)) > _MAX_REPEATS
     if could_be_slow or re.search(r"\)[*+{]", matcher) or (is_tool and schema.is_server_tool(matcher)):

@@ -1,9 +1,11 @@
 """Claude Code: what its sources can show, and where its history and skills are. Read `transcript.py` first."""
 
+import os
 from pathlib import Path
 
 from heeded.agents.agent import Ability, Agent, SkillRoot, find_plugin_skill_roots
 from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.model.addon import AddonScope
 from heeded.model.vocabulary import SourceChannel
 
 # The catalog gives no paths, so a name is the only sign of a skill that ships with the agent.
@@ -13,6 +15,8 @@ _BUILT_IN_SKILLS = """
     workflow-authoring
 """
 _VERIFIED_VERSIONS = ("2.1.358",)
+MANAGED_FOLDERS = ("etc/claude-code", "Library/Application Support/ClaudeCode")
+"""Where an organisation's settings are, below the root, on Linux and on macOS."""
 _UNKNOWN_TYPED = "a typed /name that matches no skill"
 _ABILITIES: dict[SourceChannel, Ability] = {
     "transcript": Ability(blind_spots=("tool hooks that succeed silently",), verified=_VERIFIED_VERSIONS),
@@ -51,14 +55,22 @@ def get_config_folder(environment: UserEnvironment) -> Path:
     return environment.folder("CLAUDE_CONFIG_DIR", ".claude")
 
 
+def find_managed_folder(environment: UserEnvironment) -> Path | None:
+    return next(filter(os.path.isdir, (environment.system / name for name in MANAGED_FOLDERS)), None)
+
+
+def list_addon_folders(environment: UserEnvironment, name: str) -> list[tuple[Path, AddonScope]]:
+    """List the folders of this name, such as `skills`: the organisation's, the user's, then the project's."""
+    managed = find_managed_folder(environment)
+    folders: list[tuple[Path, AddonScope]] = [(managed / ".claude" / name, "organisation")] if managed else []
+    folders.append((get_config_folder(environment) / name, "user"))
+    projects = exclude_home(environment, environment.list_searched_folders(up_to_home=True))
+    return folders + [(folder / ".claude" / name, "project") for folder in projects]
+
+
 def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
-    config = get_config_folder(environment)
-    projects = exclude_home(environment, environment.list_folders_up_to_home())
-    return [
-        SkillRoot(config / "skills", "user"),
-        *(SkillRoot(folder / ".claude/skills", "project") for folder in projects),
-        *find_plugin_skill_roots(config),
-    ]
+    own = (SkillRoot(path, scope) for path, scope in list_addon_folders(environment, "skills"))
+    return [*own, *find_plugin_skill_roots(get_config_folder(environment))]
 
 
 AGENT = Agent(

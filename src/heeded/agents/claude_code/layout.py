@@ -1,51 +1,50 @@
-"""Where Claude Code looks for add-ons, its rules for delivering them, and how it treats a faulty SKILL.md.
+"""Where Claude Code looks for add-ons, and how it treats a faulty SKILL.md.
 
-The tests compare `PARSING` with the real CLI.
+`settings.py` and `plugins.py` locate hooks, servers and plugins, and `delivery.py` has the rules that withhold an
+add-on. The tests compare all of them with the real CLI.
 """
 
 import os
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from heeded.agents import layout
-from heeded.agents.agent import find_newest_plugins
-from heeded.agents.claude_code import get_config_folder
-from heeded.agents.environment import UserEnvironment, exclude_home
-from heeded.agents.layout import (
-    AddonLocation,
-    AgentLayout,
-    DeliveryBudget,
-    DeliveryRuleInput,
-    InstallPaths,
-    PluginLocation,
-    SkillParsingRules,
-    SkillSwitch,
-    UserSetupPath,
-    build_disabled_rule,
-)
-from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings, get_nested
-from heeded.model.addon import DeliveryRule
+from msgspec.structs import replace
 
-_BUDGET_VARIABLE = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
-_NO_INSTRUCTIONS_VARIABLE = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
-_VARIABLES = (
-    _BUDGET_VARIABLE,
-    _NO_INSTRUCTIONS_VARIABLE,
-    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
-    "ENABLE_TOOL_SEARCH",
-    "ANTHROPIC_MODEL",
+from heeded.agents import layout
+from heeded.agents.claude_code import MANAGED_FOLDERS, find_managed_folder, get_config_folder, list_addon_folders
+from heeded.agents.claude_code.delivery import VARIABLES, DeliveryRules, compute_budget
+from heeded.agents.claude_code.plugins import locate_plugins, locate_published
+from heeded.agents.claude_code.settings import (
+    MISPLACED_USER_FILES,
+    get_state_file,
+    list_own_folders,
+    list_settings_files,
+    locate_hooks,
+    locate_servers,
 )
+from heeded.agents.claude_code.subagents import check_subagent
+from heeded.agents.claude_code.value_checks import TITLE
+from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.agents.layout import AddonLocation, AgentLayout, InstallPaths, SkillParsingRules, SkillSwitch, UserSetupPath
+from heeded.model.addon import AddonScope, DeliveryRule
+from heeded.model.edits import MovePath
+from heeded.util.walking import iter_files
+
 _SERVER_SWITCHES = "enableAllProjectMcpServers enabledMcpjsonServers disabledMcpjsonServers"
 _COPIED_SETTINGS = f"""
     hooks disableAllHooks enabledPlugins extraKnownMarketplaces skillOverrides disableBundledSkills claudeMdExcludes
     skillListingBudgetFraction skillListingMaxDescChars permissions.allow permissions.deny permissions.ask model
-    effortLevel outputStyle agent language autoMemoryEnabled allowedMcpServers deniedMcpServers {_SERVER_SWITCHES}
+    effortLevel outputStyle agent language autoMemoryEnabled allowedMcpServers deniedMcpServers mcpServers
+    {_SERVER_SWITCHES}
 """
 _COPIED_PROJECT_SETTINGS = f"""
-    mcpServers disabledMcpServers hasTrustDialogAccepted hasClaudeMdExternalIncludesApproved {_SERVER_SWITCHES}
+    mcpServers disabledMcpServers hasTrustDialogAccepted hasClaudeMdExternalIncludesApproved
+    hasClaudeMdExternalIncludesWarningShown {_SERVER_SWITCHES}
 """
+_WRONG_FOLDERS = {"agents": ("agent", "subagents", "sub-agents"), "commands": ("command", "slash-commands")}
+_UNIMPORTED_DOCUMENTS = (".markdown", ".mdc", ".mdx", ".pdf")
+_UNIMPORTED_OTHERS = (".example", ".jsonc", ".prisma", ".template", ".tf")
 _COMMENT, _INDENTED_CODE = r"<!--.*?(?:-->|\Z)", r"(?<=\n\n) {4}(?! *[-*+\d])[^\n]*"
 _AGENTS_MD_RULE = DeliveryRule(
     "Claude Code reads AGENTS.md only when the project has no CLAUDE.md or CLAUDE.local.md",
@@ -53,157 +52,92 @@ _AGENTS_MD_RULE = DeliveryRule(
 )
 
 
-def _get_state_file(environment: UserEnvironment) -> Path:
-    return environment.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
-
-
-def _list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
-    user = AddonLocation(get_config_folder(environment) / "settings.json", "user", ("hooks",))
-    project = [environment.project / ".claude" / name for name in ("settings.local.json", "settings.json")]
-    return [*(AddonLocation(path, "project", ("hooks",)) for path in project if path != user.path), user]
-
-
-def _load_settings(environment: UserEnvironment) -> LayeredSettings:
-    return LayeredSettings(*(location.path for location in _list_settings_files(environment)))
-
-
-def _find_setting_file(settings: LayeredSettings, *keys: str) -> str:
-    path = settings.find(*keys)[1]
-    return path.name if path else "settings.json"
-
-
-def _list_project_keys(environment: UserEnvironment) -> list[str]:
-    return list(dict.fromkeys((str(environment.project), str(environment.list_repository_folders()[-1]))))
+def _locate_rules(folder: Path, scope: AddonScope) -> Iterator[AddonLocation]:
+    for path in sorted(iter_files(folder, follow_links=True)) if os.path.isdir(folder) else ():
+        right = path.with_suffix(".md")
+        if path.suffix == ".md":
+            yield AddonLocation(path, scope)
+        elif path.suffix in (".mdc", ".MD") and not os.path.lexists(right):
+            reason, repair = f"{TITLE} reads only rules whose names end in .md", (MovePath(path, right),)
+            rule = DeliveryRule(reason, f"rename it to {right.name}", code="misplaced", repair=repair)
+            yield AddonLocation(path, scope, rule=rule)
 
 
 def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
-    config = get_config_folder(environment)
+    config, managed = get_config_folder(environment), find_managed_folder(environment)
     folders = environment.list_project_and_parents()[::-1]
+    projects = exclude_home(environment, folders)
     claude_files = [
         folder / name for folder in folders for name in ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
     ]
     claude_files = [path for path in claude_files if path != config / "CLAUDE.md" and os.path.isfile(path)]
-    rules = [folder / ".claude/rules" for folder in exclude_home(environment, folders)]
+    agents_files = [*(folder / "AGENTS.md" for folder in folders), *(each / ".claude/AGENTS.md" for each in projects)]
+    locations = []
+    if managed:
+        locations.append(AddonLocation(managed / "CLAUDE.md", "organisation"))
+        locations += _locate_rules(managed / ".claude/rules", "organisation")
+    local = AddonLocation(environment.project / "CLAUDE.local.md", "project")
+    misplaced = replace(local, path=environment.project / ".claude/CLAUDE.local.md")
     return [
+        *locations,
         AddonLocation(config / "CLAUDE.md", "user"),
-        *layout.locate_files_below(config / "rules", ".md", "user"),
+        *_locate_rules(config / "rules", "user"),
         *(AddonLocation(path, "project") for path in claude_files),
-        *(
-            AddonLocation(folder / "AGENTS.md", "project", rule=_AGENTS_MD_RULE if claude_files else None)
-            for folder in folders
-        ),
-        *(location for folder in rules for location in layout.locate_files_below(folder, ".md", "project")),
+        *(AddonLocation(path, "project", rule=_AGENTS_MD_RULE if claude_files else None) for path in agents_files),
+        *(location for folder in projects for location in _locate_rules(folder / ".claude/rules", "project")),
+        layout.locate_misplaced(TITLE, "instructions", misplaced, local),
     ]
 
 
-def _locate_servers(environment: UserEnvironment) -> list[AddonLocation]:
-    state = _get_state_file(environment)
-    return [
-        *(AddonLocation(state, "project", ("projects", key, "mcpServers")) for key in _list_project_keys(environment)),
-        *(
-            AddonLocation(folder / ".mcp.json", "project", ("mcpServers",))
-            for folder in environment.list_project_and_parents()
-        ),
-        AddonLocation(state, "user", ("mcpServers",)),
-    ]
-
-
-def _locate_commands(environment: UserEnvironment) -> list[AddonLocation]:
-    folders = exclude_home(environment, environment.list_project_and_parents())
-    user = AddonLocation(get_config_folder(environment) / "commands", "user")
-    return [user, *(AddonLocation(folder / ".claude/commands", "project") for folder in folders)]
-
-
-def _build_plugin_disabled_rule(settings: LayeredSettings, plugin: str) -> DeliveryRule:
-    return build_disabled_rule(f"enabledPlugins in {_find_setting_file(settings, 'enabledPlugins', plugin)}")
-
-
-def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
-    config, settings = get_config_folder(environment), _load_settings(environment)
-    folders = find_newest_plugins(config)
-    for key, installs in as_dict(LayeredSettings(config / "plugins/installed_plugins.json").get("plugins")).items():
-        for install in as_list(installs) or [installs]:
-            path = get_nested(install, "installPath")
-            if isinstance(path, str) and os.path.isdir(path):
-                folders[key] = Path(path)
-    return [
-        PluginLocation(
-            key.partition("@")[0],
-            folder,
-            manifest=folder / ".claude-plugin/plugin.json",
-            rule=None if settings.get("enabledPlugins", key) else _build_plugin_disabled_rule(settings, key),
-        )
-        for key, folder in folders.items()
-    ]
-
-
-def _get_variable(environment: UserEnvironment, settings: LayeredSettings, name: str) -> str:
-    return str(settings.get("env", name) or environment.variables.get(name, ""))
-
-
-def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleInput], DeliveryRule | None]:
-    settings, state = _load_settings(environment), LayeredSettings(_get_state_file(environment))
-    off = {
-        key: {
-            name
-            for project in _list_project_keys(environment)
-            for name in state.collect_strings("projects", project, key)
-        }
-        | set(settings.collect_strings(key))
-        for key in ("disabledMcpServers", "disabledMcpjsonServers")
-    }
-
-    overrides = partial(settings.get, "skillOverrides")
-
-    def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
-        match entry.kind:
-            case "skill" if entry.scope != "plugin" and (override := overrides(entry.name)) not in (None, "on"):
-                reason = f"skillOverrides sets it to {override}"
-                fix = f"take it out of skillOverrides in {_find_setting_file(settings, 'skillOverrides', entry.name)}"
-                return DeliveryRule(reason, fix, "name_only" if override == "name-only" else "absent", intended=True)
-            case "skill" if as_strings(entry.fields.get("paths")) and not layout.check_model_invocation(entry):
-                reason = "paths in its front matter holds it back until a matching file is worked on"
-                return DeliveryRule(reason, "take paths out of its front matter", intended=True)
-            case "hook" if settings.get("disableAllHooks") is True:
-                return build_disabled_rule(f"disableAllHooks in {_find_setting_file(settings, 'disableAllHooks')}")
-            case "mcp" if entry.name in off["disabledMcpServers"]:
-                return build_disabled_rule("disabledMcpServers in .claude.json")
-            case "mcp" if entry.name in off["disabledMcpjsonServers"] and entry.path.name == ".mcp.json":
-                return build_disabled_rule("disabledMcpjsonServers")
-            case "instructions" if layout.is_truthy(_get_variable(environment, settings, _NO_INSTRUCTIONS_VARIABLE)):
-                return build_disabled_rule(_NO_INSTRUCTIONS_VARIABLE)
-            case "instructions" if layout.matches_any_glob(entry.path, settings.collect_strings("claudeMdExcludes")):
-                return build_disabled_rule(f"claudeMdExcludes in {_find_setting_file(settings, 'claudeMdExcludes')}")
-        return layout.check_model_invocation(entry)
-
-    return rule
-
-
-def _compute_budget(environment: UserEnvironment) -> DeliveryBudget:
-    settings = _load_settings(environment)
-    model = environment.variables.get("ANTHROPIC_MODEL") or str(settings.get("model"))
-    return DeliveryBudget(
-        catalog=layout.parse_count(_get_variable(environment, settings, _BUDGET_VARIABLE))
-        or (8_000 if "haiku" in model else 30_000),
-        description=layout.parse_count(settings.get("skillListingMaxDescChars")) or 1_536,
-        fix=f"remove skills that you do not use, or raise {_BUDGET_VARIABLE}",
+def _refuse_import(environment: UserEnvironment, name: str, importer: Path, path: Path) -> DeliveryRule | None:
+    suffix = path.suffix.lower()
+    if suffix not in (*_UNIMPORTED_DOCUMENTS, *_UNIMPORTED_OTHERS):
+        return None
+    reason, fix = (
+        f"{TITLE} imports no {suffix} files, so it skips @{name}",
+        "put its text in a .md file, and import that",
     )
+    # A source file may only be pointed out, for the model to read when it needs to.
+    return DeliveryRule(reason, fix, code="dead_path", is_guess=suffix in _UNIMPORTED_OTHERS)
+
+
+def _locate_folders(environment: UserEnvironment, name: str, noun: str) -> list[AddonLocation]:
+    """Locate the folders of commands or of subagents, then those that have nearly the right name."""
+    locations = [AddonLocation(path, scope) for path, scope in list_addon_folders(environment, name)]
+    for folder, scope in list_own_folders(environment):
+        right = AddonLocation(folder / name, scope)
+        for path in filter(os.path.isdir, (folder / wrong for wrong in _WRONG_FOLDERS[name])):
+            found = layout.locate_misplaced(TITLE, noun, AddonLocation(path, scope), right)
+            # Beside the right folder, it may hold files that the add-ons there refer to.
+            is_guess = os.path.isdir(right.path)
+            locations.append(replace(found, rule=found.rule and replace(found.rule, is_guess=is_guess)))
+    return locations
+
+
+def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
+    # Unlike a skill, a project's subagent wins over the user's.
+    return sorted(_locate_folders(environment, "agents", "subagents"), key=lambda location: location.scope == "user")
+
+
+def _build_command_variables(environment: UserEnvironment, plugin: Path | None) -> dict[str, str]:
+    variables = {"CLAUDE_PROJECT_DIR": str(environment.project)}
+    return {**variables, "CLAUDE_PLUGIN_ROOT": str(plugin)} if plugin else variables
 
 
 def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     config = get_config_folder(environment)
-    folders = "plugins/cache plugins/marketplaces plugins/installed_plugins.json"
-    settings = (*_COPIED_SETTINGS.split(), *(f"env.{name}" for name in _VARIABLES))
+    folders = "CLAUDE.md rules skills commands agents output-styles hooks plugins/cache plugins/marketplaces"
+    wrong = " ".join(name for names in _WRONG_FOLDERS.values() for name in names)
+    settings = (*_COPIED_SETTINGS.split(), *(f"env.{name}" for name in VARIABLES))
     # The catalog keeps the descriptions of the most used skills first.
-    state = ("mcpServers", "skillUsage", *(f"projects.*.{key}" for key in _COPIED_PROJECT_SETTINGS.split()))
+    state = ("mcpServers", "hooks", "skillUsage", *(f"projects.*.{key}" for key in _COPIED_PROJECT_SETTINGS.split()))
     return [
-        *layout.list_setup_paths(
-            config, ".claude", f"CLAUDE.md rules skills commands agents output-styles hooks {folders}"
-        ),
+        *layout.list_setup_paths(config, ".claude", f"{folders} plugins/installed_plugins.json {wrong}"),
         UserSetupPath(config / "plugins/known_marketplaces.json", ".claude/plugins/known_marketplaces.json", ("*",)),
         UserSetupPath(config / "settings.json", ".claude/settings.json", settings),
         UserSetupPath(config / "settings.local.json", ".claude/settings.local.json", settings),
-        UserSetupPath(_get_state_file(environment), ".claude.json", state),
+        *(UserSetupPath(config / name, f".claude/{name}", ("hooks", "mcpServers")) for name in MISPLACED_USER_FILES),
+        UserSetupPath(get_state_file(environment), ".claude.json", state),
     ]
 
 
@@ -225,47 +159,46 @@ def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_p
 
     For a project's skill it goes in the local settings file, which is not shared.
     """
-    return SkillSwitch(_list_settings_files(environment)[0 if in_project else -1].path, ("skillOverrides", name), "off")
-
-
-def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
-    folders = exclude_home(environment, environment.list_searched_folders(up_to_home=True))
-    user = AddonLocation(get_config_folder(environment) / "agents", "user")
-    return [*(AddonLocation(folder / ".claude/agents", "project") for folder in folders), user]
-
-
-def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
-    # In a plugin, the file's name and a stock description stand in for missing ones.
-    required = () if entry.scope == "plugin" else ("name", "description")
-    return layout.check_required_fields(entry, "Claude Code", *required, kind="subagent")
+    user = list_settings_files(environment)[-1].path
+    file = environment.project / ".claude/settings.local.json" if in_project else user
+    return SkillSwitch(file, ("skillOverrides", name), "off")
 
 
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     instruction_names=("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
     own_names=(".claude", ".claude-plugin", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md"),
-    subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True, check=_check_subagent, in_plugins=True),
-    servers=_locate_servers,
-    hooks=_list_settings_files,
-    plugins=_locate_plugins,
-    commands=_locate_commands,
+    subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True, check=check_subagent, in_plugins=True),
+    servers=locate_servers,
+    hooks=locate_hooks,
+    plugins=locate_plugins,
+    published=locate_published,
+    manifest_names=(".claude-plugin",),
+    command_variables=_build_command_variables,
+    server_switches={},
+    commands=lambda environment: _locate_folders(environment, "commands", "slash commands"),
     nested_instructions=lambda environment: ["CLAUDE.md", "CLAUDE.local.md"],
     nested_skills=".claude/skills",
-    rules=_build_rule_finder,
-    budget=_compute_budget,
+    rules=lambda environment: DeliveryRules(environment, _locate_instructions).find,
+    budget=compute_budget,
     import_depth=4,
     import_syntax=layout.ImportSyntax(
-        openers="*_[", closers=".,:;!?)*_", skipped=(layout.TILDE_FENCE, _COMMENT, _INDENTED_CODE)
+        openers="*_[",
+        closers=".,:;!?)}*_/",
+        skipped=(layout.TILDE_FENCE, _COMMENT, _INDENTED_CODE),
+        refuse=_refuse_import,
     ),
     plugin_server="plugin:{plugin}:{name}",
+    splits_server_command=True,
     unread_instructions=DeliveryRule(
         "Claude Code does not look for {name} there", "import it from CLAUDE.md with an @ line"
     ),
     user_setup=_list_user_setup,
-    system_setup=("etc/claude-code",),
+    has_command_folders=True,
+    system_setup=MANAGED_FOLDERS,
     switch=_build_skill_switch,
     typed_only="user-invocable-only",
-    variables=_VARIABLES,
+    variables=VARIABLES,
     places=InstallPaths(
         settings="~/.claude/settings.json",
         skills=".claude/skills",

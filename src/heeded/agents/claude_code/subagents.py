@@ -1,0 +1,83 @@
+"""The subagent definitions that Claude Code finds, but never offers."""
+
+import re
+
+from heeded.agents.claude_code.value_checks import TITLE
+from heeded.agents.layout import DeliveryRuleInput
+from heeded.model.addon import DeliveryRule
+from heeded.util.bounded_reads import decode_text, read_bytes
+from heeded.util.digests import FRONT_MATTER
+
+_MAX_BYTES = 2**20
+_MAX_HEADER_CHARS, _MAX_BRACKETS = 2**16, 200
+_FIELD = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.M)
+_NEEDS_QUOTES = re.compile(r"[{}\[\]*&#!|>%@`]|: ")
+_PLAIN_HEADER = re.compile(r"(?:[A-Za-z_-]+:[ \t]+\w.*\n|\n)*")
+
+
+def check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    # In a plugin, the file's name and a stock description stand in for what is missing or cannot be read.
+    if entry.scope == "plugin":
+        return None
+    return _check_header(entry) or _check_fields(entry)
+
+
+def _check_fields(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    for key in ("name", "description"):
+        value = entry.fields.get(key)
+        if not value:
+            # A file without any front matter may be a note that lies among the definitions.
+            reason = f"{TITLE} skips a subagent whose front matter has no {key}"
+            return DeliveryRule(reason, f"add a {key}: line to it", code="wrong_shape" if entry.fields else None)
+        if not isinstance(value, str):
+            return DeliveryRule(f"{TITLE} skips a subagent whose {key} is not a text", "quote it", code="wrong_shape")
+    name = entry.fields["name"]
+    if ":" in name or name.startswith("-"):
+        reason = f"{TITLE} skips a subagent whose name has a colon or starts with a hyphen"
+        return DeliveryRule(reason, "rename it in its front matter", code="wrong_shape")
+    return None
+
+
+def _check_header(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    try:
+        text = decode_text(read_bytes(entry.path, _MAX_BYTES)).removeprefix("\ufeff")
+    except OSError:
+        return None
+    found = FRONT_MATTER.match(text)
+    if found is None:
+        return None
+    if not text.startswith("---"):
+        reason = f"{TITLE} skips a subagent whose front matter does not start on the first line"
+        return DeliveryRule(reason, "remove what stands before ---", code="bad_syntax")
+    line = _find_broken_line(found[1].replace("\r\n", "\n"))
+    if line is None:
+        return None
+    reason = f"{TITLE} skips a subagent whose front matter is not YAML"
+    fix = f"correct line {line}; a description of several lines needs description: | and indented lines"
+    return DeliveryRule(reason, fix, code="bad_syntax", line=line)
+
+
+def _find_broken_line(header: str) -> int | None:
+    """Return the line at which the YAML fails, even after Claude Code has quoted its values and replaced its tabs."""
+    is_huge = len(header) > _MAX_HEADER_CHARS or len(re.findall(r"[\[{]|[-?] [-?]", header)) > _MAX_BRACKETS
+    if is_huge or _PLAIN_HEADER.fullmatch(header):
+        return None
+    import yaml
+
+    line = None
+    for text in (header, _FIELD.sub(_quote_value, header.replace("\t", "  "))):
+        try:
+            yaml.compose(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+            return None
+        except yaml.MarkedYAMLError as error:
+            mark = error.context_mark or error.problem_mark
+            line = mark.line + 2 if mark else 1
+        except (yaml.YAMLError, RecursionError):
+            return None
+    return line
+
+
+def _quote_value(field: re.Match[str]) -> str:
+    value = field[2]
+    is_quoted = value[0] in "\"'" and value[-1] == value[0]
+    return field[0] if is_quoted or not _NEEDS_QUOTES.search(value) else f'{field[1]}: "text"'
