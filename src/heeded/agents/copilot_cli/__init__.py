@@ -7,6 +7,7 @@ from heeded.agents.agent import Ability, Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.model.vocabulary import SourceChannel
 
+TITLE = "Copilot CLI"
 _VERIFIED_VERSIONS = ("1.0.102",)
 _ABILITIES: dict[SourceChannel, Ability] = {
     "transcript": Ability(
@@ -53,6 +54,9 @@ def get_config_folder(environment: UserEnvironment) -> Path:
 
 
 def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
+    """List the skill folders, highest priority first. It finds skills at any depth below each."""
+    from heeded.agents.copilot_cli import settings
+
     config, variables = get_config_folder(environment), environment.variables
     searched = environment.list_searched_folders(up_to_home=True)
     projects = exclude_home(environment, searched)
@@ -60,9 +64,12 @@ def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     shared += [environment.home / ".github/skills"] if environment.home in searched else []
     named = [environment.project / path.strip() for path in variables.get("COPILOT_SKILLS_DIRS", "").split(",") if path]
     plugins = sorted(config.glob("installed-plugins/*/*/skills"))
+    own = [folder / name / "skills" for folder in projects for name in (".github", ".agents", ".claude")]
+    own += settings.list_repository_directories(environment, "skillDirectories")
+    named += settings.list_user_skill_directories(environment)
     return [
-        *(SkillRoot(p / own / "skills", "project") for p in projects for own in (".github", ".agents", ".claude")),
-        *(SkillRoot(path, "user") for path in (config / "skills", *shared, *named)),
+        *(SkillRoot(path, "project", recursive=True) for path in own),
+        *(SkillRoot(path, "user", recursive=True) for path in (config / "skills", *shared, *named)),
         # A plugin's skills are listed under their own names, with no prefix.
         *(SkillRoot(path, "plugin") for path in plugins),
     ]
@@ -79,7 +86,7 @@ def _is_transcript(path: str) -> bool:
 
 AGENT = Agent(
     name="copilot-cli",
-    title="Copilot CLI",
+    title=TITLE,
     package=__name__,
     abilities=_ABILITIES,
     history_roots=lambda environment: [get_config_folder(environment) / "session-state"],

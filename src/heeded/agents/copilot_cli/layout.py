@@ -1,60 +1,42 @@
 """Where Copilot CLI looks for add-ons, its rules for delivering them, and how it treats a faulty SKILL.md.
 
-The tests compare `PARSING` with the real CLI.
+The tests compare all of this with the real CLI.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from heeded.agents import layout
-from heeded.agents.copilot_cli import get_config_folder
+from heeded.agents.copilot_cli import TITLE, get_config_folder, settings
+from heeded.agents.copilot_cli.instructions import locate_instructions, refuse_import
+from heeded.agents.copilot_cli.plugins import OWN_MANIFEST_FOLDERS, locate_plugins, locate_published_plugins
 from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.agents.layout import (
     AddonLocation,
     AgentLayout,
+    DeliveryBudget,
     DeliveryRuleInput,
     InstallPaths,
-    PluginLocation,
     SkillParsingRules,
     SkillSwitch,
     UserSetupPath,
     build_disabled_rule,
+    load_accepted_settings,
 )
-from heeded.agents.settings_files import LayeredSettings, as_list, get_nested
+from heeded.agents.settings_files import LayeredSettings, as_list, as_strings, get_nested
 from heeded.model.addon import DeliveryRule
 
-_TITLE = "Copilot CLI"
-_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
-_MANIFESTS = ("plugin.json", ".plugin/plugin.json", ".github/plugin/plugin.json", ".claude-plugin/plugin.json")
-_SETTINGS_FILES = ("settings.json", "config.json")
 _COPIED_SETTINGS = """
-    hooks disableAllHooks disabledSkills disabledMcpServers skillDirectories enabledPlugins installedPlugins
-    trustedFolders disabled_skills disabled_mcp_servers skill_directories installed_plugins trusted_folders
+    hooks disableAllHooks disabledHooks disabledSkills disabledMcpServers skillDirectories enabledPlugins
+    extraKnownMarketplaces subagents.disabledSubagents disabled_skills disabled_mcp_servers skill_directories
 """
-
-
-def _list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
-    project = environment.list_repository_folders()[-1] / ".github/copilot"
-    return [
-        *(AddonLocation(project / name, "project", ("hooks",)) for name in ("settings.local.json", "settings.json")),
-        *(AddonLocation(get_config_folder(environment) / name, "user", ("hooks",)) for name in _SETTINGS_FILES),
-    ]
-
-
-def _load_settings(environment: UserEnvironment) -> LayeredSettings:
-    return LayeredSettings(*(location.path for location in _list_settings_files(environment)))
-
-
-def _locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
-    config = get_config_folder(environment)
-    locations = [AddonLocation(config / "copilot-instructions.md", "user")]
-    locations += layout.locate_files_below(config / "instructions", ".instructions.md", "user")
-    for folder in environment.list_repository_folders()[::-1]:
-        locations += [AddonLocation(folder / name, "project") for name in _INSTRUCTION_FILES]
-        locations += layout.locate_files_below(folder / ".github/instructions", ".instructions.md", "project")
-        if folder != environment.home:
-            locations += layout.locate_files_below(folder / ".claude/rules", ".md", "project")
-    return locations
+_COPIED_STATE = ("installedPlugins", "trustedFolders", "installed_plugins", "trusted_folders")
+_CATALOG_CHARS = 15_000
+_LOCKED_KINDS = {"skill": "skills", "subagent": "agents", "hook": "hooks", "mcp": "mcp"}
+_SUBAGENT_TYPES: dict[str, tuple[type, ...]] = {"tools": (list, str), "skills": (list,), "mcp-servers": (dict,)}
 
 
 def _locate_commands(environment: UserEnvironment) -> list[AddonLocation]:
@@ -62,121 +44,175 @@ def _locate_commands(environment: UserEnvironment) -> list[AddonLocation]:
     return [AddonLocation(folder / ".claude/commands", "project") for folder in folders]
 
 
-def _locate_servers(environment: UserEnvironment) -> list[AddonLocation]:
-    project = [
-        folder / name for folder in environment.list_repository_folders() for name in (".mcp.json", ".github/mcp.json")
-    ]
-    user = AddonLocation(get_config_folder(environment) / "mcp-config.json", "user", ("mcpServers",))
-    return [*(AddonLocation(path, "project", ("mcpServers",)) for path in project), user]
+def _get_command_variables(environment: UserEnvironment, plugin: Path | None) -> Mapping[str, str]:
+    project = dict.fromkeys(
+        ("COPILOT_PROJECT_DIR", "CLAUDE_PROJECT_DIR"), str(settings.get_repository_top(environment))
+    )
+    roots = ("PLUGIN_ROOT", "COPILOT_PLUGIN_ROOT", "CLAUDE_PLUGIN_ROOT") if plugin else ()
+    return project | dict.fromkeys(roots, str(plugin))
 
 
-def _locate_hooks(environment: UserEnvironment) -> list[AddonLocation]:
-    files = layout.glob_locations(environment.list_repository_folders()[-1] / ".github/hooks", "*.json", "project")
-    files += layout.glob_locations(get_config_folder(environment) / "hooks", "*.json", "user")
-    root = environment.list_repository_folders()[-1]
-    if root != environment.home:
-        files.append(AddonLocation(root / ".claude/settings.json", "project"))  # It runs Claude Code's hooks too.
-    return [*(AddonLocation(file.path, file.scope, ("hooks",)) for file in files), *_list_settings_files(environment)]
+def _find_policy(managed: LayeredSettings, entry: DeliveryRuleInput) -> str | None:
+    """Find the organisation's setting that forbids an add-on."""
+    locked = managed.get("strictPluginOnlyCustomization")
+    is_locked = entry.kind in _LOCKED_KINDS and (locked is True or _LOCKED_KINDS[entry.kind] in as_list(locked))
+    if is_locked and entry.scope in ("user", "project"):
+        return "strictPluginOnlyCustomization"
+    if entry.kind == "hook" and entry.scope in ("user", "project") and managed.get("allowManagedHooksOnly") is True:
+        return "allowManagedHooksOnly"
+    if entry.kind != "mcp":
+        return None
+    if {"serverName": entry.name} in as_list(managed.get("deniedMcpServers")):
+        return "deniedMcpServers"
+    allowed = managed.get("allowedMcpServers")
+    names = [get_nested(each, "serverName") for each in as_list(allowed)]
+    # An entry without a name allows by command or address, which is not compared here.
+    return "allowedMcpServers" if isinstance(allowed, list) and all(names) and entry.name not in names else None
 
 
-def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
-    settings = _load_settings(environment)
-    installed = as_list(settings.get("installedPlugins") or settings.get("installed_plugins"))
-    off = [get_nested(plugin, "name") for plugin in installed if get_nested(plugin, "enabled") is False]
-    plugins = []
-    for folder in sorted(get_config_folder(environment).glob("installed-plugins/*/*/")):
-        manifest = next((folder / name for name in _MANIFESTS if os.path.isfile(folder / name)), folder / _MANIFESTS[0])
-        is_off = folder.name in off or settings.get("enabledPlugins", f"{folder.name}@{folder.parent.name}") is False
-        rule = build_disabled_rule("its entry in Copilot CLI's settings") if is_off else None
-        plugins.append(PluginLocation(folder.name, folder, manifest=manifest, rule=rule))
-    return plugins
+def _find_switch(user: LayeredSettings, merged: LayeredSettings, entry: DeliveryRuleInput) -> str | None:
+    """Find the setting that switches an add-on off."""
+    match entry.kind:
+        case "skill" if entry.name in user.collect_strings("disabledSkills") + user.collect_strings("disabled_skills"):
+            return "disabledSkills in settings.json"
+        case "mcp" if entry.name in merged.collect_strings("disabledMcpServers") + user.collect_strings(
+            "disabled_mcp_servers"
+        ):
+            return "disabledMcpServers in settings.json"
+        case "mcp" if entry.fields.get("tools") == []:
+            return f'its empty list of "tools" in {entry.path.name}'
+        case "subagent" if entry.name in user.collect_strings("subagents", "disabledSubagents"):
+            return "subagents.disabledSubagents in settings.json"
+        case "hook" if entry.scope != "organisation" and merged.get("disableAllHooks") is True:
+            return f"disableAllHooks in {merged.find('disableAllHooks')[1]}"
+        case "instructions" if "coding-agent" in as_strings(entry.fields.get("excludeAgent")):
+            return "excludeAgent in its front matter"
+    return None
+
+
+def _check_depth(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    """Return a rule for a command in a subfolder, or for a skill below another one, where the search ends."""
+    if entry.path.name.lower() != "skill.md":
+        is_nested = "/.claude/commands/" in str(entry.path.parent)
+        reason = f"{TITLE} does not read the subfolders of .claude/commands"
+        return DeliveryRule(reason, "move it up if Copilot CLI should offer it") if is_nested else None
+    above = entry.path.parents[1:]
+    depth = next((n for n, folder in enumerate(above) if folder.name == "skills"), -1)
+    outer = next((folder / "SKILL.md" for folder in above[: depth + 1] if os.path.isfile(folder / "SKILL.md")), None)
+    if outer is None:
+        return None
+    reason = f"{TITLE} takes it as a part of the skill in {outer}"
+    if outer.parent.name == "skills":
+        return DeliveryRule(reason, "move that file into a folder of its own", code="misplaced", source=outer)
+    return DeliveryRule(reason, "move it out of that folder", intended=True)
 
 
 def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleInput], DeliveryRule | None]:
-    settings = _load_settings(environment)
-    folders = settings.collect_strings("trustedFolders") + settings.collect_strings("trusted_folders")
-    trusted = any(environment.project.is_relative_to(folder) for folder in folders)
+    files, trusted = settings.list_settings_files(environment), settings.is_trusted(environment)
+    user, merged = load_accepted_settings(files[-1:]), load_accepted_settings(files)
+    managed = load_accepted_settings([settings.locate_managed_settings(environment)])
 
     def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
-        match entry.kind:
-            case "skill" if entry.name in settings.collect_strings("disabledSkills") + settings.collect_strings(
-                "disabled_skills"
-            ):
-                return build_disabled_rule("disabledSkills in settings.json")
-            case "mcp" if entry.name in settings.collect_strings("disabledMcpServers") + settings.collect_strings(
-                "disabled_mcp_servers"
-            ):
-                return build_disabled_rule("disabledMcpServers in settings.json")
-            case "hook" if settings.get("disableAllHooks") is True:
-                return build_disabled_rule("disableAllHooks in settings.json")
-            case "hook" | "mcp" if entry.scope == "project" and not trusted:
-                return layout.build_untrusted_rule(_TITLE)
-        return layout.check_model_invocation(entry)
+        policy = _find_policy(managed, entry)
+        switch = f"{policy} in your organisation's settings" if policy else _find_switch(user, merged, entry)
+        if switch:
+            return build_disabled_rule(switch)
+        if entry.kind in ("hook", "mcp") and entry.scope == "project" and not trusted:
+            return layout.build_untrusted_rule(TITLE)
+        return (layout.check_model_invocation(entry) or _check_depth(entry)) if entry.kind == "skill" else None
 
     return rule
+
+
+def _get_budget(environment: UserEnvironment) -> DeliveryBudget:
+    chars = layout.parse_count(environment.variables.get("SKILL_CHAR_BUDGET")) or _CATALOG_CHARS
+    return DeliveryBudget(catalog=chars, fix="switch some skills off, or raise the variable SKILL_CHAR_BUDGET")
 
 
 def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     config = get_config_folder(environment)
     shared = [] if environment.variables.get("COPILOT_HOME") else [environment.home / ".agents/skills"]
+    names = "copilot-instructions.md instructions skills agents hooks installed-plugins"
     return [
-        *(
-            UserSetupPath(path, f".copilot/hooks/{path.name}", ("version", "hooks"))
-            for path in config.glob("hooks/*.json")
-        ),
-        *layout.list_setup_paths(
-            config, ".copilot", "copilot-instructions.md instructions skills agents installed-plugins"
-        ),
+        *layout.list_setup_paths(config, ".copilot", names),
         # Outside a repository, it searches up to the home.
         UserSetupPath(environment.home / ".github/skills", ".github/skills"),
         *(UserSetupPath(path, ".agents/skills") for path in shared),
-        *(
-            UserSetupPath(config / name, f".copilot/{name}", tuple(_COPIED_SETTINGS.split()))
-            for name in _SETTINGS_FILES
-        ),
+        UserSetupPath(config / "settings.json", ".copilot/settings.json", tuple(_COPIED_SETTINGS.split())),
+        UserSetupPath(config / "config.json", ".copilot/config.json", _COPIED_STATE),
         UserSetupPath(config / "mcp-config.json", ".copilot/mcp-config.json", ("mcpServers",)),
     ]
 
 
 def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
-    return SkillSwitch(get_config_folder(environment) / _SETTINGS_FILES[0], ("disabledSkills",), name, in_list=True)
+    return SkillSwitch(get_config_folder(environment) / "settings.json", ("disabledSkills",), name, in_list=True)
 
 
 def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
-    folders = exclude_home(environment, environment.list_repository_folders())
-    user = AddonLocation(get_config_folder(environment) / "agents", "user")
-    project = (folder / name for folder in folders for name in (".github/agents", ".claude/agents"))
-    return [*(AddonLocation(path, "project") for path in project), user]
+    """Locate the folders of subagents. For one file name, the user's definition wins over a project's."""
+    config, folders = get_config_folder(environment), exclude_home(environment, environment.list_repository_folders())
+    project = [folder / name for folder in folders for name in (".github/agents", ".claude/agents")]
+    project += settings.list_repository_directories(environment, "agentDirectories")
+    locations = [AddonLocation(config / "agents", "user"), *(AddonLocation(path, "project") for path in project)]
+    # Unlike in a folder of instructions, it follows a link to a folder here.
+    links = [(path, each) for each in locations for path in sorted(each.path.glob("*/")) if path.is_symlink()]
+    locations += [replace(each, path=path) for path, each in links]
+    for folder in (folder for folder in folders[-1:] if folder / ".copilot" != config):
+        wrong, right = (AddonLocation(folder / name, "project") for name in (".copilot/agents", ".github/agents"))
+        locations.append(layout.locate_misplaced(TITLE, "subagents", wrong, right))
+    return locations
 
 
 def _check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
     if str(entry.fields.get("infer")).lower() == "false":
         return layout.build_disabled_rule("infer in its front matter")
-    missing = layout.check_required_fields(entry, "Copilot CLI", "description", kind="subagent")
-    return missing or layout.check_model_invocation(entry, "subagent")
+    missing = layout.check_required_fields(entry, TITLE, "description", kind="subagent")
+    if missing:
+        # A file with no front matter at all may be a note beside the definitions.
+        is_meant = entry.fields or entry.path.name.endswith(".agent.md")
+        return replace(missing, code="wrong_shape") if is_meant else missing
+    for key, wanted in _SUBAGENT_TYPES.items():
+        if entry.fields.get(key) and not isinstance(entry.fields[key], wanted):
+            noun = "a list" if list in wanted else "a table of names"
+            reason = f"{TITLE} skips a subagent whose {key} are not {noun}"
+            return DeliveryRule(reason, f"write them as {noun}", code="wrong_shape")
+    return layout.check_model_invocation(entry, "subagent")
 
 
 LAYOUT = AgentLayout(
-    instructions=_locate_instructions,
+    instructions=locate_instructions,
     instruction_names=(".github/copilot-instructions.md",),
     own_names=(".github", ".copilot"),
     subagents=layout.SubagentLayout(
-        folders=_locate_subagents, recursive=True, strict_yaml=True, check=_check_subagent, in_plugins=True
+        folders=_locate_subagents,
+        recursive=True,
+        strict_yaml=True,
+        check=_check_subagent,
+        in_plugins=True,
+        plugin_name="{plugin}:{name}",
     ),
-    servers=_locate_servers,
-    hooks=_locate_hooks,
-    plugins=_locate_plugins,
+    servers=settings.locate_servers,
+    server_switches={"disabled": True},
+    hooks=settings.locate_hooks,
+    plugins=locate_plugins,
+    published=locate_published_plugins,
+    manifest_names=OWN_MANIFEST_FOLDERS,
+    command_variables=_get_command_variables,
     nested_instructions=lambda environment: ["AGENTS.md"],
     commands=_locate_commands,
     rules=_build_rule_finder,
+    budget=_get_budget,
     import_depth=8,
-    import_syntax=layout.ImportSyntax(openers="(\"'", closers=".,:;!?)\"'", skipped=(layout.TILDE_FENCE,)),
-    no_imports_in=("GEMINI.md",),
+    import_syntax=layout.ImportSyntax(
+        openers="(\"'", closers=".,:;!?)\"'", skipped=(layout.TILDE_FENCE,), refuse=refuse_import
+    ),
+    no_imports_in=("GEMINI.md", "*.instructions.md", ".claude/rules/*.md", ".claude/rules/*/*.md"),
     plugin_skill="{name}",
     unread_instructions=DeliveryRule("Copilot CLI does not look for {name} there", "move its text into AGENTS.md"),
     user_setup=_list_user_setup,
     switch=_build_skill_switch,
-    variables=("COPILOT_SKILLS_DIRS", "COPILOT_CUSTOM_INSTRUCTIONS_DIRS"),
+    system_setup=tuple(dict.fromkeys((settings.POLICY_FOLDER, settings.MANAGED_FOLDER))),
+    variables=("COPILOT_SKILLS_DIRS", "COPILOT_CUSTOM_INSTRUCTIONS_DIRS", "SKILL_CHAR_BUDGET"),
     places=InstallPaths(
         settings="~/.copilot/settings.json",
         skills=".github/skills",
