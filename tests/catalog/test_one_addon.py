@@ -13,6 +13,7 @@ from support import Claude, Codex, one
 from support.skills import skill_text
 from support.studies import write_files
 
+from heeded.addons.installation import find_installed_addons
 from heeded.addons.inventory import inventory
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
@@ -30,7 +31,6 @@ from heeded.rules.parsing import parse_rules
 from heeded.rules.records import CheckedUnit, RuleCheck
 from heeded.store.database import open_store
 from heeded.store.results import save_probe
-from heeded.study.workspace.addons import find_installed_addons
 from heeded.study.workspace.arms import remove_addons
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError

@@ -317,13 +317,7 @@ def test_only_scripts_that_a_command_starts_are_needed(command, scripts):
 @pytest.mark.parametrize(
     ("name", "text", "kind"),
     [
-        (".claude/agents/team/reviewer.md", "Read the diff.", "subagent"),
         (".codex/agents/reviewer.toml", '[mcp_servers.docs]\ncommand = "true"', "subagent"),
-        ("reviewer.md", SUBAGENT, "subagent"),
-        (".claude/commands/deploy.md", "Ship it.", "slash command"),
-        ("fix.md", "Fix issue $ARGUMENTS.", "slash command"),
-        (".claude/rules/style.md", RULES, "rule file"),
-        ("api.md", f"---\npaths: [src/**]\n---\n{RULES}", "rule file"),
         ("py.instructions.md", RULES, "rule file"),
         (".claude/output-styles/terse.md", "Be brief.", "output style"),
         (".claude/hooks/guard", "#!/bin/sh\n", "script"),
@@ -342,7 +336,7 @@ def test_init_refuses_a_kind_that_it_cannot_place(tmp_path, name, text, kind):
 @pytest.mark.parametrize("name", ["docs/rules/style.md", "agents/notes.txt", ".claude/agents/CLAUDE.md"])
 def test_prose_is_instructions_outside_an_agents_folders_or_under_an_instruction_name(tmp_path, name):
     write_files(tmp_path, {name: RULES})
-    assert explain_uninstallable(tmp_path / name) is None
+    assert explain_uninstallable(tmp_path / name, None) is None
 
 
 @pytest.mark.parametrize(("agent", "name"), [("claude-code", "CLAUDE.md"), ("codex", "AGENTS.md")])

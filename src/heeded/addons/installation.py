@@ -2,27 +2,39 @@
 the files that cannot be installed.
 """
 
+import json
 import os
-import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from heeded.addons.inventory import inventory
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.mcp import SERVER_TABLES
-from heeded.addons.kinds.plugin import find_plugin_manifest, is_plugin
-from heeded.addons.skill_file import parse_front_matter, read_addon_text
+from heeded.addons.kinds.plugin import is_plugin
+from heeded.addons.listed_plugins import ListedPlugin, list_marketplace_plugins
+from heeded.addons.source_kinds import (
+    SETTINGS_SUFFIXES,
+    SOURCE_NOUNS,
+    STUDY_FOLDERS,
+    SourceKind,
+    detect_source_kind,
+    get_path_below_kind_folder,
+)
 from heeded.addons.staging import serialize_settings
 from heeded.agents.agent import Agent
+from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import InstallPaths, get_layout
 from heeded.agents.settings_files import load_required_settings
+from heeded.model.addon import Addon
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.rules import get_rules_path
 from heeded.util.bounded_reads import check_folder
 from heeded.util.errors import HeededError
-
-SETTINGS_SUFFIXES = (".json", ".jsonc", ".toml")
 
 
 class InstallTarget(NamedTuple):
@@ -58,8 +70,9 @@ def install_addon(agent: Agent, source: Path, workspace: Path, home: Path, seen_
     """Install an add-on, and return the paths that were written. `seen_home` is the home's path as the agent will see
     it.
 
-    `source` is a skill's folder, a plugin, an instruction file, or a JSON or TOML file with `mcpServers` or `hooks`. An
-    instruction file keeps its name, even one that the agent ignores. Hooks must be in the agent's own format.
+    `source` is a skill's folder, a plugin, a marketplace, an instruction or rule file, a slash command, a subagent's
+    definition, or a JSON or TOML file with `mcpServers` or `hooks`. An instruction file keeps its name, even one that
+    the agent ignores. Everything but a server must be in the agent's own format.
     """
     layout = get_layout(agent)
     if layout is None:
@@ -67,7 +80,7 @@ def install_addon(agent: Agent, source: Path, workspace: Path, home: Path, seen_
     if not source.exists():
         raise HeededError(f"{source} does not exist. Name a skill's folder, a plugin or a file.")
     target = InstallTarget(agent, layout.places, workspace, home, seen_home or home)
-    written = [path for kind in _detect_source_kinds(source) for path in KINDS[kind].install(source, target)]
+    written = _install_by_kind(source, target)
     if not written:
         raise HeededError(
             f'{source} defines no MCP server and no hook. Put them under "mcpServers" or "hooks". '
@@ -76,7 +89,42 @@ def install_addon(agent: Agent, source: Path, workspace: Path, home: Path, seen_
     return written
 
 
-def _detect_source_kinds(source: Path) -> tuple[AddonKind, ...]:
+def _install_by_kind(source: Path, target: InstallTarget) -> list[Path]:
+    kind, below = detect_source_kind(source), get_path_below_kind_folder(source)
+    if kind == "subagent":
+        return KINDS["subagent"].install(source, target)
+    if kind == "command":
+        folder = target.places.commands and (target.places.commands / below.parent).as_posix()
+        return KINDS["skill"].install(source, target._replace(places=replace(target.places, commands=folder)))
+    if kind == "rule":
+        # Each format has one folder, whichever agent reads it.
+        folder = ".github/instructions" if source.name.endswith(".instructions.md") else ".claude/rules"
+        return [target.copy(source, f"{folder}/{below.as_posix()}")]
+    if is_marketplace(source):
+        with tempfile.TemporaryDirectory() as scratch:
+            copies = (copy_listed_plugin(each, Path(scratch, each.name)) for each in list_marketplace_plugins(source))
+            return [path for copy in copies for path in KINDS["plugin"].install(copy, target)]
+    return [path for each in _list_addon_kinds(source) for path in KINDS[each].install(source, target)]
+
+
+def is_marketplace(source: Path) -> bool:
+    """Return whether a folder holds a marketplace with plugins inside it, and is no plugin itself."""
+    return not is_plugin(source) and bool(list_marketplace_plugins(source))
+
+
+def copy_listed_plugin(plugin: ListedPlugin, target: Path) -> Path:
+    """Copy a marketplace's plugin as one that stands alone, with its entry in its manifest."""
+    copy_following_links(plugin.folder, target, (".git",))
+    for path in (target / path for path in plugin.list_foreign_paths()):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    name, values = plugin.build_manifest()
+    if values != load_required_settings(target / name):
+        (target / name).parent.mkdir(exist_ok=True)
+        (target / name).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
+    return target
+
+
+def _list_addon_kinds(source: Path) -> tuple[AddonKind, ...]:
     if is_plugin(source):
         return ("plugin",)
     if source.is_dir():
@@ -118,7 +166,7 @@ def copy_following_links(source: Path, target: Path, left_out: tuple[str, ...]) 
 
 def list_ignored_settings(source: Path) -> list[str]:
     """List the keys of a settings file that installing it leaves out."""
-    is_settings = source.is_file() and source.suffix in SETTINGS_SUFFIXES
+    is_settings = source.is_file() and source.suffix in SETTINGS_SUFFIXES and not detect_source_kind(source)
     placed = (*SERVER_TABLES, "hooks", "version", "description", "$schema")
     return [key for key in load_required_settings(source) if key not in placed] if is_settings else []
 
@@ -140,82 +188,55 @@ def _merge_settings(old: Any, new: Any, depth: int = 0) -> Any:
     return old + new if isinstance(old, list) and isinstance(new, list) else new
 
 
-_INSTRUCTION_NAME = re.compile(r"(?:AGENTS|CLAUDE|GEMINI|CONTEXT)(?:\.local|\.override)?\.md|copilot-instructions\.md")
-_PROSE_SUFFIXES = (".md", ".markdown", ".txt")
-_AGENT_FOLDERS = (".claude", ".codex", ".gemini", ".github", ".copilot", ".opencode", "opencode", ".qoder", ".cursor")
-_SCRIPT_FOLDERS = ("hooks", "tool", "tools")
-"""A module in one of these folders is not a plugin."""
-_SUBAGENT, _COMMAND, _RULE, _STYLE = "a subagent's definition", "a slash command", "a rule file", "an output style"
-_SCRIPT, _SKILL, _OTHER = "a script", "one file of a skill", "not a Markdown or text file"
-_BY_FOLDER = {
-    **dict.fromkeys(("agents", "agent"), _SUBAGENT),
-    **dict.fromkeys(("commands", "command", "prompts"), _COMMAND),
-    **dict.fromkeys(("rules", "instructions"), _RULE),
-    "output-styles": _STYLE,
-}
-_BY_ENDING = {".agent.md": _SUBAGENT, ".prompt.md": _COMMAND, ".instructions.md": _RULE, ".mdc": _RULE}
-_BY_FIELD = {
-    **dict.fromkeys(("paths", "globs", "applyTo", "alwaysApply"), _RULE),
-    **dict.fromkeys(("tools", "mode"), _SUBAGENT),
-    **dict.fromkeys(("argument-hint", "allowed-tools"), _COMMAND),
-}
 _AS_INSTRUCTIONS = "To study its text as instructions for every request, copy that text into a CLAUDE.md or AGENTS.md."
-_NEXT_STEPS = {
-    _COMMAND: "To study it, make it a skill: a folder with its text as SKILL.md.",
-    _SCRIPT: "For a hook, name the JSON file that defines it under `hooks`. For a command-line tool, use `tools`.",
-    _SKILL: "Name the skill's folder.",
-    _OTHER: "Name a skill's folder, a plugin, instructions saved as .md, or a JSON or TOML file of servers or hooks.",
+_NEXT_STEPS: dict[SourceKind, str] = {
+    "subagent": "Name the agent that it was written for, or write it in this agent's format.",
+    "command": "To study it, make it a skill: a folder with its text as SKILL.md.",
+    "script": "For a hook, name the JSON file that defines it under `hooks`. For a command-line tool, use `tools`.",
+    "skill_file": "Name the skill's folder.",
+    "other": "Name a skill's folder, a plugin, instructions saved as .md, or a JSON or TOML file of servers or hooks.",
 }
 
 
-def is_instruction_name(name: str) -> bool:
-    return bool(_INSTRUCTION_NAME.fullmatch(name))
+def list_addons_once_installed(agent: Agent, source: Path) -> list[Addon]:
+    """Install a source in an empty workspace and home, and list what the agent finds there.
 
-
-def is_loaded_automatically(path: Path) -> bool:
-    """Return whether some agent reads a file at this path in a project without an import."""
-    return is_instruction_name(path.name) or _detect_kind_by_folder(path) == _RULE
-
-
-def explain_uninstallable(source: Path) -> tuple[str, str] | None:
-    """Return what a file is and the next step, if installing it would turn it into an add-on of another kind."""
-    kind = _detect_uninstallable_kind(Path(os.path.abspath(source))) if source.is_file() else None
-    if kind is None:
-        return None
-    return f"{source.name} is {kind}, which heeded cannot place for a study.", _NEXT_STEPS.get(kind, _AS_INSTRUCTIONS)
-
-
-def _detect_uninstallable_kind(file: Path) -> str | None:
-    if is_instruction_name(file.name):
-        return None
-    if file.name.upper() == SKILL_FILE.upper():
-        return _SKILL
-    by_ending = next((kind for ending, kind in _BY_ENDING.items() if file.name.endswith(ending)), None)
-    kind = _detect_kind_by_folder(file) or _detect_kind_by_folder(file.resolve()) or by_ending
-    if kind:
-        return kind
-    if file.suffix in SETTINGS_SUFFIXES or (is_plugin(file) and file.parent.name not in _SCRIPT_FOLDERS):
-        return None
-    text = read_addon_text(file)
-    if text.startswith("#!") or file.suffix in (".sh", ".py", ".js", ".ts"):
-        return _SCRIPT
-    if file.suffix.lower() not in _PROSE_SUFFIXES or "\0" in text:
-        return _OTHER
-    fields = parse_front_matter(text).fields
-    kind = next((kind for field, kind in _BY_FIELD.items() if field in fields), None)
-    if kind:
-        return kind
-    if "name" in fields and "description" in fields:
-        return _SUBAGENT
-    return _COMMAND if "$ARGUMENTS" in text else None
-
-
-def _detect_kind_by_folder(file: Path) -> str | None:
-    """Return the kind of file that its folder's name implies.
-
-    The name counts only in an agent's own folder or a plugin, since `docs/rules/` may hold anything.
+    Each path is relative to the workspace or to the home.
     """
-    for folder in file.parents:
-        if folder.name in _BY_FOLDER and (folder.parent.name in _AGENT_FOLDERS or find_plugin_manifest(folder.parent)):
-            return _BY_FOLDER[folder.name]
-    return None
+    with tempfile.TemporaryDirectory() as scratch:
+        workspace, home = Path(scratch, "w"), Path(scratch, "h")
+        install_addon(agent, source, workspace, home)
+        found = find_installed_addons(agent, workspace, home)
+        return [
+            replace(addon, path=os.path.join("", *Path(addon.path).relative_to(scratch).parts[1:])) for addon in found
+        ]
+
+
+def find_installed_addons(agent: Agent | None, workspace: Path, home: Path) -> list[Addon]:
+    kinds = [kind for kind, handler in KINDS.items() if handler.is_studied]
+    found = inventory(UserEnvironment(home, workspace, parents=False), [agent] if agent else None, kinds=kinds)
+    return [addon for addon in found if any(Path(addon.path).is_relative_to(top) for top in (workspace, home))]
+
+
+def find_file_addon(agent: Agent, source: Path) -> Addon | None:
+    """Return a subagent's definition, a slash command or a rule file as the agent would see it, if it reads that."""
+    if detect_source_kind(source) not in STUDY_FOLDERS:
+        return None
+    try:
+        found = [addon for addon in list_addons_once_installed(agent, source) if not addon.imported_by]
+    except HeededError:
+        return None
+    is_misplaced = any(rule.code == "misplaced" for addon in found for rule in addon.readers[agent.name].faults)
+    return found[0] if found and not is_misplaced else None
+
+
+def explain_uninstallable(source: Path, agent: Agent | None) -> tuple[str, str] | None:
+    """Return what a file is and the next step, if it cannot be installed for the agent as that kind of add-on."""
+    kind = detect_source_kind(source)
+    if kind is None or (agent and find_file_addon(agent, source)):
+        return None
+    obstacle = "heeded cannot place for a study"
+    if kind in STUDY_FOLDERS:
+        obstacle = f"{agent.title} does not offer its model in this form" if agent else "only a real agent reads"
+    step = _NEXT_STEPS.get(kind, _AS_INSTRUCTIONS) if agent or kind not in STUDY_FOLDERS else "Name one with --agent."
+    return f"{source.name} is {SOURCE_NOUNS[kind]}, which {obstacle}.", step

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
+from heeded.addons.installation import find_installed_addons
 from heeded.advisor.installed import AdvisableAddon
 from heeded.advisor.ranking import LONGEST_TEXT, AddonAdvisor
 from heeded.advisor.relevance import extract_search_words
@@ -11,7 +12,7 @@ from heeded.model.addon import AddonId
 from heeded.store.database import open_store
 from heeded.study.spec.records import CheckItem, build_ok_item, build_warning_item
 from heeded.study.spec.schema import Study, StudyTask
-from heeded.study.workspace.addons import ADVICE_HEADING, find_installed_addons, find_skill_file, load_addons
+from heeded.study.workspace.addons import ADVICE_HEADING, find_skill_file, load_addons
 from heeded.study.workspace.arms import get_study_agent
 from heeded.study.workspace.extension import StudyExtension
 from heeded.study.workspace.preparation import prepare_workspace

@@ -120,8 +120,9 @@ class HeededTools:
         self._environment, self._data, self._one_at_a_time = environment, data, Lock()
 
     def why(self, name: str, agent: str = "", project: str = "", since: str = "") -> BoundedAnswer:
-        """What is known of one skill, MCP server, hook, plugin or instruction file: whether it was offered, loaded and
-        followed, where it broke, and any study's verdict. `since` is a day or an age, such as 7d."""
+        """What is known of one skill, slash command, subagent, MCP server, hook, plugin or instruction file: whether it
+        was offered, loaded and followed, where it broke, and any study's verdict.
+        `since` is a day or an age, such as 7d."""
         filters = parse_filters(agent=agent, project=project, since=since)
         with self._open_scanned_store() as store, store.read_transaction():
             answers = explain_addons_by_name(store, self._environment, filters, name)
@@ -137,7 +138,7 @@ class HeededTools:
         limit: int = 10,
         offset: int = 0,
     ) -> BoundedAnswer:
-        """Uses of skills, MCP servers and tools, newest first, each with its findings and source lines.
+        """Uses of skills, subagents, MCP servers and tools, newest first, each with its findings and source lines.
         `since` is a day or an age, such as 7d. For the next page, give `next_offset` as `offset`."""
         if limit < 1 or not 0 <= offset < 2**31:
             raise HeededError(
@@ -238,7 +239,8 @@ class HeededTools:
 
 
 def _summarise_run(run: Run) -> dict[str, object]:
-    return {name: getattr(run, name) for name in _RUN_FIELDS} | {"findings": run.findings}
+    spent = {"tokens": run.tokens} if run.tokens else {}
+    return {name: getattr(run, name) for name in _RUN_FIELDS} | spent | {"findings": run.findings}
 
 
 def _format_cli_command(*words: str, **options: str | None) -> str:

@@ -19,8 +19,8 @@ from heeded.util.errors import HeededError
 @click.option(
     "--addon",
     type=click.Path(path_type=Path),
-    help="Your skill's folder, instruction file, plugin, or file of MCP servers or hooks. "
-    "It is copied, with what it imports.",
+    help="Your skill's folder, slash command, subagent definition, instruction or rule file, plugin, "
+    "MARKETPLACE#PLUGIN, or file of MCP servers or hooks. It is copied, with what it imports or runs.",
 )
 @click.option(
     "--agent",

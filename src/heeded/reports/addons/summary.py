@@ -208,11 +208,11 @@ def _select_plugin_firings(hook: AddonTally, plugin: str) -> AddonTally:
     """Return a hook's tally with only the firings that are surely this plugin's. Others' scripts may have its name."""
 
     def is_own(activity: AddonActivity) -> bool:
-        if activity.plugin or not hook.on_disk:
+        if activity.plugin:
             return activity.plugin == plugin
-        same = [each for each in hook.on_disk if each.version == activity.version] or hook.on_disk
+        same = [each for each in hook.on_disk if activity.version in (None, each.version)]
         event = (activity.place or "").partition(":")[0]
-        return all(each.plugin == plugin for each in [each for each in same if each.event == event] or same)
+        return {each.plugin for each in [each for each in same if each.event == event] or same} == {plugin}
 
     own = [each for each in hook.on_disk if each.plugin == plugin]
     return replace(hook, on_disk=own, activity=[pair for pair in hook.activity if is_own(pair[1])])

@@ -20,7 +20,12 @@ from heeded.study.workspace.addons import (
     list_source_imports,
     list_workspace_imports,
 )
-from heeded.study.workspace.arms import find_imported_entries, get_study_agent, load_addons_by_entry
+from heeded.study.workspace.arms import (
+    find_imported_entries,
+    find_script_entries,
+    get_study_agent,
+    load_addons_by_entry,
+)
 from heeded.study.workspace.records import PreparedWorkspace
 from heeded.util.digests import compute_version
 from heeded.util.text import abbreviate_list
@@ -58,9 +63,9 @@ def check_addon_kinds(study: Study, arm: str, arrived: Sequence[str]) -> Iterato
             message = f"The placebo would lack the length of what {source.name} imports: {abbreviate_list(imported)}."
             yield build_failed_item(_CODE, arm, message, JOIN_IMPORTS_HINT)
     entries = (*study.spec.common, *spec.add, *filter(None, [spec.placebo]))
-    imported_entries = find_imported_entries(study, entries)
+    imported_entries = find_imported_entries(study, entries) | find_script_entries(study, entries)
     for source in (study.root / entry for entry in entries if agent and entry not in imported_entries):
-        refusal = explain_uninstallable(source)
+        refusal = explain_uninstallable(source, agent)
         if refusal and get_installed_name(source) not in arrived:
             yield build_failed_item(_CODE, arm, *refusal)
         elif left_out := list_ignored_settings(source):
@@ -125,7 +130,7 @@ def _check_scripts(arm: str, hook: StudyAddon, prepared: PreparedWorkspace) -> I
         path = prepared.home / script[2:] if script.startswith("~/") else prepared.workspace / script
         if not os.path.isfile(path):
             message = f"The hook {hook.treatment.name} runs {script}, which this arm does not have."
-            step = "Put the script into the hook's command, or make the two a plugin and add that."
+            step = f"Save it as addons/files/{script.removeprefix('~/')} and `add` that too, or make the two a plugin."
             yield build_failed_item(_CODE, arm, message, step)
 
 

@@ -16,16 +16,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.addons.installation import is_loaded_automatically
 from heeded.addons.kinds import KINDS
+from heeded.addons.source_kinds import is_loaded_automatically
 from heeded.agents import get_agent
 from heeded.model.events import SKILL_FILE
 from heeded.model.results import AddonDelivery
 from heeded.probe.capture import format_output_tail
 from heeded.probe.delivery import get_request_reader, judge_delivery
 from heeded.sandbox.api_formats.conversation import ApiRequest
-from heeded.sandbox.backend import describe_ending
-from heeded.sandbox.script import ModelScript
+from heeded.sandbox.backend import WORKSPACE, SandboxMount, describe_ending
+from heeded.sandbox.script import ModelScript, ScriptStep
 from heeded.shell.analysis import list_command_scripts
 from heeded.study.checks.installation import check_installed_addons
 from heeded.study.spec.digests import digest_listing
@@ -46,6 +46,7 @@ from heeded.study.trial.leaks import (
     normalize_letters,
     split_sentences,
 )
+from heeded.study.trial.path_rules import list_trigger_files
 from heeded.study.workspace.addons import StudyAddon, load_addons, read_addon_text
 from heeded.study.workspace.arms import compute_contrast, list_addon_paths, resolve_contrast_imports
 from heeded.study.workspace.preparation import prepare_workspace
@@ -186,7 +187,10 @@ def _probe_workspace(
         )
     if runtime.agent is None and study.spec.model is None:
         return probed
-    launched = launch_with_script(study, arm, runtime, prepared, ModelScript(()))
+    triggers = list_trigger_files(prepared.contrast.present, prepared) if runtime.agent else []
+    top = runtime.backend.locate_mount(SandboxMount(prepared.workspace, WORKSPACE))
+    script = ModelScript(tuple(ScriptStep(read=str(top / name)) for name in triggers))
+    launched = launch_with_script(study, arm, runtime, prepared, script)
     if not launched.requests:
         return replace(probed, was_launched=True, trouble=_describe_missing_request(launched))
     first_call = next(call for call in launched.calls if call.kind == "generate")
@@ -198,7 +202,7 @@ def _probe_workspace(
         probed,
         was_launched=True,
         arrivals=arrivals,
-        delivery=judge_arm_delivery(study, arm, runtime, prepared, launched),
+        delivery=judge_arm_delivery(study, arm, runtime, prepared, launched, triggered=bool(triggers)),
         request=launched.requests[0],
         helper_first=not runtime.agent and first_call.id != launched.captured[0].call,
         lines=normalize_request_lines(launched.requests[0], map(str, (prepared.workspace, prepared.home))),
@@ -268,7 +272,7 @@ def digest_delivery_inputs(study: Study, runtime: StudyRuntime, bare: PreparedWo
     )
     treatments = [addon for each in contrasts for addon in each.present if not addon.treatment.generated]
     listing = [(subject.shown, f"{version} {subject.text}") for subject, _, version, _ in on_disk]
-    listing += [(addon.place, addon.content) for addon in treatments]
+    listing += [(addon.place, f"{addon.content} {bool(list_trigger_files([addon], bare))}") for addon in treatments]
     listing += [(each.name, compute_version(ascii(each.text))) for addon in treatments for each in addon.imports]
     listing += [(path.name, os.readlink(path)) for path in workspace.iterdir() if path.is_symlink()]
     commands = [each.subject.text for each in on_disk if KINDS[each.subject.kind].is_settings_entry]

@@ -13,6 +13,7 @@ from heeded.probe.delivery import extract_sent_text, get_request_reader
 from heeded.study.checks.probing import ArmProbeResult, is_treatment
 from heeded.study.spec.records import CheckItem, build_failed_item, build_warning_item
 from heeded.study.spec.schema import Study
+from heeded.study.workspace.addons import DESCRIBED_KINDS
 
 LintKind = Literal["invocation", "name", "tool", "description", "tool_talk", "study_talk", "arm", "disclosure"]
 
@@ -190,7 +191,7 @@ def _iter_lint_targets(study: Study, probe: ArmProbeResult) -> Iterator[LintTarg
             name=treatment.name,
             aliases=tuple(sorted(name for addon in parts if addon.subject.kind != "hook" for name in addon.names)),
             tools=tuple(tool for server in servers for tool in _list_server_tools(study, probe, server)),
-            description="\n".join(addon.subject.text for addon in parts if addon.subject.kind == "skill"),
+            description="\n".join(addon.subject.text for addon in parts if addon.subject.kind in DESCRIBED_KINDS),
         )
 
 

@@ -24,6 +24,8 @@ class StudyOutline(Struct, frozen=True, kw_only=True):
 
     question: str
     addon: str
+    scripts: tuple[str, ...]
+    """The copies of the scripts that its hooks or servers run."""
     agent: str
     launch: AgentLauncher | None
     backend: str
@@ -55,7 +57,7 @@ def format_study_toml(outline: StudyOutline) -> str:
     top += _format_toml_keys(**{key: value for key, value in own.items() if value not in ("tasks", "bubblewrap")})
     tables = {
         "arms.control": removal,
-        "arms.treatment": _format_toml_keys(remove=list(outline.removed), add=[outline.addon]),
+        "arms.treatment": _format_toml_keys(remove=list(outline.removed), add=[outline.addon, *outline.scripts]),
         "decision": 'metric = "success"\nmin_effect = 0.10  # Ten points of the pass rate: the least that matters.\n',
         "model": _format_model_table(outline.model, outline.launch),
         "budget": (_format_toml_keys(usd=outline.usd) or "# usd = 20\n") + "# trial_calls = 40\n",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heeded.addons.imports import ImportedFile, follow_imports, join_imports
-from heeded.addons.installation import is_loaded_automatically
+from heeded.addons.source_kinds import detect_source_kind, is_loaded_automatically
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
@@ -88,15 +88,16 @@ def list_copies_to_remove(
     tops = {folders[0].resolve() for task in tasks if (folders := list_repository_folders(task))}
     spellings = source.parent.resolve() / source.name, source.resolve()
     inside = (path.relative_to(top).as_posix() for top in tops for path in spellings if top in path.parents)
+    is_instructions = source.is_file() and not detect_source_kind(source)
     # In a task with its own workspace, imports have the same paths that they have relative to the add-on.
     bases = *tops, source.parent, source.parent.resolve()
-    linked = (path for path in (*imports, source.resolve()) if source.is_file() and is_loaded_automatically(path))
+    linked = (path for path in (*imports, source.resolve()) if is_instructions and is_loaded_automatically(path))
     unasked = (path.relative_to(base).as_posix() for path in linked for base in bases if base in path.parents)
-    paths = dict.fromkeys([installed_as, *[source.name] * source.is_file(), *inside, *unasked, *fallbacks])
-    return tuple(f"./{path}" for path in paths if any(_has_path(task, path) for task in tasks))
+    paths = dict.fromkeys([installed_as, *[source.name] * is_instructions, *inside, *unasked, *fallbacks])
+    return tuple(f"./{path}" for path in paths if any(has_path(task, path) for task in tasks))
 
 
-def _has_path(task: StudyTask, path: str) -> bool:
+def has_path(task: StudyTask, path: str) -> bool:
     if not task.spec.repository:
         return os.path.lexists(task.folder / "workspace" / path)
     commit = resolve_task_commit(task)

@@ -15,13 +15,21 @@ import tomlkit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.addons.installation import copy_following_links, explain_uninstallable, install_addon, list_ignored_settings
+from heeded.addons.installation import list_ignored_settings
 from heeded.agents import get_agent
 from heeded.agents.launch import get_launcher
 from heeded.document import Document
 from heeded.reports.wording import format_usd
 from heeded.sandbox.script import load_script
 from heeded.study.folder import SPEC
+from heeded.study.scaffold.addon_source import (
+    AddonSource,
+    check_installable,
+    choose_installed_agent,
+    find_addon_scripts,
+    locate_in_workspace,
+    resolve_addon_source,
+)
 from heeded.study.scaffold.templates import (
     AGENT_SCRIPT,
     HOUSE_RULES,
@@ -42,13 +50,10 @@ from heeded.study.scaffold.user_inputs import (
 )
 from heeded.study.spec.loading import load_tasks, resolve_tasks_folder
 from heeded.study.spec.schema import COMMAND_AGENT, ModelSpec, StudySpec
-from heeded.study.spec.validation import list_startable_agents, validate_spec
+from heeded.study.spec.validation import validate_spec
 from heeded.util.errors import HeededError
 from heeded.util.text import abbreviate_list, pluralize
 from heeded.util.toml_file import TomlFile
-from heeded.util.walking import iter_files
-
-_MAX_ADDON_BYTES = 256 * 2**20
 
 
 class StudyScaffold(Struct, frozen=True, kw_only=True):
@@ -71,6 +76,8 @@ class StudyScaffold(Struct, frozen=True, kw_only=True):
     missing_imports: tuple[str, ...] = ()
     unplaced_settings: tuple[str, ...] = ()
     """Keys of a file of servers or hooks that no trial gets."""
+    scripts: tuple[str, ...] = ()
+    """The copies of the scripts that its hooks or servers run."""
 
 
 def write_scaffold(
@@ -95,23 +102,28 @@ def write_scaffold(
         if tasks and not addon:
             raise HeededError("Your tasks need something to be compared on. Name it with --addon, such as CLAUDE.md.")
         user_tasks = load_tasks(tasks) if tasks else ()
-        source = addon and _resolve_addon(addon, folder)
-        agent = agent or _choose_installed_agent(source, variables)
+        source = resolve_addon_source(addon, folder) if addon else None
+        agent = agent or choose_installed_agent(source, variables)
         launch = None if agent == COMMAND_AGENT else get_launcher(get_agent(agent))
+        if source:
+            check_installable(agent, source)
         name = launch.instruction_file if launch else "AGENTS.md"
-        is_prose = bool(source and _is_instructions(source))
-        name = source.name if source and not is_prose else name
-        at = f"{launch.skills_folder}/{name}" if launch and source and source.is_dir() else name
+        is_prose = bool(source and source.is_instructions)
+        name = source.copy_name if source and not is_prose else name
         home = Path(variables.get("HOME", folder))
-        joined = join_instruction_imports(source, agent, home) if source and is_prose else JoinedInstructions(None, [])
+        joined = JoinedInstructions(None, [])
+        if source and (is_prose or source.kind == "rule"):
+            joined = join_instruction_imports(source.path, agent, home)
         imported = [each.path for each in joined.imports if each.text is not None]
         hidden = list_fallback_files(agent, name) if is_prose else []
+        scripts = find_addon_scripts(agent, source, home, user_tasks) if source else {}
         script = model and model.script
         is_real = bool(tasks or model) and not script
         model = model or ModelSpec()
         outline = StudyOutline(
-            question=f"Does {name} help?" if source else "Do the house rules help?",
+            question=f"Does {os.path.basename(name)} help?" if source else "Do the house rules help?",
             addon=f"addons/{name}",
+            scripts=tuple(scripts),
             agent=agent,
             launch=launch,
             backend=backend,
@@ -120,12 +132,16 @@ def write_scaffold(
             usd=usd,
             tasks=os.path.relpath(tasks.resolve(), folder.resolve()) if tasks else "tasks",
             # A settings file holds more than its servers or hooks, so the check is left to name those.
-            removed=list_copies_to_remove(source, at, user_tasks, imported, hidden)
-            if source and (is_prose or source.is_dir())
+            removed=list_copies_to_remove(
+                source.path, locate_in_workspace(agent, source, name), user_tasks, imported, hidden
+            )
+            if source and (is_prose or source.kind or source.path.is_dir())
             else (),
             agent_settings=read_agent_settings(tasks) if tasks else "",
         )
-        _draft_and_move(folder, outline, source, joined.text, Path(script) if script else None, with_samples=not tasks)
+        copies = {copy: AddonSource(file) for copy, file in scripts.items()}
+        copies |= {outline.addon: source} if source else {}
+        _draft_and_move(folder, outline, copies, joined.text, Path(script) if script else None, with_samples=not tasks)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         raise HeededError(f"Cannot write the study. {cause}. Correct that, then try again.") from None
@@ -133,14 +149,15 @@ def write_scaffold(
         folder=str(folder),
         agent=agent,
         addon=outline.addon,
-        renamed_from=source.name if source and source.name != name else None,
+        renamed_from=source.path.name if source and is_prose and source.path.name != name else None,
         tasks=len(user_tasks or SAMPLE_TASKS),
         trials=len(user_tasks or SAMPLE_TASKS) * 2 * repeats,
         tasks_folder=str(tasks) if tasks else None,
         removed=outline.removed,
-        imports=tuple(os.path.relpath(path, source.parent) for path in imported) if source else (),
+        imports=tuple(os.path.relpath(path, source.path.parent) for path in imported) if source else (),
         missing_imports=tuple(each.name for each in joined.imports if each.text is None),
-        unplaced_settings=tuple(list_ignored_settings(source)) if source else (),
+        unplaced_settings=tuple(list_ignored_settings(source.path)) if source else (),
+        scripts=outline.scripts,
         model=outline.model,
     )
 
@@ -148,7 +165,7 @@ def write_scaffold(
 def _draft_and_move(
     folder: Path,
     outline: StudyOutline,
-    source: Path | None,
+    copies: Mapping[str, AddonSource],
     text: str | None,
     script: Path | None,
     *,
@@ -158,10 +175,10 @@ def _draft_and_move(
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "study")
         (draft / "addons").mkdir(parents=True)
-        if source:
-            _check_installable(outline.agent, source, Path(scratch))
-        if source and not text:
-            _copy_addon(source, draft / outline.addon)
+        source = copies.get(outline.addon)
+        for path, original in copies.items():
+            if not (text and original is source):
+                original.copy_to(draft / path)
         files = {SPEC: format_study_toml(outline)} | (
             {} if source and not text else {outline.addon: text or HOUSE_RULES}
         )
@@ -206,63 +223,6 @@ def _find_user_tasks(folder: Path, given: Path | None) -> Path | None:
 def _may_stay(path: Path, tasks: Path | None) -> bool:
     is_tasks = tasks is not None and path.resolve() == tasks.resolve() and path.name != "addons"
     return is_tasks or path.name.startswith(".")
-
-
-def _resolve_addon(addon: Path, folder: Path) -> Path:
-    source = Path(os.path.abspath(addon.parent if addon.name.upper() == "SKILL.MD" else addon))
-    if not (addon.is_file() or addon.is_dir()):
-        raise HeededError(f"{addon} does not exist. Give the path of a skill's folder, a plugin or a file.")
-    if folder.resolve().is_relative_to(source.resolve()):
-        raise HeededError(f"{folder} lies inside the add-on, which would then hold the answers. Name another folder.")
-    if source.is_file() and not source.stat().st_size:
-        raise HeededError(f"{addon} is empty, so the arms would not differ. Write it first.")
-    refusal = explain_uninstallable(source)
-    if refusal:
-        raise HeededError(" ".join(refusal))
-    size = 0
-    for path in iter_files(source, skip=(".git",)) if source.is_dir() else [source]:
-        size += path.stat().st_size
-        if size > _MAX_ADDON_BYTES:
-            raise HeededError(f"{addon} is over {_MAX_ADDON_BYTES >> 20} MiB. Name the add-on's own folder or file.")
-    return source
-
-
-def _is_instructions(source: Path) -> bool:
-    return source.is_file() and source.suffix not in (".json", ".jsonc", ".toml", ".js", ".ts")
-
-
-def _choose_installed_agent(source: Path | None, variables: Mapping[str, str]) -> str:
-    """Choose an installed agent, preferring the one that the add-on's path suggests, or else the minimal agent."""
-    launches = {name: get_launcher(get_agent(name)) for name in list_startable_agents() if name != COMMAND_AGENT}
-    path = variables.get("PATH", os.defpath)
-    found = [
-        name
-        for name, launch in launches.items()
-        if all(shutil.which(program, path=path) for program in (launch.executable, *launch.needs))
-    ]
-    for name in found:
-        launch = launches[name]
-        if source and (source.name == launch.instruction_file or source.parent.match(launch.skills_folder)):
-            return name
-    return found[0] if found else COMMAND_AGENT
-
-
-def _check_installable(agent: str, source: Path, scratch: Path) -> None:
-    """Refuse now an add-on that a trial could not install."""
-    if agent != COMMAND_AGENT:
-        install_addon(get_agent(agent), source, scratch / "workspace", scratch / "home")
-    elif not (_is_instructions(source) or (source / "SKILL.md").is_file()):
-        raise HeededError(
-            f"{source} is no instruction file and has no SKILL.md, and the minimal agent reads nothing else. "
-            "For a plugin, a server or a hook, name a real agent with --agent."
-        )
-
-
-def _copy_addon(source: Path, target: Path) -> None:
-    if source.is_dir():
-        copy_following_links(source, target, (".git",))
-    else:
-        shutil.copy(source, target)
 
 
 def _format_model_script(agent: str, *, reacts: bool) -> str:
@@ -362,6 +322,8 @@ def _iter_notes(written: StudyScaffold, max_usd: float | None) -> Iterator[str]:
     if written.missing_imports:
         missing = abbreviate_list(written.missing_imports, _MAX_NAMED)
         yield f"It imports {missing}, which is not there. The copy does not import that."
+    if written.scripts:
+        yield f"The scripts that it runs were copied too: {abbreviate_list(written.scripts, _MAX_NAMED)}."
     if written.unplaced_settings:
         unplaced = abbreviate_list(written.unplaced_settings, _MAX_NAMED)
         yield (f"Trials get its servers and hooks, not {unplaced}. Those go under `settings`.")

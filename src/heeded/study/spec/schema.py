@@ -85,9 +85,10 @@ class AdvisorSpec(_SpecTable, frozen=True, kw_only=True):
 
 class ArmSpec(_SpecTable, frozen=True, kw_only=True):
     add: tuple[str, ...] = ()
-    """Skill folders, instruction files with their imports, plugins, or JSON or TOML files with `mcpServers` or `hooks`.
-    Each goes where the agent looks, or for `command` into the workspace's root. An instruction file replaces a file of
-    the same name."""
+    """Skill folders, instruction files with their imports, plugins, local marketplaces, or JSON or TOML files with
+    `mcpServers` or `hooks`, with the scripts that those run. Subagent definitions, slash commands and rule files belong
+    below `addons/agents/`, `addons/commands/` and `addons/rules/`. Each goes where the agent looks, or for `command`
+    into the workspace's root. An instruction file replaces a file of the same name."""
     remove: tuple[str, ...] = ()
     """Add-ons to remove from the tasks' workspaces or from `common`, by name or path, or hooks by `EVENT:MATCHER`."""
     tools: tuple[str, ...] = ()

@@ -19,9 +19,10 @@ from heeded.addons.recognition import (
     search_text,
     strip_invisible,
 )
+from heeded.addons.skill_file import parse_front_matter
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
-from heeded.model.records import Run
+from heeded.model.records import Run, Session
 from heeded.model.results import DELIVERY_RANK, AddonDelivery, ProbedDelivery
 from heeded.model.vocabulary import AddonKind
 from heeded.probe.delivery import count_request_chars, get_request_reader, judge_delivery, read_request_catalog
@@ -30,8 +31,9 @@ from heeded.study.spec.records import LoadedAddon, StudyTreatment
 from heeded.study.spec.schema import Study
 from heeded.study.trial.launch import AgentLaunchRecord, WorkspaceAddon
 from heeded.study.trial.leaks import TextOverlap, build_search_text, contains_whole_addon, has_own_text, measure_overlap
+from heeded.study.trial.path_rules import NOT_TRIGGERED
 from heeded.study.trial.transcripts import TrialTranscript
-from heeded.study.workspace.addons import StudyAddon, build_advice_addon, follows_imports
+from heeded.study.workspace.addons import DESCRIBED_KINDS, StudyAddon, build_advice_addon, follows_imports
 from heeded.study.workspace.arms import get_study_agent
 from heeded.study.workspace.records import ArmContrast, PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
@@ -39,7 +41,7 @@ from heeded.util.digests import compute_version
 
 OFFERED_DELIVERIES = ("full", "truncated", "name_only")
 
-_TEXT_KINDS = ("instructions", "skill")
+_TEXT_KINDS = ("instructions", "skill", "subagent")
 _SEARCHED_FOR_LEAKS = (None, "advice")
 """Placebos and distractors are left out of the search for leaks: they share text with each other, and nothing else has
 it.
@@ -68,7 +70,7 @@ class ArmDelivery(Struct, frozen=True, kw_only=True):
     overlapping: tuple[AddonDelivery, ...] = ()
     """The add-ons that brought a smaller part of another arm's text."""
     offered: tuple[AddonDelivery, ...] | None = None
-    """Everything that arrived, including the agent's built-in skills."""
+    """Everything that arrived, including the agent's built-in skills. A plugin is listed by its parts."""
 
     @property
     def is_offered(self) -> bool | None:
@@ -83,9 +85,18 @@ class ArmDelivery(Struct, frozen=True, kw_only=True):
 
 
 def judge_arm_delivery(
-    study: Study, arm: str, runtime: StudyRuntime, prepared: PreparedWorkspace, launched: AgentLaunchRecord
+    study: Study,
+    arm: str,
+    runtime: StudyRuntime,
+    prepared: PreparedWorkspace,
+    launched: AgentLaunchRecord,
+    *,
+    triggered: bool = False,
 ) -> ArmDelivery:
-    """Compare what reached the model in one launch with what the arm should deliver, and look for other arms' text."""
+    """Compare what reached the model in one launch with what the arm should deliver, and look for other arms' text.
+
+    With `triggered`, the agent was made to read a file for each of the arm's path rules, so those must have arrived.
+    """
     if not launched.requests:
         return ArmDelivery()
     arrivals, built_in = (
@@ -95,6 +106,10 @@ def judge_arm_delivery(
     placed = (treatment for treatment in prepared.treatments if treatment.generated != "advice")
     named = _index_by_name(judged)
     pairs = [(treatment, arrival) for treatment in placed for arrival in _find_treatment_arrivals(treatment, named)]
+    waiting = {id(arrival): addon.subject for addon, arrival in judged if addon.subject.on_demand}
+    for treatment, arrival in pairs:
+        if treatment.kind == "instructions" and id(arrival) in waiting and arrival.delivery == "absent":
+            _judge_later_arrival(arrival, waiting[id(arrival)], launched.requests, triggered=triggered)
     advisor = study.arm(arm).advisor
     if advisor:
         treatment = build_advice_addon(advisor.top).treatment
@@ -113,8 +128,22 @@ def judge_arm_delivery(
         short=(*(arrival for arrival in tested if _falls_short(arrival, study.arm(arm).delivery)), *lost),
         leaked=tuple(arrival for extent, arrival in overlaps if extent == "most"),
         overlapping=tuple(arrival for extent, arrival in overlaps if extent == "some"),
-        offered=(*(arrival for arrival in arrivals if arrival.delivery in OFFERED_DELIVERIES), *built_in),
+        offered=(*(a for a in arrivals if a.delivery in OFFERED_DELIVERIES and a.kind != "plugin"), *built_in),
     )
+
+
+def _judge_later_arrival(
+    arrival: AddonDelivery, subject: ProbeSubject, requests: Sequence[ApiRequest], *, triggered: bool
+) -> None:
+    """Correct the arrival of a file that is not meant to be in the first request, from the requests that follow."""
+    body = parse_front_matter(subject.text).body
+    if any(search_text(body, strip_invisible(request.text)).whole for request in requests[1:]):
+        arrival.delivery, arrival.reason = "full", "It came once the agent had worked on a file that it applies to."
+    elif triggered:
+        arrival.reason = "The agent read a file that it applies to, and the next request does not hold it."
+        arrival.fix = "Correct its patterns."
+    else:
+        arrival.delivery, arrival.reason = "unknown", NOT_TRIGGERED
 
 
 def _falls_short(arrival: AddonDelivery, registered: ProbedDelivery) -> bool:
@@ -217,12 +246,15 @@ def _find_treatment_arrivals(
 
 
 def _index_by_name(judged: _JudgedAddons) -> Mapping[tuple[str, str], _JudgedAddons]:
-    """Index the judged add-ons by kind and name. A plugin's key lists its parts."""
+    """Index the judged add-ons by kind and name. A plugin's key lists its parts, or itself if it has none."""
     found = defaultdict[tuple[str, str], list[tuple[WorkspaceAddon, AddonDelivery]]](list)
     for addon, arrival in judged:
         keys = [(addon.subject.kind, name) for name in addon.names if addon.subject.kind != "plugin"]
         for key in (*keys, ("plugin", addon.plugin)) if addon.plugin else keys:
             found[key].append((addon, arrival))
+    for addon, arrival in judged:
+        if addon.subject.kind == "plugin":
+            found.setdefault(("plugin", addon.subject.name), [(addon, arrival)])
     return found
 
 
@@ -282,7 +314,7 @@ def _iter_overlaps(
     routes = [
         (addon, arrival)
         for addon, arrival in judged
-        if id(arrival) not in ours and (arrival.delivery in OFFERED_DELIVERIES or addon.subject.on_demand)
+        if id(arrival) not in ours and (arrival.delivery in OFFERED_DELIVERIES or _may_load_later(addon.subject))
     ]
     route_texts = [build_search_text((addon.subject.text, addon.subject.body)) for addon, _ in routes]
     # What follows an answer of the model may be a file that it chose to read.
@@ -305,6 +337,12 @@ def _iter_overlaps(
             carriers = [arrival for (_, arrival), text in pairs if measure_overlap(foreign, text, own=shared) == extent]
             for arrival in carriers or [_build_arrival(foreign.treatment, "full", "Its text is in the first request.")]:
                 yield extent, arrival
+
+
+def _may_load_later(subject: ProbeSubject) -> bool:
+    """Return whether the agent's work may load it. A rule that matches no file yet may match one that it writes."""
+    rules = (reader.rule for reader in subject.addon.readers.values() if subject.looked_for)
+    return subject.on_demand or any(rule and rule.code == "dead_path_rule" for rule in rules)
 
 
 def _is_copy(addon: WorkspaceAddon, arrival: AddonDelivery, foreign: StudyAddon) -> bool:
@@ -381,19 +419,29 @@ def list_loaded_addons(delivery: ArmDelivery, transcript: TrialTranscript | None
 def _was_loaded(arrival: AddonDelivery, transcript: TrialTranscript | None) -> bool | None:
     """Return whether an add-on was loaded, or None if that is unknown.
 
-    An instruction file that arrived is in the context. A skill or a server is loaded only when the model calls it.
+    An instruction file that arrived is in the context. Any other is loaded only when the model calls it.
     """
+    if arrival.reason == NOT_TRIGGERED:  # A subagent may have loaded it, in a request that was not saved.
+        files = (each for session in (transcript.sessions if transcript else ()) for each in session.activity)
+        return any(each.kind == "instructions" and each.name == arrival.name for each in files)
     if arrival.kind == "instructions":
         return {"full": True, "truncated": True, "absent": False}.get(arrival.delivery)
     if arrival.kind == "hook":
         hooks = (each for session in (transcript.sessions if transcript else ()) for each in session.activity)
         return True if any(each.kind == "hook" and each.version == arrival.version for each in hooks) else arrival.fired
-    if transcript is None or arrival.kind not in ("skill", "mcp", "tool"):
+    if transcript is None or arrival.kind not in ("skill", "mcp", "tool", "subagent"):
         return None
     runs = find_addon_runs(arrival.kind, arrival.name, transcript)
     if runs:
         return _any_known(map(_is_run_loaded, runs))
+    if arrival.kind == "subagent":
+        return None if any(map(_has_unnamed_subagents, transcript.sessions)) else False
     return False if transcript.shows_every_load or arrival.delivery not in OFFERED_DELIVERIES else None
+
+
+def _has_unnamed_subagents(session: Session) -> bool:
+    """Return whether subagents ran in a session whose source may not say which definition each had."""
+    return bool(session.subagents) and not any(listing.kind == "subagent" for listing in session.listings)
 
 
 def _was_followed(arrival: AddonDelivery, transcript: TrialTranscript | None) -> bool | None:
@@ -421,7 +469,7 @@ def normalize_addon_key(kind: AddonKind, name: str) -> tuple[AddonKind, str]:
 
 
 def _is_run_loaded(run: Run) -> bool | None:
-    return run.loaded if run.kind == "skill" else True
+    return run.loaded if run.kind in DESCRIBED_KINDS else True
 
 
 def _any_known(answers: Iterable[bool | None]) -> bool | None:

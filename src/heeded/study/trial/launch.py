@@ -83,7 +83,7 @@ def _iter_known_agent_addons(
     ]
     plugins = {to_sandbox_path(reader.path): addon.plugin for addon in addons for reader in addon.readers.values()}
     for subject in build_subjects(agent, addons, environment, to_sandbox_path):
-        folder = [Path(subject.path).parent.name] if subject.kind == "skill" else []
+        folder = [Path(subject.path).parent.name] if subject.addon.is_skill_folder else []
         names = {subject.addon.moment or subject.name, *folder}
         yield WorkspaceAddon(subject, frozenset(names), subject.version, plugins.get(subject.path))
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from heeded.addons.imports import split_joined_imports
 from heeded.addons.recognition import search_text, split_pieces, strip_invisible
-from heeded.study.workspace.addons import StudyAddon
+from heeded.study.workspace.addons import DESCRIBED_KINDS, StudyAddon
 
 TextOverlap = Literal["none", "some", "most"]
 
@@ -70,7 +70,7 @@ def measure_overlap(addon: StudyAddon, sent: bytes, deferred: bytes = b"", own: 
     `deferred` is text that arrives only once the model loads a skill or works in a folder. Each imported file is also
     measured separately.
     """
-    is_skill = addon.treatment.kind == "skill"
+    is_skill = addon.treatment.kind in DESCRIBED_KINDS
     parts = [[each for each in split_sentences(part) if each not in own] for part in _iter_addon_parts(addon)]
     held = []
     for number, part in enumerate(parts):
@@ -102,7 +102,7 @@ def _is_mostly_found(held: Sequence[bytes], part: Sequence[bytes], least_share: 
 
 
 def _iter_addon_parts(addon: StudyAddon) -> Iterator[str]:
-    if addon.treatment.kind == "skill":
+    if addon.treatment.kind in DESCRIBED_KINDS:
         yield from (addon.text, addon.body)
     else:
         yield from (part for text in addon.texts for part in split_joined_imports(text))

@@ -8,7 +8,6 @@ import hashlib
 import os
 import random
 import re
-import tempfile
 from collections.abc import Iterator
 from itertools import count, islice, product
 from pathlib import Path
@@ -19,16 +18,20 @@ from msgspec.structs import replace
 
 from heeded.addons.discovery import AgentScan
 from heeded.addons.imports import ImportedFile, follow_imports
-from heeded.addons.installation import SETTINGS_SUFFIXES, install_addon
-from heeded.addons.inventory import inventory
+from heeded.addons.installation import (
+    find_file_addon,
+    find_installed_addons,
+    is_marketplace,
+    list_addons_once_installed,
+)
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.hook import discover_hooks
 from heeded.addons.kinds.mcp import SERVER_TABLES, discover_servers
 from heeded.addons.kinds.plugin import is_plugin
 from heeded.addons.skill_file import parse_front_matter
+from heeded.addons.source_kinds import SETTINGS_SUFFIXES, detect_source_kind
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
-from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, ImportSyntax, get_layout
 from heeded.agents.settings_files import load_required_settings
 from heeded.model.addon import Addon
@@ -44,6 +47,9 @@ from heeded.util.walking import walk_folders
 
 GeneratedKind = Literal["placebo", "distractor"] | None
 
+DESCRIBED_KINDS = ("skill", "subagent")
+"""The kinds that are offered by a description, and whose body arrives only once the model chooses them."""
+
 ADVICE_HEADING = "Installed skills, ranked by how well their descriptions match this request:"
 
 
@@ -52,13 +58,15 @@ class StudyAddon(Struct, frozen=True):
 
     treatment: StudyTreatment
     text: str
-    """The text that is offered: a skill's description, a file's text, or the command of a server or hook."""
+    """The text that is offered: a description, a file's text, or the command of a server or hook."""
     content: str
     """A digest of all its files. The version covers less: for a skill, only the body."""
     body: str = ""
-    """What a skill gives the model once it is loaded."""
+    """What a skill or a subagent gives the model once it is loaded."""
     place: str = ""
     """An instruction file's path in the workspace."""
+    is_lone_file: bool = False
+    """Whether it is a slash command or a subagent's definition."""
     imports: tuple[ImportedFile, ...] = ()
     """What an instruction file imports in one prepared workspace, or would import if that arm had it."""
     stand_in: tuple[str, ...] = ()
@@ -92,35 +100,28 @@ def load_addons(agent: Agent | None, source: Path, place_in_workspace: str | Non
     if not source.exists():
         raise HeededError(f"The add-on {source} does not exist. Correct its path in study.toml.")
     name, content = get_installed_name(source), digest_addon_content(source)
-    if agent and is_plugin(source):
-        with tempfile.TemporaryDirectory() as scratch:
-            install_addon(agent, source, Path(scratch, "w"), Path(scratch, "h"))
-            return [
-                convert_inventory_addon(addon, content)
-                for addon in find_installed_addons(agent, Path(scratch, "w"), Path(scratch, "h"))
-            ]
+    if agent and (is_plugin(source) or is_marketplace(source)):
+        return [convert_inventory_addon(addon, content) for addon in list_addons_once_installed(agent, source)]
+    installed = find_file_addon(agent, source) if agent else None
+    if installed:
+        return [convert_inventory_addon(installed, workspace=Path())]
     file = find_skill_file(source)
     if file:
         return [build_skill_addon(agent, name, read_addon_text(file), content)]
     if source.is_dir():
         return [StudyAddon(StudyTreatment(kind="plugin", name=name, version=content[:12]), "", content)]
-    if agent and source.suffix in SETTINGS_SUFFIXES:
+    if agent and source.suffix in SETTINGS_SUFFIXES and not detect_source_kind(source):
         return list(_iter_servers_and_hooks(source))
     return [replace(build_text_addon("instructions", name, read_addon_text(source)), place=place_in_workspace or name)]
-
-
-def find_installed_addons(agent: Agent | None, workspace: Path, home: Path) -> list[Addon]:
-    kinds = [kind for kind, handler in KINDS.items() if handler.is_studied]
-    found = inventory(UserEnvironment(home, workspace, parents=False), [agent] if agent else None, kinds=kinds)
-    return [addon for addon in found if any(Path(addon.path).is_relative_to(top) for top in (workspace, home))]
 
 
 def convert_inventory_addon(addon: Addon, content: str | None = None, workspace: Path | None = None) -> StudyAddon:
     text = addon.text or addon.command or ""
     version = skill_version(text) if addon.kind == "skill" else compute_version(text or content or "")
     treatment = StudyTreatment(kind=addon.kind, name=addon.name, version=version, moment=addon.moment or UNSET)
-    if addon.kind == "skill":
-        return StudyAddon(treatment, addon.description, content or compute_version(text), parse_front_matter(text).body)
+    if addon.kind in DESCRIBED_KINDS:
+        body, is_lone = parse_front_matter(text).body, not addon.is_skill_folder
+        return StudyAddon(treatment, addon.description, content or compute_version(text), body, is_lone_file=is_lone)
     at = os.path.relpath(addon.path, workspace) if workspace and addon.kind == "instructions" else ""
     return StudyAddon(treatment, text, content or compute_version(text), place=at)
 
@@ -245,6 +246,9 @@ def resolve_texts(agent: Agent | None, addon: StudyAddon, workspace: Path, home:
 
     if addon.treatment.generated:
         return addon
+    if agent and addon.is_lone_file:
+        namesakes = (each for each in find_installed_addons(agent, workspace, home) if each.id[:2] == addon.key)
+        return replace(addon, stand_in=next((convert_inventory_addon(each).texts for each in namesakes), ()))
     if kind == "skill":
         layout = get_layout(agent) if agent else None
         file = find_skill_file(workspace / (layout.places.skills if layout else "") / name)

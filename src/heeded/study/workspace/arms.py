@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from heeded.addons.installation import copy_addon, install_addon, install_settings
+from heeded.addons.installation import copy_addon, find_installed_addons, install_addon, install_settings
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.plugin import is_plugin
+from heeded.addons.source_kinds import SETTINGS_SUFFIXES, STUDY_FOLDERS, detect_source_kind
 from heeded.addons.staging import serialize_settings
 from heeded.agents import get_agent
 from heeded.agents.agent import Agent
@@ -19,6 +21,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import get_layout
 from heeded.agents.settings_files import load_settings
 from heeded.model.addon import Addon
+from heeded.shell.analysis import list_command_scripts
 from heeded.study.spec.schema import COMMAND_AGENT, Study, StudyTask, TaskSpec
 from heeded.study.workspace.addons import (
     GeneratedKind,
@@ -28,7 +31,7 @@ from heeded.study.workspace.addons import (
     build_text_addon,
     build_tool_addon,
     convert_inventory_addon,
-    find_installed_addons,
+    digest_addon_content,
     find_skill_file,
     generate_distractor_skills,
     generate_placebo_skill,
@@ -122,11 +125,39 @@ def compute_contrast(study: Study, arm: str, task: StudyTask | None = None) -> A
 
 
 def load_addons_by_entry(study: Study, entries: Sequence[str]) -> dict[str, list[StudyAddon]]:
-    """Load the add-ons of each path in `entries`."""
+    """Load the add-ons of each path in `entries`. A script has none, and is part of the hook or server that runs it."""
     agent, places = get_study_agent(study), find_imported_entries(study, entries)
+    scripts = find_script_entries(study, entries)
+    digests = {place: digest_addon_content(study.root / entry) for entry, place in scripts.items()}
+
+    def add_scripts(addon: StudyAddon) -> StudyAddon:
+        is_command = digests and KINDS[addon.treatment.kind].is_settings_entry
+        own = [digests.get(script, "") for script in list_command_scripts(addon.text)] if is_command else []
+        return replace(addon, content=addon.content + "".join(own))
+
+    def load(entry: str) -> list[StudyAddon]:
+        return load_addons(None if entry in places else agent, study.root / entry, places.get(entry))
+
+    return {entry: [] if entry in scripts else [*map(add_scripts, load(entry))] for entry in entries}
+
+
+def list_needed_scripts(agent: Agent | None, source: Path) -> list[str]:
+    """List the scripts that a file's hooks and servers run, as paths in the project or from `~/`."""
+    is_settings = agent and source.is_file() and source.suffix in SETTINGS_SUFFIXES and not detect_source_kind(source)
+    commands = [addon.text for addon in load_addons(agent, source)] if is_settings else []
+    return list(dict.fromkeys(script for command in commands for script in list_command_scripts(command)))
+
+
+def find_script_entries(study: Study, entries: Sequence[str]) -> dict[str, str]:
+    """Return the entries that a hook or a server among the others runs, each with the path at which it is expected."""
+    if len(entries) < 2:
+        return {}
+    needed = [script for entry in entries for script in list_needed_scripts(get_study_agent(study), study.root / entry)]
     return {
-        entry: load_addons(None if entry in places else agent, study.root / entry, places.get(entry))
+        entry: script
+        for script in sorted(needed, key=len)
         for entry in entries
+        if f"/{os.path.normpath(entry)}".endswith(f"/{script.removeprefix('~/')}")
     }
 
 
@@ -181,13 +212,16 @@ def install_arm(study: Study, arm: str, workspace: Path, home: Path, seen_home: 
     """
     agent, spec = get_study_agent(study), study.arm(arm)
 
-    places = find_imported_entries(study, study.spec.common) | find_imported_entries(study, spec.add)
+    places: dict[str, str] = {}
+    for entries in (study.spec.common, spec.add):
+        places |= find_imported_entries(study, entries) | find_script_entries(study, entries)
 
     def put(source: Path, at: str | None = None) -> list[Path]:
         if agent and not at:
             return install_addon(agent, source, workspace, home, seen_home)
-        target = workspace / (at or get_installed_name(source))
-        if not target.parent.resolve().is_relative_to(workspace.resolve()):
+        top = home if at and at.startswith("~/") else workspace
+        target = top / (at.removeprefix("~/") if at else get_installed_name(source))
+        if not target.parent.resolve().is_relative_to(top.resolve()):
             raise HeededError(f"{at} lies behind a link that leads out of the task. Put a copy in the link's place.")
         return [copy_addon(source, target)]
 
@@ -306,9 +340,11 @@ def _iter_generated_files(study: Study, arm: str) -> Iterator[_GeneratedFile]:
         name = get_installed_name(source)
         if kinds == {"skill"} and (file := find_skill_file(source)):
             yield _GeneratedFile(name, generate_placebo_skill(read_addon_text(file), name, seed), True, "placebo")
-        elif kinds == {"instructions"}:
+        elif kinds == {"instructions"} and detect_source_kind(source) not in STUDY_FOLDERS:
             yield _GeneratedFile(name, generate_placebo_text(read_addon_text(source), seed), False, "placebo")
         else:
-            raise HeededError(f"{source} has no text for a placebo to match. Name a skill or an instruction file.")
+            raise HeededError(
+                f"{source} has no text for a placebo to match. Name a skill's folder or an instruction file."
+            )
     for name, text in generate_distractor_skills(spec.distractors, seed).items() if spec.distractors else ():
         yield _GeneratedFile(name, text, True, "distractor")

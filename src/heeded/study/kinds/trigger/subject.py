@@ -11,13 +11,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from heeded.addons.installation import SETTINGS_SUFFIXES, explain_uninstallable
 from heeded.addons.inventory import inventory
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.mcp import SERVER_TABLES
 from heeded.addons.kinds.plugin import find_plugin_manifest, is_plugin
 from heeded.addons.secrets import strip_secrets
 from heeded.addons.skill_file import parse_front_matter
+from heeded.addons.source_kinds import SETTINGS_SUFFIXES, detect_source_kind
 from heeded.addons.staging import SECRET_PLACEHOLDER, HomeCopier, serialize_settings
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
@@ -85,7 +85,7 @@ def identify_subject(path: Path) -> TriggerSubject:
     if file_of_skill:
         return _read_skill(file_of_skill)
     if path.is_file() and path.suffix.lower() in SETTINGS_SUFFIXES:
-        if explain_uninstallable(path):  # A subagent's definition may have servers of its own.
+        if detect_source_kind(path):  # A subagent's definition may have servers of its own.
             raise HeededError(f"{path} is not an add-on that heeded can measure. {_SUBJECT_ADVICE}")
         return _read_server_or_hooks(path, None)
     if path.is_file() and (_has_shebang(path) or (os.access(path, os.X_OK) and path.suffix.lower() != ".md")):
