@@ -31,7 +31,7 @@ def test_evidence_plugins_and_servers(heeded):
         "ledger": ("strong", False),
     }
     shown = heeded("catalog", "--unused").stdout
-    assert "disable the plugin kit" in shown
+    assert "takes every unused add-on, with kit" in shown
     assert shown.partition("not installed here")[2].split()[-1] == "away"
     assert "plugin" in heeded("catalog", "--agent", "claude-code", "--switch-off", "kit:part", "-y", status=2).stderr
 

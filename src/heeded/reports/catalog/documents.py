@@ -202,9 +202,9 @@ def _add_agent_usage(document: Document, cost: AgentContextCost, usages: list[Ad
             )
     others = [usage for usage in usages if usage.standing == "unused" and usage.kind != "skill" and not usage.plugin]
     if others or plugins:
-        names = abbreviate_list([usage.name for usage in (*plugins, *others)])
+        named = abbreviate_list([usage.name for usage in (*plugins, *others)])
         step = f"heeded fix --unused --agent {cost.agent}"
-        document.add_step(step, (f"  takes every unused add-on, with {names}", "muted"))
+        document.add_step(step, (f"  takes every unused add-on, with {named}", "muted"))
 
 
 def _format_total(usages: Sequence[AddonUsage]) -> str:

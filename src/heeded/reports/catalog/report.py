@@ -74,7 +74,7 @@ def find_entry_tallies(entry: CatalogEntry, tallies: HistoryTally) -> list[Addon
 
 
 def list_addon_usages(agent: str, entries: Sequence[CatalogEntry], tallies: HistoryTally) -> list[AddonUsage]:
-    """List the agent's use of each skill, subagent and server, and each unused plugin: unused ones first, costliest on top.
+    """List the agent's use of each skill, subagent, server and unused plugin: unused ones first, costliest on top.
 
     Built-in skills are left out.
     """
