@@ -85,6 +85,7 @@ def test_skills_clash_only_within_one_collection(heeded):
         ("The helper `scripts/gone.py` is theirs.", "info"),
         ("Clone the tools, and run `scripts/gone.py`.\nAfter the clone, go on.", "info"),
         ("Run `scripts/draw.py` of the skill render.", None),
+        ("Run `<render_skill_dir>/scripts/draw.py` of render.", None),
         ("Run `scripts/draw.py` first.", "warning"),
     ],
 )

@@ -46,6 +46,7 @@ _PRODUCES = re.compile(
 _PLACEHOLDER = re.compile(
     r"[<>{}$*|\\\[\]…]|\.\.\.|path/to/|YYYY|(?:^|/)(?:(?:your|my)[-_][^/]*|foo|bar|baz|x+|name|file(?:name)?)\.\w+$"
 )
+_GENERAL_WORDS = re.compile(r"skills?|dir(?:ectory)?|root|path|folder|base|this|the|to|current|claude|[\W_]")
 _ORDERS = re.compile(
     r"\b(?:see|read|run|use|load|follow|consult|execute|open|refer to|call|invoke|check)\b(?: [\w-]+){0,4}[\s:`*\"']*$",
     re.IGNORECASE,
@@ -99,7 +100,7 @@ def _list_other_bases(skill: SkillFile, project: Path) -> list[str]:
     """
     file = skill.path
     holders = [folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == "."]
-    words = set(re.findall(r"[\w-]{2,64}", skill.text))
+    words = set(re.findall(r"[\w-]{2,64}", skill.text)) | set(re.findall(r"[a-z\d-]{2,64}", skill.text))
     skills = [os.path.join(file.parent.parent, name) for name in _list_subfolders(file.parent.parent) if name in words]
     packages = [os.path.join(project, name) for name in _list_subfolders(project)]
     return [*map(str, (project, *holders)), *skills, *(each for each in packages if not _is_skill(each))]
@@ -138,9 +139,7 @@ def _iter_command_references(line: str, number: int) -> Iterator[_Mention]:
         before, path = line[: match.start()].rstrip("\"'"), match[2] or match[3]
         is_run = _RUNS.search(before[-_WORDS_BEFORE:]) or (before.strip() in ("", "$") and "scripts/" in path)
         if is_run and not before.lstrip().startswith("#") and not _PLACEHOLDER.search(path):
-            yield _Mention(
-                os.path.normpath(path), number, ReferenceStrength.ANCHORED if match[1] else ReferenceStrength.ORDERED
-            )
+            yield _Mention(os.path.normpath(path), number, _rate_path(match[1], is_order=True))
 
 
 def _iter_prose_references(line: str, number: int) -> Iterator[_Mention]:
@@ -154,8 +153,14 @@ def _iter_prose_references(line: str, number: int) -> Iterator[_Mention]:
         path = match[2] or match[3]
         if _is_real_reference(path, line[: match.start()]) and not _IMAGINED.match(line, match.end()):
             is_order = _ORDERS.search(line[max(0, match.start() - _WORDS_BEFORE) : match.start()])
-            bare = ReferenceStrength.ORDERED if is_order else ReferenceStrength.MENTIONED
-            yield _Mention(os.path.normpath(path), number, ReferenceStrength.ANCHORED if match[1] else bare)
+            yield _Mention(os.path.normpath(path), number, _rate_path(match[1], is_order=bool(is_order)))
+
+
+def _rate_path(start: str | None, *, is_order: bool) -> ReferenceStrength:
+    """Rate a path by the placeholder that it starts with, which may name another skill, as `<pdf_skill_dir>/` does."""
+    if start and not _GENERAL_WORDS.sub("", start.lower()):
+        return ReferenceStrength.ANCHORED
+    return ReferenceStrength.ORDERED if start or is_order else ReferenceStrength.MENTIONED
 
 
 def _is_real_reference(path: str, before: str) -> bool:

@@ -65,6 +65,10 @@ class AddonId(NamedTuple):
     """
 
 
+NO_FIX_NEEDED = "nothing needs to change"
+"""The fix of a rule that only says by which other file the same text arrives. Such a rule is no finding."""
+
+
 class DeliveryRule(Struct, frozen=True):
     """A reason why an agent would send less than the whole add-on to the model, and the fix for it."""
 

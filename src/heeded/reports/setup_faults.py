@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from heeded.agents import get_stored_agent
 from heeded.agents.layout import get_layout
 from heeded.agents.settings_review import find_value_line
-from heeded.model.addon import Addon, DeliveryRule
+from heeded.model.addon import NO_FIX_NEEDED, Addon, DeliveryRule
 from heeded.model.records import Finding, Locator
 from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.finding_table import add_remark, build_finding
@@ -90,6 +90,7 @@ def iter_delivery_findings(addon: Addon, in_use: Collection[str], agents: Collec
     """
     readers = addon.readers
     rules = ((agent, rule) for agent in agents if (rule := readers[agent].rule) and not rule.code)
+    rules = (each for each in rules if each[1].fix != NO_FIX_NEEDED)
     arrives = any(not readers[agent].is_withheld() for agent in agents)
     for rule, affected in _group_by_rule(rules):
         place = [Locator(addon.path, find_value_line(Path(addon.path), addon.keys) if addon.keys else 1)]

@@ -79,7 +79,8 @@ def build_catalog_document(answer: CatalogReport, everything: bool, failing: tup
 
 
 def _add_finding_group(document: Document, position: int, group: list[EntryWithFinding], here: str) -> None:
-    entry, finding = group[0]
+    # Of the add-ons that share a mistake, those that only fail with it have the longer message.
+    entry, finding = min(group, key=lambda each: len(each[1].message) * (each[1].code in SETUP_FINDINGS))
     place = f"{finding.evidence[0].source.removeprefix(here)}:{finding.evidence[0].line}"
     message = f"{entry.name}: {finding.message.replace(f' {here}', ' ')}"
     document.add_finding(position, finding.severity, message, finding.grade, finding.next, place)
