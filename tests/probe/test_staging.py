@@ -233,3 +233,23 @@ def test_settings_that_are_linked_into_the_project_are_still_filtered(tmp_path):
     (home / ".claude").symlink_to("dotfiles/claude")
     _, fresh, _ = stage("claude-code", UserEnvironment(home, home / "dotfiles", {}, False), tmp_path / "top")
     assert contents(fresh) == {".claude/settings.json": b"{}\n", ".claude/skills/a/SKILL.md": SKILL.encode()}
+
+
+@pytest.mark.parametrize(
+    ("files", "lack"),
+    [
+        ({"main.py": "import helper", "helper.py": ""}, None),
+        ({"main.py": "import os; os.environ['SHOP_REGION']"}, "the variable SHOP_REGION"),
+        ({"main.py": "get('https://shop.test')"}, "the network"),
+        ({"main.py": "import helper", "helper.py": 'API_KEY = "CANARY-123"'}, "a credential"),
+        ({"main.py": "", "data/rates.yaml": "CANARY"}, "rates.yaml"),
+    ],
+)
+def test_what_a_program_uses_and_a_probe_lacks_is_known(tmp_path, files, lack):
+    home = tmp_path / "user"
+    write(home / "tool", files)
+    write(home, {".claude.json": {"mcpServers": {"a": {"command": "python3", "args": [f"{home}/tool/main.py"]}}}})
+    user = UserEnvironment(home, home / "shop", {"SHOP_REGION": "CANARY"}, False)
+    _, fresh, lacks = stage("claude-code", user, tmp_path / "top")
+    assert lacks["a"].endswith(lack) if lack else lacks["a"] is None
+    assert (fresh / "tool/main.py").exists() and not any(b"CANARY" in text for text in contents(fresh).values())

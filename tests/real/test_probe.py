@@ -114,11 +114,13 @@ def test_claude_code(user):
         "absent",
     ]
     assert addons["SessionStart"]["chars"] == len("Mind the gap.") and addons["Stop"]["exit_code"] == 127
-    assert addons["SessionStart"]["name"] == "echo"
+    assert addons["SessionStart"]["name"].startswith("echo")
     assert (answer["load"]["delivery"], answer["load"]["missing_files"]) == ("full", ["scripts/go.sh"])
     assert contents(user.home) == before and user.json("sessions") == []
     assert f"claude-code {answer['version']}" in user("why", "AGENTS.md").stdout
-    assert "deferred" in user("why", "stock").stdout and "It fired" in user("why", "echo").stdout
+    assert (
+        "deferred" in user("why", "stock").stdout and "It fired" in user("why", addons["SessionStart"]["name"]).stdout
+    )
     assert f"Probed {answer['version']}: its transcript agrees" in user("agents").stdout
 
 
@@ -257,7 +259,9 @@ def test_all_five_in_one_table_with_placed_add_ons_plugins_and_files_above_the_p
 
     lines = (line for line in output.splitlines() if re.match(r"  (instructions|skill|mcp|hook) ", line))
     rows = [re.split(r" +(?![ (])", line.strip()) for line in lines]
-    table = {(row[1], row[-1]): " ".join(word for word in row[2:] if word in DELIVERIES) for row in rows}
+    table = {
+        (row[1].partition("-")[0], row[-1]): " ".join(word for word in row[2:] if word in DELIVERIES) for row in rows
+    }
     claude, codex = (f"~/.{folder}/plugins/cache/local/kit/local" for folder in ("claude", "codex"))
     expected = {
         ("AGENTS.md", "AGENTS.md"): "absent full full absent full",

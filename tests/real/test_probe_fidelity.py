@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def probe(user, agent, *arguments, status=0, **variables):
     shutil.copy(INSTALLED / EXECUTABLE_CACHE, user.data)
     done = user("probe", "--agent", agent, "--json", *arguments, status=status, **{"PATH": AGENTS_PATH, **variables})
     answer = json.loads(done.stdout)
-    return answer, {addon["name"]: addon for addon in answer["addons"]}
+    return answer, {re.sub(r"-[0-9a-f]{4}$", "", addon["name"]): addon for addon in answer["addons"]}
 
 
 def select(addons, field, *names):
@@ -148,6 +149,20 @@ def test_a_hook_that_the_agent_would_ignore_does_not_fire(heeded, files, cause):
     write(heeded.folder, files)
     _, addons = probe(heeded, "claude-code")
     assert select(addons, "delivery", "echo") == ["absent"] and cause in addons["echo"]["reason"]
+
+
+def test_a_hook_is_absent_only_if_the_probe_should_have_seen_it_fire(heeded):
+    def guard(name, matcher="Bash", **fields):
+        write(heeded.project, {name: "#!/bin/sh"})
+        return {"matcher": matcher, "hooks": [{"type": "command", "command": f"./{name}", **fields}]}
+
+    groups = [guard("met.sh", "Ba.*"), guard("dead.sh", "Bash(git commit*)"), guard("direct.sh", args=[])]
+    groups += [guard("narrow.sh", **{"if": "Bash(git commit*)"})]
+    write(heeded.project, {".claude/settings.json": {"hooks": {"PreToolUse": groups}}})
+    _, addons = probe(heeded, "claude-code")
+    names = "met.sh", "dead.sh", "direct.sh", "narrow.sh"
+    assert select(addons, "delivery", *names) == ["full", "absent", "unknown", "unknown"]
+    assert "matcher" in addons["dead.sh"]["reason"]
 
 
 def test_codex_skips_a_linked_skill_file_and_follows_a_linked_folder(heeded):

@@ -61,6 +61,8 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
     """The documented reason and fix for each kind of incomplete delivery."""
     remote: bool = False
     """A server that needs the network."""
+    condition: str | None = None
+    """A hook's `if`, which narrows the calls that it fires for."""
     fault_code: SetupFault | None = None
     """The mistake on disk because of which it is not expected."""
     lacks: str | None = UNKNOWN_NEEDS

@@ -44,6 +44,7 @@ _CODE_SUFFIXES = (
 _MANIFESTS = ("pyproject.toml", "setup.py", "package.json", "deno.json", "requirements.txt", "Gemfile")
 _BUILD_FILES = (*_MANIFESTS, "uv.lock", "tsconfig.json", ".python-version", "README.md", "METADATA", "PKG-INFO")
 _ENVIRONMENTS = (".venv", "venv")
+_SKIPPED_FOLDERS = ("node_modules", "__pycache__", *_ENVIRONMENTS)
 _WORD = re.compile(r"""(?=["']([^"'\n]+)["'])|((?:\\ |[^\s"'=;:,|&()<>`])+)""")
 _TILDE = re.compile(r"(?<![\w/])~(?=/)")
 _REFERENCE = re.compile(r"""("?)\$(?:\{(?:env:)?(\w+)(?::?-[^}]*)?\}|(\w+))\1|\{env:(\w+)\}""")
@@ -70,6 +71,7 @@ class ProgramStager:
         )
         self._finder = FootprintFinder(self._bounds, environment.variables, isolated=isolated)
         self._footprint, self._seen = ToolFootprint(), set[Path]()
+        self._code_lacks: dict[tuple[Path, int], list[str]] = {}
         self._named_tools: dict[str, Path] = {}
         self.variables: dict[str, str] = {}
         """The user's variables that definitions refer to, with stand-ins for all but paths and switches."""
@@ -88,7 +90,7 @@ class ProgramStager:
                 named = [folders[0] / each for each in _expand(text, known).split(":") if each]
                 folders += named[:1] if key == "cwd" else []
                 for folder in filter(os.path.isdir, named):
-                    self._add_code(folder)
+                    lacks += self._add_code(folder)
         for key, text in texts:
             # An argument is one word, whatever it holds.
             whole = [folder / _expand(text, known) for folder in folders if key in ("args", "command")]
@@ -153,7 +155,8 @@ class ProgramStager:
         path = next(filter(self.is_left_out, near), None)
         if path:
             return str(path)
-        return next((lack for sign, lack in _SANDBOX_ERRORS if self._isolated and re.search(sign, errors)), None)
+        lacks = [lack for sign, lack in _SANDBOX_ERRORS if self._isolated and re.search(sign, errors)]
+        return next(iter(lacks + self._list_missing_variables(errors)), None)
 
     def is_left_out(self, path: Path) -> bool:
         """Return whether a path exists on this machine, but not in the sandbox."""
@@ -165,10 +168,7 @@ class ProgramStager:
         """Stage the files that a command or a script names, and list what else it uses."""
         lacks = ["the network"] if _NETWORK.search(text) else []
         lacks += ["your home or your desktop"] if _OTHER_STATE.search(text) else []
-        for name in _NAME.findall(text):
-            is_set = name in self._environment.variables or name in self._staged.settings_variables
-            if is_set and name not in ("HOME", "PATH", "PWD") and self.variables.get(name) != known.get(name, ""):
-                lacks.append(f"the variable {name}")
+        lacks += self._list_missing_variables(text)
         for quoted, bare in dict.fromkeys(_WORD.findall(_expand(text, known))):
             word = quoted or bare.replace("\\ ", " ")
             paths = [folder / word for folder in folders if "/" in word.strip("/") or "." in word.strip(".")]
@@ -183,6 +183,16 @@ class ProgramStager:
                 self._footprint.paths.update(self._bounds.home.glob(".local/lib/python*/site-packages"))
             lacks += (lack for path in filter(os.path.exists, paths) for lack in self._add_path(path, known, depth))
         return lacks
+
+    def _list_missing_variables(self, text: str) -> list[str]:
+        """List the variables in a text that the user or their settings set, and that a probe does not pass on."""
+        own, passed = self._environment.variables, {**self.variables, **self._staged.variables}
+        return [
+            f"the variable {name}"
+            for name in _NAME.findall(text)
+            if name not in ("HOME", "PATH", "PWD")
+            and (passed.get(name) != own[name] if name in own else name in self._staged.settings_variables)
+        ]
 
     def _add_parent_folder(self, path: Path) -> None:
         """Make the folder of a named file exist, since a hook often appends to a log there."""
@@ -212,12 +222,12 @@ class ProgramStager:
             self._mirror.add_links(path)
             return []
         lacks = ["a credential"] if self._copy_code_file(path) else []
-        self._add_neighbours(real)
+        lacks += self._add_neighbours(real)
         if self.is_left_out(path):
             return [str(path)]
         text = _read_script(real)
         if not text or depth >= _MAX_SCRIPT_DEPTH:
-            return [f"the program {path.name}"] if text or _is_compiled(real) else []
+            return lacks + ([f"the program {path.name}"] if text or _is_compiled(real) else [])
         interpreter = read_interpreter(real) or ""
         code = re.sub(r"(?m)^\s*(?:#|//).*", "", text)
         lacks += self._add_text(interpreter, [real.parent], known, 0)
@@ -227,8 +237,8 @@ class ProgramStager:
         if self._mirror.is_shown(real) or real.is_relative_to("/dev"):
             return []
         if not depth and any(os.path.isfile(path / name) for name in _MANIFESTS):
-            self._add_code(path)
-        elif not self._mirror.leads_to_private(str(real)):
+            return self._add_code(path)
+        if not self._mirror.leads_to_private(str(real)):
             self._mirror.add_folder(path)  # A server may refuse to start without the folder that it is to serve.
         return [f"the files in {path}"]
 
@@ -251,32 +261,38 @@ class ProgramStager:
                 self._add_code(checkout)
         return is_installed
 
-    def _add_neighbours(self, script: Path) -> None:
+    def _add_neighbours(self, script: Path) -> list[str]:
         """Copy the code that a script may import: that of its package, or else of its own folder."""
         folders = [folder for folder in script.parents[:4] if not self._environment.home.is_relative_to(folder)]
         package = next((f for f in folders if any(os.path.isfile(f / name) for name in _MANIFESTS)), None)
         is_shell = script.suffix in _SHELL_SUFFIXES
-        if package or (folders and script.suffix in _CODE_SUFFIXES):
-            self._add_code(package or script.parent, MAX_DEPTH if package else 0 if is_shell else _MAX_MODULE_DEPTH)
+        if not package and not (folders and script.suffix in _CODE_SUFFIXES):
+            return []
+        lacks = self._add_code(package or script.parent, MAX_DEPTH if package else 0 if is_shell else _MAX_MODULE_DEPTH)
+        return [] if is_shell else lacks  # A shell script names the files that it uses.
 
-    def _add_code(self, top: Path, depth: int = MAX_DEPTH) -> None:
+    def _add_code(self, top: Path, depth: int = MAX_DEPTH) -> list[str]:
+        """Copy the code in a folder, and list the first thing in it that stays outside."""
         real = self._mirror.resolve(top)
-        if self._mirror.leads_to_private(str(real)) or not self._mirror.add_links(top) or real in self._seen:
-            return
-        self._seen.add(real)
-        self._add_environments(real)
-        if self._mirror.is_shown(real):
-            return
-        self._mirror.add_folder(real)
-        for folder in islice(walk_folders(real), _MAX_CODE_FOLDERS):
-            for entry in folder.entries:
-                path = Path(entry)
-                is_code = path.suffix in _CODE_SUFFIXES and entry.name[0] != "."
-                if entry.name == "node_modules" or (os.path.isfile(path) and (is_code or entry.name in _BUILD_FILES)):
-                    self._copy_code_file(path)
-            skipped = ("node_modules", "__pycache__", *_ENVIRONMENTS)
+        if self._mirror.leads_to_private(str(real)) or not self._mirror.add_links(top):
+            return [f"the files in {top}"]
+        if (real, depth) not in self._code_lacks:
+            lacks = self._code_lacks[real, depth] = []
+            self._add_environments(real)
+            self._mirror.add_folder(real)
+            lacks += list(self._copy_code(real, depth))[:1] if not self._mirror.is_shown(real) else []
+        return self._code_lacks[real, depth]
+
+    def _copy_code(self, top: Path, depth: int) -> Iterator[str]:
+        for folder in islice(walk_folders(top), _MAX_CODE_FOLDERS):
+            for path in map(Path, folder.entries):
+                is_code = (path.suffix in _CODE_SUFFIXES and path.name[0] != ".") or path.name in _BUILD_FILES
+                if path.name == "node_modules" or (is_code and os.path.isfile(path)):
+                    yield from ["a credential"] if self._copy_code_file(path) else []
+                elif os.path.isfile(path) and not self._mirror.has_target(path):
+                    yield f"a folder whose data files stay outside, such as {path}"
             below = folder.subfolders if folder.depth < depth else []
-            folder.subfolders = [each for each in below if each.name[0] != "." and each.name not in skipped]
+            folder.subfolders = [each for each in below if each.name[0] != "." and each.name not in _SKIPPED_FOLDERS]
 
     def _copy_code_file(self, path: Path) -> bool:
         """Copy a file without the keys that are written in it. Return whether it had any."""

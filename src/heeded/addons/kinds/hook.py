@@ -7,6 +7,7 @@ import html
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, DeliveryBudget, PluginLocation, get_layout
 from heeded.agents.request import RequestReader
-from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested, load_required_settings
+from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested, load_required_settings, load_settings
 from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.edits import KeyPath
@@ -49,6 +50,7 @@ from heeded.model.results import AddonDelivery, ProbeResult
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
 
 if TYPE_CHECKING:
@@ -107,8 +109,17 @@ class HookKind(KindHandler):
     def complete_subject(
         self, subject: ProbeSubject, agent: Agent, environment: UserEnvironment, budget: DeliveryBudget
     ) -> ProbeSubject:
-        command = subject.text if subject.addon.transport == "command" else ""
-        return replace(subject, text=command, command=shorten_paths(subject.text, environment))
+        entry = {}
+        with suppress(ValueError):
+            entry = get_table(load_settings(Path(subject.addon.path)), subject.addon.keys)
+        # Only a command that goes through a shell is seen to fire.
+        is_watched = subject.addon.transport == "command" and "args" not in entry
+        return replace(
+            subject,
+            text=subject.text if is_watched else "",
+            command=shorten_paths(subject.text, environment),
+            condition=redact("".join(as_strings(entry.get("if")))) or None,
+        )
 
     def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
         return _judge_hooks(run.reader, run.read_context(), subjects, run.facts) if subjects else {}
@@ -215,7 +226,7 @@ def _is_triggered(reader: RequestReader, hook: ProbeSubject, *, ran_command: boo
     Only plain matchers are understood, so that none of the user's patterns is run.
     """
     event = (hook.addon.event or "").lower()
-    moment = reader.hook_events.get(event)
+    moment = None if hook.condition else reader.hook_events.get(event)
     names = set(re.split(r"[|,]\s*", re.sub(r"[()^$]", "", hook.addon.matcher or "")))
     takes_all = bool(names & {"", "*", ".*"})
     if moment == "tool":
@@ -252,7 +263,7 @@ def _judge_hooks(
         elif triggered or not hook.expected:
             judged[hook] = hook.build_explained_delivery("absent", f"It did not fire at {event}.", fired=False)
         else:
-            occasion = f"{event} for {hook.addon.matcher}" if hook.addon.matcher else event
+            occasion = " for ".join(filter(None, (event, hook.condition or hook.addon.matcher)))
             judged[hook] = hook.build_delivery("unknown", f"The probe does not trigger {occasion}.")
     return judged
 

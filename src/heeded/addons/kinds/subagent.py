@@ -83,7 +83,7 @@ class SubagentKind(KindHandler):
         listing = run.reader.subagents(run.first) if subjects else ""
         if listing is None:
             return {subject: _judge_without_listing(subject) for subject in subjects}
-        judged = {}
+        judged: dict[ProbeSubject, AddonDelivery] = {}
         for name in dict.fromkeys(subject.name for subject in subjects):
             opening = run.reader.subagent_entry.format(name=name)
             _, found, rest = listing.partition(opening)
