@@ -30,6 +30,7 @@ from heeded.agents.layout import (
 )
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings
 from heeded.model.addon import DeliveryRule
+from heeded.model.events import SKILL_FILE
 
 _BUDGET_VARIABLE = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
 _NO_INSTRUCTIONS_VARIABLE = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
@@ -106,7 +107,9 @@ class DeliveryRules:
 
     def _check_lock(self, entry: DeliveryRuleInput) -> DeliveryRule | None:
         locked, kind = self._managed.get("strictPluginOnlyCustomization"), _CUSTOMIZATIONS.get(entry.kind)
-        if kind and entry.scope in ("user", "project") and (locked is True or kind in as_list(locked)):
+        is_command = entry.kind == "skill" and entry.path.name != SKILL_FILE  # It locks the organisation's own too.
+        is_free = entry.scope == "plugin" or (entry.scope == "organisation" and not is_command)
+        if kind and not is_free and (locked is True or kind in as_list(locked)):
             return build_disabled_rule(name_setting(self._managed, "strictPluginOnlyCustomization"))
         return None
 
@@ -206,11 +209,10 @@ class DeliveryRules:
     def _check_instructions(self, entry: DeliveryRuleInput) -> DeliveryRule | None:
         if layout.is_truthy(get_variable(self._environment, self._settings, _NO_INSTRUCTIONS_VARIABLE)):
             return build_disabled_rule(_NO_INSTRUCTIONS_VARIABLE)
-        if entry.scope == "organisation":
-            return None
-        if layout.matches_any_glob(entry.path, self._settings.collect_strings("claudeMdExcludes")):
+        excluded = [] if entry.scope == "organisation" else self._settings.collect_strings("claudeMdExcludes")
+        if layout.matches_any_glob(entry.path, excluded):
             return build_disabled_rule(name_setting(self._settings, "claudeMdExcludes"))
-        return self._check_external(entry.path) if entry.scope == "project" else None
+        return None if entry.scope == "user" else self._check_external(entry.path)
 
     @cached_property
     def _read_files(self) -> set[Path]:
@@ -218,13 +220,15 @@ class DeliveryRules:
         return {location.path for location in self._locate_instructions(self._environment)}
 
     def _check_external(self, path: Path) -> DeliveryRule | None:
-        """Return a rule for a project's import or linked rule that lies outside the project."""
-        project = self._environment.project
-        is_rule = path.is_relative_to(project / ".claude/rules")
-        if is_rule and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(project)):
+        """Return a rule for an import or a linked rule that lies outside the project. The user's own files are free."""
+        real = Path(os.path.realpath(path))
+        if real.is_relative_to(os.path.realpath(self._environment.project)):
+            return None
+        above, is_rule, below = path.as_posix().rpartition("/.claude/rules/")
+        if path not in self._read_files:
+            what, is_rule = "imports a file from outside the project", ""
+        elif is_rule and real != Path(os.path.realpath(above or "/"), ".claude/rules", below):
             what = "follows a rule's link out of the project"
-        elif not path.is_relative_to(project) and path not in self._read_files:
-            what = "imports a file from outside the project"
         else:
             return None
         if self._state.get("hasClaudeMdExternalIncludesApproved"):

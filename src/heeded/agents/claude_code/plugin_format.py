@@ -68,7 +68,7 @@ def _check_part_paths(path: Path, values: dict[str, Any], keys: KeyPath) -> Iter
             elif not item.startswith("./"):
                 right = "./" + ("" if item == "." else item.removeprefix("${CLAUDE_PLUGIN_ROOT}/"))
                 is_inside = not item.startswith(("..", "/", "~"))
-                reason = f'the path {item} in "{key}" does not start with ./'
+                reason = f'the path {item} in "{key}" lacks a leading ./'
                 fix = f"write {right}" if is_inside else "move it into the plugin, and write its path from there"
                 repair += [SetValue(path, at, right)] * is_inside
             elif not item.endswith(_SUFFIXES.get(key, "")):
@@ -133,7 +133,7 @@ def _check_entry(path: Path, entry: dict[str, Any], keys: KeyPath, has_root: boo
         is_inside = not re.match(r"\.\.|[/~]|[\w@.+-]+:", source)
         fix = f"write ./{source}" if is_inside else 'name a folder of the marketplace, or write {"source": "url", ...}'
         repair = [SetValue(path, (*keys, "source"), f"./{source}")] * is_inside
-        reason = f"its source {source} does not start with ./"
+        reason = f"its source {source} lacks a leading ./"
         yield build_fault("wrong_shape", path, (*keys, "source"), reason, fix, *repair, drops=keys)
     yield from check_values(path, keys, entry, _ENTRY_VALUES, drops=keys)
     yield from _check_part_paths(path, entry, keys)

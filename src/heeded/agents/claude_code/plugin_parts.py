@@ -72,6 +72,25 @@ def read_plugin(
     )
 
 
+def mark_skipped_links(plugin: PluginLocation, boundary: Path) -> PluginLocation:
+    """Add the links that are skipped in a plugin that is read in place. Installing a copy would have resolved them.
+
+    A skill's link is followed as far as `boundary`, and that of a command or an agent not at all.
+    """
+    parts, real = dict(plugin.parts), os.path.realpath(boundary)
+    for key in ("skills", "commands", "agents"):
+        usual = plugin.path / key
+        links = [*filter(os.path.islink, usual.glob("*" if key == "skills" else "*.md"))]
+        if key == "skills":
+            links += filter(os.path.islink, [usual])
+        within = real if key == "skills" else os.path.realpath(usual)
+        reason = f"{TITLE} skips a link in a plugin's {key}" + f" that leads out of {boundary}" * (key == "skills")
+        rule = DeliveryRule(reason, "put a copy in its place", code="skipped_link")
+        skipped = (link for link in links if not Path(os.path.realpath(link)).is_relative_to(within))
+        parts[key] = [*(AddonLocation(link, "plugin", rule=rule) for link in skipped), *parts[key]]
+    return replace(plugin, parts=parts)
+
+
 def _blame_plugin(rule: DeliveryRule) -> DeliveryRule:
     cause = rule.reason.rpartition(", because ")[2]
     where = f" in {rule.source.name}" if rule.source else ""
@@ -82,11 +101,12 @@ def _find_fatal_parts(parts: dict[str, list[AddonLocation]], reader: "_PluginRea
     """Yield the first fault of a hook or server for which the whole plugin is rejected."""
 
     def is_fatal(fault: SettingsFault) -> bool:
-        is_whole = fault.drops == () or (reader.entry is not None and fault.drops == reader.entry.keys)
-        return is_whole and bool(fault.rule.keys)  # A file that is not JSON fails alone.
+        return fault.drops == () or (reader.entry is not None and fault.drops == reader.entry.keys)
 
     files = dict.fromkeys((each.path, each.format) for each in (*parts["hooks"], *parts["mcpServers"]))
-    faults = (fault for path, form in files if form for fault in review_settings(path, form).faults)
+    reviews = (review_settings(path, form).faults for path, form in files if form)
+    # A file that is not JSON fails alone, since its values are never looked at.
+    faults = (fault for found in reviews if all(each.rule.keys for each in found) for fault in found)
     if fault := next(filter(is_fatal, faults), None):
         yield replace(_blame_plugin(fault.rule), is_side_effect=True)
 

@@ -11,15 +11,17 @@ from msgspec.structs import replace
 from heeded.agents.agent import find_newest_plugins
 from heeded.agents.claude_code import get_config_folder
 from heeded.agents.claude_code.plugin_format import LISTING, LISTING_FILE, MANIFEST, MANIFEST_FILE
-from heeded.agents.claude_code.plugin_parts import Declaration, read_plugin
+from heeded.agents.claude_code.plugin_parts import Declaration, mark_skipped_links, read_plugin
 from heeded.agents.claude_code.settings import (
     get_state_file,
     list_managed_files,
     list_own_folders,
+    list_settings_files,
     load_project_state,
     load_settings,
     name_setting,
 )
+from heeded.agents.claude_code.settings_format import SETTINGS_FILE
 from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import PluginLocation, build_disabled_rule, build_untrusted_rule, load_accepted_settings
@@ -73,7 +75,7 @@ class _Marketplace:
     def locate(self, name: str, scope: AddonScope, faults: Sequence[DeliveryRule] = ()) -> PluginLocation:
         fatal = self.list_faults()
         others = (*fatal[1:], *(replace(rule, delivery="full") for rule in faults))
-        return PluginLocation(name, self.folder, scope, self.file, next(iter(fatal), None), others, is_marketplace=True)
+        return PluginLocation(name, self.file, scope, self.file, next(iter(fatal), None), others, is_marketplace=True)
 
 
 class _InstalledPlugins:
@@ -141,12 +143,23 @@ class _InstalledPlugins:
                 yield PluginLocation(name, file, scope, rule=rule or self._build_missing_rule(key))
             return
         plugin = read_plugin(name, folder, scope, None if market and market.list_faults(entry) else entry)
+        if market and market.is_local and folder.is_relative_to(market.folder):
+            plugin = mark_skipped_links(plugin, market.folder)
         if not self._is_enabled(key):
-            yield replace(plugin, rule=build_disabled_rule(name_setting(self.settings, "enabledPlugins", key)))
+            yield replace(plugin, rule=self._explain_disabled(key))
         elif rule and rule.delivery == "full":
             yield replace(plugin, faults=(*plugin.faults, rule))
         else:
             yield replace(plugin, rule=rule or plugin.rule or self._check_dependencies(plugin, market_name))
+
+    def _explain_disabled(self, key: str) -> DeliveryRule:
+        """Return why a plugin is off, which may be that the file that enables it is ignored."""
+        keys = ("enabledPlugins", key)
+        for file in list_settings_files(self.environment) if self.settings.get(*keys) is None else ():
+            review = review_settings(file.path, file.format or SETTINGS_FILE)
+            if get_nested(review.written, *keys) and (rules := review.list_rules(keys)):
+                return replace(rules[0], is_side_effect=True)
+        return build_disabled_rule(name_setting(self.settings, *keys))
 
     def _build_rule(self, key: str, reason: str, fix: str) -> DeliveryRule:
         # On a machine where the agent has never run, such as in CI, no plugin that a project enables is installed.

@@ -47,7 +47,7 @@ def _check_header(entry: DeliveryRuleInput) -> DeliveryRule | None:
     if found is None:
         return None
     if not text.startswith("---"):
-        reason = f"{TITLE} skips a subagent whose front matter does not start on the first line"
+        reason = f"{TITLE} skips a subagent whose front matter begins after the first line"
         return DeliveryRule(reason, "remove what stands before ---", code="bad_syntax")
     line = _find_broken_line(found[1].replace("\r\n", "\n"))
     if line is None:
