@@ -89,8 +89,11 @@ def iter_catalog_addons(environment: UserEnvironment, folder: Path | None, agent
     placed = inventory(environment, published=folder or find_publishing_folder(environment))
     for addon in placed:
         paths = [reader.path for reader in addon.readers.values()]
-        is_below = not folder or any(path.startswith(os.path.join(to_storable_text(folder), "")) for path in paths)
-        if is_below and (readers := {name: addon.readers[name] for name in agents if name in addon.readers}):
+        is_below = not folder or any(
+            f"{path}/".startswith(os.path.join(to_storable_text(folder), "")) for path in paths
+        )
+        readers = {name: addon.readers[name] for name in agents if name in addon.readers}
+        if is_below and (readers or (addon.is_published and addon.is_skill_folder)):
             yield replace(addon, readers=readers)
     if folder:
         yield from list_unplaced_skills(folder, placed)
@@ -161,8 +164,9 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
         return
     _flag_if_truncated(entry, skill.text)
     entry.description_line = skill.find_key_line("description")
-    if not addon.readers:
-        entry.agents = {agent: PredictedDelivery(name=entry.name) for agent in budgets}
+    if not addon.readers or (addon.is_published and addon.is_skill_folder):
+        name = entry.name.removeprefix(f"{addon.plugin}:") if addon.plugin else entry.name
+        entry.agents |= {agent: PredictedDelivery(name=name) for agent in budgets if agent not in entry.agents}
     if addon.is_skill_folder:  # The specification does not cover slash commands.
         found = validate_skill(skill)
         entry.valid = meets_specification(found)
