@@ -246,7 +246,7 @@ def check_transport(path: Path, keys: KeyPath, server: dict[str, Any], *, drops:
 def check_ignored_server_fields(path: Path, keys: KeyPath, server: dict[str, Any]) -> Iterator[SettingsFault]:
     name = str(keys[-1])
     if re.search(r"[^!-~]", name):
-        reason = f'Codex does not start a server with a space or a letter outside ASCII in its name, as in "{name}"'
+        reason = f'Codex skips a server with a space or a letter outside ASCII in its name, as in "{name}"'
         yield build_fault("wrong_shape", path, keys, reason, "use letters, digits, - and _", drops=keys)
     other_transport = _REMOTE_FIELDS if "command" in server else _LOCAL_FIELDS if "url" in server else {}
     for field in (field for field in server if field not in _SERVER_FIELDS):

@@ -58,11 +58,12 @@ _REVIEW = "review it with /hooks in Codex"
 
 def check_hooks(path: Path, table: Any, keys: KeyPath = ("hooks",)) -> Iterator[SettingsFault]:
     """Yield the faults of a table of events."""
-    # Codex never looks below an unknown event, so what is wrong there harms no other hook.
-    unknown = as_dict(table).keys() - EVENTS
     for fault in check_hook_table(_SCHEMA, path, table, keys):
-        is_unread = not unknown.isdisjoint(fault.rule.keys[len(keys) : len(keys) + 1])
-        if fault.rule.code == "unknown_event" or not is_unread:
+        event = next(iter(fault.rule.keys[len(keys) :]), None)
+        if fault.rule.code == "unknown_event":
+            is_safe = can_accept({"Stop": table[event]})
+            yield fault if is_safe else replace(fault, rule=replace(fault.rule, repair=()))
+        elif event is None or event in EVENTS:  # Codex never looks below an unknown event.
             yield replace(fault, drops=fault.rule.keys) if _has_empty_command(table, fault, len(keys)) else fault
     for event in (event for event in as_dict(table) if event in EVENTS):
         for index, group in enumerate(as_list(table[event])):
@@ -72,6 +73,11 @@ def check_hooks(path: Path, table: Any, keys: KeyPath = ("hooks",)) -> Iterator[
                 yield build_fault("dead_matcher", path, at, reason, "list the names that it should meet", drops=at)
             for rank, handler in enumerate(as_list(get_nested(group, "hooks"))):
                 yield from _check_handler(path, (*at, "hooks", rank), event, as_dict(handler))
+
+
+def can_accept(table: Any) -> bool:
+    """Return whether these hooks can be moved to where Codex reads them, without its rejecting that whole file."""
+    return all(fault.drops != () for fault in check_hooks(Path(), table))
 
 
 def _has_empty_command(table: Any, fault: SettingsFault, depth: int) -> bool:
@@ -99,7 +105,7 @@ def check_hooks_file(path: Path, values: dict[str, Any]) -> Iterator[SettingsFau
         repair: list[SetupEdit] = []
         if event:
             reason, fix = f'{key} stands outside "hooks"', 'put the events in an object under "hooks"'
-            repair.append(MoveValue(path, (key,), path, ("hooks", event)))
+            repair += [MoveValue(path, (key,), path, ("hooks", event))] if can_accept({event: values[key]}) else []
         else:
             reason, fix = f'it has the unknown key "{key}"', 'keep only "description" and "hooks"'
             repair += [RemoveValue(path, (key,))] if key in ("version", "$schema") else []

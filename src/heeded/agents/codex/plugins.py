@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from heeded.agents.codex import get_config_folder, read_values
 from heeded.agents.codex.config_checks import check_server, check_transport
 from heeded.agents.codex.hook_rules import HOOKS_FORMAT, check_hooks
-from heeded.agents.codex.settings import load_config, locate_hook_tables, resolve_setting_path
+from heeded.agents.codex.settings import load_config, locate_hook_tables, locate_misplaced_hooks, resolve_setting_path
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.layout import AddonLocation, PluginLocation, build_disabled_rule, locate_misplaced
+from heeded.agents.layout import AddonLocation, PluginLocation, build_disabled_rule
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings, get_nested
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault, get_table, review_settings
 from heeded.agents.value_shapes import LIST, TABLE, TEXT, TEXTS, build_choice, check_shapes
@@ -201,7 +201,7 @@ def _locate_parts(folder: Path, manifest: Path, key: str, paths: list[Path], val
     is_loose = not value and os.path.isfile(folder / "hooks.json") and not os.path.isfile(paths[0])
     if is_loose and list(folder.glob("*/plugin.json")) == [folder / _MANIFESTS[0]]:
         loose = AddonLocation(folder / "hooks.json", "plugin", ("hooks",))
-        locations.append(locate_misplaced("Codex", "a plugin's hooks", loose, files[0]))
+        locations.append(locate_misplaced_hooks(loose, files[0]))
     return locations
 
 

@@ -16,7 +16,7 @@ from heeded.agents.codex.config_checks import (
     check_server,
     check_transport,
 )
-from heeded.agents.codex.hook_rules import EVENTS, HOOKS_FORMAT, check_hooks
+from heeded.agents.codex.hook_rules import EVENTS, HOOKS_FORMAT, can_accept, check_hooks
 from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.agents.layout import AddonLocation, build_untrusted_rule, locate_misplaced
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_strings
@@ -185,11 +185,16 @@ def locate_hooks(environment: UserEnvironment) -> list[AddonLocation]:
         right = replace(folder, path=folder.path / "hooks.json", keys=("hooks",), format=HOOKS_FORMAT)
         locations += locate_hook_tables(right)
         locations += [
-            locate_misplaced("Codex", "hooks", AddonLocation(path, folder.scope, ("hooks",)), right)
+            locate_misplaced_hooks(AddonLocation(path, folder.scope, ("hooks",)), right)
             for path in _list_unread_files(folder, ("hooks/hooks.json", "settings.json", "config.json"))
             if os.path.realpath(path) != os.path.realpath(right.path)
         ]
     return locations
+
+
+def locate_misplaced_hooks(location: AddonLocation, right: AddonLocation) -> AddonLocation:
+    misplaced = locate_misplaced("Codex", "hooks", location, right)
+    return misplaced if can_accept(read_values(location.path).get("hooks")) else replace(misplaced, belongs_in=location)
 
 
 def locate_hook_tables(file: AddonLocation) -> list[AddonLocation]:

@@ -14,12 +14,13 @@ from heeded.agents.opencode.settings import locate_config_tables, locate_subfold
 from heeded.agents.value_shapes import ValueShape, check_shapes
 from heeded.model.addon import DeliveryRule
 from heeded.model.edits import ReplaceText
+from heeded.model.events import SKILL_FILE
 from heeded.util.bounded_reads import read_text_prefix
 
 _MAIN_AGENTS = ("build", "plan", "title", "summary", "compaction")
 _BUILT_IN_SUBAGENTS = ("general", "explore")
 _MAX_FRONT_MATTER_CHARS = 64_000
-_TYPED_ONLY = DeliveryRule(
+TYPED_ONLY = DeliveryRule(
     "OpenCode offers a slash command only to you, and not to the model", "type it, or make it a skill", intended=True
 )
 
@@ -81,9 +82,6 @@ def _is_main_agent(fields: Mapping[str, Any]) -> bool:
 
 
 def _check_agent(entry: DeliveryRuleInput) -> DeliveryRule | None:
-    fault = None if entry.keys else _check_front_matter(entry.path, entry.fields, AGENT_FIELDS)
-    if fault:
-        return fault
     if _parse_scalars(entry.fields.get("disable")) is True or entry.fields.get("disabled") is True:
         return build_disabled_rule(f"disable in {entry.path.name}")
     if entry.name in _MAIN_AGENTS and "mode" not in entry.fields:
@@ -95,8 +93,15 @@ def _check_agent(entry: DeliveryRuleInput) -> DeliveryRule | None:
     return None
 
 
-def check_command(entry: DeliveryRuleInput) -> DeliveryRule:
-    return (None if entry.keys else _check_front_matter(entry.path, entry.fields, COMMAND_FIELDS)) or _TYPED_ONLY
+def check_definition(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    """Return a rule if the file of an agent or a command keeps OpenCode from starting."""
+    shapes = AGENT_FIELDS if entry.kind == "subagent" else COMMAND_FIELDS
+    is_definition = entry.kind in ("subagent", "skill") and entry.path.suffix == ".md" and not is_skill_file(entry)
+    return _check_front_matter(entry.path, entry.fields, shapes) if is_definition else None
+
+
+def is_skill_file(entry: DeliveryRuleInput) -> bool:
+    return entry.path.name.lower() == SKILL_FILE.lower()
 
 
 SUBAGENTS = SubagentLayout(

@@ -29,7 +29,7 @@ from heeded.agents.layout import (
 )
 from heeded.agents.opencode import CONFIG_FILES, SYSTEM_FOLDER, expand_path, get_config_folder, read_values
 from heeded.agents.opencode.config_checks import convert_server
-from heeded.agents.opencode.definitions import SUBAGENTS, check_command
+from heeded.agents.opencode.definitions import SUBAGENTS, TYPED_ONLY, check_definition, is_skill_file
 from heeded.agents.opencode.settings import (
     check_disable_variables,
     locate_config_files,
@@ -43,7 +43,6 @@ from heeded.agents.opencode.settings import (
 from heeded.agents.settings_files import as_dict, as_list, as_strings, get_nested
 from heeded.model.addon import DeliveryRule
 from heeded.model.edits import MovePath
-from heeded.model.events import SKILL_FILE
 from heeded.util.bounded_reads import read_text_prefix
 
 _TITLE = "OpenCode"
@@ -182,12 +181,16 @@ def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleIn
         return is_denied(prefix, "*") and not has_exception
 
     def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
+        is_read = entry.scope != "project" or not check_disable_variables(environment, "PROJECT_CONFIG")
+        fault = check_definition(entry) if is_read else None
+        if fault:
+            return fault
         match entry.kind:
             case "instructions":
                 features = ["CLAUDE_CODE", "CLAUDE_CODE_PROMPT"] if entry.name == "CLAUDE.md" else []
                 return check_disable_variables(environment, *features, *["PROJECT_CONFIG"] * (entry.scope == "project"))
-            case "skill" if entry.path.name.lower() != SKILL_FILE.lower():
-                return check_command(entry)
+            case "skill" if not is_skill_file(entry):
+                return TYPED_ONLY
             case "skill" if is_denied("skill", entry.name):
                 return build_disabled_rule("permission.skill in opencode.json")
             case "subagent" if is_denied("task", entry.name):
