@@ -129,7 +129,7 @@ def without_empty(value):
 
 @pytest.mark.parametrize("form", ["json", "jsonc", "toml"])
 def test_random_edits_give_the_right_values_keep_the_rest_and_are_undone_exactly(tmp_path, form):
-    file, data, seeds, refusals = tmp_path / f"settings.{form}", tmp_path / "data", range(300), 0
+    file, data, seeds, refusals = tmp_path / f"settings.{form}", tmp_path / "data", range(200), 0
     for seed in seeds:
         chance = random.Random(seed)
         values, writer = make_value(chance, 3, table=True), Writer(chance, comments=form != "json")

@@ -133,7 +133,7 @@ def _switch_skills(
     from heeded.fixes.switching import apply_switching, plan_switching, select_skills
 
     agent, names = get_agent(agent_name), [each.strip() for each in skill_names.split(",") if each.strip()]
-    chosen = select_skills(agent, answer.usages, names, off=off)
+    chosen = select_skills(agent, answer, names, off=off)
     switching = plan_switching(place.environment, place.data, chosen, off=off, is_named=bool(names))
     for _, reason in switching.refused:
         raise HeededError(reason)

@@ -64,7 +64,7 @@ def fix_command(name: str | None, unused: bool, undo: bool, agent: str | None, y
         result = repair_addons(scope, name, place.data, approve)
     answer = {"changes": describe_changes(result.changes), "fixed": result.fixed, "left": result.left}
     print_answer(as_json, answer, lambda: build_fix_document(result, name, unused=unused), place)
-    if not all(addon.is_confirmed for addon in result.fixed):
+    if any(addon.has_failed for addon in result.fixed):
         sys.exit(1)
 
 

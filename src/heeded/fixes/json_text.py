@@ -54,7 +54,10 @@ def remove(text: str, keys: KeyPath) -> str:
     member = _find_member(_find_node(text, keys[:-1]), keys[-1])
     text = text[: member.start] + _copy_comments(text, member.start, member.node.end) + text[member.start :]
     parent = _find_node(text, keys[:-1])
-    return remove_member(text, parent, _find_member(parent, keys[-1]))
+    member = _find_member(parent, keys[-1])
+    shorter, inside = remove_member(text, parent, member), parent.start + 1
+    # The space that stood between the first two members of one line goes too.
+    return shorter[:inside] + shorter[inside:].lstrip(" ") if member.start == inside else shorter
 
 
 def rename(text: str, keys: KeyPath, target: KeyPath) -> str | None:

@@ -40,8 +40,8 @@ class FixedAddon(Struct):
     path: str
     done: list[str]
     """Each problem that was repaired, or that it was switched off."""
-    is_confirmed: bool
-    """Whether the disk and every probe show the intended result."""
+    has_failed: bool
+    """Whether the disk or a probe shows that the change did not have its effect."""
     notes: list[str] = []
     probes: list[AgentProof] = []
 
@@ -52,7 +52,7 @@ def prove_repairs(
     """Describe each repaired add-on. `addons` and `left` are the inventory and the problems after the repairs."""
     groups = _group_by_addon(scope, made, addons)
     unsolved = {(each.finding.message, mark) for each in left for mark in scope.list_marks(each.addon)}
-    wanted = (agent for group in groups if not group.explain_no_probe() for agent in group.list_agents())
+    wanted = (agent for group in groups if not group.explain_no_probe() for agent in group.list_agents(scope.agent))
     probes, fixed = _run_probes(scope.environment, data, wanted), []
     for group in groups:
         addon = (group.copies or [group.repairs[0].addon])[0]
@@ -61,15 +61,16 @@ def prove_repairs(
         notes = ["The disk still shows the problem."] * (not is_solved)
         notes += [_UPDATE_NOTE] * any(is_in_plugin_copy(repair.edits) for repair in group.repairs)
         entry, unprobed = (
-            FixedAddon(addon.kind, addon.name, addon.path, messages, is_solved, notes),
+            FixedAddon(addon.kind, addon.name, addon.path, messages, not is_solved, notes),
             group.explain_no_probe(),
         )
-        for agent in group.list_agents():
+        for agent in group.list_agents(scope.agent):
             readers = [each.readers[agent] for each in group.copies if agent in each.readers]
             name = readers[0].name if readers else addon.name
             proof = _read_probe(agent, unprobed or probes[agent], addon.kind, name)
             is_expected = any(not reader.rule and not reader.on_demand for reader in readers)
-            entry.is_confirmed &= not (is_expected and proof.delivery == "absent")
+            # A hook or a server is a program, which can fail for a reason of its own.
+            entry.has_failed |= is_expected and proof.delivery == "absent" and addon.kind not in ("hook", "mcp")
             entry.probes.append(proof)
         fixed.append(entry)
     return fixed
@@ -81,8 +82,8 @@ class _RepairGroup(NamedTuple):
     repairs: list[Repair]
     copies: list[Addon]
 
-    def list_agents(self) -> list[str]:
-        return list(dict.fromkeys(agent for repair in self.repairs for agent in repair.agents))
+    def list_agents(self, only: str | None) -> list[str]:
+        return [only] if only else list(dict.fromkeys(agent for repair in self.repairs for agent in repair.agents))
 
     def explain_no_probe(self) -> str | None:
         kind = KINDS[self.repairs[0].addon.kind]
@@ -124,8 +125,8 @@ def prove_switches(
         proof = _read_probe(usage.agent, probes[usage.agent], usage.kind, usage.name)
         is_on = (usage.agent, usage.kind, usage.name) in offered
         notes = [f"The disk still shows it as offered. See: heeded why {usage.name}"] * is_on
-        is_confirmed = not is_on and proof.delivery in (None, "absent", "unknown")
-        fixed.append(FixedAddon(usage.kind, usage.name, usage.path, [done], is_confirmed, notes, [proof]))
+        has_failed = is_on or proof.delivery not in (None, "absent", "unknown")
+        fixed.append(FixedAddon(usage.kind, usage.name, usage.path, [done], has_failed, notes, [proof]))
     return fixed
 
 

@@ -40,7 +40,7 @@ from heeded.util.file_changes import FileChange, PathMove
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
 
-_NO_SINGLE_ANSWER = "there is more than one right answer"
+_NO_SINGLE_ANSWER = "there is no single right answer"
 
 
 class Repair(Struct):
@@ -84,9 +84,9 @@ class RepairScope(Struct):
         """List the marks by which an add-on is known again after a repair, which can change its name or its place."""
         if addon.keys:
             return {addon.id}
-        path = os.path.realpath(addon.path)
+        path = Path(os.path.realpath(addon.path))
         for move in self.moves:
-            path = str(move.follow(Path(path))) if path.startswith(str(move.path)) else path
+            path = move.follow(path)
         return {addon.id, (addon.kind, path)}
 
     def select(self, addons: Sequence[Addon]) -> Sequence[Addon]:

@@ -39,7 +39,7 @@ class RepairChecker:
         for path in (path for edit in edits for path in list_edited_paths(edit)):
             if self._is_managed(path):
                 return f"{path} belongs to your organisation, so ask its administrator"
-        for agent in self._layouts.keys() - agents:
+        for agent in (name for name in self._layouts if name not in agents):
             if lost := self._find_loss(agent, edits):
                 return f"{get_agent(agent).title} now gets {lost}, and would lose it"
         return None

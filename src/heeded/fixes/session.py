@@ -12,6 +12,7 @@ from heeded.fixes.journal import UndoPlan, apply_changes, apply_undo, plan_undo
 from heeded.fixes.proof import FixedAddon, prove_repairs, prove_switches
 from heeded.fixes.repairs import Repair, RepairScope, choose_addons, find_named_addons, plan_repairs, take_inventory
 from heeded.fixes.switching import apply_switching, explain_keeping, plan_switching, select_unused
+from heeded.model.results import ProbedDelivery
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.catalog.report import AddonUsage
 from heeded.reports.wording import format_why_command
@@ -97,7 +98,7 @@ def switch_off_unused(
         copies = {(copy.agent, tally.kind, copy.name) for tally in named for copy in tally.list_copies()}
         wanted = [usage for usage in wanted if (usage.agent, usage.kind, usage.name) in copies]
         if not wanted:
-            kind, reason = named[0].kind, "no history shows whether it is unused"
+            kind, reason = named[0].kind, "the history does not show it as unused"
             return FixResult(
                 left=[LeftProblem(kind, named[0].name, "", "It stays on.", reason, format_why_command(name))]
             )
@@ -131,7 +132,7 @@ def build_fix_document(result: FixResult, name: str | None, *, unused: bool) -> 
         action = "Switched off" if unused else "Repaired"
         document.add_line((f"{action} {pluralize(len(result.fixed), 'add-on')}", "strong"), ", from the next session.")
     for addon in result.fixed:
-        _add_fixed_addon(document, addon)
+        _add_fixed_addon(document, addon, "absent" if unused else "full")
     if result.left:
         if result.fixed:
             document.add_gap()
@@ -151,13 +152,13 @@ def build_fix_document(result: FixResult, name: str | None, *, unused: bool) -> 
     return document
 
 
-def _add_fixed_addon(document: Document, addon: FixedAddon) -> None:
+def _add_fixed_addon(document: Document, addon: FixedAddon, wanted: ProbedDelivery) -> None:
     document.add_line((addon.name, "strong"), f" ({KINDS[addon.kind].noun})", indent=2)
     for note in addon.notes:
         document.add_line((note, "warning"), indent=4)
     unprobed = [proof.reason for proof in addon.probes if proof.delivery is None]
     for proof in (proof for proof in addon.probes if proof.delivery):
-        seen: TextSpan = (str(proof.delivery).replace("_", " "), "good" if addon.is_confirmed else "warning")
+        seen: TextSpan = (str(proof.delivery).replace("_", " "), "good" if proof.delivery == wanted else "warning")
         document.add_line(f"Probe of {get_agent(proof.agent).title}: ", seen, f". {proof.reason}".rstrip(), indent=4)
     if unprobed:
         document.add_line((f"Not probed: {' '.join(dict.fromkeys(unprobed))}", "muted"), indent=4)

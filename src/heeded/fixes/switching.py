@@ -23,7 +23,7 @@ from heeded.fixes.receipts import EditReceipt, load_edit_receipts, update_edit_r
 from heeded.fixes.settings_text import MISSING, SettingsText, format_keys
 from heeded.ingest.hooks.installation import UndoPatch
 from heeded.model.edits import MovePath
-from heeded.reports.catalog.report import AddonUsage
+from heeded.reports.catalog.report import AddonUsage, CatalogReport
 from heeded.reports.wording import format_why_command
 from heeded.store.data_folder import SWITCH_RECEIPTS
 from heeded.util.atomic_writes import check_writable, list_missing_folders
@@ -47,11 +47,12 @@ class SwitchPlan(NamedTuple):
     receipts: dict[str, EditReceipt | None]
 
 
-def select_skills(agent: Agent, usages: Sequence[AddonUsage], names: Sequence[str], *, off: bool) -> list[AddonUsage]:
+def select_skills(agent: Agent, catalog: CatalogReport, names: Sequence[str], *, off: bool) -> list[AddonUsage]:
     """Select what `catalog` switches: the named skills, or else all that can go, or all that may come back."""
     if "skill" not in get_switches(agent).builders:
         raise HeededError(f"heeded knows no setting that switches off a skill in {agent.title}. Move its folder away.")
-    own = [usage for usage in usages if usage.agent == agent.name]
+    own = [usage for usage in catalog.usages if usage.agent == agent.name]
+    own += [] if off else _list_plugins_that_are_off(agent, catalog)
     skills = [usage for usage in own if usage.kind == "skill"]
     if not names:
         return [skill for skill in skills if skill.can_switch] if off else [u for u in own if not _is_part(u)]
@@ -65,6 +66,28 @@ def select_skills(agent: Agent, usages: Sequence[AddonUsage], names: Sequence[st
             plugin = known[name].plugin
             raise HeededError(f"{name} comes with a plugin. Disable {plugin} as a whole, in the agent's plugin menu.")
     return [usage for usage in own if usage.name in names and (usage.kind == known[usage.name].kind or not off)]
+
+
+def _list_plugins_that_are_off(agent: Agent, catalog: CatalogReport) -> list[AddonUsage]:
+    """List the plugins that the agent does not load, which the catalog leaves out of its usages."""
+    return [
+        AddonUsage(
+            agent=agent.name,
+            kind="plugin",
+            name=entry.name,
+            path=entry.path,
+            scope=entry.scope,
+            plugin=None,
+            standing="not_offered",
+            chars=0,
+            tokens=0,
+            offered=0,
+            days=None,
+            runs=0,
+        )
+        for entry in catalog.entries
+        if entry.kind == "plugin" and agent.name in entry.agents and not entry.agents[agent.name].reaches
+    ]
 
 
 def select_unused(usages: Sequence[AddonUsage]) -> list[AddonUsage]:
@@ -110,6 +133,8 @@ def plan_switching(
     earlier = load_edit_receipts(data / SWITCH_RECEIPTS)
     for usage in (usage for usage in chosen if not off or usage.standing != "switched_off"):
         switches = _list_switches(environment, usage)
+        if not (off or is_named or usage.kind == "skill" or (switches and str(switches[0].file) in earlier)):
+            continue  # heeded has switched nothing in its file, so a fault there must not stop the command.
         try:
             if switches:
                 file = switches[0].file

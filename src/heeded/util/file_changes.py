@@ -55,7 +55,9 @@ class PathMove(Struct, frozen=True, tag="move"):
 
     def follow(self, path: Path) -> Path:
         """Return where a path is after this move."""
-        return self.target / path.relative_to(self.path) if path.is_relative_to(self.path) else path
+        # Comparing the texts first is many times faster, and a fix can have a thousand moves.
+        is_moved = str(path).startswith(str(self.path)) and path.is_relative_to(self.path)
+        return self.target / path.relative_to(self.path) if is_moved else path
 
 
 class LinkChange(Struct, frozen=True, tag="link"):
