@@ -14,6 +14,7 @@ from heeded.addons.discovery import (
     find_addon_subfolders,
     find_manifest_folders,
     find_skills_below,
+    list_manifest_names,
 )
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.handler import KindHandler
@@ -55,13 +56,14 @@ def inventory(
     addons: dict[tuple[object, ...], Addon] = {}
     files, below = AddonFileCache(only_skills), find_addon_subfolders(environment) if subfolders else []
     handlers = [handler for kind, handler in KINDS.items() if kind in kinds]
+    manifests = find_manifest_folders(published) if published else []
     for agent in agents or list_agents():
         layout = get_layout(agent)
         plugins = layout.plugins(environment) if layout else []
         scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {}, not subfolders)
         _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
         if layout and published:
-            offered = layout.published(published, find_manifest_folders(published, layout.manifest_names))
+            offered = layout.published(published, [top for top, names in manifests if names & {*layout.manifest_names}])
             scan = AgentScan(agent, layout, environment, files, [], name_hint, offered, {}, is_published=True)
             _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
     return [*addons.values(), *(build_declared_tool(name, environment) for name in tools)]
@@ -74,7 +76,7 @@ def inventory_for_history(environment: UserEnvironment) -> list[Addon]:
 
 def find_publishing_folder(environment: UserEnvironment) -> Path | None:
     """Return the project, or the top of its repository, if a manifest there offers plugins to others."""
-    names = [name for layout in filter(None, map(get_layout, list_agents())) for name in layout.manifest_names]
+    names = list_manifest_names()
     folders = (
         folder for folder in environment.list_repository_folders() if not environment.home.is_relative_to(folder)
     )

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from heeded.agents.settings_files import (
     MAX_BYTES,
+    JsoncNode,
     as_dict,
     as_list,
     is_blank_jsonc,
@@ -259,12 +260,12 @@ def _merge_tables(values: dict[str, Any], more: dict[str, Any]) -> None:
 def find_value_line(path: Path, keys: KeyPath) -> int:
     """Return the line of the value at `keys`, or of the nearest value above it that the file has."""
     try:
-        text = decode_text(read_bytes(path, MAX_BYTES))
-        if path.suffix == ".toml":
-            return _find_toml_line(text, keys)
-        node, at = parse_jsonc(text), 0
-    except (OSError, ValueError, RecursionError):
+        text, node = _parse_positions(read_bytes(path, MAX_BYTES), path.suffix)
+    except OSError:
         return 1
+    if node is None:
+        return _find_key_line(text, keys)
+    at = 0
     for key in keys:
         member = node.find_member(key) if isinstance(key, str) else next(iter(node.members[key:]), None)
         if member is None:
@@ -273,10 +274,19 @@ def find_value_line(path: Path, keys: KeyPath) -> int:
     return text.count("\n", 0, at) + 1
 
 
-def _find_toml_line(text: str, keys: KeyPath) -> int:
+@lru_cache(maxsize=16)  # One file often has many findings.
+def _parse_positions(data: bytes, suffix: str) -> tuple[str, JsoncNode | None]:
+    text = decode_text(data, "replace")
+    with suppress(ValueError, RecursionError):
+        return text, parse_jsonc(text) if suffix != ".toml" and len(text) <= _MAX_SALVAGED_CHARS else None
+    return text, None
+
+
+def _find_key_line(text: str, keys: KeyPath) -> int:
+    """Find a value's line by searching for its keys in turn, for TOML and for JSON that is broken or very large."""
     at = 0
     for key in keys:
-        found = re.compile(rf"(?<![\w-]){re.escape(str(key))}[\"']?[ \t]*[.=\]]").search(text, at)
+        found = re.compile(rf"(?<![\w-]){re.escape(str(key))}[\"']?[ \t]*[.=:\]]").search(text, at)
         at = found.start() if found and isinstance(key, str) else at
     return text.count("\n", 0, at) + 1
 
