@@ -183,13 +183,10 @@ def find_skills_below(top: Path) -> Iterator[Path]:
         ]
 
 
-def list_manifest_names() -> set[str]:
-    return {name for layout in filter(None, map(get_layout, list_agents())) for name in layout.manifest_names}
-
-
 def find_manifest_folders(top: Path) -> list[tuple[Path, set[str]]]:
     """List the folders at any depth below `top` that hold some agent's manifest, with the names of those."""
-    wanted, folders = list_manifest_names(), islice(walk_folders(top, skip=_SKIPPED_TREE_FOLDERS), MAX_FOLDERS)
+    wanted = {name for layout in filter(None, map(get_layout, list_agents())) for name in layout.manifest_names}
+    folders = islice(walk_folders(top, skip=_SKIPPED_TREE_FOLDERS), MAX_FOLDERS)
     found = ((folder.path, wanted.intersection(entry.name for entry in folder.entries)) for folder in folders)
     return [(Path(path), names) for path, names in found if names]
 

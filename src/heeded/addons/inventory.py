@@ -14,7 +14,6 @@ from heeded.addons.discovery import (
     find_addon_subfolders,
     find_manifest_folders,
     find_skills_below,
-    list_manifest_names,
 )
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.handler import KindHandler
@@ -25,6 +24,7 @@ from heeded.agents import list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget, DeliveryRuleInput, get_layout
+from heeded.agents.scan_memory import scanning
 from heeded.model.addon import Addon, AddonId, AddonReader, DeliveryRule
 from heeded.model.vocabulary import AddonKind
 from heeded.util.text import to_storable_text
@@ -57,15 +57,18 @@ def inventory(
     files, below = AddonFileCache(only_skills), find_addon_subfolders(environment) if subfolders else []
     handlers = [handler for kind, handler in KINDS.items() if kind in kinds]
     manifests = find_manifest_folders(published) if published else []
-    for agent in agents or list_agents():
-        layout = get_layout(agent)
-        plugins = layout.plugins(environment) if layout else []
-        scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {}, not subfolders)
-        _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
-        if layout and published:
-            offered = layout.published(published, [top for top, names in manifests if names & {*layout.manifest_names}])
-            scan = AgentScan(agent, layout, environment, files, [], name_hint, offered, {}, is_published=True)
+    with scanning(environment):
+        for agent in agents or list_agents():
+            layout = get_layout(agent)
+            plugins = layout.plugins(environment) if layout else []
+            scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {}, not subfolders)
             _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
+            if layout and published:
+                offered = layout.published(
+                    published, [top for top, names in manifests if names & {*layout.manifest_names}]
+                )
+                scan = AgentScan(agent, layout, environment, files, [], name_hint, offered, {}, is_published=True)
+                _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
     return [*addons.values(), *(build_declared_tool(name, environment) for name in tools)]
 
 
@@ -76,11 +79,12 @@ def inventory_for_history(environment: UserEnvironment) -> list[Addon]:
 
 def find_publishing_folder(environment: UserEnvironment) -> Path | None:
     """Return the project, or the top of its repository, if a manifest there offers plugins to others."""
-    names = list_manifest_names()
-    folders = (
-        folder for folder in environment.list_repository_folders() if not environment.home.is_relative_to(folder)
-    )
-    return next((folder for folder in [*folders][::-1] if any(os.path.exists(folder / name) for name in names)), None)
+    layouts = list(filter(None, map(get_layout, list_agents())))
+    for folder in reversed(environment.list_repository_folders()):
+        marked = (each for each in layouts if any(os.path.exists(folder / name) for name in each.manifest_names))
+        if not environment.home.is_relative_to(folder) and any(each.published(folder, [folder]) for each in marked):
+            return folder
+    return None
 
 
 def list_unplaced_skills(folder: Path, placed: Sequence[Addon]) -> list[Addon]:

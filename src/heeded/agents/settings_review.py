@@ -54,6 +54,7 @@ class SettingsFormat(Struct, frozen=True, kw_only=True):
     allows_comments: bool = False
     allows_trailing_commas: bool = False
     allows_byte_order_mark: bool = True
+    allows_utf16: bool = False
     stops_agent: bool = False
     """Whether the agent refuses to start if it rejects the whole file."""
     prepare: Callable[[str], str] = str
@@ -133,7 +134,11 @@ def review_settings(path: Path, form: SettingsFormat) -> SettingsReview:
 
 @lru_cache(maxsize=256)
 def _review_bytes(path: Path, form: SettingsFormat, data: bytes) -> SettingsReview:
-    text = form.prepare(decode_text(data))
+    text = form.prepare(decode_text(data, "replace"))
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        review = _review_bytes(path, form, data.decode("utf-16", "replace").encode())
+        fault = _add_consequence(_build_syntax_fault(path, "it is saved as UTF-16", 1, "save it as UTF-8"), path, form)
+        return review if form.allows_utf16 else SettingsReview(review.written, {}, (fault,))
     try:
         written, faults = _parse_toml(path, text) if path.suffix == ".toml" else _parse_json(path, form, text, data)
         faults += form.check(path, written)
