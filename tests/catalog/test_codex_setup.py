@@ -105,6 +105,11 @@ SETUPS = [
     ({CONFIG: TRUST + LOCAL, OWN_CONFIG: "[mcp_servers.db]\nargs = []"}, ""),
     ({CONFIG: TRUST, OWN_CONFIG: "[mcp_servers.db]\nargs = []"}, "wrong_shape!"),
     ({OWN_CONFIG: "[mcp_servers.db]\nargs = []"}, "wrong_shape"),
+    (
+        {CONFIG: TRUST + LOCAL, OWN_CONFIG: "skills.config = [{path = 'a', enabled = false}]\n[mcp_servers.db]"},
+        "wrong_shape!",
+    ),
+    ({CONFIG: TRUST + LOCAL, OWN_CONFIG: "skills.config = [{path = '/a', enabled = false}]\n[mcp_servers.db]"}, ""),
     ({CONFIG: TRUST, OWN_CONFIG: 'notify = ["sh"]\nprofile = "fast"'}, "misplaced misplaced"),
     ({"../system/etc/codex/requirements.toml": "allow_managed_hooks_only ="}, "bad_syntax!"),
     ({"project/.codex/AGENTS.md": "Be brief."}, "misplaced+"),

@@ -60,7 +60,8 @@ class CodexSetup(PlantedSetup):
         result = run_cli("codex", environment, f"({send}) | codex app-server >/tmp/answers; {answer}")
         for hook in json.loads(result.stdout)["result"]["data"][0]["hooks"]:
             if not hook["isManaged"]:
-                self.set(self.user, "hooks", "state", hook["key"], {"trusted_hash": hook["currentHash"]})
+                digests = zip(("trusted_hash", "trusted_content_hash"), hook["currentHash"].split("/"), strict=False)
+                self.set(self.user, "hooks", "state", hook["key"], dict(digests))
 
     def write_skill(self, root, damage=None):
         mark = self.mark("skill", damage)
@@ -157,7 +158,9 @@ class CodexSetup(PlantedSetup):
         if damage == "markdown":
             self.write(folder / f"agents/{mark}.md", f"---\nname: {mark}\ndescription: {mark} text\n---\nReview.\n")
         elif damage == "no file" or (not damage and self.random.random() < 0.4):
-            self.set(folder, "agents", mark, {"description": f"{mark} text", "config_file": f"roles/{mark}.toml"})
+            # A relative path stops Codex if the same file only adjusts a server.
+            file = str(folder / f"roles/{mark}.toml") if folder == self.own else f"roles/{mark}.toml"
+            self.set(folder, "agents", mark, {"description": f"{mark} text", "config_file": file})
             if not damage:
                 self.write(folder / f"roles/{mark}.toml", 'model_reasoning_effort = "low"\n')
         else:

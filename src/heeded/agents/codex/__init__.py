@@ -6,6 +6,7 @@ from typing import Any
 
 from heeded.agents.agent import Ability, Agent, SkillRoot, find_plugin_skill_roots
 from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import as_strings
 from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.vocabulary import SourceChannel
@@ -71,6 +72,7 @@ def read_values(path: Path) -> dict[str, Any]:
     return review_settings(path, _UNCHECKED_FORMAT).written if os.path.isfile(path) else {}
 
 
+@once_per_scan
 def list_project_folders(environment: UserEnvironment) -> list[Path]:
     """List the working folder and its parents up to the project's root, which the user may mark by any name."""
     markers = read_values(get_config_folder(environment) / "config.toml").get("project_root_markers")
@@ -81,6 +83,7 @@ def list_project_folders(environment: UserEnvironment) -> list[Path]:
     return folders[: is_root.index(True) + 1 if any(is_root) else 1]
 
 
+@once_per_scan
 def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     config = get_config_folder(environment)
     projects = exclude_home(environment, list_project_folders(environment))

@@ -144,10 +144,10 @@ def check_hook_trust(hook: DeliveryRuleInput, states: Mapping[str, Any]) -> Deli
         return build_disabled_rule("[hooks.state] in config.toml")
     if not state.get("trusted_hash"):
         return DeliveryRule("Codex silently skips a hook until it is trusted", _REVIEW, until_trusted=True)
-    # The digest of a plugin's hook covers all the plugin's files, and that of the rarer fields is not known.
+    # How the rarer fields enter the digest is not known, so a hook that has one counts as unchanged.
     is_plain = hook.fields.keys().isdisjoint(("onFailure", "additionalContextLimit", "server"))
     digests = [compute_trust_hash(event, hook.fields, matcher) for matcher in {hook.matcher, hook.matcher or ""}]
-    if hook.plugin or not is_plain or state["trusted_hash"] in digests:
+    if not is_plain or state["trusted_hash"] in digests:
         return None
     reason = "Codex silently skips it, since it was changed or moved after it was trusted"
     return DeliveryRule(reason, _REVIEW, until_trusted=True)

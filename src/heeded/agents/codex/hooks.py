@@ -6,7 +6,6 @@ The hook goes in `hooks.json`. Codex silently skips it unless `config.toml` trus
 of the hook's file and position.
 """
 
-import hashlib
 import json
 import re
 import tomllib
@@ -19,6 +18,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents.codex import get_config_folder
+from heeded.agents.codex.hook_rules import compute_trust_hash, to_snake_case
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import list_patched_files, split_mcp_tool
 from heeded.agents.hook_setup import (
@@ -200,7 +200,7 @@ class _CodexHookInstaller:
     def add_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
         (hooks,) = _JSON_INSTALLER.add_hook(documents[:1], hook)
         trust = {
-            _build_trust_key(hooks, handler): _compute_trust_hash(handler.event, handler.value)
+            _build_trust_key(hooks, handler): compute_trust_hash(handler.event, handler.value)
             for handler in _list_own_handlers(hooks)
         }
         text = _move_trust_tables(documents[1], dict.fromkeys(trust)) or ""
@@ -215,8 +215,8 @@ class _CodexHookInstaller:
         before, config = documents
         (after,) = _JSON_INSTALLER.remove_hook([before], hook)
         own = _list_own_handlers(before)
-        digests = [_compute_trust_hash(event, _JSON_INSTALLER.build_handler(hook, event)) for event in hook.events]
-        digests += [_compute_trust_hash(handler.event, handler.value) for handler in own]
+        digests = [compute_trust_hash(event, _JSON_INSTALLER.build_handler(hook, event)) for event in hook.events]
+        digests += [compute_trust_hash(handler.event, handler.value) for handler in own]
         states = _read_trust_states(config)
         moves: dict[str, str | None] = {key: None for key in states if states[key].get("trusted_hash") in digests}
         moves |= {_build_trust_key(before, handler): None for handler in own}
@@ -236,7 +236,7 @@ class _CodexHookInstaller:
         states = _read_trust_states(config)
         is_trusted = all(
             states.get(_build_trust_key(hooks, handler), {}).get("trusted_hash")
-            == _compute_trust_hash(handler.event, handler.value)
+            == compute_trust_hash(handler.event, handler.value)
             for handler in _list_own_handlers(hooks)
         )
         return "installed" if is_trusted else "untrusted"
@@ -258,18 +258,8 @@ def _list_own_handlers(hooks: SettingsDocument) -> list[JsonHookHandler]:
     return [handler for handler in _JSON_INSTALLER.iter_handlers(hooks) if handler.is_own]
 
 
-def _to_snake_case(event: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", event).lower()
-
-
 def _build_trust_key(hooks: SettingsDocument, handler: JsonHookHandler) -> str:
-    return ":".join(map(str, (hooks.path, _to_snake_case(handler.event), *handler.place)))
-
-
-def _compute_trust_hash(event: str, handler: dict[str, object]) -> str:
-    identity = {"event_name": _to_snake_case(event), "hooks": [{"async": False, **handler}]}
-    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()}"
+    return ":".join(map(str, (hooks.path, to_snake_case(handler.event), *handler.place)))
 
 
 def _quote_toml_key(key: str) -> str:

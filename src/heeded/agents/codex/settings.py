@@ -19,7 +19,8 @@ from heeded.agents.codex.config_checks import (
 from heeded.agents.codex.hook_rules import EVENTS, HOOKS_FORMAT, can_accept, check_hooks
 from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.agents.layout import AddonLocation, build_untrusted_rule, locate_misplaced
-from heeded.agents.settings_files import LayeredSettings, as_dict, as_strings
+from heeded.agents.scan_memory import once_per_scan
+from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings, get_nested
 from heeded.agents.settings_review import (
     SettingsFault,
     SettingsFormat,
@@ -39,6 +40,7 @@ _UNREAD_JSON_FILES = ("config.json", "settings.json", "mcp.json", ".mcp.json")
 _FOREIGN_SERVER_TABLES = (("mcp", "servers"), ("mcp",), ("servers",))
 
 
+@once_per_scan
 def locate_config_folders(environment: UserEnvironment) -> list[AddonLocation]:
     """Locate the folders that may hold a config.toml, a hooks.json and subagents, highest priority first."""
     user = AddonLocation(get_config_folder(environment), "user")
@@ -82,6 +84,7 @@ def _layer_files(paths: list[Path]) -> LayeredSettings:
     return LayeredSettings.from_values((read_values(path), path) for path in paths)
 
 
+@once_per_scan
 def load_config(environment: UserEnvironment) -> LayeredSettings:
     """Layer the settings that Codex reads here.
 
@@ -96,7 +99,13 @@ def get_requirements_file(environment: UserEnvironment) -> Path:
 
 
 def locate_config_tables(environment: UserEnvironment, *keys: str) -> list[AddonLocation]:
-    """Locate one table in each config.toml that exists, with the format that finds the file's faults."""
+    """Locate one table in each config.toml that exists."""
+    return [replace(file, keys=keys) for file in _locate_config_files(environment)]
+
+
+@once_per_scan
+def _locate_config_files(environment: UserEnvironment) -> list[AddonLocation]:
+    """Locate each config.toml that exists, with the format that finds its faults."""
     files = [(file, read_values(file.path)) for file in _list_config_files(environment) if os.path.isfile(file.path)]
     # Codex merges the layers before it reads a server, so an entry may only adjust that of another file.
     complete = {
@@ -109,7 +118,7 @@ def locate_config_tables(environment: UserEnvironment, *keys: str) -> list[Addon
     for file, values in files:
         form = _UNTRUSTED_FORMAT if file.rule else _PROJECT_FORMAT if file.scope == "project" else _CONFIG_FORMAT
         faults = list(_check_against_other_files(environment, file.path, values, complete))
-        locations.append(replace(file, keys=keys, format=add_faults(form, faults)))
+        locations.append(replace(file, format=add_faults(form, faults)))
     return locations
 
 
@@ -117,13 +126,27 @@ def _check_against_other_files(
     environment: UserEnvironment, path: Path, values: dict[str, Any], complete_servers: set[str]
 ) -> Iterator[SettingsFault]:
     for name, server in as_dict(values.get("mcp_servers")).items():
-        if isinstance(server, dict) and name not in complete_servers:
-            yield from check_transport(path, ("mcp_servers", name), server, drops=())
+        for fault in check_transport(path, ("mcp_servers", name), server, drops=()) if isinstance(server, dict) else ():
+            if name not in complete_servers:
+                yield fault
+            elif relative := _find_relative_path(values):
+                reason = f"it cannot resolve {relative} in a file where the server {name} has no command and no url"
+                fix = "write that path in full, or repeat the server's command or url"
+                yield replace(fault, rule=replace(fault.rule, reason=reason, fix=fix))
     for written in as_strings(values.get("model_instructions_file")):
         if not os.path.isfile(resolve_setting_path(environment, path, written)):
             keys, reason = ("model_instructions_file",), f"model_instructions_file names {written}, which is missing"
             fix = f"correct the path, which starts from {path.parent}"
             yield build_fault("dead_path", path, keys, reason, fix, drops=())
+
+
+def _find_relative_path(values: dict[str, Any]) -> str | None:
+    paths = [
+        values.get("model_instructions_file"),
+        *(get_nested(entry, "config_file") for entry in as_dict(values.get("agents")).values()),
+        *(get_nested(entry, "path") for entry in as_list(get_nested(values, "skills", "config"))),
+    ]
+    return next((path for path in as_strings(paths) if not os.path.isabs(path)), None)
 
 
 def resolve_setting_path(environment: UserEnvironment, config_file: Path, written: str) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from heeded.agents.agent import Ability, Agent, SkillRoot
 from heeded.agents.environment import UserEnvironment, exclude_home
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import as_strings
 from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import AddonScope
@@ -49,6 +50,7 @@ def find_disabling_variable(environment: UserEnvironment, *features: str) -> str
     return next((name for name in names if environment.variables.get(name, "").lower() in ("1", "true")), None)
 
 
+@once_per_scan
 def list_config_folders(environment: UserEnvironment) -> list[tuple[Path, AddonScope]]:
     """List the folders for agents, commands, plugins and skills. The first wins, and so does a farther `.opencode`."""
     named = [environment.folder("OPENCODE_CONFIG_DIR", "")] if environment.variables.get("OPENCODE_CONFIG_DIR") else []
@@ -60,6 +62,7 @@ def list_config_folders(environment: UserEnvironment) -> list[tuple[Path, AddonS
     return list(folders.items())
 
 
+@once_per_scan
 def list_config_files(environment: UserEnvironment) -> list[tuple[Path, AddonScope]]:
     """List the settings files that exist, highest priority first."""
     config = get_config_folder(environment)
@@ -89,6 +92,7 @@ def list_skill_paths(values: dict[str, Any]) -> list[str]:
     ]
 
 
+@once_per_scan
 def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     borrowed = [] if find_disabling_variable(environment, "EXTERNAL_SKILLS") else [".agents/skills"]
     if not find_disabling_variable(environment, "EXTERNAL_SKILLS", "CLAUDE_CODE", "CLAUDE_CODE_SKILLS"):

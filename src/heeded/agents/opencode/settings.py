@@ -23,6 +23,7 @@ from heeded.agents.opencode import (
     read_values,
 )
 from heeded.agents.opencode.config_checks import check_config, convert_exactly
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import as_list, as_strings
 from heeded.agents.settings_review import SettingsFault, build_fault, find_respelling, get_table
 from heeded.agents.value_shapes import add_faults
@@ -44,6 +45,7 @@ def _locate(environment: UserEnvironment, path: Path, scope: AddonScope) -> Addo
     return AddonLocation(path, scope, rule=rule)
 
 
+@once_per_scan
 def locate_config_folders(environment: UserEnvironment) -> list[AddonLocation]:
     return [_locate(environment, path, scope) for path, scope in list_config_folders(environment)]
 
@@ -54,6 +56,7 @@ def locate_subfolders(environment: UserEnvironment, *names: str) -> list[AddonLo
     return [replace(folder, path=path) for folder, path in paths if os.path.isdir(path)]
 
 
+@once_per_scan
 def locate_config_files(environment: UserEnvironment) -> list[AddonLocation]:
     """Locate the settings files that exist, highest priority first, with the format that finds their faults."""
     files = []
