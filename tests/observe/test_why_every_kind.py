@@ -115,7 +115,7 @@ def test_a_skill_that_the_model_chose_is_never_called_unchosen(heeded):
             "---\npaths: ['**/*.md']\n---\nName columns.\n",
             "to which the rule applies",
         ),
-        ("settings.json", ".claude/settings.json", "{", "settings.json  settings file"),
+        ("settings.json", ".claude/settings.json", "{", "~/project/.claude/settings.json:1"),
     ],
     ids=["nested skill", "subagent", "command", "path rule", "settings"],
 )
@@ -124,3 +124,10 @@ def test_with_no_history_it_claims_nothing_about_use(heeded, name, path, text, s
     shown = heeded("why", name).stdout
     assert said in shown
     assert not any(claim in shown for claim in ("0 runs", "never chosen", "does not read history"))
+
+
+def test_a_plugin_shows_the_faults_of_its_parts(heeded):
+    files = {name: PLUGIN[name] for name in (".claude-plugin/plugin.json", "greet.sh")}
+    install_plugin(heeded, "kit", files | {"hooks/hooks.json": hooks_of('"${CLAUDE_PLUGIN_ROOT}"/greet.sh')})
+    finding = one(one(heeded.json("why", "kit"))["findings"])
+    assert (finding["code"], finding["message"].partition(":")[0]) == ("not_executable", "greet.sh")

@@ -12,6 +12,8 @@ from heeded.document.formatting import format_day, format_minute
 from heeded.model.events import SKILL_FILE
 from heeded.reports.addons.summary import AddonSummary
 from heeded.reports.addons.why import AddonExplanation
+from heeded.reports.finding_table.setup import SETUP_FINDINGS
+from heeded.reports.finding_table.skill_files import SKILL_FILE_FINDINGS
 from heeded.reports.followed.rates import describe_unkept_counts
 from heeded.reports.study_results import CitedStudyResult
 from heeded.reports.wording import (
@@ -19,6 +21,7 @@ from heeded.reports.wording import (
     TRIGGER_PHRASES,
     describe_organic_runs,
     format_addon_command,
+    format_locator,
     format_why_command,
     shorten_line,
 )
@@ -150,7 +153,10 @@ def _add_addon(document: Document, addon: AddonExplanation, study: Path | None) 
         document.add_line((note, "muted"), indent=2)
     if addon.findings:
         document.add_gap()
-    document.add_findings(addon.findings)
+    for position, each in enumerate(addon.findings, 1):
+        is_in_a_file = each.evidence and (each.code in SETUP_FINDINGS or each.code in SKILL_FILE_FINDINGS)
+        place = format_locator(each.evidence[0]) if is_in_a_file else ""
+        document.add_finding(position, each.severity, each.message, each.grade, each.next, place)
     rows = format_addon_figures(addon, study)
     if rows:
         document.add_gap()

@@ -1,171 +1,19 @@
-"""Diagnose an add-on from its installed files and from its history. Start at `diagnose_addon`.
+"""Diagnose an add-on, mostly by the problems that take more than one run to see. Start at `diagnose_addon`."""
 
-Files and settings show what keeps an installed skill from reaching the model. The history shows problems that take more
-than one run to see.
-"""
-
-import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
-from heeded.addons.kinds.instructions import get_governed_folder
-from heeded.addons.skill_file import read_skill
-from heeded.addons.skill_validation import validate_skill
 from heeded.agents import get_stored_agent
 from heeded.agents.environment import UserEnvironment
-from heeded.model.addon import AddonCopy
-from heeded.model.records import Finding, Locator, Run, Session, rank_finding
+from heeded.model.records import Finding, Run, rank_finding
+from heeded.reports.addons.installed_skills import check_installed_skill, check_on_demand
 from heeded.reports.addons.urgency import find_departure, is_long_past, is_no_longer_offered
 from heeded.reports.finding_table import add_remark, add_run_messages, build_finding
-from heeded.reports.skill_defects import SkillParseResult, find_worst_parse_problem, predict_parse_result
+from heeded.reports.setup_faults import list_faults
 from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions
-from heeded.reports.wording import format_probe_command
-from heeded.run_analysis.skill_folders import is_within
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.queries import RunColumns
-
-_YAML_DEFECTS = ("unquoted_colon", "unquoted_brackets", "broken_yaml")
-
-
-def check_installed_skill(tallies: HistoryTally, addon: AddonTally) -> Iterator[Finding]:
-    """Yield the findings about what, in a skill's files or an agent's settings, keeps the skill from reaching the
-    model.
-    """
-    copies = list_copies_in_use(tallies, addon)
-    for skill in {skill.path: skill for skill in addon.installed if skill.addon.fault}.values():
-        yield _build_front_matter_finding(addon, skill, [copy for copy in copies if copy.path == skill.path])
-    for agent in dict.fromkeys(copy.agent for copy in copies):
-        own = [copy for copy in copies if copy.agent == agent]
-        skill = next((copy for copy in own if not copy.reader.is_withheld()), own[0])
-        yield from _check_shadowed_copies(skill, own)
-        if _is_stopped_by_yaml(addon, skill):  # The finding about its front matter says so.
-            continue
-        if skill.reader.rule and skill.reader.rule.code:  # `reports.setup_faults` names the mistake.
-            continue
-        obstacle = _find_obstacle(addon, skill)
-        seen = addon.list_offers(agent) or any(run.agent == agent and run.loaded for run in addon.runs)
-        if not (seen or (addon.list_agents() and _is_in_shared_root(skill))):
-            yield _build_never_offered_finding(tallies, skill, obstacle)
-        elif obstacle and (seen or obstacle.code != "switched_off"):
-            yield obstacle
-
-
-def list_copies_in_use(tallies: HistoryTally, addon: AddonTally) -> list[AddonCopy]:
-    """List the installed copies for the agents in the history, or else for the first agent.
-
-    Unused agents share skill roots, so their copies add nothing.
-    """
-    used = [skill for skill in addon.installed if skill.agent in tallies.in_use]
-    return used or [skill for skill in addon.installed if skill.agent == addon.installed[0].agent]
-
-
-def _build_skill_finding(code: str, skill: AddonCopy, case: str | None = None, **arguments: object) -> Finding:
-    place = [Locator(skill.path, skill.addon.fault_line)]
-    return build_finding(code, None, place, case, agent=skill.agent, path=skill.path, **arguments)
-
-
-def _build_front_matter_finding(addon: AddonTally, skill: AddonCopy, copies: list[AddonCopy]) -> Finding:
-    finding = _build_skill_finding(
-        "invalid_front_matter", skill, "installed", fault=skill.addon.fault, line=skill.addon.fault_line
-    )
-    finding.grade, finding.agent = "observed", None
-    effects = [(copy.agent, _predict_parser_effect(addon, copy)) for copy in copies]
-    if any(effect for _, effect in effects):
-        for agent, effect in effects:
-            if effect:
-                add_remark(finding, effect, reader=agent)
-        return finding
-    if copies and all(_was_offered_since_edit(addon, copy) for copy in copies):
-        finding.severity = "info"
-        return add_remark(finding, "offered_anyway")
-    return add_remark(finding, "may_be_left_out")
-
-
-def _check_shadowed_copies(winner: AddonCopy, copies: list[AddonCopy]) -> Iterator[Finding]:
-    for loser in copies:
-        is_same = (loser.addon.version, loser.description) == (winner.addon.version, winner.description)
-        if loser.reader.shadowed_by and not is_same:
-            lost, won = os.path.dirname(loser.path), os.path.dirname(loser.reader.shadowed_by)
-            yield _build_skill_finding("shadowed", loser, loser=lost, winner=won)
-
-
-def _was_offered_since_edit(addon: AddonTally, skill: AddonCopy) -> bool:
-    starts = (offered.sessions[0].started for offered in addon.list_offers(skill.agent))
-    return any(start and start.timestamp() >= skill.addon.modified for start in starts)
-
-
-def _predict_parser_effect(addon: AddonTally, skill: AddonCopy) -> SkillParseResult | None:
-    """Predict what the agent's parser does to a defective skill, if anything. A recorded offer overrules a refusal."""
-    parsed = predict_parse_result(skill.addon.defects, skill.agent)
-    return None if parsed == "loads" or (parsed == "refused" and _was_offered_since_edit(addon, skill)) else parsed
-
-
-def _is_stopped_by_yaml(addon: AddonTally, skill: AddonCopy) -> bool:
-    if (
-        not skill.addon.fault
-        or (skill.reader.rule and skill.reader.rule.intended)
-        or set(skill.addon.defects).isdisjoint(_YAML_DEFECTS)
-    ):
-        return False
-    return _predict_parser_effect(addon, skill) is not None
-
-
-def _find_obstacle(addon: AddonTally, skill: AddonCopy) -> Finding | None:
-    """Find the setting or the defect that keeps an installed skill, or its description, from its agent."""
-    rule = skill.reader.rule
-    if rule and rule.intended:
-        return _build_skill_finding("switched_off", skill, reason=rule.reason, fix=rule.fix)
-    if _predict_parser_effect(addon, skill):
-        try:
-            found = find_worst_parse_problem(validate_skill(read_skill(Path(skill.path))), skill.agent)
-        except OSError:
-            return None
-        if found:
-            parsed, defect = found
-            if parsed == "refused":
-                return _build_skill_finding(
-                    "not_delivered", skill, "file_defect", cause=defect.message, fix=defect.next
-                )
-            return _build_skill_finding("description_lost", skill, cause=defect.message, fix=defect.next)
-    if rule and not _was_offered_since_edit(addon, skill):
-        severity = "info" if rule.until_trusted else "warning"
-        return _build_skill_finding("not_delivered", skill, severity=severity, reason=rule.reason, fix=rule.fix)
-    return None
-
-
-def _is_in_shared_root(skill: AddonCopy) -> bool:
-    """Return whether the skill is in a root that several agents read, where it need not be meant for all of them."""
-    return "/.agents/skills/" in skill.path or "/.claude/skills/" in skill.path
-
-
-def _build_never_offered_finding(tallies: HistoryTally, skill: AddonCopy, obstacle: Finding | None) -> Finding:
-    probe = format_probe_command(skill.name, skill.agent)
-    is_intended = obstacle and obstacle.code == "switched_off"
-    chances = [] if is_intended else [session for session in tallies.sessions if _could_offer(session, skill)]
-    if obstacle:
-        finding = _build_skill_finding("never_offered", skill, "known_cause", cause=obstacle.message, fix=obstacle.next)
-        finding.severity = obstacle.severity
-    elif chances:
-        finding = _build_skill_finding("never_offered", skill, sessions=len(chances), probe=probe)
-    else:
-        finding = _build_skill_finding("never_offered", skill, "no_session", severity="info", probe=probe)
-    if skill.addon.scope in ("plugin", "built-in"):
-        finding.severity = "info"
-    if chances:
-        finding.time = chances[0].ended
-        finding.evidence += [listing.evidence for listing in chances[0].listings if listing.kind == "skill"][:1]
-    return finding
-
-
-def _could_offer(session: Session, skill: AddonCopy) -> bool:
-    if session.agent != skill.agent or not session.started or session.started.timestamp() < skill.addon.modified:
-        return False
-    project = skill.path.rpartition("/skills/")[0].rpartition("/")[0]
-    within_reach = skill.addon.scope != "project" or is_within(session.project or "", project)
-    return within_reach and any(listing.kind == "skill" for listing in session.listings)
-
 
 UNUSED_AFTER_SESSIONS = 10
 """An add-on that was offered in this many sessions and never loaded gets a finding."""
@@ -176,7 +24,9 @@ RECENT_SESSIONS = 5
 def diagnose_addon(
     store: HistoryStore, tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment | None = None
 ) -> list[Finding]:
-    """Collect all findings about one add-on, sorted by stage."""
+    """Collect all findings about one add-on, sorted by stage. A plugin has the errors and warnings of its parts."""
+    if addon.kind == "plugin":
+        return sorted(_diagnose_parts(store, tallies, addon, environment), key=rank_finding)
     in_catalogs = *(_check_description_delivery(addon) if addon.kind == "skill" else ()), *check_never_loaded(addon)
     failures = [
         *_check_recent_failures(store, addon),
@@ -195,10 +45,23 @@ def diagnose_addon(
         elif finding.time and is_long_past(tallies, addon, finding):
             finding.severity = "info"
             add_remark(finding, "stale", day=finding.time.astimezone())
-    findings = [*check_installed_skill(tallies, addon), *_check_on_demand(tallies, addon), *in_catalogs, *failures]
+    findings = [*check_installed_skill(tallies, addon), *check_on_demand(tallies, addon), *in_catalogs, *failures]
     for finding in findings:
         finding.agent, finding.time = finding.agent or None, finding.time or None  # The JSON always has both.
     return sorted(findings, key=rank_finding)
+
+
+def _diagnose_parts(
+    store: HistoryStore, tallies: HistoryTally, plugin: AddonTally, environment: UserEnvironment | None
+) -> Iterator[Finding]:
+    """Yield what keeps each part from working. A mistake that several share, or the plugin itself has, is told once."""
+    told = {rule.reason for each in plugin.on_disk for reader in each.readers.values() for rule in reader.faults}
+    for part in plugin.parts:
+        findings = [each for each in diagnose_addon(store, tallies, part, environment) if each.code != "never_loaded"]
+        for rule, fault in (pair for each in part.on_disk for pair in list_faults(each, tallies.in_use)):
+            findings += [] if rule.reason in told else [fault]
+            told.add(rule.reason)
+        yield from (add_remark(each, "labelled", label=part.name) for each in findings if each.severity != "info")
 
 
 def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Finding, agents: list[str]) -> None:
@@ -208,24 +71,6 @@ def _downgrade_if_disabled(tallies: HistoryTally, addon: AddonTally, finding: Fi
     if left < (UNUSED_AFTER_SESSIONS if finding.code == "never_loaded" else 1):
         finding.severity = "info"
         add_remark(finding, "disabled")
-
-
-def _check_on_demand(tallies: HistoryTally, addon: AddonTally) -> Iterator[Finding]:
-    """Say that a skill or an instruction file is held back until the agent works in one part of the project."""
-    if addon.kind not in ("skill", "instructions") or not addon.on_disk:
-        return
-    copies = [copy for copy in addon.list_copies() if not copy.reader.is_withheld()]
-    copies = [copy for copy in copies if copy.agent in tallies.in_use] or copies
-    if not copies or not all(copy.reader.on_demand for copy in copies) or copies[0].reader.faults:
-        return
-    first, folder = copies[0], get_governed_folder(copies[0].path)
-    if first.addon.is_skill_folder:
-        root = Path(first.path).parents[1]
-        yield _build_skill_finding("on_demand", first, root=root, folder=root.parents[1])
-    elif folder == os.path.dirname(first.path):
-        yield _build_skill_finding("on_demand", first, "instructions", folder=folder)
-    else:
-        yield _build_skill_finding("on_demand", first, "path_rule")
 
 
 def _check_description_delivery(addon: AddonTally) -> Iterator[Finding]:
@@ -276,7 +121,8 @@ def _check_recent_failures(store: HistoryStore, addon: AddonTally) -> Iterator[F
     for message, (run, finding) in newest.items():
         finding.severity = "error" if run.id == recent[0].id or counts[message] > 1 else "warning"
         finding.agent, finding.time, finding.run = run.agent, run.time, run.id
-        add_remark(finding, remark, count=counts[message], runs=len(recent))
+        has_own_step = finding.code == "inline_command_failed"
+        add_remark(finding, "recurring_cause" if has_own_step else remark, count=counts[message], runs=len(recent))
         # A tool answers a wrong argument with an error too. A server that gave no answer must have come back since.
         later = recent[: [row.id for row in recent].index(run.id)]
         is_down = finding.code == "mcp_server_failed" and not any(_has_answered(store, row) for row in later)

@@ -13,7 +13,7 @@ from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonCopy
 from heeded.model.records import Finding, Locator
-from heeded.reports.addons.findings import list_copies_in_use
+from heeded.reports.addons.installed_skills import list_copies_in_use
 from heeded.reports.finding_table import add_remark, build_finding, complete_finding
 from heeded.reports.tally import AddonTally, HistoryTally
 from heeded.reports.wording import format_addon_command, format_probe_command

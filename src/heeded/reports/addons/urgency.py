@@ -57,9 +57,14 @@ def find_departure(
     The disk says nothing of an imported session, and of another project it shows only what all projects share.
     """
     last = _find_last_session(tallies, addon, agent)
-    if last is None or _is_imported(store, last):
-        return None
-    is_here = last.project == str(environment.project)
+    departure = last and _compare_with_disk(environment, tallies, addon, last)
+    return departure if last and departure and not _is_imported(store, last) else None
+
+
+def _compare_with_disk(
+    environment: UserEnvironment, tallies: HistoryTally, addon: AddonTally, last: Session
+) -> AddonDeparture | None:
+    agent, is_here = last.agent, last.project == str(environment.project)
     copies = [copy for copy in addon.list_copies() if copy.agent == agent]
     if copies:
         is_off = all(copy.reader.is_withheld() and copy.reader.rule and copy.reader.rule.intended for copy in copies)

@@ -289,6 +289,7 @@ NEVER_CHOSEN_FINDINGS = {
 REMARKS = {
     "recurring": FindingWording("{message:clause} in {count} of {runs:# run}.", "{run:show}"),
     "recurring_lately": FindingWording("{message:clause} in {count} of the last {runs:# run}.", "{run:show}"),
+    "recurring_cause": FindingWording("{message} That was so in {count} of {runs:# recent run}."),
     "not_in_latest": FindingWording("{message:clause}, not in the latest."),
     "stale": FindingWording("{message} That was on {day:%Y-%m-%d}."),
     "other_calls_work": FindingWording("{message} Other calls to the server worked."),

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from heeded.addons.source_kinds import detect_source_kind
 from heeded.sandbox.backend import (
     HOME,
     WORKSPACE,
@@ -255,7 +256,7 @@ def _list_reserved_paths(study: Study) -> set[str]:
     """
     specs, agent = study.spec.arms.values(), arms.get_study_agent(study)
     entries = (*study.spec.common, *(entry for spec in specs for entry in (*spec.add, spec.placebo) if entry))
-    sources = (study.root / entry for entry in entries)
+    sources = (study.root / e for e in entries if agent is None or not detect_source_kind(study.root / e))
     names = {get_installed_name(source) for source in sources if agent is None or source.suffix.lower() == ".md"}
     return names | {name for spec in specs for name in spec.remove if name.lower().endswith(".md")}
 
