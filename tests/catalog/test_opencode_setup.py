@@ -59,6 +59,10 @@ CASES = [
     ({CONFIG: {"agent": {"critic": {"tools": ["read"]}}}}, "wrong_shape!"),
     ({CONFIG: {"agent": {"critic": {"prompt": "{file:./gone.txt}"}}}}, "dead_path!"),
     ({CONFIG: {"agent": {"critic": {"prompt": "{file:./a.txt}"}}}, "project/a.txt": "Review."}, ""),
+    (
+        {f"{OWN}/opencode.json": {"agent": {"critic": {"prompt": "{file:a.txt}"}}}, "project/a.txt": "Go."},
+        "dead_path!+",
+    ),
     ({CONFIG: {"instructions": ["gone.md"], "skills": {"paths": ["gone"]}}}, "dead_path dead_path"),
     ({USER_CONFIG: {"instructions": ["CONTRIBUTING.md"]}, CONFIG: {"instructions": ["rules/*.md"]}}, ""),
     ({USER_CONFIG: {"instructions": ["style.md"]}, ".config/opencode/style.md": "Be brief."}, "dead_path"),

@@ -102,16 +102,21 @@ def _iter_texts(values: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:
             waiting += [((*keys, key), item) for key, item in items]
 
 
+def _report_dead_reference(file: Path, keys: KeyPath, text: str, written: str) -> SettingsFault:
+    # In .opencode/opencode.json, people write the path from the project's folder.
+    meant = file.parent.parent / written
+    is_clear = file.parent.name == ".opencode" and os.path.isfile(meant) and text.count("{file:") == 1
+    right = text.replace(f"{{file:{written}}}", f"{{file:{os.path.relpath(meant, file.parent)}}}")
+    reason, fix = f"{{file:{written}}} does not exist", f"correct the path, which starts from {file.parent}"
+    return build_fault("dead_path", file, keys, reason, fix, *[SetValue(file, keys, right)] * is_clear, drops=())
+
+
 def _check_paths(environment: UserEnvironment, file: AddonLocation, values: dict[str, Any]) -> Iterator[SettingsFault]:
     """Yield a fault for each path in the settings that leads nowhere."""
     for keys, text in _iter_texts(values):
         for written in _FILE_REFERENCE.findall(text):
             if not os.path.isfile(expand_path(environment, file.path.parent, written)):
-                reason, fix = (
-                    f"{{file:{written}}} does not exist",
-                    f"correct the path, which starts from {file.path.parent}",
-                )
-                yield build_fault("dead_path", file.path, keys, reason, fix, drops=())
+                yield _report_dead_reference(file.path, keys, text, written)
     named = [
         ("instructions", text, environment.list_searched_folders()) for text in as_strings(values.get("instructions"))
     ]
