@@ -242,7 +242,8 @@ def test_settings_that_are_linked_into_the_project_are_still_filtered(tmp_path):
         ({"main.py": "import os; os.environ['SHOP_REGION']"}, "the variable SHOP_REGION"),
         ({"main.py": "get('https://shop.test')"}, "the network"),
         ({"main.py": "import helper", "helper.py": 'API_KEY = "CANARY-123"'}, "a credential"),
-        ({"main.py": "", "data/rates.yaml": "CANARY"}, "rates.yaml"),
+        ({"main.py": "glob('*.yaml')", "data/rates.yaml": "CANARY"}, "rates.yaml"),
+        ({"main.py": "print()", "data/rates.yaml": "CANARY"}, None),
     ],
 )
 def test_what_a_program_uses_and_a_probe_lacks_is_known(tmp_path, files, lack):

@@ -284,15 +284,20 @@ class ProgramStager:
         return self._code_lacks[real, depth]
 
     def _copy_code(self, top: Path, depth: int) -> Iterator[str]:
+        data, words = list[Path](), set[str]()
         for folder in islice(walk_folders(top), _MAX_CODE_FOLDERS):
             for path in map(Path, folder.entries):
                 is_code = (path.suffix in _CODE_SUFFIXES and path.name[0] != ".") or path.name in _BUILD_FILES
                 if path.name == "node_modules" or (is_code and os.path.isfile(path)):
                     yield from ["a credential"] if self._copy_code_file(path) else []
-                elif os.path.isfile(path) and not self._mirror.has_target(path):
-                    yield f"a folder whose data files stay outside, such as {path}"
+                    words.update(re.findall(r"[^\W_]+", _read_script(path)))
+                elif not self._mirror.has_target(path) and not os.path.isdir(path):
+                    data.append(path)
             below = folder.subfolders if folder.depth < depth else []
             folder.subfolders = [each for each in below if each.name[0] != "." and each.name not in _SKIPPED_FOLDERS]
+        # Code that reads a file has at least a part of its name.
+        words.update(["env"] if "dotenv" in words else [])
+        yield from (str(path) for path in data if not words.isdisjoint(re.findall(r"[^\W_]+", path.name)))
 
     def _copy_code_file(self, path: Path) -> bool:
         """Copy a file without the keys that are written in it. Return whether it had any."""

@@ -3,6 +3,7 @@
 In a request, a subagent is its name and description in the list from which the model chooses one.
 """
 
+import html
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -124,7 +125,9 @@ def _judge_copies(
 def _is_described(subject: ProbeSubject, listed: str) -> bool:
     """Return whether a text starts with the description. An agent may turn a written `\\n` into a line break."""
     own = subject.text
-    sent, wanted = (strip_invisible(text.replace("\\n", "")) for text in (listed[: 2 * len(own) + 100], own))
+    sent, wanted = (
+        strip_invisible(html.unescape(text).replace("\\n", "")) for text in (listed[: 6 * len(own) + 100], own)
+    )
     return bool(wanted) and sent.startswith(wanted)
 
 

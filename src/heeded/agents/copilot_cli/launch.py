@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
+from heeded.agents.copilot_cli.parsing import find_untagged_instructions
 from heeded.agents.launch import (
     UNNAMED_MODEL,
     AgentInvocation,
@@ -93,8 +94,6 @@ LAUNCH = AgentLauncher(
 
 
 _IMPORT = re.compile(r'^<imported_custom_instruction source="(.+)">\n', re.MULTILINE)
-_TAGGED = re.compile(r"^<((?:imported_)?custom_instruction)\b.*?^</\1>$", re.MULTILINE | re.DOTALL)
-_AFTER_INSTRUCTIONS = re.compile(r"^(?:Here is a list of instruction files|<system_notifications>$)", re.MULTILINE)
 _POINTER = re.compile(r"^\|.*?\| *'?([^|'\n]+\.md)'? *\|.*$", re.MULTILINE)
 
 
@@ -111,11 +110,6 @@ def _parse_skills(sent: FirstRequest, known: Mapping[str, Sequence[str]]) -> lis
     """Parse the skill catalog. Only the text before the instruction files is searched, as they may quote a catalog."""
     before_instructions = [text.partition("<custom_instruction>")[0] for text in sent.system]
     return parse_available_skills([*before_instructions, sent.tools.get("skill", "")], escaped=True)
-
-
-def find_untagged_instructions(prompt: str) -> str:
-    """Return the joined files from the folders of instructions, which have no tag or name around them."""
-    return _AFTER_INSTRUCTIONS.split(_TAGGED.sub("", prompt.partition("\n</tools>\n")[2]))[0].strip()
 
 
 def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:

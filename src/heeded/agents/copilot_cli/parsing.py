@@ -287,6 +287,8 @@ UNKNOWN_INSTRUCTIONS_PATH = "custom instructions"
 
 _NAME = re.compile(r"<name>([^<]+)</name>")
 _DESCRIPTION = re.compile(r"<description>([^<]*)</description>")
+_TAGGED = re.compile(r"^<((?:imported_)?custom_instruction)\b.*?^</\1>$", re.MULTILINE | re.DOTALL)
+_AFTER_INSTRUCTIONS = re.compile(r"^(?:Here is a list of instruction files|<system_notifications>$)", re.MULTILINE)
 _TYPED_SKILL_PREFIX = "The user explicitly invoked the "
 _SKILL_WRAPPER = re.compile(
     r'<skill-context name="([^"\n]+)">\n(?:Base directory for this skill: ([^\n]+)\n\n)?'
@@ -301,8 +303,15 @@ def _iter_tag_contents(text: str, tag: str) -> Iterator[str]:
             yield inner
 
 
+def find_untagged_instructions(prompt: str) -> str:
+    """Return the joined files from the folders of instructions, which have no tag or name around them."""
+    text, *rest = _AFTER_INSTRUCTIONS.split(_TAGGED.sub("", prompt.partition("\n</tools>\n")[2]))
+    return text.strip() if rest else ""
+
+
 def find_instruction_texts(prompt: str) -> list[str]:
-    return [text.strip() for text in _iter_tag_contents(prompt, "custom_instruction") if text.strip()]
+    texts = (*_iter_tag_contents(prompt, "custom_instruction"), find_untagged_instructions(prompt))
+    return [text.strip() for text in texts if text.strip()]
 
 
 def find_prompt_catalog(prompt: str) -> OfferedCatalog | None:
