@@ -212,8 +212,9 @@ class ClaudeSetup(PlantedSetup):
             manifest = json.loads(json.dumps(manifest).replace("extra", self.write_skill(folder / "more")))
         if "./other" in manifest.values():
             self.write_command(folder / "other")
-        hooks = self.build_hooks() if self.random.random() < 0.3 else self.build_sound_hooks()
-        self.write_json(folder / "hooks/hooks.json", hooks if self.random.random() < 0.1 else {"hooks": hooks}, 0.15)
+        hooks = {"hooks": self.build_hooks()} if self.random.random() < 0.3 else self.build_sound_hooks()
+        is_whole = "hooks" in hooks or self.random.random() < 0.15
+        self.write_json(folder / "hooks/hooks.json", hooks if is_whole else {"hooks": hooks}, 0.15)
         if self.random.random() < 0.5:
             servers = self.build_server()
             self.write_json(folder / ".mcp.json", self.random.choice([servers, {"mcpServers": servers}]))

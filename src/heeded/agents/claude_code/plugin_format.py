@@ -21,7 +21,7 @@ PART_KEYS = ("skills", "commands", "agents", "hooks", "mcpServers")
 
 _SUFFIXES = {"agents": (".md",), "hooks": (".json",), "mcpServers": (".json", ".mcpb", ".dxt")}
 _INLINE_KEYS = ("hooks", "mcpServers")
-_NAME = ValueType(lambda value: isinstance(value, str) and bool(value) and " " not in value, "a name without spaces")
+NAME = ValueType(lambda value: isinstance(value, str) and bool(value) and " " not in value, "a name without spaces")
 _PERSON = ValueType(lambda value: isinstance(as_dict(value).get("name"), str), 'an object with a "name"')
 _ADDRESS = ValueType(lambda value: bool(re.match(r"[A-Za-z][\w+.-]*:", str(value))), "a web address")
 _OPTIONS = ValueType(
@@ -32,7 +32,7 @@ _OPTIONS = ValueType(
     "a table of options, each with a type, a title and a description",
 )
 _NEEDED_VALUES = {
-    "name": _NAME,
+    "name": NAME,
     "version": types.TEXT,
     "dependencies": types.LIST,
     "settings": types.TABLE,
@@ -113,7 +113,7 @@ def _check_hook_file(path: Path, values: dict[str, Any]) -> Iterator[SettingsFau
 
 
 def _check_listing(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
-    needed = {"name": _NAME, "owner": _PERSON, "plugins": types.LIST}
+    needed = {"name": NAME, "owner": _PERSON, "plugins": types.LIST}
     for key in (key for key in needed if key not in values):
         yield build_fault("wrong_shape", path, (key,), f'it has no "{key}"', f"add {needed[key].noun}", drops=())
     yield from check_values(path, (), values, needed, drops=())

@@ -58,11 +58,12 @@ def read_plugin(
     }
     for key, locations in parts.items():
         locations += reader.locate_misplaced_parts(key, {each.path for each in locations})
+    stated = review.written.get("name", name)
     own = list(review.faults) if os.path.lexists(folder / MANIFEST) else []
     fatal = [_blame_plugin(fault.rule) for fault in own if fault.drops == ()]
     fatal += [*reader.check_conflict(), *_find_fatal_parts(parts, reader)]
     return PluginLocation(
-        "".join(as_strings(review.accepted.get("name"))) or name,
+        stated if formats.NAME.accepts(stated) else name,
         folder,
         scope,
         folder / MANIFEST,

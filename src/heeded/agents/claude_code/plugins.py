@@ -20,6 +20,7 @@ from heeded.agents.claude_code.settings import (
     load_project_state,
     load_settings,
     name_setting,
+    read_written,
 )
 from heeded.agents.claude_code.settings_format import SETTINGS_FILE
 from heeded.agents.claude_code.value_checks import TITLE
@@ -89,7 +90,8 @@ class _InstalledPlugins:
         self.markets: dict[str, _Marketplace | None] = {}
 
     def list_all(self) -> Iterator[PluginLocation]:
-        enabled = [key for table in self.settings.get_all("enabledPlugins") for key in as_dict(table)]
+        tables = (read_written(file).get("enabledPlugins") for file in list_settings_files(self.environment))
+        enabled = [key for table in tables for key in as_dict(table)]
         for key in dict.fromkeys([*self.cached, *self.installs, *enabled]):
             name, _, market = key.partition("@")
             if market and market not in _OWN_MARKETS:
