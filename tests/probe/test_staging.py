@@ -254,3 +254,20 @@ def test_what_a_program_uses_and_a_probe_lacks_is_known(tmp_path, files, lack):
     _, fresh, lacks = stage("claude-code", user, tmp_path / "top")
     assert lacks["a"].endswith(lack) if lack else lacks["a"] is None
     assert (fresh / "tool/main.py").exists() and not any(b"CANARY" in text for text in contents(fresh).values())
+
+
+@pytest.mark.parametrize("extra", [{}, {".env": "CANARY"}])
+def test_a_trusted_plugin_keeps_its_bytes_or_loses_the_digest_of_them(tmp_path, extra):
+    home, folder = tmp_path / "user", ".codex/plugins/cache/shop/kit/1"
+    state = '[hooks.state."kit@shop:hooks/hooks.json:stop:0:0"]\ntrusted_hash = "a"\ntrusted_content_hash = "b"\n'
+    write(home, {".codex/config.toml": f'[plugins."kit@shop"]\nenabled = true\n{state}'})
+    write(home / folder, {".codex-plugin/plugin.json": '{ "name" :"kit"}', **extra})
+    _, fresh, _ = stage("codex", UserEnvironment(home, home / "shop", {}, False), tmp_path / "top")
+    config = (fresh / ".codex/config.toml").read_text()
+    assert "trusted_hash" in config and ("trusted_content_hash" in config) == (not extra)
+    assert contents(fresh / folder) == {".codex-plugin/plugin.json": b'{ "name" :"kit"}'}
+
+
+def test_a_repeated_key_hides_no_secret(tmp_path):
+    write(tmp_path, {"a.json": '{"token": "CANARY", "token": "$TOKEN"}'})
+    assert b"CANARY" not in rewrite_settings_file(tmp_path / "a.json", lambda values: strip_secrets(values, ""))

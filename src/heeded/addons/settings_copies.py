@@ -6,6 +6,7 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,22 @@ def rewrite_settings_file(source: Path, clean: Callable[[Any], Any]) -> bytes:
     try:
         text = decode_text(data, "replace")
         copy = _rewrite_toml(text, clean) if source.suffix == ".toml" else _rewrite_json(text, clean)
+        if _has_same_values(text, copy, source.suffix):
+            return data  # An agent may trust a file by the digest of its bytes.
     except (ValueError, RecursionError) as error:
         # The agent's own message then names the right line.
         line = re.search(r"line (\d+)", str(error))
         copy = "\n" * (int(line[1]) - 1 if line else 0) + "]\n"
     return copy.encode("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8", errors="replace")
+
+
+def _has_same_values(text: str, copy: str, suffix: str) -> bool:
+    """Return whether a text holds nothing that its copy lacks: no other value, no comment and no repeated key."""
+    with suppress(ValueError):
+        if suffix == ".toml":
+            return "#" not in text and parse_toml(text) == parse_toml(copy)
+        return bool(json.loads(text, object_pairs_hook=list) == json.loads(copy, object_pairs_hook=list))
+    return False
 
 
 def _rewrite_toml(text: str, clean: Callable[[Any], Any]) -> str:

@@ -31,7 +31,7 @@ _PRIVATE = re.compile(
 _BARE_SECRET = re.compile(r"credentials?|secrets?|token|api[_-]?key", re.IGNORECASE)
 _SETTINGS = re.compile(
     r"/(?:(?:\.?mcp|mcp-config|hooks|plugin|marketplace|gemini-extension|config|settings(?:\.local)?|opencode)\.jsonc?"
-    r"|(?:config|agents/[^/]+)\.toml)\Z"
+    r"|(?:config|agents/[^/]+)\.toml|hooks/[^/]+\.json)\Z"
 )
 _VAULTS = (".ssh", ".aws", ".gnupg", ".kube")
 SECRET_PLACEHOLDER = "made-up"
@@ -85,6 +85,8 @@ class HomeCopier:
     ) -> None:
         self.mounts: list[StagedMount] = []
         self.left_out: list[SkippedPath] = []
+        self.altered: list[Path] = []
+        """The paths whose copies differ from them, or are missing."""
         self._home, self._fresh, self._clean, self._may_mount = home, fresh, clean, mount
         self._forbidden = [Path(os.path.realpath(path)) for path in forbidden]
         self._files = self._bytes = 0
@@ -128,7 +130,9 @@ class HomeCopier:
     def _write_settings(self, source: Path, target: Path, clean: Callable[[Any], Any]) -> None:
         copy = self.to_fresh_path(target)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(rewrite_settings_file(source, clean))
+        data = rewrite_settings_file(source, clean)
+        copy.write_bytes(data)
+        self.altered += [source] if data != source.read_bytes() else []
 
     def _copy_folder(self, source: Path, real: str, target: Path, above: tuple[str, ...]) -> None:
         # The top folder stays writable: agents unpack their own skills there.
@@ -145,6 +149,8 @@ class HomeCopier:
         for name in sorted(os.listdir(real)):
             if name != "__pycache__" and not (name.endswith(".jsonl") and source.name in ("hooks", "logs")):
                 self.copy(source / name, target / name, (*above, real))
+            else:
+                self.altered.append(source / name)
 
     def _copy_file(self, source: Path, real: str, target: Path) -> None:
         status, copy = os.stat(real), self.to_fresh_path(target)
@@ -167,6 +173,7 @@ class HomeCopier:
 
     def _skip(self, path: Path, reason: str) -> None:
         self.left_out.append(SkippedPath(path, reason))
+        self.altered.append(path)
 
 
 def _count_mountable_files(top: str) -> int | None:

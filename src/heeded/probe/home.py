@@ -19,7 +19,7 @@ from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.hook import is_own_hook
 from heeded.addons.kinds.mcp import SERVER_TABLES
 from heeded.addons.secrets import strip_secrets, strip_variable
-from heeded.addons.settings_copies import pick_keys, restore_mistake
+from heeded.addons.settings_copies import pick_keys, restore_mistake, rewrite_settings_file
 from heeded.addons.staging import SECRET_PLACEHOLDER, create_empty_repository, is_private_path
 from heeded.agents import list_agents
 from heeded.agents.agent import Agent
@@ -110,6 +110,8 @@ def stage_home(
     for addon in own:
         _add_addon(mirror, addon, Path(addon.readers[agent.name].path), moved)
     settings.add_references()
+    plugins = (addon for addon in own if addon.kind == "plugin")
+    settings.drop_content_digests([p.name for p in plugins if any(a.is_relative_to(p.path) for a in mirror.altered)])
     root = environment.list_repository_folders()[-1]
     if root == home and os.path.exists(home / ".git"):
         create_empty_repository(mirror.to_fresh_path(home / ".git"))
@@ -179,6 +181,23 @@ class _SettingsCopier:
                     self._add_file(self._locate(name, source), self._locate(name, target), is_secret=key != "prompt")
                 if text.startswith(("/", "~/", ".")) and os.path.isdir(folder := self._locate(text, source)):
                     _add_marketplace(self._mirror, folder)
+
+    def drop_content_digests(self, plugins: Sequence[str]) -> None:
+        """Keep the hooks of these plugins trusted, although their copies differ from what the user approved.
+
+        Codex checks a digest of all of a plugin's files only if its settings have one.
+        """
+
+        def drop(values: dict[str, Any]) -> dict[str, Any]:
+            for key, state in as_dict(get_nested(values, "hooks", "state")).items():
+                if key.partition("@")[0] in plugins:
+                    as_dict(state).pop("trusted_content_hash", None)
+            return values
+
+        for _, target, values in self._copied:
+            copy = self._mirror.to_fresh_path(target)
+            if plugins and get_nested(values, "hooks", "state") and os.path.isfile(copy):
+                copy.write_bytes(rewrite_settings_file(copy, drop))
 
     def _list_formats(self, path: Path) -> set[SettingsFormat]:
         return {each.format for each in self._locations if each.path == path and each.format}
