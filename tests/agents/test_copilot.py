@@ -244,3 +244,11 @@ def test_spans_place_a_typed_skill_in_its_turn_and_a_custom_agent_in_the_main_ac
     run = one(heeded.runs())
     assert (run["trigger"], run["turn"], run["actor"], run["broke_at"]) == ("user", 2, "main", "execution")
     assert (run["resources"][0]["exit_code"], run["resources"][0]["grade"]) == (3, "inferred")
+
+
+def test_instruction_files_without_a_tag_are_found_in_the_main_prompt_only(heeded):
+    prompt = "Be brief.\n<tools>\nbash\n</tools>\n{}\n<system_notifications>\nNone.\n</system_notifications>"
+    session = Copilot().prompt().event("system.message", content=prompt.format("Count twice."))
+    session.event("system.message", content=prompt.format("The subagent's own rules."), parentToolCallId="call")
+    heeded.add(session.reply())
+    assert [(each["kind"], each["chars"]) for each in one(heeded.sessions())["activity"]] == [("instructions", 12)]

@@ -145,3 +145,14 @@ def test_a_subagent_counts_under_the_folder_of_its_parent(tmp_path):
     rows = [HEADER | {"kind": "subagent"}, user(), skill(), call("complete_task", {}, output="Done")]
     runs, _ = explained(write_lines(tmp_path / CHATS / "parent/s1.jsonl", rows))
     assert one(runs, session="parent", actor="subagent")["status"] == "ok"
+
+
+def test_hook_context_is_measured_at_the_event_that_its_place_implies(heeded):
+    first = message(
+        "user", [{"text": "<hook_context>a</hook_context>\n\nPlot"}, {"text": "<hook_context>bb</hook_context>"}]
+    )
+    quoted = call("read_file", {"file_path": "notes.md"}, output="Write <hook_context>this</hook_context> there.")
+    hooked = call("read_file", {"file_path": "notes.md"}, output="Notes.\n\n<hook_context>ccc</hook_context>")
+    write_lines(heeded.home / CHATS / "session-1.jsonl", [HEADER, first, quoted, hooked, reply()])
+    added = {each["name"]: each["chars"] for each in one(heeded.sessions())["activity"]}
+    assert added == {"SessionStart hook": 1, "BeforeAgent hook": 2, "AfterTool hook": 3}

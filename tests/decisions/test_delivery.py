@@ -14,7 +14,7 @@ from heeded.decisions import hook
 from heeded.decisions.delivery import AGENTS, build_hook_definition, look_up, read_firings, write_addon
 from heeded.decisions.records import DecisionIndex, DecisionRecord, format_for_agent
 from heeded.reports.wording import CHARS_PER_TOKEN
-from heeded.shell.analysis import build_command_label
+from heeded.shell.label import build_command_label
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 

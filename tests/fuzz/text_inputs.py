@@ -18,7 +18,8 @@ from heeded.rules.parsing import MAX_BYTES, parse_rules
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.prose import find_unchecked_sentences, suggest_rules
 from heeded.sandbox.script import load_script
-from heeded.shell.analysis import build_command_label, find_file_uses, find_final_cwd
+from heeded.shell.analysis import find_file_uses, find_final_cwd
+from heeded.shell.label import build_command_label
 from heeded.study.kinds.trigger.cases import read_cases
 from heeded.study.spec.loading import load_study, load_task
 from heeded.util.bounded_reads import read_text

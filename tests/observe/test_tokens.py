@@ -1,7 +1,10 @@
 """Ways in which readers of these files have counted tokens twice, or not at all."""
 
+import json
+
 import pytest
 from support import Claude, Codex, attempts, one, tokens
+from support.copilot import Copilot, counted
 
 SMALL, LARGE = (7, 300, 0, 40), (11, 5000, 0, 90)
 BOTH = (18, 5300, 0, 130)
@@ -86,3 +89,47 @@ def test_subagents_are_no_sessions(heeded, agent):
 def test_a_subagent_without_its_parent_counts_under_the_parent(heeded, agent):
     heeded.add(agent("gone").subagent("helper").prompt().reply(usage=LARGE))
     assert tokens([one(heeded.sessions(), id="gone")]) == LARGE
+
+
+def test_an_advisors_call_is_added_once_and_the_replys_own_steps_are_not(heeded):
+    steps = [
+        {"type": "message", "input_tokens": 7, "output_tokens": 40},
+        {"type": "advisor_message", "model": "claude-advisor", "input_tokens": 11, "output_tokens": 90},
+    ]
+    session = Claude().prompt()
+    for text in ("One.", "Two."):
+        session.assistant({"type": "text", "text": text}, SMALL, message="msg_advised")
+        session.rows[-1]["message"]["usage"]["iterations"] = steps
+    heeded.add(session)
+    sessions = heeded.sessions()
+    assert (tokens(sessions), one(sessions)["models"]) == ((18, 300, 0, 130), ["claude-advisor", "claude-scripted"])
+
+
+def test_copilot_replies_that_no_total_includes_give_their_output(heeded):
+    session = Copilot().prompt().event("assistant.message", content="One.", outputTokens=40)
+    session.event("session.shutdown", modelMetrics={"m": {"usage": counted(SMALL)}})
+    heeded.add(session.prompt().event("assistant.message", content="Two.", outputTokens=90))
+    assert tokens(heeded.sessions()) == (7, 300, 0, 130)
+
+
+@pytest.mark.parametrize("service", ["github-copilot", "some-other-agent"])
+@pytest.mark.parametrize("spelling", ["cache_creation", "cache_write"])
+def test_both_spellings_of_written_tokens_in_telemetry(heeded, service, spelling):
+    def listed(values):
+        kinds = {str: "stringValue", int: "intValue"}
+        return [{"key": key, "value": {kinds[type(value)]: value}} for key, value in values.items()]
+
+    counts = {"input_tokens": 100, f"{spelling}.input_tokens": 60, "output_tokens": 5}
+    about = {"gen_ai.operation.name": "chat", "gen_ai.conversation.id": "s"}
+    span = {"traceId": "ab" * 16, "spanId": "cd" * 8, "name": "chat m", "startTimeUnixNano": str(179 * 10**16)}
+    span["attributes"] = listed(about | {f"gen_ai.usage.{name}": count for name, count in counts.items()})
+    export = {"resource": {"attributes": listed({"service.name": service})}, "scopeSpans": [{"spans": [span]}]}
+    (heeded.folder / "spans.json").write_text(json.dumps({"resourceSpans": [export]}))
+    heeded("import", str(heeded.folder / "spans.json"))
+    assert tokens(heeded.sessions()) == (40, 0, 60, 5)
+
+
+def test_bookkeeping_records_are_known(heeded):
+    claude = Claude().prompt().raw(type="bridge-session").raw(type="file-history-delta").reply()
+    heeded.add(claude, Codex().prompt().event("sub_agent_activity").reply())
+    assert [agent["unknown_records"] for agent in heeded.report()["agents"] if agent["sessions"]] == [{}, {}]

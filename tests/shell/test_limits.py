@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heeded.shell import MAX_BRACE_WORDS, MAX_COMMAND_CHARS
-from heeded.shell.analysis import build_command_label, find_file_uses
+from heeded.shell.analysis import find_file_uses
+from heeded.shell.label import build_command_label
 
 
 def uses_of(command, output="", exit_code=1):

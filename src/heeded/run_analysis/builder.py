@@ -55,6 +55,7 @@ from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
 from heeded.run_analysis.merging import group_drafts_by_run, is_false_activation, merge_drafts
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.run_analysis.subagents import attach_workers
+from heeded.shell.label import distinguish_label
 from heeded.util.digests import hash_text
 
 _ActivityKey = tuple[AddonKind, str, str | None, str | None]
@@ -107,10 +108,15 @@ def _get_activity_key(fact: PlacedEvent[Any]) -> _ActivityKey | None:
     if type(event) is InstructionsLoaded:
         return "instructions", event.path.replace("\\", "/").rpartition("/")[2], event.version, event.path
     if type(event) is HookRun and fact.own and event.name != OWN_HOOK_SCRIPT:
-        return "hook", event.name, event.version, event.moment
+        return "hook", _get_hook_name(event), event.version, event.moment
     if type(event) is ServerFailure and fact.own:
         return "mcp", event.server, None, None
     return None
+
+
+def _get_hook_name(firing: HookRun) -> str:
+    """Return a hook's name. Release 0.1 stored a general program's name without the digest."""
+    return distinguish_label(firing.name, firing.version) if firing.version else firing.name
 
 
 def _add_to_activity(activity: AddonActivity, fact: PlacedEvent[Any]) -> None:
@@ -192,7 +198,8 @@ def _build_run(run_id: str, session: Session, draft: RunDraft, differences: list
             {w.event.path: RunArtifact(w.event.path, "inferred", w.locate()) for w in draft.writes}.values()
         ),
         hooks=[
-            HookFiring(hook.event.name, hook.event.moment, hook.event.status, hook.locate()) for hook in draft.hooks
+            HookFiring(_get_hook_name(hook.event), hook.event.moment, hook.event.status, hook.locate())
+            for hook in draft.hooks
         ],
         version=delivered[0].version if delivered else getattr(earlier, "version", None),
         plugin=_find_plugin(draft, folder),
@@ -364,11 +371,21 @@ def _fill_gaps(record: Session, other: Session) -> None:
     record.ended = max(filter(None, (record.ended, other.ended)), default=None)
     listed = {listing.kind for listing in record.listings}
     record.listings += [listing for listing in other.listings if listing.kind not in listed]
+    _drop_unnamed_hooks(record, other)
     active = {(activity.kind, activity.name) for activity in record.activity}
     record.activity += [activity for activity in other.activity if (activity.kind, activity.name) not in active]
     record.sources += other.sources
     record.channels += other.channels
     record.attempts = sorted({*record.attempts, *other.attempts})
+
+
+def _drop_unnamed_hooks(record: Session, other: Session) -> None:
+    """Drop the firings that are known only by their event, where `other` names the one hook that fired then."""
+    for unnamed in [each for each in record.activity if each.kind == "hook" and each.version is None]:
+        named = [each for each in other.activity if each.version and (each.place or "").split(":")[0] == unnamed.place]
+        if len(named) == 1 and not unnamed.failed:
+            named[0].chars = named[0].chars or unnamed.chars
+            record.activity.remove(unnamed)
 
 
 def rank_source_events(source_events: SourceActorEvents) -> tuple[object, ...]:

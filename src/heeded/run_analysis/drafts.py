@@ -5,6 +5,7 @@ listings use.
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -25,7 +26,7 @@ from heeded.model.events import (
 )
 from heeded.model.vocabulary import MAIN_ACTOR, AddonKind
 from heeded.run_analysis.actors import ActorLog, ActorTurn, PlacedEvent
-from heeded.run_analysis.skill_folders import parse_plugin_name
+from heeded.run_analysis.skill_folders import RESOURCE_FOLDERS, parse_installed_plugin, parse_plugin_name
 
 
 class AddonNameResolver:
@@ -43,8 +44,11 @@ class AddonNameResolver:
             elif offer.kind == "mcp":
                 self._servers.update((entry.name.replace("-", "_"), entry.name) for entry in offer.entries)
         self._accepted = {event.name for event in events if isinstance(event, Activation) and event.status == "ok"}
+        self._prefixed: dict[str, str] = {}
         for event in events:
             if isinstance(event, Loaded) and event.name and event.folder:
+                if ":" not in event.name and (plugin := parse_installed_plugin(event.folder)):
+                    self._prefixed[event.name] = f"{plugin}:{event.name}"
                 self._by_folder.setdefault(event.folder, self.resolve_skill(event.name))
 
     def resolve_skill(self, requested: str) -> str:
@@ -52,7 +56,7 @@ class AddonNameResolver:
         if requested in self._skills:
             return requested
         prefixed = [name for name in self._skills if name.endswith(f":{requested}")]
-        return prefixed[0] if len(prefixed) == 1 else requested
+        return prefixed[0] if len(prefixed) == 1 else self._prefixed.get(requested, requested)
 
     def resolve_folder(self, folder: str) -> str:
         """Return the name of the skill in a folder."""
@@ -60,7 +64,18 @@ class AddonNameResolver:
             return self._by_folder[folder]
         base = folder.rpartition("/")[2]
         prefixed = f"{parse_plugin_name(folder)}:{base}"
-        return prefixed if prefixed in self._skills or prefixed in self._accepted else base
+        if prefixed in self._skills or prefixed in self._accepted:
+            return prefixed
+        # Agents list an installed plugin's skill with its prefix, so it has that name in a session without a listing.
+        is_listed_bare = base in self._accepted or (base in self._skills and base not in self._by_folder.values())
+        return prefixed if parse_installed_plugin(folder) and not is_listed_bare else base
+
+    def is_known_skill(self, name: str) -> bool:
+        return name in self._skills or name in self._accepted
+
+    @property
+    def has_listing(self) -> bool:
+        return bool(self._skills)
 
     def resolve_loaded(self, loaded: Loaded) -> str:
         return self.resolve_skill(loaded.name) if loaded.name else self.resolve_folder(loaded.folder or "")
@@ -142,7 +157,7 @@ class _DraftBuilder:
             if isinstance(fact.event, HookRun) and fact.event.call:
                 for draft in self._by_call.get(fact.event.call, ()):
                     draft.hooks.append(fact)
-        return [draft for draft in self._drafts.values() if not self._is_authoring(draft)]
+        return [draft for draft in self._drafts.values() if not (self._is_authoring(draft) or self._is_mistyped(draft))]
 
     def _add_event(self, fact: PlacedEvent[Any]) -> None:
         event = fact.event
@@ -210,6 +225,26 @@ class _DraftBuilder:
             return turn
         number = bisect_right(self._starts, turn.time) if turn.time else 0
         return self._main.turns[number] if self._main and number else None
+
+    def _is_mistyped(self, draft: RunDraft) -> bool:
+        """Return whether the draft only shows paths that led nowhere, under a name that no skill has.
+
+        A missing `SKILL.md` is a request for an unknown skill, unless the model went on to load one of a similar name.
+        """
+        uses = [fact.event for fact in (*draft.activations, *draft.attempts)]
+        missed = [use for use in uses if isinstance(use, SkillFileUse) and use.missing]
+        if draft.loads or len(missed) < len(uses) or draft.addon in self._in_context:
+            return False
+        if self._names.is_known_skill(draft.addon):
+            return False
+        if draft.addon in RESOURCE_FOLDERS:
+            return True
+        if not draft.activations:
+            return self._names.has_listing or bool(self._in_context)
+        later = (name for name, load in self._in_context.items() if load.position > draft.first.position)
+        return bool(
+            get_close_matches(draft.addon, [n for n in later if self._in_context[n].turn is draft.last_turn], 1, 0.8)
+        )
 
     def _is_authoring(self, draft: RunDraft) -> bool:
         """Return whether the skill's files were read only in order to edit them, which is not a use of the skill.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from heeded.model.events import SKILL_FILE
+from heeded.shell.paths import guess_home
 
 _PLUGIN_SKILLS = (
     r"/plugins/(?:cache/[^/]+/(?P<cached>[^/]+)(?:/[^/]+)?"
@@ -19,7 +20,11 @@ _ROOT = re.compile(
     re.IGNORECASE,
 )
 _GROUPING_FOLDERS = ("skills", ".system")
-_RESOURCE_FOLDERS = frozenset(("assets", "examples", "reference", "references", "scripts", "templates"))
+RESOURCE_FOLDERS = frozenset(("assets", "examples", "reference", "references", "scripts", "templates"))
+_SAMPLE_FOLDER = re.compile(
+    r"/_*(?:examples?|samples?|templates?|fixtures?|tests?|test-?data|evals?|node_modules|site-packages|vendor)_*/",
+    re.I,
+)
 _NOT_A_NAME = re.compile(r"[*?$\[{<`]")
 
 
@@ -56,6 +61,12 @@ def parse_plugin_name(folder: str | None) -> str | None:
     return (match["cached"] or match["listed"]) if match else None
 
 
+def parse_installed_plugin(folder: str) -> str | None:
+    """Return a skill's plugin only if the folder is in the plugin cache. A marketplace's clone may not name it."""
+    match = _PLUGIN.search(folder)
+    return match["cached"] if match else None
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder + "/")
 
@@ -66,7 +77,7 @@ class SkillFolders:
     """
 
     def __init__(self, disk: DiskContext, project: str | None) -> None:
-        self._disk = disk
+        self._disk, self._project = disk, project
         self._known: dict[str, str] = {}
         self.offered: set[str] = set()
         """The names in the actor's catalogs."""
@@ -112,7 +123,7 @@ class SkillFolders:
         """Return whether a `SKILL.md` is a sample among another skill's files. It is not if a listing offers it."""
         if len(folders) < 2 or folders[-1] in self.offered:
             return False
-        return folders[0] in self.offered or not _RESOURCE_FOLDERS.isdisjoint(folders[1:])
+        return folders[0] in self.offered or not RESOURCE_FOLDERS.isdisjoint(folders[1:])
 
     def _locate_below_root(self, path: str) -> SkillFilePath | None:
         match = _ROOT.search(path)
@@ -129,4 +140,27 @@ class SkillFolders:
         last = len(parts) - 1 if is_nested else first + 1
         if not 0 < last < len(parts) or parts[last - 1] == ".system" or _NOT_A_NAME.search(parts[last - 1]):
             return None
+        if match and self._is_only_source(match, parts[last - 1]):
+            return None
         return SkillFilePath(path[:start] + "/".join(parts[:last]), "/".join(parts[last:]))
+
+    def _is_only_source(self, root: re.Match[str], name: str) -> bool:
+        """Return whether a root only looks like one: it is in a skill's own repository, among samples, or in a clone.
+
+        The roots of the home, the project and the folders above it always count, whichever agent they are meant for.
+        """
+        path, project = root.string, self._project
+        if project is None or any(is_within(path, folder) for folder in self._disk.roots):
+            return False
+        if root[0].lower().endswith("skills/skills/"):  # A repository that is named `skills`.
+            return is_within(path, project) or is_within(project, path[: root.end()].removesuffix("/skills/"))
+        if name in self.offered or any(offered.endswith(f":{name}") for offered in self.offered):
+            return False
+        if root["listed"]:
+            return bool(self.offered)
+        holder = path[: root.start()]
+        if is_within(holder, project):
+            return _SAMPLE_FOLDER.search(f"{holder[len(project) :]}/") is not None
+        # Only a catalog can show that a root in another place was not in use.
+        is_usual = not holder or holder in ("~", guess_home(holder)) or is_within(project, holder) or root["cached"]
+        return bool(self.offered) and not is_usual

@@ -1,8 +1,8 @@
 """Works out what a command line reads, runs and writes. It is pure: it touches neither the disk nor the environment.
 
 Start with `analysis.find_file_uses`. `parser` builds the `syntax` tree, `planner` turns that into a plan of `steps`,
-and `exit_status` infers each step's status from the command's exit status and its `output`. The constants here limit
-the work that one command line may cause.
+and `exit_status` infers each step's status from the command's exit status and its `output`. `label` names a hook
+from its steps. The constants here limit the work that one command line may cause.
 """
 
 MAX_COMMAND_CHARS = 1_000_000

@@ -1,11 +1,11 @@
-"""The package's entry points: which files a command line used, which programs it started, a short label for it, and the
-scripts without which it cannot work.
+"""The package's entry points: which files a command line used, which programs it started, and the scripts
+without which it cannot work.
 """
 
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from posixpath import relpath
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from heeded.shell.exit_status import FAILURE_STATUS, UNKNOWN_STATUS, StatusResol
 from heeded.shell.expansion import ShellScope
 from heeded.shell.launchers import SCRIPT_NAME, ProgramLaunch
 from heeded.shell.output import OutputErrors
-from heeded.shell.parser import parse_tree
 from heeded.shell.planner import CommandPlanner
 from heeded.shell.steps import CommandStreams, FileAccess, FileAction, ShellPlan, ShellStep, StepOutlook, StepStatus
 
@@ -227,34 +226,6 @@ def _iter_steps(plan: ShellPlan) -> Iterator[ShellStep]:
     else:
         for part in plan.parts:
             yield from _iter_steps(part)
-
-
-MAX_LABEL_CHARS = 60
-_FALLBACK = "command"
-_FILE_NAME = re.compile(r"[\w.+-]+|[\w.+ -]+\.(?:py|sh|[cm]?js|ts|ps1)")
-_SUPPORTING = frozenset(["test", "[", "exit", "source", ".", "read", "which", "cat"])
-
-
-@lru_cache(maxsize=256)  # The same few hooks fire in every session.
-def build_command_label(command: str) -> str:
-    """Return the name of the script that `command` runs, or else of its first significant program.
-
-    The label is stored as a hook's name, so it never includes an argument.
-    """
-    planner = CommandPlanner()
-    try:
-        planner.plan_command_line(command, ShellScope(None, ChainMap()))
-        # After a syntax error, an argument can pass for a command.
-        steps = planner.steps[:1] if parse_tree(command.encode(errors="replace")).has_error else planner.steps
-    except (CommandTooComplexError, RecursionError):
-        return _FALLBACK
-    named = [step for step in steps if _FILE_NAME.fullmatch(step.name)]
-    return min(named, key=_rank_for_label).name[:MAX_LABEL_CHARS] if named else _FALLBACK
-
-
-def _rank_for_label(step: ShellStep) -> tuple[bool, bool]:
-    is_supporting = step.outlook is StepOutlook.SURE or step.program in _SUPPORTING
-    return is_supporting, not any(access.action == "executed" for access in step.accesses)
 
 
 _PROJECT_VARIABLE = re.compile(r"\b\w*PROJECT_DIR\b")

@@ -4,9 +4,10 @@ interpreters.
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from heeded.shell import MAX_NESTING, CommandTooComplexError
 from heeded.shell.syntax import ShellDialect
@@ -51,14 +52,13 @@ def split_arguments(words: Sequence[str], valued: Collection[str] = (), *, mixed
     return ParsedArguments(options, [*operands, *remaining])
 
 
-@dataclass(slots=True)
-class ProgramLaunch:
+class ProgramLaunch(Struct):
     """What a command starts, once its wrappers and interpreter are recognised."""
 
     program: str = ""
     arguments: Sequence[str] = ()
-    wrappers: list[str] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
+    wrappers: list[str] = []
+    variables: dict[str, str] = {}
     folder: str | None = None
     """The folder that a wrapper changes to before it starts the program."""
     script: str | None = None
@@ -201,6 +201,15 @@ def identify_launch(argv: Sequence[str]) -> ProgramLaunch:
     elif argv[0].startswith("$") and launch.arguments and SCRIPT_NAME.search(argv[1]):
         launch.script = argv[1]  # "$PYTHON" x.py
     return launch
+
+
+def find_xargs_launch(launch: ProgramLaunch) -> ProgramLaunch | None:
+    """Return what `xargs` starts, or None for any other program."""
+    words = split_arguments(launch.arguments, _XARGS_VALUED, mixed=False).operands if launch.program == "xargs" else []
+    try:
+        return identify_launch(words) if words else None
+    except CommandTooComplexError:
+        return None
 
 
 def find_repeated_command(launch: ProgramLaunch) -> Sequence[str]:

@@ -276,6 +276,8 @@ class CommandPlanner:
         start = len(self.steps)
         plans = [self._plan_script(script, scope.fork()) for word in words for script in word.substitutions]
         _hide_output(self.steps[start:])
+        for step in self.steps[start:]:
+            step.is_captured = True
         return plans
 
     def _assign(self, command: ShellCommand, scope: ShellScope) -> None:

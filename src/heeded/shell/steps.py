@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from heeded.shell import MAX_NESTING, MAX_PATH_CHARS
 from heeded.shell.expansion import ShellScope
@@ -37,8 +38,7 @@ class StepOutlook(IntEnum):
     SURE = 3
 
 
-@dataclass(slots=True, eq=False)
-class FileAccess:
+class FileAccess(Struct, eq=False):
     """A file that a step reads, executes or writes. `path` is resolved, and `typed` is as the command gave it."""
 
     path: str
@@ -48,8 +48,7 @@ class FileAccess:
     """The shell opens it for a redirection, before the program starts."""
 
 
-@dataclass(slots=True, eq=False)
-class EchoedLine:
+class EchoedLine(Struct, eq=False):
     """One line that the command line itself prints.
 
     The exit codes of the `reported` plans go between the pieces of `text`.
@@ -62,15 +61,14 @@ class EchoedLine:
     """It passes through a pipe, so it may not reach the output."""
 
 
-@dataclass(slots=True, eq=False)
-class ShellStep:
+class ShellStep(Struct, eq=False):
     """One simple command in a plan."""
 
     program: str = ""
-    wrappers: list[str] = field(default_factory=list)
+    wrappers: list[str] = []
     name: str = ""
     """The script's name, or else the program's."""
-    accesses: list[FileAccess] = field(default_factory=list)
+    accesses: list[FileAccess] = []
     outlook: StepOutlook = StepOutlook.UNKNOWN
     moves_to: FileAccess | None = None
     exits_with: str | None = None
@@ -83,10 +81,11 @@ class ShellStep:
     echoes: Sequence[EchoedLine] = ()
     launch: ProgramLaunch | None = None
     cwd: str | None = None
+    is_captured: bool = False
+    """It runs inside `$(...)`."""
 
 
-@dataclass(slots=True, eq=False)
-class StepGroup:
+class StepGroup(Struct, eq=False):
     """Parts of a plan that ran, or may have run, in this order.
 
     `rule` says which parts decide its status: the `last` part; `all` parts, stopping at a failure; `any` part, stopping
@@ -252,13 +251,12 @@ _PRINTS_ERROR_ON_FAILURE = split_names("cat head tail sed nl tee touch cp mv rm 
 _VISIBLE_TARGETS = split_names("1 2 /dev/stdout /dev/stderr /dev/tty")
 
 
-@dataclass(slots=True)
-class CommandStreams:
+class CommandStreams(Struct):
     """Where a command's redirections send its input and output."""
 
     input_file: str | None = None
     document: str = ""
-    written: list[str] = field(default_factory=list)
+    written: list[str] = []
     hides_output: bool = False
     hides_errors: bool = False
 

@@ -6,50 +6,45 @@ PowerShell and cmd lines are rewritten token by token, so that the bash grammar 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 UNKNOWN_TEXT = "$(...)"
 """The placeholder, within a word, for what a substitution would print."""
 
 
-@dataclass(slots=True)
-class ShellWord:
+class ShellWord(Struct):
     text: str
     """As typed, with its quotes."""
-    substitutions: list[ShellScript] = field(default_factory=list)
+    substitutions: list[ShellScript] = []
 
 
-@dataclass(slots=True)
-class ShellRedirect:
+class ShellRedirect(Struct):
     descriptor: str
     operator: str
     target: ShellWord | None = None
     document: str = ""
 
 
-@dataclass(slots=True)
-class ShellAssignment:
+class ShellAssignment(Struct):
     name: str
     values: list[ShellWord]
     is_array: bool = False
 
 
-@dataclass(slots=True)
-class ShellBlock:
+class ShellBlock(Struct):
     body: ShellScript
     is_subshell: bool
 
 
-@dataclass(slots=True)
-class ShellForLoop:
+class ShellForLoop(Struct):
     variable: str
     values: list[ShellWord]
     body: ShellScript
 
 
-@dataclass(slots=True)
-class ShellConditional:
+class ShellConditional(Struct):
     """An `if`, `case` or `while`, for which it is not known which bodies ran."""
 
     tests: list[ShellScript]
@@ -57,8 +52,7 @@ class ShellConditional:
     is_if: bool = False
 
 
-@dataclass(slots=True)
-class ShellFunction:
+class ShellFunction(Struct):
     name: str
     body: ShellScript
 
@@ -66,27 +60,24 @@ class ShellFunction:
 CompoundCommand = ShellBlock | ShellForLoop | ShellConditional | ShellFunction
 
 
-@dataclass(slots=True)
-class ShellCommand:
-    assignments: list[ShellAssignment] = field(default_factory=list)
-    words: list[ShellWord] = field(default_factory=list)
-    redirects: list[ShellRedirect] = field(default_factory=list)
+class ShellCommand(Struct):
+    assignments: list[ShellAssignment] = []
+    words: list[ShellWord] = []
+    redirects: list[ShellRedirect] = []
     compound: CompoundCommand | None = None
 
 
-@dataclass(slots=True)
-class ShellPipeline:
+class ShellPipeline(Struct):
     joiner: str
     """The `&&` or `||` before it; empty for the first of a chain."""
-    commands: list[ShellCommand] = field(default_factory=list)
+    commands: list[ShellCommand] = []
     negated: bool = False
 
 
-@dataclass(slots=True)
-class PipelineChain:
+class PipelineChain(Struct):
     """Pipelines that are joined by `&&` or `||`."""
 
-    pipelines: list[ShellPipeline] = field(default_factory=list)
+    pipelines: list[ShellPipeline] = []
     in_background: bool = False
 
 

@@ -253,6 +253,7 @@ class ClaudeActorReader:
     def close(self) -> None:
         self.finish_local_command()
         self.tools.close()
+        self.hooks.close()
         self.turns.end()
         self.track.ended = seconds(self.last_timestamp)
 

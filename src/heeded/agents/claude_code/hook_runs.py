@@ -10,8 +10,9 @@ from heeded.agents.claude_code.parsing import (
 from heeded.agents.jsonl import extract_text
 from heeded.agents.reading import SourceReading
 from heeded.model.calls import ContextPassage
-from heeded.model.events import ActorEvents, HookRun
+from heeded.model.events import ActorEvents, HookRun, ListingOffer
 from heeded.model.vocabulary import OWN_HOOK_SCRIPT, HookStatus
+from heeded.shell.label import build_command_label
 from heeded.util.digests import hash_text
 
 HOOK_ATTACHMENTS: dict[str, HookStatus] = {
@@ -29,6 +30,7 @@ _NOTICE = re.compile(
     r"(\w+(?::\S+)?) \[(.{1,4000}?)\] (completed|cancelled|failed)(?: with non-blocking status code (\d{1,3}))?", re.S
 )
 _BLOCK_MESSAGE_PREFIX = re.compile(r"[^\[]{0,120}\[(.{1,4000}?)\]: ", re.S)
+_PLUGIN_FOLDER = re.compile(r"[/\\]plugins[/\\]cache[/\\][^/\\]+[/\\]([\w.-]+)[/\\]")
 _NOTICE_STATUS: dict[str, HookStatus] = {"completed": "fired", "cancelled": "cancelled", "failed": "failed"}
 
 
@@ -43,6 +45,8 @@ class ClaudeHookRuns:
         self._runs: dict[tuple[str | int, str, str], HookRun] = {}
         self._labels: dict[str, tuple[str, str]] = {}
         self._context_outputs: dict[str, list[tuple[ClaudeAttachment, HookRun]]] = {}
+        self._plugin_texts: dict[str, str] = {}
+        """What each hook of an unnamed plugin first added to the context, by its command."""
 
     def record_run(
         self, line: int, time: float | None, call: str | None, hook_name: str, command: str
@@ -58,6 +62,8 @@ class ClaudeHookRuns:
         if key not in self._runs:
             name, version = self._identify_command(command) if command else (f"{event} hook", None)
             self._runs[key] = HookRun(line, time, name, version, hook_name, call=call)
+            if "plugins" in command and (folder := _PLUGIN_FOLDER.search(command)):
+                self._runs[key].plugin = folder[1]
             self._track.events.append(self._runs[key])
         return self._runs[key]
 
@@ -96,6 +102,8 @@ class ClaudeHookRuns:
 
     def _add_passage(self, line: int, time: float | None, text: str, command: str) -> None:
         name = self._identify_command(command)[0] if command else None
+        if text and "PLUGIN_ROOT" in command:
+            self._plugin_texts.setdefault(command, text)
         self._reading.on_passage(self._track, ContextPassage(line, time, "hook", text, name, command=command))
 
     def read_stop_summary(self, line: int, time: float | None, row: ClaudeRow) -> None:
@@ -133,10 +141,22 @@ class ClaudeHookRuns:
             if firing:
                 firing.chars += len(text)
 
+    def close(self) -> None:
+        """Name the plugin of each hook that runs from a plugin's root, if its text names the skills of only one."""
+        if not self._plugin_texts:
+            return
+        offers = (event for event in self._track.events if type(event) is ListingOffer and event.kind == "skill")
+        skills = {entry.name for offer in offers for entry in offer.entries if ":" in entry.name}
+        named = {
+            command: {name.partition(":")[0] for name in skills if name in text}
+            for command, text in self._plugin_texts.items()
+        }
+        for (_, _, command), run in self._runs.items():
+            if len(named.get(command, ())) == 1:
+                (run.plugin,) = named[command]
+
     def _identify_command(self, command: str) -> tuple[str, str]:
         """Return the display name and the version of a hook's command."""
         if command not in self._labels:
-            from heeded.shell.analysis import build_command_label
-
             self._labels[command] = build_command_label(command), hash_text(command)
         return self._labels[command]

@@ -30,17 +30,25 @@ _OTHER_INJECTIONS = re.compile(
 
 
 def record_injected_text(
-    text: str, label: str | None, line: int, time: float | None, track: ActorEvents, reading: SourceReading
+    text: str,
+    label: str | None,
+    line: int,
+    time: float | None,
+    track: ActorEvents,
+    reading: SourceReading,
+    hook_event: str | None = None,
 ) -> bool:
     """Record what one part of a message delivers.
 
-    Return True if the agent injected it, and False if the user wrote it.
+    Return True if the agent injected it, and False if the user wrote it. Codex does not say which hook added a text, so
+    `hook_event` is the event that its place in the conversation implies, if any.
     """
     if label and label.startswith("user."):
         return False
     catalog = None
     if label == "hooks.additional_context":
-        track.events.append(HookRun(line, time, "hook context", None, "unknown", chars=len(text)))
+        name = f"{hook_event} hook" if hook_event else "hook context"
+        track.events.append(HookRun(line, time, name, None, hook_event or "unknown", chars=len(text)))
         reading.on_passage(track, ContextPassage(line, time, "hook", text))
     elif text.startswith("<skills_instructions>") or label == "host_skills.instructions":
         catalog = parse_skill_catalog(text)

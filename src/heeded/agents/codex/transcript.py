@@ -264,7 +264,13 @@ class _CodexRolloutReader:
             text
             for index, text in enumerate(texts)
             if not record_injected_text(
-                text, labels[index] if index < len(labels) else None, line, time, self._track, self._reading
+                text,
+                labels[index] if index < len(labels) else None,
+                line,
+                time,
+                self._track,
+                self._reading,
+                self._infer_hook_event(),
             )
         ]
         if typed and payload.role == "user":
@@ -272,6 +278,12 @@ class _CodexRolloutReader:
         elif payload.role == "developer":
             for text, label in zip_longest(texts, labels[: len(texts)]):
                 self._read_developer_text(line, time, text, label or "")
+
+    def _infer_hook_event(self) -> str | None:
+        """Return the event of a hook that adds context now. Around a tool call, several are possible."""
+        if self._turn_id != self._prompted_turn_id or not self._turns.count:
+            return "SessionStart" if self._track.actor == MAIN_ACTOR else "SubagentStart"
+        return None if self._turns.tool_calls or self._responses else "UserPromptSubmit"
 
     def _read_developer_text(self, line: int, time: float | None, text: str, label: str) -> None:
         if label.startswith("memor") or text.startswith("## Memory"):

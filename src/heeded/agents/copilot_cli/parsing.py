@@ -309,8 +309,9 @@ def find_untagged_instructions(prompt: str) -> str:
     return text.strip() if rest else ""
 
 
-def find_instruction_texts(prompt: str) -> list[str]:
-    texts = (*_iter_tag_contents(prompt, "custom_instruction"), find_untagged_instructions(prompt))
+def find_instruction_texts(prompt: str, *, is_main: bool) -> list[str]:
+    # A built-in subagent's prompt has sections of the agent's own in the place of the untagged files.
+    texts = (*_iter_tag_contents(prompt, "custom_instruction"), find_untagged_instructions(prompt) if is_main else "")
     return [text.strip() for text in texts if text.strip()]
 
 

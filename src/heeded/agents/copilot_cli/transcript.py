@@ -120,7 +120,7 @@ class CopilotActorReader:
         if catalog and catalog.digest != self._latest_catalog:
             self._latest_catalog = catalog.digest
             self._reading.offer(self.track, line, time, catalog, replaces=True)
-        for text in find_instruction_texts(prompt):
+        for text in find_instruction_texts(prompt, is_main=self.track.actor == MAIN_ACTOR):
             version = compute_version(text)
             if version not in self._shown:
                 self._shown.add(version)

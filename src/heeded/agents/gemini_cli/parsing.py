@@ -16,6 +16,7 @@ from heeded.model.calls import ContextPassage, FileCall, Result, ShellCall
 from heeded.model.events import (
     Activation,
     ActorEvents,
+    HookRun,
     ListingEntry,
     ListingOffer,
     Loaded,
@@ -125,9 +126,15 @@ def record_instructions(
                 reading.on_passage(track, ContextPassage(line, time, "memory", saved, path))
 
 
-def record_hook_context(reading: SourceReading, track: ActorEvents, line: int, time: float | None, text: str) -> None:
-    for part in text.split("<hook_context>")[1:]:
-        reading.on_passage(track, ContextPassage(line, time, "hook", part.partition("</hook_context>")[0]))
+def record_hook_context(
+    reading: SourceReading, track: ActorEvents, line: int, time: float | None, text: str, event: str | None
+) -> None:
+    """Record the context that hooks added to a text. With `event`, also count it as a firing; no hook is named."""
+    added = [part.partition("</hook_context>")[0] for part in text.split("<hook_context>")[1:]]
+    for context in added:
+        reading.on_passage(track, ContextPassage(line, time, "hook", context))
+    if added and event:
+        track.events.append(HookRun(line, time, f"{event} hook", None, event, chars=len(added[-1])))
 
 
 def parse_skill_offer(description: str, line: int, time: float | None) -> list[ListingOffer]:
@@ -257,7 +264,8 @@ def record_tool_call(reading: SourceReading, track: ActorEvents, call: GeminiToo
     elif call.name in ("write_file", "replace") and (path := call.argument("file_path")):
         reading.on_call(track, FileCall(*place, cwd, path, "written"), result)
     record_instructions(reading, track, call.end_line or call.line, call.time, discovered)
-    record_hook_context(reading, track, call.end_line or call.line, call.time, output)
+    event = "AfterTool" if output.endswith("</hook_context>") else None
+    record_hook_context(reading, track, call.end_line or call.line, call.time, output, event)
 
 
 def _record_skill_activation(track: ActorEvents, call: GeminiToolCall, name: str) -> None:

@@ -26,7 +26,7 @@ from heeded.agents.reading import SourceReading
 from heeded.agents.settings_files import LayeredSettings
 from heeded.model.events import ActorEvents, ContextCompaction, HookRun, Prompt, TurnEnd
 from heeded.model.vocabulary import MAIN_ACTOR, OWN_HOOK_SCRIPT, TurnEnding
-from heeded.shell.analysis import build_command_label
+from heeded.shell.label import build_command_label
 from heeded.util.digests import hash_text
 
 _SUBAGENT = re.compile(r"(?:.*/)?([^#/]+)#\d+")

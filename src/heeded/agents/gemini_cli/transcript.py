@@ -41,10 +41,11 @@ from heeded.agents.jsonl import (
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage
-from heeded.model.events import ActorEvents, ContextCompaction
+from heeded.model.events import Activation, ActorEvents, ContextCompaction, Loaded
 from heeded.model.vocabulary import TurnEnding
 from heeded.shell import MAX_PATH_CHARS
 from heeded.util.bounded_reads import read_text_prefix
+from heeded.util.digests import skill_version
 
 _CONTEXT_PREFIXES = ("<session_context>", "<loaded_context>", "This is the Gemini CLI. We are setting up the context")
 _AFTER_HOOK = "</hook_context>\n\n"
@@ -53,6 +54,8 @@ _AFTER_A_SUMMARY = "Got it. Thanks for the additional context!"
 _MCP_DISPLAY_NAME = re.compile(r"(?=.* MCP Server\)\Z)(.+) \((.+) MCP Server\)")
 _MADE_BY_THE_CLIENT = re.compile(rf"{SKILL_TOOL}-\d+-[0-9a-f]+")
 _CHOSEN_SUBAGENTS = re.compile(r"The user has explicitly selected the following agent\(s\): ([\w, -]+)\.")
+_TYPED_COMMAND = re.compile(r"/([\w.:-]{1,200})(?:\s+(.*))?", re.DOTALL)
+_BUILT_IN_PROMPTS = ("init", "plan", "setup-github")
 _TYPING_SECONDS = 10
 
 
@@ -81,6 +84,21 @@ def extract_prompt(row: GeminiRow) -> str | None:
         text for text in texts if not text.lstrip().startswith(_NOT_FROM_THE_USER) and text != "Please continue."
     ]
     return "\n".join(user_texts) if user_texts or len(texts) < len(parts) else None
+
+
+def _parse_typed_command(line: int, time: float | None, row: GeminiRow, prompt: str) -> list[Activation | Loaded]:
+    """Return the events of a custom command: the user was shown `/name`, and the model was sent its text instead."""
+    typed = _TYPED_COMMAND.fullmatch("\n".join(list_texts(row.display_content)).strip())
+    if not typed or typed[1] in _BUILT_IN_PROMPTS or prompt.lstrip().startswith(f"/{typed[1]}"):
+        return []
+    # The arguments come from the user, so they must not affect the version.
+    body = prompt.removesuffix(typed[0])
+    if typed[2] and body == prompt:
+        body = re.sub(rf"(?<!\w){re.escape(typed[2])}(?!\w)", "{{args}}", prompt)
+    return [
+        Activation(line, time, typed[1], "user"),
+        Loaded(line, time, typed[1], None, skill_version(body), len(prompt)),
+    ]
 
 
 def _is_model_response(row: GeminiRow) -> bool:
@@ -122,8 +140,11 @@ class GeminiActorReader:
 
     def _read_user_message(self, index: int, message: GeminiChatMessage, time: float | None) -> None:
         line, row = message.first_line, message.row
-        for text in list_texts(row.content):
-            record_hook_context(self._reading, self._track, line, time, text)
+        for position, text in enumerate(list_texts(row.content)):
+            # The context of a SessionStart hook comes before any prompt, and that of a BeforeAgent hook after its own.
+            is_firing = text.startswith("<hook_context>") and not self._replaying
+            event = ("BeforeAgent" if position else "SessionStart") if is_firing else None
+            record_hook_context(self._reading, self._track, line, time, text, event)
             if text.lstrip().startswith(_CONTEXT_PREFIXES):
                 self._track.project = find_workspace(text) or self._track.project
                 record_instructions(self._reading, self._track, line, time, text)
@@ -144,6 +165,8 @@ class GeminiActorReader:
             chosen = _CHOSEN_SUBAGENTS.search(prompt)
             self._chosen_subagents = chosen[1].split(", ") if chosen else []
             self._reading.on_passage(self._track, ContextPassage(line, time, "prompt", prompt))
+            if not self._typed:
+                self._track.events += _parse_typed_command(line, time, row, prompt)
             for call in self._typed:
                 call.line, call.end_line = line, line
                 record_tool_call(self._reading, self._track, call)
