@@ -272,6 +272,7 @@ def test_a_fault_that_rejects_a_plugin_is_given_for_its_parts(home, manifest, en
         ({"commands": ["./a.md"]}, {"a.md": describe("a")}, "not_listed", ["kit:ship"]),
         ({}, {"hooks/hooks.json": WITNESS}, "misplaced", ["greet.sh"]),
         ({}, {"hooks/hooks.json": "\ufeff" + json.dumps({"hooks": WITNESS})}, "bad_syntax", ["greet.sh"]),
+        ({}, {"agents/critic.md": "---\ndescription: Reviews.\n<example>\na: b\n---\n"}, "bad_syntax", []),
         ({}, {".mcp.json": {"servers": {"db": SERVER}}}, "unknown_key", ["plugin:kit:db"]),
         ({}, {".claude-plugin/skills/in/SKILL.md": describe("in")}, "misplaced", ["kit:in"]),
     ],

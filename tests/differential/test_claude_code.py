@@ -276,7 +276,7 @@ class ClaudeSetup(PlantedSetup):
         if self.random.random() < 0.2:
             self.write(self.managed / "managed-mcp.json", {"mcpServers": self.build_servers()})
 
-    def plant_all(self, has_organisation):
+    def plant_all(self, has_organisation, has_switches=True):
         for folder in (self.user, self.own):
             self.plant_texts(folder)
             self.plant_links(folder)
@@ -289,6 +289,7 @@ class ClaudeSetup(PlantedSetup):
             {"disabledMcpjsonServers": [self.find_name("mcp")]},
             {"claudeMdExcludes": [f"**/{self.find_name('instructions')}.md"]},
         ]
+        switches = switches if has_switches else [{}]
         if has_organisation:
             self.plant_organisation()
         self.plant_plugins()
@@ -302,6 +303,15 @@ def test_catalog_and_probe_agree_with_the_cli(heeded, seed):
     setup = ClaudeSetup(heeded, seed)
     setup.plant_all(has_organisation=seed % 2 == 1)
     assert not (problems := setup.compare()), "\n".join(problems)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_the_repairs_bring_addons_back_and_lose_none(heeded, seed):
+    setup = ClaudeSetup(heeded, seed)
+    setup.plant_all(has_organisation=False, has_switches=False)
+    before = setup.run_cli()
+    heeded("fix", "--yes")
+    assert before < setup.run_cli()
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from heeded.agents.claude_code.server_format import check_servers
 from heeded.agents.claude_code.value_checks import TITLE, ValueType, assign_type, check_values
 from heeded.agents.settings_files import as_dict, as_list
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault
+from heeded.model.addon import DeliveryRule
 from heeded.model.edits import KeyPath, SetupEdit, SetValue
 
 MANIFEST = ".claude-plugin/plugin.json"
@@ -117,12 +118,13 @@ def _check_listing(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault
     for key in (key for key in needed if key not in values):
         yield build_fault("wrong_shape", path, (key,), f'it has no "{key}"', f"add {needed[key].noun}", drops=())
     yield from check_values(path, (), values, needed, drops=())
-    has_root = isinstance(as_dict(values.get("metadata")).get("pluginRoot"), str)
-    for index, entry in enumerate(as_list(values.get("plugins"))):
-        name = as_dict(entry).get("name", f"number {index + 1}")
-        for fault in _check_entry(path, as_dict(entry), ("plugins", index), has_root):
-            reason = f"{TITLE} skips the plugin {name}, because {fault.rule.reason}"
-            yield replace(fault, rule=replace(fault.rule, reason=reason))
+
+
+def check_entry(path: Path, entry: Any, keys: KeyPath, has_root: bool) -> Iterator[DeliveryRule]:
+    """Yield each fault for which one entry of a marketplace is skipped. A list may have hundreds that nobody uses."""
+    name = as_dict(entry).get("name", "without a name")
+    for fault in _check_entry(path, as_dict(entry), keys, has_root):
+        yield replace(fault.rule, reason=f"{TITLE} skips the plugin {name}, because {fault.rule.reason}")
 
 
 def _check_entry(path: Path, entry: dict[str, Any], keys: KeyPath, has_root: bool) -> Iterator[SettingsFault]:

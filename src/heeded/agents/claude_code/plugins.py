@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from heeded.agents.agent import find_newest_plugins
 from heeded.agents.claude_code import get_config_folder
-from heeded.agents.claude_code.plugin_format import LISTING, LISTING_FILE, MANIFEST, MANIFEST_FILE
+from heeded.agents.claude_code.plugin_format import LISTING, LISTING_FILE, MANIFEST, MANIFEST_FILE, check_entry
 from heeded.agents.claude_code.plugin_parts import Declaration, mark_skipped_links, read_plugin
 from heeded.agents.claude_code.settings import (
     get_state_file,
@@ -44,13 +44,11 @@ class _Marketplace:
         self.review = review_settings(file, LISTING_FILE)
         listed = as_list(self.review.written.get("plugins"))
         self.entries = [
-            Declaration(file, ("plugins", index), entry, listed)
-            for index, entry in enumerate(listed)
-            if isinstance(as_dict(entry).get("name"), str)
+            Declaration(file, ("plugins", index), as_dict(entry), listed) for index, entry in enumerate(listed)
         ]
 
     def find_entry(self, name: str) -> Declaration | None:
-        return next((entry for entry in self.entries if entry.values["name"] == name), None)
+        return next((entry for entry in self.entries if entry.values.get("name") == name), None)
 
     def find_folder(self, entry: Declaration) -> Path | None:
         """Return the folder of a plugin that lies in the marketplace itself."""
@@ -63,7 +61,10 @@ class _Marketplace:
 
     def list_faults(self, entry: Declaration | None = None) -> list[DeliveryRule]:
         """List the faults for which the whole list, or else one entry, is rejected."""
-        return [fault.rule for fault in self.review.faults if fault.drops == (entry.keys if entry else ())]
+        if entry is None:
+            return [fault.rule for fault in self.review.faults]
+        has_root = isinstance(get_nested(self.review.written, "metadata", "pluginRoot"), str)
+        return list(check_entry(self.file, entry.values, entry.keys, has_root))
 
     def check_source(self, entry: Declaration) -> DeliveryRule | None:
         folder = self.find_folder(entry)
@@ -260,11 +261,12 @@ def locate_published(top: Path, folders: Sequence[Path]) -> list[PluginLocation]
     located: list[PluginLocation] = []
     for folder in (folder for folder in folders if os.path.isfile(folder / LISTING)):
         market, plugins = _Marketplace(folder / LISTING, is_local=True), []
-        faults = [fault.rule for fault in market.review.faults if fault.drops != ()]
+        faults: list[DeliveryRule] = []
         for entry in market.entries:
             source, own = market.find_folder(entry), market.list_faults(entry)
+            faults += own
             if source and os.path.isdir(source):
-                plugin = read_plugin(entry.values["name"], source, "project", entry)
+                plugin = read_plugin(str(entry.values.get("name") or source.name), source, "project", entry)
                 cause = next(iter(own or market.list_faults()), None)
                 plugins.append(replace(plugin, rule=plugin.rule or (cause and replace(cause, is_side_effect=True))))
             elif not own:

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.layout import DeliveryRuleInput
 from heeded.model.addon import DeliveryRule
@@ -16,10 +18,11 @@ _PLAIN_HEADER = re.compile(r"(?:[A-Za-z_-]+:[ \t]+\w.*\n|\n)*")
 
 
 def check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    if entry.scope != "plugin":
+        return _check_header(entry, "skips") or _check_fields(entry)
     # In a plugin, the file's name and a stock description stand in for what is missing or cannot be read.
-    if entry.scope == "plugin":
-        return None
-    return _check_header(entry) or _check_fields(entry)
+    rule = _check_header(entry, "ignores the description and the tools of")
+    return rule and replace(rule, delivery="name_only")
 
 
 def _check_fields(entry: DeliveryRuleInput) -> DeliveryRule | None:
@@ -38,7 +41,7 @@ def _check_fields(entry: DeliveryRuleInput) -> DeliveryRule | None:
     return None
 
 
-def _check_header(entry: DeliveryRuleInput) -> DeliveryRule | None:
+def _check_header(entry: DeliveryRuleInput, effect: str) -> DeliveryRule | None:
     try:
         text = decode_text(read_bytes(entry.path, _MAX_BYTES)).removeprefix("\ufeff")
     except OSError:
@@ -47,12 +50,12 @@ def _check_header(entry: DeliveryRuleInput) -> DeliveryRule | None:
     if found is None:
         return None
     if not text.startswith("---"):
-        reason = f"{TITLE} skips a subagent whose front matter begins after the first line"
+        reason = f"{TITLE} {effect} a subagent whose front matter begins after the first line"
         return DeliveryRule(reason, "remove what stands before ---", code="bad_syntax")
     line = _find_broken_line(found[1].replace("\r\n", "\n"))
     if line is None:
         return None
-    reason = f"{TITLE} skips a subagent whose front matter is not YAML"
+    reason = f"{TITLE} {effect} a subagent whose front matter is not YAML"
     fix = f"correct line {line}; a description of several lines needs description: | and indented lines"
     return DeliveryRule(reason, fix, code="bad_syntax", line=line)
 
