@@ -65,8 +65,8 @@ def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     named = [environment.project / path.strip() for path in variables.get("COPILOT_SKILLS_DIRS", "").split(",") if path]
     plugins = sorted(config.glob("installed-plugins/*/*/skills"))
     own = [folder / name / "skills" for folder in projects for name in (".github", ".agents", ".claude")]
-    own += settings.list_repository_directories(environment, "skillDirectories")
-    named += settings.list_user_skill_directories(environment)
+    for location in settings.locate_named_directories(environment, "skillDirectories"):
+        (named if location.scope == "user" else own).append(location.path)
     return [
         *(SkillRoot(path, "project", recursive=True) for path in own),
         *(SkillRoot(path, "user", recursive=True) for path in (config / "skills", *shared, *named)),

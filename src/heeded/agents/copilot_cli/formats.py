@@ -34,17 +34,17 @@ _TEXTS = """
     editorMode keepAlive logLevel mergeStrategy model modelProviderId planModel planModelProviderId proxyUrl
     transcriptView worktreeBaseRef worktreePathTemplate
 """
-_REPOSITORY_LISTS = ("agentDirectories", "instructionDirectories", "hookDirectories")
+REPOSITORY_LISTS = ("agentDirectories", "instructionDirectories", "hookDirectories")
 _TYPES: dict[str, type] = {
     **dict.fromkeys(_BOOLEANS.split(), bool),
-    **dict.fromkeys((*_LISTS.split(), *_REPOSITORY_LISTS), list),
+    **dict.fromkeys((*_LISTS.split(), *REPOSITORY_LISTS), list),
     **dict.fromkeys(_TEXTS.split(), str),
     **dict.fromkeys(("enabledPlugins", "extraKnownMarketplaces"), dict),
 }
 _TYPE_NOUNS = {bool: "true or false", list: "a list", str: "a text", dict: "a table", int: "a whole number"}
 _CLAUDE_KEYS = ("hooks", "disableAllHooks", "enabledPlugins", "extraKnownMarketplaces", "companyAnnouncements")
 _ADDON_KEYS = (*_CLAUDE_KEYS[:-1], "skillDirectories", "disabledSkills", "disabledMcpServers")
-_REPOSITORY_KEYS = (*_CLAUDE_KEYS, *_ADDON_KEYS, *_REPOSITORY_LISTS, "includeCoAuthoredBy", "respectGitignore", "model")
+_REPOSITORY_KEYS = (*_CLAUDE_KEYS, *_ADDON_KEYS, *REPOSITORY_LISTS, "includeCoAuthoredBy", "respectGitignore", "model")
 _SERVER_TYPES: dict[str, type] = {"command": str, "url": str, "args": list, "tools": list, "env": dict, "timeout": int}
 _TRANSPORTS = {"local": "command", "stdio": "command", "http": "url", "sse": "url", "streamable-http": "url"}
 
@@ -126,7 +126,7 @@ def _borrow(check: _Check) -> _Check:
 
 _LENIENT = SettingsFormat(title=TITLE, allows_comments=True, allows_trailing_commas=True)
 _STRICT = SettingsFormat(title=TITLE, allows_byte_order_mark=False)
-USER_SETTINGS_FORMAT = replace(_LENIENT, check=partial(_check_settings, {"hooks", *_TYPES} - {*_REPOSITORY_LISTS}))
+USER_SETTINGS_FORMAT = replace(_LENIENT, check=partial(_check_settings, {"hooks", *_TYPES} - {*REPOSITORY_LISTS}))
 REPOSITORY_SETTINGS_FORMAT = replace(_STRICT, check=partial(_check_settings, _REPOSITORY_KEYS))
 CLAUDE_SETTINGS_FORMAT = replace(_STRICT, check=_borrow(partial(_check_settings, _CLAUDE_KEYS)))
 STATE_FORMAT = _LENIENT

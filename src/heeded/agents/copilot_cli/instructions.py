@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from heeded.agents.copilot_cli import TITLE, get_config_folder
-from heeded.agents.copilot_cli.settings import get_repository_top, list_repository_directories
+from heeded.agents.copilot_cli.settings import get_repository_top, locate_named_directories
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, locate_files_below
 from heeded.agents.settings_files import MAX_BYTES
@@ -57,8 +57,8 @@ def locate_instructions(environment: UserEnvironment) -> list[AddonLocation]:
         modular += _locate_folder(folder / ".github/instructions", "project")
         if folder != environment.home:
             modular += locate_files_below(folder / ".claude/rules", ".md", "project")
-    for folder in list_repository_directories(environment, "instructionDirectories"):
-        modular += locate_files_below(folder, _ENDING, "project")
+    for named in locate_named_directories(environment, "instructionDirectories"):
+        modular += [replace(file, rule=named.rule) for file in locate_files_below(named.path, _ENDING, "project")]
     for folder in _list_named_folders(environment):
         modular += locate_files_below(folder, _ENDING, "user")
     return [*_mark_copies(whole), *modular, *_locate_misplaced(environment, top, config)]

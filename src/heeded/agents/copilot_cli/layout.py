@@ -111,6 +111,7 @@ def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleIn
     files, trusted = settings.list_settings_files(environment), settings.is_trusted(environment)
     user, merged = load_accepted_settings(files[-1:]), load_accepted_settings(files)
     managed = load_accepted_settings([settings.locate_managed_settings(environment)])
+    named = settings.locate_named_directories(environment, "skillDirectories")
 
     def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
         policy = _find_policy(managed, entry)
@@ -119,7 +120,10 @@ def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleIn
             return build_disabled_rule(switch)
         if entry.kind in ("hook", "mcp") and entry.scope == "project" and not trusted:
             return layout.build_untrusted_rule(TITLE)
-        return (layout.check_model_invocation(entry) or _check_depth(entry)) if entry.kind == "skill" else None
+        if entry.kind != "skill":
+            return None
+        rejections = (each.rule for each in named if each.rule and entry.path.is_relative_to(each.path))
+        return layout.check_model_invocation(entry) or next(rejections, None) or _check_depth(entry)
 
     return rule
 
@@ -152,8 +156,8 @@ def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     """Locate the folders of subagents. For one file name, the user's definition wins over a project's."""
     config, folders = get_config_folder(environment), exclude_home(environment, environment.list_repository_folders())
     project = [folder / name for folder in folders for name in (".github/agents", ".claude/agents")]
-    project += settings.list_repository_directories(environment, "agentDirectories")
     locations = [AddonLocation(config / "agents", "user"), *(AddonLocation(path, "project") for path in project)]
+    locations += settings.locate_named_directories(environment, "agentDirectories")
     # Unlike in a folder of instructions, it follows a link to a folder here.
     links = [(path, each) for each in locations for path in sorted(each.path.glob("*/")) if path.is_symlink()]
     locations += [replace(each, path=path) for path, each in links]

@@ -11,9 +11,11 @@ from heeded.agents.copilot_cli import TITLE, get_config_folder
 from heeded.agents.copilot_cli.formats import MANIFEST_FORMAT, PROJECT_SERVERS_FORMAT
 from heeded.agents.copilot_cli.hook_formats import PLUGIN_HOOKS_FORMAT
 from heeded.agents.copilot_cli.settings import (
+    find_rejection,
     get_repository_top,
     list_settings_files,
     load_state,
+    load_written_settings,
     locate_managed_settings,
     locate_server_file,
 )
@@ -40,17 +42,10 @@ def _find_file(folder: Path, names: Sequence[str]) -> Path | None:
 
 
 def locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
-    settings = load_accepted_settings([locate_managed_settings(environment), *list_settings_files(environment)])
-    plugins = list(_locate_installed(environment, settings))
-    for market in dict.fromkeys(
-        name for table in settings.get_all("extraKnownMarketplaces") for name in as_dict(table)
-    ):
-        source, file = settings.find("extraKnownMarketplaces", market, "source")
-        paths = as_strings(get_nested(source, "path")) if get_nested(source, "source") == "directory" else []
-        if paths and file:
-            folder = Path(os.path.normpath(get_repository_top(environment) / paths[0]))
-            plugins += _locate_live(market, folder, file, settings)
-    return plugins
+    files = [locate_managed_settings(environment), *list_settings_files(environment)]
+    plugins, written = list(_locate_installed(environment, load_accepted_settings(files))), load_written_settings(files)
+    markets = (name for table in written.get_all("extraKnownMarketplaces") for name in as_dict(table))
+    return plugins + [each for market in dict.fromkeys(markets) for each in _locate_live(environment, written, market)]
 
 
 def _locate_installed(environment: UserEnvironment, settings: LayeredSettings) -> Iterator[PluginLocation]:
@@ -73,9 +68,14 @@ def _locate_installed(environment: UserEnvironment, settings: LayeredSettings) -
             yield replace(_read_plugin(folder.name, folder, "user"), rule=rule)
 
 
-def _locate_live(market: str, folder: Path, named_in: Path, settings: LayeredSettings) -> Iterator[PluginLocation]:
+def _locate_live(environment: UserEnvironment, settings: LayeredSettings, market: str) -> Iterator[PluginLocation]:
     """Locate a marketplace on this disk, and its enabled plugins, which are read where they lie."""
-    file, is_borrowed = _find_file(folder, _MARKETPLACES), ".claude" in named_in.parts[-2:]
+    source, named_in = settings.find("extraKnownMarketplaces", market, "source")
+    paths = as_strings(get_nested(source, "path")) if get_nested(source, "source") == "directory" else []
+    if not (paths and named_in):
+        return
+    folder = Path(os.path.normpath(get_repository_top(environment) / paths[0]))
+    file, is_borrowed = _find_file(folder, _MARKETPLACES), named_in.parent.name == ".claude"
     if file is None:
         reason, keys = f"{folder} has no marketplace.json", ("extraKnownMarketplaces", market)
         rule = DeliveryRule(reason, "correct its path, or remove it", code="dead_path", source=named_in, keys=keys)
@@ -84,9 +84,10 @@ def _locate_live(market: str, folder: Path, named_in: Path, settings: LayeredSet
     marketplace, offered = _read_marketplace(folder, file, "user")
     yield from [] if is_borrowed else [replace(marketplace, name=market)]
     for name, root in offered.items():
-        is_on = settings.get("enabledPlugins", f"{name}@{market}")
+        is_on, enabled_in = settings.find("enabledPlugins", f"{name}@{market}")
         if is_on is not None:
-            yield replace(_read_plugin(name, root, "user"), rule=marketplace.rule if is_on else _DISABLED_RULE)
+            rule = marketplace.rule or find_rejection(environment, named_in) or find_rejection(environment, enabled_in)
+            yield replace(_read_plugin(name, root, "user"), rule=rule if is_on else _DISABLED_RULE)
 
 
 def locate_published_plugins(top: Path, folders: Sequence[Path]) -> list[PluginLocation]:
@@ -201,15 +202,15 @@ def _locate_specified_parts(root: Path) -> dict[str, list[AddonLocation]]:
     }
     if os.path.exists(root / ".claude-plugin"):  # What lies at the top is then Claude Code's.
         return parts
-    moves = {"agents": "agents", "commands": "commands", "hooks.json": "hooks/hooks.json"}
-    for old, new in (moves | {"hooks/hooks.json": "hooks/hooks.json"}).items():
-        if os.path.exists(root / old) and not os.path.lexists(own / new):
-            reason = f"the manifest declares the Agent Plugins schema, so {TITLE} reads only {_OWN_PARTS}/{new}"
-            rule = DeliveryRule(
-                reason, f"move {old} there", code="misplaced", repair=(MovePath(root / old, own / new),)
-            )
-            key = old if old in parts else "hooks"
-            parts[key] += (
-                _locate_part(root / old, key, rule) if old in parts else [replace(hooks, path=root / old, rule=rule)]
-            )
+    for key in ("agents", "commands"):
+        for file in (file for file in sorted(root.glob(f"{key}/*.md")) if not os.path.lexists(own / key / file.name)):
+            parts[key].append(AddonLocation(file, "plugin", rule=_build_move(file, own / key / file.name)))
+    unread = _find_file(root, ("hooks.json", "hooks/hooks.json"))
+    if unread and not os.path.lexists(own / "hooks/hooks.json"):
+        parts["hooks"].append(replace(hooks, path=unread, rule=_build_move(unread, own / "hooks/hooks.json")))
     return parts
+
+
+def _build_move(file: Path, target: Path) -> DeliveryRule:
+    reason = f"its plugin declares the Agent Plugins schema, so {TITLE} looks for it only in {_OWN_PARTS}"
+    return DeliveryRule(reason, f"move it to {target}", code="misplaced", repair=(MovePath(file, target),))

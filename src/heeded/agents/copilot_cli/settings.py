@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from heeded.agents.copilot_cli import TITLE, formats, get_config_folder
 from heeded.agents.copilot_cli.hook_formats import EVENTS, HOOK_FILE_FORMAT
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, build_disabled_rule, load_accepted_settings, locate_misplaced
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import LayeredSettings
 from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import AddonScope, DeliveryRule
@@ -21,6 +22,7 @@ POLICY_FOLDER = "etc/github-copilot"
 MANAGED_FOLDER = "Library/Application Support/GitHubCopilot" if sys.platform == "darwin" else POLICY_FOLDER
 
 
+@once_per_scan
 def get_repository_top(environment: UserEnvironment) -> Path:
     return environment.list_repository_folders()[-1]
 
@@ -30,6 +32,7 @@ def locate_user_settings(environment: UserEnvironment) -> AddonLocation:
     return AddonLocation(path, "user", ("hooks",), format=formats.USER_SETTINGS_FORMAT)
 
 
+@once_per_scan
 def list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
     """List the settings files of the repository and the user, highest priority first."""
     top = get_repository_top(environment)
@@ -43,6 +46,7 @@ def list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
     return [*project, locate_user_settings(environment)]
 
 
+@once_per_scan
 def load_state(environment: UserEnvironment) -> LayeredSettings:
     """Load config.json, in which it records trusted folders and installed plugins. It takes no setting from there."""
     path = get_config_folder(environment) / "config.json"
@@ -61,16 +65,38 @@ def is_trusted(environment: UserEnvironment) -> bool:
     return is_allowed or any(environment.project.is_relative_to(folder) for folder in folders)
 
 
-def list_repository_directories(environment: UserEnvironment, key: str) -> list[Path]:
-    """List the further folders that the repository's settings name for one kind of add-on."""
-    own = (file for file in list_settings_files(environment) if file.format is formats.REPOSITORY_SETTINGS_FORMAT)
-    return [get_repository_top(environment) / name for name in load_accepted_settings(own).collect_strings(key)]
+def load_written_settings(files: Iterable[AddonLocation]) -> LayeredSettings:
+    """Layer settings as they were meant, so that what a rejected file names is still listed, with the cause."""
+    reviews = ((review_settings(file.path, file.format), file.path) for file in files if file.format)
+    return LayeredSettings.from_values((review.written, path) for review, path in reviews)
 
 
-def list_user_skill_directories(environment: UserEnvironment) -> list[Path]:
-    settings = load_accepted_settings([locate_user_settings(environment)])
-    names = settings.collect_strings("skillDirectories") + settings.collect_strings("skill_directories")
-    return [environment.project / name for name in names]
+def find_rejection(environment: UserEnvironment, path: Path | None) -> DeliveryRule | None:
+    """Find why it ignores all of the settings file at `path`."""
+    form = next((file.format for file in list_settings_files(environment) if file.path == path), None)
+    faults = review_settings(path, form).faults if path and form else ()
+    return next((replace(fault.rule, is_side_effect=True) for fault in faults if fault.drops == ()), None)
+
+
+@once_per_scan
+def _list_named_directories(environment: UserEnvironment) -> list[tuple[str, AddonLocation]]:
+    found = []
+    for file in (
+        file for file in list_settings_files(environment) if file.format is not formats.CLAUDE_SETTINGS_FORMAT
+    ):
+        written, is_user = load_written_settings([file]), file.scope == "user"
+        start = environment.project if is_user else get_repository_top(environment)
+        for key in ("skillDirectories",) if is_user else ("skillDirectories", *formats.REPOSITORY_LISTS):
+            for name in written.collect_strings(key):
+                found.append(
+                    (key, AddonLocation(start / name, file.scope, rule=find_rejection(environment, file.path)))
+                )
+    return found
+
+
+def locate_named_directories(environment: UserEnvironment, key: str) -> list[AddonLocation]:
+    """Locate the further folders that the settings name for one kind of add-on."""
+    return [location for setting, location in _list_named_directories(environment) if setting == key]
 
 
 def _locate_unread(noun: str, right: AddonLocation, *paths: Path, can_move: bool = True) -> Iterator[AddonLocation]:
@@ -88,8 +114,9 @@ def locate_hooks(environment: UserEnvironment) -> list[AddonLocation]:
     )
     folders: list[tuple[Path, AddonScope]] = [(environment.system / POLICY_FOLDER / "policy.d", "organisation")]
     folders += [(top / ".github/hooks", "project"), (config / "hooks", "user")]
-    folders += [(folder, "project") for folder in list_repository_directories(environment, "hookDirectories")]
     locations = [each for folder, scope in folders for each in _locate_hook_files(folder, scope)] + settings
+    for named in locate_named_directories(environment, "hookDirectories"):
+        locations += [replace(file, rule=named.rule or file.rule) for file in _locate_hook_files(named.path, "project")]
     locations += _locate_unread_hook_files(config / "hooks", "user", config / "hooks.json")
     locations += _locate_unread("hooks", settings[-1], config / "config.json")
     unread = [top / ".github/hooks.json"]

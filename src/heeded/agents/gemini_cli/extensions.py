@@ -17,6 +17,7 @@ from heeded.agents.gemini_cli.formats import (
 )
 from heeded.agents.gemini_cli.settings import load_gemini_settings
 from heeded.agents.layout import AddonLocation, PluginLocation, build_disabled_rule, locate_misplaced
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import LayeredSettings, as_strings
 from heeded.agents.settings_review import review_settings
 from heeded.model.addon import AddonScope, DeliveryRule
@@ -26,6 +27,7 @@ _INSTALL_RECORD = ".gemini-extension-install.json"
 _OTHER_MANIFESTS = (".claude-plugin", ".codex-plugin", ".cursor-plugin", ".plugin", ".github/plugin", "plugin.json")
 
 
+@once_per_scan
 def locate_extensions(environment: UserEnvironment) -> list[PluginLocation]:
     folder, unread = get_config_folder(environment) / "extensions", environment.project / ".gemini/extensions"
     settings, enablement = load_gemini_settings(environment), LayeredSettings(folder / "extension-enablement.json")

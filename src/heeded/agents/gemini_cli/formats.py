@@ -144,7 +144,8 @@ def _check_server(path: Path, keys: KeyPath, server: dict[str, Any]) -> Iterator
         fix = 'name the program alone, and list its arguments in "args"'
         yield build_fault("wrong_shape", path, keys, "its command is not a text", fix, *split, drops=keys)
     elif command and arguments and not isinstance(arguments, list):
-        yield build_fault("wrong_shape", path, keys, 'its "args" are not a list', "list each in [ ]", drops=keys)
+        reason = 'its "args" are not a list, so its program is started with none'
+        yield build_fault("wrong_shape", path, keys, reason, "list each in [ ]", drops=keys)
     elif not (command or server.get("url") or server.get("httpUrl")):
         yield from _check_server_without_program(path, keys, server)
         return

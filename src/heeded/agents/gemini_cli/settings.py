@@ -12,6 +12,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.gemini_cli import get_config_folder
 from heeded.agents.gemini_cli.formats import MISPLACED_SERVER_TABLES, SETTINGS_FORMAT, TITLE, TRUSTED_FOLDERS_FORMAT
 from heeded.agents.layout import AddonLocation, load_accepted_settings, locate_misplaced
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import LayeredSettings, as_dict
 from heeded.model.addon import DeliveryRule
 
@@ -42,6 +43,7 @@ def _locate_system_file(environment: UserEnvironment, variable: str, usual: Path
     return AddonLocation(path, "organisation", rule=DeliveryRule(reason, fix, code="unreadable"))
 
 
+@once_per_scan
 def list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
     """List the settings files, highest priority first. Of a project it reads only the working folder's."""
     usual = environment.system / SYSTEM_FOLDER / "settings.json"
@@ -53,6 +55,7 @@ def list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
     return [system, *own, _locate_system_file(environment, "GEMINI_CLI_SYSTEM_DEFAULTS_PATH", defaults)]
 
 
+@once_per_scan
 def load_gemini_settings(environment: UserEnvironment) -> LayeredSettings:
     return load_accepted_settings(list_settings_files(environment))
 
