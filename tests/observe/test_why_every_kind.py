@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import Claude, codes, install_skill, one
+from support.live import serving
 from support.real_agents import REPOSITORY, RealAgent
 from support.studies import write_files
 
@@ -131,3 +132,11 @@ def test_a_plugin_shows_the_faults_of_its_parts(heeded):
     install_plugin(heeded, "kit", files | {"hooks/hooks.json": hooks_of('"${CLAUDE_PLUGIN_ROOT}"/greet.sh')})
     finding = one(one(heeded.json("why", "kit"))["findings"])
     assert (finding["code"], finding["message"].partition(":")[0]) == ("not_executable", "greet.sh")
+
+
+def test_a_plugins_page_lists_its_parts_with_their_figures(heeded):
+    install_plugin(heeded, "kit", PLUGIN)
+    heeded.add(Claude().offer("kit:prices").hook(_GREET, output="k" * 4936).prompt().reply())
+    with serving(heeded) as (client, _):
+        parts = client.get("/addon", params={"name": "kit"}).text.partition("<h2>Parts")[2].partition("</section>")[0]
+    assert all(text in parts for text in ("kit:prices", "kit:clerk", "greet.sh", "1 fired", "1,234"))
