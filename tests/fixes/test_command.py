@@ -2,6 +2,8 @@
 
 import json
 import os
+import pty
+import subprocess
 import tomllib
 
 import pytest
@@ -15,10 +17,15 @@ from heeded.addons.inventory import inventory
 from heeded.addons.skill_file import read_skill
 from heeded.agents.environment import UserEnvironment
 from heeded.fixes.planning import plan_edits
+from heeded.fixes.repairs import RepairScope
 from heeded.fixes.safety import RepairChecker
+from heeded.fixes.session import repair_addons
 from heeded.fixes.skill_repairs import list_defect_edits
 from heeded.model.edits import MovePath, MoveValue, SetValue
+from heeded.reports.tally import HistoryTally
 from heeded.util.digests import hash_text
+from heeded.util.errors import HeededError
+from heeded.util.file_changes import TextChange
 
 SECRET = "ghp_0123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -249,3 +256,48 @@ def test_a_switch_that_release_0_1_added_is_taken_out_exactly(heeded):
     write(file, block("mine"))
     heeded("catalog", "--agent", "codex", "--switch-on", "--yes")
     assert tomllib.loads(file.read_text())["skills"]["config"] == [{"name": "mine", "enabled": False}]
+
+
+def test_a_switch_that_another_file_overrules_is_reported_as_failed(heeded):
+    install_skill(heeded.home / ".claude/skills", "idle")
+    write(heeded.project / ".claude/settings.json", {"skillOverrides": {"idle": "on"}})
+    heeded.add(*(Claude(f"s{n}").offer("idle").prompt().reply() for n in range(10)))
+    assert "still shows it as offered" in heeded("fix", "--unused", "--yes", status=1).stdout
+
+
+@pytest.fixture
+def two_rounds(heeded):
+    """A lone file, whose missing name shows only once it has been moved to the returned path."""
+    write(heeded.home / ".agents/skills/pdf.md", "---\ndescription: Reads PDFs.\n---\n")
+    return heeded.home / ".agents/skills/pdf/SKILL.md"
+
+
+def test_a_later_round_that_fails_takes_back_the_first(heeded, two_rounds):
+    def approve(changes, purposes, is_first):
+        if not is_first:
+            changes.append(TextChange(heeded.home / "gone.json", "{}", "[]"))
+        return True
+
+    before, scope = tree(heeded.home), RepairScope(UserEnvironment(heeded.home, heeded.project), HistoryTally([]), None)
+    with pytest.raises(HeededError, match="changed meanwhile"):
+        repair_addons(scope, None, heeded.data, approve)
+    assert tree(heeded.home) == before
+
+
+@pytest.mark.parametrize(("answers", "status", "said"), [("n\n", 1, "Nothing was"), ("y\nn\n", 0, "Nothing more was")])
+def test_on_a_terminal_each_round_is_asked_for(heeded, two_rounds, answers, status, said):
+    keyboard, device = pty.openpty()
+    os.write(keyboard, answers.encode())
+    done = subprocess.run(
+        [EXECUTABLE, "fix"],
+        env=heeded.env,
+        cwd=heeded.project,
+        stdin=device,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    os.close(keyboard)
+    os.close(device)
+    assert (done.returncode, said in done.stderr, two_rounds.exists()) == (status, True, answers.startswith("y"))
+    assert not two_rounds.exists() or "name:" not in two_rounds.read_text()

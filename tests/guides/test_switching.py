@@ -27,6 +27,7 @@ def test_evidence_plugins_and_servers(heeded):
         "old": ("strong", True),
         "recent": ("weak", True),
         "bare": ("weak", True),
+        "kit": ("strong", False),
         "kit:part": ("strong", False),
         "ledger": ("strong", False),
     }

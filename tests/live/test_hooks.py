@@ -15,8 +15,9 @@ from support.hooks import claude_command, fire, tree
 AGENTS = ["claude-code", "codex", "opencode", "gemini-cli", "copilot-cli", "qoder"]
 MINE = {"hooks": [{"type": "command", "command": "notify-send done"}]}
 SETTINGS = {
-    ".claude/settings.json": json.dumps({"env": {"KEY": "sk-ant-" + "k3" * 20}, "hooks": {"Stop": [MINE]}}, indent=4),
-    ".gemini/settings.json": '\ufeff// Mine.\r\n{\r\n\t"hooks": { },\r\n\t"ui": {"theme": "é"} // Dark.\r\n}',
+    ".claude/settings.json": "\ufeff"
+    + json.dumps({"env": {"KEY": "sk-ant-" + "k3" * 20}, "hooks": {"Stop": [MINE]}}, indent=4),
+    ".gemini/settings.json": '// Mine.\r\n{\r\n\t"hooks": { },\r\n\t"ui": {"theme": "é"} // Dark.\r\n}',
     ".qoder/settings.json": "",
     ".codex/hooks.json": json.dumps({"hooks": {"Stop": [MINE], "SessionStart": []}}),
     ".codex/config.toml": "# Mine.\nmodel   = 'x'\n\n[features] # Few.\nweb = true",

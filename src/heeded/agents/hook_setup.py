@@ -118,7 +118,7 @@ def find_rejection(
             for fault in review_settings(location.path, location.format).faults if is_read and location.format else ():
                 if fault.drops is not None and any(keys[: len(fault.drops)] == fault.drops for keys in places):
                     step = "Run: heeded fix" if fault.rule.repair else f"Next: {fault.rule.fix}"
-                    return redact(f"{fault.rule.reason}. {step}")
+                    return redact(f"{location.path}: {fault.rule.reason}. {step}")
     return None
 
 

@@ -76,10 +76,13 @@ def _apply_round(changes: Sequence[FileChange], data: Path, command: str, entry:
     """Apply one round of repairs. If that fails, take back the earlier rounds too."""
     try:
         return apply_changes(changes, data, command, extends=entry)
-    except HeededError:
-        earlier = plan_undo(data) if entry else None
-        if earlier and earlier.entry.id == entry:
-            apply_undo(earlier, data)
+    except HeededError as error:
+        try:
+            earlier = plan_undo(data) if entry else None
+            if earlier and earlier.entry.id == entry:
+                apply_undo(earlier, data)
+        except HeededError:
+            raise HeededError(f"The first repairs were made, and stay. {error}") from error
         raise
 
 

@@ -177,7 +177,7 @@ def _list_switches(environment: UserEnvironment, usage: AddonUsage) -> list[Addo
 def _check_accepted(agent: Agent, environment: UserEnvironment, switch: AddonSwitch) -> None:
     rejection = find_rejection(agent, environment, [switch.file], [switch.keys[:1]])
     if rejection:
-        raise HeededError(f"A switch would have no effect, so the file was left untouched. {rejection}")
+        raise HeededError(f"A switch would have no effect, so this file was left untouched. {rejection}")
 
 
 def _flip_switch(

@@ -140,7 +140,7 @@ def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
     is_in_place = setup.get_install_state(now, hook) == "installed"
     rejection = _find_rejection(agent, environment, [document.path for document in now], hook)
     if rejection:
-        raise HeededError(f"The hook would not run, so the file was left untouched. {rejection}")
+        raise HeededError(f"The hook would not run, so this file was left untouched. {rejection}")
     if is_in_place and earlier:
         return HookPlan(agent, now[0].path, [], earlier)
     original = _restore_documents(setup, hook, now, earlier)
