@@ -29,7 +29,7 @@ RUN_FINDINGS = {
         "observed",
         "error",
         message="Loading it failed, because an inline !`command` in its text failed.",
-        next="mend that command in the skill's file, or end it with `|| true`; its error is at {place}",
+        next="mend that command in the skill's file, or end it with `|| true`; its error follows {place}",
         meaning="The agent runs each inline command of a skill to fill in its text. One of them failed or was refused.",
         fix="Mend that command. If it was refused, name it under `allowed-tools` in the front matter.",
         cases={
