@@ -136,14 +136,6 @@ def test_a_server_is_joined_with_the_history_that_spells_its_name_differently(he
     assert [one(heeded.json("why", name))["runs"] for name in ("plugin:kit:db", "kit")] == [1, 1]
 
 
-@pytest.mark.parametrize(("name", "is_loaded"), [("pdf", False), ("guard.sh", True)])
-def test_why_loads_the_shell_parser_only_for_a_name_that_a_hook_may_have(heeded, name, is_loaded):
-    write_files(
-        heeded.project, {".claude/settings.json": hooks(GUARD), ".claude/skills/pdf/SKILL.md": skill_text("pdf")}
-    )
-    assert ("tree_sitter" in heeded("why", name, PYTHONPROFILEIMPORTTIME="1").stderr) == is_loaded
-
-
 @pytest.fixture
 def two_projects(heeded):
     """This project's AGENTS.md was broken in its one session. The other's was kept in two, one in a subfolder."""
@@ -185,7 +177,7 @@ def test_a_file_that_arrives_through_a_link_gets_no_advice_to_import_or_remove_i
     write_files(heeded.project, {real: "Never push."})
     (heeded.project / link).symlink_to(real)
     findings = [finding for entry in heeded.json("catalog") for finding in entry["findings"]]
-    assert [finding["next"] for finding in findings] == ["nothing needs to change"] * 2
+    assert findings == [] and len(heeded.json("catalog")) == 2
 
 
 def test_why_names_only_the_agents_that_a_file_reaches(heeded):

@@ -8,6 +8,7 @@ from heeded.reports.finding_table.addons import ADDON_FINDINGS, NEVER_CHOSEN_FIN
 from heeded.reports.finding_table.advisor import ADVISOR_FINDINGS
 from heeded.reports.finding_table.history import AUDIT_FINDINGS, MISSED_TURN_FINDINGS, RUN_FINDINGS
 from heeded.reports.finding_table.rows import FindingRow, make_sentence
+from heeded.reports.finding_table.setup import SETUP_FINDINGS
 from heeded.reports.finding_table.skill_files import SKILL_FILE_FINDINGS
 
 _OPENING = """\
@@ -19,8 +20,8 @@ _RUNS = """\
 ## Of one run
 
 `heeded show RUN` prints these. All but the last two are errors. An error becomes the add-on's, in the report and in
-`heeded why`, while its run is among the last five. It is a warning there if it came once and a later run followed, or
-once it is more than 30 days older than the newest session.
+`heeded why`, while its run is among the last five. It is a warning there if it came once and a later run followed, and
+`info` once it is [no longer urgent](../observing.md#what-needs-attention).
 """
 _ADDONS = """\
 ## Of an add-on
@@ -29,15 +30,21 @@ These take many sessions, or the disk, to see. *History* stands for the report a
 [`heeded catalog`](../troubleshooting.md#check-the-files). A meaning that starts with one of the two words applies
 only there.
 """
+_SETUP = """\
+## Of a set-up
+
+These come from the disk alone. The report shows them first, and `catalog`, `why` and `probe` give them too. Each is an
+error if the agent drops other entries with it or does not start. Each is `info` if it is a guess, or if it holds only
+for an agent that borrows another's file. [`heeded fix`](../fixing.md) repairs those that have one right answer.
+"""
 _NEVER_CHOSEN = """\
 ## Of a skill that the model has never chosen
 
 `heeded why` adds these leads, any close `overlapping_description`, and the
 [steps to proof](../guides/skill-never-fires.md). All are `info`.
 
-For a name that no agent finds, `why` exits 2. It first looks for a lone file, an archive, a dangling link or a folder
-without `SKILL.md` in the skill roots, and for a folder of that name up to three levels below the project and the
-agents' folders. What it finds comes with its fix. The report and the catalog do not list such strays.
+For a name that no agent finds, `why` looks for a folder of that name anywhere in the project, and near the agents'
+folders. It exits 2 if there is none.
 """
 _SKILL_FILES = """\
 ## Of a skill's file
@@ -65,6 +72,7 @@ and its `evidence` is the message.
 """
 SECTIONS = {
     _RUNS: RUN_FINDINGS,
+    _SETUP: SETUP_FINDINGS,
     _ADDONS: ADDON_FINDINGS,
     _NEVER_CHOSEN: NEVER_CHOSEN_FINDINGS,
     _SKILL_FILES: SKILL_FILE_FINDINGS,

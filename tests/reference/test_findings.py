@@ -15,6 +15,7 @@ from reference.finding_calls import find_emitted_codes, list_keywords
 from reference.findings import SECTIONS, SHORT_DELIVERIES, format_general_fix
 
 import heeded
+from heeded.model.addon import SetupFault
 from heeded.model.records import Finding, Locator, draft_finding
 from heeded.model.results import ProbedDelivery
 from heeded.reports import main_report
@@ -27,7 +28,7 @@ SAMPLES = {
     "title": "codex",
     "list": ["one", "two"],
     "%Y-%m-%d": datetime(2026, 3, 2, tzinfo=UTC),
-    **dict.fromkeys(["", "quote", "why", "show", "version", "sentence", "clause", ".8"], "pdf"),
+    **dict.fromkeys(["", "quote", "why", "show", "version", "fix", "sentence", "statement", "clause", ".8"], "pdf"),
 }
 WORDINGS = [(code, case) for code, row in FINDINGS.items() for case in (None, *row.cases)]
 
@@ -55,7 +56,10 @@ def detectors():
 
 @pytest.fixture(scope="module")
 def emitted(detectors):
-    return find_emitted_codes(detectors)
+    # A mistake in a set-up gets its code from the rule that a layout or a check gives.
+    sources = (file for part in ("agents", "addons") for file in Path(heeded.__file__).with_name(part).rglob("*.py"))
+    named = set().union(*(list_strings(file.read_text(encoding="utf-8")) for file in sources))
+    return find_emitted_codes(detectors) | {code: {"reason", "fix"} for code in named & set(get_args(SetupFault))}
 
 
 def test_the_source_gives_exactly_the_codes_of_the_table(emitted):

@@ -110,8 +110,6 @@ class AgentScan(NamedTuple):
     files: AddonFileCache
     subfolders: list[tuple[Path, set[str]]]
     """See `find_addon_subfolders`."""
-    name_hint: str | None
-    """See `inventory`."""
     plugins: Sequence[PluginLocation]
     unclaimed: dict[tuple[Path, KeyPath, str], tuple[AddonLocation, DeliveryRule | None]]
     """The faults of the settings files read so far. The rule is None once an add-on carries it."""
@@ -124,7 +122,7 @@ class AgentScan(NamedTuple):
     def without_agent(cls, folder: Path) -> "AgentScan":
         """Return a scan with no agent's rules, for reading one file that is installed nowhere."""
         nowhere = UserEnvironment(folder, folder, parents=False)
-        return cls(list_agents()[0], None, nowhere, AddonFileCache(), [], None, [], {})
+        return cls(list_agents()[0], None, nowhere, AddonFileCache(), [], [], {})
 
 
 def locate_plugin_parts(plugin: PluginLocation, key: str, *usual: str) -> list[AddonLocation]:

@@ -41,7 +41,6 @@ def inventory(
     disabled_plugins: bool = False,
     tools: Sequence[str] = (),
     only_skills: Container[str] | None = None,
-    name_hint: str | None = None,
     published: Path | None = None,
 ) -> list[Addon]:
     """List the add-ons of the given agents and kinds, by default all.
@@ -50,7 +49,6 @@ def inventory(
     - With `disabled_plugins`, the parts of a plugin that is switched off are listed too.
     - `tools` are the names of the command-line tools that the user declared.
     - With `only_skills`, SKILL.md files at other paths are skipped.
-    - With `name_hint`, hooks that cannot have that name are skipped, since naming a hook loads the shell parser.
     - With `published`, the plugins and marketplaces at any depth below that folder are listed too.
     """
     addons: dict[tuple[object, ...], Addon] = {}
@@ -61,13 +59,13 @@ def inventory(
         for agent in agents or list_agents():
             layout = get_layout(agent)
             plugins = layout.plugins(environment) if layout else []
-            scan = AgentScan(agent, layout, environment, files, below, name_hint, plugins, {}, not subfolders)
+            scan = AgentScan(agent, layout, environment, files, below, plugins, {}, not subfolders)
             _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
             if layout and published:
                 offered = layout.published(
                     published, [top for top, names in manifests if names & {*layout.manifest_names}]
                 )
-                scan = AgentScan(agent, layout, environment, files, [], name_hint, offered, {}, is_published=True)
+                scan = AgentScan(agent, layout, environment, files, [], offered, {}, is_published=True)
                 _add_readers(scan, list(_discover_addons(scan, handlers, disabled_plugins)), addons)
     return [*addons.values(), *(build_declared_tool(name, environment) for name in tools)]
 

@@ -25,7 +25,10 @@ _SET_ASIDE = re.compile(r"^[_.]|archiv|disabled|deprecated|backup|inactive|unuse
 def discover_malformed_skills(scan: AgentScan, known: set[str]) -> Iterator[DiscoveredAddon]:
     """Yield each such file with the reason why it is skipped. `known` are the paths of the agent's sound skills."""
     roots = [root for root in scan.agent.skill_roots(scan.environment) if root.scope in ("user", "project")]
-    paths, folders = {root.path for root in roots}, {os.path.dirname(path) for path in known}
+    paths, folders = (
+        {root.path for root in roots},
+        {*map(os.path.dirname, known), *(str(plugin.path) for plugin in scan.plugins)},
+    )
     for root in dict.fromkeys(roots):
         for entry in _list_entries(root.path):
             if entry.path not in folders and entry.path not in known and not entry.name.startswith("."):

@@ -133,8 +133,8 @@ class TerminalRenderer:
         number: TextSpan = f"{finding.position}. ", SEVERITY_STYLES[finding.severity]
         labels: TextSpan = f"  [{finding.severity}, {finding.grade}]", "muted"
         place: TextSpan = finding.place and f"  {finding.place}", "muted"
-        yield _TerminalLine(self._escape([number, finding.message, labels]), 2, 3)
-        yield _TerminalLine(self._escape([("Next: ", "muted"), (finding.step, "command"), place]), 5, 6)
+        yield _TerminalLine(self._escape([number, finding.message, labels, place]), 2, 3)
+        yield _TerminalLine(self._escape([("Next: ", "muted"), (finding.step, "command")]), 5, 6)
 
     def _lay_out_table(self, table: TableBlock) -> Iterator[_TerminalLine]:
         rows = [[self._escape(cell) for cell in row] for row in table.rows]

@@ -20,6 +20,7 @@ from heeded.model.vocabulary import SEVERITIES
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, diagnose_addon
 from heeded.reports.addons.summary import AddonSummary, select_study_results, summarise_addon
 from heeded.reports.finding_table import FINDINGS, add_remark, build_finding
+from heeded.reports.finding_table.setup import SETUP_FINDINGS
 from heeded.reports.followed.rates import compute_followed_rates
 from heeded.reports.setup_faults import list_urgent_faults
 from heeded.reports.study_results import load_study_results
@@ -87,7 +88,11 @@ def build_main_report(
     results, labels = load_study_results(store, filters), label_addons([addon.id for addon in known])
     addons = [
         summarise_addon(
-            tallies, a, labels[a.id], diagnose_addon(store, tallies, a), select_study_results(results, a, known)
+            tallies,
+            a,
+            labels[a.id],
+            diagnose_addon(store, tallies, a, environment),
+            select_study_results(results, a, known),
         )
         for a in chosen
     ]
@@ -289,7 +294,9 @@ def build_written_page_document(answer: MainReport, page: Path, *, content: bool
 def _add_attention(document: Document, answer: MainReport, limit: int | None) -> None:
     document.add_heading("Needs attention" if answer.attention else "Nothing needs attention")
     shown = answer.attention[:limit]
-    document.add_findings(shown)
+    for position, each in enumerate(shown, 1):
+        place = f"{each.evidence[0].source}:{each.evidence[0].line}" if each.code in SETUP_FINDINGS else ""
+        document.add_finding(position, each.severity, each.message, each.grade, each.next, place)
     hidden = len(answer.attention) - len(shown)
     if hidden:
         document.add_line((f"and {hidden} more: heeded --all", "hint"), indent=2)

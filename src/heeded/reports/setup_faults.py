@@ -75,7 +75,8 @@ def _build_fault_finding(addon: Addon, rule: DeliveryRule, agents: list[str]) ->
     line = rule.line or (find_value_line(source, rule.keys) if rule.keys else 1)
     reason, fix = redact(to_storable_text(rule.reason)), redact(to_storable_text(rule.fix))
     place = [Locator(to_storable_text(source), line)]
-    finding = build_finding(str(rule.code), None, place, agents=agents, reason=reason, fix=fix)
+    assert rule.code
+    finding = build_finding(rule.code, None, place, agents=agents, reason=reason, fix=fix)
     if rule.is_guess:
         finding.grade = "inferred"
     if rule.is_side_effect and rule.keys:

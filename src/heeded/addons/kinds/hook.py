@@ -172,33 +172,32 @@ def is_own_hook(handler: Any) -> bool:
 
 def discover_hooks(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:
     """Find the hooks in one settings file, except heeded's own."""
-    review, hint = read_settings_file(scan, location), scan.name_hint
+    review = read_settings_file(scan, location)
     for below, event, matcher, handler in _iter_handlers(get_table(review.written, location.keys)):
         keys, command = (*location.keys, *below), format_command(handler)
         faults = claim_faults(scan, location, review, keys)
         # Gemini CLI lets a hook have a name, and then records that in place of the command.
         recorded = "".join(as_strings(handler.get("name"))) or command
-        if hint is None or not recorded or hint.lower() in f"{recorded} {location.plugin or ''}".lower():
-            addon = build_defined_addon(
-                "hook",
-                name_hook(recorded, event),
-                location,
-                keys=keys,
-                version=command and hash_text(command),
-                command=command,
-                transport=to_storable_text(handler.get("type", "command")),
-                event=to_storable_text(event),
-                matcher=matcher and to_storable_text(matcher),
-            )
-            rule = add_move(location, event)
-            yield DiscoveredAddon(
-                addon=addon,
-                identity=(location.path, keys),
-                fields=handler,
-                rule=rule,
-                faults=faults,
-                plugin_root=location.plugin_root,
-            )
+        addon = build_defined_addon(
+            "hook",
+            name_hook(recorded, event),
+            location,
+            keys=keys,
+            version=command and hash_text(command),
+            command=command,
+            transport=to_storable_text(handler.get("type", "command")),
+            event=to_storable_text(event),
+            matcher=matcher and to_storable_text(matcher),
+        )
+        rule = add_move(location, event)
+        yield DiscoveredAddon(
+            addon=addon,
+            identity=(location.path, keys),
+            fields=handler,
+            rule=rule,
+            faults=faults,
+            plugin_root=location.plugin_root,
+        )
 
 
 def _iter_handlers(table: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str, str | None, dict[str, Any]]]:

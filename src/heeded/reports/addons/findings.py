@@ -22,7 +22,7 @@ RECENT_SESSIONS = 5
 
 
 def diagnose_addon(
-    store: HistoryStore, tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment | None = None
+    store: HistoryStore, tallies: HistoryTally, addon: AddonTally, environment: UserEnvironment
 ) -> list[Finding]:
     """Collect all findings about one add-on, sorted by stage. A plugin has the errors and warnings of its parts."""
     if addon.kind == "plugin":
@@ -52,7 +52,7 @@ def diagnose_addon(
 
 
 def _diagnose_parts(
-    store: HistoryStore, tallies: HistoryTally, plugin: AddonTally, environment: UserEnvironment | None
+    store: HistoryStore, tallies: HistoryTally, plugin: AddonTally, environment: UserEnvironment
 ) -> Iterator[Finding]:
     """Yield what keeps each part from working. A mistake that several share, or the plugin itself has, is told once."""
     told = {rule.reason for each in plugin.on_disk for reader in each.readers.values() for rule in reader.faults}

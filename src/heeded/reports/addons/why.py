@@ -174,7 +174,7 @@ def explain_addons_by_name(
     store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, name: str
 ) -> list[AddonExplanation]:
     """Explain each add-on with this name. Add-ons of different kinds can share a name."""
-    known = gather_addon_evidence(store, environment, filters, name)
+    known = gather_addon_evidence(store, environment, filters)
     named = resolve_addon_name(known, environment, name)
     answers = [explain_addon(store, environment, known, addon, label) for addon, label in named]
     rates = compute_followed_rates(store, environment, [addon for addon, _ in named])
@@ -183,12 +183,9 @@ def explain_addons_by_name(
     return answers
 
 
-def gather_addon_evidence(
-    store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters, name: str | None = None
-) -> AddonEvidence:
-    """Gather the evidence on all add-ons. With `name`, it need be complete only for those that have this name."""
+def gather_addon_evidence(store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters) -> AddonEvidence:
     tools = list_declared_tools(store.folder)
-    on_disk = inventory(environment, subfolders=False, disabled_plugins=True, tools=tools, name_hint=name)
+    on_disk = inventory(environment, subfolders=False, disabled_plugins=True, tools=tools)
     tallies = tally_history(store, filters, on_disk)
     addons = {key: addon for key, addon in tallies.addons.items() if addon.kind != "plugin"}
     addons |= {plugin.id: plugin for plugin in build_plugin_tallies(tallies)}
@@ -277,7 +274,7 @@ def explain_addon(
     """Build an add-on's explanation. The caller fills in `followed`."""
     tallies, filters = known.tallies, known.filters
     owned = [a for a in tallies.addons.values() if a.kind == "skill"] if addon.kind == "plugin" else []
-    findings = [] if addon.kind == "plugin" else diagnose_addon(store, tallies, addon)
+    findings = diagnose_addon(store, tallies, addon, environment)
     # The causes are those of a skill folder, and do not fit a slash command or a skill for one part of the project.
     unchosen = is_never_chosen(addon) and bool(addon.installed or not addon.on_disk)
     if unchosen:

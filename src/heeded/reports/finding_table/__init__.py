@@ -16,7 +16,7 @@ from heeded.reports.finding_table.addons import ADDON_FINDINGS, NEVER_CHOSEN_FIN
 from heeded.reports.finding_table.advisor import ADVISOR_FINDINGS
 from heeded.reports.finding_table.history import AUDIT_FINDINGS, MISSED_TURN_FINDINGS, RUN_FINDINGS
 from heeded.reports.finding_table.rows import FindingRow, FindingWording, fill_template
-from heeded.reports.finding_table.setup import SETUP_FINDINGS, SETUP_REMARKS
+from heeded.reports.finding_table.setup import SETUP_FINDINGS
 from heeded.reports.finding_table.skill_files import SKILL_FILE_FINDINGS
 from heeded.reports.wording import ENDING_PHRASES, format_locator, get_feed_name
 
@@ -54,7 +54,7 @@ def complete_finding(draft: Finding, **arguments: Any) -> Finding:
 
 def add_remark(finding: Finding, remark: str, **arguments: Any) -> Finding:
     """Extend a finding's text, in place, with one of the `REMARKS`, and return the finding."""
-    return _write_text(finding, [REMARKS.get(remark) or SETUP_REMARKS[remark]], arguments)
+    return _write_text(finding, [REMARKS[remark]], arguments)
 
 
 def add_run_messages(run: Run) -> Run:

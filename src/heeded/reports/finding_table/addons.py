@@ -305,6 +305,9 @@ REMARKS = {
     "offered_anyway": FindingWording("{message} It was offered all the same, but other agents may leave it out."),
     "may_be_left_out": FindingWording("{message} An agent may leave the skill out."),
     "for_another_agent": FindingWording(next="to have it there: {next}"),
+    "side_effect": FindingWording("It fails with another entry: {message}"),
+    "with_others": FindingWording("{message} That also affects {others}."),
+    "repairable": FindingWording(next="{next}. To have that done: {name:fix}"),
     "labelled": FindingWording("{label}: {message}"),
 }
 """Additions to a finding that already has its text, which `{message}` and `{next}` stand for."""

@@ -1,7 +1,7 @@
 """The rows for mistakes in a set-up. The agent that rejects or ignores something supplies the reason and the fix."""
 
 from heeded.model.vocabulary import FindingSeverity
-from heeded.reports.finding_table.rows import FindingRow, FindingWording
+from heeded.reports.finding_table.rows import FindingRow
 
 
 def _build_row(severity: FindingSeverity, meaning: str, fix: str) -> FindingRow:
@@ -57,10 +57,4 @@ SETUP_FINDINGS = {
     "not_listed": _build_row(
         "warning", "A manifest or a marketplace leaves it out of the list that the agent reads.", "Add it to that list."
     ),
-}
-
-SETUP_REMARKS = {
-    "side_effect": FindingWording("It fails with another entry: {message}"),
-    "with_others": FindingWording("{message} That also affects {others}."),
-    "repairable": FindingWording(next="{next}. To have that done: {name:fix}"),
 }
