@@ -152,6 +152,14 @@ def test_one_wrong_setting_takes_the_files_plugins_with_it(home, values, repaire
     assert [edit.value for edit in rule.repair] == [repaired] * (repaired is not None)
 
 
+def test_settings_may_be_utf16_but_servers_may_not(home):
+    for name, values in {SETTINGS: {"hooks": WITNESS}, "project/.mcp.json": {"mcpServers": {"db": SERVER}}}.items():
+        home.write({name: ""})
+        (home.folder / name).write_text(json.dumps(values), "utf-16")
+    found = home.read()
+    assert (sorted(found), list_withheld(found)) == (["db", "greet.sh"], ["db"])
+
+
 def test_a_switch_in_an_ignored_file_does_nothing(home):
     files = {".claude/skills/pdf/SKILL.md": describe("pdf"), SETTINGS: '{"skillOverrides": {"pdf": "off"}}'}
     assert home.read(files)["pdf"].is_withheld()
@@ -273,6 +281,7 @@ def test_a_fault_that_rejects_a_plugin_is_given_for_its_parts(home, manifest, en
         ({}, {"hooks/hooks.json": WITNESS}, "misplaced", ["greet.sh"]),
         ({}, {"hooks/hooks.json": "\ufeff" + json.dumps({"hooks": WITNESS})}, "bad_syntax", ["greet.sh"]),
         ({}, {"agents/critic.md": "---\ndescription: Reviews.\n<example>\na: b\n---\n"}, "bad_syntax", []),
+        ({}, {"skills/pdf/SKILL.md": "Do it.", "commands/ship.md": "Do it."}, "wrong_shape", ["kit:pdf", "kit:ship"]),
         ({}, {".mcp.json": {"servers": {"db": SERVER}}}, "unknown_key", ["plugin:kit:db"]),
         ({}, {".claude-plugin/skills/in/SKILL.md": describe("in")}, "misplaced", ["kit:in"]),
     ],

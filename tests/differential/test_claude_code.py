@@ -210,6 +210,9 @@ class ClaudeSetup(PlantedSetup):
         self.write_subagent(folder / "agents")
         if "more" in repr((manifest, entry)):
             manifest = json.loads(json.dumps(manifest).replace("extra", self.write_skill(folder / "more")))
+        if self.random.random() < 0.3:
+            mark = self.mark("skill", "no description")
+            self.write(folder / f"commands/{mark}.md", f"{mark} text\n")
         if "./other" in manifest.values():
             self.write_command(folder / "other")
         hooks = {"hooks": self.build_hooks()} if self.random.random() < 0.3 else self.build_sound_hooks()

@@ -29,7 +29,7 @@ from heeded.agents.layout import (
     load_accepted_settings,
 )
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings
-from heeded.model.addon import DeliveryRule
+from heeded.model.addon import DeliveryRule, SetupFault
 from heeded.model.events import SKILL_FILE
 
 _BUDGET_VARIABLE = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
@@ -132,6 +132,11 @@ class DeliveryRules:
             reason = f"skillOverrides sets it to {override}"
             return DeliveryRule(reason, fix, "name_only" if override == "name-only" else "absent", intended=True)
         hidden = layout.check_model_invocation(entry)
+        if not hidden and entry.plugin and not (entry.fields.get("description") or entry.fields.get("when_to_use")):
+            reason = f"{TITLE} lets you type it, but lists a plugin's skill for the model only if it has a description"
+            is_command = entry.path.name != SKILL_FILE
+            code: SetupFault | None = None if is_command else "wrong_shape"
+            return DeliveryRule(reason, "add a description: line to its front matter", intended=is_command, code=code)
         if not hidden and as_strings(entry.fields.get("paths")):
             reason = "paths in its front matter holds it back until a matching file is worked on"
             return DeliveryRule(reason, "take paths out of its front matter", intended=True)

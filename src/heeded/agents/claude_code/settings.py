@@ -14,6 +14,7 @@ from heeded.agents.claude_code.settings_format import MANAGED_SETTINGS_FILE, SET
 from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, load_accepted_settings, locate_misplaced
+from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import LayeredSettings, as_dict
 from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import AddonScope, DeliveryRule
@@ -27,6 +28,7 @@ def get_state_file(environment: UserEnvironment) -> Path:
     return environment.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"
 
 
+@once_per_scan
 def _list_project_keys(environment: UserEnvironment) -> tuple[str, ...]:
     return tuple(dict.fromkeys((str(environment.project), str(environment.list_repository_folders()[-1]))))
 
@@ -36,6 +38,7 @@ def _locate_state(environment: UserEnvironment) -> AddonLocation:
     return AddonLocation(get_state_file(environment), "user", _SERVERS, format=form)
 
 
+@once_per_scan
 def load_project_state(environment: UserEnvironment) -> LayeredSettings:
     """Load what `.claude.json` holds for this project, such as the user's approvals."""
     state = _locate_state(environment)
@@ -49,6 +52,7 @@ def read_written(location: AddonLocation) -> dict[str, Any]:
     return review_settings(location.path, location.format or _ANY_JSON).written
 
 
+@once_per_scan
 def list_managed_files(environment: UserEnvironment) -> list[AddonLocation]:
     """List an organisation's settings files, highest priority first."""
     folder = find_managed_folder(environment)
@@ -59,6 +63,7 @@ def list_managed_files(environment: UserEnvironment) -> list[AddonLocation]:
     return [AddonLocation(path, "organisation", _HOOKS, format=MANAGED_SETTINGS_FILE) for path in paths]
 
 
+@once_per_scan
 def list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
     """List the settings files, highest priority first."""
     user, own = get_config_folder(environment) / "settings.json", environment.project / ".claude"
@@ -72,6 +77,7 @@ def list_settings_files(environment: UserEnvironment) -> list[AddonLocation]:
     ]
 
 
+@once_per_scan
 def load_settings(environment: UserEnvironment) -> LayeredSettings:
     return load_accepted_settings(list_settings_files(environment))
 

@@ -123,5 +123,5 @@ def _check_managed_settings(path: Path, values: dict[str, Any]) -> Iterator[Sett
         yield replace(fault, drops=fault.rule.keys)
 
 
-SETTINGS_FILE = SettingsFormat(title=TITLE, check=_check_settings)
-MANAGED_SETTINGS_FILE = SettingsFormat(title=TITLE, stops_agent=True, check=_check_managed_settings)
+SETTINGS_FILE = SettingsFormat(title=TITLE, allows_utf16=True, check=_check_settings)
+MANAGED_SETTINGS_FILE = SettingsFormat(title=TITLE, allows_utf16=True, stops_agent=True, check=_check_managed_settings)
