@@ -31,6 +31,11 @@ STORED_EVENTS = """\
 ["Mention", 1, 2.5, "digest"]
 ["ToolRun", 1, 2.5, "rg", "rg", "ok", "call", 4, null, 0, true]
 """
+STORED_EVENTS += """\
+["SubagentCall", 1, 2.5, "auditor", "ok", "call", 4, "worker", "user", false, null]
+["SubagentStart", 1, 2.5, "auditor", "call"]
+["McpCall", 1, 2.5, "books", "lookup", "failed", "call", 4, null, true]
+"""
 RULES = """\
 [[rule]]
 id = "a"
