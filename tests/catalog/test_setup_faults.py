@@ -124,3 +124,37 @@ def test_toml_is_read_in_its_newest_version_and_salvaged_table_by_table(tmp_path
     review = review_settings(path, STRICT)
     assert (list(review.written["servers"]), review.accepted, review.faults[0].rule.line) == (["a", "b"], {}, 2)
     assert find_value_line(path, ("servers", "b", "command")) == 5
+
+
+SERVER = {"books": {"command": "sh"}}
+DEFINITION = "---\nname: books\ndescription: Keeps the books.\ntools: Read\n---\nGo."
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "kind", "step"),
+    [
+        (".claude/servers_config.json", {"mcpServers": SERVER}, "mcp", ".mcp.json"),
+        (".config/Claude/claude_desktop_config.json", {"mcpServers": SERVER}, "mcp", ".mcp.json"),
+        ("project/.vscode/mcp.json", {"servers": SERVER}, "mcp", ".mcp.json"),
+        (".claude.json", {"projects": {"/srv/other": {"mcpServers": SERVER}}}, "mcp", ".mcp.json"),
+        (".codex/config.toml", '[mcp_servers.books]\ncommand = "sh"', "mcp", ".mcp.json"),
+        ("project/agents/books.md", DEFINITION, "subagent", ".claude/agents"),
+        ("project/.claude/books.md", DEFINITION, "subagent", ".claude/agents"),
+        ("project/commands/books.md", "Keep the books.", "skill", ".claude/commands"),
+        ("project/.claude/hooks/books.sh", "exit 0", "hook", "settings.json"),
+    ],
+)
+def test_why_finds_by_name_what_the_agent_never_reads_and_the_catalog_stays_quiet(heeded, path, content, kind, step):
+    write(heeded.home, {path: content})
+    answer = one(heeded.json("why", "books", "--agent", "claude-code"))
+    finding = one(answer["findings"], code="misplaced")
+    assert answer["kind"] == kind and path in finding["message"] and step in finding["next"]
+    assert not list_loud(heeded.json("catalog", "--agent", "claude-code"))
+    heeded("why", "stock", status=2)
+
+
+def test_why_says_that_the_agent_in_use_does_not_read_anothers_server(heeded):
+    write(heeded.home, {".codex/config.toml": '[mcp_servers.books]\ncommand = "sh"'})
+    assert not one(heeded.json("why", "books"))["findings"]
+    heeded.add(Claude().prompt().reply())
+    assert "Claude Code does not read" in one(one(heeded.json("why", "books"))["findings"])["message"]

@@ -9,8 +9,9 @@ from support.studies import write_files
 
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest.scan import scan
+from heeded.reports.addons.lookup import gather_addon_evidence
 from heeded.reports.addons.page import build_addon_pages
-from heeded.reports.addons.why import explain_addons_by_name, gather_addon_evidence
+from heeded.reports.addons.why import explain_addons_by_name
 from heeded.store.database import open_store
 from heeded.store.queries import HistoryFilters
 

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from heeded.agents.environment import UserEnvironment
+from heeded.reports.addons.lookup import gather_addon_evidence
 from heeded.reports.addons.page import AddonPageSet, build_addon_pages
 from heeded.reports.addons.summary import AddonSummary
-from heeded.reports.addons.why import gather_addon_evidence
 from heeded.reports.overview import OverviewPage, build_overview
 from heeded.reports.tally import HistoryTally
 from heeded.shell.paths import guess_home

@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 
 from heeded.advisor.page import AdvisorPage, build_advisor_page, build_advisor_page_base
 from heeded.agents.environment import UserEnvironment
+from heeded.reports.addons.lookup import gather_addon_evidence
 from heeded.reports.addons.page import AddonPageSet, build_addon_pages
-from heeded.reports.addons.why import gather_addon_evidence
 from heeded.reports.catalog.page import CatalogPage, build_catalog_page
 from heeded.reports.catalog.report import CatalogReport, build_catalog
 from heeded.reports.filters import STATUSES, paginate, parse_filters, parse_positive_int

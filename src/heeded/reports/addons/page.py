@@ -21,14 +21,13 @@ from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import inspect_local_disk
 from heeded.model.records import Locator
 from heeded.reports.addons.documents import PART_COLUMNS, describe_addon_kind, format_addon_figures, format_part_figures
+from heeded.reports.addons.lookup import AddonEvidence, resolve_addon_name
 from heeded.reports.addons.summary import count_sessions_in_reach
 from heeded.reports.addons.why import (
-    AddonEvidence,
     AddonExplanation,
     AddonVersionUsage,
     count_agent_usage,
     explain_addon,
-    resolve_addon_name,
 )
 from heeded.reports.followed.rates import FollowedRate, compute_followed_rates
 from heeded.reports.followed.report import (
