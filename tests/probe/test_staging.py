@@ -271,3 +271,15 @@ def test_a_trusted_plugin_keeps_its_bytes_or_loses_the_digest_of_them(tmp_path, 
 def test_a_repeated_key_hides_no_secret(tmp_path):
     write(tmp_path, {"a.json": '{"token": "CANARY", "token": "$TOKEN"}'})
     assert b"CANARY" not in rewrite_settings_file(tmp_path / "a.json", lambda values: strip_secrets(values, ""))
+
+
+def test_a_policy_is_there_without_its_sign_in_and_no_more_trusted_than_it_was(tmp_path):
+    policy = {"allowManagedHooksOnly": True, "apiKeyHelper": "CANARY", "env": {"ANTHROPIC_BASE_URL": "CANARY"}}
+    write(tmp_path, {"system/etc/claude-code/managed-settings.json": policy})
+    (tmp_path / "system/etc/claude-code/managed-settings.json").chmod(0o666)
+    user = UserEnvironment(tmp_path / "user", tmp_path / "user/shop", {}, False, tmp_path / "system")
+    staged, _, _ = stage("claude-code", user, tmp_path / "top")
+    (mount,), _ = staged.mirror.list_mounts()
+    copy = mount.source / "managed-settings.json"
+    assert str(mount.target) == "/etc/claude-code" and copy.stat().st_mode & 0o022
+    assert json.loads(copy.read_text()) == {"allowManagedHooksOnly": True, "env": {}}

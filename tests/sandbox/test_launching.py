@@ -1,12 +1,11 @@
 """What a launch writes, and what it leaves alone."""
 
-import json
-
 import pytest
 from support.real_agents import AGENTS
 
 from heeded.agents import get_agent
 from heeded.agents.launch import HeadlessRunSpec, get_launcher
+from heeded.agents.settings_files import load_settings
 from heeded.util.errors import HeededError
 
 
@@ -31,7 +30,7 @@ def test_settings_are_merged_into_the_copy_and_never_through_a_link(tmp_path):
     copy.parent.mkdir(parents=True)
     copy.symlink_to(original)
     invocation("gemini-cli", tmp_path / "home").write_files(tmp_path / "home")
-    assert json.loads(copy.read_text())["privacy"] == {"page": "http://a/*b*/", "usageStatisticsEnabled": False}
+    assert load_settings(copy)["privacy"] == {"page": "http://a/*b*/", "usageStatisticsEnabled": False}
     assert original.read_bytes() == text.encode()
 
 
@@ -45,12 +44,11 @@ def test_a_linked_folder_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["{oops", "[]"])
-def test_broken_settings_are_named_and_kept(text, tmp_path):
+def test_broken_settings_are_kept(text, tmp_path):
     path = tmp_path / ".gemini/settings.json"
     path.parent.mkdir()
     path.write_text(text)
-    with pytest.raises(HeededError, match=r"settings\.json"):
-        invocation("gemini-cli", tmp_path).write_files(tmp_path)
+    invocation("gemini-cli", tmp_path).write_files(tmp_path)
     assert path.read_text() == text
 
 

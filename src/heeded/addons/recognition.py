@@ -140,8 +140,11 @@ class ProbeSubject(Struct, frozen=True, kw_only=True, eq=False):
         if self.lacks is None or (self.lacks != UNKNOWN_NEEDS and _BROKEN_PROGRAM.search(errors)):
             fix = "Run its command by hand, and correct what fails."
             return self.build_delivery("absent", seen, fix=fix, chars=0, **fields)
-        doubt = "" if self.lacks == UNKNOWN_NEEDS else f" It uses {self.lacks}, so it may fail only in a probe."
-        return self.build_delivery("unknown", seen + doubt, fix=by_hand, **fields)
+        return self.build_delivery("unknown", seen + self.describe_doubt(), fix=by_hand, **fields)
+
+    def describe_doubt(self) -> str:
+        """Return a sentence to append, if its program uses something that a probe lacks."""
+        return "" if self.lacks in (None, UNKNOWN_NEEDS) else f" It uses {self.lacks}, so it may fail only in a probe."
 
 
 class RecordedFiring(NamedTuple):

@@ -107,6 +107,8 @@ def stage_home(
     settings.add_others([key for one in kept for key in one.keys or () if key != "*"], own, list(places))
     for source, target in ({one.source: home / one.target for one in kept if one.keys is None} | system).items():
         mirror.place(source, target)
+    for folder, target in system.items():
+        mirror.keep_untrusted(folder, target)
     for addon in own:
         _add_addon(mirror, addon, Path(addon.readers[agent.name].path), moved)
     settings.add_references()

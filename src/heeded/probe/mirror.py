@@ -12,7 +12,7 @@ from heeded.addons.staging import PACKAGE_FOLDERS, PRIVATE_REASON, HomeCopier, i
 from heeded.agents.environment import UserEnvironment
 from heeded.sandbox import filesystem
 from heeded.sandbox.backend import SandboxMount
-from heeded.util.walking import walk_folders
+from heeded.util.walking import list_tree, walk_folders
 
 _MAX_LINKS = 40
 _SANDBOX_FOLDERS = frozenset(map(Path, ("/", "/etc", "/opt", "/run", "/tmp", "/var", "/var/tmp")))
@@ -126,6 +126,20 @@ class SetupMirror(HomeCopier):
             self._add_link_targets(source)
         elif os.path.isdir(source) or not os.path.lexists(copy):
             super().copy(source, target, above)
+
+    def keep_untrusted(self, source: Path, target: Path) -> None:
+        """Make an organisation's copied files writable by all where others than root can change the originals.
+
+        Some agents ignore such a policy.
+        """
+        for path in filter(os.path.exists, (source, *list_tree(source))):
+            copy, status = self.to_fresh_path(target / path.relative_to(source)), path.stat()
+            if (
+                (status.st_uid or status.st_mode & 0o022)
+                and copy.exists()
+                and copy.resolve().is_relative_to(self._fresh)
+            ):
+                copy.chmod(copy.stat().st_mode | 0o022)
 
     def list_mounts(self) -> tuple[list[SandboxMount], dict[Path, str]]:
         """List the mounts and the links that put the copies from outside the home at their own paths."""

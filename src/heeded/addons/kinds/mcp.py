@@ -115,7 +115,7 @@ def discover_servers(
     review = read_settings_file(scan, location)
     # A plugin's file may list its servers with no key around them.
     is_bare = location.plugin and location.path.name == ".mcp.json" and "mcpServers" not in review.written
-    table = () if is_bare else location.keys
+    table = () if is_bare and location.keys == ("mcpServers",) else location.keys
     for name, server in get_table(review.written, table).items():
         keys = (*table, name)
         # An entry with no command, address or fault of its own only adjusts a server that another file defines.
@@ -225,4 +225,5 @@ def _judge_server_without_tools(server: ProbeSubject, error: str | None, run_fac
     seen = started if alone and alone.tools else "None of its tools is in the request"
     cause = f": {redact(error)[:_MAX_ERROR_CHARS].rstrip('.')}" if error else ""
     fix = "See its state in the agent's own list of servers. It may start too slowly, or wait for a credential."
-    return server.build_delivery("unknown", f"{seen}{cause}.", fix=fix)
+    doubt = "" if alone and alone.tools else server.describe_doubt()
+    return server.build_delivery("unknown", f"{seen}{cause}.{doubt}", fix=fix)

@@ -159,10 +159,10 @@ def _discover_definitions(
             continue
         by_file = path.name if is_one else path.relative_to(location.path).as_posix()
         stated = "".join(as_strings(fields.get("name"))).strip()
-        name = stated or by_file.removesuffix(path.suffix).removesuffix(".agent")
+        stem = by_file.removesuffix(path.suffix).removesuffix(".agent")
         addon = Addon(
             kind="subagent",
-            name=to_storable_text(name_format.format(plugin=location.plugin, name=name)),
+            name=to_storable_text(name_format.format(plugin=location.plugin, name=stated or stem, file=stem)),
             path=to_storable_text(path),
             scope=location.scope,
             plugin=location.plugin,

@@ -193,7 +193,7 @@ LAYOUT = AgentLayout(
         strict_yaml=True,
         check=_check_subagent,
         in_plugins=True,
-        plugin_name="{plugin}:{name}",
+        plugin_name="{plugin}:{file}",
     ),
     servers=settings.locate_servers,
     server_switches={"disabled": True},
