@@ -58,6 +58,7 @@ def summarize(found):
     [
         ({HOOKS: hooks(matcher="bash|docs-.*", timeoutSec=30)}, ["hook", "hook"]),
         ({HOOKS: hooks("PreToolUse", matcher="*")}, ["hook", "hook"]),
+        ({PROJECT: hooks("Stop", matcher="")}, ["hook", "hook"]),
         ({HOOKS: hooks("sessionStart", type="prompt", prompt="Go.")}, ["hook", "hook"]),
         ({USER: "// Ours.\n" + json.dumps(hooks() | {"later": 1})}, ["hook", "hook"]),
         ({"shop/.github/hooks/tsconfig.json": '{"strict": true} // Ours.'}, []),
@@ -175,6 +176,13 @@ def test_what_is_right_for_claude_code_is_no_warning(heeded):
     findings = [finding for entry in heeded.json("catalog") for finding in entry["findings"]]
     assert any("copilot-cli" in finding["agents"] for finding in findings)
     assert [finding["message"] for finding in findings if finding["severity"] != "info"] == []
+
+
+@pytest.mark.parametrize(("folder", "winner"), [("shop", "project"), ("shop/api", "user")])
+def test_the_users_server_yields_only_to_the_working_folders(tmp_path, folder, winner):
+    read_setup(tmp_path, {SERVERS: server(), "shop/.mcp.json": server(), "shop/api/main.py": ""})
+    found = inventory(UserEnvironment(tmp_path, tmp_path / folder), [get_agent("copilot-cli")], kinds=["mcp"])
+    assert [addon.scope for addon in found if not addon.readers["copilot-cli"].shadowed_by] == [winner]
 
 
 def test_a_link_to_a_folder_of_instructions_is_skipped(tmp_path):

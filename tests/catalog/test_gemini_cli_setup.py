@@ -68,6 +68,14 @@ def summarize(found):
         ),
         (subagent("tools: [read_file, 'mcp_docs_*', '*']"), ["subagent"]),
         # Switched off.
+        (
+            {
+                f"{KIT}/gemini-extension.json": MANIFEST,
+                f"{KIT}/plugin.json": {},
+                f"{KIT}/hooks/hooks.json": hooks("Stop"),
+            },
+            ["hook-", "plugin"],
+        ),
         ({USER: {"skills": {"disabled": "PDF"}}, ".gemini/skills/pdf/SKILL.md": SKILL}, ["skill-"]),
         ({USER: hooks() | {"hooksConfig": {"enabled": "false"}}}, ["hook-"]),
         ({USER: hooks(handler={"name": "lint"}) | {"hooksConfig": {"disabled": ["true"]}}}, ["hook"]),
@@ -104,6 +112,14 @@ def summarize(found):
         ({"shop/.gemini/extensions/kit/gemini-extension.json": MANIFEST}, ["plugin- misplaced"]),
         ({f"{KIT}/gemini-extension.json": MANIFEST | hooks()}, ["hook- misplaced", "plugin"]),
         # Commands, subagents, imports and extensions.
+        (
+            {f"{KIT}/gemini-extension.json": MANIFEST, f"{KIT}/hooks/hooks.json": hooks("Stop")},
+            ["hook- unknown_event", "plugin"],
+        ),
+        (
+            {f"{KIT}{end}/gemini-extension.json": MANIFEST for end in ("", "-copy")},
+            ["plugin", "plugin- wrong_shape"],
+        ),
         ({".gemini/commands/a.toml": 'description = "Ships."'}, ["skill- wrong_shape"]),
         ({".gemini/commands/a.toml": 'prompt = "Go.'}, ["skill- bad_syntax wrong_shape"]),
         (subagent("tools: [read_files]"), ["subagent- wrong_shape"]),

@@ -12,6 +12,7 @@ SOUND_HOOKS = [
     ("preToolUse", {"matcher": "bash"}),
     ("PreToolUse", {"matcher": "Edit|Bash"}),
     ("PostToolUse", {"matcher": "*"}),
+    ("Stop", {"matcher": ""}),
 ]
 DAMAGED_HOOKS = [
     ("userPromptSubmit", {}),

@@ -57,7 +57,8 @@ class GeminiSetup(PlantedSetup):
     def build_servers(self, count, damage=None):
         table = {}
         for _ in range(count):
-            flaw = self.choose([None, None, "list", "text args", "misspelt", "disabled", "excluded"])
+            flaws = [None, None, "list", "text args", "misspelt", "disabled", "excluded"]
+            flaw = None if damage == "misplaced" else self.choose(flaws)
             name, words = self.write_server(damage or flaw)
             sound = {"command": words[0], "args": words[1:]}
             table[name] = {

@@ -43,7 +43,9 @@ _CLAUDE_TOOLS = {
     "AskUserQuestion": "ask_user",
     "TodoWrite": "update_todo",
 }
-_TOOL_EVENTS = ("preToolUse", "postToolUse", "postToolUseFailure", "permissionRequest")
+_TOOL_EVENTS = ("preToolUse", "postToolUse", "permissionRequest")
+_MATCHED_EVENTS = (*_TOOL_EVENTS, "preMcpToolCall", "subagentStart", "preCompact", "notification")
+"""At any other event it does not look at the matcher."""
 _OWN = HookSchema(
     title=TITLE,
     events=EVENTS,
@@ -80,6 +82,8 @@ def check_hooks(path: Path, table: Any, *, drops_file: bool) -> Iterator[Setting
         schema = replace(_CLAUDE if event[:1].isupper() else _OWN, reach=reach if event in EVENTS else {})
         if event.lower() == "sessionstart":
             schema = replace(schema, handlers={**schema.handlers, "prompt": ("prompt",)})
+        if event in EVENTS and isinstance(groups, list):
+            groups = [_drop_unread_matcher(event, group) for group in groups]
         yield from check_hook_table(schema, path, {event: groups})
         for index, group in enumerate(map(as_dict, as_list(groups) if event in EVENTS else ())):
             keys: KeyPath = ("hooks", event, index)
@@ -87,6 +91,15 @@ def check_hooks(path: Path, table: Any, *, drops_file: bool) -> Iterator[Setting
             handlers = [((*keys, "hooks", rank), each) for rank, each in enumerate(as_list(group.get("hooks")))]
             for at, handler in handlers or [(keys, group)]:
                 yield from _check_values(path, at, as_dict(handler), () if drops_file else at)
+
+
+def _drop_unread_matcher(event: str, group: Any) -> Any:
+    """Return an entry without its matcher if that is not read, as a group's is not unless it is a text."""
+    if not isinstance(group, dict):
+        return group
+    is_text = "hooks" not in group or isinstance(group.get("matcher"), str)
+    is_read = is_text and event[0].lower() + event[1:] in _MATCHED_EVENTS
+    return group if is_read else {key: value for key, value in group.items() if key != "matcher"}
 
 
 def _check_wildcard(path: Path, keys: KeyPath, matcher: Any, drops_file: bool) -> Iterator[SettingsFault]:

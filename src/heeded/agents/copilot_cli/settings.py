@@ -169,10 +169,10 @@ def locate_server_file(path: Path, scope: AddonScope, form: SettingsFormat) -> l
 
 
 def locate_servers(environment: UserEnvironment) -> list[AddonLocation]:
-    """Locate the servers. For one name, the user's definition wins over a project's."""
+    """Locate the servers. For one name, the working folder's definition wins, then the user's, then one above."""
     top, config = get_repository_top(environment), get_config_folder(environment)
-    locations = locate_server_file(config / "mcp-config.json", "user", formats.USER_SERVERS_FORMAT)
-    user = locations[0]
+    user = locate_server_file(config / "mcp-config.json", "user", formats.USER_SERVERS_FORMAT)
+    locations: list[AddonLocation] = []
     for folder in environment.list_repository_folders():
         shared, own = folder / ".mcp.json", folder / ".github/mcp.json"
         locations += locate_server_file(shared, "project", formats.SHARED_SERVERS_FORMAT)
@@ -180,8 +180,9 @@ def locate_servers(environment: UserEnvironment) -> list[AddonLocation]:
             reason, fix = f"{TITLE} reads {shared} in place of {own}", f"move it to {shared}"
             rule = DeliveryRule(reason, fix, code="misplaced") if os.path.isfile(shared) else location.rule
             locations.append(replace(location, rule=rule))
+        locations += user if folder == environment.project else []
     locations += _locate_unread(
-        "servers", user, *(config / name for name in ("mcp.json", "settings.json", "config.json"))
+        "servers", user[0], *(config / name for name in ("mcp.json", "settings.json", "config.json"))
     )
     unread = [".github/copilot/mcp.json", ".github/copilot/mcp-config.json", ".github/copilot/settings.json"]
     unread += [".github/mcp-config.json"]

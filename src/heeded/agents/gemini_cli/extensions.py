@@ -13,6 +13,7 @@ from heeded.agents.gemini_cli.formats import (
     EXTENSION_HOOKS_FORMAT,
     EXTENSION_SERVERS_FORMAT,
     MANIFEST_FORMAT,
+    SHARED_HOOKS_FORMAT,
     TITLE,
 )
 from heeded.agents.gemini_cli.settings import load_gemini_settings
@@ -105,7 +106,9 @@ def _read_extension(root: Path, scope: AddonScope) -> PluginLocation:
             faults.append(
                 DeliveryRule(reason, fix, "full", code="dead_path", source=manifest, keys=("contextFileName",))
             )
-    hooks = AddonLocation(root / "hooks/hooks.json", "plugin", ("hooks",), format=EXTENSION_HOOKS_FORMAT)
+    is_shared = any(os.path.exists(root / name) for name in _OTHER_MANIFESTS)
+    form = SHARED_HOOKS_FORMAT if is_shared else EXTENSION_HOOKS_FORMAT
+    hooks = AddonLocation(root / "hooks/hooks.json", "plugin", ("hooks",), format=form)
     servers = AddonLocation(manifest, "plugin", ("mcpServers",), format=EXTENSION_SERVERS_FORMAT)
     parts = {
         "skills": [AddonLocation(root / "skills", "plugin")],
@@ -115,7 +118,7 @@ def _read_extension(root: Path, scope: AddonScope) -> PluginLocation:
         "mcpServers": [servers] if review.written.get("mcpServers") else [],
     }
     # In a plugin for several agents, such files are another agent's.
-    if not any(os.path.exists(root / name) for name in _OTHER_MANIFESTS):
+    if not is_shared:
         parts["commands"] += locate_markdown_commands(root / "commands", "plugin")
         parts["hooks"] += _locate_unread(hooks, "hooks", root / "hooks.json", *[manifest] * ("hooks" in review.written))
         parts["mcpServers"] += [] if parts["mcpServers"] else _locate_unread(servers, "servers", root / ".mcp.json")

@@ -197,6 +197,13 @@ def _check_extension_hooks(path: Path, values: dict[str, Any]) -> Iterator[Setti
     return _check_hooks(path, values.get("hooks"))
 
 
+def _check_shared_hooks(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
+    """Check the hooks of a plugin for several agents. One that fails here was probably written for another."""
+    for fault in (fault for fault in _check_extension_hooks(path, values) if fault.drops is not None):
+        fix = f"nothing needs to change if it is meant for another agent; otherwise {fault.rule.fix}"
+        yield replace(fault, rule=replace(fault.rule, fix=fix, code=None, repair=(), intended=True))
+
+
 def _check_manifest(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
     for key in ("name", "version"):
         if not values.get(key):
@@ -228,6 +235,7 @@ SETTINGS_FORMAT = replace(_STRICT, allows_comments=True, stops_agent=True, check
 TRUSTED_FOLDERS_FORMAT = replace(SETTINGS_FORMAT, check=_check_trusted_folders)
 MANIFEST_FORMAT = replace(_STRICT, check=_check_manifest)
 EXTENSION_HOOKS_FORMAT = replace(_STRICT, check=_check_extension_hooks)
+SHARED_HOOKS_FORMAT = replace(_STRICT, check=_check_shared_hooks)
 # The manifest's other faults are the extension's.
 EXTENSION_SERVERS_FORMAT = SettingsFormat(
     title=TITLE, allows_comments=True, allows_trailing_commas=True, check=_check_servers
