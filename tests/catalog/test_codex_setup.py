@@ -246,6 +246,13 @@ def test_switches_and_trust(tmp_path, files, kind, reason):
     assert reason in found
 
 
+def test_a_second_scan_sees_what_has_changed_since_the_first(tmp_path):
+    environment = write_setup(tmp_path, {OWN_CONFIG: LOCAL})
+    assert [reader.rule.until_trusted for _, reader in list_readers("codex", environment)] == [True]
+    write_setup(tmp_path, {CONFIG: TRUST})
+    assert [reader.rule for _, reader in list_readers("codex", environment)] == [None]
+
+
 def test_a_worktree_shares_the_trust_of_its_repository(tmp_path):
     files = {CONFIG: TRUST, "tree/.git": "gitdir: HOME/project/.git/worktrees/tree\n", "tree/.codex/config.toml": LOCAL}
     home = write_setup(tmp_path, files).home

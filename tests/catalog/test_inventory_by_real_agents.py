@@ -119,7 +119,9 @@ def test_the_subagents_that_are_expected_are_those_offered_and_by_the_same_names
         addon.path: addon.name
         for addon in inventory(trusting, [get_agent(name)], kinds=["subagent"])
         # The launch trusts the folder for Codex by an option.
-        if not (rule := addon.readers[name].rule) or (rule.until_trusted and name != "gemini-cli")
+        if not (rule := addon.readers[name].rule)
+        or rule.delivery == "name_only"
+        or (rule.until_trusted and name != "gemini-cli")
     }
     assert expected.keys() == {path for path, mark in marks.items() if mark in sent}
     assert expected and all(each in sent for each in expected.values())
