@@ -110,7 +110,7 @@ class ClaudeSetup(PlantedSetup):
         mark = self.mark("subagent", damage or header)
         return self.write(folder / f"{mark}.md", SUBAGENT_HEADERS[header].format(mark) + "Review it.\n")
 
-    def write_instructions(self, folder, damage=None, suffix=".md"):
+    def write_document(self, folder, damage=None, suffix=".md"):
         mark = self.mark("instructions", damage)
         return self.write(folder / f"{mark}{suffix}", f"{mark} text\n")
 
@@ -150,12 +150,12 @@ class ClaudeSetup(PlantedSetup):
         self.write_command(folder / self.random.choice(["commands", "commands/git"]))
         self.write_subagent(folder / self.random.choice(["agents", "agents/team"]))
         self.write_subagent(folder / "agents", header=self.pick(SUBAGENT_HEADERS, 1))
-        self.write_instructions(folder / self.random.choice(["rules", "rules/deep"]))
+        self.write_document(folder / self.random.choice(["rules", "rules/deep"]))
 
     def plant_links(self, folder):
         outside = self.home / "kept" / folder.parent.name
         for name, file in (
-            ("rules", self.write_instructions(outside, "link")),
+            ("rules", self.write_document(outside, "link")),
             ("agents", self.write_subagent(outside)),
             ("commands", self.write_command(outside)),
         ):
@@ -169,7 +169,7 @@ class ClaudeSetup(PlantedSetup):
             ".mcp.json": lambda path: self.write(path, {"mcpServers": self.build_server("misplaced")}),
             "agent": lambda path: self.write_subagent(path, "misplaced"),
             "command": lambda path: self.write_command(path, "misplaced"),
-            "rules": lambda path: self.write_instructions(path, "suffix", ".mdc"),
+            "rules": lambda path: self.write_document(path, "suffix", ".mdc"),
         }
         for name in self.random.sample(sorted(options), 2):
             options[name](folder / name)
@@ -177,10 +177,10 @@ class ClaudeSetup(PlantedSetup):
     def plant_imports(self):
         lines = []
         for closer in self.random.sample(["", ".", ",", ":", ";", "!", "?", ")", "]", "}", "#part", "..."], 4):
-            lines.append(f"See @docs/{self.write_instructions(self.project / 'docs').name}{closer} for more.")
-        lines.append(f"@~/kept/{self.write_instructions(self.home / 'kept', 'external').name}")
+            lines.append(f"See @docs/{self.write_document(self.project / 'docs').name}{closer} for more.")
+        lines.append(f"@~/kept/{self.write_document(self.home / 'kept', 'external').name}")
         self.write(self.project / "CLAUDE.md", "\n\n".join(lines))
-        self.write(self.user / "CLAUDE.md", f"@~/kept/{self.write_instructions(self.home / 'kept').name}\n")
+        self.write(self.user / "CLAUDE.md", f"@~/kept/{self.write_document(self.home / 'kept').name}\n")
 
     def plant_settings(self, path, more=(), chance=0.15):
         values = {"hooks": self.build_hooks(), **self.random.choice(HARMLESS_SETTINGS), **dict(more)}
@@ -267,7 +267,7 @@ class ClaudeSetup(PlantedSetup):
 
     def plant_organisation(self):
         self.plant_texts(self.managed / ".claude")
-        self.write(self.managed / "CLAUDE.md", f"@{self.write_instructions(self.managed).name}\n")
+        self.write(self.managed / "CLAUDE.md", f"@{self.write_document(self.managed).name}\n")
         limits = [
             {"allowManagedHooksOnly": True},
             {"deniedMcpServers": [{"serverName": self.find_name("mcp")}]},
