@@ -81,6 +81,8 @@ CASES = [
     (build_agent("description: Reviews.\ndisable: yes"), "wrong_shape!"),
     (build_agent("description: Ships.\nallowed-tools: Bash\nsubtask: true", "commands"), ""),
     (build_agent("description: [name]", "command"), "wrong_shape!"),
+    ({f"{OWN}/skills/notes.md": SKILL.replace("---\nSteps", "subtask: maybe\n---\nSteps")}, "misplaced+"),
+    ({CONFIG: {"skills": {"paths": ["a"]}}, "project/a/SKILL.md": SKILL, "project/a/more.md": SKILL}, ""),
 ]
 
 

@@ -11,6 +11,7 @@ from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import as_strings
 from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import AddonScope
+from heeded.model.events import SKILL_FILE
 
 SYSTEM_FOLDER = "etc/opencode"
 CONFIG_FILES = ("opencode.jsonc", "opencode.json")
@@ -106,7 +107,9 @@ def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     # A list in one file replaces those of the files below it.
     lists = ((list_skill_paths(read_values(path)), scope) for path, scope in list_config_files(environment))
     named, named_scope = next((each for each in lists if each[0] and each[1] != skipped), ([], "user"))
-    roots += [(expand_path(environment, environment.project, text), named_scope) for text in named]
+    paths = (expand_path(environment, environment.project, text) for text in named)
+    # A skill's own folder is no root: its other files would look like misplaced skills.
+    roots += [(path, named_scope) for path in paths if not os.path.isfile(path / SKILL_FILE)]
     return [SkillRoot(path, scope, recursive=True) for path, scope in sorted(roots, key=lambda r: r[1] != "project")]
 
 

@@ -14,7 +14,6 @@ from heeded.agents.opencode.settings import locate_config_tables, locate_subfold
 from heeded.agents.value_shapes import ValueShape, check_shapes
 from heeded.model.addon import DeliveryRule
 from heeded.model.edits import ReplaceText
-from heeded.model.events import SKILL_FILE
 from heeded.util.bounded_reads import read_text_prefix
 
 _MAIN_AGENTS = ("build", "plan", "title", "summary", "compaction")
@@ -96,12 +95,7 @@ def _check_agent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 def check_definition(entry: DeliveryRuleInput) -> DeliveryRule | None:
     """Return a rule if the file of an agent or a command keeps OpenCode from starting."""
     shapes = AGENT_FIELDS if entry.kind == "subagent" else COMMAND_FIELDS
-    is_definition = entry.kind in ("subagent", "skill") and entry.path.suffix == ".md" and not is_skill_file(entry)
-    return _check_front_matter(entry.path, entry.fields, shapes) if is_definition else None
-
-
-def is_skill_file(entry: DeliveryRuleInput) -> bool:
-    return entry.path.name.lower() == SKILL_FILE.lower()
+    return None if entry.keys else _check_front_matter(entry.path, entry.fields, shapes)
 
 
 SUBAGENTS = SubagentLayout(

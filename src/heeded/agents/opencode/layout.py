@@ -29,7 +29,7 @@ from heeded.agents.layout import (
 )
 from heeded.agents.opencode import CONFIG_FILES, SYSTEM_FOLDER, expand_path, get_config_folder, read_values
 from heeded.agents.opencode.config_checks import convert_server
-from heeded.agents.opencode.definitions import SUBAGENTS, TYPED_ONLY, check_definition, is_skill_file
+from heeded.agents.opencode.definitions import SUBAGENTS, TYPED_ONLY, check_definition
 from heeded.agents.opencode.settings import (
     check_disable_variables,
     locate_config_files,
@@ -168,6 +168,7 @@ def _list_permissions(settings: dict[str, Any]) -> list[tuple[str, str, Any]]:
 def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleInput], DeliveryRule | None]:
     settings = merge_config(environment)
     permissions = _list_permissions(settings)
+    commands = [folder.path for folder in locate_subfolders(environment, "commands", "command")]
 
     def is_denied(tool: str, name: str) -> bool:
         matching = [
@@ -182,14 +183,15 @@ def _build_rule_finder(environment: UserEnvironment) -> Callable[[DeliveryRuleIn
 
     def rule(entry: DeliveryRuleInput) -> DeliveryRule | None:
         is_read = entry.scope != "project" or not check_disable_variables(environment, "PROJECT_CONFIG")
-        fault = check_definition(entry) if is_read else None
+        is_command = entry.kind == "skill" and (bool(entry.keys) or any(map(entry.path.is_relative_to, commands)))
+        fault = check_definition(entry) if is_read and (is_command or entry.kind == "subagent") else None
         if fault:
             return fault
         match entry.kind:
             case "instructions":
                 features = ["CLAUDE_CODE", "CLAUDE_CODE_PROMPT"] if entry.name == "CLAUDE.md" else []
                 return check_disable_variables(environment, *features, *["PROJECT_CONFIG"] * (entry.scope == "project"))
-            case "skill" if not is_skill_file(entry):
+            case "skill" if is_command:
                 return TYPED_ONLY
             case "skill" if is_denied("skill", entry.name):
                 return build_disabled_rule("permission.skill in opencode.json")
