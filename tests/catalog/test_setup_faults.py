@@ -158,3 +158,10 @@ def test_why_says_that_the_agent_in_use_does_not_read_anothers_server(heeded):
     assert not one(heeded.json("why", "books"))["findings"]
     heeded.add(Claude().prompt().reply())
     assert "Claude Code does not read" in one(one(heeded.json("why", "books"))["findings"])["message"]
+
+
+def test_a_hook_that_history_knows_by_its_status_message_keeps_its_one_name(heeded):
+    handler = {"type": "command", "command": "sh guard.sh", "statusMessage": "checking 3 things"}
+    write(heeded.project, {".claude/settings.json": {"hooks": {"Stop": [{"hooks": [handler]}]}}, "guard.sh": ""})
+    heeded.add(Claude(cwd=str(heeded.project)).hook("checking 3 things", event="Stop").prompt().reply())
+    assert [(each["name"], each["fired"]) for each in heeded.json("report")["addons"]] == [("guard.sh", 1)]

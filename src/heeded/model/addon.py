@@ -155,6 +155,8 @@ class Addon(Struct, kw_only=True):
     """`stdio`, `http` or `sse` for a server, and the type of a hook."""
     event: str | None = None
     matcher: str | None = None
+    message_digest: str | None = None
+    """The digest of a hook's status message, which Claude Code records in place of its command."""
     imported_by: str | None = None
     fault: str | None = None
     """Why the file, or a skill's front matter, could not be read."""

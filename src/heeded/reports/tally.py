@@ -148,6 +148,9 @@ def tally_history(store: HistoryStore, filters: HistoryFilters, on_disk: Sequenc
     _add_offers(store, tallies)
     _add_runs(store, replace(filters, addon=None, status=None), tallies, on_disk)
     identify = cache(partial(_identify_loaded_file, [addon for addon in on_disk if addon.place]))
+    by_message: defaultdict[str | None, set[AddonId]] = defaultdict(set)
+    for hook in (each for each in on_disk if each.message_digest):
+        by_message[hook.message_digest].add(hook.id)
     for session in tallies.sessions:
         key = (session.agent, session.project)
         tallies.in_use[session.agent] += 1
@@ -158,6 +161,8 @@ def tally_history(store: HistoryStore, filters: HistoryFilters, on_disk: Sequenc
             addon = AddonId(activity.kind, activity.name)
             if activity.kind == "instructions" and activity.place:
                 addon = identify(session.agent, activity.place, activity.version)
+            elif activity.kind == "hook" and len(by_message.get(activity.version, ())) == 1:
+                (addon,) = by_message[activity.version]
             tallies.get_or_create(addon).activity.append((session, activity))
     add_addons_on_disk(tallies.addons, on_disk, filters.agent)
     _name_plugins(tallies.addons.values())

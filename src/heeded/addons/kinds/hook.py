@@ -184,6 +184,7 @@ def discover_hooks(scan: AgentScan, location: AddonLocation) -> Iterator[Discove
             location,
             keys=keys,
             version=command and hash_text(command),
+            message_digest=next(map(hash_text, as_strings(handler.get("statusMessage"))), None),
             command=command,
             transport=to_storable_text(handler.get("type", "command")),
             event=to_storable_text(event),
