@@ -198,7 +198,7 @@ class _SettingsCopier:
 
         for _, target, values in self._copied:
             copy = self._mirror.to_fresh_path(target)
-            if plugins and get_nested(values, "hooks", "state") and os.path.isfile(copy):
+            if plugins and get_nested(values, "hooks", "state") and self._mirror.is_copy(copy):
                 copy.write_bytes(rewrite_settings_file(copy, drop))
 
     def _list_formats(self, path: Path) -> set[SettingsFormat]:
@@ -232,6 +232,8 @@ def iter_strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 def _add_addon(mirror: SetupMirror, addon: Addon, path: Path, moved: Mapping[str, str]) -> None:
     """Copy an add-on that lies outside the agent's own folders, and what the links in a project's add-on lead to."""
     if _relocate_paths(str(path), moved) != str(path) or addon.scope == "built-in":
+        return
+    if addon.scope == "user" and KINDS[addon.kind].has_own_file and mirror.is_copy(mirror.to_fresh_path(path)):
         return
     if addon.kind == "marketplace":
         for folder in (path, *path.parents[:3]) if os.path.isfile(path) else (path,):

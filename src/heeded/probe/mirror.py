@@ -55,6 +55,10 @@ class SetupMirror(HomeCopier):
         """Return whether the sandbox shows this resolved path without a copy."""
         return self._is_in_project(path) or filesystem.is_always_mounted(path)
 
+    def is_copy(self, path: Path) -> bool:
+        """Return whether a path below the top exists, and is no link to one of the system's own files."""
+        return os.path.exists(path) and path.resolve().is_relative_to(self._fresh.resolve())
+
     def has_target(self, target: Path) -> bool:
         return self._is_provided(target) or os.path.lexists(self.to_fresh_path(target))
 
@@ -134,11 +138,7 @@ class SetupMirror(HomeCopier):
         """
         for path in filter(os.path.exists, (source, *list_tree(source))):
             copy, status = self.to_fresh_path(target / path.relative_to(source)), path.stat()
-            if (
-                (status.st_uid or status.st_mode & 0o022)
-                and copy.exists()
-                and copy.resolve().is_relative_to(self._fresh)
-            ):
+            if (status.st_uid or status.st_mode & 0o022) and self.is_copy(copy):
                 copy.chmod(copy.stat().st_mode | 0o022)
 
     def list_mounts(self) -> tuple[list[SandboxMount], dict[Path, str]]:
@@ -157,10 +157,10 @@ class SetupMirror(HomeCopier):
         return mounts, links
 
     def _is_in_project(self, path: Path) -> bool:
-        return self.shown is not None and path.is_relative_to(self.shown)
+        return self.shown is not None and f"{path}/".startswith(f"{self.shown}/")
 
     def _is_provided(self, target: Path) -> bool:
-        return self.is_shown(target) or any(target.is_relative_to(mount.target) for mount in self.mounts)
+        return self.is_shown(target) or f"{target}/".startswith(tuple(f"{mount.target}/" for mount in self.mounts))
 
     def _copy_link(self, source: Path, target: Path) -> None:
         if is_private_path(source) or self.leads_to_private(os.path.realpath(source)):

@@ -91,7 +91,7 @@ def probe_agents(
                 setup = replace(prepared.setup, model=options.model, seconds=options.seconds)
                 run_probe(probe, prepared.backend, installed, setup, prepared.subjects, options.load, stop)
             _report_faults(probe, agent, addons, environment)
-        except HeededError as error:
+        except (HeededError, OSError) as error:
             probe.error = f"Cannot probe {agent.title}: {error}"
             probe.addons = judge_delivery(get_request_reader(agent), build_subjects(agent, listed, environment), [])
         return probe
