@@ -86,8 +86,8 @@ def _locate_live(environment: UserEnvironment, settings: LayeredSettings, market
     for name, root in offered.items():
         is_on, enabled_in = settings.find("enabledPlugins", f"{name}@{market}")
         if is_on is not None:
-            rule = marketplace.rule or find_rejection(environment, named_in) or find_rejection(environment, enabled_in)
-            yield replace(_read_plugin(name, root, "user"), rule=rule if is_on else _DISABLED_RULE)
+            fault = marketplace.rule or find_rejection(environment, named_in) or find_rejection(environment, enabled_in)
+            yield replace(_read_plugin(name, root, "user"), rule=fault if is_on else _DISABLED_RULE)
 
 
 def locate_published_plugins(top: Path, folders: Sequence[Path]) -> list[PluginLocation]:
