@@ -279,8 +279,8 @@ def test_a_fault_that_rejects_a_plugin_is_given_for_its_parts(home, manifest, en
         ({"skills": ["./SKILL.md"]}, {"SKILL.md": describe("top")}, "wrong_shape", ["kit:top"]),
         ({"commands": ["./a.md"]}, {"a.md": describe("a")}, "not_listed", ["kit:ship"]),
         ({}, {"hooks/hooks.json": WITNESS}, "misplaced", ["greet.sh"]),
-        ({}, {"hooks/hooks.json": "\ufeff" + json.dumps({"hooks": WITNESS})}, "bad_syntax", ["greet.sh"]),
-        ({}, {"agents/critic.md": "---\ndescription: Reviews.\n<example>\na: b\n---\n"}, "bad_syntax", []),
+        ({}, {"hooks/hooks.json": "\ufeff" + json.dumps({"hooks": WITNESS})}, "unreadable", ["greet.sh"]),
+        ({}, {"agents/critic.md": "---\ndescription: Reviews.\n<example>\na: b\n---\n"}, "unreadable", []),
         ({}, {"skills/pdf/SKILL.md": "Do it.", "commands/ship.md": "Do it."}, "wrong_shape", ["kit:pdf", "kit:ship"]),
         ({}, {".mcp.json": {"servers": {"db": SERVER}}}, "unknown_key", ["plugin:kit:db"]),
         ({}, {".claude-plugin/skills/in/SKILL.md": describe("in")}, "misplaced", ["kit:in"]),
@@ -425,8 +425,8 @@ def test_a_cursor_rule_cannot_be_imported(home):
         ("---\ndescription: Reviews.\n---\n", "wrong_shape"),
         ("---\nname: team:a\ndescription: Reviews.\n---\n", "wrong_shape"),
         ("---\nname: a\ndescription: [Reviews]\n---\n", "wrong_shape"),
-        ("\n---\nname: a\ndescription: Reviews.\n---\n", "bad_syntax"),
-        ("---\nname: a\ndescription: Reviews.\n<example>\nuser: hello\n---\n", "bad_syntax"),
+        ("\n---\nname: a\ndescription: Reviews.\n---\n", "unreadable"),
+        ("---\nname: a\ndescription: Reviews.\n<example>\nuser: hello\n---\n", "unreadable"),
     ],
 )
 def test_a_subagent_that_is_never_offered(home, text, code):

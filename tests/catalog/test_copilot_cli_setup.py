@@ -94,7 +94,7 @@ def summarize(found):
         ({HOOKS: hooks(timeoutSec=0)}, ["hook", "hook- wrong_shape"]),
         ({HOOKS: hooks(timeout=30000)}, ["hook", "hook wrong_shape?"]),
         ({HOOKS: hooks() | {"version": "1"}}, ["hook- wrong_shape"] * 2 + ["settings- wrong_shape"]),
-        ({HOOKS: "// Ours.\n" + json.dumps(hooks())}, ["hook- bad_syntax"] * 2),
+        ({HOOKS: "// Ours.\n" + json.dumps(hooks())}, ["hook- unreadable"] * 2),
         ({USER: {"disabledSkill": ["pdf"]}}, ["settings- unknown_key"]),
         (
             {USER: {"beep": "true", "skillDirectories": ["more"]}, "shop/more/pdf/SKILL.md": SKILL},
@@ -124,7 +124,7 @@ def summarize(found):
         ({"shop/AGENTS.md": "@../notes.md", "notes.md": "a"}, ["instructions dead_path"]),
         ({"shop/AGENTS.md": "@~/shop/notes.md", "shop/notes.md": "a"}, ["instructions dead_path"]),
         ({f"{KIT}/plugin.json": {"name": "kit"}}, ["plugin- not_listed"]),
-        (INSTALLED | {f"{KIT}/plugin.json": '{"name": "kit",}'}, ["plugin bad_syntax", "skill"]),
+        (INSTALLED | {f"{KIT}/plugin.json": '{"name": "kit",}'}, ["plugin unreadable", "skill"]),
         (INSTALLED | {f"{KIT}/plugin.json": {"skills": "gone"}}, ["plugin dead_path", "skill- not_listed?"]),
         (
             INSTALLED | {f"{KIT}/plugin.json": {"skills": "skills/pdf/SKILL.md"}},

@@ -87,7 +87,7 @@ def summarize(found):
         ),
         ({USER: {"security": {"allowedExtensions": ["x"]}}, f"{KIT}/gemini-extension.json": MANIFEST}, ["plugin-"]),
         # Settings.
-        ({USER: json.dumps(hooks())[:-1] + ",}"}, ["hook- bad_syntax"]),
+        ({USER: json.dumps(hooks())[:-1] + ",}"}, ["hook- unreadable"]),
         ({USER: {"contextFileName": "A.md"}}, ["settings- unknown_key"]),
         ({USER: {"context": {"filename": "A.md"}}}, ["settings unknown_key"]),
         ({USER: {"mcpServers": [SERVER]}}, ["settings- wrong_shape"]),
@@ -121,7 +121,7 @@ def summarize(found):
             ["plugin", "plugin- wrong_shape"],
         ),
         ({".gemini/commands/a.toml": 'description = "Ships."'}, ["skill- wrong_shape"]),
-        ({".gemini/commands/a.toml": 'prompt = "Go.'}, ["skill- bad_syntax wrong_shape"]),
+        ({".gemini/commands/a.toml": 'prompt = "Go.'}, ["skill- unreadable wrong_shape"]),
         (subagent("tools: [read_files]"), ["subagent- wrong_shape"]),
         (subagent("color: red"), ["subagent- unknown_key"]),
         ({"shop/GEMINI.md": "@../notes.md", "notes.md": "a"}, ["instructions dead_path"]),

@@ -33,7 +33,7 @@ CASES = [
     ({CONFIG: {"plugin": ["kit", ["other", {}]], "plugins": [], "permission": {"bash": {"git *": "ask"}}}}, ""),
     ({CONFIG: {"agent": {"explore": {"model": "a/b"}, "build": {"tools": {"write": False}}}}}, ""),
     (build_server(**LOCAL, disabled=False, timeout={"catalog": 5, "execution": 5}), ""),
-    ({CONFIG: '{"mcp": {}'}, "bad_syntax!"),
+    ({CONFIG: '{"mcp": {}'}, "unreadable!"),
     ({USER_CONFIG: {"mcp": None}}, "wrong_shape!"),
     ({"../system/etc/opencode/opencode.json": {"mcp": []}}, "wrong_shape!"),
     (build_server(command="sh", args=["-v"], env={"A": "b"}), "wrong_shape!+"),

@@ -170,7 +170,7 @@ DAMAGES = {
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_copy_of_settings_has_the_same_bad_syntax_and_no_secret(tmp_path, seed):
+def test_a_copy_of_settings_has_the_same_unreadable_and_no_secret(tmp_path, seed):
     chance, text = random.Random(seed), json.dumps({**KEYS, "mcpServers": SERVERS}, indent=2)
     for name in chance.sample(list(DAMAGES), 2):
         text = DAMAGES[name](text)

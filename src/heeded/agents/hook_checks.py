@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from heeded.agents.settings_review import SettingsFault, build_fault, build_rename, find_meant_name, find_respelling
+from heeded.agents.value_shapes import ValueShape, build_conversion
 from heeded.model.addon import SetupFault
 from heeded.model.edits import KeyPath, SetupEdit, SetValue
 
@@ -23,7 +24,6 @@ _PERMISSION_RULE = re.compile(r"([\w-]+)\(.*\)", re.S)
 _PLAIN_NAMES = re.compile(r"[\w\s,|-]+")
 _CONDITION = re.compile(r"([\w-]+)(?:\(.*\)|(?<=_)\*)?", re.S)
 _JOINED_RULES = re.compile(r"\)\s*(?:\|\|?|&&|,|or)\s*[A-Z]\w+\(")
-_TYPE_NOUNS = {str: "a text", int: "a number", bool: "true or false", list: "a list", dict: "an object"}
 _MAX_PATTERN_CHARS, _MAX_REPEATS = 200, 4
 
 
@@ -41,10 +41,8 @@ class HookSchema(Struct, frozen=True, kw_only=True):
     handlers: Mapping[str, Collection[str]]
     """For each type of handler, the fields of which it needs one."""
     default_type: str | None = None
-    value_types: Mapping[str, type | tuple[type, ...]] = {}
-    """The types that a handler's fields must have."""
-    value_tests: Mapping[str, tuple[Callable[[Any], bool], str]] = {}
-    """For a field whose type is not enough: a test of its value, and a phrase such as "a number above 0"."""
+    value_shapes: Mapping[str, ValueShape] = {}
+    """The shapes that a handler's fields must have."""
     allows_empty: bool = False
     """Whether a handler's needed field may be an empty text, and an event's list null."""
     tool_events: Collection[str] = ()
@@ -174,12 +172,11 @@ def _check_handler(hooks: _HookTable, event: str, below: KeyPath, handler: Any) 
     elif (needed := schema.handlers[kind]) and not any(_has_field(schema, handler, field) for field in needed):
         field = next(iter(needed))
         yield hooks.report("field", "wrong_shape", below, f'a {event} hook has no "{field}"', f"give it a {field}")
-    for field, noun in _iter_wrong_values(schema, handler):
-        value = handler[field]
-        is_number = "number" in noun and isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,17}", value)
-        repair = [SetValue(hooks.path, (*keys, field), int(value))] if is_number else []
-        reason = f'"{field}" of a {event} hook is not {noun}'
-        yield hooks.report("value", "wrong_shape", (*below, field), reason, f"make it {noun}", *repair)
+    for field, shape in schema.value_shapes.items():
+        if field in handler and not shape.accepts(handler[field]):
+            conversion = build_conversion(hooks.path, (*keys, field), handler[field], shape)
+            reason = f'"{field}" of a {event} hook is not {shape.noun}'
+            yield hooks.report("value", "wrong_shape", (*below, field), reason, f"make it {shape.noun}", *conversion)
     condition = handler.get(schema.condition_key)
     if condition and isinstance(condition, str) and event in schema.events:
         yield from _check_condition(hooks, event, keys, condition)
@@ -187,17 +184,6 @@ def _check_handler(hooks: _HookTable, event: str, below: KeyPath, handler: Any) 
 
 def _has_field(schema: HookSchema, handler: dict[str, Any], field: str) -> bool:
     return field in handler if schema.allows_empty else bool(handler.get(field))
-
-
-def _iter_wrong_values(schema: HookSchema, handler: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield each field whose value the agent rejects, with what it should be."""
-    for field, wanted in schema.value_types.items():
-        if field in handler and not isinstance(handler[field], wanted):
-            nouns = (noun for kind, noun in _TYPE_NOUNS.items() if issubclass(kind, wanted))
-            yield field, next(nouns, "of the right type")
-    for field, (accepts, noun) in schema.value_tests.items():
-        if field in handler and not accepts(handler[field]):
-            yield field, noun
 
 
 def _check_condition(hooks: _HookTable, event: str, keys: KeyPath, condition: str) -> Iterator[SettingsFault]:

@@ -164,17 +164,6 @@ class InstallPaths(Struct, frozen=True, kw_only=True):
     """Returns the settings, by file, that enable the plugin with that name and folder."""
 
 
-class SkillSwitch(Struct, frozen=True):
-    """The settings entry that switches off one skill: `value` at `keys` or, with `in_list`, as an item of the list
-    there.
-    """
-
-    file: Path
-    keys: tuple[str, ...]
-    value: Any
-    in_list: bool = False
-
-
 class SubagentLayout(Struct, frozen=True, kw_only=True):
     """Where an agent looks for subagent definitions, and what it needs in one."""
 
@@ -263,10 +252,6 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     staging moves.
     """
     places: InstallPaths
-    switch: Callable[[UserEnvironment, str, str, bool], SkillSwitch] | None = None
-    """Returns the entry that switches off a skill, given its name, its file, and whether it belongs to the project."""
-    typed_only: str | None = None
-    """The switch value that hides a skill from the model, but still lets the user type it."""
 
 
 def get_layout(agent: Agent) -> AgentLayout | None:

@@ -186,7 +186,7 @@ def _add_consequence(fault: SettingsFault, path: Path, form: SettingsFormat) -> 
 
 
 def _build_syntax_fault(path: Path, reason: str, line: int, fix: str = "", *repair: SetupEdit) -> SettingsFault:
-    fault = build_fault("bad_syntax", path, (), reason, fix or f"correct line {line} of {path}", *repair, drops=())
+    fault = build_fault("unreadable", path, (), reason, fix or f"correct line {line} of {path}", *repair, drops=())
     return replace(fault, rule=replace(fault.rule, line=line))
 
 

@@ -44,6 +44,11 @@ FLAG = ValueShape(
 )
 NUMBER = ValueShape("a number", lambda value: type(value) in (int, float), _parse_number)
 COUNT = ValueShape("a whole number", lambda value: type(value) is int and value >= 0, _parse_number)
+POSITIVE = ValueShape("a number above 0", lambda value: NUMBER.accepts(value) and value > 0, _parse_number)
+POSITIVE_COUNT = ValueShape(
+    "a whole number above 0", lambda value: POSITIVE.accepts(value) and not value % 1, _parse_number
+)
+FRACTION = ValueShape("a number above 0 and at most 1", lambda value: POSITIVE.accepts(value) and value <= 1)
 LIST = ValueShape("a list", lambda value: isinstance(value, list))
 TABLE = ValueShape("a table", lambda value: isinstance(value, dict))
 TEXTS = ValueShape(
@@ -65,19 +70,29 @@ def build_choice(*choices: str) -> ValueShape:
     )
 
 
+def assign_shape(shape: ValueShape, names: str) -> dict[str, ValueShape]:
+    return dict.fromkeys(names.split(), shape)
+
+
+def build_conversion(path: Path, keys: KeyPath, value: Any, shape: ValueShape) -> list[SetValue]:
+    """Return the edit that gives a value its shape, if there is one way to do so."""
+    meant = shape.convert(value)
+    return [SetValue(path, keys, meant)] if meant is not None and shape.accepts(meant) else []
+
+
 def format_keys(keys: KeyPath) -> str:
     return ".".join(key for key in keys if isinstance(key, str))
 
 
 def check_shapes(
-    path: Path, keys: KeyPath, table: Mapping[str, Any], shapes: Mapping[str, ValueShape], drops: KeyPath = ()
+    path: Path, keys: KeyPath, table: Mapping[str, Any], shapes: Mapping[str, ValueShape], drops: KeyPath | None = ()
 ) -> Iterator[SettingsFault]:
     """Yield a fault for each value of the table at `keys` that does not have the shape given for its key."""
     for key, value in table.items():
         shape = shapes.get(key)
         if shape and not shape.accepts(value):
-            at, meant = (*keys, key), shape.convert(value)
-            repair = [SetValue(path, at, meant)] if meant is not None and shape.accepts(meant) else []
+            at = (*keys, key)
+            repair = build_conversion(path, at, value, shape)
             reason = f"{format_keys(at)} is not {shape.noun}"
             yield build_fault("wrong_shape", path, at, reason, f"make it {shape.noun}", *repair, drops=drops)
 

@@ -17,7 +17,6 @@ from heeded.util.redaction import redact
 AddonScope = Literal["user", "project", "organisation", "plugin", "built-in"]
 
 SetupFault = Literal[
-    "bad_syntax",
     "unreadable",
     "wrong_shape",
     "unknown_key",

@@ -96,9 +96,5 @@ class KindHandler:
         """Judge add-ons that reach the model only through others, after every kind's `judge` has run."""
         return {}
 
-    def can_switch_off(self, layout: AgentLayout | None) -> bool:
-        """Return whether heeded knows the agent's setting that switches off one add-on of this kind."""
-        return False
-
     def remove_entry(self, addon: Addon, settings: dict[str, Any]) -> None:
         """Remove the add-on from the values of the settings file that defines it."""

@@ -126,9 +126,6 @@ class SkillKind(KindHandler):
     def judge(self, subjects: Sequence[ProbeSubject], run: CapturedRun) -> dict[ProbeSubject, AddonDelivery]:
         return _judge_skills(run.reader, run.first, subjects)
 
-    def can_switch_off(self, layout: AgentLayout | None) -> bool:
-        return bool(layout and layout.switch)
-
 
 def read_prompt(addon: Addon, *fields: str) -> str:
     """Return the text below an add-on's front matter or, if it is defined as settings, in one of these fields."""

@@ -199,6 +199,6 @@ def _check_yaml(agent: Agent, layout: SubagentLayout, header: FrontMatter) -> De
     return DeliveryRule(
         reason,
         f"correct line {header.fault_line}, such as by quoting a value that holds a colon",
-        code="bad_syntax",
+        code="unreadable",
         line=header.fault_line,
     )

@@ -8,6 +8,8 @@ from heeded.agents.environment import UserEnvironment, exclude_home
 from heeded.model.addon import AddonScope
 from heeded.model.vocabulary import SourceChannel
 
+TITLE = "Claude Code"
+
 # The catalog gives no paths, so a name is the only sign of a skill that ships with the agent.
 _BUILT_IN_SKILLS = """
     batch claude-api code-review dataviz debug deep-research fewer-permission-prompts init keybindings-help
@@ -75,7 +77,7 @@ def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
 
 AGENT = Agent(
     name="claude-code",
-    title="Claude Code",
+    title=TITLE,
     package=__name__,
     abilities=_ABILITIES,
     history_roots=lambda environment: [get_config_folder(environment) / "projects"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from heeded.agents import layout
-from heeded.agents.claude_code import find_managed_folder
+from heeded.agents.claude_code import TITLE, find_managed_folder
 from heeded.agents.claude_code.settings import (
     get_variable,
     list_managed_files,
@@ -18,7 +18,6 @@ from heeded.agents.claude_code.settings import (
     load_settings,
     name_setting,
 )
-from heeded.agents.claude_code.value_checks import FRACTION, TITLE
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import sanitize_server_name
 from heeded.agents.layout import (
@@ -29,6 +28,7 @@ from heeded.agents.layout import (
     load_accepted_settings,
 )
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings
+from heeded.agents.value_shapes import FRACTION
 from heeded.model.addon import DeliveryRule, SetupFault
 from heeded.model.events import SKILL_FILE
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from heeded.agents.claude_code.value_checks import POSITIVE, TEXTS, TITLE, build_choice
+from heeded.agents.claude_code import TITLE
 from heeded.agents.hook_checks import HookReach, HookSchema, check_hook_table
 from heeded.agents.settings_files import as_dict, as_list
 from heeded.agents.settings_review import SettingsFault, build_fault
+from heeded.agents.value_shapes import FLAG, POSITIVE, TEXT, TEXTS, assign_shape, build_choice
 from heeded.model.edits import KeyPath, MoveValue
 
 EVENTS = (
@@ -70,11 +71,13 @@ SETTINGS_HOOKS = HookSchema(
         "http": ("url",),
         "mcp_tool": ("tool",),
     },
-    value_types={
-        **dict.fromkeys(("command", "prompt", "url", "if", "statusMessage"), str),
-        **dict.fromkeys(("async", "asyncRewake", "once"), bool),
+    value_shapes={
+        **assign_shape(TEXT, "command prompt url if statusMessage"),
+        **assign_shape(FLAG, "async asyncRewake once"),
+        "timeout": POSITIVE,
+        "args": TEXTS,
+        "shell": build_choice("bash", "powershell"),
     },
-    value_tests={"timeout": POSITIVE, "args": TEXTS, "shell": build_choice("bash", "powershell")},
     allows_empty=True,
     tool_events=("PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest", "PermissionDenied"),
     tools=_TOOLS.split(),

@@ -12,21 +12,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from heeded.agents import layout
-from heeded.agents.claude_code import MANAGED_FOLDERS, find_managed_folder, get_config_folder, list_addon_folders
+from heeded.agents.claude_code import MANAGED_FOLDERS, TITLE, find_managed_folder, get_config_folder, list_addon_folders
 from heeded.agents.claude_code.delivery import VARIABLES, DeliveryRules, compute_budget
 from heeded.agents.claude_code.plugins import locate_plugins, locate_published
 from heeded.agents.claude_code.settings import (
     MISPLACED_USER_FILES,
     get_state_file,
     list_own_folders,
-    list_settings_files,
     locate_hooks,
     locate_servers,
 )
 from heeded.agents.claude_code.subagents import check_subagent
-from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.environment import UserEnvironment, exclude_home
-from heeded.agents.layout import AddonLocation, AgentLayout, InstallPaths, SkillParsingRules, SkillSwitch, UserSetupPath
+from heeded.agents.layout import AddonLocation, AgentLayout, InstallPaths, SkillParsingRules, UserSetupPath
 from heeded.model.addon import AddonScope, DeliveryRule
 from heeded.model.edits import MovePath
 from heeded.util.walking import iter_files
@@ -154,16 +152,6 @@ def _build_plugin_settings(name: str, folder: Path) -> dict[str, dict[str, Any]]
     }
 
 
-def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
-    """Return the entry that switches off a skill.
-
-    For a project's skill it goes in the local settings file, which is not shared.
-    """
-    user = list_settings_files(environment)[-1].path
-    file = environment.project / ".claude/settings.local.json" if in_project else user
-    return SkillSwitch(file, ("skillOverrides", name), "off")
-
-
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     instruction_names=("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
@@ -196,8 +184,6 @@ LAYOUT = AgentLayout(
     user_setup=_list_user_setup,
     has_command_folders=True,
     system_setup=MANAGED_FOLDERS,
-    switch=_build_skill_switch,
-    typed_only="user-invocable-only",
     variables=VARIABLES,
     places=InstallPaths(
         settings="~/.claude/settings.json",

@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from heeded.agents.claude_code import value_checks as types
+from heeded.agents import value_shapes as shapes
+from heeded.agents.claude_code import TITLE
 from heeded.agents.claude_code.hook_format import EVENTS, check_hooks, check_stray_events, is_stray_guard
 from heeded.agents.claude_code.server_format import check_servers
-from heeded.agents.claude_code.value_checks import TITLE, ValueType, assign_type, check_values
 from heeded.agents.settings_files import as_dict, as_list
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault
+from heeded.agents.value_shapes import ValueShape, assign_shape, check_shapes
 from heeded.model.addon import DeliveryRule
 from heeded.model.edits import KeyPath, SetupEdit, SetValue
 
@@ -22,30 +23,32 @@ PART_KEYS = ("skills", "commands", "agents", "hooks", "mcpServers")
 
 _SUFFIXES = {"agents": (".md",), "hooks": (".json",), "mcpServers": (".json", ".mcpb", ".dxt")}
 _INLINE_KEYS = ("hooks", "mcpServers")
-NAME = ValueType(lambda value: isinstance(value, str) and bool(value) and " " not in value, "a name without spaces")
-_PERSON = ValueType(lambda value: isinstance(as_dict(value).get("name"), str), 'an object with a "name"')
-_ADDRESS = ValueType(lambda value: bool(re.match(r"[A-Za-z][\w+.-]*:", str(value))), "a web address")
-_OPTIONS = ValueType(
-    lambda value: (
-        isinstance(value, dict)
-        and all(as_dict(each).keys() >= {"type", "title", "description"} for each in value.values())
-    ),
+NAME = ValueShape("a name without spaces", (lambda value: isinstance(value, str) and bool(value) and " " not in value))
+_PERSON = ValueShape('an object with a "name"', (lambda value: isinstance(as_dict(value).get("name"), str)))
+_ADDRESS = ValueShape("a web address", (lambda value: bool(re.match(r"[A-Za-z][\w+.-]*:", str(value)))))
+_OPTIONS = ValueShape(
     "a table of options, each with a type, a title and a description",
+    (
+        lambda value: (
+            isinstance(value, dict)
+            and all(as_dict(each).keys() >= {"type", "title", "description"} for each in value.values())
+        )
+    ),
 )
 _NEEDED_VALUES = {
     "name": NAME,
-    "version": types.TEXT,
-    "dependencies": types.LIST,
-    "settings": types.TABLE,
+    "version": shapes.TEXT,
+    "dependencies": shapes.LIST,
+    "settings": shapes.TABLE,
     "userConfig": _OPTIONS,
 }
 _METADATA = {
-    **assign_type(types.TEXT, "description displayName license repository"),
+    **assign_shape(shapes.TEXT, "description displayName license repository"),
     "author": _PERSON,
     "homepage": _ADDRESS,
-    "keywords": types.TEXTS,
+    "keywords": shapes.TEXTS,
 }
-_ENTRY_VALUES = {**_NEEDED_VALUES, **_METADATA, "category": types.TEXT, "strict": types.SWITCH, "tags": types.TEXTS}
+_ENTRY_VALUES = {**_NEEDED_VALUES, **_METADATA, "category": shapes.TEXT, "strict": shapes.FLAG, "tags": shapes.TEXTS}
 
 
 def list_items(values: dict[str, Any], key: str, keys: KeyPath = ()) -> list[tuple[KeyPath, Any]]:
@@ -83,9 +86,9 @@ def _check_part_paths(path: Path, values: dict[str, Any], keys: KeyPath) -> Iter
 def _check_manifest(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
     if "name" not in values:
         yield build_fault("wrong_shape", path, ("name",), 'it has no "name"', "give the plugin a name", drops=())
-    yield from check_values(path, (), values, _NEEDED_VALUES, drops=())
+    yield from check_shapes(path, (), values, _NEEDED_VALUES, drops=())
     yield from _check_part_paths(path, values, ())
-    for fault in check_values(path, (), values, _METADATA, drops=None):
+    for fault in check_shapes(path, (), values, _METADATA, drops=None):
         reason = f"the plugin loads, but claude plugin validate rejects it, because {fault.rule.reason}"
         yield replace(fault, rule=replace(fault.rule, reason=reason, is_guess=True))
 
@@ -105,7 +108,7 @@ def _check_inline_parts(path: Path, values: dict[str, Any], keys: KeyPath = ()) 
 
 
 def _check_hook_file(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
-    yield from check_values(path, (), values, {"description": types.TEXT}, drops=("hooks",))
+    yield from check_shapes(path, (), values, {"description": shapes.TEXT}, drops=("hooks",))
     yield from check_hooks(path, values.get("hooks"))
     yield from check_stray_events(path, values, (), ("hooks",), widest=())
     for key in (key for key in values if key != "hooks" and key not in EVENTS and is_stray_guard(values[key])):
@@ -114,10 +117,10 @@ def _check_hook_file(path: Path, values: dict[str, Any]) -> Iterator[SettingsFau
 
 
 def _check_listing(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
-    needed = {"name": NAME, "owner": _PERSON, "plugins": types.LIST}
+    needed = {"name": NAME, "owner": _PERSON, "plugins": shapes.LIST}
     for key in (key for key in needed if key not in values):
         yield build_fault("wrong_shape", path, (key,), f'it has no "{key}"', f"add {needed[key].noun}", drops=())
-    yield from check_values(path, (), values, needed, drops=())
+    yield from check_shapes(path, (), values, needed, drops=())
 
 
 def check_entry(path: Path, entry: Any, keys: KeyPath, has_root: bool) -> Iterator[DeliveryRule]:
@@ -137,7 +140,7 @@ def _check_entry(path: Path, entry: dict[str, Any], keys: KeyPath, has_root: boo
         repair = [SetValue(path, (*keys, "source"), f"./{source}")] * is_inside
         reason = f"its source {source} lacks a leading ./"
         yield build_fault("wrong_shape", path, (*keys, "source"), reason, fix, *repair, drops=keys)
-    yield from check_values(path, keys, entry, _ENTRY_VALUES, drops=keys)
+    yield from check_shapes(path, keys, entry, _ENTRY_VALUES, drops=keys)
     yield from _check_part_paths(path, entry, keys)
 
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.agents.claude_code import TITLE
 from heeded.agents.claude_code import plugin_format as formats
 from heeded.agents.claude_code.plugin_format import MANIFEST, PART_KEYS, list_items
 from heeded.agents.claude_code.server_format import PLUGIN_SERVER_FILE, list_foreign_tables
 from heeded.agents.claude_code.settings import locate_hook_tables, read_written
-from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.layout import AddonLocation, PluginLocation, locate_misplaced
 from heeded.agents.settings_files import as_dict, as_strings
 from heeded.agents.settings_review import SettingsFault, review_settings

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from heeded.agents.agent import find_newest_plugins
-from heeded.agents.claude_code import get_config_folder
+from heeded.agents.claude_code import TITLE, get_config_folder
 from heeded.agents.claude_code.plugin_format import LISTING, LISTING_FILE, MANIFEST, MANIFEST_FILE, check_entry
 from heeded.agents.claude_code.plugin_parts import Declaration, mark_skipped_links, read_plugin
 from heeded.agents.claude_code.settings import (
@@ -23,7 +23,6 @@ from heeded.agents.claude_code.settings import (
     read_written,
 )
 from heeded.agents.claude_code.settings_format import SETTINGS_FILE
-from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import PluginLocation, build_disabled_rule, build_untrusted_rule, load_accepted_settings
 from heeded.agents.settings_files import LayeredSettings, as_dict, as_list, as_strings, get_nested

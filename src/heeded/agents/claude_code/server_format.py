@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from heeded.agents.claude_code.value_checks import NUMBER, SWITCH, TEXT, TEXT_TABLE, TEXTS, TITLE, check_values
+from heeded.agents.claude_code import TITLE
 from heeded.agents.settings_files import as_dict, get_nested
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault, build_rename, find_respelling
+from heeded.agents.value_shapes import FLAG, NUMBER, TEXT, TEXT_TABLE, TEXTS, check_shapes
 from heeded.model.addon import SetupFault
 from heeded.model.edits import KeyPath, MoveValue, SetupEdit, SetValue
 
@@ -19,7 +20,7 @@ _FOREIGN_TYPES = {"local": "stdio", "remote": "http", "streamableHttp": "http", 
 _FOREIGN_ADDRESS_KEYS = ("serverUrl", "httpUrl")
 _FOREIGN_TABLES = ("mcpServers", "mcpServer", "servers", "mcp")
 _RESERVED_NAMES = ("workspace", "computer-use", "claude-in-chrome")
-_SHARED_VALUES = {"timeout": NUMBER, "alwaysLoad": SWITCH}
+_SHARED_VALUES = {"timeout": NUMBER, "alwaysLoad": FLAG}
 _LOCAL_VALUES = {"command": TEXT, "args": TEXTS, "env": TEXT_TABLE, **_SHARED_VALUES}
 _REMOTE_VALUES = {"url": TEXT, "headers": TEXT_TABLE, **_SHARED_VALUES}
 
@@ -69,7 +70,7 @@ def _check_server(path: Path, keys: KeyPath, server: dict[str, Any]) -> Iterator
         needed = "command" if kind == "stdio" else "url"
         yield report(f'it has no "{needed}"', f"give it a {needed}")
     types = _REMOTE_VALUES if kind in _REMOTE_TYPES else _LOCAL_VALUES
-    for fault in check_values(path, keys, server, types, drops=keys):
+    for fault in check_shapes(path, keys, server, types, drops=keys):
         yield replace(fault, rule=replace(fault.rule, reason=f"{TITLE} skips {keys[-1]}, because {fault.rule.reason}"))
 
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from heeded.agents.claude_code import find_managed_folder, get_config_folder
+from heeded.agents.claude_code import TITLE, find_managed_folder, get_config_folder
 from heeded.agents.claude_code.hook_format import list_stray_events
 from heeded.agents.claude_code.server_format import SERVER_FILE, get_state_format, is_server, list_foreign_tables
 from heeded.agents.claude_code.settings_format import MANAGED_SETTINGS_FILE, SETTINGS_FILE, find_meant_key
-from heeded.agents.claude_code.value_checks import TITLE
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, load_accepted_settings, locate_misplaced
 from heeded.agents.scan_memory import once_per_scan

@@ -9,11 +9,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from heeded.agents.claude_code import value_checks as types
+from heeded.agents import value_shapes as shapes
+from heeded.agents.claude_code import TITLE
 from heeded.agents.claude_code.hook_format import EVENTS, MANAGED_HOOKS, check_hooks, check_stray_events, is_stray_guard
-from heeded.agents.claude_code.value_checks import TITLE, ValueType, assign_type, build_choice, check_values
 from heeded.agents.settings_files import as_dict
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault, build_rename
+from heeded.agents.value_shapes import ValueShape, assign_shape, build_choice, check_shapes
 
 _SWITCHES = """
     allowManagedHooksOnly allowManagedMcpServersOnly allowManagedPermissionRulesOnly alwaysThinkingEnabled
@@ -34,39 +35,41 @@ _TABLES = """
     autoMode enabledPlugins env fileSuggestion modelOverrides permissions pluginConfigs sandbox skillOverrides
     spinnerVerbs voice worktree
 """
-_NAMES = ValueType(lambda value: isinstance(value, str) or types.TEXTS.accepts(value), "a list of names")
-_STATUS_LINE = ValueType(
-    lambda value: as_dict(value).get("type") == "command" and isinstance(value.get("command"), str),
+_NAMES = ValueShape("a list of names", (lambda value: isinstance(value, str) or shapes.TEXTS.accepts(value)))
+_STATUS_LINE = ValueShape(
     'an object with "type": "command" and a command',
+    (lambda value: as_dict(value).get("type") == "command" and isinstance(value.get("command"), str)),
 )
 _SETTINGS = {
-    **assign_type(types.SWITCH, _SWITCHES),
-    **assign_type(types.TEXT, _TEXTS),
-    **assign_type(types.TEXTS, _TEXT_LISTS),
-    **assign_type(types.TABLE, _TABLES),
-    **assign_type(types.LIST, "blockedMarketplaces strictKnownMarketplaces"),
-    **assign_type(types.COUNT, "cleanupPeriodDays skillListingMaxDescChars"),
-    **assign_type(_NAMES, "disabledMcpjsonServers enabledMcpjsonServers"),
-    "attribution": ValueType(lambda value: isinstance(value, bool | dict), "true, false or an object"),
+    **assign_shape(shapes.FLAG, _SWITCHES),
+    **assign_shape(shapes.TEXT, _TEXTS),
+    **assign_shape(shapes.TEXTS, _TEXT_LISTS),
+    **assign_shape(shapes.TABLE, _TABLES),
+    **assign_shape(shapes.LIST, "blockedMarketplaces strictKnownMarketplaces"),
+    **assign_shape(shapes.POSITIVE_COUNT, "cleanupPeriodDays skillListingMaxDescChars"),
+    **assign_shape(_NAMES, "disabledMcpjsonServers enabledMcpjsonServers"),
+    "attribution": ValueShape("true, false or an object", (lambda value: isinstance(value, bool | dict))),
     "autoUpdatesChannel": build_choice("latest", "stable", "rc"),
     "defaultShell": build_choice("bash", "powershell"),
     "disableAutoMode": build_choice("disable"),
-    "feedbackSurveyRate": types.NUMBER,
-    "skillListingBudgetFraction": types.FRACTION,
+    "feedbackSurveyRate": shapes.NUMBER,
+    "skillListingBudgetFraction": shapes.FRACTION,
     "statusLine": _STATUS_LINE,
     "tui": build_choice("default", "fullscreen"),
 }
 _NESTED_SETTINGS = {
     "permissions": {
-        **assign_type(types.LIST, "allow ask deny"),
-        "additionalDirectories": types.TEXTS,
+        **assign_shape(shapes.LIST, "allow ask deny"),
+        "additionalDirectories": shapes.TEXTS,
         "defaultMode": build_choice("acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"),
     },
-    "attribution": assign_type(types.TEXT, "commit pr"),
-    "sandbox": {"enabled": types.SWITCH},
+    "attribution": assign_shape(shapes.TEXT, "commit pr"),
+    "sandbox": {"enabled": shapes.FLAG},
 }
 _ENTRY_TYPES = {
-    "enabledPlugins": ValueType(lambda value: isinstance(value, bool) or types.TEXTS.accepts(value), "true or false"),
+    "enabledPlugins": ValueShape(
+        "true or false", (lambda value: isinstance(value, bool) or shapes.TEXTS.accepts(value))
+    ),
     "skillOverrides": build_choice("on", "name-only", "user-invocable-only", "off"),
 }
 _ADDON_KEYS = """
@@ -87,12 +90,12 @@ def find_meant_key(key: str) -> str | None:
 
 
 def _check_types(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
-    yield from check_values(path, (), values, _SETTINGS, drops=())
+    yield from check_shapes(path, (), values, _SETTINGS, drops=())
     for key, nested in _NESTED_SETTINGS.items():
-        yield from check_values(path, (key,), as_dict(values.get(key)), nested, drops=())
+        yield from check_shapes(path, (key,), as_dict(values.get(key)), nested, drops=())
     for key, wanted in _ENTRY_TYPES.items():
         table = as_dict(values.get(key))
-        yield from check_values(path, (key,), table, dict.fromkeys(table, wanted), drops=())
+        yield from check_shapes(path, (key,), table, dict.fromkeys(table, wanted), drops=())
 
 
 def _check_keys(path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:

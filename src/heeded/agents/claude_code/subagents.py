@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from heeded.agents.claude_code.value_checks import TITLE
+from heeded.agents.claude_code import TITLE
 from heeded.agents.layout import DeliveryRuleInput
 from heeded.model.addon import DeliveryRule
 from heeded.util.bounded_reads import decode_text, read_bytes
@@ -51,13 +51,13 @@ def _check_header(entry: DeliveryRuleInput, effect: str) -> DeliveryRule | None:
         return None
     if not text.startswith("---"):
         reason = f"{TITLE} {effect} a subagent whose front matter begins after the first line"
-        return DeliveryRule(reason, "remove what stands before ---", code="bad_syntax")
+        return DeliveryRule(reason, "remove what stands before ---", code="unreadable")
     line = _find_broken_line(found[1].replace("\r\n", "\n"))
     if line is None:
         return None
     reason = f"{TITLE} {effect} a subagent whose front matter is not YAML"
     fix = f"correct line {line}; a description of several lines needs description: | and indented lines"
-    return DeliveryRule(reason, fix, code="bad_syntax", line=line)
+    return DeliveryRule(reason, fix, code="unreadable", line=line)
 
 
 def _find_broken_line(header: str) -> int | None:

@@ -31,7 +31,6 @@ from heeded.agents.layout import (
     DeliveryRuleInput,
     InstallPaths,
     SkillParsingRules,
-    SkillSwitch,
     UserSetupPath,
     build_disabled_rule,
 )
@@ -294,17 +293,6 @@ def _convert_server(server: dict[str, Any]) -> dict[str, Any]:
     return {"http_headers" if key == "headers" else key: value for key, value in server.items() if key != "type"}
 
 
-def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
-    """Return the entry that switches off a skill.
-
-    A project's skill is identified by path, so that its namesakes in other projects stay on.
-    """
-    entry = {"path": os.path.realpath(path)} if in_project else {"name": name}
-    return SkillSwitch(
-        get_config_folder(environment) / "config.toml", ("skills", "config"), {**entry, "enabled": False}, True
-    )
-
-
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     instruction_names=("AGENTS.md", "AGENTS.override.md"),
@@ -328,7 +316,6 @@ LAYOUT = AgentLayout(
     ),
     user_setup=_list_user_setup,
     system_setup=(SYSTEM_FOLDER,),
-    switch=_build_skill_switch,
     places=InstallPaths(
         settings="~/.codex/config.toml",
         descriptions_on={"features": {"omit_skill_descriptions": False}},

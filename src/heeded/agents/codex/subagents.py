@@ -91,7 +91,7 @@ def _check_entry(environment: UserEnvironment, entry: DeliveryRuleInput) -> Deli
         fields = load_settings(file) if file else {}
     except ValueError as error:
         reason = f"Codex skips the subagent, because it cannot read its config_file: {error}"
-        return DeliveryRule(reason, f"correct {file}", code="bad_syntax", source=file)
+        return DeliveryRule(reason, f"correct {file}", code="unreadable", source=file)
     has_description = fields.get("description") or entry.fields.get("description")
     return _check_fields(file or entry.path, fields) or (
         None if has_description else _report_missing_field("description")

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from heeded.agents.copilot_cli import TITLE
 from heeded.agents.copilot_cli.hook_formats import check_hooks
-from heeded.agents.settings_files import as_dict, as_list
+from heeded.agents.settings_files import as_dict
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault, build_rename, find_meant_name
-from heeded.model.edits import KeyPath, SetValue
+from heeded.agents.value_shapes import COUNT, FLAG, LIST, TABLE, TEXT, TEXT_TABLE, TEXTS, assign_shape, check_shapes
+from heeded.model.edits import KeyPath
 
 _BOOLEANS = """
     askUser autoUpdate bashEnv beep beepOnSchedule compactPaste connectors contextManagementTools continueOnAutoMode
@@ -35,44 +36,27 @@ _TEXTS = """
     transcriptView worktreeBaseRef worktreePathTemplate
 """
 REPOSITORY_LISTS = ("agentDirectories", "instructionDirectories", "hookDirectories")
-_TYPES: dict[str, type] = {
-    **dict.fromkeys(_BOOLEANS.split(), bool),
-    **dict.fromkeys((*_LISTS.split(), *REPOSITORY_LISTS), list),
-    **dict.fromkeys(_TEXTS.split(), str),
-    **dict.fromkeys(("enabledPlugins", "extraKnownMarketplaces"), dict),
+_SHAPES = {
+    **assign_shape(FLAG, _BOOLEANS),
+    **dict.fromkeys((*_LISTS.split(), *REPOSITORY_LISTS), LIST._replace(convert=TEXTS.convert)),
+    **assign_shape(TEXT, _TEXTS),
+    **assign_shape(TABLE, "enabledPlugins extraKnownMarketplaces"),
 }
-_TYPE_NOUNS = {bool: "true or false", list: "a list", str: "a text", dict: "a table", int: "a whole number"}
 _CLAUDE_KEYS = ("hooks", "disableAllHooks", "enabledPlugins", "extraKnownMarketplaces", "companyAnnouncements")
 _ADDON_KEYS = (*_CLAUDE_KEYS[:-1], "skillDirectories", "disabledSkills", "disabledMcpServers")
 _REPOSITORY_KEYS = (*_CLAUDE_KEYS, *_ADDON_KEYS, *REPOSITORY_LISTS, "includeCoAuthoredBy", "respectGitignore", "model")
-_SERVER_TYPES: dict[str, type] = {"command": str, "url": str, "args": list, "tools": list, "env": dict, "timeout": int}
+_SERVER_SHAPES = {"command": TEXT, "url": TEXT, "args": TEXTS, "tools": TEXTS, "env": TEXT_TABLE, "timeout": COUNT}
 _TRANSPORTS = {"local": "command", "stdio": "command", "http": "url", "sse": "url", "streamable-http": "url"}
 
 _Check = Callable[[Path, dict[str, Any]], Iterable[SettingsFault]]
 
 
-def _check_type(path: Path, keys: KeyPath, value: Any, wanted: type, drops: KeyPath) -> Iterator[SettingsFault]:
-    if isinstance(value, wanted):
-        return
-    text = value if isinstance(value, str) else ""
-    meant: dict[type, Any] = {
-        bool: {"true": True, "false": False}.get(text),
-        list: [text] if text and not {" ", ","} & set(text) else None,
-        int: int(text) if text.isdecimal() and len(text) < 19 else None,
-        str: str(value).lower() if isinstance(value, int) and len(keys) > 2 else None,
-    }
-    repair = [] if meant.get(wanted) is None else [SetValue(path, keys, meant[wanted])]
-    noun = _TYPE_NOUNS[wanted]
-    yield build_fault("wrong_shape", path, keys, f'"{keys[-1]}" is not {noun}', f"make it {noun}", *repair, drops=drops)
-
-
 def _check_settings(known: Collection[str], path: Path, values: dict[str, Any]) -> Iterator[SettingsFault]:
     yield from check_hooks(path, values.get("hooks"), drops_file=True)
-    for key, value in values.items():
-        if key in known and key in _TYPES:
-            yield from _check_type(path, (key,), value, _TYPES[key], ())
+    yield from check_shapes(path, (), {key: value for key, value in values.items() if key in known}, _SHAPES)
+    for key in values:
         # It still reads the old names, which have underscores.
-        elif key not in known and "_" not in key and known is not _CLAUDE_KEYS:
+        if key not in known and "_" not in key and known is not _CLAUDE_KEYS:
             meant = find_meant_name(key, _ADDON_KEYS)
             if meant:
                 reason, rename = f'{TITLE} does not know the key "{key}"', build_rename(path, (key,), meant)
@@ -86,20 +70,14 @@ def _get_server_keys(values: dict[str, Any]) -> KeyPath:
 
 def _check_servers(path: Path, values: dict[str, Any], *, may_be_bare: bool) -> Iterator[SettingsFault]:
     keys = _get_server_keys(values) if may_be_bare else ("mcpServers",)
-    if keys and "mcpServers" in values:
-        yield from _check_type(path, keys, values["mcpServers"], dict, ())
+    yield from check_shapes(path, (), values, {"mcpServers": TABLE})
     for name, server in as_dict(values.get("mcpServers") if keys else values).items():
         if isinstance(server, dict):
             yield from _check_server(path, (*keys, name), server)
 
 
 def _check_server(path: Path, keys: KeyPath, server: dict[str, Any]) -> Iterator[SettingsFault]:
-    for key, wanted in _SERVER_TYPES.items():
-        yield from _check_type(path, (*keys, key), server.get(key, wanted()), wanted, keys)
-    for name, value in as_dict(server.get("env")).items():
-        yield from _check_type(path, (*keys, "env", name), value, str, keys)
-    if not all(isinstance(each, str) for each in as_list(server.get("args"))):
-        yield build_fault("wrong_shape", path, keys, 'one of its "args" is not a text', "quote it", drops=keys)
+    yield from check_shapes(path, keys, server, _SERVER_SHAPES, drops=keys)
     kind = server.get("type", "http" if "url" in server else "local")
     if not isinstance(kind, str) or kind not in _TRANSPORTS:
         reason, fix = f"{TITLE} has no servers of the type {kind}", "set its type to local, http or sse"

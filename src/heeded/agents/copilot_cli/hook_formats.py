@@ -14,6 +14,7 @@ from heeded.agents.copilot_cli import TITLE
 from heeded.agents.hook_checks import HookProblem, HookReach, HookSchema, check_hook_table
 from heeded.agents.settings_files import as_dict, as_list
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault
+from heeded.agents.value_shapes import NUMBER, TEXT, assign_shape
 from heeded.model.edits import KeyPath, RemoveValue, SetValue
 
 _OWN_EVENTS = """
@@ -53,7 +54,7 @@ _OWN = HookSchema(
     grouped=None,
     handlers={"command": ("bash", "command", "powershell", "exec", "linux", "osx", "windows"), "http": ("url",)},
     default_type="command",
-    value_types={"command": str, "bash": str, "cwd": str, "timeoutSec": (int, float), "timeout": (int, float)},
+    value_shapes=assign_shape(TEXT, "command bash cwd") | assign_shape(NUMBER, "timeoutSec timeout"),
     tool_events=_TOOL_EVENTS,
     tools=_TOOLS.split(),
     foreign_tools={**_CLAUDE_TOOLS, "shell": "bash", "run_shell_command": "bash"},

@@ -21,7 +21,6 @@ from heeded.agents.layout import (
     DeliveryRuleInput,
     InstallPaths,
     SkillParsingRules,
-    SkillSwitch,
     UserSetupPath,
     build_disabled_rule,
     load_accepted_settings,
@@ -148,10 +147,6 @@ def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     ]
 
 
-def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
-    return SkillSwitch(get_config_folder(environment) / "settings.json", ("disabledSkills",), name, in_list=True)
-
-
 def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     """Locate the folders of subagents. For one file name, the user's definition wins over a project's."""
     config, folders = get_config_folder(environment), exclude_home(environment, environment.list_repository_folders())
@@ -214,7 +209,6 @@ LAYOUT = AgentLayout(
     plugin_skill="{name}",
     unread_instructions=DeliveryRule("Copilot CLI does not look for {name} there", "move its text into AGENTS.md"),
     user_setup=_list_user_setup,
-    switch=_build_skill_switch,
     system_setup=tuple(dict.fromkeys((settings.POLICY_FOLDER, settings.MANAGED_FOLDER))),
     variables=("COPILOT_SKILLS_DIRS", "COPILOT_CUSTOM_INSTRUCTIONS_DIRS", "SKILL_CHAR_BUDGET"),
     places=InstallPaths(

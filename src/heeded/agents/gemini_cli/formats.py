@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from heeded.agents.hook_checks import HookSchema, check_hook_table
 from heeded.agents.settings_files import as_dict, as_list, get_nested
 from heeded.agents.settings_review import SettingsFault, SettingsFormat, build_fault, build_rename, find_meant_name
+from heeded.agents.value_shapes import TEXT
 from heeded.model.edits import KeyPath, MoveValue, SetValue
 
 TITLE = "Gemini CLI"
@@ -58,7 +59,7 @@ _HOOKS = HookSchema(
     },
     other_keys=("enabled", "disabled", "notifications"),
     handlers={"command": ("command",)},
-    value_types={"command": str},
+    value_shapes={"command": TEXT},
     tool_events=("BeforeTool", "AfterTool"),
     tools=TOOLS,
     foreign_tools=FOREIGN_TOOLS,

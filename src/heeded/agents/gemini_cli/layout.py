@@ -38,7 +38,6 @@ from heeded.agents.layout import (
     DeliveryRuleInput,
     InstallPaths,
     SkillParsingRules,
-    SkillSwitch,
     UserSetupPath,
     build_disabled_rule,
 )
@@ -244,10 +243,6 @@ def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     ]
 
 
-def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
-    return SkillSwitch(get_config_folder(environment) / "settings.json", ("skills", "disabled"), name, in_list=True)
-
-
 def _locate_subagents(environment: UserEnvironment) -> list[AddonLocation]:
     locations = []
     for folder, scope in _list_own_folders(environment):
@@ -327,7 +322,6 @@ LAYOUT = AgentLayout(
     ),
     user_setup=_list_user_setup,
     system_setup=(SYSTEM_FOLDER,),
-    switch=_build_skill_switch,
     variables=("GEMINI_MODEL", "GEMINI_RESTRICTED_MODE"),
     places=InstallPaths(
         settings="~/.gemini/settings.json",

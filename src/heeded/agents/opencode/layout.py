@@ -23,7 +23,6 @@ from heeded.agents.layout import (
     InstallPaths,
     PluginLocation,
     SkillParsingRules,
-    SkillSwitch,
     UserSetupPath,
     build_disabled_rule,
 )
@@ -227,11 +226,6 @@ def _list_user_setup(environment: UserEnvironment) -> list[UserSetupPath]:
     return paths
 
 
-def _build_skill_switch(environment: UserEnvironment, name: str, path: str, in_project: bool) -> SkillSwitch:
-    files = [get_config_folder(environment) / each for each in CONFIG_FILES]
-    return SkillSwitch(next(filter(os.path.isfile, files), files[-1]), ("permission", "skill", name), "deny")
-
-
 def _locate_commands(environment: UserEnvironment) -> list[AddonLocation]:
     tables = locate_config_tables(environment, ("command",), ("commands",))
     return [*locate_subfolders(environment, "commands", "command"), *tables]
@@ -256,7 +250,6 @@ LAYOUT = AgentLayout(
     ),
     user_setup=_list_user_setup,
     system_setup=(SYSTEM_FOLDER,),
-    switch=_build_skill_switch,
     variables=(*(f"OPENCODE_DISABLE_{feature}" for feature in _FEATURES), "OPENCODE_PERMISSION"),
     places=InstallPaths(
         settings="~/.config/opencode/opencode.json",

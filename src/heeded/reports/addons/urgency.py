@@ -139,7 +139,7 @@ def _may_be_defined_unseen(tallies: HistoryTally, addon: AddonTally, agent: str,
     events = {(activity.place or "").partition(":")[0] for _, activity in addon.activity}
     for other in tallies.addons.values():
         for file in (each for each in other.on_disk if agent in each.readers and each.text is None):
-            is_unread = file.fault or any(rule.code == "bad_syntax" for rule in file.readers[agent].faults)
+            is_unread = file.fault or any(rule.code == "unreadable" for rule in file.readers[agent].faults)
             if is_unread and file.kind in (addon.kind, "settings", "plugin"):
                 return True
             if file.event in events and not other.is_in_history() and not _has_changed_since(file.path, last):

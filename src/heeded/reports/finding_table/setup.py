@@ -9,12 +9,11 @@ def _build_row(severity: FindingSeverity, meaning: str, fix: str) -> FindingRow:
 
 
 SETUP_FINDINGS = {
-    "bad_syntax": _build_row(
+    "unreadable": _build_row(
         "error",
-        "The agent cannot parse the file. Some agents reject a comment or a trailing comma in JSON.",
-        "Correct the cited line.",
+        "The file cannot be read, or the agent cannot parse it. Some agents reject a comment or a trailing comma in JSON.",
+        "Correct the cited line, or check the file's permissions.",
     ),
-    "unreadable": _build_row("error", "The file cannot be read.", "Check its name and permissions."),
     "wrong_shape": _build_row(
         "error",
         "An entry lacks a field, or has a value of the wrong type. The message says what else fails with it.",
