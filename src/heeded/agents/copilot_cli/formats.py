@@ -104,7 +104,7 @@ def _borrow(check: _Check) -> _Check:
 
 _LENIENT = SettingsFormat(title=TITLE, allows_comments=True, allows_trailing_commas=True)
 _STRICT = SettingsFormat(title=TITLE, allows_byte_order_mark=False)
-USER_SETTINGS_FORMAT = replace(_LENIENT, check=partial(_check_settings, {"hooks", *_TYPES} - {*REPOSITORY_LISTS}))
+USER_SETTINGS_FORMAT = replace(_LENIENT, check=partial(_check_settings, {"hooks", *_SHAPES} - {*REPOSITORY_LISTS}))
 REPOSITORY_SETTINGS_FORMAT = replace(_STRICT, check=partial(_check_settings, _REPOSITORY_KEYS))
 CLAUDE_SETTINGS_FORMAT = replace(_STRICT, check=_borrow(partial(_check_settings, _CLAUDE_KEYS)))
 STATE_FORMAT = _LENIENT

@@ -60,7 +60,7 @@ _UNACKNOWLEDGED_RULE = DeliveryRule(
     until_trusted=True,
 )
 _TYPED_ONLY_RULE = DeliveryRule(
-    f"{TITLE} runs a command when you type it, and does not offer it to the model",
+    "it runs when you type it, and is not offered to the model",
     "make it a skill if the model should choose it",
     intended=True,
 )

@@ -11,7 +11,7 @@ def _build_row(severity: FindingSeverity, meaning: str, fix: str) -> FindingRow:
 SETUP_FINDINGS = {
     "unreadable": _build_row(
         "error",
-        "The file cannot be read, or the agent cannot parse it. Some agents reject a comment or a trailing comma in JSON.",
+        "The file cannot be read or parsed. Some agents reject a comment or a trailing comma in JSON.",
         "Correct the cited line, or check the file's permissions.",
     ),
     "wrong_shape": _build_row(
