@@ -86,6 +86,7 @@ def test_skills_clash_only_within_one_collection(heeded):
         ("Clone the tools, and run `scripts/gone.py`.\nAfter the clone, go on.", "info"),
         ("Run `scripts/draw.py` of the skill render.", None),
         ("Run `<render_skill_dir>/scripts/draw.py` of render.", None),
+        ("Run `<path-to-skill-maker>/scripts/check.py` first.", "info"),
         ("Run `scripts/draw.py` first.", "warning"),
     ],
 )
@@ -165,3 +166,23 @@ def test_a_hook_that_history_knows_by_its_status_message_keeps_its_one_name(heed
     write(heeded.project, {".claude/settings.json": {"hooks": {"Stop": [{"hooks": [handler]}]}}, "guard.sh": ""})
     heeded.add(Claude(cwd=str(heeded.project)).hook("checking 3 things", event="Stop").prompt().reply())
     assert [(each["name"], each["fired"]) for each in heeded.json("report")["addons"]] == [("guard.sh", 1)]
+
+
+def test_two_copies_of_a_published_plugin_do_not_shadow_each_other(heeded):
+    for root in ("plugins/kit", "backup/kit"):
+        command = "---\ndescription: Lists skills.\n---\nGo."
+        write(heeded.project / root, {".claude-plugin/plugin.json": {"name": "kit"}, "commands/skill.md": command})
+    write(heeded.project, {"docs/skill.md": "# How to write a skill"})
+    entries = heeded.json("catalog", ".")
+    assert sorted(entry["name"] for entry in entries) == ["kit", "kit", "kit:skill", "kit:skill"]
+    assert not list_loud(entries)
+
+
+def test_a_budget_is_a_warning_only_for_an_agent_that_the_skills_are_meant_for(heeded):
+    for number in range(20):
+        write(
+            heeded.project / f".claude/skills/s{number}",
+            {"SKILL.md": f"---\nname: s{number}\ndescription: {chr(97 + number) * 900}\n---\n"},
+        )
+    assert not list_loud(heeded.json("catalog"))
+    assert [code for _, code in list_loud(heeded.json("catalog", "--agent", "copilot-cli"))] == ["over_budget"]

@@ -26,6 +26,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import DeliveryBudget, DeliveryRuleInput, get_layout
 from heeded.agents.scan_memory import scanning
 from heeded.model.addon import Addon, AddonId, AddonReader, DeliveryRule
+from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
 from heeded.util.text import to_storable_text
 
@@ -89,7 +90,9 @@ def list_unplaced_skills(folder: Path, placed: Sequence[Addon]) -> list[Addon]:
     """List the skills at any depth below a folder that are not among those `placed` where an agent looks."""
     known = {os.path.realpath(addon.path) for addon in placed if addon.kind == "skill"}
     files = find_skills_below(folder)
-    return [read_unplaced_skill(f) for f in files if not known or os.path.realpath(to_storable_text(f)) not in known]
+    found = (read_unplaced_skill(f) for f in files if not known or os.path.realpath(to_storable_text(f)) not in known)
+    # Out here a `skill.md` may as well be a page about skills, unless it describes itself as one.
+    return [each for each in found if each.is_skill_folder and (each.path.endswith(SKILL_FILE) or each.description)]
 
 
 def find_delivery_rule(agent: Agent, addon: Addon) -> DeliveryRule | None:
@@ -118,7 +121,8 @@ def _discover_addons(
         if scan.layout and plugin.manifest and is_listed and not plugin.is_marketplace:
             for handler in handlers:
                 for part in handler.discover_in_plugin(scan, scan.layout, plugin):
-                    yield replace(part, rule=replace(rule, is_side_effect=True)) if rule else part
+                    own_rule = replace(rule, is_side_effect=True) if rule else part.rule
+                    yield replace(part, rule=own_rule, plugin_root=plugin.path)
     for handler in handlers:
         yield from handler.discover_last(scan)
 
@@ -147,7 +151,7 @@ def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dic
     environment = UserEnvironment(_NOWHERE, _NOWHERE, parents=False) if scan.is_published else scan.environment
     find_rule = scan.layout.rules(environment) if scan.layout and discovered else lambda entry: None
     ranks: Counter[str] = Counter()
-    winners: dict[tuple[AddonId, str | None], str] = {}
+    winners: dict[tuple[AddonId, Path | None], str] = {}
     for found in discovered:
         seen = replace(found.addon, is_published=True) if scan.is_published else found.addon
         addon = addons.setdefault((seen.kind, *found.identity), seen)
@@ -174,7 +178,7 @@ def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dic
             continue
         competes = not (seen.fault and seen.text is None) and (not rule or rule.until_trusted)
         if competes and KINDS[seen.kind].has_one_winner(scan.layout):
-            rivals = seen.id, seen.plugin if scan.is_published else None
+            rivals = seen.id, found.plugin_root if scan.is_published else None
             winner = winners.get(rivals)
             if winner:
                 rule = DeliveryRule(

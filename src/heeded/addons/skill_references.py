@@ -52,8 +52,8 @@ _ORDERS = re.compile(
     re.IGNORECASE,
 )
 
-ReferenceStrength = IntEnum("ReferenceStrength", "MENTIONED ORDERED ANCHORED")
-"""A bare path that is only mentioned; one that the model is told to read or run; a link, or a path that starts with the
+ReferenceStrength = IntEnum("ReferenceStrength", "BORROWED MENTIONED ORDERED ANCHORED")
+"""A path in another skill; a bare path that is only mentioned; one that the model is told to read or run; a link, or a path that starts with the
 skill's own folder.
 """
 
@@ -89,7 +89,8 @@ def find_missing_references(skill: SkillFile, project: Path) -> list[FileReferen
         if strength is ReferenceStrength.ANCHORED:
             missing.append(FileReference(path, line, not is_elsewhere))
         elif not is_elsewhere:
-            is_meant = strength is ReferenceStrength.ORDERED or os.path.isdir(folder / path.partition("/")[0])
+            is_beside = strength is ReferenceStrength.MENTIONED and os.path.isdir(folder / path.partition("/")[0])
+            is_meant = strength is ReferenceStrength.ORDERED or is_beside
             missing.append(FileReference(path, line, is_meant and is_self_contained))
     return missing
 
@@ -158,9 +159,9 @@ def _iter_prose_references(line: str, number: int) -> Iterator[_Mention]:
 
 def _rate_path(start: str | None, *, is_order: bool) -> ReferenceStrength:
     """Rate a path by the placeholder that it starts with, which may name another skill, as `<pdf_skill_dir>/` does."""
-    if start and not _GENERAL_WORDS.sub("", start.lower()):
-        return ReferenceStrength.ANCHORED
-    return ReferenceStrength.ORDERED if start or is_order else ReferenceStrength.MENTIONED
+    if start:
+        return ReferenceStrength.BORROWED if _GENERAL_WORDS.sub("", start.lower()) else ReferenceStrength.ANCHORED
+    return ReferenceStrength.ORDERED if is_order else ReferenceStrength.MENTIONED
 
 
 def _is_real_reference(path: str, before: str) -> bool:

@@ -177,7 +177,9 @@ class Addon(Struct, kw_only=True):
     @property
     def is_skill_folder(self) -> bool:
         """Whether it is a folder with a SKILL.md. A slash command is a skill too, but is a single file."""
-        return self.kind == "skill" and os.path.basename(self.path).lower() == SKILL_FILE.lower()
+        folder, name = os.path.split(self.path)
+        is_command = name != SKILL_FILE and folder.endswith(("/commands", "/command"))
+        return self.kind == "skill" and name.lower() == SKILL_FILE.lower() and not is_command
 
     def list_copies(self) -> list["AddonCopy"]:
         return [AddonCopy(self, agent) for agent in self.readers]

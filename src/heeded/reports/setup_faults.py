@@ -53,21 +53,19 @@ def _does_fault_matter(addon: Addon, rule: DeliveryRule, agents: list[str], in_u
     Agents read one another's files, and what is right for a file's own agent is often wrong for the others.
     """
     is_used = any(agent in in_use for agent in agents)
-    owner = _find_owner(addon)
+    publisher = next(iter(addon.readers), None) if addon.is_published else None
+    owner = find_owner(addon.imported_by or addon.path, addon.readers) or publisher
     if owner:
         return owner in agents or (is_used and rule.stops_agent)
     others = [reader for agent, reader in addon.readers.items() if agent not in agents]
     return is_used or rule.delivery == "full" or all(reader.is_withheld() for reader in others)
 
 
-def _find_owner(addon: Addon) -> str | None:
-    """Find the reader that the add-on was written for, if its path shows that."""
-    for name in reversed(Path(addon.imported_by or addon.path).parts):
-        for agent in addon.readers:
-            layout = get_layout(get_stored_agent(agent))
-            if layout and name in layout.own_names:
-                return agent
-    return next(iter(addon.readers), None) if addon.is_published else None
+def find_owner(path: str, agents: Collection[str]) -> str | None:
+    """Find among an add-on's readers the one that it was written for, if its path shows that."""
+    layouts = {agent: get_layout(get_stored_agent(agent)) for agent in agents}
+    names = reversed(Path(path).parts)
+    return next((agent for name in names for agent, each in layouts.items() if each and name in each.own_names), None)
 
 
 def _build_fault_finding(addon: Addon, rule: DeliveryRule, agents: list[str]) -> Finding:
@@ -95,7 +93,7 @@ def iter_delivery_findings(addon: Addon, in_use: Collection[str], agents: Collec
     arrives = any(not readers[agent].is_withheld() for agent in agents)
     for rule, affected in _group_by_rule(rules):
         place = [Locator(addon.path, find_value_line(Path(addon.path), addon.keys) if addon.keys else 1)]
-        words, winner = {"agents": affected, "reason": rule.reason, "fix": rule.fix}, readers[affected[0]].shadowed_by
+        words, winner = dict(agents=affected, reason=rule.reason, fix=rule.fix), readers[affected[0]].shadowed_by  # noqa: C408
         matters = _does_fault_matter(addon, rule, affected, in_use)
         if winner:
             severity = "warning" if matters else "info"

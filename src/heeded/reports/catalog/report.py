@@ -27,6 +27,7 @@ from heeded.model.records import Finding, Locator, rank_finding
 from heeded.model.vocabulary import SEVERITIES, AddonKind
 from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, check_never_loaded
 from heeded.reports.catalog.entries import UNINSTALLED_SCOPE, CatalogEntry, build_catalog_entry, iter_catalog_addons
+from heeded.reports.setup_faults import find_owner
 from heeded.reports.skill_defects import load_skill_parsers
 from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions, tally_history
 from heeded.reports.wording import CHARS_PER_TOKEN, estimate_tokens
@@ -367,7 +368,9 @@ def _compute_context_cost(
     if room and size > room:
         largest = max(skills, key=chars)
         placed = sum(chars(skill) for skill in skills if skill.scope != UNINSTALLED_SCOPE) > room
-        case, severity = (None, "warning") if placed else ("if_installed", "info")
+        case = None if placed else "if_installed"
+        is_meant = agent in tallies.in_use or find_owner(largest.path, largest.agents) in (agent, None)
+        severity = "warning" if placed and is_meant else "info"
         largest.record_finding(
             "over_budget",
             case=case,
