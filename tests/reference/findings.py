@@ -89,8 +89,8 @@ code. These fall short of `full`.
 """
 SHORT_DELIVERIES = {
     "truncated": (
-        "A skill's description, an instruction file or a hook's context was cut. The line and byte of the cut are "
-        "given.",
+        "A skill's description, an instruction file or a hook's context was cut, at the line and byte given. Of a plugin, "
+        "some part is absent.",
         "Shorten it, and put what matters first.",
     ),
     "name_only": (
@@ -99,13 +99,12 @@ SHORT_DELIVERIES = {
         "For a skill, as for `description_dropped`. Otherwise the model must ask for the rest.",
     ),
     "absent": (
-        "The request does not contain it, or a hook did not fire at its event.",
-        "The reason names the place, setting, winning copy or [fault](#of-a-skills-file) to change.",
+        "The request does not contain it, a hook did not fire at its event, or a hook or server failed by itself.",
+        "The reason names the place, setting, winning copy or [mistake](#of-a-set-up) to change.",
     ),
     "unknown": (
-        "A skill or file is there with other text, or in a wording that was not understood. A server needs the "
-        "network, or did not start in the sandbox in time. A hook's event was not triggered, or it failed in the "
-        "sandbox.",
+        "A skill or file is there with other text, or in a wording that was not understood. A hook or server "
+        "uses something that the sandbox lacks, which the reason names. A hook's event or condition was not triggered.",
         "Run a server's or hook's command by hand. For a wording, upgrade heeded.",
     ),
 }

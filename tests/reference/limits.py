@@ -65,7 +65,7 @@ from heeded.stats.records import MAX_TASKS as POWER_MAX_TASKS
 from heeded.store.settings import _LARGEST_BYTES, LONGEST_RETENTION_DAYS
 from heeded.study.folder import MAX_RECORD_BYTES
 from heeded.study.kinds.trigger.subject import _MAX_SKILL_BYTES as TRIGGER_SKILL_MAX_BYTES
-from heeded.study.scaffold.writer import _MAX_ADDON_BYTES
+from heeded.study.scaffold.addon_source import _MAX_ADDON_BYTES
 from heeded.study.spec.loading import MAX_SPEC_BYTES as STUDY_MAX_BYTES
 from heeded.study.spec.loading import MAX_TASKS as STUDY_MAX_TASKS
 from heeded.study.spec.loading import MAX_TRIALS

@@ -53,8 +53,8 @@ _ORDERS = re.compile(
 )
 
 ReferenceStrength = IntEnum("ReferenceStrength", "BORROWED MENTIONED ORDERED ANCHORED")
-"""A path in another skill; a bare path that is only mentioned; one that the model is told to read or run; a link, or a path that starts with the
-skill's own folder.
+"""A path in another skill; a bare path that is only mentioned; one that the model is told to read or run; a link, or a
+path that starts with the skill's own folder.
 """
 
 

@@ -119,7 +119,7 @@ def prepare_probe(
     """Stage the set-up in the empty folder `top`. `addons` is the whole inventory; `listed` is to be judged."""
     notes: list[str] = []
     project_copy = None if backend.isolated else ProjectCopy(top, environment)
-    copies = project_copy and {str(project_copy.root): str(project_copy.to_copy_path(project_copy.root))}
+    copies = {str(project_copy.root): str(project_copy.to_copy_path(project_copy.root))} if project_copy else None
     staged = stage_home(agent, environment, top, addons=addons, copies=copies)
     history = [root for other in list_agents() for root in other.history_roots(environment)]
     programs = ProgramStager(staged, environment, [data, *history], backend.isolated)

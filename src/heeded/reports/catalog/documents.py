@@ -208,10 +208,13 @@ def _add_agent_usage(document: Document, cost: AgentContextCost, usages: list[Ad
         document.add_step(step, (f"  takes every unused add-on, with {named}", "muted"))
 
 
+def _count_addons(usages: Sequence[AddonUsage]) -> str:
+    return pluralize(len(usages), "skill" if all(usage.kind == "skill" for usage in usages) else "add-on")
+
+
 def _format_total(usages: Sequence[AddonUsage]) -> str:
-    noun = "skill" if all(usage.kind == "skill" for usage in usages) else "add-on"
     more = " or more" * any(usage.tokens is None for usage in usages)
-    return f"{pluralize(len(usages), noun)}, ~{pluralize(sum(usage.tokens or 0 for usage in usages), 'token')}{more}"
+    return f"{_count_addons(usages)}, ~{pluralize(sum(usage.tokens or 0 for usage in usages), 'token')}{more}"
 
 
 def _format_usage_row(usage: AddonUsage) -> list[TableCell]:
@@ -236,7 +239,7 @@ def build_switch_document(
         step = f"heeded catalog --agent {agent} --unused"
         document.add_line(f"There is nothing to switch {'off' if off else 'on'} for {title}. See each skill: {step}")
     else:
-        what = f"off {_format_total(changed)}" if off else f"on {pluralize(len(changed), 'skill')}"
+        what = f"off {_format_total(changed)}" if off else f"on {_count_addons(changed)}"
         document.add_line(
             (f"Switched {what}", "strong"), f", from {title}'s next session. No skill's file was touched."
         )
