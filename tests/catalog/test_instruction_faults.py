@@ -99,3 +99,9 @@ def test_path_patterns(tmp_path, patterns, matches):
 def test_a_quick_inventory_gives_up_in_silence_on_a_large_tree(tmp_path):
     files = {".claude/rules/api.md": '---\npaths: "**/*.py"\n---\nBe brief.'} | {f"d{n}/a.ts": "" for n in range(400)}
     assert (len(find_faults(tmp_path, files, subfolders=False)), len(find_faults(tmp_path, files))) == (0, 1)
+
+
+def test_patterns_for_what_git_ignores_are_only_a_guess(tmp_path):
+    files = {".claude/rules/plans.md": '---\npaths: "**/.plans/draft/**"\n---\nBe brief.'}
+    assert [fault.is_guess for fault in find_faults(tmp_path, files)] == [False]
+    assert [fault.is_guess for fault in find_faults(tmp_path, {".gitignore": ".plans/\n"})] == [True]

@@ -186,3 +186,17 @@ def test_a_budget_is_a_warning_only_for_an_agent_that_the_skills_are_meant_for(h
         )
     assert not list_loud(heeded.json("catalog"))
     assert [code for _, code in list_loud(heeded.json("catalog", "--agent", "copilot-cli"))] == ["over_budget"]
+
+
+def test_a_file_that_a_script_writes_or_that_the_project_has_is_only_a_guess(heeded):
+    body = "Read `references/index.md`, [the form](.github/form.md) and `references/gone.md`."
+    files = {"SKILL.md": f"---\nname: a\ndescription: Syncs.\n---\n{body}", "scripts/sync.py": "open('index.md', 'w')"}
+    write(heeded.project / ".claude/skills/a", files | {"references/kept.md": ""})
+    severities = {each["subject"]: each["severity"] for each in one(heeded.json("catalog"))["findings"]}
+    assert severities == {"references/index.md": "info", ".github/form.md": "info", "references/gone.md": "warning"}
+
+
+def test_a_server_whose_address_is_left_for_the_user_to_fill_in_is_only_a_note(heeded):
+    write(heeded.project, {".mcp.json": {"mcpServers": {"books": {"type": "http", "url": ""}}}})
+    entry = one(heeded.json("catalog", "--agent", "claude-code"))
+    assert (entry["agents"]["claude-code"]["reaches"], one(entry["findings"])["severity"]) == (False, "info")

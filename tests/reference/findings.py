@@ -89,8 +89,8 @@ code. These fall short of `full`.
 """
 SHORT_DELIVERIES = {
     "truncated": (
-        "A skill's description, an instruction file or a hook's context was cut, at the line and byte given. Of a plugin, "
-        "some part is absent.",
+        "A skill's description, an instruction file or a hook's context was cut, at the line and byte given. "
+        "Of a plugin, some part is absent.",
         "Shorten it, and put what matters first.",
     ),
     "name_only": (

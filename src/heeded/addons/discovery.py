@@ -212,11 +212,11 @@ def find_addon_subfolders(environment: UserEnvironment) -> list[tuple[Path, set[
 
 
 def _is_searched(name: str, parent: str, top: str) -> bool:
-    is_output = name in _BUILD_FOLDERS and _is_ignored(Path(parent, name), top)
+    is_output = name in _BUILD_FOLDERS and is_ignored_folder(Path(parent, name), top)
     return not (name.startswith(".") or name in _DEPENDENCY_FOLDERS or is_output)
 
 
-def _is_ignored(folder: Path, top: str) -> bool:
+def is_ignored_folder(folder: Path, top: str) -> bool:
     """Return whether a .gitignore in the project names the folder, by name or by path.
 
     The nearest matching line decides.

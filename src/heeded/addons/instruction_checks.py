@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from heeded.addons.discovery import MAX_FOLDERS, AgentScan, DiscoveredAddon
+from heeded.addons.discovery import MAX_FOLDERS, AgentScan, DiscoveredAddon, is_ignored_folder
 from heeded.addons.imports import DOCUMENT_SUFFIXES, ImportMention
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout
@@ -100,7 +100,11 @@ def check_path_patterns(scan: AgentScan, found: DiscoveredAddon, patterns: Seque
         named = re.search(r"^(?:paths|applyTo)\b", found.addon.text or "", re.MULTILINE)
         line = named.string.count("\n", 0, named.start()) + 1 if named else 1
         reason = f"it loads only for files that match {', '.join(patterns)}, and the project has none"
-        yield DeliveryRule(reason, "correct the patterns, or remove the file", code="dead_path_rule", line=line)
+        # What git ignores is made later, by a build or by the agent itself.
+        folders = (name for pattern in patterns for name in re.findall(r"(?<![^/, ])[\w.-]+(?=/)", pattern))
+        is_guess = any(is_ignored_folder(top / name, str(top)) for name in folders if name.strip("."))
+        fix = "correct the patterns, or remove the file"
+        yield DeliveryRule(reason, fix, code="dead_path_rule", line=line, is_guess=is_guess)
 
 
 def _may_match_a_file(top: Path, patterns: Sequence[str], most_folders: int) -> bool:

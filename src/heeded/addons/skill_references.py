@@ -3,18 +3,21 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from heeded.addons.skill_file import SkillFile
+from heeded.addons.skill_file import SkillFile, read_addon_text
 from heeded.model.events import SKILL_FILE
-from heeded.util.walking import walk_folders
+from heeded.util.walking import iter_files, walk_folders
 
 _MAX_PIECE_CHARS = 4000
 _WORDS_BEFORE = 80
+_MAX_SCRIPTS = 50
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts")
 
 _PIECE = re.compile(rf".{{1,{_MAX_PIECE_CHARS}}}(?:\. |$)|.{{0,{_MAX_PIECE_CHARS}}} |[^ ]+")
 """Splits a long line between sentences, or else between words, so that the cost of searching it stays linear."""
@@ -92,7 +95,21 @@ def find_missing_references(skill: SkillFile, project: Path) -> list[FileReferen
             is_beside = strength is ReferenceStrength.MENTIONED and os.path.isdir(folder / path.partition("/")[0])
             is_meant = strength is ReferenceStrength.ORDERED or is_beside
             missing.append(FileReference(path, line, is_meant and is_self_contained))
-    return missing
+    scripts = _read_scripts(folder) if any(each.certain for each in missing) else ""
+    return [each._replace(certain=each.certain and not _may_come_later(each.path, scripts)) for each in missing]
+
+
+def _read_scripts(folder: Path) -> str:
+    files = (file for file in islice(iter_files(folder / "scripts"), _MAX_SCRIPTS) if file.suffix in _SCRIPT_SUFFIXES)
+    with suppress(OSError):
+        return "\n".join(map(read_addon_text, files))
+    return ""
+
+
+def _may_come_later(path: str, scripts: str) -> bool:
+    """Return whether the skill's scripts may write a file, or the project in which it is used may have it."""
+    is_data = os.path.splitext(path)[1] not in _SCRIPT_SUFFIXES
+    return (is_data and os.path.basename(path) in scripts) or bool(re.match(r"\.\w[^/]*/", path))
 
 
 def _list_other_bases(skill: SkillFile, project: Path) -> list[str]:

@@ -66,6 +66,10 @@ def _check_server(path: Path, keys: KeyPath, server: dict[str, Any]) -> Iterator
         edits = SetValue(path, (*keys, "command"), program), SetValue(path, (*keys, "args"), arguments)
         yield report("its command is a list", 'keep the program in "command", and put the rest in "args"', *edits)
         return
+    elif kind != "stdio" and server.get("url") == "":
+        # Plugins ship such an entry for a server that each user points at their own account.
+        fault = report('its "url" is empty', "fill it in, if you want this server")
+        yield replace(fault, rule=replace(fault.rule, code=None, intended=True))
     elif not (server.get("command") if kind == "stdio" else address):
         needed = "command" if kind == "stdio" else "url"
         yield report(f'it has no "{needed}"', f"give it a {needed}")
