@@ -200,3 +200,10 @@ def test_a_server_whose_address_is_left_for_the_user_to_fill_in_is_only_a_note(h
     write(heeded.project, {".mcp.json": {"mcpServers": {"books": {"type": "http", "url": ""}}}})
     entry = one(heeded.json("catalog", "--agent", "claude-code"))
     assert (entry["agents"]["claude-code"]["reaches"], one(entry["findings"])["severity"]) == (False, "info")
+
+
+def test_a_misplaced_copy_of_a_hook_that_works_is_only_a_note(heeded):
+    write(heeded.project, {".claude/hooks.json": hook("true")})
+    assert [code for _, code in list_loud(heeded.json("catalog"))] == ["misplaced"]
+    write(heeded.project, {".claude/settings.json": hook("true")})
+    assert not list_loud(heeded.json("catalog"))

@@ -145,6 +145,19 @@ def _choose_rule(
     ] if is_off else faults
 
 
+def _excuse_spare_copies(discovered: list[DiscoveredAddon]) -> Iterator[DiscoveredAddon]:
+    """Make it no mistake that a hook or server is misplaced, if the same one is in its right place too."""
+
+    def describe(addon: Addon) -> tuple[object, ...]:
+        return addon.id, addon.plugin, addon.command, addon.moment
+
+    placed = {describe(each.addon): each.addon.path for each in discovered if each.addon.keys and not each.rule}
+    for found in discovered:
+        other = placed.get(describe(found.addon)) if found.rule and found.rule.code == "misplaced" else None
+        reason = f"this copy is not read, but the one in {other} is"
+        yield replace(found, rule=DeliveryRule(reason, "remove this copy", intended=True)) if other else found
+
+
 def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dict[tuple[object, ...], Addon]) -> None:
     """Add what one agent found to `addons`, with the rules that limit its delivery to that agent."""
     # What a repository offers to others is checked without this user's settings.
@@ -152,7 +165,7 @@ def _add_readers(scan: AgentScan, discovered: list[DiscoveredAddon], addons: dic
     find_rule = scan.layout.rules(environment) if scan.layout and discovered else lambda entry: None
     ranks: Counter[str] = Counter()
     winners: dict[tuple[AddonId, Path | None], str] = {}
-    for found in discovered:
+    for found in _excuse_spare_copies(discovered):
         seen = replace(found.addon, is_published=True) if scan.is_published else found.addon
         addon = addons.setdefault((seen.kind, *found.identity), seen)
         entry = DeliveryRuleInput(

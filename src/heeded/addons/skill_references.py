@@ -114,14 +114,18 @@ def _may_come_later(path: str, scripts: str) -> bool:
 
 def _list_other_bases(skill: SkillFile, project: Path) -> list[str]:
     """List the other folders that a path may start from: the project and its packages, the plugin or repository that
-    holds the skills, and the other skills that this one names.
+    holds the skills, the folder to which the file links, and the other skills that this one names.
     """
     file = skill.path
     holders = [folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == "."]
     words = set(re.findall(r"[\w-]{2,64}", skill.text)) | set(re.findall(r"[a-z\d-]{2,64}", skill.text))
     skills = [os.path.join(file.parent.parent, name) for name in _list_subfolders(file.parent.parent) if name in words]
     packages = [os.path.join(project, name) for name in _list_subfolders(project)]
-    return [*map(str, (project, *holders)), *skills, *(each for each in packages if not _is_skill(each))]
+    return [
+        *map(str, (project, *holders, file.resolve().parent)),
+        *skills,
+        *(each for each in packages if not _is_skill(each)),
+    ]
 
 
 def _list_subfolders(folder: Path) -> list[str]:
