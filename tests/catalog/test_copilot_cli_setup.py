@@ -148,7 +148,7 @@ def test_each_setup_has_exactly_its_faults(tmp_path, files, expected):
     [
         (HOOKS, hooks(matcher="*"), lambda f: RemoveValue(f, ("hooks", "preToolUse", 0, "matcher"))),
         (HOOKS, hooks()["hooks"], lambda f: MoveValue(f, ("preToolUse",), f, ("hooks", "preToolUse"))),
-        (SERVERS, server(env={"PORT": 80}), lambda f: SetValue(f, ("mcpServers", "docs", "env", "PORT"), "80")),
+        (SERVERS, server(env={"PORT": 80}), lambda f: SetValue(f, ("mcpServers", "docs", "env"), {"PORT": "80"})),
         (f"{RULES}/python-instructions.md", "a", lambda f: MovePath(f, f.with_name("python.instructions.md"))),
         ("shop/.copilot/mcp-config.json", server(), lambda f: None),
         ("shop/.claude/settings.json", hooks("PreToolUse", matcher=""), lambda f: None),

@@ -187,8 +187,10 @@ def test_why_names_only_the_agents_that_a_file_reaches(heeded):
 
 def test_why_says_that_different_commands_share_a_name_and_gives_their_finding_once(heeded):
     write_files(heeded.project, {".claude/settings.json": hooks("jq .a", "jq .b")})
-    assert one(one(heeded.json("why", "jq"))["findings"])["code"] == "needs_trust"
-    assert "2 different commands run jq" in heeded("why", "jq").stdout
+    assert len({each["name"] for each in heeded.json("why", "jq")}) == 2
+    write_files(heeded.project, {".claude/settings.json": hooks("linter .a", "linter .b")})
+    assert one(one(heeded.json("why", "linter"))["findings"], code="needs_trust")
+    assert "2 different commands run linter" in heeded("why", "linter").stdout
 
 
 def test_two_files_of_one_name_in_one_session_both_keep_their_results(heeded):
@@ -355,5 +357,5 @@ def test_a_subagent_that_its_agent_cannot_use_has_a_finding(heeded):
     write_files(heeded.home, {".claude/agents/a.md": "---\nname: a\n---\n", ".codex/agents/b.toml": "name = "})
     codes = [one(one(heeded.json("why", name))["findings"])["code"] for name in "ab"]
     assert (
-        codes == [one(entry["findings"])["code"] for entry in heeded.json("catalog")] == ["not_delivered", "unreadable"]
+        codes == [one(entry["findings"])["code"] for entry in heeded.json("catalog")] == ["wrong_shape", "unreadable"]
     )

@@ -58,6 +58,8 @@ def summarize(faults):
         "echo true > made.sh; sh made.sh",
         "PATH=~/tools:$PATH absent-tool",
         ". ~/.profile; absent-tool",
+        "cat <<EOF\nIt's done.\nEOF",
+        """echo "$(echo "it's")" # don't stop""",
         "say_it() { echo done; }; say_it",
     ],
 )
@@ -79,6 +81,7 @@ def test_a_command_that_can_start_is_quiet(tmp_path, command):
         ("bin/foreign.py", "missing_program", "/nowhere/python"),
         ("bin/gone.sh 2>/dev/null || true", "missing_program?", "does not exist"),
         ("osascript -e beep", "missing_program?", "not on PATH"),
+        ('echo "done', "wrong_shape", "never closed"),
         ("uv run bin/gone.py", "missing_program", "gone.py"),
     ],
 )
@@ -94,7 +97,7 @@ def test_the_execute_bit_has_a_repair(tmp_path):
 
 def test_a_project_with_a_space_needs_quotes(tmp_path):
     (fault,) = find_hook_faults(tmp_path, "$CLAUDE_PROJECT_DIR/bin/ok.sh", project="my shop")
-    assert "splits" in fault.reason
+    assert "splits" in fault.reason and fault.repair[0].value == '"$CLAUDE_PROJECT_DIR"/bin/ok.sh'
     assert not find_hook_faults(tmp_path, '"$CLAUDE_PROJECT_DIR"/bin/ok.sh', project="my shop")
 
 
@@ -112,8 +115,7 @@ def test_a_project_with_a_space_needs_quotes(tmp_path):
         ({"command": "bin/plain.sh"}, ["not_executable"]),
         ({"command": "sh", "args": ["~/shop/bin/ok.sh"]}, ["missing_program"]),
         ({"command": "sh", "args": ["-c", "~/shop/bin/ok.sh"]}, []),
-        ({"command": "sh bin/ok.sh"}, []),
-        ({"command": "sh bin/gone.sh"}, ["missing_program"]),
+        ({"command": "sh bin/ok.sh"}, ["missing_program"]),
         ({"command": "sh bin/ok.sh", "args": ["--fast"]}, ["missing_program"]),
     ],
 )

@@ -194,7 +194,7 @@ def test_a_bundle_names_no_person_place_host_or_task(heeded, tmp_path):
     teammate = Heeded(tmp_path / "teammate")
     teammate("import", str(tmp_path / "bundle"))
     rows = [json.loads(line) for line in teammate("export", "jsonl", "--no-evidence").stdout.splitlines()]
-    assert len(one(rows, addon="sheets", plugin="office")["artifacts"]) == 1
+    assert len(one(rows, addon="office:sheets", plugin="office")["artifacts"]) == 1
     (task,), (host,), (project,) = ({row[name] for row in rows} for name in ("task", "host", "project"))
     assert "add --yes" in heeded("export", "bundle", "--new-secret", status=2).stderr
     renewed = heeded("export", "bundle", "--new-secret", "--yes").stdout

@@ -6,9 +6,8 @@ import pytest
 from support import Claude, install_skill, one
 from support.studies import make_study, write_files
 
-from heeded.addons import discovery
+from heeded.addons import discovery, imports
 from heeded.addons.inventory import inventory
-from heeded.addons.kinds import instructions
 from heeded.addons.skill_file import MAX_CHARS, read_skill
 from heeded.addons.skill_references import find_missing_references
 from heeded.agents import get_agent
@@ -41,18 +40,18 @@ def test_a_project_past_the_limit_is_refused(heeded, monkeypatch):
 
 
 def test_each_file_has_its_own_limit_of_imports_and_is_refused_past_it(heeded, monkeypatch):
-    monkeypatch.setattr(instructions, "MAX_IMPORTS", 2)
+    monkeypatch.setattr(imports, "MAX_IMPORTS", 2)
     environment, claude = UserEnvironment(heeded.home, heeded.project, parents=False), [get_agent("claude-code")]
     for folder in (heeded.project / "one", heeded.project / "two"):
         plant(folder, "a.md", "b.md", "c.md")
         (file := folder / "CLAUDE.md").write_text("@a.md @b.md\n")
     assert len(inventory(environment, claude)) == 6
-    assert len(instructions.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)) == 2
+    assert len(imports.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)) == 2
     file.write_text("@a.md @b.md @c.md\n")
     with pytest.raises(HeededError, match="over 2 files"):
         inventory(environment, claude)
     with pytest.raises(HeededError, match="over 2 files"):
-        instructions.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)
+        imports.follow_imports(file, file.read_text(), heeded.home, ImportSyntax(), 5)
 
 
 def test_a_deep_skill_is_listed_and_is_too_deep_only_for_codex(heeded):

@@ -70,7 +70,9 @@ def test_a_failure_is_counted_among_the_last_five_runs(heeded):
     heeded.add(
         *(Claude(d, day=d).prompt().mcp("ledger", "post", s).reply() for d, s in zip(days, statuses, strict=True))
     )
-    assert list_messages(heeded, "ledger") == ["The call to post failed in 2 of the last 5 runs."]
+    assert list_messages(heeded, "ledger") == [
+        "The call to post failed in 2 of the last 5 runs. Other calls to the server worked."
+    ]
 
 
 def test_a_skill_folder_without_any_text_file(heeded):

@@ -51,8 +51,9 @@ def test_links_to_folders_are_followed_and_other_links_skipped(heeded, agent):
     for name, destination in links.items():
         (root / name).symlink_to(destination)
     assert len({skill["path"] for skill in one(heeded.json("why", "linked"))["installed"]}) == 1
-    for name in ("dangling", "a-file"):
-        heeded("why", name, status=2)
+    assert one(one(heeded.json("why", "dangling"))["findings"])["code"] == "dead_path"
+    assert heeded("why", "dangling").stdout.startswith("dangling  skill")
+    heeded("why", "a-file", status=2)
 
 
 def test_an_unquoted_colon_is_recovered_with_a_warning(heeded, agent):

@@ -21,7 +21,7 @@ import json, sys
 for line in sys.stdin:
     asked = json.loads(line)
     if "id" in asked:
-        tool = {"name": sys.argv[1], "description": sys.argv[1], "inputSchema": {"type": "object", "properties": {}}}
+        tool = {"name": sys.argv[1] + "tool", "description": "Works.", "inputSchema": {"type": "object", "properties": {}}}
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "planted", "version": "1"}}
         about["protocolVersion"] = (asked.get("params") or {}).get("protocolVersion")
         result = {"initialize": about, "tools/list": {"tools": [tool]}}.get(asked["method"], {})
@@ -75,7 +75,7 @@ class PlantedSetup:
         """Return a server's name and the words of its command."""
         mark = self.mark("mcp", damage)
         python = "/usr/bin/python3" if os.path.exists("/usr/bin/python3") else sys.executable
-        return mark, [python, str(self.write(self.home / "servers/serve.py", _SERVER)), f"{mark}tool"]
+        return mark, [python, str(self.write(self.home / "servers/serve.py", _SERVER)), mark]
 
     def run_cli(self, **fields):
         """Run the CLI itself, with one shell command. Return the marks that it showed, or None if it did not start."""

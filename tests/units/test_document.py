@@ -187,8 +187,8 @@ def test_each_format_lays_the_blocks_out():
         "  arm   n",
         "  on    9",
         "  off  10",
-        "  1. It broke.  [error, observed]",
-        "     Next: heeded why pdf  a.md:3",
+        "  1. It broke.  [error, observed]  a.md:3",
+        "     Next: heeded why pdf",
     ]
     assert render_markdown(build_sample()).split("\n\n") == [
         "# Title",

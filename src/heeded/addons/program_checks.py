@@ -13,6 +13,7 @@ from heeded.addons.discovery import AgentScan, DiscoveredAddon
 from heeded.agents.settings_files import as_dict, as_strings
 from heeded.model.addon import DeliveryRule, SetupFault
 from heeded.model.edits import MakeExecutable, SetupEdit, SetValue
+from heeded.shell import CommandTooComplexError
 
 _BUILT_INS = """
     . : [ [[ alias break builtin case cd command continue declare echo eval exec exit export false for if kill let local
@@ -57,10 +58,27 @@ def check_hook_command(scan: AgentScan, found: DiscoveredAddon) -> Iterator[Deli
     if "args" in found.fields:
         yield from _check_words(check, [command, *as_strings(found.fields["args"])])
         return
+    if _has_open_quote(command):
+        yield check._replace(is_optional=False).report(
+            "wrong_shape", "its command has a quote that is never closed", "close it"
+        )
+        return
     variables = check.get_variables()
     # An agent replaces such a name in the text, so quotes do not keep it out.
     command = re.sub(r"\$\{(\w+Path|/|\w*PLUGIN_ROOT)\}", lambda name: variables.get(name[1], name[0]), command)
     yield from _check_programs(check, command, variables, may_search=not _CHANGES_LOOKUP.search(command))
+
+
+def _has_open_quote(command: str) -> bool:
+    """Return whether a quote is left open. Either parser alone rejects some commands that a shell takes."""
+    from heeded.shell.parser import parse_tree
+
+    try:
+        shlex.split(command, comments=True)
+    except ValueError:
+        with suppress(CommandTooComplexError):
+            return parse_tree(command.encode(errors="replace")).has_error
+    return False
 
 
 def check_server_command(scan: AgentScan, found: DiscoveredAddon) -> Iterator[DeliveryRule]:
@@ -78,9 +96,7 @@ def _check_words(check: _CommandCheck, written: Sequence[str]) -> Iterator[Deliv
     if " " in words[0].strip() and not os.path.exists(check.scan.environment.project / words[0]):
         with suppress(ValueError):
             program, *arguments = shlex.split(written[0])
-            if len(words) == 1 and check.scan.layout and check.scan.layout.splits_server_command:
-                words = shlex.split(words[0])
-            elif "/" not in program or os.path.isfile(_expand_variables(program, variables)):
+            if "/" not in program or os.path.isfile(_expand_variables(program, variables)):
                 yield _report_joined_words(check, program, [*arguments, *written[1:]])
                 return
     has_own_path = "PATH" in as_dict(fields.get("env")) | as_dict(fields.get("environment"))
@@ -191,12 +207,9 @@ def _explain_missing_file(check: _CommandCheck, script: Path, command: str) -> D
         return check.report("missing_program", reason, fix, is_guess=check.scan.agent.name != "claude-code")
     if check.scan.is_published and not (plugin and script.is_relative_to(plugin)):
         return None  # It is a file of whoever installs the plugin.
-    folders = [folder for name, folder in check.get_variables().items() if name in command]
-    split = next((folder for folder in folders if " " in folder and folder.partition(" ")[0] == str(script)), None)
-    if split:
-        return check.report(
-            "missing_program", f"the shell splits {split} at its space", "put the path in double quotes"
-        )
+    for name, folder in check.get_variables().items():
+        if name in command and " " in folder and folder.partition(" ")[0] == str(script):
+            return _report_split_path(check, name, folder)
     home = check.scan.environment.home
     if not relative and script.is_relative_to(home) and os.path.isfile(copy := project / script.relative_to(home)):
         return check.report(
@@ -209,4 +222,14 @@ def _explain_missing_file(check: _CommandCheck, script: Path, command: str) -> D
         f"it runs {script}, which does not exist",
         fix,
         is_guess=is_unbuilt and check.scan.is_published,
+    )
+
+
+def _report_split_path(check: _CommandCheck, name: str, folder: str) -> DeliveryRule:
+    addon, written = check.found.addon, check.found.fields.get("command")
+    is_plain = isinstance(written, str) and not {'"', "'"} & set(written)
+    quoted = re.sub(rf"\$\{{{name}\}}|\${name}\b", r'"\g<0>"', str(written))
+    repair = [SetValue(Path(addon.path), (*addon.keys, "command"), quoted)] if is_plain else []
+    return check.report(
+        "missing_program", f"the shell splits {folder} at its space", f"put ${name} in double quotes", *repair
     )

@@ -16,11 +16,12 @@ MAX_COMPATIBILITY = 500
 ADVISED_LINES = 500
 
 _SPECIFIED = frozenset({"name", "description", "license", "compatibility", "metadata", "allowed-tools"})
-_ALLOWED_BY_SPECIFICATION = frozenset({"byte_order_mark", "long_body", "name_not_ascii"})
+_ALLOWED_BY_SPECIFICATION = frozenset({"byte_order_mark", "description_has_comment", "long_body", "name_not_ascii"})
 _KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:(?=\s)", re.MULTILINE)
 _PLAIN_WITH_COLON = re.compile(r"^([\w-]+:)[ \t]+(?![ \t\"'|>\[{])(?=.*:(?: |$)).*", re.MULTILINE)
 _OPENS_WITH_SIGN = re.compile(r"^([\w-]+:)[ \t]+[\[{@`].*", re.MULTILINE)
 _INVISIBLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f]|(?:^|(?<=:))\xa0|^\t", re.MULTILINE)
+_CUT_BY_COMMENT = re.compile(r"^description:[ \t]+[^\s\"'|>#][^\n#]*[ \t](#\w{1,20})", re.MULTILINE)
 _NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 _TOLERATED_NAME = re.compile(r"[A-Za-z0-9][\w.: -]*", re.ASCII)
 
@@ -141,6 +142,9 @@ def _check_description(skill: SkillFile) -> Iterator[Finding]:
         yield _draft_violation(
             "long_description", skill, "description", f"{len(text):,}", "long_description", limit=MAX_DESCRIPTION
         )
+    cut = _CUT_BY_COMMENT.search(skill.head)
+    if cut and cut[1] not in text:
+        yield _draft_violation("description_has_comment", skill, "description", cut[1])
 
 
 def _check_other_fields(skill: SkillFile) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ request.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,7 +22,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.settings_files import LayeredSettings
 from heeded.agents.settings_review import SettingsFormat, review_settings
 from heeded.model.addon import AddonScope, DeliveryRule, SkillFileDefect
-from heeded.model.edits import KeyPath
+from heeded.model.edits import KeyPath, ReplaceText
 from heeded.util.walking import list_tree
 
 
@@ -240,8 +241,6 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """Whether a subfolder of commands that has a SKILL.md is one command."""
     command_separator: str = ":"
     """What stands between the folders in the name of a slash command."""
-    splits_server_command: bool = False
-    """Whether a server's `command` may hold its arguments too, if it has no `args`."""
     unread_instructions: DeliveryRule
     """The rule for an instruction file that the agent does not look for. `{name}` stands for the file's name."""
     user_setup: Callable[[UserEnvironment], list[UserSetupPath]]
@@ -351,7 +350,15 @@ def check_required_fields(
         return None
     if entry.path.suffix == ".toml":
         return DeliveryRule(f"{title} skips a {kind} that has no {missing}", f'add {missing} = "…" to it')
-    return DeliveryRule(f"{title} skips a {kind} whose front matter has no {missing}", f"add a {missing}: line to it")
+    rule = DeliveryRule(f"{title} skips a {kind} whose front matter has no {missing}", f"add a {missing}: line to it")
+    can_name = (
+        kind == "subagent"
+        and entry.fields
+        and "name" not in entry.fields
+        and re.fullmatch(r"[a-z][a-z\d-]*", entry.path.stem)
+    )
+    naming = ReplaceText(entry.path, 1, "---", f"---\nname: {entry.path.stem}")
+    return replace(rule, repair=(naming,)) if missing == "name" and can_name else rule
 
 
 def check_unknown_fields(entry: DeliveryRuleInput, title: str, unknown: Iterable[str]) -> DeliveryRule | None:

@@ -132,6 +132,11 @@ def review_settings(path: Path, form: SettingsFormat) -> SettingsReview:
         return SettingsReview({}, {}, (build_fault("unreadable", path, (), reason, "fix the file", drops=()),))
 
 
+def read_written_values(path: Path, text: str) -> dict[str, Any]:
+    """Return what the text of a settings file was meant to hold, even if it is broken."""
+    return _review_bytes(path, SettingsFormat(title=""), text.encode(errors="replace")).written
+
+
 @lru_cache(maxsize=256)
 def _review_bytes(path: Path, form: SettingsFormat, data: bytes) -> SettingsReview:
     text = form.prepare(decode_text(data, "replace"))

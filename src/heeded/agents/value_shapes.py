@@ -49,7 +49,7 @@ POSITIVE_COUNT = ValueShape(
     "a whole number above 0", lambda value: POSITIVE.accepts(value) and not value % 1, _parse_number
 )
 FRACTION = ValueShape("a number above 0 and at most 1", lambda value: POSITIVE.accepts(value) and value <= 1)
-LIST = ValueShape("a list", lambda value: isinstance(value, list))
+LIST = ValueShape("a list", lambda value: isinstance(value, list), _convert_to_texts)
 TABLE = ValueShape("a table", lambda value: isinstance(value, dict))
 TEXTS = ValueShape(
     "a list of texts", lambda value: isinstance(value, list) and all(map(TEXT.accepts, value)), _convert_to_texts

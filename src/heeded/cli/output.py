@@ -120,7 +120,9 @@ def describe_plan(plan: "HookPlan") -> dict[str, object]:
 
 
 def describe_changes(changes: Iterable["FileChange"]) -> list[dict[str, str]]:
-    return [{"path": to_storable_text(change.path), "diff": "\n".join(change.format_diff())} for change in changes]
+    from heeded.fixes.diffs import format_change
+
+    return [{"path": to_storable_text(change.path), "diff": "\n".join(format_change(change))} for change in changes]
 
 
 def confirm_plans(plans: list["HookPlan"], notes: Sequence[str], yes: bool, as_json: bool) -> None:
@@ -131,9 +133,11 @@ def confirm_changes(
     changes: Iterable["FileChange"], notes: Sequence[str], yes: bool, as_json: bool, declined: str = _DECLINED
 ) -> None:
     """Show the changes as a diff, and return only if the user accepts them."""
+    from heeded.fixes.diffs import format_change
+
     if not (yes and as_json):
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            for line in (line for change in changes for line in (*change.format_diff(), "")):
+            for line in (line for change in changes for line in (*format_change(change), "")):
                 click.secho("\t".join(map(escape_controls, line.split("\t"))), fg=_DIFF_COLOURS.get(line[:1]))
             for note in notes:
                 print_document(Document.from_line(note))

@@ -59,6 +59,8 @@ def prove_repairs(
         messages = list(dict.fromkeys(repair.finding.message for repair in group.repairs))
         is_solved = unsolved.isdisjoint(product(messages, scope.list_marks(addon)))
         notes = ["The disk still shows the problem."] * (not is_solved)
+        has_more = is_solved and any(each.addon in group.copies and each.finding.severity != "info" for each in left)
+        notes += ["It has another problem, which is listed below."] * has_more
         notes += [_UPDATE_NOTE] * any(is_in_plugin_copy(repair.edits) for repair in group.repairs)
         entry, unprobed = (
             FixedAddon(addon.kind, addon.name, addon.path, messages, not is_solved, notes),

@@ -1,9 +1,12 @@
-"""Find the reasons not to make a repair: it edits an organisation's file, or takes an add-on from another agent."""
+"""Find the reasons not to make a repair: it edits an organisation's file, makes something private public, breaks a path,
+or changes what another agent gets.
+"""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +17,12 @@ from heeded.agents.settings_review import review_settings
 from heeded.fixes.planning import list_edited_paths, plan_edits
 from heeded.fixes.settings_text import SettingsText
 from heeded.model.addon import Addon, AddonCopy
-from heeded.model.edits import MovePath, MoveValue, SetupEdit
+from heeded.model.edits import MovePath, MoveValue, SetupEdit, SetValue
+from heeded.util.errors import HeededError
 from heeded.util.file_changes import PathMove, TextChange
+from heeded.util.git import run_git_with_environment
 
+_RELATIVE_PATH = re.compile(r"\]\(([^\s()#:]{1,300})[)#]|(?<![\w/.~$-])([\w.-]{1,100}/[\w./-]{1,200}\w)")
 _PLUGIN_COPY = re.compile(r"/(?:plugins/(?:cache|marketplaces)|installed-plugins|\.gemini/extensions)/")
 
 
@@ -39,9 +45,57 @@ class RepairChecker:
         for path in (path for edit in edits for path in list_edited_paths(edit)):
             if self._is_managed(path):
                 return f"{path} belongs to your organisation, so ask its administrator"
+        for edit in edits:
+            harm = self._find_exposure(edit) or self._find_broken_path(edit) or self._find_lost_condition(addon, edit)
+            if harm:
+                return harm
         for agent in (name for name in self._layouts if name not in agents):
             if lost := self._find_loss(agent, edits):
                 return f"{get_agent(agent).title} now gets {lost}, and would lose it"
+        return None
+
+    def _find_exposure(self, edit: SetupEdit) -> str | None:
+        """Say so if an edit moves something from a file that git would not commit into one that it would."""
+        source, *targets = list_edited_paths(edit)
+        if any(self._is_shared(target) for target in targets if target != source) and not self._is_shared(source):
+            return f"{source} is kept out of git, and {targets[0]} would not be"
+        return None
+
+    def _is_shared(self, path: Path) -> bool:
+        environment = self._environment
+        top = environment.list_repository_folders()[-1]
+        if not path.is_relative_to(top) or environment.home.is_relative_to(top) or ".local." in path.name.lower():
+            return False
+        variables = {**environment.variables, "HOME": str(environment.home)}
+        with suppress(HeededError):  # It fails if git does not ignore the file, or if this is no repository.
+            run_git_with_environment(top, ["-c", "core.fsmonitor=false", "check-ignore", "--", path], b"", variables)
+            return False
+        return True
+
+    def _find_broken_path(self, edit: SetupEdit) -> str | None:
+        """Say so if an add-on names a file that a move takes away, or that it takes the add-on away from."""
+        if not isinstance(edit, MovePath) or str(edit.file).lower() == str(edit.target).lower():
+            return None
+        move, ending = PathMove(edit.file, edit.target), "/".join(edit.file.parts[-3:])
+        named = re.compile(rf"{re.escape(ending)}(?![\w.-])")
+        for addon in self._addons:
+            if any(ending in text and named.search(text) for text in (addon.command or "", addon.text or "")):
+                return f"{addon.name} names {ending}, which would then lead nowhere"
+        for addon in (each for each in self._addons if each.text and each.path.startswith(str(edit.file))):
+            before, after = Path(addon.path).parent, move.follow(Path(addon.path)).parent
+            for link in {"".join(found) for found in _RELATIVE_PATH.findall(addon.text or "")}:
+                old, new = (Path(os.path.normpath(folder / link)) for folder in (before, after))
+                if os.path.exists(old) and move.follow(old) != new:
+                    return f"{addon.name} refers to {link}, which would then lead nowhere"
+        return None
+
+    def _find_lost_condition(self, addon: Addon, edit: SetupEdit) -> str | None:
+        """Say so if an edit narrows a hook by a condition that another of its readers, which you have, ignores."""
+        if not (addon.kind == "hook" and isinstance(edit, SetValue) and edit.keys[-1:] == ("if",)):
+            return None
+        for agent in map(get_agent, list(addon.readers)[1:]):
+            if any(os.path.isdir(root.parent) for root in agent.history_roots(self._environment)):
+                return f'{agent.title} runs this hook too, and without regard to "if", so on every call of that tool'
         return None
 
     @cached_property

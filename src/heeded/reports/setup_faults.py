@@ -40,7 +40,9 @@ def list_faults(addon: Addon, in_use: Collection[str]) -> list[tuple[DeliveryRul
         elif rule.stops_agent or rule.drops_others or rule.is_side_effect:
             finding.severity = "error"
         faults.append((rule, finding))
-    return faults
+    # An agent that borrows the file often has the same complaint in other words.
+    loud = {finding.code: finding.agents for _, finding in faults if finding.severity != "info"}
+    return [(r, f) for r, f in faults if f.severity != "info" or loud.get(f.code, f.agents) == f.agents]
 
 
 def list_fault_findings(addon: Addon, in_use: Collection[str]) -> list[Finding]:
@@ -58,7 +60,12 @@ def _does_fault_matter(addon: Addon, rule: DeliveryRule, agents: list[str], in_u
     if owner:
         return owner in agents or (is_used and rule.stops_agent)
     others = [reader for agent, reader in addon.readers.items() if agent not in agents]
-    return is_used or rule.delivery == "full" or all(reader.is_withheld() for reader in others)
+    return (
+        is_used
+        or rule.delivery == "full"
+        or rule.code == "wrong_case"
+        or all(reader.is_withheld() for reader in others)
+    )
 
 
 def find_owner(path: str, agents: Collection[str]) -> str | None:

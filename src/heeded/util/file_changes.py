@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,10 +21,12 @@ class TextChange(Struct, frozen=True, tag="text"):
     def reverse(self) -> "TextChange":
         return TextChange(self.path, self.after, self.before)
 
-    def format_diff(self) -> list[str]:
-        """Return the lines of a unified diff, with secrets redacted."""
+    def format_diff(self, hide: Callable[[str], str] = str) -> list[str]:
+        """Return the lines of a unified diff, with secrets redacted. `hide` takes out those that only a caller knows."""
         # Whole texts are redacted, since a private key may begin above the lines that are shown.
-        old, new = (redact(text).removesuffix("\n").split("\n") if text else [] for text in (self.before, self.after))
+        old, new = (
+            redact(hide(text)).removesuffix("\n").split("\n") if text else [] for text in (self.before, self.after)
+        )
         name = f"{self.path} (a link to {os.path.realpath(self.path)})" if os.path.islink(self.path) else self.path
         names = [os.devnull if text is None else to_storable_text(name) for text in (self.before, self.after)]
         lines = difflib.unified_diff(old, new, names[0], names[1], n=2, lineterm="")

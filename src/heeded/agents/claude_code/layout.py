@@ -177,7 +177,6 @@ LAYOUT = AgentLayout(
         refuse=_refuse_import,
     ),
     plugin_server="plugin:{plugin}:{name}",
-    splits_server_command=True,
     unread_instructions=DeliveryRule(
         "Claude Code does not look for {name} there", "import it from CLAUDE.md with an @ line"
     ),

@@ -38,7 +38,7 @@ _TEXTS = """
 REPOSITORY_LISTS = ("agentDirectories", "instructionDirectories", "hookDirectories")
 _SHAPES = {
     **assign_shape(FLAG, _BOOLEANS),
-    **dict.fromkeys((*_LISTS.split(), *REPOSITORY_LISTS), LIST._replace(convert=TEXTS.convert)),
+    **dict.fromkeys((*_LISTS.split(), *REPOSITORY_LISTS), LIST),
     **assign_shape(TEXT, _TEXTS),
     **assign_shape(TABLE, "enabledPlugins extraKnownMarketplaces"),
 }

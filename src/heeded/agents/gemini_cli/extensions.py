@@ -22,6 +22,7 @@ from heeded.agents.scan_memory import once_per_scan
 from heeded.agents.settings_files import LayeredSettings, as_strings
 from heeded.agents.settings_review import review_settings
 from heeded.model.addon import AddonScope, DeliveryRule
+from heeded.util.walking import list_tree
 
 MANIFEST = "gemini-extension.json"
 _INSTALL_RECORD = ".gemini-extension-install.json"
@@ -133,7 +134,7 @@ def _locate_unread(right: AddonLocation, noun: str, *files: Path) -> list[AddonL
 def locate_markdown_commands(folder: Path, scope: AddonScope) -> Iterator[AddonLocation]:
     """Locate the Markdown files in a folder that has no real command. Beside one, they may be what it includes."""
     files = sorted(folder.glob("*.md"))
-    for file in files if files and not any(folder.rglob("*.toml")) else ():
+    for file in files if files and not list_tree(folder, ".toml") else ():
         if file.stem.upper() != "README":
             fix = f'write it as {file.stem}.toml, with its text in prompt = """…"""'
             rule = DeliveryRule(f"{TITLE} reads only TOML files as commands", fix, code="misplaced")

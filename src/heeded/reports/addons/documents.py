@@ -38,7 +38,9 @@ def format_addon_figures(addon: AddonExplanation, study: Path | None = None) -> 
 
 def describe_addon_kind(addon: AddonExplanation) -> str:
     """Say what the add-on is, in the words that its author would use."""
-    is_command = addon.installed and not any(each.path.lower().endswith(SKILL_FILE.lower()) for each in addon.installed)
+    is_command = addon.installed and all(
+        re.search(r"/(?:commands?|prompts)/|\.jsonc?$", each.path) for each in addon.installed
+    )
     if addon.kind == "skill" and is_command:
         return "slash command"
     return KINDS["settings"].noun if addon.kind == "settings" else "built-in " * addon.built_in + addon.kind

@@ -95,6 +95,9 @@ def _is_also_called(addon: Addon, name: str, typed_path: str) -> bool:
     file, wanted = Path(addon.path), name.strip().lstrip("/@").lower()
     own = file.parent.name if addon.is_skill_folder else file.name
     names = {own, os.path.splitext(addon.name)[0], addon.event, addon.moment, None if addon.keys else own.split(".")[0]}
+    names |= (
+        {addon.name.rpartition("-")[0]} if addon.kind == "hook" and re.search(r"-[\da-f]{4}$", addon.name) else set()
+    )
     dead = (rule for reader in addon.readers.values() for rule in reader.faults if rule.code == "dead_path")
     is_dead = "." in wanted and any(
         re.search(rf"[ /]{re.escape(wanted)}(?![\w.])", rule.reason.lower()) for rule in dead

@@ -147,6 +147,14 @@ SKILL_FILE_FINDINGS = {
         next=SHORTEN_DESCRIPTION,
         meaning="Over 1,024 characters. Copilot CLI does not load it.",
     ),
+    "description_has_comment": FindingRow(
+        "offer",
+        "derived",
+        "warning",
+        message="Its description ends before {subject}, since YAML takes the rest of the line as a comment.",
+        next="put quotes around the description",
+        meaning="An unquoted description holds a word that starts with `#`.",
+    ),
     "extra_fields": FindingRow(
         "offer",
         "derived",
