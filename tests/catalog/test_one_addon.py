@@ -189,7 +189,7 @@ def test_why_says_that_different_commands_share_a_name_and_gives_their_finding_o
     write_files(heeded.project, {".claude/settings.json": hooks("jq .a", "jq .b")})
     assert len({each["name"] for each in heeded.json("why", "jq")}) == 2
     write_files(heeded.project, {".claude/settings.json": hooks("linter .a", "linter .b")})
-    assert one(one(heeded.json("why", "linter"))["findings"], code="needs_trust")
+    assert one(one(heeded.json("why", "linter"))["findings"])["code"] == "missing_program"
     assert "2 different commands run linter" in heeded("why", "linter").stdout
 
 

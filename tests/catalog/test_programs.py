@@ -111,6 +111,8 @@ def test_a_project_with_a_space_needs_quotes(tmp_path):
         ({"command": "absent-tool"}, ["missing_program"]),
         ({"command": "/nowhere/serve"}, ["missing_program"]),
         ({"command": "~/shop/bin/ok.sh"}, ["missing_program"]),
+        ({"command": "$HOME/shop/bin/ok.sh"}, ["missing_program"]),
+        ({"command": "${HOME}/shop/bin/ok.sh"}, []),
         ({"command": "node", "args": ["bin/gone.js"]}, ["missing_program"]),
         ({"command": "bin/plain.sh"}, ["not_executable"]),
         ({"command": "sh", "args": ["~/shop/bin/ok.sh"]}, ["missing_program"]),

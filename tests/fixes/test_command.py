@@ -71,7 +71,7 @@ def test_one_run_finishes_a_hook_with_several_faults_and_one_undo_restores_it(he
 
 
 def test_it_shows_a_diff_without_secrets_and_changes_nothing_unasked(heeded):
-    server = {"command": "true", "env": {"GITHUB_TOKEN": SECRET, "NOTE": "\x9b31m[bold]"}}
+    server = {"command": "true", "args": ["\x9b31m[bold]"], "env": {"GITHUB_TOKEN": SECRET}}
     write(heeded.home / ".claude/settings.json", json.dumps({"mcpServers": {"ledger": server}}, ensure_ascii=False))
     before = tree(heeded.home)
     done = heeded("fix", status=2)

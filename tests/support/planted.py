@@ -21,7 +21,8 @@ import json, sys
 for line in sys.stdin:
     asked = json.loads(line)
     if "id" in asked:
-        tool = {"name": sys.argv[1] + "tool", "description": "Works.", "inputSchema": {"type": "object", "properties": {}}}
+        tool = {"name": sys.argv[1] + "tool", "description": "Works."}
+        tool["inputSchema"] = {"type": "object", "properties": {}}
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "planted", "version": "1"}}
         about["protocolVersion"] = (asked.get("params") or {}).get("protocolVersion")
         result = {"initialize": about, "tools/list": {"tools": [tool]}}.get(asked["method"], {})

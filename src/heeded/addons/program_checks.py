@@ -90,6 +90,14 @@ def check_server_command(scan: AgentScan, found: DiscoveredAddon) -> Iterator[De
 
 def _check_words(check: _CommandCheck, written: Sequence[str]) -> Iterator[DeliveryRule]:
     fields, variables = check.found.fields, check.get_variables()
+    unexpanded = _find_unexpanded_home(check, written)
+    if unexpanded:
+        yield check.report(
+            "missing_program",
+            f"no shell starts it, so {unexpanded} does not stand for the home",
+            "write the whole path",
+        )
+        return
     words = [_expand_variables(word, variables) for word in written]
     if _UNRESOLVED.search(words[0]):
         return
@@ -101,6 +109,18 @@ def _check_words(check: _CommandCheck, written: Sequence[str]) -> Iterator[Deliv
                 return
     has_own_path = "PATH" in as_dict(fields.get("env")) | as_dict(fields.get("environment"))
     yield from _check_programs(check, words, {}, may_search=not has_own_path)
+
+
+def _find_unexpanded_home(check: _CommandCheck, words: Sequence[str]) -> str | None:
+    """Return how the program or its script spells the home, if the agent leaves that as it is."""
+    from heeded.shell.launchers import identify_launch
+
+    with suppress(CommandTooComplexError):
+        launch, replaced = identify_launch(words), check.scan.layout.home_spellings if check.scan.layout else ()
+        # A wrapper, such as uv, may replace it by itself.
+        starts = (path.partition("/")[0] for path in (words[0], launch.script or "")[: 1 if launch.wrappers else 2])
+        return next((each for each in starts if each in ("~", "$HOME", "${HOME}") and each not in replaced), None)
+    return None
 
 
 def _report_joined_words(check: _CommandCheck, program: str, arguments: list[str]) -> DeliveryRule:
@@ -132,10 +152,6 @@ def _check_programs(
         typed = command[0] if isinstance(command, list) else _find_typed_word(command, program)
         rules = [_check_path_search(check, typed)] if may_search and typed and "/" not in typed else []
         scripts = [use.path for use in each.uses if use.action == "executed" and use.path not in written]
-        for word in (typed, launch.script) if isinstance(command, list) and not launch.wrappers else ():
-            if word and word.startswith("~/") and word in command:
-                reason = f"no shell starts it, so the ~ in {word} does not stand for the home"
-                rules.append(check.report("missing_program", reason, "write the whole path"))
         for script in () if launch.module else scripts:
             is_direct = not launch.wrappers and os.path.basename(script).lower() == launch.program
             if (is_direct or SCRIPT_NAME.search(script)) and script.startswith("/") and not _UNRESOLVED.search(script):

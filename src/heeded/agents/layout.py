@@ -233,6 +233,8 @@ class AgentLayout(Struct, frozen=True, kw_only=True):
     """Which skills the agent offers when several have the same name."""
     plugin_skill: str = "{plugin}:{name}"
     plugin_server: str = "{name}"
+    home_spellings: tuple[str, ...] = ("$HOME", "${HOME}")
+    """The ways of writing the home that the agent replaces in a server's command."""
     server_switches: Mapping[str, bool] = field(default_factory=lambda: {"enabled": False, "disabled": True})
     """The fields of a server's entry that switch it off, each with the value that does."""
     command_suffix: str = ".md"

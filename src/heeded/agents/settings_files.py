@@ -16,6 +16,7 @@ from heeded.util.bounded_reads import check_toml_key_depth, decode_text, read_by
 from heeded.util.errors import HeededError
 
 _SPACE_AND_COMMENTS = re.compile(r"(?:[ \t\r\n\ufeff]+|//[^\r\n]*|/\*.*?\*/)*+", re.S)
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)", re.IGNORECASE)
 _SPACE = " \t\r\n"
 _CLOSERS = {"{": "}", "[": "]"}
 _decode_scalar = json.JSONDecoder().raw_decode
@@ -174,7 +175,17 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise error from None
 
 
+def replace_lone_surrogates(text: str) -> str:
+    """Replace each JSON escape of half a character, which no path or output can hold."""
+    return (
+        _ESCAPE.sub(lambda found: r"\ufffd" if found["half"] else found[0], text)
+        if "\\ud" in text or "\\uD" in text
+        else text
+    )
+
+
 def _parse_json(text: str) -> Any:
+    text = replace_lone_surrogates(text)
     try:
         return json.loads(text)  # Some thirty times faster, and some of these files hold megabytes.
     except ValueError:

@@ -25,6 +25,7 @@ from heeded.agents.settings_files import (
     is_blank_jsonc,
     parse_jsonc,
     parse_toml,
+    replace_lone_surrogates,
 )
 from heeded.model.addon import DeliveryRule, SetupFault
 from heeded.model.edits import KeyPath, MakeStrictJson, MoveValue, SetupEdit
@@ -196,7 +197,7 @@ def _build_syntax_fault(path: Path, reason: str, line: int, fix: str = "", *repa
 
 
 def _parse_json(path: Path, form: SettingsFormat, text: str, data: bytes) -> tuple[dict[str, Any], list[SettingsFault]]:
-    faults, text = [], text.removeprefix("\ufeff")
+    faults, text = [], replace_lone_surrogates(text.removeprefix("\ufeff"))
     if data.startswith(b"\xef\xbb\xbf") and not form.allows_byte_order_mark:
         reason, fix = "it starts with a byte order mark", "save it as UTF-8 without that mark"
         faults.append(_build_syntax_fault(path, reason, 1, fix, MakeStrictJson(path)))

@@ -1,5 +1,5 @@
-"""Find the reasons not to make a repair: it edits an organisation's file, makes something private public, breaks a path,
-or changes what another agent gets.
+"""Find the reasons not to make a repair: it edits an organisation's file, makes something private public, breaks a
+path, or changes what another agent gets.
 """
 
 import os
@@ -67,9 +67,9 @@ class RepairChecker:
         if not path.is_relative_to(top) or environment.home.is_relative_to(top) or ".local." in path.name.lower():
             return False
         variables = {**environment.variables, "HOME": str(environment.home)}
-        with suppress(HeededError):  # It fails if git does not ignore the file, or if this is no repository.
-            run_git_with_environment(top, ["-c", "core.fsmonitor=false", "check-ignore", "--", path], b"", variables)
-            return False
+        with suppress(HeededError):  # There is no git, or no repository.
+            arguments = "-c", "core.fsmonitor=false", "check-ignore", "--", str(path)
+            return not run_git_with_environment(top, arguments, b"", variables).stdout
         return True
 
     def _find_broken_path(self, edit: SetupEdit) -> str | None:

@@ -22,7 +22,7 @@ class TextChange(Struct, frozen=True, tag="text"):
         return TextChange(self.path, self.after, self.before)
 
     def format_diff(self, hide: Callable[[str], str] = str) -> list[str]:
-        """Return the lines of a unified diff, with secrets redacted. `hide` takes out those that only a caller knows."""
+        """Return the lines of a unified diff, with secrets redacted. `hide` takes out further ones."""
         # Whole texts are redacted, since a private key may begin above the lines that are shown.
         old, new = (
             redact(hide(text)).removesuffix("\n").split("\n") if text else [] for text in (self.before, self.after)

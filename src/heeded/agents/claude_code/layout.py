@@ -155,6 +155,7 @@ def _build_plugin_settings(name: str, folder: Path) -> dict[str, dict[str, Any]]
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     instruction_names=("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
+    home_spellings=("${HOME}",),
     own_names=(".claude", ".claude-plugin", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md"),
     subagents=layout.SubagentLayout(folders=_locate_subagents, recursive=True, check=check_subagent, in_plugins=True),
     servers=locate_servers,

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from heeded.agents.claude_code import TITLE
-from heeded.agents.layout import DeliveryRuleInput
+from heeded.agents.layout import DeliveryRuleInput, check_required_fields
 from heeded.model.addon import DeliveryRule
 from heeded.util.bounded_reads import decode_text, read_bytes
 from heeded.util.digests import FRONT_MATTER
@@ -26,13 +26,11 @@ def check_subagent(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 
 def _check_fields(entry: DeliveryRuleInput) -> DeliveryRule | None:
+    missing = check_required_fields(entry, TITLE, "name", "description", kind="subagent")
+    if missing:  # A file without any front matter may be a note that lies among the definitions.
+        return replace(missing, code="wrong_shape" if entry.fields else None)
     for key in ("name", "description"):
-        value = entry.fields.get(key)
-        if not value:
-            # A file without any front matter may be a note that lies among the definitions.
-            reason = f"{TITLE} skips a subagent whose front matter has no {key}"
-            return DeliveryRule(reason, f"add a {key}: line to it", code="wrong_shape" if entry.fields else None)
-        if not isinstance(value, str):
+        if not isinstance(entry.fields[key], str):
             return DeliveryRule(f"{TITLE} skips a subagent whose {key} is not a text", "quote it", code="wrong_shape")
     name = entry.fields["name"]
     if ":" in name or name.startswith("-"):
@@ -43,7 +41,7 @@ def _check_fields(entry: DeliveryRuleInput) -> DeliveryRule | None:
 
 def _check_header(entry: DeliveryRuleInput, effect: str) -> DeliveryRule | None:
     try:
-        text = decode_text(read_bytes(entry.path, _MAX_BYTES)).removeprefix("\ufeff")
+        text = decode_text(read_bytes(entry.path, _MAX_BYTES), "replace").removeprefix("\ufeff")
     except OSError:
         return None
     found = FRONT_MATTER.match(text)

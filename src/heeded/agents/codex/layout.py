@@ -296,6 +296,7 @@ def _convert_server(server: dict[str, Any]) -> dict[str, Any]:
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     instruction_names=("AGENTS.md", "AGENTS.override.md"),
+    home_spellings=(),
     own_names=(".codex", ".codex-plugin"),
     subagents=SUBAGENTS,
     commands=_locate_prompts,

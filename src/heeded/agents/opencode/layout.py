@@ -234,6 +234,7 @@ def _locate_commands(environment: UserEnvironment) -> list[AddonLocation]:
 LAYOUT = AgentLayout(
     instructions=_locate_instructions,
     instruction_names=("AGENTS.md",),
+    home_spellings=(),
     own_names=(".opencode", "opencode.json", "opencode.jsonc"),
     subagents=SUBAGENTS,
     commands=_locate_commands,
