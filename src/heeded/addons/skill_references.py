@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from heeded.util.walking import iter_files, walk_folders
 
 _MAX_PIECE_CHARS = 4000
 _WORDS_BEFORE = 80
-_MAX_SCRIPTS = 50
+_MAX_SCRIPTS, _MAX_PACKAGES = 50, 50
+_WORD_BREAKS = str.maketrans(dict.fromkeys("`'\"*/<>{}[]().,:;", " "))
 _SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts")
 
 _PIECE = re.compile(rf".{{1,{_MAX_PIECE_CHARS}}}(?:\. |$)|.{{0,{_MAX_PIECE_CHARS}}} |[^ ]+")
@@ -118,22 +120,21 @@ def _list_other_bases(skill: SkillFile, project: Path) -> list[str]:
     """
     file = skill.path
     holders = [folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == "."]
-    words = set(re.findall(r"[\w-]{2,64}", skill.text)) | set(re.findall(r"[a-z\d-]{2,64}", skill.text))
-    skills = [os.path.join(file.parent.parent, name) for name in _list_subfolders(file.parent.parent) if name in words]
-    packages = [os.path.join(project, name) for name in _list_subfolders(project)]
-    return [
-        *map(str, (project, *holders, file.resolve().parent)),
-        *skills,
-        *(each for each in packages if not _is_skill(each)),
-    ]
+    siblings, packages = (
+        _list_subfolders(str(each), each.stat().st_mtime_ns) for each in (file.parent.parent, project)
+    )
+    words = set(skill.text.translate(_WORD_BREAKS).split())
+    named = siblings.intersection({*words, *(part for word in words if "_" in word for part in word.split("_"))})
+    packages = frozenset() if project == file.parent.parent or len(packages) > _MAX_PACKAGES else packages
+    target = [os.path.dirname(os.path.realpath(file))] if file.is_symlink() else []
+    below = (*(f"{file.parent.parent}/{name}" for name in named), *(f"{project}/{name}" for name in packages))
+    return [*map(str, (project, *holders)), *target, *below]
 
 
-def _list_subfolders(folder: Path) -> list[str]:
-    return [entry.name for top in islice(walk_folders(folder, follow_links=True), 1) for entry in top.subfolders]
-
-
-def _is_skill(folder: str) -> bool:
-    return os.path.isfile(os.path.join(folder, SKILL_FILE))
+@lru_cache(maxsize=64)  # All the skills of one folder ask the same.
+def _list_subfolders(folder: str, modified: int) -> frozenset[str]:
+    tops = islice(walk_folders(folder, follow_links=True), 1)
+    return frozenset(entry.name for top in tops for entry in top.subfolders)
 
 
 def _iter_references(skill: SkillFile) -> Iterator[_Mention]:
