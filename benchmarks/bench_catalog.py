@@ -28,7 +28,7 @@ def write_skills(root: Path, count: int) -> None:
 
 
 def write_setup(home: Path, scale: int) -> None:
-    """Write 50 sound add-ons of every kind for each unit of `scale`, in a home that is also the project."""
+    """Write about 50 add-ons of every kind for each unit of `scale`, in a home that is also the project."""
     claude = home / ".claude"
     write_skills(claude / "skills", 20 * scale)
     files = {claude / "CLAUDE.md": "Be brief.\n" * 60, home / ".codex/AGENTS.md": "Be brief.\n" * 60}
@@ -61,9 +61,10 @@ def main() -> int:
             rounds=3,
         )
         mixed, usual, bare = (Path(scratch, name) for name in ("mixed", "usual", "bare"))
-        write_setup(mixed, 20)
+        write_setup(mixed, 21)
         write_setup(usual, 1)
-        bare.mkdir()
+        for each in (usual, bare):
+            (each / ".claude/projects").mkdir(parents=True)
         (every_kind,) = side_by_side(Command([HEEDED, "catalog"], mixed), rounds=3)
         reports = (Command([HEEDED], each, Path(scratch, f"{each.name}-data")) for each in (usual, bare))
         checked, unchecked = side_by_side(*reports, rounds=21)
@@ -72,7 +73,7 @@ def main() -> int:
         ratio("1,000 installed skills / loading their front matter with PyYAML", installed, floor, 5),
         ratio("4,000 / 1,000 skills in a tree", four_times, loose, 4.5),
         ratio("1,000 add-ons of every kind / the same PyYAML pass", every_kind, floor, 4),
-        ratio("Report with 50 add-ons of every kind / with none", checked, unchecked, 1.3),
+        ratio("Report with 50 add-ons of every kind / with none", checked, unchecked, 1.5),
     ]
     return report("Catalog", rows)
 

@@ -26,7 +26,7 @@ def find_faults(tmp_path, file, values, project="shop"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
         path.chmod(mode)
-    environment = UserEnvironment(tmp_path, project, {"PATH": os.defpath}, parents=False)
+    environment = UserEnvironment(tmp_path, project, {"PATH": os.defpath, "HOME": str(tmp_path)}, parents=False)
     (addon,) = inventory(environment, [get_agent("claude-code")], kinds=("hook", "mcp"))
     return addon.readers["claude-code"].faults
 

@@ -73,7 +73,18 @@ def inventory(
 
 def inventory_for_history(environment: UserEnvironment) -> list[Addon]:
     """List what a report on history needs from the disk. It is quick, since the project's tree is not walked."""
-    return inventory(environment, subfolders=False, disabled_plugins=True)
+    return inventory(environment, _list_present_agents(environment), subfolders=False, disabled_plugins=True)
+
+
+def _list_present_agents(environment: UserEnvironment) -> list[Agent]:
+    """List the agents that have a history here, and those with a folder that none of these reads.
+
+    With no history, any agent may be meant.
+    """
+    roots = {agent.name: {root.path.parent for root in agent.skill_roots(environment)} for agent in list_agents()}
+    used = {agent.name for agent in list_agents() if any(map(os.path.isdir, agent.history_roots(environment)))}
+    unread = set(filter(os.path.isdir, set[Path]().union(*roots.values()).difference(*(roots[name] for name in used))))
+    return [agent for agent in list_agents() if not used or agent.name in used or roots[agent.name] & unread]
 
 
 def find_publishing_folder(environment: UserEnvironment) -> Path | None:

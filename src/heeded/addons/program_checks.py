@@ -138,20 +138,21 @@ def _expand_variables(word: str, variables: Mapping[str, str]) -> str:
 def _check_programs(
     check: _CommandCheck, command: str | list[str], variables: Mapping[str, str], *, may_search: bool
 ) -> Iterator[DeliveryRule]:
-    from heeded.shell.analysis import list_started_programs
     from heeded.shell.launchers import SCRIPT_NAME
+    from heeded.shell.plans import iter_certain_steps, plan_command
 
-    cwd = _find_working_folder(check)
-    started = list_started_programs(command, cwd=cwd, variables=variables, failed=None, exit_code=None, output=str)
-    written = {use.path for each in started or () for use in each.uses if use.action == "written"}
+    try:
+        plan, steps = plan_command(command, _find_working_folder(check), variables, (), frozenset())
+        certain = list(iter_certain_steps(plan, set(), True))
+    except (CommandTooComplexError, RecursionError):
+        return
+    written = {access.path for step in steps for access in step.accesses if access.action == "written"}
     notes = []
-    for each in (each for each in started or () if each.certain and each.launch):
-        launch = each.launch
-        assert launch
+    for step, launch in ((step, step.launch) for step in certain if step.launch):
         program = launch.wrappers[0] if launch.wrappers else launch.program
         typed = command[0] if isinstance(command, list) else _find_typed_word(command, program)
         rules = [_check_path_search(check, typed)] if may_search and typed and "/" not in typed else []
-        scripts = [use.path for use in each.uses if use.action == "executed" and use.path not in written]
+        scripts = [use.path for use in step.accesses if use.action == "executed" and use.path not in written]
         for script in () if launch.module else scripts:
             is_direct = not launch.wrappers and os.path.basename(script).lower() == launch.program
             if (is_direct or SCRIPT_NAME.search(script)) and script.startswith("/") and not _UNRESOLVED.search(script):

@@ -90,14 +90,15 @@ def find_missing_references(skill: SkillFile, project: Path) -> list[FileReferen
     is_self_contained = body.count(SKILL_FILE) < 3 and not re.search(r"\bclone[ds]?\b", body)
     missing = []
     for path, line, strength in lacking:
-        is_elsewhere = not path.startswith("..") and any(os.path.exists(os.path.join(base, path)) for base in bases)
+        is_elsewhere = not path.startswith("..") and any(os.access(f"{base}/{path}", os.F_OK) for base in bases)
         if strength is ReferenceStrength.ANCHORED:
             missing.append(FileReference(path, line, not is_elsewhere))
         elif not is_elsewhere:
             is_beside = strength is ReferenceStrength.MENTIONED and os.path.isdir(folder / path.partition("/")[0])
             is_meant = strength is ReferenceStrength.ORDERED or is_beside
             missing.append(FileReference(path, line, is_meant and is_self_contained))
-    scripts = _read_scripts(folder) if any(each.certain for each in missing) else ""
+    has_scripts = any(each.certain for each in missing) and os.path.isdir(f"{folder}/scripts")
+    scripts = _read_scripts(folder) if has_scripts else ""
     return [each._replace(certain=each.certain and not _may_come_later(each.path, scripts)) for each in missing]
 
 
@@ -119,16 +120,17 @@ def _list_other_bases(skill: SkillFile, project: Path) -> list[str]:
     holds the skills, the folder to which the file links, and the other skills that this one names.
     """
     file = skill.path
-    holders = [folder.parent for folder in file.parents if folder.name == "skills" or folder.name[:1] == "."]
+    parts = str(file.parent).split(os.sep)
+    holders = [os.sep.join(parts[:at]) for at, name in enumerate(parts) if name == "skills" or name[:1] == "."]
     siblings, packages = (
         _list_subfolders(str(each), each.stat().st_mtime_ns) for each in (file.parent.parent, project)
     )
-    words = set(skill.text.translate(_WORD_BREAKS).split())
+    words = set(" ".join(dict.fromkeys(skill.text.split())).translate(_WORD_BREAKS).split())
     named = siblings.intersection({*words, *(part for word in words if "_" in word for part in word.split("_"))})
     packages = frozenset() if project == file.parent.parent or len(packages) > _MAX_PACKAGES else packages
     target = [os.path.dirname(os.path.realpath(file))] if file.is_symlink() else []
     below = (*(f"{file.parent.parent}/{name}" for name in named), *(f"{project}/{name}" for name in packages))
-    return [*map(str, (project, *holders)), *target, *below]
+    return list(dict.fromkeys((str(project), *holders, *target, *below)))
 
 
 @lru_cache(maxsize=64)  # All the skills of one folder ask the same.

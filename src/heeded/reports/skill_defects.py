@@ -5,7 +5,7 @@ from functools import cache
 from typing import Literal
 
 from heeded.addons.skill_validation import get_parser_defect
-from heeded.agents import list_agents
+from heeded.agents import get_stored_agent, list_agents
 from heeded.agents.layout import SkillParsingRules
 from heeded.model.addon import SkillFileDefect
 from heeded.model.records import Finding
@@ -15,13 +15,19 @@ SkillParseResult = Literal["loads", "no_description", "refused"]
 
 
 @cache
+def _load_skill_parser(agent: str) -> SkillParsingRules | None:
+    rules: SkillParsingRules | None = get_stored_agent(agent).part("layout", "PARSING")
+    return rules
+
+
+@cache
 def load_skill_parsers() -> dict[str, SkillParsingRules]:
-    return {agent.name: rules for agent in list_agents() if (rules := agent.part("layout", "PARSING"))}
+    return {agent.name: rules for agent in list_agents() if (rules := _load_skill_parser(agent.name))}
 
 
 def predict_parse_result(defects: Collection[SkillFileDefect | None], agent: str) -> SkillParseResult | None:
     """Predict how an agent parses a skill with these defects. The result is None if its parser is unknown."""
-    rules = load_skill_parsers().get(agent)
+    rules = _load_skill_parser(agent)
     if rules is None:
         return None
     if not rules.refuses.isdisjoint(defects):

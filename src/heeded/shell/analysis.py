@@ -9,15 +9,14 @@ from functools import partial
 from posixpath import relpath
 from typing import NamedTuple
 
-from heeded.shell import MAX_COMMAND_CHARS, CommandTooComplexError
+from heeded.shell import CommandTooComplexError
 from heeded.shell.exit_status import FAILURE_STATUS, UNKNOWN_STATUS, StatusResolver
 from heeded.shell.expansion import ShellScope
 from heeded.shell.launchers import SCRIPT_NAME, ProgramLaunch
 from heeded.shell.output import OutputErrors
 from heeded.shell.planner import CommandPlanner
-from heeded.shell.steps import CommandStreams, FileAccess, FileAction, ShellPlan, ShellStep, StepOutlook, StepStatus
-
-PlanWithSteps = tuple[ShellPlan, list[ShellStep]]
+from heeded.shell.plans import PlanWithSteps, iter_certain_steps, plan_command
+from heeded.shell.steps import FileAccess, FileAction, ShellPlan, ShellStep, StepStatus
 
 
 class ShellFileUse(NamedTuple):
@@ -70,26 +69,6 @@ def find_file_uses(
     except (CommandTooComplexError, RecursionError):
         on_limit()
         return []
-
-
-def plan_command(
-    command: str | Sequence[str],
-    cwd: str | None,
-    variables: Mapping[str, str],
-    programs: Sequence[str],
-    unreachable: frozenset[str],
-) -> PlanWithSteps:
-    planner, scope = CommandPlanner(unreachable), ShellScope(cwd, ChainMap({}, dict(variables)))
-    if isinstance(command, str):
-        plan = planner.plan_command_line(command, scope)
-    elif sum(map(len, command)) > MAX_COMMAND_CHARS:
-        raise CommandTooComplexError
-    else:
-        plan = planner.plan_argv(command, CommandStreams(), scope)
-    for step in planner.steps if programs else ():
-        started = (step.program.partition("@")[0], step.name.lower())
-        step.accesses = [FileAccess(name, name, "executed") for name in programs if name.lower() in started]
-    return plan, planner.steps
 
 
 def replan_from_output(
@@ -187,7 +166,7 @@ def list_started_programs(
         plan, _, errors = replan_from_output(build_plan, build_plan(frozenset()), failed, output)
         statuses = dict(StatusResolver(errors).resolve(plan, StepStatus(failed, exit_code)))
         sure = set(
-            _iter_certain_steps(plan, {step for step, status in statuses.items() if status.failed is not None}, True)
+            iter_certain_steps(plan, {step for step, status in statuses.items() if status.failed is not None}, True)
         )
     except (CommandTooComplexError, RecursionError):
         return None
@@ -201,31 +180,6 @@ def list_started_programs(
         )
         for step, status in statuses.items()
     ]
-
-
-def _iter_certain_steps(plan: ShellPlan, settled: set[ShellStep], is_sure: bool) -> Iterator[ShellStep]:
-    """Yield the steps that certainly ran. A step whose status is known has run, and so has the group around it."""
-    is_sure = is_sure or any(step in settled for step in _iter_steps(plan))
-    if not is_sure:
-        return
-    if isinstance(plan, ShellStep):
-        yield plan
-        return
-    for part in plan.parts:
-        yield from _iter_certain_steps(part, settled, is_sure)
-        steps = list(_iter_steps(part))
-        if plan.rule in ("any", "one") or any(step.exits_with is not None for step in steps):
-            is_sure = False
-        elif plan.rule == "all":
-            is_sure = is_sure and all(step in settled or step.outlook >= StepOutlook.LIKELY for step in steps[-1:])
-
-
-def _iter_steps(plan: ShellPlan) -> Iterator[ShellStep]:
-    if isinstance(plan, ShellStep):
-        yield plan
-    else:
-        for part in plan.parts:
-            yield from _iter_steps(part)
 
 
 _PROJECT_VARIABLE = re.compile(r"\b\w*PROJECT_DIR\b")

@@ -95,9 +95,10 @@ def _check_depth(entry: DeliveryRuleInput) -> DeliveryRule | None:
         is_nested = "/.claude/commands/" in str(entry.path.parent)
         reason = f"{TITLE} does not read the subfolders of .claude/commands"
         return DeliveryRule(reason, "move it up if Copilot CLI should offer it") if is_nested else None
-    above = entry.path.parents[1:]
-    depth = next((n for n, folder in enumerate(above) if folder.name == "skills"), -1)
-    outer = next((folder / "SKILL.md" for folder in above[: depth + 1] if os.path.isfile(folder / "SKILL.md")), None)
+    root, _, below = str(entry.path).rpartition("/skills/")
+    between = below.split("/")[:-2]
+    files = ("/".join((root, "skills", *between[:depth], "SKILL.md")) for depth in range(len(between), -1, -1))
+    outer = next(map(Path, filter(os.path.isfile, files)), None) if root else None
     if outer is None:
         return None
     reason = f"{TITLE} takes it as a part of the skill in {outer}"
