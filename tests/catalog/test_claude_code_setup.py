@@ -7,6 +7,8 @@ import random
 import pytest
 
 from heeded.addons.inventory import inventory
+from heeded.addons.skill_file import read_skill
+from heeded.addons.skill_validation import validate_skill
 from heeded.agents import get_agent
 from heeded.agents.claude_code.layout import LAYOUT
 from heeded.agents.environment import UserEnvironment
@@ -290,6 +292,13 @@ def test_other_faults_of_a_plugin_leave_the_rest(home, manifest, files, code, wi
     home.add_plugin(manifest)
     found = home.read({KIT + name: content for name, content in files.items()})
     assert (list_codes(found), list_withheld(found)) == ([code], withheld)
+
+
+@pytest.mark.parametrize(("below", "codes"), [("", []), ("skills/other/", ["name_differs_from_folder"])])
+def test_a_skill_need_not_be_named_after_the_version_folder_of_its_plugin(home, below, codes):
+    path = f".claude/plugins/cache/shop/kit/1.0.0/{below}SKILL.md"
+    home.write({path: describe("notes")})
+    assert [finding.code for finding in validate_skill(read_skill(home.folder / path))] == codes
 
 
 def test_a_plugin_that_is_read_in_place_loses_its_links(home):

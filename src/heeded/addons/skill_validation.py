@@ -128,7 +128,9 @@ def _check_name(skill: SkillFile) -> Iterator[Finding]:
         yield _draft_violation(code, skill, "name", name, "name_punctuation")
     elif not follows_rule:
         yield _draft_violation("invalid_name", skill, "name", name)
-    if name != unicodedata.normalize("NFKC", skill.path.parent.name):
+    folder = skill.path.parent
+    # A skill at the root of an installed plugin lies in a folder that the agent names after the plugin's version.
+    if name != unicodedata.normalize("NFKC", folder.name) and not folder.match("plugins/cache/*/*/*"):
         yield _draft_violation("name_differs_from_folder", skill, "name", name)
 
 
