@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
 from heeded.agents import get_stored_agent
 from heeded.agents.environment import UserEnvironment
@@ -34,9 +35,10 @@ def diagnose_addon(
         *_check_version_regression(store, addon),
         *_check_hook_or_connection_failures(addon),
     ]
+    get_departure = cache(lambda agent: environment and find_departure(store, environment, tallies, addon, agent))
     for finding in (each for each in (*in_catalogs, *failures) if each.severity != "info"):
         agents = [finding.agent] if finding.agent else addon.list_agents()
-        gone = [environment and find_departure(store, environment, tallies, addon, agent) for agent in agents]
+        gone = list(map(get_departure, agents))
         if finding in in_catalogs:
             _downgrade_if_disabled(tallies, addon, finding, [a for a, how in zip(agents, gone, strict=True) if not how])
         elif all(gone):
