@@ -13,14 +13,20 @@ from typing import Any
 import tomlkit
 
 from heeded.addons.secrets import mask_value
-from heeded.agents.settings_files import MAX_BYTES, is_blank_jsonc, parse_jsonc, parse_toml
+from heeded.agents.settings_files import (
+    JSON_STRING,
+    JSONC_TRAILING_COMMA,
+    MAX_BYTES,
+    is_blank_jsonc,
+    parse_jsonc,
+    parse_toml,
+)
 from heeded.model.edits import KeyPath
 from heeded.util.bounded_reads import decode_text, read_bytes
 
 _MASK = "made-up"
-_COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
 _JSON_EXTENSIONS = re.compile(
-    rf'"(?:[^"\\]|\\.)*+"|(?P<line>//[^\r\n]*+)|(?P<block>/\*.*?\*/)|(?P<comma>,)(?=(?:\s|{_COMMENT})*+[}}\]])'
+    rf"{JSON_STRING}|(?P<line>//[^\r\n]*+)|(?P<block>/\*.*?\*/)|(?P<comma>{JSONC_TRAILING_COMMA})"
     r'|(?P<bare>\{(?:env|file):[^}"\n]+\})',
     re.S,
 )

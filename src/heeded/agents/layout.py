@@ -314,10 +314,6 @@ def locate_files_below(folder: Path, suffix: str, scope: AddonScope) -> list[Add
     return [AddonLocation(path, scope) for path in list_tree(folder, suffix)]
 
 
-def glob_locations(folder: Path, pattern: str, scope: AddonScope) -> list[AddonLocation]:
-    return [AddonLocation(path, scope) for path in sorted(folder.glob(pattern))]
-
-
 def list_setup_paths(folder: Path, target: str, names: str) -> list[UserSetupPath]:
     """Return a `UserSetupPath` for each of the space-separated `names` in `folder`."""
     return [UserSetupPath(folder / name, f"{target}/{name}") for name in names.split()]

@@ -14,6 +14,12 @@ from typing import Any, NamedTuple
 
 from heeded.util.bounded_reads import check_toml_key_depth, decode_text, read_bytes
 from heeded.util.errors import HeededError
+from heeded.util.text import detect_newline
+
+JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
+JSONC_COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
+JSONC_TRAILING_COMMA = rf",(?=(?:\s|{JSONC_COMMENT})*+[}}\]])"
+"""Parts of patterns. Use `re.S`, and match strings first, since one may hold what looks like a comment."""
 
 _SPACE_AND_COMMENTS = re.compile(r"(?:[ \t\r\n\ufeff]+|//[^\r\n]*|/\*.*?\*/)*+", re.S)
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)", re.IGNORECASE)
@@ -97,7 +103,7 @@ def append_member(text: str, parent: JsoncNode, key: str | None, value: object) 
     if last and "\n" not in text[parent.start : parent.end]:
         addition = f" {name}{json.dumps(value, ensure_ascii=False)}"
     else:
-        newline = "\r\n" if "\r\n" in text else "\n"
+        newline = detect_newline(text)
         step = found[1] if (found := re.search(r'^([ \t]+)"', text, re.M)) else "  "
         outer = _get_indent(text, parent.start)
         indent = _get_indent(text, last.start) if last else outer + step

@@ -18,6 +18,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from heeded.agents.settings_files import (
+    JSON_STRING,
+    JSONC_COMMENT,
+    JSONC_TRAILING_COMMA,
     MAX_BYTES,
     JsoncNode,
     as_dict,
@@ -32,9 +35,7 @@ from heeded.model.edits import KeyPath, MakeStrictJson, MoveValue, SetupEdit
 from heeded.util.bounded_reads import check_toml_key_depth, decode_text, read_bytes
 
 _MAX_SALVAGED_CHARS = 2**18
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
-_EXTENSIONS = re.compile(rf"{_STRING}|(?P<comment>{_COMMENT})|(?P<comma>,)(?=(?:\s|{_COMMENT})*+[}}\]])", re.S)
+_EXTENSIONS = re.compile(rf"{JSON_STRING}|(?P<comment>{JSONC_COMMENT})|(?P<comma>{JSONC_TRAILING_COMMA})", re.S)
 _TOML_TABLE = re.compile(r"^(?=[ \t]*\[)", re.M)
 
 

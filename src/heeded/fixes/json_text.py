@@ -5,6 +5,9 @@ import re
 from typing import Any
 
 from heeded.agents.settings_files import (
+    JSON_STRING,
+    JSONC_COMMENT,
+    JSONC_TRAILING_COMMA,
     JsoncMember,
     JsoncNode,
     append_member,
@@ -14,11 +17,10 @@ from heeded.agents.settings_files import (
     remove_member,
 )
 from heeded.model.edits import KeyPath
+from heeded.util.text import detect_newline
 
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_COMMENT = r"//[^\r\n]*+|/\*.*?\*/"
-_COMMENTS = re.compile(rf"{_STRING}|({_COMMENT})", re.S)
-_TRAILING_COMMAS = re.compile(rf"({_STRING}|{_COMMENT})|,(?=(?:\s|{_COMMENT})*+[}}\]])", re.S)
+_COMMENTS = re.compile(rf"{JSON_STRING}|({JSONC_COMMENT})", re.S)
+_TRAILING_COMMAS = re.compile(rf"({JSON_STRING}|{JSONC_COMMENT})|{JSONC_TRAILING_COMMA}", re.S)
 
 
 def load(text: str) -> Any:
@@ -36,7 +38,7 @@ def make_strict(text: str) -> str:
 def add(text: str, keys: KeyPath, value: Any) -> str:
     """Add a value at the end of the table or list at `keys[:-1]`."""
     if is_blank_jsonc(text):
-        newline = _get_newline(text)
+        newline = detect_newline(text)
         text += newline * (bool(text.strip("\ufeff")) and not text.endswith("\n")) + "{}" + newline
     key = keys[-1] if isinstance(keys[-1], str) else None
     return append_member(text, _find_node(text, keys[:-1]), key, value)
@@ -91,9 +93,5 @@ def _find_member(parent: JsoncNode, key: str | int) -> JsoncMember:
 def _copy_comments(text: str, start: int, end: int) -> str:
     """Return the comments in a part of the text, each followed by a line end and that part's indent."""
     line = text[text.rfind("\n", 0, start) + 1 : start]
-    gap = _get_newline(text) + line[: len(line) - len(line.lstrip(" \t"))]
+    gap = detect_newline(text) + line[: len(line) - len(line.lstrip(" \t"))]
     return "".join(comment + gap for comment in _COMMENTS.findall(text, start, end) if comment)
-
-
-def _get_newline(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"

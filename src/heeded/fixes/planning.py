@@ -26,6 +26,7 @@ from heeded.model.edits import (
     SetupEdit,
     SetValue,
 )
+from heeded.util.atomic_writes import find_read_only
 from heeded.util.file_changes import (
     FileChange,
     FolderChange,
@@ -35,6 +36,7 @@ from heeded.util.file_changes import (
     TextChange,
     exists_exactly,
 )
+from heeded.util.text import detect_newline
 
 _ValueEdit = SetValue | AppendValue | RemoveValue | MoveValue
 _PathEdit = MovePath | ReplaceWithLink
@@ -217,7 +219,7 @@ def _replace_on_line(text: str, edit: ReplaceText) -> str:
     lines = text.split("\n")
     if not 0 < edit.line <= len(lines) or edit.old not in lines[edit.line - 1]:
         raise ValueError(f"line {edit.line} is not as expected")
-    new = edit.new.replace("\n", "\r\n") if "\r\n" in text else edit.new
+    new = edit.new.replace("\n", detect_newline(text))
     lines[edit.line - 1] = lines[edit.line - 1].replace(edit.old, new, 1)
     return "\n".join(lines)
 
@@ -293,7 +295,5 @@ def _plan_link(path: Path, target: Path) -> Iterator[FileChange]:
 
 
 def _check_writable(path: Path) -> None:
-    real = Path(os.path.realpath(path))
-    nearest = next(place for place in (real, *real.parents) if os.path.exists(place))
-    if not os.access(nearest, os.W_OK):
+    if nearest := find_read_only(path):
         raise ValueError(f"{nearest} is read-only")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from heeded.model.edits import KeyPath
 from heeded.util.bounded_reads import check_toml_key_depth
+from heeded.util.text import detect_newline
 
 _STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*+"|'[^']*+\''''
 _GAP = re.compile(r"(?:[\s\ufeff]++|#[^\r\n]*+)*+")
@@ -135,15 +136,15 @@ def _iter_additions(text: str, keys: KeyPath, value: Any) -> Iterator[str]:
         at = _find_next_line(text, max(within)) if item else len(text)
         block = _format_tables(keys, value) if _has_headings(value) else _format_tables(keys[:-1], {keys[-1]: value})
         block = block if text.strip("\ufeff") else block.removeprefix("\n")
-        yield text[:at] + block.replace("\n", _get_newline(text)) + text[at:]
+        yield text[:at] + block.replace("\n", detect_newline(text)) + text[at:]
     pairs = [entry for entry in entries if entry.base == table and entry.value_start and not entry.is_inline]
     line, last = f"{_format_key(keys[len(table) :])} = {_format_value(value)}", pairs[-1] if pairs else nearest
     if last:
         at = _find_line_end(text, last.end)
-        yield text[:at] + _get_newline(text) + _get_indent(text, last.start) + line + text[at:]
+        yield text[:at] + detect_newline(text) + _get_indent(text, last.start) + line + text[at:]
     else:
         at = len(text) if not entries and text.endswith("\n") else int(text.startswith("\ufeff"))
-        yield text[:at] + line + _get_newline(text) + text[at:]
+        yield text[:at] + line + detect_newline(text) + text[at:]
 
 
 def _add_inline(text: str, entries: list[_Entry], holder: _Entry, keys: KeyPath, value: Any) -> str:
@@ -158,7 +159,7 @@ def _add_inline(text: str, entries: list[_Entry], holder: _Entry, keys: KeyPath,
     at = _find_line_end(text, last.end if comma is None else comma)
     if at >= holder.end:
         return f"{text[: last.end]}, {item}{text[last.end :]}"
-    line = _get_newline(text) + _get_indent(text, last.start) + item
+    line = detect_newline(text) + _get_indent(text, last.start) + item
     if comma is None:
         return f"{text[: last.end]},{text[last.end : at]}{line}{text[at:]}"
     return f"{text[:at]}{line},{text[at:]}"
@@ -202,7 +203,7 @@ def _cut_inline(text: str, entries: list[_Entry], entry: _Entry) -> str:
 def _cut_line(text: str, entry: _Entry) -> str:
     indent, end = _get_indent(text, entry.start), _find_next_line(text, entry.end)
     before, after = text[: entry.start - len(indent)], text[end:]
-    kept = _format_comments(text[entry.start : end], indent, _get_newline(text))
+    kept = _format_comments(text[entry.start : end], indent, detect_newline(text))
     if entry.value_start is None and not kept:  # The line end that set the table apart goes with it.
         if not before.strip("\ufeff"):
             after = re.sub(r"\A\r?\n", "", after)
@@ -216,7 +217,7 @@ def _keep_comments(text: str, entries: list[_Entry], entry: _Entry, lost: str) -
     start = max(each.start for each in entries if not each.is_inline and each.start <= entry.start)
     indent = _get_indent(text, start)
     return (
-        text[: start - len(indent)] + _format_comments(lost, indent, _get_newline(text)) + text[start - len(indent) :]
+        text[: start - len(indent)] + _format_comments(lost, indent, detect_newline(text)) + text[start - len(indent) :]
     )
 
 
@@ -263,10 +264,6 @@ def _find_next_line(text: str, at: int) -> int:
 def _get_indent(text: str, at: int) -> str:
     line = text[text.rfind("\n", 0, at) + 1 : at].removeprefix("\ufeff")
     return line[: len(line) - len(line.lstrip(" \t"))]
-
-
-def _get_newline(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
 
 
 def _format_comments(source: str, indent: str, newline: str) -> str:

@@ -208,11 +208,16 @@ def build_concurrent_change_error(path: Path) -> HeededError:
     return HeededError(f"{path} changed meanwhile, and was left untouched. Run the command again.")
 
 
-def check_writable(path: Path) -> None:
-    """Raise a `HeededError` if the path, or its nearest existing parent, is read-only."""
+def find_read_only(path: Path) -> Path | None:
+    """Return the real path, or its nearest existing parent, if that is read-only."""
     target = Path(os.path.realpath(path))
     nearest = next(place for place in (target, *target.parents) if os.path.exists(place))
-    if not os.access(nearest, os.W_OK):
+    return None if os.access(nearest, os.W_OK) else nearest
+
+
+def check_writable(path: Path) -> None:
+    """Raise a `HeededError` if the path, or its nearest existing parent, is read-only."""
+    if nearest := find_read_only(path):
         raise HeededError(f"{nearest} is read-only, so nothing was changed. Make it writable, then try again.")
 
 

@@ -49,6 +49,11 @@ def format_spelling_hint(word: str, valid: Collection[str]) -> str:
     return f"Use `{match}`." if match else f"Use one of: {', '.join(list(valid)[:_MAX_LISTED_CHOICES])}."
 
 
+def detect_newline(text: str) -> str:
+    """Return the line ending that an addition to this text should use."""
+    return "\r\n" if "\r\n" in text else "\n"
+
+
 def split_names(text: str) -> frozenset[str]:
     """Return the set of the whitespace-separated names in a text."""
     return frozenset(text.split())

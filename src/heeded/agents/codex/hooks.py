@@ -55,6 +55,7 @@ from heeded.model.events import (
 from heeded.model.vocabulary import MAIN_ACTOR
 from heeded.util.bounded_reads import check_toml_key_depth
 from heeded.util.digests import hash_text
+from heeded.util.text import detect_newline
 
 
 class _CodexHookInput(Struct):
@@ -204,7 +205,7 @@ class _CodexHookInstaller:
             for handler in _list_own_handlers(hooks)
         }
         text = _move_trust_tables(documents[1], dict.fromkeys(trust)) or ""
-        newline = "\r\n" if "\r\n" in text else "\n"
+        newline = detect_newline(text)
         text += newline if text and not text.endswith("\n") else ""
         for key, trusted_hash in trust.items():
             gap = newline if text else ""
