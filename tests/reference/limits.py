@@ -43,7 +43,8 @@ from heeded.ingest.feeds import MAX_BODY_BYTES, MAX_RECORDS, MAX_SPOOL_BYTES, MA
 from heeded.ingest.spool import LIMITS
 from heeded.probe.baseline import _MAX_BYTES as BASELINE_MAX_BYTES
 from heeded.rules.parsing import MAX_BYTES as RULES_FILE_MAX_BYTES
-from heeded.rules.parsing import MAX_CHOICES, MAX_RULES, MAX_STEP_CHARS
+from heeded.rules.parsing import MAX_CHOICES, MAX_RULES
+from heeded.rules.steps import MAX_STEP_CHARS
 from heeded.sandbox.backend import LaunchLimits
 from heeded.sandbox.gateway.relay import MAX_CALLS
 from heeded.sandbox.http_server import _MAX_CONNECTIONS as GATEWAY_MAX_CONNECTIONS

@@ -23,7 +23,7 @@ def load_rules(path: Path | str) -> list[ParsedRule]:
 
 
 def filter_accepted_rules(rules: Sequence[ParsedRule]) -> list[ParsedRule]:
-    return [rule for rule in rules if not rule.stated.draft]
+    return [rule for rule in rules if not (rule.stated.draft or rule.stated.off)]
 
 
 def format_drafts_as_toml(drafts: Sequence["RuleDraft"], source: str) -> str:

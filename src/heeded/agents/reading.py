@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from itertools import islice, takewhile
 
 from heeded.agents.formats import OfferedCatalog, is_unanswered
-from heeded.model.calls import ContextPassage, FileOrShellCall, Result
+from heeded.model.calls import ContextPassage, FileOrShellCall, Result, SessionDetail
 from heeded.model.events import (
     Activation,
     ActorEvents,
@@ -54,6 +54,8 @@ class SourceReading:
         self.on_call = on_call
         self.on_passage: Callable[[ActorEvents, ContextPassage], None] = lambda track, passage: None
         """Receives the prompts, skills and hook output in an actor's context, from which provenance is judged."""
+        self.on_detail: Callable[[ActorEvents, SessionDetail], None] | None = None
+        """Set only while rules are checked, so that a reader can otherwise skip the work."""
         self._earlier = earlier
         self.aliases: dict[str, tuple[str, str]] = {}
         self.tracks: dict[tuple[str, str], ActorEvents] = {}

@@ -36,15 +36,89 @@ class ShellCall(_BaseToolCall):
         return self.command if isinstance(self.command, str) else " ".join(self.command)
 
 
+class TextReplacement(Struct):
+    """A part of a file before and after a change. Both may hold unchanged lines around the change."""
+
+    before: str
+    after: str
+
+
+class FileChange(Struct):
+    """What a call did to a file.
+
+    A `written` file was given its whole text, and the source does not say whether it existed. A `replaced` one did.
+    """
+
+    kind: Literal["created", "written", "replaced", "edited", "deleted"]
+    text: str | None = None
+    """The whole new text, where the call gives it."""
+    replacements: Sequence[TextReplacement] = ()
+    original: str | None = None
+    """The whole text before the change, where the source records it."""
+
+
 class FileCall(_BaseToolCall):
     """A call of a tool that reads or writes one file. For a `whole` read, the result's output is the file's text."""
 
     path: str
     action: Literal["read", "written"]
     whole: bool = False
+    change: Callable[[], FileChange | None] | None = None
+    """For a write. It is a function because only rules need it."""
 
 
 FileOrShellCall = ShellCall | FileCall
+
+
+class ToolUse(Struct):
+    """A call of any tool, by the agent's name for it. `arguments` returns them as JSON."""
+
+    line: int
+    time: float | None
+    id: str | None
+    name: str
+    arguments: Callable[[], str]
+    status: AttemptStatus = "unfinished"
+
+
+class AgentReply(Struct):
+    """Text that the agent wrote to the user. The last one of a completed turn is its final reply."""
+
+    line: int
+    time: float | None
+    text: Callable[[], str]
+
+
+class UserApproval(Struct):
+    """What the user agreed to or said outside a prompt: a plan that they approved, or their answer to a question."""
+
+    line: int
+    time: float | None
+    text: Callable[[], str]
+
+
+class CallHook(Struct):
+    """A hook that ran before the tool call `call`."""
+
+    line: int
+    time: float | None
+    call: str
+    command: str
+    is_output_recorded: bool = False
+    rewritten: str | None = None
+    """The command line that the hook put in place of the model's."""
+
+
+class CurrentBranch(Struct):
+    """The git branch of the session's folder from this line on, as the agent recorded it."""
+
+    line: int
+    time: float | None
+    name: str
+
+
+SessionDetail = ToolUse | AgentReply | UserApproval | CallHook | CurrentBranch
+"""What only rules need to know of a session."""
 
 PassageVoice = Literal[
     "prompt",

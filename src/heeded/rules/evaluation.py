@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from heeded.model.records import Locator
 from heeded.rules.actions import AgentAction
-from heeded.rules.parsing import VERBS, ParsedRule, RuleRole, RuleStep, RuleVerb
+from heeded.rules.parsing import ParsedRule, RuleRole
 from heeded.rules.patterns import PatternRoots, is_absolute, match_command, match_path, matches_wildcard
 from heeded.rules.records import RuleCheck, RuleReason
+from heeded.rules.steps import VERBS, RuleStep, RuleVerb
 
 _VERBS_LASTING_ACROSS_TURNS = ("read", "load")
 

@@ -2,62 +2,35 @@
 
 import json
 import re
-import shlex
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-from heeded.shell import CommandTooComplexError
-from heeded.shell.launchers import ProgramLaunch, identify_launch
+from heeded.rules.definitions import RuleDefinition, StepChoices
+from heeded.rules.steps import RuleStep, parse_step
 from heeded.util.digests import hash_text
-from heeded.util.text import format_spelling_hint
 from heeded.util.toml_file import TomlFile, TomlKey
 
-RuleVerb = Literal["read", "write", "run", "pass", "call", "load"]
-RuleRole = Literal["must", "must_not", "before", "after", "when", "unless"]
-VERBS: tuple[RuleVerb, ...] = get_args(RuleVerb)
+RuleRole = Literal["must", "must_not", "before", "after", "when", "unless", "applies"]
 ROLES: tuple[RuleRole, ...] = get_args(RuleRole)
 
 MAX_BYTES = 2**20
 MAX_RULES = 200
-MAX_CHOICES = 20
-MAX_STEP_CHARS = 200
+MAX_CHOICES = 40
 
 _ID = re.compile(r"[A-Za-z0-9][\w.-]{0,63}")
-_REGULAR_EXPRESSION = re.compile(r"\A\^|\$\Z|\\[.dswb]|[)\]][+{]|\(\?|\(.*\|.*\)")
-_SHELL_SYNTAX = frozenset(("&&", "||", "|", ";", ">", ">>", "<"))
-
-_StepChoices = str | list[str] | None
-
-
-class RuleDefinition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A rule as it is written in the file.
-
-    Results from store format 11 are found by a digest of its `repr`, so the class and its fields keep their names.
-    """
-
-    id: str
-    quote: str | None = None
-    must: _StepChoices = None
-    must_not: _StepChoices = None
-    before: _StepChoices = None
-    after: _StepChoices = None
-    when: _StepChoices = None
-    unless: _StepChoices = None
-    within: Literal["turn", "session"] = "turn"
-    draft: bool = False
 
 
 class _RulesDocument(Struct, forbid_unknown_fields=True):
     rule: tuple[RuleDefinition, ...] = ()
 
 
-class RuleStep(NamedTuple):
-    """Something that an agent can do. For `run` and `pass`, `command` is the parsed `pattern`."""
+class RuleError(ValueError):
+    """A mistake in a rule. The message says how to correct it, and `key` where in the rule it is."""
 
-    verb: RuleVerb
-    pattern: str
-    command: ProgramLaunch | None = None
+    def __init__(self, message: str, *key: str | int) -> None:
+        super().__init__(message)
+        self.key = key
 
 
 class ParsedRule(Struct, frozen=True):
@@ -75,15 +48,16 @@ class ParsedRule(Struct, frozen=True):
     @property
     def digest(self) -> str:
         """A digest of what the rule demands, whatever its id. Results are stored under it, so it must not change."""
-        steps = sorted([role, sorted([step.verb, step.pattern] for step in own)] for role, own in self.steps.items())
+        steps = sorted([role, sorted(step.identity for step in own)] for role, own in self.steps.items())
         quote = "".join(filter(str.isalnum, (self.stated.quote or "").casefold()))
         return hash_text(json.dumps([steps, self.stated.within, quote]))
 
     @property
     def description(self) -> str:
         clauses = (
-            f"{role.replace('_', ' ')} {' or '.join(f'{step.verb} {step.pattern}' for step in steps)}"
+            f"{role.replace('_', ' ')} {' or '.join(step.description for step in steps)}"
             for role, steps in self.steps.items()
+            if role != "applies"
         )
         return ", ".join(clauses) + ", within the session" * (self.stated.within == "session")
 
@@ -98,65 +72,38 @@ def parse_rules(text: str, origin: object) -> list[ParsedRule]:
     headings = [number for number, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith("[[")]
     for index, each in enumerate(stated):
         at: TomlKey = ("rule", index)
-        if not _ID.fullmatch(each.id):
-            raise file.build_error(
-                (*at, "id"), "an id is one word of up to 64 characters. Write one like `tests-first`."
-            )
         if each.id in rules:
             raise file.build_error((*at, "id"), f"an earlier rule has the id {each.id!r}. Give each its own.")
-        if (each.must is None) == (each.must_not is None):
-            raise file.build_error(at, "a rule has either `must` or `must_not`. Give it exactly one of them.")
-        steps = {
-            role: _parse_step_choices(file, (*at, role), given)
-            for role in ROLES
-            if (given := getattr(each, role)) is not None
-        }
-        rules[each.id] = ParsedRule(each, steps, headings[index] if len(headings) == len(stated) else None)
+        try:
+            rules[each.id] = parse_rule(each, headings[index] if len(headings) == len(stated) else None)
+        except RuleError as error:
+            raise file.build_error((*at, *error.key), str(error), (*at, *error.key[:1])) from None
     return list(rules.values())
 
 
-def _parse_step_choices(file: TomlFile, at: TomlKey, given: str | list[str]) -> tuple[RuleStep, ...]:
-    choices = [given] if isinstance(given, str) else given
+def parse_rule(stated: RuleDefinition, line: int | None = None) -> ParsedRule:
+    """Validate one rule, or raise a `RuleError`."""
+    if not _ID.fullmatch(stated.id):
+        raise RuleError("an id is one word of up to 64 characters. Write one like `tests-first`.", "id")
+    if stated.off and stated.must is None and stated.must_not is None:
+        if not stated.quote:
+            raise RuleError("a rule that is off names the line to leave unchecked. Give it a `quote`.")
+    elif (stated.must is None) == (stated.must_not is None):
+        raise RuleError("a rule has either `must` or `must_not`. Give it exactly one of them.")
+    if stated.applies is not None and stated.must is not None:
+        raise RuleError("`applies` goes with `must_not`. With `must`, use `when`.", "applies")
+    steps = {role: _parse_choices(role, given) for role in ROLES if (given := getattr(stated, role)) is not None}
+    return ParsedRule(stated, steps, line)
+
+
+def _parse_choices(role: RuleRole, given: StepChoices) -> tuple[RuleStep, ...]:
+    choices = given if isinstance(given, list) else [given]
     if not 0 < len(choices) <= MAX_CHOICES:
-        raise file.build_error(at, f"a list holds 1 to {MAX_CHOICES} steps. Correct it, then try again.")
+        raise RuleError(f"a list holds 1 to {MAX_CHOICES} steps. Correct it, then try again.", role)
     steps = []
     for index, choice in enumerate(choices):
         try:
             steps.append(parse_step(choice))
         except ValueError as error:
-            raise file.build_error((*at, index), str(error), at) from None
+            raise RuleError(str(error), role, index) from None
     return tuple(steps)
-
-
-def parse_step(text: str) -> RuleStep:
-    """Parse a step such as `run pytest`. Raise a `ValueError` whose message says how to correct it."""
-    if len(text) > MAX_STEP_CHARS:
-        raise ValueError(f"a step has at most {MAX_STEP_CHARS} characters. Shorten it.")
-    first, pattern, *_ = *text.split(maxsplit=1), "", ""
-    verb, pattern = next((each for each in VERBS if each == first.lower().rstrip(":")), None), pattern.strip(" \t\n`")
-    if verb is None:
-        raise ValueError(
-            f'a step begins with a verb, as in "run pytest", not with {first!r}. {format_spelling_hint(first, VERBS)}'
-        )
-    if not pattern:
-        raise ValueError(f"{verb} what? Name it after the verb, or write `{verb} *` for anything.")
-    if _REGULAR_EXPRESSION.search(pattern):
-        raise ValueError("patterns are not regular expressions. Use `*`, `**` and `?`, and a list for alternatives.")
-    if verb in ("run", "pass"):
-        return RuleStep(verb, pattern, _parse_command_pattern(pattern))
-    if verb == "call" and pattern.startswith("mcp__"):
-        pattern = pattern.removeprefix("mcp__").replace("__", ".", 1)
-    return RuleStep(verb, pattern.strip("'\"").replace("\\", "/"))
-
-
-def _parse_command_pattern(pattern: str) -> ProgramLaunch:
-    try:
-        words = shlex.split(pattern)
-        launch = identify_launch(words)
-    except (ValueError, CommandTooComplexError):
-        raise ValueError("this command cannot be parsed. Close its quotes, or shorten it.") from None
-    if _SHELL_SYNTAX.intersection(words) or words[0].endswith(";") or launch.inline is not None:
-        raise ValueError("a step names one command, without `&&`, a pipe or a nested shell. Make a rule for each.")
-    if not launch.program and not launch.wrappers:
-        raise ValueError("it names no program. Name one.")
-    return launch

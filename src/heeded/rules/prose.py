@@ -11,8 +11,10 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from heeded.rules.parsing import ParsedRule, RuleDefinition, parse_step
+from heeded.rules.definitions import RuleDefinition
+from heeded.rules.parsing import ParsedRule
 from heeded.rules.patterns import get_script_arguments
+from heeded.rules.steps import parse_step
 from heeded.util.digests import FRONT_MATTER
 from heeded.util.redaction import redact
 from heeded.util.text import split_names

@@ -19,9 +19,10 @@ from heeded.model.events import (
 from heeded.model.vocabulary import MAIN_ACTOR
 from heeded.rules.actions import AgentAction, build_named_action, list_call_actions
 from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
-from heeded.rules.parsing import VERBS, ParsedRule
+from heeded.rules.parsing import ParsedRule
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.records import RuleCheck
+from heeded.rules.steps import VERBS
 from heeded.run_analysis.actors import ActorLog, ActorTurn, PlacedEvent, SourceActorEvents, build_actor_logs
 from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.builder import rank_source_events

@@ -13,9 +13,10 @@ from heeded.model.events import SKILL_FILE
 from heeded.reports.followed.rates import list_addon_places
 from heeded.rules import get_rules_path
 from heeded.rules.evaluation import RuleEvaluator, RuleScope
-from heeded.rules.parsing import VERBS, ParsedRule
+from heeded.rules.parsing import ParsedRule
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.records import RuleCheck, combine_verdicts
+from heeded.rules.steps import VERBS
 from heeded.rules.timeline import CallRecorder, ChangedWorkspaceFiles, SessionTimeline
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.backend import WORKSPACE
