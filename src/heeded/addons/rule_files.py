@@ -22,6 +22,14 @@ def load_rules(path: Path | str) -> list[ParsedRule]:
     return parse_rules(read_text(Path(path), MAX_BYTES), path)
 
 
+def load_model_rules(path: Path) -> list[ParsedRule]:
+    """Read the rules that a model drafted. heeded wrote the file, so one that is missing or damaged counts as empty."""
+    try:
+        return load_rules(path) if os.path.isfile(path) else []
+    except HeededError:
+        return []
+
+
 def filter_accepted_rules(rules: Sequence[ParsedRule]) -> list[ParsedRule]:
     return [rule for rule in rules if not (rule.stated.draft or rule.stated.off)]
 

@@ -27,6 +27,9 @@ RuleReason = Literal[
     "unknown_order",
 ]
 
+TextSource = Literal["recorded", "git", "disk"]
+"""Where the add-on's text in a session is known from: the transcript, git history, or a file unchanged since."""
+
 _WORST_FIRST: tuple[RuleVerdict, ...] = ("broken", "unobservable", "kept")
 
 
@@ -52,6 +55,10 @@ class CheckedUnit(Struct, kw_only=True):
     version: str | None
     time: datetime | None
     checks: dict[str, RuleCheck]
+    model: str | None = None
+    compacted: bool | None = None
+    """Whether the conversation had been compacted before it."""
+    text_source: TextSource = "recorded"
 
 
 class RuleVerdictCounts(Struct, kw_only=True):
