@@ -17,6 +17,8 @@ class Result(Struct):
     output: Callable[[], str] = str
     recorded: bool = True
     """False when the call returned, but the source does not say whether it succeeded."""
+    relayed: bool = False
+    """True for a subagent's call that only its caller's transcript shows. It is reported as the caller's, to rules."""
 
 
 class _BaseToolCall(Struct):
@@ -51,7 +53,7 @@ class FileChange(Struct):
 
     kind: Literal["created", "written", "replaced", "edited", "deleted"]
     text: str | None = None
-    """The whole new text, where the call gives it."""
+    """The whole new text, where the source gives it. A `created` file without it was moved here."""
     replacements: Sequence[TextReplacement] = ()
     original: str | None = None
     """The whole text before the change, where the source records it."""
@@ -64,14 +66,15 @@ class FileCall(_BaseToolCall):
     action: Literal["read", "written"]
     whole: bool = False
     change: Callable[[], FileChange | None] | None = None
-    """For a write. It is a function because only rules need it."""
+    """For a write. It is a function because only rules need it, and returns None if the source does not tell."""
+    deletes: bool = False
 
 
 FileOrShellCall = ShellCall | FileCall
 
 
 class ToolUse(Struct):
-    """A call of any tool, by the agent's name for it. `arguments` returns them as JSON."""
+    """A call of any tool, by its name from `normalize_tool_name`. `arguments` returns them as JSON."""
 
     line: int
     time: float | None

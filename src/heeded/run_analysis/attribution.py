@@ -67,6 +67,8 @@ class CallAttributor:
         self._causes.clear()
 
     def __call__(self, track: ActorEvents, call: FileOrShellCall, result: Result) -> None:
+        if result.relayed:
+            return
         actor = self._actors.get(track)
         if actor is None:
             actor = self._actors[track] = _ActorAttributor(track, self._disk, self.unjudged_lines)
@@ -144,7 +146,7 @@ class _ActorAttributor:
 
     def attribute_file_call(self, call: FileCall, result: Result) -> None:
         if call.action == "written":
-            if self._skill_at_work and result.status == "ok":
+            if self._skill_at_work and result.status == "ok" and not call.deletes:
                 self._add_write(call, resolve_path(call.path, call.cwd, self._home))
         elif place := self._folders.locate(resolve_path(call.path, call.cwd, self._home)):
             use = SkillFileUse(call.line, call.time, *place, "read", result.status, call.id, result.line)

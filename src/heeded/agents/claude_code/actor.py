@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from msgspec.json import Decoder
 
+from heeded.agents.claude_code.background import NOTIFICATIONS
 from heeded.agents.claude_code.hook_runs import ClaudeHookRuns
 from heeded.agents.claude_code.parsing import (
     ClaudeIteration,
@@ -18,6 +19,7 @@ from heeded.agents.claude_code.parsing import (
     explain_failed_activation,
     is_inline_failure,
 )
+from heeded.agents.details import open_details
 from heeded.agents.jsonl import decode, extract_text, seconds
 from heeded.agents.reading import SourceReading, TurnTracker
 from heeded.model.calls import ContextPassage, PassageVoice
@@ -74,7 +76,8 @@ class ClaudeActorReader:
     def __init__(self, track: ActorEvents, reading: SourceReading) -> None:
         self.track = track
         self._reading = reading
-        self.tools = ClaudeToolCalls(track, reading)
+        self.details = open_details(track, reading)
+        self.tools = ClaudeToolCalls(track, reading, self.details)
         self.hooks = ClaudeHookRuns(track, reading)
         self.turns = TurnTracker(track)
         self.cwd: str | None = None
@@ -108,6 +111,10 @@ class ClaudeActorReader:
                 self._last_calling_message = key
             elif block.type == "text":
                 replied = True
+        if replied and self.details:
+            content = message.content
+            texts = [block.text for block in content if block.type == "text"] if isinstance(content, list) else content
+            self.details.add_reply(line, time, texts)
         final = key != self._last_calling_message and message.stop_reason not in _BEFORE_A_TOOL_CALL
         self.turns.set_ending(line, time, "completed" if replied and final else "open")
 
@@ -160,8 +167,8 @@ class ClaudeActorReader:
             self.track.continued = self.track.continued or not self.turns.count
         elif text.startswith("[Request interrupted by user"):
             self.turns.set_ending(line, time, "interrupted")
-        elif text.startswith("<task-notification>"):
-            self.tools.finish_background_command(line, text)
+        elif text.startswith(NOTIFICATIONS):
+            self.tools.background.read_notification(line, text)
         elif text.startswith("<local-command-std"):
             self.finish_local_command(text)
         elif text.startswith("<command-") and (name := _COMMAND_NAME.search(text)):

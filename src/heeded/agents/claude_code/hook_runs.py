@@ -4,6 +4,7 @@ import json
 import re
 
 from heeded.agents.claude_code.parsing import (
+    INTERNAL_HOOK_COMMAND,
     ClaudeAttachment,
     ClaudeRow,
 )
@@ -11,7 +12,7 @@ from heeded.agents.jsonl import extract_text
 from heeded.agents.reading import SourceReading
 from heeded.model.calls import ContextPassage
 from heeded.model.events import ActorEvents, HookRun, ListingOffer
-from heeded.model.vocabulary import OWN_HOOK_SCRIPT, HookStatus
+from heeded.model.vocabulary import HookStatus, runs_own_hook
 from heeded.shell.label import build_command_label
 from heeded.util.digests import hash_text
 
@@ -24,7 +25,6 @@ HOOK_ATTACHMENTS: dict[str, HookStatus] = {
     "hook_cancelled": "cancelled",
 }
 _STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_INTERNAL_HOOK_COMMAND = "callback"
 _ANSI_STYLE = re.compile(r"\x1b\[\d+m")
 _NOTICE = re.compile(
     r"(\w+(?::\S+)?) \[(.{1,4000}?)\] (completed|cancelled|failed)(?: with non-blocking status code (\d{1,3}))?", re.S
@@ -55,7 +55,7 @@ class ClaudeHookRuns:
 
         Return None for internal hooks and heeded's own.
         """
-        if command == _INTERNAL_HOOK_COMMAND or f"/{OWN_HOOK_SCRIPT}" in command:
+        if command == INTERNAL_HOOK_COMMAND or runs_own_hook(command):
             return None
         event = hook_name.partition(":")[0]
         key = (call or line, event, command)
@@ -107,7 +107,7 @@ class ClaudeHookRuns:
         self._reading.on_passage(self._track, ContextPassage(line, time, "hook", text, name, command=command))
 
     def read_stop_summary(self, line: int, time: float | None, row: ClaudeRow) -> None:
-        commands = [info.command for info in row.hook_infos or () if f"/{OWN_HOOK_SCRIPT}" not in info.command]
+        commands = [info.command for info in row.hook_infos or () if not runs_own_hook(info.command)]
         firings = [self.record_run(line, time, row.toolUseID, "Stop", command) for command in commands]
         # The errors include hooks that blocked on purpose, and do not say which hook caused which error.
         failures = row.failed_hook_error_indexes

@@ -13,11 +13,24 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
+from heeded.agents.claude_code.background import OUTPUT_TOOLS, STARTED, ClaudeBackgroundCommands
+from heeded.agents.claude_code.edits import read_file_change
+from heeded.agents.details import ActorDetails, decode_arguments
 from heeded.agents.formats import split_mcp_tool
-from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, BoundedCount, ExitCode, decode, extract_text, stringify_json
+from heeded.agents.jsonl import (
+    BAD_RECORD_ERRORS,
+    NULL,
+    BoundedCount,
+    ExitCode,
+    decode,
+    extract_text,
+    seconds,
+    stringify_json,
+)
 from heeded.agents.reading import RequestedWork, SourceReading, apply_call_result
-from heeded.model.calls import FileCall, Result, ShellCall
+from heeded.model.calls import CallHook, FileCall, FileOrShellCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, McpCall, SubagentCall
+from heeded.model.vocabulary import runs_own_hook
 from heeded.util.text import split_names
 
 
@@ -60,6 +73,8 @@ class ClaudeProgressData(Struct, gc=False, rename="camel"):
     hook_event: str = ""
     hook_name: str = ""
     command: str = ""
+    agent_id: Raw = NULL
+    message: Raw = NULL
 
 
 class ClaudeHookInfo(Struct, rename="camel"):
@@ -85,6 +100,8 @@ class ClaudeRow(Struct, gc=False, rename="camel"):
     timestamp: str | float | None = None
     cwd: str | None = None
     version: str | None = None
+    git_branch: Raw = NULL
+    operation: Raw = NULL
     is_sidechain: bool | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
@@ -151,6 +168,7 @@ class ClaudePromptSnapshot(Struct, rename="camel"):
 
 class _ClaudeInputRewrite(Struct, rename="camel"):
     updated_input: ClaudeToolInput | None = None
+    permission_decision: str | None = None
 
 
 class ClaudeHookOutput(Struct, rename="camel"):
@@ -235,11 +253,11 @@ _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})\b")
 _DENIED = re.compile(
     r"The user doesn't want to|requires? approval|Claude requested permissions|Permission (?:to use|for this)"
     r"|was blocked\. For security|^(?:<tool_use_error>)?Blocked:|^PreToolUse:\S+ hook|has been denied|User rejected"
+    r"|^Hook PreToolUse:\S+ denied|operation blocked by hook|^Blocked by hook|^Execution stopped by \w*\s?hook"
 )
 _CUT_OFF = re.compile(r"^\[Request interrupted|Sibling tool call errored|Cancelled: parallel tool|^Command timed out")
-_BACKGROUND = re.compile(rb'"Command (?:running in|was manually|did not complete within[^"]{0,80}) ?background')
-_NOTIFICATION = re.compile(r"<tool-use-id>(.{1,200}?)</tool-use-id>.{0,2000}?<status>(\w+)</status>", re.S)
-_NOTIFIED_CODE = re.compile(r"exit code (-?\d{1,10})\)?</summary>")
+_FEEDBACK = re.compile(r"(?:To tell you how to proceed, the user said|following reason for the rejection):\s*")
+INTERNAL_HOOK_COMMAND = "callback"
 _INLINE_COMMAND = re.compile(r"(?:Shell|Bash) command (permission check )?failed for pattern ")
 _WORKER_ID = re.compile(r"^agentId: ([\w-]{1,100})", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"\n *\d+[\t→]")
@@ -248,10 +266,16 @@ _LINE_NUMBER = re.compile(r"\n *\d+[\t→]")
 class ClaudeToolCalls:
     """Tracks one actor's tool calls until their results arrive."""
 
-    def __init__(self, track: ActorEvents, reading: SourceReading) -> None:
+    def __init__(self, track: ActorEvents, reading: SourceReading, details: ActorDetails | None) -> None:
         self._track = track
         self._reading = reading
+        self._details = details
+        self.background = ClaudeBackgroundCommands(self._report)
         self._pending: dict[str, RequestedWork] = {}
+        self._write_inputs: dict[str, Raw] = {}
+        self._polls: dict[str, str] = {}
+        self._hooked: dict[str, bool] = {}
+        """The calls before which a hook ran, and whether it is known to have refused them."""
         self._seen: set[str] = set()
         self.awaiting_body: dict[str, tuple[Activation, str]] = {}
         """`Skill` calls whose instructions have not arrived yet, with their arguments."""
@@ -265,8 +289,15 @@ class ClaudeToolCalls:
         if call in self._seen:
             return False
         self._seen.add(call)
+        if self._details:
+            self._details.start_tool(line, time, call, block.name, block.input)
+            if block.name in _WRITE_TOOLS:
+                self._write_inputs[call] = block.input
         work = parse_tool_call(line, time, call, cwd, block.name, block.input, self.built_in_subagents)
-        if work:
+        if block.name in OUTPUT_TOOLS:
+            given = decode_arguments(block.input)
+            self._polls[call] = str(given.get("task_id") or given.get("bash_id"))
+        elif work:
             self._pending[call] = work
             if type(work) is Activation:
                 self._track.events.append(work)
@@ -279,16 +310,27 @@ class ClaudeToolCalls:
                 self._track.events.append(work)
         return True
 
-    def apply_hook_rewrite(self, call: str | None, hook_stdout: str) -> None:
-        """Replace a pending command with the one that a hook substituted.
+    def read_call_hook(
+        self, line: int, time: float | None, call: str | None, command: str, stdout: str | None, blocks: bool = False
+    ) -> None:
+        """Apply what a `PreToolUse` hook did to a pending call. `stdout` is None where only its start is recorded.
 
         The transcript records the model's command line; only the hook's output has the one that ran.
         """
-        work = self._pending.get(call or "")
-        if isinstance(work, ShellCall) and isinstance(work.command, str):
+        if not call or command == INTERNAL_HOOK_COMMAND or runs_own_hook(command):
+            return
+        work, rewritten = self._pending.get(call), None
+        if stdout and "hookSpecificOutput" in stdout:
             with suppress(*BAD_RECORD_ERRORS):
-                output = decode(_HOOK_OUTPUT_DECODER, hook_stdout).hook_specific_output
-                work.command = (output and output.updated_input and output.updated_input.command) or work.command
+                output = decode(_HOOK_OUTPUT_DECODER, stdout).hook_specific_output or _ClaudeInputRewrite()
+                rewritten = output.updated_input.command if output.updated_input else None
+                blocks = blocks or output.permission_decision == "deny"
+        if rewritten and isinstance(work, ShellCall) and isinstance(work.command, str):
+            work.command = rewritten
+        if work and (blocks or stdout is None):
+            self._hooked[call] = blocks or self._hooked.get(call, False)
+        if self._details:
+            self._details.report(CallHook(line, time, call, command, stdout is not None, rewritten))
 
     def get_pending_command(self, call: str | None) -> str | None:
         """Return the Bash command line of a call that is waiting for its result."""
@@ -300,25 +342,33 @@ class ClaudeToolCalls:
 
         `cwd` is the shell's folder just before this result. An earlier call in the same reply may have changed it.
         """
-        pending = self._pending.pop(block.tool_use_id or "", None)
-        if pending is None:
+        call = block.tool_use_id or ""
+        pending = self._pending.pop(call, None)
+        if pending is None and not self._details and call not in self._polls:
             return
-        result = Result("ok", line)
-        if block.is_error:
-            cut_off, denied = bool(row.tool_call_ended), bool(row.tool_denial_kind)
-            result = classify_failure(line, extract_text(block.content), cut_off=cut_off, denied=denied)
+        result = self._classify_error(line, row, block, pending) if block.is_error else Result("ok", line)
         if isinstance(pending, ShellCall):
             pending.cwd = cwd or pending.cwd
             if not block.is_error:
-                if _BACKGROUND.match(block.content):
-                    self._pending[pending.id or ""] = pending
+                if STARTED.match(block.content):
+                    self.background.start(pending, extract_text(block.content))
                     return
                 result.exit_code, result.output = 0, partial(extract_text, block.content)
-            self._reading.on_call(self._track, pending, result)
+        if self._details:
+            _finish_tool_use(self._details, line, row, block, result)
+        if pending is None:
+            if call in self._polls:
+                self.background.read_task_output(line, self._polls.pop(call), extract_text(block.content))
+        elif isinstance(pending, ShellCall):
+            self._report(pending, result)
         elif isinstance(pending, FileCall):
+            given = self._write_inputs.pop(call, None)
             if not block.is_error:
                 result.output = partial(_extract_file_text, block)
-            self._reading.on_call(self._track, pending, result)
+                self.background.read_output_file(pending.path, result.output)
+                if given is not None:
+                    pending.change = partial(read_file_change, given, row.tool_use_result, block.content)
+            self._report(pending, result)
         elif isinstance(pending, McpCall):
             apply_call_result(pending, result)
             self._reading.record_mcp_result(self._track, pending, partial(extract_text, block.content))
@@ -329,6 +379,22 @@ class ClaudeToolCalls:
         else:
             self._finish_activation(pending, result, extract_text(block.content))
 
+    def _classify_error(
+        self, line: int, row: ClaudeRow, block: ClaudeContentBlock, work: RequestedWork | None
+    ) -> Result:
+        refused = self._hooked.get(block.tool_use_id or "")
+        denied = bool(row.tool_denial_kind or refused)
+        result = classify_failure(line, extract_text(block.content), cut_off=bool(row.tool_call_ended), denied=denied)
+        # The versions that record only a hook's start give its reason bare, and an exit code for a command that ran.
+        if refused is False and isinstance(work, ShellCall) and result.status == "failed" and result.exit_code is None:
+            result.status = "denied"
+        return result
+
+    def _report(self, call: FileOrShellCall, result: Result) -> None:
+        if self._details:
+            self._details.finish_tool(call.id, result.status)
+        self._reading.on_call(self._track, call, result)
+
     def _finish_activation(self, activation: Activation, result: Result, text: str) -> None:
         activation.status = result.status
         if result.status != "ok":
@@ -337,22 +403,33 @@ class ClaudeToolCalls:
         if result.status != "ok" or activation.delegated:
             self.awaiting_body.pop(activation.call or "", None)
 
-    def finish_background_command(self, line: int, text: str) -> None:
-        """Record the result of a background command, if `text` is the notification that one has ended."""
-        match = _NOTIFICATION.search(text)
-        call = self._pending.get(match[1]) if match else None
-        if match and isinstance(call, ShellCall):
-            del self._pending[match[1]]
-            code = _NOTIFIED_CODE.search(text)
-            result = Result("unfinished", line, int(code[1]) if code else None)
-            if match[2] in ("completed", "failed"):
-                result.status = "failed" if result.exit_code or match[2] == "failed" else "ok"
-            self._reading.on_call(self._track, call, result)
-
     def close(self) -> None:
+        self.background.close()
         for call in self._pending.values():
             if isinstance(call, ShellCall | FileCall):
-                self._reading.on_call(self._track, call, Result("unfinished"))
+                self._report(call, Result("unfinished"))
+        if self._details:
+            self._details.close()
+
+
+def _finish_tool_use(
+    details: ActorDetails, line: int, row: ClaudeRow, block: ClaudeContentBlock, result: Result
+) -> None:
+    """Report how a call ended, and what the user said in answer to it."""
+    use = details.pending.get(block.tool_use_id or "")
+    if use is None:
+        return
+    details.finish_tool(use.id, result.status)
+    said: list[Any] = []
+    if result.status == "denied":
+        said = _FEEDBACK.split(result.output(), 1)[1:]
+    elif result.status == "ok" and use.name == "AskUserQuestion":
+        said = [block.content]
+    elif result.status == "ok" and use.name == "ExitPlanMode":
+        plan = decode_arguments(row.tool_use_result).get("plan") or decode_arguments(use.arguments()).get("plan")
+        said = [block.content if not plan or b"Approved Plan" in bytes(block.content) else plan]
+    for content in said:
+        details.add_approval(line, seconds(row.timestamp), content)
 
 
 def _link_worker(call: SubagentCall, details: Raw, text: str) -> None:
@@ -413,7 +490,7 @@ def parse_tool_call(
         return None
     if tool == "Read":
         return FileCall(line, time, call, cwd, path, "read", not (given.offset or given.limit))
-    return FileCall(line, time, call, cwd, path, "written")
+    return FileCall(line, time, call, cwd, path, "written", change=partial(read_file_change, arguments))
 
 
 def classify_failure(line: int, text: str, *, cut_off: bool = False, denied: bool = False) -> Result:

@@ -13,6 +13,8 @@ from msgspec import Raw
 from msgspec.json import Decoder
 
 from heeded.agents.claude_code.actor import ClaudeActorReader, restore_typed_command
+from heeded.agents.claude_code.background import NOTIFICATIONS
+from heeded.agents.claude_code.details import ClaudeDetailRows
 from heeded.agents.claude_code.hook_runs import HOOK_ATTACHMENTS
 from heeded.agents.claude_code.parsing import (
     BUILT_IN_SUBAGENTS,
@@ -170,11 +172,14 @@ class _ClaudeTranscriptReader:
         self._subagent_lines: dict[ClaudeActorReader, dict[str, str]] = {}
         self._sidechains: dict[str | None, str] = {}
         self._first_timestamp: str | float | None = None
+        self._detail_rows = ClaudeDetailRows(path, reading) if reading.on_detail else None
 
     def read_row(self, line: int, row: ClaudeRow) -> None:
         kind = row.type
         self._first_timestamp = self._first_timestamp or row.timestamp
         if kind in IGNORED_TYPES:
+            if self._detail_rows and self._latest and kind == "queue-operation":
+                self._detail_rows.read_row(line, row, self._latest)
             return
         if kind not in KNOWN_TYPES:
             self._reading.unknown(kind)
@@ -183,6 +188,8 @@ class _ClaudeTranscriptReader:
             self._read_request_shape(line, row)
             return
         actor = self._latest = self._get_actor(line, row)
+        if self._detail_rows:
+            self._detail_rows.read_row(line, row, actor)
         if kind == "assistant" or kind == "user":
             if row.message is None:
                 raise ValueError("a message row without a message")
@@ -193,7 +200,10 @@ class _ClaudeTranscriptReader:
         elif kind == "progress":
             if row.data and row.data.type == "hook_progress":
                 moment = row.data.hook_name or row.data.hook_event
-                actor.hooks.record_run(line, seconds(row.timestamp), row.toolUseID, moment, row.data.command)
+                time = seconds(row.timestamp)
+                actor.hooks.record_run(line, time, row.toolUseID, moment, row.data.command)
+                if moment.startswith("PreToolUse"):
+                    actor.tools.read_call_hook(line, time, row.toolUseID, row.data.command, None)
             return
         elif kind == "attachment":
             self._read_attachment(line, row, actor)
@@ -289,8 +299,10 @@ class _ClaudeTranscriptReader:
         elif kind == "unknown_command_fallback":
             actor.record_unknown_command(line, time, attachment.command_name)
         elif kind == "queued_command":
-            actor.tools.finish_background_command(line, text := extract_text(attachment.prompt))
-            if not text.startswith("<task-notification>"):
+            text = extract_text(attachment.prompt)
+            if text.startswith(NOTIFICATIONS):
+                actor.tools.background.read_notification(line, text)
+            else:
                 actor.add_passage(line, time, "prompt", text)
         elif kind == "model_call":
             if attachment.came and attachment.came.usage:
@@ -299,8 +311,12 @@ class _ClaudeTranscriptReader:
                 actor.track.has_messages = True
         else:
             actor.hooks.read_attachment(line, time, attachment)
-            if kind == "hook_success" and attachment.stdout and "updatedInput" in attachment.stdout:
-                actor.tools.apply_hook_rewrite(attachment.toolUseID, attachment.stdout)
+            if (attachment.hook_name or attachment.hook_event).startswith("PreToolUse"):
+                command = attachment.command or getattr(attachment.blocking_error, "command", "")
+                stdout = attachment.stdout or "" if kind == "hook_success" else ""
+                blocks = kind == "hook_blocking_error"
+                if command or blocks or stdout:
+                    actor.tools.read_call_hook(line, time, attachment.toolUseID, command, stdout, blocks)
 
     def _read_subagent_listing(
         self, line: int, time: float | None, change: ClaudeAttachment, actor: ClaudeActorReader
@@ -328,6 +344,8 @@ class _ClaudeTranscriptReader:
         self._reading.offer(self._latest.track, line, seconds(row.timestamp), build_tool_catalog(tools))
 
     def close(self) -> None:
+        if self._detail_rows:
+            self._detail_rows.close()
         for actor in self._actors.values():
             actor.close()
 
