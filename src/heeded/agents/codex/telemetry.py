@@ -16,7 +16,7 @@ from heeded.agents.codex.parsing import (
     parse_command_result,
 )
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.formats import list_patched_files, split_mcp_tool
+from heeded.agents.formats import split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode
 from heeded.agents.otlp import (
     TelemetryDestination,
@@ -29,8 +29,9 @@ from heeded.agents.otlp import (
 from heeded.agents.readers import TelemetryReader, TelemetrySignal
 from heeded.agents.reading import SourceReading, record_call_result
 from heeded.agents.settings_files import load_settings
-from heeded.model.calls import FileCall, Result, ShellCall
+from heeded.model.calls import Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, FeedProgress, McpCall, Prompt, TurnEnd, Usage
+from heeded.shell.patches import parse_patch
 
 _ARGUMENTS_DECODER = Decoder(CodexToolArguments)
 _SCRIPT_TOOLS = ("exec", "wait")
@@ -103,8 +104,8 @@ def _read_tool_result(signal: TelemetrySignal, track: ActorEvents, reading: Sour
         result.output = lambda: output
         record_call_result(reading, track, work, Result("unfinished", line) if aborted else result)
     elif tool == "apply_patch" and succeeded:
-        for path in list_patched_files(get_text(signal, "arguments")):
-            reading.on_call(track, FileCall(line, time, call, None, path, "written"), Result("ok", line))
+        for file in parse_patch(get_text(signal, "arguments"), line, time, call, None):
+            reading.on_call(track, file, Result("ok", line))
     elif tool in SHELL_TOOLS and (given := _parse_signal_arguments(signal)) and (command := given.cmd or given.command):
         reading.on_call(track, ShellCall(line, time, call, given.workdir, command), _parse_shell_result(signal, output))
     # The calls inside a script have records of their own.

@@ -25,8 +25,9 @@ from heeded.agents.codex.parsing import (
     CodexRowPayload,
     CodexTokenInfo,
     CodexTokenUsage,
-    CodexToolCalls,
 )
+from heeded.agents.codex.tool_calls import CodexToolCalls
+from heeded.agents.details import decode_arguments
 from heeded.agents.jsonl import ANY_DECODER, NULL, decode, extract_text, iter_head_records, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
@@ -82,6 +83,12 @@ _THREAD_IN_NAME = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FIRST_ROW_START = re.compile(rb'[^{]{0,3}\{[^{\n]{0,200}"type": ?"session_meta"')
 """Matches the start of a first row that is longer than the head of the file."""
 _CIPHERTEXT = re.compile(r"^[\w+/=-]{80,}$", re.MULTILINE)
+_GO_AHEAD = re.compile(
+    r"\W{0,9}(?:(?:please|now|great|let's)\W{1,3})?"
+    r"(?:implement|execute|apply|proceed|continue|go\b|do (?:it|that|this)"
+    r"|ye[sp]|ok|sure|approved?|lgtm|(?:looks|sounds) good)",
+    re.IGNORECASE,
+)
 _CALL_TYPES = frozenset(
     ("function_call", "custom_tool_call", "local_shell_call", "web_search_call", "tool_search_call")
 )
@@ -121,6 +128,7 @@ class _CodexRolloutReader:
         self._turn_key = ""
         self._prompted_turn_id: str | None = None
         self._responses = 0
+        self._last_reply = self._plan = ""
         self._model: str | None = None
         self._role: str | None = None
         self._last_timestamp: str | float | None = None
@@ -149,6 +157,9 @@ class _CodexRolloutReader:
             self._track.events.append(ContextCompaction(line, seconds(row.timestamp)))
         else:
             self._read_session_meta(row, payload)
+            if self._tools.details and payload.id in (None, self._thread):
+                branch = extract_text(decode_arguments(payload.git).get("branch"))
+                self._tools.details.set_branch(line, seconds(row.timestamp), branch)
         if self._replaying or (row.ordinal is not None and row.ordinal < self._first_own_ordinal):
             self._track.copied_until = line
 
@@ -202,7 +213,7 @@ class _CodexRolloutReader:
             self._tools.read_mcp_item(line, time, item)
         elif item.type in ("SubAgentActivity", "sub_agent_activity", "collab_agent_spawn_end"):
             self._tools.read_subagent_item(item)
-        elif item.type == "FileChange":
+        elif item.type in ("FileChange", "patch_apply_end"):
             self._tools.read_file_change_item(line, time, item)
         elif kind in ("task_started", "turn_started"):
             self._set_turn_id(payload.turn_id)
@@ -229,7 +240,7 @@ class _CodexRolloutReader:
         if kind in IGNORED_ITEMS:
             return
         if kind in _OUTPUT_TYPES:
-            self._tools.read_output(line, payload)
+            self._tools.read_output(line, seconds(row.timestamp) if self._tools.details else None, payload)
             return
         time = seconds(row.timestamp)
         if kind in _CALL_TYPES:
@@ -255,6 +266,12 @@ class _CodexRolloutReader:
     def _read_reply(self, line: int, time: float | None, payload: CodexRowPayload) -> None:
         self._track.has_messages = True
         self._turns.set_ending(line, time, "open" if payload.phase == "commentary" else "completed")
+        if self._tools.details:
+            text = extract_text(payload.content) or extract_text(payload.message)
+            if text and text != self._last_reply:  # A reply is recorded both as an event and as an item.
+                self._last_reply = text
+                self._tools.details.add_reply(line, time, text)
+                self._plan = text if "<proposed_plan>" in text else self._plan
 
     def _read_message(self, line: int, time: float | None, payload: CodexRowPayload) -> None:
         parts = decode(_PARTS_DECODER, payload.content) or []
@@ -307,6 +324,10 @@ class _CodexRolloutReader:
     def _record_prompt(self, line: int, time: float | None, text: str) -> None:
         self._track.has_messages = True
         self._reading.on_passage(self._track, ContextPassage(line, time, "prompt", text))
+        self._last_reply = ""
+        if self._plan and self._tools.details and _GO_AHEAD.match(text):
+            self._tools.details.add_approval(line, time, self._plan)
+            self._plan = ""
         steers_a_running_turn = self._turn_id is not None and self._turn_id == self._prompted_turn_id
         if steers_a_running_turn and self._turns.ending == "open":
             return
