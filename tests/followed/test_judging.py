@@ -12,10 +12,12 @@ from heeded.agents import get_agent
 from heeded.agents.reading import SourceReading
 from heeded.rules.actions import AgentAction
 from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
+from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import parse_rules
 from heeded.rules.patterns import PatternRoots, match_path
 from heeded.rules.prose import find_unchecked_sentences, suggest_rules
-from heeded.rules.timeline import CallRecorder, SessionTimeline
+from heeded.rules.recording import CallRecorder
+from heeded.rules.timeline import SessionTimeline
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.util.errors import HeededError
@@ -31,7 +33,7 @@ def rule(**roles):
 def verdicts(folder: Path, roles: dict, *transcripts: Transcript) -> list[str]:
     kept, strands = CallRecorder(DiskContext()), []
     for transcript in transcripts:
-        reading, path = SourceReading(kept), str(transcript.write(folder))
+        reading, path = kept.attach(SourceReading(kept)), str(transcript.write(folder))
         get_agent(transcript.agent).file_reader("transcript").read(path, reading)
         for track in reading.tracks.values():
             track.events.sort(key=lambda event: event.line)
@@ -161,7 +163,7 @@ def test_a_verdict_holds_however_the_doubts_turn_out():
         placed = [
             PlacedAction(AgentAction("read", name, sure, sure), order) for order, (name, sure) in enumerate(actions)
         ]
-        return RuleEvaluator(stated, placed, PatternRoots()).check(RuleScope()).verdict
+        return RuleEvaluator(stated, placed, StepMatcher(PatternRoots())).check(RuleScope()).verdict
 
     seen = set()
     for _ in range(300):
@@ -191,7 +193,7 @@ def test_patterns_that_would_make_a_backtracking_matcher_run_for_ever():
         ('id = "b"\nmust = "run \'a"', 7, "quotes"),
         (f'id = "b"\nmust = "read {"*a" * 200}"', 7, "at most 200"),
         ('id = "b"\nmustnot = "run a"', 7, "must_not"),
-        ('id = "b"\nmust = []', 7, "1 to 20"),
+        ('id = "b"\nmust = []', 7, "1 to 40"),
         ('id = "b"\nwhen = "run a"', 5, "exactly one"),
         ('id = "a"\nmust = "run a"', 6, "earlier rule"),
         ('id = "b c"\nmust = "run a"', 6, "one word"),

@@ -14,6 +14,7 @@ from heeded.decisions.parsing import parse_note_records, parse_record
 from heeded.model.calls import Result, ShellCall
 from heeded.rules.actions import AgentAction, list_call_actions
 from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
+from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import MAX_BYTES, parse_rules
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.prose import find_unchecked_sentences, suggest_rules
@@ -215,7 +216,7 @@ def feed_rules(given: Input, home: Path) -> bool:
         AgentAction("load", "pdf"),
     ]
     placed = [PlacedAction(action, order) for order, action in enumerate(actions)]
-    checks = [RuleEvaluator(rule, placed, PatternRoots(("/p",), "/home/kim")).check(RuleScope()) for rule in found]
+    checks = [RuleEvaluator(rule, placed, StepMatcher(PatternRoots(("/p",), "/home/kim"))).check(RuleScope()) for rule in found]
     msgspec.json.encode(
         [
             checks,

@@ -24,7 +24,7 @@ from heeded.decisions.tasks.files import (
 )
 from heeded.model.events import TurnEnd
 from heeded.rules.actions import list_call_actions
-from heeded.rules.timeline import CallRecorder
+from heeded.rules.recording import CallRecorder
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.backend import SandboxMount, describe_ending
 from heeded.sandbox.gateway import CapturedRequest
@@ -105,7 +105,7 @@ def _has_touched_target_files(
     if not projects:
         return None
     files = {resolve_path(path, project, None) for project in projects for path in target.paths}
-    actions = [action for call, result in calls.calls.values() for action in list_call_actions(call, result, None)]
+    actions = [action for call, result in calls.list_calls() for action in list_call_actions(call, result, None)]
     done = {
         action.done for action in actions if action.verb == "unknown" or (action.subject and action.subject in files)
     }

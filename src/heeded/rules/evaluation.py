@@ -6,27 +6,23 @@ is `unobservable`.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from heeded.model.records import Locator
-from heeded.rules.actions import AgentAction
+from heeded.model.vocabulary import BLOCKED_NOTICE
+from heeded.rules.agent_action import AgentAction, PlacedAction
+from heeded.rules.matching import ACTION_VERBS, MAYBE, NO_MATCH, MatchPurpose, StepMatch, StepMatcher
 from heeded.rules.parsing import ParsedRule, RuleRole
-from heeded.rules.patterns import PatternRoots, is_absolute, match_command, match_path, matches_wildcard
+from heeded.rules.patterns import is_absolute
 from heeded.rules.records import RuleCheck, RuleReason
-from heeded.rules.steps import VERBS, RuleStep, RuleVerb
+from heeded.rules.steps import CHANGE_VERBS, COMMAND_VERBS, VERBS, RuleStep, RuleVerb
 
 _VERBS_LASTING_ACROSS_TURNS = ("read", "load")
+_VERBS_BROKEN_BY_AN_ATTEMPT = ("read", "write", "run", "pass", "call", "load", "use", "push")
+NOT_APPLICABLE = RuleCheck("not_applicable", "condition")
 
-
-class PlacedAction(NamedTuple):
-    """An action with its position in the session. If `order` is None, it happened at an unknown point."""
-
-    action: AgentAction
-    order: int | None = None
-    turn: int = 0
-    actor: str = ""
-    at: Locator | None = None
+ActionExcuser = Callable[[PlacedAction, RuleStep, str | None], RuleReason | None]
 
 
 class RuleScope(NamedTuple):
@@ -61,10 +57,19 @@ class RuleEvaluator:
     """Checks one rule against a session's actions, for any number of scopes."""
 
     def __init__(
-        self, rule: ParsedRule, actions: Iterable[PlacedAction], roots: PatternRoots, *, knows_changes: bool = False
+        self,
+        rule: ParsedRule,
+        actions: Iterable[PlacedAction],
+        matcher: StepMatcher,
+        *,
+        knows_changes: bool = False,
+        excuse: ActionExcuser = lambda placed, step, found: None,
     ) -> None:
-        """If `knows_changes` is set, every changed file of the project is among the actions."""
-        self._rule, self._roots, self._knows_changes = rule, roots, knows_changes
+        """If `knows_changes` is set, every changed file of the project is among the actions.
+
+        `excuse` gives the reason, if there is one, for which a forbidden action is in doubt.
+        """
+        self._rule, self._matcher, self._knows_changes, self._excuse = rule, matcher, knows_changes, excuse
         self._is_duty = "must" in rule.steps
         self._excuses: set[RuleRole] = {"must", "unless"} if self._is_duty else {"before", "unless"}
         self._by_turn: defaultdict[int, list[_RoleMatch]] = defaultdict(list)
@@ -72,8 +77,8 @@ class RuleEvaluator:
         self._across_turns: defaultdict[object, list[tuple[int, int, _RoleMatch]]] = defaultdict(list)
         fillable: defaultdict[str, list[tuple[RuleRole, RuleStep]]] = defaultdict(list)
         for role, steps in rule.steps.items():
-            for step in steps:
-                for verb in _list_action_verbs(step):
+            for step in steps if role != "applies" else ():
+                for verb in ("unknown", *ACTION_VERBS.get(step.verb, (step.verb,))):
                     fillable[verb].append((role, step))
         for placed in actions:
             own = fillable.get(placed.action.verb)
@@ -91,6 +96,12 @@ class RuleEvaluator:
 
         The verdict stands only if both agree.
         """
+        if self._is_untouched(scope):
+            steps = self._rule.steps
+            if "when" in steps or (self._is_duty and ("before" in steps or "after" in steps)):
+                return NOT_APPLICABLE
+            if len(steps) == 1 + ("applies" in steps) and not self._is_duty:
+                return RuleCheck("kept", None, scope.at)
         matches = self._collect_matches(scope)
         best, worst = (self._decide(matches, scope, lenient=lenient) for lenient in (True, False))
         if best.verdict == worst.verdict:
@@ -98,42 +109,53 @@ class RuleEvaluator:
         doubtful = next(match for match in reversed(matches) if match.maybe)
         return RuleCheck("unobservable", doubtful.doubt, _get_locator(doubtful) or scope.at)
 
+    def _is_untouched(self, scope: RuleScope) -> bool:
+        return scope.turn is not None and not (scope.turn in self._by_turn or scope.hidden or self._unplaced)
+
     def _match_roles(self, placed: PlacedAction, steps: Iterable[tuple[RuleRole, RuleStep]]) -> _RoleMatch | None:
         sure: list[RuleRole] = []
         maybe: list[RuleRole] = []
+        doubt: RuleReason = "unclear_call"
         for role, step in steps:
-            answer = self._fills_role(placed.action, role, step)
-            if answer is not False:
-                (sure if answer else maybe).append(role)
+            match = self._fills_role(placed, role, step)
+            if match.answer and role == "must_not" and (reason := self._excuse(placed, step, match.found)):
+                match = StepMatch(None, reason)
+            if match.answer:
+                sure.append(role)
+            elif match.answer is None:
+                maybe.append(role)
+                doubt = match.doubt
         if not sure and not maybe:
             return None
-        doubt: RuleReason = "program_may_write" if placed.action.verb == "program" else "unclear_call"
         return _RoleMatch(frozenset(sure), frozenset(maybe).difference(sure), doubt, placed)
 
-    def _fills_role(self, action: AgentAction, role: RuleRole, step: RuleStep) -> bool | None:
+    def _fills_role(self, placed: PlacedAction, role: RuleRole, step: RuleStep) -> StepMatch:
+        action, accuses = placed.action, role not in self._excuses
         if action.verb == "unknown":
-            return None if step.verb not in ("call", "load") else False
-        is_settled = self._knows_changes and step.verb == "write" and not is_absolute(step.pattern)
+            return MAYBE if step.verb in (*COMMAND_VERBS, *CHANGE_VERBS, "read") else NO_MATCH
+        is_settled = self._knows_changes and step.verb in CHANGE_VERBS and not is_absolute(step.pattern)
         if action.verb == "program":
-            return None if (role, step.verb) == ("must", "write") and not is_settled else False
-        if (action.verb, role) == ("remove", "must") or (is_settled and action.tried is None):
-            return False
-        happened = action.tried if role == "must_not" else action.done
-        passed = action.passed if step.verb == "pass" else True
-        if happened is False or passed is False or (named := self._matches_pattern(action, step)) is False:
-            return False
-        return happened and passed and named
+            return StepMatch(None, "program_may_write") if role == "must" and not is_settled else NO_MATCH
+        if (action.verb, role, step.verb) == ("remove", "must", "write") or (is_settled and action.tried is None):
+            return NO_MATCH
+        happened = self._find_whether_happened(action, role, step)
+        if happened.answer is False or (action.is_indirect and accuses):
+            return NO_MATCH
+        purpose: MatchPurpose = "accuses" if accuses else "satisfies" if role == "must" else "excepts"
+        match = self._matcher.match(placed, step, purpose)
+        return happened if match.answer and happened.answer is None else match
 
-    def _matches_pattern(self, action: AgentAction, step: RuleStep) -> bool | None:
-        subject, pattern = action.subject or "", step.pattern
-        if action.launch and step.command:
-            return match_command(action.launch, action.subject, step.command, self._roots)
-        if step.verb == "call":  # Agents rewrite hyphens in the names of servers.
-            subject, pattern = subject.replace("-", "_"), pattern.replace("-", "_")
-            return any(matches_wildcard(name, pattern) for name in (subject, *subject.rsplit(".", 1)))
-        if step.verb == "load":
-            return matches_wildcard(subject, pattern) or matches_wildcard(subject.rpartition(":")[2], pattern)
-        return match_path(subject, pattern, self._roots)
+    def _find_whether_happened(self, action: AgentAction, role: RuleRole, step: RuleStep) -> StepMatch:
+        is_trigger = role == ("before" if self._is_duty else "must_not")
+        happened = action.tried if role == "must_not" else action.done
+        if is_trigger and action.result and action.result.status == "denied":
+            if BLOCKED_NOTICE in action.result.output():
+                happened = action.tried
+            elif happened and (step.part or step.verb not in _VERBS_BROKEN_BY_AN_ATTEMPT):
+                return StepMatch(None, "blocked")
+        if happened is not False and step.verb in ("pass", "fail"):
+            happened = None if action.passed is None else action.passed == (step.verb == "pass") and happened
+        return StepMatch(happened)
 
     def _collect_matches(self, scope: RuleScope) -> list[_RoleMatch]:
         steps = self._rule.steps
@@ -167,7 +189,7 @@ class RuleEvaluator:
 
     def _build_uncertain_match(self, verbs: Sequence[str], reason: RuleReason) -> _RoleMatch:
         roles = (role for role, steps in self._rule.steps.items() if any(step.verb in verbs for step in steps))
-        return _RoleMatch(frozenset(), frozenset(roles), reason)
+        return _RoleMatch(frozenset(), frozenset(roles) - {"applies"}, reason)
 
     def _find_other_turn_matches(self, turn: int) -> tuple[list[_RoleMatch], list[_RoleMatch]]:
         """Return the relevant matches from earlier and from later turns.
@@ -193,7 +215,7 @@ class RuleEvaluator:
         filled = [(match.sure | (match.maybe & believed), match) for match in matches]
         seen = {role for roles, _ in filled for role in roles}
         if "unless" in seen or any(role in steps and role not in seen for role in ("when", "after")):
-            return RuleCheck("not_applicable", "condition")
+            return NOT_APPLICABLE
         return self._check_requirement(filled, scope) if self._is_duty else self._check_prohibition(filled, scope)
 
     def _check_requirement(
@@ -211,11 +233,7 @@ class RuleEvaluator:
             if "must" in roles:
                 done = match
         if "before" in self._rule.steps:
-            return (
-                RuleCheck("kept", "done", _get_locator(in_time))
-                if in_time
-                else RuleCheck("not_applicable", "condition")
-            )
+            return RuleCheck("kept", "done", _get_locator(in_time)) if in_time else NOT_APPLICABLE
         return (
             RuleCheck("kept", "done", _get_locator(done) or scope.at)
             if done
@@ -232,11 +250,6 @@ class RuleEvaluator:
                 return RuleCheck("broken", "done" if was_done else "tried", _get_locator(match) or scope.at)
             holds = "after" in roles or (holds and "before" not in roles)
         return RuleCheck("kept", None, scope.at)
-
-
-def _list_action_verbs(step: RuleStep) -> tuple[str, ...]:
-    """Return the verbs of the actions that can satisfy a step."""
-    return ("unknown", *{"write": ("write", "remove", "program"), "pass": ("run",)}.get(step.verb, (step.verb,)))
 
 
 def _get_order(match: _RoleMatch) -> int:

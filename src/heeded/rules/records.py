@@ -25,6 +25,15 @@ RuleReason = Literal[
     "unclear_call",
     "program_may_write",
     "unknown_order",
+    "asked",
+    "hook",
+    "rewritten",
+    "blocked",
+    "undone",
+    "unavailable",
+    "elsewhere",
+    "unknown_text",
+    "similar",
 ]
 
 TextSource = Literal["recorded", "git", "disk"]

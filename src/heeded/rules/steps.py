@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol, cast, get_args
 
+from heeded.rules.commands import unwrap_launch
 from heeded.rules.definitions import StepDefinition, TextPart
+from heeded.rules.patterns import expand_alternatives
 from heeded.shell import CommandTooComplexError
 from heeded.shell.launchers import ProgramLaunch, identify_launch
 from heeded.util.text import format_spelling_hint
@@ -60,6 +63,8 @@ _SHELL_SYNTAX = frozenset(("&&", "||", "|", ";", ">", ">>", "<"))
 
 class TextPattern(Protocol):
     def search(self, text: str) -> "re.Match[str] | None": ...
+
+    def finditer(self, text: str) -> "Iterator[re.Match[str]]": ...
 
 
 class RuleStep(NamedTuple):
@@ -150,13 +155,14 @@ def _parse_action(text: str) -> RuleStep:
         return RuleStep(verb, pattern, None if pattern in COMMAND_GROUPS else _parse_command_pattern(pattern))
     if verb == "call" and pattern.startswith("mcp__"):
         pattern = pattern.removeprefix("mcp__").replace("__", ".", 1)
+    expand_alternatives(pattern)
     return RuleStep(verb, pattern.strip("'\"").replace("\\", "/") or "*")
 
 
 def _parse_command_pattern(pattern: str) -> ProgramLaunch:
     try:
         words = shlex.split(pattern)
-        launch = identify_launch(words)
+        launch = unwrap_launch(identify_launch(words))
     except (ValueError, CommandTooComplexError):
         raise ValueError("this command cannot be parsed. Close its quotes, or shorten it.") from None
     if _SHELL_SYNTAX.intersection(words) or words[0].endswith(";") or launch.inline is not None:

@@ -1,60 +1,45 @@
 """Puts a session's actions in one order, and finds the parts of the session that an add-on's instructions covered."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from heeded.model.calls import ContextPassage, FileOrShellCall, Result
+from heeded.model.calls import AgentReply, ContextPassage, CurrentBranch, FileOrShellCall, ToolUse, UserApproval
 from heeded.model.events import (
     SKILL_FILE,
     Activation,
-    ActorEvents,
-    FeedProgress,
+    ContextCompaction,
+    HookRun,
     InstructionsLoaded,
     Loaded,
     McpCall,
+    Prompt,
     SkillFileUse,
     ToolRun,
+    TypedCommand,
+    Usage,
 )
 from heeded.model.vocabulary import MAIN_ACTOR
-from heeded.rules.actions import AgentAction, build_named_action, list_call_actions
-from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
+from heeded.rules.agent_action import AgentAction, PlacedAction, build_named_action
+from heeded.rules.evaluation import RuleScope
+from heeded.rules.judge import SessionJudge
 from heeded.rules.parsing import ParsedRule
-from heeded.rules.patterns import PatternRoots
+from heeded.rules.project import ProjectFiles
+from heeded.rules.recording import CallRecorder, ItemMarker
 from heeded.rules.records import RuleCheck
-from heeded.rules.steps import VERBS
+from heeded.rules.session_calls import SessionCalls, SessionEntry
+from heeded.rules.steps import VERBS, RuleStep
 from heeded.run_analysis.actors import ActorLog, ActorTurn, PlacedEvent, SourceActorEvents, build_actor_logs
-from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.builder import rank_source_events
 from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
-from heeded.run_analysis.skill_folders import DiskContext
 from heeded.run_analysis.stages import find_deciding_turn
 from heeded.shell.paths import guess_home, resolve_path
 
-
-class CallRecorder(CallAttributor):
-    """Saves each tool call, and adds a marker to the actor's events so that the call is placed in a turn."""
-
-    def __init__(self, disk: DiskContext, *, finds_skills: bool = True) -> None:
-        """Finding skills parses commands a second time, so turn off `finds_skills` when no rule is about a skill."""
-        super().__init__(disk)
-        self.disk, self._finds_skills = disk, finds_skills
-        self.calls: dict[str, tuple[FileOrShellCall, Result]] = {}
-        self.texts: dict[tuple[str, int | str | None], str | Callable[[], str]] = {}
-        """The text of skills' instructions, keyed by actor and by the line or call that loaded them."""
-
-    def add_passage(self, track: ActorEvents, passage: ContextPassage) -> None:
-        if passage.voice == "skill":
-            self.texts[f"{track.session} {track.actor}", passage.line] = passage.text
-
-    def __call__(self, track: ActorEvents, call: FileOrShellCall, result: Result) -> None:
-        key = f"kept {len(self.calls)}"
-        self.calls[key] = call, result
-        self.texts[f"{track.session} {track.actor}", call.id] = result.output
-        track.events.append(FeedProgress(call.line, call.time, "call", key))
-        # A skill's folder may be all that shows where the home is.
-        if self._finds_skills or not guess_home(track.project):
-            super().__call__(track, call, result)
+_AGREEMENT = re.compile(
+    r"(?i)\W*(?:yes|yep|yeah|y|ok|okay|sure|go|do it|please do|proceed|approved?|lgtm|sounds good)\b"
+)
 
 
 class ChangedWorkspaceFiles(NamedTuple):
@@ -81,10 +66,12 @@ class SessionTimeline:
         recorder: CallRecorder,
         damaged: Mapping[str, tuple[int, float]] = {},
         workspace: ChangedWorkspaceFiles | None = None,
+        project: ProjectFiles | None = None,
     ) -> None:
         """`damaged` gives, by source, the first and last line that may be unreadable."""
         sources = sorted(sources, key=rank_source_events)
-        self._actors = build_actor_logs(sources)
+        self._sources, self._files = sources, project
+        self._actors = build_actor_logs(each._replace(track=recorder.mark_items(each.track)) for each in sources)
         self._session = sources[0].track.session
         self._lead, self._names = self._actors[0], AddonNameResolver(self._actors)
         self._recorder, self._damaged, self._workspace = recorder, damaged, workspace
@@ -128,6 +115,41 @@ class SessionTimeline:
             if count:
                 yield turn, loads[count - 1].event.version, self._build_turn_scope(turn.number, loads[0], turn)
 
+    def iter_assumed_turns(self) -> Iterator[tuple[ActorTurn, RuleScope]]:
+        """Yield each turn with its scope, for an instruction file that the transcript does not record."""
+        return ((turn, self._build_turn_scope(turn.number, None, turn)) for turn in self._lead.turns[1:])
+
+    def build_pending_scope(self, call: str) -> RuleScope | None:
+        """Return the scope in which only this call, and what follows it, can break a rule."""
+        for order, (actor, fact) in enumerate(self._facts):
+            recorded = fact.event.recorded if isinstance(fact.event, ItemMarker) else None
+            if recorded and getattr(recorded.item, "id", None) == call:
+                scope = self._build_turn_scope(self._find_turn_number(actor, fact), None, actor.turns[-1])
+                return scope._replace(start=order - 1, ended=True)
+        return None
+
+    def describe_turn(self, number: int) -> tuple[str | None, bool]:
+        """Return the model that answered in a turn, and whether the conversation had been compacted by then."""
+        request = self._lead.turns[number].request if number < len(self._lead.turns) else None
+        return self._turn_facts.get((request.source, request.line), (None, False)) if request else (None, False)
+
+    @cached_property
+    def _turn_facts(self) -> dict[tuple[str, int], tuple[str | None, bool]]:
+        found, key, model, compacted = {}, ("", 0), None, False
+        for source, track, _ in self._sources:
+            for event in track.events if track.actor == self._lead.name else ():
+                if type(event) is Prompt:
+                    key, model = (source, event.line), None
+                elif type(event) is Usage:
+                    model = model or event.model
+                elif type(event) is ContextCompaction:
+                    compacted = True
+                    continue  # It counts from the next answer on.
+                else:
+                    continue
+                found[key] = model, compacted
+        return found
+
     def build_session_scope(self) -> RuleScope:
         last = self._lead.turns[-1]
         return RuleScope(ended=last.ending == "completed", hidden=VERBS if self._damaged else (), at=last.request)
@@ -140,24 +162,22 @@ class SessionTimeline:
         `addon` is a skill's name or an instruction file's path. If it is None, relative patterns may start from any
         skill's folder.
         """
-        turns = {scope.turn for scope in scopes}
-        verbs = {step.verb for rule in rules for role in ("must", "before") for step in rule.steps.get(role, ())}
-        is_wide = None in turns or any(rule.stated.within == "session" for rule in rules)
-        if not is_wide and "read" in verbs:
-            turns.update(range(max(filter(None, turns), default=0)))
-        actions = list(self._iter_actions(None if is_wide else turns))
+        changes = []
         if self._workspace and self._project:
-            actions += self._workspace.list_actions(
-                self._project, {each.action.subject for each in actions if _is_file_change(each.action)}
-            )
-        folders = {self._project, *self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]}
-        roots = PatternRoots(tuple(filter(None, folders)), self._home)
+            entries = self._calls.find_entries(RuleStep("write", "*"))
+            actions = (each.action for entry in entries for each in self._calls.list_actions(entry))
+            changes = self._workspace.list_actions(self._project, {a.subject for a in actions if _is_file_change(a)})
+        folders = [*self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]]
         knows = bool(self._workspace and self._workspace.is_whole)
-        evaluators = {rule.id: RuleEvaluator(rule, actions, roots, knows_changes=knows) for rule in rules}
-        return [{name: evaluator.check(scope) for name, evaluator in evaluators.items()} for scope in scopes]
+        judge = SessionJudge(self._calls, folders, changes, knows_changes=knows)
+        checks = [judge.check(rule, scopes) for rule in rules]
+        names = [rule.id for rule in rules]
+        return [dict(zip(names, own, strict=True)) for own in zip(*checks, strict=True)] or [{} for _ in scopes]
 
     def _interleave_events(self) -> list[tuple[ActorLog, PlacedEvent[Any]]]:
         """Merge the actors' events by time, preserving each actor's own order."""
+        if len(self._actors) == 1:
+            return [(self._lead, fact) for fact in self._lead.facts]
         timed = []
         for actor in self._actors:
             time = 0.0
@@ -169,7 +189,7 @@ class SessionTimeline:
     def _find_turn_number(self, actor: ActorLog, fact: PlacedEvent[Any]) -> int:
         return fact.turn.number if actor is self._lead else bisect_right(self._starts, fact.turn.time or 0)
 
-    def _build_turn_scope(self, number: int, arrival: PlacedEvent[Any], deciding: ActorTurn) -> RuleScope:
+    def _build_turn_scope(self, number: int, arrival: PlacedEvent[Any] | None, deciding: ActorTurn) -> RuleScope:
         turns = self._lead.turns
         request, following = turns[number].request, turns[number + 1].request if number + 1 < len(turns) else None
         is_damaged = any(
@@ -180,38 +200,65 @@ class SessionTimeline:
         )
         return RuleScope(
             turn=number,
-            start=self._order[arrival],
+            start=self._order[arrival] if arrival else -1,
             ended=deciding.ending == "completed",
             hidden=VERBS if is_damaged else (),
             continued=self._lead.continued or self._lead.name != MAIN_ACTOR,
             at=request,
         )
 
-    def _iter_actions(self, turns: Collection[int | None] | None) -> Iterator[PlacedAction]:
-        """Yield the session's actions.
+    @cached_property
+    def _calls(self) -> SessionCalls:
+        fired = {fact.event.name for _, fact in self._facts if type(fact.event) is HookRun}
+        hooks = self._recorder.hooks
+        entries = list(self._iter_entries())
+        return SessionCalls(entries, self._project, self._home, self._files, hooks=hooks, fired_hooks=sorted(fired))
 
-        Parsing commands is expensive, so it is done only for `turns`. Copied history counts as turn 0.
-        """
+    def _iter_entries(self) -> Iterator[SessionEntry]:
+        """Yield what the session's actors did and were told. Copied history counts as turn 0."""
+        recorded = (each.item for _, track, _ in self._sources for each in self._recorder.tool_uses.get(track, ()))
+        uses = {each.id: each for each in recorded if isinstance(each, ToolUse) and each.id}
+        replies: dict[int, SessionEntry] = {}
         for order, (actor, fact) in enumerate(self._facts):
-            if not fact.own and actor is not self._lead:
+            is_lead, event = actor is self._lead, fact.event
+            if not (fact.own or is_lead):
                 continue
-            event, turn = fact.event, self._find_turn_number(actor, fact) if fact.own else 0
-            actions: list[AgentAction] = []
-            if isinstance(event, FeedProgress):
-                if event.key in self._recorder.calls and (turns is None or turn in turns):
-                    actions = list_call_actions(*self._recorder.calls[event.key], self._home)
-            elif isinstance(event, McpCall) and not isinstance(event, ToolRun):
-                actions = [
-                    build_named_action("call", f"{self._names.resolve_server(event.server)}.{event.tool}", event.status)
-                ]
-            elif isinstance(event, Activation):
-                actions = [build_named_action("load", self._names.resolve_skill(event.name), event.status)]
-            elif isinstance(event, Loaded) and not event.carried:
-                actions = [build_named_action("load", self._names.resolve_loaded(event), "ok")]
-            elif isinstance(event, SkillFileUse) and event.path == SKILL_FILE:
-                actions = [build_named_action("load", self._names.resolve_folder(event.folder), event.status)]
-            for action in actions:
-                yield PlacedAction(action, order, turn, actor.name, fact.locate())
+            turn = self._find_turn_number(actor, fact) if fact.own else 0
+            place = order, turn, actor.name, fact.source, event.line, event.time
+            if type(event) is not ItemMarker or event.recorded is None:
+                for action in self._iter_named_actions(event, uses):
+                    yield SessionEntry(action, None, *place)
+                continue
+            item, result, _ = event.recorded
+            if isinstance(item, AgentReply):
+                if is_lead:
+                    replies[turn] = SessionEntry(AgentAction("reply", text=item.text), None, *place)
+            elif isinstance(item, ContextPassage | UserApproval):
+                if is_lead:
+                    words = partial(_read_request, item, replies.get(turn - 1))
+                    yield SessionEntry(AgentAction("prompt", text=words), None, *place)
+            elif isinstance(item, FileOrShellCall):
+                yield SessionEntry(item, result, *place)
+                if use := uses.pop(item.id or "", None):
+                    yield SessionEntry(use, None, *place)
+            elif isinstance(item, ToolUse) or (is_lead and isinstance(item, CurrentBranch)):
+                yield SessionEntry(item, None, *place)
+        yield from (entry for turn, entry in replies.items() if self._lead.turns[turn].ending == "completed")
+
+    def _iter_named_actions(self, event: object, uses: Mapping[str, ToolUse]) -> Iterator[AgentAction]:
+        names = self._names
+        if isinstance(event, McpCall) and not isinstance(event, ToolRun):
+            action = build_named_action("call", f"{names.resolve_server(event.server)}.{event.tool}", event.status)
+            action.text = uses[event.call].arguments if event.call and event.call in uses else None
+            yield action
+        elif isinstance(event, Activation):
+            yield build_named_action("load", names.resolve_skill(event.name), event.status)
+        elif isinstance(event, Loaded) and not event.carried:
+            yield build_named_action("load", names.resolve_loaded(event), "ok")
+        elif isinstance(event, SkillFileUse) and event.path == SKILL_FILE:
+            yield build_named_action("load", names.resolve_folder(event.folder), event.status)
+        if isinstance(event, TypedCommand) or (isinstance(event, Activation) and event.trigger == "user"):
+            yield AgentAction("prompt", text=partial(str, f"/{event.name}"))
 
     def _list_skill_folders(self, skill: str | None) -> list[str]:
         """List the folders of a skill, or of all skills, including the real paths of linked ones."""
@@ -223,3 +270,11 @@ class SessionTimeline:
 
 def _is_file_change(action: AgentAction) -> bool:
     return action.verb in ("write", "remove") and bool(action.done)
+
+
+def _read_request(said: ContextPassage | UserApproval, previous: SessionEntry | None) -> str:
+    """Return what the user asked for. A "yes" asks for what the agent had just proposed."""
+    text = said.text if isinstance(said.text, str) else said.text()
+    if previous and isinstance(previous.item, AgentAction) and previous.item.text and _AGREEMENT.match(text):
+        return f"{text}\n{previous.item.text()}"
+    return text

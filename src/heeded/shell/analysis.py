@@ -12,7 +12,7 @@ from typing import NamedTuple
 from heeded.shell import CommandTooComplexError
 from heeded.shell.exit_status import FAILURE_STATUS, UNKNOWN_STATUS, StatusResolver
 from heeded.shell.expansion import ShellScope
-from heeded.shell.launchers import SCRIPT_NAME, ProgramLaunch
+from heeded.shell.launchers import SCRIPT_NAME
 from heeded.shell.output import OutputErrors
 from heeded.shell.planner import CommandPlanner
 from heeded.shell.plans import PlanWithSteps, iter_certain_steps, plan_command
@@ -138,9 +138,8 @@ def iter_step_uses(
 class StartedProgram(NamedTuple):
     """One program that a command line started, with its result and the files that it used."""
 
-    launch: ProgramLaunch | None
-    """None for a step that only redirects, assigns or changes the folder."""
-    cwd: str | None
+    step: ShellStep
+    """Its `launch` is None if it only redirects, assigns or changes the folder."""
     certain: bool
     """False if it depends on a condition whose result was not recorded."""
     failed: bool | None
@@ -171,13 +170,7 @@ def list_started_programs(
     except (CommandTooComplexError, RecursionError):
         return None
     return [
-        StartedProgram(
-            step.launch,
-            step.cwd,
-            step in sure,
-            *status,
-            list(iter_step_uses(step, status, errors, prints_alone=False)),
-        )
+        StartedProgram(step, step in sure, *status, list(iter_step_uses(step, status, errors, prints_alone=False)))
         for step, status in statuses.items()
     ]
 

@@ -71,6 +71,7 @@ _COMPOUNDS = split_names(
 )
 _OPERATORS = frozenset(["&&", "||", "|", "|&", ";", "&", ";;"])
 _REDIRECTIONS = frozenset(["<", ">", ">>", ">|", "&>", "&>>", ">&", "<&", "<<", "<<-", "<<<"])
+_SPECIAL_IN_QUOTES = re.compile(r'[$`"\\]')
 _OPENS_A_SUBSTITUTION = re.compile(rb"[(`\[]")
 
 
@@ -229,10 +230,13 @@ class _TokenGrouper:
             typed = self._source[part.start_byte : part.end_byte]
             start = part.end_byte - len(typed.lstrip())
             stand_in = "${PWD}" if typed.strip() in (b"$(pwd)", b"`pwd`") else UNKNOWN_TEXT
-            pieces += [self._source[position:start], stand_in.encode()]
-            position = part.end_byte
             if part.type != "arithmetic_expansion":
                 substitutions.append(self._parse_nested(part.children))
+                if part.type == "command_substitution" and (document := _find_printed_document(substitutions[-1])):
+                    stand_in = _SPECIAL_IN_QUOTES.sub(r"\\\g<0>", document.rstrip("\n"))
+                    stand_in = stand_in if part.parent and part.parent.type == "string" else f'"{stand_in}"'
+            pieces += [self._source[position:start], stand_in.encode()]
+            position = part.end_byte
         pieces.append(self._source[position : node.end_byte])
         return ShellWord(b"".join(pieces).decode(errors="replace"), substitutions)
 
@@ -247,6 +251,14 @@ class _TokenGrouper:
 
     def _get_text(self, node: Node) -> str:
         return self._source[node.start_byte : node.end_byte].decode(errors="replace")
+
+
+def _find_printed_document(script: ShellScript) -> str | None:
+    """Return the text of `cat <<EOF ... EOF`, which is how agents pass a long argument."""
+    commands = [command for chain in script for pipeline in chain.pipelines for command in pipeline.commands]
+    if len(commands) == 1 and [word.text for word in commands[0].words] == ["cat"] and len(commands[0].redirects) == 1:
+        return commands[0].redirects[0].document
+    return None
 
 
 def _split_at_keyword(nodes: list[Node], keyword: str) -> tuple[list[Node], list[Node]]:

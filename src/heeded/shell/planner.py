@@ -22,6 +22,7 @@ from heeded.shell.steps import (
     build_cd_step,
     build_file_accesses,
     build_program_step,
+    find_printed_text,
 )
 from heeded.shell.syntax import (
     UNKNOWN_TEXT,
@@ -160,10 +161,12 @@ class CommandPlanner:
             for command in pipeline.commands:
                 start = len(self.steps)
                 parts.append(self._plan_command(command, scope.fork()))
+                for step in self.steps[start:] if len(parts) > 1 else ():
+                    step.is_piped = True
                 if not any(step.shows_stdin for step in self.steps[start:]):
                     hidden_until = start
             for source, runner in pairwise(parts):
-                _mark_piped_script(source, runner)
+                _connect_pipe(source, runner)
             for step in self.steps[first:]:
                 step.verbatim = False
                 for echo in step.echoes:
@@ -329,9 +332,12 @@ def _exits_on_failure(chain: PipelineChain) -> bool:
     return re.fullmatch(r"exit [1-9]\d?", " ".join(word.text for word in command.words)) is not None
 
 
-def _mark_piped_script(source: ShellPlan, runner: ShellPlan) -> None:
-    """Record that a pipe such as `cat x.sh | bash` executes the file."""
-    if isinstance(source, ShellStep) and isinstance(runner, ShellStep) and source.verbatim and runner.runs_stdin:
+def _connect_pipe(source: ShellPlan, runner: ShellPlan) -> None:
+    """Record the text that a pipe carries, and that one such as `cat x.sh | bash` executes the file."""
+    if not (isinstance(source, ShellStep) and isinstance(runner, ShellStep)):
+        return
+    runner.document = runner.document or find_printed_text(source) or ""
+    if source.verbatim and runner.runs_stdin:
         runner.accesses += [
             FileAccess(each.path, each.typed, "executed") for each in source.accesses if each.action == "read"
         ]

@@ -83,6 +83,11 @@ class ShellStep(Struct, eq=False):
     cwd: str | None = None
     is_captured: bool = False
     """It runs inside `$(...)`."""
+    is_piped: bool = False
+    """It reads the output of the step before it."""
+    document: str = ""
+    """The text on its input, where the command line gives it."""
+    appends: bool = False
 
 
 class StepGroup(Struct, eq=False):
@@ -259,6 +264,7 @@ class CommandStreams(Struct):
     written: list[str] = []
     hides_output: bool = False
     hides_errors: bool = False
+    appends: bool = False
 
     def redirect(self, descriptor: str, operator: str, target: str) -> None:
         if operator == "<":
@@ -272,6 +278,7 @@ class CommandStreams(Struct):
             else:
                 hidden = target not in _VISIBLE_TARGETS or target.isdigit()
                 self.written.append(target)
+                self.appends = self.appends or operator.endswith(">>")
             takes_both = operator.startswith("&") or (operator == ">&" and not is_duplicate)
             if takes_both or descriptor in ("", "1"):
                 self.hides_output = hidden
@@ -293,6 +300,7 @@ def _can_be_file(path: str) -> bool:
 
 def build_program_step(launch: ProgramLaunch, streams: CommandStreams, scope: ShellScope) -> ShellStep:
     step = ShellStep(launch.program, launch.wrappers, get_launch_name(launch), launch=launch, cwd=scope.cwd)
+    step.document, step.appends = streams.document, streams.appends
     if launch.script is not None:
         step.accesses = build_file_accesses([launch.script], "executed", scope)
         if launch.program in ("source", ".") and launch.script.endswith("/activate"):
@@ -332,6 +340,23 @@ def _describe_known_program(
         step.exits_with = "".join(arguments[:1])
     if step.program == "set":
         _set_options(arguments, scope)
+
+
+def find_printed_text(step: ShellStep) -> str | None:
+    """Return what a step prints, where the command line itself holds that text."""
+    words = list(step.launch.arguments) if step.launch else []
+    if step.program == "tee" or (step.program == "cat" and not words):
+        return step.document or None
+    if step.program == "echo":
+        options = words.pop(0) if words[:1] and words[0] in ("-e", "-n", "-ne", "-en") else ""
+        text = " ".join(words)
+        return (text.replace("\\n", "\n") if "e" in options else text) + "\n"
+    if step.program == "printf" and words:
+        layout = words[0].replace("\\n", "\n").replace("\\t", "\t")
+        if layout.count("%") == 1 and "%s" in layout and len(layout) < 100:
+            return "".join(layout.replace("%s", word) for word in words[1:])
+        return None if words[1:] else layout
+    return None
 
 
 def _set_options(words: Sequence[str], scope: ShellScope) -> None:

@@ -1,0 +1,55 @@
+"""Checks a rule against calls that come from no transcript: a call that is about to be made, or a made-up example."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from heeded.model.calls import FileOrShellCall, Result, ToolUse
+from heeded.rules.agent_action import AgentAction, build_named_action
+from heeded.rules.evaluation import RuleScope
+from heeded.rules.judge import SessionJudge
+from heeded.rules.parsing import ParsedRule
+from heeded.rules.project import ProjectFiles
+from heeded.rules.records import RuleCheck
+from heeded.rules.session_calls import SessionCalls, SessionEntry
+from heeded.shell.paths import guess_home
+
+
+class _SkillArguments(msgspec.Struct):
+    skill: str = ""
+    name: str = ""
+
+
+def judge_calls(
+    rule: ParsedRule,
+    calls: Sequence[tuple[FileOrShellCall | ToolUse, Result]],
+    project_folder: str,
+    reply: str | None = None,
+    *,
+    project: ProjectFiles | None = None,
+    folders: Sequence[str] = (),
+    home: str | None = None,
+) -> RuleCheck:
+    """Check a rule against one completed turn. `folders` are further roots of its patterns, such as the add-on's."""
+    items = [(each, result) for call, result in calls for each in (call, *_iter_named_actions(call))]
+    if reply is not None:
+        items.append((AgentAction("reply", text=lambda: reply), Result("ok")))
+    entries = [SessionEntry(item, result, order, 1) for order, (item, result) in enumerate(items)]
+    session = SessionCalls(entries, project_folder, home or guess_home(project_folder), project)
+    return SessionJudge(session, folders).check(rule, [RuleScope()])[0]
+
+
+def _iter_named_actions(call: FileOrShellCall | ToolUse) -> Iterator[AgentAction]:
+    """Yield the MCP call or the skill load that a tool's name stands for. In a transcript, the reader finds these."""
+    if not isinstance(call, ToolUse):
+        return
+    if call.name.startswith("mcp__"):
+        action = build_named_action("call", call.name.removeprefix("mcp__").replace("__", ".", 1), call.status)
+        action.text = call.arguments
+        yield action
+    elif call.name.lower() in ("skill", "activate_skill"):
+        try:
+            given = msgspec.json.decode(call.arguments(), type=_SkillArguments)
+        except msgspec.MsgspecError:
+            return
+        yield build_named_action("load", given.skill or given.name, call.status)
