@@ -1,11 +1,12 @@
-"""Formats that several agents share: catalogs of add-ons shown to the model, names of MCP tools, and OpenAI's patch
-format.
+"""Formats that several agents share: catalogs of add-ons shown to the model, names of MCP tools, and the
+arguments of edits.
 """
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+from heeded.model.calls import FileChange, TextReplacement
 from heeded.model.events import ListingEntry, ListingOffer, digest_listing
 from heeded.model.vocabulary import AddonKind, ListingDelivery
 from heeded.util.digests import compute_version
@@ -80,12 +81,33 @@ def sanitize_server_name(configured: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", configured)
 
 
-_PATCHED_PATH = re.compile(r"^\*\*\* (?:Add File|Update File|Move to): (.+)$", re.MULTILINE)
+_NEW_TEXT = ("new_string", "newString", "new_str", "newText", "new_text", "insert_text")
+_OLD_TEXT = ("old_string", "oldString", "old_str", "oldText", "old_text")
+_WHOLE_TEXT = ("content", "file_text", "contents", "text")
 
 
-def list_patched_files(patch: str) -> list[str]:
-    """List the files that a patch adds, updates or moves to.
+def parse_edit_arguments(
+    arguments: Mapping[str, Any], existed: bool | None = None, original: str | None = None
+) -> FileChange | None:
+    """Return the change that the arguments of a writing tool ask for, under the names that agents commonly use.
 
-    Codex, OpenCode and Copilot CLI all accept this format from OpenAI's models.
+    `existed` and `original` are what the call's result says of the file before.
     """
-    return [path.strip() for path in _PATCHED_PATH.findall(patch)]
+
+    def find(fields: Any, names: tuple[str, ...]) -> str | None:
+        values = map(fields.get, names) if isinstance(fields, Mapping) else ()
+        return next((value for value in values if isinstance(value, str)), None)
+
+    edits = listed if isinstance(listed := arguments.get("edits"), list) else [arguments]
+    pairs = [(find(edit, _OLD_TEXT), find(edit, _NEW_TEXT)) for edit in edits]
+    text = find(arguments, _WHOLE_TEXT)
+    if len(pairs) == 1 and pairs[0][0] == "":  # Replacing nothing writes the whole file.
+        text = pairs[0][1]
+    elif any(pair != (None, None) for pair in pairs):
+        replacements = [TextReplacement(before or "", after or "") for before, after in pairs]
+        return FileChange("edited", None, replacements, original)
+    if text is None:
+        return None
+    if existed is None:
+        return FileChange("written", text)
+    return FileChange("replaced", text, original=original) if existed else FileChange("created", text)

@@ -54,14 +54,16 @@ class ClaudeDetailRows:
 
     def _read_queue_operation(self, line: int, row: ClaudeRow, details: ActorDetails) -> None:
         """Report a message that left the queue during a turn. One that is dequeued becomes a prompt instead."""
-        operation = extract_text(row.operation)
-        if operation == "enqueue":
-            text = extract_text(row.content)
-            if text and not text.startswith(_NOT_TYPED):
-                self._queue.append(text)
-        elif operation == "remove" and self._queue:
-            details.add_approval(line, seconds(row.timestamp), self._queue.pop(0))
-        else:
+        operation, text = extract_text(row.operation), extract_text(row.content)
+        if text.startswith(_NOT_TYPED):
+            return
+        if operation == "enqueue" and text:
+            self._queue.append(text)
+        elif operation == "remove" and (text or self._queue):
+            text = text or self._queue[0]  # Earlier versions do not say which one left.
+            self._queue = [waiting for waiting in self._queue if waiting != text]
+            details.add_approval(line, seconds(row.timestamp), text)
+        elif operation in ("dequeue", "popAll"):
             del self._queue[: 1 if operation == "dequeue" else None]
 
     def _has_transcript(self, name: str, actor: ClaudeActorReader) -> bool:

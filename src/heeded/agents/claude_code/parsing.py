@@ -30,7 +30,7 @@ from heeded.agents.jsonl import (
 from heeded.agents.reading import RequestedWork, SourceReading, apply_call_result
 from heeded.model.calls import CallHook, FileCall, FileOrShellCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, McpCall, SubagentCall
-from heeded.model.vocabulary import runs_own_hook
+from heeded.model.vocabulary import BLOCKED_NOTICE, runs_own_hook
 from heeded.util.text import split_names
 
 
@@ -253,6 +253,7 @@ _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})\b")
 _DENIED = re.compile(
     r"The user doesn't want to|requires? approval|Claude requested permissions|Permission (?:to use|for this)"
     r"|was blocked\. For security|^(?:<tool_use_error>)?Blocked:|^PreToolUse:\S+ hook|has been denied|User rejected"
+    rf"|{BLOCKED_NOTICE}"
     r"|^Hook PreToolUse:\S+ denied|operation blocked by hook|^Blocked by hook|^Execution stopped by \w*\s?hook"
 )
 _CUT_OFF = re.compile(r"^\[Request interrupted|Sibling tool call errored|Cancelled: parallel tool|^Command timed out")

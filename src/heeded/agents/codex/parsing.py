@@ -22,6 +22,7 @@ from heeded.agents.jsonl import (
     parse_json_object,
 )
 from heeded.model.calls import Result
+from heeded.model.vocabulary import BLOCKED_NOTICE
 from heeded.util.text import split_names
 
 
@@ -145,6 +146,7 @@ _RUNNING = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
 _JSON_EXIT_CODE = re.compile(r'"exit_code": ?(-?\d{1,10})')
 _REFUSED = re.compile(
     r"rejected by user|reject command|Rejected\(|approval is unavailable|user (?:cancelled|rejected|declined)"
+    rf"|{BLOCKED_NOTICE}"
     r"|blocked by (?:policy|\w+ hook)|failed in sandbox|patch rejected|SandboxDenied",
     re.IGNORECASE,
 )
@@ -218,6 +220,7 @@ def parse_script_result(line: int, text: str, is_only_command: bool) -> Result |
 
 
 _JS_STRING = r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\$]|\\.)*+`)"""
+_JS_LITERAL = re.compile(_JS_STRING, re.DOTALL)
 _JS_COMMAND_CALL = re.compile(r"tools\.(?:exec_command|shell_command)\(\s*\{")
 _JS_FIELD = re.compile(rf"""\s*["']?(\w+)["']?\s*:\s*(?:{_JS_STRING}|[\w.]+)\s*,?""", re.DOTALL)
 _JS_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -236,6 +239,13 @@ def find_literal_commands(script: str) -> list[tuple[str, str | None]]:
         if command:
             commands.append((command, fields.get("workdir")))
     return commands
+
+
+def find_literal_patch(script: str) -> str | None:
+    """Find the patch that a code-mode script gives as a plain string literal, if it has exactly one."""
+    start = script.find("*** Begin Patch")
+    literal = _JS_LITERAL.match(script, start - 1) if start > 0 and script.count("*** Begin Patch") == 1 else None
+    return _parse_js_string(literal[0]) if literal else None
 
 
 def _parse_js_string(literal: str) -> str:

@@ -22,6 +22,7 @@ from heeded.agents.codex.parsing import (
     CodexToolArguments,
     extract_command_output,
     find_literal_commands,
+    find_literal_patch,
     find_running_process_id,
     is_refusal,
     parse_command_result,
@@ -70,6 +71,8 @@ class CodexToolCalls:
         self._early_output: dict[str, list[str]] = {}
         """What the commands that are still running have printed so far."""
         self._scripts: dict[str, list[str]] = {}
+        self._scripted_patches: dict[str, list[FileCall]] = {}
+        """The patches of running scripts. One that is refused or does not apply leaves no item."""
         self._patches: set[str | None] = set()
         self._deleted: set[str] = set()
         self._files: dict[str, list[FileCall]] = {}
@@ -117,6 +120,9 @@ class CodexToolCalls:
             self._files[call] = parse_patch(text, line, time, call, self.cwd)
         elif name == "exec":
             self._scripts[call] = []
+            patch = find_literal_patch(text) if self.details else None
+            if patch:
+                self._scripted_patches[call] = parse_patch(patch, line, time, call, self.cwd)
             for index, (command, workdir) in enumerate(find_literal_commands(text)):
                 self._scripts[call].append(key := f"{call}:{index}")
                 self._commands[key] = ShellCall(line, time, key, self._resolve_workdir(workdir), command)
@@ -137,6 +143,8 @@ class CodexToolCalls:
             if result.exit_code is not None or not is_poll:  # A poll that failed says nothing of the command.
                 self._finish_command(call, self._add_early_output(call, result))
         elif call in self._scripts:
+            if call in self._scripted_patches:
+                self._read_unapplied_patch(line, call, extract_text(payload.output))
             self._read_script_output(line, self._scripts.pop(call), payload.output)
         elif call in self._files:
             text = extract_text(payload.output)
@@ -155,6 +163,12 @@ class CodexToolCalls:
         call = self._subagents.get(item.call_id or item.event_id or item.id)
         if call:
             call.worker = item.agent_thread_id or item.new_thread_id or call.worker
+
+    def _read_unapplied_patch(self, line: int, call: str, text: str) -> None:
+        files = self._scripted_patches.pop(call)
+        is_denied = is_refusal(text) and not self._scripts[call]
+        if text.startswith("Script failed") and (is_denied or "apply_patch verification failed" in text):
+            self._report_files(None, files, Result("denied" if is_denied else "failed", line, None, partial(str, text)))
 
     def _read_script_output(self, line: int, calls: list[str], output: Raw) -> None:
         for call in calls:
@@ -217,9 +231,15 @@ class CodexToolCalls:
         if key in self._patches:
             return
         self._patches.add(key)
+        self._scripted_patches.clear()
         ending = extract_text(item.status)
         failed = ending == "failed" or bytes(item.success) == b"false"
         result = Result("denied" if ending == "declined" else "failed" if failed else "ok", line)
+        # A script's commands have the script's line, so a patch that precedes one of them must not have a later line.
+        waiting = (self._commands.get(each) for calls in self._scripts.values() for each in calls)
+        following = next(filter(None, waiting), None)
+        if following:
+            line, time = following.line, following.time
         write = partial(FileCall, line, time, key, self.cwd, action="written")
         files = []
         for path, change in (decode(_CHANGES_DECODER, item.changes) or {}).items():
@@ -247,7 +267,9 @@ class CodexToolCalls:
     def _report(self, call: ShellCall, result: Result) -> None:
         if self.details:
             if call.id not in self.details.pending:  # A script ran it.
-                self.details.start_tool(call.line, call.time, call.id or "", "shell", {"command": call.command_line})
+                is_wrapped = not isinstance(call.command, str) and list(call.command[1:-1]) in (["-c"], ["-lc"])
+                given = {"cmd": call.command[-1] if is_wrapped else call.command_line}
+                self.details.start_tool(call.line, call.time, call.id or "", "exec_command", given)
             self.details.finish_tool(call.id, result.status)
         self._reading.on_call(self._track, call, result)
 

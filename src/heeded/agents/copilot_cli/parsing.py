@@ -13,10 +13,12 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from heeded.agents.formats import Described, OfferedCatalog, catalog_of, list_patched_files
+from heeded.agents.formats import Described, OfferedCatalog, catalog_of, parse_edit_arguments
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode, parse_json_object
 from heeded.model.calls import FileCall, FileOrShellCall, Result, ShellCall
 from heeded.model.events import Activation, Loaded, SubagentCall
+from heeded.model.vocabulary import BLOCKED_NOTICE
+from heeded.shell.patches import parse_patch
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import skill_version
 from heeded.util.text import split_names
@@ -43,6 +45,7 @@ class CopilotEventData(Struct, rename="camel"):
 
 class CopilotContextData(CopilotEventData):
     cwd: str | None = None
+    branch: Any = None
 
 
 class CopilotSessionStart(CopilotEventData):
@@ -191,7 +194,7 @@ _RUNNING = re.compile(
     r"|with (?:shell)?[iI]d: (\S+) is still running)"
 )
 _TAIL_CHARS = 600
-_DENIED = re.compile(r"Permission denied (?:because|and)|Denied by |The user rejected")
+_DENIED = re.compile(rf"{BLOCKED_NOTICE}|Permission denied (?:because|and)|Denied by |The user rejected")
 _CUT_OFF = re.compile(
     r"(?:The |This )?(?:operation|tool call|tool|execution)\b.{0,80}\b(?:abort|cancel|interrupt)", re.I
 )
@@ -216,10 +219,12 @@ def parse_tool_call(
     if tool in ("view", "read") and path:
         return [FileCall(line, time, call, cwd, path, "read", "view_range" not in values)]
     if tool in _WRITE_TOOLS and path:
-        return [FileCall(line, time, call, cwd, path, "written")]
+        # `create` refuses a path that exists.
+        change = partial(parse_edit_arguments, values, False if tool == "create" else None)
+        return [FileCall(line, time, call, cwd, path, "written", change=change)]
     if tool in ("apply_patch", "edit"):
         patch = "\n".join(values.values()) or str(arguments)
-        return [FileCall(line, time, call, cwd, path, "written") for path in list_patched_files(patch)]
+        return [*parse_patch(patch, line, time, call, cwd)]
     return []
 
 
@@ -256,7 +261,11 @@ def classify_success(call: object, line: int, text: str, exit_code: int | None =
     if exit_code is None and (exited := _EXITED.search(text[-_TAIL_CHARS:])):
         exit_code = int(exited[2])
     if exit_code is None:
-        return Result("unfinished", line) if find_running_shell_id(text) else Result("ok", line, recorded=False)
+        return (
+            Result("unfinished", line)
+            if find_running_shell_id(text)
+            else Result("ok", line, None, partial(str, text), recorded=False)
+        )
     return Result("failed" if exit_code else "ok", line, exit_code, partial(str, text))
 
 

@@ -46,10 +46,11 @@ from heeded.agents.copilot_cli.parsing import (
     parse_injected_skill,
     parse_tool_call,
 )
-from heeded.agents.jsonl import decode, read_rows, seconds
+from heeded.agents.details import ActorDetails, open_details
+from heeded.agents.jsonl import decode, extract_text, read_rows, seconds
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import NamedCall, RequestedWork, SourceReading, TurnTracker, apply_call_result
-from heeded.model.calls import ContextPassage, PassageVoice, Result, ShellCall
+from heeded.model.calls import ContextPassage, FileOrShellCall, PassageVoice, Result, ShellCall
 from heeded.model.events import (
     Activation,
     ActorEvents,
@@ -74,9 +75,11 @@ class CopilotActorReader:
     def __init__(self, track: ActorEvents, reading: SourceReading) -> None:
         self.track = track
         self.turns = TurnTracker(track)
+        self.details = open_details(track, reading)
         self._reading = reading
         self._pending: dict[str, list[RequestedWork]] = {}
-        self._background: dict[str, ShellCall] = {}
+        self._background: dict[str, tuple[ShellCall, list[str]]] = {}
+        """The commands that are still running, by shell, each with its output so far."""
         self._shell_reads: set[str] = set()
         self._subagent_calls: set[str] = set()
         self._typed: list[Activation | Loaded] = []
@@ -112,6 +115,8 @@ class CopilotActorReader:
     def read_assistant_message(self, line: int, time: float | None, message: CopilotMessage) -> None:
         self.track.has_messages = True
         self._flush_typed_skills()
+        if self.details and message.content:
+            self.details.add_reply(line, time, message.content)
         self.turns.set_ending(line, time, "completed" if message.content and not message.tool_requests else "open")
 
     def read_system_prompt(self, line: int, time: float | None, prompt: str) -> None:
@@ -152,10 +157,13 @@ class CopilotActorReader:
         call = tool.tool_call_id or f"line-{line}"
         self.turns.tool_calls += 1
         self._abandon_call(call)
+        name = tool.mcp_tool_name or tool.tool_name.removeprefix(f"{tool.mcp_server_name}-")
+        if self.details:
+            common = f"mcp__{tool.mcp_server_name}__{name}" if tool.mcp_server_name else tool.tool_name
+            self.details.start_tool(line, time, call, common, tool.arguments)
         if tool.tool_name in SHELL_POLLING_TOOLS:
             self._shell_reads.add(call)
         elif tool.mcp_server_name:
-            name = tool.mcp_tool_name or tool.tool_name.removeprefix(f"{tool.mcp_server_name}-")
             self._pending[call] = [McpCall(line, time, tool.mcp_server_name, name, "unfinished", call)]
         else:
             self._pending[call] = [*parse_tool_call(line, time, call, cwd, tool.tool_name, tool.arguments)]
@@ -169,17 +177,21 @@ class CopilotActorReader:
             elif isinstance(request, McpCall):
                 self._reading.record_mcp_arguments(self.track, request, partial(str, tool.arguments))
 
-    def finish_call(self, line: int, end: CopilotToolEnd) -> None:
+    def finish_call(self, line: int, time: float | None, end: CopilotToolEnd) -> None:
         text = (end.result and end.result.content) or ""
         exit_code = end.shell_execution.exit_code if end.shell_execution else None
         if end.tool_call_id in self._shell_reads:
             self.finish_background_shell(line, find_ended_shell_id(text), exit_code, text)
-        for request in self._pending.pop(end.tool_call_id or "", ()):
-            if end.success or exit_code is not None:
-                result = classify_success(request, line, text, exit_code)
-            else:
-                error = end.error or CopilotErrorInfo()
-                result = classify_failure(line, error.message or text, error.code)
+            running = self._background.get(find_running_shell_id(text) or "")
+            if running:
+                running[1].append(text)
+        requests = self._pending.pop(end.tool_call_id or "", ())
+        error = None if end.success or exit_code is not None else end.error or CopilotErrorInfo()
+        failure = classify_failure(line, error.message or text, error.code) if error else None
+        if self.details and (failure or not any(isinstance(request, ShellCall) for request in requests)):
+            _finish_tool_use(self.details, line, time, end.tool_call_id, failure or Result("ok", output=lambda: text))
+        for request in requests:
+            result = failure or classify_success(request, line, text, exit_code)
             if isinstance(request, Activation):
                 apply_activation_result(request, result)
             elif isinstance(request, SubagentCall):
@@ -189,16 +201,22 @@ class CopilotActorReader:
                 self._reading.record_mcp_result(self.track, request, partial(str, text))
             elif isinstance(request, ShellCall) and result.exit_code is None and (shell := find_running_shell_id(text)):
                 self.finish_background_shell(line, shell, None)
-                self._background[shell] = request
+                self._background[shell] = request, [text]
             elif not end.listed_a_folder:
-                self._reading.on_call(self.track, request, result)
+                self._report(request, result)
 
     def finish_background_shell(self, line: int, shell: str | None, exit_code: int | None, text: str = "") -> None:
-        call = self._background.pop(shell or "", None)
-        if call:
+        if shell in self._background:
+            call, earlier = self._background.pop(shell)
             known = text or exit_code is not None
             result = classify_success(call, line, text, exit_code) if known else Result("unfinished")
-            self._reading.on_call(self.track, call, result)
+            result.output = partial("\n".join, [*earlier, text])
+            self._report(call, result)
+
+    def _report(self, call: FileOrShellCall, result: Result) -> None:
+        if self.details:
+            self.details.finish_tool(call.id, result.status)
+        self._reading.on_call(self.track, call, result)
 
     def has_subagent_call(self, call: str) -> bool:
         """Return whether `call` is this actor's request for a subagent that the user or a plugin defined."""
@@ -207,7 +225,7 @@ class CopilotActorReader:
     def _abandon_call(self, call: str) -> None:
         for request in self._pending.pop(call, ()):
             if not isinstance(request, NamedCall):
-                self._reading.on_call(self.track, request, Result("unfinished"))
+                self._report(request, Result("unfinished"))
 
     def close(self) -> None:
         for call in list(self._pending):
@@ -216,6 +234,17 @@ class CopilotActorReader:
             self.finish_background_shell(0, shell, None)
         self._flush_typed_skills()
         self.turns.end()
+        if self.details:
+            self.details.close()
+
+
+def _finish_tool_use(details: ActorDetails, line: int, time: float | None, call: str | None, result: Result) -> None:
+    use = details.pending.get(call or "")
+    details.finish_tool(call, result.status)
+    if use and result.status == "ok" and use.name in ("AskUserQuestion", "ExitPlanMode"):
+        details.add_approval(line, time, f"{use.arguments()}\n{result.output()}")
+    elif result.status == "denied" and (feedback := result.output().partition("User feedback:")[2]):
+        details.add_approval(line, time, feedback)
 
 
 ROW_DECODER = Decoder(CopilotRow)
@@ -283,9 +312,13 @@ class CopilotSessionReader:
 
     def read_session_start(self, at: _CopilotRowContext, data: CopilotSessionStart) -> None:
         self._awaits_prompt = True
+        if data.context:
+            self.read_context_change(at, data.context)
 
     def read_context_change(self, at: _CopilotRowContext, data: CopilotContextData) -> None:
         self._cwd = data.cwd or self._cwd
+        if at.actor.details:
+            at.actor.details.set_branch(at.line, at.time, extract_text(data.branch))
 
     def read_user_message(self, at: _CopilotRowContext, data: CopilotMessage) -> None:
         if self._awaits_prompt:
@@ -427,7 +460,7 @@ _HANDLERS: dict[str, tuple[type[CopilotEventData], Callable[[CopilotSessionReade
         lambda _, at, data: at.actor.read_system_prompt(at.line, at.time, data.content or ""),
     ),
     "system.notification": (CopilotNotification, CopilotSessionReader.read_notification),
-    "tool.execution_complete": (CopilotToolEnd, lambda _, at, data: at.actor.finish_call(at.line, data)),
+    "tool.execution_complete": (CopilotToolEnd, lambda _, at, data: at.actor.finish_call(at.line, at.time, data)),
     "tool.execution_start": (CopilotToolStart, CopilotSessionReader.read_tool_start),
     "user.message": (CopilotMessage, CopilotSessionReader.read_user_message),
 }

@@ -10,9 +10,11 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
+from heeded.agents.details import open_details
+from heeded.agents.formats import parse_edit_arguments
 from heeded.agents.jsonl import NULL, BoundedCount
 from heeded.agents.reading import SourceReading, record_call_result
-from heeded.model.calls import ContextPassage, FileCall, Result, ShellCall
+from heeded.model.calls import ContextPassage, FileCall, FileChange, Result, ShellCall
 from heeded.model.events import (
     Activation,
     ActorEvents,
@@ -25,7 +27,7 @@ from heeded.model.events import (
     Usage,
     digest_listing,
 )
-from heeded.model.vocabulary import AttemptStatus, RunTrigger
+from heeded.model.vocabulary import BLOCKED_NOTICE, AttemptStatus, RunTrigger
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import skill_version
 from heeded.util.text import split_names
@@ -163,6 +165,7 @@ _FOLDER = re.compile(r"^((?:/|[A-Za-z]:[\\/]|\\\\).*)", re.MULTILINE)
 _SHOWN_FOLDER = re.compile(r"Resources loaded from `([^`\n]+)`")
 _UNKNOWN_SKILL = re.compile(r'must be equal to one of the allowed values|Skill ".{0,200}" not found')
 _DENIED = re.compile(
+    rf"{BLOCKED_NOTICE}|"
     r"denied by policy|User denied|Tool execution blocked|requires user confirmation|Tool \"[^\"]{1,200}\" not found"
 )
 _CANCELLED = re.compile(r"\[Operation Cancelled\]")
@@ -171,6 +174,7 @@ _NOT_ENDED = re.compile(
 )
 _REPORT_LINE = re.compile(r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 _MASKED = ("<tool_output_masked>", "Output too large", "<untrusted_context>\nOutput too large")
+_WHOLE_TEXTS = ("originalContent", "newContent")
 _PARTIAL = "IMPORTANT: The file content has been truncated"
 
 
@@ -189,6 +193,8 @@ class GeminiToolCall(Struct, kw_only=True):
     end_line: int | None = None
     output: str | None = None
     shown: str = ""
+    diff: Any = None
+    """What the user was shown of a write, which may include the file's whole text before and after."""
     error: str = ""
     mcp: tuple[str, str] | None = None
     trigger: RunTrigger = "model"
@@ -262,10 +268,30 @@ def record_tool_call(reading: SourceReading, track: ActorEvents, call: GeminiToo
         for path in re.findall(r"^--- (?!End of |Context from)(\S.*) ---$", output, re.MULTILINE):
             reading.on_call(track, FileCall(*place, cwd, path, "read"), result)
     elif call.name in ("write_file", "replace") and (path := call.argument("file_path")):
-        reading.on_call(track, FileCall(*place, cwd, path, "written"), result)
+        reading.on_call(track, FileCall(*place, cwd, path, "written", change=partial(_read_file_change, call)), result)
+    details = open_details(track, reading)
+    if details:
+        name = "mcp__{}__{}".format(*call.mcp) if call.mcp else "Task" if call.subagent else call.name
+        details.add_tool(*place, name, call.arguments, result.status)
+        if result.status == "ok" and call.name in ("ask_user", "exit_plan_mode"):
+            details.add_approval(call.end_line or call.line, call.time, f"{call.arguments}\n{output}")
     record_instructions(reading, track, call.end_line or call.line, call.time, discovered)
     event = "AfterTool" if output.endswith("</hook_context>") else None
     record_hook_context(reading, track, call.end_line or call.line, call.time, output, event)
+
+
+def _read_file_change(call: GeminiToolCall) -> FileChange | None:
+    diff = call.diff if isinstance(call.diff, dict) else {}
+    before, after = (text if isinstance(text := diff.get(key), str) else None for key in _WHOLE_TEXTS)
+    output, existed = call.output or "", None
+    if diff.get("isNewFile") or output.startswith(("Successfully created", "Created new file")):
+        existed = False
+    elif before or output.startswith("Successfully overwrote"):
+        existed = True
+    change = parse_edit_arguments(call.arguments, existed, before)
+    if change and change.kind == "edited" and before:
+        change.text = after
+    return change
 
 
 def _record_skill_activation(track: ActorEvents, call: GeminiToolCall, name: str) -> None:

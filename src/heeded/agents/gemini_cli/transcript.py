@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
+from heeded.agents.details import open_details
 from heeded.agents.gemini_cli.parsing import (
     SKILL_TOOL,
     GeminiRow,
@@ -112,6 +113,7 @@ class GeminiActorReader:
     def __init__(self, track: ActorEvents, reading: SourceReading, messages: Sequence[GeminiChatMessage]) -> None:
         self._track, self._reading, self._messages = track, reading, messages
         self._turns = TurnTracker(track)
+        self._details = open_details(track, reading)
         self._typed: list[GeminiToolCall] = []
         self._replaying = False
         self._offered = ""
@@ -182,6 +184,10 @@ class GeminiActorReader:
         if row.tokens:
             self._track.events.append(row.tokens.build_usage_event(message.first_line, time, row.id, row.model))
         ending: TurnEnding = "completed" if "".join(list_texts(row.content)).strip() else "open"
+        if self._details and ending == "completed":
+            self._details.add_reply(
+                message.first_line if row.tool_calls else message.line, time, "".join(list_texts(row.content))
+            )
         calls = 0
         for stored in row.tool_calls or ():
             call = self._parse_call(message, stored, time)
@@ -211,6 +217,7 @@ class GeminiActorReader:
         named = _MCP_DISPLAY_NAME.fullmatch(stored.display_name or "")
         call.mcp = (named[2], named[1]) if named else split_mcp_tool_name(stored.name)
         call.shown = stored.result_display if isinstance(stored.result_display, str) else ""
+        call.diff = stored.result_display if self._details else None
         own = [each for each in list_function_responses(stored.result) if each.get("id", stored.id) == stored.id]
         end_line, response = (
             (message.line, own[0]) if own else self._responses_by_call.get(stored.id, (message.line, {}))

@@ -12,12 +12,14 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from heeded.agents.formats import list_patched_files
+from heeded.agents.details import decode_arguments, open_details
+from heeded.agents.formats import parse_edit_arguments
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode, decode, extract_text
 from heeded.agents.reading import SourceReading, record_call_result
-from heeded.model.calls import ContextPassage, FileCall, Result, ShellCall
+from heeded.model.calls import ContextPassage, FileCall, FileChange, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, Loaded, SubagentCall, Usage
-from heeded.model.vocabulary import TurnEnding
+from heeded.model.vocabulary import BLOCKED_NOTICE, TurnEnding
+from heeded.shell.patches import parse_patch
 from heeded.shell.paths import resolve_path
 from heeded.util.digests import skill_version
 from heeded.util.text import split_names
@@ -133,10 +135,12 @@ class _OpenCodeToolMetadata(Struct):
 
 _METADATA_DECODER: Decoder[_OpenCodeToolMetadata | None] = Decoder(_OpenCodeToolMetadata | None)
 _BUILT_IN_SUBAGENTS = split_names("build explore general plan scout")
+_SHELL_TOOLS = ("bash", "shell")
+_OWN_TOOLS_WITH_UNDERSCORES = ("apply_patch", "plan_enter", "plan_exit")
 _WRITE_TOOLS = ("write", "edit", "multiedit")
 _SKILL_FOOTER = re.compile(r"^Base directory for this skill: (.+)\nRelative paths in this skill .*", re.MULTILINE)
 _SKILL_HEADER = re.compile(r'\A<skill_content name=".*">\n# Skill: .*\n')
-_DENIED = re.compile(r"The user (?:rejected permission|has specified a rule)")
+_DENIED = re.compile(rf"{BLOCKED_NOTICE}|The user (?:rejected permission|has specified a rule)")
 _CUT_OFF = re.compile(r"\A(?:Error: )?(?:Tool execution aborted|Aborted|Cancelled|The operation was aborted)")
 _END_OF_FILE = re.compile(rb"\\n\(End of file")
 _NUMBERED = re.compile(r"^\d+(?::|\|) ?(.*)", re.MULTILINE)
@@ -157,7 +161,14 @@ def record_tool_call(
     def argument(name: str) -> str:
         return value if isinstance(value := given.get(name), str) else ""
 
-    cwd = track.project
+    cwd, details = track.project, open_details(track, reading)
+    if details:
+        ended = (_parse_shell_result if tool in _SHELL_TOOLS else _parse_result)(line, state)
+        details.add_tool(line, time, call, _name_tool(tool), state.input, ended.status)
+        if ended.status == "ok" and tool in ("question", "plan_exit"):
+            details.add_approval(line, time, state.output)
+        elif ended.status == "denied" and (feedback := ended.output().partition("the following feedback: ")[2]):
+            details.add_approval(line, time, feedback)
     if tool == "skill" and (name := argument("name")):
         _record_skill_activation(track, Activation(line, time, name, "model", call=call), state)
         if state.status == "completed":
@@ -170,7 +181,7 @@ def record_tool_call(
         asked = SubagentCall(line, time, name, call=call, worker=metadata.sessionId)
         asked.trigger = "user" if name in chosen_subagents else "model"
         record_call_result(reading, track, asked, Result("unfinished", line) if metadata.background else result)
-    elif tool in ("bash", "shell") and (command := argument("command")):
+    elif tool in _SHELL_TOOLS and (command := argument("command")):
         workdir = argument("workdir")
         if workdir:
             cwd = resolve_path(workdir, cwd, None)
@@ -183,9 +194,26 @@ def record_tool_call(
             result.output = partial(_extract_file_text, state)
         whole = given.get("offset") in (None, 0, 1) and _END_OF_FILE.search(state.output) is not None
         reading.on_call(track, FileCall(line, time, call, cwd, path, "read", whole), result)
-    elif tool in _WRITE_TOOLS or tool in ("apply_patch", "patch"):
-        for path in filter(None, (argument("filePath"), *list_patched_files(argument("patchText")))):
-            reading.on_call(track, FileCall(line, time, call, cwd, path.strip(), "written"), _parse_result(line, state))
+    elif tool in _WRITE_TOOLS and (path := argument("filePath").strip()):
+        written = FileCall(line, time, call, cwd, path, "written", change=partial(_read_file_change, state))
+        reading.on_call(track, written, _parse_result(line, state))
+    elif tool in ("apply_patch", "patch"):
+        for file in parse_patch(argument("patchText"), line, time, call, cwd):
+            reading.on_call(track, file, _parse_result(line, state))
+
+
+def _name_tool(tool: str) -> str:
+    """Return a tool's name for rules. OpenCode joins a server and its tool with one underscore, and records no more."""
+    server, _, name = tool.partition("_")
+    return f"mcp__{server}__{name}" if name and tool not in _OWN_TOOLS_WITH_UNDERSCORES else tool
+
+
+def _read_file_change(state: OpenCodeToolState) -> FileChange | None:
+    metadata = decode_arguments(state.metadata)
+    existed, before = metadata.get("exists"), decode_arguments(metadata.get("filediff")).get("before")
+    return parse_edit_arguments(
+        state.input, existed if isinstance(existed, bool) else None, before if isinstance(before, str) else None
+    )
 
 
 def record_typed_skill(track: ActorEvents, line: int, time: float | None, text: str) -> str | None:

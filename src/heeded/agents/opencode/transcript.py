@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec.json import Decoder
 
+from heeded.agents.details import open_details
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, OBJECT_DECODER, decode, extract_text, seconds
 from heeded.agents.opencode.parsing import (
     KNOWN_PARTS,
@@ -87,6 +88,7 @@ class OpenCodeActorReader:
     def __init__(self, track: ActorEvents, reading: SourceReading) -> None:
         self._track, self._reading = track, reading
         self._turns = TurnTracker(track)
+        self._details = open_details(track, reading)
         self._line = 1
         self._chosen_subagents: list[str] = []
         self._user_command_id: str | None = None
@@ -150,6 +152,10 @@ class OpenCodeActorReader:
             except BAD_RECORD_ERRORS:
                 self._reading.count_unreadable(line)
         self._turns.tool_calls += len(calls)
+        if self._details and message.summary is not True:
+            for line, part in parts:
+                if part.type == "text" and not part.synthetic:
+                    self._details.add_reply(line, time, part.text)
         # Where one message spans several model calls, its own figures are only the last one's.
         steps = [(part.id, part.tokens) for _, part in parts if part.type == "step-finish" and part.tokens]
         for key, tokens in steps if len(steps) > 1 or not message.tokens else [(message.id, message.tokens)]:
@@ -181,8 +187,11 @@ def read_transcript(path: str, reading: SourceReading) -> None:
     with open_database(path) as db:
         reading.lines = db.execute("SELECT count(*) FROM part").fetchone()[0]
         # A small database is read whole, which also catches a row that changed and kept its time.
-        stamps = _compute_stamps(db) if reading.lines >= _MIN_ROWS_FOR_INCREMENTAL_READ else None
+        is_large = reading.lines >= _MIN_ROWS_FOR_INCREMENTAL_READ
+        stamps = _compute_stamps(db) if is_large and not reading.only_session else None
         for root, family in _group_sessions_by_root(db).items():
+            if reading.only_session and all(session.id != reading.only_session for session in family):
+                continue
             stamp = _digest_family(family, stamps) if stamps else None
             if stamp and reading.stamps.get(root) == stamp:
                 reading.unchanged.add(root)

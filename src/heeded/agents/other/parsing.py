@@ -11,6 +11,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -18,7 +19,8 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from zstandard import ZstdError
 
-from heeded.agents.formats import is_unanswered, split_mcp_tool
+from heeded.agents.details import open_details
+from heeded.agents.formats import is_unanswered, parse_edit_arguments, split_mcp_tool
 from heeded.agents.jsonl import (
     BAD_RECORD_ERRORS,
     decode,
@@ -32,6 +34,7 @@ from heeded.agents.reading import SourceReading
 from heeded.model.calls import FileCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, McpCall
 from heeded.model.vocabulary import AttemptStatus
+from heeded.shell.patches import parse_patch
 
 OPEN_ERRORS = (OSError, EOFError, zlib.error, ZstdError)
 BAD_SHAPE_ERRORS = (*BAD_RECORD_ERRORS, AttributeError, KeyError, TypeError, OverflowError)
@@ -142,31 +145,55 @@ class GenericToolCall(Struct, kw_only=True):
     cwd: str | None = None
 
 
-def record_tool_call(call: GenericToolCall, track: ActorEvents, reading: SourceReading) -> bool:
-    """Record a call to one of the common tools. Return False if the tool is not recognised."""
+def record_tool_call(
+    call: GenericToolCall, track: ActorEvents, reading: SourceReading, *, is_tool: bool = True
+) -> bool:
+    """Record a call to one of the common tools. Return False if the tool is not recognised.
+
+    `is_tool` is False for a span that only a known name would show to be a tool call.
+    """
     kind = re.sub(r"[^a-z]", "", call.name.lower())
     arguments = coerce_mapping(call.arguments) or {"input": call.arguments}
+    name, result, is_known = call.name, None, True
     if call.name.startswith("mcp__"):
         server, tool = split_mcp_tool(call.name)
         result = _parse_result(call)
         unanswered = result.status == "failed" and is_unanswered(result.output())
         track.events.append(McpCall(call.line, call.time, server, tool, result.status, call.id, unanswered=unanswered))
     elif _SKILL_TOOL.fullmatch(kind):
-        name = get_first_text(arguments, "skill", "name", "skill_name", "command", "input").strip().removeprefix("/")
-        if not name:
+        skill = get_first_text(arguments, "skill", "name", "skill_name", "command", "input").strip().removeprefix("/")
+        if not skill:
             return False
-        track.events.append(Activation(call.line, call.time, name, "model", _parse_result(call).status, call.id))
+        name = "Skill"
+        track.events.append(Activation(call.line, call.time, skill, "model", _parse_result(call).status, call.id))
     elif _SHELL_TOOL.fullmatch(kind):
-        _record_command(call, arguments, track, reading)
+        name, result = "Bash", _record_command(call, arguments, track, reading)
+    elif kind == "applypatch":
+        patch = get_first_text(arguments, "input", "patch", "patchText", "command")
+        for file in parse_patch(patch, call.line, call.time, call.id, call.cwd):
+            reading.on_call(track, file, _parse_result(call))
     elif _READ_TOOL.fullmatch(kind) or _WRITE_TOOL.fullmatch(kind) or _EDITOR_TOOL.fullmatch(kind):
         reads = _READ_TOOL.fullmatch(kind) or (_EDITOR_TOOL.fullmatch(kind) and arguments.get("command") == "view")
         path = get_first_text(arguments, *_PATH_ARGUMENTS)
         if path:
             file = FileCall(call.line, call.time, call.id, call.cwd, path, "read" if reads else "written")
+            if not reads:
+                existed = False if _extract_output_text(call.output).startswith("File created") else None
+                file.change = partial(parse_edit_arguments, arguments, existed)
             reading.on_call(track, file, _parse_result(call))
+        name = (
+            "Read"
+            if reads
+            else "Write"
+            if "write" in kind or "create" in kind + str(arguments.get("command"))
+            else "Edit"
+        )
     else:
-        return False
-    return True
+        is_known = False
+    details = open_details(track, reading)
+    if details and (is_known or is_tool):
+        details.add_tool(call.line, call.time, call.id, name, call.arguments, (result or _parse_result(call)).status)
+    return is_known
 
 
 def _extract_output_text(output: Any) -> str:
@@ -186,14 +213,14 @@ def _parse_result(call: GenericToolCall) -> Result:
 
 def _record_command(
     call: GenericToolCall, arguments: Mapping[str, Any], track: ActorEvents, reading: SourceReading
-) -> None:
-    """Record a shell command.
+) -> Result | None:
+    """Record a shell command, and return its result.
 
     A tool that returned may still have run a command that failed, so only an exit code proves success.
     """
     command = get_first_value(arguments, "command", "cmd", "keystrokes", "input")
     if not isinstance(command, str | list):
-        return
+        return None
     text, code = _extract_output_text(call.output), call.exit_code
     if code is None:
         code = coerce_integer(get_first_value(coerce_mapping(call.output), "exit_code", "exitCode", "returncode"))
@@ -206,3 +233,4 @@ def _record_command(
     line = command if isinstance(command, str) else list(map(str, command))
     cwd = get_first_text(arguments, "workdir", "cwd") or call.cwd
     reading.on_call(track, ShellCall(call.line, call.time, call.id, cwd, line), result)
+    return result

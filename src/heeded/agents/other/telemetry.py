@@ -179,7 +179,9 @@ class _SpanTraceReader:
             exit_code=coerce_integer(attributes.get("process.exit.code")),
         )
         before = len(events)
-        is_common_tool = span.kind in ("tool", "") and record_tool_call(call, self._track, self._reading)
+        is_common_tool = span.kind in ("tool", "") and record_tool_call(
+            call, self._track, self._reading, is_tool=span.kind == "tool"
+        )
         skill = self._skills.get(span.id)
         if skill and len(events) == before:
             self._record_skill_span(span, call, skill, is_common_tool)

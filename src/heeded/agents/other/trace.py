@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, get_args
 
 from heeded.agents import list_agent_names
+from heeded.agents.details import open_details
 from heeded.agents.jsonl import extract_text, seconds
 from heeded.agents.other.parsing import (
     BAD_SHAPE_ERRORS,
@@ -25,6 +26,7 @@ from heeded.agents.other.parsing import (
 from heeded.agents.other.telemetry import TOKEN_NAMES, GenericSpan, read_spans
 from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading, TurnTracker
+from heeded.model.calls import ContextPassage
 from heeded.model.events import ActorEvents, ContextCompaction, Usage
 from heeded.model.vocabulary import MAIN_ACTOR, AttemptStatus, TurnEnding
 from heeded.util.digests import hash_text
@@ -290,6 +292,7 @@ class _AtifActorReader:
     def __init__(self, trajectory: _AtifObject, track: ActorEvents, reading: SourceReading) -> None:
         self._trajectory, self._track, self._reading = trajectory, track, reading
         self._turns = TurnTracker(track)
+        self._details = open_details(track, reading)
         agent = coerce_mapping(trajectory.get("agent"))
         extra = coerce_mapping(agent.get("extra"))
         self._model = get_first_text(agent, "model_name")
@@ -325,8 +328,12 @@ class _AtifActorReader:
         track.has_messages = track.has_messages or step["source"] != "system"
         if step["source"] == "user":
             self._turns.begin(line, time, key)
+            if self._details:  # An export may leave out much of the context, so its prompts do not explain a use.
+                self._reading.on_passage(track, ContextPassage(line, time, "prompt", identity[2]))
         elif step["source"] == "agent":
             self._record_usage(line, time, key, coerce_mapping(step.get("metrics")), get_first_text(step, "model_name"))
+            if self._details and identity[2]:
+                self._details.add_reply(line, time, identity[2])
             self._read_tool_calls(line, time, step)
         elif coerce_mapping(coerce_mapping(step.get("extra")).get("context_management")).get("type") == "compaction":
             track.events.append(ContextCompaction(line, time))
