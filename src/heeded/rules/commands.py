@@ -64,12 +64,12 @@ _CONTAINER_VALUED = split_names(
     "-e --env -w --workdir -u --user -v --volume -p --name --network -f --file --entrypoint"
 )
 
-_TEST_SUMMARY = re.compile(
-    r"^[ \t=]*(?:Tests?(?: Files| Suites)?:?[ \t]+|# |test result: \w+\. )?(?:\d+ \w+[,;|] ?| \| )*"
-    r"(?:(?P<count>\d+) fail(?:s|ed|ing|ures?)?|\d+ pass(?:ed|ing)(?![^\n]*\b[1-9]\d* fail))\b"
-    r"|^(?P<failed>FAILED \(|FAIL\b|Found [1-9]\d* errors?\.?$)|^(?:OK\b|All checks passed|Success: no issues)",
+_SUMMARY_LINE = re.compile(
+    r"^[ \t=]*(?:Tests?(?: Files| Suites)?:?[ \t]+|test result: \w+\. )?\d+ (?:fail(?:ed|ing)?|pass(?:ed|ing))\b.*"
+    r"|^(?:FAILED \(|FAIL\b|Found [1-9]\d* errors?\.?$|OK\b|All checks passed|Success: no issues)",
     re.MULTILINE,
 )
+_FAILURE = re.compile(r"\b[1-9]\d* (?:fail|error)|\AFAIL")
 _REFUSAL = re.compile(
     r"(?i)unrecognized subcommand|missing script|script not found|no rule to make target|unknown command"
 )
@@ -214,10 +214,8 @@ def classify_command(launch: ProgramLaunch) -> dict[str, bool | None]:
 
 def read_check_result(output: str) -> bool | None:
     """Return whether the last summary in a check's output says that it passed, or None if there is none."""
-    last = None
-    for found in _TEST_SUMMARY.finditer(re.sub(r"\x1b\[[\d;]*m", "", output[-_SUMMARY_CHARS:])):
-        last = not (found["failed"] or int((found["count"] or "0")[:9]))
-    return last
+    lines = _SUMMARY_LINE.findall(re.sub(r"\x1b\[[\d;]*m", "", output[-_SUMMARY_CHARS:]))
+    return not _FAILURE.search(lines[-1]) if lines else None
 
 
 def is_refusal(output: str) -> bool:

@@ -162,14 +162,16 @@ class StepMatcher:
         needed = {group for group, is_sure in classify_command(wanted).items() if is_sure} - {"@install"}
         groups = classify_command(launch)
         if (task or wanted.script) and not own:  # The tool that the task stands for, run directly.
-            inner = list(self.calls.iter_with_scripts(AgentAction("run", launch=wanted)))[1:] if self.calls else []
+            is_known = self.calls and self.calls.is_known_task(wanted)
+            found = self.calls.iter_with_scripts(AgentAction("run", launch=wanted)) if self.calls and is_known else ()
+            inner = list(found)[1:]
             if any(
                 e.launch and match_command(launch, action.subject, _drop_arguments(e.launch), self.roots) for e in inner
             ):
                 return True
             return not inner and any(map(groups.get, needed))
         # A script of the project whose text is unknown may run the wanted tool.
-        is_opaque = own and not (self.calls and self.calls.tasks and self.calls.tasks.expand(launch, ""))
+        is_opaque = own and not (self.calls and self.calls.is_known_task(launch))
         return bool(is_opaque and any(group in groups and not (task and groups[group]) for group in needed))
 
     def _find_branch(self, placed: PlacedAction) -> str | None:

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from heeded.rules import MAX_RULES_FILE_BYTES
 from heeded.rules.definitions import RuleDefinition, StepChoices
 from heeded.rules.steps import RuleStep, parse_step
 from heeded.util.digests import hash_text
@@ -14,7 +15,7 @@ from heeded.util.toml_file import TomlFile, TomlKey
 RuleRole = Literal["must", "must_not", "before", "after", "when", "unless", "applies"]
 ROLES: tuple[RuleRole, ...] = get_args(RuleRole)
 
-MAX_BYTES = 2**20
+MAX_BYTES = MAX_RULES_FILE_BYTES
 MAX_RULES = 200
 MAX_CHOICES = 40
 

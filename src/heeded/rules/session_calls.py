@@ -17,6 +17,7 @@ from heeded.rules.patterns import PatternRoots
 from heeded.rules.prefilter import WordTest, build_wide_test, build_word_test, collect_command_words, split_words
 from heeded.rules.project import ProjectFiles
 from heeded.rules.steps import CHANGE_VERBS, RuleStep
+from heeded.shell.launchers import ProgramLaunch
 
 if TYPE_CHECKING:
     from heeded.rules.project_tasks import ProjectTasks
@@ -121,6 +122,9 @@ class SessionCalls:
             each.is_indirect, each.passed = True, action.passed or None
             each.done = action.done if action.passed or len(inner) == 1 else None
             yield from self.iter_with_scripts(each, depth + 1)
+
+    def is_known_task(self, launch: ProgramLaunch) -> bool:
+        return bool(self.tasks and self.tasks.expand(launch, ""))
 
     def plan_line(self, line: str, cwd: str | None) -> list[AgentAction]:
         """List the programs that a command line of the project starts when it succeeds."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from heeded.model.calls import FileOrShellCall, Result, ToolUse
+from heeded.model.calls import CurrentBranch, FileOrShellCall, Result, ToolUse
 from heeded.rules.agent_action import AgentAction, build_named_action
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.judge import SessionJudge
@@ -29,12 +29,15 @@ def judge_calls(
     project: ProjectFiles | None = None,
     folders: Sequence[str] = (),
     home: str | None = None,
+    branch: str | None = None,
 ) -> RuleCheck:
     """Check a rule against one completed turn. `folders` are further roots of its patterns, such as the add-on's."""
     items = [(each, result) for call, result in calls for each in (call, *_iter_named_actions(call))]
     if reply is not None:
         items.append((AgentAction("reply", text=lambda: reply), Result("ok")))
     entries = [SessionEntry(item, result, order, 1) for order, (item, result) in enumerate(items)]
+    if branch:
+        entries.insert(0, SessionEntry(CurrentBranch(0, None, branch), None, -1, 1))
     session = SessionCalls(entries, project_folder, home or guess_home(project_folder), project)
     return SessionJudge(session, folders).check(rule, [RuleScope()])[0]
 

@@ -119,6 +119,9 @@ class _TokenGrouper:
         self._end = node.end_byte
         touching = None if gap else self._last_word
         self._last_word = None
+        if gap.strip() == b"-":  # The grammar loses a lone hyphen before a here-document.
+            self._add_word(ShellWord("-"), None)
+            self._last_word = None
         if b"\n" in gap:
             self._command = self._open_redirect = None
         # zsh takes app/(admin)/x for one word.
