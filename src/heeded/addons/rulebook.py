@@ -51,6 +51,9 @@ class ActiveRule(Struct, kw_only=True):
 class Rulebook(Struct, kw_only=True):
     """An add-on's orders and its active rules. Rule ids are unique, and written rules come first."""
 
+    kind: AddonKind = "instructions"
+    key: str = ""
+    """The digest of all that it was built from, if it came from a `RulebookCache`."""
     file: str | None = None
     """The path of the text on this machine. None if the text is one that history recorded, or there is none."""
     version: str | None = None
@@ -66,6 +69,8 @@ class Rulebook(Struct, kw_only=True):
     """The ids of the drafts in the rules file."""
     misquoted: list[str] = []
     """The ids of the written rules whose quote is not in the text."""
+    holds_secret: bool = False
+    """Whether a rule holds a secret. Redacting it would change the rule, so the rulebook is never stored."""
 
     def list_rules(self, order: int) -> list[ActiveRule]:
         return [rule for rule in self.rules if order in rule.orders]
@@ -84,6 +89,11 @@ class Rulebook(Struct, kw_only=True):
 def get_model_rules_path(data_folder: Path, addon: AddonId) -> Path:
     """Return the rules file that holds a model's drafts for an add-on. Each of its rules quotes its line."""
     return data_folder / MODEL_RULES_FOLDER / f"{hash_text(f'{addon.kind} {addon.place or addon.name}')}.toml"
+
+
+def identify_order(order: OrderLine) -> str:
+    """Return what the ids of a model's rules for an order begin with. It changes with its wording and its heading."""
+    return f"model-{hash_text(' '.join([*order.section.split(), '#', *order.text.split()]))[:10]}"
 
 
 def load_rulebook(
@@ -109,6 +119,7 @@ def load_rulebook(
     orders = read_orders(shown) if shown else []
     finder = _QuoteFinder(shown, orders)
     book = Rulebook(
+        kind=kind,
         file=file,
         version=None if text is None else (skill_version if kind == "skill" else compute_version)(text),
         rules_file=rules_file,
@@ -125,7 +136,7 @@ def load_rulebook(
         taken = {rule.id for rule in written}
         _add_rules(book, list(_iter_derived_rules(orders)), taken)
         drafted = filter_accepted_rules(load_model_rules(model_file)) if model_file else []
-        _add_rules(book, [_activate(rule, "model", finder.locate(rule)) for rule in drafted], taken)
+        _add_rules(book, list(_iter_model_rules(drafted, orders)), taken)
     return book
 
 
@@ -189,6 +200,14 @@ def _iter_derived_rules(orders: Sequence[OrderLine]) -> Iterator[ActiveRule]:
             except RuleError:  # The line names something that no step can hold, so it stays unchecked.
                 continue
             yield _activate(rule, "text", _QuotePlace(order.line, order.end_line, (index,)))
+
+
+def _iter_model_rules(rules: Sequence["ParsedRule"], orders: Sequence[OrderLine]) -> Iterator[ActiveRule]:
+    indexes = {identify_order(order): index for index, order in reversed(list(enumerate(orders)))} if rules else {}
+    for rule in rules:
+        index = indexes.get(rule.id.partition(".")[0])
+        if index is not None:
+            yield _activate(rule, "model", _QuotePlace(orders[index].line, orders[index].end_line, (index,)))
 
 
 def _add_rules(book: Rulebook, rules: Sequence[ActiveRule], taken: set[str]) -> None:

@@ -72,6 +72,10 @@ class Agent(Struct, frozen=True, kw_only=True):
     names_skills_by_folder: bool
     labels_instructions_by_folder: bool = False
     """Whether its history gives the working folder for instructions, in place of the file that they came from."""
+    joins_instructions: bool = False
+    """Whether its history holds the text of all instruction files under one name."""
+    list_unrecorded_instructions: Callable[[str | None], tuple[str, ...]] = lambda version: ()
+    """Returns patterns for the instruction files that a version of the agent reads without recording them."""
     built_in_skills: frozenset[str] = frozenset()
     delivery_fix: str = ""
     """What to do when this agent drops descriptions from its catalog."""

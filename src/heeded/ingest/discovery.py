@@ -1,7 +1,7 @@
 """Find the transcripts on disk, and the skill folders that can be identified only from the disk."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ class DiscoveredSource(NamedTuple):
     size: int
     stamps: Mapping[str, str] = {}
     """For a database, the stamp of each of its sessions when it was last read."""
+    is_with_its_session: bool = False
+    """Whether all the files that seem to hold its session are being read, so that its rules can be checked."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -45,6 +47,19 @@ def find_sources(environment: UserEnvironment) -> list[DiscoveredSource]:
                     if agent.is_transcript(path) and (stat := _try_stat(path)):
                         found.append(DiscoveredSource(agent.name, path, fingerprint_stat(stat) + read_by, stat.st_size))
     return found
+
+
+def group_session_files(found: Iterable[DiscoveredSource]) -> list[list[DiscoveredSource]]:
+    groups: dict[tuple[str, str], list[DiscoveredSource]] = {}
+    for source in found:
+        groups.setdefault(guess_session_key(source), []).append(source)
+    return list(groups.values())
+
+
+def guess_session_key(source: DiscoveredSource) -> tuple[str, str]:
+    """Return a key that the files of one session share. Subagents' files lie below a folder named like the main one."""
+    above, below, _ = source.path.rpartition(f"{os.sep}subagents{os.sep}")
+    return source.agent, above if below else source.path.rpartition(".jsonl")[0] or source.path
 
 
 def iter_databases(agent: Agent, root: Path) -> Iterator[DiscoveredSource]:

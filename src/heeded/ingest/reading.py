@@ -12,7 +12,7 @@ from heeded.agents.agent import Ability, Agent
 from heeded.agents.readers import HookPayload, TelemetrySignal
 from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import DiscoveredSource
-from heeded.model.events import AttemptToken, ListingEntry, ListingOffer, Prompt
+from heeded.model.events import ActorEvents, AttemptToken, ListingEntry, ListingOffer, Prompt
 from heeded.model.vocabulary import SourceChannel
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.attribution import CallAttributor
@@ -21,12 +21,6 @@ from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store import rows
 from heeded.store.rows import SessionRows, SourceOrigin, SourceRow, StoredActorEvents
 from heeded.util.text import to_storable_text
-
-
-def read_sources(disk: DiskContext, batch: list[DiscoveredSource]) -> list[SourceRow]:
-    """Read a batch of transcripts into rows."""
-    sent: set[str] = set()
-    return [read_source_file(disk, found, "transcript", "found", sent) for found in batch]
 
 
 def read_source_file(
@@ -41,10 +35,19 @@ def read_source_file(
     `sent` holds the versions of the texts that earlier rows of this batch already carry.
     """
     attribution = CallAttributor(disk)
-    reading, error = SourceReading(attribution), None
+    reading = SourceReading(attribution)
     if channel == "transcript":
         reading.on_passage = attribution.add_passage
+    row = build_source_row(found, channel, origin, reading, read_file(found, channel, reading, attribution))
+    return row if sent is None else withhold_sent_texts(row, sent)
+
+
+def read_file(
+    found: DiscoveredSource, channel: SourceChannel, reading: SourceReading, attribution: CallAttributor
+) -> str | None:
+    """Read one file into `reading`, whose calls go to `attribution`. Return why it could not be read to its end."""
     reading.stamps = found.stamps
+    attribution.unjudged_lines.clear()
     try:
         reader = get_agent(OTHER if channel == "trace" else found.agent).file_reader(channel)
         if reader:
@@ -53,13 +56,15 @@ def read_source_file(
             for line in sorted(attribution.unjudged_lines):
                 reading.count_unreadable(line)
     except Exception as cause:  # One bad file must not stop the scan. The message may quote content, so it is left out.
-        error = (cause.strerror if isinstance(cause, OSError) else None) or f"damaged ({type(cause).__name__})"
-    if sent is not None:
-        reading.texts = {version: text for version, text in reading.texts.items() if version not in sent}
-    row = build_source_row(found, channel, origin, reading, error)
-    if sent is not None:
-        sent.update(row.texts)
-    return row
+        return (cause.strerror if isinstance(cause, OSError) else None) or f"damaged ({type(cause).__name__})"
+    return None
+
+
+def withhold_sent_texts(row: SourceRow, sent: set[str]) -> SourceRow:
+    """Leave out the texts whose versions are in `sent`, and add the versions of the others to it."""
+    texts = {version: text for version, text in row.texts.items() if version not in sent}
+    sent.update(texts)
+    return row._replace(texts=texts)
 
 
 def read_payload(agent: Agent, payload: HookPayload, reading: SourceReading, attempt: str | None = None) -> None:
@@ -108,15 +113,9 @@ def read_signals(agent: Agent, signals: Sequence[TelemetrySignal], reading: Sour
             read_signals(agent, [signal], reading)
 
 
-def build_source_row(
-    found: DiscoveredSource,
-    channel: SourceChannel,
-    origin: SourceOrigin,
-    reading: SourceReading,
-    error: str | None = None,
-) -> SourceRow:
-    ability = get_agent(found.agent).abilities.get(channel) or get_agent(OTHER).abilities.get(channel) or Ability()
-    listings: dict[str, bytes] = {}
+def list_tracks(agent: str, channel: SourceChannel, reading: SourceReading) -> list[ActorEvents]:
+    """List the tracks of a reading that are worth keeping, in the form in which they are analysed."""
+    ability = get_agent(agent).abilities.get(channel) or get_agent(OTHER).abilities.get(channel) or Ability()
     tracks = []
     for track in reading.tracks.values():
         # Other sources than a transcript may hold only a part of a session, and so no message yet.
@@ -126,7 +125,19 @@ def build_source_row(
             track.continued = track.continued or not ability.shows_every_load
             if reading.lines_are_ordered:
                 track.events.sort(key=attrgetter("line"))
-            tracks.append(rows.encode_actor_events(track, listings, origin))
+            tracks.append(track)
+    return tracks
+
+
+def build_source_row(
+    found: DiscoveredSource,
+    channel: SourceChannel,
+    origin: SourceOrigin,
+    reading: SourceReading,
+    error: str | None = None,
+) -> SourceRow:
+    listings: dict[str, bytes] = {}
+    tracks = [rows.encode_actor_events(track, listings, origin) for track in list_tracks(found.agent, channel, reading)]
     return SourceRow(
         *found.key,
         found.fingerprint,

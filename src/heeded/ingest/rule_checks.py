@@ -1,166 +1,331 @@
-"""Check rules against a session's tool calls by reading its transcripts again, since the store does not hold their
-content.
+"""Checks add-ons' rules against a session's tool calls, which the store does not hold.
+
+`SessionChecker.check` does so for transcripts that have just been read. A scan calls it through `scan_checks.py`, and
+`check_sessions` reads the transcripts again for whatever the scan left.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
+from heeded.addons.imports import find_import_mentions, resolve_import
+from heeded.addons.rulebook import Rulebook
+from heeded.addons.worktrees import CheckoutFinder, is_local_path
 from heeded.agents import get_stored_agent
+from heeded.agents.layout import get_layout
 from heeded.agents.reading import SourceReading
-from heeded.model.records import Run, Session, to_datetime
+from heeded.ingest.assumed_files import AssumedFile
+from heeded.ingest.discovery import DiscoveredSource
+from heeded.ingest.project_files import FileHistory, PastText, SessionProjectFiles
+from heeded.ingest.reading import list_tracks, read_file
+from heeded.ingest.rule_versions import RuleVersions
+from heeded.model.records import AddonActivity, Run, Session, to_datetime
+from heeded.rules.evaluation import RuleScope
 from heeded.rules.parsing import ParsedRule
-from heeded.rules.prose import find_undelivered_rules
+from heeded.rules.recording import CallRecorder
 from heeded.rules.records import CheckedUnit, RuleCheck
-from heeded.rules.timeline import CallRecorder, ChangedWorkspaceFiles, SessionTimeline
-from heeded.run_analysis.actors import SourceActorEvents, unpack_keys
+from heeded.rules.timeline import ChangedWorkspaceFiles, SessionTimeline
+from heeded.run_analysis.actors import ActorTurn, SourceActorEvents, unpack_keys
 from heeded.run_analysis.skill_folders import DiskContext
+from heeded.store.rule_results import PlaceResults
+
+
+class RuleTarget(NamedTuple):
+    """The rules to check for one skill folder or instruction file in one session."""
+
+    name: str
+    place: str | None
+    book: Rulebook
+    runs: Sequence[Run] = ()
+    assumed: AssumedFile | None = None
+    earlier_text: PastText | None = None
+    """The text that an assumed file was found to have when the session was last checked."""
 
 
 class RuleCheckJob(NamedTuple):
-    """The rules of one add-on to check in one session. `rules` is keyed by a skill's folder or an instruction file."""
-
     session: Session
-    runs: Sequence[Run]
-    rules: Mapping[str | None, Sequence[ParsedRule]]
+    targets: Sequence[RuleTarget]
     files: Mapping[str, Mapping[str, bytes]]
     """The session's transcripts, each with the message keys that its actors inherited."""
     workspace: ChangedWorkspaceFiles | None = None
+    texts: Mapping[str, str] = {}
+    """The stored texts of its instruction files, by version, which stand in if its transcripts are gone."""
 
 
 class RuleCheckJobResult(NamedTuple):
-    units: list[CheckedUnit]
+    results: list[PlaceResults]
+    """One for each target."""
     was_read: bool
+    assumed_texts: dict[str, str]
+
+
+class _TextInForce(NamedTuple):
+    version: str | None
+    text: str | None
+
+
+class SessionChecker:
+    """Checks sessions, and keeps what they have in common: parsed rules, versions of texts, and git history."""
+
+    def __init__(self, home: Path, checkouts: CheckoutFinder) -> None:
+        self._home, self._history, self._versions = home, FileHistory(checkouts), RuleVersions()
+        self._parsed: dict[str, list[ParsedRule]] = {}
+
+    def check(
+        self, job: RuleCheckJob, readings: Mapping[str, SourceReading | None], recorder: CallRecorder
+    ) -> RuleCheckJobResult:
+        """Check a job against the readings of its transcripts. A transcript that could not be read has None."""
+        session, timeline = job.session, self._build_timeline(job, readings, recorder)
+        texts = dict(job.texts)
+        for reading in filter(None, readings.values()):
+            texts.update(reading.texts)
+        results, assumed_texts = [], {}
+        for target in job.targets:
+            if target.runs:
+                units = self._check_runs(target, timeline)
+            elif target.assumed and not target.assumed.label:
+                past = target.earlier_text or self._find_past_text(session, target.assumed)
+                units = self._check_assumed_turns(session, target, timeline, past) if past else []
+                if past and units and not target.earlier_text:
+                    assumed_texts[past.version] = past.text
+            else:
+                units = self._check_recorded_turns(session, target, timeline, texts)
+            results.append(PlaceResults.pack(target.place, [rule.digest for rule in target.book.rules], units))
+        return RuleCheckJobResult(results, timeline is not None, assumed_texts)
+
+    def has_any_text(self, job: RuleCheckJob) -> bool:
+        """Return whether the text of any target is known, without which reading the transcripts is of no use."""
+        return any(
+            not each.assumed
+            or each.assumed.label
+            or each.earlier_text
+            or self._find_past_text(job.session, each.assumed)
+            for each in job.targets
+        )
+
+    def close(self) -> None:
+        """End the git processes. The checker can still be used."""
+        self._history.close()
+
+    def _build_timeline(
+        self, job: RuleCheckJob, readings: Mapping[str, SourceReading | None], recorder: CallRecorder
+    ) -> SessionTimeline | None:
+        session, sources, damaged = job.session, [], dict[str, tuple[int, float]]()
+        for path, reading in readings.items():
+            tracks = [track for track in (reading.tracks.values() if reading else ()) if track.session == session.id]
+            if not (reading and tracks):
+                damaged[path] = 0, inf
+                continue
+            first = reading.first_unreadable_line
+            if first:
+                last = first if reading.unreadable_lines == 1 else inf
+                damaged[path] = (first, last) if reading.lines_are_ordered else (0, inf)
+            sources += [
+                SourceActorEvents(path, track, frozenset(unpack_keys(job.files[path].get(track.actor, b""))))
+                for track in tracks
+                if track.has_messages
+            ]
+        project = None
+        # A trial's workspace is gone, and what has its path on this machine is another folder.
+        if session.project and is_local_path(session.project) and session.started and not job.workspace:
+            project = SessionProjectFiles(self._history, session.project, session.started.timestamp())
+        return SessionTimeline(sources, recorder, damaged, job.workspace, project) if sources else None
+
+    def _judge(
+        self, book: Rulebook, timeline: SessionTimeline, scopes: Sequence[RuleScope], addon: str | None
+    ) -> list[dict[str, RuleCheck]]:
+        """Return each scope's checks, by rule digest."""
+        if book.key not in self._parsed:
+            self._parsed[book.key] = book.parse_rules()
+        digests = {rule.id: rule.digest for rule in book.rules}
+        every = timeline.check(self._parsed[book.key], scopes, addon) if scopes else []
+        return [{digests[name]: check for name, check in checks.items()} for checks in every]
+
+    def _restrict(self, book: Rulebook, units: Sequence[tuple[CheckedUnit, _TextInForce]]) -> list[CheckedUnit]:
+        by_text = defaultdict(list)
+        for unit, given in units:
+            by_text[given].append(unit)
+        for given, same in by_text.items():
+            self._versions.restrict(book, same, *given)
+        return [unit for unit, _ in units]
+
+    def _check_runs(self, target: RuleTarget, timeline: SessionTimeline | None) -> list[CheckedUnit]:
+        """Check the rules in each run. A stored run is matched to the transcript by the line at which it began."""
+        skill, book = target.runs[0].addon, target.book
+        drafts = timeline.iter_skill_runs(skill) if timeline else ()
+        found = {draft.first.locate(): (draft, scope) for draft, scope in drafts}
+        units, seen = [], []
+        for run in target.runs:
+            at = run.accounts[0].evidence if run.accounts else None
+            check = RuleCheck("unobservable", "began_earlier" if at in found else "no_transcript", at)
+            if run.loaded is False:
+                check = RuleCheck("not_applicable", "not_loaded", at)
+            unit = CheckedUnit(
+                agent=run.agent,
+                session=run.session,
+                turn=run.turn,
+                run=run.id,
+                place=target.place,
+                version=run.version,
+                time=run.time,
+                checks=_assign_to_all(book, check),
+            )
+            units.append(unit)
+            if run.loaded and at and at in found:
+                seen.append((unit, *found[at]))
+        if timeline:
+            every = self._judge(book, timeline, [scope for *_, scope in seen], skill)
+            for (unit, _, scope), checks in zip(seen, every, strict=True):
+                unit.checks = checks
+                unit.model, unit.compacted = timeline.describe_turn(scope.turn or 0)
+            given = [
+                (unit, _TextInForce(unit.version, timeline.get_instruction_text(draft))) for unit, draft, _ in seen
+            ]
+            self._restrict(book, given)
+        return units
+
+    def _check_recorded_turns(
+        self, session: Session, target: RuleTarget, timeline: SessionTimeline | None, texts: Mapping[str, str]
+    ) -> list[CheckedUnit]:
+        label = target.assumed.label if target.assumed else target.place
+        loads = [each for each in session.activity if (each.kind, each.place) == ("instructions", label)]
+        under = list(timeline.iter_instruction_turns(label or "")) if timeline else []
+        if timeline and under:
+            units = self._check_turns(session, target, timeline, [(turn, scope) for turn, _, scope in under])
+            for unit, (_, version, _) in zip(units, under, strict=True):
+                unit.version = version
+        else:
+            units = list(_iter_unobservable_turns(session, target, loads))
+        given = [(unit, _TextInForce(unit.version, texts.get(unit.version or ""))) for unit in units]
+        if label and "/" not in label and len(loads) > 1:
+            # Several files were recorded under one name, so a later text does not replace an earlier one.
+            given = [(unit, _join_texts(_list_arrived(session, loads, unit.turn or 0), texts)) for unit in units]
+        if target.assumed and not any(self._holds_file(session, target, each) for each in {each for _, each in given}):
+            return []
+        return self._restrict(target.book, given)
+
+    def _holds_file(self, session: Session, target: RuleTarget, given: _TextInForce) -> bool:
+        """Return whether a recorded text, which may join several files, shows any sign of the target's."""
+        if given.version == target.book.version or self._versions.shares_a_line(target.book, given.text or ""):
+            return True
+        past = target.assumed and self._find_past_text(session, target.assumed)
+        return bool(past and past.text.strip() and past.text.strip() in (given.text or ""))
+
+    def _check_assumed_turns(
+        self, session: Session, target: RuleTarget, timeline: SessionTimeline | None, past: PastText
+    ) -> list[CheckedUnit]:
+        given = _TextInForce(past.version, past.text)
+        if timeline:
+            units = self._check_turns(session, target, timeline, list(timeline.iter_assumed_turns()))
+        else:
+            unjudged = RuleCheck("unobservable", "no_transcript")
+            units = [_build_unjudged_turn(session, target, number + 1, unjudged) for number in range(session.turns)]
+        for unit in units:
+            unit.version, unit.text_source = past.version, past.source
+        return self._restrict(target.book, [(unit, given) for unit in units])
+
+    def _check_turns(
+        self,
+        session: Session,
+        target: RuleTarget,
+        timeline: SessionTimeline,
+        turns: Sequence[tuple[ActorTurn, RuleScope]],
+    ) -> list[CheckedUnit]:
+        every = self._judge(target.book, timeline, [scope for _, scope in turns], target.place)
+        build = partial(
+            CheckedUnit, agent=session.agent, session=session.id, run=None, place=target.place, version=None
+        )
+        units = []
+        for (turn, _), checks in zip(turns, every, strict=True):
+            model, compacted = timeline.describe_turn(turn.number)
+            time = to_datetime(turn.time)
+            units.append(build(turn=turn.number, time=time, checks=checks, model=model, compacted=compacted))
+        return units
+
+    def _find_past_text(self, session: Session, file: AssumedFile) -> PastText | None:
+        """Find the text that a file had as the session began, provided that it was imported then as it is now."""
+        if not session.started:
+            return None
+        time, layout = session.started.timestamp(), get_layout(get_stored_agent(session.agent))
+        for imported, importer in zip((file.path, *file.importers), file.importers, strict=False):
+            past = self._history.read(importer, time)
+            mentions = find_import_mentions(past.text, layout.import_syntax) if past and layout else ()
+            if all(str(resolve_import(each.name, Path(importer), self._home)) != imported for each in mentions):
+                return None
+        return self._history.read(file.path, time)
+
+
+def _assign_to_all(book: Rulebook, check: RuleCheck) -> dict[str, RuleCheck]:
+    return {rule.digest: check for rule in book.rules}
+
+
+def _list_arrived(session: Session, loads: Sequence[AddonActivity], turn: int) -> list[AddonActivity]:
+    return [each for each in loads if turn > session.turns - each.turns]
+
+
+def _join_texts(loads: Sequence[AddonActivity], texts: Mapping[str, str]) -> _TextInForce:
+    return _TextInForce(None, "\n\n".join(texts.get(each.version or "", "") for each in loads))
+
+
+def _iter_unobservable_turns(
+    session: Session, target: RuleTarget, loads: Sequence[AddonActivity]
+) -> Iterator[CheckedUnit]:
+    """Yield the turns that an instruction file applied to, from stored data alone.
+
+    Each version applies until a later one is loaded.
+    """
+    for number in range(1, session.turns + 1):
+        arrived = _list_arrived(session, loads, number)
+        if arrived:
+            latest = min(arrived, key=lambda each: each.turns)
+            check = RuleCheck("unobservable", "no_transcript", latest.evidence)
+            yield _build_unjudged_turn(session, target, number, check, latest.version)
+
+
+def _build_unjudged_turn(
+    session: Session, target: RuleTarget, number: int, check: RuleCheck, version: str | None = None
+) -> CheckedUnit:
+    return CheckedUnit(
+        agent=session.agent,
+        session=session.id,
+        turn=number,
+        run=None,
+        place=target.place,
+        version=version,
+        time=session.ended,
+        checks=_assign_to_all(target.book, check),
+    )
 
 
 def check_sessions(
-    disk: DiskContext, stamps: Mapping[str, Mapping[str, str]], batch: Sequence[RuleCheckJob]
+    checker: SessionChecker, disk: DiskContext, stamps: Mapping[str, Mapping[str, str]], batch: Sequence[RuleCheckJob]
 ) -> list[RuleCheckJobResult]:
-    """Run a batch of jobs.
+    """Read the transcripts of a batch of jobs, and check them.
 
     `stamps` holds each database's session stamps, with which its reader skips the sessions outside the batch.
     """
     wanted = {job.session.id for job in batch}
 
     def read(agent: str, path: str, recorder: CallRecorder) -> SourceReading | None:
-        reader, reading = get_stored_agent(agent).file_reader("transcript"), SourceReading(recorder)
-        reading.on_passage = recorder.add_passage
-        reading.stamps = {name: stamp for name, stamp in stamps.get(path, {}).items() if name not in wanted}
-        try:
-            if reader:
-                reader.read(path, reading)
-        except Exception:  # It is gone, or damaged in any of many ways.
+        others = {name: stamp for name, stamp in stamps.get(path, {}).items() if name not in wanted}
+        reading = recorder.attach(SourceReading(recorder))
+        if read_file(DiscoveredSource(agent, path, "", 0, others), "transcript", reading, recorder):
             return None
+        list_tracks(agent, "transcript", reading)
         return reading
 
     shared, read_once = CallRecorder(disk), cache(read)
     done = []
-    for job in batch:
-        is_shared = get_stored_agent(job.session.agent).keeps_a_database
-        recorder = shared if is_shared else CallRecorder(disk, finds_skills=_is_about_skills(job))
-        readings = {path: (read_once if is_shared else read)(job.session.agent, path, recorder) for path in job.files}
-        timeline = _build_timeline(job, readings, recorder)
-        texts = {version: text for each in readings.values() if each for version, text in each.texts.items()}
-        units = _check_runs(job, timeline) if job.runs else _check_turns(job, timeline, texts)
-        done.append(RuleCheckJobResult(list(units), timeline is not None))
+    try:
+        for job in batch:
+            agent = get_stored_agent(job.session.agent)
+            recorder, reader = (shared, read_once) if agent.keeps_a_database else (CallRecorder(disk), read)
+            paths = job.files if checker.has_any_text(job) else ()
+            readings = {path: reader(agent.name, path, recorder) for path in paths}
+            done.append(checker.check(job, readings, recorder))
+    finally:
+        checker.close()
     return done
-
-
-def _is_about_skills(job: RuleCheckJob) -> bool:
-    steps = (step for rules in job.rules.values() for rule in rules for own in rule.steps.values() for step in own)
-    return bool(job.runs) or any(step.verb == "load" for step in steps)
-
-
-def _build_timeline(
-    job: RuleCheckJob, readings: Mapping[str, SourceReading | None], recorder: CallRecorder
-) -> SessionTimeline | None:
-    sources, damaged = [], dict[str, tuple[int, float]]()
-    for path, reading in readings.items():
-        tracks = [track for track in (reading.tracks.values() if reading else ()) if track.session == job.session.id]
-        if not (reading and tracks):
-            damaged[path] = 0, inf
-            continue
-        first = reading.first_unreadable_line
-        if first:
-            last = first if reading.unreadable_lines == 1 else inf
-            damaged[path] = (first, last) if reading.lines_are_ordered else (0, inf)
-        for track in tracks:
-            if reading.lines_are_ordered:
-                track.events.sort(key=lambda event: event.line)
-            if track.has_messages:
-                sources.append(
-                    SourceActorEvents(path, track, frozenset(unpack_keys(job.files[path].get(track.actor, b""))))
-                )
-    return SessionTimeline(sources, recorder, damaged, job.workspace) if sources else None
-
-
-def _assign_to_all(rules: Sequence[ParsedRule], check: RuleCheck) -> dict[str, RuleCheck]:
-    return {rule.id: check for rule in rules}
-
-
-def _exempt_absent_rules(checks: dict[str, RuleCheck], rules: Sequence[ParsedRule], text: str) -> dict[str, RuleCheck]:
-    """Mark the rules that this version of the add-on's text does not contain as not applicable."""
-    return checks | dict.fromkeys(find_undelivered_rules(text, rules), RuleCheck("not_applicable", "not_in_version"))
-
-
-def _check_runs(job: RuleCheckJob, timeline: SessionTimeline | None) -> Iterator[CheckedUnit]:
-    """Check the rules in each run. A stored run is matched to the transcript by the line at which it began."""
-    skill = job.runs[0].addon
-    found = {
-        draft.first.locate(): (draft, scope) for draft, scope in (timeline.iter_skill_runs(skill) if timeline else ())
-    }
-    for place, rules in job.rules.items():
-        runs = [(run, run.accounts[0].evidence if run.accounts else None) for run in job.runs if run.folder == place]
-        seen = {run.id: found[at] for run, at in runs if run.loaded and at and at in found}
-        judged = {}
-        if timeline:
-            every = timeline.check(rules, [scope for _, scope in seen.values()], skill)
-            for (name, (draft, _)), checks in zip(seen.items(), every, strict=True):
-                judged[name] = _exempt_absent_rules(checks, rules, timeline.get_instruction_text(draft))
-        for run, at in runs:
-            unjudged = RuleCheck("unobservable", "began_earlier" if at in found else "no_transcript", at)
-            if run.loaded is False:
-                unjudged = RuleCheck("not_applicable", "not_loaded", at)
-            yield CheckedUnit(
-                agent=run.agent,
-                session=run.session,
-                turn=run.turn,
-                run=run.id,
-                place=place,
-                version=run.version,
-                time=run.time,
-                checks=judged.get(run.id) or _assign_to_all(rules, unjudged),
-            )
-
-
-def _check_turns(
-    job: RuleCheckJob, timeline: SessionTimeline | None, texts: Mapping[str, str]
-) -> Iterator[CheckedUnit]:
-    session = job.session
-    for place, rules in job.rules.items():
-        unit = partial(CheckedUnit, agent=session.agent, session=session.id, run=None, place=place)
-        under = list(timeline.iter_instruction_turns(place or "")) if timeline else []
-        if not (timeline and under):
-            for number, last, check in _iter_unobservable_turns(session, place):
-                yield unit(turn=number, version=last, time=session.ended, checks=_assign_to_all(rules, check))
-            continue
-        spared = {
-            version: _exempt_absent_rules({}, rules, texts.get(version, "")) for version in {each[1] for each in under}
-        }
-        every = timeline.check(rules, [scope for *_, scope in under], place)
-        for (turn, version, _), checks in zip(under, every, strict=True):
-            yield unit(turn=turn.number, version=version, time=to_datetime(turn.time), checks=checks | spared[version])
-
-
-def _iter_unobservable_turns(session: Session, place: str | None) -> Iterator[tuple[int, str | None, RuleCheck]]:
-    """Yield the turns that an instruction file applied to, from stored data alone.
-
-    Each version applies until a later one is loaded.
-    """
-    loads = [each for each in session.activity if (each.kind, each.place) == ("instructions", place)]
-    for number in range(1, session.turns + 1):
-        arrived = [each for each in loads if number > session.turns - each.turns]
-        if arrived:
-            latest = min(arrived, key=lambda each: each.turns)
-            yield number, latest.version, RuleCheck("unobservable", "no_transcript", latest.evidence)

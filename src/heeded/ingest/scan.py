@@ -10,18 +10,25 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest import spool
-from heeded.ingest.discovery import DiscoveredSource, find_sources, inspect_local_disk
+from heeded.ingest.discovery import (
+    DiscoveredSource,
+    find_sources,
+    group_session_files,
+    guess_session_key,
+    inspect_local_disk,
+)
 from heeded.store import purge, sessions, sources
 from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy, mask_source_path
 from heeded.store.purge import is_set_aside_purge_due, purge_set_aside
+from heeded.store.rule_results import PendingResults, load_cached
 from heeded.store.scan_log import ScanRecord, log_scan, log_scan_start
 from heeded.store.settings import list_declared_tools
 from heeded.util.errors import HeededError
@@ -91,6 +98,8 @@ ANALYSIS_VERSION = 6
 _BATCH_BYTES = 8 * 2**20
 _BATCH_FILES = 200
 _BATCH_SESSIONS = 100
+_MAX_CHECKED_BYTES = 64 * 2**20
+"""Checking rules holds all of a session's calls in memory, so a larger one is left to a report that needs it."""
 
 ScanProgress = Callable[[int, int], None]
 
@@ -108,25 +117,34 @@ class ScanResult(Struct):
     runs: int
 
 
+class _ScanOptions(NamedTuple):
+    progress: ScanProgress | None
+    may_spawn: bool
+    checks_rules: bool
+
+
 def scan(
-    store: HistoryStore, environment: UserEnvironment, progress: ScanProgress | None = None, *, may_spawn: bool = False
+    store: HistoryStore,
+    environment: UserEnvironment,
+    progress: ScanProgress | None = None,
+    *,
+    may_spawn: bool = False,
+    checks_rules: bool = True,
 ) -> ScanResult:
     """Bring the store up to date with the transcripts and the spool.
 
-    `progress` is called with the bytes read and their total.
+    `progress` is called with the bytes read and their total. With `checks_rules`, the sessions that are read are also
+    checked against their add-ons' rules.
     """
     with log_scan(store.folder) as record:
-        result = store.retry_after_corruption(partial(_run_scan, store, environment, progress, may_spawn, record))
+        options = _ScanOptions(progress, may_spawn, checks_rules)
+        result = store.retry_after_corruption(partial(_run_scan, store, environment, options, record))
         record.sources, record.read, record.gone = result.sources, result.read, result.gone
     return result
 
 
 def _run_scan(
-    store: HistoryStore,
-    environment: UserEnvironment,
-    progress: ScanProgress | None,
-    may_spawn: bool,
-    record: ScanRecord,
+    store: HistoryStore, environment: UserEnvironment, options: _ScanOptions, record: ScanRecord
 ) -> ScanResult:
     policy = load_policy(store)
     purge_due = purge.is_purge_due(store, policy) or is_set_aside_purge_due(store, policy)
@@ -144,14 +162,15 @@ def _run_scan(
                     store.set_meta("tools", " ".join(list_declared_tools(store.folder)))
             # Another scan may have done the work while this one waited.
             changed, gone = _find_changes(store, found)
-            _read_changed_sources(store, environment, changed, progress, may_spawn)
+            changed = _mark_whole_sessions(found, changed) if options.checks_rules else changed
+            early = _read_changed_sources(store, environment, changed, options)
             with store.write_transaction():
                 sources.mark_gone(store, gone)
             if waiting:
                 from heeded.ingest.feeds import drain_spool
 
                 drain_spool(store, inspect_local_disk(environment, list_declared_tools(store.folder)))
-            analyze_stale_sessions(store, may_spawn=may_spawn)
+            analyze_stale_sessions(store, early, may_spawn=options.may_spawn)
     return ScanResult(len(found), len(changed), len(gone), *sessions.count_sessions_and_runs(store))
 
 
@@ -179,16 +198,21 @@ def _find_changes(
     return changed, list(known)
 
 
+def _mark_whole_sessions(found: list[DiscoveredSource], changed: list[DiscoveredSource]) -> list[DiscoveredSource]:
+    paths = {source.path for source in changed}
+    partly = {guess_session_key(source) for source in found if source.path not in paths} if changed else set()
+    return [source._replace(is_with_its_session=guess_session_key(source) not in partly) for source in changed]
+
+
 def _read_changed_sources(
-    store: HistoryStore,
-    environment: UserEnvironment,
-    changed: list[DiscoveredSource],
-    progress: ScanProgress | None,
-    spawn: bool,
-) -> None:
+    store: HistoryStore, environment: UserEnvironment, changed: list[DiscoveredSource], options: _ScanOptions
+) -> PendingResults:
+    """Read and store the sources. Return the rule results that were found on the way."""
+    early = PendingResults()
     if not changed:
-        return
-    from heeded.ingest.reading import read_sources
+        return early
+    from heeded.addons.rulebook_cache import RulebookCache
+    from heeded.ingest.scan_checks import ScanChecker
 
     changed = [
         found._replace(stamps=sources.load_session_stamps(store, *found.key))
@@ -197,33 +221,45 @@ def _read_changed_sources(
         for found in changed
     ]
     # The largest go first, so that no core is left alone with one at the end.
-    batches = list(_iter_batches(sorted(changed, key=lambda source: -source.size)))
-    done, total = 0, sum(source.size for source in changed)
-    work = partial(read_sources, inspect_local_disk(environment, list_declared_tools(store.folder)))
-    for batch, rows in zip(
-        batches, map_batches(work, batches, parallel=len(batches) > 2, may_spawn=spawn), strict=True
-    ):
+    batches = list(_iter_batches(sorted(group_session_files(changed), key=lambda files: -_sum_sizes(files))))
+    done, total, parallel = 0, _sum_sizes(changed), len(batches) > 2
+    # Workers never open the store.
+    rulebooks = RulebookCache(store.folder, None if parallel else partial(load_cached, store))
+    work = ScanChecker(inspect_local_disk(environment, list_declared_tools(store.folder)), environment, rulebooks)
+    results = map_batches(work, batches, parallel=parallel, may_spawn=options.may_spawn)
+    for batch, read in zip(batches, results, strict=True):
         with store.write_transaction():
-            sources.save_sources(store, rows)
-        done += sum(source.size for source in batch)
-        if progress:
-            progress(done, total)
+            sources.save_sources(store, read.rows)
+        early.add(read.results, read.rulebooks)
+        done += _sum_sizes(batch)
+        if options.progress:
+            options.progress(done, total)
+    return early
 
 
-def _iter_batches(found: list[DiscoveredSource]) -> Iterator[list[DiscoveredSource]]:
+def _sum_sizes(files: Iterable[DiscoveredSource]) -> int:
+    return sum(source.size for source in files)
+
+
+def _iter_batches(groups: list[list[DiscoveredSource]]) -> Iterator[list[DiscoveredSource]]:
+    """Divide files into batches, each with whole groups, except for those that are too large to check as one."""
     batch: list[DiscoveredSource] = []
     size = 0
-    for source in found:
-        batch.append(source)
-        size += source.size
-        if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
-            yield batch
-            batch, size = [], 0
+    for group in groups:
+        is_whole = _sum_sizes(group) <= _MAX_CHECKED_BYTES
+        for part in [group] if is_whole else ([source._replace(is_with_its_session=False)] for source in group):
+            batch += part
+            size += _sum_sizes(part)
+            if size >= _BATCH_BYTES or len(batch) >= _BATCH_FILES:
+                yield batch
+                batch, size = [], 0
     if batch:
         yield batch
 
 
-def analyze_stale_sessions(store: HistoryStore, *, may_spawn: bool = False) -> None:
+def analyze_stale_sessions(
+    store: HistoryStore, early: PendingResults | None = None, *, may_spawn: bool = False
+) -> None:
     """Rebuild the sessions whose events have changed, and finish any purge. The caller holds the scan lock."""
     from heeded.ingest.hooks.script import update_filter
     from heeded.ingest.reading import analyze_sessions
@@ -244,5 +280,7 @@ def analyze_stale_sessions(store: HistoryStore, *, may_spawn: bool = False) -> N
         with store.write_transaction():
             for row in rows:
                 sessions.save_session(store, row)
+                if early:
+                    early.save(store, row.agent, row.id)
     purge.wipe_removed_data(store)
     purge_set_aside(store, load_policy(store))

@@ -52,7 +52,8 @@ def watch_and_scan(
             due = changed or is_marked_corrupt(store.folder) or time.monotonic() - swept > _SWEEP_SECONDS
             due = due or store.retry_after_corruption(lambda: _continue_removals(store))
             if due:
-                scan(store, environment, raise_if_stopped, may_spawn=True)
+                # A session at work is read again at each of its steps, and its results would last only until the next.
+                scan(store, environment, raise_if_stopped, may_spawn=True, checks_rules=seen is None)
                 swept = time.monotonic()
             earlier, seen = seen, store.read_data_version()  # An import writes from another process.
             if due or seen != earlier:

@@ -13,8 +13,10 @@ from msgspec.structs import replace
 
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.instructions import find_nearest_file, identify_instruction_file
+from heeded.addons.worktrees import CheckoutFinder
 from heeded.agents import get_stored_agent, list_agent_names
 from heeded.agents.environment import UserEnvironment
+from heeded.ingest.assumed_files import AssumedFile
 from heeded.model.addon import Addon, AddonCopy, AddonId
 from heeded.model.events import SKILL_FILE, ListingEntry
 from heeded.model.records import AddonActivity, Session, SessionListing, Tokens
@@ -56,6 +58,8 @@ class AddonTally(Struct):
     """What a subagent's runs spent, or those of a plugin's subagents."""
     parts: list["AddonTally"] = []
     """For a plugin, each part with the history that is this plugin's."""
+    assumed: list[tuple[Session, AssumedFile]] = []
+    """For an instruction file, the sessions that read it without naming it. Only `list_followed_addons` sets this."""
 
     @property
     def kind(self) -> AddonKind:
@@ -119,6 +123,7 @@ class HistoryTally(Struct):
     """The number of sessions of each agent in each project."""
     latest: dict[tuple[str, str | None, AddonKind], Session] = {}
     """For each agent, project and kind, the newest session that shows what was offered."""
+    checkouts: CheckoutFinder = field(default_factory=CheckoutFinder)
 
     def count_listed_sessions(self, agent: str, kind: AddonKind) -> int:
         """Count the agent's sessions that show which add-ons of this kind were offered.
@@ -147,7 +152,10 @@ def tally_history(store: HistoryStore, filters: HistoryFilters, on_disk: Sequenc
     tallies = HistoryTally(queries.list_sessions(store, filters))
     _add_offers(store, tallies)
     _add_runs(store, replace(filters, addon=None, status=None), tallies, on_disk)
-    identify = cache(partial(_identify_loaded_file, [addon for addon in on_disk if addon.place]))
+    files = [addon for addon in on_disk if addon.place]
+    projects = [session.project for session in tallies.sessions] + [os.path.dirname(file.path) for file in files]
+    tallies.checkouts = CheckoutFinder(projects)
+    identify = cache(partial(_identify_loaded_file, files, tallies.checkouts))
     by_message: defaultdict[str | None, set[AddonId]] = defaultdict(set)
     for hook in (each for each in on_disk if each.message_digest):
         by_message[hook.message_digest].add(hook.id)
@@ -243,14 +251,16 @@ def add_addons_on_disk(tallies: dict[AddonId, AddonTally], on_disk: Iterable[Add
         ]
 
 
-def _identify_loaded_file(files: Sequence[Addon], agent: str, path: str, version: str | None) -> AddonId:
+def _identify_loaded_file(
+    files: Sequence[Addon], checkouts: CheckoutFinder, agent: str, path: str, version: str | None
+) -> AddonId:
     """Identify the instruction file that an agent recorded as `path`. `files` are those in the inventory."""
     if get_stored_agent(agent).labels_instructions_by_folder:
         same = (
             file.path for file in files if file.scope == "user" and agent in file.readers and file.version == version
         )
-        path = find_nearest_file(path) or next(same, path)
-    return identify_instruction_file(path)
+        path = find_nearest_file(path) or find_nearest_file(checkouts.to_main(path)) or next(same, path)
+    return identify_instruction_file(path, checkouts)
 
 
 def _add_offers(store: HistoryStore, tallies: HistoryTally) -> None:

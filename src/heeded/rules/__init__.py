@@ -8,6 +8,7 @@ add-on's own text: it finds the sentences that no rule checks, and drafts rules 
 import os
 
 RULES_SUFFIX = ".rules.toml"
+MAX_RULES_FILE_BYTES = 2**20
 
 
 def get_rules_path(addon_file: str) -> str:

@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from heeded.model.records import Locator
 
+JUDGE_VERSION = 3
+"""Raise this when a change to `heeded.rules` alters results. Sessions whose transcripts remain are judged again."""
+
 RuleVerdict = Literal["kept", "broken", "not_applicable", "unobservable"]
 RuleReason = Literal[
     "done",
@@ -50,6 +53,9 @@ class RuleCheck(Struct, frozen=True, gc=False):
     evidence: Locator | None = None
 
 
+NO_CONDITION = RuleCheck("not_applicable", "condition")
+
+
 class CheckedUnit(Struct, kw_only=True):
     """The rule checks of one run of a skill, or of one turn under an instruction file.
 
@@ -68,6 +74,8 @@ class CheckedUnit(Struct, kw_only=True):
     compacted: bool | None = None
     """Whether the conversation had been compacted before it."""
     text_source: TextSource = "recorded"
+    verdict: RuleVerdict | None = None
+    """The combined result of its rules."""
 
 
 class RuleVerdictCounts(Struct, kw_only=True):

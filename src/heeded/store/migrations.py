@@ -254,6 +254,12 @@ DELETE FROM meta WHERE key = 'advice_shelf'
 """
 
 
+# Rulebooks and summaries of rule results. Any row may be deleted, since it can be computed again.
+_RULE_CACHE = """
+CREATE TABLE rule_cache (name TEXT PRIMARY KEY, record BLOB NOT NULL)
+"""
+
+
 MIGRATIONS: list[tuple[str, str]] = [
     ("history", _HISTORY),
     ("trust", _TRUST),
@@ -268,4 +274,5 @@ MIGRATIONS: list[tuple[str, str]] = [
     ("study_folders", _STUDY_FOLDERS),
     ("judges", _JUDGES),
     ("redacted_texts", _REDACTED_TEXTS),
+    ("rule_cache", _RULE_CACHE),
 ]

@@ -3,9 +3,6 @@
 With that cache, a session's transcripts are read again only when the session or the rules have changed.
 """
 
-import sqlite3
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from heeded.model.records import Session
@@ -87,16 +84,6 @@ def load_checks(store: HistoryStore, kind: str, addon: str) -> dict[tuple[str, s
     """Return an add-on's cached rule results, by agent and session."""
     found = store._db.execute("SELECT * FROM checks WHERE kind = ? AND addon = ?", (kind, addon))
     return {row[:2]: RuleCheckRow(*row) for row in found}
-
-
-def save_checks(store: HistoryStore, rows: Sequence[RuleCheckRow]) -> None:
-    """Cache rule results from inside a read transaction.
-
-    If another process has written since the transaction began, nothing is saved, and the results are computed again
-    later.
-    """
-    with suppress(sqlite3.OperationalError):
-        store._db.executemany("INSERT OR REPLACE INTO checks VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def find_session_transcripts(store: HistoryStore, session: Session) -> dict[str, dict[str, bytes]]:

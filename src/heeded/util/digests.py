@@ -16,6 +16,11 @@ def hash_text(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
+def hash_bytes(data: bytes) -> str:
+    """Return 32 hexadecimal digits of a digest, enough for the key of a cache."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
 def hash_token(token: str) -> str:
     """Return the full SHA-256 digest of a token, ignoring surrounding whitespace."""
     return hashlib.sha256(token.strip().encode(errors="replace")).hexdigest()

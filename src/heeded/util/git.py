@@ -29,6 +29,10 @@ _ISOLATED_ENVIRONMENT = {
     **{f"GIT_{role}_DATE": f"{NEUTRAL_TIME} +0000" for role in ("AUTHOR", "COMMITTER")},
 }
 
+_READING_ENVIRONMENT = {**_ISOLATED_ENVIRONMENT, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+"""A partial clone would otherwise fetch what it lacks, through whatever program its settings name."""
+_MAX_READ_BYTES = 32 * 2**20
+
 
 class GitError(HeededError):
     """A git command failed. `reason` is the first line of its error message."""
@@ -84,6 +88,73 @@ def run_git_with_environment(
         reason = errors.decode(errors="replace").strip().partition("\n")[0]
         raise GitError(f"git failed in {folder}: {reason}. Correct that, then try again.", reason)
     return GitOutput(output, bytes(errors))
+
+
+def read_git(folder: Path, *arguments: str) -> bytes:
+    """Return the output of a command that only reads a repository, or nothing if git fails or is not installed."""
+    try:
+        return run_git_with_environment(folder, arguments, b"", _READING_ENVIRONMENT, _MAX_READ_BYTES).stdout
+    except (HeededError, OSError):
+        return b""
+
+
+class GitObject(NamedTuple):
+    kind: str
+    data: bytes | None
+    """None if it is over the reader's limit."""
+
+
+class GitObjectReader:
+    """Reads any number of a repository's objects through one git process, which starts when it is first needed."""
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._folder, self._max_bytes = folder, max_bytes
+        self._git: subprocess.Popen[bytes] | None = None
+
+    def read(self, name: str) -> GitObject | None:
+        """Return an object such as `COMMIT:PATH`, or None if it is missing or git cannot be used."""
+        if not name.isprintable():
+            return None
+        try:
+            return self._request(name)
+        except (HeededError, OSError, ValueError):
+            self.close()
+            return None
+
+    def _request(self, name: str) -> GitObject | None:
+        if not self._git:
+            argv: list[str | Path] = [
+                require_git("History"),
+                "-C",
+                self._folder,
+                "cat-file",
+                "--batch",
+                "--follow-symlinks",
+            ]
+            pipe = subprocess.PIPE
+            self._git = subprocess.Popen(
+                argv, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=_READING_ENVIRONMENT
+            )
+        assert self._git.stdin and self._git.stdout
+        self._git.stdin.write(os.fsencode(name) + b"\n")
+        self._git.stdin.flush()
+        *words, last = self._git.stdout.readline().split()
+        if not last.isdigit():
+            return None
+        kind, size = words[-1].decode(), int(last)
+        if size > self._max_bytes:
+            self.close()
+            return GitObject(kind, None)
+        data = self._git.stdout.read(size + 1)[:-1]
+        # A link that leads nowhere has a header of two words.
+        return GitObject(kind, data) if len(words) == 2 else None
+
+    def close(self) -> None:
+        git, self._git = self._git, None
+        if git:
+            git.kill()
+            with suppress(OSError), git:
+                pass
 
 
 def split_git_names(output: bytes) -> list[str]:

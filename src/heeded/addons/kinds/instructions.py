@@ -28,6 +28,7 @@ from heeded.addons.recognition import (
     strip_invisible,
 )
 from heeded.addons.skill_file import PARTIAL_READ_NOTE, is_truncated
+from heeded.addons.worktrees import CheckoutFinder
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.layout import AddonLocation, AgentLayout, get_layout
@@ -79,13 +80,26 @@ class InstructionsKind(KindHandler):
         return _judge_files(run.reader, run.first, subjects)
 
 
-def identify_instruction_file(path: str) -> AddonId:
+def identify_instruction_file(path: str, checkouts: CheckoutFinder | None = None) -> AddonId:
     """Return the identity of the file at a path, which may come from another machine's history.
 
-    The copy in one of Claude Code's temporary worktrees is the project's own file. A bare name has no place.
+    The copy in a worktree is the project's own file. A bare name has no place.
     """
     name = path.replace("\\", "/").rpartition("/")[2]
-    return AddonId("instructions", name, None if name == path else _WORKTREE.sub("", path))
+    place = None if name == path else _WORKTREE.sub("", (checkouts or CheckoutFinder()).to_main(path))
+    return AddonId("instructions", name, place)
+
+
+def list_files_read_at_start(agent: Agent, environment: UserEnvironment) -> list[tuple[str, ...]]:
+    """List the files that an agent loads as a session starts, each followed by the chain of files that import it."""
+    layout = get_layout(agent)
+    chains: dict[str, tuple[str, ...]] = {}
+    for found in _discover_files(layout, environment, [], AddonFileCache()) if layout else ():
+        path, importer = found.addon.path, found.addon.imported_by
+        is_sent = not found.on_demand and (not found.rule or found.rule.delivery != "absent")
+        if is_sent and (not importer or importer in chains):
+            chains.setdefault(path, (path, *chains.get(importer or "", ())))
+    return list(chains.values())
 
 
 def get_governed_folder(place: str) -> str:

@@ -17,6 +17,8 @@ _BUILT_IN_SKILLS = """
     workflow-authoring
 """
 _VERIFIED_VERSIONS = ("2.1.358",)
+_RECORDS_INSTRUCTIONS_SINCE = (2, 1, 358)
+_READS_RULES_FOLDER_SINCE = (2, 0, 64)
 MANAGED_FOLDERS = ("etc/claude-code", "Library/Application Support/ClaudeCode")
 """Where an organisation's settings are, below the root, on Linux and on macOS."""
 _UNKNOWN_TYPED = "a typed /name that matches no skill"
@@ -75,6 +77,15 @@ def _list_skill_roots(environment: UserEnvironment) -> list[SkillRoot]:
     return [*own, *find_plugin_skill_roots(get_config_folder(environment))]
 
 
+def _list_unrecorded_instructions(version: str | None) -> tuple[str, ...]:
+    """List what an older version read without a trace in its transcript. It did not read AGENTS.md."""
+    number = tuple(int(part[:9]) for part in (version or "").partition("-")[0].split(".") if part.isdecimal())
+    if not number or number >= _RECORDS_INSTRUCTIONS_SINCE:
+        return ()
+    rules = ("rules/*.md", "rules/*/*.md") if number >= _READS_RULES_FOLDER_SINCE else ()
+    return "CLAUDE.md", "CLAUDE.local.md", *rules
+
+
 AGENT = Agent(
     name="claude-code",
     title=TITLE,
@@ -84,6 +95,7 @@ AGENT = Agent(
     is_transcript=lambda path: path.endswith((".jsonl", ".jsonl.record", ".jsonl.zst")),
     skill_roots=_list_skill_roots,
     names_skills_by_folder=True,
+    list_unrecorded_instructions=_list_unrecorded_instructions,
     built_in_skills=frozenset(_BUILT_IN_SKILLS.split()),
     delivery_fix="raise SLASH_COMMAND_TOOL_CHAR_BUDGET, or switch off unused skills: heeded catalog --unused",
 )

@@ -113,5 +113,6 @@ AGENT = Agent(
     skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
     labels_instructions_by_folder=True,
+    joins_instructions=True,
     delivery_fix="set omit_skill_descriptions = false under [features] in Codex's config.toml, or remove skills",
 )

@@ -93,5 +93,6 @@ AGENT = Agent(
     is_transcript=_is_transcript,
     skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
+    joins_instructions=True,
     built_in_skills=frozenset(("customize-cloud-agent", "discover-resources", "github-pr-media")),
 )

@@ -144,6 +144,7 @@ AGENT = Agent(
     is_transcript=_is_database,
     keeps_a_database=True,
     skill_roots=_list_skill_roots,
+    list_unrecorded_instructions=lambda version: ("*",),
     names_skills_by_folder=False,
     built_in_skills=frozenset({"customize-opencode"}),
 )

@@ -1,245 +1,225 @@
-"""Check an add-on's rules against its runs and turns, reusing the results that the store already has.
+"""Checks add-ons' rules against their runs and turns, reusing the results that the store already has.
 
-Results are saved rule by rule, so they survive an edit to another rule and the deletion of a transcript.
+While neither the results nor the rules change, a saved summary answers, and no parser is imported.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from zlib import crc32
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from heeded.addons.rule_files import filter_accepted_rules, load_rules
-from heeded.agents import get_stored_agent
+from heeded.addons.rulebook import Rulebook
+from heeded.addons.rulebook_cache import RulebookCache
+from heeded.addons.worktrees import CheckoutFinder
 from heeded.agents.environment import UserEnvironment
+from heeded.reports.followed.subjects import (
+    AddonPlace,
+    AddonUse,
+    can_be_followed,
+    iter_addon_uses,
+    list_addon_places,
+    load_addon_rulebook,
+    map_skill_rulebooks,
+    open_rulebook_cache,
+)
+from heeded.reports.followed.summaries import AddonRuleSummary, UseResults, combine_rule_verdicts, summarize_results
 from heeded.reports.tally import AddonTally
-from heeded.rules import get_rules_path
-from heeded.rules.parsing import ParsedRule
-from heeded.rules.records import CheckedUnit, RuleCheck
-from heeded.store import queries, sources
+from heeded.rules.records import JUDGE_VERSION, CheckedUnit
 from heeded.store.database import HistoryStore
-from heeded.store.sessions import RuleCheckRow, find_session_transcripts, load_checks
-from heeded.util.digests import hash_text
+from heeded.store.rule_results import PlaceResults, decode_results, encode_results, load_cached, save_results
+from heeded.store.sessions import RuleCheckRow, load_checks
+from heeded.util.digests import hash_bytes
 from heeded.util.errors import HeededError
-
-JUDGE_VERSION = 2
-"""Raise this when a change to `heeded.rules` alters results. Sessions whose transcripts remain are judged again."""
-
-_UNITS_DECODER = msgpack.Decoder(list[CheckedUnit])
-_MISSING_SOURCE_REASONS = ("no_transcript", "unreadable")
-_NOT_JUDGED = RuleCheck("unobservable", "no_transcript")
-
-AddonPlace = str | None
-_CheckedUnitKey = tuple[AddonPlace, str | int | None]
-
-
-class SessionRuleResults:
-    """One session's saved rule results.
-
-    `uses` gives the ids of the runs at each place, and `digests` gives each rule's digest by place and id. The store
-    keys a unit's checks by rule digest, and callers get them by rule id.
-    """
-
-    def __init__(
-        self,
-        row: RuleCheckRow | None,
-        uses: Mapping[AddonPlace, Sequence[str]],
-        rules: Mapping[AddonPlace, Sequence[ParsedRule]],
-        digests: Mapping[AddonPlace, Mapping[str, str]],
-    ) -> None:
-        self._uses, self._digests = uses, digests
-        units = _UNITS_DECODER.decode(row.record) if row else []
-        if row and row.rules:
-            units = _upgrade_units(units, row.rules, rules)
-        self._stored = {_make_unit_key(unit): unit for unit in units}
-        self._unjudged: dict[_CheckedUnitKey, CheckedUnit] = {}
-        self.judge = row.judge if row else 0
-        self.has_changed = bool(row and row.rules and units)
-
-    def is_complete(self) -> bool:
-        """Return whether the current `JUDGE_VERSION` has checked every rule against every run or turn."""
-        units = [unit for unit in self._stored.values() if self._is_wanted(unit)]
-        return (
-            self.judge == JUDGE_VERSION
-            and {unit.place for unit in units} == self._uses.keys()
-            and all((place, run) in self._stored for place, runs in self._uses.items() for run in runs)
-            and all(rule in unit.checks for unit in units for rule in self._digests[unit.place].values())
-        )
-
-    def update(self, found: Sequence[CheckedUnit], *, was_read: bool) -> None:
-        """Merge new results. A saved result is never replaced just because its transcript can no longer be read."""
-        fresh = {_make_unit_key(unit): self._rekey_by_digest(unit) for unit in found}
-        if not was_read:
-            self._unjudged = fresh
-            return
-        is_same_judge = self.judge == JUDGE_VERSION
-        for key, unit in fresh.items():
-            for rule, check in self._stored[key].checks.items() if key in self._stored else ():
-                new = unit.checks.get(rule)
-                if new.reason in _MISSING_SOURCE_REASONS if new else is_same_judge:
-                    unit.checks[rule] = check
-        self._stored = self._stored | fresh if is_same_judge else fresh
-        self.judge, self.has_changed = JUDGE_VERSION, True
-
-    def list_current_results(self) -> list[CheckedUnit]:
-        """List the results of the current rules, keyed by rule id."""
-        units = []
-        for key, unit in (self._unjudged | self._stored).items():
-            if self._is_wanted(unit):
-                known = self._unjudged[key].checks | unit.checks if key in self._unjudged else unit.checks
-                checks = {name: known.get(rule, _NOT_JUDGED) for name, rule in self._digests[unit.place].items()}
-                units.append(replace(unit, checks=checks))
-        return units
-
-    def encode(self) -> bytes:
-        return msgpack.encode(list(self._stored.values()))
-
-    def _is_wanted(self, unit: CheckedUnit) -> bool:
-        return unit.place in self._uses and (unit.run is None or unit.run in self._uses[unit.place])
-
-    def _rekey_by_digest(self, unit: CheckedUnit) -> CheckedUnit:
-        return replace(unit, checks={self._digests[unit.place][name]: check for name, check in unit.checks.items()})
-
-
-def _make_unit_key(unit: CheckedUnit) -> _CheckedUnitKey:
-    return unit.place, unit.run or unit.turn
-
-
-def _upgrade_units(
-    units: list[CheckedUnit], stored: str, rules: Mapping[AddonPlace, Sequence[ParsedRule]]
-) -> list[CheckedUnit]:
-    """Rekey results from store format 11 by rule digest. That format has only rule ids and one digest of all the rules.
-
-    Only the rules files show what the ids meant, so this cannot be a store migration. If one of those rules has been
-    edited since, the row is left unchanged, and counts again when the edit is undone.
-    """
-    checked: dict[AddonPlace, list[ParsedRule]] = {}
-    runs: dict[AddonPlace, list[str]] = {}
-    for unit in units:
-        if unit.place not in checked:
-            by_id = {rule.id: rule for rule in rules.get(unit.place) or _load_rules_beside(unit.place)}
-            checked[unit.place], runs[unit.place] = [by_id[name] for name in unit.checks if name in by_id], []
-        runs[unit.place] += filter(None, [unit.run])
-    places = [(str(at), _digest_as_format_11(own), sorted(runs[at])) for at, own in checked.items()]
-    if hash_text(repr((1, sorted(places)))) != stored:
-        return []
-    return [replace(unit, checks={rule.digest: unit.checks[rule.id] for rule in checked[unit.place]}) for unit in units]
-
-
-def _load_rules_beside(place: AddonPlace) -> list[ParsedRule]:
-    """Load the rules of another instruction file with the same name, whose results are in the same row."""
-    try:
-        return load_rules(get_rules_path(place)) if place else []
-    except HeededError:
-        return []
-
-
-def _digest_as_format_11(rules: Sequence[ParsedRule]) -> str:
-    """Digest rules as store format 11 did. The text must not change."""
-    items = (
-        f"Stated(id={rule.id!r}, quote={rule.quote!r}, must={rule.must!r}, must_not={rule.must_not!r}, "
-        f"before={rule.before!r}, after={rule.after!r}, when={rule.when!r}, unless={rule.unless!r}, "
-        f"within={rule.within!r}, draft={rule.draft!r})"
-        for rule in (each.stated for each in rules)
-    )
-    return hash_text(f"[{', '.join(items)}]")
-
 
 if TYPE_CHECKING:
     from heeded.rules.timeline import ChangedWorkspaceFiles
 
-_BATCH_SESSIONS = 16
 
-RulesFilesByPlace = Mapping[str | None, str]
-"""The rules file for each place of an add-on."""
-_CheckedSessionKey = tuple[str, str]
-
-
-class AddonCheckResults(NamedTuple):
-    units: list[CheckedUnit]
-    """The checked runs or turns, newest first."""
-    rules: dict[str, list[ParsedRule]]
-    """The rules by file, including drafts."""
-    sessions_read: int
-    fresh: list[RuleCheckRow]
-    """The results that the store does not have yet."""
+class CheckOptions(NamedTuple):
+    rules: Path | None = None
+    """A rules file to use for every place of the add-on, instead of those beside it."""
+    text_file: str | None = None
+    """The text to derive rules from, instead of the add-on's own."""
+    derives: bool = True
+    keep: bool = True
+    """Whether to save the results."""
+    workspaces: Mapping[str, "ChangedWorkspaceFiles"] = {}
+    """What each session of a study changed, by session id."""
+    may_spawn: bool = False
 
 
-def check_addon_rules(
+class SavedResults:
+    """The rows of all add-ons of one kind and name. Instruction files of one name share a session's row."""
+
+    def __init__(self, store: HistoryStore, kind: str, name: str) -> None:
+        self._kind, self._name = kind, name
+        self._rows = load_checks(store, kind, name)
+        self._decoded: dict[tuple[str, str], dict[AddonPlace, PlaceResults]] = {}
+        self.changed: dict[tuple[str, str], RuleCheckRow] = {}
+
+    def get(self, use: AddonUse, books: Mapping[AddonPlace, Rulebook]) -> PlaceResults | None:
+        key = use.agent, use.session
+        if key not in self._decoded:
+            row = self._rows.get(key)
+            self._decoded[key] = decode_results(row.record, row.judge) if row and not row.rules else {}
+            if row and row.rules:
+                from heeded.reports.followed.format_11 import upgrade_results
+
+                rules = {place: book.parse_rules() for place, book in books.items()}
+                self._decoded[key] = {each.place: each for each in upgrade_results(row, rules)}
+        return self._decoded[key].get(use.place)
+
+    def put(self, use: AddonUse, results: PlaceResults, *, was_read: bool) -> None:
+        key = use.agent, use.session
+        row, places = self._rows.get(key), self._decoded[key]
+        # A row of format 11 that fits no present rules cannot be made again, and fits again after an undo.
+        is_spared = row and row.rules and not was_read and all(each.is_unjudged() for each in places.values())
+        places[use.place] = results
+        if not is_spared:
+            record = encode_results(places.values())
+            self._rows[key] = self.changed[key] = RuleCheckRow(*key, self._kind, self._name, "", record, JUDGE_VERSION)
+
+    def list_stamps(self, uses: Iterable[AddonUse]) -> list[int]:
+        """List a number for each use that changes when its row does."""
+        rows = (self._rows.get(use[:2]) for use in uses)
+        return [crc32(row.record, row.judge) if row else 0 for row in rows]
+
+
+class AddonCheckResults:
+    """One add-on's rules and their results. If the rules cannot be read, `fault` says why and there are none."""
+
+    def __init__(self, addon: AddonTally, saved: SavedResults) -> None:
+        self.addon, self.saved = addon, saved
+        self.rulebook = Rulebook()
+        self.rulebooks: dict[AddonPlace, Rulebook] = {}
+        """The rulebook at each place. It differs from `rulebook` only for another project's skill of that name."""
+        self.uses: list[AddonUse] = []
+        self.fault: str | None = None
+        self.sessions_read = 0
+        self._summary: AddonRuleSummary | None = None
+
+    def list_units(self) -> list[CheckedUnit]:
+        """List the checked runs or turns, newest first. Each has a check for every rule of its place, by id."""
+        units = []
+        for use in self._use_results:
+            for unit in use.results.unpack(use.agent, use.session):
+                unit.checks = {rule.id: unit.checks[rule.digest] for rule in use.book.rules}
+                unit.verdict = combine_rule_verdicts((rule, unit.checks[rule.id].verdict) for rule in use.book.rules)
+                units.append(unit)
+        units.sort(key=lambda unit: (-(unit.time.timestamp() if unit.time else 0), unit.session, -(unit.turn or 0)))
+        return units
+
+    def summarize(self) -> AddonRuleSummary:
+        if self._summary is None:
+            self._summary = summarize_results(self.list_rulebooks(), self._use_results)
+        return self._summary
+
+    @property
+    def sessions_without_text(self) -> int:
+        return self.summarize().sessions_without_text
+
+    def list_rulebooks(self) -> list[Rulebook]:
+        """List the distinct rulebooks, the add-on's own first."""
+        books: dict[str, Rulebook] = {}
+        for book in (self.rulebook, *self.rulebooks.values()):
+            books.setdefault(book.key, book)
+        return list(books.values())
+
+    @cached_property
+    def _use_results(self) -> list[UseResults]:
+        found = []
+        for use in self.uses:
+            results = self.saved.get(use, self.rulebooks)
+            if results:
+                if use.runs:  # A filter may leave out some of a session's runs.
+                    results = replace(results, units=[unit for unit in results.units if unit.run in use.runs])
+                lacks_text = bool(use.assumed and not use.assumed.label and not results.units)
+                found.append(UseResults(use.agent, use.session, self.rulebooks[use.place], results, lacks_text))
+        return found
+
+    def list_incomplete_uses(self) -> list[AddonUse]:
+        """List the uses in which the current judge has not checked every rule against every run or turn."""
+        wanted = {place: {rule.digest for rule in book.rules} for place, book in self.rulebooks.items()}
+
+        def is_complete(use: AddonUse) -> bool:
+            results = self.saved.get(use, self.rulebooks)
+            if not results or results.is_stale or not wanted[use.place].issubset(results.rules):
+                return False
+            return not use.runs or {unit.run for unit in results.units}.issuperset(use.runs)
+
+        return [use for use in self.uses if not is_complete(use)]
+
+    def restore_summary(self, load: Callable[[str], bytes | None]) -> bool:
+        """Use the saved summary if it was made from the same rules and results, and return whether it was."""
+        saved, key = load(self._summary_name) or b"", self._digest_inputs()
+        try:
+            self._summary = msgpack.decode(saved[len(key) :], type=AddonRuleSummary) if saved.startswith(key) else None
+        except DecodeError:
+            return False
+        return self._summary is not None
+
+    def encode_summary(self) -> dict[str, bytes]:
+        return {self._summary_name: self._digest_inputs() + msgpack.encode(self.summarize())}
+
+    @property
+    def _summary_name(self) -> str:
+        return f"summary {hash_bytes(ascii(self.addon.id).encode())}"
+
+    def _digest_inputs(self) -> bytes:
+        books = [(place, book.key, book.file) for place, book in ((None, self.rulebook), *self.rulebooks.items())]
+        uses = [use[:4] for use in self.uses]
+        return hash_bytes(msgpack.encode((ascii(books), uses, self.saved.list_stamps(self.uses)))).encode()
+
+
+def check_addons(
+    store: HistoryStore, environment: UserEnvironment, addons: Sequence[AddonTally], options: CheckOptions | None = None
+) -> list[AddonCheckResults]:
+    """Check the add-ons' rules. Only the sessions whose saved results are incomplete are read, and each only once."""
+    options = options or CheckOptions()
+    cache = open_rulebook_cache(store)
+    checkouts = CheckoutFinder(os.path.dirname(addon.id.place) for addon in addons if addon.id.place)
+    saved = {key: SavedResults(store, *key) for key in {(addon.kind, addon.name) for addon in addons}}
+    every = [AddonCheckResults(addon, saved[addon.kind, addon.name]) for addon in addons]
+    for results in every:
+        try:
+            _load_rules(store, results, options, cache, checkouts)
+        except HeededError as error:
+            results.fault = str(error)
+    changed = [each for each in every if each.uses and not each.restore_summary(partial(load_cached, store))]
+    waiting = [(results, use) for results in changed for use in results.list_incomplete_uses()]
+    texts = {}
+    if waiting:
+        from heeded.reports.followed.second_pass import complete_results
+
+        texts = complete_results(store, environment, checkouts, waiting, options.workspaces, options.may_spawn)
+    if options.keep:
+        # A file that no stored session used may be in a project that is excluded.
+        keys = {book.key for each in every if can_be_followed(each.addon) for book in each.list_rulebooks()}
+        cached = {key: record for key, record in cache.unsaved.items() if key in keys}
+        for results in changed:
+            if not any(book.holds_secret for book in results.list_rulebooks()):
+                cached |= results.encode_summary()
+        save_results(store, [row for each in saved.values() for row in each.changed.values()], cached, texts)
+    return every
+
+
+def _load_rules(
     store: HistoryStore,
-    environment: UserEnvironment,
-    addon: AddonTally,
-    files: RulesFilesByPlace,
-    workspaces: Mapping[str, "ChangedWorkspaceFiles"] = {},
-    *,
-    may_spawn: bool = False,
-) -> AddonCheckResults:
-    """Check the add-on's rules, reading only the sessions whose saved results are incomplete.
-
-    `workspaces` is by session id.
-    """
-    by_file = {file: load_rules(file) for file in dict.fromkeys(files.values())}
-    by_place = {place: own for place, file in files.items() if (own := filter_accepted_rules(by_file[file]))}
-    digests = {place: {rule.id: rule.digest for rule in rules} for place, rules in by_place.items()}
-    uses: defaultdict[_CheckedSessionKey, dict[str | None, list[str]]] = defaultdict(dict)
-    for run in addon.runs:
-        if run.folder in by_place:
-            uses[run.agent, run.session].setdefault(run.folder, []).append(run.id)
-    for session, activity in addon.activity:
-        if activity.place in by_place and activity.turns:
-            uses[session.agent, session.id][activity.place] = []
-
-    stored = load_checks(store, addon.kind, addon.name)
-    sessions = {key: SessionRuleResults(stored.get(key), places, by_place, digests) for key, places in uses.items()}
-    waiting = {key: uses[key] for key, results in sessions.items() if not results.is_complete()}
-    read = 0
-    for key, found, was_read in (
-        _check_transcripts(store, environment, waiting, by_place, workspaces, may_spawn) if waiting else ()
-    ):
-        sessions[key].update(found, was_read=was_read)
-        read += was_read
-    units = [unit for results in sessions.values() for unit in results.list_current_results()]
-    units.sort(key=lambda unit: (-(unit.time.timestamp() if unit.time else 0), unit.session, -(unit.turn or 0)))
-    fresh = [
-        RuleCheckRow(*key, addon.kind, addon.name, "", results.encode(), results.judge)
-        for key, results in sessions.items()
-        if results.has_changed
-    ]
-    return AddonCheckResults(units, by_file, read, fresh)
-
-
-def _check_transcripts(
-    store: HistoryStore,
-    environment: UserEnvironment,
-    waiting: Mapping[_CheckedSessionKey, Mapping[str | None, Sequence[str]]],
-    by_place: Mapping[str | None, Sequence[ParsedRule]],
-    workspaces: Mapping[str, "ChangedWorkspaceFiles"],
-    may_spawn: bool,
-) -> Iterator[tuple[_CheckedSessionKey, list[CheckedUnit], bool]]:
-    from heeded.ingest.discovery import inspect_local_disk
-    from heeded.ingest.rule_checks import RuleCheckJob, check_sessions
-    from heeded.ingest.scan import map_batches
-
-    jobs = []
-    for key, places in sorted(waiting.items()):
-        session = queries.get_session(store, *key)
-        if session:
-            runs = [queries.get_run(store, run) for ids in places.values() for run in ids]
-            rules = {place: by_place[place] for place in places}
-            jobs.append(
-                RuleCheckJob(session, runs, rules, find_session_transcripts(store, session), workspaces.get(session.id))
-            )
-    files = {(job.session.agent, path) for job in jobs for path in job.files}
-    stamps = {
-        path: sources.load_session_stamps(store, agent, path)
-        for agent, path in files
-        if get_stored_agent(agent).keeps_a_database
-    }
-    batches = [jobs[start : start + _BATCH_SESSIONS] for start in range(0, len(jobs), _BATCH_SESSIONS)]
-    work = partial(check_sessions, inspect_local_disk(environment), stamps)
-    for done in map_batches(work, batches, parallel=len(batches) > 4, may_spawn=may_spawn):
-        for units, was_read in done:
-            if units:
-                yield (units[0].agent, units[0].session), units, was_read
+    results: AddonCheckResults,
+    options: CheckOptions,
+    cache: RulebookCache,
+    checkouts: CheckoutFinder,
+) -> None:
+    addon, derives = results.addon, options.derives
+    own = load_addon_rulebook(store, addon, options.rules, text_file=options.text_file, derives=derives, cache=cache)
+    books = dict.fromkeys(list_addon_places(addon), own)
+    if addon.kind == "skill" and not (options.rules or options.text_file):
+        books = map_skill_rulebooks(addon, own, cache, derives=derives)
+    results.rulebook, results.rulebooks = own, books
+    if any(book.rules for book in books.values()):
+        results.uses = [use for use in iter_addon_uses(addon, checkouts) if books[use.place].rules]

@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from heeded.addons.rule_files import filter_accepted_rules, load_rules
 from heeded.agents.agent import Agent
 from heeded.model.events import SKILL_FILE
-from heeded.reports.followed.rates import list_addon_places
+from heeded.reports.followed.subjects import list_addon_places
 from heeded.rules import get_rules_path
 from heeded.rules.evaluation import RuleEvaluator, RuleScope
+from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.records import RuleCheck, combine_verdicts
 from heeded.rules.steps import VERBS
-from heeded.rules.timeline import CallRecorder, ChangedWorkspaceFiles, SessionTimeline
+from heeded.rules.recording import CallRecorder
+from heeded.rules.timeline import ChangedWorkspaceFiles, SessionTimeline
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.backend import WORKSPACE
 from heeded.study.ledger.entries import read_ledger
@@ -71,7 +73,10 @@ def check_trial_rules(
     else:
         unseen = RuleScope(hidden=[verb for verb in VERBS if verb != "write"], why_hidden="no_transcript")
         actions, roots = workspace.list_actions(str(WORKSPACE)), PatternRoots((str(WORKSPACE),))
-        whole = {rule.id: RuleEvaluator(rule, actions, roots, knows_changes=True).check(unseen) for rule in rules}
+        whole = {
+            rule.id: RuleEvaluator(rule, actions, StepMatcher(roots), knows_changes=True).check(unseen)
+            for rule in rules
+        }
     own: list[RuleCheck] | None = None
     for skill, stated in _iter_treatment_rules(study, arm, prepared):
         if skill and timeline:
