@@ -41,13 +41,13 @@ PATCH = "*** Begin Patch\n*** Add File: a.py\n+one\n*** End Patch"
 class Reported:
     """Everything that a reader passes on from one file."""
 
-    def __init__(self, agent, path, channel="transcript"):
+    def __init__(self, agent, path, channel="transcript", is_damaged=False):
         self.calls, self.details, self.prompts = [], [], []
         reading = SourceReading(lambda track, call, result: self.calls.append((call, result)))
         reading.on_detail = lambda track, detail: self.details.append(detail)
         reading.on_passage = lambda track, passage: self.prompts.extend([passage.text] * (passage.voice == "prompt"))
         get_agent(agent).file_reader(channel).read(str(path), reading)
-        assert not reading.unreadable_lines
+        assert is_damaged or not reading.unreadable_lines
         self.commands = [(call, result) for call, result in self.calls if isinstance(call, ShellCall)]
         writes = [each for each in self.calls if isinstance(each[0], FileCall) and each[0].action == "written"]
         self.writes = [(Path(call.path).name, result.status, call.change()) for call, result in writes]
@@ -362,3 +362,24 @@ def test_a_trajectory_shows_its_prompt_its_edit_and_its_reply(tmp_path):
     assert found.writes == [("a.py", "ok", FileChange("edited", None, [TextReplacement("a", "b")]))]
     assert (found.prompts, found.tools) == (["Rename it."], [("Edit", "ok")])
     assert [reply.text() for reply in found.find(AgentReply)] == ["Renamed."]
+
+
+def replace_one_value(value, chance):
+    """Replace one value, at any depth, by one of another type."""
+    if isinstance(value, dict | list) and value and chance.random() < 0.9:
+        key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[key] = replace_one_value(value[key], chance)
+        return value
+    return chance.choice([None, 7, True, "", "\ud800", [], [None], {}, {"text": [1]}])
+
+
+@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent != "opencode"])
+def test_details_of_a_damaged_recording_can_be_read(agent, tmp_path):
+    chance, path = random.Random(3), tmp_path / "damaged.jsonl"
+    lines = (Path(__file__).with_name("editing") / f"{agent}.jsonl").read_text().splitlines()
+    for _ in range(60):
+        path.write_text("".join(json.dumps(replace_one_value(json.loads(line), chance)) + "\n" for line in lines))
+        found = Reported(agent, path, is_damaged=True)
+        assert all(isinstance(json.loads(use.arguments()), dict) for use in found.find(ToolUse))
+        assert all(isinstance(reply.text(), str) for reply in found.find(AgentReply))
+        assert all(isinstance(result.output(), str) for _, result in found.calls)
