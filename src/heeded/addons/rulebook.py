@@ -69,6 +69,8 @@ class Rulebook(Struct, kw_only=True):
     """The ids of the drafts in the rules file."""
     misquoted: list[str] = []
     """The ids of the written rules whose quote is not in the text."""
+    is_outline: bool = False
+    """Whether it came in a bundle, and so has only digests and line numbers."""
     holds_secret: bool = False
     """Whether a rule holds a secret. Redacting it would change the rule, so the rulebook is never stored."""
 

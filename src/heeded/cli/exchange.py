@@ -107,6 +107,8 @@ def export_command(
         aliases = None if no_evidence else load_alias_generator(store, renew=new_secret)
         with store.read_transaction():
             selection = _select_for_export(store, kind, filters, session)
+            if kind == "bundle":
+                selection = selection.add_rule_results(store, place.environment, filters)
             outlines = selection.iter_outlines(store, aliases, content)
             parts = iter_export_chunks(
                 kind, outlines, aliases, content=content, protobuf=bool(out and out.suffix == ".pb")

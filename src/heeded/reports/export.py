@@ -6,13 +6,14 @@ A snapshot takes only the sessions that have stopped changing, with their runs, 
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from heeded.addons.inventory import inventory_for_history
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest.exchange.exporter import ExportFormat
 from heeded.ingest.exchange.outline import SessionOutline
@@ -21,11 +22,16 @@ from heeded.ingest.exchange.snapshots import OmittedSession, SnapshotManifest, c
 from heeded.ingest.scan import ANALYSIS_VERSION, scan
 from heeded.model.records import Session
 from heeded.reports.finding_table import add_run_messages
+from heeded.reports.followed.bundled import build_portable_results
+from heeded.reports.followed.checks import CheckOptions, check_addons
+from heeded.reports.followed.subjects import keep_sessions, list_followed_addons
 from heeded.reports.history import list_runs, list_sessions
 from heeded.reports.quotes import read_quote
+from heeded.reports.tally import tally_history
 from heeded.store import outcomes, queries, rows
 from heeded.store import sessions as stored
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import PortableResults
 from heeded.store.queries import HistoryFilters, fingerprint_session_files
 from heeded.store.scan_log import list_recent_scans
 
@@ -34,6 +40,7 @@ class ExportSelection(NamedTuple):
     """The sessions to export, each with the ids of its runs."""
 
     sessions: list[tuple[Session, list[str]]]
+    rule_results: Mapping[tuple[str, str], Sequence[PortableResults]] = {}
 
     @property
     def runs(self) -> int:
@@ -44,7 +51,27 @@ class ExportSelection(NamedTuple):
     ) -> Iterator[SessionOutline]:
         for session, names in self.sessions:
             runs = [add_run_messages(queries.get_run(store, name)) for name in names]
-            yield SessionOutline(store, session, runs, aliases, partial(read_quote, store) if content else None)
+            quote, results = (
+                partial(read_quote, store) if content else None,
+                self.rule_results.get((session.agent, session.id), ()),
+            )
+            yield SessionOutline(store, session, runs, aliases, quote, results)
+
+    def add_rule_results(self, store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters) -> Self:
+        """Return the selection with the results of its sessions' rules, which are checked now if need be."""
+        # A bundle holds whole sessions, so the runs outside the period count too.
+        place = HistoryFilters(agent=filters.agent, project=filters.project)
+        tallies = tally_history(store, place, inventory_for_history(environment))
+        wanted = {(session.agent, session.id) for session, _ in self.sessions}
+        addons = [keep_sessions(addon, wanted) for addon in list_followed_addons(store, tallies, environment)]
+        found = defaultdict(list)
+        for checked in check_addons(store, environment, addons, CheckOptions(may_spawn=True)):
+            for use in checked.use_results:
+                if use.results.units:
+                    found[use.agent, use.session].append(
+                        build_portable_results(checked.addon.id, use.book, use.results)
+                    )
+        return self._replace(rule_results=found)
 
 
 def select_for_export(

@@ -26,6 +26,7 @@ from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.shell.paths import guess_home
 from heeded.store import queries
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import ImportedResults
 from heeded.store.queries import HistoryFilters, RunColumns
 from heeded.util.errors import HeededError
 
@@ -60,6 +61,8 @@ class AddonTally(Struct):
     """For a plugin, each part with the history that is this plugin's."""
     assumed: list[tuple[Session, AssumedFile]] = []
     """For an instruction file, the sessions that read it without naming it. Only `list_followed_addons` sets this."""
+    imported: list[ImportedResults] = []
+    """The rule results that bundles brought for it, which `list_followed_addons` sets too."""
 
     @property
     def kind(self) -> AddonKind:

@@ -260,6 +260,17 @@ CREATE TABLE rule_cache (name TEXT PRIMARY KEY, record BLOB NOT NULL)
 """
 
 
+# The rule results that came in bundles, which cannot be worked out again here.
+_IMPORTED_CHECKS = """
+CREATE TABLE imported_checks (
+    agent TEXT NOT NULL, session TEXT NOT NULL, kind TEXT NOT NULL, addon TEXT NOT NULL,
+    rules BLOB NOT NULL, record BLOB NOT NULL
+)
+
+CREATE INDEX imported_checks_by_session ON imported_checks (agent, session)
+"""
+
+
 MIGRATIONS: list[tuple[str, str]] = [
     ("history", _HISTORY),
     ("trust", _TRUST),
@@ -275,4 +286,5 @@ MIGRATIONS: list[tuple[str, str]] = [
     ("judges", _JUDGES),
     ("redacted_texts", _REDACTED_TEXTS),
     ("rule_cache", _RULE_CACHE),
+    ("imported_checks", _IMPORTED_CHECKS),
 ]

@@ -290,6 +290,7 @@ def delete_orphans(store: HistoryStore) -> None:
         barred = [(attempt,) for attempt in cited - needs.attempts if find_bar(store, digest_attempt(attempt))]
         db.executemany(f"DELETE FROM {table} WHERE attempt = ?", barred)
     db.execute("DELETE FROM rule_cache")
+    db.execute("DELETE FROM imported_checks WHERE (agent, session) NOT IN (SELECT agent, session FROM tracks)")
     db.execute("DELETE FROM task_keys WHERE run NOT IN (SELECT id FROM runs)")
     db.execute(
         """DELETE FROM aliases WHERE (agent, session) NOT IN

@@ -5,7 +5,7 @@ not arise, is left out.
 """
 
 import sqlite3
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple, Self
@@ -110,6 +110,25 @@ class PlaceResults(Struct, array_like=True, gc=False):
             model=unit.model,
             compacted=unit.compacted,
             text_source=self.text_source,
+        )
+
+    def add_rules(self, rules: Iterable[str], verdict: RuleVerdict, reason: RuleReason) -> Self:
+        """Return a copy in which each of the rules that was not checked has this result in every unit."""
+        every = tuple(dict.fromkeys((*self.rules, *rules)))
+        added = SharedCheck(list(range(len(self.rules), len(every))), verdict, reason)
+        units = [replace(unit, checks=[*unit.checks, added]) for unit in self.units] if added.rules else self.units
+        return replace(self, rules=every, units=units)
+
+    def is_consistent(self) -> bool:
+        """Return whether every index and time can be used, which is in doubt for results from another machine."""
+        checks = [shared for unit in self.units for shared in unit.checks]
+        times = [time for time in (*(unit.time for unit in self.units), *(each.time for each in checks)) if time]
+        return (
+            len(set(self.rules)) == len(self.rules)
+            and all(0 <= index < len(self.rules) for each in checks for index in each.rules)
+            and all(each.source is None or 0 <= each.source < len(self.sources) for each in checks)
+            and all(time.tzinfo and 1970 < time.year < 9999 for time in times)
+            and all(len(set(own := [i for each in unit.checks for i in each.rules])) == len(own) for unit in self.units)
         )
 
     def is_unjudged(self) -> bool:

@@ -36,6 +36,7 @@ from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store import outcomes, sessions, sources
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import replace_imported_results
 from heeded.store.rows import SourceRow
 from heeded.store.sessions import count_sessions_and_runs
 from heeded.store.settings import list_declared_tools
@@ -382,6 +383,14 @@ class _FileImporter:
         if not local and sessions.load_session_events(self._store, portable.agent, portable.session):
             add_task_keys(self._store, portable.tasks)
             self._add_outcomes(portable, result)
+            self._add_rule_results(portable, rows[0], result)
+
+    def _add_rule_results(self, portable: PortableSession, row: SourceRow, result: FileImportResult) -> None:
+        """Take a session's rule results, unless the store has more of the session than this export."""
+        results, stored = portable_sessions.list_importable_results(portable), self._by_path.get(row.path)
+        is_latest = stored and stored.fingerprint == row.fingerprint
+        if results and is_latest and replace_imported_results(self._store, portable.agent, portable.session, results):
+            result.status, result.channel = "imported", "export"
 
     def _add_outcomes(self, portable: PortableSession, result: FileImportResult) -> None:
         """Add a portable session's outcomes for its own attempts only, and never replace a stored result."""

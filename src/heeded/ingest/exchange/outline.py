@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from heeded.ingest.exchange.portable_sessions import AliasGenerator, PortableOutcome, PortableSession
 from heeded.model.events import ListingOffer, Prompt, Usage
@@ -18,6 +19,7 @@ from heeded.run_analysis.builder import rank_source_events
 from heeded.run_analysis.correlation import correlate_events, drop_unconfirmed_mentions
 from heeded.store import outcomes, queries, rows, sessions
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import PortableResults
 from heeded.store.transfers import load_session_task_keys
 
 QuoteReader = Callable[[Locator | None], str | None]
@@ -52,8 +54,9 @@ class SessionOutline:
         runs: list[Run],
         aliases: AliasGenerator | None,
         quote: QuoteReader | None,
+        rule_results: Sequence[PortableResults] = (),
     ) -> None:
-        self._store, self._aliases = store, aliases
+        self._store, self._aliases, self._rule_results = store, aliases, rule_results
         self.session, self.runs = session, sorted(runs, key=lambda run: (run.turn, _to_timestamp(run.time), run.id))
         self.tasks = load_session_task_keys(store, session.agent, session.id)
         self.quote: QuoteReader = quote or (lambda locator: None)
@@ -93,9 +96,18 @@ class SessionOutline:
             track.host, track.events = track.host or alias.host, drop_unconfirmed_mentions(track.events)
             tracks.append(track)
         agent, session = self.session.agent, self.session.id
-        return PortableSession(
+        portable = PortableSession(
             format=1, agent=agent, session=session, tasks=self.tasks, tracks=tracks, outcomes=self._outcomes
         )
+        if self._rule_results:
+            portable.rule_results = list(map(self._number_sources, self._rule_results))
+        return portable
+
+    def _number_sources(self, portable: PortableResults) -> PortableResults:
+        """Replace the paths in the evidence with the numbers of their first tracks."""
+        paths = [each.source for each in self._actor_events]
+        numbers = [str(paths.index(path) + 1 if path in paths else 1) for path in portable.results.sources]
+        return replace(portable, results=replace(portable.results, sources=numbers))
 
     def build_turns(self) -> list[TurnOutline]:
         channels = [

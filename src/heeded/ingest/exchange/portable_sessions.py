@@ -13,13 +13,13 @@ import re
 import secrets
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from heeded.agents import OTHER, list_agent_names
@@ -44,6 +44,7 @@ from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store import rows
 from heeded.store.data_folder import ALIAS_SECRET
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import IMPORTED_PLACE, PortableResults
 from heeded.store.outcomes import OutcomeResult
 from heeded.store.rows import SourceRow, StoredActorEvents
 from heeded.store.transfers import EXPORT_SOURCE_PREFIX
@@ -82,6 +83,8 @@ class PortableSession(Struct, kw_only=True):
     tasks: dict[str, str]
     tracks: list[ActorEvents]
     outcomes: list[PortableOutcome] = []
+    rule_results: list[PortableResults] | UnsetType = UNSET
+    """Only a bundle has them. Their evidence names a track by its number."""
 
 
 ExportedRecord = PortableSession | NewerFormatError | None
@@ -184,7 +187,7 @@ def _build_portable_row(portable: PortableSession, number: int, track: ActorEven
     size = sum(len(each.events) for each in portable.tracks)
     return SourceRow(
         agent=portable.agent,
-        path=f"{EXPORT_SOURCE_PREFIX}{portable.agent}/{portable.session}/{number:03}",
+        path=_name_source(portable, number),
         fingerprint=f"0:{size:012}",
         lines=max((event.line for event in track.events), default=0),
         unknown_records=None,
@@ -198,6 +201,23 @@ def _build_portable_row(portable: PortableSession, number: int, track: ActorEven
         texts={},
         aliases={},
     )
+
+
+def _name_source(portable: PortableSession, number: int) -> str:
+    return f"{EXPORT_SOURCE_PREFIX}{portable.agent}/{portable.session}/{number:03}"
+
+
+def list_importable_results(portable: PortableSession) -> list[PortableResults]:
+    """List a session's rule results as they are stored, leaving out any that a report could not use."""
+    names = {str(number): _name_source(portable, number) for number in range(1, len(portable.tracks) + 1)}
+    usable = []
+    for each in portable.rule_results or ():
+        sources = [names.get(source, _name_source(portable, 1)) for source in each.results.sources]
+        results = replace(each.results, place=IMPORTED_PLACE, sources=sources, is_stale=False)
+        lines = (line for rule in each.rules for line in (rule.line, rule.end_line) if line is not None)
+        if results.is_consistent() and all(line > 0 for line in lines) and _is_in_range(msgspec.to_builtins(each)):
+            usable.append(replace(each, results=results))
+    return usable
 
 
 _SECRET_BYTES = 32
@@ -284,12 +304,14 @@ def anonymize_session(portable: PortableSession, aliases: AliasGenerator) -> Por
     hidden.outcomes = [
         replace(each, verifier=anonymizer.make_alias("verifier", each.verifier)) for each in portable.outcomes
     ]
-    if portable.tasks:
+    if portable.tasks or portable.rule_results:
         # A run's id follows from the names of its session and actor, which may have become aliases.
-        pairs = zip(_list_run_ids(portable), _list_run_ids(hidden), strict=False)
+        ids = dict(zip(_list_run_ids(portable), _list_run_ids(hidden), strict=False))
         hidden.tasks = {
-            new: anonymizer.make_alias("task", portable.tasks[old]) for old, new in pairs if old in portable.tasks
+            new: anonymizer.make_alias("task", portable.tasks[old]) for old, new in ids.items() if old in portable.tasks
         }
+        if portable.rule_results:
+            hidden.rule_results = [anonymizer.mask_results(each, ids) for each in portable.rule_results]
     return hidden
 
 
@@ -340,6 +362,13 @@ class _SessionAnonymizer:
         events = [e for e in track.events if not isinstance(e, SkillMention) or e.digest in self._skills]
         hidden: ActorEvents = replace(track, **self._mask_fields(track))
         return replace(hidden, session=session, events=[self._mask_event(event) for event in events])
+
+    def mask_results(self, portable: PortableResults, run_ids: Mapping[str, str]) -> PortableResults:
+        units = [
+            replace(unit, **self._mask_fields(unit) | {"run": unit.run and run_ids.get(unit.run)})
+            for unit in portable.results.units
+        ]
+        return replace(portable, name=self.mask_name(portable.name), results=replace(portable.results, units=units))
 
     def _mask_event(self, event: SessionEvent) -> SessionEvent:
         fields = self._mask_fields(event)

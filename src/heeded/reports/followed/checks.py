@@ -31,6 +31,7 @@ from heeded.reports.followed.summaries import AddonRuleSummary, UseResults, comb
 from heeded.reports.tally import AddonTally
 from heeded.rules.records import JUDGE_VERSION, CheckedUnit
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import IMPORTED_PLACE
 from heeded.store.rule_results import PlaceResults, decode_results, encode_results, load_cached, save_results
 from heeded.store.sessions import RuleCheckRow, load_checks
 from heeded.util.digests import hash_bytes
@@ -63,6 +64,10 @@ class SavedResults:
         self.changed: dict[tuple[str, str], RuleCheckRow] = {}
 
     def get(self, use: AddonUse, books: Mapping[AddonPlace, Rulebook]) -> PlaceResults | None:
+        if use.imported:
+            # The other machine did not check the rules that only this one has.
+            digests = (rule.digest for rule in books[use.place].rules)
+            return use.imported.decode_results().add_rules(digests, "unobservable", "no_transcript")
         key = use.agent, use.session
         if key not in self._decoded:
             row = self._rows.get(key)
@@ -70,7 +75,7 @@ class SavedResults:
             if row and row.rules:
                 from heeded.reports.followed.format_11 import upgrade_results
 
-                rules = {place: book.parse_rules() for place, book in books.items()}
+                rules = {place: book.parse_rules() for place, book in books.items() if not book.is_outline}
                 self._decoded[key] = {each.place: each for each in upgrade_results(row, rules)}
         return self._decoded[key].get(use.place)
 
@@ -86,8 +91,11 @@ class SavedResults:
 
     def list_stamps(self, uses: Iterable[AddonUse]) -> list[int]:
         """List a number for each use that changes when its row does."""
-        rows = (self._rows.get(use[:2]) for use in uses)
-        return [crc32(row.record, row.judge) if row else 0 for row in rows]
+        stamps = []
+        for use in uses:
+            row = self._rows.get(use[:2])
+            stamps.append(crc32(use.imported.record) if use.imported else crc32(row.record, row.judge) if row else 0)
+        return stamps
 
 
 class AddonCheckResults:
@@ -106,7 +114,7 @@ class AddonCheckResults:
     def list_units(self) -> list[CheckedUnit]:
         """List the checked runs or turns, newest first. Each has a check for every rule of its place, by id."""
         units = []
-        for use in self._use_results:
+        for use in self.use_results:
             for unit in use.results.unpack(use.agent, use.session):
                 unit.checks = {rule.id: unit.checks[rule.digest] for rule in use.book.rules}
                 unit.verdict = combine_rule_verdicts((rule, unit.checks[rule.id].verdict) for rule in use.book.rules)
@@ -116,7 +124,7 @@ class AddonCheckResults:
 
     def summarize(self) -> AddonRuleSummary:
         if self._summary is None:
-            self._summary = summarize_results(self.list_rulebooks(), self._use_results)
+            self._summary = summarize_results(self.list_rulebooks(), self.use_results)
         return self._summary
 
     @property
@@ -131,7 +139,7 @@ class AddonCheckResults:
         return list(books.values())
 
     @cached_property
-    def _use_results(self) -> list[UseResults]:
+    def use_results(self) -> list[UseResults]:
         found = []
         for use in self.uses:
             results = self.saved.get(use, self.rulebooks)
@@ -152,7 +160,7 @@ class AddonCheckResults:
                 return False
             return not use.runs or {unit.run for unit in results.units}.issuperset(use.runs)
 
-        return [use for use in self.uses if not is_complete(use)]
+        return [use for use in self.uses if not (use.imported or is_complete(use))]
 
     def restore_summary(self, load: Callable[[str], bytes | None]) -> bool:
         """Use the saved summary if it was made from the same rules and results, and return whether it was."""
@@ -218,8 +226,11 @@ def _load_rules(
     addon, derives = results.addon, options.derives
     own = load_addon_rulebook(store, addon, options.rules, text_file=options.text_file, derives=derives, cache=cache)
     books = dict.fromkeys(list_addon_places(addon), own)
-    if addon.kind == "skill" and not (options.rules or options.text_file):
+    if addon.kind == "skill" and not (options.rules or options.text_file or own.is_outline):
         books = map_skill_rulebooks(addon, own, cache, derives=derives)
+    if addon.imported:
+        books[IMPORTED_PLACE] = own
     results.rulebook, results.rulebooks = own, books
     if any(book.rules for book in books.values()):
-        results.uses = [use for use in iter_addon_uses(addon, checkouts) if books[use.place].rules]
+        uses = (use for use in iter_addon_uses(addon, checkouts) if use.imported or not own.is_outline)
+        results.uses = [use for use in uses if books[use.place].rules]

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from heeded.addons.rulebook import Rulebook
 from heeded.addons.worktrees import CheckoutFinder
 from heeded.agents import get_stored_agent
@@ -21,7 +19,7 @@ from heeded.reports.followed.subjects import AddonUse
 from heeded.rules.timeline import ChangedWorkspaceFiles
 from heeded.store import queries, sources
 from heeded.store.database import HistoryStore
-from heeded.store.rule_results import PlaceResults, SharedCheck, merge_results
+from heeded.store.rule_results import PlaceResults, merge_results
 from heeded.store.sessions import find_session_transcripts
 
 if TYPE_CHECKING:
@@ -83,13 +81,11 @@ def _add_later_rules(
     """
     if not (old and old.units) or old.is_stale:
         return None
-    added = list(dict.fromkeys(rule.digest for rule in book.rules if rule.digest not in old.rules))
+    added = [rule.digest for rule in book.rules if rule.digest not in old.rules]
     for text in {load_text(unit.version) for unit in old.units}:
         if not (text and versions.find_absent(book, text).issuperset(added)):
             return None
-    absent = SharedCheck(list(range(len(old.rules), len(old.rules) + len(added))), "not_applicable", "not_in_version")
-    units = [replace(unit, checks=[*unit.checks, absent]) for unit in old.units]
-    return replace(old, rules=(*old.rules, *added), units=units)
+    return old.add_rules(added, "not_applicable", "not_in_version")
 
 
 def _build_job(

@@ -1,6 +1,7 @@
 """Finds the add-ons whose rules can be checked, the sessions that used each, and the text that its rules come from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +16,14 @@ from heeded.agents.environment import UserEnvironment
 from heeded.ingest.assumed_files import AssumedFile, AssumedFileFinder, choose_places
 from heeded.model.addon import AddonId
 from heeded.model.events import SKILL_FILE
+from heeded.reports.followed.bundled import build_outline_rulebook, iter_owned_results
 from heeded.reports.tally import AddonTally, HistoryTally
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store import queries
 from heeded.store.database import HistoryStore
+from heeded.store.imported_results import IMPORTED_PLACE, ImportedResults, load_imported_results
 from heeded.store.rule_results import load_cached
+from heeded.util.errors import HeededError
 
 AddonPlace = str | None
 """A skill's folder, or an instruction file's path as a session had it."""
@@ -33,17 +37,22 @@ class AddonUse(NamedTuple):
     place: AddonPlace
     runs: Sequence[str] = ()
     assumed: AssumedFile | None = None
+    imported: ImportedResults | None = None
 
 
-def list_followed_addons(tallies: HistoryTally, environment: UserEnvironment) -> list[AddonTally]:
+def list_followed_addons(store: HistoryStore, tallies: HistoryTally, environment: UserEnvironment) -> list[AddonTally]:
     """List the skills and instruction files in use, including the files that sessions read without naming them."""
     finder = AssumedFileFinder(environment, tallies.checkouts)
-    addons = {key: replace(addon, assumed=[]) for key, addon in tallies.addons.items() if can_be_followed(addon)}
+    addons = {
+        key: replace(addon, assumed=[], imported=[])
+        for key, addon in tallies.addons.items()
+        if KINDS[key.kind].rule_unit
+    }
     recorded: dict[AddonId, set[int]] = {}
     for session in tallies.sessions:
         for file in finder.list_files(session):
             if file.addon not in addons:
-                addons[file.addon] = replace(tallies.addons.get(file.addon) or AddonTally(file.addon), assumed=[])
+                addons[file.addon] = AddonTally(file.addon)
             if file.addon not in recorded:
                 recorded[file.addon] = {id(each) for each, _ in addons[file.addon].activity}
             if id(session) not in recorded[file.addon]:
@@ -51,12 +60,45 @@ def list_followed_addons(tallies: HistoryTally, environment: UserEnvironment) ->
     # Text that was recorded without a path is checked under the files that it came from, where those are known.
     for key in [key for key in addons if key.kind == "instructions" and not key.place]:
         addons[key].activity = [seen for seen in addons[key].activity if not finder.list_files(seen[0])]
+    if any(session.host for session in tallies.sessions):
+        _add_imported_results(store, tallies, addons)
     return list(filter(can_be_followed, addons.values()))
+
+
+def _add_imported_results(store: HistoryStore, tallies: HistoryTally, addons: dict[AddonId, AddonTally]) -> None:
+    rows, cache = load_imported_results(store), open_rulebook_cache(store)
+
+    def list_local_files(name: str) -> list[tuple[AddonId, Rulebook]]:
+        files = []
+        for key, addon in addons.items():
+            if (key.kind, key.name) == ("instructions", name) and is_local_file(key.place):
+                with suppress(HeededError):
+                    files.append((key, load_addon_rulebook(store, addon, cache=cache)))
+        return files
+
+    for key, row in list(iter_owned_results(rows, tallies.sessions, list_local_files)):
+        addons.setdefault(key, AddonTally(key)).imported.append(row)
+    brought = {(row.agent, row.session) for row in rows if row.kind == "instructions"}
+    for addon in addons.values():
+        addon.activity = [
+            seen for seen in addon.activity if not (seen[0].host and (seen[0].agent, seen[0].id) in brought)
+        ]
 
 
 def can_be_followed(addon: AddonTally) -> bool:
     """Return whether an add-on is of a kind that has rules, and was used."""
-    return bool(KINDS[addon.kind].rule_unit and (addon.runs or addon.activity or addon.assumed))
+    return bool(KINDS[addon.kind].rule_unit and (addon.runs or addon.activity or addon.assumed or addon.imported))
+
+
+def keep_sessions(addon: AddonTally, wanted: Container[tuple[str, str]]) -> AddonTally:
+    """Return a copy of an add-on with only its use in some sessions, each given by agent and id."""
+    return replace(
+        addon,
+        runs=[run for run in addon.runs if (run.agent, run.session) in wanted],
+        activity=[seen for seen in addon.activity if (seen[0].agent, seen[0].id) in wanted],
+        assumed=[seen for seen in addon.assumed if (seen[0].agent, seen[0].id) in wanted],
+        imported=[row for row in addon.imported if row[:2] in wanted],
+    )
 
 
 def list_addon_places(addon: AddonTally) -> list[AddonPlace]:
@@ -67,8 +109,10 @@ def list_addon_places(addon: AddonTally) -> list[AddonPlace]:
 
 def iter_addon_uses(addon: AddonTally, checkouts: CheckoutFinder) -> Iterator[AddonUse]:
     runs: dict[tuple[str, str, AddonPlace], list[str]] = {}
+    brought = {row[:2] for row in addon.imported}
     for run in addon.runs:
-        runs.setdefault((run.agent, run.session, run.folder), []).append(run.id)
+        if not (brought and (run.agent, run.session) in brought):
+            runs.setdefault((run.agent, run.session, run.folder), []).append(run.id)
     yield from (AddonUse(*key, ids) for key, ids in runs.items())
     places: dict[tuple[str, str], list[str]] = {}
     for session, activity in addon.activity:
@@ -77,6 +121,7 @@ def iter_addon_uses(addon: AddonTally, checkouts: CheckoutFinder) -> Iterator[Ad
     for key, own in places.items():
         yield from (AddonUse(*key, place) for place in choose_places(own, checkouts))
     yield from (AddonUse(session.agent, session.id, file.path, (), file) for session, file in addon.assumed)
+    yield from (AddonUse(row.agent, row.session, IMPORTED_PLACE, imported=row) for row in addon.imported)
 
 
 def find_text_file(addon: AddonTally) -> str | None:
@@ -119,6 +164,8 @@ def load_addon_rulebook(
     file = text_file or find_text_file(addon)
     rules_file = str(rules) if rules else find_rules_file(file or addon.id.place)
     text = read_current_text(store, addon, file)
+    if addon.imported and not (file or rules_file):
+        return build_outline_rulebook(addon.imported[0])
     return (cache or open_rulebook_cache(store)).load(addon.id, text, file, rules_file, derives=derives)
 
 
