@@ -49,7 +49,7 @@ class AgentAction(Struct):
     cwd: str | None = None
     call: FileOrShellCall | None = None
     result: Result | None = None
-    change: Callable[[], FileChange | None] | None = None
+    change: Callable[[], FileChange | None] | FileChange | None = None
     text: Callable[[], str] | None = None
     """A tool's arguments, a reply or a prompt."""
     texts: Mapping[str, str] = {}
@@ -65,6 +65,12 @@ class AgentAction(Struct):
     """A script that the agent started did it. It can satisfy a rule, and cannot break one."""
     is_unavailable: bool = False
     """The program, or its subcommand, was not found."""
+
+    def get_change(self) -> FileChange | None:
+        """Return what a write did to its file, decoding it only once."""
+        if callable(self.change):
+            self.change = self.change()
+        return self.change
 
 
 class PlacedAction(NamedTuple):

@@ -119,7 +119,7 @@ class ExcuseFinder:
             return False
         for each in self._calls.list_file_history(action.subject):
             if _follows(each, placed) and each.action.verb != "read":
-                change = each.action.change and each.action.change()
+                change = each.action.get_change()
                 if each.action.verb == "remove" or (change and change.kind == "deleted"):
                     return True
                 text = self._matcher.get_changed_text(each) if step.part not in (None, "path", "name") else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec.structs import replace
 
 from heeded.model.calls import ShellCall
+from heeded.model.tool_names import normalize_tool_name
 from heeded.rules.added_text import ChangedText, TextTooLargeError, is_code_path, is_docs_path, is_test_path
 from heeded.rules.agent_action import AgentAction, PlacedAction
 from heeded.rules.commands import INERT_OPTIONS, PACKAGE_MANAGERS, classify_command, get_task_name, is_inert
@@ -102,7 +103,7 @@ class StepMatcher:
         elif action.verb == "load":
             result = _from_answer(any(matches_wildcard(name, pattern) for name in (subject, subject.split(":")[-1])))
         else:
-            result = _from_answer(matches_wildcard(subject.lower(), pattern.lower()))
+            result = _from_answer(matches_wildcard(subject.lower(), normalize_tool_name(pattern).lower()))
         is_about_project = action.launch and action.launch.program in (*PACKAGE_MANAGERS, "git", "gh")
         if result.answer and purpose == "accuses" and is_about_project and self.roots.is_outside(action.cwd):
             return StepMatch(None, "elsewhere")
@@ -117,7 +118,7 @@ class StepMatcher:
             return NO_MATCH
         if step.verb == "write":
             return _from_answer(named)
-        change = action.change and action.change()
+        change = action.get_change()
         is_deletion = action.verb == "remove" or bool(change and change.kind == "deleted")
         if is_deletion or step.verb == "delete":
             return _from_answer(is_deletion and step.verb == "delete" and named)
@@ -232,7 +233,7 @@ class StepMatcher:
     def _match_change(self, placed: PlacedAction, step: RuleStep, purpose: MatchPurpose) -> StepMatch:
         action, part = placed.action, step.part or "added"
         has, lacks = (compile_text_pattern(each) if each else None for each in (step.has, step.lacks))
-        change = action.change and action.change()
+        change = action.get_change()
         if action.verb == "remove" or (change and change.kind == "deleted"):
             return NO_MATCH
         if change is None:  # A command can add only text that it holds, unless it is a generator's.
@@ -255,7 +256,7 @@ class StepMatcher:
     def get_changed_text(self, placed: PlacedAction) -> ChangedText | None:
         action = placed.action
         if id(action) not in self._changes:
-            change = action.change and action.change()
+            change = action.get_change()
             needs_earlier = change and change.text is not None and change.original is None and change.kind != "created"
             earlier = self.calls.find_earlier_text(placed) if self.calls and needs_earlier else None
             self._changes[id(action)] = action, ChangedText(action.subject or "", change, earlier) if change else None

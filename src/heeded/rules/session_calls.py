@@ -161,7 +161,7 @@ class SessionCalls:
     def is_new_file(self, placed: PlacedAction) -> bool | None:
         """Return whether a write made its file."""
         action, path = placed.action, placed.action.subject or ""
-        change = action.change and action.change()
+        change = action.get_change()
         if change and change.kind != "written" and not (isinstance(action.call, ShellCall) and change.kind == "edited"):
             return change.kind == "created"
         if (change and change.kind == "edited") or action.done is None:
@@ -186,7 +186,7 @@ class SessionCalls:
     def find_written_text(self, placed: PlacedAction, path: str) -> str | None:
         """Return the text that the session had put in a file before an action."""
         earlier, _ = self.split_file_history(placed, path)
-        change = earlier[-1].change() if earlier and earlier[-1].change else None
+        change = earlier[-1].get_change() if earlier else None
         return change.text if change else None
 
     def find_branch(self, placed: PlacedAction) -> str | None:
@@ -284,7 +284,7 @@ def _replay_text(text: str | None, actions: Sequence[AgentAction]) -> str | None
     for action in actions:
         if isinstance(action.call, FileCall) and action.call.whole and action.result:
             text = _LINE_NUMBER.sub("", action.result.output()) or text
-        elif action.change and (made := action.change()):
+        elif made := action.get_change():
             added = "\n".join(each.after for each in made.replacements)
             text = made.text if made.text is not None else None if text is None else f"{text}\n{added}"
     return text
