@@ -92,7 +92,7 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-ANALYSIS_VERSION = 6
+ANALYSIS_VERSION = 7
 """Increase this when a change to a reader or to the analysis alters results. Each store then redoes its work once."""
 
 _BATCH_BYTES = 8 * 2**20

@@ -22,8 +22,8 @@ from heeded.ingest.exchange.snapshots import OmittedSession, SnapshotManifest, c
 from heeded.ingest.scan import ANALYSIS_VERSION, scan
 from heeded.model.records import Session
 from heeded.reports.finding_table import add_run_messages
-from heeded.reports.followed.bundled import build_portable_results
 from heeded.reports.followed.checks import CheckOptions, check_addons
+from heeded.reports.followed.imported_results import build_portable_results
 from heeded.reports.followed.subjects import keep_sessions, list_followed_addons
 from heeded.reports.history import list_runs, list_sessions
 from heeded.reports.quotes import read_quote

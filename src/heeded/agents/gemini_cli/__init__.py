@@ -73,5 +73,7 @@ AGENT = Agent(
     is_transcript=lambda path: bool(_CHAT_FILE.search(path)),
     skill_roots=_list_skill_roots,
     names_skills_by_folder=False,
+    # Only some of its chat files hold the message with the instructions.
+    list_unrecorded_instructions=lambda version: ("GEMINI.md",),
     built_in_skills=frozenset({"antigravity-support", "skill-creator"}),
 )

@@ -16,7 +16,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.ingest.assumed_files import AssumedFile, AssumedFileFinder, choose_places
 from heeded.model.addon import AddonId
 from heeded.model.events import SKILL_FILE
-from heeded.reports.followed.bundled import build_outline_rulebook, iter_owned_results
+from heeded.reports.followed.imported_results import build_outline_rulebook, iter_owned_results
 from heeded.reports.tally import AddonTally, HistoryTally
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store import queries
