@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Polarity = Literal["do", "dont"]
 
@@ -31,6 +31,15 @@ class TableCell(Struct, frozen=True):
     column: str
     text: str
     polarity: Polarity | None
+
+
+class Outline(Struct, eq=False):
+    """What the whole text says that bears on each of its passages."""
+
+    is_skill: bool = False
+    source: str = ""
+    shown_commands: list[str] = []
+    """The commands in its code blocks that are not marked as wrong."""
 
 
 class Passage(Struct, kw_only=True, eq=False):
@@ -66,6 +75,7 @@ class Passage(Struct, kw_only=True, eq=False):
     """The code blocks that directly follow it."""
     exceptions: list[str] = []
     """The exceptions to it: its own "unless ..." clause, and sentences after it such as "Exception: ..."."""
+    outline: Outline = field(default_factory=Outline)
 
     def __repr__(self) -> str:
         return f"Passage({self.line}, {self.text!r})"

@@ -10,6 +10,10 @@ from heeded.rules.definitions import OrderLine, RuleDefinition
 from heeded.rules.derivation.orders import is_order
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.structure import split_passages
+from heeded.rules.derivation.workflow.bans import read_bans
+from heeded.rules.derivation.workflow.checks import read_checks, read_failing_tests
+from heeded.rules.derivation.workflow.choices import read_choices
+from heeded.rules.derivation.workflow.guides import read_guides
 from heeded.rules.parsing import MAX_RULES, RuleError, parse_rule
 
 MAX_PASSAGE_CHARS = 600
@@ -18,7 +22,7 @@ PassageReader = Callable[[Passage], Iterable[RuleDefinition]]
 """Yields the rules that a passage settles, each with a `reading`. An `id` is a few words, or empty to name the rule
 after its first step. The quote is filled in afterwards."""
 
-READERS: tuple[PassageReader, ...] = ()
+READERS: tuple[PassageReader, ...] = (read_bans, read_choices, read_checks, read_failing_tests, read_guides,)
 
 
 def collect_orders(text: str) -> list[OrderLine]:
@@ -31,10 +35,13 @@ def collect_orders(text: str) -> list[OrderLine]:
         if found or is_order(passage):
             rules = [replace(each, id=_generate_id(each, taken), quote=passage.quote) for each in found]
             section = passage.headings[-1] if passage.headings else ""
-            orders.append(
-                OrderLine(line=passage.line, end_line=passage.end_line, text=passage.text, section=section, rules=rules)
-            )
+            end_line = passage.blocks[0].end_line if rules and _introduces_commands(passage) else passage.end_line
+            orders.append(OrderLine(line=passage.line, end_line=end_line, text=passage.text, section=section, rules=rules))
     return orders
+
+
+def _introduces_commands(passage: Passage) -> bool:
+    return bool(passage.blocks) and passage.blocks[0].is_shell and (passage.text.endswith(":") or "`" not in passage.text)
 
 
 def _read_passage(passage: Passage) -> list[RuleDefinition]:

@@ -13,7 +13,7 @@ from heeded.rules.derivation.inline import (
     remove_markup,
     split_label,
 )
-from heeded.rules.derivation.passages import Passage, Polarity, TableCell
+from heeded.rules.derivation.passages import CodeBlock, Outline, Passage, Polarity, TableCell
 from heeded.rules.derivation.vocabulary import is_command
 from heeded.util.digests import FRONT_MATTER
 
@@ -44,6 +44,7 @@ _PERMISSION = re.compile(
     r"|(?:may|can) (?:still |be )?skip(?:ped)?|(?:is|are) the (?:only |one )?exception)\b",
     re.IGNORECASE,
 )
+_ORDERING_COMMENT = re.compile(r"\W{1,8}(?:[A-Z]+: )?(?i:always|never|do not|don't) \S+ \S")
 _WRONG_COLUMN = re.compile(r"\b(?:instead of|not|never|don't|avoid|wrong|bad|banned|forbidden)\b", re.IGNORECASE)
 
 
@@ -58,12 +59,14 @@ def _build_parser() -> "MarkdownIt":
 def split_passages(text: str) -> list[Passage]:
     """Split a text into passages, in order. Front matter, comments and what is past the size limits are left out."""
     text = text[:MAX_TEXT_CHARS].removeprefix("﻿").replace("\r\n", "\n").replace("\r", " ")
+    front_matter = FRONT_MATTER.match(text)
+    outline = Outline(is_skill=bool(front_matter and re.search(r"^name:", front_matter[0], re.MULTILINE)), source=text)
     text = _COMMENT_LINES.sub(_keep_line_breaks, FRONT_MATTER.sub(_keep_line_breaks, text, count=1))
     lines = [
         "" if len(line) > MAX_LINE_CHARS or _TAG_LINE.fullmatch(line.strip()) else line
         for line in text.split("\n")[:MAX_LINES]
     ]
-    builder = _PassageBuilder(lines)
+    builder = _PassageBuilder(lines, outline)
     for token in _build_parser().parse("\n".join(lines)):
         builder.add(token)
     return builder.passages
@@ -85,8 +88,9 @@ class _Container:
 
 
 class _PassageBuilder:
-    def __init__(self, lines: list[str]) -> None:
+    def __init__(self, lines: list[str], outline: Outline) -> None:
         self.passages: list[Passage] = []
+        self._outline = outline
         self._lines = lines
         self._headings: list[tuple[int, Passage]] = []
         self._containers = [_Container(())]
@@ -134,7 +138,7 @@ class _PassageBuilder:
         return read_polarity(self._headings[-1][1].text) if self._headings else None
 
     def _place(self, passage: Passage, lead_ins: tuple[Passage, ...]) -> None:
-        passage.lead_ins = lead_ins
+        passage.lead_ins, passage.outline = lead_ins, self._outline
         passage.headings = tuple(each.text[:_MAX_CONTEXT_CHARS] for _, each in self._headings)
         parent = lead_ins[-1] if lead_ins else self._headings[-1][1] if self._headings else None
         if parent and passage.kind != "heading":
@@ -210,16 +214,27 @@ class _PassageBuilder:
             owner.blocks.append(block)
             if owner.kind != "heading" and owner not in lead_ins:
                 lead_ins = (*lead_ins, owner)
-        for each in block.lines if block.is_shell else ():
-            if is_command(each.text):
-                text, source = f"`{each.text.replace('`', '')}`", self._lines[each.line - 1].strip()
-                passage = Passage(
-                    kind="command", line=each.line, end_line=each.line, quote=source, text=text, body=text
-                )
-                passage.label, passage.polarity = each.comment or each.caption, each.polarity
-                self._place(passage, lead_ins)
+        if block.is_shell:
+            self._add_commands(block, lead_ins)
         if len(self._containers) == 1:
             container.introduction = None
+
+    def _add_commands(self, block: CodeBlock, lead_ins: tuple[Passage, ...]) -> None:
+        """Add a shell block's commands, and those of its comments that give an order."""
+        commands = {each.line: each for each in block.lines if is_command(each.text)}
+        for line in range(block.line + 1, block.end_line):
+            source = self._lines[line - 1].strip()
+            if command := commands.get(line):
+                text = f"`{command.text.replace('`', '')}`"
+                passage = Passage(kind="command", line=line, end_line=line, quote=source, text=text, body=text)
+                passage.label, passage.polarity = command.comment or command.caption, command.polarity
+                self._place(passage, lead_ins)
+                if command.polarity != "dont":
+                    self._outline.shown_commands.append(command.text)
+            elif source.startswith("# ") and _ORDERING_COMMENT.match(source):
+                passage = _build_sentence(source[2:], line, line)
+                passage.paragraph = [passage]
+                self._place(passage, lead_ins)
 
 
 def _build_sentence(source: str, line: int, end_line: int) -> Passage:

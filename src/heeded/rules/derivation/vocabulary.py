@@ -74,7 +74,7 @@ _EXTENSION = re.compile(
 )
 _KNOWN_FILES = split_names("Makefile Dockerfile Justfile justfile Gemfile Rakefile LICENSE CODEOWNERS README CHANGELOG")
 _HEDGE = re.compile(
-    r"\b(?:prefer(?:ably|red|s)?|consider|try to|ideally|generally|usually|typically|normally|optional(?:ly)?|sparingly"
+    r"\b(?:prefer(?:ably|red|s)?|consider|try to|ideally|generally|usually|typically|normally|optional(?:ly)?|sparingly|opt-in"
     r"|recommend(?:ed)?|encouraged|discouraged|(?:may|might|can|could)(?! not|not|'t| only)|feel free|by default|in general"
     r"|(?:if|when|where|whenever|wherever|as) (?:at all )?(?:possible|practical|feasible|appropriate|needed|necessary"
     r"|applicable|relevant|available|required|reasonable)|unnecessar(?:y|ily)|excessive(?:ly)?|blindly|casually)\b",

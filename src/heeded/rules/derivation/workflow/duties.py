@@ -1,0 +1,70 @@
+"""Joins what has to be done with the occasion for it into a rule."""
+
+from typing import NamedTuple
+
+from heeded.rules.definitions import RuleDefinition, StepChoices
+from heeded.rules.derivation.workflow.command_steps import Step
+from heeded.rules.derivation.workflow.occasions import Named, Occasion
+from heeded.rules.derivation.workflow.wording import join_words
+
+_CODE: Named = (("write @code", "code"),)
+
+
+class Duty(NamedTuple):
+    name: str
+    steps: list[Step]
+    """Any one of them does it."""
+    words: str
+    is_check: bool = False
+    files: Named = ()
+    """The changes that it has a bearing on, where the order does not say."""
+    lasts: bool = False
+    """Whether doing it once holds for the session, as reading a guide does."""
+
+
+def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
+    """Build the rule. A change to documents alone calls for nothing, unless the order names them."""
+    files = occasion.files or duty.files or _CODE
+    if occasion.files and duty.files and not any("`" in name for _, name in occasion.files):
+        files = duty.files if any("@code" in str(step) for step, _ in occasion.files) and "/" in duty.files[0][1] else files
+    changes = f"changes to {_name(files)}"
+    before = occasion.before or (occasion.during if duty.is_check else ())
+    roles: dict[str, Named]
+    if occasion.after:
+        roles, time = {"after": occasion.after, "before": occasion.before}, f"after {_name(occasion.after)}"
+    elif before:
+        is_repeated = not duty.lasts and (duty.is_check or occasion.is_end or bool(occasion.files) or _generates(duty))
+        roles = {"before": before, "after": files} if is_repeated else {"before": before, "when": occasion.files}
+        time = f"after {changes}, " * is_repeated + f"before {_name(before)}"
+    elif occasion.is_start:
+        roles, time = {"before": files}, f"before {changes}"
+    elif occasion.during:
+        roles, time = {"when": occasion.during}, f"with {_name(occasion.during)}"
+    elif duty.lasts:
+        roles, time = {"when": files}, f"for {changes}"
+    else:
+        roles, time = {"after": files}, f"after {changes}"
+    steps = {role: as_choices([step for step, _ in named]) for role, named in roles.items() if named}
+    return RuleDefinition(
+        id=duty.name,
+        must=as_choices(duty.steps),
+        before=steps.get("before"),
+        after=steps.get("after"),
+        when=steps.get("when"),
+        within="session",
+        reading=f"{duty.words} {time}",
+    )
+
+
+def _generates(duty: Duty) -> bool:
+    """Tell a command whose result a later change outdates from one that only looks, or sets up."""
+    return any(word in duty.name for word in ("build", "gen", "fix", "compile"))
+
+
+def _name(named: Named) -> str:
+    return join_words([name for _, name in named])
+
+
+def as_choices(steps: list[Step]) -> StepChoices:
+    unique = list({repr(step): step for step in steps}.values())
+    return unique[0] if len(unique) == 1 else unique
