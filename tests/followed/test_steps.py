@@ -274,12 +274,16 @@ def test_the_word_filter_passes_every_command_that_matches():
     patterns = [*commands, "@tests", "@lint", "@format", "@types", "@build", "@install", "npm install", "npm test"]
     patterns += ["git push --force", "git commit --no-verify", "git add --all", "pip *", "pnpm lint", "yarn install"]
     for command in commands:
-        line = chance.choice(["{}", "cd . && {} | tail", "env A=1 {}", "bash -c '{}'"]).format(command)
+        line = chance.choice(["cat 'a b' && {} | tail", "env A='1' {}", "bash -c '{}'", 'echo "a $({})"']).format(
+            command
+        )
         runs = [each for each in list_call_actions(*sh(line), None) if each.verb == "run"]
         for step in (parse_step(f"run {pattern}") for pattern in patterns):
             if any(matcher.match(PlacedAction(run), step, "accuses").answer for run in runs):
                 matched += 1
-                assert all(words & collect_command_words(line) for words in build_word_test(step)), (line, step.pattern)
+                test = build_word_test(step)
+                assert all(words & collect_command_words(line) for words in test.words), (line, step.pattern)
+                assert all(text in line.lower() for text in test.texts), (line, step.pattern)
     assert matched > 35
 
 

@@ -26,6 +26,8 @@ _NEVER_CHANGE = split_names(
 _GIT_CHANGES = split_names("checkout restore rm mv apply clean")
 _GIT_SHOWS = split_names("diff show grep blame log")
 _QUOTED_PATH = re.compile(r"""["']([\w~./@+-]{1,300})\\?(?=["'])""")
+_FILE_NAME = re.compile(r"\w\.[a-z]{1,5}\Z")
+_WRITES_A_FILE = re.compile(r"""\bopen\((?:\w+|['"][^'"]+['"]), *['"]w|\.write_text\(|\bwriteFileSync\(""")
 _SUBSTITUTION = re.compile(r"s([/|#,@])((?:(?!\1)[^\\]|\\.)*+)\1((?:(?!\1)[^\\]|\\.)*+)\1\w*")
 
 
@@ -139,7 +141,12 @@ def _infer_actions_from_arguments(
         return
     is_inline = launch.runs_stdin or (not launch.script and not {"-c", "-e"}.isdisjoint(launch.arguments[:2]))
     if is_inline:
-        words += _QUOTED_PATH.findall(call.command if isinstance(call.command, str) else call.command[-1])
+        script = call.command if isinstance(call.command, str) else call.command[-1]
+        named = {word for word in _QUOTED_PATH.findall(script) if _FILE_NAME.search(word)}
+        if len(named) == 1 and started.failed is False and _WRITES_A_FILE.search(script):
+            yield AgentAction("write", resolve_path(named.pop(), cwd, home))
+            return
+        words += _QUOTED_PATH.findall(script)
     is_git, groups = program == "git", classify_command(launch)
     only_checks = any(map(groups.get, ("@tests", "@types", "@lint"))) and not {"--fix", "--write"} & {*launch.arguments}
     shows = not _GIT_SHOWS.isdisjoint(words[:3]) if is_git else not only_checks

@@ -1,7 +1,8 @@
 """What well-known commands are for, the ways to spell the same one, and what their output says of their result."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -189,8 +190,16 @@ def list_task_words(launch: ProgramLaunch) -> list[str]:
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", named[:200]).lower())
 
 
-def classify_command(launch: ProgramLaunch) -> dict[str, bool | None]:
+def classify_command(launch: ProgramLaunch) -> Mapping[str, bool | None]:
     """Return the groups that a command belongs to, with None for those that it may belong to."""
+    return _classify(launch.program, launch.script, launch.module, tuple(each[:200] for each in launch.arguments[:8]))
+
+
+@lru_cache(maxsize=4096)
+def _classify(
+    program: str, script: str | None, module: str | None, arguments: tuple[str, ...]
+) -> Mapping[str, bool | None]:
+    launch = ProgramLaunch(program, arguments, script=script, module=module)
     name, words = get_tool_name(launch), list_task_words(launch)
     groups: dict[str, bool | None] = {}
     if not CHECK_TASKS.isdisjoint(words) and name != "ruff" and len(words) <= 2:

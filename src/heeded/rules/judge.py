@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from heeded.model.calls import ShellCall
 from heeded.rules.agent_action import PlacedAction
 from heeded.rules.evaluation import NOT_APPLICABLE, RuleEvaluator, RuleScope
 from heeded.rules.excuses import ExcuseFinder
@@ -80,9 +81,13 @@ class SessionJudge:
         if key not in self._occasions:
             turns = self._occasions[key] = set()
             verbs = ACTION_VERBS.get(step.verb, (step.verb,))
-            for entry in self._calls.find_entries(step):
+            for entry in sorted(self._calls.find_entries(step), key=_estimate_work):
                 actions = () if entry.turn in turns else self._calls.list_actions(entry)
                 fitting = (each for each in actions if each.action.verb in verbs and each.action.done)
                 if any(self._matcher.match(each, step, "accuses").answer for each in fitting):
                     turns.add(entry.turn)
         return self._occasions[key]
+
+
+def _estimate_work(entry: SessionEntry) -> int:
+    return len(entry.item.command_line) if entry.actions is None and isinstance(entry.item, ShellCall) else 0

@@ -35,6 +35,7 @@ ACTION_VERBS: dict[str, tuple[str, ...]] = {
 
 _PATH_GROUPS = {"@code": is_code_path, "@tests": is_test_path, "@docs": is_docs_path}
 _TASK_VARIANTS = frozenset(("fix", "check", "ci", "all", "unit", "run", "write", "coverage", "staged", "changed"))
+_ONLY_LOOK = frozenset(("git", "echo", "head", "tail", "grep", "rg", "sed", "cat", "ls"))
 _UNEXPANDED = re.compile(r"\A\$\{?\w+\}?\Z")
 _TRAILER = re.compile(r"^[A-Za-z][\w-]*: .*", re.MULTILINE)
 
@@ -154,6 +155,8 @@ class StepMatcher:
 
     def _does_the_same(self, action: AgentAction, launch: ProgramLaunch, wanted: ProgramLaunch) -> bool:
         """Return whether a command may do what another would, through another wrapper, runner or name."""
+        if launch.program in _ONLY_LOOK:
+            return False
         bare = replace(wanted, wrappers=[])
         if wanted.wrappers and wanted.program and match_command(launch, action.subject, bare, self.roots) is not False:
             return True

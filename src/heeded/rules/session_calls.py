@@ -14,7 +14,7 @@ from heeded.rules.actions import list_call_actions
 from heeded.rules.agent_action import ActionVerb, AgentAction, PlacedAction, build_named_action
 from heeded.rules.commands import find_contained_launch
 from heeded.rules.patterns import PatternRoots
-from heeded.rules.prefilter import WordTest, build_wide_test, build_word_test, collect_command_words, split_words
+from heeded.rules.prefilter import WordTest, build_git_test, build_wide_test, build_word_test, collect_command_words
 from heeded.rules.project import ProjectFiles
 from heeded.rules.steps import CHANGE_VERBS, RuleStep
 from heeded.shell.launchers import ProgramLaunch
@@ -133,7 +133,7 @@ class SessionCalls:
 
     def list_git_actions(self, verb: ActionVerb, words: str) -> list[PlacedAction]:
         """List the actions with a verb, among the commands that have one of the `words`."""
-        entries = self._filter_commands((frozenset(("git", "gh", "glab")), frozenset(words.split())))
+        entries = self._filter_commands(build_git_test(frozenset(words.split())))
         return [each for entry in entries for each in self.list_actions(entry) if each.action.verb == verb]
 
     def list_prompts(self) -> list[PlacedAction]:
@@ -143,8 +143,7 @@ class SessionCalls:
         """List the session's reads, writes and removals of a file, in order."""
         name = path.rpartition("/")[2]
         if name not in self._by_name:
-            commands = self._filter_commands(tuple(frozenset([word]) for word in split_words(name)))
-            entries = [*self._files.get(name, ()), *(entry for entry in commands if name in _get_line(entry))]
+            entries = [*self._files.get(name, ()), *self._filter_commands(WordTest(texts=(name.lower(),)))]
             actions = (each for entry in sorted(entries, key=lambda e: e.order) for each in self.list_actions(entry))
             self._by_name[name] = [each for each in actions if each.action.verb in ("read", "write", "remove")]
         return [each for each in self._by_name[name] if each.action.subject == path and each.action.done]
@@ -234,17 +233,21 @@ class SessionCalls:
         return found
 
     @cached_property
-    def _words(self) -> tuple[list[set[str]], set[str]]:
-        each = [collect_command_words(_get_line(entry)) for entry in self._kinds["ShellCall"]]
-        return each, set().union(*each)
+    def _commands(self) -> tuple[list[tuple[SessionEntry, str, set[str]]], set[str]]:
+        """Each command with its text in lower case and its words, and the words of them all."""
+        lines = ((entry, _get_line(entry)) for entry in self._kinds["ShellCall"])
+        commands = [(entry, line.lower(), collect_command_words(line)) for entry, line in lines]
+        return commands, set().union(*(words for *_, words in commands))
 
     def _filter_commands(self, test: WordTest) -> list[SessionEntry]:
         if test not in self._passing:
-            each, every = self._words
-            found = [] if any(map(every.isdisjoint, test)) else list(zip(self._kinds["ShellCall"], each, strict=True))
-            for choices in test:
-                found = [pair for pair in found if not choices.isdisjoint(pair[1])]
-            self._passing[test] = [entry for entry, _ in found]
+            commands, every = self._commands
+            found = [] if any(map(every.isdisjoint, test.words)) else commands
+            for text in test.texts:
+                found = [each for each in found if text in each[1]]
+            for choices in test.words:
+                found = [each for each in found if not choices.isdisjoint(each[2])]
+            self._passing[test] = [each[0] for each in found]
         return self._passing[test]
 
     def _describe(self, entry: SessionEntry) -> list[AgentAction]:
@@ -262,7 +265,9 @@ class SessionCalls:
 
 
 def _get_line(entry: SessionEntry) -> str:
-    return entry.item.command_line if isinstance(entry.item, ShellCall) else ""
+    command = entry.item.command if isinstance(entry.item, ShellCall) else ""
+    is_shell = not isinstance(command, str) and len(command) == 3 and command[1] in ("-c", "-lc")
+    return command if isinstance(command, str) else command[2] if is_shell else " ".join(command)
 
 
 def _iter_tool_actions(use: ToolUse) -> Iterator[AgentAction]:
