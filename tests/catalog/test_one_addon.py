@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 from click.testing import CliRunner
+from msgspec import msgpack
 from support import Claude, Codex, one
 from support.skills import skill_text
 from support.studies import write_files
@@ -25,12 +26,13 @@ from heeded.model.results import AddonDelivery, ProbeResult
 from heeded.probe.baseline import build_baseline, check_probes, find_weakened_entries, read_baseline
 from heeded.probe.delivery import build_subjects, get_request_reader, judge_delivery, select_addons_to_probe
 from heeded.reports.addons.summary import select_study_results
-from heeded.reports.followed.checks import _digest_as_format_11, _upgrade_units
+from heeded.reports.followed.format_11 import digest_rules, upgrade_results
 from heeded.reports.tally import AddonTally, label_addons
 from heeded.rules.parsing import parse_rules
 from heeded.rules.records import CheckedUnit, RuleCheck
 from heeded.store.database import open_store
 from heeded.store.results import save_probe
+from heeded.store.sessions import RuleCheckRow
 from heeded.study.workspace.arms import remove_addons
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
@@ -210,8 +212,10 @@ def test_the_rule_results_of_release_0_1_are_kept_for_two_files_that_share_a_row
     places, rules = [str(tmp_path / name / "CLAUDE.md") for name in "ab"], parse_rules(NO_PUSH, "rules")
     shared = {"agent": "claude-code", "session": "s", "turn": 1, "run": None, "version": None, "time": None}
     units = [CheckedUnit(**shared, place=place, checks={"push": RuleCheck("broken", "done")}) for place in places]
-    stored = hash_text(repr((1, [(place, _digest_as_format_11(rules), []) for place in places])))
-    assert [list(unit.checks) for unit in _upgrade_units(units, stored, {places[0]: rules})] == [[rules[0].digest]] * 2
+    stored = hash_text(repr((1, [(place, digest_rules(rules), []) for place in places])))
+    row = RuleCheckRow("claude-code", "s", "instructions", "CLAUDE.md", stored, msgpack.encode(units), 0)
+    upgraded = [unit.checks for each in upgrade_results(row, {places[0]: rules}) for unit in each.unpack("", "")]
+    assert upgraded == [{rules[0].digest: RuleCheck("broken", "done")}] * 2
 
 
 def test_a_claim_is_about_this_projects_file_or_else_must_name_one(heeded, two_projects):

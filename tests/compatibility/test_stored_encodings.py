@@ -8,7 +8,7 @@ import pytest
 
 from heeded.agents.opencode.transcript import _digest_family, _OpenCodeSessionRow
 from heeded.model.events import ListingEntry, SessionEvent, digest_listing
-from heeded.reports.followed.checks import _digest_as_format_11
+from heeded.reports.followed.format_11 import digest_rules
 from heeded.rules.parsing import parse_rules
 
 STORED_EVENTS = """\
@@ -76,4 +76,4 @@ def test_the_stamp_of_an_opencode_session():
 
 
 def test_the_digest_of_rules_in_store_format_11():
-    assert _digest_as_format_11(parse_rules(RULES, "rules")) == "b3e422620f14"
+    assert digest_rules(parse_rules(RULES, "rules")) == "b3e422620f14"

@@ -4,8 +4,9 @@
 `check_sessions` reads the transcripts again for whatever the scan left.
 """
 
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from math import inf
 from pathlib import Path
@@ -26,7 +27,7 @@ from heeded.model.records import AddonActivity, Run, Session, to_datetime
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.recording import CallRecorder
-from heeded.rules.records import CheckedUnit, RuleCheck
+from heeded.rules.records import NO_CONDITION, CheckedUnit, RuleCheck
 from heeded.rules.timeline import ChangedWorkspaceFiles, SessionTimeline
 from heeded.run_analysis.actors import ActorTurn, SourceActorEvents, unpack_keys
 from heeded.run_analysis.skill_folders import DiskContext
@@ -135,14 +136,26 @@ class SessionChecker:
         return SessionTimeline(sources, recorder, damaged, job.workspace, project) if sources else None
 
     def _judge(
-        self, book: Rulebook, timeline: SessionTimeline, scopes: Sequence[RuleScope], addon: str | None
+        self,
+        book: Rulebook,
+        timeline: SessionTimeline,
+        scopes: Sequence[RuleScope],
+        addon: str | None,
+        texts: Iterable[_TextInForce],
     ) -> list[dict[str, RuleCheck]]:
-        """Return each scope's checks, by rule digest."""
+        """Return each scope's checks, by rule digest. A rule that is in none of the `texts` is not evaluated."""
         if book.key not in self._parsed:
             self._parsed[book.key] = book.parse_rules()
-        digests = {rule.id: rule.digest for rule in book.rules}
-        every = timeline.check(self._parsed[book.key], scopes, addon) if scopes else []
-        return [{digests[name]: check for name, check in checks.items()} for checks in every]
+        absent = [self._versions.find_absent_in(book, *given) for given in set(texts)]
+        pairs = zip(book.rules, self._parsed[book.key], strict=True)
+        present = {
+            rule.id: (rule.digest, parsed) for rule, parsed in pairs if not all(rule.digest in a for a in absent)
+        }
+        blank = _assign_to_all(book, NO_CONDITION)
+        every = (
+            timeline.check([parsed for _, parsed in present.values()], scopes, addon) if present else [{}] * len(scopes)
+        )
+        return [blank | {present[name][0]: check for name, check in checks.items()} for checks in every]
 
     def _restrict(self, book: Rulebook, units: Sequence[tuple[CheckedUnit, _TextInForce]]) -> list[CheckedUnit]:
         by_text = defaultdict(list)
@@ -177,35 +190,42 @@ class SessionChecker:
             if run.loaded and at and at in found:
                 seen.append((unit, *found[at]))
         if timeline:
-            every = self._judge(book, timeline, [scope for *_, scope in seen], skill)
-            for (unit, _, scope), checks in zip(seen, every, strict=True):
-                unit.checks = checks
-                unit.model, unit.compacted = timeline.describe_turn(scope.turn or 0)
             given = [
                 (unit, _TextInForce(unit.version, timeline.get_instruction_text(draft))) for unit, draft, _ in seen
             ]
+            every = self._judge(book, timeline, [scope for *_, scope in seen], skill, (text for _, text in given))
+            for (unit, _, scope), checks in zip(seen, every, strict=True):
+                unit.checks = checks
+                unit.model, unit.compacted = timeline.describe_turn(scope.turn or 0)
             self._restrict(book, given)
         return units
 
     def _check_recorded_turns(
         self, session: Session, target: RuleTarget, timeline: SessionTimeline | None, texts: Mapping[str, str]
     ) -> list[CheckedUnit]:
-        label = target.assumed.label if target.assumed else target.place
+        label = (target.assumed.label if target.assumed else target.place) or ""
         loads = [each for each in session.activity if (each.kind, each.place) == ("instructions", label)]
-        under = list(timeline.iter_instruction_turns(label or "")) if timeline else []
+
+        def find_text(turn: int, version: str | None) -> _TextInForce:
+            if len(loads) == 1 or os.path.basename(label.replace("\\", "/")) != label:
+                return _TextInForce(version, texts.get(version or ""))
+            # Several files were recorded without their paths, so a later text does not replace an earlier one.
+            arrived = (texts.get(each.version or "", "") for each in _list_arrived(session, loads, turn))
+            return _TextInForce(None, "\n\n".join(arrived))
+
+        if target.assumed and not any(
+            self._holds_file(session, target, find_text(session.turns, e.version)) for e in loads
+        ):
+            return []
+        under = list(timeline.iter_instruction_turns(label)) if timeline else []
         if timeline and under:
-            units = self._check_turns(session, target, timeline, [(turn, scope) for turn, _, scope in under])
+            given = {find_text(turn.number, version) for turn, version, _ in under}
+            units = self._check_turns(session, target, timeline, [(turn, scope) for turn, _, scope in under], given)
             for unit, (_, version, _) in zip(units, under, strict=True):
                 unit.version = version
         else:
             units = list(_iter_unobservable_turns(session, target, loads))
-        given = [(unit, _TextInForce(unit.version, texts.get(unit.version or ""))) for unit in units]
-        if label and "/" not in label and len(loads) > 1:
-            # Several files were recorded under one name, so a later text does not replace an earlier one.
-            given = [(unit, _join_texts(_list_arrived(session, loads, unit.turn or 0), texts)) for unit in units]
-        if target.assumed and not any(self._holds_file(session, target, each) for each in {each for _, each in given}):
-            return []
-        return self._restrict(target.book, given)
+        return self._restrict(target.book, [(unit, find_text(unit.turn or 0, unit.version)) for unit in units])
 
     def _holds_file(self, session: Session, target: RuleTarget, given: _TextInForce) -> bool:
         """Return whether a recorded text, which may join several files, shows any sign of the target's."""
@@ -219,7 +239,7 @@ class SessionChecker:
     ) -> list[CheckedUnit]:
         given = _TextInForce(past.version, past.text)
         if timeline:
-            units = self._check_turns(session, target, timeline, list(timeline.iter_assumed_turns()))
+            units = self._check_turns(session, target, timeline, list(timeline.iter_assumed_turns()), [given])
         else:
             unjudged = RuleCheck("unobservable", "no_transcript")
             units = [_build_unjudged_turn(session, target, number + 1, unjudged) for number in range(session.turns)]
@@ -233,8 +253,9 @@ class SessionChecker:
         target: RuleTarget,
         timeline: SessionTimeline,
         turns: Sequence[tuple[ActorTurn, RuleScope]],
+        texts: Iterable[_TextInForce],
     ) -> list[CheckedUnit]:
-        every = self._judge(target.book, timeline, [scope for _, scope in turns], target.place)
+        every = self._judge(target.book, timeline, [scope for _, scope in turns], target.place, texts)
         build = partial(
             CheckedUnit, agent=session.agent, session=session.id, run=None, place=target.place, version=None
         )
@@ -264,10 +285,6 @@ def _assign_to_all(book: Rulebook, check: RuleCheck) -> dict[str, RuleCheck]:
 
 def _list_arrived(session: Session, loads: Sequence[AddonActivity], turn: int) -> list[AddonActivity]:
     return [each for each in loads if turn > session.turns - each.turns]
-
-
-def _join_texts(loads: Sequence[AddonActivity], texts: Mapping[str, str]) -> _TextInForce:
-    return _TextInForce(None, "\n\n".join(texts.get(each.version or "", "") for each in loads))
 
 
 def _iter_unobservable_turns(

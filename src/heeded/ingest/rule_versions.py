@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from heeded.addons.rulebook import ActiveRule, Rulebook, identify_order, load_rulebook
 from heeded.rules.prose import normalize_quote
 from heeded.rules.records import CheckedUnit, RuleCheck
-from heeded.util.digests import hash_text
 from heeded.util.redaction import redact
 
 _NOT_IN_VERSION = RuleCheck("not_applicable", "not_in_version")
@@ -19,12 +18,12 @@ class RuleVersions:
     """Compares rules with the texts that sessions were given. Each text is examined once."""
 
     def __init__(self) -> None:
-        self._absent: dict[tuple[str, str], frozenset[str]] = {}
-        self._readings: dict[str, tuple[set[str], set[str]]] = {}
+        self._absent: dict[tuple[str, int], frozenset[str]] = {}
+        self._readings: dict[int, tuple[set[str], set[str]]] = {}
 
     def find_absent(self, book: Rulebook, text: str) -> frozenset[str]:
         """Return the digests of the rules whose quotes are not in a text."""
-        key = book.key, hash_text(text)
+        key = book.key, hash(text)
         if key not in self._absent:
             plain = normalize_quote(text)
             missing = [rule for rule in book.rules if not _is_quoted(rule.stated.quote or "", plain)]
@@ -43,33 +42,33 @@ class RuleVersions:
         plain = normalize_quote(text)
         return any(len(line.text) >= _DISTINCTIVE_CHARS and normalize_quote(line.text) in plain for line in book.lines)
 
+    def find_absent_in(self, book: Rulebook, version: str | None, text: str | None) -> frozenset[str]:
+        """Return the digests of the rules that a version is known to lack."""
+        if version and version == book.version:
+            return frozenset(rule.digest for rule in book.rules if rule.id in book.misquoted)
+        return self.find_absent(book, text) if text and text.strip() else frozenset()
+
     def restrict(self, book: Rulebook, units: Sequence[CheckedUnit], version: str | None, text: str | None) -> None:
         """Correct the checks, which are by digest, of one session's units that were given the same text."""
-        if version and version == book.version:
-            changes = {rule.digest: _NOT_IN_VERSION for rule in book.rules if rule.id in book.misquoted}
-        elif not (text and text.strip()):
-            # Whoever writes a rule vouches for it. A derived one needs the line as evidence.
-            unsure = [rule.digest for rule in book.rules if rule.origin != "file"]
-            for unit in units:
-                unit.checks |= {
-                    rule: _UNKNOWN_TEXT for rule in unsure if unit.checks[rule].verdict in ("kept", "broken")
-                }
-            return
-        else:
-            changes = dict.fromkeys(self.find_absent(book, text), _NOT_IN_VERSION)
+        absent = set(self.find_absent_in(book, version, text))
+        unsure = [] if version and version == book.version else [rule for rule in book.rules if rule.origin != "file"]
+        if text and text.strip():
             # Reading a text is slow, so it is done only to confirm a break.
-            broken = {rule for unit in units for rule, check in unit.checks.items() if check.verdict == "broken"}
-            for rule in book.rules:
-                if rule.digest in broken and rule.digest not in changes and not self._meant_the_same(book, rule, text):
-                    changes[rule.digest] = _NOT_IN_VERSION
-        for unit in units:
-            unit.checks |= changes
+            broken = (rule for rule in unsure if any(unit.checks[rule.digest].verdict == "broken" for unit in units))
+            absent |= {r.digest for r in broken if r.digest not in absent and not self._meant_the_same(book, r, text)}
+        else:
+            # Whoever writes a rule vouches for it. A derived one needs the line as evidence.
+            for unit in units:
+                judged = (rule.digest for rule in unsure if unit.checks[rule.digest].verdict in ("kept", "broken"))
+                unit.checks |= dict.fromkeys(judged, _UNKNOWN_TEXT)
+        for unit in units if absent else ():
+            unit.checks |= dict.fromkeys(absent, _NOT_IN_VERSION)
 
     def _meant_the_same(self, book: Rulebook, rule: ActiveRule, text: str) -> bool:
         """Return whether a rule's line had its present meaning in a text that holds its words."""
-        if rule.origin == "file" or (book.kind == "skill" and _VARIABLE.search(rule.stated.quote or "")):
+        if book.kind == "skill" and _VARIABLE.search(rule.stated.quote or ""):
             return True
-        key = hash_text(text)
+        key = hash(text)
         if key not in self._readings:
             earlier = load_rulebook(text)
             self._readings[key] = {each.digest for each in earlier.rules}, set(map(identify_order, earlier.lines))

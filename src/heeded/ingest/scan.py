@@ -220,8 +220,11 @@ def _read_changed_sources(
         else found
         for found in changed
     ]
-    # The largest go first, so that no core is left alone with one at the end.
-    batches = list(_iter_batches(sorted(group_session_files(changed), key=lambda files: -_sum_sizes(files))))
+    # The largest go first, so that no core is left alone with one at the end. The rest go folder by folder, so that
+    # few workers have to read the rules and the git history of any one project.
+    groups = group_session_files(changed)
+    groups.sort(key=lambda files: (-(_sum_sizes(files) // _BATCH_BYTES), files[0].path))
+    batches = list(_iter_batches(groups))
     done, total, parallel = 0, _sum_sizes(changed), len(batches) > 2
     # Workers never open the store.
     rulebooks = RulebookCache(store.folder, None if parallel else partial(load_cached, store))
