@@ -7,8 +7,10 @@ other modules by name:
 - `transcript`, `stream`, `hooks` and `telemetry` each define a `READER` (see `readers.py`), which writes to a
   `SourceReading`. What they share is in the folder's `parsing`.
 - `hooks` also defines `SETUP` (see `hook_setup.py`), and `telemetry` defines `EXPORTER` (see `otlp.py`).
+- `blocking` defines `BLOCKER` (see `blocking.py`), and `hooks` then also defines `ENFORCING_SETUP`.
 - `layout` defines `LAYOUT` and `PARSING` (see `layout.py`).
 - `launch` defines `LAUNCH` (see `launch.py`) and `REQUEST_READER` (see `request.py`).
+- `question` defines `ASKER` (see `question.py`).
 
 An agent that lacks a module or one of these constants lacks that feature.
 

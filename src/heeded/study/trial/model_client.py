@@ -53,11 +53,12 @@ def open_model(
     log: Path | None = None,
     meter: SharedMeter | None = None,
     max_tokens: int = _LONG_ANSWER_TOKENS,
+    expected_tokens: int = _ANSWER_TOKENS,
 ) -> Iterator[AskModel]:
     """Start a gateway to the model, and yield a function that sends one question and returns the answer.
 
     `owner` names the caller in error messages, and `seconds` limits each call. The function raises `NoAnswerError` or
-    `OverBudgetError`.
+    `OverBudgetError`. `expected_tokens` limits the answer in an API format that needs a limit.
     """
     import httpx
 
@@ -83,7 +84,7 @@ def open_model(
         try:
             if spec.dialect == "anthropic":
                 version = {"anthropic-version": "2023-06-01"}
-                answer = post("/v1/messages", {**body, "max_tokens": min(_ANSWER_TOKENS, max_tokens)}, version)
+                answer = post("/v1/messages", {**body, "max_tokens": min(expected_tokens, max_tokens)}, version)
                 return "".join(part.get("text", "") for part in answer["content"])
             if max_tokens < _LONG_ANSWER_TOKENS:  # A small server rejects a limit that is above its own.
                 body["max_completion_tokens"] = max_tokens
