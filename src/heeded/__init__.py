@@ -6,13 +6,17 @@ submodule is private.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from heeded.api import runs, scan, sessions
+    from heeded.api import followed, runs, scan, sessions
     from heeded.ingest.scan import ScanResult
     from heeded.model.records import Finding, Locator, Resource, Run, Session, Tokens
+    from heeded.reports.followed.lines import FollowedLine
+    from heeded.reports.followed.report import FollowedReport
     from heeded.util.errors import HeededError
 
 __all__ = [
     "Finding",
+    "FollowedLine",
+    "FollowedReport",
     "HeededError",
     "Locator",
     "Resource",
@@ -20,6 +24,7 @@ __all__ = [
     "ScanResult",
     "Session",
     "Tokens",
+    "followed",
     "runs",
     "scan",
     "sessions",

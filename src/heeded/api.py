@@ -10,6 +10,9 @@ from heeded.ingest.scan import ScanResult
 from heeded.ingest.scan import scan as scan_into
 from heeded.model.records import Run, Session
 from heeded.reports.filters import DateInput, parse_filters
+from heeded.reports.followed.lines import FollowedLine as FollowedLine
+from heeded.reports.followed.lookup import resolve_rule_subject
+from heeded.reports.followed.report import FollowedReport, build_followed_overview, build_followed_report
 from heeded.reports.history import list_runs, list_sessions
 from heeded.store.database import HistoryStore, find_data_folder, open_store
 
@@ -60,11 +63,38 @@ def sessions(
         return list_sessions(store, filters)
 
 
+def followed(
+    name: str | os.PathLike[str] | None = None,
+    *,
+    home: _FolderArgument = None,
+    data: _FolderArgument = None,
+    agent: str | None = None,
+    project: _FolderArgument = None,
+    session: str | None = None,
+    since: DateInput | None = None,
+    until: DateInput | None = None,
+) -> list[FollowedReport]:
+    """Scan, then report on each line of the skill or instruction file `name`, or of all in use, worst first.
+
+    The filters are those of `heeded followed`.
+    """
+    filters = parse_filters(agent=agent, project=project, since=since, until=until)
+    environment = _find_environment(home)
+    with _open_and_scan(home, data) as (store, _):
+        if name is None:
+            return build_followed_overview(store, environment, filters, session).addons
+        subject = resolve_rule_subject(store, environment, filters, os.fspath(name), session=session)
+        return [build_followed_report(store, environment, subject)]
+
+
+def _find_environment(home: _FolderArgument) -> UserEnvironment:
+    return UserEnvironment(Path(home).expanduser().absolute(), Path.cwd()) if home else UserEnvironment.current()
+
+
 @contextmanager
 def _open_and_scan(home: _FolderArgument, data: _FolderArgument) -> Iterator[tuple[HistoryStore, ScanResult]]:
     """Open the store, scan into it, and yield it with the scan's result inside a read snapshot."""
-    environment = UserEnvironment(Path(home).expanduser().absolute(), Path.cwd()) if home else UserEnvironment.current()
     with open_store(Path(data).expanduser().absolute() if data else find_data_folder(os.environ)) as store:
-        result = scan_into(store, environment)
+        result = scan_into(store, _find_environment(home))
         with store.read_transaction():
             yield store, result

@@ -39,7 +39,7 @@ _ILLUSTRATES = re.compile(
     r"|例如|比如|[❌✅] *(?:bad|good)",
     re.IGNORECASE,
 )
-_IMAGINED = re.compile(
+IMAGINED = re.compile(
     r"[^.;:|]{0,60}\b(?:would|might|if (?:it exists|present)|(?:is|will be) (?:created|generated|written))\b"
 )
 _PRODUCES = re.compile(
@@ -52,7 +52,7 @@ _PLACEHOLDER = re.compile(
     r"[<>{}$*|\\\[\]…]|\.\.\.|path/to/|YYYY|(?:^|/)(?:(?:your|my)[-_][^/]*|foo|bar|baz|x+|name|file(?:name)?)\.\w+$"
 )
 _GENERAL_WORDS = re.compile(r"skills?|dir(?:ectory)?|root|path|folder|base|this|the|to|current|claude|[\W_]")
-_ORDERS = re.compile(
+ORDERS_USE = re.compile(
     r"\b(?:see|read|run|use|load|follow|consult|execute|open|refer to|call|invoke|check)\b(?: [\w-]+){0,4}[\s:`*\"']*$",
     re.IGNORECASE,
 )
@@ -171,13 +171,13 @@ def _iter_prose_references(line: str, number: int) -> Iterator[_Mention]:
     for match in _LINK.finditer(_CODE_SPAN.sub(lambda span: " " * len(span[0]), line)):
         path = unquote(re.split("[#?]", match[1] or match[2] or match[3])[0])
         is_file = re.fullmatch(r"(?![/~]|www\.)[^:@\0]+\.(?!(?:com|org|net|io)$)[A-Za-z]\w{0,7}", path)
-        if is_file and _is_real_reference(path, line[: max(0, line.rfind("[", 0, match.start() + 1))]):
+        if is_file and is_real_reference(path, line[: max(0, line.rfind("[", 0, match.start() + 1))]):
             yield _Mention(os.path.normpath(path), number, ReferenceStrength.ANCHORED)
     unlinked = re.sub(r"\[[^\[\]]*\]\([^()]*\)", lambda link: " " * len(link[0]), line)
     for match in _PATH.finditer(unlinked):
         path = match[2] or match[3]
-        if _is_real_reference(path, line[: match.start()]) and not _IMAGINED.match(line, match.end()):
-            is_order = _ORDERS.search(line[max(0, match.start() - _WORDS_BEFORE) : match.start()])
+        if is_real_reference(path, line[: match.start()]) and not IMAGINED.match(line, match.end()):
+            is_order = ORDERS_USE.search(line[max(0, match.start() - _WORDS_BEFORE) : match.start()])
             yield _Mention(os.path.normpath(path), number, _rate_path(match[1], is_order=bool(is_order)))
 
 
@@ -188,6 +188,7 @@ def _rate_path(start: str | None, *, is_order: bool) -> ReferenceStrength:
     return ReferenceStrength.ORDERED if is_order else ReferenceStrength.MENTIONED
 
 
-def _is_real_reference(path: str, before: str) -> bool:
+def is_real_reference(path: str, before: str) -> bool:
+    """Return whether a path is neither a placeholder nor, going by the words `before` it, an example or an output."""
     sentence = re.split(r"(?<!e\.g)[.;] |[。；]", before[-3 * _WORDS_BEFORE :])[-1]  # noqa: RUF001
     return not (_PLACEHOLDER.search(path) or _ILLUSTRATES.search(sentence) or _PRODUCES.search(sentence))

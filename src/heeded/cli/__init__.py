@@ -39,11 +39,11 @@ QUESTIONS = {
     "Was it loaded?": {
         "runs": LazyCommand("history", "List runs, newest first."),
         "sessions": LazyCommand("history", "List sessions, newest first."),
-        "missed": LazyCommand("adherence", "List the turns in which a skill probably should have loaded."),
+        "missed": LazyCommand("missed", "List the turns in which a skill probably should have loaded."),
         "triggers": LazyCommand("triggers", "Measure whether the model chooses an add-on when it should."),
     },
     "Was it followed?": {
-        "followed": LazyCommand("adherence", "Check whether a skill's or instruction file's rules were kept."),
+        "followed": LazyCommand("followed", "Show which lines of instruction files and skills were kept and broken."),
     },
     "Did it help?": {
         "study": LazyCommand("study", "Does an add-on help? Run a controlled study."),

@@ -57,6 +57,8 @@ class _TerminalLine(NamedTuple):
     spans: StyledText
     indent: int = 0
     hang: int | None = None
+    has_label: bool = False
+    """Whether its first `hang` characters are a label, so that only the rest is wrapped."""
 
 
 class TerminalRenderer:
@@ -92,7 +94,12 @@ class TerminalRenderer:
 
         text, hang = Text.assemble(*((content, _COLOURS[style]) for content, style in line.spans)), line.hang or 0
         room = max(_MIN_COLUMN_WIDTH, self._width - line.indent - hang)
-        for index, part in enumerate(list(text.wrap(self._console, room)) if must_wrap else [text]):
+        parts = [text]
+        if must_wrap:
+            start = hang * line.has_label
+            parts = list(text[start:].wrap(self._console, room))
+            parts[0] = text[:start] + parts[0]
+        for index, part in enumerate(parts):
             part.rstrip()
             part.pad_left(line.indent + (hang if index else 0))
             self._console.print(part)
@@ -114,7 +121,8 @@ class TerminalRenderer:
                 case FiguresBlock():
                     for label, value in block.rows:
                         [(text, style)] = self._escape(label, "muted")
-                        yield _TerminalLine([(text.ljust(block.width), style), *self._escape(value)], 2, block.width)
+                        spans = [(text.ljust(block.width), style), *self._escape(value)]
+                        yield _TerminalLine(spans, 2, block.width, has_label=len(text) <= block.width)
                 case TableBlock():
                     yield from self._lay_out_table(block)
                 case FindingBlock():

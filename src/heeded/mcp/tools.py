@@ -27,6 +27,10 @@ from heeded.model.records import Run
 from heeded.model.vocabulary import AddonKind, RunStatus
 from heeded.reports.addons.why import explain_addons_by_name
 from heeded.reports.filters import parse_filters
+from heeded.reports.followed.lines import STATES_WORST_FIRST
+from heeded.reports.followed.lookup import resolve_rule_subject
+from heeded.reports.followed.report import FollowedReport, build_followed_overview, build_followed_report
+from heeded.reports.followed.wording import iter_source_notes
 from heeded.reports.history import list_runs
 from heeded.store.advice import list_match_entries
 from heeded.store.database import HistoryStore, open_store
@@ -111,6 +115,8 @@ JUDGE = "agent"
 """The judge of all feedback from agents. The caller cannot choose it, since each new name would add weight."""
 
 _RUN_FIELDS = ("id", "time", "agent", "kind", "addon", "trigger", "loaded", "status", "broke_at")
+_REPORT_FIELDS = ("label", "kind", "file", "fault", "sessions", "unit", "followed", "stale")
+_LINE_FIELDS = ("line", "text", "state", "kept", "broken", "unobservable", "grade")
 _FILE_CLOCK_SECONDS = 1
 """The tolerance for a file's modification time, which some file systems round down."""
 
@@ -127,6 +133,22 @@ class HeededTools:
         with self._open_scanned_store() as store, store.read_transaction():
             answers = explain_addons_by_name(store, self._environment, filters, name)
         return truncate_answer(answers, _format_cli_command("why", name, agent=agent, project=project, since=since))
+
+    def followed(
+        self, name: str = "", session: str = "", agent: str = "", project: str = "", since: str = ""
+    ) -> BoundedAnswer:
+        """Which lines of an instruction file or skill were kept and broken, worst first. Counts are of sessions.
+        Without `name`, every one in use. `session` is an id, or `last` for this project's newest."""
+        filters = parse_filters(agent=agent, project=project, since=since)
+        with self._open_scanned_store() as store, store.read_transaction():
+            if name:
+                subject = resolve_rule_subject(store, self._environment, filters, name, session=session or None)
+                reports = [build_followed_report(store, self._environment, subject)]
+            else:
+                reports = build_followed_overview(store, self._environment, filters, session or None).addons
+        words = ("followed", name) if name else ("followed",)
+        whole = _format_cli_command(*words, session=session, agent=agent, project=project, since=since)
+        return truncate_answer(list(map(_summarise_lines, reports)), whole)
 
     def runs(
         self,
@@ -241,6 +263,22 @@ class HeededTools:
 def _summarise_run(run: Run) -> dict[str, object]:
     spent = {"tokens": run.tokens} if run.tokens else {}
     return {name: getattr(run, name) for name in _RUN_FIELDS} | spent | {"findings": run.findings}
+
+
+def _summarise_lines(report: FollowedReport) -> dict[str, object]:
+    """Keep the checked lines, worst first, so that a cut takes the least telling ones."""
+    checked = sorted(
+        (line for line in report.lines if line.rules),
+        key=lambda line: (STATES_WORST_FIRST.index(line.state), -line.broken),
+    )
+    lines = [
+        {name: getattr(line, name) for name in _LINE_FIELDS}
+        | {"readings": [rule.reading for rule in line.rules], "last_break": next(iter(line.breaks), None)}
+        for line in checked
+    ]
+    counts = {"orders": report.states, "notes": list(iter_source_notes(report))}
+    others = [rule for rule in report.unplaced_rules if rule.broken]
+    return {name: getattr(report, name) for name in _REPORT_FIELDS} | counts | {"lines": lines, "other_breaks": others}
 
 
 def _format_cli_command(*words: str, **options: str | None) -> str:

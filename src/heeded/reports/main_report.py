@@ -21,7 +21,13 @@ from heeded.reports.addons.findings import UNUSED_AFTER_SESSIONS, diagnose_addon
 from heeded.reports.addons.summary import AddonSummary, select_study_results, summarise_addon
 from heeded.reports.finding_table import FINDINGS, add_remark, build_finding
 from heeded.reports.finding_table.setup import SETUP_FINDINGS
-from heeded.reports.followed.rates import compute_followed_rates
+from heeded.reports.followed.findings import (
+    BROKEN_LINE,
+    add_unrecorded_use,
+    assess_addons,
+    label_for_commands,
+    map_addons_in_use,
+)
 from heeded.reports.setup_faults import list_urgent_faults
 from heeded.reports.study_results import load_study_results
 from heeded.reports.tally import AddonTally, HistoryTally, label_addons, tally_history
@@ -83,9 +89,13 @@ def build_main_report(
 ) -> MainReport:
     """Build the main report. Pass `tallies` if the history has already been gathered."""
     tallies = tallies or tally_history(store, filters, inventory_for_history(environment))
-    known = [a for a in tallies.addons.values() if a.kind != "plugin" and (a.is_in_history() or a.installed)]
+    used = map_addons_in_use(store, environment, tallies)
+    every = add_unrecorded_use(tallies.addons, used)
+    known = [a for a in every.values() if a.kind != "plugin" and (a.is_in_history() or a.installed or a.id in used)]
     chosen = [addon for addon in known if _matches_filters(addon, filters)]
     results, labels = load_study_results(store, filters), label_addons([addon.id for addon in known])
+    checked = [used[addon.id] for addon in chosen if addon.id in used]
+    followed = assess_addons(store, environment, checked, tallies.sessions, label_for_commands(every, environment))
     addons = [
         summarise_addon(
             tallies,
@@ -96,8 +106,8 @@ def build_main_report(
         )
         for a in chosen
     ]
-    for addon, followed in zip(addons, compute_followed_rates(store, environment, chosen), strict=True):
-        addon.followed = followed
+    for addon in addons:
+        addon.add_assessment(followed.get(addon.id))
     addons = _sort_by_interest(addons)
     return MainReport(
         sessions=len(tallies.sessions),
@@ -130,7 +140,7 @@ def _sort_by_interest(addons: list[AddonSummary]) -> list[AddonSummary]:
 
     def interest(addon: AddonSummary) -> tuple[object, ...]:
         failing = any(f.severity != "info" and not _is_grouped(f) for f in addon.findings)
-        used = addon.loaded or addon.fired or 0
+        used = addon.loaded or addon.fired or int(bool(addon.followed))
         costly = any(addon is other for other in costliest)
         return not failing, not costly, -(addon.runs or 0), not used, addon.built_in, -cost(addon), -used, addon.label
 
@@ -172,7 +182,8 @@ def _build_attention_item(group: list[tuple[AddonSummary, Finding]]) -> Finding:
     names = [addon.name for addon, _ in group]
     if len(group) == 1:
         label = first.name if first.kind == "skill" else f"{first.name} ({first.kind})"
-        return add_remark(replace(finding, addons=names), "labelled", label=label)
+        item = replace(finding, addons=names)
+        return item if item.code == BROKEN_LINE else add_remark(item, "labelled", label=label)
     return build_finding(
         finding.code,
         evidence=dict.fromkeys(locator for _, each in group for locator in each.evidence),
@@ -320,7 +331,7 @@ def _add_addons(document: Document, addons: list[AddonSummary], limit: int | Non
     document.add_table(rows, header=(*header, *["helped"] * studied), right="llrrrr")
     rest = addons[limit:] if limit else []
     if rest:
-        unused = sum(not (addon.runs or addon.loaded or addon.fired) for addon in rest)
+        unused = sum(not addon.was_used for addon in rest)
         document.add_line((f"and {len(rest):,} more, {unused:,} of them never used: heeded --all", "hint"), indent=2)
     legend = (
         "offered: in sessions that show a catalog. "
@@ -342,8 +353,9 @@ def _format_addon_row(addon: AddonSummary) -> list[TableCell]:
     offered: TableCell = _NOT_APPLICABLE
     no_attempts: TextSpan = ("unknown", "muted") if addon.unknown else _NOT_APPLICABLE
     attempts = addon.attempts
+    loaded: TableCell
     if addon.kind == "instructions":
-        loaded = f"{addon.loaded:,}/{addon.sessions:,} sess."
+        loaded = ("unknown", "muted") if addon.loaded is None else f"{addon.loaded:,}/{addon.sessions:,} sess."
     elif addon.kind == "hook":
         loaded = f"{addon.fired:,} fired"
     else:

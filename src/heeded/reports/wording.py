@@ -54,6 +54,12 @@ def format_addon_command(command: str, name: str) -> str:
     return f"heeded {command} {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}"
 
 
+def format_line_command(command: str, name: str, *options: str) -> str:
+    """Format a command about one add-on, with options after its name."""
+    words = [*options, "--", name] if name.startswith("-") else [name, *options]
+    return shlex.join(["heeded", command, *words])
+
+
 def format_probe_command(skill: str, agent: str) -> str:
     return f"heeded probe --agent {agent} --load {shlex.quote(skill)}"
 
@@ -76,7 +82,7 @@ def format_run_verdict(run: Run) -> str:
 
 def rewrite_commands(program: str, text: str) -> str:
     """Replace `heeded` with `program`, such as `heeded demo`, in the suggested commands that read history."""
-    return re.sub(r"\bheeded(?= (?:show|why|runs|sessions|--))", program, text)
+    return re.sub(r"\bheeded(?= (?:show|why|runs|sessions|followed|--))", program, text)
 
 
 UNKNOWN_PROVENANCE = "unknown"

@@ -1,12 +1,12 @@
 """Statistics for one arm's pass rate: its Wilson interval, pass@k and pass^k."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import comb, sqrt
 from statistics import NormalDist
 
 
-def compute_wilson_interval(passes: float, trials: int, confidence: float = 0.95) -> tuple[float, float] | None:
+def compute_wilson_interval(passes: float, trials: float, confidence: float = 0.95) -> tuple[float, float] | None:
     """Return the Wilson score interval for independent trials, or None if there are no trials."""
     _validate_counts(passes, trials)
     if not trials:
@@ -15,6 +15,16 @@ def compute_wilson_interval(passes: float, trials: int, confidence: float = 0.95
     centre = (passes + z * z / 2) / (trials + z * z)
     half = z * sqrt(passes * (trials - passes) / trials + z * z / 4) / (trials + z * z)
     return (centre - half if passes else 0.0, centre + half if passes < trials else 1.0)
+
+
+def compute_clustered_interval(passes: int, sizes: Sequence[int]) -> tuple[float, float]:
+    """Return a 95% interval for a share of trials that come in clusters of these sizes, such as sessions' turns.
+
+    It is the Wilson interval at Kish's effective size, which holds even if a cluster's trials always agree.
+    """
+    trials = sum(sizes)
+    effective = trials * trials / sum(size * size for size in sizes)
+    return compute_wilson_interval(passes / trials * effective, effective) or (0.0, 1.0)
 
 
 def pass_at_k(tasks: Iterable[tuple[int, int]], k: int) -> float | None:
@@ -42,6 +52,6 @@ def pass_hat_k(tasks: Iterable[tuple[int, int]], k: int) -> float | None:
     return sum(n * (comb(passes, k) / comb(trials, k)) for (passes, trials), n in alike.items()) / alike.total()
 
 
-def _validate_counts(passes: float, trials: int) -> None:
+def _validate_counts(passes: float, trials: float) -> None:
     if not 0 <= passes <= trials:
         raise ValueError(f"{passes} of {trials} is not a count of trials")

@@ -21,6 +21,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.ingest.scan import scan
 from heeded.model.records import Run, Session
 from heeded.reports.addons.why import AddonExplanation, explain_addons_by_name
+from heeded.reports.followed.report import FollowedOverview, build_followed_overview
 from heeded.reports.history import list_runs, list_sessions
 from heeded.reports.main_report import MainReport, build_main_report
 from heeded.reports.runs.detail import RunDetail, load_run_detail
@@ -63,6 +64,13 @@ ENDPOINTS = (
         list[AddonExplanation],
         lambda q: explain_addons_by_name(q.store, q.environment, q.read_filters(), q.given["name"]),
         {name: meaning for name, meaning in _FILTERS.items() if name != "addon"},
+    ),
+    ApiEndpoint(
+        "/api/followed",
+        "followed",
+        FollowedOverview,
+        lambda q: build_followed_overview(q.store, q.environment, q.read_filters()),
+        FILTER_PARAMETERS,
     ),
     ApiEndpoint("/api/status", "status", StatusReport, lambda q: load_status(q.store)),
 )

@@ -20,6 +20,7 @@ from heeded.reports.addons.never_chosen import (
 )
 from heeded.reports.addons.summary import build_plugin_tallies
 from heeded.reports.finding_table import complete_finding
+from heeded.reports.followed.findings import add_unrecorded_use, map_addons_in_use
 from heeded.reports.probe_table import identify_arrival, load_latest_probes
 from heeded.reports.study_results import StudyResultsByAddon, load_study_results
 from heeded.reports.tally import (
@@ -48,13 +49,16 @@ class AddonEvidence(NamedTuple):
     addons: dict[AddonId, AddonTally]
     probes: list[ProbeResult]
     studies: StudyResultsByAddon
+    used: dict[AddonId, AddonTally]
+    """The skills and instruction files in use, as their rules are checked."""
 
 
 def gather_addon_evidence(store: HistoryStore, environment: UserEnvironment, filters: HistoryFilters) -> AddonEvidence:
     tools = list_declared_tools(store.folder)
     on_disk = inventory(environment, subfolders=False, disabled_plugins=True, tools=tools)
     tallies = tally_history(store, filters, on_disk)
-    addons = {key: addon for key, addon in tallies.addons.items() if addon.kind != "plugin"}
+    used = map_addons_in_use(store, environment, tallies)
+    addons = {key: addon for key, addon in add_unrecorded_use(tallies.addons, used).items() if addon.kind != "plugin"}
     addons |= {plugin.id: plugin for plugin in build_plugin_tallies(tallies)}
     probes, studies = load_latest_probes(store, environment, filters.agent), load_study_results(store, filters)
     # An add-on that is gone and never reached a model is in no history, so only a probe or a study knows of it.
@@ -62,7 +66,7 @@ def gather_addon_evidence(store: HistoryStore, environment: UserEnvironment, fil
         addons.setdefault(key, AddonTally(key))
     for kind, studied in sorted(studies.keys() - {key[:2] for key in addons}):
         addons[AddonId(kind, studied)] = AddonTally(AddonId(kind, studied))
-    return AddonEvidence(filters, tallies, addons, probes, studies)
+    return AddonEvidence(filters, tallies, addons, probes, studies, used)
 
 
 def resolve_addon_name(known: AddonEvidence, environment: UserEnvironment, name: str) -> list[tuple[AddonTally, str]]:

@@ -5,7 +5,6 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from difflib import unified_diff
 from itertools import islice
 from pathlib import Path
@@ -19,7 +18,6 @@ from heeded.addons.skill_file import read_addon_text
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.reading import SourceReading
 from heeded.ingest.discovery import inspect_local_disk
-from heeded.model.records import Locator
 from heeded.reports.addons.documents import PART_COLUMNS, describe_addon_kind, format_addon_figures, format_part_figures
 from heeded.reports.addons.lookup import AddonEvidence, resolve_addon_name
 from heeded.reports.addons.summary import count_sessions_in_reach
@@ -29,13 +27,10 @@ from heeded.reports.addons.why import (
     count_agent_usage,
     explain_addon,
 )
-from heeded.reports.followed.rates import FollowedRate, compute_followed_rates
-from heeded.reports.followed.report import (
-    CHECK_REASON_PHRASES,
-    FollowedReport,
-    build_followed_report,
-    build_rule_subject,
-)
+from heeded.reports.followed.findings import FollowedAssessment, assess_results, label_for_commands
+from heeded.reports.followed.lookup import build_rule_subject
+from heeded.reports.followed.page import LinesSection, build_lines_section
+from heeded.reports.followed.report import FollowedReport, ReportBuilder, check_subject
 from heeded.reports.missed import MissedReport, find_missed_turns
 from heeded.reports.overview import RunTrend, build_trend, map_agent_titles
 from heeded.reports.quotes import find_source_reader
@@ -187,14 +182,6 @@ class AgentDeliveryCounts(Struct):
     broke: int
 
 
-class BrokenRuleCheck(Struct):
-    rule: str
-    reason: str
-    time: datetime | None
-    run: str | None
-    evidence: Locator | None
-
-
 class AddonPage(Struct, kw_only=True):
     addon: AddonExplanation
     quoted: str
@@ -208,8 +195,8 @@ class AddonPage(Struct, kw_only=True):
     delivery: list[AgentDeliveryCounts]
     trend: RunTrend
     rules: FollowedReport | None = None
-    """The rule results, without their `units`. `breaks` has the latest broken checks."""
-    breaks: list[BrokenRuleCheck] = []
+    """The rule results, without their `units`, and with only the latest breaks."""
+    lines: LinesSection | None = None
     missed: MissedReport | None = None
     """The first few missed turns. Null for anything but a skill, and for a long history unless requested."""
     miss_count: int | None = None
@@ -245,7 +232,8 @@ def build_addon_pages(
         addon = explain_addon(store, environment, known, seen, label)
         if seen.kind == "plugin":  # Its runs are shown on the pages of its parts.
             seen = known.tallies.addons.get(seen.id) or AddonTally(seen.id)
-        addon.followed, rules = _check_rules(store, environment, seen)
+        assessment, rules = _check_rules(store, environment, known, seen)
+        addon.add_assessment(assessment)
         by_version = rules.versions if rules else {}
         page = AddonPage(
             addon=addon,
@@ -259,8 +247,7 @@ def build_addon_pages(
             trend=build_trend(seen.runs),
         )
         if rules:
-            page.rules, page.breaks = rules, _list_latest_broken_checks(rules)
-            rules.units, rules.unchecked = [], rules.unchecked if content else None
+            page.rules, page.lines = rules, build_lines_section(rules, content=content)
         if (
             addon.kind == "skill"
             and seen.offers
@@ -275,28 +262,17 @@ def build_addon_pages(
 
 
 def _check_rules(
-    store: HistoryStore, environment: UserEnvironment, addon: AddonTally
-) -> tuple[FollowedRate | None, FollowedReport | None]:
-    """Check the add-on's rules once, and return both the rate and the detailed report."""
-    subject = build_rule_subject(addon)
-    if not subject.files:
+    store: HistoryStore, environment: UserEnvironment, known: AddonEvidence, addon: AddonTally
+) -> tuple[FollowedAssessment | None, FollowedReport | None]:
+    """Check the add-on's rules once, and return both what `why` shows and the detailed report."""
+    if not KINDS[addon.kind].rule_unit:
         return None, None
-    try:
-        rules = build_followed_report(store, environment, subject, keep=True)
-    except HeededError as error:
-        # The error may be in a copy that no run used, in which case the rate is still valid.
-        [rate] = compute_followed_rates(store, environment, [addon])
-        return rate and replace(rate, fault=str(error)), None
-    return (FollowedRate(**asdict(rules.followed)), rules) if rules.followed and rules.units else (None, None)
-
-
-def _list_latest_broken_checks(rules: FollowedReport) -> list[BrokenRuleCheck]:
-    return [
-        BrokenRuleCheck(rule, CHECK_REASON_PHRASES[check.reason or "done"], unit.time, unit.run, check.evidence)
-        for unit in rules.units
-        for rule, check in unit.checks.items()
-        if check.verdict == "broken"
-    ][:_MAX_LISTED]
+    label = label_for_commands(known.addons | {addon.id: addon}, environment)[addon.id]
+    is_used = addon.id in known.used
+    subject = build_rule_subject(known.used[addon.id] if is_used else replace(addon, activity=[]), label)
+    results, builder = check_subject(store, environment, subject), ReportBuilder(store, environment)
+    assessment = assess_results(results, known.tallies.sessions, label, builder.advisor) if is_used else None
+    return assessment, builder.build(subject, results)
 
 
 def _count_deliveries(tallies: HistoryTally, addon: AddonTally, agent: str) -> AgentDeliveryCounts:

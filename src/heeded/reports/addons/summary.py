@@ -13,6 +13,7 @@ from heeded.model.addon import AddonId
 from heeded.model.events import ListingEntry
 from heeded.model.records import AddonActivity, Finding, Tokens, sum_tokens, to_datetime
 from heeded.model.vocabulary import AddonKind
+from heeded.reports.followed.findings import FollowedAssessment
 from heeded.reports.followed.rates import FollowedRate
 from heeded.reports.study_results import CitedStudyResult, HelpedAnswer, StudyResultsByAddon, summarise_helped
 from heeded.reports.tally import AddonTally, HistoryTally, OfferGroup, count_offered_sessions
@@ -51,7 +52,7 @@ class AddonSummary(Struct, kw_only=True):
     last_used: datetime | None = None
     findings: list[Finding] = []
     followed: FollowedRate | None = None
-    """How often its rules were kept. Null unless its author has stated rules."""
+    """How often its rules were kept. Null if it has no rule, or no use to check."""
     helped: HelpedAnswer | None = None
     """Whether it helped, according to registered studies alone."""
     spent: Tokens | UnsetType = UNSET
@@ -71,13 +72,19 @@ class AddonSummary(Struct, kw_only=True):
     @property
     def was_used(self) -> bool:
         """Whether it was ever used. Some sources record no times, so this can be true without `last_used`."""
-        return bool(self.last_used or self.runs or self.fired or self.loaded)
+        return bool(self.last_used or self.runs or self.fired or self.loaded or self.followed)
+
+    def add_assessment(self, assessment: FollowedAssessment | None) -> None:
+        """Add how often its rules were kept, and the findings about its broken lines."""
+        if assessment:
+            self.followed, self.findings = assessment.rate, [*self.findings, *assessment.findings]
 
 
 def summarise_addon(
     tallies: HistoryTally, tally: AddonTally, label: str, findings: list[Finding], studies: Sequence[CitedStudyResult]
 ) -> AddonSummary:
-    agents = tally.list_agents() or _list_reading_agents(tally)
+    unrecorded = {session.agent for session, _ in tally.assumed} | {row.agent for row in tally.imported}
+    agents = sorted(unrecorded.union(tally.list_agents())) or _list_reading_agents(tally)
     addon = AddonSummary(
         kind=tally.kind,
         name=tally.name,
@@ -163,10 +170,11 @@ def _add_offers(addon: AddonSummary, tally: AddonTally) -> None:
 def _add_activity(addon: AddonSummary, tallies: HistoryTally, tally: AddonTally) -> None:
     present = len({(session.agent, session.id) for session, _ in tally.activity})
     addon.sessions = count_sessions_in_reach(tallies, tally, addon.agents)
+    addon.last_used = tally.assumed[0][0].ended if tally.assumed else None
     if not present:  # Most sources do not name every file that loads or every hook that fires.
         return
     addon.context_tokens = estimate_tokens(sum(activity.chars for _, activity in tally.activity) / present)
-    addon.last_used = tally.activity[0][0].ended
+    addon.last_used = max(filter(None, (addon.last_used, tally.activity[0][0].ended)), default=None)
     if tally.kind == "instructions":
         addon.loaded = present
     else:

@@ -30,7 +30,7 @@ from heeded.reports.addons.never_chosen import (
 from heeded.reports.addons.summary import AddonSummary, select_study_results, summarise_addon
 from heeded.reports.catalog.entries import list_file_findings
 from heeded.reports.finding_table import complete_finding
-from heeded.reports.followed.rates import compute_followed_rates
+from heeded.reports.followed.findings import assess_addons, label_for_commands
 from heeded.reports.probe_table import identify_arrival
 from heeded.reports.setup_faults import list_fault_findings, list_faults
 from heeded.reports.study_results import CitedStudyResult
@@ -155,16 +155,18 @@ def explain_addons_by_name(
     known = gather_addon_evidence(store, environment, filters)
     named = resolve_addon_name(known, environment, name)
     answers = [explain_addon(store, environment, known, addon, label) for addon, label in named]
-    rates = compute_followed_rates(store, environment, [addon for addon, _ in named])
-    for answer, followed in zip(answers, rates, strict=True):
-        answer.followed = followed
+    used = [known.used[addon.id] for addon, _ in named if addon.id in known.used]
+    labels = label_for_commands(known.addons, environment) if used else {}
+    followed = assess_addons(store, environment, used, known.tallies.sessions, labels)
+    for answer in answers:
+        answer.add_assessment(followed.get(answer.id))
     return answers
 
 
 def explain_addon(
     store: HistoryStore, environment: UserEnvironment, known: AddonEvidence, addon: AddonTally, label: str
 ) -> AddonExplanation:
-    """Build an add-on's explanation. The caller fills in `followed`."""
+    """Build an add-on's explanation. The caller adds the assessment of its rules."""
     tallies, filters = known.tallies, known.filters
     owned = [a for a in tallies.addons.values() if a.kind == "skill"] if addon.kind == "plugin" else []
     findings = diagnose_addon(store, tallies, addon, environment)

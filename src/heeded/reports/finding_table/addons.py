@@ -103,6 +103,17 @@ ADDON_FINDINGS = {
         meaning="Catalog: two skills share a name, and no rule picks one.",
         cases={"same_text": FindingWording("{subject} has the same name and text.")},
     ),
+    "line_broken": FindingRow(
+        None,
+        "inferred",
+        "warning",
+        message="{what} was broken in {broken:,} of {judged:# session}{when}.",
+        next="{step}",
+        meaning="History: an agent broke a line of an instruction file or a skill. `derived` if you wrote the rule. "
+        "Only `info` once a hook enforces the line, or after 30 days of later work without a break.",
+        fix="Enforce it with `heeded fix NAME --enforce LINE`, or reword it. If it was misread, "
+        "`heeded followed NAME --reject LINE`.",
+    ),
     "read_in_part": FindingRow(
         "offer",
         "derived",
@@ -308,6 +319,8 @@ REMARKS = {
     "side_effect": FindingWording("It fails with another entry: {message}"),
     "with_others": FindingWording("{message} That also affects {others}."),
     "repairable": FindingWording(next="{next}. To have that done: {name:fix}"),
+    "enforced": FindingWording("{message} A hook enforces it now."),
+    "more_lines": FindingWording("{message} Breaks were also found on {count:# other line}."),
     "labelled": FindingWording("{label}: {message}"),
 }
 """Additions to a finding that already has its text, which `{message}` and `{next}` stand for."""

@@ -1,5 +1,6 @@
-"""Report whether an add-on's rules were kept.
+"""Report which lines of an add-on were kept.
 
-Start at `report.py`. `checks.py` checks each session and reuses saved results, and `rates.py` gives the single rate
-that the main report shows.
+Start at `report.py`, which builds the records from `lookup.py` (what was asked) and `lines.py` (results by line).
+`checks.py` checks each session and reuses saved results. `findings.py` gives the main report its rate and its broken
+lines. `documents.py` and `page.py` lay the records out, and `editing.py` rejects or corrects a reading.
 """

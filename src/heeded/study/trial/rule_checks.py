@@ -10,15 +10,14 @@ from msgspec.structs import replace
 from heeded.addons.rule_files import filter_accepted_rules, load_rules
 from heeded.agents.agent import Agent
 from heeded.model.events import SKILL_FILE
-from heeded.reports.followed.subjects import list_addon_places
 from heeded.rules import get_rules_path
 from heeded.rules.evaluation import RuleEvaluator, RuleScope
 from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.patterns import PatternRoots
+from heeded.rules.recording import CallRecorder
 from heeded.rules.records import RuleCheck, combine_verdicts
 from heeded.rules.steps import VERBS
-from heeded.rules.recording import CallRecorder
 from heeded.rules.timeline import ChangedWorkspaceFiles, SessionTimeline
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.sandbox.backend import WORKSPACE
@@ -36,7 +35,7 @@ from heeded.study.workspace.trees import iter_tree_files
 from heeded.util.errors import HeededError
 
 if TYPE_CHECKING:
-    from heeded.reports.followed.report import RuleSubject
+    from heeded.reports.followed.lookup import RuleSubject
 
 
 class RuleAdherence(NamedTuple):
@@ -134,9 +133,7 @@ def _find_rule_owner(study: Study, entry: str, file: str) -> tuple[str, str]:
     return next((key for key in keys if key[1].endswith(f":{Path(file).parent.name}")), keys[0])
 
 
-def load_study_subject(
-    path: Path, subject: "RuleSubject", given: Path | None
-) -> tuple["RuleSubject", dict[str, ChangedWorkspaceFiles]]:
+def load_study_subject(path: Path, subject: "RuleSubject", given: Path | None) -> "RuleSubject":
     """Return the subject with the study's rules for it, and what each session of the study's trials changed."""
     study, addon = load_study(path), subject.addon
     for entry in list_rule_owners(study.spec)[1:]:
@@ -144,9 +141,8 @@ def load_study_subject(
             if _find_rule_owner(study, entry, file) == (addon.kind, addon.name):
                 text = (study.root / file).with_name(SKILL_FILE) if addon.kind == "skill" else study.root / entry
                 rules = str(given or get_rules_path(str(text)))
-                subject = subject._replace(
-                    file=str(text), rules=rules, files=dict.fromkeys(list_addon_places(addon), rules)
-                )
+                options = subject.options._replace(rules=Path(rules), text_file=str(text))
+                subject = subject._replace(file=str(text), rules=rules, options=options)
     rows = (read_entered_trial(study.root, entry) for entry in list_attempt_entries(read_ledger(study.root)))
     trials = [row for row in rows if not isinstance(row, str)]
     if study.spec.kind == "trigger" and any(trial.cause == "trial_budget" for trial in trials):
@@ -154,4 +150,5 @@ def load_study_subject(
             f"Trials in {path} ended at the first use, too soon to keep or break a rule. "
             "Run heeded triggers with --whole-turns and a new --out."
         )
-    return subject, {name: _build_rule_workspace(t.changes, None) for t in trials if t.changes for name in t.sessions}
+    workspaces = {name: _build_rule_workspace(t.changes, None) for t in trials if t.changes for name in t.sessions}
+    return subject._replace(options=subject.options._replace(workspaces=workspaces))
