@@ -67,7 +67,9 @@ def measure_reports(megabytes: int) -> list[Row]:
             copy_with_projects(inputs.history(megabytes), home, has_instructions=home == homes[0])
         first = side_by_side(*(Command([HEEDED], home) for home in homes), rounds=3)
         again = side_by_side(*(Command([HEEDED], home, home / "data") for home in homes), rounds=15)
-        kept = json.loads(run(Command([HEEDED, "followed", "--json"], homes[0], homes[0] / "data")).output)
+        answer = json.loads(run(Command([HEEDED, "report", "--json"], homes[0], homes[0] / "data")).output)
+    if not any(finding["code"] == "line_broken" for finding in answer["attention"]):
+        sys.exit("No line was found broken, so the times mean nothing.")
     return [
         ratio("First report, with / without the file", *first, 1.5),
         ratio("Unchanged report, with / without the file", *again, 1.1),

@@ -42,6 +42,10 @@ def query(history, statement):
         return db.execute(statement).fetchall()
 
 
+def list_records(history):
+    return [sorted(query(history, f"SELECT record FROM {table}")) for table in ("tracks", "sessions", "runs")]
+
+
 def add_random_sessions(history, seed):
     choose, project = random.Random(seed), str(history.project)
     history.write("AGENTS.md", TEXT)
@@ -73,10 +77,10 @@ def add_random_sessions(history, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_both_passes_agree_and_a_summary_agrees_with_its_units(history, seed):
     add_random_sessions(history, seed)
-    early, events = history.check(), query(history, "SELECT record FROM tracks ORDER BY session, actor")
+    early, events = history.check(), list_records(history)
     history.data = history.data.with_name("second")
     late = history.check(checks_rules=False)
-    assert query(history, "SELECT record FROM tracks ORDER BY session, actor") == events
+    assert list_records(history) == events
     assert {name: each.list_units() for name, each in early.items()} == {n: e.list_units() for n, e in late.items()}
     assert [(each["CLAUDE.md"].sessions_read, each["AGENTS.md"].sessions_read) for each in (early, late)] == [
         (1, 0),

@@ -36,6 +36,7 @@ class AssumedFileFinder:
         self._environment, self._checkouts = environment, checkouts
         self._agents: dict[tuple[str, str | None], tuple[Agent, tuple[str, ...]]] = {}
         self._roots: dict[str, tuple[str, ...]] = {}
+        self._found: dict[tuple[str, str], list[AssumedFile]] = {}
         self._files: dict[tuple[object, ...], list[AssumedFile]] = {}
 
     def list_files(self, session: Session) -> Sequence[AssumedFile]:
@@ -57,6 +58,10 @@ class AssumedFileFinder:
         # A transcript that names one of them would have named the others.
         return () if recorded and any(file.path in recorded for file in files) else files
 
+    def list_all_files(self, agent: Agent, project: str) -> Sequence[AssumedFile]:
+        """List every file that the agent reads as it starts in a folder, recorded or not."""
+        return self._find(agent, project, ("*",), None)
+
     def _is_from_this_machine(self, agent: Agent, session: Session) -> bool:
         if agent.name not in self._roots:
             self._roots[agent.name] = tuple(map(str, agent.history_roots(self._environment)))
@@ -65,10 +70,14 @@ class AssumedFileFinder:
     def _find(self, agent: Agent, project: str, patterns: tuple[str, ...], label: str | None) -> list[AssumedFile]:
         key = agent.name, project, patterns, label
         if key not in self._files:
-            self._files[key] = self._search(agent, project, patterns, label) if is_local_path(project) else []
+            if key[:2] not in self._found:
+                self._found[key[:2]] = self._search(agent, project) if is_local_path(project) else []
+            found = self._found[key[:2]]
+            fitting = (file for file in found if any(map(Path((file.path, *file.importers)[-1]).match, patterns)))
+            self._files[key] = [file._replace(label=label) for file in fitting]
         return self._files[key]
 
-    def _search(self, agent: Agent, project: str, patterns: tuple[str, ...], label: str | None) -> list[AssumedFile]:
+    def _search(self, agent: Agent, project: str) -> list[AssumedFile]:
         checkout = self._checkouts.find(project)
         deleted = checkout if checkout and not checkout.git_folder else None
         folder = deleted.to_main(project) if deleted else project
@@ -85,9 +94,8 @@ class AssumedFileFinder:
         # A worktree inside its project has two copies of a file. The nearer one comes later, and wins.
         files = {}
         for chain in found:
-            if any(map(Path(chain[-1]).match, patterns)):
-                addon = identify_instruction_file(chain[0], self._checkouts)
-                files[addon] = AssumedFile(addon, relocate(chain[0]), tuple(map(relocate, chain[1:])), label)
+            addon = identify_instruction_file(chain[0], self._checkouts)
+            files[addon] = AssumedFile(addon, relocate(chain[0]), tuple(map(relocate, chain[1:])))
         return list(files.values())
 
 

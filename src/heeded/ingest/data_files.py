@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from heeded.addons.rulebook import MODEL_RULES_FOLDER
 from heeded.agents import list_agent_names
 from heeded.ingest import spool
 from heeded.ingest.hooks.installation import get_receipts_path
@@ -22,7 +23,7 @@ from heeded.util.errors import HeededError
 
 def list_own_files(data: Path) -> list[Path]:
     spooled = (file for folder in _list_spool_folders(data) if folder.is_dir() for file in folder.iterdir())
-    named = (*_list_named_files(data), *_list_settings_file(data))
+    named = (*_list_named_files(data), *_list_settings_file(data), *_list_model_rules(data))
     return [
         file for file in (*named, *spooled, *_list_setup_locks(data), *list_set_aside_files(data)) if file.is_file()
     ]
@@ -64,6 +65,7 @@ def delete_own_files(data: Path) -> None:
             *(folder.parent for folder in folders),
             get_hook_script_path(data).parent,
             data / TASK_SETUPS_FOLDER,
+            data / MODEL_RULES_FOLDER,
             data,
         )
 
@@ -74,6 +76,10 @@ def _list_named_files(data: Path) -> list[Path]:
 
 def _list_setup_locks(data: Path) -> list[Path]:
     return list((data / TASK_SETUPS_FOLDER).glob("[0-9a-f]" * 64 + ".lock"))
+
+
+def _list_model_rules(data: Path) -> list[Path]:
+    return list((data / MODEL_RULES_FOLDER).glob("[0-9a-f]" * 12 + ".*"))
 
 
 def _list_spool_folders(data: Path) -> list[Path]:

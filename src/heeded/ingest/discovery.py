@@ -1,7 +1,10 @@
 """Find the transcripts on disk, and the skill folders that can be identified only from the disk."""
 
+import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +14,9 @@ from heeded.agents.environment import UserEnvironment
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.util.text import to_storable_text
 from heeded.util.walking import walk_folders
+
+_PEEK_BYTES = (2**13, 2**18)
+_WORKING_FOLDER = re.compile(rb'"cwd": ?("(?:[^"\\\n]|\\.){1,4096}")')
 
 
 class DiscoveredSource(NamedTuple):
@@ -60,6 +66,15 @@ def guess_session_key(source: DiscoveredSource) -> tuple[str, str]:
     """Return a key that the files of one session share. Subagents' files lie below a folder named like the main one."""
     above, below, _ = source.path.rpartition(f"{os.sep}subagents{os.sep}")
     return source.agent, above if below else source.path.rpartition(".jsonl")[0] or source.path
+
+
+def guess_project(source: DiscoveredSource) -> str | None:
+    """Return the first working folder that a transcript names near its start, without parsing it."""
+    with suppress(OSError, ValueError), open(source.path, "rb") as file:
+        for size in _PEEK_BYTES:
+            if found := _WORKING_FOLDER.search(file.read(size)):
+                return str(json.loads(found[1]))
+    return None
 
 
 def iter_databases(agent: Agent, root: Path) -> Iterator[DiscoveredSource]:

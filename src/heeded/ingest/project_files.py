@@ -8,7 +8,7 @@ import stat
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from heeded.util.git import GitObject, GitObjectReader, read_git
 MAX_FILE_BYTES = 2**20
 _MAX_COMMITS = 20_000
 _MAX_VERSIONS = 200
+_MAX_CACHED_OBJECTS = 64
 _MAX_LOG_BYTES = 8 * 2**20
 _MAX_OPEN_REPOSITORIES = 8
 
@@ -49,12 +50,17 @@ class _CheckoutHistory:
 
     def __init__(self, top: str, git_folder: str) -> None:
         self._top, self._git_folder = Path(top), git_folder
-        self.objects = GitObjectReader(self._top, MAX_FILE_BYTES)
+        self._objects = GitObjectReader(self._top, MAX_FILE_BYTES)
+        self.read = lru_cache(_MAX_CACHED_OBJECTS)(self._objects.read)
+
+    def close(self) -> None:
+        self._objects.close()
+        self.read.cache_clear()
 
     def find_commit(self, time: float) -> str | None:
         """Find the commit that was checked out. HEAD's log knows of branches and pulls, but it expires."""
         logged = self._moves.find(time)
-        return logged if logged and self.objects.read(logged) else self._ancestors.find(time)
+        return logged if logged and self.read(logged) else self._ancestors.find(time)
 
     @cached_property
     def _moves(self) -> _CommitTimeline:
@@ -81,6 +87,7 @@ class FileHistory:
     def __init__(self, checkouts: CheckoutFinder) -> None:
         self.checkouts = checkouts
         self._histories: dict[str, _CheckoutHistory] = {}
+        self._places: dict[str, tuple[Checkout | None, str]] = {}
         self._open: dict[str, _CheckoutHistory] = {}
 
     def read(self, path: str, time: float) -> PastText | None:
@@ -96,31 +103,35 @@ class FileHistory:
         """Look a path up in the commit of that time, or in the latest. The result is None if there is no such commit,
         and has the kind `missing` if the commit lacks the path.
         """
-        checkout = self.checkouts.find(os.path.dirname(path))
-        if not (checkout and checkout.git_folder is None):
-            path = os.path.realpath(path)
-            checkout = self.checkouts.find(os.path.dirname(path))
-        if not (checkout and is_below(path, checkout.top)):
+        if path not in self._places:
+            self._places[path] = self._locate(path)
+        checkout, name = self._places[path]
+        if not checkout:
             return None
         history = self._open_history(checkout)
         commit = "HEAD" if time is None else history.find_commit(time)
         if not commit:
             return None
-        return history.objects.read(f"{commit}:{path[len(checkout.top) + 1 :]}") or GitObject("missing", None)
+        return history.read(f"{commit}:{name}") or GitObject("missing", None)
 
     def iter_versions(self, path: str) -> Iterator[tuple[float, str]]:
         """Yield the time and text of the commits that changed a file, newest first."""
-        path = os.path.realpath(path)
-        checkout = self.checkouts.find(os.path.dirname(path))
-        if checkout and checkout.git_folder:
-            history, name = self._open_history(checkout), path[len(checkout.top) + 1 :]
+        checkout, name = self._locate(path)
+        if checkout:
+            history = self._open_history(checkout)
             for time, commit in history.list_commits(_MAX_VERSIONS, f":(literal){name}"):
-                found = history.objects.read(f"{commit}:{name}")
+                found = history.read(f"{commit}:{name}")
                 yield time, _decode(found.data or b"") if found else ""
 
     def close(self) -> None:
         while self._open:
-            self._open.popitem()[1].objects.close()
+            self._open.popitem()[1].close()
+
+    def _locate(self, path: str) -> tuple[Checkout | None, str]:
+        """Return the checkout that holds a file, after following links, and the file's name in it."""
+        real = os.path.realpath(path)
+        checkout = self.checkouts.find(os.path.dirname(real))
+        return (checkout, real[len(checkout.top) + 1 :]) if checkout else (None, "")
 
     def _open_history(self, checkout: Checkout) -> _CheckoutHistory:
         # A deleted worktree took its log with it, so the main checkout stands in.

@@ -272,6 +272,8 @@ def analyze_stale_sessions(
         purge.apply_policy(store, load_policy(store))
         sources.drop_moved_sources(store)
         sources.update_inherited_keys(store)
+        if early:
+            early.save(store)
     update_filter(store.folder, load_policy(store))
     stale = sessions.list_stale_sessions(store)
     batches = (
@@ -283,7 +285,5 @@ def analyze_stale_sessions(
         with store.write_transaction():
             for row in rows:
                 sessions.save_session(store, row)
-                if early:
-                    early.save(store, row.agent, row.id)
     purge.wipe_removed_data(store)
     purge_set_aside(store, load_policy(store))

@@ -18,7 +18,7 @@ from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.reading import SourceReading
 from heeded.ingest.assumed_files import AssumedFileFinder, choose_places
-from heeded.ingest.discovery import DiscoveredSource, group_session_files
+from heeded.ingest.discovery import DiscoveredSource, group_session_files, guess_project
 from heeded.ingest.reading import build_source_row, list_tracks, read_file, read_source_file, withhold_sent_texts
 from heeded.ingest.rule_checks import RuleCheckJob, RuleTarget, SessionChecker
 from heeded.model.addon import AddonId
@@ -29,7 +29,7 @@ from heeded.rules.records import JUDGE_VERSION
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.builder import build_session
 from heeded.run_analysis.skill_folders import DiskContext
-from heeded.store.rows import SourceRow
+from heeded.store.rows import SourceRow, encode_session
 from heeded.store.rule_results import EarlyResults, PlaceResults, encode_results
 from heeded.store.sessions import RuleCheckRow
 from heeded.util.errors import HeededError
@@ -54,7 +54,7 @@ class ScanChecker:
         done, sent = CheckedBatch([], [], {}), set[str]()
         try:
             for files in group_session_files(batch):
-                if all(file.is_with_its_session for file in files):
+                if all(file.is_with_its_session for file in files) and self._may_have_rules(files[0]):
                     self._read_and_check(files, sent, done)
                 else:
                     done.rows.extend(read_source_file(self._disk, file, "transcript", "found", sent) for file in files)
@@ -64,11 +64,18 @@ class ScanChecker:
         self._rulebooks.unsaved.clear()
         return done
 
+    def _may_have_rules(self, file: DiscoveredSource) -> bool:
+        """Guess whether a session is under an instruction file with rules. Keeping its calls would slow the others."""
+        agent = get_agent(file.agent)
+        project = None if agent.keeps_a_database else guess_project(file)
+        files = self._assumed.list_all_files(agent, project) if project else ()
+        return not project or any(self._load_rulebook(each.addon, each.addon.place) for each in files)
+
     def _read_and_check(self, files: Sequence[DiscoveredSource], sent: set[str], done: CheckedBatch) -> None:
         recorder, agent = CallRecorder(self._disk), files[0].agent
         readings = {file.key[1]: recorder.attach(SourceReading(recorder)) for file in files}
         sessions: defaultdict[str, list[SourceActorEvents]] = defaultdict(list)
-        errors = []
+        errors, results = [], list[EarlyResults]()
         for file, (path, reading) in zip(files, readings.items(), strict=True):
             errors.append(read_file(file, "transcript", reading, recorder))
             for track in list_tracks(agent, "transcript", reading):
@@ -76,16 +83,21 @@ class ScanChecker:
         for name, sources in sessions.items() if not any(errors) else ():
             # A fault in one rule must not stop the scan. It shows when a report checks the session again.
             with suppress(Exception):
-                done.results.extend(self._check_session(*build_session(agent, name, sources), readings, recorder))
+                results.append(self._check_session(*build_session(agent, name, sources), readings, recorder))
+        sizes = defaultdict(list)
         for file, reading, error in zip(files, readings.values(), errors, strict=True):
-            done.rows.append(withhold_sent_texts(build_source_row(file, "transcript", "found", reading, error), sent))
+            row = build_source_row(file, "transcript", "found", reading, error)
+            done.rows.append(withhold_sent_texts(row, sent))
+            for track in row.tracks or ():
+                sizes[track.session].append((row.path, len(track.record)))
+        done.results.extend(each._replace(tracks=sorted(sizes[each.session.id])) for each in results)
 
     def _check_session(
-        self, session: Session, runs: Sequence[Run], readings: Mapping[str, SourceReading], recorder: CallRecorder
-    ) -> Iterator[EarlyResults]:
+        self, session: Session, runs: list[Run], readings: Mapping[str, SourceReading], recorder: CallRecorder
+    ) -> EarlyResults:
         targets = [*self._iter_file_targets(session), *self._iter_skill_targets(runs)]
         if not targets:
-            return
+            return EarlyResults(encode_session(session, runs))
         job = RuleCheckJob(session, targets, {path: {} for path in session.sources})
         found = self._checker.check(job, {path: readings[path] for path in session.sources}, recorder)
         by_addon: defaultdict[tuple[str, str], list[PlaceResults]] = defaultdict(list)
@@ -95,7 +107,8 @@ class ScanChecker:
             RuleCheckRow(session.agent, session.id, *addon, "", encode_results(places), JUDGE_VERSION)
             for addon, places in by_addon.items()
         ]
-        yield EarlyResults(session.sources, rows, [target.book.key for target in targets], found.assumed_texts)
+        books = [target.book.key for target in targets]
+        return EarlyResults(encode_session(session, runs), rows, books, found.assumed_texts)
 
     def _iter_file_targets(self, session: Session) -> Iterator[RuleTarget]:
         loads = [(each.place, each.version) for each in session.activity if each.kind == "instructions" and each.turns]

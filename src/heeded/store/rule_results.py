@@ -24,7 +24,8 @@ from heeded.rules.records import (
     TextSource,
 )
 from heeded.store.database import HistoryStore, open_store
-from heeded.store.sessions import RuleCheckRow
+from heeded.store.rows import SessionRows
+from heeded.store.sessions import RuleCheckRow, save_session
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 
@@ -189,16 +190,18 @@ def load_cached(store: HistoryStore, name: str) -> bytes | None:
 
 
 class EarlyResults(NamedTuple):
-    """The results that a scan's worker found for a session, from the files in `sources`."""
+    """A session as a scan's worker analysed it, with its rule results."""
 
-    sources: list[str]
-    rows: list[RuleCheckRow]
-    rulebooks: list[str]
-    texts: dict[str, str]
+    session: SessionRows
+    rows: Sequence[RuleCheckRow] = ()
+    rulebooks: Sequence[str] = ()
+    texts: Mapping[str, str] = {}
+    tracks: Sequence[tuple[str, int]] = ()
+    """The source and the encoded size of each track that the worker saw, in order."""
 
 
 class PendingResults:
-    """Holds the workers' results until their sessions have been analysed."""
+    """Holds the workers' results until the store knows which sessions have other sources or copied history."""
 
     def __init__(self) -> None:
         self._sessions: dict[tuple[str, str], EarlyResults] = {}
@@ -209,23 +212,24 @@ class PendingResults:
         self._rulebooks |= rulebooks
         for each in results:
             texts = {version: self._texts.setdefault(version, text) for version, text in each.texts.items()}
-            self._sessions[each.rows[0][:2]] = each._replace(texts=texts)
+            self._sessions[each.session[:2]] = each._replace(texts=texts)
 
-    def save(self, store: HistoryStore, agent: str, session: str) -> None:
-        """Save a session's results, unless the store knows more of that session than the worker did."""
-        early = self._sessions.pop((agent, session), None)
-        if not early:
-            return
-        tracks = store._db.execute(
-            """SELECT path, inherited FROM tracks JOIN sources ON sources.id = source
-            WHERE tracks.agent = ? AND session = ?""",
-            (agent, session),
-        )
-        if set(tracks) == {(path, None) for path in early.sources}:
-            # A row that is already there has to be merged, since it may hold results that can no longer be found.
-            store._db.executemany(f"INSERT OR IGNORE {_INTO_CHECKS}", early.rows)
-            _save_texts(store, early.texts)
-            _save_cached(store, {key: self._rulebooks.pop(key) for key in early.rulebooks if key in self._rulebooks})
+    def save(self, store: HistoryStore) -> None:
+        """Save the sessions of which the store has just what the worker saw. The others stay stale."""
+        while self._sessions:
+            key, early = self._sessions.popitem()
+            tracks = store._db.execute(
+                """SELECT path, iif(inherited IS NULL, length(record), -1) FROM tracks
+                JOIN sources ON sources.id = source WHERE tracks.agent = ? AND session = ?""",
+                key,
+            )
+            if sorted(tracks) == early.tracks:
+                save_session(store, early.session)
+                # A row that is already there has to be merged, since it may hold results that cannot be found again.
+                store._db.executemany(f"INSERT OR IGNORE {_INTO_CHECKS}", early.rows)
+                _save_texts(store, early.texts)
+                books = [name for name in early.rulebooks if name in self._rulebooks]
+                _save_cached(store, {name: self._rulebooks.pop(name) for name in set(books)})
 
 
 def save_results(
