@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from heeded.rules.definitions import OrderLine, RuleDefinition
+from heeded.rules.derivation.content import read_content
 from heeded.rules.derivation.orders import is_order
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.structure import split_passages
@@ -22,7 +23,14 @@ PassageReader = Callable[[Passage], Iterable[RuleDefinition]]
 """Yields the rules that a passage settles, each with a `reading`. An `id` is a few words, or empty to name the rule
 after its first step. The quote is filled in afterwards."""
 
-READERS: tuple[PassageReader, ...] = (read_bans, read_choices, read_checks, read_failing_tests, read_guides,)
+READERS: tuple[PassageReader, ...] = (
+    read_bans,
+    read_choices,
+    read_checks,
+    read_failing_tests,
+    read_guides,
+    read_content,
+)
 
 
 def collect_orders(text: str) -> list[OrderLine]:
@@ -36,12 +44,16 @@ def collect_orders(text: str) -> list[OrderLine]:
             rules = [replace(each, id=_generate_id(each, taken), quote=passage.quote) for each in found]
             section = passage.headings[-1] if passage.headings else ""
             end_line = passage.blocks[0].end_line if rules and _introduces_commands(passage) else passage.end_line
-            orders.append(OrderLine(line=passage.line, end_line=end_line, text=passage.text, section=section, rules=rules))
+            orders.append(
+                OrderLine(line=passage.line, end_line=end_line, text=passage.text, section=section, rules=rules)
+            )
     return orders
 
 
 def _introduces_commands(passage: Passage) -> bool:
-    return bool(passage.blocks) and passage.blocks[0].is_shell and (passage.text.endswith(":") or "`" not in passage.text)
+    return (
+        bool(passage.blocks) and passage.blocks[0].is_shell and (passage.text.endswith(":") or "`" not in passage.text)
+    )
 
 
 def _read_passage(passage: Passage) -> list[RuleDefinition]:

@@ -1,0 +1,246 @@
+"""Splits a passage into clauses, and finds what each of them forbids."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from heeded.rules.derivation.passages import Passage
+from heeded.rules.derivation.vocabulary import NEGATION, is_hedged
+
+
+class Phrase:
+    """A pattern for wording, which ignores case. Most texts need few of them, so each is compiled at its first use."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        return re.compile(self.source, re.IGNORECASE)
+
+    def search(self, text: str) -> re.Match[str] | None:
+        return self.regex.search(text)
+
+    def match(self, text: str, start: int = 0) -> re.Match[str] | None:
+        return self.regex.match(text, start)
+
+    def remove(self, text: str) -> str:
+        return self.regex.sub(" ", text)
+
+    def split(self, text: str) -> list[str]:
+        """Split a text at the matches that lie outside code spans and quotations."""
+        edges = [0, *(edge for each in self.regex.finditer(mask_spans(text)) for edge in each.span()), len(text)]
+        return [text[start:end].strip() for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+    def cut(self, text: str) -> tuple[str, str]:
+        """Return what precedes the first match outside code spans and quotations, and the rest."""
+        match = self.search(mask_spans(text))
+        return (text[: match.start()], text[match.start() :]) if match else (text, "")
+
+
+QUOTED = re.compile(r'`([^`]+)`|["“]([^"“”`]{1,80})["”]')
+_WORD = re.compile(r"[a-z]+")
+_ASIDE = re.compile(r"(?:^| )\(((?:[^()]|\([^()]{0,80}\)){1,300})\)")
+_UNMARKED = re.compile(r"[^\0]+")
+_CLAUSE_END = re.compile(r"; |: | ?— ?| (?:--?|–|→) ")
+_CONDITION = Phrase(
+    r"(?:in|inside|within|under|for|on|when(?:ever)?|if|while|during|after|before|once|to|outside)\b[^,]{2,160}, "
+)
+_NEGATIVE = Phrase(
+    rf"(?:^|, (?:and |but |so )?| (?:and|but|so) )(?:(?:you|we|agents?|claude|please|code|new code|(?P<tests>tests)) )?"
+    rf"(?:absolutely |strictly |always |should |must |will )?(?:(?P<negation>{NEGATION})|(?P<no>no|zero)|(?P<not>not))(?: |$)"
+    r"| (?P<modal>(?:must|should|shall|may) (?:not|never)|(?:must|should)n't) "
+    r"|(?:,? |^)(?P<instead>instead of|rather than) | (?P<over>over) (?=`)"
+)
+_ANY_NEGATION = Phrase(r"\b(?:not|never|cannot|neither|nor)\b|n't\b")
+_SHORT_BAN = Phrase(r"(?:^|, )no [^,]{1,30}(?=, (?!`)(?:(?! or ).){1,120}$)")
+_ONE_VERB = (
+    r"(?:hand[- ]?)?(?:us(?:e|ing)|call(?:ing)?|import(?:ing)?|add(?:ing)?|writ(?:e|ing)|introduc(?:e|ing)|includ(?:e|ing)"
+    r"|leav(?:e|ing)|access(?:ing)?|invok(?:e|ing)|throw(?:ing)?|rais(?:e|ing)|edit(?:ing)?|modify(?:ing)?|chang(?:e|ing)"
+    r"|touch(?:ing)?|updat(?:e|ing)|alter(?:ing)?|overwrit(?:e|ing)|mutat(?:e|ing)|delet(?:e|ing)|remov(?:e|ing)"
+    r"|renam(?:e|ing)|mov(?:e|ing)|commit(?:ting)?|stag(?:e|ing)|push(?:ing)?|read(?:ing)?|open(?:ing)?|creat(?:e|ing)"
+    r"|generat(?:e|ing)|put(?:ting)?|plac(?:e|ing)|sav(?:e|ing)|hard[- ]?cod(?:e|ing)|defin(?:e|ing)|declar(?:e|ing)"
+    r"|say(?:ing)?|mention(?:ing)?|insert(?:ing)?|append(?:ing)?|check(?:ing)? in|make (?:any |manual )?(?:changes|edits) to"
+    r"|reach for|rely on|resort to)"
+)
+_VERBS = Phrase(
+    rf"(?:(?:ever|directly|manually|proactively|just|simply) )*(?P<verbs>{_ONE_VERB}(?:(?:,? or |,? and |, |/){_ONE_VERB}){{0,4}})"
+    r"(?: |$)"
+)
+_PASSIVE = Phrase(
+    r" (?:(?:is|are) (?:strictly |completely )?(?:banned|forbidden|prohibited|disallowed|not (?:allowed|permitted))"
+    r"|(?:must|should|may)(?: not| never|n't) be (?:manually |directly |hand-)?"
+    r"(?P<verb>used|edited|modified|changed|touched|deleted|removed|committed|imported|called))\b"
+)
+_REMEDY = Phrase(
+    r",? (?:and |but |so )?(?:because|since|as (?:it|they|this|these|that|those|changes)|so that|otherwise|which (?:is|are|will|can|breaks))\b"
+    r"|(?:,| and| but) (?:and |but |so )?(?:instead|always|just|only|used?|prefer|run|edit|import|regenerate|update|fix|it|it's|they|they're|this)\b"
+    r"| (?:to|which) (?:avoids?|prevents?|ensures?|keeps?|maintains?)\b| in favou?r of\b"
+)
+_STEMS = (
+    "use call import add write introduce include leave access invoke throw raise edit modify change touch update alter "
+    "overwrite mutate delete remove rename move commit stage push read open create generate put place save hardcode "
+    "define declare say mention insert append"
+).split()
+_SYNONYMS = {"check": "commit", "make": "edit", "reach": "use", "rely": "use", "resort": "use", "modified": "modify"}
+
+
+def mask_spans(text: str) -> str:
+    """Blank the inside of code spans and quotations, keeping every position."""
+    if "`" not in text and '"' not in text and "“" not in text:
+        return text
+    return QUOTED.sub(lambda match: f"`{'_' * (len(match[0]) - 2)}`", text)
+
+
+def find_quoted(text: str) -> list[str]:
+    return [code or quotation for code, quotation in QUOTED.findall(text)]
+
+
+def list_words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+class Clause(NamedTuple):
+    text: str
+    """Its words, without parentheses and without its `condition`."""
+    condition: str
+    """What opens it or an earlier clause, such as "In tests" or "When you add a route"."""
+    asides: tuple[str, ...]
+    earlier: tuple[str, ...]
+    """The clauses before it in the sentence, the label included."""
+    later: str
+
+    @property
+    def full_text(self) -> str:
+        return " ".join([self.text, *(f"({each})" for each in self.asides)])
+
+
+class Prohibition(NamedTuple):
+    clause: Clause
+    form: Literal["never", "no", "instead", "listed"]
+    """As in "never use X", "no X", "use Y instead of X", or a bare X in a list of wrong things."""
+    verbs: frozenset[str]
+    objects: str
+    """What is forbidden and where, without the reason and the remedy."""
+    lead: str
+    """The words of the clause before it."""
+    remedy: str
+
+
+class Statement:
+    """A passage with the analyses that several readers share."""
+
+    def __init__(self, passage: Passage) -> None:
+        self.passage = passage
+        self.words = frozenset(list_words(passage.text))
+
+    @cached_property
+    def clauses(self) -> list[Clause]:
+        passage = self.passage
+        if passage.kind == "row":
+            return [each for cell in passage.cells for each in _split_clauses(cell.text, (passage.cells[0].text,))]
+        label = list(_split_clauses(passage.label, (), passage.body)) if passage.label else []
+        return [*label, *_split_clauses(passage.body, (passage.label,) if passage.label else ())]
+
+    @cached_property
+    def prohibitions(self) -> list[Prohibition]:
+        passage = self.passage
+        found = [each for clause in self.clauses for each in _find_prohibitions(clause)]
+        if passage.kind == "row":
+            wrong = {cell.text for cell in passage.cells if cell.polarity == "dont"}
+            right = " ".join(cell.text for cell in passage.cells if cell.polarity == "do")
+            found = [_build(each, "listed", each.text, right) for each in self.clauses if each.text in wrong]
+        elif passage.polarity == "dont" and self.clauses:
+            first = next((each for each in self.clauses if each.text != passage.label), self.clauses[0])
+            if not any(each.clause is first and not each.lead for each in found):
+                # Under "Never:", "use X instead of Y" forbids X.
+                text = _NEGATIVE.cut(first.text)[0]
+                found = [_build(first, "listed", text, ""), *(each for each in found if each.clause is not first)]
+        return [each for each in found if not is_softened(f"{each.lead} {each.objects}", each.clause)]
+
+    @cached_property
+    def demands(self) -> list[Clause]:
+        """The clauses that may ask for something, each up to its first negation."""
+        if self.passage.polarity == "dont" or any(cell.polarity == "dont" for cell in self.passage.cells):
+            return []
+        kept = (each._replace(text=_remove_negations(each.text)) for each in self.clauses)
+        return [each for each in kept if each.text]
+
+    @cached_property
+    def context(self) -> str:
+        return " | ".join(self.passage.context)
+
+
+def is_softened(text: str, clause: Clause) -> bool:
+    """Tell whether a text, or a short remark on its clause such as "(optional)", leaves a choice."""
+    remarks = [each for each in (*clause.asides, *clause.earlier[-1:], clause.later) if len(each) < 30]
+    return is_hedged(text) or any(is_hedged(each) and not _names_remedy(each) for each in remarks)
+
+
+def remove_reason(text: str) -> str:
+    return _REMEDY.cut(text)[0]
+
+
+def _remove_negations(text: str) -> str:
+    """Keep what a clause asks for. In "no semicolons, single quotes" that comes after the ban."""
+    if _PASSIVE.search(text):
+        return ""
+    kept, rest = _NEGATIVE.cut(_SHORT_BAN.remove(text).strip(" ,") if "no " in text.lower() else text)
+    return "" if _ANY_NEGATION.search(mask_spans(kept)) or rest.lower().startswith((" must", " sh", " may")) else kept
+
+
+def _names_remedy(text: str) -> bool:
+    return text.lower().startswith("prefer ")
+
+
+def _split_clauses(text: str, earlier: tuple[str, ...], after: str = "", condition: str = "") -> Iterator[Clause]:
+    text = text.strip().rstrip(".!:")
+    masked = mask_spans(text)
+    asides = [each.span(1) for each in _ASIDE.finditer(masked)]
+    flat = _ASIDE.sub(lambda match: "\0" * len(match[0]), masked)
+    start = 0
+    for end, next_start in [*(each.span() for each in _CLAUSE_END.finditer(flat)), (len(text), len(text))]:
+        own = "".join(text[each.start() : each.end()] for each in _UNMARKED.finditer(flat, start, end))
+        remarks = tuple(text[left:right] for left, right in asides if start <= left < end)
+        opening = _CONDITION.match(mask_spans(own))
+        if opening:
+            condition, own = own[: opening.end() - 2], own[opening.end() :]
+        yield Clause(own.strip(), condition, remarks, earlier, text[next_start:] or after)
+        for remark in remarks:
+            if " " in remark and not remark.startswith(("e.g", "see ", "`")):
+                yield Clause(remark, condition, (), (*earlier, own.strip()), "")
+        earlier, start = (*earlier[-5:], text[start:end]), next_start
+
+
+def _find_prohibitions(clause: Clause) -> Iterator[Prohibition]:
+    text, masked = clause.text, mask_spans(clause.text)
+    passive = _PASSIVE.search(masked)
+    if passive:
+        objects = text[: passive.start()] + remove_reason(text[passive.end() :])
+        yield Prohibition(clause, "never", _stem_verbs(passive["verb"] or "use"), objects, "", clause.later)
+        return
+    matches = list(_NEGATIVE.regex.finditer(masked))
+    for index, match in enumerate(matches):
+        end = matches[index + 1].start() if index + 1 < len(matches) else len(text)
+        lead, rest = text[: matches[0].start()], text[match.end() : end] + (" in tests" if match["tests"] else "")
+        if match["modal"]:
+            yield _build(clause, "never", f"{rest} for {text[: match.start()]}" if not index else "", "")
+        elif match["negation"] or match["no"]:
+            yield _build(clause, "no" if match["no"] else "never", rest, lead)
+        elif not index or matches[index - 1]["not"]:
+            yield _build(clause, "instead", rest, lead)
+
+
+def _build(clause: Clause, form: Literal["never", "no", "instead", "listed"], text: str, lead: str) -> Prohibition:
+    verbs = _VERBS.match(text) if form != "no" else None
+    objects, remedy = _REMEDY.cut(" " + text[verbs.end() if verbs else 0 :])
+    return Prohibition(
+        clause, form, _stem_verbs(verbs["verbs"] if verbs else ""), objects.strip(), lead, f"{remedy} {clause.later}"
+    )
+
+
+def _stem_verbs(text: str) -> frozenset[str]:
+    words = list_words(re.sub(r"hand[- ]?|(?<=hard)[- ]|(?<=make) .*", "", text.lower()))
+    stems = (_SYNONYMS.get(word) or next((s for s in _STEMS if word.startswith(s.rstrip("e"))), "") for word in words)
+    return frozenset(filter(None, stems))
