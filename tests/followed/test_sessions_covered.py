@@ -62,6 +62,9 @@ def test_a_line_on_another_branch_counts_only_once_it_is_checked_out(history):
 def test_without_git_only_a_file_older_than_the_session_counts_and_a_later_edit_loses_nothing(history):
     user = history.write(history.home / ".claude/CLAUDE.md", STASH, "2026-03-01")
     history.add(stash(history, "2026-02-15"), stash(history, "2026-03-15"), version=OLD)
+    assert list(history.check()) == ["~/.claude/CLAUDE.md"]
+    history.write("CLAUDE.md", SUDO, "2026-01-01")
+    assert history.list_verdicts().keys() == {"2026-02-15", "2026-03-15"}
     assert history.list_verdicts("~/.claude/CLAUDE.md") == {"2026-03-15": "broken disk"}
     user.write_text(f"{STASH}- Never run `sudo`.\n")
     assert history.list_verdicts("~/.claude/CLAUDE.md") == {"2026-03-15": "broken disk"}

@@ -30,7 +30,8 @@ def results(request, heeded):
     def results(rules):
         files.get(request.param, heeded.project / "CLAUDE.rules.toml").write_text(rules)
         answer = heeded.json("followed", request.param)
-        return {rule["id"]: (rule["kept"], rule["broken"], rule["unobservable"]) for rule in answer["rules"]}
+        written = (rule for rule in answer["rules"] if rule["origin"] == "file")
+        return {rule["id"]: (rule["kept"], rule["broken"], rule["unobservable"]) for rule in written}
 
     return results
 

@@ -1,20 +1,26 @@
 """Works out which instruction files an agent read in a session whose transcript does not name them all."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
 from heeded.addons.kinds.instructions import identify_instruction_file, list_files_read_at_start
-from heeded.addons.worktrees import CheckoutFinder, is_below, is_local_path
+from heeded.addons.worktrees import Checkout, CheckoutFinder, is_below, is_local_path
 from heeded.agents import get_stored_agent
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonId
 from heeded.model.records import Session
 from heeded.util.errors import HeededError
+from heeded.util.text import to_storable_text
 
 
 class AssumedFile(NamedTuple):
@@ -29,17 +35,34 @@ class AssumedFile(NamedTuple):
     """The name under which the transcript holds this file's text, perhaps joined with others. None if it holds none."""
 
 
-class AssumedFileFinder:
-    """Lists the assumed files of sessions. Each project's folders are searched once."""
+class _ProjectSearch(Struct, array_like=True):
+    """The files found for one agent and project. It stands until a later session, or a change to a watched path."""
 
-    def __init__(self, environment: UserEnvironment, checkouts: CheckoutFinder) -> None:
+    time: float
+    watched: dict[str, int]
+    files: list[AssumedFile]
+
+
+class AssumedFileFinder:
+    """Lists the assumed files of sessions. `saved` holds the searches of an earlier finder."""
+
+    def __init__(self, environment: UserEnvironment, checkouts: CheckoutFinder, saved: bytes | None = None) -> None:
         self._environment, self._checkouts = environment, checkouts
         self._agents: dict[tuple[str, str | None], tuple[Agent, tuple[str, ...]]] = {}
         self._roots: dict[str, tuple[str, ...]] = {}
         self._found: dict[tuple[str, str], list[AssumedFile]] = {}
         self._files: dict[tuple[object, ...], list[AssumedFile]] = {}
+        self._searches: dict[str, _ProjectSearch] = {}
+        self._has_searched = False
+        with suppress(DecodeError):
+            self._searches = msgpack.decode(saved or b"", type=dict[str, _ProjectSearch])
+
+    def encode_searches(self) -> bytes | None:
+        """Return the searches to save, or None if there is no new one."""
+        return msgpack.encode(self._searches) if self._has_searched else None
 
     def list_files(self, session: Session) -> Sequence[AssumedFile]:
+        """List a session's files. Ask about each project's newest session first."""
         if session.host or not (session.project and session.turns) or "transcript" not in session.channels:
             return ()
         version = session.agent, session.agent_version
@@ -51,38 +74,54 @@ class AssumedFileFinder:
             return ()
         recorded = [each.place for each in session.activity if each.kind == "instructions" and each.turns]
         if agent.joins_instructions:
-            return self._find(agent, session.project, ("*",), recorded[0]) if recorded else ()
+            return self._find(agent, session.project, ("*",), recorded[0], session.ended) if recorded else ()
         if not self._is_from_this_machine(agent, session):
             return ()
-        files = self._find(agent, session.project, unrecorded, None)
+        files = self._find(agent, session.project, unrecorded, None, session.ended)
         # A transcript that names one of them would have named the others.
         return () if recorded and any(file.path in recorded for file in files) else files
 
     def list_all_files(self, agent: Agent, project: str) -> Sequence[AssumedFile]:
         """List every file that the agent reads as it starts in a folder, recorded or not."""
-        return self._find(agent, project, ("*",), None)
+        return self._find(agent, project, ("*",), None, None)
 
     def _is_from_this_machine(self, agent: Agent, session: Session) -> bool:
+        return any(source.startswith(self._list_roots(agent)) for source in session.sources)
+
+    def _list_roots(self, agent: Agent) -> tuple[str, ...]:
         if agent.name not in self._roots:
             self._roots[agent.name] = tuple(map(str, agent.history_roots(self._environment)))
-        return any(source.startswith(self._roots[agent.name]) for source in session.sources)
+        return self._roots[agent.name]
 
-    def _find(self, agent: Agent, project: str, patterns: tuple[str, ...], label: str | None) -> list[AssumedFile]:
+    def _find(
+        self, agent: Agent, project: str, patterns: tuple[str, ...], label: str | None, used: datetime | None
+    ) -> list[AssumedFile]:
         key = agent.name, project, patterns, label
         if key not in self._files:
             if key[:2] not in self._found:
-                self._found[key[:2]] = self._search(agent, project) if is_local_path(project) else []
-            found = self._found[key[:2]]
-            fitting = (file for file in found if any(map(Path((file.path, *file.importers)[-1]).match, patterns)))
+                self._found[key[:2]] = self._find_in_project(agent, project, used) if is_local_path(project) else []
+            tops = ((file, (file.path, *file.importers)[-1]) for file in self._found[key[:2]])
+            fitting = (file for file, top in tops if any(fnmatchcase(top, f"*/{each}") for each in patterns))
             self._files[key] = [file._replace(label=label) for file in fitting]
         return self._files[key]
 
-    def _search(self, agent: Agent, project: str) -> list[AssumedFile]:
+    def _find_in_project(self, agent: Agent, project: str, used: datetime | None) -> list[AssumedFile]:
         checkout = self._checkouts.find(project)
         deleted = checkout if checkout and not checkout.git_folder else None
         folder = deleted.to_main(project) if deleted else project
         if not os.path.isdir(folder):
             return []
+        name = ascii((agent.name, project, folder, self._list_roots(agent)))
+        search = self._searches.get(name)
+        if not (search and used and used.timestamp() < search.time and search.watched == _stamp_paths(search.watched)):
+            began, files = time.time(), self._search(agent, folder, deleted)
+            folders = folder, checkout.main if checkout else folder, *map(os.path.dirname, self._list_roots(agent))
+            watched = map(to_storable_text, (*folders, *(file.addon.place or "" for file in files)))
+            search = self._searches[name] = _ProjectSearch(began, _stamp_paths(watched), files)
+            self._has_searched = True
+        return search.files
+
+    def _search(self, agent: Agent, folder: str, deleted: Checkout | None) -> list[AssumedFile]:
         try:
             found = list_files_read_at_start(agent, replace(self._environment, project=Path(folder)))
         except HeededError:  # The catalog reports a set-up that cannot be read.
@@ -97,6 +136,14 @@ class AssumedFileFinder:
             addon = identify_instruction_file(chain[0], self._checkouts)
             files[addon] = AssumedFile(addon, relocate(chain[0]), tuple(map(relocate, chain[1:])))
         return list(files.values())
+
+
+def _stamp_paths(paths: Iterable[str]) -> dict[str, int]:
+    stamps = dict.fromkeys(paths, 0)
+    for path in stamps:
+        with suppress(OSError, ValueError):
+            stamps[path] = os.stat(path).st_ctime_ns
+    return stamps
 
 
 def choose_places(places: Sequence[str], checkouts: CheckoutFinder) -> Sequence[str]:

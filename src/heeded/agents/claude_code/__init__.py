@@ -82,7 +82,7 @@ def _list_unrecorded_instructions(version: str | None) -> tuple[str, ...]:
     number = tuple(int(part[:9]) for part in (version or "").partition("-")[0].split(".") if part.isdecimal())
     if not number or number >= _RECORDS_INSTRUCTIONS_SINCE:
         return ()
-    rules = ("rules/*.md", "rules/*/*.md") if number >= _READS_RULES_FOLDER_SINCE else ()
+    rules = ("rules/*.md",) if number >= _READS_RULES_FOLDER_SINCE else ()
     return "CLAUDE.md", "CLAUDE.local.md", *rules
 
 

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from heeded.agents.environment import UserEnvironment
-from heeded.reports.followed.checks import AddonCheckResults, check_addons
-from heeded.reports.followed.subjects import can_be_followed
-from heeded.reports.tally import AddonTally
+from heeded.reports.followed.checks import AddonCheckResults
 from heeded.rules.records import CheckedUnit, RuleVerdictCounts
-from heeded.store.database import HistoryStore
 
 _WITHOUT_TEXT = {"not_in_version", "not_loaded", "no_transcript"}
 
@@ -19,14 +15,6 @@ class FollowedRate(RuleVerdictCounts, kw_only=True):
 
     fault: str | None = None
     """Why the rules could not be read, or why one of them could not be checked against anything."""
-
-
-def compute_followed_rates(
-    store: HistoryStore, environment: UserEnvironment, addons: Sequence[AddonTally]
-) -> list[FollowedRate | None]:
-    """Compute each add-on's rate, or None if it has no rule or no use. A bad rules file affects only its own add-on."""
-    checked = iter(check_addons(store, environment, list(filter(can_be_followed, addons))))
-    return [build_followed_rate(next(checked)) if can_be_followed(addon) else None for addon in addons]
 
 
 def build_followed_rate(results: AddonCheckResults) -> FollowedRate | None:

@@ -22,8 +22,10 @@ from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.store.imported_results import IMPORTED_PLACE, ImportedResults, load_imported_results
-from heeded.store.rule_results import load_cached
+from heeded.store.rule_results import load_cached, save_results
 from heeded.util.errors import HeededError
+
+_SEARCHES_NAME = "assumed files"
 
 AddonPlace = str | None
 """A skill's folder, or an instruction file's path as a session had it."""
@@ -42,7 +44,7 @@ class AddonUse(NamedTuple):
 
 def list_followed_addons(store: HistoryStore, tallies: HistoryTally, environment: UserEnvironment) -> list[AddonTally]:
     """List the skills and instruction files in use, including the files that sessions read without naming them."""
-    finder = AssumedFileFinder(environment, tallies.checkouts)
+    finder = AssumedFileFinder(environment, tallies.checkouts, load_cached(store, _SEARCHES_NAME))
     addons = {
         key: replace(addon, assumed=[], imported=[])
         for key, addon in tallies.addons.items()
@@ -60,6 +62,8 @@ def list_followed_addons(store: HistoryStore, tallies: HistoryTally, environment
     # Text that was recorded without a path is checked under the files that it came from, where those are known.
     for key in [key for key in addons if key.kind == "instructions" and not key.place]:
         addons[key].activity = [seen for seen in addons[key].activity if not finder.list_files(seen[0])]
+    if searches := finder.encode_searches():
+        save_results(store, [], {_SEARCHES_NAME: searches}, {})
     if any(session.host for session in tallies.sessions):
         _add_imported_results(store, tallies, addons)
     return list(filter(can_be_followed, addons.values()))
