@@ -32,6 +32,9 @@ FRAGMENTS = [
     ("a.py", 'def g():\n    """Starts MARK\n    and goes on', "comments"),
     ("a.py", 'query = """\nMARK\n"""', "strings"),
     ("a.py", "    Callers should never use MARK for this.", "comments"),
+    ("a.py", "    Finds the first one.\n\n    Args:\n        name: MARK", "comments"),
+    ("a.py", '    """\n    y = MARK\n\ndef g():\n    """Starts', "code"),
+    ("a.py", "from a.b.c.d import MARK", "code"),
     ("a.ts", "const a = `x ${MARK} y`", "code"),
     ("a.ts", "const a = `x MARK ${b}`", "strings"),
     ("a.ts", " * Use MARK\n */\nconst a = 1", "comments"),
@@ -101,6 +104,7 @@ def test_rewritten_removed_and_long_matches():
     assert find(edit("a.toml", "v = 1", "v = 2"), r"v = \d", count_rewritten=True) == "v = 2"
     assert find(edit("a.py", "assert a\nb", "b"), "assert", "removed") == "assert"
     assert find(edit("a.py", "assert a", "assert b"), "assert", "removed") is None
+    assert find(edit("a.toml", "v = 1", "v = 2"), r"v = \d", "removed") == "v = 1"
     assert find(edit("a.py", "except E:\n  log()", "except E:\n  pass"), r"except.*:\s*pass", "code")
     assert ChangedText("a.py", FileChange("written", "x")).may_carry_old_text
     assert not ChangedText("a.py", FileChange("created", "x")).may_carry_old_text
@@ -119,6 +123,7 @@ def test_shuffled_lines_add_nothing_and_one_new_line_is_found():
 def test_limits(monkeypatch):
     large = "x = 1\n" * 50_000
     assert find(edit("a.py", "old", "eval(x)", large + "old\n"), "eval", "code") == "eval"
+    assert find(edit("a.py", "old", "eval(x)", "#" * 3000 + large[:600] + "old\n"), "eval", "code") == "eval"
     assert find(edit("a.py", "", large), "eval", "code") is None
     for added in (large + "eval(x)", "eval(x);" * 1000):
         with pytest.raises(TextTooLargeError):

@@ -1,6 +1,7 @@
 """A model drafts rules for the lines that have none, and only drafts that the judge agrees with count."""
 
 import json
+import os
 import random
 from contextlib import contextmanager
 
@@ -162,11 +163,26 @@ def test_a_login_that_codex_renews_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "given", [{"model": "m", "with_model": False}, {"key_env": "KEY"}, {"drafter": "codex", "upstream": "http://a"}]
+    "given",
+    [
+        {"model": "m", "with_model": False},
+        {"key_env": "KEY"},
+        {"upstream": ""},
+        {"drafter": "codex", "upstream": "http://a"},
+    ],
 )
 def test_options_that_do_not_go_together(given):
     with pytest.raises(HeededError):
         pop_drafting_choices({**dict.fromkeys(DraftingChoices._fields), "with_model": True, **given})
+
+
+def test_stopping_the_command_stops_the_agent(heeded):
+    (heeded.project / "CLAUDE.md").write_text(TEXT)
+    (heeded.folder / "claude").write_text("#!/bin/sh\necho $$ > ~/pid; read -r _; kill $PPID; exec /bin/sleep 30")
+    (heeded.folder / "claude").chmod(0o755)
+    heeded("followed", "./CLAUDE.md", "--with-model", "--yes", status=1, PATH=str(heeded.folder))
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((heeded.home / "pid").read_text()), 0)
 
 
 def test_the_command_asks_first_sends_only_the_text_and_checks_the_draft(heeded):
@@ -183,5 +199,5 @@ def test_the_command_asks_first_sends_only_the_text_and_checks_the_draft(heeded)
     assert [each["state"] for each in lines] == ["broken", "unchecked"]
     (body,) = (each.body.decode() for each in sent)
     assert "Never shelve" in body and not any(each in body for each in (secret, "Private wish", str(heeded.home)))
-    heeded("purge", "--yes")
+    heeded("uninstall", "--yes")
     assert not list(heeded.data.rglob("*.toml"))

@@ -1,5 +1,6 @@
 """The options and the dialogue of `heeded followed --with-model`."""
 
+import signal
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,6 +50,8 @@ def pop_drafting_choices(options: dict[str, Any]) -> DraftingChoices | None:
         return None
     if choices.upstream is not None and choices.drafter:
         raise HeededError("--drafter and --upstream each name whom to ask. Give one of them.")
+    if choices.upstream == "":
+        raise HeededError("--upstream is empty. Give the endpoint's URL.")
     if choices.key_env and choices.upstream is None:
         raise HeededError("--key-env holds the key of an endpoint. Add --upstream URL.")
     return choices
@@ -59,12 +62,15 @@ def draft_rules(
 ) -> None:
     """Ask for rules once the user agrees, and save them. `agents` are those that have already been given the text."""
     from heeded.drafting.drafts import plan_drafts, request_drafts
+    from heeded.sandbox.temp_folders import use_private_temp_folder
     from heeded.study.trial.model_client import NoAnswerError
 
     plan = plan_drafts(text, book, get_model_rules_path(place.data, addon), ask_again=choices.ask_again)
     count = sum(len(question.orders) for question in plan.questions)
     if plan.asked_before:
         print_notice(f"{pluralize(plan.asked_before, 'line')} got no rule before. To ask once more, add --ask-again.")
+    if plan.postponed and not count:
+        raise HeededError("This add-on has as many drafted rules as it can. Write the rest with --correct LINE.")
     if not count:
         print_notice("No line is left to ask about, so nothing was sent.")
         return
@@ -75,11 +81,13 @@ def draft_rules(
     print_notice(f"  in {pluralize(len(plan.questions), 'request')}, {size:,} characters in all. No session is sent.")
     confirm("The model's provider may charge for it.", choices.yes, "Nothing was sent.")
     outcomes: list[OrderOutcome] = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the agent's CLI is stopped too.
     try:
         show_progress("Waiting for the model")
-        for outcome in request_drafts(plan, drafter):
-            outcomes.append(outcome)
-            show_progress(f"Asked about {len(outcomes):,} of {count:,} lines")
+        with use_private_temp_folder():
+            for outcome in request_drafts(plan, drafter):
+                outcomes.append(outcome)
+                show_progress(f"Asked about {len(outcomes):,} of {count:,} lines")
     except NoAnswerError as error:
         step = "Check the endpoint" if choices.upstream else "Check that the agent is up to date and logged in"
         raise HeededError(f"No drafts came: {str(error).rstrip('.')}. {step}, then run this again.") from None

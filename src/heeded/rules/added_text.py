@@ -13,9 +13,9 @@ from heeded.model.calls import FileChange, TextReplacement
 from heeded.rules.definitions import TextPart
 from heeded.rules.source_parts import (
     CODE_LANGUAGES,
-    MAX_LEXED_CHARS,
     SourceParts,
     TextTooLargeError,
+    can_lex,
     find_language,
     split_source,
 )
@@ -111,7 +111,8 @@ class ChangedText:
         """Return the first match that the change added. For `removed`, return the first that it took away.
 
         A change adds a match only if it leaves more of them than it found. With `count_rewritten`, a match whose own
-        text changed counts too, as a raised version number must for a rule that demands it.
+        text changed counts too, as a raised version number must for a rule that demands it. For `removed`, it always
+        does: the old text is gone.
         """
         if part == "file":
             match = None if self._file is None else pattern.search(self._file)
@@ -125,7 +126,7 @@ class ChangedText:
             return None
         old = [each for each in old if pattern.search("\n".join(each.lines))]
         before = Counter("".join(text.split()) for text, _ in self._iter_matches(pattern, old, part))
-        if len(found) <= before.total() and not count_rewritten:
+        if len(found) <= before.total() and not (count_rewritten or part == "removed"):
             return None
         surplus = Counter("".join(text.split()) for text, _ in found) - before
         return next((text for text, is_changed in found if is_changed and surplus["".join(text.split())]), None)
@@ -182,7 +183,7 @@ class ChangedText:
         """The passages before the change and after it."""
         if self._file is not None and (self._earlier is not None or not self._replacements):
             before, after = _split_lines(self._earlier or ""), _split_lines(self._file)
-            if max(len(self._earlier or ""), len(self._file)) <= MAX_LEXED_CHARS:
+            if can_lex(self._earlier or "") and can_lex(self._file):
                 return _compare([(before, after)], is_whole=True)
             start, end = (max(0, count - _CONTEXT_LINES) for count in _count_shared_ends(before, after))
             pair = before[start : len(before) - end], after[start : len(after) - end]

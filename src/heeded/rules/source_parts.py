@@ -25,11 +25,11 @@ def _by_suffix(table: str) -> dict[str, str]:
 
 
 CODE_LANGUAGES = _by_suffix(
-    "python:py,pyi,pyx jsx:js,jsx,mjs,cjs,tsx,astro typescript:ts,mts,cts html:html,htm,vue,svelte go rust:rs java "
+    "python:py,pyi jsx:js,jsx,mjs,cjs,tsx,astro typescript:ts,mts,cts html:html,htm,vue,svelte go rust:rs java "
     "kotlin:kt,kts scala swift c cpp:h,cc,cpp,cxx,hh,hpp,cu objective-c:m,mm csharp:cs fsharp:fs ruby:rb,rake php "
     "dart elixir:ex,exs erlang:erl haskell:hs ocaml:ml,mli clojure:clj,cljs,cljc lua perl:pl,pm r julia:jl zig nim "
     "bash:sh,bash,zsh fish powershell:ps1,psm1 sql css scss less solidity:sol groovy elm protobuf:proto gdscript:gd "
-    "emacs-lisp:el fortran:f90 glsl systemverilog:sv crystal:cr"
+    "emacs-lisp:el fortran:f90 glsl systemverilog:sv crystal:cr cython:pyx"
 )
 """The name of the lexer for each suffix of source code."""
 _OTHER_LANGUAGES = _by_suffix(
@@ -56,7 +56,8 @@ _OPENS_EXPRESSION = re.compile(r"(?:[=(\[{,:+]|\breturn)\s*\Z|(?<!\S)[rfbu]{1,2}
 _COMMENT_END = re.compile(r"(?:^|[\s.])\*+/", re.MULTILINE)
 _STARRED_LINE = re.compile(r"\s*\*(?: (?!\{)|\n|\Z)")
 _TAG = re.compile(r"^[ \t]*</?[A-Za-z!]", re.MULTILINE)
-_WORDS_OF_PROSE = 4
+_WORDS_OF_PROSE = {"python": 3, "jsx": 4, "typescript": 4}
+"""So many names in a row, with only spaces between, are not valid code."""
 
 
 def find_language(path: str) -> str | None:
@@ -82,9 +83,13 @@ class SourceParts(NamedTuple):
         return [new if new == old else new.rstrip() for new, old in zip(lines, self.text.split("\n"), strict=True)]
 
 
+def can_lex(text: str) -> bool:
+    return len(text) <= MAX_LEXED_CHARS and max(map(len, text.split("\n"))) <= MAX_LEXED_LINE_CHARS
+
+
 def split_source(text: str, language: str, is_whole: bool) -> SourceParts:
     """Classify each character. A text that is not whole may begin or end inside a comment or a docstring."""
-    if len(text) > MAX_LEXED_CHARS or max(map(len, text.split("\n"))) > MAX_LEXED_LINE_CHARS:
+    if not can_lex(text):
         raise TextTooLargeError
     if language == "html" and not is_whole and not _TAG.search(text):
         language = "typescript"
@@ -92,7 +97,7 @@ def split_source(text: str, language: str, is_whole: bool) -> SourceParts:
     source = f"{opening}{text}\n{closing}\n"
     kinds = list(_CODE * len(source))
     string_start, quote, words = None, "", 0
-    finds_prose = not is_whole and language in ("python", "jsx", "typescript")
+    words_of_prose = None if is_whole else _WORDS_OF_PROSE.get(language)
     prose = []
     for start, name, value in _iter_tokens(source, language):
         kind = _classify_token(name, value, language)
@@ -101,13 +106,15 @@ def split_source(text: str, language: str, is_whole: bool) -> SourceParts:
             string_start = start
         elif kind != _STRING and string_start is not None:
             quote, string_start = _mark_quotes(source, kinds, string_start, start, quote), None
-        if finds_prose and value != " ":
-            words = words + 1 if name.startswith("Token.Name") else 0
-            if words == _WORDS_OF_PROSE:
+        if words_of_prose and value != " ":
+            words = words + 1 if name.startswith("Token.Name") and value.isidentifier() else 0
+            if words == words_of_prose:
                 prose.append(start)
     if string_start is not None:
         _mark_quotes(source, kinds, string_start, len(source), quote)
-    for position in prose:  # No code has so many names in a row, so the line lies in a docstring or in markup.
+    if prose and language == "python" and not _TRIPLE_QUOTE.search(text):  # It never leaves its docstring.
+        return SourceParts(text, _COMMENT * len(text))
+    for position in prose:  # The line lies in a docstring or in markup.
         start, end = source.rfind("\n", 0, position) + 1, source.find("\n", position)
         kinds[start:end] = (_COMMENT if language == "python" else _STRING) * (end - start)
     return SourceParts(text, "".join(kinds[len(opening) : len(opening) + len(text)]))
@@ -175,7 +182,8 @@ def _closes_docstring(text: str, quote: re.Match[str]) -> bool:
     before, after = text[: quote.start()][-200:], text[quote.end() :].partition("\n")[0].strip()
     if _OPENS_EXPRESSION.search(before) or (after and after[0] not in "),.#"):
         return False
-    return bool(before.strip()) or text.count(quote[0]) % 2 == 1
+    opens_next = text[quote.end() :].partition(quote[0])[0].rstrip().endswith(":")
+    return bool(before.strip()) or opens_next or text.count(quote[0]) % 2 == 1
 
 
 @cache

@@ -32,12 +32,12 @@ def as_table(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def as_list(value: object) -> list[Any]:
+def list_items(value: object) -> list[Any]:
     return value[:MAX_ITEMS] if isinstance(value, list) else [] if value is None else [value]
 
 
 def list_strings(value: object) -> list[str]:
-    return [each for each in as_list(value) if isinstance(each, str)]
+    return [each for each in list_items(value) if isinstance(each, str)]
 
 
 def parse_data(path: str, text: str) -> dict[str, Any] | None:
@@ -152,9 +152,9 @@ def parse_taskfile(data: dict[str, Any]) -> TaskTable:
     tasks = {}
     for name, task in list(as_table(data.get("tasks")).items())[:MAX_ITEMS]:
         fields = task if isinstance(task, dict) else {"cmds": task}
-        needs = [{"task": each} if isinstance(each, str) else each for each in as_list(fields.get("deps"))]
+        needs = [{"task": each} if isinstance(each, str) else each for each in list_items(fields.get("deps"))]
         lines = []
-        for step in [*needs, *as_list(fields.get("cmds")), *as_list(fields.get("cmd"))]:
+        for step in [*needs, *list_items(fields.get("cmds")), *list_items(fields.get("cmd"))]:
             lines += [f"task {each}" for each in list_strings(as_table(step).get("task"))]
             lines += list_strings(step.get("cmd") if isinstance(step, dict) else step)
         tasks |= dict.fromkeys([name, *list_strings(fields.get("aliases"))], lines)
@@ -167,7 +167,7 @@ def parse_poe_tasks(settings: dict[str, Any]) -> TaskTable:
             return [f"poe {task}" if is_reference else task]
         fields = {"sequence": task} if isinstance(task, list) else as_table(task)
         lines = [f"poe {each}" for key in ("deps", "ref") for each in list_strings(fields.get(key))]
-        steps = [*as_list(fields.get("sequence")), *as_list(fields.get("parallel"))] if depth < 3 else []
+        steps = [*list_items(fields.get("sequence")), *list_items(fields.get("parallel"))] if depth < 3 else []
         is_reference = fields.get("default_item_type", "ref") == "ref"
         lines += [line for step in steps for line in list_lines(step, is_reference, depth + 1)]
         return lines + list_strings(fields.get("cmd")) + list_strings(fields.get("shell"))
@@ -208,8 +208,8 @@ _KNOWN_HOOKS = {
 def list_pre_commit_commands(data: dict[str, Any], stage: str, only: str | None = None) -> list[str]:
     """Return the commands of the hooks in a pre-commit configuration that run at a stage."""
     lines = []
-    for repository in as_list(data.get("repos")):
-        for hook in map(as_table, as_list(as_table(repository).get("hooks"))):
+    for repository in list_items(data.get("repos")):
+        for hook in map(as_table, list_items(as_table(repository).get("hooks"))):
             name = "".join(list_strings(hook.get("id")))
             stages = list_strings(hook.get("stages", data.get("default_stages"))) or ["pre-commit"]
             if only in (name, hook.get("alias")) if only else {stage, stage.removeprefix("pre-")}.intersection(stages):
@@ -221,10 +221,10 @@ def list_pre_commit_commands(data: dict[str, Any], stage: str, only: str | None 
 
 def list_lefthook_commands(hook: object) -> list[str]:
     lines: list[str] = []
-    jobs = [*as_table(as_table(hook).get("commands")).values(), *as_list(as_table(hook).get("jobs"))]
+    jobs = [*as_table(as_table(hook).get("commands")).values(), *list_items(as_table(hook).get("jobs"))]
     for job in map(as_table, jobs):  # Groups add to the list while it is read.
         if len(jobs) < MAX_ITEMS:
-            jobs += as_list(as_table(job.get("group")).get("jobs"))
+            jobs += list_items(as_table(job.get("group")).get("jobs"))
         if job.get("skip") not in ("true", True):
             lines += [re.sub(r"\{\w+\}", ".", line) for line in list_strings(job.get("run"))]
     return lines
