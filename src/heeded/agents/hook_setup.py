@@ -1,5 +1,5 @@
 """Add heeded's hook to an agent's settings, and remove it. An agent's `hooks.py` defines one `HookInstaller`, as
-`SETUP`.
+`SETUP`, and one for the hook that enforces rules, as `ENFORCING_SETUP`.
 
 An installer only computes the new text of each file. `heeded.fixes` writes the files, and undoes the change
 exactly. `JsonHookInstaller` serves every agent that lists its hooks in a JSON file.
@@ -28,12 +28,14 @@ from heeded.agents.settings_files import (
 )
 from heeded.agents.settings_review import review_settings
 from heeded.model.edits import KeyPath
-from heeded.model.vocabulary import OWN_HOOK_SCRIPT
 from heeded.util.bounded_reads import read_bytes
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
 
 HookInstallStatus = Literal["installed", "outdated", "untrusted", "disabled", "absent"]
+
+ENFORCING_TIMEOUT = 10
+"""The seconds that an agent gives the enforcing hook. The hook ends itself earlier, and so lets the call pass."""
 
 _MAX_BYTES = 4 * 2**20
 
@@ -46,22 +48,32 @@ class SettingsDocument(NamedTuple):
 
 
 class HookInstallSpec(NamedTuple):
-    """The hook to install for one agent: its events, script, spool folder and limits."""
+    """The hook to install for one agent: its events, script, spool folder and limits.
+
+    A hook with an `interpreter` is a Python script that may answer the agent. Any other only records.
+    """
 
     agent: str
     events: tuple[str, ...]
     script: Path
     spool: Path
     limits: dict[str, int]
+    interpreter: Path | None = None
 
     def build_command(self, event: str) -> str:
         """Build the shell command that the agent runs for `event`.
 
         It always exits with 0. A shell exits with 2 when its script is missing, and an agent takes 2 to mean "block".
         """
-        # Gemini CLI expands `$NAME` anywhere in its settings, so empty quotes are inserted after each `$`.
-        script = str(self.script).replace("'", "'\\''").replace("$", "$''")
-        return f"/bin/sh '{script}' {self.agent} {event} 2>/dev/null || cat >/dev/null; exit 0"
+        call = f"{_quote_path(self.script)} {self.agent} {event}"
+        if self.interpreter:  # The braces also silence the shell's own notice that the script was killed.
+            return f"{{ {_quote_path(self.interpreter)} -I {call} || cat >/dev/null; }} 2>/dev/null; exit 0"
+        return f"/bin/sh {call} 2>/dev/null || cat >/dev/null; exit 0"
+
+
+def _quote_path(path: Path) -> str:
+    # Gemini CLI expands `$NAME` anywhere in its settings, so empty quotes are inserted after each `$`.
+    return "'" + str(path).replace("'", "'\\''").replace("$", "$''") + "'"
 
 
 class HookInstaller(Protocol):
@@ -130,11 +142,10 @@ class JsonHookHandler(NamedTuple):
     value: Any
     trail: tuple[tuple[JsoncNode, JsoncMember], ...]
 
-    @property
-    def is_own(self) -> bool:
-        """Whether this handler runs heeded's hook."""
+    def runs(self, script: str) -> bool:
+        """Return whether this handler runs the script of this name, from whichever data folder."""
         commands = [self.value.get(key) for key in ("command", "bash")] if isinstance(self.value, dict) else []
-        return any(isinstance(text, str) and f"/{OWN_HOOK_SCRIPT}" in text for text in commands)
+        return any(isinstance(text, str) and f"/{script}" in text for text in commands)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,7 +201,7 @@ class JsonHookInstaller:
         return SettingsDocument(path, append_member(text, listed.node, None, entry))
 
     def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
-        document = self.remove_handlers(documents[0], lambda handler: handler.is_own)
+        document = self.remove_handlers(documents[0], lambda handler: handler.runs(hook.script.name))
         return [
             SettingsDocument(document.path, None)
             if self.own_file and document.text == self._build_initial_text()
@@ -205,7 +216,7 @@ class JsonHookInstaller:
         return document
 
     def get_install_state(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> HookInstallStatus:
-        own = [handler for handler in self.iter_handlers(documents[0]) if handler.is_own]
+        own = [handler for handler in self.iter_handlers(documents[0]) if handler.runs(hook.script.name)]
         is_current = sorted(handler.event for handler in own) == sorted(hook.events) and all(
             handler.value == self.build_handler(hook, handler.event) for handler in own
         )

@@ -72,6 +72,8 @@ class SourceReading:
         """
         self.stamps: Mapping[str, str] = {}
         """For each session, the `stamp` of the events already stored from this source."""
+        self.only_session: str | None = None
+        """If set, a database's other sessions need not be read."""
         self.unchanged: set[str] = set()
         """The sessions that the reader skipped because their stamps have not changed."""
 

@@ -18,6 +18,8 @@ from heeded.cli.options import json_option, make_yes_option, yes_option
 from heeded.cli.output import confirm, confirm_plans, describe_plan, print_answer
 from heeded.decisions.installation import apply_hook_edits, clear_if_unused, plan_hook_removals
 from heeded.document import Document
+from heeded.enforcement.installation import plan_total_removal
+from heeded.fixes.journal import apply_changes
 from heeded.ingest import daemon, privacy
 from heeded.ingest.data_files import delete_own_files, list_own_files
 from heeded.ingest.hooks.installation import HookPlan, plan_every_removal
@@ -36,6 +38,7 @@ from heeded.store.policy import PrivacyPolicy, load_policy, preview_removal
 from heeded.store.queries import HistoryFilters
 from heeded.store.sessions import count_sessions_and_runs
 from heeded.store.settings import LONGEST_RETENTION_DAYS
+from heeded.util.atomic_writes import remove_if_empty
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -179,7 +182,8 @@ def uninstall_command(keep_data: bool, yes: bool, as_json: bool) -> None:
     """
     place = get_current_place()
     plans, refusals = plan_every_removal(place.environment, place.data)
-    changing = [plan for plan in plans if plan.edits]
+    enforcing = plan_total_removal(place.environment, place.data, after=plans)
+    changing = [plan for plan in (*plans, *enforcing.hooks) if plan.edits]
     repositories = plan_hook_removals(place.data, Path.cwd())
     decision_plans = [
         HookPlan(get_agent(name), edit.path, [edit], None)
@@ -198,6 +202,9 @@ def uninstall_command(keep_data: bool, yes: bool, as_json: bool) -> None:
     if changing or decision_plans or notes:
         confirm_plans([*changing, *decision_plans], notes, yes, as_json)
     apply_hook_edits([edit for plan in decision_plans for edit in plan.edits], place.data, beside=plans)
+    if enforcing.hooks:
+        apply_changes(enforcing.edits, place.data, None, enforcing.own)
+        remove_if_empty(*enforcing.emptied)
     for top in repositories:
         clear_if_unused(place.data, top)
     stopped = daemon.stop_server(place.data)

@@ -45,7 +45,13 @@ MAIN_ACTOR = ""
 """The id of a session's main actor. Subagents have the ids that their agent gave them."""
 
 OWN_HOOK_SCRIPT = "heeded-hook.sh"
-"""The script of heeded's own hook, which is not one of the user's add-ons."""
+ENFORCING_HOOK_SCRIPT = "heeded-enforce.py"
+OWN_HOOK_SCRIPTS = (OWN_HOOK_SCRIPT, ENFORCING_HOOK_SCRIPT)
+"""The scripts of heeded's own hooks, which are not among the user's add-ons."""
+ENFORCED_RULES_FILE = "enforced.json"
+BLOCKED_NOTICE = "heeded blocked this call"
+"""How the enforcing hook starts its reason, by which a transcript shows that the agent tried to break a rule."""
+HELD_NOTICE = "heeded kept this turn from ending"
 ORGANIC_PROVENANCES: frozenset[UseProvenance] = frozenset({"hook_nudged", "skill_directed", "autonomous"})
 
 MIN_RECORD_TOKENS, MAX_RECORD_TOKENS = 150, 2400
@@ -53,3 +59,7 @@ MIN_RECORD_TOKENS, MAX_RECORD_TOKENS = 150, 2400
 
 The minimum fits the heading and the notice of cut records. Above the maximum, agents cut a hook's text.
 """
+
+
+def runs_own_hook(command: str) -> bool:
+    return any(f"/{script}" in command for script in OWN_HOOK_SCRIPTS)

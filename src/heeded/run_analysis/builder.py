@@ -40,7 +40,7 @@ from heeded.model.records import (
 from heeded.model.vocabulary import (
     CHANNELS,
     MAIN_ACTOR,
-    OWN_HOOK_SCRIPT,
+    OWN_HOOK_SCRIPTS,
     STAGES,
     AddonKind,
     EvidenceGrade,
@@ -107,7 +107,7 @@ def _get_activity_key(fact: PlacedEvent[Any]) -> _ActivityKey | None:
     event = fact.event
     if type(event) is InstructionsLoaded:
         return "instructions", event.path.replace("\\", "/").rpartition("/")[2], event.version, event.path
-    if type(event) is HookRun and fact.own and event.name != OWN_HOOK_SCRIPT:
+    if type(event) is HookRun and fact.own and event.name not in OWN_HOOK_SCRIPTS:
         return "hook", _get_hook_name(event), event.version, event.moment
     if type(event) is ServerFailure and fact.own:
         return "mcp", event.server, None, None

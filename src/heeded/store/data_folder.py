@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from heeded.model.vocabulary import ENFORCED_RULES_FILE, ENFORCING_HOOK_SCRIPT
 from heeded.util.atomic_writes import format_temp_name
 
 STORE_FILE = "store.sqlite"
@@ -41,6 +42,9 @@ FILTER_SUMS = "hook-filter.sums"
 HOOKED_REPOSITORIES = "decision-hooks.json"
 DECISION_RECEIPTS = "decision-hook-receipts.json"
 SWITCH_RECEIPTS = "switch-receipts.json"
+ENFORCED_RULES = f"hooks/{ENFORCED_RULES_FILE}"
+ENFORCING_RECEIPTS = "hooks/enforcing-receipts.json"
+ENFORCING_SCRIPT = f"hooks/{ENFORCING_HOOK_SCRIPT}"
 FIX_JOURNAL = "fixes.journal"
 """How to undo each edit of the user's set-up."""
 PENDING_FIX = "fixes.pending"
@@ -60,6 +64,7 @@ OWN_FILES = (
     *(SERVER_LOCK, SERVER_RECORD, SERVER_RECORD_DRAFT, SERVER_LOG, OWNER_TOKEN, *TOKEN_DIGESTS.values()),
     *(FILTER_SUMS, HOOKED_REPOSITORIES, DECISION_RECEIPTS, SWITCH_RECEIPTS, ALIAS_SECRET, EXECUTABLE_CACHE),
     *(FIX_JOURNAL, PENDING_FIX, FIX_LOCK),
+    *(ENFORCED_RULES, ENFORCING_RECEIPTS, ENFORCING_SCRIPT),
     *map(format_temp_name, (BAR_BACKUP, SETTINGS_FILE, ALIAS_SECRET, FIX_JOURNAL, PENDING_FIX)),
 )
 

@@ -47,7 +47,7 @@ from heeded.agents.settings_review import get_table
 from heeded.model.addon import Addon, DeliveryRule
 from heeded.model.edits import KeyPath
 from heeded.model.results import AddonDelivery, ProbeResult
-from heeded.model.vocabulary import OWN_HOOK_SCRIPT
+from heeded.model.vocabulary import runs_own_hook
 from heeded.util.digests import hash_text
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
@@ -163,11 +163,8 @@ def upgrade_hook_names(probe: ProbeResult) -> ProbeResult:
 
 
 def is_own_hook(handler: Any) -> bool:
-    """Return whether a hook handler is the one that heeded installs."""
-    return any(
-        f"/{OWN_HOOK_SCRIPT}" in text
-        for text in as_strings([get_nested(handler, "command"), get_nested(handler, "bash")])
-    )
+    """Return whether a hook handler is one that heeded installs."""
+    return any(map(runs_own_hook, as_strings([get_nested(handler, "command"), get_nested(handler, "bash")])))
 
 
 def discover_hooks(scan: AgentScan, location: AddonLocation) -> Iterator[DiscoveredAddon]:

@@ -4,6 +4,7 @@ Each tool call is reported up to three times: before it runs, after it runs, and
 """
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from heeded.agents.claude_code.parsing import (
     is_inline_failure,
     parse_tool_call,
 )
-from heeded.agents.hook_setup import JsonHookInstaller, build_layered_switch
+from heeded.agents.hook_setup import ENFORCING_TIMEOUT, JsonHookInstaller, build_layered_switch
 from heeded.agents.jsonl import NULL, decode, extract_text
 from heeded.agents.readers import HookPayload, HookReader
 from heeded.agents.reading import (
@@ -237,3 +238,4 @@ READER = HookReader(
 
 _SWITCH = build_layered_switch(".claude", get_config_folder)
 SETUP = JsonHookInstaller(home=get_config_folder, file="settings.json", fields={"timeout": 3}, switch=_SWITCH)
+ENFORCING_SETUP = replace(SETUP, fields={"timeout": ENFORCING_TIMEOUT})

@@ -18,10 +18,12 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from heeded.agents.codex import get_config_folder
+from heeded.agents.codex.blocking import parse_hook_call
 from heeded.agents.codex.hook_rules import compute_trust_hash, to_snake_case
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.formats import list_patched_files, split_mcp_tool
+from heeded.agents.formats import split_mcp_tool
 from heeded.agents.hook_setup import (
+    ENFORCING_TIMEOUT,
     HookInstallSpec,
     HookInstallStatus,
     JsonHookHandler,
@@ -41,7 +43,7 @@ from heeded.agents.reading import (
     record_call_start,
 )
 from heeded.agents.settings_files import as_dict, get_nested
-from heeded.model.calls import FileCall, Result, ShellCall
+from heeded.model.calls import Result
 from heeded.model.events import (
     Activation,
     ActorEvents,
@@ -52,7 +54,7 @@ from heeded.model.events import (
     SkillMention,
     TurnEnd,
 )
-from heeded.model.vocabulary import MAIN_ACTOR
+from heeded.model.vocabulary import ENFORCING_HOOK_SCRIPT, MAIN_ACTOR, OWN_HOOK_SCRIPT
 from heeded.util.bounded_reads import check_toml_key_depth
 from heeded.util.digests import hash_text
 from heeded.util.text import detect_newline
@@ -153,12 +155,7 @@ def _parse_work(start: FeedProgress, hook: _CodexHookInput) -> list[RequestedWor
     line, time, call = start.line, start.time, start.key
     if hook.tool_name.startswith("mcp__"):
         return [McpCall(line, time, *split_mcp_tool(hook.tool_name), "unfinished", call)]
-    command = hook.tool_input.get("command") if isinstance(hook.tool_input, dict) else hook.tool_input
-    if not isinstance(command, str):
-        return []
-    if hook.tool_name == "apply_patch":
-        return [FileCall(line, time, call, hook.cwd, path, "written") for path in list_patched_files(command)]
-    return [ShellCall(line, time, call, hook.cwd, command)] if hook.tool_name == "Bash" else []
+    return [*parse_hook_call(line, time, call, hook.cwd, hook.tool_name, hook.tool_input)]
 
 
 READER = HookReader(
@@ -177,8 +174,6 @@ READER = HookReader(
 )
 
 
-# Codex cuts longer timeouts of some events to 3 seconds, which would change their digests.
-_JSON_INSTALLER = JsonHookInstaller(home=get_config_folder, file="hooks.json", fields={"timeout": 3})
 _TRUST_TABLE = re.compile(
     r"""(?:(?<=\n)\r?\n)?^\[hooks\.state\.(?P<key>"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\][ \t]*\r?\n"""
     r"(?:[ \t]*(?:trusted_hash|enabled)[ \t]*=.*\n?)*",
@@ -188,6 +183,10 @@ _TRUST_TABLE = re.compile(
 
 class _CodexHookInstaller:
     """Edits `hooks.json`, and keeps the trust entries in `config.toml` in step with it."""
+
+    def __init__(self, script: str, timeout: int) -> None:
+        self._script = script
+        self._json = JsonHookInstaller(home=get_config_folder, file="hooks.json", fields={"timeout": timeout})
 
     def get_agent_folder(self, environment: UserEnvironment) -> Path:
         return get_config_folder(environment)
@@ -199,10 +198,10 @@ class _CodexHookInstaller:
         return [folder / "hooks.json", folder / "config.toml"]
 
     def add_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
-        (hooks,) = _JSON_INSTALLER.add_hook(documents[:1], hook)
+        (hooks,) = self._json.add_hook(documents[:1], hook)
         trust = {
             _build_trust_key(hooks, handler): compute_trust_hash(handler.event, handler.value)
-            for handler in _list_own_handlers(hooks)
+            for handler in self._list_own_handlers(hooks)
         }
         text = _move_trust_tables(documents[1], dict.fromkeys(trust)) or ""
         newline = detect_newline(text)
@@ -214,16 +213,16 @@ class _CodexHookInstaller:
 
     def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
         before, config = documents
-        (after,) = _JSON_INSTALLER.remove_hook([before], hook)
-        own = _list_own_handlers(before)
-        digests = [compute_trust_hash(event, _JSON_INSTALLER.build_handler(hook, event)) for event in hook.events]
+        (after,) = self._json.remove_hook([before], hook)
+        own = self._list_own_handlers(before)
+        digests = [compute_trust_hash(event, self._json.build_handler(hook, event)) for event in hook.events]
         digests += [compute_trust_hash(handler.event, handler.value) for handler in own]
         states = _read_trust_states(config)
         moves: dict[str, str | None] = {key: None for key in states if states[key].get("trusted_hash") in digests}
         moves |= {_build_trust_key(before, handler): None for handler in own}
         # The user's hooks after heeded's move up. Trust is keyed by position, so it must move with them.
-        others = (handler for handler in _JSON_INSTALLER.iter_handlers(before) if not handler.is_own)
-        for old, new in zip(others, _JSON_INSTALLER.iter_handlers(after), strict=True):
+        others = (handler for handler in self._json.iter_handlers(before) if not handler.runs(self._script))
+        for old, new in zip(others, self._json.iter_handlers(after), strict=True):
             if old.place != new.place:
                 moves.setdefault(_build_trust_key(after, new), None)
                 moves.setdefault(_build_trust_key(before, old), _build_trust_key(after, new))
@@ -231,14 +230,14 @@ class _CodexHookInstaller:
 
     def get_install_state(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> HookInstallStatus:
         hooks, config = documents
-        condition = _JSON_INSTALLER.get_install_state([hooks], hook)
+        condition = self._json.get_install_state([hooks], hook)
         if condition != "installed":
             return condition
         states = _read_trust_states(config)
         is_trusted = all(
             states.get(_build_trust_key(hooks, handler), {}).get("trusted_hash")
             == compute_trust_hash(handler.event, handler.value)
-            for handler in _list_own_handlers(hooks)
+            for handler in self._list_own_handlers(hooks)
         )
         return "installed" if is_trusted else "untrusted"
 
@@ -249,14 +248,13 @@ class _CodexHookInstaller:
         states = _read_trust_states(config)
         if any(
             states.get(_build_trust_key(hooks, handler), {}).get("enabled") is False
-            for handler in _list_own_handlers(hooks)
+            for handler in self._list_own_handlers(hooks)
         ):
             return f"enabled = false under [hooks.state] in {config.path}"
         return None
 
-
-def _list_own_handlers(hooks: SettingsDocument) -> list[JsonHookHandler]:
-    return [handler for handler in _JSON_INSTALLER.iter_handlers(hooks) if handler.is_own]
+    def _list_own_handlers(self, hooks: SettingsDocument) -> list[JsonHookHandler]:
+        return [handler for handler in self._json.iter_handlers(hooks) if handler.runs(self._script)]
 
 
 def _build_trust_key(hooks: SettingsDocument, handler: JsonHookHandler) -> str:
@@ -315,4 +313,6 @@ def _read_trust_states(config: SettingsDocument) -> dict[str, dict[str, Any]]:
     return {key: as_dict(state) for key, state in states.items()}
 
 
-SETUP = _CodexHookInstaller()
+# Codex cuts longer timeouts of some events to 3 seconds, which would change their digests.
+SETUP = _CodexHookInstaller(OWN_HOOK_SCRIPT, 3)
+ENFORCING_SETUP = _CodexHookInstaller(ENFORCING_HOOK_SCRIPT, ENFORCING_TIMEOUT)

@@ -5,10 +5,13 @@ A payload names neither its event nor its call, so the event is inferred from th
 
 import json
 import re
+from dataclasses import replace
+from functools import partial
 from itertools import filterfalse
 from typing import Any
 
 from heeded.agents.copilot_cli import get_config_folder
+from heeded.agents.copilot_cli.blocking import split_mcp_tool_name
 from heeded.agents.copilot_cli.parsing import (
     apply_activation_result,
     classify_failure,
@@ -17,7 +20,7 @@ from heeded.agents.copilot_cli.parsing import (
     parse_tool_call,
 )
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.hook_setup import JsonHookInstaller, find_disable_all_hooks
+from heeded.agents.hook_setup import ENFORCING_TIMEOUT, JsonHookInstaller, find_disable_all_hooks
 from heeded.agents.jsonl import OBJECT_DECODER, decode, seconds
 from heeded.agents.readers import HookPayload, HookReader
 from heeded.agents.reading import (
@@ -33,8 +36,6 @@ from heeded.model.vocabulary import MAIN_ACTOR, TurnEnding
 from heeded.util.digests import hash_text
 
 _ENDINGS: dict[str, TurnEnding] = {"abort": "interrupted", "error": "provider_error"}
-# A tool is named SERVER-TOOL, and both parts may hold hyphens. A name in snake case holds none.
-_MCP_TOOL = re.compile(r"(github-mcp-server)-(.+)|([^-]+)-([^-]+)|([^_]+)-([^-_]*_[^-]*)")
 
 
 class _CopilotHookFields:
@@ -103,7 +104,7 @@ def _read_tool_event(
         track.events.append(start)
     at = start.line, start.time
     works: list[RequestedWork] = [*parse_tool_call(*at, start.key, fields.get_text("cwd") or None, tool, arguments)]
-    server_and_tool = _split_mcp_tool_name(tool)
+    server_and_tool = split_mcp_tool_name(tool)
     if server_and_tool:
         works.append(McpCall(*at, *server_and_tool, "unfinished", start.key))
     for work in filterfalse(_may_be_a_folder, works):
@@ -140,12 +141,6 @@ def _parse_result(line: int, fields: _CopilotHookFields, work: RequestedWork) ->
     return classify_failure(line, fields.get_text("error") or text, kind)
 
 
-def _split_mcp_tool_name(name: str) -> tuple[str, str] | None:
-    match = _MCP_TOOL.fullmatch(name[:200])
-    parts = [part for part in match.groups() if part] if match else []
-    return (parts[0], parts[1]) if parts else None
-
-
 def _may_be_a_folder(call: RequestedWork) -> bool:
     """Return whether a read may be of a folder.
 
@@ -170,12 +165,12 @@ READER = HookReader(
 )
 
 
-_HOOK_FILE = "hooks/heeded.json"
+_HOOK_FILE, _ENFORCING_FILE = "hooks/heeded.json", "hooks/heeded-enforce.json"
 
 
-def _find_disabling_setting(environment: UserEnvironment) -> str | None:
+def _find_disabling_setting(file: str, environment: UserEnvironment) -> str | None:
     return find_disable_all_hooks(
-        *(get_config_folder(environment) / name for name in (_HOOK_FILE, "settings.json", "config.json"))
+        *(get_config_folder(environment) / name for name in (file, "settings.json", "config.json"))
     )
 
 
@@ -186,5 +181,11 @@ SETUP = JsonHookInstaller(
     command_key="bash",
     grouped=False,
     own_file={"version": 1},
-    switch=_find_disabling_setting,
+    switch=partial(_find_disabling_setting, _HOOK_FILE),
+)
+ENFORCING_SETUP = replace(
+    SETUP,
+    file=_ENFORCING_FILE,
+    fields={"timeoutSec": ENFORCING_TIMEOUT},
+    switch=partial(_find_disabling_setting, _ENFORCING_FILE),
 )

@@ -3,6 +3,8 @@
 A payload identifies neither the call nor the subagent that made it.
 """
 
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -12,7 +14,7 @@ from msgspec.json import Decoder, encode
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.gemini_cli import get_config_folder
 from heeded.agents.gemini_cli.parsing import SKILL_TOOL, GeminiToolCall, classify_failure, record_tool_call
-from heeded.agents.hook_setup import JsonHookInstaller
+from heeded.agents.hook_setup import ENFORCING_TIMEOUT, JsonHookInstaller
 from heeded.agents.jsonl import decode, extract_text, seconds
 from heeded.agents.readers import HookPayload, HookReader
 from heeded.agents.reading import (
@@ -25,7 +27,7 @@ from heeded.agents.reading import (
 )
 from heeded.agents.settings_files import LayeredSettings, as_list
 from heeded.model.events import Activation, ActorEvents, Prompt
-from heeded.model.vocabulary import OWN_HOOK_SCRIPT
+from heeded.model.vocabulary import ENFORCING_HOOK_SCRIPT, OWN_HOOK_SCRIPT
 from heeded.util.digests import hash_text
 
 
@@ -177,13 +179,13 @@ def _read_tool_event(
 READER = HookReader(read=read_payload, events=_EVENTS)
 
 
-def _find_disabling_setting(environment: UserEnvironment) -> str | None:
+def _find_disabling_setting(name: str, environment: UserEnvironment) -> str | None:
     files = [environment.project / ".gemini/settings.json", get_config_folder(environment) / "settings.json"]
     enabled, path = LayeredSettings(*files).find("hooksConfig", "enabled")
     if enabled is False:
         return f"hooksConfig.enabled in {path}"
     for path in files:
-        if OWN_HOOK_SCRIPT in as_list(LayeredSettings(path).get("hooksConfig", "disabled")):
+        if name in as_list(LayeredSettings(path).get("hooksConfig", "disabled")):
             return f"hooksConfig.disabled in {path}"
     return None
 
@@ -193,5 +195,10 @@ SETUP = JsonHookInstaller(
     home=get_config_folder,
     file="settings.json",
     fields={"name": OWN_HOOK_SCRIPT, "timeout": 3000},
-    switch=_find_disabling_setting,
+    switch=partial(_find_disabling_setting, OWN_HOOK_SCRIPT),
+)
+ENFORCING_SETUP = replace(
+    SETUP,
+    fields={"name": ENFORCING_HOOK_SCRIPT, "timeout": ENFORCING_TIMEOUT * 1000},
+    switch=partial(_find_disabling_setting, ENFORCING_HOOK_SCRIPT),
 )

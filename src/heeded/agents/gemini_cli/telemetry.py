@@ -25,7 +25,7 @@ from heeded.agents.readers import TelemetryReader, TelemetrySignal
 from heeded.agents.reading import SourceReading
 from heeded.agents.settings_files import LayeredSettings
 from heeded.model.events import ActorEvents, ContextCompaction, HookRun, Prompt, TurnEnd
-from heeded.model.vocabulary import MAIN_ACTOR, OWN_HOOK_SCRIPT, TurnEnding
+from heeded.model.vocabulary import MAIN_ACTOR, OWN_HOOK_SCRIPTS, TurnEnding
 from heeded.shell.label import build_command_label
 from heeded.util.digests import hash_text
 
@@ -91,7 +91,7 @@ def _read_log_record(reading: SourceReading, track: ActorEvents, signal: Telemet
         _read_tool_call(reading, track, signal)
     elif name == "chat_compression":
         track.events.append(ContextCompaction(line, time))
-    elif name == "hook_call" and (command := _as_text(attributes.get("hook_name"))) and OWN_HOOK_SCRIPT not in command:
+    elif name == "hook_call" and (command := _as_text(attributes.get("hook_name"))) and not _is_own(command):
         firing = HookRun(
             line, time, build_command_label(command), hash_text(command), str(attributes.get("hook_event_name"))
         )
@@ -122,6 +122,10 @@ def _read_tool_call(reading: SourceReading, track: ActorEvents, signal: Telemetr
         call.status = classify_failure(call.error)
     record_tool_call(reading, track, call)
     track.events.append(TurnEnd(signal.line, signal.time, "open", 1))
+
+
+def _is_own(hook: str) -> bool:
+    return any(script in hook for script in OWN_HOOK_SCRIPTS)
 
 
 def _as_text(value: object) -> str | None:

@@ -5,6 +5,7 @@ OpenCode does not run commands as hooks, so `plugin.js` takes the place of heede
 
 import json
 import re
+from collections.abc import Callable
 from html import unescape
 from importlib.resources import files
 from pathlib import Path
@@ -14,7 +15,7 @@ from msgspec.json import Decoder
 
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import Described, catalog_of
-from heeded.agents.hook_setup import HookInstallSpec, HookInstallStatus, SettingsDocument
+from heeded.agents.hook_setup import ENFORCING_TIMEOUT, HookInstallSpec, HookInstallStatus, SettingsDocument
 from heeded.agents.jsonl import NULL, decode, extract_text, seconds
 from heeded.agents.opencode import get_config_folder
 from heeded.agents.opencode.parsing import (
@@ -224,27 +225,31 @@ READER = HookReader(read=read_payload, events=("chat.message", _SYSTEM_PROMPT_HO
 
 
 _MARK = "// Written by `heeded hooks install`."
+_ENFORCING_MARK = "// Written by `heeded fix --enforce`."
 
 
 class _OpenCodePluginInstaller:
+    def __init__(self, name: str, mark: str, render: Callable[[HookInstallSpec], str]) -> None:
+        self._name, self._mark, self._render = name, mark, render
+
     def get_agent_folder(self, environment: UserEnvironment) -> Path:
         return get_config_folder(environment)
 
     def list_files(self, environment: UserEnvironment) -> list[Path]:
-        return [get_config_folder(environment) / "plugins/heeded.js"]
+        return [get_config_folder(environment) / "plugins" / self._name]
 
     def add_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
         path, text = documents[0]
         if text is not None:
             raise HeededError(f"heeded did not write {path}, and left it untouched. Rename it, then try again.")
-        return [SettingsDocument(path, _render_plugin(hook))]
+        return [SettingsDocument(path, self._render(hook))]
 
     def remove_hook(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> list[SettingsDocument]:
-        return [SettingsDocument(path, None if _MARK in (text or "") else text) for path, text in documents]
+        return [SettingsDocument(path, None if self._mark in (text or "") else text) for path, text in documents]
 
     def get_install_state(self, documents: list[SettingsDocument], hook: HookInstallSpec) -> HookInstallStatus:
         text = documents[0].text or ""
-        return "absent" if _MARK not in text else "installed" if text == _render_plugin(hook) else "outdated"
+        return "absent" if self._mark not in text else "installed" if text == self._render(hook) else "outdated"
 
     def find_disabling_setting(self, environment: UserEnvironment) -> str | None:
         is_pure = environment.variables.get("OPENCODE_PURE", "").lower() in ("1", "true")
@@ -257,4 +262,11 @@ def _render_plugin(hook: HookInstallSpec) -> str:
     return f"{_MARK} Undo it with `heeded hooks remove`.\nconst settings = {json.dumps(settings, indent=2)}\n\n{code}"
 
 
-SETUP = _OpenCodePluginInstaller()
+def _render_enforcing_plugin(hook: HookInstallSpec) -> str:
+    settings = {"command": hook.build_command(hook.events[0]), "timeout": ENFORCING_TIMEOUT * 1000}
+    code = files(__package__).joinpath("enforce.js").read_text(encoding="utf-8")
+    return f"{_ENFORCING_MARK}\nconst settings = {json.dumps(settings, indent=2)}\n\n{code}"
+
+
+SETUP = _OpenCodePluginInstaller("heeded.js", _MARK, _render_plugin)
+ENFORCING_SETUP = _OpenCodePluginInstaller("heeded-enforce.js", _ENFORCING_MARK, _render_enforcing_plugin)

@@ -50,7 +50,7 @@ _COPIED_SETTINGS = (
     *("agent", "agents", "command", "commands", "default_agent"),
 )
 _FEATURES = ("EXTERNAL_SKILLS", "CLAUDE_CODE", "CLAUDE_CODE_SKILLS", "CLAUDE_CODE_PROMPT", "PROJECT_CONFIG")
-_OWN_PLUGIN = "heeded.js"
+_OWN_PLUGINS = ("heeded.js", "heeded-enforce.js")
 _MAX_MODULE_CHARS = 2**18
 
 
@@ -120,7 +120,7 @@ def _locate_plugins(environment: UserEnvironment) -> list[PluginLocation]:
     modules = []
     for folder in locate_subfolders(environment, "plugins", "plugin"):
         loaded = sorted(folder.path.glob("*.[jt]s"))
-        own = (path for path in loaded if path.name != _OWN_PLUGIN)
+        own = (path for path in loaded if path.name not in _OWN_PLUGINS)
         modules += [PluginLocation(path.stem, path, folder.scope, rule=folder.rule) for path in own]
         modules += _locate_skipped_modules(folder, loaded, [plugin.name for plugin in named])
     return modules + named

@@ -103,9 +103,13 @@ def get_receipts_path(data: Path) -> Path:
 
 
 def load_hook_receipts(data: Path) -> list[HookReceipt]:
-    """Load the receipts. A corrupt file counts as empty, since a hook can be removed without its receipt."""
+    return read_receipts(get_receipts_path(data))
+
+
+def read_receipts(file: Path) -> list[HookReceipt]:
+    """Read a file of receipts. A corrupt one counts as empty, since a hook can be removed without its receipt."""
     try:
-        return msgspec.json.decode(get_receipts_path(data).read_bytes(), type=list[HookReceipt])
+        return msgspec.json.decode(file.read_bytes(), type=list[HookReceipt])
     except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return []
 
@@ -135,8 +139,15 @@ def plan_install(agent: Agent, environment: UserEnvironment, data: Path) -> Hook
     if not IS_POSIX:
         raise HeededError("heeded's hook needs /bin/sh. Use `heeded watch`, which follows the transcripts.")
     setup, hook = get_hook_setup(agent, data)
+    earlier = find_hook_receipt(data, setup.list_files(environment)[0])
+    return plan_hook_addition(agent, environment, setup, hook, earlier)
+
+
+def plan_hook_addition(
+    agent: Agent, environment: UserEnvironment, setup: HookInstaller, hook: HookInstallSpec, earlier: HookReceipt | None
+) -> HookPlan:
+    """Plan the edits after which the agent has this hook once. `earlier` is the receipt of the last installation."""
     now = [read_document(path) for path in setup.list_files(environment)]
-    earlier = find_hook_receipt(data, now[0].path)
     is_in_place = setup.get_install_state(now, hook) == "installed"
     rejection = _find_rejection(agent, environment, [document.path for document in now], hook)
     if rejection:
@@ -166,12 +177,13 @@ def plan_removal(agent: Agent, environment: UserEnvironment, data: Path, paths: 
     """
     setup, hook = get_hook_setup(agent, data)
     now = [read_document(path) for path in paths or setup.list_files(environment)]
-    return HookPlan(
-        agent,
-        now[0].path,
-        _build_edits(now, _restore_documents(setup, hook, now, find_hook_receipt(data, now[0].path))),
-        None,
-    )
+    return plan_hook_removal(agent, setup, hook, now, find_hook_receipt(data, now[0].path))
+
+
+def plan_hook_removal(
+    agent: Agent, setup: HookInstaller, hook: HookInstallSpec, now: list[SettingsDocument], receipt: HookReceipt | None
+) -> HookPlan:
+    return HookPlan(agent, now[0].path, _build_edits(now, _restore_documents(setup, hook, now, receipt)), None)
 
 
 def plan_every_removal(environment: UserEnvironment, data: Path) -> tuple[list[HookPlan], list[str]]:

@@ -1,0 +1,169 @@
+"""Judge a rule against the session so far, with the pending call added as if it had succeeded."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from math import inf
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from heeded.addons.worktrees import CheckoutFinder
+from heeded.agents import get_agent
+from heeded.agents.blocking import PENDING_CALL, CallBlocker, HookQuestion
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.formats import split_mcp_tool
+from heeded.agents.reading import SourceReading, find_turn_end, set_turn_ending
+from heeded.enforcement.records import EnforcedRule
+from heeded.ingest.project_files import FileHistory, SessionProjectFiles
+from heeded.model.calls import CurrentBranch, FileCall, FileOrShellCall, Result, ShellCall, ToolUse
+from heeded.model.events import ActorEvents, McpCall
+from heeded.model.vocabulary import MAIN_ACTOR
+from heeded.rules.evaluation import RuleScope
+from heeded.rules.parsing import ParsedRule
+from heeded.rules.recording import CallRecorder
+from heeded.rules.timeline import SessionTimeline
+from heeded.run_analysis.actors import SourceActorEvents
+from heeded.run_analysis.skill_folders import DiskContext
+
+MAX_WAIT_SECONDS = 1.5
+_POLL_SECONDS = 0.02
+
+
+class SessionSoFar:
+    """A running session's transcript. If it cannot be read, or is not up to date, nothing counts as broken."""
+
+    def __init__(
+        self,
+        agent: str,
+        blocker: CallBlocker,
+        asked: HookQuestion,
+        calls: Sequence[FileOrShellCall | ToolUse],
+        branch: str | None,
+        variables: Mapping[str, str],
+    ) -> None:
+        self._agent, self._blocker, self._asked, self._calls = get_agent(agent), blocker, asked, calls
+        self._environment = UserEnvironment(Path(variables.get("HOME") or Path.home()), Path(asked.cwd), variables)
+        self._history = FileHistory(CheckoutFinder())
+        self._timeline = self._build_timeline(branch) if self._read_when_current() else None
+
+    def is_broken(self, parsed: ParsedRule, rule: EnforcedRule, file: str) -> bool:
+        scope = self._find_scope(self._timeline, rule, file) if self._timeline else None
+        if not (self._timeline and scope):
+            return False
+        with closing(self._history):
+            (checks,) = self._timeline.check([parsed], [scope], rule.name if rule.kind == "skill" else file)
+        return checks[parsed.id].verdict == "broken"
+
+    def _find_scope(self, timeline: SessionTimeline, rule: EnforcedRule, file: str) -> RuleScope | None:
+        turns = [scope for _, scope in timeline.iter_assumed_turns()]
+        if not turns:
+            return None
+        covered = turns
+        if rule.kind == "skill":
+            runs = timeline.iter_skill_runs(rule.name)
+            covered = [scope for draft, scope in runs if draft.loads or draft.loaded_earlier]
+        elif rule.needs_load:
+            covered = [scope for *_, scope in timeline.iter_instruction_turns(file)]
+        current = next((scope for scope in covered if scope.turn == turns[-1].turn), None)
+        if current is None:
+            return None
+        return timeline.build_pending_scope(PENDING_CALL) if self._calls else current._replace(ended=True)
+
+    def _read_when_current(self) -> bool:
+        """Read the transcript, and again as it grows, until it has reached the pending step. Return whether it has.
+
+        Without its latest lines, a check that the agent has just run would seem to be missing.
+        """
+        deadline, read = time.monotonic() + MAX_WAIT_SECONDS, None
+        while True:
+            sizes = {path: os.path.getsize(path) for path in self._iter_transcripts()}
+            if sizes != read:
+                read = sizes
+                self._read(list(sizes))
+                if self._main and (not self._blocker.writes_late or self._has_caught_up(self._main)):
+                    return True
+            if not self._blocker.writes_late or time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+
+    def _iter_transcripts(self) -> Iterator[str]:
+        asked = self._asked
+        named = [Path(asked.transcript)] if asked.transcript else []
+        for path in named or self._blocker.locate_transcripts(self._environment, asked.session):
+            if path.is_file():
+                yield str(path)
+            # Subagents' transcripts lie in a folder that is named after the session.
+            if session := os.path.basename(asked.session).strip("."):
+                below = map(str, sorted((path.parent / session).rglob("*.json*")))
+                yield from filter(self._agent.is_transcript, below)
+
+    def _read(self, paths: Sequence[str]) -> None:
+        reader, self._recorder = self._agent.file_reader("transcript"), CallRecorder(DiskContext())
+        self._sources: list[SourceActorEvents] = []
+        self._damaged: dict[str, tuple[int, float]] = {}
+        for path in paths if reader else ():
+            reading = self._recorder.attach(SourceReading(self._recorder))
+            reading.only_session = self._asked.session
+            reader.read(path, reading)
+            if first := reading.first_unreadable_line:
+                self._damaged[path] = (first, first if reading.unreadable_lines == 1 else inf)
+            for track in reading.tracks.values():
+                if reading.lines_are_ordered:
+                    track.events.sort(key=lambda event: event.line)
+                if track.has_messages:
+                    self._sources.append(SourceActorEvents(path, track, frozenset()))
+        self._main = next((each.track for each in self._sources if each.track.actor == MAIN_ACTOR), None)
+
+    def _has_caught_up(self, main: ActorEvents) -> bool:
+        if not self._calls:
+            end = find_turn_end(main)
+            return bool(end and end.ending == "completed")
+        uses = (each.item for items in self._recorder.tool_uses.values() for each in items)
+        return any(isinstance(use, ToolUse) and self._is_pending(use) for use in uses)
+
+    def _is_pending(self, use: ToolUse) -> bool:
+        if self._asked.call:
+            return use.id == self._asked.call
+        own = self._calls[-1]
+        is_alike = isinstance(own, ToolUse) and (own.name == use.name or own.name.startswith("mcp__"))
+        return is_alike and use.status == "unfinished"
+
+    def _build_timeline(self, branch: str | None) -> SessionTimeline | None:
+        main, recorder, now = self._main, self._recorder, time.time()
+        if main is None:
+            return None
+        recorded = (each.item for kept in (recorder.items, recorder.tool_uses) for each in kept.get(main, ()))
+        line = 1 + max((each.line for each in (*main.events, *recorded)), default=0)
+        self._drop_recorded_copy()
+        if branch:
+            recorder.add_detail(main, CurrentBranch(line, now, branch))
+        for call in (replace(each, line=line, time=now) for each in self._calls):
+            if not isinstance(call, ToolUse):
+                recorder(main, call, Result("ok", line, 0))
+                continue
+            recorder.add_detail(main, call)
+            if call.name.startswith("mcp__"):
+                main.events.append(McpCall(line + 1, now, *split_mcp_tool(call.name), "ok", PENDING_CALL))
+        if not self._calls:
+            set_turn_ending(main, line, now, "completed")
+        project = SessionProjectFiles(self._history, main.project or self._asked.cwd, main.started or now)
+        return SessionTimeline(self._sources, recorder, self._damaged, None, project)
+
+    def _drop_recorded_copy(self) -> None:
+        """Take out the pending call where the transcript already has it, so that it does not also precede itself."""
+        own = list(map(_get_target, self._calls))
+        for items in self._recorder.items.values():
+            items[:] = [
+                each
+                for each in items
+                if not (each.result and each.result.status == "unfinished" and each.result.line is None)
+                or _get_target(each.item) not in own
+            ]
+
+
+def _get_target(call: object) -> object:
+    if isinstance(call, FileCall):
+        return call.path, call.action
+    return call.command if isinstance(call, ShellCall) else None
