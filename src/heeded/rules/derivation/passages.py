@@ -40,6 +40,8 @@ class Outline(Struct, eq=False):
     source: str = ""
     shown_commands: list[str] = []
     """The commands in its code blocks that are not marked as wrong."""
+    named_commands: list[str] = []
+    """The commands in its sentences that forbid nothing."""
 
 
 class Passage(Struct, kw_only=True, eq=False):

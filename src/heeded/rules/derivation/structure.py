@@ -4,6 +4,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from heeded.rules.derivation.inline import (
     find_link_targets,
     iter_sentences,
@@ -14,7 +16,7 @@ from heeded.rules.derivation.inline import (
     split_label,
 )
 from heeded.rules.derivation.passages import CodeBlock, Outline, Passage, Polarity, TableCell
-from heeded.rules.derivation.vocabulary import is_command
+from heeded.rules.derivation.vocabulary import find_code_spans, is_command, is_known_command
 from heeded.util.digests import FRONT_MATTER
 
 if TYPE_CHECKING:
@@ -44,7 +46,8 @@ _PERMISSION = re.compile(
     r"|(?:may|can) (?:still |be )?skip(?:ped)?|(?:is|are) the (?:only |one )?exception)\b",
     re.IGNORECASE,
 )
-_ORDERING_COMMENT = re.compile(r"\W{1,8}(?:[A-Z]+: )?(?i:always|never|do not|don't) \S+ \S")
+_ORDERING_COMMENT = re.compile(r"\W{1,8}(?:[A-Z]+: |[\w ]{1,20} (?:must|should) )?(?i:always|never|not|do not|don't) \S+ \S")
+_NEGATIVE = re.compile(r"(?i)\b(?:never|not|no|avoid|instead|rather)\b|n't")
 _WRONG_COLUMN = re.compile(r"\b(?:instead of|not|never|don't|avoid|wrong|bad|banned|forbidden)\b", re.IGNORECASE)
 
 
@@ -146,6 +149,8 @@ class _PassageBuilder:
         if lead_ins and _EXCEPTION.match(lead_ins[-1].text):
             for each in lead_ins[-1].preceding[-2:] or lead_ins[-2:-1]:
                 each.exceptions.append(passage.text)
+        if passage.kind == "sentence" and "`" in passage.text and not passage.polarity and not _NEGATIVE.search(passage.text):
+            self._outline.named_commands += filter(is_known_command, find_code_spans(passage.text))
         self.passages.append(passage)
 
     def _add_heading(self, source: str, level: int, line: int) -> None:
@@ -234,6 +239,9 @@ class _PassageBuilder:
             elif source.startswith("# ") and _ORDERING_COMMENT.match(source):
                 passage = _build_sentence(source[2:], line, line)
                 passage.paragraph = [passage]
+                if captioned := [each for each in block.lines[:100] if each.caption == source[2:].strip()]:
+                    lines = [replace(each, caption="", polarity=None) for each in captioned]
+                    passage.blocks.append(CodeBlock(line, captioned[-1].line, block.language, True, lines))
                 self._place(passage, lead_ins)
 
 

@@ -6,7 +6,7 @@ from heeded.rules.derivation.passages import Passage
 from heeded.util.text import split_names
 
 PROGRAMS = split_names(
-    "git gh glab jj svn hg gt npm npx yarn pnpm pnpx bun bunx deno node tsx ts-node corepack nvm pip pip3 pipx pipenv uv "
+    "git gh glab jj svn hg gt npm npx yarn pnpm pnpx bun bunx deno node tsx ts-node corepack nvm vp poe pip pip3 pipx pipenv uv "
     "uvx poetry pdm hatch conda mamba pixi rye python python3 virtualenv pytest tox nox ruff black isort flake8 pylint "
     "mypy pyright ty cargo rustc rustfmt rustup go gofmt gofumpt goimports golangci-lint make just task mise cmake ctest "
     "ninja meson bazel buck2 gradle gradlew mvn mvnw sbt dotnet msbuild swift swiftlint swiftformat xcodebuild xcrun pod "
@@ -84,7 +84,7 @@ _CONDITION = re.compile(r"\b(?:if|when|whenever|while|where|in case|for cases|du
 _PERMISSION = re.compile(
     r"\b(?:unless|without|until|except (?:when|if|on|with))\b[^.;]{0,60}?\b(?:ask(?:ed|s|ing)?|request(?:ed|s)?|told|tells"
     r"|instruct(?:ed|s|ions?)|permission|approv(?:al|ed|es)|confirm(?:ation|s|ing)?|consent|says|direct(?:ed|s|ion)"
-    r"|authori[sz](?:ed|ation|es))\b",
+    r"|authori[sz](?:ed|ation|es)|accepts|discuss(?:ion|ing)|sign-?off|go-ahead|wants|prompt(?:ed|ing)|checking with)\b",
     re.IGNORECASE,
 )
 

@@ -17,6 +17,7 @@ from heeded.rules.derivation.workflow.command_steps import (
 )
 from heeded.rules.derivation.workflow.context import binds_everywhere, has_open_exception, is_limited
 from heeded.rules.derivation.workflow.duties import as_choices
+from heeded.rules.derivation.workflow.entry_points import read_container, read_entry_point, read_task_runner
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, join_words, mask_spans
 
 _PYTHON_MANAGERS = ["pip", "poetry", "pipenv", "conda", "pdm"]
@@ -39,7 +40,7 @@ _MENTIONS_A_TOOL = re.compile(rf"(?i)\b(?:{'|'.join(_RIVALS)})\b")
 _CHOICE = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"(?:^|[:;—] ?|\b(?:always|only|must|please|we) )use (?:only )?{_TOOL}(?: v?[\d.+]+)?(?: \([^()]*\))?"
+        rf"(?:^|[:;—] ?|\b(?:always|only|must|please|we|default to) )us(?:e|ing) (?:only )?{_TOOL}(?: v?[\d.+]+)?(?: \([^()]*\))?"
         rf"(?: (?:exclusively|only|everywhere|throughout)| (?:for|to|as) {_JOB}|[.!]?$|,? (?:not|never|instead)\b| [—–-] )",
         rf"^(?:this|the) (?:\w+ )?(?:project|repo|repository|monorepo|codebase) (?:uses|requires) {_TOOL}(?: v?[\d.+]+)?"
         r"(?: exclusively| (?:for|as) (?:the |its |all |a )?(?:python )?(?:package|dependency) manage|,? \(?(?:not|never))",
@@ -62,6 +63,10 @@ _PREFIX = re.compile(
     rf"|\b(?:all|every) (?:shell |bash )?commands? must be prefixed with (?P<passive>{SPAN})"
     rf"|\b(?:even )?in (?:command )?chains\b[^.;]{{0,20}}, (?:use|prefix \w+ \w+ with) (?P<chain>{SPAN})",
     re.IGNORECASE,
+)
+_FROM_ROOT = re.compile(
+    rf"(?i)(?:(?:always |must )?run (?:all )?|(?:all )?(?={SPAN} (?:commands )?must))(?:{SPAN}(?: commands)?|(?P<tests>(?:the )?tests))(?: must be run)?"
+    r" from (?:the )?(?:repo|repository|project|monorepo|workspace)? ?root\b(?! or)"
 )
 _ACTIVATE = re.compile(
     rf"(?i)\b(?:activate|use|source) (?:the |your |a |this )?(?:[\w']+ ){{0,2}}(?:virtual ?env(?:ironment)?|venv|{SPAN})"
@@ -86,6 +91,18 @@ _FIXED_RULES = [
         ),
     ),
     (
+        r"(?i)^(?:always )?sign[- ]off (?:on )?(?:all |every |your )?commits?|\bcommits? (?:must|should) (?:be signed[- ]off|(?:have|include|carry) an? (?:DCO )?`?signed-off-by)",
+        RuleDefinition(
+            id="sign off commits",
+            must_not=StepDefinition("run git commit", lacks=r"Signed-off-by|--amend|--no-edit| -F |--file", exceptions="run git commit --signoff"),
+            reading="Sign off every commit",
+        ),
+    ),
+    (
+        r"(?i)^(?:always )?use (?:the )?(?:gradle|maven) wrapper|^(?:always )?use `\./(?:gradlew|mvnw)`(?:$|[.,]| for (?:all|every))",
+        RuleDefinition(id="use the wrapper", must_not=["run gradle", "run mvn"], applies=["run ./gradlew", "run ./mvnw"], reading="Use the project's wrapper, not `gradle` or `mvn`"),
+    ),
+    (
         r"(?i)^(?:always )?(?:create|open) (?:all |new )?(?:PRs|pull requests|the PR) (?:as|in) (?:a )?draft"
         r"|^(?:always )?(?:create|open) (?:a )?draft (?:PRs?|pull requests?)\W*$",
         RuleDefinition(
@@ -101,15 +118,16 @@ _FIXED_RULES = [
             must_not=[
                 StepDefinition("use WebFetch", has=r"github\.com/[^/\s]+/[^/\s]+/(issues|pull|actions)/|api\.github\.com"),
                 StepDefinition("run curl", has=r"api\.github\.com"),
+                "call *github*.*",
             ],
             applies="run gh",
-            reading="Use `gh` for GitHub, not a web request",
+            reading="Use `gh` for GitHub, not a web request or an MCP server",
         ),
     ),
 ]
 _FIXED = [(re.compile(pattern), rule) for pattern, rule in _FIXED_RULES]
 _MENTIONS_A_WAY = re.compile(
-    r"(?i)\b(?:use|uses|prefix\w*|with|via|through|using|activate|set|pass|stage|draft|only|manager|required|include|add)\b"
+    r"(?i)\b(?:use|uses|prefix\w*|with|via|through|using|activate|set|pass|stage|draft|inside|root|container|sign\w*|only|manager|required|include|add)\b"
 )
 
 
@@ -118,10 +136,10 @@ def read_choices(passage: Passage) -> Iterator[RuleDefinition]:
         return
     text = mask_spans(f"{passage.label}: {passage.body}" if passage.label else passage.body)
     rules = [rule for pattern, rule in _FIXED if pattern.search(passage.body)]
-    if text.spans or _MENTIONS_A_TOOL.search(text.words) or "env" in text.words:
-        readers = (_read_rivals, _read_wrapper, _read_prefix, _read_environment, _read_setting)
+    if text.spans or _MENTIONS_A_TOOL.search(text.words) or re.search(r"env|ocker|container|root", text.words):
+        readers = (_read_rivals, _read_wrapper, read_entry_point, read_task_runner, read_container, _read_folder, _read_prefix, _read_environment, _read_setting)
         rules += [rule for reader in readers if (rule := reader(passage, text))]
-    is_firm = rules and not is_hedged(re.split(r"[;—]| - ", passage.text)[0]) and not has_open_exception(passage)
+    is_firm = rules and not is_hedged(re.split(r"[;—]| - ", re.sub(r"(?i)always prefer", "always use", passage.text))[0]) and not has_open_exception(passage)
     if is_firm and binds_everywhere(passage):
         yield from rules
 
@@ -146,6 +164,8 @@ def _read_rivals(passage: Passage, text: MaskedText) -> RuleDefinition | None:
         rivals = [each for each in rivals if each.split()[-1] not in passage.outline.source.lower()]
     if re.search(rf"(?i)\b(?:{NEGATION}|not|no|instead of|rather than)\b", text.words):
         rivals = [each for each in rivals if not re.search(rf"(?i)\b{each}\b", passage.text)]  # Those are read as bans.
+        is_named = any(re.search(rf"(?i)\b{each}\b", passage.text) for each in _RIVALS[tool] if each != tool)
+        rivals = [each for each in rivals if not is_named or each in ("npm", "yarn", "pnpm", "pip")]
     steps = [step for each in rivals for step in _build_rival_steps(each, tool)]
     if not steps:
         return None
@@ -170,9 +190,7 @@ def _read_wrapper(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     job = re.split(r"\(|, |: | - |\. ", match["rest"])[0].strip(" .:")
     is_general = not job or re.match(rf"(?i)(?:prefix )?(?:for|to|when|before) (?:execute )?{_JOB}|instead|rather|prefix$|to run\b.*python", job)
     wrapper = next((each for each in _ENVIRONMENTS if f"{span} ".startswith(f"{each} ")), None)
-    if not is_general or re.search(r"(?i)\b(?:if|single|specific|individual|one)\b", said):
-        return None
-    if wrapper:
+    if is_general and wrapper and not re.search(r"(?i)\b(?:if|single|specific|individual|one)\b", said):
         inner = span.removeprefix(wrapper).split()[:1]
         tools = inner if inner and inner[0] in _PYTHON_TOOLS + _RUBY_TOOLS else []
         if not inner or inner[0][0] in "<.…":
@@ -184,20 +202,20 @@ def _read_wrapper(passage: Passage, text: MaskedText) -> RuleDefinition | None:
         ]
         reading = f"Run {join_words([f'`{each}`' for each in tools], 'and')} only through `{wrapper}`"
         return RuleDefinition(id=f"use {wrapper}", must_not=as_choices(steps), applies=f"run {program}", reading=reading) if steps else None
-    commands = list_required_commands(span) if is_runnable(span, passage.outline) else []
-    launch = parse_launch(commands[0]) if len(commands) == 1 else None
-    is_own_runner = launch and (launch.script or launch.program in ("make", "just", "task", "mise"))
-    if is_own_runner and re.search(r"(?i)\b(?:always|only|must)\b", said) and list_groups(commands[0]) == ["@tests"]:
-        direct = ["pytest", "cargo test", "go test", "jest", "vitest", "rspec"]
-        shown = passage.outline.shown_commands
-        direct = [each for each in direct if not any(each in line for line in shown)]
-        return RuleDefinition(
-            id=f"use {commands[0]}",
-            must_not=[f"run {each}" for each in direct],
-            applies="run @tests",
-            reading=f"Run tests through `{commands[0]}`, not with the test runner itself",
-        )
     return None
+
+
+def _read_folder(passage: Passage, text: MaskedText) -> RuleDefinition | None:
+    """Read "always run `pnpm` from the repository's root"."""
+    match = _FROM_ROOT.search(text.words)
+    if not match or not _STRESS.search(match[0]) or not _is_unconditional(text.words, match.start()):
+        return None
+    spans = [each for each in text.list_spans(match[0]) if is_runnable(each, passage.outline)]
+    if not (spans or match["tests"]):
+        return None
+    command, name = (spans[0], f"`{spans[0]}`") if spans else ("@tests", "tests")
+    step = StepDefinition(f"run {command}", has=".", part="folder")
+    return RuleDefinition(id=f"{command} from the top", must_not=step, reading=f"Run {name} only from the top folder")
 
 
 def _read_prefix(passage: Passage, text: MaskedText) -> RuleDefinition | None:
@@ -244,6 +262,9 @@ def _read_setting(passage: Passage, text: MaskedText) -> RuleDefinition | None:
         return None
     spans = [each for each in text.list_spans(named) if is_runnable(each, passage.outline)]
     commands = list_required_commands(spans[0]) if spans else ["@tests"] if named == "tests" else ["git commit"] if named.lower().startswith("commit") else []
+    if commands == ["@tests"] and setting.startswith("-"):  # The flag belongs to the runner that the text shows it with.
+        shown = [each for each in passage.outline.shown_commands[:300] if setting in each.split()]
+        commands = [each for line in shown[:1] for each in list_required_commands(line) if "@tests" in list_groups(each)]
     if len(commands) != 1:
         return None
     step: Step

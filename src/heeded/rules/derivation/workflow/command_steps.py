@@ -33,6 +33,7 @@ _LANGUAGE_TOOLS = {
     "*.{ts,tsx,mts,cts,vue}": "tsc",
     "*.{ts,tsx,js,jsx,mjs,cjs,vue,svelte}": "eslint oxlint jest vitest",
     "*.rb": "rubocop rspec",
+    "*.php": "pint phpstan phpunit pest",
     "*.dart": "dart flutter",
     "*.swift": "swift swiftlint swiftformat",
     "*.{cs,fs}": "dotnet",
@@ -166,7 +167,9 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
     if not words or words[0] != commands[0][0] or any(word[0] in "\"'" for word in words):
         return []
     command = " ".join("pip" if word == "pip3" else word for word in words)
-    if len(words) < len(commands[0]) and (len(words) == 1 or any(_is_extension(words, each) for each in allowed)):
+    has_other_program = any(each.split()[:1] != words[:1] for each in allowed)
+    is_narrowed = len(words) < len(commands[0])
+    if is_narrowed and ((len(words) == 1 and not has_other_program) or any(_is_extension(words, each) for each in allowed)):
         return []  # What is banned lies in the placeholder.
     if words[-1] == "*":
         return [StepDefinition(f"run {' '.join(words[:-1])}", has=r" \*( |$)")]
@@ -174,6 +177,8 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
     for twin in (each for offered in allowed for each in split_chain(offered)):
         if twin == words:
             return []
+        if _is_extension(twin, " ".join(words)):
+            continue
         if _is_extension(words, " ".join(twin)):
             extra = twin[len(words) :]
             flags = [word.partition("=")[0] for word in extra if word.startswith("-") and word != "--"]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import is_hedged, list_open_exceptions, remove_code_spans
-from heeded.rules.derivation.workflow.occasions import UNKNOWN, Occasion, read_title, split_occasion
+from heeded.rules.derivation.workflow.occasions import ANY_FILE, UNKNOWN, Occasion, read_title, split_occasion
 from heeded.rules.derivation.workflow.wording import mask_spans
 
 _MAX_CONTEXT_CHARS = 400
@@ -17,7 +17,7 @@ _NOT_FOR_THE_AGENT = re.compile(
     re.IGNORECASE,
 )
 _SPECIAL_JOB = re.compile(
-    r"^\W*(?:[\d.]+ )?(?:how to |to )?(?:add(?:ing)?|creat(?:e|ing)|upgrad(?:e|ing)|migrating|rolling|porting|cutting|updating"
+    r"^\W*(?:[\d.]+ )?(?!\w+ (?:a )?(?:PRs?|pull requests?|commits?)\b)(?:how to |to )?(?:add(?:ing)?|creat(?:e|ing)|upgrad(?:e|ing)|migrating|rolling|porting|cutting|updating"
     r"|debugging|reviewing|bumping|implementing) |\b(?:releas(?:e|es|ing)|publishing|deploy(?:ment|ing)?|hotfix)\b",
     re.IGNORECASE,
 )
@@ -88,7 +88,9 @@ def inherit_occasion(passage: Passage, own: Occasion) -> Occasion:
     titles = _list_titles(passage)
     if any(_NOT_FOR_THE_AGENT.search(each) for each in titles[:2]):
         return UNKNOWN
-    if not own.files and any(_SPECIAL_JOB.search(each) for each in titles[:3]):
+    if not own.is_timed and any(re.search(r"(?i)\bhooks?\b", each) for each in titles[:2]):
+        return UNKNOWN
+    if own.files in ((), ANY_FILE) and any(_SPECIAL_JOB.search(each) for each in titles[:3]):
         return UNKNOWN
     nearest = len(titles) - len(passage.headings[1:] or passage.headings) + (passage.kind != "heading")
     titled = [read_title(each) for each in titles]

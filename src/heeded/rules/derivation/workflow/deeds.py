@@ -13,12 +13,20 @@ class Ban(NamedTuple):
     steps: list[Step]
     applies: list[Step] | None = None
     after: Step | None = None
-    unless: Step | None = None
+    unless: list[Step] | None = None
 
 
-def _asks_for(words: str) -> StepDefinition:
+def allow_after_asking(ban: Ban) -> Ban:
+    """Spare a deed that needs permission where the agent asked a question about it."""
+    key = "|".join(re.escape(word[:5]) for word in re.findall(r"[a-z]{2,}", ban.words)[-2:] if word not in ("unless", "asked", "run"))
+    key = key or re.escape(ban.words.split()[0])
+    asked = [StepDefinition(each, has=rf"(?i)\b({key}).*\?") for each in ("reply", "use AskUserQuestion")]
+    return ban._replace(unless=[*(ban.unless or ()), *asked])
+
+
+def _asks_for(words: str) -> list[Step]:
     """Match a prompt that may ask for a deed. A slash command may ask for anything."""
-    return StepDefinition("prompt", has=rf"(?i)\b({words})|\A\s*[/$]\w|<command-name>")
+    return [StepDefinition("prompt", has=rf"(?i)\b({words})|\A\s*([/$]\w|(ok|sure|go ahead|do it)\b)|<command-name>")]
 
 
 _SHIPPING = r"commit|push|prs?\b|pull request|merge|ship|land|release|publish|deploy|rebase|amend|check ?in|yes\b"
@@ -35,7 +43,7 @@ _WHOLE_SUITE = StepDefinition(
     lacks=r" (--filter|-F|-C|-p|-pl|workspace) ",
     exceptions=StepDefinition("run *", has=".", part="folder"),
 )
-_PUSHED = r"(?:commits? )?(?:(?:that|which) (?:have|has|were|are|was) )?(?:already |been )*(?:pushed|published)[^.;:—–]*?(?=$|[.;:—–]| - )"
+_PUSHED = r"(?:an? )?(?:commits? )?(?:(?:that|which) (?:have|has|were|are|was) )?(?:already |been )*(?:pushed|published)[^.;:—–]*?(?=$|[.;:—–]| - )"
 _DEEDS = [
     (
         r"force[- ]?push(?:ing|es)? (?:to |on )?(?:the )?(?:main|master)(?:(?: or |/)(?:main|master))?(?: branch)?",
@@ -48,7 +56,7 @@ _DEEDS = [
     ),
     (r"amend(?:ing)?(?: (?:a |existing |previous )?commits?)?", Ban("amend a commit", ["run git commit --amend"], ["commit"])),
     (
-        r"(?:skip|bypass|circumvent)(?:ping|ing)? (?:the |any )?(?:(?:git|pre-commit|pre-push|commit|husky|lefthook) )*hooks?"
+        r"(?:skip|bypass|circumvent)(?:ping|ing)? (?:the |any )?(?:(?:git|pre-commit|pre-push|commit|husky|lefthook) )*hooks?(?: (?:with|using|via) (?:the )?[\ue000-\ue0ff](?: flag)?)?"
         r"|(?:skip|bypass) pre-commit(?: checks)?",
         Ban(
             "skip git hooks",
@@ -71,9 +79,29 @@ _DEEDS = [
         Ban("push unless asked", ["push"], unless=_asks_for(_SHIPPING.replace("commit|", ""))),
     ),
     (
-        r"(?:create|open|submit) (?:a |any )?(?:PRs?|pull requests?)",
+        r"(?:creat(?:e|ing)|open(?:ing)?|submit(?:ting)?) (?:a |any )?(?:PRs?|pull requests?)",
         Ban("open a pull request unless asked", ["pr"], unless=_asks_for(r"prs?\b|pull request|ship|merge|yes\b")),
     ),
+    (
+        r"(?:create|open|file) (?:an? |any |new )*(?:github )?issues?",
+        Ban("open an issue", ["run gh issue create", "call create_issue", StepDefinition("call issue_write", has='"create"')]),
+    ),
+    (
+        r"(?:reply to|respond to|comment on|post (?:any )?comments? (?:on|to)) (?:an? |any )?(?:github )?(?:issues?|PRs?|pull requests?)"
+        r"(?:(?: or |/)(?:issues?|PRs?|pull requests?))?",
+        Ban("comment on GitHub", ["run gh issue comment", "run gh pr comment", "call add_issue_comment"]),
+    ),
+    (r"close (?:an? |any )?(?:issues?|PRs?|pull requests?)", Ban("close an issue or a pull request", ["run gh issue close", "run gh pr close"])),
+    (r"approve (?:a |any |your own )?(?:PRs?|pull requests?)", Ban("approve a pull request", ["run gh pr review --approve"])),
+    (r"(?:create|push) (?:a |any )?(?:git |release )?tags?(?: manually)?", Ban("create a tag", [StepDefinition("run git tag", has=r" tag (-[asm] )*[v\d]")])),
+    (r"publish(?: (?:a |any |the )?packages?| to npm)?", Ban("publish a package", [f"run {each} publish" for each in (*_MANAGERS, "cargo", "uv")])),
+    (r"(?:create|switch) (?:a |any )?(?:new )?branch(?:es)?", Ban("create a branch unless asked", ["branch"], unless=_asks_for(f"branch|worktree|{_SHIPPING}"))),
+    (r"run (?:the |a |any )?(?:production |full )?builds?(?: commands?| scripts)?", Ban("run a build", [f"run {each} run build" for each in _MANAGERS])),
+    (r"delet(?:e|ing) (?:a |any )?(?:remote )?branch(?:es)?", Ban("delete a branch", ["run git branch -D", "run git branch -d", "run git push --delete"])),
+    (r"run (?:tests in watch mode|watch mode)|(?:use )?watch mode", Ban("run a watcher", [StepDefinition("run @tests", has=r"[ :]-{0,2}watch(All)?( |$)")], ["run @tests"])),
+    (r"run (?:the |any )?tests", Ban("run tests", ["run @tests"])),
+    (r"(?:use )?(?:web search|search the web)", Ban("search the web", ["use WebSearch"])),
+    (r"(?:use|spawn|launch) (?:any )?sub-?agents", Ban("start a subagent", ["use Task"])),
     (r"merge (?:a |any |your own )?(?:PRs?|pull requests?)", Ban("merge a pull request", ["run gh pr merge"], ["run gh"])),
     (
         r"(?:run|start|launch)(?:ning|ing)? (?:the |a |any )?(?:local )?dev(?:elopment)? servers?",
@@ -84,7 +112,7 @@ _DEEDS = [
         Ban("run the whole test suite", [_WHOLE_SUITE], ["run @tests"]),
     ),
     (
-        r"(?:add|install|introduce)(?:ing)? (?:any )?(?:new )?(?:external |third-party |npm )?(?:dependencies|packages)",
+        r"(?:add|install|introduce?)(?:ing)? (?:any )?(?:new )?(?:external |third-party |npm |runtime |production )?(?:dependencies|packages)",
         Ban("add a dependency", _ADDS_PACKAGES),
     ),
     (
@@ -104,6 +132,8 @@ def find_deed(words: str, sentence: str) -> Ban | None:
     ban = next((ban for pattern, ban in _DEEDS if re.fullmatch(pattern, words, re.IGNORECASE)), None)
     if ban and ban.steps is _ADDS_PACKAGES and re.search(r"(?i)manually|directly|by hand|`", sentence):
         return None  # It says how to add them.
+    if ban and ban.words in ("run tests", "run a build") and re.search(r"(?i)directly|manually|instead|`", sentence):
+        return None
     if ban and ban.steps is _FORCED_PUSHES and "force-with-lease" in sentence:
         return ban._replace(steps=_FORCED_PUSHES[:1])
     return ban

@@ -34,7 +34,8 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
         roles, time = {"after": occasion.after, "before": occasion.before}, f"after {_name(occasion.after)}"
     elif before:
         is_repeated = not duty.lasts and (duty.is_check or occasion.is_end or bool(occasion.files) or _generates(duty))
-        roles = {"before": before, "after": files} if is_repeated else {"before": before, "when": occasion.files}
+        needed = _CODE if "changeset" in duty.name else occasion.files
+        roles = {"before": before, "after": files} if is_repeated else {"before": before, "when": needed}
         time = f"after {changes}, " * is_repeated + f"before {_name(before)}"
     elif occasion.is_start:
         roles, time = {"before": files}, f"before {changes}"

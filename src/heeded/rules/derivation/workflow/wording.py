@@ -23,6 +23,7 @@ _MASKED = re.compile(
 _PLAIN_SUBCOMMAND = re.compile(
     r"\S+ (?:run \S+|test|lint|build|check|install|fmt|format|clippy|typecheck|stash|rebase|reset|push|add|commit)\b"
 )
+_MAIN_BRANCH = re.compile(r"`(main|master)`")
 _PARENTHESES = re.compile(r" ?\(([^()]*)\)")
 
 
@@ -51,7 +52,8 @@ def mask_spans(text: str) -> MaskedText:
         spans.append(span)
         return chr(_FIRST_MASK + len(spans) - 1)
 
-    return MaskedText(_MASKED.sub(mask, _ANY_SPAN.sub("", text)), tuple(spans))
+    text = _MAIN_BRANCH.sub(r"\1", _ANY_SPAN.sub("", text))
+    return MaskedText(_MASKED.sub(mask, text), tuple(spans))
 
 
 def has_span(words: str) -> bool:
