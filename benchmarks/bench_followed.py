@@ -68,7 +68,7 @@ def measure_reports(megabytes: int) -> list[Row]:
         first = side_by_side(*(Command([HEEDED], home) for home in homes), rounds=3)
         again = side_by_side(*(Command([HEEDED], home, home / "data") for home in homes), rounds=15)
         answer = json.loads(run(Command([HEEDED, "report", "--json"], homes[0], homes[0] / "data")).output)
-    if not any(finding["code"] == "line_broken" for finding in answer["attention"]):
+    if not any((addon["followed"] or {}).get("broken") for addon in answer["addons"]):
         sys.exit("No line was found broken, so the times mean nothing.")
     return [
         ratio("First report, with / without the file", *first, 1.5),

@@ -3,6 +3,7 @@
 A rulebook holds no parsed steps, so one that was saved can be used without importing the parsers.
 """
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -12,6 +13,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from heeded.addons.skill_file import parse_front_matter
+from heeded.agents.settings_files import as_strings
 from heeded.model.addon import AddonId
 from heeded.model.vocabulary import AddonKind
 from heeded.rules.definitions import OrderLine, RuleDefinition
@@ -24,6 +27,7 @@ RuleOrigin = Literal["file", "text", "model"]
 
 MODEL_RULES_FOLDER = "model-rules"
 MAX_DERIVED_RULES = 400
+_PATTERN_SEPARATOR = re.compile(r",(?![^{]{0,200}\})")
 
 
 class ActiveRule(Struct, kw_only=True):
@@ -69,6 +73,8 @@ class Rulebook(Struct, kw_only=True):
     """The ids of the drafts in the rules file."""
     misquoted: list[str] = []
     """The ids of the written rules whose quote is not in the text."""
+    paths: list[str] = []
+    """The patterns of the files to which its front matter limits it."""
     is_outline: bool = False
     """Whether it came in a bundle, and so has only digests and line numbers."""
     holds_secret: bool = False
@@ -130,6 +136,10 @@ def load_rulebook(
         off=sorted({order for rule in written if rule.stated.off for order in finder.locate(rule).orders}),
         drafts=[rule.id for rule in written if rule.stated.draft],
     )
+    if shown and kind == "instructions":
+        fields = parse_front_matter(shown).fields
+        given = as_strings(fields.get("paths") or fields.get("applyTo"))
+        book.paths = [each.strip() for patterns in given for each in _PATTERN_SEPARATOR.split(patterns) if each.strip()]
     if shown:
         book.misquoted = [
             rule.id for rule in written if rule.stated.quote and not (rule.stated.draft or finder.locate(rule).line)

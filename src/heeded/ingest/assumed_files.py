@@ -124,7 +124,7 @@ class AssumedFileFinder:
     def _search(self, agent: Agent, folder: str, deleted: Checkout | None) -> list[AssumedFile]:
         try:
             found = list_files_read_at_start(agent, replace(self._environment, project=Path(folder)))
-        except HeededError:  # The catalog reports a set-up that cannot be read.
+        except (HeededError, OSError):  # The catalog reports a set-up that cannot be read.
             return []
 
         def relocate(path: str) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from heeded.addons.imports import find_import_mentions, resolve_import
+from heeded.addons.kinds.instructions import get_governed_folder
 from heeded.addons.rulebook import Rulebook
 from heeded.addons.worktrees import CheckoutFinder, is_local_path
 from heeded.agents import get_stored_agent
@@ -32,6 +33,9 @@ from heeded.rules.timeline import ChangedWorkspaceFiles, SessionTimeline
 from heeded.run_analysis.actors import ActorTurn, SourceActorEvents, unpack_keys
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store.rule_results import PlaceResults
+
+_FOLDER_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md")
+"""The files that speak for the folder that they are in. Others, such as imported guides, may be anywhere."""
 
 
 class RuleTarget(NamedTuple):
@@ -156,6 +160,15 @@ class SessionChecker:
             timeline.check([parsed for _, parsed in present.values()], scopes, addon) if present else [{}] * len(scopes)
         )
         return [blank | {present[name][0]: check for name, check in checks.items()} for checks in every]
+
+    def list_governed_patterns(self, book: Rulebook) -> Sequence[str]:
+        """List the patterns of the files that an instruction file is about. There are none if it is about all."""
+        if book.paths or not (book.file and os.path.basename(book.file) in _FOLDER_FILES):
+            return book.paths
+        folder = get_governed_folder(book.file)
+        checkout = self._history.checkouts.find(folder)
+        below = folder[len(checkout.top) :] if checkout and checkout.top != str(self._home) else ""
+        return [f"{below}/**"] if below else []
 
     def _restrict(self, book: Rulebook, units: Sequence[tuple[CheckedUnit, _TextInForce]]) -> list[CheckedUnit]:
         by_text = defaultdict(list)

@@ -32,7 +32,6 @@ from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store.rows import SourceRow, encode_session
 from heeded.store.rule_results import EarlyResults, PlaceResults, encode_results
 from heeded.store.sessions import RuleCheckRow
-from heeded.util.errors import HeededError
 
 
 class CheckedBatch(NamedTuple):
@@ -138,7 +137,7 @@ class ScanChecker:
         if file and (addon, file) not in self._books:
             self._books[addon, file] = None
             if is_local_file(file):
-                with suppress(HeededError):  # The report names the mistake.
+                with suppress(Exception):  # No file may stop the scan. The report names the mistake.
                     book = self._rulebooks.load(addon, read_rule_text(file), file, find_rules_file(file))
                     self._books[addon, file] = book if book.rules else None
         return self._books.get((addon, file or ""))

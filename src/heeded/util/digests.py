@@ -1,6 +1,5 @@
 """Digests of text. An add-on's version is the digest of the text that was delivered to the model."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,19 +10,25 @@ FRONT_MATTER = re.compile(r"\A\ufeff?\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.D
 _bodies: ContextVar[dict[str, str] | None] = ContextVar("bodies", default=None)
 
 
+def _compute_sha256(data: bytes) -> str:
+    import hashlib  # It loads OpenSSL, which a hook that digests nothing should not wait for.
+
+    return hashlib.sha256(data).hexdigest()
+
+
 def hash_text(text: str) -> str:
     """Return the first 12 hexadecimal digits of a text's SHA-256 digest."""
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+    return _compute_sha256(text.encode(errors="replace"))[:12]
 
 
 def hash_bytes(data: bytes) -> str:
     """Return 32 hexadecimal digits of a digest, enough for the key of a cache."""
-    return hashlib.sha256(data).hexdigest()[:32]
+    return _compute_sha256(data)[:32]
 
 
 def hash_token(token: str) -> str:
     """Return the full SHA-256 digest of a token, ignoring surrounding whitespace."""
-    return hashlib.sha256(token.strip().encode(errors="replace")).hexdigest()
+    return _compute_sha256(token.strip().encode(errors="replace"))
 
 
 def compute_version(text: str) -> str:
