@@ -2,19 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
-from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall, TextReplacement
-from heeded.rules.agent_action import DONE_BY_STATUS, AgentAction
+import msgspec
+from msgspec.structs import replace
+
+from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall, TextReplacement, ToolUse
+from heeded.model.tool_names import normalize_tool_name
+from heeded.rules.agent_action import DONE_BY_STATUS, ActionVerb, AgentAction, build_named_action
 from heeded.rules.commands import classify_command, is_inert, is_refusal, read_check_result, unwrap_launch
 from heeded.rules.git_actions import iter_git_actions
 from heeded.rules.patterns import get_script_arguments
-from heeded.shell.analysis import StartedProgram, list_started_programs
 from heeded.shell.launchers import ProgramLaunch, find_xargs_launch
 from heeded.shell.patches import parse_patch
 from heeded.shell.paths import resolve_path
-from heeded.shell.steps import ShellStep, find_printed_text
 from heeded.util.text import split_names
+
+if TYPE_CHECKING:
+    from heeded.shell.analysis import StartedProgram
+    from heeded.shell.steps import ShellStep
 
 _BUILT_IN = split_names("test [ [[ which type echo printf pwd true false : sleep export set unset exit source . wait")
 _NEVER_SHOW = _BUILT_IN | split_names(
@@ -31,10 +38,20 @@ _WRITES_A_FILE = re.compile(r"""\bopen\((?:\w+|['"][^'"]+['"]), *['"]w|\.write_t
 _SUBSTITUTION = re.compile(r"s([/|#,@])((?:(?!\1)[^\\]|\\.)*+)\1((?:(?!\1)[^\\]|\\.)*+)\1\w*")
 
 
+class _ToolArguments(msgspec.Struct):
+    skill: str | None = None
+    name: str | None = None
+    title: str | None = None
+    body: str | None = None
+    description: str | None = None
+
+
 def list_call_actions(call: FileOrShellCall, result: Result, home: str | None) -> list[AgentAction]:
     """List the actions of one file or shell call."""
     if isinstance(call, FileCall):
         return [_build_file_action(call, result, home)]
+    from heeded.shell.analysis import list_started_programs  # A hook that judges an edit needs no shell parser.
+
     ended = result.status in ("ok", "failed")
     started = list_started_programs(
         call.command,
@@ -54,6 +71,33 @@ def list_call_actions(call: FileOrShellCall, result: Result, home: str | None) -
             action.done = action.done is not False and DONE_BY_STATUS[result.status]
             action.passed = None
     return actions
+
+
+@lru_cache(maxsize=1024)
+def find_tool_verbs(name: str) -> tuple[ActionVerb, ...]:
+    """Return what a use of a tool is besides: an MCP call, a pull request or the loading of a skill."""
+    if not name.startswith("mcp__"):
+        return ("load",) if normalize_tool_name(name) == "Skill" else ()
+    return ("call", "pr") if name.endswith(("create_pull_request", "create_merge_request")) else ("call",)
+
+
+def iter_tool_actions(use: ToolUse) -> Iterator[AgentAction]:
+    """Yield the actions of a call of any tool, as far as its name and arguments show them."""
+    action, verbs = build_named_action("use", use.name, use.status), find_tool_verbs(use.name)
+    action.text = use.arguments
+    yield action
+    if "call" in verbs:
+        yield replace(action, verb="call", subject=use.name.removeprefix("mcp__").replace("__", ".", 1))
+    if "load" in verbs or ("pr" in verbs and use.status != "failed"):
+        try:
+            given = msgspec.json.decode(use.arguments(), type=_ToolArguments)
+        except msgspec.MsgspecError:
+            given = _ToolArguments()
+        texts = {"title": given.title, "body": given.body or given.description}
+        if "pr" in verbs:
+            yield replace(action, verb="pr", texts={part: text for part, text in texts.items() if text})
+        elif skill := given.skill or given.name:
+            yield build_named_action("load", skill, use.status)
 
 
 def _build_file_action(call: FileCall, result: Result, home: str | None) -> AgentAction:
@@ -77,7 +121,7 @@ def _settle_hidden_check(actions: list[AgentAction], result: Result) -> None:
 
 
 def _iter_program_actions(
-    started: StartedProgram, call: ShellCall, result: Result, home: str | None
+    started: "StartedProgram", call: ShellCall, result: Result, home: str | None
 ) -> Iterator[AgentAction]:
     step, ran = started.step, started.certain or None
     if step.program in ("apply_patch", "applypatch") and step.launch:
@@ -113,7 +157,9 @@ def _iter_program_actions(
         yield from _infer_actions_from_arguments(started, launch, call, home)
 
 
-def _describe_shell_write(step: ShellStep) -> FileChange | None:
+def _describe_shell_write(step: "ShellStep") -> FileChange | None:
+    from heeded.shell.steps import find_printed_text
+
     words = step.launch.arguments if step.launch else ()
     if (text := find_printed_text(step)) is not None:
         appends = step.appends or (step.program == "tee" and "-a" in words)
@@ -126,7 +172,7 @@ def _describe_shell_write(step: ShellStep) -> FileChange | None:
 
 
 def _infer_actions_from_arguments(
-    started: StartedProgram, launch: ProgramLaunch, call: ShellCall, home: str | None
+    started: "StartedProgram", launch: ProgramLaunch, call: ShellCall, home: str | None
 ) -> Iterator[AgentAction]:
     """Yield what a program may have done to the files in its arguments, since what it really did is not recorded."""
     program, ran, cwd = launch.module or launch.program, started.certain or None, started.step.cwd

@@ -34,6 +34,7 @@ GROUP_TASKS = {
 }
 CHECK_TASKS = split_names("check checks ci verify validate all precommit pre prepush preflight qa quality")
 """Tasks that may run any of a project's checks."""
+_ONE_CHECK = frozenset[str]().union(*GROUP_TASKS.values()) - {"fix"}
 CHECK_GROUPS = frozenset(("@tests", "@lint", "@format", "@types"))
 _TOOLCHAINS = split_names(
     "cargo go dotnet mvn mvnw gradle gradlew swift mix flutter dart zig bazel sbt rails playwright cypress ng next "
@@ -202,7 +203,7 @@ def _classify(
     launch = ProgramLaunch(program, arguments, script=script, module=module)
     name, words = get_tool_name(launch), list_task_words(launch)
     groups: dict[str, bool | None] = {}
-    if not CHECK_TASKS.isdisjoint(words) and name != "ruff" and len(words) <= 2:
+    if not CHECK_TASKS.isdisjoint(words) and name != "ruff" and len(words) <= 2 and _ONE_CHECK.isdisjoint(words):
         groups = dict.fromkeys(CHECK_GROUPS if name != "cargo" else ["@types", "@build"])
     if name == "make" and not words:
         groups = {"@build": True}

@@ -5,6 +5,7 @@ from functools import partial
 
 from heeded.model.calls import ShellCall
 from heeded.rules.agent_action import PlacedAction
+from heeded.rules.commands import get_task_name
 from heeded.rules.evaluation import NOT_APPLICABLE, RuleEvaluator, RuleScope
 from heeded.rules.excuses import ExcuseFinder
 from heeded.rules.matching import ACTION_VERBS, StepMatcher
@@ -31,6 +32,12 @@ class SessionJudge:
         self._calls, self._changes, self._knows_changes = calls, changes, knows_changes
         self._matcher = StepMatcher(calls.build_roots(folders), calls)
         self._occasions: dict[tuple[str, str], set[int]] = {}
+
+    def check_all(self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope]) -> list[list[RuleCheck]]:
+        """Check each of an add-on's rules in each scope."""
+        demanded = (step.command for rule in rules for step in rule.steps.get("must", ()) if step.command)
+        self._matcher.demanded_tasks = set(map(get_task_name, demanded))
+        return [self.check(rule, scopes) for rule in rules]
 
     def check(self, rule: ParsedRule, scopes: Sequence[RuleScope]) -> list[RuleCheck]:
         """Check a rule in each scope."""

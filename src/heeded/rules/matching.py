@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.model.calls import ShellCall
+from heeded.model.calls import FileCall, ShellCall
 from heeded.model.tool_names import normalize_tool_name
 from heeded.rules.added_text import ChangedText, TextTooLargeError, is_code_path, is_docs_path, is_test_path
 from heeded.rules.agent_action import AgentAction, PlacedAction
@@ -65,6 +65,8 @@ class StepMatcher:
 
     def __init__(self, roots: PatternRoots, calls: "SessionCalls | None" = None) -> None:
         self.roots, self.calls = roots, calls
+        self.demanded_tasks: set[str | None] = set()
+        """The tasks that the add-on asks for by name. One of them does not stand in for another."""
         self._paths: dict[tuple[str, str], bool | None] = {}
         self._changes: dict[int, tuple[AgentAction, ChangedText | None]] = {}
 
@@ -113,6 +115,8 @@ class StepMatcher:
     def _match_file(self, placed: PlacedAction, step: RuleStep, purpose: MatchPurpose) -> StepMatch:
         action, path = placed.action, placed.action.subject or ""
         named = self._match_path(path, step.pattern)
+        if named is None and isinstance(action.call, FileCall) and is_absolute(path):
+            return NO_MATCH  # It is no folder that could hold what the pattern names.
         if named is False or step.verb not in CHANGE_VERBS:
             return _from_answer(named)
         if purpose == "accuses" and step.pattern[0] in "*@" and self.roots.is_outside(path):
@@ -175,7 +179,7 @@ class StepMatcher:
                 return True
             return not inner and any(map(groups.get, needed))
         # A script of the project whose text is unknown may run the wanted tool.
-        is_opaque = own and not (self.calls and self.calls.is_known_task(launch))
+        is_opaque = own and own not in self.demanded_tasks and not (self.calls and self.calls.is_known_task(launch))
         return bool(is_opaque and any(group in groups and not (task and groups[group]) for group in needed))
 
     def _find_branch(self, placed: PlacedAction) -> str | None:

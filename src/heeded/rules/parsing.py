@@ -10,7 +10,6 @@ from heeded.rules import MAX_RULES_FILE_BYTES
 from heeded.rules.definitions import RuleDefinition, StepChoices
 from heeded.rules.steps import RuleStep, parse_step
 from heeded.util.digests import hash_text
-from heeded.util.toml_file import TomlFile, TomlKey
 
 RuleRole = Literal["must", "must_not", "before", "after", "when", "unless", "applies"]
 ROLES: tuple[RuleRole, ...] = get_args(RuleRole)
@@ -65,6 +64,8 @@ class ParsedRule(Struct, frozen=True):
 
 def parse_rules(text: str, origin: object) -> list[ParsedRule]:
     """Parse the text of a rules file, including its drafts. `origin` names the file in errors."""
+    from heeded.util.toml_file import TomlFile, TomlKey
+
     file = TomlFile(text, origin)
     stated = file.convert(_RulesDocument).rule
     if len(stated) > MAX_RULES:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from heeded.rules.commands import ALIASED_WORDS, CHECK_TASKS, GROUP_TASKS, GROUP_TOOLS, TASK_RUNNERS, get_tool_name
-from heeded.rules.patterns import get_script_arguments
+from heeded.rules.patterns import expand_alternatives, get_script_arguments
 from heeded.rules.steps import CHANGE_VERBS, COMMAND_VERBS, RuleStep
 from heeded.util.text import split_names
 
@@ -138,9 +138,13 @@ def _list_starting_words() -> frozenset[str]:
 
 
 def list_trigger_words(steps: Iterable[RuleStep]) -> list[str] | None:
-    """List words of which a call's text must hold one to match any of the steps, or None if there are no such words."""
+    """List words of which a call's text or folder must hold one to match a step, or None if there are no such words."""
     found: set[str] = set()
     for step in steps:
+        if step.verb in ("read", *CHANGE_VERBS) and not step.pattern.startswith("@"):
+            pieces = (re.split(r"[/*?~]", each.lower()) for each in expand_alternatives(step.pattern))
+            found.update(max(reversed(each), key=len) for each in pieces)
+            continue
         test = build_word_test(step) if step.verb in (*COMMAND_VERBS, *_GIT_WORDS) else None
         if not (test and test.words):
             return None

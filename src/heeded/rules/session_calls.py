@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from heeded.model.calls import CallHook, CurrentBranch, FileCall, Result, ShellCall, ToolUse
-from heeded.rules.actions import list_call_actions
-from heeded.rules.agent_action import ActionVerb, AgentAction, PlacedAction, build_named_action
+from heeded.rules.actions import find_tool_verbs, iter_tool_actions, list_call_actions
+from heeded.rules.agent_action import ActionVerb, AgentAction, PlacedAction
 from heeded.rules.commands import find_contained_launch
 from heeded.rules.patterns import PatternRoots
 from heeded.rules.prefilter import WordTest, build_git_test, build_wide_test, build_word_test, collect_command_words
@@ -22,11 +22,10 @@ from heeded.shell.launchers import ProgramLaunch
 if TYPE_CHECKING:
     from heeded.rules.project_tasks import ProjectTasks
 
-_KIND_BY_VERB: dict[str, str] = {"pr": "ToolUse", "use": "ToolUse", **dict.fromkeys(CHANGE_VERBS, "written")}
+_KIND_BY_VERB: dict[str, str] = {"use": "ToolUse", **dict.fromkeys(CHANGE_VERBS, "written")}
 _MAX_SCRIPT_DEPTH = 3
 _MAX_SCRIPT_LINES = 50
 _LINE_NUMBER = re.compile(r"^ *\d+[\t\u2192]", re.MULTILINE)
-_OPENS_PULL_REQUEST = re.compile(r"create_(?:pull|merge)_request\Z")
 
 
 class SessionEntry(Struct, eq=False):
@@ -44,12 +43,6 @@ class SessionEntry(Struct, eq=False):
 
     def place(self, action: AgentAction) -> PlacedAction:
         return PlacedAction(action, self.order, self.turn, self.actor, self.source, self.line, self.time)
-
-
-class _PullRequestArguments(Struct):
-    title: str | None = None
-    body: str | None = None
-    description: str | None = None
 
 
 class SessionCalls:
@@ -72,6 +65,8 @@ class SessionCalls:
             item = entry.item
             kind = item.action if type(item) is FileCall else item.verb if type(item) is AgentAction else None
             self._kinds[kind or type(item).__name__].append(entry)
+            for verb in find_tool_verbs(item.name) if type(item) is ToolUse else ():
+                self._kinds[verb].append(entry)
         self._passing: dict[WordTest, list[SessionEntry]] = {}
         self._expanded: dict[SessionEntry, list[PlacedAction]] = {}
         self._by_name: dict[str, list[PlacedAction]] = {}
@@ -255,7 +250,7 @@ class SessionCalls:
         if isinstance(item, AgentAction):
             return [item]
         if isinstance(item, ToolUse):
-            return list(_iter_tool_actions(item))
+            return list(iter_tool_actions(item))
         if isinstance(item, CurrentBranch) or entry.result is None:
             return []
         for hook in self.hooks.get(item.id or "", ()):
@@ -268,20 +263,6 @@ def _get_line(entry: SessionEntry) -> str:
     command = entry.item.command if isinstance(entry.item, ShellCall) else ""
     is_shell = not isinstance(command, str) and len(command) == 3 and command[1] in ("-c", "-lc")
     return command if isinstance(command, str) else command[2] if is_shell else " ".join(command)
-
-
-def _iter_tool_actions(use: ToolUse) -> Iterator[AgentAction]:
-    action = build_named_action("use", use.name, use.status)
-    action.text = use.arguments
-    yield action
-    if _OPENS_PULL_REQUEST.search(use.name) and use.status != "failed":
-        try:
-            given = msgspec.json.decode(use.arguments(), type=_PullRequestArguments)
-        except msgspec.MsgspecError:
-            given = _PullRequestArguments()
-        texts = {"title": given.title, "body": given.body or given.description}
-        known = {part: text for part, text in texts.items() if text}
-        yield AgentAction("pr", done=action.done, result=action.result, texts=known)
 
 
 def _replay_text(text: str | None, actions: Sequence[AgentAction]) -> str | None:

@@ -1,11 +1,9 @@
 """Checks a rule against calls that come from no transcript: a call that is about to be made, or a made-up example."""
 
-from collections.abc import Iterator, Sequence
-
-import msgspec
+from collections.abc import Sequence
 
 from heeded.model.calls import CurrentBranch, FileOrShellCall, Result, ToolUse
-from heeded.rules.agent_action import AgentAction, build_named_action
+from heeded.rules.agent_action import AgentAction
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.judge import SessionJudge
 from heeded.rules.parsing import ParsedRule
@@ -13,11 +11,6 @@ from heeded.rules.project import ProjectFiles
 from heeded.rules.records import RuleCheck
 from heeded.rules.session_calls import SessionCalls, SessionEntry
 from heeded.shell.paths import guess_home
-
-
-class _SkillArguments(msgspec.Struct):
-    skill: str = ""
-    name: str = ""
 
 
 def judge_calls(
@@ -32,7 +25,7 @@ def judge_calls(
     branch: str | None = None,
 ) -> RuleCheck:
     """Check a rule against one completed turn. `folders` are further roots of its patterns, such as the add-on's."""
-    items = [(each, result) for call, result in calls for each in (call, *_iter_named_actions(call))]
+    items: list[tuple[FileOrShellCall | ToolUse | AgentAction, Result]] = list(calls)
     if reply is not None:
         items.append((AgentAction("reply", text=lambda: reply), Result("ok")))
     entries = [SessionEntry(item, result, order, 1) for order, (item, result) in enumerate(items)]
@@ -40,19 +33,3 @@ def judge_calls(
         entries.insert(0, SessionEntry(CurrentBranch(0, None, branch), None, -1, 1))
     session = SessionCalls(entries, project_folder, home or guess_home(project_folder), project)
     return SessionJudge(session, folders).check(rule, [RuleScope()])[0]
-
-
-def _iter_named_actions(call: FileOrShellCall | ToolUse) -> Iterator[AgentAction]:
-    """Yield the MCP call or the skill load that a tool's name stands for. In a transcript, the reader finds these."""
-    if not isinstance(call, ToolUse):
-        return
-    if call.name.startswith("mcp__"):
-        action = build_named_action("call", call.name.removeprefix("mcp__").replace("__", ".", 1), call.status)
-        action.text = call.arguments
-        yield action
-    elif call.name.lower() in ("skill", "activate_skill"):
-        try:
-            given = msgspec.json.decode(call.arguments(), type=_SkillArguments)
-        except msgspec.MsgspecError:
-            return
-        yield build_named_action("load", given.skill or given.name, call.status)

@@ -170,7 +170,7 @@ class SessionTimeline:
         folders = [*self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]]
         knows = bool(self._workspace and self._workspace.is_whole)
         judge = SessionJudge(self._calls, folders, changes, knows_changes=knows)
-        checks = [judge.check(rule, scopes) for rule in rules]
+        checks = judge.check_all(rules, scopes)
         names = [rule.id for rule in rules]
         return [dict(zip(names, own, strict=True)) for own in zip(*checks, strict=True)] or [{} for _ in scopes]
 
@@ -257,6 +257,8 @@ class SessionTimeline:
             yield build_named_action("load", names.resolve_loaded(event), "ok")
         elif isinstance(event, SkillFileUse) and event.path == SKILL_FILE:
             yield build_named_action("load", names.resolve_folder(event.folder), event.status)
+        elif isinstance(event, InstructionsLoaded):
+            yield AgentAction("read", event.path, is_indirect=True)
         if isinstance(event, TypedCommand) or (isinstance(event, Activation) and event.trigger == "user"):
             yield AgentAction("prompt", text=partial(str, f"/{event.name}"))
 
