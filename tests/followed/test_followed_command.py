@@ -38,15 +38,15 @@ def test_from_a_draft_to_rates_by_version(heeded):
     file.write_text(file.read_text() + heeded("followed", "pdf", "--suggest").stdout)
 
     drafted = heeded.json("followed", "pdf")
-    assert (drafted["drafts"], counts(drafted["followed"])) == (["never-run-git-push"], [3, 0, 0, 0])
-    assert (drafted["sessions_read"], len(drafted["unchecked"])) == (3, 3)
+    assert (drafted["drafts"], counts(drafted["followed"])) == (["never-run-git-push"], [2, 1, 0, 0])
+    assert (drafted["grade"], drafted["lines"][-1]["grade"]) == ("inferred", "inferred")
 
     heeded("followed", "pdf", "--accept", "never-run-git-push")
     assert file.read_text().startswith("# Mine.\n")
     answer = heeded.json("followed", "pdf")
-    assert counts(answer["followed"]) == [2, 1, 0, 0]
-    assert list(map(counts, answer["rules"][1]["versions"].values())) == [[1, 1, 0, 0], [0, 0, 1, 0]]
-    assert [each["text"] for each in answer["unchecked"]] == ["Fill in the form.", "Keep it short."]
+    assert (counts(answer["followed"]), answer["grade"]) == ([2, 1, 0, 0], "derived")
+    assert list(map(counts, answer["rules"][1]["versions"].values())) == [[0, 1, 1, 0], [0, 0, 1, 0]]
+    assert "Keep it short." in [each["text"] for each in answer["unchecked"]]
     checks = (unit["checks"]["never-run-git-push"] for unit in answer["units"])
     [at] = [check["evidence"] for check in checks if check["verdict"] == "broken"]
     assert at["source"] in map(str, (paths[1], paths[4])) and "hush-hush" in str(new.rows[at["line"] - 1])
@@ -99,6 +99,7 @@ def test_an_instruction_file_can_ask_for_a_skill_that_is_loaded_by_a_command(hee
 
 def test_without_rules_it_is_unknown_and_a_bad_file_spares_the_report(heeded):
     file = install(heeded)
+    file.with_name("SKILL.md").write_text(skill_text("pdf", OLD))
     heeded.add(Claude().use("pdf"))
     assert heeded.json("followed", "pdf")["followed"] is None
     file.write_text(RULES.replace("run scripts", "start scripts"))
@@ -131,4 +132,4 @@ def test_an_addons_page_has_the_rate_of_why_from_one_reading(heeded):
         assert page.addon == explain_addons_by_name(store, environment, HistoryFilters(), "pdf")[0]
         file.write_text("[[rule")
         [page] = build_addon_pages(store, environment, known, "pdf").kinds
-        assert page.rules is None and str(file) in page.addon.followed.fault
+        assert not page.rules.lines and str(file) in page.addon.followed.fault

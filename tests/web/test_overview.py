@@ -113,7 +113,7 @@ def test_versions_have_their_diffs_and_rates(http):
     delivery = [(each["agent"], each["full"], each["name_only"]) for each in pdf["delivery"]]
     assert delivery == [("claude-code", 3, 0), ("codex", 0, 1)]
     page = http.get("/addon?name=pdf").text
-    for part in ("<del>Run it gently.</del>", "<ins>Run it &lt;b&gt;hard", "it was not done", "Is pdf worth it?"):
+    for part in ("<del>Run it gently.</del>", "<ins>Run it &lt;b&gt;hard", "did not do what", "Is pdf worth it?"):
         assert part in page
 
 
@@ -129,7 +129,7 @@ def test_a_diff_comes_from_the_transcripts_and_goes_with_them(heeded, agent):
 def test_missed_uses_and_what_is_unknown(http):
     assert "<q>Draw the revenue graph</q>" in http.get("/addon?name=charts").text
     idle = http.get("/addon?name=idle").text
-    assert "heeded followed idle --suggest" in idle
+    assert "Lines kept" in idle and "Sessions kept" not in idle
     assert "heeded study init DIR" in idle
     assert "unknown: no source shows it" in http.get("/addon?name=stock").text
     assert "Did you mean charts" in http.get("/addon?name=chart").text

@@ -115,7 +115,7 @@ class Checkout:
 
     @cached_property
     def _paths_by_name(self) -> dict[str, set[str]]:
-        found = defaultdict(set)
+        found = defaultdict[str, set[str]](set)
         for path in self.files:
             while path and f"/{path}" not in found[name := posixpath.basename(path)]:
                 found[name].add(f"/{path}")

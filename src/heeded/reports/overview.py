@@ -138,7 +138,7 @@ def _answer_funnel_steps(tallies: HistoryTally, addon: AddonSummary) -> dict[str
         answers["loaded"] = "yes"
     elif offered != 0:
         has_history = any(session.agent in addon.agents for session in tallies.sessions)
-        is_unseen = any(run.loaded is None for run in tallies.addons[addon.id].runs)
+        is_unseen = addon.kind == "instructions" or any(run.loaded is None for run in tallies.addons[addon.id].runs)
         answers["loaded"] = "no" if has_history and not is_unseen else "unknown"
     goes_on = answers.get("loaded", "no") != "no"
     if goes_on and KINDS[addon.kind].rule_unit:
@@ -194,7 +194,7 @@ def build_overview(
     answer = build_main_report(store, environment, filters, tallies)
     addons = answer.addons
     answer.addons = addons[: None if everything else _MAX_ADDONS]
-    runs = [run for addon in addons for run in tallies.addons[addon.id].runs]
+    runs = [run for addon in addons for run in tallies.get_or_create(addon.id).runs]
     spent = [(addon, total) for addon in addons if (total := _estimate_total_tokens(addon, tallies.addons[addon.id]))]
     unused = sum(total for addon, total in spent if not (addon.runs or addon.loaded or addon.fired))
     costliest = nlargest(_MAX_COST_ROWS, spent, key=lambda each: each[1])

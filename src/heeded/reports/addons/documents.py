@@ -54,6 +54,8 @@ def _iter_usage_rows(addon: AddonExplanation) -> Iterator[tuple[str, str, str]]:
     elif not (addon.was_used or addon.by_agent or addon.typed_as_command) and addon.offered is None:
         probe = "; to see whether it arrives: heeded probe" if kind.is_probed and not addon.steps else ""
         yield "fired" if addon.kind == "hook" else kind.verb, "unknown", f"no session on record names it{probe}"
+    elif addon.kind == "instructions" and addon.loaded is None:
+        yield "loaded", "unknown", "its agent reads such a file, but no transcript here records it"
     elif addon.kind == "instructions":
         yield "loaded", f"{addon.loaded:,} of {sessions}", f"in force for {pluralize(addon.turns or 0, 'turn')}"
     elif addon.kind == "hook":

@@ -320,6 +320,7 @@ REMARKS = {
     "with_others": FindingWording("{message} That also affects {others}."),
     "repairable": FindingWording(next="{next}. To have that done: {name:fix}"),
     "enforced": FindingWording("{message} A hook enforces it now."),
+    "never_kept": FindingWording("{message} It was never kept, so see how it was read: {step}"),
     "more_lines": FindingWording("{message} Breaks were also found on {count:# other line}."),
     "labelled": FindingWording("{label}: {message}"),
 }

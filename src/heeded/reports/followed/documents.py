@@ -89,15 +89,13 @@ def _format_overview_row(report: FollowedReport) -> list[TableCell]:
     rate: TextSpan = (
         f"{total.kept:,}/{total.judged:,} {report.unit}s" if total and total.judged else ("unknown", "muted")
     )
-    if report.unchecked is None and not report.lines:
-        return [report.label, rate, *[("-", "muted")] * 6]
-    counts = [(states[state], "bad" if state == "broken" else "") for state in STATES_WORST_FIRST]
+    counts: list[tuple[int, TextStyle]] = [(states[each], _STYLES.get(each, "")) for each in STATES_WORST_FIRST]
     counts.append((len({each.line for each in report.stale}), "warning"))
-    return [report.label, rate, *(_format_count(count, style) for count, style in counts)]
-
-
-def _format_count(count: int, style: str) -> TextSpan:
-    return f"{count:,}", "muted" if not count else "bad" if style == "bad" else "warning" if style else ""
+    cells: list[TableCell] = [(f"{count:,}", style if count else "muted") for count, style in counts]
+    if not report.file:  # Nothing can be looked up, and a bundle names only the lines that have rules.
+        unknown = 1 if any(line.text for line in report.lines) else 2
+        cells[-unknown:] = [("unknown", "muted")] * unknown
+    return [report.label, rate, *cells]
 
 
 def build_followed_document(answer: FollowedReport, text: str | None, everything: bool) -> Document:
@@ -224,7 +222,7 @@ def _add_line_notes(
 
     shares_line = sum(bool(each.rules) for each in answer.lines if each.line == line.line) > 1
     own = f"{line.selector} {_describe_margin([line], is_stale=False)[0]}, " if shares_line else ""
-    for rule in line.rules:
+    for rule in (each for each in line.rules if each.reading):
         add((own + describe_reading(rule), "muted"))
     if line.rejected:
         add(("switched off in the rules file", "muted"))
@@ -344,7 +342,10 @@ def build_line_document(answer: FollowedReport, excerpts: CallExcerpts, everythi
         for found in shown:
             document.add_gap()
             _add_break(document, found)
-            for part in excerpts.get(found.evidence, ()) if found.evidence else ():
+            parts = excerpts.get(found.evidence, ()) if found.evidence and not is_imported(found) else ()
+            if parts and found.reason == "missing":
+                document.add_line(("It was due after this:", "muted"), indent=4)
+            for part in parts:
                 document.add_line(("| ", "muted"), part, indent=4, hang=2)
         document.add_more_note(len(line.breaks) - len(shown), "with --all")
         if line.rates:

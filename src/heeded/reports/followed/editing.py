@@ -53,8 +53,8 @@ def correct_reading(
             option = f"--{str(error.key[0]).replace('_', '-')}: " if error.key else ""
             raise HeededError(f"Nothing was written. {option}{error}") from None
         return _write(book, rules_file, order, [rule])
-    rules = [
-        replace(each.stated, id=f"{name}-{number}", quote=order.text, within=within or each.stated.within)
+    rules = [  # A reading in words would go on describing the old steps after an edit.
+        replace(each.stated, id=f"{name}-{number}", quote=order.text, within=within or each.stated.within, reading=None)
         for number, each in enumerate(book.list_rules(index), 1)
     ]
     if not rules:

@@ -8,6 +8,7 @@ from heeded.model.records import Locator
 from heeded.reports.runs.inspector import ExcerptField, inspect_source_line
 from heeded.store.database import HistoryStore
 from heeded.util.errors import HeededError
+from heeded.util.text import pluralize
 
 _MAX_FIELDS, _MAX_FIELD_LINES, _MAX_LINE_CHARS = 3, 8, 200
 _ARGUMENT = re.compile(r"(?:^|\.)(?:input|arguments|args|action)(?:\.|$)")
@@ -31,5 +32,5 @@ def _format_fields(fields: list[ExcerptField]) -> list[str]:
     for field in (arguments or [each for each in fields if each.telling])[:_MAX_FIELDS]:
         own = f"{field.name.rpartition('.')[2]}: {field.text.strip()}".expandtabs(4).split("\n")
         lines += [line[:_MAX_LINE_CHARS] + "…" * (len(line) > _MAX_LINE_CHARS) for line in own[:_MAX_FIELD_LINES]]
-        lines += [f"… {len(own) - _MAX_FIELD_LINES:,} more lines"] * (len(own) > _MAX_FIELD_LINES)
+        lines += [f"… {pluralize(len(own) - _MAX_FIELD_LINES, 'more line')}"] * (len(own) > _MAX_FIELD_LINES)
     return lines

@@ -25,6 +25,8 @@ BROKEN_LINE = "line_broken"
 
 _MAX_FINDINGS = 5
 _MAX_QUOTED_CHARS = 90
+_SUSPECT_BREAKS = 5
+"""A reading that was broken in this many sessions, and kept in none, may well be wrong."""
 _LONG_PAST = timedelta(days=30)
 
 
@@ -123,19 +125,27 @@ def assess_results(
     latest = next((session.ended for session in sessions if session.ended), None)
     ranked = []
     for counts, file, text, rules in (place for place in places if place[0].sessions_broken):
-        is_own = file == results.rulebook.file
-        finding = _build_line_finding(counts, label if is_own or not file else file, text, rules, file, advisor)
+        name = label if file in (None, results.rulebook.file) else str(file)
+        finding = _build_line_finding(counts, name, text, rules, file, advisor)
         if advisor.is_enforced(file, rules):
             finding.severity = "info"
             add_remark(finding, "enforced")
         elif latest and finding.time and latest - finding.time > _LONG_PAST:
             finding.severity = "info"
-        ranked.append((finding.severity == "info", -counts.sessions_broken, counts.sessions_kept, finding))
-    findings = [each[-1] for each in sorted(ranked, key=lambda each: each[:-1])]
-    others = sum(finding.severity != "info" for finding in findings) - 1
+        ranked.append((finding, counts, format_line_command("followed", name, "--line", str(rules[0].line))))
+    ranked.sort(key=lambda each: (each[0].severity == "info", -each[1].sessions_broken, each[1].sessions_kept))
+    others = sum(finding.severity != "info" for finding, *_ in ranked) - 1
     if others > 0:
-        add_remark(findings[0], "more_lines", count=others)
-    return FollowedAssessment(rate, findings[:_MAX_FINDINGS])
+        add_remark(ranked[0][0], "more_lines", count=others)
+    for finding, counts, step in ranked:
+        if (
+            finding.grade == "inferred"
+            and not counts.sessions_kept
+            and counts.sessions_broken >= _SUSPECT_BREAKS
+            and finding.next != step
+        ):
+            add_remark(finding, "never_kept", step=step)
+    return FollowedAssessment(rate, [finding for finding, *_ in ranked[:_MAX_FINDINGS]])
 
 
 def _build_line_finding(

@@ -43,6 +43,8 @@ class LinesSection(Struct, kw_only=True):
     """The rest, in the order of the text."""
     unplaced_breaks: list[BreakRow]
     rates: list[GroupRate]
+    drafting: str
+    """The command that drafts rules for the unchecked orders."""
     caveat: str = wording.RATES_CAVEAT
 
 
@@ -64,6 +66,7 @@ def build_lines_section(report: FollowedReport, *, content: bool) -> LinesSectio
         unplaced_breaks=[
             _build_break_row(each) for rule in report.unplaced_rules for each in rule.breaks[:_MAX_BREAKS]
         ],
+        drafting=format_line_command("followed", report.label, "--with-model"),
         rates=wording.list_telling_rates(report.rates),
     )
     report.units = []

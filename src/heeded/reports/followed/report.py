@@ -262,7 +262,7 @@ def judge_gate(reports: Sequence[FollowedReport], sessions: int) -> GateResult:
     where = pluralize(sessions, "session")
     broken = sum(rule.broken > 0 for rule in rules)
     if broken:
-        return GateResult("broken", f"Failed: {pluralize(broken, 'rule')} broken in the {where} checked.")
+        return GateResult("broken", f"Failed: {pluralize(broken, 'rule')} broken in {where}.")
     fault = next(filter(None, (report.fault for report in reports)), None)
     kept, doubtful = sum(rule.kept > 0 for rule in rules), sum(rule.unobservable > 0 for rule in rules)
     if not fault and (kept or (not doubtful and any("condition" in rule.reasons for rule in rules))):

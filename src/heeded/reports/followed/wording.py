@@ -25,10 +25,10 @@ STATE_WORDS = {
     "unchecked": "unchecked",
 }
 REASON_PHRASES: dict[RuleReason, str] = {
-    "done": "it was done",
-    "tried": "it was tried",
-    "missing": "it was not done",
-    "out_of_order": "it had not been done by this point",
+    "done": "the agent did what this forbids",
+    "tried": "the agent tried what this forbids",
+    "missing": "the agent did not do what this asks",
+    "out_of_order": "the agent had not yet done what this asks",
     "condition": "its condition did not arise",
     "not_loaded": "the skill's instructions were not loaded",
     "not_in_version": "the text did not have this line yet",
