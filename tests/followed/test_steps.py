@@ -65,7 +65,7 @@ def write(path, text="x"):
     return change(path, FileChange("written", text))
 
 
-def tool(name, **arguments):
+def tool(name, /, **arguments):
     return ToolUse(1, None, None, name, lambda: json.dumps(arguments), "ok"), Result("ok")
 
 
@@ -181,7 +181,7 @@ HERE = "git commit -m \"$(cat <<'EOF'\n{}\nEOF\n)\""
         (FIX_TESTS, [sh("pytest", 1), sh("pytest | tail", 0, "=== 9 passed in 1.2s ===")], KEPT),
         (FIX_TESTS, [sh("pytest", 1), sh("pytest | tail", 0, "=== 1 failed, 8 passed in 1.2s ===")], BROKEN),
         (FIX_TESTS, [sh("pytest", 1), "pytest | head -1"], "unclear_call"),
-        (FIX_TESTS, [sh("npm test", 1, 'npm error Missing script: "test"')], "unclear_call"),
+        (FIX_TESTS, [sh("npm test", 1, 'npm error Missing script: "test"')], IDLE),
     ],
     ids=lambda value: str(value)[:30] if isinstance(value, dict | str) else "",
 )

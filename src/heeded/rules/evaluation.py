@@ -153,6 +153,8 @@ class RuleEvaluator:
                 happened = action.tried
             elif happened and (step.part or step.verb not in _VERBS_BROKEN_BY_AN_ATTEMPT):
                 return StepMatch(None, "blocked")
+        if action.is_unavailable and step.verb in ("pass", "fail"):
+            return NO_MATCH
         if happened is not False and step.verb in ("pass", "fail"):
             happened = None if action.passed is None else action.passed == (step.verb == "pass") and happened
         return StepMatch(happened)

@@ -5,7 +5,7 @@ the command, the right tool was missing, or the agent took it back.
 import re
 from collections.abc import Iterator, Sequence
 
-from heeded.rules.agent_action import AgentAction, PlacedAction
+from heeded.rules.agent_action import ActionVerb, AgentAction, PlacedAction
 from heeded.rules.commands import classify_command, get_tool_name, shows_own_output
 from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import ParsedRule
@@ -20,6 +20,7 @@ _ENDS_IN_REFUSAL = re.compile(rf"{_REFUSING}[^.,;!?\n]{{0,30}}\Z")
 _WAIVER = re.compile(rf"{_REFUSING}([^.;!?\n]{{0,50}})")
 _COMMON_WORDS = split_names("install build start commit push check branch clean reset update global origin")
 _GIT_REQUESTS = {"commit": ["commit"], "push": ["push"], "branch": ["branch"], "pr": ["pr", "pull request"]}
+_GIT_HOOKS: dict[ActionVerb, str] = {"commit": "pre-commit", "push": "pre-push"}
 _HOOK_OUTPUT = re.compile(r"husky|lint-staged|lefthook|pre-commit|pre-push|\.{5}(?:Passed|Failed)|^\$ \w|^> \S+@", re.M)
 _AGENT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".codex/hooks.json", ".gemini/settings.json")
 _HOOK_COMMAND = re.compile(r'"command"\s*:\s*"((?:[^"\\]|\\.)*+)"')
@@ -129,29 +130,22 @@ class ExcuseFinder:
         return False
 
     def _has_git_hook(self, steps: Sequence[RuleStep], turn: int | None) -> bool:
-        calls = self._calls
-        for verb, hook in (("commit", "pre-commit"), ("push", "pre-push")):
-            made = [
-                each.action
-                for each in calls.list_git_actions("commit" if verb == "commit" else "push", verb)
-                if each.action.done is not False
-                and not (each.action.launch and _skips_hooks(each.action.launch.arguments))
-                if turn is None or each.turn >= turn or "before" in self._rule.steps
-            ]
-            lines = calls.tasks.list_git_hook_commands(hook) if made and calls.tasks else []
+        """Return whether a git hook that ran in this turn or later may have done one of the steps."""
+        calls, since = self._calls, 0 if turn is None or "before" in self._rule.steps else turn
+        for verb, hook in _GIT_HOOKS.items():
+            tried = calls.list_git_actions(verb, verb)
+            if not any(each.turn >= since and _ran_hooks(each.action) for each in tried):
+                continue
+            lines = calls.tasks.list_git_hook_commands(hook) if calls.tasks else []
             planned = (run for line in lines for run in calls.plan_line(line, calls.folder))
-            started = [PlacedAction(each) for run in planned for each in calls.iter_with_scripts(run)]
-            if any(
-                self._matcher.match(each, step, "satisfies").answer is not False for each in started for step in steps
-            ):
+            started = (PlacedAction(each) for run in planned for each in calls.iter_with_scripts(run))
+            answers = (self._matcher.match(each, step, "satisfies").answer for each in started for step in steps)
+            if any(answer is not False for answer in answers):
                 return True
             # Without the hook's text, its output must show that there is one.
+            outputs = (each.action.result.output() for each in tried if each.action.result and not lines)
             is_check = any(step.command is None or classify_command(step.command) for step in steps)
-            if (
-                is_check
-                and not lines
-                and any(each.result and _HOOK_OUTPUT.search(each.result.output()) for each in made)
-            ):
+            if is_check and any(map(_HOOK_OUTPUT.search, outputs)):
                 return True
         return False
 
@@ -209,5 +203,7 @@ def _follows(later: PlacedAction, first: PlacedAction) -> bool:
     return later.turn == first.turn and (later.order or 0) > (first.order or 0)
 
 
-def _skips_hooks(arguments: Sequence[str]) -> bool:
-    return "--no-verify" in arguments or "-n" in arguments
+def _ran_hooks(action: AgentAction) -> bool:
+    return action.done is not False and {"--no-verify", "-n"}.isdisjoint(
+        action.launch.arguments if action.launch else ()
+    )
