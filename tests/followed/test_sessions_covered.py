@@ -162,6 +162,17 @@ def test_a_skill_is_checked_against_the_text_that_each_run_was_given(history):
     assert history.list_verdicts("tidy") == {"now": "broken", "before": "not_applicable"}
 
 
+def test_a_skill_that_ran_in_a_deleted_worktree_has_the_rules_of_its_project(history):
+    other = history.home / "other"
+    history.write(other / ".git/HEAD", "")
+    history.write(other / ".claude/skills/tidy/SKILL.md", skill_text("tidy", STASH))
+    gone = other / ".claude/worktrees/a"
+    history.add(
+        Claude("a", str(gone)).prompt().load("tidy", STASH, f"{gone}/.claude/skills/tidy").shell("git stash").reply()
+    )
+    assert history.list_verdicts("tidy") == {"a": "broken"}
+
+
 def test_project_files_are_read_as_they_were_and_no_program_of_the_repository_runs(history):
     history.commit("2026-01-01", {"Makefile": "old", "src/a.py": ""})
     history.commit("2026-03-01", {"Makefile": "new", "later.py": ""})

@@ -139,7 +139,9 @@ def find_text_file(addon: AddonTally) -> str | None:
 
 
 def _get_text_path(addon: AddonTally, place: AddonPlace) -> str | None:
-    return f"{place}/{SKILL_FILE}" if place and addon.kind == "skill" else place
+    """Return the path of the text at a place. The project's own copy stands in for that of a deleted worktree."""
+    path = f"{place}/{SKILL_FILE}" if place and addon.kind == "skill" else place
+    return CheckoutFinder().to_main(path) if path and "worktrees/" in path and not is_local_file(path) else path
 
 
 def read_current_text(store: HistoryStore, addon: AddonTally, file: str | None) -> str | None:
