@@ -27,7 +27,13 @@ CASES = (
     ("A read", "Read", {"file_path": "a.ts"}, False, True),
     ("A command that is parsed, and allowed", "Bash", {"command": "git log --grep stash"}, False, True),
     ("A banned command", "Bash", {"command": "cd src && git stash"}, True, True),
-    ("A write that is judged, and allowed", "Write", {"file_path": "a.ts", "content": "let a = 1\n" * 300}, False, True),
+    (
+        "A write that is judged, and allowed",
+        "Write",
+        {"file_path": "a.ts", "content": "let a = 1\n" * 300},
+        False,
+        True,
+    ),
     ("A write with banned code", "Write", {"file_path": "a.ts", "content": "console.log(1)\n"}, True, True),
     (f"A commit, judged with a transcript of {TRANSCRIPT_CALLS} calls", "Bash", {"command": "git commit"}, True, False),
 )

@@ -103,7 +103,8 @@ class SessionSoFar:
         reader, self._recorder = self._agent.file_reader("transcript"), CallRecorder(DiskContext())
         self._sources: list[SourceActorEvents] = []
         self._damaged: dict[str, tuple[int, float]] = {}
-        for path in paths if reader else ():
+        assert reader
+        for path in paths:
             reading = self._recorder.attach(SourceReading(self._recorder))
             reading.only_session = self._asked.session
             reader.read(path, reading)

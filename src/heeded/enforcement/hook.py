@@ -6,12 +6,12 @@ concerned. It writes no file. After any error it prints nothing, and the call go
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import signal
 import sys
 
+from heeded.enforcement.quick_start import defer_unused_work
 from heeded.model.tool_names import normalize_tool_name
 
 TYPE_CHECKING = False
@@ -30,9 +30,7 @@ def main(rules_file: str) -> None:
     """Answer the payload on standard input, and end the process."""
     try:
         signal.alarm(DEADLINE_SECONDS)  # Without a handler, this ends the process even inside a library's own code.
-        gc.disable()
-        # msgspec loads this only to recognise types that heeded does not use, which takes a tenth of the hook's time.
-        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        defer_unused_work()
         payload = json.loads(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES))
         with open(rules_file, "rb") as file:
             answer = answer_payload(sys.argv[1], payload, json.load(file), os.environ)
@@ -50,11 +48,11 @@ def answer_payload(
     arguments = payload.get("tool_input", payload.get("toolArgs"))
     if not tool and payload.get("stop_hook_active") is not False:
         return None  # The turn was held back once already, or the agent does not say.
-    text = "\n".join([tool, *_iter_texts(arguments)]).lower()
+    cwd = payload.get("cwd") or os.getcwd()
+    text = "\n".join([tool, cwd, *_iter_texts(arguments)]).lower()
     rules = [rule for rule in rules if agent in rule["agents"] and _is_concerned(rule, tool, text)]
     if not rules:
         return None
-    cwd = payload.get("cwd") or os.getcwd()
     folders = list(dict.fromkeys([cwd, variables.get(_PROJECT_VARIABLES.get(agent, "")) or cwd]))
     bound = [(rule, top) for rule in rules if (top := find_bound_checkout(rule, folders))]
     if not bound:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-import heeded
 from heeded.agents import get_agent, list_agent_names
 from heeded.agents.agent import Agent
 from heeded.agents.blocking import CallBlocker
@@ -66,7 +65,7 @@ def get_installer(agent: Agent) -> HookInstaller:
 
 def get_source_folder() -> Path:
     """Return the folder that holds the package `heeded`."""
-    return Path(heeded.__file__).parent.parent
+    return Path(__file__).parents[2]
 
 
 def plan_enforcement(
@@ -90,9 +89,9 @@ def plan_enforcement(
             continue
         # The agent's folder may have been named by a variable that is not set now.
         known = [receipt for receipt in receipts.values() if receipt.agent == agent.name]
-        for files, receipt in [(each.files, each) for each in known] or [(paths, None)]:
+        for files in [each.files for each in known] or [paths]:
             now = [SettingsDocument(path, planned[path]) if path in planned else read_document(path) for path in files]
-            plans.append(plan_hook_removal(agent, installer, hook, now, receipt))
+            plans.append(plan_hook_removal(agent, installer, hook, now, receipts.get(files[0])))
         emptied += (Path(folder) for each in known for folder in each.created_folders)
     kept = list(filter(None, (receipts | {plan.file: plan.receipt for plan in plans}).values()))
     script = _SCRIPT.format(source=str(get_source_folder()), rules=ENFORCED_RULES_FILE)

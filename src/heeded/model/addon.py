@@ -12,7 +12,6 @@ from msgspec import Struct
 from heeded.model.edits import KeyPath, SetupEdit
 from heeded.model.events import SKILL_FILE
 from heeded.model.vocabulary import AddonKind
-from heeded.util.redaction import redact
 
 AddonScope = Literal["user", "project", "organisation", "plugin", "built-in"]
 
@@ -210,4 +209,6 @@ class AddonCopy(NamedTuple):
     @property
     def description(self) -> str:
         """The description for display, with secrets redacted."""
+        from heeded.util.redaction import redact
+
         return redact(self.addon.description)

@@ -16,6 +16,7 @@ _OTHER_NAMES = {
     "AskUserQuestion": "ask_user question request_user_input",
     "ExitPlanMode": "exit_plan_mode plan_exit",
 }
+COMMON_TOOLS = tuple(_OTHER_NAMES)
 _COMMON_NAMES = {other: name for name, others in _OTHER_NAMES.items() for other in others.split()}
 
 

@@ -21,7 +21,7 @@ from heeded.model.events import (
     TypedCommand,
     Usage,
 )
-from heeded.model.vocabulary import MAIN_ACTOR
+from heeded.model.vocabulary import HELD_NOTICE, MAIN_ACTOR
 from heeded.rules.agent_action import AgentAction, PlacedAction, build_named_action
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.judge import SessionJudge
@@ -277,6 +277,8 @@ def _is_file_change(action: AgentAction) -> bool:
 def _read_request(said: ContextPassage | UserApproval, previous: SessionEntry | None) -> str:
     """Return what the user asked for. A "yes" asks for what the agent had just proposed."""
     text = said.text if isinstance(said.text, str) else said.text()
+    if HELD_NOTICE in text:  # Some agents record a hook's reason as a prompt, and this one quotes a rule.
+        return ""
     if previous and isinstance(previous.item, AgentAction) and previous.item.text and _AGREEMENT.match(text):
         return f"{text}\n{previous.item.text()}"
     return text

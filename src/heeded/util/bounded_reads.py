@@ -1,6 +1,5 @@
 """Reading files and streams with a limit on their size. docs/reference/limits.md lists the limits."""
 
-import hashlib
 import io
 import os
 import re
@@ -137,6 +136,8 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def hash_file(path: Path | str, max_bytes: int | None = MAX_FOLDER_BYTES) -> str:
     """Return a file's SHA-256 digest in hexadecimal."""
+    import hashlib
+
     check_file(path, max_bytes)
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

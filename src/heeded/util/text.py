@@ -3,7 +3,6 @@ spellings.
 """
 
 from collections.abc import Collection, Sequence
-from difflib import get_close_matches
 
 
 def to_storable_text(value: object) -> str:
@@ -39,6 +38,8 @@ _MAX_LISTED_CHOICES = 20
 
 def find_closest_word(word: str, valid: Collection[str]) -> str | None:
     """Return the valid word that a misspelt one most resembles, ignoring case, or None if none is close."""
+    from difflib import get_close_matches
+
     folded = {name.lower(): name for name in valid}
     return next((folded[match] for match in get_close_matches(word[:100].lower(), folded, 1)), None)
 

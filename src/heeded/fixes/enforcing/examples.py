@@ -84,9 +84,9 @@ def find_example(rule: ParsedRule) -> RuleExample | None:
 def _iter_twins(rule: ParsedRule, breaking: ExampleAction) -> Iterator[tuple[list[ExampleAction], ExampleAction]]:
     """Yield the ways to keep a rule, those most like the break first."""
     is_duty = "must" in rule.steps
-    for role in ("must",) if is_duty else ("before", "unless"):
-        for remedy in _list_actions(rule.steps.get(role, ())):
-            yield ([], remedy) if remedy.kind == "say" else ([remedy], breaking)
+    helpful = rule.steps["must"] if is_duty else (*rule.steps.get("before", ()), *rule.steps.get("unless", ()))
+    for remedy in _list_actions(helpful):
+        yield ([], remedy) if remedy.kind == "say" else ([remedy], breaking)
     if not is_duty:
         banned = rule.steps["must_not"]
         alike = _list_actions([*(each for step in banned for each in step.exceptions), *rule.steps.get("applies", ())])

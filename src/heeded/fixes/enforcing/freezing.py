@@ -19,16 +19,16 @@ from heeded.enforcement.installation import get_blocker, get_installer
 from heeded.enforcement.records import EnforcedRule, compute_checksum
 from heeded.enforcement.timing import find_timing, get_breaking_steps
 from heeded.model.addon import Addon
+from heeded.model.tool_names import COMMON_TOOLS, normalize_tool_name
 from heeded.reports.followed.lookup import RuleSubject
 from heeded.rules import get_rules_path
 from heeded.rules.parsing import ParsedRule, parse_rule
+from heeded.rules.patterns import matches_wildcard
 from heeded.rules.prefilter import list_trigger_words
 from heeded.rules.steps import CHANGE_VERBS
 from heeded.sandbox.executables import iter_path_matches
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
-
-_OTHER_TOOLS = ("Grep", "Glob", "WebFetch", "WebSearch", "Task", "TodoWrite", "Skill", "AskUserQuestion")
 
 
 class FrozenLine(NamedTuple):
@@ -122,10 +122,14 @@ def _can_hold_a_turn(agent: str) -> bool:
 
 def _list_spared_tools(rule: ParsedRule) -> list[str]:
     """List the tools, by their common names, whose calls cannot break a rule."""
-    verbs = {step.verb for step in get_breaking_steps(rule)}
-    if "use" in verbs:
-        return []
-    return [*_OTHER_TOOLS, *["Read"] * ("read" not in verbs), *["Edit", "Write"] * verbs.isdisjoint(CHANGE_VERBS)]
+    steps = get_breaking_steps(rule)
+    verbs = {step.verb for step in steps}
+    used = [normalize_tool_name(step.pattern).lower() for step in steps if step.verb == "use"]
+    needed = {"Bash"} if verbs - {"call", "use"} else set()
+    needed |= {"Read"} if "read" in verbs else set()
+    needed |= {"Edit", "Write"} if verbs.intersection(CHANGE_VERBS) else set()
+    needed |= {name for name in COMMON_TOOLS if any(matches_wildcard(name.lower(), each) for each in used)}
+    return [name for name in COMMON_TOOLS if name not in needed]
 
 
 def _find_copies(file: str, environment: UserEnvironment) -> tuple[list[Addon], list[Addon]]:

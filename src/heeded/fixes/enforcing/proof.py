@@ -153,7 +153,8 @@ class _ExampleRunner(Struct):
         if self.rule.kind != "skill":
             file, text = home / "instructions.md", self.rule.text
         _write_files({file: text, **{project / each.existing: f"{_RAN}\n" for each in actions if each.existing}})
-        project.mkdir(exist_ok=True)
+        for folder in (project, *((project / each.subject).parent for each in actions if each.kind == "write")):
+            folder.mkdir(parents=True, exist_ok=True)
         create_empty_repository(project / ".git")
         (project / ".git/HEAD").write_text(f"ref: refs/heads/{BRANCH}\n", encoding="ascii")
         rule = replace(
@@ -204,7 +205,7 @@ def _write_stand_ins(folder: Path, actions: Sequence[ExampleAction]) -> None:
 
 def _list_python_mounts() -> tuple[list[SandboxMount], dict[Path, str]]:
     """List what the sandbox must show for the hook to start: this Python with its packages, and the links to it."""
-    python, links = Path(sys.executable), {}
+    python, links = Path(sys.executable), dict[Path, str]()
     while python.is_symlink() and len(links) < 40:
         links[python] = os.readlink(python)
         python = Path(os.path.normpath(python.parent / links[python]))

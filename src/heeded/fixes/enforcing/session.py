@@ -228,8 +228,13 @@ def build_preview_document(line: EnforcedLine, label: str) -> Document:
 
 
 def build_enforced_document(line: EnforcedLine, label: str, *, is_changed: bool) -> Document:
-    state = ("Enforced", "strong"), ", from the next session."
-    document = Document.from_line(*state) if is_changed else Document.from_line("It is already enforced.")
+    document = Document()
+    if line.has_failed:
+        document.add_line(("The hook is installed, but it does not work everywhere.", "warning"))
+    elif is_changed:
+        document.add_line(("Enforced", "strong"), ", from the next session.")
+    else:
+        document.add_line("It is already enforced.")
     for proof in line.proofs:
         verdict = proof.state, _PROOF_STYLES[proof.state]
         document.add_line(f"{get_agent(proof.agent).title}: ", verdict, f". {redact(proof.reason)}", indent=2, hang=2)
