@@ -51,8 +51,8 @@ def test_from_a_draft_to_rates_by_version(heeded):
     [at] = [check["evidence"] for check in checks if check["verdict"] == "broken"]
     assert at["source"] in map(str, (paths[1], paths[4])) and "hush-hush" in str(new.rows[at["line"] - 1])
 
-    shown = heeded("followed", "pdf").stdout
-    assert "2 of 3 runs" in shown and f".jsonl:{at['line']}" in shown and "Keep it short." in shown
+    shown = heeded("followed", "pdf", "--all").stdout
+    assert "in 2 of 3 sessions" in shown and f".jsonl:{at['line']}" in shown and "Keep it short." in shown
     assert "2/3" in heeded().stdout and "2 of 3 runs  " in heeded("why", "pdf").stdout
     assert not any(b"hush-hush" in path.read_bytes() for path in heeded.data.rglob("*") if path.is_file())
 

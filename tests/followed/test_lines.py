@@ -1,6 +1,7 @@
 """The line-by-line answer: its JSON, its margin, its gate, its edits, and where broken lines appear."""
 
 import json
+import os
 import random
 import re
 import shlex
@@ -8,7 +9,7 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
-from support import Claude
+from support import Claude, Codex
 from support.rule_histories import RuleHistory
 
 import heeded
@@ -105,12 +106,26 @@ def test_the_margin_folds_and_every_step_that_it_prints_is_a_command(shop):
     assert "git stash push" not in shop.ask("followed", "CLAUDE.md", "--line", "3")
 
 
+def test_a_call_that_breaks_two_readings_of_a_line_is_shown_once(shop):
+    rule = '[[rule]]\nid = "{0}"\nquote = "Never run `git stash`."\nmust_not = "run git {0}"\nreading = "No {0}"\n'
+    shop.write("CLAUDE.rules.toml", rule.format("stash") + rule.format("push") + rule.format("gc"))
+    shop.add(shop.session("both", "git stash && git push", day="2026-03-05"))
+    shown = shop.ask("followed", "CLAUDE.md", "--line", "3", "--session", "both")
+    assert shown.count("| command:") == 1 and "(No stash; No push)" in shown
+
+
 def test_without_a_name_the_worst_comes_first(shop):
     shop.add(Claude("away", cwd="/work/atlas").instructions("Never run `git stash`.").prompt().shell("git log").reply())
     assert [each["label"] for each in shop.json("followed")["addons"]] == ["CLAUDE.md", "atlas/CLAUDE.md"]
     assert re.search(r"CLAUDE.md:3 +1 of 2 +Never run", shop.ask("followed"))
     assert shop.line("1", "atlas/CLAUDE.md")["kept"] == 1
     assert "name one skill" in shop.ask("followed", "--reject", "3", status=2)
+
+
+def test_a_path_covers_the_agents_that_read_the_file_through_a_link(shop):
+    (shop.project / "AGENTS.md").symlink_to("CLAUDE.md")
+    shop.add(Codex("linked", cwd=str(shop.project)).instructions(TEXT).prompt().shell("git stash").reply())
+    assert sorted(shop.line("3", "./AGENTS.md")["broken_in"]) == ["linked", "mixed"]
 
 
 def test_the_gate_fails_on_a_break_and_never_passes_unchecked(shop):
@@ -183,6 +198,13 @@ def test_a_broken_line_needs_attention_until_it_is_long_past(shop):
     assert shop.json("report")["attention"] == []
     [why] = shop.json("why", "CLAUDE.md")
     assert [each["severity"] for each in why["findings"] if each["code"] == "line_broken"] == ["info"]
+
+
+def test_an_enforced_line_is_not_advised_again(shop, monkeypatch):
+    assert shop.line("3")["enforcement"] == "possible"
+    monkeypatch.setitem(os.environ, "PATH", str(shop.data))  # No agent is found, so none is launched as proof.
+    shop.ask("fix", "CLAUDE.md", "--enforce", "3", "--yes")
+    assert (shop.line("3")["enforcement"], shop.json("report")["attention"]) == ("on", [])
 
 
 def test_the_page_the_api_and_mcp_give_the_same_lines(shop):

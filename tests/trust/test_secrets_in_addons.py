@@ -9,7 +9,7 @@ from support.studies import write_files
 from heeded.store.migrations import MIGRATIONS
 
 KEY = "ghp_" + "q7z" * 12
-TEXT = f"Never run `git push` with the token {KEY} in it.\n"
+TEXT = f"Never run `git push`, because it sends {KEY} along.\n"
 DESCRIPTION = f"Makes invoices with {KEY}"
 
 
@@ -28,7 +28,7 @@ def set_up(heeded):
 
 def test_no_command_shows_it_and_a_rule_that_quotes_it_still_counts(heeded):
     set_up(heeded)
-    for line in ("why pdf", "why odd", "catalog", "followed CLAUDE.md --suggest", "followed pdf --suggest"):
+    for line in ("why pdf", "why odd", "catalog", "followed CLAUDE.md --suggest", "followed pdf --all"):
         for form in ((), ("--json",)):
             done = heeded(*line.split(), *form)
             assert KEY not in done.stdout + done.stderr, line

@@ -28,6 +28,7 @@ from heeded.reports.followed.report import (
     keep_line,
 )
 from heeded.reports.followed.subjects import load_addon_rulebook, read_current_text
+from heeded.reports.followed.wording import list_distinct_breaks
 from heeded.store.database import HistoryStore
 from heeded.util.errors import HeededError
 from heeded.util.redaction import redact
@@ -147,7 +148,8 @@ def _build_document(
         from heeded.reports.followed.excerpts import read_excerpts
 
         most = None if everything else documents.MAX_BREAKS_SHOWN
-        excerpts = read_excerpts(store, (found.evidence for line in answer.lines for found in line.breaks[:most]))
+        shown = (found for line in answer.lines for found, _ in list_distinct_breaks(line)[:most])
+        excerpts = read_excerpts(store, (found.evidence for found in shown))
         return documents.build_line_document(answer, excerpts, everything)
     has_text = subject.file or any(line.text for line in answer.lines)
     text = read_current_text(store, subject.addon, subject.file) if has_text else None

@@ -22,7 +22,6 @@ from heeded.reports.addons.summary import AddonSummary, select_study_results, su
 from heeded.reports.finding_table import FINDINGS, add_remark, build_finding
 from heeded.reports.finding_table.setup import SETUP_FINDINGS
 from heeded.reports.followed.findings import (
-    BROKEN_LINE,
     add_unrecorded_use,
     assess_addons,
     label_for_commands,
@@ -183,7 +182,7 @@ def _build_attention_item(group: list[tuple[AddonSummary, Finding]]) -> Finding:
     if len(group) == 1:
         label = first.name if first.kind == "skill" else f"{first.name} ({first.kind})"
         item = replace(finding, addons=names)
-        return item if item.code == BROKEN_LINE else add_remark(item, "labelled", label=label)
+        return item if item.code == "line_broken" else add_remark(item, "labelled", label=label)
     return build_finding(
         finding.code,
         evidence=dict.fromkeys(locator for _, each in group for locator in each.evidence),
@@ -337,6 +336,7 @@ def _add_addons(document: Document, addons: list[AddonSummary], limit: int | Non
         "offered: in sessions that show a catalog. "
         f"~tokens: per session, estimated at {CHARS_PER_TOKEN} characters a token."
     )
+    legend += " followed: in turns, or a skill's runs." * ("followed" in header)
     document.add_line((legend, "muted"), indent=2)
     for fault in (addon.followed.fault for addon in addons if addon.followed and addon.followed.fault):
         document.add_warning(fault)

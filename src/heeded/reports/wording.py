@@ -82,7 +82,7 @@ def format_run_verdict(run: Run) -> str:
 
 def rewrite_commands(program: str, text: str) -> str:
     """Replace `heeded` with `program`, such as `heeded demo`, in the suggested commands that read history."""
-    return re.sub(r"\bheeded(?= (?:show|why|runs|sessions|followed|--))", program, text)
+    return re.sub(r"\bheeded(?= (?:show|why|runs|sessions|--))", program, text)
 
 
 UNKNOWN_PROVENANCE = "unknown"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from heeded.document import Document, TableCell, TextSpan, TextStyle
-from heeded.document.formatting import format_day, format_minute
+from heeded.document.formatting import escape_controls, format_day, format_minute
 from heeded.model.records import Locator
 from heeded.reports.followed.lines import STATES_WORST_FIRST, FollowedLine, GroupRate, LineBreak
 from heeded.reports.followed.rates import describe_unkept_counts
@@ -22,6 +22,7 @@ from heeded.reports.followed.wording import (
     format_line_step,
     is_imported,
     iter_source_notes,
+    list_distinct_breaks,
     list_telling_rates,
 )
 from heeded.reports.wording import format_line_command, format_locator, format_show_command, shorten_line
@@ -36,6 +37,8 @@ MAX_BREAKS_SHOWN = 5
 _MAX_ADDONS, _MAX_WORST_LINES = 10, 6
 _MAX_UNFOLDED_LINES = 2
 _MAX_LINE_CHARS, _MAX_QUOTE_CHARS = 400, 100
+_RARE, _BLANKS = ("unobservable", "stale"), (("0", "muted"), ("unknown", "muted"))
+"""The overview leaves out these columns while they hold only those cells, to fit a narrow terminal."""
 _STATE_WIDTH = 14
 _STYLES: dict[str, TextStyle] = {"broken": "strong bad", "kept": "good", "unobservable": "warning"}
 
@@ -53,13 +56,22 @@ def build_overview_document(answer: FollowedOverview, everything: bool) -> Docum
     textless = [each.label for each in answer.addons if each.unchecked is None and not (each.rules or each.fault)]
     known = [each for each in answer.addons if each.label not in textless]
     shown = known[: None if everything else _MAX_ADDONS]
-    header = ("add-on", "followed", "lines broken", *(STATE_WORDS[state] for state in STATES_WORST_FIRST[1:]), "stale")
+    header = (
+        "add-on",
+        "sessions kept",
+        "lines broken",
+        *(STATE_WORDS[state] for state in STATES_WORST_FIRST[1:]),
+        "stale",
+    )
     if shown:
-        document.add_table(map(_format_overview_row, shown), header=header, right="l" + "r" * 7)
+        table: list[Sequence[TableCell]] = [header, *map(_format_overview_row, shown)]
+        empty = {at for at, name in enumerate(header) if name in _RARE and all(row[at] in _BLANKS for row in table[1:])}
+        names, *body = ([cell for at, cell in enumerate(row) if at not in empty] for row in table)
+        document.add_table(body, header=list(map(str, names)), right="l" + "r" * 7)
     document.add_more_note(len(known) - len(shown), "with --all")
     if textless:
-        names = abbreviate_list(textless, len(textless) if everything else 3)
-        document.add_line((f"Unknown, since their text is not on this machine: {names}", "muted"), indent=2, hang=2)
+        listed = abbreviate_list(textless, len(textless) if everything else 3)
+        document.add_line((f"Unknown, since their text is not on this machine: {listed}", "muted"), indent=2, hang=2)
     broken = [(report, line) for report in answer.addons for line in report.lines if line.broken]
     broken.sort(key=lambda pair: (-pair[1].broken, pair[1].kept))
     if broken:
@@ -85,10 +97,8 @@ def _quote(line: FollowedLine) -> str:
 
 
 def _format_overview_row(report: FollowedReport) -> list[TableCell]:
-    total, states = report.followed, report.states
-    rate: TextSpan = (
-        f"{total.kept:,}/{total.judged:,} {report.unit}s" if total and total.judged else ("unknown", "muted")
-    )
+    total, states = report.followed_sessions, report.states
+    rate: TextSpan = f"{total.kept:,}/{total.judged:,}" if total and total.judged else ("unknown", "muted")
     counts: list[tuple[int, TextStyle]] = [(states[each], _STYLES.get(each, "")) for each in STATES_WORST_FIRST]
     counts.append((len({each.line for each in report.stale}), "warning"))
     cells: list[TableCell] = [(f"{count:,}", style if count else "muted") for count, style in counts]
@@ -120,7 +130,7 @@ def build_followed_document(answer: FollowedReport, text: str | None, everything
 
 
 def _build_header(answer: FollowedReport) -> Document:
-    document, total = Document(), answer.followed
+    document, total = Document(), answer.followed_sessions
     place = answer.file or (answer.place if answer.text_sources and not answer.sessions_imported else None)
     document.add_line((answer.name, "strong"), f"  {answer.kind}", (f"  {place}" if place else "", "muted"))
     rows: list[tuple[TextSpan, TableCell]] = []
@@ -134,7 +144,7 @@ def _build_header(answer: FollowedReport) -> Document:
             ("orders", "unknown, since its text is not on record" if answer.unchecked is None else "none found")
         )
     if total and total.judged:
-        rate = f"{total.kept:,} of {pluralize(total.judged, answer.unit)}, in {pluralize(answer.sessions, 'session')}"
+        rate = f"in {total.kept:,} of {pluralize(total.judged, 'session')}"
         rows.append(("followed", [rate, (f"  {describe_unkept_counts(total)}  [{answer.grade}]", "muted")]))
     else:
         why = "no line has a rule" if total is None else describe_unkept_counts(total) or f"no {answer.unit} to check"
@@ -232,9 +242,9 @@ def _add_line_notes(
         return
     if since := describe_rate_since_edit(line, answer.unit):
         add((since, "muted"))
-    for found in line.breaks[: None if everything else 1]:
-        add((f"{format_minute(found.time)}: {describe_reason(found.reason)}", "bad"))
-        document.add_line((_locate_break(found), "muted"), indent=indent)
+    for found, what in list_distinct_breaks(line)[: None if everything else 1]:
+        add((f"{format_minute(found.time)}: {what}", "bad"))
+        _add_place(document, found, indent)
     document.add_step(format_line_step(answer, line, "line"), label="See: ", indent=indent)
     _add_enforcement(document, answer, line, indent)
 
@@ -246,11 +256,13 @@ def _add_enforcement(document: Document, answer: FollowedReport, line: FollowedL
         document.add_line(("A hook enforces it now.", "good"), indent=indent)
 
 
-def _locate_break(found: LineBreak) -> str:
-    if found.evidence and not is_imported(found):
-        return format_locator(found.evidence)
+def _add_place(document: Document, found: LineBreak, indent: int) -> None:
+    if found.evidence and not is_imported(found):  # A terminal can open the path only if it is not wrapped.
+        document.add_verbatim(" " * indent + escape_controls(format_locator(found.evidence)))
+        return
     turn = f", turn {found.turn}" if found.turn else ""
-    return f"{found.agent} session {found.session}{turn}" + ", from a bundle" * is_imported(found)
+    place = f"{found.agent} session {found.session}{turn}" + ", from a bundle" * is_imported(found)
+    document.add_line((place, "muted"), indent=indent)
 
 
 _COUNT_COLUMNS = ("kept", "broken", "not applicable", "unobservable")
@@ -271,7 +283,7 @@ def _add_unplaced_rules(document: Document, answer: FollowedReport, everything: 
     for rule in rules:
         shown = rule.breaks[: None if everything else 3]
         for found in shown:
-            _add_break(document, found, f"{rule.id}, ")
+            _add_break(document, found, f"{describe_reason(found.reason)} ({rule.id})")
         document.add_more_note(len(rule.breaks) - len(shown), "with --all")
         for reason, count in rule.reasons.items():
             if reason != "condition":
@@ -279,11 +291,10 @@ def _add_unplaced_rules(document: Document, answer: FollowedReport, everything: 
                 document.add_line((note, "muted"), indent=2)
 
 
-def _add_break(document: Document, found: LineBreak, label: str = "") -> None:
+def _add_break(document: Document, found: LineBreak, what: str) -> None:
     step = f"  {format_show_command(found.run)}" if found.run else ""
-    what = f"{label}{format_minute(found.time)}: {describe_reason(found.reason)}."
-    document.add_item(("broken ", "bad"), what, (step, "command"))
-    document.add_line((_locate_break(found), "muted"), indent=4)
+    document.add_item(("broken ", "bad"), f"{format_minute(found.time)}: {what}.", (step, "command"))
+    _add_place(document, found, 4)
 
 
 def _add_rates(document: Document, answer: FollowedReport, rates: Sequence[GroupRate]) -> None:
@@ -336,21 +347,22 @@ def build_line_document(answer: FollowedReport, excerpts: CallExcerpts, everythi
             rows += [("", (rule.rule, "muted"))] if rule.rule != rule.reading else []
         rows += (("doubt", f"{describe_reason(why)} ({n:,})") for why, n in line.reasons.items() if why != "condition")
         rows += (("stale", (f"{each.name}: {each.reason}", "warning")) for each in line.stale)
-        rows += [("edited", format_day(line.edited))] if line.edited else []
+        since = describe_rate_since_edit(line, answer.unit, always=True)
+        rows += [("rate", since)] if since else [("edited", format_day(line.edited))] if line.edited else []
         document.add_figures(rows, 10)
-        shown = line.breaks[: None if everything else MAX_BREAKS_SHOWN]
-        for found in shown:
+        breaks = list_distinct_breaks(line)
+        shown = breaks[: None if everything else MAX_BREAKS_SHOWN]
+        for found, what in shown:
             document.add_gap()
-            _add_break(document, found)
+            _add_break(document, found, what)
             parts = excerpts.get(found.evidence, ()) if found.evidence and not is_imported(found) else ()
             if parts and found.reason == "missing":
                 document.add_line(("It was due after this:", "muted"), indent=4)
             for part in parts:
                 document.add_line(("| ", "muted"), part, indent=4, hang=2)
-        document.add_more_note(len(line.breaks) - len(shown), "with --all")
+        document.add_more_note(len(breaks) - len(shown), "with --all")
         if line.rates:
-            rates = list_telling_rates(line.rates) or line.rates.by_model
-            _add_rates(document, answer, [*rates, *filter(None, [line.rates.since_edit])])
+            _add_rates(document, answer, list_telling_rates(line.rates) or line.rates.by_model)
         document.add_gap()
         _add_enforcement(document, answer, line, 0)
         if line.grade == "inferred" and answer.rules_file:
@@ -365,12 +377,15 @@ def build_gate_document(reports: Sequence[FollowedReport], gate: GateResult) -> 
         for line in (each for each in report.lines if each.broken):
             where = f"  in {line.broken:,} of {pluralize(line.judged, 'session')}"
             document.add_line((f"{report.label}:{line.line}", "strong"), f"  {_quote(line)}", (where, "muted"))
-            _add_break(document, line.breaks[0])
+            _add_break(document, *list_distinct_breaks(line)[0])
         for rule in (each for each in report.unplaced_rules if each.breaks):
             document.add_line((f"{report.label}: {rule.id}", "strong"), f"  {rule.reading}")
-            _add_break(document, rule.breaks[0])
+            _add_break(document, rule.breaks[0], describe_reason(rule.breaks[0].reason))
         for line in (each for each in report.lines if each.unobservable and not each.broken):
             document.add_line((f"{report.label}:{line.line}  {describe_doubt(line)}", "muted"), hang=2)
+        if report.sessions_without_text:
+            left_out = pluralize(report.sessions_without_text, "session")
+            document.add_warning(f"{report.label} was not checked in {left_out}, since its text then is unknown.")
         if report.fault:
             document.add_warning(report.fault)
     document.add_line((gate.message, "good" if gate.result == "passed" else "strong bad"))

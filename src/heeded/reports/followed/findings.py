@@ -21,8 +21,6 @@ from heeded.reports.wording import format_line_command, shorten_line
 from heeded.store.database import HistoryStore
 from heeded.store.rule_results import load_cached, save_results
 
-BROKEN_LINE = "line_broken"
-
 _MAX_FINDINGS = 5
 _MAX_QUOTED_CHARS = 90
 _SUSPECT_BREAKS = 5
@@ -160,7 +158,7 @@ def _build_line_finding(
     if advisor.can_enforce(file, broken) and not advisor.is_enforced(file, rules):
         step = format_line_command("fix", label, "--enforce", str(line))
     return build_finding(
-        BROKEN_LINE,
+        "line_broken",
         f"line {line}" if line else broken_id,
         filter(None, [check.evidence]),
         grade=grade_rules(broken),

@@ -13,7 +13,7 @@ from heeded.model.records import Locator
 from heeded.model.vocabulary import EvidenceGrade
 from heeded.reports.followed.findings import EnforcementAdvisor, grade_rules
 from heeded.rules.definitions import OrderLine
-from heeded.rules.records import CheckedUnit, RuleReason, RuleVerdict, combine_verdicts
+from heeded.rules.records import CheckedUnit, RuleReason, RuleVerdict, RuleVerdictCounts, combine_verdicts
 from heeded.stats.rates import compute_clustered_interval
 from heeded.util.redaction import redact
 
@@ -192,6 +192,14 @@ def _add_results(
 
 def _is_since(unit: CheckedUnit, time: datetime) -> bool:
     return unit.time is not None and unit.time >= time
+
+
+def count_sessions(units: Sequence[CheckedUnit]) -> RuleVerdictCounts:
+    """Count sessions by the combined result of all rules in all their turns or runs."""
+    seen = defaultdict[tuple[str, str], set[RuleVerdict]](set)
+    for unit in units:
+        seen[unit.agent, unit.session].add(unit.verdict or "not_applicable")
+    return RuleVerdictCounts.from_verdicts(min(own, key=STATES_WORST_FIRST.index) for own in seen.values())
 
 
 def compute_addon_breakdown(units: Sequence[CheckedUnit]) -> RateBreakdown:

@@ -127,9 +127,19 @@ def _find_by_path(
         key = AddonId("skill", Path(file).parent.name)
         return next(installed, None) or known.get(key) or AddonTally(key)
     key, real = identify_instruction_file(file, tallies.checkouts), os.path.realpath(file)
-    if key not in used:  # Sessions may have read it through a link.
-        key = next((each for each in used if each.place and os.path.realpath(each.place) == real), key)
-    return known.get(key) or AddonTally(key)
+    # Agents often read one file under several names, through links.
+    linked = [known[each] for each in used if each != key and each.place and os.path.realpath(each.place) == real]
+    addon = known.get(key) or AddonTally(key)
+    for other in linked:
+        counted = {(session.agent, session.id) for session, _ in (*addon.activity, *addon.assumed)}
+        rest = keep_sessions(other, {(each.agent, each.id) for each in tallies.sessions} - counted)
+        addon = replace(
+            addon,
+            activity=[*addon.activity, *rest.activity],
+            assumed=[*addon.assumed, *rest.assumed],
+            imported=[*addon.imported, *rest.imported],
+        )
+    return addon
 
 
 def build_rule_subject(

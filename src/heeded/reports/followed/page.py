@@ -76,6 +76,7 @@ def build_lines_section(report: FollowedReport, *, content: bool) -> LinesSectio
 
 
 def _build_row(report: FollowedReport, line: FollowedLine) -> LineRow:
+    breaks = wording.list_distinct_breaks(line)
     notes = [*map(wording.describe_reading, line.rules), wording.describe_doubt(line)]
     notes += ["switched off in the rules file"] * line.rejected + ["a hook enforces it"] * (line.enforcement == "on")
     notes += [wording.describe_rate_since_edit(line, report.unit)] * bool(line.broken)
@@ -90,14 +91,13 @@ def _build_row(report: FollowedReport, line: FollowedLine) -> LineRow:
         kept=line.kept,
         judged=line.judged,
         notes=list(filter(None, notes)),
-        breaks=list(map(_build_break_row, line.breaks[:_MAX_BREAKS])),
-        more_breaks=max(0, len(line.breaks) - _MAX_BREAKS),
+        breaks=[_build_break_row(*each) for each in breaks[:_MAX_BREAKS]],
+        more_breaks=max(0, len(breaks) - _MAX_BREAKS),
         rest=format_line_command("followed", report.label, "--all", "--line", str(line.line)),
         steps=steps,
     )
 
 
-def _build_break_row(found: LineBreak) -> BreakRow:
-    return BreakRow(
-        found, wording.describe_reason(found.reason), None if wording.is_imported(found) else found.evidence
-    )
+def _build_break_row(found: LineBreak, reason: str = "") -> BreakRow:
+    source = None if wording.is_imported(found) else found.evidence
+    return BreakRow(found, reason or wording.describe_reason(found.reason), source)

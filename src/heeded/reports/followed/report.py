@@ -21,6 +21,7 @@ from heeded.reports.followed.lines import (
     RateBreakdown,
     build_lines,
     compute_addon_breakdown,
+    count_sessions,
     describe_rule,
     list_breaks,
 )
@@ -94,6 +95,8 @@ class FollowedReport(Struct, kw_only=True):
     stale: list[StaleReference]
     followed: RuleVerdictCounts | None
     """The runs or turns, by the combined result of all rules. Null if there is no rule."""
+    followed_sessions: RuleVerdictCounts | None
+    """The same in sessions. One with a break is broken, whatever its other turns did."""
     rates: RateBreakdown
     versions: dict[str, RuleVerdictCounts]
     """The combined result by version, newest first."""
@@ -200,6 +203,7 @@ class ReportBuilder:
             lines=build_lines(book, by_book[book.key], edits, stale, self.advisor),
             stale=stale,
             followed=count_combined_results(units) if rules else None,
+            followed_sessions=count_sessions(units) if rules else None,
             rates=compute_addon_breakdown(units),
             versions={version: count_combined_results(own) for version, own in _group_by_version(units).items()},
             rules=rules,

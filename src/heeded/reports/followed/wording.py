@@ -110,9 +110,24 @@ def describe_interval(rate: GroupRate) -> str:
     return f"{rate.interval[0]:.0%} to {rate.interval[1]:.0%}"
 
 
-def describe_rate_since_edit(line: FollowedLine, unit: str) -> str:
+def list_distinct_breaks(line: FollowedLine) -> list[tuple[LineBreak, str]]:
+    """List each offending call once, with what happened there. A line with several readings names those broken."""
+    readings = {rule.id: rule.reading for rule in line.rules if rule.reading} if len(line.rules) > 1 else {}
+    same: dict[object, list[LineBreak]] = {}
+    for found in line.breaks:
+        same.setdefault((found.agent, found.session, found.turn, found.run, found.evidence), []).append(found)
+    described = []
+    for own in same.values():
+        named = "; ".join(readings[found.rule] for found in own if found.rule in readings)
+        described.append((own[0], describe_reason(own[0].reason) + f" ({named})" * bool(named)))
+    return described
+
+
+def describe_rate_since_edit(line: FollowedLine, unit: str, *, always: bool = False) -> str:
+    """Give the rate since the line's last edit, by default only if some results are from before it."""
     rate = line.rates.since_edit if line.rates else None
-    if not rate:
+    total = sum(each.kept + each.broken for each in line.rates.by_agent) if line.rates else 0
+    if not rate or (rate.kept + rate.broken == total and not always):
         return ""
     counts = f"kept in {rate.kept:,} of {pluralize(rate.kept + rate.broken, unit)}"
     return f"since its last edit, {format_day(line.edited)}: {counts} (interval {describe_interval(rate)})"
