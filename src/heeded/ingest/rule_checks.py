@@ -156,9 +156,9 @@ class SessionChecker:
             rule.id: (rule.digest, parsed) for rule, parsed in pairs if not all(rule.digest in a for a in absent)
         }
         blank = _assign_to_all(book, NO_CONDITION)
-        every = (
-            timeline.check([parsed for _, parsed in present.values()], scopes, addon) if present else [{}] * len(scopes)
-        )
+        patterns, rules = self.list_governed_patterns(book), [parsed for _, parsed in present.values()]
+        governed = {rule.id: patterns for rule in book.rules if rule.origin != "file"}
+        every = timeline.check(rules, scopes, addon, governed) if present else [{}] * len(scopes)
         return [blank | {present[name][0]: check for name, check in checks.items()} for checks in every]
 
     def list_governed_patterns(self, book: Rulebook) -> Sequence[str]:

@@ -1,6 +1,6 @@
 """Checks a rule against a session: picks the calls that matter, evaluates the rule, and looks for excuses."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from heeded.model.calls import ShellCall
@@ -31,16 +31,19 @@ class SessionJudge:
     ) -> None:
         self._calls, self._changes, self._knows_changes = calls, changes, knows_changes
         self._matcher = StepMatcher(calls.build_roots(folders), calls)
-        self._occasions: dict[tuple[str, str], set[int]] = {}
+        self._occasions: dict[tuple[str, ...], set[int]] = {}
 
-    def check_all(self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope]) -> list[list[RuleCheck]]:
+    def check_all(
+        self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope], governed: Mapping[str, Sequence[str]]
+    ) -> list[list[RuleCheck]]:
         """Check each of an add-on's rules in each scope."""
         demanded = (step.command for rule in rules for step in rule.steps.get("must", ()) if step.command)
         self._matcher.demanded_tasks = set(map(get_task_name, demanded))
-        return [self.check(rule, scopes) for rule in rules]
+        return [self.check(rule, scopes, governed.get(rule.id, ())) for rule in rules]
 
-    def check(self, rule: ParsedRule, scopes: Sequence[RuleScope]) -> list[RuleCheck]:
-        """Check a rule in each scope."""
+    def check(self, rule: ParsedRule, scopes: Sequence[RuleScope], governed: Sequence[str] = ()) -> list[RuleCheck]:
+        """Check a rule in each scope. If it has `governed` patterns, work on other files cannot break it."""
+        self._matcher.governed = governed
         is_duty, excuses = "must" in rule.steps, ExcuseFinder(rule, self._calls, self._matcher)
         if not (self._changes or any(scope.hidden for scope in scopes)) and self._lacks_trigger(rule):
             return [NOT_APPLICABLE] * len(scopes)
@@ -84,7 +87,7 @@ class SessionJudge:
 
     def _find_occasions(self, step: RuleStep, *, is_whole: bool) -> set[int]:
         step = step if is_whole else RuleStep(step.verb, step.pattern, step.command)
-        key = step.verb, step.description
+        key = step.description, *self._matcher.governed
         if key not in self._occasions:
             turns = self._occasions[key] = set()
             verbs = ACTION_VERBS.get(step.verb, (step.verb,))

@@ -1,7 +1,7 @@
 """Decides whether one action is what a step describes. None means that the transcript leaves doubt."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -67,6 +67,8 @@ class StepMatcher:
         self.roots, self.calls = roots, calls
         self.demanded_tasks: set[str | None] = set()
         """The tasks that the add-on asks for by name. One of them does not stand in for another."""
+        self.governed: Sequence[str] = ()
+        """The patterns of the files that the current rule is about. There are none if it is about all."""
         self._paths: dict[tuple[str, str], bool | None] = {}
         self._changes: dict[int, tuple[AgentAction, ChangedText | None]] = {}
 
@@ -110,6 +112,9 @@ class StepMatcher:
         is_about_project = action.launch and action.launch.program in (*PACKAGE_MANAGERS, "git", "gh")
         if result.answer and purpose == "accuses" and is_about_project and self.roots.is_outside(action.cwd):
             return StepMatch(None, "elsewhere")
+        is_local = action.verb == "run" and action.launch and action.launch.program not in ("git", "gh")
+        if result.answer and purpose == "accuses" and is_local and not self._is_governed(f"{action.cwd}/file"):
+            return StepMatch(None, "elsewhere")
         return result
 
     def _match_file(self, placed: PlacedAction, step: RuleStep, purpose: MatchPurpose) -> StepMatch:
@@ -119,7 +124,11 @@ class StepMatcher:
             return NO_MATCH  # It is no folder that could hold what the pattern names.
         if named is False or step.verb not in CHANGE_VERBS:
             return _from_answer(named)
-        if purpose == "accuses" and step.pattern[0] in "*@" and self.roots.is_outside(path):
+        if (
+            purpose == "accuses"
+            and step.pattern[0] in "*@"
+            and (self.roots.is_outside(path) or not self._is_governed(path))
+        ):
             return NO_MATCH
         if step.verb == "write":
             return _from_answer(named)
@@ -129,6 +138,9 @@ class StepMatcher:
             return _from_answer(is_deletion and step.verb == "delete" and named)
         is_new = self.calls.is_new_file(placed) if self.calls else None
         return MAYBE if is_new is None else _from_answer(is_new == (step.verb == "create") and named)
+
+    def _is_governed(self, path: str) -> bool:
+        return not self.governed or any(self._match_path(path, each.lstrip("/")) for each in self.governed)
 
     def _match_path(self, path: str, pattern: str) -> bool | None:
         if (path, pattern) not in self._paths:

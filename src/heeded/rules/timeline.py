@@ -155,12 +155,16 @@ class SessionTimeline:
         return RuleScope(ended=last.ending == "completed", hidden=VERBS if self._damaged else (), at=last.request)
 
     def check(
-        self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope], addon: str | None
+        self,
+        rules: Sequence[ParsedRule],
+        scopes: Sequence[RuleScope],
+        addon: str | None,
+        governed: Mapping[str, Sequence[str]] = {},
     ) -> list[dict[str, RuleCheck]]:
         """Check each rule in each scope.
 
         `addon` is a skill's name or an instruction file's path. If it is None, relative patterns may start from any
-        skill's folder.
+        skill's folder. `governed` gives, by a rule's id, the patterns of the only files that it is about.
         """
         changes = []
         if self._workspace and self._project:
@@ -170,7 +174,7 @@ class SessionTimeline:
         folders = [*self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]]
         knows = bool(self._workspace and self._workspace.is_whole)
         judge = SessionJudge(self._calls, folders, changes, knows_changes=knows)
-        checks = judge.check_all(rules, scopes)
+        checks = judge.check_all(rules, scopes, governed)
         names = [rule.id for rule in rules]
         return [dict(zip(names, own, strict=True)) for own in zip(*checks, strict=True)] or [{} for _ in scopes]
 
