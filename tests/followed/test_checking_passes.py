@@ -19,6 +19,7 @@ from heeded.ingest.scan import scan
 from heeded.reports.export import select_for_export
 from heeded.reports.followed.rates import count_combined_results
 from heeded.rules.records import RuleVerdictCounts
+from heeded.rules.timeline import SessionTimeline
 from heeded.store.database import open_store
 from heeded.store.queries import HistoryFilters
 
@@ -102,6 +103,12 @@ def test_a_session_that_grows_is_counted_again(history):
     assert history.check()["CLAUDE.md"].summarize().rate.broken == 1
     history.add(session.prompt().shell("sudo ls").reply())
     assert history.check()["CLAUDE.md"].summarize().rate.broken == 2
+
+
+def test_a_session_that_the_judge_cannot_handle_is_unobservable(history, monkeypatch):
+    history.add(stash(history))
+    monkeypatch.setattr(SessionTimeline, "check", lambda *given: 1 / 0)
+    assert history.list_verdicts() == {"one": "unobservable"}
 
 
 def test_a_new_line_needs_no_transcript_and_a_deleted_one_loses_nothing(history):

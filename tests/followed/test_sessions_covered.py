@@ -153,6 +153,19 @@ def test_a_session_that_loads_both_copies_of_a_file_counts_once(history):
     assert history.check()["CLAUDE.md"].summarize().rate.broken == 1
 
 
+@pytest.mark.parametrize("name", ["web/CLAUDE.md", ".claude/rules/web.md"])
+def test_a_file_for_one_folder_is_not_held_against_work_in_another(history, name):
+    text = "- Never use `console.log`.\n- Use `pnpm`, not `npm`.\n"
+    history.commit("2026-01-01", {name: "---\npaths: web/**, site/*.{ts,tsx}\n---\n" * ("rules" in name) + text})
+    for folder in ("web", "api"):
+        session = Claude(folder, str(history.project)).prompt()
+        session.attach("nested_memory", path=str(history.project / name), content={"content": text})
+        session.call("Edit", file_path=f"{history.project}/{folder}/a.ts", old_string="a", new_string="console.log(a)")
+        history.add(session.result("Edited.").shell(f"cd {folder} && npm install").reply())
+    lines = history.check()[name].summarize().lines
+    assert [(line.sessions_broken, line.last_break.session) for line in lines] == [(1, "web")] * 2
+
+
 def test_a_skill_is_checked_against_the_text_that_each_run_was_given(history):
     folder = history.write(history.home / ".claude/skills/tidy/SKILL.md", skill_text("tidy", STASH)).parent
     for name, body in {"now": STASH, "before": INTRO}.items():

@@ -151,17 +151,18 @@ class SessionChecker:
         if book.key not in self._parsed:
             self._parsed[book.key] = book.parse_rules()
         absent = [self._versions.find_absent_in(book, *given) for given in set(texts)]
-        pairs = zip(book.rules, self._parsed[book.key], strict=True)
-        present = {
-            rule.id: (rule.digest, parsed) for rule, parsed in pairs if not all(rule.digest in a for a in absent)
-        }
-        blank = _assign_to_all(book, NO_CONDITION)
-        patterns, rules = self.list_governed_patterns(book), [parsed for _, parsed in present.values()]
+        lacking = frozenset.intersection(*absent) if absent else frozenset()
+        digests = {rule.id: rule.digest for rule in book.rules if rule.digest not in lacking}
+        rules, patterns = [rule for rule in self._parsed[book.key] if rule.id in digests], self._list_governed(book)
         governed = {rule.id: patterns for rule in book.rules if rule.origin != "file"}
-        every = timeline.check(rules, scopes, addon, governed) if present else [{}] * len(scopes)
-        return [blank | {present[name][0]: check for name, check in checks.items()} for checks in every]
+        try:
+            every = timeline.check(rules, scopes, addon, governed) if rules and scopes else [{}] * len(scopes)
+        except Exception:  # A call's content is decoded only now, and one bad call must not stop every report.
+            every = [dict.fromkeys(digests, RuleCheck("unobservable", "unreadable", scope.at)) for scope in scopes]
+        blank = _assign_to_all(book, NO_CONDITION)
+        return [blank | {digests[name]: check for name, check in checks.items()} for checks in every]
 
-    def list_governed_patterns(self, book: Rulebook) -> Sequence[str]:
+    def _list_governed(self, book: Rulebook) -> Sequence[str]:
         """List the patterns of the files that an instruction file is about. There are none if it is about all."""
         if book.paths or not (book.file and os.path.basename(book.file) in _FOLDER_FILES):
             return book.paths
