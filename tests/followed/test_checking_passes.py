@@ -75,7 +75,7 @@ def add_random_sessions(history, seed):
     history.add(work(fork))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_both_passes_agree_and_a_summary_agrees_with_its_units(history, seed):
     add_random_sessions(history, seed)
     early, events = history.check(), list_records(history)

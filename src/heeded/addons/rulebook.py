@@ -205,13 +205,28 @@ def _activate(rule: "ParsedRule", origin: RuleOrigin, place: _QuotePlace) -> Act
 def _iter_derived_rules(orders: Sequence[OrderLine]) -> Iterator[ActiveRule]:
     from heeded.rules.parsing import RuleError, parse_rule
 
+    shared: dict[str, list[int]] = {}
     for index, order in enumerate(orders):
         for stated in order.rules:
+            shared.setdefault(stated.id, []).append(index)
+    for index, order in enumerate(orders):
+        # A lead-in lists the rules of the lines under it. Each counts once, at the line that states it.
+        for stated in order.rules:
+            indexes = shared[stated.id]
+            if len(indexes) > 1 and index != next((i for i in indexes if _states(orders[i], stated)), indexes[0]):
+                continue
             try:
                 rule = parse_rule(replace(stated, quote=stated.quote or order.text))
             except RuleError:  # The line names something that no step can hold, so it stays unchecked.
                 continue
-            yield _activate(rule, "text", _QuotePlace(order.line, order.end_line, (index,)))
+            others = (each for each in indexes if each != index)
+            yield _activate(rule, "text", _QuotePlace(order.line, order.end_line, (index, *others)))
+
+
+def _states(order: OrderLine, rule: RuleDefinition) -> bool:
+    from heeded.rules.prose import normalize_quote
+
+    return normalize_quote(order.text) in normalize_quote(rule.quote or "")
 
 
 def _iter_model_rules(rules: Sequence["ParsedRule"], orders: Sequence[OrderLine]) -> Iterator[ActiveRule]:

@@ -87,8 +87,8 @@ class ScanChecker:
         for file, reading, error in zip(files, readings.values(), errors, strict=True):
             row = build_source_row(file, "transcript", "found", reading, error)
             done.rows.append(withhold_sent_texts(row, sent))
-            for track in row.tracks or ():
-                sizes[track.session].append((row.path, len(track.record)))
+            for stored in row.tracks or ():
+                sizes[stored.session].append((row.path, len(stored.record)))
         done.results.extend(each._replace(tracks=sorted(sizes[each.session.id])) for each in results)
 
     def _check_session(
