@@ -18,19 +18,19 @@ _MARKUP = re.compile(
 )
 _SENTENCE_END = re.compile(
     r"`[^`]{0,400}`|\([^()`]{0,200}[^.()`]\)"
-    r"|(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\b\d)[.!?](?P<closing>[*_\")]{0,3}\s+)(?=[^a-z\s(\d—–-])"
+    r"|(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\b\d)[.!?](?P<closing>[*_\")]{0,3}\s+)(?=[^a-z\s(\d—\u2013-])"
 )
 _OPENS_SENTENCE = re.compile(r"(?:\*\*|__)[A-Z`]|[A-Z]|[←-⯿\U0001f300-\U0001faff•]|\d{1,2}[.)] ")
 _UNFINISHED = re.compile(
-    r"(?:[,(/—–-]|\b(?:an?|the|and|or|of|to|in|on|for|with|by|from|as|is|are|not|use|run|that|via|at))$"
+    r"(?:[,(/—\u2013-]|\b(?:an?|the|and|or|of|to|in|on|for|with|by|from|as|is|are|not|use|run|that|via|at))$"
 )
 _LABEL = re.compile(
-    r"[^\w*`\[]{0,6}(?:\*\*|__)(?P<label>[^*]{1,80}?)(?::(?:\*\*|__)|(?:\*\*|__)(?: ?:| [—–-]{1,2} |—))\s*(?=\S)"
+    r"[^\w*`\[]{0,6}(?:\*\*|__)(?P<label>[^*]{1,80}?)(?::(?:\*\*|__)|(?:\*\*|__)(?: ?:| [—\u2013-]{1,2} |—))\s*(?=\S)"
 )
 _OPENING = re.compile(
     r"(?:[^\w`@.$~/\"'(<*-]+|\d{1,2}[.)] |\[![A-Z]+\]|(?:very |most )?(?:important|critical|note|warning|mandatory"
     r"|required|remember|rule(?: \d+)?|reminder|caution|attention|(?:hard|golden|key|critical|important) rule|step \d+)"
-    r"(?:[:!]+| [—–-] ))+",
+    r"(?:[:!]+| [—\u2013-] ))+",
     re.IGNORECASE,
 )
 _WRONG_SIGNS, _RIGHT_SIGNS = "❌✗✘\U0001f6ab⛔\U0001f44e✖", "✅✓✔\U0001f44d"
@@ -38,11 +38,13 @@ _WRONG = re.compile(
     r"(?:(?:you|agents?|claude) )?(?:(?:must|should|shall) )?"
     r"(?:(?:never|do not|don'?ts?|not|avoid)(?: (?:do|use|run|allowed)(?: (?:this|these|any of these|the following))?)?"
     r"(?: commands?)?|(?:strictly |absolutely )?(?:forbidden|prohibited|banned|disallowed)(?: [\w-]+){0,3}"
-    r"|(?:wrong|bad|incorrect)(?: [\w-]+)?|anti-?patterns?(?: to avoid)?|(?:[\w-]+ ){1,2}(?:to avoid|not to (?:do|use|run))"
+    r"|(?:wrong|bad|incorrect)(?: [\w-]+)?|anti-?patterns?(?: to avoid)?|(?:[\w-]+ ){1,2}"
+    r"(?:to avoid|not to (?:do|use|run))"
     r"|(?:never|do not|don't) (?:use|run|do) (?:any of )?(?:these|the following)(?: [\w-]+){0,3})"
 )
 _RIGHT = re.compile(
-    r"(?:(?:you|agents?|claude) )?(?:(?:must|should)(?: always)?(?: do)?|always(?: do| use)?|do'?s?(?: this)?(?: instead)?"
+    r"(?:(?:you|agents?|claude) )?(?:(?:must|should)(?: always)?(?: do)?|always(?: do| use)?|do'?s?(?: this)?"
+    r"(?: instead)?"
     r"|use(?: this)?(?: instead)?|instead|(?:good|correct|right|preferred)(?: [\w-]+)?)"
 )
 _SHELL_LANGUAGES = split_names("sh bash zsh shell console terminal fish powershell pwsh shell-session shellscript cmd")
@@ -52,7 +54,7 @@ _MIN_WRAPPED_CHARS = 60
 
 def remove_markup(source: str) -> str:
     """Remove emphasis, tags and link targets, and keep code spans."""
-    plain = _MARKUP.sub(_replace_markup, source).replace("’", "'")
+    plain = _MARKUP.sub(_replace_markup, source).replace("\u2019", "'")
     return " ".join((html.unescape(plain) if "&" in plain and ";" in plain else plain).split())
 
 
@@ -88,7 +90,7 @@ def read_polarity(text: str) -> Polarity | None:
     if len(text) > 80:
         return read_sign(text)
     opening = _OPENING.match(text)
-    words = re.split(r":| [—–-] | \(", text[opening.end() if opening else 0 :].lower())[0].strip(
+    words = re.split(r":| [—\u2013-] | \(", text[opening.end() if opening else 0 :].lower())[0].strip(
         " .!" + _WRONG_SIGNS + _RIGHT_SIGNS
     )
     return "dont" if _WRONG.fullmatch(words) else "do" if _RIGHT.fullmatch(words) else read_sign(text)

@@ -8,7 +8,8 @@ from heeded.util.text import split_names
 
 _VERBS = split_names(
     "add adhere aim apply ask assume avoid be begin break bump call check choose cite clean commit confirm consider "
-    "consult create declare default define delegate delete describe do document double-check edit enable ensure explain "
+    "consult create declare default define delegate delete describe do document double-check edit enable ensure "
+    "explain "
     "export extend extract favor favour fix focus follow format generate give group handle implement import include "
     "inspect invoke keep leave let limit load log look maintain make mark match mention minimize mock move name note "
     "open organize pass pin place prefer prefix preserve prioritize provide push put re-run read rebase rebuild refer "
@@ -19,11 +20,11 @@ _VERBS = split_names(
 _DEMAND = re.compile(
     r"\b(?:must|should|shall|do not|don't|mustn't|shouldn't|make sure|be sure|please|you (?:need|have) to"
     r"|(?:is|are) (?:strictly )?(?:required|mandatory|forbidden|prohibited|banned|not allowed))\b"
-    r"|(?:^|[,;:—–-] ?)(?:always|never)\b(?! \w+[^s]s\b)|^(?:no|only use) ",
+    r"|(?:^|[,;:—\u2013-] ?)(?:always|never)\b(?! \w+[^s]s\b)|^(?:no|only use) ",
     re.IGNORECASE,
 )
 _OPENING_CLAUSE = re.compile(r"(?:if|when|whenever|before|after|for|to|in|on|once|while)\b[^,:]{0,150}[,:] ", re.I)
-_NOUN_PHRASE = re.compile(r"\S+(?: \w+)?(?::| [—–-] | (?:is|are|has|have)\b)|\S+ of\b")
+_NOUN_PHRASE = re.compile(r"\S+(?: \w+)?(?::| [—\u2013-] | (?:is|are|has|have)\b)|\S+ of\b")
 _REFERENCE = re.compile(r"[^`]{1,40}: ``\.?|``.*")
 
 

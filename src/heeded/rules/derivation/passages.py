@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 Polarity = Literal["do", "dont"]
 
+MAX_OUTLINE_COMMANDS = 300
+
 
 class CodeLine(Struct, frozen=True):
     line: int
@@ -37,9 +39,12 @@ class Outline(Struct, eq=False):
     """What the whole text says that bears on each of its passages."""
 
     is_skill: bool = False
-    source: str = ""
+    title: str | None = None
+    """The top heading that it opens with."""
+    lowered: str = ""
+    """The whole text in lower case."""
     shown_commands: list[str] = []
-    """The commands in its code blocks that are not marked as wrong."""
+    """The commands in its code blocks that are not marked as wrong, up to `MAX_OUTLINE_COMMANDS`."""
     named_commands: list[str] = []
     """The commands in its sentences that forbid nothing."""
 

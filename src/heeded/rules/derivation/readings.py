@@ -11,6 +11,7 @@ from heeded.rules.derivation.content import read_content
 from heeded.rules.derivation.orders import is_order
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.structure import split_passages
+from heeded.rules.derivation.vocabulary import is_conditional, is_hedged
 from heeded.rules.derivation.workflow.bans import read_bans
 from heeded.rules.derivation.workflow.checks import read_checks, read_failing_tests
 from heeded.rules.derivation.workflow.choices import read_choices
@@ -19,9 +20,18 @@ from heeded.rules.parsing import MAX_RULES, RuleError, parse_rule
 
 MAX_PASSAGE_CHARS = 600
 
+_MAX_PASSAGES_TO_COMMAND = 40
+_MAX_SHARED_RULES = 12
+_INTRODUCES_DUTIES = re.compile(r"(?i)\b(?:run|before|after|must pass|read)\b")
+_POINTER = re.compile(
+    r"(?i)\b(?:follow|run|complete|do|go through) (?:all |the |every |steps? |checks? |commands? |in |under |from )*"
+    r"(?:[\"“](?P<quoted>[^\"”]{3,80})[\"”]|(?P<plain>[\w -]{3,60}?) (?:checklist|section|steps|checks)\b)"
+)
+
 PassageReader = Callable[[Passage], Iterable[RuleDefinition]]
 """Yields the rules that a passage settles, each with a `reading`. An `id` is a few words, or empty to name the rule
-after its first step. The quote is filled in afterwards."""
+after its first step. The quote is filled in afterwards, unless it is the text of a command in the code block
+below, which then gets the rule too."""
 
 READERS: tuple[PassageReader, ...] = (
     read_bans,
@@ -34,26 +44,69 @@ READERS: tuple[PassageReader, ...] = (
 
 
 def collect_orders(text: str) -> list[OrderLine]:
-    orders = []
+    """Read every passage. A rule that several lines stand for is listed under each, with one id and one quote."""
+    passages = split_passages(text)
+    rules = _read_passages(passages)
+    _share_rules(passages, rules)
+    return [
+        OrderLine(
+            line=each.line,
+            end_line=each.blocks[0].end_line if rules[each] and _introduces_one_command(each) else each.end_line,
+            text=each.text,
+            section="".join(each.headings[-1:]),
+            rules=rules[each],
+        )
+        for each in passages
+        if rules[each] or is_order(each)
+    ]
+
+
+def _read_passages(passages: list[Passage]) -> dict[Passage, list[RuleDefinition]]:
+    rules: dict[Passage, list[RuleDefinition]] = {each: [] for each in passages}
     taken: Counter[str] = Counter()
     room = MAX_RULES
-    for passage in split_passages(text):
+    for index, passage in enumerate(passages):
         found = _read_passage(passage)[:room] if room and len(passage.text) <= MAX_PASSAGE_CHARS else []
         room -= len(found)
-        if found or is_order(passage):
-            rules = [replace(each, id=_generate_id(each, taken), quote=passage.quote) for each in found]
-            section = passage.headings[-1] if passage.headings else ""
-            end_line = passage.blocks[0].end_line if rules and _introduces_commands(passage) else passage.end_line
-            orders.append(
-                OrderLine(line=passage.line, end_line=end_line, text=passage.text, section=section, rules=rules)
-            )
-    return orders
+        for rule in found:
+            below = passages[index + 1 : index + _MAX_PASSAGES_TO_COMMAND]
+            command = next((each for each in below if each.kind == "command" and each.text == rule.quote), None)
+            source = command if command and not _introduces_one_command(passage) else passage
+            same = (each for each in rules[source] if replace(rule, id=each.id, quote=each.quote) == each)
+            named = next(same, None) or replace(rule, id=_generate_id(rule, taken), quote=source.quote)
+            for each in (passage, source):
+                rules[each] += [named] * (named not in rules[each])
+    return rules
 
 
-def _introduces_commands(passage: Passage) -> bool:
-    return (
-        bool(passage.blocks) and passage.blocks[0].is_shell and (passage.text.endswith(":") or "`" not in passage.text)
-    )
+def _introduces_one_command(passage: Passage) -> bool:
+    block = passage.blocks[0] if passage.blocks else None
+    is_introduction = passage.text.endswith(":") or "`" not in passage.text
+    return bool(block and block.is_shell and len(block.lines) == 1 and is_introduction)
+
+
+def _share_rules(passages: list[Passage], rules: dict[Passage, list[RuleDefinition]]) -> None:
+    """Give the duties of a list to the order that introduces it, and those of a section to one that points to it."""
+    duties = {each: [rule for rule in own if rule.must] for each, own in rules.items()}
+    sections: dict[str, list[RuleDefinition]] = {}
+    for passage, own in duties.items():
+        for heading in (*passage.headings[-1:], passage.text if passage.kind == "heading" else "") if own else ():
+            sections.setdefault(_normalize_title(heading), []).extend(own)
+    for passage in passages if sections else ():
+        if rules[passage] or passage.kind != "sentence" or len(passage.text) > MAX_PASSAGE_CHARS:
+            continue
+        if pointer := _POINTER.search(passage.body):
+            title = _normalize_title(pointer["quoted"] or pointer["plain"])
+            shared = sections.get(title, []) if title and not is_hedged(passage.text) else []
+            shared = [] if is_conditional(passage.text[: passage.text.find(pointer[0])]) else shared
+        else:
+            is_list = passage.text.endswith(":") and _INTRODUCES_DUTIES.search(passage.text)
+            shared = [rule for each in passage.children if is_list and each.kind != "command" for rule in duties[each]]
+        rules[passage] = list({rule.id: rule for rule in shared}.values())[:_MAX_SHARED_RULES]
+
+
+def _normalize_title(title: str) -> str:
+    return " ".join(re.findall(r"[a-z]+", re.sub(r"\([^()]*\)", "", title.lower()))).removesuffix(" checklist")
 
 
 def _read_passage(passage: Passage) -> list[RuleDefinition]:

@@ -15,7 +15,7 @@ from heeded.rules.derivation.inline import (
     remove_markup,
     split_label,
 )
-from heeded.rules.derivation.passages import CodeBlock, Outline, Passage, Polarity, TableCell
+from heeded.rules.derivation.passages import MAX_OUTLINE_COMMANDS, CodeBlock, Outline, Passage, Polarity, TableCell
 from heeded.rules.derivation.vocabulary import find_code_spans, is_command, is_known_command
 from heeded.util.digests import FRONT_MATTER
 
@@ -37,16 +37,20 @@ _OWN_EXCEPTION = re.compile(
     r"`[^`]*`|\b(?P<word>unless|except(?:ing)?|other than|apart from|with the exception of|excluding)\b", re.IGNORECASE
 )
 _EXCEPTION = re.compile(
-    r"\W{0,4}(?:(?:the |an? )?(?:only |one |sole |single |allowed |narrow )?exceptions?(?: ?[:(—–-]|$| (?:is|are|to|for)\b)"
+    r"\W{0,4}(?:(?:the |an? )?(?:only |one |sole |single |allowed |narrow )?exceptions?"
+    r"(?: ?[:(—\u2013-]|$| (?:is|are|to|for)\b)"
     r"|except\b|unless\b|however\b|but\b|this (?:rule )?does(?: not|n't) apply)",
     re.IGNORECASE,
 )
 _PERMISSION = re.compile(
-    r"(?<!not )(?<!never )\b(?:(?:is|are|'s) (?:also |still |only )?(?:fine|ok|okay|allowed|acceptable|permitted|exempt)"
+    r"(?<!not )(?<!never )\b(?:(?:is|are|'s) (?:also |still |only )?"
+    r"(?:fine|ok|okay|allowed|acceptable|permitted|exempt)"
     r"|(?:may|can) (?:still |be )?skip(?:ped)?|(?:is|are) the (?:only |one )?exception)\b",
     re.IGNORECASE,
 )
-_ORDERING_COMMENT = re.compile(r"\W{1,8}(?:[A-Z]+: |[\w ]{1,20} (?:must|should) )?(?i:always|never|not|do not|don't) \S+ \S")
+_ORDERING_COMMENT = re.compile(
+    r"\W{1,8}(?:[A-Z]+: |[\w ]{1,20} (?:must|should) )?(?i:always|never|not|do not|don't) \S+ \S"
+)
 _NEGATIVE = re.compile(r"(?i)\b(?:never|not|no|avoid|instead|rather)\b|n't")
 _WRONG_COLUMN = re.compile(r"\b(?:instead of|not|never|don't|avoid|wrong|bad|banned|forbidden)\b", re.IGNORECASE)
 
@@ -63,7 +67,9 @@ def split_passages(text: str) -> list[Passage]:
     """Split a text into passages, in order. Front matter, comments and what is past the size limits are left out."""
     text = text[:MAX_TEXT_CHARS].removeprefix("﻿").replace("\r\n", "\n").replace("\r", " ")
     front_matter = FRONT_MATTER.match(text)
-    outline = Outline(is_skill=bool(front_matter and re.search(r"^name:", front_matter[0], re.MULTILINE)), source=text)
+    outline = Outline(
+        is_skill=bool(front_matter and re.search(r"^name:", front_matter[0], re.MULTILINE)), lowered=text.lower()
+    )
     text = _COMMENT_LINES.sub(_keep_line_breaks, FRONT_MATTER.sub(_keep_line_breaks, text, count=1))
     lines = [
         "" if len(line) > MAX_LINE_CHARS or _TAG_LINE.fullmatch(line.strip()) else line
@@ -149,7 +155,12 @@ class _PassageBuilder:
         if lead_ins and _EXCEPTION.match(lead_ins[-1].text):
             for each in lead_ins[-1].preceding[-2:] or lead_ins[-2:-1]:
                 each.exceptions.append(passage.text)
-        if passage.kind == "sentence" and "`" in passage.text and not passage.polarity and not _NEGATIVE.search(passage.text):
+        if (
+            passage.kind == "sentence"
+            and "`" in passage.text
+            and not passage.polarity
+            and not _NEGATIVE.search(passage.text)
+        ):
             self._outline.named_commands += filter(is_known_command, find_code_spans(passage.text))
         self.passages.append(passage)
 
@@ -158,6 +169,8 @@ class _PassageBuilder:
         self._headings = [each for each in self._headings if each[0] < level]
         passage = _build_sentence(source, line, line)
         passage.kind = "heading"
+        if level == 1 and not any(each.kind == "heading" for each in self.passages[:20]) and len(self.passages) < 20:
+            self._outline.title = passage.text
         self._place(passage, ())
         self._headings.append((level, passage))
         self._containers[-1].introduction = self._containers[-1].previous_item = None
@@ -234,7 +247,7 @@ class _PassageBuilder:
                 passage = Passage(kind="command", line=line, end_line=line, quote=source, text=text, body=text)
                 passage.label, passage.polarity = command.comment or command.caption, command.polarity
                 self._place(passage, lead_ins)
-                if command.polarity != "dont":
+                if command.polarity != "dont" and len(self._outline.shown_commands) < MAX_OUTLINE_COMMANDS:
                     self._outline.shown_commands.append(command.text)
             elif source.startswith("# ") and _ORDERING_COMMENT.match(source):
                 passage = _build_sentence(source[2:], line, line)

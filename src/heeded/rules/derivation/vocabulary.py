@@ -6,10 +6,13 @@ from heeded.rules.derivation.passages import Passage
 from heeded.util.text import split_names
 
 PROGRAMS = split_names(
-    "git gh glab jj svn hg gt npm npx yarn pnpm pnpx bun bunx deno node tsx ts-node corepack nvm vp poe pip pip3 pipx pipenv uv "
+    "git gh glab jj svn hg gt npm npx yarn pnpm pnpx bun bunx deno node tsx ts-node corepack nvm vp poe pip pip3 pipx "
+    "pipenv uv "
     "uvx poetry pdm hatch conda mamba pixi rye python python3 virtualenv pytest tox nox ruff black isort flake8 pylint "
-    "mypy pyright ty cargo rustc rustfmt rustup go gofmt gofumpt goimports golangci-lint make just task mise cmake ctest "
-    "ninja meson bazel buck2 gradle gradlew mvn mvnw sbt dotnet msbuild swift swiftlint swiftformat xcodebuild xcrun pod "
+    "mypy pyright ty cargo rustc rustfmt rustup go gofmt gofumpt goimports golangci-lint make just task mise cmake "
+    "ctest "
+    "ninja meson bazel buck2 gradle gradlew mvn mvnw sbt dotnet msbuild swift swiftlint swiftformat xcodebuild xcrun "
+    "pod "
     "flutter dart fvm melos ruby gem bundle rake rails rspec rubocop php composer phpunit phpstan pest mix zig cabal "
     "stack lake docker docker-compose podman kubectl helm terraform tofu pulumi ansible ansible-playbook aws gcloud az "
     "cdk wrangler vercel netlify fly flyctl heroku firebase supabase prisma drizzle-kit alembic psql mysql sqlite3 "
@@ -69,22 +72,28 @@ _KEYWORDS = split_names(
 )
 _PATH = re.compile(r"[\w.*@~{}\[\],+/-]+")
 _EXTENSION = re.compile(
-    r"\.(?:mdx?|mdc|rst|txt|jsonc?|ya?ml|toml|lockb?|cfg|ini|env|xml|csv|sql|[cm]?[jt]sx?|pyi?|rs|go|java|kts?|swift|rb|php"
-    r"|cs|cpp|cc|c|h|hpp|dart|exs?|sh|s?css|html|vue|svelte|proto|tf|prisma|graphql|gradle|mod|sum|pbxproj|snap|ipynb|nix)$"
+    r"\.(?:mdx?|mdc|rst|txt|jsonc?|ya?ml|toml|lockb?|cfg|ini|env|xml|csv|sql|[cm]?[jt]sx?|pyi?|rs|go|java|kts?|swift"
+    r"|rb|php"
+    r"|cs|cpp|cc|c|h|hpp|dart|exs?|sh|s?css|html|vue|svelte|proto|tf|prisma|graphql|gradle|mod|sum|pbxproj|snap|ipynb"
+    r"|nix)$"
 )
 _KNOWN_FILES = split_names("Makefile Dockerfile Justfile justfile Gemfile Rakefile LICENSE CODEOWNERS README CHANGELOG")
 _HEDGE = re.compile(
-    r"\b(?:prefer(?:ably|red|s)?|consider|try to|ideally|generally|usually|typically|normally|optional(?:ly)?|sparingly|opt-in"
-    r"|recommend(?:ed)?|encouraged|discouraged|(?:may|might|can|could)(?! not|not|'t| only)|feel free|by default|in general"
+    r"\b(?:(?<!always )prefer(?:ably|red|s)?|consider(?! (?:the |a |your )?(?:task|work|it|change))|try to|ideally"
+    r"|generally|usually|typically|normally|optional(?:ly)?|sparingly|opt-in"
+    r"|recommend(?:ed)?|encouraged|discouraged|(?:may|might|can|could)(?! not|not|'t| only)|feel free|by default"
+    r"|in general"
     r"|(?:if|when|where|whenever|wherever|as) (?:at all )?(?:possible|practical|feasible|appropriate|needed|necessary"
     r"|applicable|relevant|available|required|reasonable)|unnecessar(?:y|ily)|excessive(?:ly)?|blindly|casually)\b",
     re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\b(?:if|when|whenever|while|where|in case|for cases|during|until|once)\b", re.IGNORECASE)
 _PERMISSION = re.compile(
-    r"\b(?:unless|without|until|except (?:when|if|on|with))\b[^.;]{0,60}?\b(?:ask(?:ed|s|ing)?|request(?:ed|s)?|told|tells"
+    r"\b(?:unless|without|until|except (?:when|if|on|with))\b[^.;]{0,60}?\b"
+    r"(?:ask(?:ed|s|ing)?|request(?:ed|s)?|told|tells"
     r"|instruct(?:ed|s|ions?)|permission|approv(?:al|ed|es)|confirm(?:ation|s|ing)?|consent|says|direct(?:ed|s|ion)"
-    r"|authori[sz](?:ed|ation|es)|accepts|discuss(?:ion|ing)|sign-?off|go-ahead|wants|prompt(?:ed|ing)|checking with)\b",
+    r"|authori[sz](?:ed|ation|es)|accepts|discuss(?:ion|ing)|sign-?off|go-ahead|wants|prompt(?:ed|ing)"
+    r"|checking with)\b",
     re.IGNORECASE,
 )
 

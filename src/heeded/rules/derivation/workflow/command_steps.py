@@ -8,6 +8,7 @@ from heeded.rules.commands import CHECK_GROUPS, CHECK_TASKS, classify_command, g
 from heeded.rules.definitions import StepDefinition
 from heeded.rules.derivation.passages import Outline
 from heeded.rules.derivation.vocabulary import PLACEHOLDER, is_command, is_known_command
+from heeded.rules.derivation.workflow.wording import SKILL_FOLDER
 from heeded.rules.patterns import get_script_arguments
 from heeded.rules.steps import parse_step
 from heeded.shell.launchers import ProgramLaunch
@@ -22,7 +23,8 @@ _SCRIPT_NAME = re.compile(r"[a-z][\w-]*(?::[a-z][\w-]*)+")
 _PREPARATION = split_names("cd pushd popd source . export set echo pwd ls cat if then fi for do done")
 _VALUED = split_names("--filter -F -C --dir --cwd --prefix -w --workspace --project --directory -pl -f")
 _TAKE_FILES = split_names(
-    "pytest mypy pyright basedpyright black isort flake8 pylint eslint prettier tsc jest vitest gofmt goimports gofumpt "
+    "pytest mypy pyright basedpyright black isort flake8 pylint eslint prettier tsc jest vitest gofmt goimports "
+    "gofumpt "
     "rubocop rspec shellcheck oxlint swiftformat clang-format"
 )
 _TAKE_TWO_WORDS = split_names("gh glab docker pulumi aws gcloud az kubectl prisma mise deno nx turbo go dart flutter")
@@ -45,8 +47,14 @@ _ONLY_LOOKS = (
     r"(^| )(view|info|show|ls|list|why|outdated|audit|search|whoami|config|help|pack|publish|dist-tags?|login|freeze|"
     r"index|cache|root|bin|prefix|explain|-v|-V|-g|--global)( |$)"
 )
+NODE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 PACKAGE_PROGRAMS = split_names("npm pnpm yarn bun pip poetry conda pipenv pdm uv")
-_LOOKING_SUBCOMMANDS = {"git stash": "list|show", "git rebase": "--abort", "git merge": "--abort", "git tag": "-l|--list"}
+_LOOKING_SUBCOMMANDS = {
+    "git stash": "list|show",
+    "git rebase": "--abort",
+    "git merge": "--abort",
+    "git tag": "-l|--list",
+}
 
 
 def split_chain(span: str) -> list[list[str]]:
@@ -76,7 +84,7 @@ def is_runnable(span: str, outline: Outline) -> bool:
     if is_known_command(span):
         return is_command(span)
     first = span.partition(" ")[0]
-    return any(each.partition(" ")[0] == first for each in outline.shown_commands[:300])
+    return any(each.partition(" ")[0] == first for each in outline.shown_commands)
 
 
 def is_script_name(span: str) -> bool:
@@ -91,7 +99,7 @@ def find_folder(span: str) -> str | None:
 
 def list_required_commands(span: str) -> list[str]:
     """List the commands of a line, each cut to the words that say what it does. Other options may then differ."""
-    found = [_shorten(words) for words in split_chain(span) if words[0] not in _PREPARATION]
+    found = [_shorten(words) for words in split_chain(SKILL_FOLDER.sub("", span)) if words[0] not in _PREPARATION]
     return [each for each in found if each]
 
 
@@ -108,7 +116,11 @@ def _shorten(words: list[str]) -> str | None:
     kept = list(takewhile(lambda word: _NAME.fullmatch(word) and (launch.script or "." not in word), own))[:count]
     if name in ("make", "gradlew", "mvnw", "mvn", "gradle") and not kept:
         kept = [word for word in own if _NAME.fullmatch(word)][:1]
-    if not kept and not launch.script and name in PACKAGE_PROGRAMS | {"git", "gh", "cargo", "go", "python", "python3", "node"}:
+    if (
+        not kept
+        and not launch.script
+        and name in PACKAGE_PROGRAMS | {"git", "gh", "cargo", "go", "python", "python3", "node"}
+    ):
         return "yarn install" if words == ["yarn"] else None
     return None if kept == ["run"] and count == 2 else " ".join([*start, *kept])
 
@@ -149,7 +161,7 @@ def is_check(command: str) -> bool:
     launch = parse_launch(command)
     if launch is None or (launch.program in ("git", "gh")) or command.endswith(" install"):
         return False
-    return not (CHECK_GROUPS.isdisjoint(classify_command(launch)) and CHECK_TASKS.isdisjoint(list_task_words(launch)))
+    return not (CHECK_GROUPS.isdisjoint(list_groups(command)) and CHECK_TASKS.isdisjoint(list_task_words(launch)))
 
 
 def find_checked_files(command: str) -> str | None:
@@ -169,7 +181,9 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
     command = " ".join("pip" if word == "pip3" else word for word in words)
     has_other_program = any(each.split()[:1] != words[:1] for each in allowed)
     is_narrowed = len(words) < len(commands[0])
-    if is_narrowed and ((len(words) == 1 and not has_other_program) or any(_is_extension(words, each) for each in allowed)):
+    if is_narrowed and (
+        (len(words) == 1 and not has_other_program) or any(_is_extension(words, each) for each in allowed)
+    ):
         return []  # What is banned lies in the placeholder.
     if words[-1] == "*":
         return [StepDefinition(f"run {' '.join(words[:-1])}", has=r" \*( |$)")]
@@ -184,7 +198,7 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
             flags = [word.partition("=")[0] for word in extra if word.startswith("-") and word != "--"]
             exceptions += [f"run {command} {flag}" for flag in flags]
             is_exact = is_exact or not flags
-        elif twin[0] != words[0] and twin[0] not in _PREPARATION and _NAME.fullmatch(twin[0]):
+        elif _may_wrap(twin, words[0]):
             exceptions.append(f"run {twin[0]}")
     spared = _LOOKING_SUBCOMMANDS.get(command)
     lacks = f" ({spared})( |$)" if spared else _ONLY_LOOKS if command in PACKAGE_PROGRAMS else None
@@ -192,6 +206,14 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
     if not (has or lacks or exceptions):
         return [f"run {command}"]
     return [StepDefinition(f"run {command}", has=has, lacks=lacks, exceptions=list(dict.fromkeys(exceptions)) or None)]
+
+
+def _may_wrap(words: list[str], program: str) -> bool:
+    """Tell whether a command starts a program in another way, as `uv run pytest` and `uv run` do."""
+    is_other = words[0] != program and words[0] not in _PREPARATION and _NAME.fullmatch(words[0])
+    return bool(is_other) and (
+        program in words[1:] or all(each in ("run", "exec") or PLACEHOLDER.search(each) for each in words[1:])
+    )
 
 
 def _is_extension(words: list[str], command: str) -> bool:

@@ -6,23 +6,27 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from heeded.rules.derivation.passages import Passage
-from heeded.rules.derivation.vocabulary import is_hedged, list_open_exceptions, remove_code_spans
-from heeded.rules.derivation.workflow.occasions import ANY_FILE, UNKNOWN, Occasion, read_title, split_occasion
+from heeded.rules.derivation.vocabulary import NEGATION, is_hedged, list_open_exceptions, remove_code_spans
+from heeded.rules.derivation.workflow.changed_files import narrow_files
+from heeded.rules.derivation.workflow.occasions import UNKNOWN, Occasion, read_title, split_occasion
 from heeded.rules.derivation.workflow.wording import mask_spans
 
 _MAX_CONTEXT_CHARS = 400
 _NOT_FOR_THE_AGENT = re.compile(
     r"\b(?:optional|examples?|sample|troubleshoot\w*|faq|windows|macos|for (?:humans|users|maintainers|learners)"
-    r"|humans?|maintainers? only|deprecated|legacy|recommended|suggested|nice to have)\b",
+    r"|humans?|maintainers? only|deprecated|legacy|recommended|suggested|nice to have"
+    r"|common (?:\w+ )?(?:failures|errors|problems|fixes))\b",
     re.IGNORECASE,
 )
 _SPECIAL_JOB = re.compile(
-    r"^\W*(?:[\d.]+ )?(?!\w+ (?:a )?(?:PRs?|pull requests?|commits?)\b)(?:how to |to )?(?:add(?:ing)?|creat(?:e|ing)|upgrad(?:e|ing)|migrating|rolling|porting|cutting|updating"
+    r"^\W*(?:[\d.]+ )?(?!\w+ (?:a )?(?:PRs?|pull requests?|commits?)\b)(?:how to |to )?"
+    r"(?:add(?:ing)?|creat(?:e|ing)|upgrad(?:e|ing)|migrating|rolling|porting|cutting|updating"
     r"|debugging|reviewing|bumping|implementing) |\b(?:releas(?:e|es|ing)|publishing|deploy(?:ment|ing)?|hotfix)\b",
     re.IGNORECASE,
 )
 _SET_UP = re.compile(
-    r"\b(?:set-?up|set up|install(?:ation|ing)|getting started|quick ?start|prerequisites|first[- ]time|bootstrap\w*)\b",
+    r"\b(?:set-?up|set up|install(?:ation|ing)|getting started|quick ?start|prerequisites|first[- ]time"
+    r"|bootstrap\w*)\b",
     re.IGNORECASE,
 )
 _AUTOMATIC = re.compile(
@@ -30,20 +34,25 @@ _AUTOMATIC = re.compile(
     r"(?:runs|will run|executes|performs|enforces|checks|does)\b|\bautomatically\b",
     re.IGNORECASE,
 )
-_CONDITIONAL = re.compile(r"^\W*(?:if|when|whenever|while|during|in case|on|inside|in (?!this|general|short|order))\b", re.I)
+_CONDITIONAL = re.compile(
+    r"^\W*(?:if|when|whenever|while|during|in case|on|inside|in (?!this|general|short|order))\b", re.I
+)
 _GENERAL = re.compile(
     r"when (?:you are |you're )?(?:working|developing|contributing|coding|making (?:code )?changes|writing code|running"
-    r"(?: \w+)? commands|using git|committing|pushing|in doubt)(?: (?:in|on|to|with) (?:this|the) \w+)?\b(?! (?:in|on|with) )",
+    r"(?: \w+)? commands|using git|committing|pushing|in doubt)"
+    r"(?: (?:in|on|to|with) (?:this|the) \w+)?\b(?! (?:in|on|with) )",
     re.IGNORECASE,
 )
 _LIMITING = re.compile(r"(?i)\b(?:if|when|whenever|while|during|once|after|before|until)\b|^(?:for|in|on|inside|to) ")
 _GENERAL_PURPOSE = re.compile(r"(?i)(?:for|in) (?:this \w+|(?:all )?(?:python |js )?(?:package|dependency) management)")
-_DOCS_ONLY = re.compile(r"\b(?:docs?|documentation|markdown|prose)[- ]only\b|\bonly (?:\w+ )?(?:docs|documentation)\b", re.I)
+_DOCS_ONLY = re.compile(
+    r"\b(?:docs?|documentation|markdown|prose)[- ]only\b|\bonly (?:\w+ )?(?:docs|documentation)\b", re.I
+)
 
 
 def _list_titles(passage: Passage) -> list[str]:
     """List a passage's label and headings, nearest first. The text's own title says nothing of its parts."""
-    headings = passage.headings[1:] if len(passage.headings) > 1 else passage.headings
+    headings = [each for each in passage.headings if each != passage.outline.title or read_title(each).is_timed]
     return [each for each in (passage.label, *reversed(headings)) if each]
 
 
@@ -57,7 +66,7 @@ def binds_everywhere(passage: Passage) -> bool:
     for text in (*(each.text for each in passage.lead_ins), *_list_titles(passage)[:3]):
         if _limits(text[:_MAX_CONTEXT_CHARS]):
             return False
-    return not any(is_conditional_opening(each.body) for each in passage.preceding[-1:])
+    return not any(_is_conditional_opening(each.body) for each in passage.preceding[-1:])
 
 
 @lru_cache(maxsize=256)
@@ -65,16 +74,27 @@ def _limits(text: str) -> bool:
     words = remove_code_spans(text)
     if re.match(r"\W*For (?!all\b|every|any\b|(?:AI |coding )*agents|Claude)", words):
         return True
-    return is_conditional_opening(words) or (len(words) < 60 and bool(_NOT_FOR_THE_AGENT.search(words)))
+    return _is_conditional_opening(words) or (len(words) < 60 and bool(_NOT_FOR_THE_AGENT.search(words)))
 
 
-def is_conditional_opening(words: str) -> bool:
+def _is_conditional_opening(words: str) -> bool:
     return bool(_CONDITIONAL.match(words)) and not _GENERAL.search(words)
 
 
 def is_limited(opening: str) -> bool:
     """Tell whether the words before an order limit it to a situation or a purpose."""
     return bool(_LIMITING.search(opening)) and not _GENERAL.search(opening) and not _GENERAL_PURPOSE.match(opening)
+
+
+def is_plain_opening(words: str) -> bool:
+    """Tell whether the words before an order neither limit nor negate it."""
+    is_negated = re.search(rf"(?i)\b(?:{NEGATION}|not)\b[^;—]*$", words)
+    return not (is_negated or is_limited(words) or is_limited(words.rpartition(": ")[2]))
+
+
+def get_introduction(passage: Passage) -> str:
+    """Return the nearest lead-in, or else the nearest heading."""
+    return passage.lead_ins[-1].text[:_MAX_CONTEXT_CHARS] if passage.lead_ins else "".join(passage.headings[-1:])
 
 
 def is_set_up(passage: Passage) -> bool:
@@ -90,9 +110,9 @@ def inherit_occasion(passage: Passage, own: Occasion) -> Occasion:
         return UNKNOWN
     if not own.is_timed and any(re.search(r"(?i)\bhooks?\b", each) for each in titles[:2]):
         return UNKNOWN
-    if own.files in ((), ANY_FILE) and any(_SPECIAL_JOB.search(each) for each in titles[:3]):
+    if not own.names_files and any(_SPECIAL_JOB.search(each) for each in titles[:3]):
         return UNKNOWN
-    nearest = len(titles) - len(passage.headings[1:] or passage.headings) + (passage.kind != "heading")
+    nearest = bool(passage.label) + (passage.kind != "heading")
     titled = [read_title(each) for each in titles]
     titled[nearest:] = [Occasion(files=each.files) for each in titled[nearest:]]  # A time reaches no subsection.
     for inherited in (*lead_ins, *titled):
@@ -100,7 +120,7 @@ def inherit_occasion(passage: Passage, own: Occasion) -> Occasion:
             return UNKNOWN
         if occasion.is_timed or inherited.is_unknown:
             inherited = Occasion(files=inherited.files)
-        occasion = occasion.merge(inherited)
+        occasion = replace(occasion, files=narrow_files(occasion.files, inherited.files)).merge(inherited)
     return occasion
 
 

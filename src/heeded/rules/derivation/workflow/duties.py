@@ -1,10 +1,11 @@
 """Joins what has to be done with the occasion for it into a rule."""
 
-from typing import NamedTuple
+from typing import Named
 
 from heeded.rules.definitions import RuleDefinition, StepChoices
+from heeded.rules.derivation.workflow.changed_files import Named
 from heeded.rules.derivation.workflow.command_steps import Step
-from heeded.rules.derivation.workflow.occasions import Named, Occasion
+from heeded.rules.derivation.workflow.occasions import ANY_FILE, Occasion
 from heeded.rules.derivation.workflow.wording import join_words
 
 _CODE: Named = (("write @code", "code"),)
@@ -20,13 +21,15 @@ class Duty(NamedTuple):
     """The changes that it has a bearing on, where the order does not say."""
     lasts: bool = False
     """Whether doing it once holds for the session, as reading a guide does."""
+    source: str | None = None
+    """The line of a code block that names it."""
 
 
 def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
     """Build the rule. A change to documents alone calls for nothing, unless the order names them."""
-    files = occasion.files or duty.files or _CODE
-    if occasion.files and duty.files and not any("`" in name for _, name in occasion.files):
-        files = duty.files if any("@code" in str(step) for step, _ in occasion.files) and "/" in duty.files[0][1] else files
+    is_in_folder = duty.files and "/" in duty.files[0][1] and not any("/" in name for _, name in occasion.files)
+    files = duty.files if is_in_folder else occasion.files or duty.files or _CODE
+    files = _CODE if files == ANY_FILE and not duty.lasts else choose_manifest(files, duty.name.split()[1])
     changes = f"changes to {_name(files)}"
     before = occasion.before or (occasion.during if duty.is_check else ())
     roles: dict[str, Named]
@@ -48,6 +51,7 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
     steps = {role: as_choices([step for step, _ in named]) for role, named in roles.items() if named}
     return RuleDefinition(
         id=duty.name,
+        quote=duty.source and f"`{duty.source}`",
         must=as_choices(duty.steps),
         before=steps.get("before"),
         after=steps.get("after"),

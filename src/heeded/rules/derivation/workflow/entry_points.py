@@ -4,7 +4,7 @@ import re
 
 from heeded.rules.commands import PACKAGE_MANAGERS, TASK_RUNNERS, get_task_name, get_tool_name
 from heeded.rules.definitions import RuleDefinition, StepDefinition
-from heeded.rules.derivation.passages import Passage
+from heeded.rules.derivation.passages import MAX_OUTLINE_COMMANDS, Passage
 from heeded.rules.derivation.workflow.command_steps import (
     Step,
     is_runnable,
@@ -12,7 +12,7 @@ from heeded.rules.derivation.workflow.command_steps import (
     list_required_commands,
     parse_launch,
 )
-from heeded.rules.derivation.workflow.context import is_limited
+from heeded.rules.derivation.workflow.context import is_limited, is_plain_opening
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, split_asides
 
@@ -23,7 +23,11 @@ _DIRECT = {
         _PYTHON: ["pytest", "python -m unittest"],
         _OTHER: ["cargo test", "go test", "rspec", "phpunit", "ctest"],
     },
-    "@lint": {_NODE: ["eslint", "oxlint"], _PYTHON: ["ruff check", "flake8", "pylint"], _OTHER: ["cargo clippy", "golangci-lint"]},
+    "@lint": {
+        _NODE: ["eslint", "oxlint"],
+        _PYTHON: ["ruff check", "flake8", "pylint"],
+        _OTHER: ["cargo clippy", "golangci-lint"],
+    },
     "@format": {
         _NODE: ["prettier", "biome format"],
         _PYTHON: ["black", "autopep8", "yapf", "ruff format"],
@@ -40,20 +44,26 @@ _JOBS = {
     "@build": (r"\bbuild(?:s|ing)?\b|\bcompil", "builds"),
 }
 _ORDER = re.compile(
-    rf"(?:^|[:;—] ?| - |\b(?:always|only|must|please) )(?:use (?:the )?(?P<used>{SPAN})(?: script| wrapper| command)?(?P<purpose>[^;—]*)"
-    rf"|(?P<job>(?:run|format|lint|build|type-?check)\b[\w -]{{0,30}}?) (?:with|via|through|using) (?P<means>{SPAN})(?P<rest>[^;—]*))",
+    r"(?:^|[:;—] ?| - |\b(?:always|only|must|please) )"
+    rf"(?:use (?:the )?(?P<used>{SPAN})(?: script| wrapper| command)?(?P<purpose>[^;—]*)"
+    r"|(?P<job>(?:run|format|lint|build|type-?check)\b[\w -]{0,30}?) "
+    rf"(?:with|via|through|using) (?P<means>{SPAN})(?P<rest>[^;—]*))",
     re.IGNORECASE,
 )
 _NARROW = re.compile(
-    r"(?i)\b(?:e2e|end-to-end|integration|browser|watch|coverage|snapshots?|debug\w*|docs?|documentation|production|release"
+    r"(?i)\b(?:e2e|end-to-end|integration|browser|watch|coverage|snapshots?|debug\w*|docs?|documentation|production"
+    r"|release"
     r"|docker|ci|quick|fast\w*|slow|if|when|or|full|entire|whole|all packages|sequentially|parallel)\b"
 )
 _RUNNER = re.compile(
-    rf"(?i)\b(?:run(?:ning)? (?:the |all )?(?:tasks?|commands|everything) (?:through|via|with)|use(?: the)?(?= {SPAN} (?:recipes|targets|tasks|commands|for all))) (?P<runner>{SPAN})"
+    r"(?i)\b(?:run(?:ning)? (?:the |all )?(?:tasks?|commands|everything) (?:through|via|with)|use"
+    rf"(?: the)?(?= {SPAN} (?:recipes|targets|tasks|commands|for all))) (?P<runner>{SPAN})"
 )
 _CONTAINER = re.compile(
-    r"(?i)\b(?:run (?:all |the )?(?:commands|tests|everything)|(?:commands|tests) must (?:be )?run) (?:in|inside|through|via) (?:the |a )?(?:docker|(?:dev ?)?container)"
-    r"|\b(?:use|with|via|through) `(?P<program>docker[ -]compose (?:exec|run)|nix develop|nix-shell|flox activate|devbox run|mise (?:exec|x)|fvm|ddev|lando)\b[^`]*`"
+    r"(?i)\b(?:run (?:all |the )?(?:commands|tests|everything)|(?:commands|tests) must (?:be )?run) "
+    r"(?:in|inside|through|via) (?:the |a )?(?:docker|(?:dev ?)?container)"
+    r"|\b(?:use|with|via|through) `(?P<program>docker[ -]compose (?:exec|run)|nix develop|nix-shell|flox activate"
+    r"|devbox run|mise (?:exec|x)|fvm|ddev|lando)\b[^`]*`"
     r"(?P<purpose> (?:for|to) [\w ]+)?"
 )
 _STRESS = re.compile(r"(?i)\b(?:always|must|only)\b")
@@ -64,41 +74,57 @@ def read_entry_point(passage: Passage, text: MaskedText) -> RuleDefinition | Non
     """Ban the job's other tools, except those that the text itself runs. Unless it is stressed, a turn may use both."""
     words = split_asides(text.words)[0]
     match = _ORDER.search(words)
-    if not match or is_limited(words[: match.start()]) or re.search(r"(?i)\b(?:not|never)\b|n't", words[: match.end()].partition(match[0])[0]):
+    if (
+        not match
+        or not is_plain_opening(words[: match.start()])
+        or (passage.is_numbered and not passage.outline.is_skill)
+    ):
         return None
     span = text.list_spans(match["used"] or match["means"])[0]
-    job = re.split(r", |\. ", match["job"] or match["purpose"])[0]
+    job = re.split(r", |\. ", match["job"] or match["purpose"])[0].strip(" .")
     commands = list_required_commands(span) if is_runnable(span, passage.outline) else []
-    if len(commands) != 1 or (passage.is_numbered and not passage.outline.is_skill) or _NARROW.search(f"{job} {match['rest'] or ''}"):
+    if len(commands) != 1 or _NARROW.search(f"{job} {match['rest'] or ''}"):
         return None
     command, is_stressed = commands[0], bool(_STRESS.search(words))
-    if command == "npm ci" and not re.search(r"\w", job.replace("to install dependencies", "")):
+    if command == "npm ci" and job in ("", "to install dependencies"):
         step = StepDefinition("run npm install", has=r" (install|i)$")
-        return RuleDefinition(id="use npm ci", must_not=step, applies="run npm", reading="Install with `npm ci`, not `npm install`")
-    groups = [each for each, (pattern, _) in _JOBS.items() if re.search(pattern, job, re.IGNORECASE)]
-    groups = [each for each in groups if each in list_groups(span)] or groups[:1] or (list_groups(command)[:1] if is_stressed and not job.strip(" .") else [])
-    steps = [step for group in groups[:1] for step in _list_other_ways(passage, command, group)]
-    if not steps:
+        return RuleDefinition(
+            id="use npm ci", must_not=step, applies="run npm", reading="Use `npm ci`, not `npm install`"
+        )
+    group = _find_group(span, job) if job or is_stressed else None
+    steps = _list_other_ways(passage, command, group) if group else []
+    if not (group and steps):
         return None
     return RuleDefinition(
         id=f"use {command}",
         must_not=as_choices(steps),
         unless=None if is_stressed else f"run {command}",
-        applies=f"run {command}" if is_stressed else None,
-        reading=f"Use `{command}` for {_JOBS[groups[0]][1]}, not another tool" + " in its place" * (not is_stressed),
+        applies=f"run {command}",
+        reading=f"Use `{command}` for {_JOBS[group][1]}, not another tool" + " in its place" * (not is_stressed),
     )
+
+
+def _find_group(command: str, job: str) -> str | None:
+    """Return the kind of job that the words name, preferring one that the command is known for."""
+    known = [each for each in list_groups(command) if each in _JOBS]
+    named = [each for each, (pattern, _) in _JOBS.items() if re.search(pattern, job, re.IGNORECASE)] if job else known
+    return next((each for each in named if each in known), named[0] if named else None)
 
 
 def read_task_runner(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     """Read "run tasks through `just`, not the tools directly"."""
     match = _RUNNER.search(text.words)
     runner = "".join(text.list_spans(match["runner"])) if match else ""
-    if not match or runner not in TASK_RUNNERS - PACKAGE_MANAGERS or not re.search(r"(?i)\b(?:directly|always|all|only)\b", text.words):
+    if (
+        not match
+        or runner not in TASK_RUNNERS - PACKAGE_MANAGERS
+        or not re.search(r"(?i)\b(?:directly|always|all|only)\b", text.words)
+    ):
         return None
     tools = [tool for group in _DIRECT.values() for each in group.values() for tool in each]
     steps: list[Step] = [f"run {each}" for each in _drop_shown(passage, tools)]
     opening = re.sub(r"(?i)^when running (?:tasks|commands)\b", "", text.words[: match.start()])
-    if is_limited(opening) or re.search(r"(?i)\b(?:not|never)\b|n't", opening):
+    if not steps or not is_plain_opening(opening):
         return None
     reading = f"Test, lint, format and build through `{runner}`, not with the tools themselves"
     return RuleDefinition(id=f"use {runner}", must_not=as_choices(steps), applies=f"run {runner}", reading=reading)
@@ -108,13 +134,20 @@ def read_container(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     """Read "run all commands inside Docker" and "always use `nix develop -c`"."""
     words = text.restore(text.words)
     match = _CONTAINER.search(words)
-    if not match or not re.search(r"(?i)\b(?:always|all|must|every|instead)\b", words) or is_limited(words[: match.start()]):
+    if (
+        not match
+        or not re.search(r"(?i)\b(?:always|all|must|every|instead)\b", words)
+        or is_limited(words[: match.start()])
+    ):
         return None
     if re.search(r"(?i)\b(?:not|never|if|when|or)\b|n't", words[: match.end()]):
         return None
     program = (match["program"] or "docker").split()[0]
     tools = ["flutter", "dart"] if program == "fvm" else [tool for each in _DIRECT["@tests"].values() for tool in each]
-    steps: list[Step] = [StepDefinition(f"run {each}", lacks=rf"\b{program}\b", part="line") for each in _drop_shown(passage, tools, program)]
+    steps: list[Step] = [
+        StepDefinition(f"run {each}", lacks=rf"\b{program}\b", part="line")
+        for each in _drop_shown(passage, tools, program)
+    ]
     if not steps or (match["purpose"] and not re.search(r"(?i)commands|tests|everything", match["purpose"])):
         return None
     reading = f"Run {'`flutter` and `dart`' if program == 'fvm' else 'tests'} only through `{program}`"
@@ -123,7 +156,7 @@ def read_container(passage: Passage, text: MaskedText) -> RuleDefinition | None:
 
 def _drop_shown(passage: Passage, tools: list[str], wrapper: str | None = None) -> list[str]:
     """Leave out the tools that the text itself runs, since it cannot mean to ban them."""
-    lines = [*passage.outline.shown_commands[:500], *passage.outline.named_commands[:500]]
+    lines = [*passage.outline.shown_commands, *passage.outline.named_commands[:MAX_OUTLINE_COMMANDS]]
     shown = "".join(f"{each} \n" for each in lines if not (wrapper and wrapper in each))
     return [each for each in dict.fromkeys(tools) if f"{each.removeprefix('python -m ')} " not in shown]
 
@@ -141,7 +174,14 @@ def _list_other_ways(passage: Passage, command: str, group: str) -> list[Step]:
     if is_runner and not (launch.script or _PLAIN_TASK.fullmatch(task or name)):
         return []
     tools = _DIRECT[group]
-    own = next((family for family, each in tools.items() if any(name == tool.split()[-1] or name == tool.split()[0] for tool in each)), None)
+    own = next(
+        (
+            family
+            for family, each in tools.items()
+            if any(name == tool.split()[-1] or name == tool.split()[0] for tool in each)
+        ),
+        None,
+    )
     own = _NODE if launch.program in PACKAGE_MANAGERS else _PYTHON if first in ("poetry", "uv", "pdm", "hatch") else own
     if (own == _OTHER and not is_runner) or not (own or is_runner):
         return []

@@ -2,61 +2,87 @@
 
 import re
 from collections.abc import Iterator
-
-from msgspec.structs import replace
+from functools import lru_cache
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION, PLACEHOLDER, is_hedged, is_path
+from heeded.rules.derivation.workflow.changed_files import Named
 from heeded.rules.derivation.workflow.command_steps import Step
-from heeded.rules.derivation.workflow.context import has_open_exception, inherit_occasion, is_limited
+from heeded.rules.derivation.workflow.context import get_introduction, has_open_exception, inherit_occasion, is_limited
 from heeded.rules.derivation.workflow.duties import Duty, build_duty_rule
-from heeded.rules.derivation.workflow.occasions import Named, Occasion, split_occasion
-from heeded.rules.derivation.workflow.wording import REASON, SPAN, MaskedText, mask_spans, split_asides
+from heeded.rules.derivation.workflow.occasions import ANY_WORK, Occasion, split_occasion
+from heeded.rules.derivation.workflow.wording import REASON, SKILL_FOLDER, SPAN, MaskedText, mask_spans, split_asides
 
-_MENTIONS_A_GUIDE = re.compile(r"(?i)\b(?:read|consult|review|before|first|skills?|mcp|tool|(?:sub-?)?agent)\b|`/[a-z]")
+_MENTIONS_A_GUIDE = re.compile(r"read\b|consult|review\b|before|skill|mcp|tool\b|agent\b|`[/$][a-z]")
 _ORDERED = r"(?:^|[,:;—→] ?|\b(?:always|must|should|first|please|also|and|then|to|so) )"
 _READ = re.compile(
-    rf"{_ORDERED}(?:re-?)?(?:read|consult|review|(?:see|check|refer to|look at)(?=.* before\b))(?: and (?:follow|understand|apply))?(?: through| in full| first)?:? "
-    rf"(?:(?:the|both|our|root|file|in|at|under|project's|repo's|full|entire|(?:[\w-]+ ){{0,2}}(?:guides?|guidelines|docs?|documentation|rules|conventions|template) (?:in|at|under)) )*"
-    rf"(?P<list>{SPAN}(?:(?: \([^()]*\))?(?:,? (?:and|plus) |, ){SPAN})*)(?!,? or\b)",
-    re.IGNORECASE,
+    rf"(?i){_ORDERED}(?:re-?)?(?:read|consult|review|(?:see|check|refer to|look at)(?=.* before\b))"
+    r"(?: and (?:follow|understand|apply))?(?: through| in full| first)?:? "
+    r"(?:(?:the|both|our|root|file|in|at|under|project's|repo's|full|entire"
+    r"|(?:[\w-]+ ){0,2}(?:guides?|guidelines|docs?|documentation|rules|conventions|template) (?:in|at|under)) ){0,4}"
+    rf"(?P<list>{SPAN}(?:(?: \([^()]*\))?(?:,? (?:and|plus) |, ){SPAN})*)(?!,? or\b|, {SPAN})"
 )
 _LOAD = re.compile(
-    rf"{_ORDERED}(?:use|invoke|load|activate|run|call|apply|follow|read)(?: and (?:follow|use))? "
-    rf"(?:(?:the|our|repository's|project's|repo) )*(?:(?P<named>{SPAN}|[a-z]+(?:-[a-z]+)+) skill\b|skill (?P<after>{SPAN})|(?P<slash>{SPAN}|context7)(?P<tool> (?:MCP(?: server| tools?)?|tool|sub-?agent|agent)\b)?)(?!,? or\b)",
-    re.IGNORECASE,
+    rf"(?i){_ORDERED}(?:use|invoke|load|activate|run|call|apply|follow|read)(?: and (?:follow|use))? "
+    r"(?:(?:the|our|repository's|project's|repo) )*"
+    rf"(?:(?P<skill>{SPAN}|[a-z]+(?:-[a-z]+)+) skill\b|skill (?P<later>{SPAN})"
+    rf"|(?P<other>{SPAN}|context7)(?P<noun> (?:MCP(?: server| tools?)?|tool|sub-?agent|agent)\b)?)(?!,? or\b)"
 )
-_INTRODUCES_GUIDES = re.compile(rf"(?i){_ORDERED}(?:read|consult|load|use|invoke)\b(?![^.;]*{SPAN})|\brequired reading\b|\bmust[- ]read\b")
-_PICKS_ONE = re.compile(r"(?i)\b(?:relevant|matching|appropriate|corresponding|applicable|related|area|topic|when|skills?)\b")
+_NOT_AN_ORDER = re.compile(rf"(?i)\b(?:{NEGATION}|no need|humans?|users?|contributors|installed)\b")
+_STRESS = re.compile(r"(?i)\b(?:first|must|always)\b")
+_SUBJECT = re.compile(
+    rf"(?i)^([\w -]{{1,30}}|{SPAN})(?::| →) | to (?:open|create|make|write|generate) (?:an? |all )?([\w ]+)\W*$"
+)
+_INTRODUCES_GUIDES = re.compile(
+    rf"(?i){_ORDERED}(?:read|consult|load|use|invoke)\b(?![^.;]*{SPAN})|\brequired reading\b|\bmust[- ]read\b"
+)
+_PICKS_ONE = re.compile(
+    r"(?i)\b(?:relevant|matching|appropriate|corresponding|applicable|related|area|topic|when|skills?)\b"
+)
 _SKILL_NAME = re.compile(r"[/$]?([a-z][a-z\d]*(?:[-:][a-z\d]+)*)")
 _BUILT_IN = ("clear", "compact", "help", "init", "model", "tmp")
 _DELIVERED = re.compile(r"(?:\./)?(?:AGENTS|GEMINI)\.md|(?:.*/)?CLAUDE(?:\.local)?\.md|.*copilot-instructions\.md|@.*")
-_SKILL_FOLDER = re.compile(r"^(?:\$?\{\w+\}|\$\w+|<[\w -]+>)/")
-_PURPOSE = re.compile(rf",? (?:to (?:understand|learn|get|see|find|avoid|ensure|know)\b|{REASON}).*?(?=,? (?:before|when)\b|$)")
+_PURPOSE = re.compile(
+    rf"(?i),? even (?:when|if|for)\b.*|,? (?:to (?:understand|learn|get|see|find|avoid|ensure|know)\b|{REASON})"
+    r".*?(?=,? (?:before|when)\b|$)"
+)
 _TOPICS: list[tuple[str, Named]] = [
     (r"(?:PRs?|pull requests?)(?: (?:flow|workflow|process|creation|generation))?", (("pr", "a pull request"),)),
     (r"git(?: workflow)?|commits?(?: messages)?|committing", (("commit", "a commit"),)),
     (r"worktrees?", (("run git worktree add", "a new worktree"),)),
-    (r"(?:npm )?publishing|publish workflow|releases?|releasing", (("run npm publish", "publishing"), ("run gh release create", "a release"))),
+    (
+        r"(?:npm )?publishing|publish workflow|releases?|releasing",
+        (("run npm publish", "publishing"), ("run gh release create", "a release")),
+    ),
     (r"(?:writing |unit )*tests|testing", (("write @tests", "changes to tests"),)),
 ]
 
 
 def read_guides(passage: Passage) -> Iterator[RuleDefinition]:
-    lead_in = passage.lead_ins[-1].text[:400] if passage.lead_ins else ""
-    is_listed = (passage.is_item or passage.cells) and ("`" in passage.text or "." in passage.text or passage.links)
     if passage.kind == "command" or passage.polarity == "dont":
         return
-    found = list(_read_sentence(passage)) if not passage.cells and _MENTIONS_A_GUIDE.search(passage.body) else []
-    columns = " ".join(each.column for each in passage.cells).lower()
-    if re.search(r"\b(?:read|load|skill)\b", columns) and re.search(r"\b(?:when|before|if|files?|working|touching|editing)\b", columns):
-        lead_in = f"Read the matching {'skill' if 'skill' in columns else 'guide'}: {lead_in}"
-    if not found and is_listed and _INTRODUCES_GUIDES.search(mask_spans(lead_in).words) and not is_hedged(lead_in):
+    is_mentioned = not passage.cells and _MENTIONS_A_GUIDE.search(passage.body.lower())
+    found = list(_read_sentence(passage)) if is_mentioned else []
+    if not found and (passage.is_item or passage.cells) and (lead_in := _find_lead_in(passage)):
         found = list(_read_entry(passage, lead_in))
     for duty, occasion in found:
         if not occasion.is_unknown and (occasion.is_timed or occasion.files) and not has_open_exception(passage):
             yield build_duty_rule(duty, occasion)
+
+
+def _find_lead_in(passage: Passage) -> str | None:
+    """Return the words that tell the agent to read or use what a list or a table names."""
+    columns = " ".join(each.column for each in passage.cells).lower()
+    if re.search(r"\b(?:read|load|skill)\b", columns) and re.search(r"\b(?:when|before|if|files?|\w+ing)\b", columns):
+        return "Use the matching skill" if "skill" in columns else "Read the matching guide"
+    lead_in = get_introduction(passage) if passage.lead_ins else ""
+    return lead_in if lead_in and _introduces_guides(lead_in) else None
+
+
+@lru_cache(maxsize=64)
+def _introduces_guides(lead_in: str) -> bool:
+    return bool(_INTRODUCES_GUIDES.search(mask_spans(lead_in).words)) and not is_hedged(lead_in)
 
 
 def _mask_with_links(passage: Passage, words: str) -> MaskedText:
@@ -69,44 +95,53 @@ def _mask_with_links(passage: Passage, words: str) -> MaskedText:
 
 def _read_sentence(passage: Passage) -> Iterator[tuple[Duty, Occasion]]:
     text = _mask_with_links(passage, passage.body)
-    clauses = re.split(r"; | [—–-]{1,2} |, so ", re.sub(r"(?i)(?:you are|you're) asked to ", "", text.words))
+    clauses = re.split(r"; | [—-]{1,2} |, so ", re.sub(r"(?i)(?:you are|you're) asked to ", "", text.words))
     for words in clauses[:1] if is_limited(clauses[0]) else clauses:
-        reading, loading = _READ.search(words), _LOAD.search(words)
-        match = reading or loading
-        if not match or is_hedged(words) or re.search(rf"(?i)\b(?:{NEGATION}|humans?|users?|contributors|installed)\b", words[: match.end()]):
+        match = _READ.search(words) or _LOAD.search(words)
+        if not match or is_hedged(words) or _NOT_AN_ORDER.search(words, 0, match.end()):
             continue
-        if reading:
-            duties = [_build_reading(each) for each in text.list_spans(split_asides(reading["list"])[0])]
+        if match.re is _READ:
+            duties = [_build_reading(each) for each in text.list_spans(split_asides(match["list"])[0])]
         else:
-            named = match["named"] or match["after"] or match["slash"]
-            name = "".join(text.list_spans(named)) or named
-            is_called = name.startswith(("/", "$")) and bool(re.search(r"(?i)run|invoke|call", match[0]) or "-" in name)
-            duties = [_build_loading(name)] if is_called or not match["slash"] else []
-            duties = [_build_call(name, match["tool"])] if match["tool"] else duties
-        rest = _PURPOSE.sub("", re.sub(r"(?i),? even (?:when|if|for)\b.*", "", words))
-        opening, _ = split_occasion(text, words[: match.start() + 1])
-        if opening.is_timed or re.search(r" (?:before|when)\b", rest[match.end() :]):  # Then "for" says what it holds.
-            rest = rest[: match.end()] + re.sub(r" for .*?(?= (?:before|when)\b|$)", "", rest[match.end() :])
-        own, _ = split_occasion(text, rest)
-        if own.is_unknown and (topic := re.search(r"(?i)\bfor (?:all |any |every )?([\w ]+)", rest)) and not reading:
-            own = _read_topics(text, topic[1]) or own
-        subject = re.match(rf"([\w -]{{1,30}}|{SPAN})(?::| →) ", words)
-        if own == Occasion() and subject:
-            own = _read_topics(text, subject[1]) or own
-        elif own == Occasion() and re.search(r"(?i)\b(?:first|must|always)\b", words) and reading:
-            own = Occasion(is_start=not passage.label and not passage.lead_ins)
-        elif own == Occasion() and (purpose := re.search(r"(?i) to (?:open|create|make|write|generate) (?:an? |all )?([\w ]+)\W*$", words)):
-            own = _read_topics(text, purpose[1]) or own
-        occasion = inherit_occasion(passage, own)
-        is_after = bool(re.search(r"(?i)\bafter\b", words))
-        if own.is_timed or (occasion.is_timed and not re.search(r"(?i)\bfor\b", words)) or (own.files and (not reading or opening.files)):
-            yield from ((each._replace(lasts=not is_after), occasion) for each in duties if each)
+            duties = [_read_loading(text, match)]
+        occasion = _find_occasion(passage, text, match) if any(duties) else None
+        if occasion:
+            lasts = not re.search(r"(?i)\bafter\b", words)
+            yield from ((each._replace(lasts=lasts), occasion) for each in duties if each)
+
+
+def _read_loading(text: MaskedText, match: re.Match[str]) -> Duty | None:
+    named = match["skill"] or match["later"] or match["other"]
+    name = "".join(text.list_spans(named)) or named
+    if match["noun"]:
+        return _build_call(name, match["noun"])
+    is_invoked = name.startswith(("/", "$")) and ("-" in name or re.search(r"(?i)run|invoke|call", match[0]))
+    return _build_loading(name) if is_invoked or not match["other"] else None
+
+
+def _find_occasion(passage: Passage, text: MaskedText, order: re.Match[str]) -> Occasion | None:
+    """Return when a guide or a skill is due, or None if the clause only says what it is good for."""
+    words, is_reading = order.string, order.re is _READ
+    opening, _ = split_occasion(text, words[: order.start() + 1])
+    rest = _PURPOSE.sub("", words[order.end() :])
+    if opening.is_timed or re.search(r" (?:before|when)\b", rest):  # Then "for" says what the guide holds.
+        rest = re.sub(r" for .*?(?= (?:before|when)\b|$)", "", rest)
+    own, _ = split_occasion(text, words[: order.end()] + rest)
+    if own.is_unknown and not is_reading and (topic := re.search(r"(?i)\bfor (?:all |any |every )?([\w ]+)", words)):
+        own = _read_topics(text, topic[1]) or own
+    elif own == Occasion() and (topic := _SUBJECT.search(words)):
+        own = _read_topics(text, topic[1] or topic[2]) or own
+    elif own == Occasion() and is_reading and _STRESS.search(words) and not (passage.label or passage.lead_ins):
+        own = Occasion(during=ANY_WORK) if passage.outline.is_skill else Occasion(is_start=True)
+    occasion = inherit_occasion(passage, own)
+    is_inherited = occasion.is_timed and not re.search(r"(?i)\bfor\b", words)
+    return occasion if own.is_timed or is_inherited or (own.files and (opening.files or not is_reading)) else None
 
 
 def _read_entry(passage: Passage, lead_in: str) -> Iterator[tuple[Duty, Occasion]]:
     """Read an item or a row that names one guide or skill, under a lead-in that says to read or use them."""
     text = _mask_with_links(passage, passage.text)
-    parts = re.split(r" \| |: | [—–→-]{1,2} ", text.words)
+    parts = re.split(r" \| |: | [—→-]{1,2} ", text.words)
     names_skills = "skill" in lead_in.lower()
     for index, part in enumerate(parts):
         spans = text.list_spans(part)
@@ -124,6 +159,7 @@ def _read_entry(passage: Passage, lead_in: str) -> Iterator[tuple[Duty, Occasion
         else:
             is_optional = is_hedged(text.words) or re.search(r"(?i)\b(?:if|when|for|only)\b", text.words)
             occasion = None if is_optional else inherit_occasion(passage, Occasion())
+            occasion = occasion if occasion and occasion.is_timed else None
         if occasion and duties[0]:
             either = [step for each in duties if each for step in each.steps]
             yield duties[0]._replace(steps=either), occasion
@@ -138,12 +174,12 @@ def _read_topics(text: MaskedText, words: str) -> Occasion | None:
         if re.search(rf"{SPAN}|(?i:^(?:when|before) |ing )", topic):
             occasion, _ = split_occasion(text, "when changing " + re.sub(r"(?i)^(?:when|before) ", "", topic))
             deeds += [*occasion.during, *((step, f"changes to {name}") for step, name in occasion.files)]
-    return replace(Occasion(), during=tuple(dict.fromkeys(deeds))) if deeds else None
+    return Occasion(during=tuple(dict.fromkeys(deeds))) if deeds else None
 
 
 def _build_reading(span: str) -> Duty | None:
     """A file that the agent is given anyway leaves no trace of being read."""
-    path = _SKILL_FOLDER.sub("", span).removeprefix("./").lstrip("/")
+    path = SKILL_FOLDER.sub("", span).removeprefix("./").lstrip("/")
     is_file = is_path(path) and "." in path.rpartition("/")[2] and not re.search(r"[*~]|\.\./", path)
     if path.endswith("/") and is_path(path) and not re.search(r"[*~<]|\.\./", path):
         return Duty(f"read {path}", [f"read **/{path}**"], f"Read a file in `{path}`", lasts=True)
@@ -161,10 +197,17 @@ def _build_call(name: str, noun: str) -> Duty | None:
     if not re.fullmatch(r"[a-z][\w-]+", name):
         return None
     if "agent" in noun.lower():
-        return Duty(f"start {name}", [StepDefinition("use Task", has=re.escape(name))], f"Start the subagent `{name}`", lasts=True)
+        return Duty(
+            f"start {name}",
+            [StepDefinition("use Task", has=re.escape(name))],
+            f"Start the subagent `{name}`",
+            lasts=True,
+        )
     if "_" not in name and "mcp" not in noun.lower():
         return None
-    return Duty(f"call {name}", [f"call {name}" if name.startswith("mcp__") else f"call *{name}*"], f"Call `{name}`", lasts=True)
+    return Duty(
+        f"call {name}", [f"call {name}" if name.startswith("mcp__") else f"call *{name}*"], f"Call `{name}`", lasts=True
+    )
 
 
 def _build_loading(span: str) -> Duty | None:

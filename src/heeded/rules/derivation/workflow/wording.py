@@ -11,13 +11,26 @@ SPAN = "[\\ue000-\\ue0ff]"
 REASON = r"(?:because|since|as (?:it|this|they|that)|so(?: that)?|which|otherwise|or else|or (?:CI|the \w+|it) will)\b"
 """A pattern for the words that open an explanation."""
 
+GENERAL_JOB = (
+    r"(?:(?:all|any|every|the|our|its|a|python|js|javascript|node|node\.js|code|unit|and|or|&|running|managing"
+    r"|installing"
+    r"|adding|manage|install|run|add)[ ,/]+)*"
+    r"(?:packages?|dependenc|deps|environment|env\b|scripts?|commands|everything|operations|format|lint|test"
+    r"|workspaces)"
+)
+"""A pattern for a purpose that is all of what a tool does, so that naming it narrows nothing."""
+SKILL_FOLDER = re.compile(r"(?<![\w/])(?:\$?\{\w+\}|\$\w+|<[\w -]*skill[\w -]*>)/")
+
 _FIRST_MASK, _MAX_SPANS = 0xE000, 256
 _ANY_SPAN = re.compile(SPAN)
-_PLAIN_WORD = r"(?!(?:and|or|to|before|after|for|in|on|with|from|when|if|is|not|directly|first|instead|commands?)\b)[a-z][\w:-]*"
+_PLAIN_WORD = (
+    r"(?!(?:and|or|to|before|after|for|in|on|with|from|when|if|is|not|directly|first|instead|commands?)\b)[a-z][\w:-]*"
+)
 _MASKED = re.compile(
     r"`(?P<code>[^`]+)`|(?<=[Rr]un )\"(?P<quoted>[^\"`]{2,100})\""
     r"|(?<![\w/.:@-])(?P<path>(?:\.{0,2}/)?(?:[\w.-]+/){0,8}[\w-]+\.(?:mdx?|sh|toml|json|ya?ml|lock))\b(?!/)"
-    rf"|(?:(?<=[Rr]un )|(?<=[Uu]se ))(?P<plain>(?:npm run|npm|pnpm|yarn|cargo|git|pip) {_PLAIN_WORD}(?: --?[a-z][\w-]*)*)"
+    rf"|(?:(?<=[Rr]un )|(?<=[Uu]se ))(?P<plain>(?:npm run|npm|pnpm|yarn|cargo|git|pip) {_PLAIN_WORD}"
+    r"(?: --?[a-z][\w-]*)*)"
     r"|(?<=[Rr]un )(?P<tool>pre-commit|pytest|mypy|pyright|rubocop)\b(?! (?:hooks?|checks?|install)|-)"
 )
 _PLAIN_SUBCOMMAND = re.compile(
@@ -52,7 +65,7 @@ def mask_spans(text: str) -> MaskedText:
         spans.append(span)
         return chr(_FIRST_MASK + len(spans) - 1)
 
-    text = _MAIN_BRANCH.sub(r"\1", _ANY_SPAN.sub("", text))
+    text = _MAIN_BRANCH.sub(r"\1", _ANY_SPAN.sub("", text)).replace("\u2013", "—")
     return MaskedText(_MASKED.sub(mask, text), tuple(spans))
 
 
@@ -69,3 +82,7 @@ def join_words(names: list[str], conjunction: str = "or") -> str:
     shown = list(dict.fromkeys(names))
     shown = shown if len(shown) <= 4 else [*shown[:3], "the like"]
     return f"{', '.join(shown[:-1])} {conjunction} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def join_commands(commands: list[str], conjunction: str = "or") -> str:
+    return join_words([f"`{each}`" for each in commands], conjunction)
