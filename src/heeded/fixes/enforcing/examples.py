@@ -32,6 +32,7 @@ _GROUP_COMMANDS = {
 }
 _GROUP_PATHS = {"@code": "src/example.py", "@tests": "tests/test_example.py", "@docs": "docs/example.md"}
 _PLAIN_TEXT = "Change the example"
+_SCRIPT_SAMPLES = {"Han": "\\u4f8b", "Cyrillic": "\\u044f", "So": "\\u2705"}
 _CLASS_SAMPLES = "a1A _-./"
 
 
@@ -71,7 +72,8 @@ def find_example(rule: ParsedRule) -> RuleExample | None:
     breaks = [each for each in _list_actions(steps) if (each.kind == "say") == is_at_end] if steps else [_PLAIN_REPLY]
     conditions = [_list_actions(rule.steps[role])[:4] for role in ("when", "after") if role in rule.steps]
     for *setup, breaking in islice(product(*conditions, breaks), _MAX_CANDIDATES):
-        if _judge(rule, [*setup, breaking]) != "broken":
+        # A push can be blocked, but in the sandbox it cannot succeed.
+        if any(each.subject.startswith("git push") for each in setup) or _judge(rule, [*setup, breaking]) != "broken":
             continue
         twins = list(islice(_iter_twins(rule, breaking), _MAX_CANDIDATES))
         for wanted in ("kept", "not_applicable"):
@@ -86,7 +88,10 @@ def _iter_twins(rule: ParsedRule, breaking: ExampleAction) -> Iterator[tuple[lis
     is_duty = "must" in rule.steps
     helpful = rule.steps["must"] if is_duty else (*rule.steps.get("before", ()), *rule.steps.get("unless", ()))
     for remedy in _list_actions(helpful):
-        yield ([], remedy) if remedy.kind == "say" else ([remedy], breaking)
+        if remedy.kind != "say":
+            yield [remedy], breaking
+        elif breaking.kind == "say":
+            yield [], remedy
     if not is_duty:
         banned = rule.steps["must_not"]
         alike = _list_actions([*(each for step in banned for each in step.exceptions), *rule.steps.get("applies", ())])
@@ -125,6 +130,7 @@ def _iter_actions(step: RuleStep) -> Iterator[ExampleAction]:
     if step.verb in COMMAND_VERBS:
         command = _GROUP_COMMANDS.get(step.pattern) or ("git status" if name == "git" else name)
         lines = [*(f"{command} {shlex.quote(text.strip())}" for text in samples), command]
+        lines += samples if step.pattern in ("*", "@command") else ()
         yield from (ExampleAction("run", line) for line in lines if step.verb != "fail")
     elif step.verb in ("push", "branch"):
         start = "git push origin" if step.verb == "push" else "git branch"
@@ -154,8 +160,10 @@ def _iter_file_actions(step: RuleStep, samples: list[str]) -> Iterator[ExampleAc
     if step.part in ("path", "name"):
         folder, _, name = paths[0].rpartition("/")
         paths += [f"{folder}/{text}{end}".lstrip("/") for text in samples for end in ("", name)]
+        paths += [paths[0].replace("example", "Odd_Example-2")]
         samples = []
-    forms = ("{}\n", "# {}\n", "// {}\n", '"{}"\n')
+    forms = ("{}\n", "# {}\n", "// {}\n", '"{}"\n', '"""\n{}\n"""\n')
+    samples = [f"{text}x" if text[-1].isspace() else text for text in samples]  # Claude Code trims each line's end.
     texts = [*(form.format(text) for text in samples for form in forms), "example\n"]
     for path in paths:
         if path.startswith(("/", "~")) or ".." in path.split("/") or not path.isprintable():
@@ -182,6 +190,7 @@ def _fill_path(pattern: str) -> str:
 def list_matching_texts(pattern: str) -> list[str]:
     """List a few short texts that a pattern probably matches. A pattern that only RE2 understands gives none."""
     pattern = re.sub(r"\\x\{([0-9a-fA-F]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern).replace(r"\z", r"\Z")
+    pattern = re.sub(r"\\p\{(\w+)\}", lambda found: _SCRIPT_SAMPLES.get(found[1], "a"), pattern)
     try:
         parsed = import_module("re._parser").parse(pattern)
     except (re.error, OverflowError, RecursionError):

@@ -4,7 +4,6 @@ The agent runs in the sandbox, with an empty home and a made-up project. It gets
 """
 
 import os
-import shlex
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -41,7 +40,7 @@ from heeded.util.text import split_names
 
 _SKILL = "example"
 _RAN, _PRINT_RAN = "heeded-ran", "printf 'heeded-%s\\n' ran"
-_REAL_PROGRAMS = split_names("git sh bash env cat rm ls sed grep uname")
+_REAL_PROGRAMS = split_names("git node sh bash env cat rm ls sed grep uname")
 """The agents and the hook need these themselves. Any other program of an example is one that only succeeds."""
 
 
@@ -157,6 +156,8 @@ class _ExampleRunner(Struct):
             folder.mkdir(parents=True, exist_ok=True)
         create_empty_repository(project / ".git")
         (project / ".git/HEAD").write_text(f"ref: refs/heads/{BRANCH}\n", encoding="ascii")
+        with (project / ".git/config").open("a", encoding="ascii") as config:
+            config.write("[user]\nname = Example\nemail = example@example.invalid\n")
         rule = replace(
             self.rule,
             name=_SKILL if self.rule.kind == "skill" else self.rule.name,
@@ -195,7 +196,10 @@ def _write_files(texts: dict[Path, str | None]) -> None:
 def _write_stand_ins(folder: Path, actions: Sequence[ExampleAction]) -> None:
     folder.mkdir()
     for action in actions:
-        name = shlex.split(action.subject)[0] if action.kind == "run" else "sh"
+        name, script, *_ = (*(word.strip("'\"") for word in action.subject.split()), "")
+        if action.kind != "run":
+            continue
+        name = f"./{script}" if name in ("node", "sh", "bash") and "." in script else name
         # A script of the project is named by its path.
         path = Path(os.path.normpath(folder.parent / "project" / name)) if "/" in name else folder / name
         if name not in _REAL_PROGRAMS and path.is_relative_to(folder.parent):
