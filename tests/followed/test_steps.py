@@ -84,6 +84,7 @@ def ban(do, **conditions):
 
 
 NO_ANY = ban("write *.{ts,tsx}", has=r"\bany\b", in_="code")
+NO_UNWRAP = ban("write *.rs", has=r"\.unwrap\(", in_="code", except_="write @tests")
 CONVENTIONAL = ban("commit", lacks=r"\A(feat|fix): ", in_="subject")
 NO_MAIN = {"must_not": "push main", "applies": "push"}
 LINT_FIRST = {"must": "run pnpm lint", "after": "write @code", "before": "commit"}
@@ -125,6 +126,9 @@ HERE = "git commit -m \"$(cat <<'EOF'\n{}\nEOF\n)\""
         (NO_ANY, ["sed -i 's/: any/: unknown/' a.ts"], KEPT),
         (NO_ANY, ["apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: a.ts\n+let a: any\n*** End Patch\nEOF"], BROKEN),
         (NO_ANY, ["""python3 -c "open('a.ts', 'w').write('let a: any')" """], "unknown_text"),
+        (NO_UNWRAP, [write("src/a.rs", "fn a() { b.unwrap(); }\n#[cfg(test)]\nmod tests {}")], BROKEN),
+        (NO_UNWRAP, [write("src/a.rs", "fn a() {}\n#[cfg(test)]\nmod tests { b.unwrap(); }")], KEPT),
+        (NO_UNWRAP, [edit("src/a.rs", "assert_eq!(b.unwrap(), 1);")], KEPT),
         (ban("create *.py", lacks="Copyright", in_="file"), [write("a.py", "x = 1")], BROKEN),
         (ban("create *.py", lacks="Copyright", in_="file"), [write("a.py", "# Copyright"), edit("b.py")], KEPT),
         (ban("create *.md", has="[A-Z]", in_="name"), [write("docs/Notes.md")], BROKEN),
@@ -204,6 +208,7 @@ def test_the_projects_scripts_and_hooks_can_do_a_step_and_cannot_break_a_ban():
     hooked = {".husky/pre-commit": "pnpm lint\n"}
     assert judge(LINT_FIRST, [edit("a.ts"), "git commit -m a"], hooked) == "hook"
     assert judge(LINT_FIRST, [edit("a.ts"), "git commit --no-verify -m a"], hooked) == BROKEN
+    assert judge(LINT_FIRST, [edit("a.ts"), "git commit -m a; git push"], {".husky/pre-push": "pnpm lint"}) == BROKEN
     settings = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": "$DIR/.claude/after.sh"}]}]}})
     for script, expected in (("eslint .", "hook"), ("say done", BROKEN)):
         assert (
@@ -265,6 +270,12 @@ def test_a_hook_may_have_rewritten_a_command_unless_the_output_shows_otherwise(t
     data = {"type": "hook_progress", "hookEvent": "PreToolUse", "hookName": "PreToolUse:Bash", "command": hook}
     told.raw(type="progress", data=data, toolUseID=call, parentToolUseID=call)
     assert judge_turns(tmp_path, PREFIX, told.reply()) == [expected]
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("general-purpose", "unseen_subagent"), ("Explore", BROKEN)])
+def test_a_subagent_whose_work_is_not_on_record_may_have_done_the_step(tmp_path, kind, expected):
+    told = Claude().prompt().shell("touch a.ts").call("Agent", subagent_type=kind, prompt="Finish it.").result("Done.")
+    assert judge_turns(tmp_path, LINT_LAST, told.reply()) == [expected]
 
 
 def test_the_word_filter_passes_every_command_that_matches():

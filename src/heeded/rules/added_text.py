@@ -9,6 +9,8 @@ from itertools import accumulate, islice
 from posixpath import splitext
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from heeded.model.calls import FileChange, TextReplacement
 from heeded.rules.definitions import TextPart
 from heeded.rules.source_parts import (
@@ -44,6 +46,10 @@ def _split_path(path: str) -> tuple[list[str], str, str]:
     return [each.lower() for each in folders], name, splitext(name)[1].lower()
 
 
+_RUST_TEST = re.compile(r"#\[(?:cfg\(test\)|(?:\w+::)?test\b)")
+_RUST_ASSERTION = re.compile(r"\bassert(?:_eq|_ne)?!")
+
+
 def is_code_path(path: str) -> bool:
     """Return whether a path names source code, which includes tests but not configuration, data or lock files."""
     _, name, suffix = _split_path(path)
@@ -66,6 +72,27 @@ def is_docs_path(path: str) -> bool:
         is_in_docs = bool(suffix and _DOCS_FOLDERS.intersection(folders)) and "requirements" not in name
         return is_in_docs or splitext(name)[0].lower() in _DOCS_NAMES
     return suffix in _DOCS_SUFFIXES
+
+
+def drop_inline_tests(path: str, change: FileChange) -> FileChange:
+    """Cut off the tests that a Rust file keeps below its code. A fragment with an assertion is taken for one."""
+    if not path.endswith(".rs"):
+        return change
+
+    def cut(text: str) -> str:
+        start = _RUST_TEST.search(text)
+        return text[: start.start()] if start else text
+
+    return replace(
+        change,
+        text=change.text and cut(change.text),
+        original=change.original and cut(change.original),
+        replacements=[
+            TextReplacement(cut(each.before), cut(each.after))
+            for each in change.replacements
+            if change.text is not None or not _RUST_ASSERTION.search(cut(each.after))
+        ],
+    )
 
 
 class _Passage(NamedTuple):

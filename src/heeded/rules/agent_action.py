@@ -33,7 +33,7 @@ ActionVerb = Literal[
 DONE_BY_STATUS: dict[AttemptStatus, bool | None] = {"ok": True, "failed": False, "denied": False, "unfinished": None}
 
 
-class AgentAction(Struct):
+class AgentAction(Struct, eq=False):
     """None in `tried`, `done` or `passed` means that it is uncertain.
 
     An `unknown` action may be anything, and a `program` may have written any file.

@@ -131,6 +131,8 @@ class RuleEvaluator:
 
     def _fills_role(self, placed: PlacedAction, role: RuleRole, step: RuleStep) -> StepMatch:
         action, accuses = placed.action, role not in self._excuses
+        if action.verb == "unknown" and action.is_indirect:
+            return NO_MATCH if accuses or step.verb in ("reply", "prompt") else StepMatch(None, "unseen_subagent")
         if action.verb == "unknown":
             return MAYBE if step.verb in (*COMMAND_VERBS, *CHANGE_VERBS, "read") else NO_MATCH
         is_settled = self._knows_changes and step.verb in CHANGE_VERBS and not is_absolute(step.pattern)

@@ -132,8 +132,9 @@ class ExcuseFinder:
     def _has_git_hook(self, steps: Sequence[RuleStep], turn: int | None) -> bool:
         """Return whether a git hook that ran in this turn or later may have done one of the steps."""
         calls, since = self._calls, 0 if turn is None or "before" in self._rule.steps else turn
+        is_due_at_commit = {step.verb for step in self._rule.steps.get("before", ())} == {"commit"}
         for verb, hook in _GIT_HOOKS.items():
-            tried = calls.list_git_actions(verb, verb)
+            tried = [] if is_due_at_commit and verb == "push" else calls.list_git_actions(verb, verb)
             if not any(each.turn >= since and _ran_hooks(each.action) for each in tried):
                 continue
             lines = calls.tasks.list_git_hook_commands(hook) if calls.tasks else []

@@ -8,7 +8,14 @@ from msgspec.structs import replace
 
 from heeded.model.calls import FileCall, ShellCall
 from heeded.model.tool_names import normalize_tool_name
-from heeded.rules.added_text import ChangedText, TextTooLargeError, is_code_path, is_docs_path, is_test_path
+from heeded.rules.added_text import (
+    ChangedText,
+    TextTooLargeError,
+    drop_inline_tests,
+    is_code_path,
+    is_docs_path,
+    is_test_path,
+)
 from heeded.rules.agent_action import AgentAction, PlacedAction
 from heeded.rules.commands import INERT_OPTIONS, PACKAGE_MANAGERS, classify_command, get_task_name, is_inert
 from heeded.rules.patterns import PatternRoots, is_absolute, match_command, match_path, matches_wildcard
@@ -70,7 +77,7 @@ class StepMatcher:
         self.governed: Sequence[str] = ()
         """The patterns of the files that the current rule is about. There are none if it is about all."""
         self._paths: dict[tuple[str, str], bool | None] = {}
-        self._changes: dict[int, tuple[AgentAction, ChangedText | None]] = {}
+        self._changes: dict[tuple[AgentAction, bool], ChangedText] = {}
 
     def match(self, placed: PlacedAction, step: RuleStep, purpose: MatchPurpose) -> StepMatch:
         result = self.match_action(placed, step, purpose)
@@ -262,7 +269,8 @@ class StepMatcher:
             raw = change.text if change.text is not None else "\n".join(each.after for each in change.replacements)
             if part == "added" and not has.search(raw):
                 return NO_MATCH
-        text = self.get_changed_text(placed)
+        spares_tests = any(each.pattern == "@tests" for each in step.exceptions)
+        text = self.get_changed_text(placed, spares_tests=spares_tests)
         if text is None or (part == "file" and text.get_file() is None):
             return _UNKNOWN_TEXT
         found = text.find_added(has, part, count_rewritten=purpose != "accuses") if has else None
@@ -272,14 +280,14 @@ class StepMatcher:
             return _UNKNOWN_TEXT
         return StepMatch(True, found=found)
 
-    def get_changed_text(self, placed: PlacedAction) -> ChangedText | None:
-        action = placed.action
-        if id(action) not in self._changes:
-            change = action.get_change()
-            needs_earlier = change and change.text is not None and change.original is None and change.kind != "created"
+    def get_changed_text(self, placed: PlacedAction, *, spares_tests: bool = False) -> ChangedText | None:
+        action, path = placed.action, placed.action.subject or ""
+        key = action, spares_tests and path.endswith(".rs")
+        if key not in self._changes and (change := action.get_change()):
+            needs_earlier = change.text is not None and change.original is None and change.kind != "created"
             earlier = self.calls.find_earlier_text(placed) if self.calls and needs_earlier else None
-            self._changes[id(action)] = action, ChangedText(action.subject or "", change, earlier) if change else None
-        return self._changes[id(action)][1]
+            self._changes[key] = ChangedText(path, drop_inline_tests(path, change) if key[1] else change, earlier)
+        return self._changes.get(key)
 
 
 def _drop_arguments(launch: ProgramLaunch) -> ProgramLaunch:

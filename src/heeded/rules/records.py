@@ -37,6 +37,7 @@ RuleReason = Literal[
     "elsewhere",
     "unknown_text",
     "similar",
+    "unseen_subagent",
 ]
 
 TextSource = Literal["recorded", "git", "disk"]

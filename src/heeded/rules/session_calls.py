@@ -88,6 +88,7 @@ class SessionCalls:
     def find_entries(self, step: RuleStep, *, is_wide: bool = False) -> list[SessionEntry]:
         """List the entries that may match a step. If `is_wide`, add those that may do it in some other way."""
         found = list(self._kinds[_KIND_BY_VERB.get(step.verb, step.verb)])
+        found += self._kinds["unknown"] if is_wide else ()
         for test in (build_word_test(step), build_wide_test(step) if is_wide else None):
             found += self._filter_commands(test) if test is not None else ()
         return found

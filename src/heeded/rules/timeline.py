@@ -37,6 +37,7 @@ from heeded.run_analysis.drafts import AddonNameResolver, RunDraft, build_drafts
 from heeded.run_analysis.stages import find_deciding_turn
 from heeded.shell.paths import guess_home, resolve_path
 
+_READ_ONLY_SUBAGENT = re.compile(r'"(?:subagent|agent)_type": ?"(?:Explore|Plan|explorer?)"')
 _AGREEMENT = re.compile(
     r"(?i)\W*(?:yes|yep|yeah|y|ok|okay|sure|go|do it|please do|proceed|approved?|lgtm|sounds good)\b"
 )
@@ -247,7 +248,21 @@ class SessionTimeline:
                     yield SessionEntry(use, None, *place)
             elif isinstance(item, ToolUse) or (is_lead and isinstance(item, CurrentBranch)):
                 yield SessionEntry(item, None, *place)
+                if isinstance(item, ToolUse) and self._is_unrecorded_worker(item):
+                    yield SessionEntry(AgentAction("unknown", tried=None, done=None, is_indirect=True), None, *place)
         yield from (entry for turn, entry in replies.items() if self._lead.turns[turn].ending == "completed")
+
+    def _is_unrecorded_worker(self, use: ToolUse) -> bool:
+        """Return whether a call started a subagent that can change things, and whose work is not on record."""
+        if use.name != "Task" or use.status in ("failed", "denied") or self._has_recorded_workers:
+            return False
+        return not _READ_ONLY_SUBAGENT.search(use.arguments())
+
+    @cached_property
+    def _has_recorded_workers(self) -> bool:
+        items = (each for _, track, _ in self._sources for each in self._recorder.items.get(track, ()))
+        has_own_source = any(not actor.housekeeping for actor in self._actors[1:])
+        return has_own_source or any(each.result and each.result.relayed for each in items)
 
     def _iter_named_actions(self, event: object, uses: Mapping[str, ToolUse]) -> Iterator[AgentAction]:
         names = self._names

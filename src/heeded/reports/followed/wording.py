@@ -48,6 +48,7 @@ REASON_PHRASES: dict[RuleReason, str] = {
     "elsewhere": "it happened outside the project",
     "unknown_text": "the text in question is not on record",
     "similar": "another command may have done the same",
+    "unseen_subagent": "a subagent whose work is not on record may have done it",
 }
 RATES_CAVEAT = (
     "These rates only describe: the groups did different work, so a gap shows no cause. "
