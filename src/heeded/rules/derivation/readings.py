@@ -102,7 +102,7 @@ def _share_rules(passages: list[Passage], rules: dict[Passage, list[RuleDefiniti
         else:
             is_list = passage.text.endswith(":") and _INTRODUCES_DUTIES.search(passage.text)
             shared = [rule for each in passage.children if is_list and each.kind != "command" for rule in duties[each]]
-        rules[passage] = list({rule.id: rule for rule in shared}.values())[:_MAX_SHARED_RULES]
+        rules[passage] = list({rule.reading: rule for rule in shared}.values())[:_MAX_SHARED_RULES]
 
 
 def _normalize_title(title: str) -> str:

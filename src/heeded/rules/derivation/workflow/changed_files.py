@@ -27,6 +27,12 @@ _DEPENDENCY = r'"(@[\w.-]+/[\w.-]+|[\w.-]{1,6}|[\w.-]{8,}|[^v"][\w.-]{6})":\s*"[
 DEPENDENCIES: Named = tuple(
     (StepDefinition("write package.json", has=_DEPENDENCY, part=part), "dependencies") for part in ("added", "removed")
 )
+_SCHEMA = "write schema.{prisma,graphql,graphqls,sql}"
+_SCHEMAS = {
+    "graphql|gql": "*.{graphql,graphqls}",
+    "prisma": "*.prisma",
+    r"\bdb\b|drizzle|migrat": "schema.{prisma,sql,ts}",
+}
 _MANIFESTS = {
     "go": "write go.mod",
     **dict.fromkeys(("uv", "poetry", "pdm"), StepDefinition("write pyproject.toml", has=r'^\s*"[\w.\[\],-]+ ?[<>=~]=')),
@@ -52,7 +58,7 @@ _AREAS: dict[str, Step] = {
         ("translation", "translations"),
         StepDefinition("write *", has=r"(?i)(^|/)(locales?|translations?|i18n|l10n)/", part="path"),
     ),
-    **dict.fromkeys(("schema", "schemas"), StepDefinition("write *", has=r"^schemas?\.\w+$", part="name")),
+    **dict.fromkeys(("schema", "schemas"), _SCHEMA),
     "prisma": "write *.prisma",
 }
 _ANY_PART = split_names("app apps side package packages crate crates module modules")
@@ -94,9 +100,15 @@ def read_title_files(text: MaskedText, title: str) -> Named:
     return by_path or (_read_object(text, areas[:1], "write") if plain.count(" ") < 5 else ())
 
 
-def choose_manifest(files: Named, program: str) -> Named:
-    """Take "dependencies" to be those of the program that has to be run, where that is not one of JavaScript's."""
-    return ((_MANIFESTS[program], "dependencies"),) if files == DEPENDENCIES and program in _MANIFESTS else files
+def resolve_files(files: Named, command: str) -> Named | None:
+    """Take "dependencies" and "the schema" to be those of a command's technology, or return None if that is unknown."""
+    if files == DEPENDENCIES:
+        manifest = _MANIFESTS.get(command.partition(" ")[0])
+        return ((manifest, "dependencies"),) if manifest else files
+    if [step for step, _ in files] != [_SCHEMA]:
+        return files
+    glob = next((glob for words, glob in _SCHEMAS.items() if re.search(words, command)), None)
+    return ((f"write {glob}", f"`{glob.removeprefix('**/')}`"),) if glob else None
 
 
 def narrow_files(files: Named, folder: Named) -> Named:

@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from heeded.rules.definitions import RuleDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION, is_hedged
+from heeded.rules.derivation.workflow.changed_files import resolve_files
 from heeded.rules.derivation.workflow.check_duties import OPTIONAL_NOTE, list_block_duties, list_duties
 from heeded.rules.derivation.workflow.clauses import REFUSAL, RUN, Clause, gives_order, iter_clauses
 from heeded.rules.derivation.workflow.context import has_open_exception, inherit_occasion, is_set_up
@@ -73,8 +76,9 @@ def _read_clauses(passage: Passage, text: MaskedText) -> Iterator[RuleDefinition
             occasion = occasion.merge(Occasion(files=read_title(area[0]).files))
         for duty in () if occasion.is_unknown else list_duties(passage, text, clause, occasion.is_timed):
             timed = occasion if occasion.is_timed else _assume_occasion(passage, clause, occasion, duty)
-            if timed and _fits(passage, clause, timed, duty):
-                yield build_duty_rule(duty, timed)
+            files = resolve_files(timed.files, duty.name.partition(" ")[2]) if timed else None
+            if timed and files is not None and _fits(passage, clause, timed, duty):
+                yield build_duty_rule(duty, replace(timed, files=files))
 
 
 def read_failing_tests(passage: Passage) -> Iterator[RuleDefinition]:

@@ -1,6 +1,6 @@
 """Joins what has to be done with the occasion for it into a rule."""
 
-from typing import Named
+from typing import NamedTuple
 
 from heeded.rules.definitions import RuleDefinition, StepChoices
 from heeded.rules.derivation.workflow.changed_files import Named
@@ -29,7 +29,7 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
     """Build the rule. A change to documents alone calls for nothing, unless the order names them."""
     is_in_folder = duty.files and "/" in duty.files[0][1] and not any("/" in name for _, name in occasion.files)
     files = duty.files if is_in_folder else occasion.files or duty.files or _CODE
-    files = _CODE if files == ANY_FILE and not duty.lasts else choose_manifest(files, duty.name.split()[1])
+    files = _CODE if files == ANY_FILE and not duty.lasts else files
     changes = f"changes to {_name(files)}"
     before = occasion.before or (occasion.during if duty.is_check else ())
     roles: dict[str, Named]
