@@ -43,29 +43,36 @@ QUOTED = re.compile(r'`([^`]+)`|["“]([^"“”`]{1,80})["”]')
 _WORD = re.compile(r"[a-z]+")
 _ASIDE = re.compile(r"(?:^| )\(((?:[^()]|\([^()]{0,80}\)){1,300})\)")
 _UNMARKED = re.compile(r"[^\0]+")
-_CLAUSE_END = re.compile(r"; |: | ?— ?| (?:--?|–|→) ")
+_CLAUSE_END = re.compile(r"; |: | ?— ?| (?:--?|\u2013|→) ")
 _CONDITION = Phrase(
     r"(?:in|inside|within|under|for|on|when(?:ever)?|if|while|during|after|before|once|to|outside)\b[^,]{2,160}, "
 )
 _NEGATIVE = Phrase(
     rf"(?:^|, (?:and |but |so )?| (?:and|but|so) )(?:(?:you|we|agents?|claude|please|code|new code|(?P<tests>tests)) )?"
-    rf"(?:absolutely |strictly |always |should |must |will )?(?:(?P<negation>{NEGATION})|(?P<no>no|zero)|(?P<not>not))(?: |$)"
+    r"(?:absolutely |strictly |always |should |must |will )?"
+    rf"(?:(?P<negation>{NEGATION})|(?P<no>no|zero)|(?P<not>not))(?: |$)"
     r"| (?P<modal>(?:must|should|shall|may) (?:not|never)|(?:must|should)n't) "
-    r"|(?:,? |^)(?P<instead>instead of|rather than) | (?P<over>over) (?=`)"
+    r"|^(?P<removal>remove (?:all |any )?)(?=.{3,40} before (?:committing|finishing|submitting)$)"
+    r"|^(?P<leave>leave )(?=`[^`]+` (?:alone|untouched|unchanged)$)"
+    r"|(?:,? |^)(?P<instead>instead of|rather than) | over (?=`)|(?<=`) not (?=`)"
 )
 _ANY_NEGATION = Phrase(r"\b(?:not|never|cannot|neither|nor)\b|n't\b")
 _SHORT_BAN = Phrase(r"(?:^|, )no [^,]{1,30}(?=, (?!`)(?:(?! or ).){1,120}$)")
 _ONE_VERB = (
-    r"(?:hand[- ]?)?(?:us(?:e|ing)|call(?:ing)?|import(?:ing)?|add(?:ing)?|writ(?:e|ing)|introduc(?:e|ing)|includ(?:e|ing)"
-    r"|leav(?:e|ing)|access(?:ing)?|invok(?:e|ing)|throw(?:ing)?|rais(?:e|ing)|edit(?:ing)?|modify(?:ing)?|chang(?:e|ing)"
+    r"(?:hand[- ]?)?(?:us(?:e|ing)|call(?:ing)?|import(?:ing)?|add(?:ing)?|writ(?:e|ing)|introduc(?:e|ing)"
+    r"|includ(?:e|ing)"
+    r"|leav(?:e|ing)|access(?:ing)?|invok(?:e|ing)|throw(?:ing)?|rais(?:e|ing)|edit(?:ing)?|modify(?:ing)?"
+    r"|chang(?:e|ing)"
     r"|touch(?:ing)?|updat(?:e|ing)|alter(?:ing)?|overwrit(?:e|ing)|mutat(?:e|ing)|delet(?:e|ing)|remov(?:e|ing)"
     r"|renam(?:e|ing)|mov(?:e|ing)|commit(?:ting)?|stag(?:e|ing)|push(?:ing)?|read(?:ing)?|open(?:ing)?|creat(?:e|ing)"
     r"|generat(?:e|ing)|put(?:ting)?|plac(?:e|ing)|sav(?:e|ing)|hard[- ]?cod(?:e|ing)|defin(?:e|ing)|declar(?:e|ing)"
-    r"|say(?:ing)?|mention(?:ing)?|insert(?:ing)?|append(?:ing)?|check(?:ing)? in|make (?:any |manual )?(?:changes|edits) to"
-    r"|reach for|rely on|resort to)"
+    r"|say(?:ing)?|mention(?:ing)?|insert(?:ing)?|append(?:ing)?|check(?:ing)? (?:in|files into)"
+    r"|make (?:any |manual )?(?:changes|edits) to"
+    r"|reach for|suppress (?:\w+ ){1,2}(?:with|using|via)|re-?introduce|cast|rely on|resort to)"
 )
 _VERBS = Phrase(
-    rf"(?:(?:ever|directly|manually|proactively|just|simply) )*(?P<verbs>{_ONE_VERB}(?:(?:,? or |,? and |, |/){_ONE_VERB}){{0,4}})"
+    r"(?:(?:ever|directly|manually|proactively|just|simply) )*"
+    rf"(?P<verbs>{_ONE_VERB}(?:(?:,? or |,? and |, |/){_ONE_VERB}){{0,4}})"
     r"(?: |$)"
 )
 _PASSIVE = Phrase(
@@ -73,17 +80,71 @@ _PASSIVE = Phrase(
     r"|(?:must|should|may)(?: not| never|n't) be (?:manually |directly |hand-)?"
     r"(?P<verb>used|edited|modified|changed|touched|deleted|removed|committed|imported|called))\b"
 )
-_REMEDY = Phrase(
-    r",? (?:and |but |so )?(?:because|since|as (?:it|they|this|these|that|those|changes)|so that|otherwise|which (?:is|are|will|can|breaks))\b"
-    r"|(?:,| and| but) (?:and |but |so )?(?:instead|always|just|only|used?|prefer|run|edit|import|regenerate|update|fix|it|it's|they|they're|this)\b"
-    r"| (?:to|which) (?:avoids?|prevents?|ensures?|keeps?|maintains?)\b| in favou?r of\b"
+_REASON = Phrase(
+    r",? (?:and |but |so )?(?:because|since|so that|so (?:the|it|they|we)|otherwise|which (?:is|are|will|can|breaks))\b"
+    r"|,? as (?:it|they|this|these|that|those|(?:\w+ ){1,3}(?:will|are|is|would|still|reference))\b"
+    r"| (?:to|which) (?:avoids?|prevents?|ensures?|keeps?|maintains?)\b"
+    r"| for (?:better |cleaner )?(?:consistency|readability|clarity|safety|security|performance|type safety)\b"
 )
-_STEMS = (
-    "use call import add write introduce include leave access invoke throw raise edit modify change touch update alter "
-    "overwrite mutate delete remove rename move commit stage push read open create generate put place save hardcode "
-    "define declare say mention insert append"
-).split()
-_SYNONYMS = {"check": "commit", "make": "edit", "reach": "use", "rely": "use", "resort": "use", "modified": "modify"}
+_REMEDY = Phrase(
+    rf"{_REASON.source}| in favou?r of\b|(?:,| and| but) (?:and |but |so )?"
+    r"(?:instead|always|just|only|used?|prefer|run|edit|import|regenerate|update|fix|it|it's|they|they're|this|all)\b"
+)
+_STEMS = [
+    "use",
+    "call",
+    "import",
+    "add",
+    "write",
+    "introduce",
+    "include",
+    "leave",
+    "access",
+    "invoke",
+    "throw",
+    "raise",
+    "edit",
+    "modify",
+    "change",
+    "touch",
+    "update",
+    "alter",
+    "overwrite",
+    "mutate",
+    "delete",
+    "remove",
+    "rename",
+    "move",
+    "commit",
+    "stage",
+    "push",
+    "read",
+    "open",
+    "create",
+    "generate",
+    "put",
+    "place",
+    "save",
+    "hardcode",
+    "define",
+    "declare",
+    "say",
+    "mention",
+    "insert",
+    "append",
+]
+_SYNONYMS = {
+    "check": "commit",
+    "make": "edit",
+    "reach": "use",
+    "rely": "use",
+    "resort": "use",
+    "modified": "modify",
+    "re": "add",
+    "reintroduce": "add",
+    "cast": "use",
+    "suppress": "use",
+}
 
 
 def mask_spans(text: str) -> str:
@@ -157,7 +218,12 @@ class Statement:
                 # Under "Never:", "use X instead of Y" forbids X.
                 text = _NEGATIVE.cut(first.text)[0]
                 found = [_build(first, "listed", text, ""), *(each for each in found if each.clause is not first)]
-        return [each for each in found if not is_softened(f"{each.lead} {each.objects}", each.clause)]
+        # In "prefer `const`, never `var`", only the advice is soft.
+        stated = (
+            (each, each.lead if each.form == "instead" or not each.lead.lower().startswith("prefer") else "")
+            for each in found
+        )
+        return [each for each, lead in stated if not is_softened(f"{lead} {each.objects}", each.clause)]
 
     @cached_property
     def demands(self) -> list[Clause]:
@@ -168,18 +234,23 @@ class Statement:
         return [each for each in kept if each.text]
 
     @cached_property
+    def firm_demands(self) -> list[Clause]:
+        demands = self.demands if self.passage.kind != "heading" else []
+        return [each for each in demands if not is_softened(f"{each.condition} {each.text}", each)]
+
+    @cached_property
     def context(self) -> str:
         return " | ".join(self.passage.context)
 
 
 def is_softened(text: str, clause: Clause) -> bool:
     """Tell whether a text, or a short remark on its clause such as "(optional)", leaves a choice."""
-    remarks = [each for each in (*clause.asides, *clause.earlier[-1:], clause.later) if len(each) < 30]
+    remarks = [each for each in (*clause.asides, *clause.earlier[-1:], clause.later) if each.count(" ") < 3]
     return is_hedged(text) or any(is_hedged(each) and not _names_remedy(each) for each in remarks)
 
 
 def remove_reason(text: str) -> str:
-    return _REMEDY.cut(text)[0]
+    return _REASON.cut(text)[0]
 
 
 def _remove_negations(text: str) -> str:
@@ -207,7 +278,7 @@ def _split_clauses(text: str, earlier: tuple[str, ...], after: str = "", conditi
         if opening:
             condition, own = own[: opening.end() - 2], own[opening.end() :]
         yield Clause(own.strip(), condition, remarks, earlier, text[next_start:] or after)
-        for remark in remarks:
+        for remark in remarks if remarks and not is_hedged(own) else ():
             if " " in remark and not remark.startswith(("e.g", "see ", "`")):
                 yield Clause(remark, condition, (), (*earlier, own.strip()), "")
         earlier, start = (*earlier[-5:], text[start:end]), next_start
@@ -217,14 +288,18 @@ def _find_prohibitions(clause: Clause) -> Iterator[Prohibition]:
     text, masked = clause.text, mask_spans(clause.text)
     passive = _PASSIVE.search(masked)
     if passive:
-        objects = text[: passive.start()] + remove_reason(text[passive.end() :])
+        objects = text[: passive.start()] + _REMEDY.cut(text[passive.end() :])[0]
         yield Prohibition(clause, "never", _stem_verbs(passive["verb"] or "use"), objects, "", clause.later)
         return
     matches = list(_NEGATIVE.regex.finditer(masked))
     for index, match in enumerate(matches):
         end = matches[index + 1].start() if index + 1 < len(matches) else len(text)
         lead, rest = text[: matches[0].start()], text[match.end() : end] + (" in tests" if match["tests"] else "")
-        if match["modal"]:
+        if match["removal"]:
+            yield _build(clause, "never", f"leave {rest.rpartition(' before ')[0]}", "")
+        elif match["leave"]:
+            yield _build(clause, "never", f"edit {rest.rpartition(' ')[0]}", "")
+        elif match["modal"]:
             yield _build(clause, "never", f"{rest} for {text[: match.start()]}" if not index else "", "")
         elif match["negation"] or match["no"]:
             yield _build(clause, "no" if match["no"] else "never", rest, lead)

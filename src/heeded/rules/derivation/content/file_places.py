@@ -1,21 +1,22 @@
-"""Reads orders about new files: where they go, how they are named, and which must not be made."""
+"""Reads orders about new files: where they go, their language, and which must not be made."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
-from heeded.rules.derivation.content.clauses import Clause, Phrase, Prohibition, Statement, is_softened, list_words, mask_spans
+from heeded.rules.derivation.content.clauses import (
+    Clause,
+    Phrase,
+    Prohibition,
+    Statement,
+    list_words,
+)
 from heeded.rules.derivation.content.named_code import escape
 from heeded.rules.derivation.content.scopes import (
-    COMPONENTS,
     MARKDOWN,
-    PYTHON,
-    RUST,
-    SCRIPT,
     FileScope,
     apply_wording,
-    build_ban,
     find_paths,
     find_suffixes,
     has_only_filler,
@@ -29,10 +30,16 @@ from heeded.util.text import split_names
 
 _TEST_FILE = r"(?:^|/)test_[^/]*\.py$|_test\.py$|\.(?:test|spec|cy)\.[cm]?[jt]sx?$"
 _TEST_FOLDER = r"(?i)(?:^|/)(?:_*tests?_*|specs?|e2e|cypress|playwright|testing)/"
-_OTHER_TESTS = r"(?i)e2e|integration|playwright|cypress|smoke|acceptance|bench|\.cy\."
-_STANDARD_DOCS = r"(?:^|/)(?:\.|[A-Z][A-Z_]+(?:[.-][\w-]+)?\.md$|(?:skills|agents|commands|changelog\.d|plans?|specs|tests?|fixtures|examples|content|blog)/)"
-_SPECIAL_NAME = r"^[\[_.$(+]|^[A-Z][A-Z_\d]+\.|^App\.|\.d\.ts$"
-_JAVASCRIPT = FileScope(split_names("js jsx"), exempt=("*.config.js", ".*"), exempt_paths=(r"(?:^|/)(?:scripts|public|dist|bin|vendor|fixtures)/",))
+OTHER_TESTS = r"(?i)e2e|integration|playwright|cypress|smoke|acceptance|bench|\.cy\."
+_STANDARD_DOCS = (
+    r"(?:^|/)(?:\.|[A-Z][A-Z_]+(?:[.-][\w-]+)?\.md$|(?:skills|agents|commands|changelog\.d|plans?|specs|tests?"
+    r"|fixtures|examples|content|blog)/)"
+)
+_JAVASCRIPT = FileScope(
+    split_names("js jsx"),
+    exempt=("*.config.js", ".*"),
+    exempt_paths=(r"(?:^|/)(?:scripts|public|dist|bin|vendor|fixtures)/",),
+)
 
 
 class _FileKind(NamedTuple):
@@ -44,62 +51,87 @@ class _FileKind(NamedTuple):
 
 
 _KINDS = (
-    _FileKind("end-to-end tests", Phrase(r"\b(?:e2e|end-to-end|playwright|cypress)(?: \w+)? (?:tests?|specs?)\b"), r"(?i)(?:e2e|cypress).*(?:test|spec|cy)[^/]*$|(?:test_|\.)e2e[^/]*$|\.cy\.\w+$"),
-    _FileKind("integration tests", Phrase(r"\bintegration tests?\b"), r"(?i)test_[^/]*integration[^/]*$|integration[._-](?:test|spec)[^/]*$"),
-    _FileKind("unit tests", Phrase(r"\bunit tests?\b"), _TEST_FILE, _OTHER_TESTS),
-    _FileKind("tests", Phrase(r"\btests?\b"), _TEST_FILE, _OTHER_TESTS),
+    _FileKind(
+        "end-to-end tests",
+        Phrase(r"\b(?:e2e|end-to-end|playwright|cypress)(?: \w+)? (?:tests?|specs?)\b"),
+        r"(?i)(?:e2e|cypress).*(?:test|spec|cy)[^/]*$|(?:test_|\.)e2e[^/]*$|\.cy\.\w+$",
+    ),
+    _FileKind(
+        "integration tests",
+        Phrase(r"\bintegration tests?\b"),
+        r"(?i)test_[^/]*integration[^/]*$|integration[._-](?:test|spec)[^/]*$",
+    ),
+    _FileKind("unit tests", Phrase(r"\bunit tests?\b"), _TEST_FILE, OTHER_TESTS),
+    _FileKind("tests", Phrase(r"\btests?\b"), _TEST_FILE, OTHER_TESTS),
     _FileKind("documents", Phrase(r"\b(?:documentation|docs|markdown)\b"), r"\.mdx?$", _STANDARD_DOCS),
     _FileKind("benchmarks", Phrase(r"\bbenchmarks?\b"), r"(?:^|/)bench(?:mark)?_[^/]*$|[._]bench\.\w+$"),
     _FileKind("migrations", Phrase(r"\bmigrations?\b"), r"(?:^|/)\d{3,}[_-][^/]*\.sql$"),
+    _FileKind(
+        "scratch files",
+        Phrase(r"\b(?:temporary|temp|scratch|one-off|ad-hoc)(?: \w+)? (?:files|scripts|output)\b"),
+        r"(?i)(?:^|/)(?:tmp|temp|scratch|debug|repro)[_.-][^/]*$",
+    ),
     _FileKind("scripts", Phrase(r"\bscripts?\b"), r"^[^/]*\.sh$"),
     _FileKind("plans", Phrase(r"\bplans?(?: documents?)?\b"), r"(?i)(?:^|[/_-])plans?(?:[/_-].*)?\.md$", r"(?:^|/)\."),
+    _FileKind(
+        "components",
+        Phrase(r"\b(?:react |ui )?components\b"),
+        r"(?:^|/)[A-Z][a-z]\w*\.(?:[jt]sx|vue|svelte)$",
+        r"(?:^|/)(?:_?components|pages|app|routes|views|screens|features|contexts?|providers|layouts)/|App\.|Page\.",
+    ),
     _FileKind("hooks", Phrase(r"\b(?:custom |react )hooks\b"), r"(?:^|/)use(?:[A-Z]|-)[\w-]*\.tsx?$"),
-)  # fmt: skip
+)
 _PLACEMENT = Phrase(
-    r"^(?:always )?(?:put|place|add|create|write|keep|store|save|co-?locate) (?P<object>[^`]{1,60}?) (?:in|under|into|to) (?P<place>.+)"
-    r"|^(?P<subject>[^`]{1,60}?) (?:(?:must|should|always|are|is|be|all) )*(?:go(?:es)?|lives?|belongs?|placed|located|added|kept|stored|created|reside)"
+    r"^(?:always )?(?:put|place|add|create|write|keep|store|save|co-?locate) (?P<object>[^`]{1,60}?) "
+    r"(?:in|under|into|to) (?P<place>.+)"
+    r"|^(?P<subject>[^`]{1,60}?) (?:(?:must|should|always|are|is|be|all) )*"
+    r"(?:go(?:es)?|lives?|belongs?|placed|located|added|kept|stored|created|reside)"
     r" (?:in|under|into|to) (?P<home>.+)"
 )
+_PLACE = Phrase(r" (?:in|under|to|inside|into|unless|without) ")
+_AFTER_PLACE = Phrase(r",| and (?!`)| with | using | following | named | for ")
 _BESIDE = Phrase(r"\bco-?located?\b|\b(?:next to|alongside|beside|same (?:directory|folder) as)\b")
 _PLACE_WORDS = split_names(
-    "top level root dedicated mirroring mirror structure subdirectories subdirectory their its respective package packages "
-    "changes corresponding matching named as next alongside beside sibling organized module pytest related they test unit "
+    "top level root dedicated mirroring mirror structure subdirectories subdirectory their its respective package "
+    "packages "
+    "changes corresponding matching named as next alongside beside sibling organized module pytest related they "
+    "test unit "
     "utility helper shell database db schema canonical sources"
 )
-_CASES = (
-    ("kebab-case", Phrase(r"kebab|dash-case|lower-?case(?:,| and| with)? (?:hyphen|dash)"), r"[a-z\d]+(?:-[a-z\d]+)*"),
-    ("snake_case", Phrase(r"snake[_ -]?case|lower-?case(?:,| and| with)? underscores"), r"[a-z\d]+(?:_[a-z\d]*)*"),
-    ("PascalCase", Phrase(r"pascal[ -]?case"), r"[A-Z][A-Za-z\d]*|index|main|page|layout|use[A-Z]\w*"),
-    ("camelCase", Phrase(r"camel[ -]?case"), r"[a-z][A-Za-z\d]*"),
-)
-_CASE_WORDS = split_names(
-    "kebab dash snake pascal camel case pascalcase camelcase lowercase lower hyphens hyphenated dashes underscores name "
-    "names naming named filenames filename convention conventions component components modules module"
-)
-_FILES = Phrase(r"\bfile(?:s|names?)?\b")
-_ITEM = Phrase(r", (?!hyphen)|; ")
-_TEST_NAMES = {".test.": r"\.test\.", ".spec.": r"\.spec\.", "test_": r"^test_.*\.py$", "_test.py": r"_test\.py$"}
-_NAMING = Phrase(r"\b(?:name[ds]?|naming|suffix|extension|pattern|convention)\b|test files?:|tests? as\b")
+_FILES = Phrase(r"\b(?:files?|documents)\b")
+_NAMES_FILES = Phrase(r"\b(?:files?|documents|root|tests|benchmarks)\b")
+_MAKING = split_names("create add write generate put place save introduce")
+_NAMED_DOCUMENTS = {"readme": "README.md", "summary": "*{SUMMARY,summary}*.md", "report": "*{REPORT,report}*.md"}
+_ROOT_WORDS = split_names("root working text mds tests test temporary temp scratch scripts")
+_ROOT_KINDS = {"test": "test[^/]*", "script": r"\.(?:sh|py|js)", **dict.fromkeys(("md", "doc", "markdown"), r"\.md")}
 _NEW_CODE = Phrase(
-    r"\bnew (?:\w+ ){1,2}(?:(?:must|should|always|are|is|be|written) )*(?:in |use )?typescript\b|^typescript (?:only|required)\b"
-    r"|\b(?:use|write) typescript (?:only|for (?:all|new|every))|\ball (?P<kind>code|files|tests) (?:must|should) be (?:written )?(?:in )?typescript\b"
+    r"\bnew (?:\w+ ){1,2}(?:(?:must|should|always|are|is|be|written) )*(?:in |use )?typescript\b"
+    r"|^typescript (?:only|required)\b"
+    r"|\b(?:use|write) typescript (?:only|for (?:all|new|every))"
+    r"|\ball (?P<kind>code|files|tests) (?:must|should) be (?:written )?(?:in )?typescript\b"
 )
 _ROOT = Phrase(r"\b(?:to|in|at|into) (?:the )?(?:(?:project|repo|repository)(?:'s)? )?root(?: (?:folder|directory))?$")
-_ROOT_FILES = r"^(?:README|CLAUDE|AGENTS|GEMINI|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|requirements|setup|conftest|\.)|\.config\."
-_DOCUMENTS = split_names("markdown md documentation docs doc readme summary report")
+_ROOT_FILES = (
+    r"^(?:README|CLAUDE|AGENTS|GEMINI|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|requirements|setup|conftest|\.)"
+    r"|\.config\."
+)
+_DOCUMENTS = split_names("markdown md documentation docs doc documents readme summary report")
+
+
+def read_forbidden_files(statement: Statement) -> Iterator[RuleDefinition]:
+    for ban in statement.prohibitions:
+        yield from _forbid_vague_names(statement, ban)
+        yield from _forbid_new_files(statement, ban)
 
 
 def read_file_places(statement: Statement) -> Iterator[RuleDefinition]:
-    for ban in statement.prohibitions:
-        yield from _forbid_new_files(statement, ban)
-    if statement.passage.kind == "heading":
-        return
-    for clause in statement.demands:
-        if not is_softened(clause.text, clause):
-            yield from _require_place(statement, clause)
-            yield from _require_typescript(statement, clause)
-        yield from _require_case(statement, clause)
-    yield from _require_test_names(statement)
+    for clause in statement.firm_demands:
+        yield from _require_place(statement, clause)
+
+
+def read_file_language(statement: Statement) -> Iterator[RuleDefinition]:
+    for clause in statement.firm_demands:
+        yield from _require_typescript(statement, clause)
 
 
 def _build_rule(name: str, reading: str, pattern: str, *exempt: str, within: str = "*") -> RuleDefinition:
@@ -108,62 +140,86 @@ def _build_rule(name: str, reading: str, pattern: str, *exempt: str, within: str
     return RuleDefinition(id=name, must_not=step, applies=applies, reading=reading)
 
 
+def _forbid_vague_names(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
+    if not re.search(r"\bnames? (?:like|such as) `.*\bfiles?\b", ban.objects) or not infer_scope(statement, ban.clause):
+        return
+    names = [each for each in find_code_spans(ban.objects) if re.fullmatch(r"[\w-]+", each)]
+    if names:
+        pattern = rf"(?:^|[/_-])(?:{'|'.join(names)})\.\w+$"
+        yield _build_rule("no vague names", f"Never name a new file {', '.join(names)}", pattern)
+
+
 def _forbid_new_files(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
-    objects, words = ban.objects, frozenset(list_words(remove_paths(ban.objects)))
-    makes = bool(ban.verbs & {"create", "add", "write", "generate", "put", "place", "save", "introduce"}) or ban.form == "no"
-    scope = infer_scope(statement, ban.clause) if makes or "use" in ban.verbs else None
+    objects = re.sub(r"^files with (`[^`]+`) (?:paths|names)$", r"\1 files", ban.objects)
+    objects = re.sub(r"^`(index|utils|helpers)` files", r"`\1.*` files", objects)
+    is_bare = ban.form == "no" or (not ban.verbs and not ban.lead and ban.form != "instead")
+    if not (ban.verbs & _MAKING or is_bare or ("use" in ban.verbs and objects.endswith("` files"))):
+        return
+    if not (_NAMES_FILES.search(objects) or ban.verbs & {"create", "add"}):
+        return
+    scope = infer_scope(statement, ban.clause)
     if not scope:
         return
-    if re.search(r"\bnames? (?:like|such as) `", objects) and _FILES.search(objects):
-        names = [each for each in find_code_spans(objects) if re.fullmatch(r"[\w-]+", each)]
-        pattern = rf"(?:^|[/_-])(?:{'|'.join(names)})\.\w+$"
-        yield from [_build_rule("no vague names", f"Never name a new file {', '.join(names)}", pattern)] * bool(names)
-    if not makes:
-        return
-    if _ROOT.search(f" {objects}") and ban.verbs and has_only_filler(objects, split_names("root working text mds tests test temporary temp scratch scripts") | _DOCUMENTS):
-        kinds = [pattern for word, pattern in (("test", "test[^/]*"), ("script", r"\.(?:sh|py|js)"), ("md", r"\.md"), ("doc", r"\.md"), ("markdown", r"\.md")) if word in objects.lower()]
-        ending = "|".join(kinds) if kinds and "working" not in words else r"\.(?:md|txt|py|sh|[jt]s|log)"
-        yield _build_rule("nothing in root", "Never create notes, scripts or tests in the top folder", rf"^[^/]*(?:{ending})$", _ROOT_FILES)
-        return
-    what, place = Phrase(r" (?:in|under|to|inside|into) ").cut(objects)
-    paths, folders = find_paths(what), find_paths(place)
-    names_files = bool(_FILES.search(what)) or (bool(paths) and bool(ban.verbs & {"create"}))
+    what, place = _PLACE.cut(objects)
+    folders = find_paths(place)
     kind = next((each for each in _KINDS if each.wording.search(what)), None)
-    if kind and kind.name in ("tests", "benchmarks") and folders and has_only_filler(remove_paths(place)):
-        if kind.name == "benchmarks" or has_only_filler(kind.wording.remove(remove_paths(what))):
-            reading = f"Never create {kind.name} in {folders[0]}"
-            yield _build_rule(f"no {kind.name} there", reading, kind.pattern, within=to_path_pattern(folders[0]))
-        return
-    scope = apply_wording(scope._replace(only_tests=False), place or "".join(Phrase(r" (?:unless|without) ").cut(what)[1:]))
-    what = Phrase(r" (?:unless|without) ").cut(what)[0]
-    words = frozenset(list_words(remove_paths(what)))
-    if not scope or not names_files or not has_only_filler(remove_paths(what), _DOCUMENTS | {"additional", "extra", "plain"}):
-        return
+    if _ROOT.search(f" {objects}"):
+        rule = _forbid_in_root(objects) if ban.verbs else None
+    elif kind and kind.name in ("tests", "benchmarks") and folders:
+        is_whole_kind = kind.name == "benchmarks" or has_only_filler(kind.wording.remove(remove_paths(what)))
+        reading, within = f"Never create {kind.name} in {folders[0]}", to_path_pattern(folders[0])
+        is_clear = is_whole_kind and has_only_filler(remove_paths(place))
+        rule = _build_rule(f"no {kind.name} there", reading, kind.pattern, within=within) if is_clear else None
+    else:
+        scope = apply_wording(scope._replace(only_tests=False), place)
+        names_files = _FILES.search(what) or (find_paths(what) and ban.verbs & {"create", "add"} and not place)
+        rule = _forbid_kind_of_file(what, scope) if scope and names_files else None
+    if rule:
+        yield rule
+
+
+def _forbid_in_root(objects: str) -> RuleDefinition | None:
+    if not has_only_filler(objects, _ROOT_WORDS | _DOCUMENTS):
+        return None
+    endings = [ending for word, ending in _ROOT_KINDS.items() if word in objects.lower()]
+    ending = (
+        "|".join(dict.fromkeys(endings)) if endings and "working" not in objects else r"\.(?:md|txt|py|sh|[jt]s|log)"
+    )
+    return _build_rule(
+        "nothing in root", "Never create such files in the top folder", rf"^[^/]*(?:{ending})$", _ROOT_FILES
+    )
+
+
+def _forbid_kind_of_file(what: str, scope: FileScope) -> RuleDefinition | None:
+    words, paths = frozenset(list_words(remove_paths(what))), [to_path_pattern(each) for each in find_paths(what)]
+    if not has_only_filler(remove_paths(what), _DOCUMENTS | {"additional", "extra", "plain"}):
+        return None
+    if (not paths and words.isdisjoint(("markdown", "md", "documentation"))) or words & {"summary", "report"}:
+        paths = paths or [pattern for word, pattern in _NAMED_DOCUMENTS.items() if word in words]
     if paths:
-        patterns = [to_path_pattern(each) for each in paths]
-        if scope.places:
-            patterns = [f"{scope.places[0]}/{each}" for each in patterns]
-        scope = scope._replace(suffixes=frozenset(), places=tuple(patterns))
+        places = tuple(f"{scope.places[0]}/{each}" if scope.places else each for each in paths)
+        scope = scope._replace(suffixes=frozenset(), places=places)
     elif words & {"javascript", "js"}:
         scope = _JAVASCRIPT._replace(places=scope.places)
-    elif words & {"markdown", "md", "documentation"} and not words & {"summary", "report"}:
+    elif words & {"markdown", "md", "documentation"}:
         scope = scope._replace(suffixes=MARKDOWN, exempt=(".*/", "SKILL.md"))
-    elif not (scope.places and has_only_filler(what)):
-        return
-    else:
+    elif scope.places and has_only_filler(what):
         scope = scope._replace(suffixes=find_suffixes(what))
+    else:
+        return None
     shown = ", ".join(scope.places) if paths else scope._replace(exempt=()).describe()
-    yield RuleDefinition(id="no new files", must_not=list(scope.build_steps("create")), applies="write *", reading=f"Never create {shown}")
+    steps = scope.build_steps("create")
+    return RuleDefinition(id="no new files", must_not=[*steps], applies="write *", reading=f"Never create {shown}")
 
 
 def _require_place(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
     match, nearby = _PLACEMENT.match(clause.text), " ".join(each.text for each in statement.passage.paragraph)
-    if match is None:
+    if match is None or (not find_code_spans(clause.text) and "/" not in clause.text):
         yield from _require_tests_beside_source(statement, clause, nearby)
         return
     what, place = match["object"] or match["subject"], match["place"] or match["home"]
     kind = next((each for each in _KINDS if each.wording.search(what)), None)
-    place = Phrase(r",| and (?!`)| with | using | following | named | for ").cut(place)[0]
+    place = _AFTER_PLACE.cut(place)[0]
     place = re.sub(r"`(__tests__|tests?|spec)`", r"`\1/`", place)
     folders = [each if is_folder(each) else each.rpartition("/")[0] for each in find_paths(place)]
     folders = [each for folder in folders if (each := re.sub(r"^\.?/|/?\*.*|/$", "", folder))]
@@ -172,9 +228,17 @@ def _require_place(statement: Statement, clause: Clause) -> Iterator[RuleDefinit
     # In "frontend tests live in `frontend/tests/`", the first word names a folder.
     area = next((each for each in list_words(kind.wording.remove(what)) if folders[0].startswith(f"{each}/")), "")
     scope = infer_scope(statement, clause)
-    if not scope or not has_only_filler(kind.wording.remove(what), _PLACE_WORDS | {area}) or (statement.passage.is_numbered and "all" not in what):
+    if (
+        not scope
+        or not has_only_filler(kind.wording.remove(what), _PLACE_WORDS | {area})
+        or (statement.passage.is_numbered and "all" not in what)
+    ):
         return
-    named = [re.sub(r"^\.?/|/?\*.*|/$", "", each) for each in find_paths(nearby) if is_folder(each) and re.search(r"test|doc|spec", each)]
+    named = [
+        re.sub(r"^\.?/|/?\*.*|/$", "", each)
+        for each in find_paths(nearby)
+        if is_folder(each) and re.search(r"test|doc|spec", each)
+    ]
     homes = rf"(?:^|/)(?:{'|'.join(escape(each) for each in dict.fromkeys([*folders, *filter(None, named)]))})/"
     pattern, exempt = kind.pattern, [homes, kind.exempt]
     if kind.pattern == _TEST_FILE:
@@ -186,20 +250,33 @@ def _require_place(statement: Statement, clause: Clause) -> Iterator[RuleDefinit
     elif kind.name == "documents":
         exempt.append(r"(?i)(?:^|/)[\w-]*(?:docs?|website|wiki)/")
     top = folders[0].partition("/")[0]
-    area = area or (top if "/" in folders[0] and not re.search(r"test|doc|spec|e2e", top) and kind.pattern == _TEST_FILE else "")
+    area = area or (
+        top if "/" in folders[0] and not re.search(r"test|doc|spec|e2e", top) and kind.pattern == _TEST_FILE else ""
+    )
     reading = f"Create {kind.name}{f' of {area}/' if area else ''} in {' or '.join(f'{each}/' for each in folders)}"
     yield _build_rule(f"place of {kind.name}", reading, pattern, *exempt, within=f"{area}/**" if area else "*")
 
 
 def _require_tests_beside_source(statement: Statement, clause: Clause, nearby: str) -> Iterator[RuleDefinition]:
     about = f"{clause.text} {' '.join(statement.passage.context[:2])}"
-    if not _BESIDE.search(clause.text) or not re.search(r"(?i)\btest", about) or re.search(r"tests?/", nearby.replace("__tests__/", "")):
+    if (
+        not _BESIDE.search(clause.text)
+        or not re.search(r"(?i)\btest", about)
+        or re.search(r"tests?/", nearby.replace("__tests__/", ""))
+    ):
         return
     rest = remove_paths(_BESIDE.remove(clause.text))
-    if has_only_filler(rest, _PLACE_WORDS | split_names("tests go live place placed put located sit")) and infer_scope(statement, clause):
+    if has_only_filler(rest, _PLACE_WORDS | split_names("tests go live place placed put located sit")) and infer_scope(
+        statement, clause
+    ):
         pattern = r"(?:^|/)tests?/(?:.*/)?[^/]*\.(?:test|spec)\.[jt]sx?$"
-        step = StepDefinition("create *", has=pattern, lacks=rf"{_OTHER_TESTS}|(?:^|/)src/", part="path")
-        yield RuleDefinition(id="tests beside source", must_not=step, applies="create @tests", reading="Create unit tests beside their source, not in a tests/ folder")
+        step = StepDefinition("create *", has=pattern, lacks=rf"{OTHER_TESTS}|(?:^|/)src/", part="path")
+        yield RuleDefinition(
+            id="tests beside source",
+            must_not=step,
+            applies="create @tests",
+            reading="Create unit tests beside their source, not in a tests/ folder",
+        )
 
 
 def _require_typescript(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
@@ -207,54 +284,13 @@ def _require_typescript(statement: Statement, clause: Clause) -> Iterator[RuleDe
     scope = match and infer_scope(statement, clause)
     if match and scope and has_only_filler(clause.text[match.end() :], ("tests", "components", "features")):
         is_tests = match["kind"] == "tests" or "new tests" in match[0]
-        scope = _JAVASCRIPT._replace(places=scope.places, only_tests=is_tests, exempt_paths=(*_JAVASCRIPT.exempt_paths, *scope.exempt_paths))
+        scope = _JAVASCRIPT._replace(
+            places=scope.places, only_tests=is_tests, exempt_paths=(*_JAVASCRIPT.exempt_paths, *scope.exempt_paths)
+        )
         reading = f"Write new {'tests' if is_tests else 'files'} in TypeScript, not JavaScript"
-        yield RuleDefinition(id="new code in typescript", must_not=list(scope.build_steps("create")), applies="create @code", reading=reading)
-
-
-def _require_case(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
-    passage = statement.passage
-    for index, item in enumerate(_ITEM.split(clause.text)):
-        cases = [(name, shape) for name, wording, shape in _CASES if wording.search(item)]
-        label = " ".join(clause.earlier[-1:]) if not index else ""
-        examples = [each for each in find_paths(" ".join([item, *clause.asides, clause.later if passage.kind == "row" else ""])) if "." in each]
-        above = passage.context[bool(passage.label) :][:1]
-        is_about_files = _FILES.search(f"{label} {item}") or examples or (label and any(re.search(r"(?i)file nam", each) for each in above))
-        if not cases or not is_about_files or is_softened(item, clause):
-            continue
-        shapes = "|".join(shape for _, shape in cases)
-        names = [each.rpartition("/")[2] for each in examples if "*" not in each]
-        if not all(re.match(rf"(?:{shapes})\.", each) for each in names) or re.fullmatch(r"(?i)(?:folder|director)\w*", label):
-            continue
-        scope = infer_scope(statement, clause)
-        scope = scope and apply_wording(scope, f"{label} {remove_paths(item).replace('`', '')}", _CASE_WORDS)
-        if not scope:
-            continue
-        shown = frozenset(each.rpartition(".")[2] for each in examples)
-        usual = PYTHON | RUST if cases[0][0] == "snake_case" else SCRIPT
-        suffixes = scope.suffixes if scope.suffixes and not shown else shown | (SCRIPT if shown & SCRIPT and scope.suffixes != COMPONENTS else frozenset()) or usual
-        is_general = scope.suffixes != COMPONENTS
-        if is_general and (cases[0][0] == "camelCase" or "pascalcase" in statement.words) and not shown & COMPONENTS:
-            suffixes -= COMPONENTS  # Components are usually named after what they export.
-        if (is_general and cases[0][0] == "PascalCase" and suffixes & SCRIPT) or not suffixes:
-            continue
-        scope = scope._replace(suffixes=suffixes)
-        steps = (scope if shown & MARKDOWN else scope.without_tests()).build_steps("create", lacks=rf"^(?:{shapes})\.|{_SPECIAL_NAME}", part="name")
-        case = " or ".join(name for name, _ in cases)
-        yield build_ban(f"{case} file names", f"Name new {scope.describe()} in {case}", steps)
-
-
-def _require_test_names(statement: Statement) -> Iterator[RuleDefinition]:
-    passage = statement.passage
-    clause = next((each for each in statement.demands if re.search(r"`[^`]*[*<>}][^`]*`|`\.(?:test|spec)\.", each.full_text)), None)
-    if not clause or not re.search(r"(?i)\btests?\b", mask_spans(passage.text)) or re.search(r" but |\(or ", passage.text) or not _NAMING.search(passage.text) or is_softened(clause.text, clause):
-        return
-    siblings = passage.lead_ins[-1].children if passage.lead_ins else passage.paragraph
-    nearby = " ".join([passage.text, *(each.text for each in siblings[:20])])
-    spans = [each for each in find_code_spans(clause.full_text) if re.fullmatch(r"(?:\S*/)?(?:(?:\*|<.+>|\{.+\})?(?:\.(?:test|spec)\.\S+|_test\.py)|test_(?:\*|<.+>|\{.+\})\.py)", each)]
-    own = [name for name in _TEST_NAMES if any(name in each for each in spans)]
-    rival = {".test.": ".spec.", ".spec.": ".test.", "test_": "_test.py", "_test.py": "test_"}[own[0]] if own else ""
-    if rival and rival not in nearby and not re.search(_OTHER_TESTS, passage.text) and infer_scope(statement, clause):
-        pattern = _TEST_NAMES[rival].replace("^", "(?:^|/)")
-        step = StepDefinition("create @code", has=pattern, lacks=_OTHER_TESTS, part="path")
-        yield RuleDefinition(id="test file names", must_not=step, applies="create @tests", reading=f"Name new unit tests like {spans[0]}")
+        yield RuleDefinition(
+            id="new code in typescript",
+            must_not=list(scope.build_steps("create")),
+            applies="create @code",
+            reading=reading,
+        )

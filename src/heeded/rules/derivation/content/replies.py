@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
+from heeded.rules.derivation.content.catalogue import EMOJI
 from heeded.rules.derivation.content.clauses import Phrase, Statement, find_quoted, is_softened, list_words
-from heeded.rules.derivation.content.constructs import EMOJI
 from heeded.rules.derivation.content.named_code import escape
 from heeded.rules.derivation.content.scopes import has_only_filler, list_conditions
 from heeded.rules.derivation.vocabulary import list_open_exceptions
@@ -24,11 +24,18 @@ _SCRIPTS = {
 _REPLIES = Phrase(r"\b(?:responses?|repl(?:y|ies)|answers?|chat|conversation\w*|communicat\w+)\b")
 _NOT_REPLIES = Phrase(r"\b(?:api|http|error|json|prs?|issues?|review\w*|comments?|server|endpoints?|github)\b")
 _LANGUAGE = Phrase(
-    rf"^(?:always |you must )?(?:respond|reply|answer|communicate)(?: (?:to|with) (?:the user|me))?(?: only)? in (?:simplified |traditional )?({'|'.join(_SCRIPTS)})(?: only)?$"
+    r"^(?:always |you must )?(?:respond|reply|answer|communicate)(?: (?:to|with) (?:the user|me))?(?: only)? in "
+    rf"(?:simplified |traditional )?({'|'.join(_SCRIPTS)})(?: only)?$"
 )
-_EDGE = Phrase(r"^(?:always )?(?P<edge>start|begin|end|finish|prefix) (?:(?:every|each|all|your) )+(?:final )?(?:responses?|repl(?:y|ies)|messages?|answers?) with (?:the \w+ )?[`\"“]")
+_EDGE = Phrase(
+    r"^(?:always )?(?P<edge>start|begin|end|finish|prefix) (?:(?:every|each|all|your) )+(?:final )?"
+    r"(?:responses?|repl(?:y|ies)|messages?|answers?) with (?:the \w+ )?[`\"“]"
+)
 _MARKS = ((Phrase(r"\bemojis?\b"), "emoji", EMOJI), (Phrase(r"\bem[- ]?dash(?:es)?\b"), "em dashes", "—"))
-_REPLY_WORDS = split_names("responses response replies reply answers chat output text prose phrases like such as things start begin user docs documentation comments commits")
+_REPLY_WORDS = split_names(
+    "responses response replies reply answers chat output text prose phrases like such as things start begin user "
+    "docs documentation comments commits"
+)
 
 
 def read_replies(statement: Statement) -> Iterator[RuleDefinition]:
@@ -50,10 +57,18 @@ def read_replies(statement: Statement) -> Iterator[RuleDefinition]:
             rest = wording.remove(ban.objects)
             is_meant = _REPLIES.search(ban.objects) or (_REPLIES.search(nearest) and not list_words(rest))
             if wording.search(ban.objects) and is_meant and has_only_filler(rest, _REPLY_WORDS):
-                yield RuleDefinition(id=f"reply without {name}", must_not=StepDefinition("reply", has=pattern), reading=f"Never put {name} in a reply")
+                yield RuleDefinition(
+                    id=f"reply without {name}",
+                    must_not=StepDefinition("reply", has=pattern),
+                    reading=f"Never put {name} in a reply",
+                )
         phrases = [each.strip(".!, ") for each in find_quoted(ban.objects) if " " in each]
         rest = re.sub(r'["“][^"”]*["”]', "", ban.objects)
         if phrases and ("say" in ban.verbs or _REPLIES.search(nearest)) and has_only_filler(rest, _REPLY_WORDS):
             pattern = "(?i)" + "|".join(re.sub("['\u2019]", ".", escape(each)) for each in phrases)
             shown = " or ".join(f'"{each}"' for each in phrases)
-            yield RuleDefinition(id="reply wording", must_not=StepDefinition("reply", has=pattern), reading=f"Never say {shown} in a reply")
+            yield RuleDefinition(
+                id="reply wording",
+                must_not=StepDefinition("reply", has=pattern),
+                reading=f"Never say {shown} in a reply",
+            )

@@ -32,6 +32,14 @@ PYTHON, RUST, GO = split_names("py"), split_names("rs"), split_names("go")
 MARKDOWN = split_names("md mdx")
 SOURCE = SCRIPT | COMPONENTS | split_names("py rs go java kt swift rb php cs c h cc cpp hpp dart ex exs scala lua zig")
 
+_GROUPS = {
+    "source": SOURCE,
+    "script": SCRIPT,
+    "typescript": TYPESCRIPT,
+    "components": COMPONENTS,
+    "styles": STYLES,
+    "markdown": MARKDOWN,
+}
 _TOOL_LANGUAGES = {
     **dict.fromkeys(("js", "prettier", "eslint", "biome", "oxfmt", "oxlint", "react", "jest", "vitest"), SCRIPT),
     **dict.fromkeys(("ruff", "pep", "pytest", "mypy", "django"), PYTHON),
@@ -48,13 +56,16 @@ _FILLER = frozenset(
         "mandatory enforced write written writing when modifying editing working changing adding creating or have has "
         "include includes add ensure make sure keep maintain follow follows need needs require requires under inside "
         "within directory directories folder folders etc whatsoever circumstances absolutely standard proper by via "
-        "style rules following these also either both even s statements"
+        "style rules following these also either both even s statements exclusively generating generate text "
+        "specific usage usages going forward "
+        "ones format"
     )
 )
 _PERMISSION = Phrase(r",? ?\b(?:unless|without|until)\b.*")
 _EXCLUSION = Phrase(r"\b(?:except|excluding|outside|other than|apart from|exceptions?)\b")
 _PRODUCTION = Phrase(
-    r"\b(?:production|prod|library|application|app|non-test|runtime|shipped|committed)(?: (?:or|and) \w+)?(?: (?:code|paths?|builds?))?\b"
+    r"\b(?:production|prod|library|application|app|non-test|runtime|shipped|committed)(?: (?:or|and) \w+)?"
+    r"(?: (?:code|paths?|builds?))?\b"
 )
 _TESTS = Phrase(r"\b(?:unit )?(?:tests?|testing|specs?)(?: (?:code|cases|suites?|functions?))?\b")
 _UI_COMPONENTS = Phrase(r"\b(?:ui )?(?:components?|jsx|tsx)\b")
@@ -62,25 +73,34 @@ _SIDES = {
     "frontend": r"(?:^|/)(?:backend|server|api)/|\.(?:py|rs|go|java|rb|php|cs)$",
     "backend": r"(?:^|/)(?:frontend|web|webapp|client|ui|components)/|\.(?:[jt]sx|vue|svelte)$",
 }
+_NO_LANGUAGE = Phrase(r"tailwind css|css (?:variables|modules)|sql (?:quer|inj)|html content")
 _SIDE = Phrase(r"\b(?:front|back)-?end\b")
 _SUFFIX = re.compile(r"\*?\.([a-z]{1,6})")
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\{[^{},]*\}|\.\.\.|…")
 _BARE_PATH = re.compile(r"`([^`]+)`|(?<![\w/:.@-])((?:[\w.*-]+/)+[\w.*-]*|[\w*-]*(?:\.[A-Za-z][\w*-]*)+)")
 _NOT_ABOUT_OWN_WORK = Phrase(
     r"\b(?:(?:do not|don't|never) (?:comment|flag|report|suggest)|when reviewing|what to (?:flag|skip|ignore)"
-    r"|(?:for|to) (?:humans|maintainers)|humans? only|maintainers? only|false positives?|troubleshooting|changelog history"
+    r"|(?:for|to) (?:humans|maintainers)|humans? only|maintainers? only|false positives?|troubleshooting"
+    r"|changelog history"
     r"|remind the user|recent changes|known issues|(?:old|legacy|previous|outdated) (?:rules|conventions|guidelines))\b"
 )
-_OPENS_CONDITION = Phrase(r"\W*(?:(?:when(?:ever)?|if|while|during|for|in|inside|within|only (?:for|in|when))\b|[a-z]+ing an? )")
+_OPENS_CONDITION = Phrase(
+    r"\W*(?:(?:when(?:ever)?|if|while|during|for|in|inside|within|only (?:for|in|when))\b|[a-z]+ing an? )"
+)
 _TASK_HEADING = Phrase(
-    r"\W*(?:\d+\W+)?(?:(?:adding|creating|add|create) (?:an?|new)|how to|migrating|porting|releas(?:e|es|ing)|upgrading)\b"
+    r"\W*(?:\d+\W+)?(?:(?:adding|creating|add|create) (?:an?|new)|how to|migrating|porting|releas(?:e|es|ing)"
+    r"|upgrading)\b"
 )
 _ESCAPE = Phrase(
     r"(?:(?:if|when|where) (?:you (?:must|have to|really|need)|(?:\S+ ){0,3}(?:necessary|unavoidable|needed|required))"
     r"|only (?:use|add|when|if|in|for)|use (?:it|them) only|(?:it|they|this) (?:is|are) (?:fine|ok|allowed)"
     r"|.{0,80}\b(?:(?:is|are) an|valid|allowed|legitimate) exceptions?|\w+ only (?:when|if))\b"
 )
-_NOT_PRODUCTION = r"(?:^|/)(?:scripts?|examples?|benches|benchmarks?|bin|tools|cmd|cli|demos?)/|(?:^|/)(?:build|cli|__main__)\.\w+$"
+_RUST_TESTS = r"(?s)#\[cfg\(test\)\].*|#\[(?:\w+::)?test\b|\bassert(?:_eq|_ne)?!"
+"""Rust keeps unit tests in the file that they test."""
+_NOT_PRODUCTION = (
+    r"(?:^|/)(?:scripts?|examples?|benches|benchmarks?|bin|tools|cmd|cli|demos?)/|(?:^|/)(?:build|cli|__main__)\.\w+$"
+)
 """Programs for people and builds, in which printing and panicking are usual."""
 
 
@@ -115,6 +135,8 @@ class FileScope(NamedTuple):
         glob = "*" if not names else f"*.{names[0]}" if len(names) == 1 else f"*.{{{','.join(names)}}}"
         exceptions: list[str | StepDefinition] = [f"{verb} {each}" for each in self.exempt]
         exceptions += [f"{verb} @tests"] * self.skips_tests
+        if self.skips_tests and has and "rs" in self.suffixes:
+            exceptions.append(StepDefinition(f"{verb} *.rs", has=_RUST_TESTS, part="uncommented"))
         if self.exempt_paths:
             exceptions.append(StepDefinition(f"{verb} *", has="|".join(self.exempt_paths), part="path"))
         if self.only_tests and not self.places:
@@ -140,6 +162,13 @@ class FileScope(NamedTuple):
         )
 
 
+def parse_languages(names: str) -> Suffixes:
+    """Parse a list of groups and suffixes, such as "script py". A suffix after a minus sign is left out."""
+    words = names.split()
+    named = frozenset[str]().union(*(_GROUPS.get(each, {each}) for each in words if each[0] != "-"))
+    return named - {each[1:] for each in words if each[0] == "-"}
+
+
 def build_ban(name: str, reading: str, steps: Sequence[StepDefinition]) -> RuleDefinition:
     """Forbid some steps. The rule applies wherever a file of their scope is changed."""
     applies = dict.fromkeys((each.do, tuple(_as_list(each))) for each in steps)
@@ -162,7 +191,12 @@ def find_paths(text: str) -> list[str]:
         path = _PLACEHOLDER.sub("*", span or bare.rstrip("."))
         is_words = bool(bare) and "/" in path and not re.search(r"[.*]|/$|^/|^src/", path)  # As in "and/or".
         is_name = bool(bare) and bool(re.fullmatch(r"[A-Z][a-z]+\.js|\.NET|e\.g|i\.e", path))
-        if is_path(re.sub("[()]", "", path)) and not is_words and not is_name and "../" not in path:
+        if (
+            (is_path(re.sub("[()]", "", path)) or re.fullmatch(r"[\w-]+\.\*", span))
+            and not is_words
+            and not is_name
+            and "../" not in path
+        ):
             found.append(path)
     return found
 
@@ -190,6 +224,7 @@ def to_path_pattern(path: str) -> str:
 
 def find_suffixes(text: str) -> Suffixes:
     """Return the suffixes of the languages that a text names, also by their tools."""
+    text = _NO_LANGUAGE.remove(text)
     named = [_list_suffixes(each) for each in find_language_globs(text)]
     words = list_words(remove_paths(text) if "." in text else text)
     tools = [_TOOL_LANGUAGES[each] for each in words if each in _TOOL_LANGUAGES and (not named or len(each) == 2)]
@@ -216,7 +251,9 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
     if _UI_COMPONENTS.search(text):
         suffixes = suffixes or COMPONENTS
     scope = scope._replace(suffixes=suffixes or find_suffixes(text) or scope.suffixes, places=places or scope.places)
-    if _PRODUCTION.search(text):
+    if _PRODUCTION.search(text) and _TESTS.search(_PRODUCTION.remove(text)):
+        text = _TESTS.remove(_PRODUCTION.remove(text))  # As in "in tests or production code".
+    elif _PRODUCTION.search(text):
         scope, text = scope._replace(only_tests=False).in_production(), _PRODUCTION.remove(text)
     if _TESTS.search(text):
         scope = scope._replace(only_tests=True, skips_tests=False, exempt_paths=())
@@ -297,6 +334,8 @@ def _apply_topic(scope: FileScope, topic: str, is_title: bool) -> FileScope:
     if folders and not is_ban:
         scope = scope._replace(places=tuple(map(to_path_pattern, folders)))
     words = mask_spans(topic) if find_code_spans(topic) else topic
-    if _TESTS.search(words) and not re.search(r"(?i)(?:style|lint\w*|build|quality|code|development)\b.*(?:,|&|and)", words):
+    if _TESTS.search(words) and not re.search(
+        r"(?i)(?:style|lint\w*|build|quality|code|development)\b.*(?:,|&|and)", words
+    ):
         scope = scope._replace(only_tests=True)
     return _apply_side(scope, words)
