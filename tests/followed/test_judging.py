@@ -15,7 +15,6 @@ from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
 from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import parse_rules
 from heeded.rules.patterns import PatternRoots, match_path
-from heeded.rules.prose import find_unchecked_sentences, suggest_rules
 from heeded.rules.recording import CallRecorder
 from heeded.rules.timeline import SessionTimeline
 from heeded.run_analysis.actors import SourceActorEvents
@@ -205,52 +204,3 @@ def test_a_bad_rule_names_its_file_and_line(text, line, words):
     with pytest.raises(HeededError, match=rf"SKILL\.rules\.toml.*line {line}\b") as caught:
         parse_rules(f'[[rule]]\nid = "a"\nmust = "run a"\n\n[[rule]]\n{text}\n', "SKILL.rules.toml")
     assert words in str(caught.value)
-
-
-TEXT = """---
-name: pdf
-description: Always run `nothing`.
----
-# Steps
-
-1. First read [the guide](references/forms.md). Be brief.
-2. **Always** run `npm test -- --silent` before
-   committing.
-3. Never edit `package-lock.json`, and do not run `git push --force`.
-4. If the file is scanned, run `scripts/ocr.py`.
-5. There is no need to read `NOTES.md`.
-
-Then run:
-
-```sh
-python ${CLAUDE_SKILL_DIR}/scripts/check.py <file>
-```
-"""
-
-
-@pytest.mark.parametrize(
-    "sentence", ["Symptom: Running `make` fails.", "Always run `/review`.", "Run `a` or `b`.", "Run `a` after lunch."]
-)
-def test_a_sentence_that_orders_no_plain_step_gives_no_draft(sentence):
-    assert suggest_rules(sentence) == []
-
-
-def test_accepting_one_draft_of_a_sentence_leaves_its_other():
-    sentence = "Never edit `a.lock`, and never run `git push`."
-    existing = rule(must_not="write a.lock", quote=sentence)
-    assert [each.rule.must_not for each in suggest_rules(sentence, existing)] == ["run git push"]
-
-
-def test_drafts_quote_their_lines_and_leave_the_rest_unchecked():
-    drafts = suggest_rules(TEXT)
-    assert [(each.line, each.rule.must, each.rule.must_not, each.rule.before) for each in drafts] == [
-        (7, "read references/forms.md", None, None),
-        (8, "run npm test", None, "run git commit"),
-        (10, None, "write package-lock.json", None),
-        (10, None, "run git push --force", None),
-        (14, "run python scripts/check.py", None, None),
-    ]
-    assert all(each.rule.draft and each.rule.quote in " ".join(TEXT.split()) for each in drafts)
-    stated = {"must": "read a", "quote": drafts[0].rule.quote}
-    assert [each.line for each in find_unchecked_sentences(TEXT, rule(**stated))] == [7, 8, 10, 11, 12, 14]
-    assert len(find_unchecked_sentences(TEXT, rule(**stated, draft=True))) == 7

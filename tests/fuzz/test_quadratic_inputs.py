@@ -11,7 +11,7 @@ from fuzz.harness import capped
 from heeded.decisions.history import GitCommit
 from heeded.decisions.parsing import parse_expiry, parse_record
 from heeded.ingest.exchange.portable_sessions import iter_portable_sessions
-from heeded.rules.prose import suggest_rules
+from heeded.rules.derivation import read_orders
 from heeded.shell.analysis import find_file_uses
 
 MANY = 60_000
@@ -63,12 +63,13 @@ def test_a_record_of_many_warnings_and_one_folded_very_often():
     assert record.limits == (" ".join(["a" * 99] * MANY),)
 
 
-def test_drafts_that_all_want_one_name():
-    drafts = suggest_rules("".join(f"- Never edit `{n}/a.py`.\n" for n in range(10_000)))
-    assert [drafts[at].rule.id for at in (0, 1, -1)] == [
-        "never-write-a-py",
-        "never-write-a-py-2",
-        "never-write-a-py-10000",
+def test_derived_rules_that_all_want_one_name():
+    orders = read_orders("- Never run `git stash`.\n" * 300)
+    names = [rule.id for order in orders for rule in order.rules]
+    assert [names[at] for at in (0, 1, -1)] == [
+        "never-run-git-stash",
+        "never-run-git-stash-2",
+        "never-run-git-stash-200",
     ]
 
 

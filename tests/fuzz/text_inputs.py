@@ -13,11 +13,12 @@ from heeded.decisions.history import GitCommit
 from heeded.decisions.parsing import parse_note_records, parse_record
 from heeded.model.calls import Result, ShellCall
 from heeded.rules.actions import AgentAction, list_call_actions
+from heeded.rules.derivation import read_orders
 from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
 from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import MAX_BYTES, parse_rules
 from heeded.rules.patterns import PatternRoots
-from heeded.rules.prose import find_unchecked_sentences, suggest_rules
+from heeded.rules.prose import find_rules_with_missing_quotes
 from heeded.sandbox.script import load_script
 from heeded.shell.analysis import find_file_uses, find_final_cwd
 from heeded.shell.label import build_command_label
@@ -189,7 +190,7 @@ def feed_skill(given: Input, home: Path) -> bool:
     """Accepted means that its front matter was YAML. The catalog lists it either way."""
     skill = read_skill(write(home, given.sample.name, given.data))
     json.loads(command("catalog", "--json"))
-    msgspec.json.encode([suggest_rules(skill.text), find_unchecked_sentences(skill.text, [])])
+    msgspec.json.encode(read_orders(skill.text))
     return skill.header.present and not skill.header.fault
 
 
@@ -216,13 +217,15 @@ def feed_rules(given: Input, home: Path) -> bool:
         AgentAction("load", "pdf"),
     ]
     placed = [PlacedAction(action, order) for order, action in enumerate(actions)]
-    checks = [RuleEvaluator(rule, placed, StepMatcher(PatternRoots(("/p",), "/home/kim"))).check(RuleScope()) for rule in found]
+    checks = [
+        RuleEvaluator(rule, placed, StepMatcher(PatternRoots(("/p",), "/home/kim"))).check(RuleScope())
+        for rule in found
+    ]
     msgspec.json.encode(
         [
             checks,
             [rule.description for rule in found],
-            suggest_rules(_BODY, found),
-            find_unchecked_sentences(_BODY, found),
+            [rule.id for rule in find_rules_with_missing_quotes(_BODY, found)],
         ]
     )
     return bool(found)

@@ -34,7 +34,7 @@ def is_order(passage: Passage) -> bool:
     if passage.kind == "row":
         return any(cell.polarity == "dont" or _DEMAND.search(remove_code_spans(cell.text)) for cell in passage.cells)
     words = remove_code_spans(passage.body)
-    if words.endswith(":") and len(words.split()) < 4:
+    if words.endswith(":") and len(words.split()) < 4 and not passage.blocks:
         return False
     if _DEMAND.search(words) or _DEMAND.search(passage.label) or (passage.polarity and passage.is_item):
         return True

@@ -133,8 +133,8 @@ def gives_order(passage: Passage, clause: Clause) -> bool:
         return False
     if _IMPERATIVE.search(words) or (clause.occasion.is_timed and _BY_COMMAND.match(words)):
         return True
-    if clause.occasion.is_timed and passage.is_item and has_span(clause.words) and len(re.findall(r"\w+", words)) < 3:
-        return not re.search(r"\ws\b", words)  # "Full lint (`make lint`) before pushing", but not "Runs `make`".
     if PASSES.search(clause.words):
         return passage.is_item or bool(re.search(r"(?i)\b(?:must|should|needs? to|has to|have to)\b", clause.words))
+    if clause.occasion.is_timed and passage.is_item and has_span(clause.words) and len(re.findall(r"\w+", words)) < 3:
+        return not re.search(r"\ws\b", words)  # "Full lint (`make lint`) before pushing", but not "Runs `make`".
     return bool(_BARE_COMMAND.match(words) or (passage.blocks and len(words) < 40))
