@@ -18,14 +18,17 @@ _VERBS = split_names(
     "test think throw treat try update use validate verify wait wrap write"
 )
 _DEMAND = re.compile(
-    r"\b(?:must|should|shall|do not|don't|mustn't|shouldn't|make sure|be sure|please|you (?:need|have) to"
+    r"(?i)(?<!how )\b(?:must|should|shall|mustn't|shouldn't|make sure|be sure|please|you (?:need|have) to"
     r"|(?:is|are) (?:strictly )?(?:required|mandatory|forbidden|prohibited|banned|not allowed))\b"
-    r"|(?:^|[,;:—\u2013-] ?)(?:always|never)\b(?! \w+[^s]s\b)|^(?:no|only use) ",
-    re.IGNORECASE,
+    r"|(?:^|[,;:(—\u2013-] ?|\b(?:and|but|so|you) )(?:do not|don't|(?:always|never)\b(?! \w+[^s]s\b))|^(?:no|only use) "
 )
-_OPENING_CLAUSE = re.compile(r"(?:if|when|whenever|before|after|for|to|in|on|once|while)\b[^,:]{0,150}[,:] ", re.I)
-_NOUN_PHRASE = re.compile(r"\S+(?: \w+)?(?::| [—\u2013-] | (?:is|are|has|have)\b)|\S+ of\b")
-_REFERENCE = re.compile(r"[^`]{1,40}: ``\.?|``.*")
+_CLAUSE_END = re.compile(r"[:;] | [—\u2013-] ")
+_OPENING_CLAUSE = re.compile(
+    r"(?i)(?:(?:if|when|whenever|before|after|for|to|in|on|once|while)\b.{0,150}?, |then |first,? )"
+)
+_NOUN_PHRASE = re.compile(r"\S+(?: \w+)? (?:is|are|has|have)\b|\S+ of\b")
+_REFERENCE = re.compile(r"[^`]{1,40}: ``\.?|``(?::| [—\u2013-]) .*")
+_MAX_CLAUSES = 3
 
 
 def is_order(passage: Passage) -> bool:
@@ -34,11 +37,18 @@ def is_order(passage: Passage) -> bool:
     if passage.kind == "row":
         return any(cell.polarity == "dont" or _DEMAND.search(remove_code_spans(cell.text)) for cell in passage.cells)
     words = remove_code_spans(passage.body)
-    if words.endswith(":") and len(words.split()) < 4 and not passage.blocks:
+    if (words.endswith(":") and len(words.split()) < 4 and not passage.blocks) or words.startswith(('"', "This file")):
         return False
     if _DEMAND.search(words) or _DEMAND.search(passage.label) or (passage.polarity and passage.is_item):
         return True
-    clause = _OPENING_CLAUSE.match(words)
-    words = words[clause.end() :] if clause else words
+    clauses = _CLAUSE_END.split(words)[:_MAX_CLAUSES]
+    if len(clauses) > 1 and len(clauses[0].split()) < 3:  # It is a label, as in "Test runner: Vitest".
+        clauses = clauses[1:]
+    return not _REFERENCE.fullmatch(words) and any(map(_is_imperative, clauses))
+
+
+def _is_imperative(clause: str) -> bool:
+    opening = _OPENING_CLAUSE.match(clause)
+    words = clause[opening.end() :] if opening else clause
     first, _, rest = words.partition(" ")
-    return bool(rest) and first.lower() in _VERBS and not _NOUN_PHRASE.match(words) and not _REFERENCE.fullmatch(words)
+    return bool(rest) and first.lower() in _VERBS and not _NOUN_PHRASE.match(words)

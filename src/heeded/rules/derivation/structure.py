@@ -72,7 +72,7 @@ def split_passages(text: str) -> list[Passage]:
     )
     text = _COMMENT_LINES.sub(_keep_line_breaks, FRONT_MATTER.sub(_keep_line_breaks, text, count=1))
     lines = [
-        "" if len(line) > MAX_LINE_CHARS or _TAG_LINE.fullmatch(line.strip()) else line
+        "" if len(line) > MAX_LINE_CHARS or "\0" in line or _TAG_LINE.fullmatch(line.strip()) else line
         for line in text.split("\n")[:MAX_LINES]
     ]
     builder = _PassageBuilder(lines, outline)

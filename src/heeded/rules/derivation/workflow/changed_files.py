@@ -33,7 +33,7 @@ _SCHEMAS = {
     "prisma": "*.prisma",
     r"\bdb\b|drizzle|migrat": "schema.{prisma,sql,ts}",
 }
-_MANIFESTS = {
+_MANIFESTS: dict[str, Step] = {
     "go": "write go.mod",
     **dict.fromkeys(("uv", "poetry", "pdm"), StepDefinition("write pyproject.toml", has=r'^\s*"[\w.\[\],-]+ ?[<>=~]=')),
     "bundle": "write Gemfile",

@@ -145,7 +145,7 @@ _DEEDS = [
     ),
     (
         r"(?:run|start|launch)(?:ning|ing)? (?:the |a |any )?(?:local )?dev(?:elopment)? servers?",
-        Ban("start the dev server", [f"run {each} run dev" for each in NODE_MANAGERS] + ["run next dev"]),
+        Ban("start the dev server", [*(f"run {each} run dev" for each in NODE_MANAGERS), "run next dev"]),
     ),
     (
         r"run(?:ning)? (?:the )?(?:full|entire|whole|complete) (?:test )?suite|run(?:ning)? all (?:the )?tests",
