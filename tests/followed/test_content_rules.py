@@ -79,7 +79,7 @@ def test_spliced_sentences_never_raise() -> None:
         assert all(rule.reading for rule in derive(" ".join(words)))
 
 
-@pytest.mark.parametrize("piece", ["`a`, ", "(a ", "a/", "never ", "a<b>", "not `a` ", "a.", "<a>", "commit "])
+@pytest.mark.parametrize("piece", ["`a`, ", "(a ", "a/", "never ", "ab<c>", "not `a` ", "a.", "<a>", "commit "])
 def test_repetitive_sentences_are_read_quickly(piece: str) -> None:
     derive("Never use `a`.")
     started = time.process_time()

@@ -13,10 +13,11 @@ from heeded.rules.derivation.content.documents import read_terminology
 from heeded.rules.derivation.content.file_names import read_name_cases, read_name_templates, read_test_names
 from heeded.rules.derivation.content.file_openings import read_file_openings
 from heeded.rules.derivation.content.file_places import read_file_language, read_file_places, read_forbidden_files
-from heeded.rules.derivation.content.messages import read_messages
+from heeded.rules.derivation.content.messages import read_message_contents
 from heeded.rules.derivation.content.protected_paths import read_protected_paths, read_read_only_paths
 from heeded.rules.derivation.content.replies import read_replies
 from heeded.rules.derivation.content.scopes import is_about_own_work
+from heeded.rules.derivation.content.subjects import read_subjects
 from heeded.rules.derivation.passages import Passage
 from heeded.util.text import split_names
 
@@ -61,10 +62,10 @@ _READERS = (
     _gate(read_name_templates, "create name named save put place add write live lives must should go belong"),
     _gate(read_test_names, "test tests", "name named names naming suffix end extension pattern convention files as"),
     _gate(
-        read_messages,
-        f"{_NEGATIONS} commit commits pr prs pull title subject type imperative chars characters lowercase signed dco "
-        "template ai test testing issue trailer format git",
+        read_message_contents,
+        f"{_NEGATIONS} commit commits pr prs pull signed dco template ai test testing issue trailer",
     ),
+    _gate(read_subjects, "commit commits pr prs title subject type imperative chars characters lowercase format git"),
     _gate(read_branches, "branch branches main master develop dev trunk staging next canary target slashes format"),
     _gate(
         read_co_changes,

@@ -28,7 +28,7 @@ RULES_TOPIC = Phrase(
     r"style|convention|standard|rule|guideline|guidance|format|practice|principle|constraint|requirement|naming|quality"
     r"|pattern|lint|typing|type safety|import|pitfall|gotcha|don't|do not|never|always|critical|important|checklist"
     r"|preferences"
-    r"|prettier|ruff|biome|coding|contributing"
+    r"|prettier|ruff|biome|coding|contributing|writing code|comments"
 )
 _WRITING = split_names(
     "use call import add write introduce include leave access invoke throw raise hardcode define declare insert put "
@@ -91,7 +91,7 @@ def read_banned_text(statement: Statement) -> Iterator[RuleDefinition]:
             continue
         items, tail = _parse_items(ban)
         rules = list(_ban_items(statement, ban, items, tail))
-        if not rules and len(ban.objects) < 40:  # As in "no debug output (`console.log`, `debugger`)".
+        if not rules and len(_TAIL.cut(ban.objects)[0]) < 40:  # As in "no debug output (`console.log`, `debugger`)".
             examples = [re.sub(r"^(?:e\.g\.|i\.e\.),? ", "", each) for each in ban.clause.asides]
             listed = next((each for each in examples if each.startswith("`")), "")
             items = [each for each in _parse_items(ban._replace(objects=listed))[0] if _is_unmistakable(each)]

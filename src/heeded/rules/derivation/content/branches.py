@@ -90,7 +90,7 @@ def _forbid_base(reading: str, banned: str, allowed: str | None) -> RuleDefiniti
 def _forbid_names(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
     if not re.search(r"(?i)\bbranch nam|branch prefix", f"{ban.objects} {' '.join(statement.passage.context[:1])}"):
         return
-    prefixes = [each for each in find_code_spans(ban.objects) if re.fullmatch(r"[\w-]*/", each)]
+    prefixes = [each for each in ban.objects.replace("`", "").split() if re.fullmatch(r"[\w-]*/", each)]
     if "/" in prefixes or "slashes" in ban.objects:
         yield RuleDefinition(
             id="branch names", must_not=StepDefinition("branch", has="/"), reading="Never put a slash in a branch name"

@@ -9,26 +9,34 @@ from heeded.rules.definitions import RuleDefinition
 from heeded.rules.derivation.content.banned_text import RULES_TOPIC
 from heeded.rules.derivation.content.catalogue import CatalogueEntry, load_conventions
 from heeded.rules.derivation.content.clauses import Clause, Phrase, Statement, is_softened, remove_reason
-from heeded.rules.derivation.content.scopes import FileScope, apply_wording, find_suffixes, infer_scope
+from heeded.rules.derivation.content.scopes import (
+    FileScope,
+    apply_wording,
+    find_suffixes,
+    infer_scope,
+    remove_elaboration,
+)
 from heeded.util.text import split_names
 
-_ITEM = Phrase(r",? and (?!return|let\b|`|variables|methods|[a-z]+$)|, | \+ | with (?=type|explicit|\w+[- ]space)")
-_VERB = Phrase(r"\b(?:use|must|always|ensure|required?|mandatory|should|add|include|keep|write|only|wrap)\b")
+_ITEM = Phrase(r",? and (?!return|let\b|`|variables|methods|[a-z]+$)|, | [+·] | with (?=type|explicit|\w+[- ]space)")
+_VERB = Phrase(
+    r"\b(?:use|must|always|ensure|required?|mandatory|should|add|include|keep|write|only|wrap|max|maximum|limit|enforced)\b"
+)
 _LABEL_WORDS = split_names(
     "formatting format naming conventions convention config configuration quotes typing type types checking hints "
     "imports exports docstrings formatter linting formatted core general safety"
 )
-_SETTING = Phrase(r"(?:line[- ](?:length|width)|indent(?:ation)?|^quotes?(?: style)?)$")
+_SETTING = Phrase(r"(?:line[- ](?:length|width)|indent(?:ation)?|^quotes?(?: style)?|docstrings)$")
 _SHARED_LIMIT = Phrase(r" (?:in|when|where|if|unless)\b.*")
 _NARROWING = Phrase(r"(?:only|for|in|when|not) ")
 
 
 def read_code_style(statement: Statement) -> Iterator[RuleDefinition]:
-    text = f"{statement.passage.label} {statement.passage.text}"
+    text = f"{statement.passage.text}\n{statement.passage.label} {statement.passage.body}"
     candidates = load_conventions().list_candidates(statement.words)
     conventions = [each for each in candidates if each.is_formatted or each.phrase.search(text)]
     for clause in statement.demands if conventions and statement.passage.kind != "heading" else ():
-        if len(clause.text) < 30 and _SETTING.search("".join(clause.earlier[-1:])):  # As in "Line length: 100".
+        if len(clause.text) < 50 and _SETTING.search("".join(clause.earlier[-1:])):  # As in "Line length: 100".
             clause = clause._replace(text=f"{clause.earlier[-1]} {clause.text}", earlier=clause.earlier[:-1])
         for convention in conventions:
             rule = _require(statement, clause, convention) if convention.phrase.search(clause.text) else None
@@ -64,7 +72,8 @@ def _is_demand(statement: Statement, clause: Clause) -> bool:
     if clause.later == statement.passage.body and not _VERB.search(clause.text) and _NARROWING.match(clause.later):
         return False
     is_stated = _VERB.search(f"{clause.text} {clause.later[:20]}")
-    return bool(is_stated or RULES_TOPIC.search(" ".join([statement.context, *clause.earlier])))
+    is_under_language = any(len(each) < 30 and find_suffixes(each) for each in statement.passage.context[:1])
+    return bool(is_stated or is_under_language or RULES_TOPIC.search(" ".join([statement.context, *clause.earlier])))
 
 
 def _has_subject(convention: CatalogueEntry, clause: Clause, label: str, item: str) -> bool:
@@ -90,4 +99,7 @@ def _find_scope(
     # In "use `===` and semicolons in tests", the last words bind every item.
     shared = _SHARED_LIMIT.search(after) if after.startswith(" and ") else None
     rest = convention.phrase.remove(item) + (shared[0] if shared else "")
-    return apply_wording(scope._replace(suffixes=find_suffixes(before) or scope.suffixes), rest, allowed)
+    scope = scope._replace(suffixes=find_suffixes(before) or scope.suffixes)
+    start = convention.phrase.regex.split(item, maxsplit=1)[0]
+    shorter = start + remove_elaboration(rest[len(start) :])
+    return apply_wording(scope, rest, allowed) or apply_wording(scope, shorter, allowed)

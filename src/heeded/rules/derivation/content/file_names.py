@@ -15,15 +15,17 @@ from heeded.rules.derivation.content.file_places import OTHER_TESTS
 from heeded.rules.derivation.content.named_code import escape
 from heeded.rules.derivation.content.scopes import (
     COMPONENTS,
-    MARKDOWN,
     PYTHON,
     RUST,
     SCRIPT,
     SOURCE,
+    FileScope,
+    Suffixes,
     apply_wording,
     build_ban,
     find_paths,
     infer_scope,
+    remove_elaboration,
     remove_paths,
 )
 from heeded.rules.derivation.vocabulary import find_code_spans
@@ -31,29 +33,30 @@ from heeded.util.text import split_names
 
 _SPECIAL_NAME = r"^[\[_.$(+]|^[A-Z][A-Z_\d]+\.|^App\.|\.d\.ts$"
 _CASES = (
-    ("kebab-case", Phrase(r"kebab|dash-case|lower-?case(?:,| and| with)? (?:hyphen|dash)"), r"[a-z\d]+(?:-[a-z\d]+)*"),
+    (
+        "kebab-case",
+        Phrase(r"kebab|dash-case|lower-?case(?:,| and|[ -]with)?[ -](?:hyphen|dash)"),
+        r"[a-z\d]+(?:-[a-z\d]+)*",
+    ),
     ("snake_case", Phrase(r"snake[_ -]?case|lower-?case(?:,| and| with)? underscores"), r"[a-z\d]+(?:_[a-z\d]*)*"),
     ("PascalCase", Phrase(r"pascal[ -]?case"), r"[A-Z][A-Za-z\d]*|index|main|page|layout|use[A-Z]\w*"),
     ("camelCase", Phrase(r"camel[ -]?case"), r"[a-z][A-Za-z\d]*"),
 )
 _CASE_WORDS = split_names(
     "kebab dash snake pascal camel case pascalcase camelcase lowercase lower hyphens hyphenated dashes underscores "
-    "name "
-    "names naming named filenames filename convention conventions component components modules module"
+    "name names naming named filenames filename convention conventions component components modules module"
 )
 _ROLES = {"hook": "use*.{ts,tsx}", "util": "**/utils/**", "service": "**/services/**", "store": "**/stores/**"}
 """The files that a label such as "Hooks:" stands for."""
-_TEMPLATE = Phrase(
-    r"`(?P<folder>(?:[\w.-]+/)+)(?P<name>(?:[\w.-]*(?:<[^<>`]+>|\{[^{}`]+\}|YYYY-MM-DD)[\w.-]*/?)+[\w.-]*\."
-    r"(?P<suffix>\w+))`"
-)
+_TEMPLATE = Phrase(r"`(?P<folder>[\w./-]+/)(?P<name>[\w.-]*(?:[<{]|YYYY-MM-DD)[^` ]*\.(?P<suffix>\w+))`")
 _CREATES = Phrase(
     r"^(?:always )?(?:create|name|save|put|place|add|write)\b|\b(?:lives? at|named|must be|should be|go in|belong in)\b"
 )
 _SKILL_NAMES = Phrase(r"\bskill (?:ids|names?|director(?:y|ies)|folders?)\b")
 _FILES = Phrase(r"\bfile(?:s|names?)?\b")
 _ITEM = Phrase(r", (?!hyphen)|; ")
-_TEST_NAMES = {".test.": r"\.test\.", ".spec.": r"\.spec\.", "test_": r"^test_.*\.py$", "_test.py": r"_test\.py$"}
+_RIVAL_TEST_NAMES = {".test.": ".spec.", ".spec.": ".test.", "test_": "_test.py", "_test.py": "test_"}
+_TEST_TEMPLATE = Phrase(r"(?:\S*/)?(?:(?:\*|[<{].+[>}])?(?:\.(?:test|spec)\.\S+|_test\.py)|test_[*<{].*\.py)$")
 _NAMING = Phrase(
     r"\b(?:name[ds]?|naming|suffix|end (?:in|with)|extension|pattern|convention)\b|test files?:|tests? as\b"
 )
@@ -77,8 +80,8 @@ def _require_template(statement: Statement, clause: Clause) -> Iterator[RuleDefi
         return
     for match in matches:
         folder, name, suffix = match.group("folder", "name", "suffix")
-        if suffix in SOURCE or sum(each["folder"] == folder for each in matches) > 1:
-            continue  # Code has helpers beside it.
+        if suffix in SOURCE or name.count("/") > 1 or sum(each["folder"] == folder for each in matches) > 1:
+            continue  # Code has helpers beside it, and a deep template says nothing about the top of its folder.
         pieces = re.split(r"<[^<>]+>|\{[^{}]+\}|(?:slug|short-description|description|name)(?=\.)", name)
         shape = "[^/]+".join(map(escape, pieces)).replace("YYYY-MM-DD", r"\d{4}-\d\d-\d\d")
         step = StepDefinition(
@@ -91,53 +94,47 @@ def _require_template(statement: Statement, clause: Clause) -> Iterator[RuleDefi
 
 def _require_case(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
     passage = statement.passage
+    remarks = " ".join([*clause.asides, clause.later if passage.kind == "row" else ""])
+    is_under_file_names = any("file nam" in each.lower() for each in passage.context[bool(passage.label) :][:1])
     for index, item in enumerate(_ITEM.split(clause.text)):
-        cases = [(name, shape) for name, wording, shape in _CASES if wording.search(item)]
-        label = " ".join(clause.earlier[-1:]) if not index else ""
-        examples = [
-            each
-            for each in find_paths(" ".join([item, *clause.asides, clause.later if passage.kind == "row" else ""]))
-            if "." in each
-        ]
-        above = passage.context[bool(passage.label) :][:1]
-        is_about_files = (
-            _FILES.search(f"{label} {item}")
-            or examples
-            or (label and any(re.search(r"(?i)file nam", each) for each in above))
-        )
-        if not cases or not is_about_files or is_softened(item, clause):
+        cases = {name: shape for name, wording, shape in _CASES if wording.search(item)}
+        label = "" if index else "".join(clause.earlier[-1:])
+        if not cases or is_softened(item, clause) or label.lower().startswith(("folder", "director")):
             continue
-        shapes = "|".join(shape for _, shape in cases)
-        names = [each.rpartition("/")[2] for each in examples if "*" not in each]
-        if not all(re.match(rf"(?:{shapes})\.", each) for each in names) or re.fullmatch(
-            r"(?i)(?:folder|director)\w*", label
-        ):
+        examples = [each.rpartition("/")[2] for each in find_paths(f"{item} {remarks}") if "." in each]
+        shape = rf"^(?:{'|'.join(cases.values())})\."
+        is_about_files = _FILES.search(f"{label} {item}") or examples or (label and is_under_file_names)
+        # An example of another shape shows that the order allows more than its words say.
+        if not is_about_files or not all(re.match(shape, each) for each in examples if "*" not in each):
             continue
-        scope = infer_scope(statement, clause)
-        role = next((pattern for name, pattern in _ROLES.items() if label.lower().startswith(name)), None)
-        if scope and role:
-            scope, label = scope._replace(places=(role,)), ""
-        scope = scope and apply_wording(scope, f"{label} {remove_paths(item).replace('`', '')}", _CASE_WORDS)
-        if not scope:
-            continue
-        shown = frozenset(each.rpartition(".")[2] for each in examples)
-        usual = PYTHON | RUST if cases[0][0] == "snake_case" else SCRIPT
-        suffixes = (
-            scope.suffixes
-            if scope.suffixes and not shown
-            else shown | (SCRIPT if shown & SCRIPT and scope.suffixes != COMPONENTS else frozenset()) or usual
-        )
-        is_general = scope.suffixes != COMPONENTS
-        if is_general and (cases[0][0] == "camelCase" or "pascalcase" in statement.words) and not shown & COMPONENTS:
-            suffixes -= COMPONENTS  # Components are usually named after what they export.
-        if (is_general and cases[0][0] == "PascalCase" and suffixes & SCRIPT) or not suffixes:
-            continue
-        scope = scope._replace(suffixes=suffixes)
-        steps = (scope if shown & MARKDOWN else scope.without_tests()).build_steps(
-            "create", lacks=rf"^(?:{shapes})\.|{_SPECIAL_NAME}", part="name"
-        )
-        case = " or ".join(name for name, _ in cases)
-        yield build_ban(f"{case} file names", f"Name new {scope.describe()} in {case}", steps)
+        scope = _find_named_files(statement, clause, label, item)
+        suffixes = scope and _choose_suffixes(statement, scope.suffixes, next(iter(cases)), examples)
+        if scope and suffixes:
+            scope, case = scope._replace(suffixes=suffixes), " or ".join(cases)
+            steps = scope.without_tests().build_steps("create", lacks=f"{shape}|{_SPECIAL_NAME}", part="name")
+            yield build_ban(f"{case} file names", f"Name new {scope.describe()} in {case}", steps)
+
+
+def _find_named_files(statement: Statement, clause: Clause, label: str, item: str) -> FileScope | None:
+    scope = infer_scope(statement, clause)
+    role = next((pattern for name, pattern in _ROLES.items() if label.lower().startswith(name)), None)
+    if scope and role:
+        scope, label = scope._replace(places=(role,)), ""
+    words = remove_elaboration(remove_paths(item)).replace("`", "")
+    return scope and apply_wording(scope, f"{label} {words}", _CASE_WORDS)
+
+
+def _choose_suffixes(statement: Statement, named: Suffixes, case: str, examples: list[str]) -> Suffixes:
+    """Take the types of the examples, else the named languages, else those in which the case is usual."""
+    shown = frozenset(each.rpartition(".")[2] for each in examples)
+    if named == COMPONENTS:
+        return shown or named
+    suffixes = (shown | SCRIPT if shown & SCRIPT else shown) or named or (PYTHON | RUST if "_" in case else SCRIPT)
+    if case == "PascalCase" and suffixes & SCRIPT:
+        return frozenset()
+    # Components are usually named after what they export.
+    spares_components = (case == "camelCase" or "pascalcase" in statement.words) and not shown & COMPONENTS
+    return suffixes - COMPONENTS if spares_components else suffixes
 
 
 def _require_skill_names(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
@@ -147,33 +144,18 @@ def _require_skill_names(statement: Statement, clause: Clause) -> Iterator[RuleD
 
 
 def read_test_names(statement: Statement) -> Iterator[RuleDefinition]:
+    """Read "name tests `*.test.ts`" as a ban on the other usual name."""
     passage = statement.passage
-    clause = next(
-        (each for each in statement.demands if re.search(r"`[^`]*[*<>}][^`]*`|`\.(?:test|spec)\.", each.full_text)),
-        None,
-    )
-    if (
-        not clause
-        or not re.search(r"(?i)\btests?\b", mask_spans(passage.text))
-        or re.search(r" but |\(or ", passage.text)
-        or not _NAMING.search(passage.text)
-        or is_softened(clause.text, clause)
-    ):
+    is_about_tests = re.search(r"(?i)\btests?\b", mask_spans(passage.text)) and _NAMING.search(passage.text)
+    if not is_about_tests or re.search(rf"{OTHER_TESTS}| but |\(or ", passage.text):
         return
     siblings = passage.lead_ins[-1].children if passage.lead_ins else passage.paragraph
     nearby = " ".join([passage.text, *(each.text for each in siblings[:20])])
-    spans = [
-        each
-        for each in find_code_spans(clause.full_text)
-        if re.fullmatch(
-            r"(?:\S*/)?(?:(?:\*|<.+>|\{.+\})?(?:\.(?:test|spec)\.\S+|_test\.py)|test_(?:\*|<.+>|\{.+\})\.py)", each
-        )
-    ]
-    own = [name for name in _TEST_NAMES if any(name in each for each in spans)]
-    rival = {".test.": ".spec.", ".spec.": ".test.", "test_": "_test.py", "_test.py": "test_"}[own[0]] if own else ""
-    if rival and rival not in nearby and not re.search(OTHER_TESTS, passage.text) and infer_scope(statement, clause):
-        pattern = _TEST_NAMES[rival].replace("^", "(?:^|/)")
-        step = StepDefinition("create @code", has=pattern, lacks=OTHER_TESTS, part="path")
-        yield RuleDefinition(
-            id="test file names", must_not=step, applies="create @tests", reading=f"Name new unit tests like {spans[0]}"
-        )
+    for clause in statement.firm_demands:
+        shown = next(filter(_TEST_TEMPLATE.match, find_code_spans(clause.full_text)), "")
+        rivals = [rival for own, rival in _RIVAL_TEST_NAMES.items() if own in shown and rival not in nearby]
+        if rivals and infer_scope(statement, clause):
+            pattern = r"(?:^|/)test_[^/]*\.py$" if rivals[0] == "test_" else escape(rivals[0])
+            step = StepDefinition("create @code", has=pattern, lacks=OTHER_TESTS, part="path")
+            reading = f"Name new unit tests like {shown}"
+            yield RuleDefinition(id="test file names", must_not=step, applies="create @tests", reading=reading)

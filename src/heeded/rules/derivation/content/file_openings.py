@@ -13,7 +13,7 @@ from heeded.util.text import split_names
 _HEADER = Phrase(
     r"\b(?:licen[sc]e|copyright|spdx|asf)(?:[ /-](?:licen[sc]e|copyright|2\.0))* (?:headers?|notices?|boilerplate)"
 )
-_EVERY_FILE = Phrase(r"\b(?:all|every|each|new)\b[^.;]{0,40}\bfiles?\b")
+_EVERY_FILE = Phrase(r"\b(?:all|every|each|new)\b(?:[^.;]{0,40}\bfiles?\b| `)")
 _FRONT_MATTER = Phrase(
     r"(?:(?:all|every|each|new|start) )*(skill|agent|command)s?\b[^.]{0,120}?\b(?:with|include|have|requires?|needs?) "
     r"(?:\w+ ){0,2}front[- ]?matter\b"

@@ -101,7 +101,12 @@ _PLACE_WORDS = split_names(
 _FILES = Phrase(r"\b(?:files?|documents)\b")
 _NAMES_FILES = Phrase(r"\b(?:files?|documents|root|tests|benchmarks)\b")
 _MAKING = split_names("create add write generate put place save introduce")
-_NAMED_DOCUMENTS = {"readme": "README.md", "summary": "*{SUMMARY,summary}*.md", "report": "*{REPORT,report}*.md"}
+_NAMED_DOCUMENTS = {
+    "changeset": "**/.changeset/*.md",
+    "readme": "README.md",
+    "summary": "*{SUMMARY,summary}*.md",
+    "report": "*{REPORT,report}*.md",
+}
 _ROOT_WORDS = split_names("root working text mds tests test temporary temp scratch scripts")
 _ROOT_KINDS = {"test": "test[^/]*", "script": r"\.(?:sh|py|js)", **dict.fromkeys(("md", "doc", "markdown"), r"\.md")}
 _NEW_CODE = Phrase(
@@ -192,7 +197,7 @@ def _forbid_in_root(objects: str) -> RuleDefinition | None:
 
 def _forbid_kind_of_file(what: str, scope: FileScope) -> RuleDefinition | None:
     words, paths = frozenset(list_words(remove_paths(what))), [to_path_pattern(each) for each in find_paths(what)]
-    if not has_only_filler(remove_paths(what), _DOCUMENTS | {"additional", "extra", "plain"}):
+    if not has_only_filler(remove_paths(what), _DOCUMENTS | {"additional", "extra", "plain", "changeset"}):
         return None
     if (not paths and words.isdisjoint(("markdown", "md", "documentation"))) or words & {"summary", "report"}:
         paths = paths or [pattern for word, pattern in _NAMED_DOCUMENTS.items() if word in words]

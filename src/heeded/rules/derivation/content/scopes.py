@@ -74,6 +74,8 @@ _SIDES = {
     "backend": r"(?:^|/)(?:frontend|web|webapp|client|ui|components)/|\.(?:[jt]sx|vue|svelte)$",
 }
 _NO_LANGUAGE = Phrase(r"tailwind css|css (?:variables|modules)|sql (?:quer|inj)|html content")
+_ELABORATION = Phrase(r" (?:with|via|and|including|enforced|checked) ")
+_LIMIT = Phrase(r"\b(?:in|inside|under|on|when|where|if|only|unless|except|that|for(?! all| every| public))\b")
 _SIDE = Phrase(r"\b(?:front|back)-?end\b")
 _SUFFIX = re.compile(r"\*?\.([a-z]{1,6})")
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\{[^{},]*\}|\.\.\.|…")
@@ -149,17 +151,17 @@ class FileScope(NamedTuple):
                 exceptions.append(StepDefinition(f"{verb} *", lacks=r"(?i)test|spec", part="path"))
         return [StepDefinition(f"{verb} {each}", has, lacks, part, exceptions or None) for each in targets]
 
-    def describe(self, noun: str = "files") -> str:
+    def describe(self) -> str:
         names = [each for each in sorted(self.suffixes) if each not in ("cjs", "cts", "mjs", "mts", "pyi")]
         kinds = "source " if len(names) > 6 else "".join(["/".join(f".{each}" for each in names), " " * bool(names)])
         places = ", ".join(each.removeprefix("**/").removesuffix("**") for each in self.places)
-        left_out = ["tests"] * self.skips_tests + ["scripts"] * (_NOT_PRODUCTION in self.exempt_paths)
+        skips_tests = self.skips_tests and self.suffixes != MARKDOWN
+        left_out = ["tests"] * skips_tests + ["scripts"] * (_NOT_PRODUCTION in self.exempt_paths)
         left_out += [each.removeprefix("**/") for each in self.exempt]
-        return (
-            f"{kinds}{'test ' * self.only_tests}{noun}"
-            + (f" in {places}" if places else "")
-            + (f", except {', '.join(left_out)}" if left_out else "")
-        )
+        files = f"{kinds}{'test ' * self.only_tests}files" + (f" in {places}" if places else "")
+        if self.places and not self.places[0].endswith("**"):
+            files = f"{places} files"
+        return files + (f", except {', '.join(left_out)}" if left_out else "")
 
 
 def parse_languages(names: str) -> Suffixes:
@@ -239,6 +241,12 @@ def remove_permission(text: str) -> str:
     """Drop "unless the user asks", which the judge allows for."""
     rest, permission = _PERMISSION.cut(text)
     return rest if is_user_permission(permission) else text
+
+
+def remove_elaboration(text: str) -> str:
+    """Drop a closing "with examples" or "and tool names", which asks for more and limits nothing."""
+    kept, rest = _ELABORATION.cut(text)
+    return text if _LIMIT.search(rest) else kept
 
 
 def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> FileScope | None:
