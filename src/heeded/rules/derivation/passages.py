@@ -76,6 +76,8 @@ class Passage(Struct, kw_only=True, eq=False):
     cells: list[TableCell] = []
     paragraph: "list[Passage]" = []
     """The sentences of its paragraph, itself included."""
+    next_item: "Passage | None" = None
+    """The first sentence of the next item in its list."""
     children: "list[Passage]" = []
     """The sentences, rows and commands whose nearest lead-in it is, or that stand directly under it as a heading."""
     blocks: list[CodeBlock] = []

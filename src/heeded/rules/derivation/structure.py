@@ -117,6 +117,8 @@ class _PassageBuilder:
             case "list_item_close":
                 self._containers.pop()
                 self._containers[-1].previous_item = container.last
+            case "bullet_list_open" | "ordered_list_open":
+                container.previous_item = None
             case "bullet_list_close" | "ordered_list_close" | "table_close" | "hr":
                 container.introduction = container.last = None
                 self._columns = []
@@ -203,6 +205,10 @@ class _PassageBuilder:
             _record_exception(passage, paragraph, above)
             paragraph.append(passage)
             passage.paragraph = paragraph
+        if paragraph and is_item and container.last is None:
+            earlier = self._containers[-2].previous_item
+            for each in earlier.paragraph if earlier else ():
+                each.next_item = paragraph[0]
         if paragraph:
             last = container.last = paragraph[-1]
             opens = (

@@ -74,7 +74,7 @@ _PATH = re.compile(r"[\w.*@~{}\[\],+/-]+")
 _EXTENSION = re.compile(
     r"\.(?:mdx?|mdc|rst|txt|jsonc?|ya?ml|toml|lockb?|cfg|ini|env|xml|csv|sql|[cm]?[jt]sx?|pyi?|rs|go|java|kts?|swift"
     r"|rb|php"
-    r"|cs|cpp|cc|c|h|hpp|dart|exs?|sh|s?css|html|vue|svelte|proto|tf|prisma|graphql|gradle|mod|sum|pbxproj|snap|ipynb"
+    r"|cs|cpp|cc|c|h|hpp|dart|exs?|sh|s?css|html|vue|svelte|proto|tf|prisma|graphqls?|gradle|mod|sum|pbxproj|snap|ipynb"
     r"|nix)$"
 )
 _KNOWN_FILES = split_names("Makefile Dockerfile Justfile justfile Gemfile Rakefile LICENSE CODEOWNERS README CHANGELOG")
@@ -90,7 +90,7 @@ _HEDGE = re.compile(
 _CONDITION = re.compile(r"\b(?:if|when|whenever|while|where|in case|for cases|during|until|once)\b", re.IGNORECASE)
 _PERMISSION = re.compile(
     r"\b(?:unless|without|until|except (?:when|if|on|with))\b[^.;]{0,60}?\b"
-    r"(?:ask(?:ed|s|ing)?|request(?:ed|s)?|told|tells"
+    r"(?:ask(?:ed|s|ing)?|request(?:ed|s)?|told|tells?"
     r"|instruct(?:ed|s|ions?)|permission|approv(?:al|ed|es)|confirm(?:ation|s|ing)?|consent|says|direct(?:ed|s|ion)"
     r"|authori[sz](?:ed|ation|es)|accepts|discuss(?:ion|ing)|sign-?off|go-ahead|wants|prompt(?:ed|ing)"
     r"|checking with)\b",

@@ -28,7 +28,8 @@ PLAIN_PROGRAMS = (
 FILTERS = split_names("grep egrep cat head tail sed awk")
 
 _ADVERBS = (
-    r"directly|manually|yourself|ever|at all|anywhere|here|locally|alone|separately|automatically|by hand|etc|syntax"
+    r"directly|manually|yourself|ever|at all|anywhere|here|locally|alone|separately|automatically|by hand|by itself"
+    r"|etc|syntax"
     r"|on your own|on the host|on the user's behalf|under any circumstances?|for any reason|for anything"
     r"|during (?:development|agent|interactive)(?: sessions)?|as part of any \w+|in any (?:form|case)|"
     r"(?:git )?commands?"
@@ -67,7 +68,7 @@ _ITEM = re.compile(
     rf"|(?P<deed>{DEED})(?![\w-]))(?P<noun> (?:commands?|flags?|options?|CLI|tools?|binary|scripts?))?"
 )
 _SEPARATOR = re.compile(r",? (?:or|and|nor) (?:run |use )?|, (?:not? )?| ?/ ?")
-_UNSEEN_LAST_ITEM = re.compile(r",? (?:or|and) (?:[a-z-]+ commands\b|[\w -]{1,40}(?=$|[.;—]))|, \w+ -\w+")
+_UNSEEN_LAST_ITEM = re.compile(r",? (?:or|and) (?:[a-z-]+ commands\b|[\w /-]{1,40}(?=$|[.;—]))|, \w+ -\w+| install\b")
 _EXAMPLES = re.compile(
     r"(?i)(?:run|use) (?:any )?(?:destructive|dangerous|interactive)[\w ]{0,25}(?:\((?:e\.g\.,? )?([^()]*)\)|: (.*))"
 )
@@ -111,8 +112,9 @@ def read_banned_list(passage: Passage, text: MaskedText, words: str, offered: li
     if exception and not is_user_permission(exception):
         return []
     own = text.list_spans(words[:end])
+    is_run = bool(verb and (verb["run"] or (verb[0].lower().startswith("call") and "directly" in tail[0])))
     offered = [each for each in offered if each.strip() and each not in own]
-    bans = [_read_item(passage, text, item, offered, bool(verb and verb["run"])) for item in items]
+    bans = [_read_item(passage, text, item, offered, is_run) for item in items]
     return [_allow_when_asked(each) if exception else each for each in bans if each]
 
 

@@ -1,4 +1,4 @@
-"""Reads prohibitions that are no plain list: of a code block, a folder, a pipe, or installing named packages."""
+"""Reads prohibitions that are no plain list: of a code block, a folder, a pipe, a command's flag or a package."""
 
 import re
 
@@ -7,6 +7,7 @@ from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import is_command, is_user_permission
 from heeded.rules.derivation.workflow.banned_commands import FILTERS, HARMLESS_TAIL
 from heeded.rules.derivation.workflow.command_steps import Step, build_ban_steps, is_runnable
+from heeded.rules.derivation.workflow.context import is_limited
 from heeded.rules.derivation.workflow.deeds import Ban
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, has_span, join_commands
 
@@ -21,6 +22,11 @@ _PIPE = re.compile(
     r"(?i)pipe (?:the )?(?:(?:test|build|command) )?(?:output|commands?|tests) (?:through|to|into) "
     rf"{SPAN}(?:(?:,? or |, |/){SPAN})*{_END}"
 )
+_GLOSSED = re.compile(
+    rf"(?P<deed>[\w \"'-]{{3,60}}) \((?:e\.g\.,? )?(?P<commands>{SPAN}(?:(?:,? or |, | ?/ ?){SPAN})*)"
+    rf"(?:, etc\.?)?\){_END}"
+)
+_FLAG = re.compile(rf"(?i)(?:use|pass|add) (?:the )?{SPAN}(?: flag| option)? (?:with|to|on|when running) {SPAN}{_END}")
 _PACKAGE = rf"(?:(?!packages|dependencies|tools)[\w-]+|{SPAN})"
 _PACKAGES = re.compile(rf"(?i)install (?P<names>{_PACKAGE}(?:(?:,? or |, ){_PACKAGE})*)(?: directly)?{_END}")
 
@@ -32,8 +38,29 @@ def read_banned_way(passage: Passage, text: MaskedText, words: str) -> list[Ban]
         return _read_place(passage, text, match)
     if match := _PIPE.match(words):
         return _read_pipe(text, match[0])
-    match = _PACKAGES.match(words)
-    return _read_packages(text, match["names"]) if match else []
+    if match := _FLAG.match(words):
+        flag, command = text.list_spans(match[0])
+        is_flag = re.fullmatch(r"--?[a-zA-Z][\w-]*", flag) and is_runnable(command, passage.outline)
+        steps = build_ban_steps(f"{command} {flag}") if is_flag else []
+        return [Ban(f"run `{command} {flag}`", steps, [f"run {command}"])] if steps else []
+    if match := _PACKAGES.match(words):
+        return _read_packages(text, match["names"])
+    match = _GLOSSED.match(words)
+    return _read_gloss(passage, text, match) if match else []
+
+
+def _read_gloss(passage: Passage, text: MaskedText, match: re.Match[str]) -> list[Ban]:
+    """Read "mark it as ready (`gh pr ready`)". The command has to repeat a word, or it may be the remedy instead."""
+    deed = match["deed"].lower()
+    if is_limited(deed) or re.search(r"\b(?:edit|manually|by hand|directly|without|forget|skip|for|in|to)\b", deed):
+        return []
+    stems = {word[:5] for word in re.findall(r"[a-z]{4,}", deed)}
+    spans = [each for each in text.list_spans(match["commands"]) if is_runnable(each, passage.outline)]
+    named = [
+        each for each in spans if any(word[:5] in stems for word in re.findall(r"[a-z]{4,}", each.partition(" ")[2]))
+    ]
+    bans = [Ban(f"run `{each}`", build_ban_steps(each, passage.outline.shown_commands)) for each in named]
+    return [each for each in bans if each.steps]
 
 
 def _read_block(passage: Passage, rest: str) -> list[Ban]:

@@ -14,14 +14,16 @@ from heeded.rules.derivation.workflow.deeds import Ban
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, join_words, mask_spans, split_asides
 
-_MENTIONS_A_BAN = re.compile(r"never|not\b|n't|\bno |avoid|instead of|rather than|forbidden|prohibited|banned")
+_MENTIONS_A_BAN = re.compile(r"never|not\b|n't|\bno |avoid|instead of|rather than|forbidden|prohibited|banned|refrain")
 _OPENER = re.compile(
-    rf"(?i)\b(?P<negation>{NEGATION})(?:,? under any circumstances?,?)?:? |\b(?:instead of|rather than) "
+    rf"(?i)\b(?P<negation>{NEGATION}|refrain from|under no circumstances,?)(?:,? under any circumstances?,?)?:? |\b"
+    r"(?:instead of|rather than) "
     r"|(?:(?<=, )|(?<=\()|(?<=[—-] )|(?<=and ))(?P<short>not|no) "
     r"|^(?P<first>no |(?:forbidden|banned|prohibited): )|(?<=: )(?P<labelled>no) "
 )
 _SUBJECT = re.compile(
-    r"(?i)(?:^\W*|[,;:—(.-] ?|\b(?:and|but|so|please|you|we|claude|agents?|assistants?|also|absolutely) )$"
+    r"(?i)(?:^\W*|[,;:—(.-] ?|\b(?:and|but|so|please|you|we|claude|agents?|assistants?|also|absolutely) )"
+    r"(?:(?:should|must|shall|will) )?$"
 )
 _OFFERS = re.compile(
     rf"(?i)\b(?:use|uses|using|run|always|through|via|with|only)\b|(?:{SPAN}|\b(?:{PLAIN_PROGRAMS}))\W*$"
@@ -32,7 +34,7 @@ _PASSIVE = re.compile(
     r"|(?:must|should) (?:not|never) be (?:used|run))"
 )
 _BY_RUNNING = re.compile(
-    rf"[\w ,-]{{0,60}}\brun[\w ,-]{{0,60}} (?:by using|via|with) (?={SPAN})|[\w ,-]{{1,60}} by running "
+    rf"[\w ,-]{{0,60}}\b(?:run|kill)[\w ,-]{{0,60}} (?:by using|via|with) (?={SPAN})|[\w ,-]{{1,60}} by running "
 )
 _ASK_FIRST = re.compile(r"(?i)\W*(?:always )?ask (?:the user )?(?:first|before)\W*")
 _ASK_BEFORE = re.compile(

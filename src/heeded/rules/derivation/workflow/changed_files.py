@@ -18,7 +18,7 @@ CHANGES = split_names(
     "change changes changed changing edit edits edited editing modify modifies modified modifying modification "
     "modifications touch touches touched update updates updated updating write writes writing written wrote working "
     "implement implementing implemented implementation coding remove removing removed rename renaming deleting "
-    "refactoring altering fixing fix fixes feature features development contributing bumping"
+    "bug bugs refactoring altering fixing fix fixes feature features development contributing bumping"
 )
 CREATIONS = split_names("add adds added adding create creates created creating new")
 
@@ -65,7 +65,7 @@ _ANY_PART = split_names("app apps side package packages crate crates module modu
 _AREA_FILLERS = _ANY_PART | split_names("database db version versions unit")
 _PATH_FILLERS = split_names("schema schemas models model types definitions config configuration templates components")
 _NO_PLACES = split_names(
-    "bug bugs issue issues behavior behaviour api apis major minor large big small complex risky core public shared "
+    "issue issues behavior behaviour api apis major minor large big small complex risky core public shared "
     "many several multiple both other others main types type function functions class classes method methods name "
     "names imports output errors error plan problem thing things not yet few some similar broad heavy struct"
 )

@@ -27,7 +27,7 @@ OPTIONAL_NOTE = re.compile(
     r"|once|first time|e\.g|after)\b"
 )
 
-_MAX_BLOCK_COMMANDS = 8
+_MAX_BLOCK_COMMANDS = 12
 _ACTIVITIES = {
     "@tests": (r"(?<!e2e )(?<!integration )(?<!new )(?:tests|test suite|specs)", "test|spec", "the tests"),
     "@lint": (r"lint|linters?|linting|clippy|eslint", "lint", "the linter"),
@@ -39,7 +39,7 @@ _ACTIVITIES = {
 _ACTIVITY = re.compile("(?i)" + "|".join(rf"\b(?P<{group[1:]}>{each[0]})\b" for group, each in _ACTIVITIES.items()))
 _ORDERS_ACTIVITY = re.compile(rf"{RUN.pattern}|(?:^|, ?|always |sure to )(?:format|lint|type-?check)\b")
 _PLAIN_SUBJECT = re.compile(
-    r"(?i)(?:^\W*|\b(?:all|the|that|ensure|sure|and|existing|unit|relevant|pass|verify|confirm) )"
+    r"(?i)(?:^\W*|, |\b(?:all|the|that|ensure|sure|and|existing|unit|relevant|pass|verify|confirm) )"
     r"(?:tests|lint|type|build|format)"
 )
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|for example|such as|like|equivalent|similar|appropriate|relevant|matching)\b")
@@ -155,7 +155,7 @@ def list_block_duties(lines: list[CodeLine], verb: str, groups: list[str]) -> li
     for line in commands:
         move = f"{line.text} && " if re.fullmatch(r"cd \S+", line.text) else move
         if required := " ".join(list_required_commands(line.text)):
-            if not (stem and re.match(r"(?i)or\b|alternative", line.caption or line.comment)):
+            if not (stem and re.match(r"(?i)or\b|alternative", line.caption)):
                 stem = re.sub(r"[:-](?:fix|check|all|changed)$", "", required)
             choices.setdefault(stem, (line, {}))[1].setdefault(required, move + line.text)
     return [

@@ -36,6 +36,9 @@ _MANIFEST = re.compile(r"dep|lock|\.json|\.toml|require|Gemfile")
 _GIVES_A_REASON = re.compile(
     r"(?i)^(?!if|when|to|for|or)\w.*\b(?:these|the following|required|mandatory|must|enforce[sd]?)\b"
 )
+_COMMENTED_TIME = re.compile(r"(?i)\b(?:(?:always|must|required|mandatory|run|pass|this|it) )*(?:before|after) [^()]*")
+_SUBMISSION = re.compile(r"(?i)(commit|push)\b|(?:open|create|submit) (?:a |the |your )?(?:PR|pull request)\b")
+_MAX_LATER_STEPS = 6
 _STEPS_HEADING = re.compile(r"(?i)\W*(?:steps|workflow|instructions|process|procedure|rules)\W*")
 _TESTS_FAIL = r"(?:(?:any |the |a )?tests? (?:fails?|are failing))"
 _FAILING_TESTS = re.compile(
@@ -71,7 +74,8 @@ def _read_clauses(passage: Passage, text: MaskedText) -> Iterator[RuleDefinition
     for clause in iter_clauses(text):
         if not gives_order(passage, clause):
             continue
-        occasion = inherit_occasion(passage, clause.occasion)
+        titled = read_title(passage.text) if passage.kind == "heading" else Occasion()
+        occasion = inherit_occasion(passage, clause.occasion.merge(titled))
         if area := _AREA.search(clause.words):
             occasion = occasion.merge(Occasion(files=read_title(area[0]).files))
         for duty in () if occasion.is_unknown else list_duties(passage, text, clause, occasion.is_timed):
@@ -104,7 +108,8 @@ def read_failing_tests(passage: Passage) -> Iterator[RuleDefinition]:
 def _get_source(passage: Passage) -> str:
     """Return the words to read. A command is read with its comment, and a label that is a whole order with the rest."""
     if passage.kind == "command":
-        return f"{passage.text} - {passage.label}" if re.search(r"(?i)\b(?:before|after)\b", passage.label) else ""
+        time = _COMMENTED_TIME.search(passage.label)
+        return f"{passage.text} - {time[0]}" if time and not is_hedged(passage.label) else ""
     if passage.cells:
         return _restate_row([each.text for each in passage.cells])
     if passage.label and ("`" in passage.label or re.match(rf"(?i)(?:always|{MAIN_VERBS}) \w+ \w", passage.label)):
@@ -129,7 +134,13 @@ def _may_order_check(passage: Passage, lowered: str) -> bool:
         return False
     if passage.polarity == "dont" and not REFUSAL.search(lowered):
         return False
-    may_be_due = passage.outline.is_skill or passage.is_checkbox or passage.polarity or _MENTIONS_A_TIME.search(lowered)
+    may_be_due = (
+        passage.is_numbered
+        or passage.outline.is_skill
+        or passage.is_checkbox
+        or passage.polarity
+        or _MENTIONS_A_TIME.search(lowered)
+    )
     return bool(may_be_due or any(map(_mentions_a_time, passage.context))) and not has_open_exception(passage)
 
 
@@ -150,12 +161,26 @@ def _assume_occasion(passage: Passage, clause: Clause, occasion: Occasion, duty:
     is_for_changes = has_span(clause.words) and (_OF_CHANGES.search(clause.whole) or _ASSURES.match(clause.whole))
     if duty.is_check and (is_stressed or passage.is_checkbox or is_for_changes):
         return occasion.merge(Occasion(is_end=True))
+    if duty.is_check and RUN.search(clause.words) and (later := _find_later_submission(passage)):
+        return occasion.merge(read_title(f"before {later}"))
     if "build" in duty.name and is_for_changes and is_stressed:
         return occasion.merge(Occasion(is_end=True))
     is_ordered = passage.is_numbered or re.match(r"(?:First|Then|Finally)\b", passage.body)
     is_step = is_ordered and all(_STEPS_HEADING.fullmatch(each) for each in passage.headings[1:])
     if passage.outline.is_skill and (is_step or is_stressed) and not passage.lead_ins and RUN.search(clause.words):
         return occasion.merge(Occasion(during=ANY_WORK))
+    return None
+
+
+def _find_later_submission(passage: Passage) -> str | None:
+    """Return the commit, push or pull request that a later step of the same numbered list calls for."""
+    step = passage.next_item if passage.is_numbered else None
+    for _ in range(_MAX_LATER_STEPS):
+        if step is None:
+            break
+        if match := _SUBMISSION.match(step.text):
+            return match[1] or "PR"
+        step = step.next_item
     return None
 
 
@@ -170,7 +195,7 @@ def _fits(passage: Passage, clause: Clause, occasion: Occasion, duty: Duty) -> b
     if re.search(r"(?i)\buse\b", clause.words) and not (own.is_timed and duty.is_check):
         return False  # It says how to do something, not that it has to be done.
     if passage.kind == "command":
-        return own.is_timed and bool(_EMPHASIS.search(clause.words) or RUN.search(clause.words))
+        return own.is_timed and bool(own.names_files or _EMPHASIS.search(clause.words) or RUN.search(clause.words))
     if own.is_timed and (has_span(clause.words) or own.files or own.after):
         return True
     if occasion.is_start and "@" in duty.name and not own.is_timed:

@@ -39,6 +39,7 @@ _CHOICES = [
         r"(?: exclusively| (?:for|as) (?:the |its |all |a )?(?:python )?(?:package|dependency) manage"
         r"|,? \(?(?:not|never))",
         rf"^package manager(?::| is) (?:always )?{_TOOL}(?![^.;]*(?:\bor\b|\bfor\b|/|,))",
+        rf"^(?:stick to|(?:all )?dependenc\w+ (?:changes )?(?:must )?(?:be managed with|go through)) {_TOOL}",
         rf"^{_TOOL} (?:only|exclusively|is required)\b",
         rf"^(?:always )?(?:install|manage|add) (?:all )?(?:dependencies|packages) (?:only )?(?:with|using|via) {_TOOL}",
     )
@@ -93,7 +94,8 @@ _SET_PHRASES = [
     )
 ]
 _MENTIONS_A_WAY = re.compile(
-    r"\b(?:use|using|prefix|with\b|via|through|activate|set\b|pass\b|stage|draft|inside|root|container|only|manager"
+    r"\b(?:use|using|prefix|with\b|via|through|activate|set\b|pass\b|stick|stage|draft|inside|root|container|only"
+    r"|manager"
     r"|is required|always|must)"
 )
 

@@ -44,6 +44,12 @@ _RESTATEMENTS = [
             r"^(?:always )?(?:fix|resolve) (?:all |any )?(lint|type)(?:ing|er)? (?:errors|warnings|issues)(?= before)",
             r"run the \1 checker",
         ),
+        (rf"^({SPAN}) is (?:required|mandatory) (?=before|after)", r"always run \1 "),
+        (r"^(?:any |every )?changes? to (.{1,80}?) requires? (?:running |an? )?", r"after changing \1, run "),
+        (
+            r"^(?:only )?(commit|push)(?: only)? (?:after|if|when|once) (.{1,60}?) pass(?:es)?\b",
+            r"before \1, \2 must pass",
+        ),
         (rf"^keep ({SPAN}) (?:green|passing|clean)", r"\1 must pass"),
         (r"^(?:start|begin) (?:every|each|any|all) [\w ]{1,30} (?:with|by running) ", "before starting, run "),
         (r"^(?:every|each|all) (commit|PR|pull request)s? (?=must|should)", r"before \1, it "),
@@ -52,10 +58,11 @@ _RESTATEMENTS = [
 _CLAUSE_END = re.compile(r"; | ?[—] ?| -{1,2} |, (?:but|and then|then) |,? and (?=(?:always |also )?run )| → ")
 _LABELLED_COMMAND = re.compile(rf"(?:[\w ]{{1,20}}: )?{SPAN}")
 _PURPOSE = re.compile(
-    r",? (?:(?<!sure )(?<!need )(?<!have )(?<!remember )(?<!prior )(?<!changes )(?<!edits )"
+    r"(?i),? (?:(?<!sure )(?<!need )(?<!have )(?<!remember )(?<!prior )(?<!changes )(?<!edits )"
     rf"to (?!{SPAN})[a-z-]+\b|{REASON})"
     r".*?(?=,? (?:before|after|if|when)\b(?! (?:applicable|needed))|, only\b|: |$)"
 )
+_AFTERTHOUGHT = re.compile(r",? (?:unless|and (?:verify|fix|check) (?:that |you |any ))[^\ue000-\ue0ff]*$")
 _NEGATED = re.compile(rf"(?i)\b(?:{NEGATION}|not|no need|skip|only|cannot|won't|instead of|rather than)\b")
 _OTHER_ACTOR = re.compile(
     r"(?i)\b(?:human|users?|maintainers?|reviewers?|CI|(?<!pre-commit )hooks?|husky|they|in the background"
@@ -118,7 +125,9 @@ def _belong_together(first: str, second: str) -> bool:
     """Tell whether one part holds only the commands that the other speaks of."""
     if first.count("(") > first.count(")"):
         return True
-    if _LABELLED_COMMAND.fullmatch(first) and re.match(r"(?i)(?:always |must )?run\b", second):
+    if _LABELLED_COMMAND.fullmatch(first) and re.match(
+        r"(?i)(?:always |must |required )?(?:run|before|after)\b", second
+    ):
         return True
     commands = second if has_span(second) else first
     return has_span(first) != has_span(second) and not re.sub(rf"{SPAN}|\W|\b(?:and|or|then)\b", "", commands)
@@ -126,7 +135,7 @@ def _belong_together(first: str, second: str) -> bool:
 
 def gives_order(passage: Passage, clause: Clause) -> bool:
     """Tell whether a clause is a firm order to the agent, or is a bare command that a lead-in may make into one."""
-    words, asides = split_asides(clause.words)
+    words, asides = split_asides(_AFTERTHOUGHT.sub("", clause.words))
     if _NEGATED.search(words) or _OTHER_ACTOR.search(words):
         return False
     if is_hedged(" ".join([passage.label, words, *(each for each in asides if len(each) < 25)])):
@@ -135,6 +144,6 @@ def gives_order(passage: Passage, clause: Clause) -> bool:
         return True
     if PASSES.search(clause.words):
         return passage.is_item or bool(re.search(r"(?i)\b(?:must|should|needs? to|has to|have to)\b", clause.words))
-    if clause.occasion.is_timed and passage.is_item and has_span(clause.words) and len(re.findall(r"\w+", words)) < 3:
+    if clause.occasion.is_timed and has_span(clause.words) and len(re.findall(r"\w+", words)) < 3:
         return not re.search(r"\ws\b", words)  # "Full lint (`make lint`) before pushing", but not "Runs `make`".
     return bool(_BARE_COMMAND.match(words) or (passage.blocks and len(words) < 40))

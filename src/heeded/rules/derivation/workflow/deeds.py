@@ -144,7 +144,8 @@ _DEEDS = [
         Ban("merge a pull request", ["run gh pr merge"], ["run gh"]),
     ),
     (
-        r"(?:run|start|launch)(?:ning|ing)? (?:the |a |any )?(?:local )?dev(?:elopment)? servers?",
+        r"(?:run|start|launch)(?:ning|ing)?(?: or restart)? (?:the app or |the |a |any )?(?:local )?dev"
+        r"(?:elopment)? servers?",
         Ban("start the dev server", [*(f"run {each} run dev" for each in NODE_MANAGERS), "run next dev"]),
     ),
     (

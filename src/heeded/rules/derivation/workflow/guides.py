@@ -14,10 +14,11 @@ from heeded.rules.derivation.workflow.duties import Duty, build_duty_rule
 from heeded.rules.derivation.workflow.occasions import ANY_WORK, Occasion, split_occasion
 from heeded.rules.derivation.workflow.wording import REASON, SKILL_FOLDER, SPAN, MaskedText, mask_spans, split_asides
 
-_MENTIONS_A_GUIDE = re.compile(r"read\b|consult|review\b|before|skill|mcp|tool\b|agent\b|`[/$][a-z]")
+_MENTIONS_A_GUIDE = re.compile(r"read(?:ing)?\b|consult|review\b|before|skill|mcp|tool\b|agent\b|`[/$][a-z]")
 _ORDERED = r"(?:^|[,:;—→] ?|\b(?:always|must|should|first|please|also|and|then|to|so) )"
 _READ = re.compile(
-    rf"(?i){_ORDERED}(?:re-?)?(?:read|consult|review|(?:see|check|refer to|look at)(?=.* before\b))"
+    rf"(?i){_ORDERED}(?:re-?)?(?:read|consult|review|(?:start|begin) by reading|familiari[sz]e yourself with|"
+    r"(?:see|check|refer to|look at)(?=.* before\b))"
     r"(?: and (?:follow|understand|apply))?(?: through| in full| first)?:? "
     r"(?:(?:the|both|our|root|file|in|at|under|project's|repo's|full|entire"
     r"|(?:[\w-]+ ){0,2}(?:guides?|guidelines|docs?|documentation|rules|conventions|template) (?:in|at|under)) ){0,4}"
@@ -30,7 +31,7 @@ _LOAD = re.compile(
     rf"|(?P<other>{SPAN}|context7)(?P<noun> (?:MCP(?: server| tools?)?|tool|sub-?agent|agent)\b)?)(?!,? or\b)"
 )
 _NOT_AN_ORDER = re.compile(rf"(?i)\b(?:{NEGATION}|no need|humans?|users?|contributors|installed)\b")
-_STRESS = re.compile(r"(?i)\b(?:first|must|always)\b")
+_STRESS = re.compile(r"(?i)\b(?:first|must|always|by reading)\b")
 _SUBJECT = re.compile(
     rf"(?i)^([\w -]{{1,30}}|{SPAN})(?::| →) | to (?:open|create|make|write|generate) (?:an? |all )?([\w ]+)\W*$"
 )

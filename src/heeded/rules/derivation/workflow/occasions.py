@@ -87,7 +87,7 @@ _FILLERS = split_names(
 _SURE_ENDINGS = split_names(
     "finish finishing finished finalize finalizing finalising complete completing completed completion done considered "
     "declare declaring claim claiming report reporting saying ending end stopping stop concluding wrapping handing "
-    "hand handoff hand-off returning responding replying yielding delivering presenting ready response answer"
+    "hand handoff hand-off returning responding replying yielding delivering presenting ready response answer telling"
 )
 _READERS = split_names("agent agents ai assistant assistants claude codex copilot coding llm llms")
 _STARTS = split_names("start starting started begin beginning proceeding else")
@@ -126,6 +126,7 @@ _TITLES = [
             r"^\W*(?:definition of done|(?:task )?completion (?:checklist|criteria)|finishing up)\W*$",
             "before finishing",
         ),
+        (r"^\W*required checks\W*$", "before submitting"),
         (r"^\W*(?:PR|pull request) checklist\W*$", "before PR"),
         (r"^\W*(?:session start|start of (?:a |each |every )?(?:session|task))\W*$", "before starting"),
     )

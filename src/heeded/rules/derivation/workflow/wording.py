@@ -28,9 +28,12 @@ _PLAIN_WORD = (
 )
 _MASKED = re.compile(
     r"`(?P<code>[^`]+)`|(?<=[Rr]un )\"(?P<quoted>[^\"`]{2,100})\""
-    r"|(?<![\w/.:@-])(?P<path>(?:\.{0,2}/)?(?:[\w.-]+/){0,8}[\w-]+\.(?:mdx?|sh|toml|json|ya?ml|lock))\b(?!/)"
-    rf"|(?:(?<=[Rr]un )|(?<=[Uu]se ))(?P<plain>(?:npm run|npm|pnpm|yarn|cargo|git|pip) {_PLAIN_WORD}"
+    r"|(?<![\w/.:@-])(?P<path>(?:\.{0,2}/)?(?:[\w.-]+/){0,8}[\w-]+\."
+    r"(?:mdx?|sh|toml|json|ya?ml|lock|proto|prisma|graphqls?|sql))\b(?!/)"
+    r"|(?:(?<=[Rr]un )|(?<=[Uu]se )|(?<=[Nn]ever )|(?<=NEVER ))(?P<plain>"
+    rf"(?:npm run|npm|pnpm|yarn|cargo|git|pip) {_PLAIN_WORD}"
     r"(?: --?[a-z][\w-]*)*)"
+    r"|(?<=[Uu]se )(?P<flag>--[a-z][\w-]+)"
     r"|(?<=[Rr]un )(?P<tool>pre-commit|pytest|mypy|pyright|rubocop)\b(?! (?:hooks?|checks?|install)|-)"
 )
 _PLAIN_SUBCOMMAND = re.compile(
