@@ -146,6 +146,7 @@ class ChangedText:
             return match[0] if match else None
         old, new = reversed(self._sides) if part == "removed" else self._sides
         touched = [each for each in new if each.changed]
+        touched = [each for each in touched if pattern.search("\n".join(each.lines))]
         if not any(is_changed for _, is_changed in self._iter_matches(pattern, touched, "added")):
             return None
         found = list(self._iter_matches(pattern, new, part))

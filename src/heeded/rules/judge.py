@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from heeded.model.calls import ShellCall
+from heeded.model.calls import FileCall, ShellCall
 from heeded.rules.agent_action import PlacedAction
 from heeded.rules.commands import get_task_name
 from heeded.rules.evaluation import NOT_APPLICABLE, RuleEvaluator, RuleScope
@@ -12,7 +12,7 @@ from heeded.rules.matching import ACTION_VERBS, StepMatcher
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.records import RuleCheck
 from heeded.rules.session_calls import SessionCalls, SessionEntry
-from heeded.rules.steps import RuleStep
+from heeded.rules.steps import CHANGE_VERBS, RuleStep
 
 
 class SessionJudge:
@@ -32,6 +32,7 @@ class SessionJudge:
         self._calls, self._changes, self._knows_changes = calls, changes, knows_changes
         self._matcher = StepMatcher(calls.build_roots(folders), calls)
         self._occasions: dict[tuple[str, ...], set[int]] = {}
+        self._entries: dict[tuple[str, str], list[SessionEntry]] = {}
 
     def check_all(
         self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope], governed: Mapping[str, Sequence[str]]
@@ -64,11 +65,26 @@ class SessionJudge:
 
     def _lacks_trigger(self, rule: ParsedRule) -> bool:
         roles = ("when", "after", "before") if "must" in rule.steps else ("when", "after")
-        return any(not any(map(self._calls.find_entries, steps)) for role, steps in rule.steps.items() if role in roles)
+        return any(not any(map(self._find_entries, steps)) for role, steps in rule.steps.items() if role in roles)
+
+    def _find_entries(self, step: RuleStep) -> list[SessionEntry]:
+        """List the entries that may match a step, without the calls of file tools on other files."""
+        if step.verb not in (*CHANGE_VERBS, "read"):
+            return self._calls.find_entries(step)
+        key = "read" if step.verb == "read" else "write", step.pattern
+        if key not in self._entries:
+            self._entries[key] = [
+                entry
+                for entry in self._calls.find_entries(step)
+                if type(entry.item) is not FileCall
+                or self._matcher.match_path(self._calls.list_actions(entry)[0].action.subject or "", key[1])
+                is not False
+            ]
+        return self._entries[key]
 
     def _list_actions(self, rule: ParsedRule, widely: Sequence[RuleStep]) -> list[PlacedAction]:
         steps = (step for role, own in rule.steps.items() if role != "applies" for step in own)
-        entries = {entry for step in steps for entry in self._calls.find_entries(step)}
+        entries = {entry for step in steps for entry in self._find_entries(step)}
         wide = {entry for step in widely for entry in self._calls.find_entries(step, is_wide=True)}
         runs_scripts = any(step.verb in ("run", "pass") for step in widely)
         describe: Callable[[SessionEntry], list[PlacedAction]] = (
@@ -91,7 +107,7 @@ class SessionJudge:
         if key not in self._occasions:
             turns = self._occasions[key] = set()
             verbs = ACTION_VERBS.get(step.verb, (step.verb,))
-            for entry in sorted(self._calls.find_entries(step), key=_estimate_work):
+            for entry in sorted(self._find_entries(step), key=_estimate_work):
                 actions = () if entry.turn in turns else self._calls.list_actions(entry)
                 fitting = (each for each in actions if each.action.verb in verbs and each.action.done)
                 if any(self._matcher.match(each, step, "accuses").answer for each in fitting):

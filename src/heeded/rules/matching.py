@@ -105,7 +105,7 @@ class StepMatcher:
             result = self._match_run(action, action.launch, step, purpose)
         elif action.verb == "commit" and pattern != "*":
             paths = self.calls.list_committed(placed) if self.calls else action.paths
-            result = _from_answer(any(self._match_path(path, pattern) for path in paths))
+            result = _from_answer(any(self.match_path(path, pattern) for path in paths))
         elif action.verb in ("push", "branch") and pattern != "*":
             name = self._find_branch(placed)
             result = MAYBE if name is None else _from_answer(matches_wildcard(name, pattern))
@@ -126,7 +126,7 @@ class StepMatcher:
 
     def _match_file(self, placed: PlacedAction, step: RuleStep, purpose: MatchPurpose) -> StepMatch:
         action, path = placed.action, placed.action.subject or ""
-        named = self._match_path(path, step.pattern)
+        named = self.match_path(path, step.pattern)
         if named is None and isinstance(action.call, FileCall) and is_absolute(path):
             return NO_MATCH  # It is no folder that could hold what the pattern names.
         if named is False or step.verb not in CHANGE_VERBS:
@@ -147,9 +147,9 @@ class StepMatcher:
         return MAYBE if is_new is None else _from_answer(is_new == (step.verb == "create") and named)
 
     def _is_governed(self, path: str) -> bool:
-        return not self.governed or any(self._match_path(path, each.lstrip("/")) for each in self.governed)
+        return not self.governed or any(self.match_path(path, each.lstrip("/")) for each in self.governed)
 
-    def _match_path(self, path: str, pattern: str) -> bool | None:
+    def match_path(self, path: str, pattern: str) -> bool | None:
         if (path, pattern) not in self._paths:
             if pattern in _PATH_GROUPS:
                 answer: bool | None = _PATH_GROUPS[pattern](self.roots.find_relative(path) or path)

@@ -29,6 +29,7 @@ class PatternRoots(NamedTuple):
     checkouts: tuple[str, ...] = ()
     """The project's top folder, then its other worktrees."""
 
+    @lru_cache(maxsize=4096)  # noqa: B019 - a tuple of strings, which holds on to nothing else
     def find_relative(self, path: str) -> str | None:
         """Return a path from the top of its checkout, or else from the first folder that holds it."""
         holders = [root for root in self.checkouts if f"{path}/".startswith(f"{root}/")]
@@ -58,6 +59,7 @@ def is_absolute(path: str) -> bool:
     return bool(_ABSOLUTE.match(path))
 
 
+@lru_cache(maxsize=16384)
 def match_path(path: str, pattern: str, roots: PatternRoots) -> bool | None:
     """Match a path against a pattern, as .gitignore does.
 

@@ -138,6 +138,7 @@ def parse_step(given: str | StepDefinition, *, is_exception: bool = False) -> Ru
     )
 
 
+@lru_cache(maxsize=4096)
 def _parse_action(text: str) -> RuleStep:
     if len(text) > MAX_STEP_CHARS:
         raise ValueError(f"a step has at most {MAX_STEP_CHARS} characters. Shorten it.")
