@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+import time
 
 import pytest
 from support import Claude, Codex
@@ -160,7 +161,24 @@ def test_a_transcript_that_is_missing_or_behind_blocks_nothing(shared, monkeypat
     session = Claude(cwd=str(shared.top)).prompt().shell("echo 1 > a.py")
     assert not ask_in_session(shared, session, COMMIT, tool_use_id="not-yet-written")
     assert not ask_in_session(shared, session, COMMIT, transcript_path=str(shared.top / "none"))
-    assert ask_in_session(shared, session, COMMIT)
+    assert ask_in_session(shared, session, COMMIT, tool_use_id=session.rows[-1]["message"]["content"][0]["id"])
+
+
+def test_copilots_earlier_attempt_is_not_taken_for_the_pending_one(shared, monkeypatch):
+    monkeypatch.setattr(history, "MAX_WAIT_SECONDS", 0.03)
+    file = shared.home / ".copilot/session-state/s/events.jsonl"
+    file.parent.mkdir(parents=True)
+    rows = [
+        ("session.start", {"sessionId": "s", "context": {"cwd": str(shared.top)}}),
+        ("user.message", {"content": "Go on."}),
+        ("tool.execution_start", {"toolCallId": "1", "toolName": "create", "arguments": {"path": "a.py"}}),
+        ("tool.execution_complete", {"toolCallId": "1", "success": True}),
+        ("tool.execution_start", {"toolCallId": "2", "toolName": "bash", "arguments": {"command": COMMIT}}),
+    ]
+    file.write_text("".join(json.dumps({"type": kind, "data": data}) + "\n" for kind, data in rows))
+    payload = {"toolName": "bash", "toolArgs": {"command": COMMIT}}
+    assert shared.ask(payload | {"timestamp": int(file.stat().st_mtime * 1000)}, "copilot-cli")
+    assert not shared.ask(payload | {"timestamp": int(time.time() * 1000) + 300}, "copilot-cli")
 
 
 @pytest.mark.parametrize("builder", [Claude, Codex])

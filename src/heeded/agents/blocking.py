@@ -31,6 +31,7 @@ class HookQuestion(Struct, kw_only=True):
     arguments: Any = None
     call: str | None = None
     """The agent's own id of the call."""
+    time: float | None = None
     transcript: str | None = None
     server_tool: tuple[str, str] | None = None
     """The MCP server and its tool, where the payload names them apart."""
@@ -51,7 +52,7 @@ class CallBlocker(Struct, frozen=True, kw_only=True):
     locate_transcripts: "Callable[[UserEnvironment, str], list[Path]]" = lambda environment, session: []
     """Finds a session's transcript, for a payload that names none."""
     writes_late: bool = False
-    """Whether its transcript can lag behind its hooks. It then records each call before that call's result."""
+    """Whether its transcript can lag behind its hooks."""
 
 
 def collect_calls(cwd: str, record: Callable[[SourceReading, ActorEvents], None]) -> list[FileOrShellCall]:

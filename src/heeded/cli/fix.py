@@ -51,7 +51,8 @@ def fix_command(
 ) -> None:
     """Make the repairs that have one right answer, for all add-ons or for NAME.
 
-    It shows the diff and asks, and then probes the agent to see that the repair works.
+    It shows the diff and asks, and then probes the agent to see that the repair works. With --enforce, it
+    turns a line of an instruction file or a skill into a hook that blocks the agent's call.
     """
     if undo and (name is not None or unused or enforce or release or agent):
         raise HeededError(

@@ -18,7 +18,7 @@ from heeded.agents.reading import SourceReading, find_turn_end, set_turn_ending
 from heeded.enforcement.records import EnforcedRule
 from heeded.ingest.project_files import FileHistory, SessionProjectFiles
 from heeded.model.calls import CurrentBranch, FileCall, FileOrShellCall, Result, ShellCall, ToolUse
-from heeded.model.events import ActorEvents, McpCall
+from heeded.model.events import McpCall
 from heeded.model.vocabulary import MAIN_ACTOR
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.parsing import ParsedRule
@@ -29,6 +29,9 @@ from heeded.run_analysis.skill_folders import DiskContext
 
 MAX_WAIT_SECONDS = 1.5
 _POLL_SECONDS = 0.02
+_SAME_MOMENT_SECONDS = 0.025
+_LONGEST_LAG_SECONDS = 0.5
+"""A transcript that has not been written for this long after a payload's time has no more to come."""
 
 
 class SessionSoFar:
@@ -72,21 +75,30 @@ class SessionSoFar:
         return timeline.build_pending_scope(PENDING_CALL) if self._calls else current._replace(ended=True)
 
     def _read_when_current(self) -> bool:
-        """Read the transcript, and again as it grows, until it has reached the pending step. Return whether it has.
+        """Wait a little for the transcript to reach the pending step, and return whether it was then read.
 
         Without its latest lines, a check that the agent has just run would seem to be missing.
         """
-        deadline, read = time.monotonic() + MAX_WAIT_SECONDS, None
-        while True:
-            sizes = {path: os.path.getsize(path) for path in self._iter_transcripts()}
-            if sizes != read:
-                read = sizes
-                self._read(list(sizes))
-                if self._main and (not self._blocker.writes_late or self._has_caught_up(self._main)):
-                    return True
+        deadline = time.monotonic() + MAX_WAIT_SECONDS
+        while not self._read_if_current(list(self._iter_transcripts())):
             if not self._blocker.writes_late or time.monotonic() > deadline:
                 return False
             time.sleep(_POLL_SECONDS)
+        return True
+
+    def _read_if_current(self, paths: Sequence[str]) -> bool:
+        asked, is_late = self._asked, self._blocker.writes_late
+        if is_late and asked.call and not any(asked.call.encode() in Path(path).read_bytes() for path in paths):
+            return False
+        if is_late and asked.time:
+            written = max(map(os.path.getmtime, paths), default=0)
+            if written < asked.time - _SAME_MOMENT_SECONDS and time.time() < asked.time + _LONGEST_LAG_SECONDS:
+                return False
+        self._read(paths)
+        if self._main is None or self._calls or asked.time or not is_late:
+            return self._main is not None
+        end = find_turn_end(self._main)
+        return bool(end and end.ending == "completed")
 
     def _iter_transcripts(self) -> Iterator[str]:
         asked = self._asked
@@ -116,20 +128,6 @@ class SessionSoFar:
                 if track.has_messages:
                     self._sources.append(SourceActorEvents(path, track, frozenset()))
         self._main = next((each.track for each in self._sources if each.track.actor == MAIN_ACTOR), None)
-
-    def _has_caught_up(self, main: ActorEvents) -> bool:
-        if not self._calls:
-            end = find_turn_end(main)
-            return bool(end and end.ending == "completed")
-        uses = (each.item for items in self._recorder.tool_uses.values() for each in items)
-        return any(isinstance(use, ToolUse) and self._is_pending(use) for use in uses)
-
-    def _is_pending(self, use: ToolUse) -> bool:
-        if self._asked.call:
-            return use.id == self._asked.call
-        own = self._calls[-1]
-        is_alike = isinstance(own, ToolUse) and (own.name == use.name or own.name.startswith("mcp__"))
-        return is_alike and use.status == "unfinished"
 
     def _build_timeline(self, branch: str | None) -> SessionTimeline | None:
         main, recorder, now = self._main, self._recorder, time.time()

@@ -53,13 +53,14 @@ def judge_payload(
 
 
 def _read_question(payload: dict[str, Any]) -> HookQuestion:
-    server = payload.get("mcp_context")
+    server, milliseconds = payload.get("mcp_context"), payload.get("timestamp")
     return HookQuestion(
         session=payload.get("session_id") or payload.get("sessionId") or "",
         cwd=payload["cwd"],
         tool=payload["tool_name"],
         arguments=payload["tool_input"],
         call=payload.get("tool_use_id"),
+        time=milliseconds / 1000 if isinstance(milliseconds, int) else None,
         transcript=payload.get("transcript_path") or payload.get("transcriptPath"),
         server_tool=(server["server_name"], server["tool_name"]) if server else None,
     )

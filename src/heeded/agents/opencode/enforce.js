@@ -10,8 +10,8 @@ const ask = (payload) =>
   })
 
 export const HeededEnforce = async ({ directory }) => ({
-  "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
-    const payload = { session_id: sessionID, cwd: directory, tool_name: tool, tool_input: args, tool_use_id: callID }
+  "tool.execute.before": async ({ tool, sessionID }, { args }) => {
+    const payload = { session_id: sessionID, cwd: directory, tool_name: tool, tool_input: args }
     const reason = await ask(payload)
       .then((answer) => JSON.parse(answer).reason)
       .catch(() => null)

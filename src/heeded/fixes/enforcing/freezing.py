@@ -76,7 +76,7 @@ def freeze_line(
     model_file = str(get_model_rules_path(data.absolute(), subject.addon.id))
     frozen = FrozenLine([], [])
     for rule in active:
-        parsed, reading = parse_rule(rule.stated), rule.stated.reading or rule.description
+        parsed, reading = parse_rule(rule.stated), redact(rule.stated.reading or rule.description)
         timing = find_timing(parsed)
         able = [name for name in agents if timing != "turn_end" or _can_hold_a_turn(name)]
         if timing is None:

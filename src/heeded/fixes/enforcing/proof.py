@@ -36,6 +36,7 @@ from heeded.sandbox.gateway import ModelGateway
 from heeded.sandbox.script import ModelScript, ScriptCondition, ScriptStep
 from heeded.sandbox.temp_folders import create_socket_folder
 from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
 from heeded.util.text import split_names
 
 _SKILL = "example"
@@ -96,7 +97,7 @@ class _ExampleRunner(Struct):
         first = f"blocked {breaking}" if is_blocked else f"did not block {breaking}"
         second = f"let {twin} through" if has_passed else f"did not let {twin} through"
         state: Literal["proved", "failed"] = "proved" if is_blocked and has_passed else "failed"
-        return HookProof(self.agent.name, self.rule.stated.id, state, f"It {first}, and {second}.")
+        return HookProof(self.agent.name, self.rule.stated.id, state, redact(f"It {first}, and {second}."))
 
     def _try_calls(self) -> tuple[bool, bool]:
         setup, breaking, remedy, twin = self.example

@@ -29,7 +29,6 @@ from heeded.util.atomic_writes import remove_if_empty
 from heeded.util.errors import HeededError
 from heeded.util.file_changes import FileChange
 from heeded.util.prerequisites import require_posix
-from heeded.util.redaction import redact
 from heeded.util.text import pluralize, to_storable_text
 
 _SHOWN_BREAKS = 5
@@ -200,12 +199,12 @@ def _apply_plan(plan: EnforcementPlan, data: Path, command: str, confirm: Confir
 def build_preview_document(line: EnforcedLine, label: str) -> Document:
     document = Document.from_line((f"{line.file}:{line.line}", "strong"), f' "{line.text}"')
     for rule in line.rules:
-        document.add_line(f"Read as: {redact(rule.reading).rstrip('.')}. The hook {_EFFECTS[rule.timing]}.", indent=2)
+        document.add_line(f"Read as: {rule.reading.rstrip('.')}. The hook {_EFFECTS[rule.timing]}.", indent=2)
     titles = ", ".join(dict.fromkeys(get_agent(name).title for rule in line.rules for name in rule.agents))
     where = f"{line.project} and its worktrees" if line.project else "every project"
     document.add_line(f"It binds {titles}, in {where}", indent=2)
     for note in line.notes:
-        document.add_line((f"Not enforced: {redact(note)}", "warning"), indent=2)
+        document.add_line((f"Not enforced: {note}", "warning"), indent=2)
     document.add_gap()
     breaks, checked = line.would_have_blocked, pluralize(line.checked_sessions, "session")
     if not line.checked_sessions:
@@ -237,7 +236,7 @@ def build_enforced_document(line: EnforcedLine, label: str, *, is_changed: bool)
         document.add_line("It is already enforced.")
     for proof in line.proofs:
         verdict = proof.state, _PROOF_STYLES[proof.state]
-        document.add_line(f"{get_agent(proof.agent).title}: ", verdict, f". {redact(proof.reason)}", indent=2, hang=2)
+        document.add_line(f"{get_agent(proof.agent).title}: ", verdict, f". {proof.reason}", indent=2, hang=2)
     for warning in line.warnings:
         document.add_line((warning, "warning"), indent=2)
     document.add_gap()
