@@ -43,7 +43,7 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
     elif occasion.is_start:
         roles, time = {"before": files}, f"before {changes}"
     elif occasion.during:
-        roles, time = {"when": occasion.during}, f"with {_name(occasion.during)}"
+        roles, time = {"when": occasion.during}, f"for {_name(occasion.during)}"
     elif duty.lasts:
         roles, time = {"when": files}, f"for {changes}"
     else:
