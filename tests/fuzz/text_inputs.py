@@ -199,7 +199,7 @@ def rules() -> list[Text]:
         '[[rule]]\nid = "a"\nmust = ["read ~/docs/**/*.md", "call stock.*", "load pdf"]\nwithin = "session"\n'
         "when = 'run sudo python -m pip install *'\n\n[[rule]]\nid = 'b'\nmust_not = 'run ./scripts/a.py --force'\n"
     )
-    texts = [*(each.text for each in _documented("rules.md", "[[rule]]", "")), more]
+    texts = [*(each.text for each in _documented("rule-language.md", "[[rule]]", "")), more]
     return [
         Text("SKILL.rules.toml", text, [*_TOML, "**/", "*", "?", "run ", "env ", "''", "-", "./"]) for text in texts
     ]
