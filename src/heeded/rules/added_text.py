@@ -46,6 +46,7 @@ def _split_path(path: str) -> tuple[list[str], str, str]:
     return [each.lower() for each in folders], name, splitext(name)[1].lower()
 
 
+_DEFINITION = re.compile(r"(?:export|function|const|def|class|async|func|pub|fn|impl) ")
 _RUST_TEST = re.compile(r"#\[(?:cfg\(test\)|(?:\w+::)?test\b)")
 _RUST_ASSERTION = re.compile(r"\bassert(?:_eq|_ne)?!")
 
@@ -211,11 +212,12 @@ class ChangedText:
         """The passages before the change and after it."""
         if self._file is not None and (self._earlier is not None or not self._replacements):
             before, after = _split_lines(self._earlier or ""), _split_lines(self._file)
-            if can_lex(self._earlier or "") and can_lex(self._file):
-                return _compare([(before, after)], is_whole=True)
             start, end = (max(0, count - _CONTEXT_LINES) for count in _count_shared_ends(before, after))
+            is_whole = can_lex(self._earlier or "") and can_lex(self._file)
+            if is_whole:  # Telling code from comments is slow, so it starts as late as is safe.
+                start = _find_top_level(after, start) if self._language != "html" else 0
             pair = before[start : len(before) - end], after[start : len(after) - end]
-            return _compare([pair], is_whole=not start)
+            return _compare([pair], is_whole=is_whole or not start)
         pairs = [(_split_lines(each.before), _split_lines(each.after)) for each in self._replacements]
         return _compare(pairs, is_whole=False)
 
@@ -223,6 +225,14 @@ class ChangedText:
 def _split_lines(text: str) -> list[str]:
     # RE2 takes only valid Unicode, and a transcript can hold half of a surrogate pair.
     return text.encode(errors="replace").decode().removesuffix("\n").split("\n") if text else []
+
+
+def _find_top_level(lines: list[str], limit: int) -> int:
+    """Return the last line, up to `limit`, that starts a definition outside any comment or string. Else return 0."""
+    start = next((index for index in range(min(limit, len(lines) - 1), 0, -1) if _DEFINITION.match(lines[index])), 0)
+    above = "\n".join(lines[:start])
+    is_open = any(above.count(mark) % 2 for mark in ('"""', "'''", "`")) or above.rfind("/*") > above.rfind("*/")
+    return 0 if is_open or "<<" in above or 'r#"' in above else start
 
 
 def _count_shared_ends(before: list[str], after: list[str]) -> tuple[int, int]:

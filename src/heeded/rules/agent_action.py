@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from heeded.model.calls import FileChange, FileOrShellCall, Result
+from heeded.model.calls import FileChange, FileOrShellCall, Result, ShellCall
 from heeded.model.records import Locator, to_datetime
 from heeded.model.vocabulary import AttemptStatus
 from heeded.shell.launchers import ProgramLaunch
@@ -65,6 +65,16 @@ class AgentAction(Struct, eq=False):
     """A script that the agent started did it. It can satisfy a rule, and cannot break one."""
     is_unavailable: bool = False
     """The program, or its subcommand, was not found."""
+
+    written: bytes | None = None
+
+    def get_written(self) -> bytes:
+        """Return text that holds all that a write added: its new parts, or else its command line."""
+        if self.written is None:
+            change, line = self.get_change(), self.call.command_line if isinstance(self.call, ShellCall) else ""
+            parts = [each.after for each in change.replacements] or [change.text or ""] if change else [line]
+            self.written = "\n".join(parts).replace("\r\n", "\n").encode(errors="replace")
+        return self.written
 
     def get_change(self) -> FileChange | None:
         """Return what a write did to its file, decoding it only once."""

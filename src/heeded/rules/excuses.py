@@ -4,6 +4,7 @@ the command, the right tool was missing, or the agent took it back.
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from heeded.rules.agent_action import ActionVerb, AgentAction, PlacedAction
 from heeded.rules.commands import classify_command, get_tool_name, shows_own_output
@@ -47,14 +48,14 @@ class ExcuseFinder:
     def excuse_omission(self, turn: int | None) -> RuleReason | None:
         """Return why a duty that was not met in a turn is not held against the agent."""
         steps = self._rule.steps["must"]
-        words = {word for step in steps for word in _list_step_words(step)}
+        words = self._words
         for prompt in self._calls.list_prompts():
             if prompt.action.text and (turn is None or prompt.turn <= turn):
                 waived = _WAIVER.findall(prompt.action.text().lower())
                 if any(not words.isdisjoint(split_words(each)) for each in waived if _is_instruction(each)):
                     return "asked"
         commands = [step for step in steps if step.verb in COMMAND_VERBS]
-        return "hook" if commands and (self._has_git_hook(commands, turn) or self._has_agent_hook(words)) else None
+        return "hook" if commands and (self._has_agent_hook or self._has_git_hook(commands, turn)) else None
 
     def _iter_requests(self, placed: PlacedAction, step: RuleStep, found: str | None) -> Iterator[Sequence[str]]:
         """Yield the ways in which a user could have asked for an action. Each is a set of phrases."""
@@ -150,12 +151,17 @@ class ExcuseFinder:
                 return True
         return False
 
-    def _has_agent_hook(self, words: set[str]) -> bool:
+    @cached_property
+    def _words(self) -> set[str]:
+        return {word for step in self._rule.steps["must"] for word in _list_step_words(step)}
+
+    @cached_property
+    def _has_agent_hook(self) -> bool:
         project = self._calls.project
         settings = (project.read_text(path) or "" for path in _AGENT_SETTINGS) if project else ()
         configured = [each for text in settings for each in _HOOK_COMMAND.findall(text.partition('"hooks"')[2])]
         texts = map(self._add_script, {*configured, *self._calls.fired_hooks})
-        return any(not words.isdisjoint(split_words(text)) for text in texts)
+        return any(not self._words.isdisjoint(split_words(text)) for text in texts)
 
     def _add_script(self, command: str) -> str:
         """Return a hook's command, followed by the text of the project's script that it names."""

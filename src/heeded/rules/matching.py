@@ -43,6 +43,7 @@ ACTION_VERBS: dict[str, tuple[str, ...]] = {
 _PATH_GROUPS = {"@code": is_code_path, "@tests": is_test_path, "@docs": is_docs_path}
 _TASK_VARIANTS = frozenset(("fix", "check", "ci", "all", "unit", "run", "write", "coverage", "staged", "changed"))
 _ONLY_LOOK = frozenset(("git", "echo", "head", "tail", "grep", "rg", "sed", "cat", "ls"))
+_ADDED_PARTS = ("added", "code", "comments", "strings", "uncommented")
 _UNEXPANDED = re.compile(r"\A\$\{?\w+\}?\Z")
 _TRAILER = re.compile(r"^[A-Za-z][\w-]*: .*", re.MULTILINE)
 
@@ -65,6 +66,11 @@ def _from_answer(answer: bool | None) -> StepMatch:
 def _any_of(answers: Iterable[bool | None]) -> bool | None:
     given = set(answers)
     return True if True in given else None if None in given else False
+
+
+def is_about_added_text(step: RuleStep) -> bool:
+    """Return whether a step can match only where its `has` pattern occurs in the text that was written."""
+    return step.part in _ADDED_PARTS and step.has is not None and "\\A" not in step.has and "\\z" not in step.has
 
 
 class StepMatcher:
@@ -262,13 +268,15 @@ class StepMatcher:
         change = action.get_change()
         if action.verb == "remove" or (change and change.kind == "deleted"):
             return NO_MATCH
-        if change is None:  # A command can add only text that it holds, unless it is a generator's.
-            line = action.call.command_line if isinstance(action.call, ShellCall) else None
-            return NO_MATCH if has and line and not has.search(line) and purpose == "accuses" else _UNKNOWN_TEXT
-        if has and part not in ("removed", "file"):
-            raw = change.text if change.text is not None else "\n".join(each.after for each in change.replacements)
-            if part == "added" and not has.search(raw):
-                return NO_MATCH
+        is_on_record = change or isinstance(action.call, ShellCall)  # A command can add only text that it holds.
+        if (
+            has
+            and is_on_record
+            and purpose == "accuses"
+            and is_about_added_text(step)
+            and not has.search(action.get_written())
+        ):
+            return NO_MATCH
         spares_tests = any(each.pattern == "@tests" for each in step.exceptions)
         text = self.get_changed_text(placed, spares_tests=spares_tests)
         if text is None or (part == "file" and text.get_file() is None):

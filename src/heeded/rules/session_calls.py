@@ -69,6 +69,7 @@ class SessionCalls:
                 self._kinds[verb].append(entry)
         self._passing: dict[WordTest, list[SessionEntry]] = {}
         self._expanded: dict[SessionEntry, list[PlacedAction]] = {}
+        self._git_actions: dict[tuple[str, str], list[PlacedAction]] = {}
         self._by_name: dict[str, list[PlacedAction]] = {}
 
     @cached_property
@@ -129,8 +130,11 @@ class SessionCalls:
 
     def list_git_actions(self, verb: ActionVerb, words: str) -> list[PlacedAction]:
         """List the actions with a verb, among the commands that have one of the `words`."""
-        entries = self._filter_commands(build_git_test(frozenset(words.split())))
-        return [each for entry in entries for each in self.list_actions(entry) if each.action.verb == verb]
+        if (verb, words) not in self._git_actions:
+            entries = self._filter_commands(build_git_test(frozenset(words.split())))
+            actions = (each for entry in entries for each in self.list_actions(entry))
+            self._git_actions[verb, words] = [each for each in actions if each.action.verb == verb]
+        return self._git_actions[verb, words]
 
     def list_prompts(self) -> list[PlacedAction]:
         return [each for entry in self._kinds["prompt"] for each in self.list_actions(entry)]

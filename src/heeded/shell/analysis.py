@@ -5,7 +5,7 @@ without which it cannot work.
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from posixpath import relpath
 from typing import NamedTuple
 
@@ -147,6 +147,15 @@ class StartedProgram(NamedTuple):
     uses: list[ShellFileUse]
 
 
+_MAX_REMEMBERED_CHARS = 200
+
+
+@lru_cache(maxsize=2048)
+def _plan_again(command: str, cwd: str | None, variables: tuple[tuple[str, str], ...]) -> PlanWithSteps:
+    """Plan a command line once. Agents run the same few checks again and again."""
+    return plan_command(command, cwd, dict(variables), (), frozenset())
+
+
 def list_started_programs(
     command: str | Sequence[str],
     *,
@@ -162,7 +171,9 @@ def list_started_programs(
     """
     try:
         build_plan = partial(plan_command, command, cwd, variables, ())
-        plan, _, errors = replan_from_output(build_plan, build_plan(frozenset()), failed, output)
+        is_short = isinstance(command, str) and len(command) <= _MAX_REMEMBERED_CHARS
+        first = _plan_again(command, cwd, tuple(variables.items())) if is_short else build_plan(frozenset())
+        plan, _, errors = replan_from_output(build_plan, first, failed, output)
         statuses = dict(StatusResolver(errors).resolve(plan, StepStatus(failed, exit_code)))
         sure = set(
             iter_certain_steps(plan, {step for step, status in statuses.items() if status.failed is not None}, True)
