@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION, is_hedged
+from heeded.util.text import split_names
 
 
 class Phrase:
@@ -47,14 +48,59 @@ _CLAUSE_END = re.compile(r"; |: | ?— ?| (?:--?|\u2013|→) ")
 _CONDITION = Phrase(
     r"(?:in|inside|within|under|for|on|when(?:ever)?|if|while|during|after|before|once|to|outside)\b[^,]{2,160}, "
 )
+_REWORDINGS = (
+    (
+        Phrase(
+            r"^(?:(?:please|also|and|but|so|then|finally|additionally|again|importantly|note that|as a rule"
+            r"|as (?:always|such)|therefore|remember(?: to| that)?|(?:make|be) sure (?:to|(?:that )?you)"
+            r"|ensure (?:that )?you|(?:be careful|take care)(?: to)?|you (?:need|have|are required|are expected) to"
+            r"|it(?:'s| is) (?:\w+ )?(?:important|critical|essential|crucial|mandatory) (?:to|that you)),? )+"
+        ),
+        "",
+    ),
+    (
+        Phrase(
+            r"^not(?: to)? (?=(?:use|add|edit|commit|push|modify|import|call|create|include|change|touch)\b)"
+            r"|\b(?:refrain from|stay away from|steer clear of|under no circumstances?(?: (?:should|may) you)?"
+            r"|you(?: are|'re) (?:not allowed|not permitted|never allowed|forbidden) (?:to|from)|you (?:cannot|can't)"
+            r"|it(?: is|'s) (?:strictly )?(?:forbidden|prohibited|not allowed) to|stop(?= using)|no longer(?= use ))"
+            r",? |^(?:ban|forbid|disallow) "
+        ),
+        "never ",
+    ),
+    (
+        Phrase(
+            r"^(?:(?:we|always|strongly|you should) )*(?:prefer|favou?r|choose)(?: using| to use)? "
+            r"(?P<kept>.{1,160}?),? (?:over|instead of|rather than|not|to(?= `))(?: using)? (?!`?let\b)"
+        ),
+        r"use \g<kept> instead of ",
+    ),
+    (
+        Phrase(r"^(?P<kept>.{1,80}?) (?:is|are) preferred (?:over|to) "),
+        r"use \g<kept> instead of ",
+    ),
+    (
+        Phrase(r"^(?:instead of|rather than)(?: using)? (?P<wrong>.{1,80}?),? (?:use|prefer) (?P<kept>.+)"),
+        r"use \g<kept> instead of \g<wrong>",
+    ),
+)
+"""Each turns the many ways to say one thing into the one that the readers know."""
+_IS_REWORDED = Phrase(
+    r"^(?:please|also|and|but|so|the[nr]e?|finally|additionally|again|importantly|not|as |remember|make sure|be "
+    r"|ensure|take|ban|forbid|disallow|instead|rather)|you|prefer|favo|choose|it is|it's|refrain|away|steer|circumst"
+    r"|stop|longer"
+)
+_NEXT_PAIR = Phrase(r".*(?:,(?: and| or)?| and) (?=\S)")
 _NEGATIVE = Phrase(
-    rf"(?:^|, (?:and |but |so )?| (?:and|but|so) )(?:(?:you|we|agents?|claude|please|code|new code|(?P<tests>tests)) )?"
-    r"(?:absolutely |strictly |always |should |must |will )?"
+    r"(?:^|, (?:and |but |so )?| (?:and|but|so) )"
+    r"(?:(?:you|we|i|(?:ai |the )?agents?|claude|please|(?:new )?code|(?P<tests>tests)) )?"
+    r"(?:absolutely |strictly |always |should |must |will |also |therefore |do(?= never) ){0,2}"
     rf"(?:(?P<negation>{NEGATION})|(?P<no>no|zero)|(?P<not>not))(?: |$)"
     r"| (?P<modal>(?:must|should|shall|may) (?:not|never)|(?:must|should)n't) "
     r"|^(?P<removal>remove (?:all |any )?)(?=.{3,40} before (?:committing|finishing|submitting)$)"
     r"|^(?P<leave>leave )(?=`[^`]+` (?:alone|untouched|unchanged)$)"
-    r"|(?:,? |^)(?P<instead>instead of|rather than) | over (?=`)|(?<=`) not (?=`)"
+    r"|(?:,? |^)(?P<instead>instead of|rather than|in place of|as opposed to) "
+    r"| over (?=`)|(?<=`) not (?=`)"
 )
 _ANY_NEGATION = Phrase(r"\b(?:not|never|cannot|neither|nor)\b|n't\b")
 _SHORT_BAN = Phrase(r"(?:^|, )no [^,]{1,30}(?=, (?!`)(?:(?! or ).){1,120}$)")
@@ -68,82 +114,47 @@ _ONE_VERB = (
     r"|generat(?:e|ing)|put(?:ting)?|plac(?:e|ing)|sav(?:e|ing)|hard[- ]?cod(?:e|ing)|defin(?:e|ing)|declar(?:e|ing)"
     r"|say(?:ing)?|mention(?:ing)?|insert(?:ing)?|append(?:ing)?|check(?:ing)? (?:in|files into)"
     r"|make (?:any |manual )?(?:changes|edits) to"
-    r"|reach for|suppress (?:\w+ ){1,2}(?:with|using|via)|re-?introduce|cast|rely on|resort to)"
+    r"|reach for|suppress (?:\w+ ){1,2}(?:with|using|via)|re-?introduce|cast|rely(?:ing)? on|resort to"
+    r"|depend on|fall back (?:to|on)|pull in|bring in|mix in|utili[sz]e|instantiate|construct|emit|pass)"
 )
 _VERBS = Phrase(
-    r"(?:(?:ever|directly|manually|proactively|just|simply) )*"
+    r"(?:(?:ever|even|just|(?:direct|manual|proactive|simp|accidental|explicit|actual)ly|(?:try|attempt) to) )*"
     rf"(?P<verbs>{_ONE_VERB}(?:(?:,? or |,? and |, |/){_ONE_VERB}){{0,4}})"
     r"(?: |$)"
 )
 _PASSIVE = Phrase(
-    r" (?:(?:is|are) (?:strictly |completely )?(?:banned|forbidden|prohibited|disallowed|not (?:allowed|permitted))"
+    r" (?:(?:is|are) (?:strictly |completely )?"
+    r"(?:banned|forbidden|prohibited|disallowed|(?:not|never) (?:allowed|permitted|accepted|acceptable|to be used))"
+    r"|(?:must|should) be avoided"
     r"|(?:must|should|may)(?: not| never|n't) be (?:manually |directly |hand-)?"
     r"(?P<verb>used|edited|modified|changed|touched|deleted|removed|committed|imported|called))\b"
 )
 _REASON = Phrase(
-    r",? (?:and |but |so )?(?:because|since|so that|so (?:the|it|they|we)|otherwise|which (?:is|are|will|can|breaks))\b"
+    r",? (?:and |but |so )?(?:because|since|so that|so (?:the|it|they|we)|otherwise|or else"
+    r"|which (?:is|are|will|can|would|does|[a-z]+s)|in order to|so as to)\b"
     r"|,? as (?:it|they|this|these|that|those|(?:\w+ ){1,3}(?:will|are|is|would|still|reference))\b"
-    r"| (?:to|which) (?:avoids?|prevents?|ensures?|keeps?|maintains?)\b"
-    r"| for (?:better |cleaner )?(?:consistency|readability|clarity|safety|security|performance|type safety)\b"
+    r"| (?:to|which) (?:avoid|prevent|ensure|keep|maintain|reduce|improve|preserve|guarantee|stay|minimi[sz]e)s?\b"
+    r"|(?:^| )for (?:(?:better|cleaner|clearer|safer|faster|easier|improved|proper|consistent|more)\b"
+    r"|(?:[\w-]+ )?(?:consistency|[a-z]+[ai]bility|clarity|safety|security|performance|brevity|simplicity|reasons)\b)"
 )
 _REMEDY = Phrase(
     rf"{_REASON.source}| in favou?r of\b|(?:,| and| but) (?:and |but |so )?"
-    r"(?:instead|always|just|only|used?|prefer|run|edit|import|regenerate|update|fix|it|it's|they|they're|this|all)\b"
+    r"(?:instead|always|just|only|used?|prefer|run|edit|import|regenerate|update|fix|it|it's|they|they're|this|all"
+    r"|we|you|let|rely|go through|see|ask)\b"
 )
-_STEMS = [
-    "use",
-    "call",
-    "import",
-    "add",
-    "write",
-    "introduce",
-    "include",
-    "leave",
-    "access",
-    "invoke",
-    "throw",
-    "raise",
-    "edit",
-    "modify",
-    "change",
-    "touch",
-    "update",
-    "alter",
-    "overwrite",
-    "mutate",
-    "delete",
-    "remove",
-    "rename",
-    "move",
-    "commit",
-    "stage",
-    "push",
-    "read",
-    "open",
-    "create",
-    "generate",
-    "put",
-    "place",
-    "save",
-    "hardcode",
-    "define",
-    "declare",
-    "say",
-    "mention",
-    "insert",
-    "append",
-]
+_STEMS = split_names(
+    "use call import add write introduce include leave access invoke throw raise edit modify change touch update alter "
+    "overwrite mutate delete remove rename move commit stage push read open create generate put place save hardcode "
+    "define declare say mention insert append"
+)
 _SYNONYMS = {
+    **dict.fromkeys(("reach", "rely", "relying", "resort", "cast", "suppress", "depend", "fall", "mix"), "use"),
+    **dict.fromkeys(("utilize", "utilise", "instantiate", "construct", "pass"), "use"),
+    **dict.fromkeys(("re", "reintroduce", "pull", "bring", "emit"), "add"),
     "check": "commit",
+    "checking": "commit",
     "make": "edit",
-    "reach": "use",
-    "rely": "use",
-    "resort": "use",
     "modified": "modify",
-    "re": "add",
-    "reintroduce": "add",
-    "cast": "use",
-    "suppress": "use",
 }
 
 
@@ -265,6 +276,12 @@ def _names_remedy(text: str) -> bool:
     return text.lower().startswith("prefer ")
 
 
+def _reword(text: str) -> str:
+    for wording, plain in _REWORDINGS if _IS_REWORDED.search(text) else ():
+        text = wording.regex.sub(plain, text, count=1)
+    return text
+
+
 def _split_clauses(text: str, earlier: tuple[str, ...], after: str = "", condition: str = "") -> Iterator[Clause]:
     text = text.strip().rstrip(".!:")
     masked = mask_spans(text)
@@ -274,13 +291,14 @@ def _split_clauses(text: str, earlier: tuple[str, ...], after: str = "", conditi
     for end, next_start in [*(each.span() for each in _CLAUSE_END.finditer(flat)), (len(text), len(text))]:
         own = "".join(text[each.start() : each.end()] for each in _UNMARKED.finditer(flat, start, end))
         remarks = tuple(text[left:right] for left, right in asides if start <= left < end)
+        own = _reword(own.strip())
         opening = _CONDITION.match(mask_spans(own))
         if opening:
-            condition, own = own[: opening.end() - 2], own[opening.end() :]
+            condition, own = own[: opening.end() - 2], _reword(own[opening.end() :])
         yield Clause(own.strip(), condition, remarks, earlier, text[next_start:] or after)
         for remark in remarks if remarks and not is_hedged(own) else ():
             if " " in remark and not remark.startswith(("e.g", "see ", "`")):
-                yield Clause(remark, condition, (), (*earlier, own.strip()), "")
+                yield Clause(_reword(remark), condition, (), (*earlier, own.strip()), "")
         earlier, start = (*earlier[-5:], text[start:end]), next_start
 
 
@@ -292,9 +310,16 @@ def _find_prohibitions(clause: Clause) -> Iterator[Prohibition]:
         yield Prohibition(clause, "never", _stem_verbs(passive["verb"] or "use"), objects, "", clause.later)
         return
     matches = list(_NEGATIVE.regex.finditer(masked))
+    next_lead = text[: matches[0].start()] if matches else ""
     for index, match in enumerate(matches):
-        end = matches[index + 1].start() if index + 1 < len(matches) else len(text)
-        lead, rest = text[: matches[0].start()], text[match.end() : end] + (" in tests" if match["tests"] else "")
+        following = matches[index + 1] if index + 1 < len(matches) else None
+        lead, end = next_lead, following.start() if following else len(text)
+        # In "A instead of B, and C instead of D", C is asked for.
+        pair = following and _is_contrast(following) and _NEXT_PAIR.match(masked[:end], match.end())
+        if pair and not (match["not"] and following and following["not"]):
+            next_lead = f"use {text[pair.end() : end].removeprefix('use ')}"
+            end = match.end() + len(re.sub(r",?(?: and| or)? $", "", pair[0]))
+        rest = text[match.end() : end] + (" in tests" if match["tests"] else "")
         if match["removal"]:
             yield _build(clause, "never", f"leave {rest.rpartition(' before ')[0]}", "")
         elif match["leave"]:
@@ -303,8 +328,12 @@ def _find_prohibitions(clause: Clause) -> Iterator[Prohibition]:
             yield _build(clause, "never", f"{rest} for {text[: match.start()]}" if not index else "", "")
         elif match["negation"] or match["no"]:
             yield _build(clause, "no" if match["no"] else "never", rest, lead)
-        elif not index or matches[index - 1]["not"]:
+        elif not index or matches[index - 1]["not"] or lead != text[: matches[0].start()]:
             yield _build(clause, "instead", rest, lead)
+
+
+def _is_contrast(match: re.Match[str]) -> bool:
+    return not any(match[each] for each in ("negation", "no", "modal", "removal", "leave"))
 
 
 def _build(clause: Clause, form: Literal["never", "no", "instead", "listed"], text: str, lead: str) -> Prohibition:

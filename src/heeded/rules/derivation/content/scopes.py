@@ -1,11 +1,11 @@
-"""Works out which files an order is about. Wording that is not understood gives no scope, and so no rule."""
+"""Works out which files an order is about. A limit that no path can express gives no scope, and so no rule."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition, TextPart
-from heeded.rules.derivation.content.clauses import Clause, Phrase, Statement, list_words, mask_spans
+from heeded.rules.derivation.content.clauses import Clause, Phrase, Statement, list_words, mask_spans, remove_reason
 from heeded.rules.derivation.vocabulary import (
     LANGUAGE_GLOBS,
     find_code_spans,
@@ -58,9 +58,37 @@ _FILLER = frozenset(
         "within directory directories folder folders etc whatsoever circumstances absolutely standard proper by via "
         "style rules following these also either both even s statements exclusively generating generate text "
         "specific usage usages going forward "
-        "ones format"
+        "ones format ever just again yourself own good clear clean modern simple plain explicit correct appropriate "
+        "idiomatic strict real actual whole entire full future now here there them they their its that those such "
+        "kind sort form way reason reasons case cases time times place places part parts thing things anything work "
+        "implementing developing making doing contributing coding authoring refactoring generated modified changed "
+        "added touched edited feature features development implementation logic do does get apply "
+        "stick adopt employ conventions convention guidelines standards syntax approach practice "
+        "important critical rule policy before committing submitting finishing monorepo workspace will shall has been"
     )
 )
+_REMARK = Phrase(
+    r"\([^()]*\)|\b(?:even (?:if|when|in|for|as|though)|regardless|no matter|including|especially|such as|e\.g\."
+    r"|for (?:example|instance)|(?:as )?per|according to|as (?:an?|described|shown|defined|configured|documented)"
+    r"|(?:enforced|checked|configured|required|caught|flagged) (?:by|in|via|with)|via|through|by [a-z]+ing"
+    r"|(?:just )?to (?:make|get|fix|silence|suppress|bypass|hide|force|satisfy|work|help|match|enable|allow|avoid|keep"
+    r"|ensure|prevent|follow|catch|document|pass|trigger|wait|skip|paper|shut))\b"
+    r"(?:(?! (?:in|inside|within|under|outside|when|if|unless|except|only) ).)*"
+    r"|\bmaking (?:\w+ )?changes\b|\b(?:accidental|explicit|actual|real|simp|complete|total|proper|correct|uniform"
+    r"|universal|rigorous|careful|active|proactive|reliab|definite|serious|literal|religious|new)ly\b"
+)
+"""Purposes, means, examples and emphasis, which leave an order as wide as it was."""
+_AREA = Phrase(
+    r"\b(?:in|inside|within|from|for|under|on|writing|editing|modifying) (?:(?:the|any|all|an?|our|new|your) )*"
+    r"(?:`(?P<span>(?-i:[a-z][a-z\d_-]{1,40}))`(?: (?:package|crate|module|app|folder|directory))?"
+    r"|(?!(?:this|that|the|any|all|an?|our|new|your|same|other|one|each|every|existing|public|shared|async)\b)"
+    r"(?P<named>[a-z][\w-]{1,30}) (?:packages?|crates?|layer|app|folder|directory|process)"
+    r"|(?:api |route |http )?(?P<kind>controller|service|handler|model|route|router|migration|hook|renderer|worker|view"
+    r"|page|template|reducer|store|resolver|middleware|plugin|adapter|provider|schema|domain|core|server|client|sdk"
+    r"|cli|script|example|util|helper|job|stor(?=ies)|repositor(?=ies))(?:ie)?s?(?: (?:code|files?|modules?|classes))?)"
+    r"(?=$|[,.]| (?:directly|anywhere)\b| *$)"
+)
+"""A part of the project that is named by a word which its paths have too."""
 _PERMISSION = Phrase(r",? ?\b(?:unless|without|until)\b.*")
 _EXCLUSION = Phrase(r"\b(?:except|excluding|outside|other than|apart from|exceptions?)\b")
 _PRODUCTION = Phrase(
@@ -96,7 +124,7 @@ _TASK_HEADING = Phrase(
 _ESCAPE = Phrase(
     r"(?:(?:if|when|where) (?:you (?:must|have to|really|need)|(?:\S+ ){0,3}(?:necessary|unavoidable|needed|required))"
     r"|only (?:use|add|when|if|in|for)|use (?:it|them) only|(?:it|they|this) (?:is|are) (?:fine|ok|allowed)"
-    r"|.{0,80}\b(?:(?:is|are) an|valid|allowed|legitimate) exceptions?|\w+ only (?:when|if))\b"
+    r"|.{0,80}\b(?:(?:is|are) an|valid|allowed|legitimate) exceptions?|\S+ only (?:when|if|for|where))\b"
 )
 _RUST_TESTS = r"(?s)#\[cfg\(test\)\].*|#\[(?:\w+::)?test\b|\bassert(?:_eq|_ne)?!"
 """Rust keeps unit tests in the file that they test."""
@@ -116,6 +144,8 @@ class FileScope(NamedTuple):
     """Path patterns that are left out."""
     exempt_paths: tuple[str, ...] = ()
     """Regular expressions for paths that are left out."""
+    area: str = ""
+    """A word that a path must have, such as "controller"."""
 
     def without_tests(self) -> "FileScope":
         return self if self.only_tests else self._replace(skips_tests=True)
@@ -141,6 +171,9 @@ class FileScope(NamedTuple):
             exceptions.append(StepDefinition(f"{verb} *.rs", has=_RUST_TESTS, part="uncommented"))
         if self.exempt_paths:
             exceptions.append(StepDefinition(f"{verb} *", has="|".join(self.exempt_paths), part="path"))
+        if self.area:
+            word = rf"(?:^|[/_.-])(?i:{self.area})(?:s|ies)?(?:[/_.-]|[A-Z])|[a-z]{self.area.title()}s?\."
+            exceptions.append(StepDefinition(f"{verb} *", lacks=word, part="path"))
         if self.only_tests and not self.places:
             targets = ["@tests"]
             if names:
@@ -161,6 +194,7 @@ class FileScope(NamedTuple):
         files = f"{kinds}{'test ' * self.only_tests}files" + (f" in {places}" if places else "")
         if self.places and not self.places[0].endswith("**"):
             files = f"{places} files"
+        files += f' with "{self.area}" in their path' * bool(self.area)
         return files + (f", except {', '.join(left_out)}" if left_out else "")
 
 
@@ -234,7 +268,20 @@ def find_suffixes(text: str) -> Suffixes:
 
 
 def has_only_filler(text: str, allowed: Iterable[str] = ()) -> bool:
-    return "`" not in text and not text.endswith(" when") and _FILLER.union(allowed).issuperset(list_words(text))
+    """Tell whether a text limits nothing: it has only common or `allowed` words, reasons and remarks."""
+
+    def is_plain(words: str) -> bool:
+        return "`" not in words and not words.endswith(" when") and known.issuperset(list_words(words))
+
+    known = _FILLER.union(allowed) if allowed else _FILLER
+    return is_plain(text) or is_plain(remove_remarks(text))
+
+
+def remove_remarks(text: str) -> str:
+    """Drop reasons, purposes, means, examples and emphasis."""
+    kept = remove_reason(remove_permission(text))
+    pieces = _REMARK.split(kept)
+    return " ".join(filter(None, pieces)) if len(pieces) > 1 else kept
 
 
 def remove_permission(text: str) -> str:
@@ -250,8 +297,17 @@ def remove_elaboration(text: str) -> str:
 
 
 def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> FileScope | None:
-    """Narrow a scope by words such as "in tests under `api/`". Return None if they say anything else."""
+    """Narrow a scope by words such as "in tests under `api/`". Return None for a limit that no path can express."""
+    if not text:
+        return scope
     text, exclusion = _EXCLUSION.cut(remove_permission(text))
+    text = remove_remarks(text)
+    area = _AREA.search(text)
+    word = (area["span"] or area["named"] or area["kind"]).lower() if area else ""
+    if area and word not in allowed and not has_only_filler(area[0], allowed):
+        is_known = _TESTS.search(area[0]) or _SIDE.search(area[0]) or _PRODUCTION.match(word)
+        if not is_known:
+            scope, text = scope._replace(area=word), text.replace(area[0], " ")
     paths = find_paths(text)
     suffixes = frozenset(match[1] for each in paths if (match := _SUFFIX.fullmatch(each)))
     places = tuple(to_path_pattern(each) for each in paths if not _SUFFIX.fullmatch(each))
