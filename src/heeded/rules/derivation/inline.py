@@ -40,7 +40,11 @@ _WRONG = re.compile(
     r"(?: commands?)?|(?:strictly |absolutely )?(?:forbidden|prohibited|banned|disallowed)(?: [\w-]+){0,3}"
     r"|(?:wrong|bad|incorrect)(?: [\w-]+)?|anti-?patterns?(?: to avoid)?|(?:[\w-]+ ){1,2}"
     r"(?:to avoid|not to (?:do|use|run))"
-    r"|(?:never|do not|don't) (?:use|run|do) (?:any of )?(?:these|the following)(?: [\w-]+){0,3})"
+    r"|(?:never|do not|don't) (?:use|run|do) (?:any of )?(?:these|the following)(?: [\w-]+){0,3}"
+    r"|(?:always )?(?:ask|confirm|check with (?:me|the user))(?: me| the user)? (?:first|before)(?: doing| you)?"
+    r"|(?:[\w-]+ )?(?:requires?|needs?|requiring) (?:explicit |user |human )*(?:approval|confirmation|permission)"
+    r"|(?:what|things) (?:you |agents |claude )?(?:to never|(?:must|should) (?:never|not)|never to) do"
+    r"|(?:hard |absolute |strict )?(?:prohibitions|don'ts|nevers|no-nos)|off[- ]limits)"
 )
 _RIGHT = re.compile(
     r"(?:(?:you|agents?|claude) )?(?:(?:must|should)(?: always)?(?: do)?|always(?: do| use)?|do'?s?(?: this)?"

@@ -15,7 +15,8 @@ _VERBS = split_names(
     "open organize pass pin place prefer prefix preserve prioritize provide push put re-run read rebase rebuild refer "
     "regenerate rely remember remove rename replace reply report rerun respect respond return reuse review run save "
     "search separate set show sign skip sort specify split stage start state stay stick stop store summarize tell "
-    "test think throw treat try update use validate verify wait wrap write"
+    "amend bypass change deploy disable force force-push hardcode install introduce merge modify publish suppress "
+    "touch upgrade test think throw treat try update use validate verify wait wrap write"
 )
 _DEMAND = re.compile(
     r"(?i)(?<!how )\b(?:must|should|shall|mustn't|shouldn't|make sure|be sure|please|you (?:need|have) to"
@@ -45,6 +46,14 @@ def is_order(passage: Passage) -> bool:
     if len(clauses) > 1 and len(clauses[0].split()) < 3:  # It is a label, as in "Test runner: Vitest".
         clauses = clauses[1:]
     return not _REFERENCE.fullmatch(words) and any(map(_is_imperative, clauses))
+
+
+def find_opening_verb(words: str) -> str | None:
+    """Return the verb that some words open with, also where it is written as in "Adding dependencies"."""
+    first, _, rest = words.lower().partition(" ")
+    stem = first.removesuffix("ing")
+    forms = (first, stem, f"{stem}e", stem[:-1]) if stem != first else (first,)
+    return next((each for each in forms if each in _VERBS), None) if rest and not _NOUN_PHRASE.match(words) else None
 
 
 def _is_imperative(clause: str) -> bool:

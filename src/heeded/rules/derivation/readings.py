@@ -10,6 +10,7 @@ from heeded.rules.definitions import OrderLine, RuleDefinition
 from heeded.rules.derivation.content import read_content
 from heeded.rules.derivation.orders import is_order
 from heeded.rules.derivation.passages import Passage
+from heeded.rules.derivation.restatements import iter_restatements
 from heeded.rules.derivation.structure import split_passages
 from heeded.rules.derivation.vocabulary import is_conditional, is_hedged
 from heeded.rules.derivation.workflow.bans import read_bans
@@ -110,6 +111,11 @@ def _normalize_title(title: str) -> str:
 
 
 def _read_passage(passage: Passage) -> list[RuleDefinition]:
+    """Read a passage as it stands, or else the first of its restatements that settles something."""
+    return _run_readers(passage) or next(filter(None, map(_run_readers, iter_restatements(passage))), [])
+
+
+def _run_readers(passage: Passage) -> list[RuleDefinition]:
     rules: list[RuleDefinition] = []
     for reader in READERS:
         for rule in reader(passage):

@@ -16,7 +16,7 @@ from heeded.rules.derivation.inline import (
     split_label,
 )
 from heeded.rules.derivation.passages import MAX_OUTLINE_COMMANDS, CodeBlock, Outline, Passage, Polarity, TableCell
-from heeded.rules.derivation.vocabulary import find_code_spans, is_command, is_known_command
+from heeded.rules.derivation.vocabulary import find_code_spans, is_command, is_known_command, is_path
 from heeded.util.digests import FRONT_MATTER
 
 if TYPE_CHECKING:
@@ -50,7 +50,13 @@ _PERMISSION = re.compile(
 )
 _ORDERING_COMMENT = re.compile(
     r"\W{1,8}(?:[A-Z]+: |[\w ]{1,20} (?:must|should) )?(?i:always|never|not|do not|don't) \S+ \S"
+    r"|.{0,80}\b(?i:run|pass|required|mandatory)\b.{0,30} (?i:before|after|if you) \S"
 )
+_PLAIN_LANGUAGES = ("", "text", "txt", "plaintext", "tree")
+_TREE_ENTRY = re.compile(
+    r"[\s│├└─|+`-]{0,60}(?P<name>[\w.*][\w.*/-]{0,200})(?:\s{1,80}(?:#|//|←|<-|—|-|\() ?(?P<note>.*))?"
+)
+_NO_EDITS = re.compile(r"(?i)\b(?:never|do not|don't) (?:\w+[ -])?(?:edit|modify|touch)\b")
 _NEGATIVE = re.compile(r"(?i)\b(?:never|not|no|avoid|instead|rather)\b|n't")
 _WRONG_COLUMN = re.compile(r"\b(?:instead of|not|never|don't|avoid|wrong|bad|banned|forbidden)\b", re.IGNORECASE)
 
@@ -240,6 +246,8 @@ class _PassageBuilder:
                 lead_ins = (*lead_ins, owner)
         if block.is_shell:
             self._add_commands(block, lead_ins)
+        if language in _PLAIN_LANGUAGES:
+            self._add_tree_notes(block, lead_ins)
         if len(self._containers) == 1:
             container.introduction = None
 
@@ -262,6 +270,24 @@ class _PassageBuilder:
                     lines = [replace(each, caption="", polarity=None) for each in captioned]
                     passage.blocks.append(CodeBlock(line, captioned[-1].line, block.language, True, lines))
                 self._place(passage, lead_ins)
+
+    def _add_tree_notes(self, block: CodeBlock, lead_ins: tuple[Passage, ...]) -> None:
+        """Add the entries of a drawn folder tree whose notes forbid edits, each as a row with its whole path."""
+        folders: list[tuple[int, str]] = []
+        for line in range(block.line + 1, block.end_line):
+            source = self._lines[line - 1]
+            if not (entry := _TREE_ENTRY.fullmatch(source)):
+                continue
+            depth, name, note = entry.start("name"), entry["name"], entry["note"] or ""
+            folders = [each for each in folders if each[0] < depth]
+            path = "".join(each for indent, each in folders[-2:] if indent) + name  # The top may be the project.
+            if name.endswith("/"):
+                folders.append((depth, name))
+            if _NO_EDITS.search(note) and is_path(path):
+                text = f"`{path}` | {note}"
+                row = Passage(kind="row", line=line, end_line=line, quote=source.strip(), text=text, body=text)
+                row.cells = [TableCell("Path", f"`{path}`", None), TableCell("Note", note, None)]
+                self._place(row, lead_ins)
 
 
 def _build_sentence(source: str, line: int, end_line: int) -> Passage:
