@@ -19,6 +19,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
 JUNK = ("notes.txt", ".venv/bin/python", ".cache/agents/x.js", "src/heeded/__pycache__/x.pyc", "tests/.hypothesis/x")
 _CAME_WITH = {
+    "markdown_it": "markdown-it-py",
+    "re2": "google-re2",
     "yaml": "pyyaml",
     "markupsafe": "jinja2",
     "google": "opentelemetry-proto",

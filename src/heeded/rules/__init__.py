@@ -1,8 +1,7 @@
-"""An add-on author's rules, and whether an agent's actions kept them. It is pure: no file is opened here.
+"""An add-on's rules, and whether an agent's actions kept them. It is pure: no file of the user's is opened here.
 
-Start with `parsing`, which reads rules. `actions` says what each tool call did, `timeline` puts a session's actions in
-order, and `evaluation` compares a rule with them, using `patterns`. `records` holds the results. `prose` works on an
-add-on's own text: it finds the sentences that no rule checks, and drafts rules for them.
+`derivation` reads rules from an add-on's own text, and `parsing` from a rules file. For the checking, start with
+`judge`. `timeline` gives it a session and `single_turn` a few calls, and `records` holds the results.
 """
 
 import os
