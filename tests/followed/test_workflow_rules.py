@@ -1,17 +1,12 @@
 """Rules about commands and workflow that are read from a text, judged against turns that break and keep them."""
 
-import json
 from pathlib import Path
 
 import pytest
+from support.short_turns import is_broken
 
 from heeded.addons.rulebook import load_rulebook
-from heeded.model.calls import FileCall, FileChange, Result, ShellCall, TextReplacement, ToolUse
 from heeded.rules.derivation import read_orders
-from heeded.rules.parsing import parse_rule
-from heeded.rules.single_turn import judge_calls
-
-TOP = "/home/kim/shop"
 
 
 def load_examples() -> list[tuple[str, list[str]]]:
@@ -22,25 +17,6 @@ def load_examples() -> list[tuple[str, list[str]]]:
         elif line and not line.startswith("# "):
             examples.append((line.replace("\\n", "\n"), []))
     return examples
-
-
-def build_call(words: str):
-    verb, _, rest = words.partition(" ")
-    if verb == "edit":
-        change = FileChange("edited", replacements=[TextReplacement("a", "b")])
-        return FileCall(1, None, None, TOP, rest, "written", change=lambda: change), Result("ok")
-    if verb == "read":
-        return FileCall(1, None, None, TOP, rest, "read"), Result("ok")
-    if verb == "tool":
-        name, _, argument = rest.partition(" ")
-        return ToolUse(1, None, None, name, lambda: json.dumps({"name": argument}), "ok"), Result("ok")
-    failed = words.startswith("!")
-    return ShellCall(1, None, None, TOP, words.lstrip("!")), Result("failed" if failed else "ok", 2, int(failed))
-
-
-def is_broken(rules, turn: str) -> bool:
-    calls = [build_call(each) for each in turn.split(" ;; ")]
-    return any(judge_calls(parse_rule(rule), calls, TOP).verdict == "broken" for rule in rules)
 
 
 @pytest.mark.parametrize(("text", "turns"), load_examples())

@@ -78,6 +78,8 @@ class Passage(Struct, kw_only=True, eq=False):
     """The sentences of its paragraph, itself included."""
     next_item: "Passage | None" = None
     """The first sentence of the next item in its list."""
+    first_step: "Passage | None" = None
+    """The sentence that opens its numbered list, if that is an earlier item."""
     children: "list[Passage]" = []
     """The sentences, rows and commands whose nearest lead-in it is, or that stand directly under it as a heading."""
     blocks: list[CodeBlock] = []

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from heeded.rules.definitions import OrderLine, RuleDefinition
 from heeded.rules.derivation.content import read_content
 from heeded.rules.derivation.orders import is_order
 from heeded.rules.derivation.passages import Passage
-from heeded.rules.derivation.restatements import iter_restatements
+from heeded.rules.derivation.restatements import iter_implied_duties, iter_restatements
 from heeded.rules.derivation.structure import split_passages
 from heeded.rules.derivation.vocabulary import is_conditional, is_hedged
 from heeded.rules.derivation.workflow.bans import read_bans
@@ -73,7 +74,8 @@ def _read_passages(passages: list[Passage]) -> dict[Passage, list[RuleDefinition
             below = passages[index + 1 : index + _MAX_PASSAGES_TO_COMMAND]
             command = next((each for each in below if each.kind == "command" and each.text == rule.quote), None)
             source = command if command and not _introduces_one_command(passage) else passage
-            same = (each for each in rules[source] if replace(rule, id=each.id, quote=each.quote) == each)
+            known = [*rules[source], *(rules[passages[index - 1]] if passage.kind == "command" else ())]
+            same = (each for each in known if replace(rule, id=each.id, quote=each.quote) == each)
             named = next(same, None) or replace(rule, id=_generate_id(rule, taken), quote=source.quote)
             for each in (passage, source):
                 rules[each] += [named] * (named not in rules[each])
@@ -93,7 +95,7 @@ def _share_rules(passages: list[Passage], rules: dict[Passage, list[RuleDefiniti
     for passage, own in duties.items():
         for heading in (*passage.headings[-1:], passage.text if passage.kind == "heading" else "") if own else ():
             sections.setdefault(_normalize_title(heading), []).extend(own)
-    for passage in passages if sections else ():
+    for index, passage in enumerate(passages if sections else ()):
         if rules[passage] or passage.kind != "sentence" or len(passage.text) > MAX_PASSAGE_CHARS:
             continue
         if pointer := _POINTER.search(passage.body):
@@ -102,8 +104,18 @@ def _share_rules(passages: list[Passage], rules: dict[Passage, list[RuleDefiniti
             shared = [] if is_conditional(passage.text[: passage.text.find(pointer[0])]) else shared
         else:
             is_list = passage.text.endswith(":") and _INTRODUCES_DUTIES.search(passage.text)
-            shared = [rule for each in passage.children if is_list and each.kind != "command" for rule in duties[each]]
+            listed = (
+                _list_introduced(passage, passages[index + 1 : index + _MAX_PASSAGES_TO_COMMAND]) if is_list else []
+            )
+            shared = [rule for each in listed if each.kind != "command" for rule in duties[each]]
         rules[passage] = list({rule.reading: rule for rule in shared}.values())[:_MAX_SHARED_RULES]
+
+
+def _list_introduced(passage: Passage, below: list[Passage]) -> list[Passage]:
+    """List the items under a lead-in, or else the labelled code blocks that follow it, as in "Python:"."""
+    if passage.children or passage.blocks:
+        return passage.children
+    return list(takewhile(lambda each: each.kind == "command" or (each.blocks and len(each.text) < 25), below))
 
 
 def _normalize_title(title: str) -> str:
@@ -112,7 +124,10 @@ def _normalize_title(title: str) -> str:
 
 def _read_passage(passage: Passage) -> list[RuleDefinition]:
     """Read a passage as it stands, or else the first of its restatements that settles something."""
-    return _run_readers(passage) or next(filter(None, map(_run_readers, iter_restatements(passage))), [])
+    rules = _run_readers(passage) or next(filter(None, map(_run_readers, iter_restatements(passage))), [])
+    if not any(each.must for each in rules):
+        rules += [rule for each in iter_implied_duties(passage) for rule in _run_readers(each) if rule.must]
+    return rules
 
 
 def _run_readers(passage: Passage) -> list[RuleDefinition]:

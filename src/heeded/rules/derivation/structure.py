@@ -215,6 +215,8 @@ class _PassageBuilder:
             earlier = self._containers[-2].previous_item
             for each in earlier.paragraph if earlier else ():
                 each.next_item = paragraph[0]
+            for each in paragraph if earlier and earlier.paragraph and container.is_numbered else ():
+                each.first_step = earlier and (earlier.first_step or earlier.paragraph[0])
         if paragraph:
             last = container.last = paragraph[-1]
             opens = (

@@ -22,6 +22,7 @@ CHANGES = split_names(
 )
 CREATIONS = split_names("add adds added adding create creates created creating new")
 
+_EDITS = CHANGES - split_names("changes feature features remove removing removed rename renaming deleting")
 _DEPENDENCY = r'"(@[\w.-]+/[\w.-]+|[\w.-]{1,6}|[\w.-]{8,}|[^v"][\w.-]{6})":\s*"[\^~]?\d'
 """An entry of package.json whose value is a version, and whose key is not `version`."""
 DEPENDENCIES: Named = tuple(
@@ -43,6 +44,10 @@ _AREA_FOLDERS = {
     **dict.fromkeys(("backend", "back-end", "server"), "back-?end|server"),
     **dict.fromkeys(("migration", "migrations"), "migrations?"),
 }
+_AREA_LANGUAGES = {
+    "backend files": ("backend/|server/", "pytest|ruff", "write *.py"),
+    "frontend files": ("frontend/|web/|client/", "react|vue|svelte", "write *.{tsx,jsx,vue,svelte}"),
+}
 _AREAS: dict[str, Step] = {
     **{name: f"write {glob}" for name, glob in LANGUAGE_GLOBS.items()},
     **{
@@ -55,16 +60,21 @@ _AREAS: dict[str, Step] = {
     **dict.fromkeys(("ts", "js"), "write *.{ts,tsx,js,jsx}"),
     **dict.fromkeys(("dependency", "dependencies", "dep", "deps"), DEPENDENCIES[0][0]),
     **dict.fromkeys(
-        ("translation", "translations"),
+        ("translation", "translations", "locale", "locales"),
         StepDefinition("write *", has=r"(?i)(^|/)(locales?|translations?|i18n|l10n)/", part="path"),
     ),
     **dict.fromkeys(("schema", "schemas"), _SCHEMA),
     "prisma": "write *.prisma",
+    "graphql": "write *.{graphql,graphqls,gql}",
 }
+_NEW_FILES: Named = (("create @code", "new files"),)
+_SIZABLE = split_names("significant substantial substantive non-trivial nontrivial meaningful")
 _ANY_PART = split_names("app apps side package packages crate crates module modules")
-_AREA_FILLERS = _ANY_PART | split_names("database db version versions unit")
+_AREA_FILLERS = _ANY_PART | split_names("database db version versions visual styling behavior behaviour query queries")
 _PATH_FILLERS = split_names("schema schemas models model types definitions config configuration templates components")
+_KINDS_OF_PART = split_names("registry route handler model schema config template controller service prompt script")
 _NO_PLACES = split_names(
+    "either claude subdirectory "
     "issue issues behavior behaviour api apis major minor large big small complex risky core public shared "
     "many several multiple both other others main types type function functions class classes method methods name "
     "names imports output errors error plan problem thing things not yet few some similar broad heavy struct"
@@ -78,10 +88,15 @@ def read_files(text: MaskedText, alternatives: list[list[str]], *, by_name: bool
     An alternative that is not understood is left out. With `by_name`, a plain noun stands for the paths that name it.
     """
     words = {word for each in alternatives for word in each}
-    verb = "create" if words & CREATIONS and not words & (CHANGES - {"changes", "features", "feature"}) else "write"
+    if words == {"bumping"}:
+        return None
+    if words & _SIZABLE and words <= _SIZABLE | CHANGES:
+        return _NEW_FILES  # Whether an edit is large is a matter of judgment. A new file surely counts.
+    verb = "create" if words & CREATIONS and words.isdisjoint(_EDITS) else "write"
+    verb = "write" if any(word.startswith("dep") for word in words) else verb
     objects = [[word for word in each if word not in CHANGES and word not in CREATIONS] for each in alternatives]
     if all(_ANY_PART.issuperset(each) for each in objects):
-        return (("create @code", "new files"),) if verb == "create" and words & (CREATIONS - {"new"}) else ()
+        return _NEW_FILES if verb == "create" and words & (CREATIONS - {"new"}) else ()
     found: list[tuple[Step, str]] = []
     for each in filter(None, objects):
         steps = _read_object(text, each, verb) or (_read_name(each, verb) if by_name else ())
@@ -100,8 +115,14 @@ def read_title_files(text: MaskedText, title: str) -> Named:
     return by_path or (_read_object(text, areas[:1], "write") if plain.count(" ") < 5 else ())
 
 
-def resolve_files(files: Named, command: str) -> Named | None:
-    """Take "dependencies" and "the schema" to be those of a command's technology, or return None if that is unknown."""
+def resolve_files(files: Named, command: str, whole_text: str) -> Named | None:
+    """Take "dependencies" and "the schema" to be those of a command's technology, or return None if that is unknown.
+
+    Where the text names no folder for the frontend or the backend, their languages stand for them too.
+    """
+    for name, (folders, sign, step) in _AREA_LANGUAGES.items():
+        if files and files[0][1] == name and re.search(sign, whole_text) and not re.search(folders, whole_text):
+            return (*files, (step, name))
     if files == DEPENDENCIES:
         manifest = _MANIFESTS.get(command.partition(" ")[0])
         return ((manifest, "dependencies"),) if manifest else files
@@ -127,7 +148,8 @@ def _read_object(text: MaskedText, words: list[str], verb: str) -> Named:
     names = [word for word in words if not has_span(word) and word not in _AREA_FILLERS]
     if spans := text.list_spans("".join(words)):
         unknown = [word for word in names if word not in _AREAS and word not in _PATH_FILLERS]
-        is_described = len(unknown) == 1 and has_span(words[0]) and _may_name_a_part(unknown[0])
+        is_new_part = verb == "create" and "." not in spans[0].rstrip("/").rpartition("/")[2]
+        is_described = len(unknown) == 1 and (has_span(words[0]) or is_new_part) and _may_name_a_part(unknown[0])
         return _read_paths(spans, verb) if not unknown or is_described else ()
     names = ["prisma"] if names[:1] == ["prisma"] and names[1:] == ["schema"] else names
     steps = {_AREAS.get(word) for word in names}
@@ -168,14 +190,15 @@ def _build_path_pattern(span: str) -> str | None:
 def _read_name(words: list[str], verb: str) -> Named:
     """Read "controllers" or "integration tests" as the code that has that word as a name in its path."""
     names = words[:1] if words[1:] in (["test"], ["tests"]) else [word for word in words if word != "api"]
-    if len(names) != 1 or not _may_name_a_part(names[0]) or names[0] in _AREA_FILLERS:
+    is_name = len(names) == 1 or (len(names) == 2 and names[1].removesuffix("s") in _KINDS_OF_PART)
+    if not is_name or not all(map(_may_name_a_part, names)) or names[0] in _AREA_FILLERS:
         return ()
-    stem = re.sub(r"ies$|y$|(?<=[hx])es$|(?<!s)s$", "", names[0])
-    in_path = rf"(?i)(^|[/._-]){stem}(y|ies|e?s)?[/._-]"
+    stems = [re.sub(r"ies$|y$|(?<=[hx])es$|(?<!s)s$", "", each) + "(y|ies|e?s)?" for each in names]
+    in_path = rf"(?i)(^|[/._-]){'(.*[/._-])?'.join(stems)}[/._-]"
     return (
         (
             StepDefinition(f"{verb} *", has=in_path, lacks=r"(^|/)docs/", part="path"),
-            f"files with `{names[0]}` in their path",
+            f"files with `{' '.join(names)}` in their path",
         ),
     )
 

@@ -28,8 +28,9 @@ OPTIONAL_NOTE = re.compile(
 )
 
 _MAX_BLOCK_COMMANDS = 12
+_ONLY_LOOKS = r"^(git|gh|ls|cat|cd|grep|rg|find|mkdir|echo|rm|sed|head|tail)( |$)"
 _ACTIVITIES = {
-    "@tests": (r"(?<!e2e )(?<!integration )(?<!new )(?:tests|test suite|specs)", "test|spec", "the tests"),
+    "@tests": (r"(?<!e2e )(?<!integration )(?<!new )(?:tests|test suites?|test files|specs)", "test|spec", "the tests"),
     "@lint": (r"lint|linters?|linting|clippy|eslint", "lint", "the linter"),
     "@format": (r"format|formatters?|formatting|prettier", "format|fmt", "the formatter"),
     "@types": (r"type[- ]?check(?:s|er|ing)?|mypy|pyright", "type", "the type checker"),
@@ -37,7 +38,33 @@ _ACTIVITIES = {
 }
 """For each group of commands: its words in a text, its words in a command, and its name."""
 _ACTIVITY = re.compile("(?i)" + "|".join(rf"\b(?P<{group[1:]}>{each[0]})\b" for group, each in _ACTIVITIES.items()))
-_ORDERS_ACTIVITY = re.compile(rf"{RUN.pattern}|(?:^|, ?|always |sure to )(?:format|lint|type-?check)\b")
+_ORDERS_ACTIVITY = re.compile(
+    rf"{RUN.pattern}|(?i:^|, ?|always |sure to |must |please |then )(?:format|lint|type-?check)\b"
+)
+_ORDERS_ANY_CHECK = re.compile(
+    r"(?i)\brun (?:(?:all|the|full|relevant|narrowest|smallest|targeted|appropriate|local|quality|project's) )*"
+    r"(?:checks|gates|CI|verification|validation|(?:tests?|lint|build)"
+    r"(?:,? (?:or )?(?:tests?|lint|build|type-?check|checks?))+)"
+    r"(?: commands?| locally)?\W*$"
+)
+_ANY_CHECK = Duty(
+    "run a check",
+    [
+        *(f"run {group}" for group in _ACTIVITIES),
+        StepDefinition("run *", has=r"test|lint|check|verif|valid|compile|\b(ci|qa)\b", lacks=_ONLY_LOOKS),
+    ],
+    "Run a test, a linter, a build or another check",
+    is_check=True,
+)
+_ORDERS_A_TRIAL = re.compile(r"run (?:proving|verifying|testing|demonstrating)(?: (?:that )?it(?: works)?)?\W*$")
+_ANY_TRIAL = Duty(
+    "try the change", [StepDefinition("run @command", lacks=_ONLY_LOOKS), "call *"], "Run something", is_check=True
+)
+_TOOL_COMMANDS = {"pre-commit": "pre-commit run", "clippy": "cargo clippy", "rustfmt": "cargo fmt"}
+_NAMED_TOOL = re.compile(
+    r"\b(?:run|with|using|and|,) ?(?:the )?(pre-commit(?= hooks| *,| *$)|ruff|black|isort|flake8|pylint|clippy|rustfmt"
+    r"|gofmt|golangci-lint|biome|swiftlint|shellcheck|clang-format|phpstan|tsc)\b"
+)
 _PLAIN_SUBJECT = re.compile(
     r"(?i)(?:^\W*|, |\b(?:all|the|that|ensure|sure|and|existing|unit|relevant|pass|verify|confirm) )"
     r"(?:tests|lint|type|build|format)"
@@ -45,11 +72,13 @@ _PLAIN_SUBJECT = re.compile(
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|for example|such as|like|equivalent|similar|appropriate|relevant|matching)\b")
 _POINTS_AHEAD = re.compile(r"(?i):$|\b(?:these|the following|below|run this)\b")
 _SPAN_WITH_LEAD = re.compile(rf"(?P<lead>.*?)(?P<span>{SPAN})(?P<noun> (?:skill|sub-?agent|agent|job))?")
-_RUN_LEAD = re.compile(r"(?i)\b(?:run|execute|call)(?: the| both| at least)?:? $")
+_RUN_LEAD = re.compile(r"(?i)\b(?:run|running|execute|call)(?: the| both| at least| a full)?:? $")
 _PLACE_LEAD = re.compile(r"\b(?:in|from|under|on|of|into|to|at) (?:the )?$")
 _TOOL_NAME = re.compile(r"(?:mcp__[\w-]+__)?(?P<name>[a-z]+(?:_[a-z]+)+)(?:\(.*\))?")
 _MAY_BE_RUN = re.compile(r"[a-z][a-z-]+|[a-z][\w-]* [^=].*|[\w./${}-]+\.(?:py|[cm]?js|ts)(?: .*)?")
-_NO_DUTY = re.compile(r"git (?:add|commit|push|checkout|switch|branch)|gh pr create|.* (?:dev|start|serve|watch)$")
+_NO_DUTY = re.compile(
+    r"git (?:add|commit|push|checkout|switch|branch)|gh pr create|(?:grep|rg|find|tree)\b|.* (?:dev|start|serve|watch)$"
+)
 
 
 def list_duties(passage: Passage, text: MaskedText, clause: Clause, is_timed: bool) -> list[Duty]:
@@ -59,20 +88,33 @@ def list_duties(passage: Passage, text: MaskedText, clause: Clause, is_timed: bo
     verb = "pass" if PASSES.search(words) or "must pass" in clause.words else "run"
     unlabelled = re.sub(r"^[\w -]{1,30}: (?=.*\brun )", "", words)
     groups = [f"@{match.lastgroup}" for match in _ACTIVITY.finditer(unlabelled)]
-    if has_span(words) and _EXAMPLE.search(
-        " ".join([re.split(SPAN, words)[0], *re.findall(r"or (?:an? )?\w+", words)])
-    ):
+    around = " ".join([re.split(SPAN, words)[0], *re.findall(r"or (?:an? )?\w+", words)])
+    if has_span(words) and _EXAMPLE.search(around):
         return _list_group_duties(groups, verb) if _ORDERS_ACTIVITY.search(words) else []
-    if choices := _list_all_choices(passage, text, words, asides):
+    if choices := _list_all_choices(passage, text, words, asides) or _list_named_tools(words, groups):
         return [duty for choice in choices for duty in _build_duties(choice, verb, groups)]
     points_ahead = _POINTS_AHEAD.search(passage.text)
     blocks = passage.blocks or (passage.paragraph[-1].blocks if passage.paragraph and points_ahead else [])
     if blocks and blocks[0].is_shell and (points_ahead or is_timed):
-        return list_block_duties(blocks[0].lines, verb, groups)
-    if any(each.kind != "command" for each in passage.children) or has_span(words) or re.search(r"\bor\b", words):
+        duties = list_block_duties(blocks[0].lines, verb, groups)
+        # Of "the relevant commands", only those that bear on known files can be required.
+        return [each for each in duties if each.files or len(duties) == 1 or not _EXAMPLE.search(words)]
+    if any(each.kind != "command" for each in passage.children) or has_span(words):
         return []
+    if is_timed and _ORDERS_A_TRIAL.search(words):
+        return [_ANY_TRIAL]
+    if re.search(r"\bor\b", words) or not groups:
+        return [_ANY_CHECK] if is_timed and _ORDERS_ANY_CHECK.search(words) and not passage.blocks else []
     is_ordered = _ORDERS_ACTIVITY.search(words) or (verb == "pass" and _PLAIN_SUBJECT.search(words))
     return _list_group_duties(groups, verb) if is_ordered else []
+
+
+def _list_named_tools(words: str, groups: list[str]) -> list[list[str]]:
+    """List the well-known checking tools that are named without backticks, as in "format with Black"."""
+    if has_span(words) or re.search(r"\bor\b", words) or not _ORDERS_ACTIVITY.search(words):
+        return []
+    names = _NAMED_TOOL.findall(words.lower())
+    return [[_TOOL_COMMANDS.get(each, each)] for each in dict.fromkeys(names)] if len(names) >= len(groups) else []
 
 
 def _list_all_choices(passage: Passage, text: MaskedText, words: str, asides: list[str]) -> list[list[str]]:
@@ -158,10 +200,14 @@ def list_block_duties(lines: list[CodeLine], verb: str, groups: list[str]) -> li
             if not (stem and re.match(r"(?i)or\b|alternative", line.caption)):
                 stem = re.sub(r"[:-](?:fix|check|all|changed)$", "", required)
             choices.setdefault(stem, (line, {}))[1].setdefault(required, move + line.text)
+    captions = {first.caption for first, _ in choices.values()}
+    if groups == ["@tests"] and len(captions) == len(choices) > 1:  # Each caption names one way to run the tests.
+        ways = [each for _, variants in choices.values() for each in variants.values()]
+        return _build_duties(ways, verb, groups)
     return [
         duty._replace(source=first.text)
         for first, variants in choices.values()
-        if not OPTIONAL_NOTE.search(f"{first.caption} {first.comment}")
+        if not OPTIONAL_NOTE.search(f"{first.caption} {first.comment.removeprefix('or')}")
         for duty in _build_duties(list(variants.values()), verb, groups, read_title(first.caption[:100]).files)
     ]
 
@@ -174,7 +220,7 @@ def _list_group_duties(groups: list[str], verb: str) -> list[Duty]:
         own_runner = StepDefinition(
             f"{verb} *",
             has=rf"^\S+( run| -\S+)* [\w:-]*({stem})[\w:-]*( |$)",
-            lacks=r"^(git|gh|ls|cat|cd|grep|rg|find|mkdir|echo|rm) ",
+            lacks=_ONLY_LOOKS,
         )
         passes = f"{name.capitalize()} {'pass' if group == '@tests' else 'passes'}"
         words = f"Run {name}" if verb == "run" else passes

@@ -17,27 +17,38 @@ from heeded.rules.derivation.workflow.duties import Duty, build_duty_rule
 from heeded.rules.derivation.workflow.occasions import ANY_WORK, MAIN_VERBS, Occasion, read_title
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, has_span, mask_spans
 
-_MENTIONS_A_CHECK = re.compile(r"`|run|pass|lint|format|type|green|succeed")
+_MENTIONS_A_CHECK = re.compile(r"`|run|pass|without|test|lint|format|type|green|succeed")
 _MENTIONS_A_TIME = re.compile(
     r"before|after|prior|ahead|when|\bif |once|until|without|start|begin|end of|every|each|chang|edit|pre-?[cps]|done"
-    r"|complet|finish|checklist|always|must|mandatory|required|sure|critical|forget|keep|fails|and fix|your|the code"
+    r"|complet|finish|final|last|end |skip|without|valid|verif|pull req|\bprs?\b|quality"
+    r"|checklist|always|must|mandatory|required|sure|critical|forget|keep|fails|and fix|your|the code"
 )
 _AREA = re.compile(
     r"(?i)\b(?:front-?end|back-?end|web|python|rust|typescript)\b(?=[\w ]{0,12}:| (?:tests|lint|code|files|checks))"
 )
 _EMPHASIS = re.compile(r"(?i)\b(?:always|must|mandatory|required|make sure|ensure|be sure|critical)\b")
 _SAYS_HOW = re.compile(r"(?i)\b(?:use|with|from|inside|in|via|through|using)\b")
+_FORMATS = re.compile(r"(?i)\b(?:format|lint) .*\b(?:changed?|changes|modified|touch(?:ed)?)\b.*")
+_CHECKS_HEADING = re.compile(
+    r"(?i)\W*(?:(?P<pr>(?:PR|pull request)s?(?: guidelines| reminders| rules| process| instructions)?)"
+    r"|validation|verification|quality (?:gates?|checks)|(?:review|validation|verification) checklist.*)\W*"
+)
 _OF_CHANGES = re.compile(r"(?i)\b(?:your|the|all) (?:code|changes?|work|edits)\b|\bchanges\b|\bchanged files\b")
 _ASSURES = re.compile(
     rf"(?i)run {SPAN}(?!.*\b(?:single|specific|individual|one)\b).*\b(?:to (?:ensure|make sure)|and fix)\b"
 )
-_SETS_UP = re.compile(r"\w+ (?:(?!make |just |\S+ run ).* (?:install|sync|ci|i|login)|.*\b(?:setup|bootstrap)\b.*)")
+_SETS_UP = re.compile(
+    r"\w+ (?:(?!make |just |\S+ run ).* (?:install|ci|i|login)|(?:uv|poetry|pdm|rye) sync|.*\b(?:setup|bootstrap)\b.*)"
+)
 _MANIFEST = re.compile(r"dep|lock|\.json|\.toml|require|Gemfile")
 _GIVES_A_REASON = re.compile(
     r"(?i)^(?!if|when|to|for|or)\w.*\b(?:these|the following|required|mandatory|must|enforce[sd]?)\b"
 )
 _COMMENTED_TIME = re.compile(r"(?i)\b(?:(?:always|must|required|mandatory|run|pass|this|it) )*(?:before|after) [^()]*")
 _SUBMISSION = re.compile(r"(?i)(commit|push)\b|(?:open|create|submit) (?:a |the |your )?(?:PR|pull request)\b")
+_MAKES_CHANGES = re.compile(
+    r"(?i)(?:make|implement|write|edit) (?:(?:your|the|code|minimal|focused) )*(?:changes?|code)\W*"
+)
 _MAX_LATER_STEPS = 6
 _STEPS_HEADING = re.compile(r"(?i)\W*(?:steps|workflow|instructions|process|procedure|rules)\W*")
 _TESTS_FAIL = r"(?:(?:any |the |a )?tests? (?:fails?|are failing))"
@@ -80,7 +91,7 @@ def _read_clauses(passage: Passage, text: MaskedText) -> Iterator[RuleDefinition
             occasion = occasion.merge(Occasion(files=read_title(area[0]).files))
         for duty in () if occasion.is_unknown else list_duties(passage, text, clause, occasion.is_timed):
             timed = occasion if occasion.is_timed else _assume_occasion(passage, clause, occasion, duty)
-            files = resolve_files(timed.files, duty.name.partition(" ")[2]) if timed else None
+            files = resolve_files(timed.files, duty.name.partition(" ")[2], passage.outline.lowered) if timed else None
             if timed and files is not None and _fits(passage, clause, timed, duty):
                 yield build_duty_rule(duty, replace(timed, files=files))
 
@@ -132,7 +143,7 @@ def _may_order_check(passage: Passage, lowered: str) -> bool:
         ("for example", "or ", "alternativ")
     ):
         return False
-    if passage.polarity == "dont" and not REFUSAL.search(lowered):
+    if passage.polarity == "dont" and not REFUSAL.search(lowered) and "skip" not in lowered:
         return False
     may_be_due = (
         passage.is_numbered
@@ -154,22 +165,41 @@ def _assume_occasion(passage: Passage, clause: Clause, occasion: Occasion, duty:
 
     A check that is stressed, or is meant for the changes, is due at the end. A skill's plain step is due in each run.
     """
-    if passage.kind != "sentence" or is_set_up(passage) or _SAYS_HOW.search(clause.words):
+    if passage.kind != "sentence" or is_set_up(passage) or _SAYS_HOW.search(_FORMATS.sub("", clause.words)):
         return None
     is_marked = passage.polarity == "do" and RUN.search(clause.words)
     is_stressed = is_marked or _EMPHASIS.search(f"{passage.label} {clause.words}")
     is_for_changes = has_span(clause.words) and (_OF_CHANGES.search(clause.whole) or _ASSURES.match(clause.whole))
     if duty.is_check and (is_stressed or passage.is_checkbox or is_for_changes):
         return occasion.merge(Occasion(is_end=True))
-    if duty.is_check and RUN.search(clause.words) and (later := _find_later_submission(passage)):
+    section = _CHECKS_HEADING.fullmatch("".join(passage.headings[-1:]))
+    is_plain = clause.whole == clause.words and re.match(r"(?i)(?:run|confirm|verify) ", clause.words)
+    if duty.is_check and section and is_plain and passage.is_item and not (passage.label or passage.lead_ins):
+        return occasion.merge(read_title("before PR") if section["pr"] else Occasion(is_end=True))
+    is_step = RUN.search(clause.words) or re.fullmatch(rf"(?:[\w ]{{1,20}}: )?{SPAN}\W*", clause.words)
+    if duty.is_check and is_step and (later := _find_later_submission(passage)):
         return occasion.merge(read_title(f"before {later}"))
-    if "build" in duty.name and is_for_changes and is_stressed:
+    if duty.is_check and is_step and _follows_changes(passage):
+        return occasion.merge(Occasion(is_end=True))
+    if "build" in duty.name and is_for_changes and (is_stressed or "your changes" in clause.whole):
         return occasion.merge(Occasion(is_end=True))
     is_ordered = passage.is_numbered or re.match(r"(?:First|Then|Finally)\b", passage.body)
-    is_step = is_ordered and all(_STEPS_HEADING.fullmatch(each) for each in passage.headings[1:])
-    if passage.outline.is_skill and (is_step or is_stressed) and not passage.lead_ins and RUN.search(clause.words):
+    is_own_step = is_ordered and all(_STEPS_HEADING.fullmatch(each) for each in passage.headings[1:])
+    if passage.outline.is_skill and (is_own_step or is_stressed) and not passage.lead_ins and RUN.search(clause.words):
         return occasion.merge(Occasion(during=ANY_WORK))
     return None
+
+
+def _follows_changes(passage: Passage) -> bool:
+    """Tell whether an earlier step of the same numbered list is to make the changes, whatever they are."""
+    step = passage.first_step
+    for _ in range(_MAX_LATER_STEPS):
+        if step is None or step.line >= passage.line:
+            break
+        if _MAKES_CHANGES.fullmatch(step.body):
+            return True
+        step = step.next_item
+    return False
 
 
 def _find_later_submission(passage: Passage) -> str | None:
@@ -194,6 +224,15 @@ def _fits(passage: Passage, clause: Clause, occasion: Occasion, duty: Duty) -> b
         return False  # It is about a thing that the work may not touch.
     if re.search(r"(?i)\buse\b", clause.words) and not (own.is_timed and duty.is_check):
         return False  # It says how to do something, not that it has to be done.
+    if own.after and re.search(r"(?i)\brun (?:it|them)\b", clause.words):
+        return False  # It says how to try the result.
+    if any(step == "run @tests" for step, _ in occasion.during):
+        return False  # It says how to run them.
+    if (
+        re.search(r"(?i)\b(?:after|when|if) (?:you )?(?:updat|chang|modify|edit|add)(?:e|ing)?:$", passage.text)
+        and not passage.blocks
+    ):
+        return False  # The list below says when.
     if passage.kind == "command":
         return own.is_timed and bool(own.names_files or _EMPHASIS.search(clause.words) or RUN.search(clause.words))
     if own.is_timed and (has_span(clause.words) or own.files or own.after):

@@ -45,6 +45,11 @@ _GENERAL = re.compile(
 )
 _LIMITING = re.compile(r"(?i)\b(?:if|when|whenever|while|during|once|after|before|until)\b|^(?:for|in|on|inside|to) ")
 _GENERAL_PURPOSE = re.compile(r"(?i)(?:for|in) (?:this \w+|(?:all )?(?:python |js )?(?:package|dependency) management)")
+_PART_OF_CHECKLIST = re.compile(
+    r"(?i)\W*(?:(?:step )?\d+[.:)] )?(?:run (?:the |all )?)?"
+    r"(?:front-?end|back-?end|python|rust|go|typescript|lint(?:ing|ers?)?|format(?:ting)?|tests?|type ?check(?:s|ing)?)"
+    r"(?: (?:checks|code|changes))?\W*"
+)
 _DOCS_ONLY = re.compile(
     r"\b(?:docs?|documentation|markdown|prose)[- ]only\b|\bonly (?:\w+ )?(?:docs|documentation)\b", re.I
 )
@@ -113,8 +118,9 @@ def inherit_occasion(passage: Passage, own: Occasion) -> Occasion:
     if not own.names_files and any(_SPECIAL_JOB.search(each) for each in titles[:3]):
         return UNKNOWN
     nearest = bool(passage.label) + (passage.kind != "heading")
+    nearest += bool(titles[nearest - 1 : nearest] and _PART_OF_CHECKLIST.fullmatch(titles[nearest - 1]))
     titled = [read_title(each) for each in titles]
-    titled[nearest:] = [Occasion(files=each.files) for each in titled[nearest:]]  # A time reaches no subsection.
+    titled[nearest:] = [Occasion(files=each.files) for each in titled[nearest:]]  # A time reaches no other subsection.
     for inherited in (*lead_ins, *titled):
         if inherited.is_unknown and (inherited in lead_ins or not occasion.is_timed):
             return UNKNOWN

@@ -1,5 +1,6 @@
 """Joins what has to be done with the occasion for it into a rule."""
 
+import re
 from typing import NamedTuple
 
 from heeded.rules.definitions import RuleDefinition, StepChoices
@@ -9,6 +10,9 @@ from heeded.rules.derivation.workflow.occasions import ANY_FILE, Occasion
 from heeded.rules.derivation.workflow.wording import join_words
 
 _CODE: Named = (("write @code", "code"),)
+_DONE_ONCE = re.compile(
+    r"^call |\b(?:git|gh|glab|install|setup|login|sync|pull|status|list|search|version|bump)\b|change"
+)
 
 
 class Duty(NamedTuple):
@@ -30,14 +34,20 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
     is_in_folder = duty.files and "/" in duty.files[0][1] and not any("/" in name for _, name in occasion.files)
     files = duty.files if is_in_folder else occasion.files or duty.files or _CODE
     files = _CODE if files == ANY_FILE and not duty.lasts else files
+    if files == _CODE and re.search(r"build|valid|notebook", duty.name):
+        files += (("write *.{mdx,ipynb}", "code"),)  # These documents are compiled or run.
     changes = f"changes to {_name(files)}"
     before = occasion.before or (occasion.during if duty.is_check else ())
     roles: dict[str, Named]
     if occasion.after:
         roles, time = {"after": occasion.after, "before": occasion.before}, f"after {_name(occasion.after)}"
     elif before:
-        is_repeated = not duty.lasts and (duty.is_check or occasion.is_end or bool(occasion.files) or _generates(duty))
-        needed = _CODE if "changeset" in duty.name else occasion.files
+        is_outdated = _generates(duty) or (
+            before[0][0] in ("commit", "push", "pr") and not _DONE_ONCE.search(duty.name)
+        )
+        is_repeated = not duty.lasts and (duty.is_check or occasion.is_end or bool(occasion.files) or is_outdated)
+        is_repeated = is_repeated and "changeset" not in duty.name
+        needed = occasion.files or (_CODE if "changeset" in duty.name else ())
         roles = {"before": before, "after": files} if is_repeated else {"before": before, "when": needed}
         time = f"after {changes}, " * is_repeated + f"before {_name(before)}"
     elif occasion.is_start:

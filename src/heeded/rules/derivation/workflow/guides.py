@@ -9,19 +9,27 @@ from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION, PLACEHOLDER, is_hedged, is_path
 from heeded.rules.derivation.workflow.changed_files import Named
 from heeded.rules.derivation.workflow.command_steps import Step
-from heeded.rules.derivation.workflow.context import get_introduction, has_open_exception, inherit_occasion, is_limited
+from heeded.rules.derivation.workflow.context import (
+    binds_everywhere,
+    get_introduction,
+    has_open_exception,
+    inherit_occasion,
+    is_limited,
+)
 from heeded.rules.derivation.workflow.duties import Duty, build_duty_rule
 from heeded.rules.derivation.workflow.occasions import ANY_WORK, Occasion, split_occasion
 from heeded.rules.derivation.workflow.wording import REASON, SKILL_FOLDER, SPAN, MaskedText, mask_spans, split_asides
 
-_MENTIONS_A_GUIDE = re.compile(r"read(?:ing)?\b|consult|review\b|before|skill|mcp|tool\b|agent\b|`[/$][a-z]")
+_MENTIONS_A_GUIDE = re.compile(
+    r"read(?:ing)?\b|consult|study|skim|familiar|review\b|before|skill|mcp|tool\b|agent\b|`[/$][a-z]"
+)
 _ORDERED = r"(?:^|[,:;—→] ?|\b(?:always|must|should|first|please|also|and|then|to|so) )"
 _READ = re.compile(
-    rf"(?i){_ORDERED}(?:re-?)?(?:read|consult|review|(?:start|begin) by reading|familiari[sz]e yourself with|"
+    rf"(?i){_ORDERED}(?:re-?)?(?:read|consult|review|(?:start|begin)(?: \w+){{0,3}} by reading|"
+    r"study|skim|familiari[sz]e yourself with|"
     r"(?:see|check|refer to|look at)(?=.* before\b))"
     r"(?: and (?:follow|understand|apply))?(?: through| in full| first)?:? "
-    r"(?:(?:the|both|our|root|file|in|at|under|project's|repo's|full|entire"
-    r"|(?:[\w-]+ ){0,2}(?:guides?|guidelines|docs?|documentation|rules|conventions|template) (?:in|at|under)) ){0,4}"
+    r"(?:(?!(?:or|from|to|and|for|before|when|if|nearest|any|like|against|with|that|is)\b)[\w'-]+ ){0,6}"
     rf"(?P<list>{SPAN}(?:(?: \([^()]*\))?(?:,? (?:and|plus) |, ){SPAN})*)(?!,? or\b|, {SPAN})"
 )
 _LOAD = re.compile(
@@ -31,7 +39,14 @@ _LOAD = re.compile(
     rf"|(?P<other>{SPAN}|context7)(?P<noun> (?:MCP(?: server| tools?)?|tool|sub-?agent|agent)\b)?)(?!,? or\b)"
 )
 _NOT_AN_ORDER = re.compile(rf"(?i)\b(?:{NEGATION}|no need|humans?|users?|contributors|installed)\b")
-_STRESS = re.compile(r"(?i)\b(?:first|must|always|by reading)\b")
+_BEFORE_ITS_FILES = re.compile(r" (?:first )?(?:before|when) (?:editing|changing|working|touching) (?:its|it|there)\b")
+_READ_THEN_EDIT = re.compile(
+    r"(?i)(?:always )?read (?:(?:a|the|any|each|every|existing|relevant) )*(?:files? |code )?(?:first )?before "
+    r"(?:you )?(?:edit|modify|chang)\w*(?: it| them)?\.?"
+    r"|never (?:edit|modify) (?:a file|files|code) "
+    r"(?:you have(?:n't| not) read|without reading (?:it|them)(?: first)?)\.?"
+)
+_STRESS = re.compile(r"(?i)\b(?:first|must|always|by reading|read and follow)\b")
 _SUBJECT = re.compile(
     rf"(?i)^([\w -]{{1,30}}|{SPAN})(?::| →) | to (?:open|create|make|write|generate) (?:an? |all )?([\w ]+)\W*$"
 )
@@ -61,6 +76,14 @@ _TOPICS: list[tuple[str, Named]] = [
 
 
 def read_guides(passage: Passage) -> Iterator[RuleDefinition]:
+    if "read" in passage.body.lower() and _READ_THEN_EDIT.fullmatch(passage.body) and binds_everywhere(passage):
+        yield RuleDefinition(
+            id="read before editing",
+            must=["read *", "create *", "use Grep", "run grep", "run rg", "run git diff", "run git show"],
+            before="edit *",
+            within="session",
+            reading="Look at some file before the first edit",
+        )
     if passage.kind == "command" or passage.polarity == "dont":
         return
     is_mentioned = not passage.cells and _MENTIONS_A_GUIDE.search(passage.body.lower())
@@ -102,13 +125,30 @@ def _read_sentence(passage: Passage) -> Iterator[tuple[Duty, Occasion]]:
         if not match or is_hedged(words) or _NOT_AN_ORDER.search(words, 0, match.end()):
             continue
         if match.re is _READ:
-            duties = [_build_reading(each) for each in text.list_spans(split_asides(match["list"])[0])]
+            paths = text.list_spans(split_asides(match["list"])[0])
+            duties = [_build_reading(each, is_shared_file_unseen=_is_only_for_claude(passage)) for each in paths]
         else:
             duties = [_read_loading(text, match)]
         occasion = _find_occasion(passage, text, match) if any(duties) else None
+        if match.re is _READ and len(paths) == 1 and _BEFORE_ITS_FILES.match(words, match.end()):
+            occasion = _read_own_folder(paths[0]) or occasion
         if occasion:
             lasts = not re.search(r"(?i)\bafter\b", words)
             yield from ((each._replace(lasts=lasts), occasion) for each in duties if each)
+
+
+def _is_only_for_claude(passage: Passage) -> bool:
+    """Tell a CLAUDE.md that does not import AGENTS.md, which the agent then has to read itself."""
+    return (passage.outline.title or "").startswith("CLAUDE.md") and not re.search(
+        r"@(?:\./)?agents\.md|symlink", passage.outline.lowered
+    )
+
+
+def _read_own_folder(path: str) -> Occasion | None:
+    """A folder's own AGENTS.md is about the changes in that folder."""
+    folder, _, name = path.removeprefix("./").rpartition("/")
+    is_own = folder and name == "AGENTS.md" and folder[0] != "."
+    return Occasion(files=((f"write {folder}/**", f"`{folder}/**`"),)) if is_own else None
 
 
 def _read_loading(text: MaskedText, match: re.Match[str]) -> Duty | None:
@@ -123,6 +163,7 @@ def _read_loading(text: MaskedText, match: re.Match[str]) -> Duty | None:
 def _find_occasion(passage: Passage, text: MaskedText, order: re.Match[str]) -> Occasion | None:
     """Return when a guide or a skill is due, or None if the clause only says what it is good for."""
     words, is_reading = order.string, order.re is _READ
+    is_labelled = passage.label.lower() not in ("", "important", "required", "critical", "mandatory")
     opening, _ = split_occasion(text, words[: order.start() + 1])
     rest = _PURPOSE.sub("", words[order.end() :])
     if opening.is_timed or re.search(r" (?:before|when)\b", rest):  # Then "for" says what the guide holds.
@@ -132,10 +173,10 @@ def _find_occasion(passage: Passage, text: MaskedText, order: re.Match[str]) -> 
         own = _read_topics(text, topic[1]) or own
     elif own == Occasion() and (topic := _SUBJECT.search(words)):
         own = _read_topics(text, topic[1] or topic[2]) or own
-    elif own == Occasion() and is_reading and _STRESS.search(words) and not (passage.label or passage.lead_ins):
+    elif own == Occasion() and is_reading and _STRESS.search(words) and not (is_labelled or passage.lead_ins):
         own = Occasion(during=ANY_WORK) if passage.outline.is_skill else Occasion(is_start=True)
     occasion = inherit_occasion(passage, own)
-    is_inherited = occasion.is_timed and not re.search(r"(?i)\bfor\b", words)
+    is_inherited = occasion.is_timed and not re.search(r"(?i)\bfor\b(?! (?:the|an?) (?:full|complete|overview))", words)
     return occasion if own.is_timed or is_inherited or (own.files and (opening.files or not is_reading)) else None
 
 
@@ -152,12 +193,10 @@ def _read_entry(passage: Passage, lead_in: str) -> Iterator[tuple[Duty, Occasion
         if not all(duties) or not (names_skills or all(each.endswith((".md", ".mdx", ".mdc")) for each in spans)):
             continue
         topics = ", ".join(parts[:index] + parts[index + 1 :])
-        folder, _, name = spans[0].removeprefix("./").rpartition("/")
-        if folder and name == "AGENTS.md" and folder[0] != ".":
-            occasion: Occasion | None = Occasion(files=((f"write {folder}/**", f"`{folder}/**`"),))
-        elif _PICKS_ONE.search(lead_in) or passage.cells:
+        occasion = _read_own_folder(spans[0])
+        if not occasion and (_PICKS_ONE.search(lead_in) or passage.cells):
             occasion = _read_topics(text, topics)
-        else:
+        elif not occasion:
             is_optional = is_hedged(text.words) or re.search(r"(?i)\b(?:if|when|for|only)\b", text.words)
             occasion = None if is_optional else inherit_occasion(passage, Occasion())
             occasion = occasion if occasion and occasion.is_timed else None
@@ -178,13 +217,14 @@ def _read_topics(text: MaskedText, words: str) -> Occasion | None:
     return Occasion(during=tuple(dict.fromkeys(deeds))) if deeds else None
 
 
-def _build_reading(span: str) -> Duty | None:
+def _build_reading(span: str, *, is_shared_file_unseen: bool = False) -> Duty | None:
     """A file that the agent is given anyway leaves no trace of being read."""
     path = SKILL_FOLDER.sub("", span).removeprefix("./").lstrip("/")
     is_file = is_path(path) and "." in path.rpartition("/")[2] and not re.search(r"[*~]|\.\./", path)
     if path.endswith("/") and is_path(path) and not re.search(r"[*~<]|\.\./", path):
         return Duty(f"read {path}", [f"read **/{path}**"], f"Read a file in `{path}`", lasts=True)
-    if not is_file or PLACEHOLDER.search(path) or _DELIVERED.fullmatch(path):
+    is_delivered = _DELIVERED.fullmatch(path) and not (is_shared_file_unseen and path == "AGENTS.md")
+    if not is_file or PLACEHOLDER.search(path) or is_delivered:
         return None
     steps: list[Step] = [f"read **/{path}" if "/" in path else f"read {path}"]
     if path.endswith("/SKILL.md"):

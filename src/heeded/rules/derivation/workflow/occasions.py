@@ -1,6 +1,7 @@
 """Reads when an order applies: before or after what, and to changes of which files.
 
-A phrase counts only if all of its words are understood. Otherwise the occasion is unknown, and no rule is made.
+A commit, a push, a pull request or the end of the work is recognised whatever words surround it, unless they limit it.
+Changed files count only if their words are understood. Otherwise the occasion is unknown, and no rule is made.
 """
 
 import re
@@ -56,17 +57,20 @@ UNKNOWN = Occasion(is_unknown=True)
 MAIN_VERBS = (
     "(?:re-?)?run|execute|use|call|invoke|load|activate|ensure|make sure|be sure|remember|verify|validate|confirm|check"
     "|(?:re-?)?read|consult|see|follow|format|lint|(?:re)?generate|(?:re)?build|install|test|perform|start|do|look"
-    "|refresh|sync|fetch|keep"
+    "|refresh|sync|fetch|keep|type-?check"
 )
 
 _OPENERS = (
-    r"before|prior to|ahead of|after|once|whenever|when|if|while|during|until|(?:any|every|each) ?time"
+    r"before|prior to|ahead of|after|once(?! (?:on|per|before|at|after|in|more)\b)"
+    r"|whenever|when|if|while|during|until|(?:any|every|each) ?time"
     r"|at the (?:very )?(?:end|start|beginning) of|for|(?:on|with) (?=every|each|PRs)"
 )
 _PHRASE_ENDS = (
     r"[;:!—→)]|\.(?: |$)| -{1,2} |$",
-    rf",? {REASON}|,? (?:and )?(?:before|prior to|after|unless|but|if)\b",
+    rf",? {REASON}|, (?:as|even|not just|not only|no matter|regardless)\b",
+    r",? (?:and )?(?:before|prior to|after|unless|but|if)\b",
     rf", (?:and |then )?(?:always|first|then|please|also|immediately|you (?:must|should|need|have to)|{MAIN_VERBS})\b",
+    r", (?:\w+ ){1,2}(?:must|should) ",
     r",? (?:and )?(?:always |please |you must |you should )?run\b",
     rf" to (?:{MAIN_VERBS}|catch|avoid|prevent|get|update|make|understand|learn|fix|match|export|pick)\b",
     r",? and (?:fix|resolve|address|commit the|include|report|make sure|ensure|verify)\b",
@@ -82,6 +86,7 @@ _FILLERS = split_names(
     "actual actually even ever just really also first always locally here work task tasks job session turn user "
     "make making made makes do doing does get getting set batch round step regular related affecting affect affects "
     "workspace monorepo library libraries conversation series immediately tree state one more now then please "
+    "diff unit logical piece chunk cycle iteration request requested given current finally "
     "involving touching content contents logic mandatory required critical important"
 )
 _SURE_ENDINGS = split_names(
@@ -89,8 +94,9 @@ _SURE_ENDINGS = split_names(
     "declare declaring claim claiming report reporting saying ending end stopping stop concluding wrapping handing "
     "hand handoff hand-off returning responding replying yielding delivering presenting ready response answer telling"
 )
+_DONE = split_names("done finished complete completed finishing finalizing handing handoff hand-off")
 _READERS = split_names("agent agents ai assistant assistants claude codex copilot coding llm llms")
-_STARTS = split_names("start starting started begin beginning proceeding else")
+_STARTS = split_names("start starting started begin beginning proceeding else acting")
 _COMMIT: Named = (("commit", "a commit"),)
 _PUSH: Named = (("push", "a push"),)
 _PULL_REQUEST: Named = (("pr", "a pull request"),)
@@ -105,29 +111,52 @@ _EVENT_WORDS = frozenset((*_EVENTS, *CHANGES, *CREATIONS, *_SURE_ENDINGS)) | spl
     "upstream body description merge-ready consider considering calling mark marking back over final control results "
     "success"
 )
+_OTHER_EVENT = re.compile(
+    r"\b(?:releas\w+|deploy\w*|publish\w*|tags?|issues?|bug|comments?"
+    r"|questions?|feedback|plans?|design|approach|forms?"
+    r"|images?|migrations?|existing|another|someone|not|reviewing|merging|merged"
+    r"|closing|approving|rebasing|amending"
+    r"|that(?! you| it)|which|with|when|where|phases?|milestones?|jobs|server|process|blocked|failures?"
+    r"|large|major|big|risky|breaking)\b"
+)
+"""Words that make an event another one, or only some of its kind."""
+_MODIFIED = re.compile(r"(\S+) (?:(?:file|code) )?(?:changes?|edits?|files?|code|updates?|work)\b")
 _DEEDS = [
+    (r"merg(?:e|ing)(?: (?:a |any |the |your )?(?:PRs?|changes|code))?", "run gh pr merge", "a merge"),
+    (r"(?:requesting |asking for |submitting for )?(?:a )?(?:code )?review", "pr", "a pull request"),
+    (r"(?:sending|submitting) (?:a |your )?patch(?:es)?", "push", "a push"),
+    (r"releasing|(?:cutting |creating )?(?:a |each |every |any )?release", "run gh release create", "a release"),
     (r"(?:running |run )?(?:the |any )?tests|testing", "run @tests", "the tests"),
     (r"building|(?:a|the|each|every) build", "run @build", "a build"),
     (r"pulling(?: (?:the |new |remote |latest |upstream )*changes)?|(?:a|every|each) pull", "run git pull", "a pull"),
     (r"rebasing", "run git rebase", "a rebase"),
     (r"switching branches", "run git switch", "a switch of branches"),
     (r"(?:creating|entering|adding) a (?:new |fresh )?worktree", "run git worktree add", "a new worktree"),
-    (r"publishing", "run npm publish", "publishing"),
+    (r"publishing|releasing|(?:a |each |every |any )?release", "run npm publish", "publishing"),
     (r"(?:creating|making) a (?:new )?branch|branching", "branch", "a new branch"),
 ]
 _COMMANDS = re.compile(rf"(?:you |every |each |any )?(?:run|running|calling|using)? ?{SPAN}(?:,? (?:or |and )?{SPAN})*")
-_CHANGING = re.compile(r"(?i)(?:you )?(?:chang|edit|modify|touch|updat|add|remov|renam|creat)(?:e|ing)?\b")
+_CHANGING = re.compile(
+    r"(?i)(?:you(?:'ve| have)? )?(?:chang|edit|modify|touch|updat|add|remov|renam|creat|work)(?:e|ed|ing)?\b"
+)
 _TITLES = [
     (re.compile(pattern, re.IGNORECASE), plain)
     for pattern, plain in (
         (r"\bpre-?(commit|push|pr|submission)\b(?! hook)[\w -]*", r"before \1"),
         (r"^(?!before|after|when|\w+ing |\w+ your )([\w .-]{1,30}|\S) (?:changes|edits)\W*$", r"for \1 changes"),
         (
-            r"^\W*(?:definition of done|(?:task )?completion (?:checklist|criteria)|finishing up)\W*$",
+            r"^\W*(?:definition of done|(?:task )?completion (?:checklist|criteria)|finishing up"
+            r"|(?:.*\()?(?:session|task) completion)\W*$",
             "before finishing",
         ),
-        (r"^\W*required checks\W*$", "before submitting"),
-        (r"^\W*(?:PR|pull request) checklist\W*$", "before PR"),
+        (r"^\W*(?:required|mandatory) (?:checks|validation|verification)\W*$", "before submitting"),
+        (r"^\W*(?:PR|pull request) (?:checklist|requirements|checks)\W*$", "before PR"),
+        (r"^.{0,20}\bpre-(?:development|work|task|implementation)\b.*", "before starting"),
+        (r"^\W*(commit|push) (?:checklist|checks|gate)\W*$", r"before \1"),
+        (
+            r"^\W*(?:final (?:checks?|steps?|verification|validation)|post-(?:change|edit|task) \w+)\W*$",
+            "before finishing",
+        ),
         (r"^\W*(?:session start|start of (?:a |each |every )?(?:session|task))\W*$", "before starting"),
     )
 ]
@@ -171,7 +200,8 @@ def _read_phrase(text: MaskedText, opener: str, whole: str) -> Occasion:
     is_after = opener in ("after", "once") or opener.endswith("end of")
     role = "before" if is_before else "after" if is_after else "during"
     has_pronoun = re.search(r"(?i)ing (?:it|its|them)\b" if is_before else r"with (?:it|them)\b", phrase)
-    if not phrase or has_pronoun or opener in ("while", "during", "until"):
+    is_other_form = re.search(r"(?i)\b(?:bug|feature) (?:report|request)", phrase)
+    if not phrase or has_pronoun or is_other_form or opener in ("while", "during", "until"):
         return UNKNOWN
     if deeds := _read_deeds(text, phrase):
         return _place(Occasion(), role, deeds)
@@ -181,8 +211,11 @@ def _read_phrase(text: MaskedText, opener: str, whole: str) -> Occasion:
     words = {word for each in parts for word in each}
     if not words.isdisjoint(_EVENTS) or (is_before and not words.isdisjoint(_SURE_ENDINGS)):
         found, events = _read_events(text, parts)
+        if found.is_unknown and is_before:
+            found, events = _read_loose_events(text, phrase.lower(), words)
         if not found.is_unknown:
-            is_plain = is_before or not (found.is_end or "review" in words)
+            is_qualified = opener == "for" and _EVENTS.keys().isdisjoint(parts[0])
+            is_plain = is_before or not (found.is_end or "review" in words or is_qualified)
             return _place(found, role, events) if is_plain else UNKNOWN
     if opener == "for" and words and words <= _READERS:
         return Occasion()
@@ -217,6 +250,19 @@ def _read_deeds(text: MaskedText, phrase: str) -> Named:
         spans = filter(is_known_command, text.list_spans(phrase))
         return tuple((f"run {each}", f"`{each}`") for span in spans for each in list_required_commands(span)[-1:])
     return tuple((step, name) for pattern, step, name in _DEEDS if re.fullmatch(pattern, phrase, re.IGNORECASE))
+
+
+def _read_loose_events(text: MaskedText, phrase: str, words: set[str]) -> tuple[Occasion, Named]:
+    """Read an event among unknown words. One that qualifies "changes" names the files, and the others are ignored."""
+    named = [each for each in _MODIFIED.findall(phrase) if each not in _FILLERS and each not in _EVENT_WORDS]
+    named = [each for each in named if not each.endswith("ing")]
+    if _OTHER_EVENT.search(phrase) or re.search(rf"{SPAN}|(?:changes?|edits?|push\w*|commit\w*) (?:to|in|of) ", phrase):
+        return UNKNOWN, ()
+    files = read_files(text, [named], by_name=True) if named else ()
+    occasion, events = _read_events(text, [[word] for word in sorted(words) if word in _EVENTS or word in _DONE])
+    if files is None or not (events or occasion.is_end):
+        return UNKNOWN, ()
+    return replace(occasion, files=files), events
 
 
 def _read_events(text: MaskedText, alternatives: list[list[str]]) -> tuple[Occasion, Named]:
