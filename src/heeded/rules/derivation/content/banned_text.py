@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from heeded.rules.definitions import RuleDefinition
+from heeded.rules.derivation.content.banned_items import RESTRICTIVE, TAIL, BannedItem, list_examples, list_items
 from heeded.rules.derivation.content.catalogue import CatalogueEntry, build_text_ban, load_constructs, merge_bans
 from heeded.rules.derivation.content.clauses import Phrase, Prohibition, Statement, list_words, mask_spans
-from heeded.rules.derivation.content.named_code import LIBRARIES, CodePattern, build_code_pattern, escape
+from heeded.rules.derivation.content.named_code import (
+    LIBRARIES,
+    CodePattern,
+    build_code_pattern,
+    build_library_pattern,
+    escape,
+    find_imported_folder,
+)
 from heeded.rules.derivation.content.scopes import (
     MARKDOWN,
     SOURCE,
@@ -28,45 +35,47 @@ RULES_TOPIC = Phrase(
     r"style|convention|standard|rule|guideline|guidance|format|practice|principle|constraint|requirement|naming|quality"
     r"|pattern|lint|typing|type safety|import|pitfall|gotcha|don't|do not|never|always|critical|important|checklist"
     r"|preferences"
-    r"|prettier|ruff|biome|coding|contributing|writing code|comments"
+    r"|prettier|ruff|biome|coding|contributing|writing code|comments|mandate|invariant|polic|boundar"
 )
 _WRITING = split_names(
     "use call import add write introduce include leave access invoke throw raise hardcode define declare insert put "
-    "commit create modify mutate"
+    "commit create modify mutate read"
 )
 _LINT_RULE = Phrase(r"`(?:[@\w-]+[/:]+)?([\w-]+)`(?::| is| =| [—-])(?: an)? `?(?:error|enforced)\b")
-_ADJECTIVE = Phrase(
-    r"(?:the|an?|any|new|raw|bare|direct|plain|generic|global|native|deprecated|legacy|built-in|standard|old|stdlib"
-    r"|use of"
-    r"|(?:python|node|react|typescript|rust|go)(?:'s)?|from|imports? (?:from|of)|directly|html|calls? to|leftover"
-    r"|stray) "
+_ADVICE = Phrase(
+    r"(?:(?:always|only|must|should|you|we|please|instead) )*(?:(?:uses?|import|call|throw|raise|write|prefer"
+    r"|go through)\b"
+    r"|[a-z]+ (?:[\w-]+ ){0,4}(?:using|via|through|with|from) (?:the )?`)|`[^`]+`$"
 )
-_ALSO_WORDS = split_names("requests click logging mock express underscore attrs")
-_SPAN = Phrase(
-    r"(?:`(?P<span>[^`]+)`|(?P<bare>(?-i:[A-Za-z]\w+(?:\.[a-z]\w+)+(?:\(\))?|\w+\(\)|@ts-[a-z-]+|use[A-Z]\w+"
-    rf"|(?i:{'|'.join(sorted(LIBRARIES - _ALSO_WORDS))})(?![\w-]))))"
-    r"(?: (?P<noun>types?|keywords?|operators?|statements?|calls?|comments?|directives?|functions?"
-    r"|methods?|macros?|hooks?|elements?|tags?|attributes?|decorators?|annotations?|class(?:es)?|syntax|object|api"
-    r"|casts?"
-    r"|variants?|utilities|clauses?|blocks?|packages?|library|modules?|imports?|crate)\b)?"
+_SUBJECT = Phrase(
+    r"(?P<subject>[^,]{2,60}?) (?:(?:always|only|must|should|all) )*(?:uses?|go(?:es)? through|imports?|(?<=must )\w+) "
 )
-_EXAMPLES = Phrase(r"(?:[\w-]+ ){1,3}(?:like|such as) (?=`)|(?:separate|new|your own) \w+ (?:with|via) (?=`\w+\(\)`)")
-_SEPARATOR = Phrase(r",? (?:or|and|nor) |, | ?/ ?")
-_TAIL = Phrase(
-    r" (?:in|inside|within|for|on|when|from|outside|under|to|with|without|as|at|unless|except|that|which|if|where"
-    r"|across"
-    r"|during|via|into|by|before|after|while|until|directly|manually|anywhere)\b"
+_ACTIVITY = Phrase(
+    r"(?:all )?(?:\S+ )?(?:[a-z]+ing|i/o|access|validation|requests|calls|imports|dates|icons|forms)$|all \w+$"
 )
-_ADVICE = Phrase(r"(?:(?:always|only|must|should|you|we|please) )*(?:use|import|call|throw|raise|write)\b|`[^`]+`$")
+"""A subject that is a kind of work, and no part of the project."""
+_JOB = Phrase(r"(?:when [a-z]+ing|for|to) (?:(?! (?:in|that|which|where|with|on) )[^`])+$")
+_STATES = Phrase(r"\b(?:is|are|has|have|was|returns|runs|does|it|they|takes|gives|means|lives?)\b")
+_MANY_USES = Phrase(
+    r"^`?(?:new )?(?:time\.|Date\b|datetime(?!\.utc)|Math\.|random|use(?:State|Effect|Memo|Callback|Ref|Context)\b"
+    r"|JSON\.|json"
+    r"|setTimeout|os\.|fs\b|subprocess|\.?(?:map|filter|get|find|push|clone|to_string|toString)\b|<(?:div|span|p|a)>"
+    r"|localStorage|String\b|re`?$|for`?$|while|null|async|switch|unknown|window|document)"
+)
+"""Things with so many uses that "not for this" leaves the others open."""
 _WRAPPED = Phrase(r"\b(?:fetch|axios|env|environ|getenv|localStorage)\b")
 _WRAPPER_FILES = r"(?i)(?:env|config|settings|client|http|fetch|storage)\w*(?:\.\w+|/\w+\.\w+)$|(?:^|/)api\.\w+$"
-_DISTINCTIVE = re.compile(r"[a-z][A-Z]|[a-z]_[a-z]|^[#@]|^//")
+_SETTINGS_FILES = r"(?i)config|const|settings|defaults|env|theme|tokens|paths"
+_OWN_NAME = re.compile(r"(?:<|[@~#]\w*/(?:[\w-]+/)*)?([A-Za-z][A-Za-z_-]{2,})(?: ?/?>|\(.*)?")
+_FROM_LIBRARY = Phrase(r" from (?:`[^`]+`|(?-i:[A-Z]\w+))(?! code)")
 _PURPOSE = Phrase(
-    r"^ (?:from `[^`]+`|to (?:manually |simply |just )?(?:trigger|force|silence|suppress|bypass|make|get|fix|hide"
-    r"|work around|wait|skip)\b(?:(?! in | when | if ).)*)"
+    r" (?:for|to|with|as|when (?=[a-z]+ing))\b(?! (?:tests?|new|production|`)) ?"
+    r"(?:(?! (?:in|inside|within|under|when|if|that|which|where|unless|except|outside) ).)*"
 )
+_ORIGIN = Phrase(r" (?:from|in|of|at) (?:the )?`[^`]+`(?: (?:module|package|crate))?| \([^()]*\)")
 _TEST_API = Phrase(
-    r"\b(?:vi|jest|cy|page|pytest|unittest|fixture|expect|describe|screen|sinon|t)\b|mock|test|waitfor|assert|fireevent"
+    r"\b(?:vi|jest|cy|page|pytest|unittest|fixture|expect|describe|screen|sinon|t)\b|mock|test|waitfor|assert"
+    r"|fireevent|sys\.path"
 )
 _CONVERSATION = Phrase(
     r"\b(?:communicat\w+|responses?|replies|tone|conversation\w*|commits?|pull requests?|prs?|issues?|git|review\w*)\b"
@@ -74,34 +83,31 @@ _CONVERSATION = Phrase(
 _NAMED_PURPOSES = split_names(
     "logging output debugging suppress silence bypass hide errors warnings type lint manually inline decoration "
     "imports "
-    "import from styling http requests calls"
+    "import from styling http requests calls html element elements markup api fetching network access"
 )
 _IN_CODE, _IN_DOCS = split_names("code comments strings"), split_names("documentation docs markdown")
 
 
-class _Item(NamedTuple):
-    construct: CatalogueEntry | None
-    span: str
-    is_module: bool = False
-
-
 def read_banned_text(statement: Statement) -> Iterator[RuleDefinition]:
     for ban in statement.prohibitions:
-        if not ban.verbs <= _WRITING or _is_description(statement, ban):
+        if not ban.verbs <= _WRITING:
             continue
-        items, tail = _parse_items(ban)
+        items, tail = list_items(ban)
+        is_description = _is_description(statement, ban)
+        if is_description:  # To say that there is "no `as any`" is to ask for none.
+            is_listed = ban.form == "no" and not ban.lead and RULES_TOPIC.search(statement.context)
+            items = [each for each in items if is_listed and "`" in each.span and each.construct]
         rules = list(_ban_items(statement, ban, items, tail))
-        if not rules and len(_TAIL.cut(ban.objects)[0]) < 40:  # As in "no debug output (`console.log`, `debugger`)".
-            examples = [re.sub(r"^(?:e\.g\.|i\.e\.),? ", "", each) for each in ban.clause.asides]
-            listed = next((each for each in examples if each.startswith("`")), "")
-            items = [each for each in _parse_items(ban._replace(objects=listed))[0] if _is_unmistakable(each)]
-            rules = list(_ban_items(statement, ban, items, _TAIL.cut(ban.objects)[1]))
+        if not rules and not is_description:
+            rules = list(_ban_items(statement, ban, list_examples(ban), TAIL.cut(ban.objects)[1]))
         yield from merge_bans(rules)
 
 
-def _ban_items(statement: Statement, ban: Prohibition, items: list[_Item], tail: str) -> Iterator[RuleDefinition]:
+def _ban_items(statement: Statement, ban: Prohibition, items: list[BannedItem], tail: str) -> Iterator[RuleDefinition]:
     for item in items:
-        if item.construct:
+        if item.construct and _FROM_LIBRARY.match(tail):  # Another thing of the same name.
+            rule = _ban_named_code(statement, ban, BannedItem(None, f"{item.span.strip('`()')}()"), tail)
+        elif item.construct:
             rule = _ban_construct(statement, ban, item.construct, tail)
         else:
             rule = _ban_named_code(statement, ban, item, tail)
@@ -126,71 +132,42 @@ def read_lint_rules(statement: Statement) -> Iterator[RuleDefinition]:
                 yield rule
 
 
-def _is_unmistakable(item: _Item) -> bool:
-    return bool(item.construct) or "-disable " in item.span or item.span.startswith("@ts-")
+def _find_advice(ban: Prohibition) -> str:
+    """Return the words that say what to write instead, if the ban hangs on them."""
+    earlier = (each for each in ban.clause.earlier[-1:] if _ADVICE.match(each) or _SUBJECT.match(each))
+    return ban.lead or ("" if ban.verbs else next(earlier, ""))
 
 
-def _parse_items(ban: Prohibition) -> tuple[list[_Item], str]:
-    """Split "`a`, b or `c` in tests" into the things that are known, and the words that follow them."""
-    # A construct's wording may look back at the verb, as in "hardcode colours".
-    verb = "hardcode " if ban.verbs & {"hardcode", "commit"} else "import " if "import" in ban.verbs else ""
-    text, position = verb + ban.objects, len(verb)
-    candidates = load_constructs().list_candidates(frozenset(list_words(text)) | {"not"})
-    masked = mask_spans(text)
-    has_alternatives = ban.form != "no" or " or " in masked
-    items = []
-    while position < len(text):
-        item, end = _match_item(text, position, candidates)
-        separator = _SEPARATOR.match(masked, end)
-        if item and (separator or end == len(text) or _TAIL.match(masked, end) or masked[end:].count(" ") < 3):
-            items.append(item)
-        else:
-            stops = [each.regex.search(masked, position) for each in (_SEPARATOR, _TAIL)]
-            end = min((each.start() for each in stops if each), default=len(text))
-            separator = _SEPARATOR.match(masked, end)
-        if not separator or _TAIL.match(masked, separator.end() - 1):
-            return items, text[end:]
-        if separator[0] == ", " and not has_alternatives and not text.startswith("`", separator.end()):
-            break  # As in "no semicolons, single quotes".
-        position = separator.end()
-    return items, ""
+def _resolve_scope(
+    statement: Statement, ban: Prohibition, tail: str, purposes: frozenset[str], has_one_use: bool
+) -> FileScope | None:
+    """Work out where a ban holds. In "use X in tests, never Y", it reaches no further than the advice."""
+    clause, advice = ban.clause, _find_advice(ban)
+    scope = infer_scope(statement, clause, purposes)
+    # A job named beside the right way to do it is the only job of a thing that has one use.
+    has_one_use = has_one_use and not RESTRICTIVE.search(mask_spans(f"{clause.condition} {advice} {tail}"))
+    if not scope and has_one_use and advice and _JOB.match(clause.condition):
+        scope = infer_scope(statement, clause._replace(condition=""), purposes)
+    is_own_order = ban.form != "instead" and advice.lower().startswith("prefer")
+    subject = None if _ADVICE.match(advice) else _SUBJECT.match(advice)
+    limit = ""
+    if not is_own_order and (ban.form != "no" or _ADVICE.match(advice)):
+        limit = TAIL.cut(_ORIGIN.regex.sub(_keep_place, advice[subject.end() - 1 if subject else 0 :]))[1]
+        limit = re.sub(r"^ (?:via|with|from) (?:the )?`[^`]+`", "", limit)
+    topic = subject["subject"] if subject else ""
+    if has_one_use and _ACTIVITY.match(topic) and not apply_wording(FileScope(), topic):
+        topic = ""
+    for text, is_advice in ((topic, False), (limit, True), (tail, ban.form == "instead")):
+        narrowed = scope and apply_wording(scope, text, purposes)
+        if scope and not narrowed and is_advice and has_one_use:
+            narrowed = apply_wording(scope, _PURPOSE.remove(text), purposes)
+        scope = narrowed
+    return scope
 
 
-def _match_item(text: str, position: int, candidates: list[CatalogueEntry]) -> tuple[_Item | None, int]:
-    examples = _EXAMPLES.match(text, position)
-    starts = [examples.end() if examples else position]
-    while adjective := _ADJECTIVE.match(text, starts[-1]):
-        starts.append(adjective.end())
-    found = [
-        (each, match) for start in reversed(starts) for each in candidates if (match := each.phrase.match(text, start))
-    ]
-    whole = [(each, match) for each, match in found if match[0].count("`") % 2 == 0]
-    if whole:
-        construct, match = max(whole, key=lambda pair: pair[1].end())
-        span = _SPAN.match(text, match.start())
-        return _Item(construct, match[0]), max(match.end(), span.end() if span and span["span"] else 0)
-    span = _SPAN.match(text, starts[-1])
-    if not span or (examples and re.search(r"['\"]|=>", span[0])):
-        return None, position
-    is_module = bool(
-        re.search(r"import|from|package|library|module|crate", f"{text[position : span.start()]} {span['noun']}")
-    )
-    name = span["span"] or (
-        span["bare"].lower().removesuffix(".js") if span["bare"].removesuffix(".js").istitle() else span["bare"]
-    )
-    return _Item(None, name, is_module), span.end()
-
-
-def _resolve_scope(statement: Statement, ban: Prohibition, tail: str, purposes: frozenset[str]) -> FileScope | None:
-    scope = infer_scope(statement, ban.clause, purposes)
-    # In "use X in tests, never Y", the ban reaches no further than the advice.
-    advice = (ban.lead if not ban.lead.lower().startswith("prefer") else "") or next(
-        (each for each in ban.clause.earlier[-1:] if not ban.verbs and _ADVICE.match(each)), ""
-    )
-    limit = re.sub(r" from `[^`]+`| \([^()]*\)", "", advice)
-    limit = _TAIL.cut(limit)[1] if ban.form != "no" or _ADVICE.match(advice) else ""
-    scope = scope and apply_wording(scope, limit, purposes)
-    return scope and apply_wording(scope, tail, purposes)
+def _keep_place(origin: re.Match[str]) -> str:
+    """Tell "in `src/api/`", where an order holds, from "in `src/log.ts`", where the right thing is."""
+    return origin[0] if re.match(r" in .*(?:/|\*[\w.]*|`\w+|\(\))`", origin[0]) else ""
 
 
 def _is_description(statement: Statement, ban: Prohibition) -> bool:
@@ -202,16 +179,20 @@ def _is_description(statement: Statement, ban: Prohibition) -> bool:
     if "import" in ban.verbs or any(_ADVICE.match(each) and not each.startswith("`") for each in advice):
         return False
     before = mask_spans(" ".join([ban.lead, *(each for each in clause.earlier if each != passage.label)]))
-    has_subject = re.search(r"\b(?:is|are|has|have|was|returns|uses|runs|does|it|they)\b", before, re.IGNORECASE)
     is_opening = ban.form == "no" and not before.strip() and passage.kind != "heading"
-    return bool(has_subject) or not (is_opening or RULES_TOPIC.search(statement.context))
+    is_order = (
+        is_opening or ban.form == "never" or _SUBJECT.match(_find_advice(ban)) or RULES_TOPIC.search(statement.context)
+    )
+    return bool(_STATES.search(before)) or not is_order
 
 
 def _ban_construct(
     statement: Statement, ban: Prohibition, construct: CatalogueEntry, tail: str
 ) -> RuleDefinition | None:
     words = frozenset(list_words(tail))
-    if ban.verbs & {"modify", "mutate", "throw", "raise"}:
+    if ban.verbs & {"modify", "mutate", "throw", "raise", "read"} or (
+        construct.name == "`let`" and ban.form == "instead"
+    ):
         return None
     is_conversation = _CONVERSATION.search(" ".join([tail, *statement.passage.context[:2]]))
     if construct.is_prose and is_conversation and words.isdisjoint(_IN_CODE | _IN_DOCS | {"anywhere", "files"}):
@@ -220,7 +201,7 @@ def _ban_construct(
         ban.form == "instead" or ban.lead or _has_restriction(statement, ban)
     ):
         return None
-    scope = _resolve_scope(statement, ban, tail, split_names(construct.allowed))
+    scope = _resolve_scope(statement, ban, tail, split_names(construct.allowed), "`" in construct.name)
     if not scope:
         return None
     if len(construct.patterns) == 1 and not scope.narrow(*construct.patterns) and not words:
@@ -239,47 +220,99 @@ def _has_restriction(statement: Statement, ban: Prohibition) -> bool:
     return bool(re.search(r"(?i)\b(?:only|why|non-obvious|complex)\b", nearby))
 
 
-def _ban_named_code(statement: Statement, ban: Prohibition, item: _Item, tail: str) -> RuleDefinition | None:
-    if ban.verbs & {"hardcode", "define", "declare"} or ("create" in ban.verbs and "(" not in item.span):
+def _ban_named_code(statement: Statement, ban: Prohibition, item: BannedItem, tail: str) -> RuleDefinition | None:
+    if ban.verbs & {"define", "declare"} or (ban.verbs & {"create", "read"} and not _is_call(ban, item)):
         return None
-    if not _is_about_code(statement, ban):
+    if not _is_about_code(statement, ban, item):
         return None
-    is_module = item.is_module or "import" in ban.verbs or ban.lead.lower().startswith("import")
-    code = build_code_pattern(item.span, ban.verbs, is_module)
-    if not code or ("commit" in ban.verbs and code.part != "comments"):
+    advice = _find_advice(ban).lower()
+    verbs = ban.verbs - {"create", "read"} or frozenset(re.findall(r"^(?:always )?(import|throw|raise)\b", advice))
+    if re.fullmatch(r"(?:[A-Z]\w*)?(?:Error|Exception)", item.span) and verbs <= {"use"}:
+        verbs = frozenset({"throw"})
+    if item.kind == "name":
+        code: CodePattern | None = build_library_pattern(item.span)
+    else:
+        code = build_code_pattern(item.span, verbs, item.kind)
+    if not code or ("commit" in verbs and code.part != "comments" and "(" not in item.span):
         return None
+    if (
+        item.is_example
+        and re.fullmatch(r"\w+(?:[/-]\w+)+|[A-Z]\w+", item.span)
+        and item.span not in LIBRARIES
+        and code.part != "comments"
+    ):
+        return None  # It may be a lint rule's name, or a name that only shows a kind.
+    if code.is_import and not (verbs or advice or item.kind or item.span in LIBRARIES or "/" in item.span):
+        return None
+    if advice.startswith("uses ") and not code.is_import:
+        return None  # It describes one part.
+    has_one_use = not _MANY_USES.search(item.span)
+    origin = None if code.is_import else _FROM_LIBRARY.match(tail)
+    what = f"`{item.span}`"
+    if origin and not origin[0].endswith(("/`", "*`")):
+        tail, what = tail[origin.end() :], what + origin[0]
+        code = _require_origin(code, item.span, origin[0], ban)
+    elif code.is_import and (member := re.match(r"(?i)(?:always )?import `(\w+)` from", _find_advice(ban))):
+        what = f"`{member[1]}` from {what}"
+        code = _require_origin(code, member[1], f" from {item.span}", ban)
     code = _spare_replacement(code, item.span, _list_replacements(statement, ban))
-    if code and _DISTINCTIVE.search(item.span):
-        tail = _PURPOSE.remove(tail)
-    scope = code and _resolve_scope(statement, ban, tail, _NAMED_PURPOSES)
-    if not code or not scope:
+    if not code:
         return None
+    if code.is_import and has_one_use and not apply_wording(FileScope(), tail):
+        tail = _PURPOSE.remove(tail) if tail.startswith(" for ") and tail in ban.clause.text else tail
+    scope = _resolve_scope(statement, ban, tail, _NAMED_PURPOSES, has_one_use)
+    if not scope or (item.kind == "layer" and not (scope.places or scope.area or scope.exempt_paths)):
+        return None
+    if code.is_import and (folder := find_imported_folder(item.span)):
+        scope = scope._replace(exempt_paths=(*scope.exempt_paths, f"(?:^|/){folder}/"))
     if code.part != "comments" and not _TEST_API.search(f"{item.span} {ban.lead}"):
         scope = scope.without_tests()
+    if "hardcode" in verbs:
+        scope = scope._replace(exempt_paths=(*scope.exempt_paths, _SETTINGS_FILES))
     what = (
         "a class like " * bool(re.search(r"-\[|-X", item.span))
-        + "an import of " * ("require|import" in code.pattern)
+        + "an import of " * code.is_import
         + "a throw of " * ("|raise)" in code.pattern)
-        + f"`{item.span}`"
+        + what
     )
+    # Under "CSS" or "Shell", the span is code in that language.
+    is_foreign = code.suffixes == SOURCE and not code.is_import and scope.suffixes.isdisjoint(SOURCE | MARKDOWN)
+    suffixes = scope.suffixes if is_foreign and scope.suffixes else code.suffixes
     reading = f"Never add {what} to {{files}}"
-    return build_text_ban(_exempt_replacement(scope, ban), {code.suffixes: code.pattern}, code.part, reading)
+    return build_text_ban(_exempt_replacement(scope, ban), {suffixes: code.pattern}, code.part, reading)
 
 
-def _is_about_code(statement: Statement, ban: Prohibition) -> bool:
+def _is_call(ban: Prohibition, item: BannedItem) -> bool:
+    """Tell code that creates or reads something from a file or a thing that is created or read."""
+    return "(" in item.span or "instance" in item.kind or ("read" in ban.verbs and bool(_WRAPPED.search(item.span)))
+
+
+def _require_origin(code: CodePattern, span: str, origin: str, ban: Prohibition) -> CodePattern:
+    """In "`Link` from `a`, not `Link` from `b`", only the import tells the two apart."""
+    name, module = span.removesuffix("()"), origin.removeprefix(" from ").strip("`")
+    if not name.isidentifier() or (span.endswith("()") and f"`{name}" not in f"{ban.lead} {ban.remedy}"):
+        return code
+    source = f"(?i:{escape(module)})"
+    pattern = rf"\bimport [^;'\"]*\b{name}\b[^;'\"]*['\"]{source}['\"]|^\s*from {source} import .*\b{name}\b"
+    return CodePattern(pattern, "uncommented")
+
+
+def _is_about_code(statement: Statement, ban: Prohibition, item: BannedItem) -> bool:
     """Tell whether a span is forbidden as code in general, and not in a message or for one job."""
     context = statement.passage.context
     if any(_CONVERSATION.search(each) for each in context[:1]) or statement.passage.label.lower() in ("example", "bad"):
         return False
+    if re.match(r"(?i)for (?:example|instance)|e\.g", ban.clause.condition or "".join(ban.clause.earlier[-1:])):
+        return False
+    has_one_use = not _MANY_USES.search(item.span)
     if ban.form == "instead" or (ban.lead and not ban.verbs):
-        if "import" in ban.verbs:
-            return True
         lead = ban.lead or "".join(ban.clause.earlier[-1:]) or ban.remedy.strip(" ,")
-        return (
-            bool(_ADVICE.match(lead)) or (lead.startswith("`") and lead.endswith("`")) or lead.lower().startswith("no ")
-        )
+        is_advice = _ADVICE.match(lead) or _SUBJECT.match(lead) or (has_one_use and lead.startswith("`"))
+        is_advice = is_advice or (item.span in LIBRARIES and lead.count(" ") < 3)
+        return "import" in ban.verbs or bool(is_advice) or lead.lower().startswith("no ")
     topics = [each for each in ban.clause.earlier[:1] if not each.lower().startswith("no ")]
-    return ban.form != "no" or all(RULES_TOPIC.search(each) or find_suffixes(each) for each in topics)
+    is_general = all(RULES_TOPIC.search(each) or find_suffixes(each) or _ADVICE.match(each) for each in topics)
+    return ban.form != "no" or is_general or (has_one_use and bool(RULES_TOPIC.search(statement.context)))
 
 
 def _list_replacements(statement: Statement, ban: Prohibition) -> list[str]:
@@ -296,7 +329,7 @@ def _list_replacements(statement: Statement, ban: Prohibition) -> list[str]:
 def _spare_replacement(code: CodePattern, span: str, replacements: list[str]) -> CodePattern | None:
     """Make sure that a pattern does not match what the order asks for, as `now()` would match `now(UTC)`."""
     exact = code._replace(pattern=rf"\b{escape(span)}") if span.endswith("()") else None
-    if "require|import" in code.pattern:  # A module's parts may be what is asked for.
+    if code.is_import:  # A module's parts may be what is asked for.
         exact = code._replace(pattern=code.pattern.replace("/]", "]"))
     samples = [*replacements, *(f"import x from '{each}'" for each in replacements)]
     for each in (code, exact):
@@ -306,15 +339,23 @@ def _spare_replacement(code: CodePattern, span: str, replacements: list[str]) ->
 
 
 def _exempt_replacement(scope: FileScope, ban: Prohibition) -> FileScope:
+    if _WRAPPED.search(ban.objects):
+        scope = scope._replace(exempt_paths=(*scope.exempt_paths, _WRAPPER_FILES))
+    return exempt_wrappers(scope, f"{ban.lead} {ban.remedy}")
+
+
+def exempt_wrappers(scope: FileScope, advice: str) -> FileScope:
     """Leave out the module that is recommended instead, since it has to wrap the forbidden thing."""
-    advice = f"{ban.lead} {ban.remedy}"
     files = [
         to_path_pattern(each)
         for each in find_paths(advice)
         if each.rpartition(".")[2] in SOURCE or each.endswith("/") or each.startswith("src/")
     ]
-    if _WRAPPED.search(ban.objects):
-        scope = scope._replace(exempt_paths=(*scope.exempt_paths, _WRAPPER_FILES))
     if re.search(r"(?i)logger", advice):
         files += ["logger.*", "Logger.*"]
+    # The file that defines the right thing is likely to be named after it.
+    names = {match[1] for each in find_code_spans(advice) if (match := _OWN_NAME.fullmatch(each))}
+    own = sorted("[_-]?".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", each)) for each in names)
+    if own:
+        scope = scope._replace(exempt_paths=(*scope.exempt_paths, rf"(?i)(?:^|/)(?:{'|'.join(own)})(?:/index)?\.\w+$"))
     return scope._replace(exempt=tuple(dict.fromkeys((*scope.exempt, *(e for e in files if e not in scope.places)))))

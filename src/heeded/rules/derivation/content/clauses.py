@@ -76,8 +76,27 @@ _REWORDINGS = (
         r"use \g<kept> instead of ",
     ),
     (
+        Phrase(
+            r"^keep (?P<place>`[^`]+`)(?: [\w ]{1,30} and)? free (?:of|from) (?P<wrong>.+?)(?: dependencies| imports)?$"
+        ),
+        r"never import \g<wrong> in \g<place>",
+    ),
+    (
+        Phrase(r"^replace (?P<wrong>`[\w.]*[a-z][\w.()]*`) with (?P<kept>`[^`]+`)$"),
+        r"use \g<kept> instead of \g<wrong>",
+    ),
+    (Phrase(r"^skip (?=`[\w:!]+(?:\(\))?`(?:,| or|$))"), "never use "),
+    (
         Phrase(r"^(?P<kept>.{1,80}?) (?:is|are) preferred (?:over|to) "),
         r"use \g<kept> instead of ",
+    ),
+    (
+        Phrase(
+            r"^(?:(?:every|each|any|all) )?(?P<thing>`[^`]+`(?: \w+)?) (?:always )?"
+            r"(?:requires?|needs?|must (?:have|include|carry|come with|be accompanied by)) "
+            r"(?:an? )?(?:\S+ ){0,2}(?:comment|justification|explanation)\b.*"
+        ),
+        r"never use \g<thing> without a comment",
     ),
     (
         Phrase(r"^(?:instead of|rather than)(?: using)? (?P<wrong>.{1,80}?),? (?:use|prefer) (?P<kept>.+)"),
@@ -88,7 +107,7 @@ _REWORDINGS = (
 _IS_REWORDED = Phrase(
     r"^(?:please|also|and|but|so|the[nr]e?|finally|additionally|again|importantly|not|as |remember|make sure|be "
     r"|ensure|take|ban|forbid|disallow|instead|rather)|you|prefer|favo|choose|it is|it's|refrain|away|steer|circumst"
-    r"|stop|longer"
+    r"|^skip|^replace|^keep `|stop|longer|comment|justif|explan"
 )
 _NEXT_PAIR = Phrase(r".*(?:,(?: and| or)?| and) (?=\S)")
 _NEGATIVE = Phrase(
@@ -96,16 +115,20 @@ _NEGATIVE = Phrase(
     r"(?:(?:you|we|i|(?:ai |the )?agents?|claude|please|(?:new )?code|(?P<tests>tests)) )?"
     r"(?:absolutely |strictly |always |should |must |will |also |therefore |do(?= never) ){0,2}"
     rf"(?:(?P<negation>{NEGATION})|(?P<no>no|zero)|(?P<not>not))(?: |$)"
-    r"| (?P<modal>(?:must|should|shall|may) (?:not|never)|(?:must|should)n't) "
+    r"| (?P<modal>(?:must|should|shall|may|can) (?:not|never)|(?:must|should)n't|can(?:not|'t)(?= import| depend| use)"
+    r"|never(?= (?:use|import|call)s? )) "
     r"|^(?P<removal>remove (?:all |any )?)(?=.{3,40} before (?:committing|finishing|submitting)$)"
     r"|^(?P<leave>leave )(?=`[^`]+` (?:alone|untouched|unchanged)$)"
     r"|(?:,? |^)(?P<instead>instead of|rather than|in place of|as opposed to) "
     r"| over (?=`)|(?<=`) not (?=`)"
 )
+_WRONG_LABEL = Phrase(
+    r"(?:forbidden|banned|prohibited|disallowed) (?:apis?|functions|imports|libraries|patterns|calls)$"
+)
 _ANY_NEGATION = Phrase(r"\b(?:not|never|cannot|neither|nor)\b|n't\b")
 _SHORT_BAN = Phrase(r"(?:^|, )no [^,]{1,30}(?=, (?!`)(?:(?! or ).){1,120}$)")
 _ONE_VERB = (
-    r"(?:hand[- ]?)?(?:us(?:e|ing)|call(?:ing)?|import(?:ing)?|add(?:ing)?|writ(?:e|ing)|introduc(?:e|ing)"
+    r"(?:hand[- ]?)?(?:us(?:e|es|ing)|call(?:s|ing)?|import(?:s|ing)?|add(?:ing)?|writ(?:e|ing)|introduc(?:e|ing)"
     r"|includ(?:e|ing)"
     r"|leav(?:e|ing)|access(?:ing)?|invok(?:e|ing)|throw(?:ing)?|rais(?:e|ing)|edit(?:ing)?|modify(?:ing)?"
     r"|chang(?:e|ing)"
@@ -115,7 +138,8 @@ _ONE_VERB = (
     r"|say(?:ing)?|mention(?:ing)?|insert(?:ing)?|append(?:ing)?|check(?:ing)? (?:in|files into)"
     r"|make (?:any |manual )?(?:changes|edits) to"
     r"|reach for|suppress (?:\w+ ){1,2}(?:with|using|via)|re-?introduce|cast|rely(?:ing)? on|resort to"
-    r"|depend on|fall back (?:to|on)|pull in|bring in|mix in|utili[sz]e|instantiate|construct|emit|pass)"
+    r"|depend on|fall back (?:to|on)|pull in|bring in|mix in|utili[sz]e|instantiate|construct|emit|pass"
+    r"|contain|reference)"
 )
 _VERBS = Phrase(
     r"(?:(?:ever|even|just|(?:direct|manual|proactive|simp|accidental|explicit|actual)ly|(?:try|attempt) to) )*"
@@ -125,7 +149,7 @@ _VERBS = Phrase(
 _PASSIVE = Phrase(
     r" (?:(?:is|are) (?:strictly |completely )?"
     r"(?:banned|forbidden|prohibited|disallowed|(?:not|never) (?:allowed|permitted|accepted|acceptable|to be used))"
-    r"|(?:must|should) be avoided"
+    r"|(?:must|should) be avoided|(?<=` )(?:is|are) deprecated(?=$|,| in favo)"
     r"|(?:must|should|may)(?: not| never|n't) be (?:manually |directly |hand-)?"
     r"(?P<verb>used|edited|modified|changed|touched|deleted|removed|committed|imported|called))\b"
 )
@@ -149,8 +173,8 @@ _STEMS = split_names(
 )
 _SYNONYMS = {
     **dict.fromkeys(("reach", "rely", "relying", "resort", "cast", "suppress", "depend", "fall", "mix"), "use"),
-    **dict.fromkeys(("utilize", "utilise", "instantiate", "construct", "pass"), "use"),
-    **dict.fromkeys(("re", "reintroduce", "pull", "bring", "emit"), "add"),
+    **dict.fromkeys(("utilize", "utilise", "instantiate", "construct", "pass", "reference"), "use"),
+    **dict.fromkeys(("re", "reintroduce", "pull", "bring", "emit", "contain"), "add"),
     "check": "commit",
     "checking": "commit",
     "make": "edit",
@@ -182,6 +206,8 @@ class Clause(NamedTuple):
     earlier: tuple[str, ...]
     """The clauses before it in the sentence, the label included."""
     later: str
+    source: str = ""
+    """Its words as they stand, with parentheses."""
 
     @property
     def full_text(self) -> str:
@@ -219,9 +245,16 @@ class Statement:
     def prohibitions(self) -> list[Prohibition]:
         passage = self.passage
         found = [each for clause in self.clauses for each in _find_prohibitions(clause)]
+        found += [
+            _build(each, "listed", each.text, "")
+            for each in self.clauses
+            if each.earlier and each.text.startswith("`") and _WRONG_LABEL.match(each.earlier[-1])
+        ]
         if passage.kind == "row":
             wrong = {cell.text for cell in passage.cells if cell.polarity == "dont"}
             right = " ".join(cell.text for cell in passage.cells if cell.polarity == "do")
+            if not wrong and (passage.polarity == "dont" or "instead" in passage.cells[-1].column.lower()):
+                wrong = {passage.cells[0].text} - {right}
             found = [_build(each, "listed", each.text, right) for each in self.clauses if each.text in wrong]
         elif passage.polarity == "dont" and self.clauses:
             first = next((each for each in self.clauses if each.text != passage.label), self.clauses[0])
@@ -295,7 +328,7 @@ def _split_clauses(text: str, earlier: tuple[str, ...], after: str = "", conditi
         opening = _CONDITION.match(mask_spans(own))
         if opening:
             condition, own = own[: opening.end() - 2], _reword(own[opening.end() :])
-        yield Clause(own.strip(), condition, remarks, earlier, text[next_start:] or after)
+        yield Clause(own.strip(), condition, remarks, earlier, text[next_start:] or after, text[start:end])
         for remark in remarks if remarks and not is_hedged(own) else ():
             if " " in remark and not remark.startswith(("e.g", "see ", "`")):
                 yield Clause(_reword(remark), condition, (), (*earlier, own.strip()), "")

@@ -85,26 +85,36 @@ _AREA = Phrase(
     r"(?P<named>[a-z][\w-]{1,30}) (?:packages?|crates?|layer|app|folder|directory|process)"
     r"|(?:api |route |http )?(?P<kind>controller|service|handler|model|route|router|migration|hook|renderer|worker|view"
     r"|page|template|reducer|store|resolver|middleware|plugin|adapter|provider|schema|domain|core|server|client|sdk"
+    r"|config|engine|feature|entit(?=ies)|action|command|endpoint|tool|staging|shared"
     r"|cli|script|example|util|helper|job|stor(?=ies)|repositor(?=ies))(?:ie)?s?(?: (?:code|files?|modules?|classes))?)"
     r"(?=$|[,.]| (?:directly|anywhere)\b| *$)"
 )
 """A part of the project that is named by a word which its paths have too."""
 _PERMISSION = Phrase(r",? ?\b(?:unless|without|until)\b.*")
+_EXPLAINED = Phrase(
+    r"\b(?:without|unless)\b(?! (?:absolutely |strictly )?(?:necessary|needed))[^.;]{0,40}?"
+    r"\b(?:comments?|justif\w+|expla[in]\w+|documented)\b[^;]*"
+)
 _EXCLUSION = Phrase(r"\b(?:except|excluding|outside|other than|apart from|exceptions?)\b")
 _PRODUCTION = Phrase(
     r"\b(?:production|prod|library|application|app|non-test|runtime|shipped|committed)(?: (?:or|and) \w+)?"
     r"(?: (?:code|paths?|builds?))?\b"
 )
 _TESTS = Phrase(r"\b(?:unit )?(?:tests?|testing|specs?)(?: (?:code|cases|suites?|functions?))?\b")
+_KIND_OF_TESTS = Phrase(r"\b(?:e2e|integration)(?= (?:tests?|specs?)\b)")
+_CONTAINER = Phrase(r"\b(?:layers?|packages?|modules?|crates?|tree|workspaces?|anything|nothing)\b")
+_HEADERS = Phrase(r"\bheader files\b")
 _UI_COMPONENTS = Phrase(r"\b(?:ui )?(?:components?|jsx|tsx)\b")
 _SIDES = {
     "frontend": r"(?:^|/)(?:backend|server|api)/|\.(?:py|rs|go|java|rb|php|cs)$",
     "backend": r"(?:^|/)(?:frontend|web|webapp|client|ui|components)/|\.(?:[jt]sx|vue|svelte)$",
 }
-_NO_LANGUAGE = Phrase(r"tailwind css|css (?:variables|modules)|sql (?:quer|inj)|html content")
+_NO_LANGUAGE = Phrase(r"tailwind css|css (?:variables|modules)|sql (?:quer|inj)|html (?:content|elements?|tags?)")
 _ELABORATION = Phrase(r" (?:with|via|and|including|enforced|checked) ")
 _LIMIT = Phrase(r"\b(?:in|inside|under|on|when|where|if|only|unless|except|that|for(?! all| every| public))\b")
 _SIDE = Phrase(r"\b(?:front|back)-?end\b")
+_INNER_FOLDER = re.compile(r"^(?!(?:src|lib|apps?|packages|scripts|docs|tests?|bin|tools)/)\w[\w-]*/\*\*$")
+"""A folder that is named by its last part alone, and need not be at the top of the project."""
 _SUFFIX = re.compile(r"\*?\.([a-z]{1,6})")
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\{[^{},]*\}|\.\.\.|…")
 _BARE_PATH = re.compile(r"`([^`]+)`|(?<![\w/:.@-])((?:[\w.*-]+/)+[\w.*-]*|[\w*-]*(?:\.[A-Za-z][\w*-]*)+)")
@@ -129,7 +139,8 @@ _ESCAPE = Phrase(
 _RUST_TESTS = r"(?s)#\[cfg\(test\)\].*|#\[(?:\w+::)?test\b|\bassert(?:_eq|_ne)?!"
 """Rust keeps unit tests in the file that they test."""
 _NOT_PRODUCTION = (
-    r"(?:^|/)(?:scripts?|examples?|benches|benchmarks?|bin|tools|cmd|cli|demos?)/|(?:^|/)(?:build|cli|__main__)\.\w+$"
+    r"(?:^|/)(?:scripts?|examples?|benches|benchmarks?|bin|tools|cmd|cli|demos?|playground|scratch|tmp)/"
+    r"|(?:^|/)(?:build|cli|__main__|play|scratch)\.\w+$"
 )
 """Programs for people and builds, in which printing and panicking are usual."""
 
@@ -146,6 +157,8 @@ class FileScope(NamedTuple):
     """Regular expressions for paths that are left out."""
     area: str = ""
     """A word that a path must have, such as "controller"."""
+    allows_explained: bool = False
+    """Whether a change that comes with a comment is left out."""
 
     def without_tests(self) -> "FileScope":
         return self if self.only_tests else self._replace(skips_tests=True)
@@ -171,6 +184,9 @@ class FileScope(NamedTuple):
             exceptions.append(StepDefinition(f"{verb} *.rs", has=_RUST_TESTS, part="uncommented"))
         if self.exempt_paths:
             exceptions.append(StepDefinition(f"{verb} *", has="|".join(self.exempt_paths), part="path"))
+        if self.allows_explained:
+            words = r"[A-Za-z] [A-Za-z]+ [A-Za-z]|-- ?\w" if part == "comments" else r"\w"
+            exceptions.append(StepDefinition(f"{verb} *", has=words, part="comments"))
         if self.area:
             word = rf"(?:^|[/_.-])(?i:{self.area})(?:s|ies)?(?:[/_.-]|[A-Z])|[a-z]{self.area.title()}s?\."
             exceptions.append(StepDefinition(f"{verb} *", lacks=word, part="path"))
@@ -191,6 +207,7 @@ class FileScope(NamedTuple):
         skips_tests = self.skips_tests and self.suffixes != MARKDOWN
         left_out = ["tests"] * skips_tests + ["scripts"] * (_NOT_PRODUCTION in self.exempt_paths)
         left_out += [each.removeprefix("**/") for each in self.exempt]
+        left_out += ["with a comment"] * self.allows_explained
         files = f"{kinds}{'test ' * self.only_tests}files" + (f" in {places}" if places else "")
         if self.places and not self.places[0].endswith("**"):
             files = f"{places} files"
@@ -207,7 +224,7 @@ def parse_languages(names: str) -> Suffixes:
 
 def build_ban(name: str, reading: str, steps: Sequence[StepDefinition]) -> RuleDefinition:
     """Forbid some steps. The rule applies wherever a file of their scope is changed."""
-    applies = dict.fromkeys((each.do, tuple(_as_list(each))) for each in steps)
+    applies = dict.fromkeys((each.do, tuple(list_exceptions(each))) for each in steps)
     return RuleDefinition(
         id=name,
         must_not=list(steps),
@@ -216,7 +233,7 @@ def build_ban(name: str, reading: str, steps: Sequence[StepDefinition]) -> RuleD
     )
 
 
-def _as_list(step: StepDefinition) -> list[str | StepDefinition]:
+def list_exceptions(step: StepDefinition) -> list[str | StepDefinition]:
     return step.exceptions if isinstance(step.exceptions, list) else []
 
 
@@ -300,6 +317,8 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
     """Narrow a scope by words such as "in tests under `api/`". Return None for a limit that no path can express."""
     if not text:
         return scope
+    if _EXPLAINED.search(text):
+        scope, text = scope._replace(allows_explained=True), _EXPLAINED.remove(text)
     text, exclusion = _EXCLUSION.cut(remove_permission(text))
     text = remove_remarks(text)
     area = _AREA.search(text)
@@ -311,7 +330,11 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
     paths = find_paths(text)
     suffixes = frozenset(match[1] for each in paths if (match := _SUFFIX.fullmatch(each)))
     places = tuple(to_path_pattern(each) for each in paths if not _SUFFIX.fullmatch(each))
+    places = tuple(_INNER_FOLDER.sub(r"**/\g<0>", each) for each in places)
     text = remove_paths(text)
+    text = _CONTAINER.remove(text) if places else text
+    if _HEADERS.search(text) and "cpp" in (scope.suffixes or SOURCE):
+        suffixes, text = split_names("h hpp"), _HEADERS.remove(text)
     if _UI_COMPONENTS.search(text):
         suffixes = suffixes or COMPONENTS
     scope = scope._replace(suffixes=suffixes or find_suffixes(text) or scope.suffixes, places=places or scope.places)
@@ -319,6 +342,8 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
         text = _TESTS.remove(_PRODUCTION.remove(text))  # As in "in tests or production code".
     elif _PRODUCTION.search(text):
         scope, text = scope._replace(only_tests=False).in_production(), _PRODUCTION.remove(text)
+    if kind := _KIND_OF_TESTS.search(text):
+        scope, text = scope._replace(area=kind[0].lower()), _KIND_OF_TESTS.remove(text)
     if _TESTS.search(text):
         scope = scope._replace(only_tests=True, skips_tests=False, exempt_paths=())
     scope = _apply_side(scope, text)
@@ -328,8 +353,14 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
 
 
 def _apply_exception(scope: FileScope, text: str) -> FileScope | None:
+    if _EXPLAINED.match(text.strip()):
+        return scope._replace(allows_explained=True)
     paths, words = find_paths(text), _EXCLUSION.remove(remove_paths(text))
     has_tests, has_scripts = bool(_TESTS.search(words)), bool({"scripts", "examples"} & set(list_words(words)))
+    if area := _AREA.search(f"in {words.strip()}"):
+        word = area["kind"] or area["named"] or area["span"]
+        if not (paths or has_tests or has_scripts) and has_only_filler(words.replace(area[0].removeprefix("in "), "")):
+            return scope._replace(exempt_paths=(*scope.exempt_paths, f"(?i){word}"))
     allowed = split_names("fine ok okay allowed acceptable permitted exempt scripts examples but however they")
     if not (paths or has_tests or has_scripts) or not has_only_filler(_TESTS.remove(words), allowed):
         return None
