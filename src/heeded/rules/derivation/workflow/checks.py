@@ -23,6 +23,11 @@ _MENTIONS_A_TIME = re.compile(
     r"|complet|finish|final|last|end |skip|without|valid|verif|pull req|\bprs?\b|quality"
     r"|checklist|always|must|mandatory|required|sure|critical|forget|keep|fails|and fix|your|the code"
 )
+_MAY_DEMAND = re.compile(
+    r"\b(?:(?:re-?)?run|execut|pass|succe|green|clean\b|exit|before|after|prior|ahead|when|if\b|once\b|always|must|should"
+    r"|sure\b|ensure|verify|validate|confirm|until|without|skip|forget|requir|mandatory|pre-|keep|change|every|each"
+    r"|(?:the|your) code)"
+)
 _AREA = re.compile(
     r"(?i)\b(?:front-?end|back-?end|web|python|rust|typescript)\b(?=[\w ]{0,12}:| (?:tests|lint|code|files|checks))"
 )
@@ -145,6 +150,11 @@ def _may_order_check(passage: Passage, lowered: str) -> bool:
         return False
     if passage.polarity == "dont" and not REFUSAL.search(lowered) and "skip" not in lowered:
         return False
+    if not (passage.blocks or passage.is_numbered or passage.is_checkbox or _MAY_DEMAND.search(lowered)):
+        # Only a bare command is left, which is due if what stands above it names a time.
+        is_bare = "`" in lowered[:36] and (passage.polarity or any(map(_mentions_a_time, passage.context)))
+        if not is_bare or not (passage.polarity or inherit_occasion(passage, Occasion()).is_timed):
+            return False
     may_be_due = (
         passage.is_numbered
         or passage.outline.is_skill
