@@ -1,74 +1,136 @@
-"""Reads orders about branches: which ones take no commits or pushes, and how new ones are named."""
+"""Reads orders about branches: which ones take no commits or pushes, and where work starts and lands."""
 
 import re
 from collections.abc import Iterator
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
-from heeded.rules.derivation.content.clauses import Phrase, Prohibition, Statement, is_softened
-from heeded.rules.derivation.content.named_code import escape
-from heeded.rules.derivation.content.scopes import has_only_filler, list_conditions, remove_permission
-from heeded.rules.derivation.vocabulary import find_code_spans, list_open_exceptions
+from heeded.rules.derivation.content.clauses import Phrase, Statement
+from heeded.rules.derivation.content.messages import PULL_REQUESTS
+from heeded.rules.derivation.content.points import Point, list_points
 from heeded.util.text import split_names
 
-_LONG_LIVED = Phrase(
-    r"(?<![\w/-])`?(?:origin/)?(main|master|develop|dev|trunk|staging|production|next|canary)`?(?![\w-])"
+_WORDS = split_names("branch branches branching main master develop dev trunk staging pr prs pull")
+LONG_LIVED = "main|master|develop|development|dev|trunk|staging|production|next|canary"
+_NAME = (
+    r"(?:the )?(?:(?:protected|default|remote|latest|local|updated|up-to-date) )?`?(?:origin[/ ]|upstream/)?"
+    rf"(?:{LONG_LIVED})`?"
+    r"(?=$|[^\w -]| (?:branch|or|and|directly|without|unless|under|even|for|on|in|as|at|by|so|because|first|before|with"
+    r"|when|only|is|are|yourself|ever|from|not|using|via|instead|to|-)\b)"
 )
-_DIRECT = Phrase(r"(?:direct )?(?:(?:commits?|push(?:es)?|work)(?: or | and |/)?){1,2} ")
-_BRANCH_WORDS = split_names(
-    "branch branches straight onto into changes either remote origin upstream protected default commits commit "
-    "push pushes "
-    "first work task tasks change feature create pr prs pull request requests"
+_NAMES = (
+    rf"(?P<names>{_NAME}(?: branch)?(?:(?:,? or |,? and |, | ?/ ?){_NAME}){{0,4}}|(?:the |a )?"
+    r"(?:default|protected) branch)"
 )
-_FEATURE_BRANCH = Phrase(
-    r"^(?:(?:create|use)(?= .* for (?:every|each|all) )|always (?:work|develop) (?:on|in)|always (?:create|use)"
-    r"|all (?:work|changes|commits) (?:must|should) (?:(?:be \w+|happen) (?:on|in)|go through)) (?:an? )?"
-    r"(?:new |feature |separate |topic |dedicated )+branch(?:es)?\b|^feature branches only$"
+_ACT = r"(?:commit(?:s|ting)?|push(?:es|ing)?|work(?:ing)?|develop|make (?:any )?(?:changes|commits|edits)|merge)"
+_ON_BRANCH = Phrase(
+    rf"(?<!force.)\b(?P<acts>{_ACT}(?:(?:,? or |,? and |, |/){_ACT}){{0,3}})"
+    rf"(?: (?:directly|straight|any|your|code|changes|commits|anything|work))* (?:to|on|onto|into|in) {_NAMES}"
 )
-_NAMING = Phrase(
-    r"\bbranch(?:es)?\b[^.;]{0,30}\b(?:nam\w+|prefix\w*|format|pattern|convention)"
-    r"|\b(?:name|prefix)\b[^.;]{0,12}\bbranch|^(?:feature )?branch(?:es)?:"
+_DIRECT = Phrase(rf"\bdirect `?(?P<names>{LONG_LIVED})`?(?: branch)? (?P<act>commit|push)")
+_ELSEWHERE = Phrase(rf"\b(?:never|not)(?: directly| straight)? (?:on|to) {_NAMES}")
+_PROTECTED = Phrase(
+    rf"{_NAMES}(?: branch(?:es)?)? (?:is|are) (?:a )?(?:branch-|write-)?protected"
+    r"|\bdirect (?:push|commit)(?:e?s)?(?: allowed)?$|\b(?:push|commit) (?:to it |it )?directly(?: to it)?$"
 )
-_NARROWED = Phrase(r"\b(?:for (?:issue|release|bug|hotfix)|release|backport|e\.g|such as|for example|like|etc)\b")
-_VARIABLE = re.compile(r"<[^<>]+>|\{[^{}]+\}|\[[^\][]+\]|\b(?:user(?:name)?|type|your-?name|initials|author|scope)\b")
-_BASE = Phrase(r"(?:set (?:the )?base to|target|open (?:prs|pull requests|a pr) (?:to|against)) `?(main|master)\b")
+_OWN_BRANCH = Phrase(
+    r"\b(?:(?:create|use|make|start|cut|check ?out)|(?:work|develop|happens?|done|made|go(?:es)?|commit|changes|be)"
+    r" (?:only )?(?:on|in|through|to|from)|^always) (?:an? |its own |your own )?"
+    r"(?:(?:new|feature|separate|topic|dedicated|short-lived|fresh|working|task),? )+branch(?:es)?\b"
+    r"|^feature branches only|\b(?:always|must) (?:create a )?branch\b(?! (?:on|from|off))|\bbranch first\b"
+    r"|\bcreate a branch (?=before|first|for)"
+)
+_HOME = Phrase(
+    r"^(?:all (?:\w+ )?(?:work|development|commits|changes) (?:\w+ ){1,3}|always (?:work|commit|develop) )(?:on|to|in) "
+    r"(?:the )?`?(?:develop|dev|next|staging)\b"
+)
+_ONLY_PULL_REQUESTS = Phrase(
+    r"\b(?:all|every|any) (?:code )?(?:changes?|work|commits?|contributions?)\b[^.]{0,40}\b"
+    r"(?:through|via|requires?|needs?)"
+    r" (?:an? )?(?:branch and (?:a )?)?(?:prs?|pull requests?)\b|\bonly (?:via|through) (?:an? )?"
+    r"(?:prs?|pull requests?)\b"
+    r"|^(?:prs|pull requests) only$|^always (?:use|go through) (?:an? )?(?:prs?|pull requests?)\b"
+)
+_LIMITED = Phrase(r"\bfor (?!(?:every|each|all|any|your|the|changes|development|work|new work)\b)|\bfor the \w+ \w")
+_BRANCH = (
+    r"(?:the )?(?:latest )?(?:`(?:origin/|upstream/)?(?P<span>[\w./-]+)`|(?P<word>main|master|develop"
+    r"|dev)\b(?! (?!branch|and|not|for|on|by|before|unless|with)\w))"
+)
 _TARGET = Phrase(
-    r"\b(?:prs?|pull requests?) (?:(?:must|should|always) )*"
-    r"(?:target|against|go (?:to|against)|be (?:opened|made) against) (?:the )?`([\w./-]+)`(?: branch)?$"
+    rf"\b(?:target(?:s|ing)?|against|(?:prs?|requests?) (?:\w+ ){{0,3}}(?:in)?to|"
+    rf"(?:base|base branch|default branch) (?:to|is)) {_BRANCH}"
 )
+_COMMIT_FIRST = Phrase(r"^(?:always |you must )?commit\b")
+_COMMIT_WHEN_DONE = Phrase(
+    r"(?:always |you must )?commit(?: and push)?(?: (?:all|your|the|changes|work))* (?:when (?:you(?:'re| are) )?"
+    r"(?:done|finished)|after (?:finishing|completing|each|every) (?:\w+ ){0,2}(?:task|change|work)|before "
+    r"(?:finish|end))"
+)
+_LEFT_OVER = Phrase(r"\bleave (?:\w+ ){0,2}(?:work|changes) uncommitted$")
+_BASE_LABEL = re.compile(
+    r"(?i)(?:(?:pr|pull request) )?(?:base|target)(?: branch)?(?: for (?:all )?(?:prs|pull requests))?"
+)
+_ONLY_BRANCH = Phrase(rf"^{_BRANCH}$")
+_START = Phrase(
+    r"\b(?:branch(?:es|ed|ing)?(?: (?:are|is|must be|should be))?(?: (?:created|cut|based|start))? (?:off of|off|from)"
+    rf"|base (?:\w+ ){{1,3}}(?:on|off)) {_BRANCH}"
+)
+_ONLY_IN_SOME_STATE = re.compile(
+    r"(?: branch)? (?:without (?!.*(?:ask|permi|approv|pr\b|pull req|confirm|explicit|review))|before|with )"
+)
+_GIT_TOPIC = Phrase(r"\bgit|\bprs?\b|pull req|commit|feature branch|main|master|workflow|change|work")
+_OTHER_ACT = Phrase(r"\b(?:prs?|pull|run|deploy|target)\b")
+_DESCRIBES_AUTOMATION = Phrase(
+    r"\b(?:ci|runs?|workflows?|triggers?|automat\w+|rebase|diff|compare|deploys?|merged?)\b|\.ya?ml"
+)
+_ONE_OF_SEVERAL = re.compile(r",? (?:or|for (?!all|code|every|new))|/")
 
 
 def read_branches(statement: Statement) -> Iterator[RuleDefinition]:
     passage = statement.passage
-    conditions = [each for clause in statement.clauses for each in list_conditions(statement, clause)]
-    if list_open_exceptions(passage) or not all(has_only_filler(each, _BRANCH_WORDS) for each in conditions):
+    if "uncommitted" in statement.words or _COMMIT_FIRST.match(passage.body):
+        for point in list_points(statement):
+            yield from _require_commit(point)
+    for point in () if _WORDS.isdisjoint(statement.words) else list_points(statement):
+        yield from _protect_branches(statement, point)
+        if passage.kind == "sentence":
+            yield from _require_base(statement, point)
+
+
+def _list_names(text: str | None) -> list[str]:
+    return list(dict.fromkeys(re.findall(rf"\b(?:{LONG_LIVED})\b", (text or "").lower()))) or ["main", "master"]
+
+
+def _protect_branches(statement: Statement, point: Point) -> Iterator[RuleDefinition]:
+    passage = statement.passage
+    if ban := point.bans(_ON_BRANCH):
+        acts = ban["acts"].lower()
+        verbs = ["commit"] * bool(re.search("commit|work|develop|make", acts)) + ["push"] * ("push" in acts)
+        rest = point.words[ban.end() :]
+        is_limited = _ONLY_IN_SOME_STATE.match(rest)
+        if verbs and not is_limited and not re.search(r"(?i)force|\bwill\b|\bdoes", point.words[: ban.start()]):
+            yield _forbid_on_branches(verbs, _list_names(ban["names"]))
         return
-    for ban in statement.prohibitions:
-        yield from _protect_branch(ban)
-        yield from _forbid_names(statement, ban)
-        if base := _BASE.match(ban.objects):
-            yield _forbid_base(f"Never open a pull request against {base[1]}", escape(base[1]), None)
-    for clause in statement.firm_demands:
-        if _FEATURE_BRANCH.match(clause.text) and has_only_filler(_FEATURE_BRANCH.remove(clause.text), _BRANCH_WORDS):
-            yield _forbid_on_branches(["commit"], ["main", "master"])
-        if target := _TARGET.search(clause.text):
-            yield _forbid_base(f"Open pull requests against {target[1]}", "(?:main|master|develop)", escape(target[1]))
-    yield from _require_names(statement)
-
-
-def _protect_branch(ban: Prohibition) -> Iterator[RuleDefinition]:
-    direct = _DIRECT.match(ban.objects) if not ban.verbs else None
-    verbs = [
-        each
-        for each in ("commit", "push")
-        if each in ban.verbs or (direct and each in direct[0].replace("work", "commit"))
-    ]
-    objects = remove_permission(ban.objects[direct.end() if direct else 0 :])
-    names = [
-        each.lower()
-        for each in _LONG_LIVED.regex.findall(objects.replace("main/master", "main or master").replace("`/`", "` or `"))
-    ]
-    if verbs and names and has_only_filler(_LONG_LIVED.remove(objects.replace("/", " ")), _BRANCH_WORDS):
-        yield _forbid_on_branches(verbs, names)
+    if direct := point.bans(_DIRECT):
+        yield _forbid_on_branches([direct["act"].lower()], _list_names(direct["names"]))
+        return
+    if passage.kind != "sentence":
+        return
+    is_git = _GIT_TOPIC.search(f"{passage.text} {statement.context}")
+    other = _ELSEWHERE.search(point.text) if re.search(r"(?i)branch|commit|push|work", passage.text) else None
+    if other and point.is_firm(other.start()) and not _OTHER_ACT.search(point.words[: other.start()]):
+        yield _forbid_on_branches(["push" if "push" in point.text.lower() else "commit"], _list_names(other["names"]))
+    elif protected := next(point.find(_PROTECTED), None):
+        if bool(protected["names"]) != point.is_banned(protected.start()) and re.search(LONG_LIVED, passage.text):
+            verb = "commit" if "commit" in protected[0].lower() else "push"
+            yield _forbid_on_branches([verb], _list_names(protected["names"] or passage.text.partition(":")[0])[:2])
+    elif any(_ON_BRANCH.search(each.text) and each.is_banned(len(each.text)) for each in list_points(statement)):
+        return
+    elif point.asks(_HOME):
+        yield _forbid_on_branches(["commit"], ["main", "master"])
+    elif point.asks(_ONLY_PULL_REQUESTS):
+        yield _forbid_on_branches(["push"], ["main", "master"])
+    elif is_git and (own := point.asks(_OWN_BRANCH)) and not _LIMITED.search(point.words[own.end() :]):
+        yield _forbid_on_branches(["commit"], ["main", "master"])
 
 
 def _forbid_on_branches(verbs: list[str], names: list[str]) -> RuleDefinition:
@@ -79,74 +141,48 @@ def _forbid_on_branches(verbs: list[str], names: list[str]) -> RuleDefinition:
     return RuleDefinition(id=reading, must_not=steps, applies=[*verbs], reading=reading)
 
 
-def _forbid_base(reading: str, banned: str, allowed: str | None) -> RuleDefinition:
-    option = r" (?:--base[ =]|-B )"
-    step = StepDefinition(
-        "run gh pr create", has=rf"{option}{banned}(?: |$)", lacks=allowed and rf"{option}{allowed}(?: |$)"
-    )
-    return RuleDefinition(id="pull request base", must_not=step, reading=reading)
+def _require_commit(point: Point) -> Iterator[RuleDefinition]:
+    order = f"{point.text} {point.clause.condition}".strip()
+    is_asked = point.asks(_COMMIT_FIRST) and _COMMIT_WHEN_DONE.match(order)
+    if (is_asked and "ask" not in order.replace("task", "").replace("without asking", "")) or point.bans(_LEFT_OVER):
+        reading = "Commit after changes to code"
+        yield RuleDefinition(id="commit work", must="commit", after="write @code", within="session", reading=reading)
 
 
-def _forbid_names(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
-    if not re.search(r"(?i)\bbranch nam|branch prefix", f"{ban.objects} {' '.join(statement.passage.context[:1])}"):
-        return
-    prefixes = [each for each in ban.objects.replace("`", "").split() if re.fullmatch(r"[\w-]*/", each)]
-    if "/" in prefixes or "slashes" in ban.objects:
-        yield RuleDefinition(
-            id="branch names", must_not=StepDefinition("branch", has="/"), reading="Never put a slash in a branch name"
-        )
-    elif prefixes and "prefix" in ban.objects:
-        step = StepDefinition("branch", has=rf"\A(?:{'|'.join(prefixes)})")
-        yield RuleDefinition(
-            id="branch names", must_not=step, reading=f"Never start a branch name with {' or '.join(prefixes)}"
-        )
-
-
-def _require_names(statement: Statement) -> Iterator[RuleDefinition]:
+def _require_base(statement: Statement, point: Point) -> Iterator[RuleDefinition]:
+    """Only a base that a command names is judged, since the default branch is not on record."""
     passage = statement.passage
-    own = " ".join(each.text for each in statement.demands)
-    is_named = _NAMING.search(passage.text) or (
-        passage.body.startswith(("`", "Format", "Use `"))
-        and not passage.is_item
-        and _NAMING.search(" ".join(passage.context[:1]))
-    )
-    if (
-        not is_named
-        or statement.prohibitions
-        or passage.kind == "row"
-        or not statement.demands
-        or is_softened(own, statement.demands[-1])
-    ):
+    if _DESCRIBES_AUTOMATION.search(passage.text):
         return
-    listed = [each.body.partition(" ")[0] for each in passage.children[:20] if each.body.startswith("`")]
-    spans = [
-        each
-        for each in find_code_spans(" ".join([own, *listed]))
-        if re.fullmatch(r"\S+[/_-]\S*", re.sub(r"<[^<>]+>", "x", each))
-    ]
-    spans += [
-        line.text.split()[0] for block in passage.blocks[:1] for line in block.lines if "/" in line.text.split()[0]
-    ]
-    if (
-        not spans
-        or (passage.kind == "heading" and not listed)
-        or re.search(r"(?i)for (?:issue|release|bug|hotfix)|release|backport", own)
-    ):
-        return
-    heads = [each.partition("/")[0] for each in spans if "/" in each]
-    if len(heads) < len(spans) or any(each in ("origin", "upstream") or "." in each for each in heads):
-        return
-    is_open = _NARROWED.search(passage.text) or any(
-        _VARIABLE.search(each) or not re.fullmatch(r"[\w-]+", each) for each in heads
-    )
-    # A short list of prefixes is rarely complete, so then only a name without any prefix is surely wrong.
-    is_closed = not is_open and (len(set(heads)) > 3 or re.search(r"(?i)\b(?:must|always|only)\b", own))
-    pattern = rf"\A(?:{'|'.join(dict.fromkeys(heads))})/" if is_closed else "/"
-    reading = f"Name new branches like {' or '.join(spans[:6])}" + (
-        "" if is_closed else ": one without a prefix breaks this"
-    )
-    yield RuleDefinition(
-        id="branch names",
-        must_not=StepDefinition("branch", lacks=rf"{pattern}|\A(?:main|master|develop)\z"),
-        reading=reading,
-    )
+    if start := _find_branch(point, _START):
+        yield _restrict_start(*start)
+    is_labelled = _BASE_LABEL.fullmatch("".join(point.clause.earlier[-1:]))
+    is_about_requests = any(map(PULL_REQUESTS.search, [passage.text, *passage.context[:1]]))
+    target = _find_branch(point, _ONLY_BRANCH if is_labelled else _TARGET) if is_about_requests else None
+    if target and not re.search(r"merge|\bfrom `?\w+`? (?:to|into)", point.text):
+        has_other_bases = bool(re.search(r"stacked|backport|hotfix", passage.outline.lowered))
+        yield _restrict_target(*target, others="(?:main|master)" if has_other_bases else r"[\w./-]+")
+
+
+def _find_branch(point: Point, matter: Phrase) -> tuple[str, bool] | None:
+    """Return the one long-lived branch that a clause names, and whether it is forbidden."""
+    match = next(point.find(matter), None)
+    if not match or _ONE_OF_SEVERAL.match(point.words[match.end() :].removeprefix(" branch")):
+        return None
+    name = match["span"] or match["word"].lower()
+    return (name, point.is_banned(match.start())) if re.fullmatch(r"[\w-]+", name) else None
+
+
+def _restrict_start(name: str, is_banned: bool) -> RuleDefinition:
+    option = r" -[bc] \S+ (?:origin/|upstream/)?"
+    has, lacks = (f"{option}{name}$", None) if is_banned else (f"{option}(?:{LONG_LIVED})$", f"{option}{name}$")
+    steps = [StepDefinition(f"run git {each}", has, lacks) for each in ("checkout", "switch")]
+    reading = f"Never start a branch from {name}" if is_banned else f"Name no other start for a branch than {name}"
+    return RuleDefinition(id="branch start", must_not=[*steps], applies="branch", reading=reading)
+
+
+def _restrict_target(name: str, is_banned: bool, others: str) -> RuleDefinition:
+    named, other = (rf" (?:--base[ =]|-B ){each}(?: |$)" for each in (name, others))
+    step = StepDefinition("run gh pr create", named if is_banned else other, None if is_banned else named)
+    reading = f"Never open a pull request against {name}" if is_banned else f"Open pull requests against {name}"
+    return RuleDefinition(id="pull request base", must_not=step, reading=reading)

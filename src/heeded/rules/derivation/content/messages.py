@@ -1,128 +1,144 @@
-"""Reads what commit messages and pull requests must hold and must not: attribution, trailers, a template."""
+"""Reads what commit messages and pull requests must hold and must not: attribution, trailers, given words."""
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from functools import lru_cache
 from typing import Literal
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition, TextPart
 from heeded.rules.derivation.content.catalogue import EMOJI
-from heeded.rules.derivation.content.clauses import Clause, Phrase, Prohibition, Statement, find_quoted, is_softened
+from heeded.rules.derivation.content.clauses import Phrase, Statement, find_quoted, list_words
 from heeded.rules.derivation.content.named_code import escape
-from heeded.rules.derivation.content.scopes import has_only_filler, list_conditions
-from heeded.rules.derivation.vocabulary import is_hedged, list_open_exceptions
+from heeded.rules.derivation.content.points import Point, list_points, list_surroundings
 from heeded.util.text import split_names
 
 Target = Literal["commit", "pr"]
 
 COMMITS = Phrase(
-    r"(?<!-)(?<!conventional )\bcommit(?:s|ting)?\b|\bsubject lines?\b|\bgit messages?\b|\bmessages and (?=pr|pull)"
+    r"(?<![-.\w])(?<!conventional )(?<!semantic )(?<!before )commit(?:s|ting)?\b(?![(-])|\bsubject lines?\b"
+    r"|\bgit (?:messages?|history|log)\b|\bmessages and (?=pr|pull)"
 )
-PULL_REQUESTS = Phrase(r"\b(?:prs?|mrs?|(?:pull|merge)[- ]requests?)\b")
-_PR_TITLES = Phrase(r"\b(?:pr|mr|(?:pull|merge)[- ]request)s? titles?\b")
-_ABOUT_MESSAGES = Phrase(r"commit|\b[pm]rs?\b|(?:pull|merge).request|git message|subject line|co-?auth|attribution")
-_ABOUT_COMMENTS = Phrase(r"(?:\w+ )?comments:?$")
-_ITEM = Phrase(", ")
-_SEPARATE_DEMAND = Phrase(r"(?:and )?(?:link|include|add|mention) ")
-_GIT_WORDS = split_names(
-    "commit commits committing pr prs pull request requests opening open submitting submit making create message "
-    "messages git before after ai assisted agent agents llm work title description descriptions changes github issue "
-    "comment comments issues if public facing"
+PULL_REQUESTS = Phrase(r"\b(?:prs?|mrs?|(?:pull|merge)[- ]requests?)\b(?! (?:comment|review))")
+_PR_TITLES = Phrase(r"\b(?:pr|mr|(?:pull|merge)[- ]request)s?(?:(?: and |/| or | & )commit)? titles?\b")
+_MESSAGE_WORDS = split_names(
+    "commit commits committing commitlint conventionalcommits pr prs mr mrs pull merge git subject authored author "
+    "authors authorship coauthor coauthored attribution"
+)
+_WORDS = split_names(
+    "co coauthor coauthored generated attribution attributions claude anthropic codex copilot ai llm llms agent agents "
+    "assistant assistants tool yourself bot emoji emojis gitmoji em emdash plan plans checkbox checkboxes checklist "
+    "checklists bullet bullets bulleted keywords mentions session conversation chat issue ticket fixes closes refs by "
+    "trailer trailers footer sign signed signoff dco"
+)
+_GIT_TITLE = Phrase(r"\W*git\b(?: \w+)?:?$")
+_PART_OF_MESSAGE = Phrase(r"^\W*(?:\w+ ){0,2}(?:subjects?|imperative|messages?)\b")
+_OTHER_TEXTS = Phrase(
+    r"^(?:[\w/]+ )?comments:?$|^(?:\W*\w+ ){0,2}\W*(?:changelogs?|changesets?|release notes|branch nam\w+|commenting"
+    r"|docstrings?|comment style|transactions?|(?:error|log) messages?)\b"
 )
 
 _TOOLS = r"claude|anthropic|codex|openai|copilot|gemini|cursor|opencode|\bai\b|\[bot\]"
-_NAMES_TOOL = Phrase(rf"{_TOOLS}|agent|yourself|llm|\bbot")
+_TOOL = r"(?:claude(?: code)?|anthropic|codex|copilot|ai|llms?|agents?|assistants?|tool|yourself|bot)"
 _ATTRIBUTION = Phrase(
-    r"co-?auth|generated (?:with|by)|attribution (?:footer|line|trailer)|^(?:claude|ai)(?: code)? (?:in|or)\b"
-    r"|\b(?:ai|claude|agent|llm|tool|assistant)(?: code)?[- ]"
-    r"(?:attribution|signatures?|branding|mentions?|references?|footers?)"
+    r"co-?\s?auth|generated[- ](?:with|by)\b|\battributions?\b|self-attribut"
+    rf"|\b{_TOOL}(?:[- ]\w+)?[- ](?:signatures?|branding|mentions?|references?|footers?|credits?|trailers?|watermarks?"
+    r"|bylines?|ads|advertis\w+|taglines?|authorship)\b"
+    r"|\b(?:mention\w*|referenc\w+|credit\w*|advertis\w+|attribute) (?:of |to |that |an? |the |any "
+    rf"|it was )*[`\"]?{_TOOL}\b"
+    rf"|\b{_TOOL}[`\"]? (?:as (?:an? |the )?(?:author|contributor)|in (?:the |any |git )?(?:commit|pr\b))"
 )
-_TAKES_AWAY = Phrase(r"strip|drop|omit|forget|skip|push|hide")
-_OTHER_PLACE = Phrase(r"\b(?:code|files?|docs|documentation|ui)\b")
-_IN_MESSAGE = Phrase(r"\b(?:in|to) (?:the |any |a |your )?(?:commit messages?|pr (?:titles?|descriptions?|body))")
+_NAMES_TOOL = Phrase(rf"{_TOOLS}|\b{_TOOL}\b")
+_OTHER_PLACE = Phrase(r"\b(?:in|to|from) (?:[\w-]+ ){0,2}(?:code|files?|docs|documentation|ui|comments?|changelog)\b")
+_IN_MESSAGE = Phrase(
+    r"\b(?:commit (?:messages?|subjects?|titles?|bod)|(?:pr|pull request) (?:titles?|descriptions?|bod))"
+    r"|[`\"] commits\b"
+    r"|\b(?:messages?|subjects?|titles?) (?:like|such as)\b|[`\"] (?:header|heading|section|prefix)"
+)
+_NO_LITERAL = re.compile(r"[<{/]|\.\.\.|^(?:-|git |gh |(?:main|master|develop|feat:|fix:|chore:)$)")
+ISSUE = r"#\d|/issues/\d|\b[A-Z][A-Z\d]+-\d+"
 _BANNED_TEXTS = (
     (Phrase(r"\bemojis?\b|gitmoji"), "emoji", EMOJI),
-    (Phrase(r"\bem[- ]?dash|—"), "em dashes", "—"),
-    (Phrase(r"\btest[- ]plan\b"), "a test plan", r"(?i)^[#* ]*test(?:ing)? plan\b"),
+    (Phrase(r"\bem[- ]?dash|[`\"]—"), "em dashes", "—"),
+    (Phrase(r"\btest(?:ing)?[- ]plans?\b"), "a test plan", r"(?i)^[#* ]*test(?:ing)? plan\b"),
+    (Phrase(r"\bcheck(?:box(?:es)?|lists?) (?:in|to)\b"), "checkboxes", r"^\s*[-*] \[[ x]\]"),
+    (Phrase(r"\bbullet(?:s| points| lists|ed)\b(?! at most)"), "bullet points", r"^\s*[-*] \S"),
     (
         Phrase(r"closing keywords|`(?:fixes|closes) #"),
         "closing keywords",
         r"(?i)\b(?:fix(?:es)?|closes?|resolves?) #\d",
     ),
     (Phrase(r"`?@`?[- ]?mentions"), "@-mentions", r"(?:^|\s)@[a-z\d-]+(?:\s|$)"),
-)
-_BANNED_IN_SUBJECT = (
-    (Phrase(r"\bperiod\b|full stop"), "a final full stop", r"[^.]\.\s*\z"),
-    (Phrase(r"conventional[- ]commit"), "a type prefix", r"\A(?:feat|fix|chore|refactor)(?:\([^()]*\))?!?: "),
+    (Phrase(r"\b(?:session|conversation|chat) (?:links?|urls?)"), "session links", r"claude\.ai/|chatgpt\.com/"),
+    (Phrase(r"\b(?:issue|ticket) (?:numbers?|ids?|references?) (?:in|to)\b"), "issue numbers", r"#\d"),
 )
 
-REQUIRED = Phrase(r"\b(?:must|always|requires?|required|include|add|use|needs?|should|mandatory|end|sign|carry)\b")
-_TRAILER = re.compile(r"([A-Z][a-z]+(?:-[A-Za-z]+)*-[Bb]y):?.*")
-_NOT_OWN_TRAILER = Phrase(r"^[^`]*\b(?:preserve|keep|if|when|human|maintainer|declaration)\b|\bpr (?:description|body)")
+EVERY_TIME = Phrase(r"\b(?:must|always|every|all|each|required)\b")
+INSISTS = Phrase(
+    r"\b(?:must|always|requires?|required|include|add|append|use|needs?|should|mandatory|end|sign|carry|contains?"
+    r"|every|all|each|disclose|forget|omit)\b"
+)
+_TRAILER = re.compile(r"((?!Co-Auth)[A-Z][A-Za-z]+(?:-[A-Za-z]+)+(?=: \S|:$)|[A-Z][a-z]+(?:-[A-Za-z]+)*-[Bb]y)(?::.*)?")
+_NOT_OWN_TRAILER = Phrase(
+    r"^[^`]*\b(?:preserve|keep|human|maintainer|declaration|contributor)|\bpr (?:description|body)"
+)
 _SIGN_OFF = Phrase(
-    r"signed-off-by|\bdco\b|--signoff|sign[- ]off (?:all |every |your )?commits|commits? (?:must|should) be signed.off"
+    r"signed[- ]off|\bdco\b|--signoff|git commit -s`|sign[- ]?off (?:on )?(?:all |every |each |your )?commits?"
 )
-_USES_TEMPLATE = Phrase(
-    r"\b(?:uses?|using|follows?|fill)\b.{0,60}(?:\b(?:pr|pull request|default) template|pull_request_template)"
+_TRAILER_WORDS = Phrase(r"-by\b|\btrailers?\b|\bfooter\b|co-?author")
+SOMETIMES = Phrase(r"related|relevant|\bany\b|\blinked\b|associated|applicable|corresponding|\bor\b")
+NAMES_ISSUE = Phrase(
+    r"(?:fixes|closes|resolves|refs):? #|\b(?:link|reference|cite|include|mention|contain)\w* (?:to )?"
+    r"(?:the|an?|its) (?:\w+ ){0,2}(?:issue|ticket)\b"
 )
-_INSISTS = Phrase(r"\b(?:must|always|include|disclose|required?)\b")
-_SOMETIMES = Phrase(r"\b(?:when|if|where) (?!you are|\w+ing)|related|relevant|\bany\b")
-_MARKER = Phrase(r"\binclude (?:the )?`([^`<{#]{3,40})`[\w ]{0,12} in the (?:pr )?(?:body|description)")
-_PR_CONTENTS = (
-    (
-        Phrase(r"\bai\b.{0,30}\b(?:used|disclos\w+)|\bdisclos\w+.{0,30}\b(?:ai|llm|agent)\b"),
-        "Say that AI was used",
-        r"(?i)\b(?:ai|llm|agent|assistant|model)\b|claude|codex|copilot|gemini|gpt|cursor",
-    ),
-    (
-        Phrase(r"(?:description|body).*(?:: test(?:ing| commands| results)|\btest plan\b|how (?:it was|you) tested)"),
-        "Say how it was tested",
-        r"(?i)test|verif|validat|check|\bran\b",
-    ),
-    (
-        Phrase(r"(?:fixes|closes) #|\b(?:link|reference) (?:to )?(?:the|an) issue"),
-        "Name an issue",
-        r"#\d|/issues/\d|\b[A-Z]+-\d+",
-    ),
-)
+_WHOLE_MESSAGE = Phrase(r"\b(?:messages?|subjects?|titles?) (?:like|such as)|[`\"] commits|vague|generic")
+_WRITES = Phrase(r"\b(?:use|add|put|include|write|prefix|start|say|mention|contain|no)\b")
 
 
 def read_message_contents(statement: Statement) -> Iterator[RuleDefinition]:
-    if not is_about_messages(statement):
+    passage = statement.passage
+    has_matter = "`" in passage.text or '"' in passage.text or not _WORDS.isdisjoint(statement.words)
+    if not has_matter or passage.kind == "heading" or not is_about_messages(statement):
         return
-    for ban in statement.prohibitions:
-        if _is_unconditional(statement, ban.clause):
-            yield from _forbid_text(statement, ban)
-    for clause in list_message_demands(statement):
-        yield from _require_trailer(statement, clause)
-        yield from _require_description(statement, clause)
+    for point in list_points(statement):
+        targets = find_targets(statement, point)
+        yield from _forbid_attribution(point, targets)
+        if targets:
+            yield from _forbid_text(point, targets)
+        if "commit" in targets:
+            yield from _require_in_commits(statement, point)
 
 
+@lru_cache(maxsize=1)
 def is_about_messages(statement: Statement) -> bool:
     passage = statement.passage
-    nearby = [passage.text, *(each.text for each in passage.preceding[-1:]), *passage.context[:2]]
-    is_near = _ABOUT_MESSAGES.search(" ".join(nearby))
-    return bool(is_near) and passage.kind != "heading" and not list_open_exceptions(passage)
+    nearby = (*(each.text for each in passage.preceding[-1:]), *passage.context[:3])
+    return not _MESSAGE_WORDS.isdisjoint(statement.words) or any(map(_mentions_messages, nearby))
 
 
-def list_message_demands(statement: Statement) -> list[Clause]:
-    firm = (each._replace(text=_drop_soft_items(each.text)) for each in statement.demands)
-    kept = (each for each in firm if _is_unconditional(statement, each) and not is_softened(each.text, each))
-    return [] if statement.passage.kind == "row" else list(kept)
+@lru_cache(maxsize=64)
+def _mentions_messages(text: str) -> bool:
+    return not _MESSAGE_WORDS.isdisjoint(list_words(text))
 
 
-def find_targets(statement: Statement, text: str, *, titles: bool = False) -> list[Target]:
+@lru_cache(maxsize=64)
+def _find_topics(text: str) -> tuple[bool, ...]:
+    return (*(bool(each.search(text)) for each in (COMMITS, PULL_REQUESTS, _PR_TITLES)), bool(_OTHER_TEXTS.match(text)))
+
+
+def find_targets(statement: Statement, point: Point | None, *, titles: bool = False) -> list[Target]:
     """Tell whether an order is about commits, pull requests or both, from the nearest words that name one."""
-    passage = statement.passage
-    context = takewhile(lambda each: not _ABOUT_COMMENTS.match(each), passage.context[:2])
-    for each in (text, passage.text, *(each.text for each in passage.preceding[-1:]), *context):
-        found: list[Target] = ["commit"] if COMMITS.search(each) else []
-        needs_title = titles and (found or "title" not in statement.words)
-        if (_PR_TITLES if needs_title else PULL_REQUESTS).search(each):
+    surroundings = list_surroundings(statement, point)
+    for each in surroundings:
+        names_commits, names_requests, names_titles, names_other = _find_topics(each)
+        found: list[Target] = ["commit"] if names_commits else []
+        needs_title = titles and (found or statement.words.isdisjoint(("title", "titles")))
+        if names_titles if needs_title else names_requests:
             found.append("pr")
-        if found:
+        if found or names_other:
             return found
-    return []
+    is_implied = any("conventional commit" in each.lower() for each in surroundings)
+    is_under_git = any(map(_GIT_TITLE.match, statement.passage.context[:2]))
+    return ["commit"] if is_implied or (is_under_git and _PART_OF_MESSAGE.search(statement.passage.text)) else []
 
 
 def build_message_rule(
@@ -134,89 +150,70 @@ def build_message_rule(
         "pr": ("title", "pull request titles") if is_subject else ("text", "pull requests"),
     }
     steps = [StepDefinition(each, has, lacks, parts[each][0]) for each in targets]
-    reading = reading.replace("{}", " and ".join(parts[each][1] for each in targets))
+    reading = reading.replace("{}", " and ".join(parts[each][1] for each in targets), 1)
     return RuleDefinition(id=reading, must_not=[*steps], reading=reading)
 
 
-def _drop_soft_items(text: str) -> str:
-    """In "use the template, and link an issue if possible", only the second item is soft."""
-    first, *rest = _ITEM.split(text)
-    return ", ".join([first, *(each for each in rest if not (_SEPARATE_DEMAND.match(each) and is_hedged(each)))])
-
-
-def _is_unconditional(statement: Statement, clause: Clause) -> bool:
-    return all(has_only_filler(each, _GIT_WORDS) for each in list_conditions(statement, clause))
-
-
-def _forbid_text(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
-    if ban.verbs & {"remove", "delete", "change", "edit", "modify"} or _TAKES_AWAY.match(ban.objects):
-        return
-    objects, targets = " ".join([ban.objects, *ban.clause.asides]).lower(), find_targets(statement, ban.objects)
-    if _ATTRIBUTION.search(objects) and (ban.form != "instead" or "co-authored-by" in objects[:16]):
-        if targets or "auth" in objects or "attribution" in objects:
-            yield _forbid_attribution(objects, targets or ["commit"])
-        return
-    is_named = COMMITS.search(ban.objects) or PULL_REQUESTS.search(ban.objects)
-    if not targets or (_OTHER_PLACE.search(ban.objects) and not is_named):
-        return
-    rules = [
-        build_message_rule(f"Never put {name} in {{}}", targets, has=pattern, is_subject=table is _BANNED_IN_SUBJECT)
-        for table in (_BANNED_TEXTS, _BANNED_IN_SUBJECT)
-        for wording, name, pattern in table
-        if wording.search(ban.objects)
-    ]
-    yield from rules
-    for text in find_quoted(ban.objects) if ban.verbs and not rules and _IN_MESSAGE.search(ban.objects) else ():
-        if len(text) > 3 and not re.search(r"[<{]|\.\.\.", text):
-            pattern, is_title = rf"(?i)(?:^|\W){escape(text)}(?:\W|$)", " title" in ban.objects
-            yield build_message_rule(f'Never put "{text}" in {{}}', targets, has=pattern, is_subject=is_title)
-
-
-def _forbid_attribution(objects: str, targets: list[Target]) -> RuleDefinition:
+def _forbid_attribution(point: Point, targets: list[Target]) -> Iterator[RuleDefinition]:
     """Forbid the trailer, the footer or both, whichever the order names."""
-    names_trailer, names_footer = "auth" in objects, "generated" in objects
-    is_broad = "attribution" in objects or not (names_trailer or names_footer)
-    is_anyone = names_trailer and not _NAMES_TOOL.search(objects)
+    match = point.bans(_ATTRIBUTION)
+    text = point.clause.full_text.lower()
+    if (
+        not match
+        or not (targets or "auth" in match[0].lower())
+        or (_OTHER_PLACE.search(text) and "commit" not in text and not PULL_REQUESTS.search(text))
+    ):
+        return
+    names_trailer, names_footer, names_tool = "auth" in text, "generated" in text, _NAMES_TOOL.search(text)
+    if match[0].lower().startswith("attribution") and not (names_tool or re.search("footer|line|trailer|commit", text)):
+        return
+    is_broad = "attribution" in text or not (names_trailer or names_footer)
+    is_anyone = names_trailer and not names_tool and not is_broad
     patterns = []
     if names_trailer or is_broad:
         patterns.append("^co-authored-by:" + ("" if is_anyone else f".*(?:{_TOOLS})"))
     if names_footer or is_broad:
-        patterns.append(rf"generated (?:with|by) \[?(?:{_TOOLS})")
+        patterns.append(rf"(?:generated|written|created|made|assisted) (?:with|by) \[?(?:{_TOOLS})")
     what = "a co-author" if is_anyone else "credit to an AI tool"
-    return build_message_rule(f"Never put {what} in {{}}", targets, has=f"(?i){'|'.join(patterns)}")
+    yield build_message_rule(f"Never put {what} in {{}}", targets or ["commit"], has=f"(?i){'|'.join(patterns)}")
 
 
-def _require_trailer(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
-    text = clause.full_text
-    if not REQUIRED.search(text) or _NOT_OWN_TRAILER.search(clause.text):
+def _forbid_text(point: Point, targets: list[Target]) -> Iterator[RuleDefinition]:
+    text = point.text
+    if _OTHER_PLACE.search(text) and not (COMMITS.search(text) or PULL_REQUESTS.search(text)):
         return
-    blocks = statement.passage.blocks[:1] if "trailer" in statement.words else []
-    shown = [*find_quoted(text), *(line.text for block in blocks for line in block.lines)]
-    names = [match[1] for match in map(_TRAILER.fullmatch, shown) if match]
-    if not names and _SIGN_OFF.search(text):
+    is_subject = bool(re.search(r"(?i)\b(?:title|subject)", text)) and not re.search(r"(?i)bod|descri|messag", text)
+    known = [(name, pattern) for matter, name, pattern in _BANNED_TEXTS if point.bans(matter)]
+    for name, pattern in known:
+        yield build_message_rule(f"Never put {name} in {{}}", targets, has=pattern, is_subject=is_subject)
+    if known or not _IN_MESSAGE.search(text) or _ATTRIBUTION.search(text) or "convention" in text.lower():
+        return
+    quoted = [each for each in point.list_quoted(banned=True) if len(each) > 2 and not _NO_LITERAL.search(each)]
+    if not quoted:
+        return
+    shown, either = " or ".join(f'"{each}"' for each in quoted), "|".join(map(escape, quoted))
+    if _WHOLE_MESSAGE.search(text) and not re.search(r"(?i)phrase|words", text):
+        pattern = rf"(?i)\A(?:{either})\W*\z" + r"|\Awip\b" * ("wip" in either.lower())
+        yield build_message_rule(f"Never write {{}} that say only {shown}", targets, has=pattern, is_subject=True)
+    elif _WRITES.search(point.words):
+        start = r"\A" if re.search(r"(?i)prefix|start", point.words) else r"(?:^|\W)#*"
+        pattern = rf"(?i){start}(?:{either})(?:\W|$)"
+        yield build_message_rule(f"Never put {shown} in {{}}", targets, has=pattern, is_subject=is_subject)
+
+
+def _require_in_commits(statement: Statement, point: Point) -> Iterator[RuleDefinition]:
+    text = point.clause.full_text
+    if not INSISTS.search(f"{statement.passage.label} {text}"):
+        return
+    names = []
+    if point.asks(_TRAILER_WORDS) and not _NOT_OWN_TRAILER.search(point.text):
+        lines = [line.text for block in statement.passage.blocks[:1] for line in block.lines]
+        shown = [*find_quoted(f"{text} {point.clause.later}"), *lines]
+        names = [match[1] for match in map(_TRAILER.fullmatch, shown) if match]
+    if not names and point.asks(_SIGN_OFF) and not _NOT_OWN_TRAILER.search(point.text):
         names = ["Signed-off-by"]
-    if names and "commit" in find_targets(statement, clause.text):
+    if names:
         pattern = rf"(?i)^(?:{'|'.join(dict.fromkeys(names))}): \S"
         yield build_message_rule(f"End {{}} with the trailer {names[0]}", ["commit"], lacks=pattern)
-
-
-def _require_description(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
-    passage, text = statement.passage, clause.full_text
-    if "template" in text.lower() and _USES_TEMPLATE.search(" ".join([text, *passage.links])):
-        yield RuleDefinition(
-            id="pull request template",
-            must_not=StepDefinition("pr", lacks=r"^#|^\s*[-*] \[|^\*\*|<!--", part="body"),
-            unless="read {pull_request_template,PULL_REQUEST_TEMPLATE}*",
-            within="session",
-            reading="Read the pull request template, or give the description sections or a checklist",
-        )
-        return
-    lead_in = "".join(each.text for each in passage.lead_ins[-1:] if each.text.endswith(":"))
-    demand = next((each for each in (f"{clause.condition} {clause.text}", lead_in) if PULL_REQUESTS.search(each)), "")
-    if not _INSISTS.search(demand) or _SOMETIMES.search(f"{demand} {text}"):
-        return
-    wanted = [(name, pattern) for wording, name, pattern in _PR_CONTENTS if wording.search(f"{demand[-60:]} {text}")]
-    wanted += [(f'Put "{each}"', escape(each)) for each in _MARKER.regex.findall(clause.text)]
-    for name, pattern in wanted:
-        step = StepDefinition("pr", lacks=pattern, part="body")
-        yield RuleDefinition(id=name, must_not=step, reading=f"{name} in each pull request description")
+    if point.asks(NAMES_ISSUE) and EVERY_TIME.search(text) and not SOMETIMES.search(point.words):
+        yield build_message_rule("Name an issue in {}", ["commit"], lacks=rf"{ISSUE}|\A(?:Merge|Revert|fixup!)")
