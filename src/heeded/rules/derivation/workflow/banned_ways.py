@@ -4,15 +4,18 @@ import re
 
 from heeded.rules.definitions import StepDefinition
 from heeded.rules.derivation.passages import Passage
-from heeded.rules.derivation.vocabulary import is_command, is_user_permission
-from heeded.rules.derivation.workflow.banned_commands import FILTERS, HARMLESS_TAIL
+from heeded.rules.derivation.vocabulary import is_command
+from heeded.rules.derivation.workflow.banned_commands import FILTERS
 from heeded.rules.derivation.workflow.command_steps import Step, build_ban_steps, is_runnable
 from heeded.rules.derivation.workflow.context import is_limited
-from heeded.rules.derivation.workflow.deeds import Ban
+from heeded.rules.derivation.workflow.deeds import Ban, ban_packages, find_deed
+from heeded.rules.derivation.workflow.limits import cut_clause, is_filler, is_general, is_up_to_the_user
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, has_span, join_commands
 
 _END = r"(?:$|[.;:]| ?[—(]| - )"
-_BLOCK = re.compile(r"(?i)(?:run|use|execute) (?:any of )?(?:this|these|the following)(?: commands?)?")
+_BLOCK = re.compile(
+    r"(?i)(?:run|use|execute) (?:any of )?(?:this|these|the following)(?: commands?)?(?! [a-z]+s\b(?<!unless))"
+)
 _PLACE = re.compile(
     rf"(?i)run (?:{SPAN}|(?P<tests>(?:the )?tests)) (?:directly )?(?:from|in|at|inside)(?: within)? (?:the |a |any )?"
     r"(?:(?P<root>(?:(?:repo|repository|project|monorepo|workspace) )?root)|sub-?(?:packages?|director\w+|folders?))"
@@ -27,8 +30,19 @@ _GLOSSED = re.compile(
     rf"(?:, etc\.?)?\){_END}"
 )
 _FLAG = re.compile(rf"(?i)(?:use|pass|add) (?:the )?{SPAN}(?: flag| option)? (?:with|to|on|when running) {SPAN}{_END}")
-_PACKAGE = rf"(?:(?!packages|dependencies|tools)[\w-]+|{SPAN})"
-_PACKAGES = re.compile(rf"(?i)install (?P<names>{_PACKAGE}(?:(?:,? or |, ){_PACKAGE})*)(?: directly)?{_END}")
+_PACKAGE = rf"(?:(?!packages?|dependenc|deps|tools|librar)[\w-]+|{SPAN})"
+_PACKAGES = re.compile(
+    rf"(?i)(?:install|(?:re-?)?(?:add|introduce)(?=[^.;]*(?:dependenc|deps|package\b|librar)))"
+    rf" (?:the )?(?P<names>{_PACKAGE}(?:(?:,? or |, |/){_PACKAGE})*)"
+    rf"(?: directly| as an? \w*dependency|(?: to(?: the)?)? \w*(?:dependencies|deps)| package| library)?{_END}"
+)
+_MEANS = re.compile(
+    rf"(?i)(?P<deed>[\w ,'-]{{3,60}}?) (?:by using|by running|using|via|with|through) "
+    rf"(?={SPAN}|(?:pip|npm|yarn|conda|sed)\b)"
+)
+_MEANT_DEEDS = re.compile(
+    r"(?i)(?:bypass|skip|circumvent|kill|stage|discard|invoke|run|install|add|manage|edit|search)"
+)
 
 
 def read_banned_way(passage: Passage, text: MaskedText, words: str) -> list[Ban]:
@@ -45,8 +59,34 @@ def read_banned_way(passage: Passage, text: MaskedText, words: str) -> list[Ban]
         return [Ban(f"run `{command} {flag}`", steps, [f"run {command}"])] if steps else []
     if match := _PACKAGES.match(words):
         return _read_packages(text, match["names"])
-    match = _GLOSSED.match(words)
-    return _read_gloss(passage, text, match) if match else []
+    if match := _GLOSSED.match(words):
+        return _read_gloss(passage, text, match)
+    if re.match(rf"(?i)(?:use )?(?:cd|{SPAN}) ", words) and re.match(r"(?i)(?:use )?`?cd\b", text.restore(words)):
+        is_any = re.match(
+            r"(?i)(?:use )?\S+ (?:to (?:navigate|change|move|go) |(?:in)?to )?(?:into )?(?:\w+ )?(?:sub)?"
+            r"(?:dir|folder)",
+            words,
+        )
+        return (
+            [Ban("change folders with `cd`", [StepDefinition("run *", has=r"(^|&& )cd [a-z]", part="line")])]
+            if is_any
+            else []
+        )
+    return []
+
+
+def find_means(words: str) -> str | None:
+    """Turn "bypass the hooks with X" into "run X", where the deed is all that X is good for."""
+    match = _MEANS.match(words)
+    if not match or is_limited(match["deed"]):
+        return None
+    rest = re.sub(r"(?i)^\w+|\b(?:it|them|this|these|process(?:es)?|node-installed)\b", "", match["deed"])
+    is_whole = (
+        "by running" in match[0]
+        or re.search(r"(?i)bypass|kill", match["deed"])
+        or (_MEANT_DEEDS.match(words) and is_general(rest))
+    )
+    return f"run {words[match.end() :]}" if is_whole else None
 
 
 def _read_gloss(passage: Passage, text: MaskedText, match: re.Match[str]) -> list[Ban]:
@@ -60,17 +100,19 @@ def _read_gloss(passage: Passage, text: MaskedText, match: re.Match[str]) -> lis
         each for each in spans if any(word[:5] in stems for word in re.findall(r"[a-z]{4,}", each.partition(" ")[2]))
     ]
     bans = [Ban(f"run `{each}`", build_ban_steps(each, passage.outline.shown_commands)) for each in named]
+    flags = [each for each in text.list_spans(match["commands"]) if each == "--no-verify"]
+    bans += [ban for _ in flags if (ban := find_deed("skip hooks", ""))]
     return [each for each in bans if each.steps]
 
 
 def _read_block(passage: Passage, rest: str) -> list[Ban]:
     """Read "never run these commands", said above a code block or in a comment inside one."""
-    tail = HARMLESS_TAIL.match(rest)
-    if not tail or (tail["exception"] and not is_user_permission(tail["exception"])):
+    tail, _, exception = re.sub(r" (?=unless|without|until)", "\n", cut_clause(f" {rest}"), count=1).partition("\n")
+    if not is_filler(tail) or (exception and not is_up_to_the_user(exception)):
         return []
     lines = passage.blocks[0].lines[:12] if passage.blocks and passage.blocks[0].is_shell else []
     commands = [each.text for each in lines if each.polarity is None and is_command(each.text)]
-    bans = [Ban(f"run `{each}`", build_ban_steps(each), needs_permission=bool(tail["exception"])) for each in commands]
+    bans = [Ban(f"run `{each}`", build_ban_steps(each), needs_permission=bool(exception)) for each in commands]
     return [each for each in bans if each.steps]
 
 
@@ -99,9 +141,7 @@ def _read_pipe(text: MaskedText, words: str) -> list[Ban]:
 
 def _read_packages(text: MaskedText, words: str) -> list[Ban]:
     """Read "install `left-pad` or lodash". One plain word alone may be anything."""
-    names = re.split(r",? or |, ", text.restore(words).replace("`", "").lower())
+    names = [text.restore(each).strip("`").lower() for each in re.split(r",? or |, |/", words)]
     if (len(names) == 1 and not has_span(words)) or not all(re.fullmatch(r"[@a-z][\w./-]*", each) for each in names):
         return []
-    installs = r"^\S+( pip| workspace \S+| -\S+( \S+)?)* (add|install|i)( \S+)* "
-    step = StepDefinition("run *", has=f"{installs}({'|'.join(map(re.escape, names))})([@= ]|$)")
-    return [Ban(f"install {join_commands(names)}", [step])]
+    return [ban_packages(names)]

@@ -2,22 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.passages import Passage
-from heeded.rules.derivation.vocabulary import NEGATION, is_hedged
+from heeded.rules.derivation.vocabulary import NEGATION
 from heeded.rules.derivation.workflow.command_steps import NODE_MANAGERS, Step, build_ban_steps, list_programs
-from heeded.rules.derivation.workflow.context import binds_everywhere, has_open_exception, is_plain_opening
+from heeded.rules.derivation.workflow.context import has_open_exception, is_plain_opening
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.entry_points import read_container, read_entry_point, read_task_runner
+from heeded.rules.derivation.workflow.limits import binds, cut_clause, is_filler, is_general, is_limiting, is_softened
 from heeded.rules.derivation.workflow.settings import (
     read_environment,
     read_folder,
     read_prefix,
+    read_required_flag,
     read_setting,
     read_wrapper,
 )
-from heeded.rules.derivation.workflow.wording import GENERAL_JOB, SPAN, MaskedText, join_commands, mask_spans
+from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, join_commands, mask_spans, split_asides
 
 _PYTHON_MANAGERS = ("pip", "poetry", "pipenv", "conda", "pdm")
 _RIVALS: dict[str, tuple[str, ...]] = {
@@ -26,28 +29,76 @@ _RIVALS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("ruff", "black"), ("black", "autopep8", "yapf")),
     **dict.fromkeys(("biome", "prettier", "oxfmt", "dprint"), ("prettier", "biome", "dprint")),
     **dict.fromkeys(("vitest", "jest"), ("jest", "vitest", "mocha")),
+    "gofumpt": ("gofmt", "go fmt"),
     "pytest": ("python -m unittest",),
 }
 _TOOL = rf"(?:(?P<span>{SPAN})|\b(?P<name>{'|'.join(_RIVALS)})\b(?![.+-]\w))(?: v?[\d.+]+)?"
-_CHOICES = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"(?:^|[:;—] ?|\b(?:always|only|must|please|we|default to) )us(?:e|ing) (?:only )?{_TOOL}(?: \([^()]*\))?"
-        rf"(?: (?:exclusively|only|everywhere|throughout)| (?:for|to|as) {GENERAL_JOB}|[.!]?$"
-        r"|,? (?:not|never|instead)\b| [—-] )",
-        rf"^(?:this|the) (?:\w+ )?(?:project|repo|repository|monorepo|codebase) (?:uses|requires) {_TOOL}"
-        r"(?: exclusively| (?:for|as) (?:the |its |all |a )?(?:python )?(?:package|dependency) manage"
-        r"|,? \(?(?:not|never))",
-        rf"^package manager(?::| is) (?:always )?{_TOOL}(?![^.;]*(?:\bor\b|\bfor\b|/|,))",
-        rf"^(?:stick to|(?:all )?dependenc\w+ (?:changes )?(?:must )?(?:be managed with|go through)) {_TOOL}",
-        rf"^{_TOOL} (?:only|exclusively|is required)\b",
-        rf"^(?:always )?(?:install|manage|add) (?:all )?(?:dependencies|packages) (?:only )?(?:with|using|via) {_TOOL}",
-    )
-]
-_STANDS_FOR_TOOL = re.compile(r"(?P<tool>[a-z]+)(?:@\S+| (?:add|install|sync|format|pip(?: install)?)(?: <.*)?)?")
+_ANY_TOOL = re.compile(_TOOL, re.IGNORECASE)
+_CUE_BEFORE = re.compile(
+    r"(?i)(?:(?:^|[:;,—(] ?|\b(?:always|only|must|should|please|we|and|to|so|you) )"
+    r"(?:use|using|prefer|stick (?:to|with))(?: \S+(?: [\d.+v>=x]+)? (?:and|with|\+))?"
+    r"|(?:^|: |\b(?:project|repo|repository|monorepo|codebase|workspace) )(?:\w+ly )?(?:uses|requires|is an?)|^this "
+    r"is an?"
+    r"|(?P<job>\b(?:install|manag|add|run|format|lint|test|go)\w*(?: [\w-]+){0,4}) (?:with|using|via|through|by)"
+    r"|(?:package (?:manager|management)|install(?:ation|ing)?|dependency manage\w+|formatt\w+|test"
+    r"(?:s|ing| runner| framework)?)(?::| is| —| -)"
+    r"|^\W*only) (?:(?:only|always|exclusively|the) )*$"
+)
+_CUE_AFTER = re.compile(
+    r"(?i) \(?(?:only|exclusively|is (?:required|mandatory|the (?:only |required )?package manager)|(?:for|as) \w"
+    r"|(?P<weak>workspaces?|monorepo))"
+)
+_AREA = re.compile(
+    r"(?i)\b(?:docs?|website|mobile|desktop|extension|sdk|cli|examples?|legacy|e2e|ci)\b|[\ue000-\ue0ff]"
+)
+_STANDS_FOR_TOOL = re.compile(
+    r"(?P<tool>[a-z]+)(?:@\S+| (?:add|install|i|sync|format|pip(?: install)?)(?: (?:[<.\[].*|package\S*|pkg))?)?"
+)
+_JOBS_BY_RIVALS = {
+    NODE_MANAGERS: r"pack|dep|install|script|command|everything|operation|workspace",
+    _PYTHON_MANAGERS: r"pack|dep|install|env|command|everything|operation|python",
+}
 _SET_PHRASES = [
     (re.compile(pattern, re.IGNORECASE), rule)
     for pattern, rule in (
+        (
+            r"^(?:always |only )?(?:use )?squash[- ](?:and[- ])?merg\w+(?: only| (?:all )?(?:PRs|pull requests))?\W*$"
+            r"|^(?:PRs|pull requests) (?:are|must be) (?:always )?squash[- ]merged|\bsquash\w* is the only merge",
+            RuleDefinition(
+                id="squash merges",
+                must_not=["run gh pr merge --merge", "run gh pr merge --rebase"],
+                applies="run gh pr merge",
+                reading="Merge pull requests only by squashing",
+            ),
+        ),
+        (
+            r"^(?:always )?use `git mv` (?:to|for|when) (?:mov|renam)",
+            RuleDefinition(
+                id="use git mv",
+                must_not=StepDefinition("run mv", lacks=r" [/~$]|\.(bak|tmp|new|orig)\b"),
+                applies="run git mv",
+                reading="Move the project's files with `git mv`, not `mv`",
+            ),
+        ),
+        (
+            r"^(?:always )?use `(?:npx )?expo install[^`]*` (?:to|for|when) (?:add|install)",
+            RuleDefinition(
+                id="use expo install",
+                must_not=StepDefinition("run *", has=r"^(p?npm|yarn|bun) (add|install|i) (expo-|react-native-)"),
+                applies="run expo",
+                reading="Add Expo's packages with `expo install`",
+            ),
+        ),
+        (
+            r"^(?:always )?use (?:the )?(?:`rg`|rg\b|`?ripgrep`?)(?: \([^()]*\))?"
+            r"(?: (?:for|to|when) [\w ]{0,15}search|\W*$)",
+            RuleDefinition(
+                id="use rg",
+                must_not=StepDefinition("run grep", has=r"(^|&&|;)\s*grep\s+(-\w+ )*-\w*[rR]", part="line"),
+                applies="run rg",
+                reading="Search folders with `rg`, not `grep`",
+            ),
+        ),
         (
             r"\bstage (?:(?:only )?(?:explicit|specific|individual|named) (?:paths|files)"
             r"|files (?:explicitly|by name|individually))",
@@ -78,8 +129,10 @@ _SET_PHRASES = [
             ),
         ),
         (
-            r"^(?:always )?use (?:the )?(?:`gh`|gh\b|github cli)[^.;]{0,30}\b(?:for|to) [\w ]{0,25}"
-            r"(?:github|issues|prs|pull requests)",
+            r"^(?:always )?(?:use|prefer) (?:the )?(?:`gh`|gh\b|github cli)[^.;]{0,30}\b(?:for|to|when|instead of) "
+            r"[\w ,/]{0,35}"
+            r"(?:github|issues|prs|pull requests)"
+            r"|^(?:for|when|to) [\w ,/]{0,30}github[\w ,/-]{0,30}, (?:always )?use (?:the )?`?gh\b",
             RuleDefinition(
                 id="use gh",
                 must_not=[
@@ -96,23 +149,56 @@ _SET_PHRASES = [
 _MENTIONS_A_WAY = re.compile(
     r"\b(?:use|using|prefix|with\b|via|through|activate|set\b|pass\b|stick|stage|draft|inside|root|container|only"
     r"|manager"
-    r"|is required|always|must)"
+    r"|required|always|must|prefer|for (?:\w+ )?(?:test|format|lint|pack|dep)|workspaces|monorepo|test\w*:"
+    r"|format\w*:|management|require|squash|managed|install\w*:|tools:|sign)"
 )
 
 
-def _read_rivals(passage: Passage, text: MaskedText) -> RuleDefinition | None:
-    """Read "use pnpm"."""
-    match = next((found for pattern in _CHOICES if (found := pattern.search(text.words))), None)
-    if not match or not is_plain_opening(text.words[: match.start()]) or re.search(r"(?i)\b(?:if|when)\b", text.words):
+def _read_rivals(passage: Passage, text: MaskedText) -> list[RuleDefinition]:
+    """Read "use pnpm", and statements of the same force such as "Vitest for tests"."""
+    rules = []
+    for match in list(_ANY_TOOL.finditer(text.words))[:10]:
+        named = _STANDS_FOR_TOOL.fullmatch((match["name"] or text.list_spans(match["span"])[0]).lower())
+        tool = named["tool"] if named and named["tool"] in _RIVALS else None
+        force = _weigh_choice(passage, tool, text.words[: match.start()], text.words[match.end() :]) if tool else None
+        if tool and force and (rivals := _list_rivals(passage, tool)):
+            installs_only = force == "stated" or " " in text.restore(match[0]).partition("` ")[0].strip(
+                " v.0123456789+"
+            )
+            steps = [step for each in rivals for step in _build_rival_steps(each, tool, installs_only=installs_only)]
+            reading = f"Use `{tool}`, not {join_commands(rivals)}"
+            reading += ", to install packages" * (installs_only and tool in NODE_MANAGERS)
+            rules.append(
+                RuleDefinition(id=f"use {tool}", must_not=as_choices(steps), applies=f"run {tool}", reading=reading)
+            )
+    return rules
+
+
+def _weigh_choice(passage: Passage, tool: str, before: str, after: str) -> Literal["ordered", "stated"] | None:
+    """Tell whether the words around a tool's name choose it for its whole job."""
+    before, after = split_asides(before)[0], split_asides(after)[0]
+    cue = _CUE_BEFORE.search(before)
+    opens = re.fullmatch(r"(?i)\W*(?:[\w ]{1,25}: )?(?:an? )?", before) and _CUE_AFTER.match(after)
+    opening = before[: cue.start()] if cue else ""
+    if not (cue or opens) or is_limiting(opening) or not is_plain_opening(opening.rpartition(", ")[2] + " "):
         return None
-    named = _STANDS_FOR_TOOL.fullmatch((match["name"] or text.list_spans(match["span"])[0]).lower())
-    tool = named["tool"] if named else ""
-    rivals = _list_rivals(passage, tool) if tool in _RIVALS else []
-    if not rivals:
+    label = before.rpartition(": ")[0]
+    rest = re.split(r", | with | via | and (?=\S+ for )| \+ ", cut_clause(f" {after}"))[0]
+    purpose = re.sub(
+        r"(?i)\b(?:is|are|be|must|managed|installed|required|mandatory|supported|allowed)\b",
+        "",
+        f"{(cue and cue['job']) or ''} {rest}",
+    )
+    if not is_general(purpose) or _AREA.search(label) or re.match(r"(?:,? or |/)", after):
         return None
-    steps = as_choices([step for each in rivals for step in _build_rival_steps(each, tool)])
-    reading = f"Use `{tool}`, not {join_commands(rivals)}"
-    return RuleDefinition(id=f"use {tool}", must_not=steps, applies=f"run {tool}", reading=reading)
+    job = _JOBS_BY_RIVALS.get(_RIVALS[tool]) or ("test" if tool in ("vitest", "jest", "pytest") else "format")
+    if not (is_filler(purpose) or re.search(job, purpose, re.IGNORECASE)) or re.search(r"(?i)\b(?:if|when)\b", after):
+        return None
+    is_named_job = re.search(r"(?i)(?:test\w*|format\w*|runner|framework)(?::| is| —| -) $", before)
+    if is_named_job and (_RIVALS[tool] in _JOBS_BY_RIVALS or job not in before.lower()):
+        return None
+    is_order = re.search(r"(?i)\b(?:use|using|only|always|must|exclusively|required|manage\w*)\b", f"{before} {rest}")
+    return "ordered" if is_order else "stated"
 
 
 def _list_rivals(passage: Passage, tool: str) -> list[str]:
@@ -125,19 +211,24 @@ def _list_rivals(passage: Passage, tool: str) -> list[str]:
     if _RIVALS[tool] not in (NODE_MANAGERS, _PYTHON_MANAGERS):
         return [each for each in rivals if each.split()[-1] not in passage.outline.lowered]
     shown = list_programs([each for each in passage.outline.shown_commands if " -g " not in each])
-    return [each for each in rivals if each not in shown and f"{each}3" not in shown]
+    chosen = re.findall(
+        r"\b(?:uses?|manager\W+) [`*]*(\w+)", re.sub(r"(?:not|never|n't)\W+use", "", passage.outline.lowered)
+    )
+    rivals += ["npx"] * (
+        tool == "bun" and "script" in sentence and " all " in sentence and "npx" not in passage.outline.lowered
+    )
+    return [each for each in rivals if {each, f"{each}3"}.isdisjoint([*shown, *chosen])]
 
 
-def _build_rival_steps(rival: str, tool: str) -> list[Step]:
+def _build_rival_steps(rival: str, tool: str, *, installs_only: bool) -> list[Step]:
     if rival == "pip":
         return [StepDefinition("run pip install", lacks=rf" {tool}$", exceptions=f"run {tool}")]
-    if rival == "bun":  # It is also a runtime.
-        return ["run bun install", "run bun add"]
+    if rival == "bun" or (installs_only and rival in NODE_MANAGERS):  # Bun is also a runtime.
+        return [StepDefinition(f"run {rival} {verb}", lacks=" (-g|--global)") for verb in ("install", "add")]
     return build_ban_steps(rival)
 
 
 _READERS = (
-    _read_rivals,
     read_wrapper,
     read_entry_point,
     read_task_runner,
@@ -146,8 +237,9 @@ _READERS = (
     read_prefix,
     read_environment,
     read_setting,
+    read_required_flag,
 )
-_NAMES_A_WAY = re.compile(rf"`|env|docker|container|root|{'|'.join(_RIVALS)}")
+_NAMES_A_WAY = re.compile(rf"`|makefile|justfile|taskfile|env|docker|container|root|{'|'.join(_RIVALS)}")
 
 
 def read_choices(passage: Passage) -> Iterator[RuleDefinition]:
@@ -157,7 +249,7 @@ def read_choices(passage: Passage) -> Iterator[RuleDefinition]:
     rules = [rule for pattern, rule in _SET_PHRASES if pattern.search(passage.body)]
     if _NAMES_A_WAY.search(lowered):
         text = mask_spans(f"{passage.label}: {passage.body}" if passage.label else passage.body)
-        rules += [rule for reader in _READERS if (rule := reader(passage, text))]
-    is_firm = rules and not is_hedged(re.split(r"[;—]| - ", passage.text)[0]) and not has_open_exception(passage)
-    if is_firm and binds_everywhere(passage):
+        rules += [*_read_rivals(passage, text), *(rule for reader in _READERS if (rule := reader(passage, text)))]
+    is_firm = rules and not is_softened(re.split(r"[;—]| - ", passage.text)[0]) and not has_open_exception(passage)
+    if is_firm and binds(passage):
         yield from rules

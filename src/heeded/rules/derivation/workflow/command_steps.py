@@ -49,7 +49,10 @@ _ONLY_LOOKS = (
 )
 NODE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 PACKAGE_PROGRAMS = split_names("npm pnpm yarn bun pip poetry conda pipenv pdm uv")
-_LOOKING_SUBCOMMANDS = {
+_SPARED_WORDS = {
+    "pip install": "uv|poetry|pdm|pipx",  # The way to get the tool that replaces it.
+    "pip": "uv|poetry|pdm|pipx|list|show|freeze|index|config|help|cache|-V",
+    "npm install": "-g|--global",
     "git stash": "list|show",
     "git rebase": "--abort",
     "git merge": "--abort",
@@ -200,7 +203,7 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
             is_exact = is_exact or not flags
         elif _may_wrap(twin, words[0]):
             exceptions.append(f"run {twin[0]}")
-    spared = _LOOKING_SUBCOMMANDS.get(command)
+    spared = _SPARED_WORDS.get(command)
     lacks = f" ({spared})( |$)" if spared else _ONLY_LOOKS if command in PACKAGE_PROGRAMS else None
     has = rf"(^| ){re.escape(words[-1])}( --?(q|v+|x|run|quiet|verbose))*$" if is_exact else None
     if not (has or lacks or exceptions):

@@ -14,6 +14,7 @@ from heeded.rules.derivation.workflow.command_steps import (
 )
 from heeded.rules.derivation.workflow.context import is_limited, is_plain_opening
 from heeded.rules.derivation.workflow.duties import as_choices
+from heeded.rules.derivation.workflow.limits import cut_clause, is_general, is_limiting
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, split_asides
 
 _NODE, _PYTHON, _OTHER = "node", "python", "other"
@@ -21,7 +22,7 @@ _DIRECT = {
     "@tests": {
         _NODE: ["jest", "vitest", "mocha", "node --test"],
         _PYTHON: ["pytest", "python -m unittest"],
-        _OTHER: ["cargo test", "go test", "rspec", "phpunit", "ctest"],
+        _OTHER: ["cargo test", "go test", "rspec", "phpunit", "ctest", "cargo nextest", "dotnet test"],
     },
     "@lint": {
         _NODE: ["eslint", "oxlint"],
@@ -34,7 +35,10 @@ _DIRECT = {
         _OTHER: ["cargo fmt", "rustfmt", "gofmt", "go fmt", "clang-format"],
     },
     "@types": {_NODE: ["tsc"], _PYTHON: ["mypy", "pyright"]},
-    "@build": {_NODE: ["tsc", "vite build", "next build"], _OTHER: ["cargo build", "go build", "xcodebuild"]},
+    "@build": {
+        _NODE: ["tsc", "vite build", "next build"],
+        _OTHER: ["cargo build", "go build", "xcodebuild", "dotnet build"],
+    },
 }
 _JOBS = {
     "@tests": (r"\btest(?:s|ing| suite| files?)\b", "tests"),
@@ -46,7 +50,7 @@ _JOBS = {
 _ORDER = re.compile(
     r"(?:^|[:;—] ?| - |\b(?:always|only|must|please) )"
     rf"(?:use (?:the )?(?P<used>{SPAN})(?: script| wrapper| command)?(?P<purpose>[^;—]*)"
-    r"|(?P<job>(?:run|format|lint|build|type-?check)\b[\w -]{0,30}?) "
+    r"|(?P<job>(?:run|format|lint|build|install|type-?check|(?:all )?tests (?:must|should) be)\b[\w -]{0,30}?) "
     rf"(?:with|via|through|using) (?P<means>{SPAN})(?P<rest>[^;—]*))",
     re.IGNORECASE,
 )
@@ -56,12 +60,12 @@ _NARROW = re.compile(
     r"|docker|ci|quick|fast\w*|slow|if|when|or|full|entire|whole|all packages|sequentially|parallel)\b"
 )
 _RUNNER = re.compile(
-    r"(?i)\b(?:run(?:ning)? (?:the |all )?(?:tasks?|commands|everything) (?:through|via|with)|use"
-    rf"(?: the)?(?= {SPAN} (?:recipes|targets|tasks|commands|for all))) (?P<runner>{SPAN})"
+    r"(?i)\b(?:(?:run|go)\w*(?: \w+){0,3} (?:through|via|with)|use|prefer) (?:the )?(?:project's |provided |root )?"
+    rf"(?P<runner>{SPAN}|(?:make|just|task)file|make|just)(?P<noun> (?:recipes|targets|tasks|commands))?"
 )
 _CONTAINER = re.compile(
     r"(?i)\b(?:run (?:all |the )?(?:commands|tests|everything)|(?:commands|tests) must (?:be )?run) "
-    r"(?:in|inside|through|via) (?:the |a )?(?:docker|(?:dev ?)?container)"
+    r"(?:in|inside|through|via|within) (?:the |a )?(?:docker|(?:dev ?)?container)"
     r"|\b(?:use|with|via|through) `(?P<program>docker[ -]compose (?:exec|run)|nix develop|nix-shell|flox activate"
     r"|devbox run|mise (?:exec|x)|fvm|ddev|lando)\b[^`]*`"
     r"(?P<purpose> (?:for|to) [\w ]+)?"
@@ -86,7 +90,7 @@ def read_entry_point(passage: Passage, text: MaskedText) -> RuleDefinition | Non
     if len(commands) != 1 or _NARROW.search(f"{job} {match['rest'] or ''}"):
         return None
     command, is_stressed = commands[0], bool(_STRESS.search(words))
-    if command == "npm ci" and job in ("", "to install dependencies"):
+    if command == "npm ci" and is_general(job):
         step = StepDefinition("run npm install", has=r" (install|i)$")
         return RuleDefinition(
             id="use npm ci", must_not=step, applies="run npm", reading="Use `npm ci`, not `npm install`"
@@ -114,17 +118,18 @@ def _find_group(command: str, job: str) -> str | None:
 def read_task_runner(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     """Read "run tasks through `just`, not the tools directly"."""
     match = _RUNNER.search(text.words)
-    runner = "".join(text.list_spans(match["runner"])) if match else ""
-    if (
-        not match
-        or runner not in TASK_RUNNERS - PACKAGE_MANAGERS
-        or not re.search(r"(?i)\b(?:directly|always|all|only)\b", text.words)
-    ):
+    named = "".join(text.list_spans(match["runner"])) or match["runner"] if match else ""
+    runner = re.sub(r"file$| [<.].*", "", named.lower())
+    if not match or runner not in TASK_RUNNERS - PACKAGE_MANAGERS:
+        return None
+    rest = re.split(r" (?:over|instead|rather) ", cut_clause(f" {split_asides(text.words[match.end() :])[0]}"))[0]
+    is_firm = re.search(r"(?i)\b(?:directly|always|all|only|must|instead of|rather than|over)\b", text.words)
+    if not (is_firm and is_general(re.sub(r"\b(?:dev|common|by default)\b", "", rest))):
         return None
     tools = [tool for group in _DIRECT.values() for each in group.values() for tool in each]
-    steps: list[Step] = [f"run {each}" for each in _drop_shown(passage, tools)]
-    opening = re.sub(r"(?i)^when running (?:tasks|commands)\b", "", text.words[: match.start()])
-    if not steps or not is_plain_opening(opening):
+    steps: list[Step] = [f"run {each}" for each in _drop_shown(passage, tools, runner)]
+    opening = split_asides(text.words[: match.start()])[0]
+    if not steps or is_limiting(opening) or not is_plain_opening(opening.rpartition(", ")[2]):
         return None
     reading = f"Test, lint, format and build through `{runner}`, not with the tools themselves"
     return RuleDefinition(id=f"use {runner}", must_not=as_choices(steps), applies=f"run {runner}", reading=reading)
@@ -136,7 +141,7 @@ def read_container(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     match = _CONTAINER.search(words)
     if (
         not match
-        or not re.search(r"(?i)\b(?:always|all|must|every|instead)\b", words)
+        or not re.search(r"(?i)\b(?:always|all|must|every|everything|instead|never)\b", words)
         or is_limited(words[: match.start()])
     ):
         return None
@@ -146,7 +151,7 @@ def read_container(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     tools = ["flutter", "dart"] if program == "fvm" else [tool for each in _DIRECT["@tests"].values() for tool in each]
     steps: list[Step] = [
         StepDefinition(f"run {each}", lacks=rf"\b{program}\b", part="line")
-        for each in _drop_shown(passage, tools, program)
+        for each in (tools if program == "fvm" else _drop_shown(passage, tools, program))
     ]
     if not steps or (match["purpose"] and not re.search(r"(?i)commands|tests|everything", match["purpose"])):
         return None

@@ -8,17 +8,12 @@ from heeded.rules.derivation.vocabulary import is_path
 
 SPAN = "[\\ue000-\\ue0ff]"
 """A pattern for one masked span. Each is replaced by one character for private use."""
-REASON = r"(?:because|since|as (?:it|this|they|that)|so(?: that)?|which|otherwise|or else|or (?:CI|the \w+|it) will)\b"
+REASON = (
+    r"(?:because|since|as (?:it|this|they|that|these|there)|so(?: that)?|which|otherwise|or else|or "
+    r"(?:CI|the \w+|it) will)\b"
+)
 """A pattern for the words that open an explanation."""
 
-GENERAL_JOB = (
-    r"(?:(?:all|any|every|the|our|its|a|python|js|javascript|node|node\.js|code|unit|and|or|&|running|managing"
-    r"|installing"
-    r"|adding|manage|install|run|add)[ ,/]+)*"
-    r"(?:packages?|dependenc|deps|environment|env\b|scripts?|commands|everything|operations|format|lint|test"
-    r"|workspaces)"
-)
-"""A pattern for a purpose that is all of what a tool does, so that naming it narrows nothing."""
 SKILL_FOLDER = re.compile(r"(?<![\w/])(?:\$?\{\w+\}|\$\w+|<[\w -]*skill[\w -]*>)/")
 
 _FIRST_MASK, _MAX_SPANS = 0xE000, 256
@@ -30,14 +25,17 @@ _MASKED = re.compile(
     r"`(?P<code>[^`]+)`|(?<=[Rr]un )\"(?P<quoted>[^\"`]{2,100})\""
     r"|(?<![\w/.:@-])(?P<path>(?:\.{0,2}/)?(?:[\w.-]+/){0,8}[\w-]+\."
     r"(?:mdx?|sh|toml|json|ya?ml|lock|proto|prisma|graphqls?|sql))\b(?!/)"
-    r"|(?:(?<=[Rr]un )|(?<=[Uu]se )|(?<=[Nn]ever )|(?<=NEVER ))(?P<plain>"
-    rf"(?:npm run|npm|pnpm|yarn|cargo|git|pip) {_PLAIN_WORD}"
+    r"|(?:(?<=[Rr]un )|(?<=[Uu]se )|(?<=[Nn]ever )|(?<=NEVER )|(?<=not )|(?<=NOT )|(?<=n't )|(?<= or )|(?<=, )"
+    r"|(?<= of )"
+    r"|(?<=global )|(?<=bare )|(?<=raw )|(?<=plain )|(?<=using ))"
+    r"(?P<plain>"
+    rf"(?:npm run|pnpm run|bun run|npm|pnpm|yarn|cargo|git|pip|uv(?= run)) {_PLAIN_WORD}"
     r"(?: --?[a-z][\w-]*)*)"
-    r"|(?<=[Uu]se )(?P<flag>--[a-z][\w-]+)"
+    r"|(?:(?<=[Uu]se )|(?<=with )|(?<= or ))(?P<flag>--[a-z][\w-]+)"
     r"|(?<=[Rr]un )(?P<tool>pre-commit|pytest|mypy|pyright|rubocop)\b(?! (?:hooks?|checks?|install)|-)"
 )
 _PLAIN_SUBCOMMAND = re.compile(
-    r"\S+ (?:run \S+|test|lint|build|check|install|fmt|format|clippy|typecheck|stash|rebase|reset|push|add|commit)\b"
+    r"\S+ (?:run\b|test|lint|build|check|install|fmt|format|clippy|typecheck|stash|rebase|reset|push|add|commit)\b"
 )
 _MAIN_BRANCH = re.compile(r"`(main|master)`")
 _PARENTHESES = re.compile(r" ?\(([^()]*)\)")
