@@ -4,51 +4,48 @@ import re
 from collections.abc import Iterator
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
-from heeded.rules.derivation.content.clauses import Clause, Phrase, Statement, remove_reason
-from heeded.rules.derivation.content.scopes import find_paths, has_only_filler, remove_paths, to_path_pattern
-from heeded.rules.derivation.vocabulary import list_open_exceptions
+from heeded.rules.derivation.content.change_triggers import NEW_THING, Companion, Steps, tie_to_occasion
+from heeded.rules.derivation.content.clauses import Phrase, Statement, mask_spans
+from heeded.rules.derivation.content.scopes import find_paths, remove_paths, to_path_pattern
+from heeded.rules.derivation.content.synced_files import tie_synced_files
+from heeded.rules.derivation.passages import Passage
+from heeded.rules.derivation.vocabulary import find_code_spans, is_hedged, is_known_command, list_open_exceptions
 from heeded.util.text import split_names
 
-_Steps = list[str | StepDefinition]
-_TRIGGER_WORDS = split_names(
-    "if whenever after change changes changed modify modified edit edited touch touching update updating updated "
-    "anything "
-    "pr public package packages production made making that affect published version"
+_DUTY = Phrase(
+    r"(?:^|[:;,—→] ?| - |\b(?:and|then|also|always|please|must|should|to) )\W*"
+    r"(?:update|bump|add|include|create|write|register|document|export|list|record|reflect|mirror|import"
+    r"|re-export)\b(?: or \w+|/\w+)?"
+    r"|\b(?:must|should|needs? to|ha(?:s|ve) to) (?:also |always )?(?:have|come with|ship with|carry|get"
+    r"|be (?:accompanied|covered|reflected|mirrored|registered|added|listed|documented|imported|exported|recorded))\b"
+    r"|\b(?:needs?|requires?|(?:ships?|comes?) with|carries|gets|includes(?= (?:an? )?(?:\w+ )?test))\b(?! to)"
 )
-_DUTY_WORDS = split_names(
-    "also too accordingly as well same pr commit change match reflect entry corresponding matching relevant remember"
+_DUTY_FIRST = Phrase(
+    r"^\W*(?:ensure |make sure |keep )?(?P<duty>[^,;]{3,80}?) (?:(?:is|are|must be|should be) (?:always )?"
+    r"(?:updated|required|mandatory|added)|up[- ]to[- ]date|updated)(?= (?:for|when|with|after|on|if))"
 )
-_UPDATE = Phrase(
-    r"(?:(?:you|it|must|should|always|also|please|remember to|make sure to|be sure to) )*"
-    r"(?:update|bump|add|include|create|write|edit)(?: or \w+)? "
+_OCCASION = Phrase(
+    r",? \b(?:when(?:ever)?|if|after|before|for|with (?=every|each|any|all)|alongside|on (?=every|each|any))\b"
 )
-_ACCOMPANIED = Phrase(
-    r"^(?P<trigger>(?:any|all|every) changes? (?:to|in|under|that affect) .+?) (?:must|should) (?:also )?"
-    r"(?:be accompanied by|include|come with|update|be (?:reflected|mirrored) in) (?P<duty>.+)"
+_END = Phrase(
+    r"; |: (?!`)| ?— ?| - |,? (?:so|because|since|otherwise|or (?:it|the build|else)|to (?:avoid|prevent|ensure"
+    r"|keep))\b"
 )
-_TRAILING = Phrase(r" (?:when(?:ever)?|if|after) ")
-_IN_SYNC = Phrase(
-    r"^(?:always )?keep (?P<files>.+) in sync(?P<rest>.*)"
-    r"|^(?P<subject>.+) must (?:always )?(?:stay|be kept|remain|be) (?:in sync|identical)$"
+_OCCASION_WORDS = split_names(
+    "when whenever if after before for every each any all new adding change changes feature features fix fixes "
+    "bugfixes sync lockstep identical match both together"
 )
-_TESTS = Phrase(
-    r"\b(?:(?:unit|regression|automated|corresponding|comprehensive|meaningful|accompanying|appropriate) )*"
-    r"(?:tests?|test coverage)\b"
+_DENIAL = Phrase(r"\b(?:not|never|no|avoid|without|skip|only|instead|automatically)\b|n't\b")
+_REGISTERS = Phrase(
+    r"(?:register|(?:re-)?export|import|update|bump|add (?:(?:it|(?:an? |the |one )?(?:entry|route|import|export"
+    r"|case)|the \w+) )?(?:to|in|and))\b"
 )
-_WORK = Phrase(
-    r"\b(?:(?P<feature>(?:new )?features?|new (?:functionality|behaviou?r))|(?P<fix>bug ?fix(?:es)?|fixes)"
-    r"|(?P<visible>user[- ](?:facing|visible) changes?|notable changes?)"
-    r"|(?P<any>(?:every|all|any|each) (?:code )?(?:changes?|prs?)"
-    r"|code (?:changes?|modifications?)|production code|new code))\b"
-)
-_WORK_WORDS = split_names(
-    "update updated come comes ship accompanied covered entry fixing prevent regressions pattern same pr "
-    "documentation updates corresponding"
-)
-_DEMAND = Phrase(r"^(?:always )?(?:add|write|include|update|create)\b|\b(?:must|should|needs?|requires?|ships? with)\b")
-_DUTIES: tuple[tuple[Phrase, str, _Steps], ...] = (
+"""Opens the steps of a recipe that every case needs, unlike "add any new error types"."""
+_DUTIES: tuple[tuple[Phrase, str, Steps], ...] = (
     (
-        _TESTS,
+        Phrase(
+            r"(?<!e2e )(?<!manual )\b(?:tests?|test coverage)\b(?! (?:plan|results?|evidence|output|run|command|steps))"
+        ),
         "a test",
         [
             "write @tests",
@@ -57,7 +54,7 @@ _DUTIES: tuple[tuple[Phrase, str, _Steps], ...] = (
         ],
     ),
     (
-        Phrase(r"\bmigrations?\b"),
+        Phrase(r"\bmigrations?\b(?! (?:notes?|guide|path))"),
         "a migration",
         [
             StepDefinition("write *", has="(?i)migrat|alembic", part="path"),
@@ -66,115 +63,96 @@ _DUTIES: tuple[tuple[Phrase, str, _Steps], ...] = (
     ),
     (Phrase(r"\bchangesets?\b"), "a changeset", ["write **/.changeset/**", "run changeset", "run * changeset*"]),
     (
-        Phrase(r"`?[\w/]*\bchangelog(?:\.md)?`?"),
+        Phrase(r"\b(?:change ?log|release notes?|news ?fragment)\b"),
         "a changelog entry",
-        ["write {CHANGELOG,Changelog,changelog,CHANGES}*"],
+        [StepDefinition("write *", has=r"(?i)change|news|release|history", part="path"), "run {changie,towncrier}"],
+    ),
+    (
+        Phrase(r"\b(?:docs|documentation|readme)\b"),
+        "a change to the documentation",
+        ["write @docs", "write **/docs/**"],
     ),
 )
 
 
 def read_co_changes(statement: Statement) -> Iterator[RuleDefinition]:
     passage = statement.passage
-    if (
-        passage.kind != "sentence"
-        or list_open_exceptions(passage)
-        or any(each.text.endswith(":") and re.match(r"(?i)when|if|to |for ", each.text) for each in passage.lead_ins)
-    ):
+    if passage.kind != "sentence" or passage.polarity == "dont" or list_open_exceptions(passage):
         return
-    for clause in statement.firm_demands:
-        rule = _tie_to_paths(clause) or _tie_both_ways(clause) or _tie_to_kind_of_work(clause)
-        if rule:
-            yield rule
+    if statement.words.isdisjoint(_OCCASION_WORDS) and not (passage.is_item and _find_occasion_above(passage)):
+        return
+    text = re.sub(r" \((?:see|e\.g|like|such as|for example)[^()]*\)", "", passage.body).rstrip(".")
+    if re.match(r"(?i)(?:when|if|after|adding|new|every)\b", passage.label):
+        text = f"{passage.label}, {text}"
+    synced = list(tie_synced_files(passage, text))
+    yield from synced
+    for wording, occasion in () if synced else _split_duties(passage, text):
+        both = f"{wording} {occasion}"
+        if (
+            not is_hedged(both)
+            and not re.search(r"(?i)\((?:if|when|for)\b|\b(?:affected|any new|those)\b|\bthey\b", wording)
+            and not _DENIAL.search(mask_spans(both))
+        ):
+            for duty in _parse_duties(wording):
+                yield from tie_to_occasion(passage, duty, occasion)
 
 
-def _tie_to_paths(clause: Clause) -> RuleDefinition | None:
-    text = remove_reason(clause.text)
-    accompanied, update = _ACCOMPANIED.match(text), _UPDATE.match(text)
-    if accompanied:
-        trigger, duty = accompanied["trigger"], accompanied["duty"]
-    elif update:
-        duty, trigger = _TRAILING.cut(text[update.end() :])
-        trigger = trigger or " ".join([clause.condition, *(each for each in clause.asides if each.startswith("`"))])
-    else:
-        return None
-    sources = [to_path_pattern(each) for each in find_paths(trigger)]
-    if not sources or not has_only_filler(remove_paths(trigger), _TRIGGER_WORDS):
-        return None
-    targets = find_paths(duty)
-    kind = next((each for each in _DUTIES if each[0].search(duty)), None)
-    steps: _Steps
-    if targets and has_only_filler(remove_paths(duty), _DUTY_WORDS | {"version", "bump"}):
-        name, steps = " or ".join(targets), [*(f"write {to_path_pattern(each)}" for each in targets)]
-    elif kind and has_only_filler(kind[0].remove(duty), _DUTY_WORDS):
-        _, name, steps = kind
-    else:
-        return None
-    verb = "create" if re.search(r"(?i)\b(?:add|creat)\w*\b(?! or)", trigger) else "write"
-    sources = [f"{each[2:]}/**" if re.fullmatch(r"\./[\w-]+", each) else each for each in sources]
-    left_out: _Steps = [f"{verb} @tests", f"{verb} @docs"]
-    when: _Steps = [
-        StepDefinition(f"{verb} {each}", exceptions=left_out)
-        if each.endswith("**") and "doc" not in each
-        else f"{verb} {each}"
-        for each in sources
+def _split_duties(passage: Passage, text: str) -> Iterator[tuple[str, str]]:
+    """Yield what is to be written, and the words that say when."""
+    masked = mask_spans(text)
+    first = _DUTY_FIRST.match(masked)
+    matches = [first] if first else list(_DUTY.regex.finditer(masked))[:3]
+    for match in matches:
+        lead, rest = _END.split(text[: match.start()])[-1], _END.cut(text[match.end() :])[0]
+        wording, occasion = (text[slice(*match.span("duty"))], rest) if first else _OCCASION.cut(rest)
+        if is_hedged(text[: match.end()]) or re.search(
+            r"(?i)\b(?:run|to|not|never)\W*$|\brun `|\($", lead + wording[-1:]
+        ):
+            continue
+        own, above = f"{lead} {occasion}".strip(), _find_occasion_above(passage)
+        if len(own.split()) > 1 and not (above and NEW_THING.search(above)):
+            yield wording, own
+        elif (
+            not own and (added := re.match(r" (?:(?:all|any|every|each) )?(new \w+) (?:to|in) ", wording)) and not above
+        ):
+            yield wording, added[1]
+        elif not own and (_REGISTERS.match(text) or _DUTIES[0][0].search(wording) or not find_paths(wording)):
+            yield wording, above
+    if not matches and text.startswith("`") and passage.lead_ins:
+        lead_in = passage.lead_ins[-1].body
+        if order := re.search(r"(?i),? (?:you must |also |always )*update\b[^`]*:$", lead_in):
+            remark = _END.cut(text)[1]
+            if not re.search(r"(?i)\b(?:if|when|only)\b", text) and not is_hedged(remark):
+                yield _END.cut(text)[0], lead_in[: order.start()]
+
+
+def _find_occasion_above(passage: Passage) -> str:
+    above = passage.lead_ins[-1].body if passage.lead_ins else "".join(passage.headings[-1:])
+    is_occasion = re.match(
+        r"(?i)\W*(?:\d+\W+)?(?:when|if|after|adding|creating|(?:how )?to add|add an? |add new|new |every)", above
+    )
+    is_occasion = is_occasion or re.search(r"(?i)\badd(?:ing)? an? new\b", above)
+    return above if is_occasion and passage.is_item else ""
+
+
+def _parse_duties(wording: str) -> list[Companion]:
+    paths = [
+        each
+        for each in find_paths(re.split(r"(?<=.) (?:see|following|from|using|like|via)\b", wording)[0])
+        if " " not in each
     ]
-    shown = ", ".join(each.removeprefix("**/").removesuffix("**") for each in sources)
-    return RuleDefinition(
-        id=f"with {name}",
-        must=[*steps],
-        when=when,
-        within="session",
-        reading=f"A change to {shown} comes with {'a change to ' * bool(targets)}{name}",
-    )
-
-
-def _tie_both_ways(clause: Clause) -> RuleDefinition | None:
-    match = _IN_SYNC.match(clause.text)
-    files = find_paths(match["files"] or match["subject"]) if match else []
-    if (
-        not match
-        or len(files) != 2
-        or not has_only_filler(
-            remove_paths(clause.text), split_names("sync stay kept remain identical public runtime exports api changes")
-        )
-    ):
-        return None
-    first, second = (f"write {to_path_pattern(each)}" for each in files)
-    if files[0].rpartition(".")[2][-2:] != files[1].rpartition(".")[2][-2:]:
-        return None  # Files of different kinds share only a part, so one can change alone.
-    return RuleDefinition(
-        id="in sync",
-        must=second,
-        when=first,
-        within="session",
-        reading=f"A change to {files[0]} comes with a change to {files[1]}",
-    )
-
-
-def _tie_to_kind_of_work(clause: Clause) -> RuleDefinition | None:
-    """A transcript shows a feature or a fix only by the commit that calls it one."""
-    text = f"{clause.condition} {remove_reason(clause.text)}"
-    kinds = {name for match in _WORK.regex.finditer(text) for name, words in match.groupdict().items() if words}
-    duty = next((each for each in _DUTIES if each[0].search(text)), None)
-    if (
-        not kinds
-        or not duty
-        or not _DEMAND.search(clause.text)
-        or not has_only_filler(duty[0].remove(_WORK.remove(text)), _WORK_WORDS)
-    ):
-        return None
-    _, name, steps = duty
-    prefixes = ["feat"] * bool(kinds - {"fix"}) + ["fix"] * bool(kinds & {"fix", "any"})
-    when: _Steps = [StepDefinition("commit", has=rf"(?i)\A(?:{'|'.join(prefixes)})\b", part="subject")]
-    occasion = f"A commit that starts with {' or '.join(prefixes)}"
-    if "any" in kinds or ("feature" in kinds and name == "a test"):
-        is_new_logic = r"^\s*(?:export (?:async )?function|(?:async )?def|pub fn|func|(?:public )?class) \w"
-        when.append(
-            StepDefinition(
-                "create @code", has=is_new_logic, exceptions=["create @tests", "create {scripts,examples,tools,docs}/"]
-            )
-        )
-        occasion = f"A new source file, or a commit that starts with {' or '.join(prefixes)},"
-    return RuleDefinition(
-        id=f"with {name}", must=steps, when=when, within="session", reading=f"{occasion} comes with {name}"
-    )
+    words = remove_paths(wording)
+    if any(map(is_known_command, find_code_spans(words))) and "changeset" not in wording:
+        return []
+    kinds = [
+        Companion(name, steps, [])
+        for each, name, steps in _DUTIES
+        if each.search(wording if "hange" in wording else words)
+    ]
+    if re.search(r"(?i)\b(?:relevant|matching|appropriate) doc", wording) and "hange" not in wording.lower():
+        return []  # There may be no such document.
+    if not paths or (kinds and kinds[0].name in ("a test", "a migration", "a changeset")):
+        return kinds
+    # Any of the named files will do, since "and" often means "whichever is affected".
+    steps: Steps = [f"write {to_path_pattern(re.sub(r'/[^/]*[*][^/]*$', '/', each))}" for each in paths]
+    return [Companion(f"a change to {' or '.join(paths)}", steps, paths)]

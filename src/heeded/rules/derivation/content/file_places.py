@@ -1,301 +1,266 @@
-"""Reads orders about new files: where they go, their language, and which must not be made."""
+"""Reads orders about the folders that new files go in."""
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from heeded.rules.definitions import RuleDefinition, StepDefinition
-from heeded.rules.derivation.content.clauses import (
-    Clause,
-    Phrase,
-    Prohibition,
-    Statement,
-    list_words,
+from heeded.rules.derivation.content.clauses import Phrase, Statement, list_words, mask_spans
+from heeded.rules.derivation.content.file_kinds import (
+    DOCS_FOLDER,
+    KINDS,
+    OTHER_TESTS,
+    TEST_FILE,
+    TEST_FOLDER,
+    FileKind,
+    name_role,
 )
 from heeded.rules.derivation.content.named_code import escape
-from heeded.rules.derivation.content.scopes import (
-    MARKDOWN,
-    FileScope,
-    apply_wording,
-    find_paths,
-    find_suffixes,
-    has_only_filler,
-    infer_scope,
-    is_folder,
-    remove_paths,
-    to_path_pattern,
-)
-from heeded.rules.derivation.vocabulary import find_code_spans
+from heeded.rules.derivation.content.scopes import find_paths, find_suffixes, has_only_filler, is_folder, remove_paths
+from heeded.rules.derivation.passages import Passage
+from heeded.rules.derivation.vocabulary import is_hedged, list_open_exceptions
 from heeded.util.text import split_names
 
-_TEST_FILE = r"(?:^|/)test_[^/]*\.py$|_test\.py$|\.(?:test|spec|cy)\.[cm]?[jt]sx?$"
-_TEST_FOLDER = r"(?i)(?:^|/)(?:_*tests?_*|specs?|e2e|cypress|playwright|testing)/"
-OTHER_TESTS = r"(?i)e2e|integration|playwright|cypress|smoke|acceptance|bench|\.cy\."
-_STANDARD_DOCS = (
-    r"(?:^|/)(?:\.|[A-Z][A-Z_]+(?:[.-][\w-]+)?\.md$|(?:skills|agents|commands|changelog\.d|plans?|specs|tests?"
-    r"|fixtures|examples|content|blog)/)"
+_SHARED_KINDS = (
+    "end-to-end tests",
+    "documents",
+    "plans",
+    "decision records",
+    "designs",
+    "scratch files",
+    "pages",
+    "source files",
+    "translations",
 )
-_JAVASCRIPT = FileScope(
-    split_names("js jsx"),
-    exempt=("*.config.js", ".*"),
-    exempt_paths=(r"(?:^|/)(?:scripts|public|dist|bin|vendor|fixtures)/",),
-)
-
-
-class _FileKind(NamedTuple):
-    name: str
-    wording: Phrase
-    pattern: str
-    """Matches the path of a file that is surely of this kind."""
-    exempt: str = ""
-
-
-_KINDS = (
-    _FileKind(
-        "end-to-end tests",
-        Phrase(r"\b(?:e2e|end-to-end|playwright|cypress)(?: \w+)? (?:tests?|specs?)\b"),
-        r"(?i)(?:e2e|cypress).*(?:test|spec|cy)[^/]*$|(?:test_|\.)e2e[^/]*$|\.cy\.\w+$",
-    ),
-    _FileKind(
-        "integration tests",
-        Phrase(r"\bintegration tests?\b"),
-        r"(?i)test_[^/]*integration[^/]*$|integration[._-](?:test|spec)[^/]*$",
-    ),
-    _FileKind("unit tests", Phrase(r"\bunit tests?\b"), _TEST_FILE, OTHER_TESTS),
-    _FileKind("tests", Phrase(r"\btests?\b"), _TEST_FILE, OTHER_TESTS),
-    _FileKind("documents", Phrase(r"\b(?:documentation|docs|markdown)\b"), r"\.mdx?$", _STANDARD_DOCS),
-    _FileKind("benchmarks", Phrase(r"\bbenchmarks?\b"), r"(?:^|/)bench(?:mark)?_[^/]*$|[._]bench\.\w+$"),
-    _FileKind("migrations", Phrase(r"\bmigrations?\b"), r"(?:^|/)\d{3,}[_-][^/]*\.sql$"),
-    _FileKind(
-        "scratch files",
-        Phrase(r"\b(?:temporary|temp|scratch|one-off|ad-hoc)(?: \w+)? (?:files|scripts|output)\b"),
-        r"(?i)(?:^|/)(?:tmp|temp|scratch|debug|repro)[_.-][^/]*$",
-    ),
-    _FileKind("scripts", Phrase(r"\bscripts?\b"), r"^[^/]*\.sh$"),
-    _FileKind("plans", Phrase(r"\bplans?(?: documents?)?\b"), r"(?i)(?:^|[/_-])plans?(?:[/_-].*)?\.md$", r"(?:^|/)\."),
-    _FileKind(
-        "components",
-        Phrase(r"\b(?:react |ui )?components\b"),
-        r"(?:^|/)[A-Z][a-z]\w*\.(?:[jt]sx|vue|svelte)$",
-        r"(?:^|/)(?:_?components|pages|app|routes|views|screens|features|contexts?|providers|layouts)/|App\.|Page\.",
-    ),
-    _FileKind("hooks", Phrase(r"\b(?:custom |react )hooks\b"), r"(?:^|/)use(?:[A-Z]|-)[\w-]*\.tsx?$"),
-)
+"""Kinds that have one home in the whole project."""
+_ROLE = Phrase(r"\w{3,}[eo]rs$|(?:view|action|job|event|task|screen|widget|dto|tool|entitie|policie|querie|util)s$")
+"""Kinds of code whose files are usually named after them."""
+_OWN_VERB = Phrase(r"` (?:is|are|should|must|can|may|have|has|use|run)\b")
+_PUT = r"put|place|add|create|write|keep|store|save|co-?locate|define|organi[sz]e|edit"
+_PREPOSITION = r"(?:in|under|into|to|inside|within|at)"
 _PLACEMENT = Phrase(
-    r"^(?:always )?(?:put|place|add|create|write|keep|store|save|co-?locate) (?P<object>[^`]{1,60}?) "
-    r"(?:in|under|into|to) (?P<place>.+)"
-    r"|^(?P<subject>[^`]{1,60}?) (?:(?:must|should|always|are|is|be|all) )*"
-    r"(?:go(?:es)?|lives?|belongs?|placed|located|added|kept|stored|created|reside)"
-    r" (?:in|under|into|to) (?P<home>.+)"
+    rf"^(?:(?:always|only|please) )*(?:{_PUT})\b(?:(?:/| or )(?:modify"
+    rf"|update))?(?P<object>.{{0,80}}?) {_PREPOSITION} (?P<place>.+)"
+    r"|^(?P<subject>.{0,80}?)\b(?:(?:must|should|always|are|is|be|all|only|also) )*"
+    r"(?:go(?:es)?|lives?|belongs?|placed|(?:co-?)?located|added|kept|stored|saved|created|written|defined|resides?"
+    r"|sits?|are|be)"
+    rf"(?: only| exclusively| directly)? {_PREPOSITION} (?P<home>.+)"
+    r"|^(?P<topic>[\w /-]{3,40}?)(?: locations?| director(?:y|ies)| folder)?(?:: | → | in "
+    r"| under )(?P<bare>(?:the )?`.+)"
+    r"|^use (?P<used>(?:the )?`[^`]+`)(?: \w+)? for (?P<purpose>.+)"
 )
-_PLACE = Phrase(r" (?:in|under|to|inside|into|unless|without) ")
-_AFTER_PLACE = Phrase(r",| and (?!`)| with | using | following | named | for ")
-_BESIDE = Phrase(r"\bco-?located?\b|\b(?:next to|alongside|beside|same (?:directory|folder) as)\b")
-_PLACE_WORDS = split_names(
-    "top level root dedicated mirroring mirror structure subdirectories subdirectory their its respective package "
-    "packages "
-    "changes corresponding matching named as next alongside beside sibling organized module pytest related they "
-    "test unit "
-    "utility helper shell database db schema canonical sources"
+_CLAUSE_END = Phrase(
+    r"; | ?— ?| - |, (?:and |while )?(?!not |never |rather |instead )(?=(?:\w+ ){1,3}(?:in|under) `)"
+    r"|(?<=`) and (?=(?:\w+ ){1,4}(?:in|under) `)"
 )
-_FILES = Phrase(r"\b(?:files?|documents)\b")
-_NAMES_FILES = Phrase(r"\b(?:files?|documents|root|tests|benchmarks)\b")
-_MAKING = split_names("create add write generate put place save introduce")
-_NAMED_DOCUMENTS = {
-    "changeset": "**/.changeset/*.md",
-    "readme": "README.md",
-    "summary": "*{SUMMARY,summary}*.md",
-    "report": "*{REPORT,report}*.md",
-}
-_ROOT_WORDS = split_names("root working text mds tests test temporary temp scratch scripts")
-_ROOT_KINDS = {"test": "test[^/]*", "script": r"\.(?:sh|py|js)", **dict.fromkeys(("md", "doc", "markdown"), r"\.md")}
-_NEW_CODE = Phrase(
-    r"\bnew (?:\w+ ){1,2}(?:(?:must|should|always|are|is|be|written) )*(?:in |use )?typescript\b"
-    r"|^typescript (?:only|required)\b"
-    r"|\b(?:use|write) typescript (?:only|for (?:all|new|every))"
-    r"|\ball (?P<kind>code|files|tests) (?:must|should) be (?:written )?(?:in )?typescript\b"
+_AFTER_PLACE = Phrase(
+    r",(?! (?:or |and )?`)| and (?!`)| (?:with|using|following|named|as|so|mirroring|not|never|instead|rather)\b| \("
 )
-_ROOT = Phrase(r"\b(?:to|in|at|into) (?:the )?(?:(?:project|repo|repository)(?:'s)? )?root(?: (?:folder|directory))?$")
-_ROOT_FILES = (
-    r"^(?:README|CLAUDE|AGENTS|GEMINI|CHANGELOG|CONTRIBUTING|LICENSE|SECURITY|requirements|setup|conftest|\.)"
-    r"|\.config\."
+_ELSEWHERE = Phrase(r"\b(?:not|never|instead of|rather than) (?:directly )?(?:in|under|inside|at) ")
+_LIMIT = Phrase(
+    r"\b(?:if|when|unless|that|which|for(?! (?:new|all|each|every))|also|some|most|many|legacy|existing|old|other"
+    r"|additional|more|see)\b"
 )
-_DOCUMENTS = split_names("markdown md documentation docs doc documents readme summary report")
+_BESIDE = Phrase(r"\bco-?locat\w+|\b(?:next to|alongside|beside|adjacent|same (?:directory|folder))\b")
+_TESTS_BESIDE = Phrase(
+    rf"(?:\btests\b|\btest files?|\ba unit test|\.(?:test|spec)\.\S+)\W+(?:\S+ ){{0,5}}(?:{_BESIDE.source})"
+    r"|\bco-?locat\w+ (?:\S+ ){0,2}(?:tests?\b|\S+\.(?:test|spec)\.)"
+)
+_REFUSED = Phrase(r"\b(?:not|never|no|rather than|instead of) [^.;]*")
+_PLAIN_WORDS = split_names(
+    "top level root dedicated their its respective package packages changes corresponding matching related they test "
+    "unit utility helper shell database db canonical sources definitions classes content custom cases suite suites "
+    "location locations automated development only dev business comprehensive agent ai current external "
+    "functionality update"
+)
 
 
-def read_forbidden_files(statement: Statement) -> Iterator[RuleDefinition]:
-    for ban in statement.prohibitions:
-        yield from _forbid_vague_names(statement, ban)
-        yield from _forbid_new_files(statement, ban)
-
-
-def read_file_places(statement: Statement) -> Iterator[RuleDefinition]:
-    for clause in statement.firm_demands:
-        yield from _require_place(statement, clause)
-
-
-def read_file_language(statement: Statement) -> Iterator[RuleDefinition]:
-    for clause in statement.firm_demands:
-        yield from _require_typescript(statement, clause)
-
-
-def _build_rule(name: str, reading: str, pattern: str, *exempt: str, within: str = "*") -> RuleDefinition:
-    step = StepDefinition(f"create {within}", has=pattern, lacks="|".join(filter(None, exempt)) or None, part="path")
+def build_creation_ban(name: str, reading: str, pattern: str, *exempt: str, within: str = "*") -> RuleDefinition:
+    step = StepDefinition(
+        f"create {within}", has=pattern, lacks="|".join(f"(?:{each})" for each in exempt if each) or None, part="path"
+    )
     applies = StepDefinition(f"create {within}", has=pattern, part="path")
     return RuleDefinition(id=name, must_not=step, applies=applies, reading=reading)
 
 
-def _forbid_vague_names(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
-    if not re.search(r"\bnames? (?:like|such as) `.*\bfiles?\b", ban.objects) or not infer_scope(statement, ban.clause):
-        return
-    names = [each for each in find_code_spans(ban.objects) if re.fullmatch(r"[\w-]+", each)]
-    if names:
-        pattern = rf"(?:^|[/_-])(?:{'|'.join(names)})\.\w+$"
-        yield _build_rule("no vague names", f"Never name a new file {', '.join(names)}", pattern)
-
-
-def _forbid_new_files(statement: Statement, ban: Prohibition) -> Iterator[RuleDefinition]:
-    objects = re.sub(r"^files with (`[^`]+`) (?:paths|names)$", r"\1 files", ban.objects)
-    objects = re.sub(r"^`(index|utils|helpers)` files", r"`\1.*` files", objects)
-    is_bare = ban.form == "no" or (not ban.verbs and not ban.lead and ban.form != "instead")
-    if not (ban.verbs & _MAKING or is_bare or ("use" in ban.verbs and objects.endswith("` files"))):
-        return
-    if not (_NAMES_FILES.search(objects) or ban.verbs & {"create", "add"}):
-        return
-    scope = infer_scope(statement, ban.clause)
-    if not scope:
-        return
-    what, place = _PLACE.cut(objects)
-    folders = find_paths(place)
-    kind = next((each for each in _KINDS if each.wording.search(what)), None)
-    if _ROOT.search(f" {objects}"):
-        rule = _forbid_in_root(objects) if ban.verbs else None
-    elif kind and kind.name in ("tests", "benchmarks") and folders:
-        is_whole_kind = kind.name == "benchmarks" or has_only_filler(kind.wording.remove(remove_paths(what)))
-        reading, within = f"Never create {kind.name} in {folders[0]}", to_path_pattern(folders[0])
-        is_clear = is_whole_kind and has_only_filler(remove_paths(place))
-        rule = _build_rule(f"no {kind.name} there", reading, kind.pattern, within=within) if is_clear else None
-    else:
-        scope = apply_wording(scope._replace(only_tests=False), place)
-        names_files = _FILES.search(what) or (find_paths(what) and ban.verbs & {"create", "add"} and not place)
-        rule = _forbid_kind_of_file(what, scope) if scope and names_files else None
-    if rule:
-        yield rule
-
-
-def _forbid_in_root(objects: str) -> RuleDefinition | None:
-    if not has_only_filler(objects, _ROOT_WORDS | _DOCUMENTS):
-        return None
-    endings = [ending for word, ending in _ROOT_KINDS.items() if word in objects.lower()]
-    ending = (
-        "|".join(dict.fromkeys(endings)) if endings and "working" not in objects else r"\.(?:md|txt|py|sh|[jt]s|log)"
-    )
-    return _build_rule(
-        "nothing in root", "Never create such files in the top folder", rf"^[^/]*(?:{ending})$", _ROOT_FILES
-    )
-
-
-def _forbid_kind_of_file(what: str, scope: FileScope) -> RuleDefinition | None:
-    words, paths = frozenset(list_words(remove_paths(what))), [to_path_pattern(each) for each in find_paths(what)]
-    if not has_only_filler(remove_paths(what), _DOCUMENTS | {"additional", "extra", "plain", "changeset"}):
-        return None
-    if (not paths and words.isdisjoint(("markdown", "md", "documentation"))) or words & {"summary", "report"}:
-        paths = paths or [pattern for word, pattern in _NAMED_DOCUMENTS.items() if word in words]
-    if paths:
-        places = tuple(f"{scope.places[0]}/{each}" if scope.places else each for each in paths)
-        scope = scope._replace(suffixes=frozenset(), places=places)
-    elif words & {"javascript", "js"}:
-        scope = _JAVASCRIPT._replace(places=scope.places)
-    elif words & {"markdown", "md", "documentation"}:
-        scope = scope._replace(suffixes=MARKDOWN, exempt=(".*/", "SKILL.md"))
-    elif scope.places and has_only_filler(what):
-        scope = scope._replace(suffixes=find_suffixes(what))
-    else:
-        return None
-    shown = ", ".join(scope.places) if paths else scope._replace(exempt=()).describe()
-    steps = scope.build_steps("create")
-    return RuleDefinition(id="no new files", must_not=[*steps], applies="write *", reading=f"Never create {shown}")
-
-
-def _require_place(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
-    match, nearby = _PLACEMENT.match(clause.text), " ".join(each.text for each in statement.passage.paragraph)
-    if match is None or (not find_code_spans(clause.text) and "/" not in clause.text):
-        yield from _require_tests_beside_source(statement, clause, nearby)
-        return
-    what, place = match["object"] or match["subject"], match["place"] or match["home"]
-    kind = next((each for each in _KINDS if each.wording.search(what)), None)
-    place = _AFTER_PLACE.cut(place)[0]
-    place = re.sub(r"`(__tests__|tests?|spec)`", r"`\1/`", place)
-    folders = [each if is_folder(each) else each.rpartition("/")[0] for each in find_paths(place)]
-    folders = [each for folder in folders if (each := re.sub(r"^\.?/|/?\*.*|/$", "", folder))]
-    if not kind or not folders or not has_only_filler(remove_paths(place), _PLACE_WORDS):
-        return
-    # In "frontend tests live in `frontend/tests/`", the first word names a folder.
-    area = next((each for each in list_words(kind.wording.remove(what)) if folders[0].startswith(f"{each}/")), "")
-    scope = infer_scope(statement, clause)
+def read_file_places(statement: Statement) -> Iterator[RuleDefinition]:
+    passage = statement.passage
     if (
-        not scope
-        or not has_only_filler(kind.wording.remove(what), _PLACE_WORDS | {area})
-        or (statement.passage.is_numbered and "all" not in what)
+        passage.kind != "sentence"
+        or ("/" not in passage.text and statement.words.isdisjoint(("test", "tests", "located", "directory", "folder")))
+        or passage.polarity == "dont"
+        or list_open_exceptions(passage)
+        or _is_step_of_task(passage)
     ):
+        return
+    if "`" not in passage.text and "/" not in passage.text and not _BESIDE.search(passage.text):
+        return
+    for clause in _CLAUSE_END.split(passage.body.rstrip(".:")):
+        rules = list(_require_place(passage, clause)) if "/" in clause or "`" in clause else []
+        rules = rules or (list(_require_tests_beside_source(passage, clause)) if _BESIDE.search(clause) else [])
+        if rules and not is_hedged(_AFTER_PLACE.cut(clause)[0]):
+            yield from rules
+
+
+def _join_nearby(passage: Passage) -> str:
+    siblings = passage.lead_ins[-1].children[:20] if passage.lead_ins else []
+    return " ".join(each.text for each in (*passage.paragraph[:20], *siblings)) or passage.text
+
+
+def _is_step_of_task(passage: Passage) -> bool:
+    above = [*passage.headings[-1:], *(each.body for each in passage.lead_ins)]
+    task = (
+        r"(?i)\W*(?:\d+\W+)?(?:(?:adding|creating|add|create) (?:an?|new) (?!tests?\b)|(?:how )?to |if "
+        r"|when (?!\w+ (?:new )?tests))"
+    )
+    return any(re.match(task, each) for each in above)
+
+
+def _list_folders(text: str) -> list[str]:
+    text = re.sub(
+        r"`([\w.-]+)`(?= (?:sub)?(?:director|folder))|`(__tests__|tests?|spec|docs|scripts)`", r"`\1\2/`", text
+    )
+    text = re.sub(r"\[[\w-]+\]|\bXxx", "*", text)
+    folders = [
+        each if is_folder(each) else each.rpartition("/")[0]
+        for each in find_paths(text)
+        if is_folder(each) or "*" in each
+    ]
+    return [
+        each for folder in folders if (each := re.sub(r"^(?:\.?/|\*+/)+|/?\*\*.*|(?:/[^/]*\*[^/]*)*/?$", "", folder))
+    ]
+
+
+def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
+    clause = re.sub(r"(?i)^when (?:writing|adding|creating) ([\w ]{3,30}), (\w+) them", r"\2 \1", clause)
+    clause = re.sub(r"(?i)^(?:when working on|for) [^,`]{3,40}, (?=all |new |\w+ a temporary)", "", clause)
+    clause = re.sub(r"^[\w ]{3,25}: (?=\w+ \w)", "", clause)
+    clause = f"{passage.label}: {clause}" if passage.label and clause.startswith("`") else clause
+    match = _PLACEMENT.match(mask_spans(clause))
+    if match is None:
+        return
+    groups = {name: clause[slice(*match.span(name))] for name, words in match.groupdict().items() if words}
+    what = next(
+        (groups[each] for each in ("object", "subject", "topic", "purpose") if groups.get(each, "").strip()),
+        passage.label,
+    )
+    place, rest = _AFTER_PLACE.cut(next(groups[each] for each in ("place", "home", "bare", "used") if each in groups))
+    what = re.sub(r" ?\([^()]*\)", "", what)
+    folders = _list_folders(place)
+    if not folders:
+        return
+    kind = next((each for each in KINDS if each.wording.search(remove_paths(what))), None)
+    noun = "".join(list_words(remove_paths(what))[-1:])
+    if not kind and _ROLE.match(noun) and folders[0].rpartition("/")[2] == noun:
+        kind = name_role(re.sub("ies$", "y", noun).removesuffix("s"))
+    if globs := [each for each in find_paths(what) if re.fullmatch(r"\*?(?:\.\w+)+", each)]:
+        kind, what = (
+            FileKind(f"{globs[0]} files", Phrase("^$"), rf"{escape(globs[0].lstrip('*'))}$"),
+            remove_paths(what),
+        )
+    words = f"{what} {remove_paths(place)}"
+    if not kind or "`" in what or _LIMIT.search(words) or re.search(r"(?i)\b(?:not|never|no)\b|n't", words):
+        return
+    is_named_after_kind = kind.wording.search(folders[0]) or re.search("spec|test", folders[0])
+    is_remark = _OWN_VERB.search(mask_spans(place)) or re.search(r"(?i)\b(?:use|how|an?|the|\d+)\b", what)
+    if "topic" in groups and (kind.name == "documents" or is_remark or not is_named_after_kind):
+        return  # A bare "Docs: `docs/`" points the way and orders nothing.
+    nearby = _join_nearby(passage)
+    is_beside = _BESIDE.search(nearby) or re.search(
+        r"co-?locat\w+ (?:\w+ )?tests|tests? [^.\n]{0,30}co-?locat", passage.outline.lowered
+    )
+    if kind.pattern == TEST_FILE and is_beside and "__tests__" not in folders[0] and not _BESIDE.search(clause):
+        return
+    if re.search(r"\bor (?:next to|alongside|beside|co-?located|inline)|\bare saved\b", clause):
+        return
+    # In "CLI tests live in `tests/cli/`", only a test with that word in its path is known to be one.
+    areas = [each for each in list_words(kind.wording.remove(what)) if not has_only_filler(each, _PLAIN_WORDS)]
+    areas = [each for each in areas if not any(other.wording.match(each) for other in KINDS)]
+    if len(areas) > 1 or (areas and areas[0] not in [*re.split("[/_-]", folders[0]), "frontend", "backend"]):
         return
     named = [
-        re.sub(r"^\.?/|/?\*.*|/$", "", each)
-        for each in find_paths(nearby)
-        if is_folder(each) and re.search(r"test|doc|spec", each)
+        each
+        for each in _list_folders(nearby)
+        if (re.search(r"test|doc|spec", each) or kind.wording.search(each)) and each not in _list_folders(rest)
     ]
-    homes = rf"(?:^|/)(?:{'|'.join(escape(each) for each in dict.fromkeys([*folders, *filter(None, named)]))})/"
-    pattern, exempt = kind.pattern, [homes, kind.exempt]
-    if kind.pattern == _TEST_FILE:
-        if _BESIDE.search(nearby) and "__tests__" not in folders[0]:
-            return
+    homes = "|".join("[^/]+".join(map(escape, each.split("*"))) for each in dict.fromkeys([*folders, *named]))
+    exempt = [rf"(?:^|/)(?:{homes})/", kind.exempt]
+    wrong = _list_folders(_ELSEWHERE.cut(rest)[1].partition(",")[0])
+    if kind.pattern == TEST_FILE and not wrong:
         # Other lines may name other test folders, so only a test outside all of them is surely misplaced.
         is_within = re.fullmatch(r"(.*tests?)/unit", folders[0])
-        exempt.append(r"(?:^|/)tests?/[^/]+/" if is_within else _TEST_FOLDER)
-    elif kind.name == "documents":
-        exempt.append(r"(?i)(?:^|/)[\w-]*(?:docs?|website|wiki)/")
-    top = folders[0].partition("/")[0]
-    area = area or (
-        top if "/" in folders[0] and not re.search(r"test|doc|spec|e2e", top) and kind.pattern == _TEST_FILE else ""
+        exempt.append(r"(?:^|/)tests?/[^/]+/" if is_within else TEST_FOLDER)
+    elif kind.name == "documents" and not wrong:
+        exempt.append(DOCS_FOLDER)
+    elif kind.name == "scripts" and wrong:
+        kind = kind._replace(pattern=rf"{kind.pattern}|(?:^|/){escape(wrong[0])}/(?:.*/)?scripts/")
+    # A folder inside one part of the project says nothing about the other parts.
+    part = re.match(
+        r"((?:(?:src(?=/(?:back|front)end/)|apps|packages|crates|services)/)?(?!src/|[\w-]*(?:test|spec"
+        r"|e2e))[\w-]+)/(?!$)",
+        folders[0],
     )
-    reading = f"Create {kind.name}{f' of {area}/' if area else ''} in {' or '.join(f'{each}/' for each in folders)}"
-    yield _build_rule(f"place of {kind.name}", reading, pattern, *exempt, within=f"{area}/**" if area else "*")
+    is_local = (
+        part
+        and len(folders) == 1
+        and kind.name not in _SHARED_KINDS
+        and (kind.pattern == TEST_FILE or re.search("/|end$", part[1]))
+    )
+    area = areas[0] if areas else part[1] if part and is_local else ""
+    rule = build_creation_ban(
+        f"place of {kind.name}",
+        f"Create {kind.name}{f' of {area}' * bool(area)} in {' or '.join(f'{each}/' for each in folders)}",
+        kind.pattern,
+        *exempt,
+    )
+    yield _narrow(rule, area, find_suffixes(what) or _find_heading_language(passage), kind.code)
 
 
-def _require_tests_beside_source(statement: Statement, clause: Clause, nearby: str) -> Iterator[RuleDefinition]:
-    about = f"{clause.text} {' '.join(statement.passage.context[:2])}"
+def _find_heading_language(passage: Passage) -> frozenset[str]:
+    return next(
+        (found for each in passage.context[:3] if len(each) < 60 and (found := find_suffixes(each))), frozenset()
+    )
+
+
+def _narrow(rule: RuleDefinition, area: str, suffixes: frozenset[str], code: str) -> RuleDefinition:
+    """Leave out the files of other languages and of other parts of the project."""
+    is_code = isinstance(rule.must_not, StepDefinition) and rule.must_not.has == TEST_FILE
+    patterns = [rf"(?i)(?:^|[/_.-]){area}[/_.-]"] * bool(area)
+    patterns += [rf"\.(?:{'|'.join(sorted(suffixes))})$"] * bool(suffixes and is_code)
+    if not (patterns or code) or not isinstance(rule.must_not, StepDefinition):
+        return rule
+    others: list[str | StepDefinition] = [StepDefinition("create *", lacks=each, part="path") for each in patterns]
+    others += [StepDefinition("create *", lacks=code, part="file")] * bool(code)
+    applies = replace(rule.must_not, lacks=None, exceptions=others)
+    return replace(rule, must_not=replace(rule.must_not, exceptions=others), applies=applies)
+
+
+def _require_tests_beside_source(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
+    own = " ".join(each.text for each in passage.paragraph) or passage.text
+    subject = _BESIDE.cut(clause)[0]
+    is_about_tests = _TESTS_BESIDE.search(f"{passage.label} {clause}") or (
+        len(subject) < 15
+        and re.search(r"(?i)\btest", f"{passage.label} {passage.context[:2]}")
+        and _BESIDE.match(clause)
+    )
     if (
-        not _BESIDE.search(clause.text)
-        or not re.search(r"(?i)\btest", about)
-        or re.search(r"tests?/", nearby.replace("__tests__/", ""))
+        not is_about_tests
+        or re.search(r"\btests?/|/tests?\b|cfg\(test|_test\.(?:go|py)", _REFUSED.remove(own))
+        or re.search(
+            rf"{OTHER_TESTS}|\b(?:or|not|never|if|when|some|most|fixtures?|mocks?|helpers?)\b", remove_paths(subject)
+        )
     ):
         return
-    rest = remove_paths(_BESIDE.remove(clause.text))
-    if has_only_filler(rest, _PLACE_WORDS | split_names("tests go live place placed put located sit")) and infer_scope(
-        statement, clause
-    ):
-        pattern = r"(?:^|/)tests?/(?:.*/)?[^/]*\.(?:test|spec)\.[jt]sx?$"
-        step = StepDefinition("create *", has=pattern, lacks=rf"{OTHER_TESTS}|(?:^|/)src/", part="path")
-        yield RuleDefinition(
-            id="tests beside source",
-            must_not=step,
-            applies="create @tests",
-            reading="Create unit tests beside their source, not in a tests/ folder",
-        )
-
-
-def _require_typescript(statement: Statement, clause: Clause) -> Iterator[RuleDefinition]:
-    match = _NEW_CODE.search(clause.text)
-    scope = match and infer_scope(statement, clause)
-    if match and scope and has_only_filler(clause.text[match.end() :], ("tests", "components", "features")):
-        is_tests = match["kind"] == "tests" or "new tests" in match[0]
-        scope = _JAVASCRIPT._replace(
-            places=scope.places, only_tests=is_tests, exempt_paths=(*_JAVASCRIPT.exempt_paths, *scope.exempt_paths)
-        )
-        reading = f"Write new {'tests' if is_tests else 'files'} in TypeScript, not JavaScript"
-        yield RuleDefinition(
-            id="new code in typescript",
-            must_not=list(scope.build_steps("create")),
-            applies="create @code",
-            reading=reading,
-        )
+    is_flat = any("__tests__" in each for each in _REFUSED.regex.findall(own))
+    pattern = rf"(?:^|/)(?:tests?{'|__tests__' * is_flat})/(?:.*/)?[^/]*\.(?:test|spec)\.[jt]sx?$"
+    named = [
+        f"(?:^|/){escape(each)}/"
+        for each in _list_folders(_REFUSED.remove(_join_nearby(passage)))
+        if re.search(r"\btests?\b", each)
+    ]
+    step = StepDefinition(
+        "create *", has=pattern, lacks="|".join([OTHER_TESTS, *named, *["(?:^|/)src/"] * (not is_flat)]), part="path"
+    )
+    reading = "Create unit tests beside their source, not in a tests/ folder"
+    yield RuleDefinition(id="tests beside source", must_not=step, applies="create @tests", reading=reading)
