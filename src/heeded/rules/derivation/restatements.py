@@ -50,6 +50,7 @@ _EDIT = re.compile(
 _THEN_RUN = re.compile(
     r",? (?:and|then|and then|followed by) (?:re-?)?"
     r"(?:run|running|(?:generate|build)[\w -]{0,30} (?:with|via|using)) "
+    r"| (?:→|->) (?:run )?(?=`)"
 )
 _REGENERATES = re.compile(r"gen\b|generat|migrat|sync|compile|codegen|proto")
 _BARE_RUN = re.compile(r"Run `[^`]+`(?:(?:,| and|, and) `[^`]+`)*\.?")
@@ -181,7 +182,7 @@ def _follow_edit(passage: Passage) -> Iterator[Passage]:
     """Read "edit X, then run Y", in one sentence or as numbered steps, where Y makes something out of X."""
     edit = _EDIT.search(passage.body)
     if edit and (then := _THEN_RUN.match(passage.body, edit.end())):
-        order = f"run {passage.body[then.end() :]}"
+        order = f"run {re.split(' → | -> ', passage.body[then.end() :])[0]}"
     elif passage.first_step and (edit := _EDIT.match(passage.first_step.body)):
         order = re.sub(r"(?i)^(?:(?:re)?generate|run)\b[\w -]*?(?::| with| via| using)?(?= `|$)", "run", passage.body)
     else:

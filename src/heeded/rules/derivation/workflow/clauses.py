@@ -41,6 +41,7 @@ _RESTATEMENTS = [
             r"\1, run:",
         ),
         (r" \((?:if|when) (?:any )?code (?:has )?changed\)", ""),
+        (rf"^(?:re-?)?(?:generate|build|run) (after [^:]+): (?={SPAN})", r"\1, run "),
         (r"\bbefore and after\b", "after"),
         (r"^(?:as (?:a|the) (?:final|last) step|at the end|lastly),? ", "before finishing, "),
         (r"^(?:end|finish) (?:every|each|any|all|the) [\w ]{1,30}? (?:with|by running) ", "before finishing, run "),

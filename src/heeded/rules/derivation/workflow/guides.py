@@ -46,6 +46,13 @@ _READ_THEN_EDIT = re.compile(
     r"|never (?:edit|modify) (?:a file|files|code) "
     r"(?:you have(?:n't| not) read|without reading (?:it|them)(?: first)?)\.?"
 )
+_LISTED_TOPICS = re.compile(
+    r"(?i)\b(?:for|when|before) (?:all |any |every )?([\w ,-]+?)(?: work| tasks)?"
+    r"(?=, (?:always |first )?(?:use|invoke|load)|[^\w ,-]|$)"
+)
+_READING_LIST = re.compile(
+    r"(?i)\W*(?:(?:files |docs )?(?:to )?read (?:these )?first|(?:required|mandatory) read(?:s|ing))\W*"
+)
 _STRESS = re.compile(r"(?i)\b(?:first|must|always|by reading|read and follow)\b")
 _SUBJECT = re.compile(
     rf"(?i)^([\w -]{{1,30}}|{SPAN})(?::| →) | to (?:open|create|make|write|generate) (?:an? |all )?([\w ]+)\W*$"
@@ -57,6 +64,7 @@ _PICKS_ONE = re.compile(
     r"(?i)\b(?:relevant|matching|appropriate|corresponding|applicable|related|area|topic|when|skills?)\b"
 )
 _SKILL_NAME = re.compile(r"[/$]?([a-z][a-z\d]*(?:[-:][a-z\d]+)*)")
+_READ_AT_START = "Read these first"
 _BUILT_IN = ("clear", "compact", "help", "init", "model", "tmp")
 _DELIVERED = re.compile(r"(?:\./)?(?:AGENTS|GEMINI)\.md|(?:.*/)?CLAUDE(?:\.local)?\.md|.*copilot-instructions\.md|@.*")
 _PURPOSE = re.compile(
@@ -64,12 +72,29 @@ _PURPOSE = re.compile(
     r".*?(?=,? (?:before|when)\b|$)"
 )
 _TOPICS: list[tuple[str, Named]] = [
-    (r"(?:PRs?|pull requests?)(?: (?:flow|workflow|process|creation|generation))?", (("pr", "a pull request"),)),
+    (
+        r"(?:(?:creating|opening) (?:an? )?)?(?:PRs?|pull requests?)"
+        r"(?: (?:flow|workflow|process|creation|generation))?",
+        (("pr", "a pull request"),),
+    ),
     (r"git(?: workflow)?|commits?(?: messages)?|committing", (("commit", "a commit"),)),
+    (
+        r"(?:creating|opening|filing) (?:an? |new )?issues?",
+        (("run gh issue create", "an issue"), ("run glab issue create", "an issue")),
+    ),
+    (r"(?:writing|editing|changing|refactoring)(?: any)? code(?: here)?", (("write @code", "changes to code"),)),
+    (
+        r"migrations?|(?:database |db )?schemas?(?: changes)?",
+        ((StepDefinition("write *", has=r"(^|/)(migrations|schemas?)[/.]", part="path"), "changes to the schema"),),
+    ),
     (r"worktrees?", (("run git worktree add", "a new worktree"),)),
     (
         r"(?:npm )?publishing|publish workflow|releases?|releasing",
-        (("run npm publish", "publishing"), ("run gh release create", "a release")),
+        (
+            ("run npm publish", "publishing"),
+            ("run changeset publish", "publishing"),
+            ("run gh release create", "a release"),
+        ),
     ),
     (r"(?:writing |unit )*tests|testing", (("write @tests", "changes to tests"),)),
 ]
@@ -86,7 +111,7 @@ def read_guides(passage: Passage) -> Iterator[RuleDefinition]:
         )
     if passage.kind == "command" or passage.polarity == "dont":
         return
-    is_mentioned = not passage.cells and _MENTIONS_A_GUIDE.search(passage.body.lower())
+    is_mentioned = not passage.cells and (passage.links or _MENTIONS_A_GUIDE.search(passage.body.lower()))
     found = list(_read_sentence(passage)) if is_mentioned else []
     if not found and (passage.is_item or passage.cells) and (lead_in := _find_lead_in(passage)):
         found = list(_read_entry(passage, lead_in))
@@ -101,6 +126,8 @@ def _find_lead_in(passage: Passage) -> str | None:
     if re.search(r"\b(?:read|load|skill)\b", columns) and re.search(r"\b(?:when|before|if|files?|\w+ing)\b", columns):
         return "Use the matching skill" if "skill" in columns else "Read the matching guide"
     lead_in = get_introduction(passage) if passage.lead_ins else ""
+    if not lead_in and passage.is_item and _READING_LIST.fullmatch(get_introduction(passage)):
+        return _READ_AT_START
     return lead_in if lead_in and _introduces_guides(lead_in) else None
 
 
@@ -154,6 +181,8 @@ def _read_own_folder(path: str) -> Occasion | None:
 def _read_loading(text: MaskedText, match: re.Match[str]) -> Duty | None:
     named = match["skill"] or match["later"] or match["other"]
     name = "".join(text.list_spans(named)) or named
+    if name.endswith("/SKILL.md"):
+        return _build_reading(name.rpartition("../")[2])
     if match["noun"]:
         return _build_call(name, match["noun"])
     is_invoked = name.startswith(("/", "$")) and ("-" in name or re.search(r"(?i)run|invoke|call", match[0]))
@@ -169,8 +198,12 @@ def _find_occasion(passage: Passage, text: MaskedText, order: re.Match[str]) -> 
     if opening.is_timed or re.search(r" (?:before|when)\b", rest):  # Then "for" says what the guide holds.
         rest = re.sub(r" for .*?(?= (?:before|when)\b|$)", "", rest)
     own, _ = split_occasion(text, words[: order.end()] + rest)
-    if own.is_unknown and not is_reading and (topic := re.search(r"(?i)\bfor (?:all |any |every )?([\w ]+)", words)):
+    if own.is_unknown and not is_reading and (topic := _LISTED_TOPICS.search(split_asides(words)[0])):
         own = _read_topics(text, topic[1]) or own
+    elif own == Occasion() and not is_reading and _is_bare(order):
+        own = _read_topics(text, passage.label or "".join(passage.headings[-1:])) or own
+        if own.is_timed:
+            return own
     elif own == Occasion() and (topic := _SUBJECT.search(words)):
         own = _read_topics(text, topic[1] or topic[2]) or own
     elif own == Occasion() and is_reading and _STRESS.search(words) and not (is_labelled or passage.lead_ins):
@@ -178,6 +211,11 @@ def _find_occasion(passage: Passage, text: MaskedText, order: re.Match[str]) -> 
     occasion = inherit_occasion(passage, own)
     is_inherited = occasion.is_timed and not re.search(r"(?i)\bfor\b(?! (?:the|an?) (?:full|complete|overview))", words)
     return occasion if own.is_timed or is_inherited or (own.files and (opening.files or not is_reading)) else None
+
+
+def _is_bare(order: re.Match[str]) -> bool:
+    """Tell whether a clause only says to use something, so that its label or heading says what for."""
+    return order.start() == 0 and not re.search(r"\w", split_asides(order.string[order.end() :])[0])
 
 
 def _read_entry(passage: Passage, lead_in: str) -> Iterator[tuple[Duty, Occasion]]:
@@ -198,7 +236,7 @@ def _read_entry(passage: Passage, lead_in: str) -> Iterator[tuple[Duty, Occasion
             occasion = _read_topics(text, topics)
         elif not occasion:
             is_optional = is_hedged(text.words) or re.search(r"(?i)\b(?:if|when|for|only)\b", text.words)
-            occasion = None if is_optional else inherit_occasion(passage, Occasion())
+            occasion = None if is_optional else inherit_occasion(passage, Occasion(is_start=lead_in == _READ_AT_START))
             occasion = occasion if occasion and occasion.is_timed else None
         if occasion and duties[0]:
             either = [step for each in duties if each for step in each.steps]

@@ -256,6 +256,13 @@ def _read_loose_events(text: MaskedText, phrase: str, words: set[str]) -> tuple[
     """Read an event among unknown words. One that qualifies "changes" names the files, and the others are ignored."""
     named = [each for each in _MODIFIED.findall(phrase) if each not in _FILLERS and each not in _EVENT_WORDS]
     named = [each for each in named if not each.endswith("ing")]
+    if touched := re.search(r" (?:touching|changing|affecting) (.+)", phrase):
+        parts = [
+            [word for word in WORD.findall(each) if word not in _FILLERS] for each in _ALTERNATIVES.split(touched[1])
+        ]
+        occasion, events = _read_events(text, [[word] for word in sorted(words) if word in _EVENTS])
+        files = read_files(text, parts, by_name=True)
+        return (replace(occasion, files=files), events) if files and events else (UNKNOWN, ())
     if _OTHER_EVENT.search(phrase) or re.search(rf"{SPAN}|(?:changes?|edits?|push\w*|commit\w*) (?:to|in|of) ", phrase):
         return UNKNOWN, ()
     files = read_files(text, [named], by_name=True) if named else ()
