@@ -15,7 +15,7 @@ _NAMING = Phrase(
     r"|\b(?:create|use|on) (?:an? )?(?:new |feature |topic )*branch(?:es)?(?: (?:from|off) \S+)?(?::| \(| `)"
 )
 _NOT_NAMING = Phrase(
-    r"release|backport|hotfix|default|base branch|current|protected|delet|deploy|\bci\b|trigger|main branch"
+    r"release|backport|hotfix|default|\bbase\b|current|protected|delet|deploy|\bci\b|trigger|main branch"
 )
 _CREATES = re.compile(r"git (?:checkout -b|switch -c|worktree add .*-b) (\S+)")
 _VARIABLE = re.compile(r"[<{\[$]|\b(?:user(?:name)?|type|your|initials|author|scope|name|category|prefix)")

@@ -50,6 +50,7 @@ _ONLY_PULL_REQUESTS = Phrase(
     r"(?:prs?|pull requests?)\b"
     r"|^(?:prs|pull requests) only$|^always (?:use|go through) (?:an? )?(?:prs?|pull requests?)\b"
 )
+_OF_DATABASE = Phrase(r"database|\bdb\b|schema|neon|planetscale")
 _LIMITED = Phrase(r"\bfor (?!(?:every|each|all|any|your|the|changes|development|work|new work)\b)|\bfor the \w+ \w")
 _BRANCH = (
     r"(?:the )?(?:latest )?(?:`(?:origin/|upstream/)?(?P<span>[\w./-]+)`|(?P<word>main|master|develop"
@@ -116,7 +117,7 @@ def _protect_branches(statement: Statement, point: Point) -> Iterator[RuleDefini
     if passage.kind != "sentence":
         return
     is_git = _GIT_TOPIC.search(f"{passage.text} {statement.context}")
-    other = _ELSEWHERE.search(point.text) if re.search(r"(?i)branch|commit|push|work", passage.text) else None
+    other = _ELSEWHERE.search(point.text) if re.search(r"(?i)branch|commit|push|^work ", passage.body) else None
     if other and point.is_firm(other.start()) and not _OTHER_ACT.search(point.words[: other.start()]):
         yield _forbid_on_branches(["push" if "push" in point.text.lower() else "commit"], _list_names(other["names"]))
     elif protected := next(point.find(_PROTECTED), None):
@@ -129,7 +130,12 @@ def _protect_branches(statement: Statement, point: Point) -> Iterator[RuleDefini
         yield _forbid_on_branches(["commit"], ["main", "master"])
     elif point.asks(_ONLY_PULL_REQUESTS):
         yield _forbid_on_branches(["push"], ["main", "master"])
-    elif is_git and (own := point.asks(_OWN_BRANCH)) and not _LIMITED.search(point.words[own.end() :]):
+    elif (
+        is_git
+        and not _OF_DATABASE.search(f"{passage.text} {statement.context}")
+        and (own := point.asks(_OWN_BRANCH))
+        and not _LIMITED.search(point.words[own.end() :])
+    ):
         yield _forbid_on_branches(["commit"], ["main", "master"])
 
 

@@ -15,9 +15,9 @@ from heeded.util.text import split_names
 
 _WORDS = split_names(
     "char chars character characters col cols columns wrap wrapped line liner liners multiline only body bodies "
-    "imperative tense lowercase case capitalize capitalise capitalized capitalised capitalization capital uppercase english "
-    "chinese japanese korean russian descriptive meaningful informative clear period periods stop dot punctuation "
-    "conventional semantic prefix prefixes scope scopes"
+    "imperative tense lowercase case capitalize capitalise capitalized capitalised capitalization capital "
+    "uppercase english chinese japanese korean russian descriptive meaningful informative clear period periods "
+    "stop dot punctuation conventional semantic prefix prefixes scope scopes"
 )
 _LENGTH = Phrase(
     r"(?:under|below|max(?:imum)?\.?\D{0,20}|at most|within|(?:less|fewer|more|longer) than|exceed|limit\D{0,25}|to"
@@ -115,7 +115,7 @@ def _require_style(statement: Statement, point: Point) -> Iterator[RuleDefinitio
 
     breaks = [(f"Write {{}} {name}", pattern, point.asks(matter)) for matter, name, pattern in _ASKED_STYLES]
     breaks += [(f"Write {{}} {name}", pattern, point.bans(matter)) for matter, name, pattern in _BANNED_STYLES]
-    for length in point.find(_LENGTH) if "wrap" not in point.text.lower() else ():
+    for length in (each for each in point.find(_LENGTH) if "wrap" not in point.text[: each.end()].lower()):
         limit = int(length[1] or length[2])
         breaks.append((f"Keep {{}} within {limit} characters", rf"\A.{{{limit + 1}}}", length))
     if language := point.asks(_IN_SCRIPT):

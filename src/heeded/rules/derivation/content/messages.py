@@ -75,11 +75,12 @@ _BANNED_TEXTS = (
 EVERY_TIME = Phrase(r"\b(?:must|always|every|all|each|required)\b")
 INSISTS = Phrase(
     r"\b(?:must|always|requires?|required|include|add|append|use|needs?|should|mandatory|end|sign|carry|contains?"
-    r"|every|all|each|disclose|forget|omit)\b"
+    r"|every|all|each|disclose|forget|omit|without)\b"
 )
 _TRAILER = re.compile(r"((?!Co-Auth)[A-Z][A-Za-z]+(?:-[A-Za-z]+)+(?=: \S|:$)|[A-Z][a-z]+(?:-[A-Za-z]+)*-[Bb]y)(?::.*)?")
 _NOT_OWN_TRAILER = Phrase(
-    r"^[^`]*\b(?:preserve|keep|human|maintainer|declaration|contributor)|\bpr (?:description|body)"
+    r"^[^`]*\b(?:preserve|keep|human|maintainer|declaration|contributor|adds|appends|bot\b|hook|automatic)|\bpr "
+    r"(?:description|body)"
 )
 _SIGN_OFF = Phrase(
     r"signed[- ]off|\bdco\b|--signoff|git commit -s`|sign[- ]?off (?:on )?(?:all |every |each |your )?commits?"

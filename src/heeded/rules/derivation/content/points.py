@@ -23,14 +23,21 @@ _TURN = Phrase(
     r"|不要|不得|不添加|不加|不包含|禁止)"
     r"|\b(?:but|always|instead|just|hides?|conceals?|replacement for)\b"
     r"|(?:,| and| so| then) (?:use|keep|write|follow|start|create|open|make|go|work|branch|target|prefix|all|submit)\b"
+    r"| and (?:includes|has|ends|starts|follows|uses|is|carries|must|should)\b"
 )
 _BANNED_AFTERWARDS = Phrase(
-    r"\b(?:(?:is|are) (?:\w+ly )?(?:banned|forbidden|prohibited|disallowed|rejected|blocked|disabled"
+    r"\b(?:(?:is|are|gets?|will be) (?:\w+ly )?(?:banned|forbidden|prohibited|disallowed|rejected|blocked|disabled"
+    r"|closed"
     r"|(?:not|never) (?:allowed|permitted|accepted|used|wanted))|(?:must|should|may)(?: not| never|n't) (?:be|appear)\b"
-    r"|(?:must|should) be (?:avoided|removed|omitted))|^ (?:\w+ )?(?:forbidden|prohibited|banned|not allowed)$"
+    r"|(?:must|should) be (?:avoided|removed|omitted)|(?:will )?fails? (?:ci|the|lint))|^ (?:\w+ )?"
+    r"(?:forbidden|prohibited|banned|not allowed)$"
+)
+_LACKING = Phrase(
+    r"(?:\bwithout|\bnon-|\bwith no|\b(?:that|which) (?:do|does|is|are)(?: not|n't)|\b(?:commits|titles|prs) not)$"
 )
 _WAIVED = Phrase(
-    r"\b(?:no need|need not|not (?:need|have to|require|necessar|enforc|mandat)|n't (?:need|have to|require|enforce)"
+    r"\b(?:no need|need not|not (?:need|have to|require|necessar|enforc|mandat)|don't (?:need|have to|require|enforce)"
+    r"|doesn't (?:need|have to|require|enforce)|worry|hesitate|afraid"
     r"|(?:is|are) (?:fine|ok|okay|acceptable|exempt|welcome)\b|in most cases|loosely|often|mostly|sometimes|aim for"
     r"|suggest|allowed to)"
 )
@@ -41,7 +48,8 @@ _CONDITION = Phrase(
 _SPECIAL_WORK = Phrase(
     r"\b(?:(?:for|in|on) (?:an? |the )?(?:[\w-]+ )?(?:releases?|hotfix\w*|backports?|bug\w*|issues?(?= fix)|breaking"
     r"|dependenc\w+|large|major|complex|significant|substant\w+|risky|broad|small|trivial|external|forks?)\b(?! notes)"
-    r"|(?:release|hotfix|backport|revert|(?<!non-)merge|squash|fixup|breaking|dependency|bump|sync|docs-only|fork"
+    r"|(?:release|hotfix|backport|revert|(?<!non-)merge(?= commit)|squash|fixup|breaking|dependency|bump|sync"
+    r"|docs-only|fork"
     r"|upgrade|security|subsequent|bug-?fix|bot|automated)(?: change)? (?:commits?|prs?|pull requests?|branch)"
     r"|(?:codex|copilot|gemini|cursor|human)(?:-\w+ed)? (?:commits?|prs?)\b)"
 )
@@ -88,18 +96,18 @@ class Point:
 
     def is_banned(self, position: int) -> bool:
         turns = list(_TURN.regex.finditer(self.words, 0, position))
-        if turns and turns[-1][0].lower() == "without":  # "Never commit without X" asks for X.
+        is_rejected = bool(_BANNED_AFTERWARDS.search(self.words[position:].partition(", ")[0]))
+        if turns and turns[-1]["ban"] and _LACKING.search(self.words[: turns[-1].end()]):
+            # "Never commit without X" and "commits that do not have X are rejected" ask for X.
             item = self.words.rfind(", ", 0, turns[-1].start()) + 1
-            if any(each["ban"] and each.start() >= item for each in turns[:-1]) or self._is_marked_wrong:
+            if is_rejected or self._is_marked_wrong or any(each["ban"] and each.start() >= item for each in turns[:-1]):
                 return False
         if turns and turns[-1]["ban"]:
             # In "no period, lower case", "no" reaches one item. In "no emoji, links, or footers" it reaches all.
             rest = self.words[turns[-1].end() :]
             is_short = turns[-1]["ban"].lower() in ("no", "without", "not") and not self._follows_verb(turns[-1])
             return not (is_short and ", " in rest[: position - turns[-1].end()] and " or " not in rest)
-        if _BANNED_AFTERWARDS.search(self.words[position:].partition(", ")[0]):
-            return True
-        return self._is_marked_wrong and not turns
+        return is_rejected or (self._is_marked_wrong and not turns)
 
     def _follows_verb(self, turn: re.Match[str]) -> bool:
         return self.words[: turn.start()].lower().endswith(("do ", "must ", "should "))
@@ -129,7 +137,7 @@ def _leaves_open(words: str) -> bool:
 
 def is_everyday(condition: str) -> bool:
     """Tell whether a condition holds for any commit, branch or reply, as "when you open a pull request" does."""
-    words = list_words(re.sub(r"\([^()]*\)|`g(?:it|h) [^`]*`", "", condition))
+    words = list_words(re.sub(r"\([^()]*\)|`g(?:it|h) [^`]*`|(?<=re on )`?(?:main|master)\b", "", condition))
     is_about_issue = "issue" in words and "comment" not in words
     return (_EVERYDAY_WORDS.issuperset(words) and not is_about_issue) or is_user_permission(condition)
 
@@ -146,7 +154,7 @@ def list_points(statement: Statement) -> list[Point]:
     points = []
     for clause in statement.clauses:
         remarks = [each for each in (*clause.asides, *clause.earlier[-1:], clause.later) if each.count(" ") < 3]
-        is_soft = any(is_hedged(each) and not each.lower().startswith("prefer ") for each in remarks)
+        is_soft = any(is_hedged(each) and not re.search(r"(?i)^prefer |scope|body", each) for each in remarks)
         is_special = any(map(_SPECIAL_WORK.search, clause.earlier))
         if not is_soft and not is_special and all(map(is_everyday, list_conditions(statement, clause))):
             is_wrong = clause.text in wrong or (passage.polarity == "dont" and clause is first)

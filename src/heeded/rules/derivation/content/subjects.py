@@ -42,7 +42,7 @@ _DESCRIBES_OTHERS = Phrase(
 )
 _PRESCRIBES = Phrase(
     r"\b(?:must|always|requires?|required|uses?|using|needs?|should|mandatory|follow\w*|format\w*|enforc\w+|adhere"
-    r"|conform|write|stick|style|convention)\b"
+    r"|conform|write|stick|style|convention|reject\w+)\b"
 )
 _GIT_TOPIC = Phrase(r"commit|git|convention|rule|pull request|\bprs?\b|style|guideline|contribut|workflow|standard")
 _NAMES_FORMAT = Phrase(
