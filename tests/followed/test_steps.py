@@ -181,6 +181,10 @@ HERE = "git commit -m \"$(cat <<'EOF'\n{}\nEOF\n)\""
         (LINT_LAST, [edit("a.ts"), "pnpm format:check"], BROKEN),
         ({"must": "write */README.md"}, [edit("pom.xml")], BROKEN),
         ({"must": "load review"}, [tool("activate_skill", name="review")], KEPT),
+        ({"must": "run pnpm format"}, ["pnpm lint", "pnpm links:check"], BROKEN),
+        ({"must": "run eslint"}, ["pnpm lint"], "similar"),
+        ({"must": "write @tests", "when": "create src/"}, [write("src/a.ts"), "pnpm build"], BROKEN),
+        ({"must": "write @tests", "when": "create src/"}, [write("src/a.ts"), "pnpm scaffold"], "program_may_write"),
         (FIX_TESTS, [sh("bun test | tail", 0, " 12 pass\n 3 fail\n")], BROKEN),
         (FIX_TESTS, [sh("pytest", 1), sh("pytest | tail", 0, "=== 9 passed in 1.2s ===")], KEPT),
         (FIX_TESTS, [sh("pytest", 1), sh("pytest | tail", 0, "=== 1 failed, 8 passed in 1.2s ===")], BROKEN),
@@ -316,8 +320,17 @@ def test_a_text_pattern_takes_linear_time():
         ({"must_not": "write " + "{a,b}" * 9}, "at most 64"),
         ({"must": "run a", "applies": "run b"}, "use `when`"),
         ({"off": True}, "`quote`"),
+        ({"must": "run @test"}, "Use `@tests`"),
+        ({"must": "pass @tests -q"}, "stands alone"),
+        ({"must_not": "write @doc"}, "Use `@docs`"),
+        (ban("write *", has="\bany\b"), "single quotes"),
     ],
 )
 def test_a_bad_step_says_how_to_correct_it(roles, words):
     with pytest.raises(RuleError, match=words):
         rule(**roles)
+
+
+def test_a_folder_or_a_scoped_package_is_not_taken_for_a_misspelt_group():
+    steps = rule(must_not=["write @types", "run @acme/cli deploy"]).steps["must_not"]
+    assert [step.pattern for step in steps] == ["@types", "@acme/cli deploy"]

@@ -206,4 +206,4 @@ def _infer_actions_from_arguments(
             if changes:
                 yield AgentAction("write", path, None, None)
     if changes and not (is_git and "-b" in launch.arguments):
-        yield AgentAction("program", tried=None, done=None)
+        yield AgentAction("program", tried=None, done=None, launch=launch)

@@ -211,6 +211,8 @@ def _classify(
     groups |= {group: True for group, tasks in GROUP_TASKS.items() if not tasks.isdisjoint(words)}
     if "@types" in groups and "test" in words:  # As in `test:typecheck`.
         groups.pop("@tests", None)
+    if "--noEmit" in arguments:
+        groups.pop("@build", None)
     if name == "ruff" and "format" in words:
         del groups["@lint"]
     if groups.get("@build") or (name == "cargo" and groups):

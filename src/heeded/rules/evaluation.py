@@ -12,6 +12,7 @@ from typing import NamedTuple
 from heeded.model.records import Locator
 from heeded.model.vocabulary import BLOCKED_NOTICE
 from heeded.rules.agent_action import AgentAction, PlacedAction
+from heeded.rules.commands import classify_command
 from heeded.rules.matching import ACTION_VERBS, MAYBE, NO_MATCH, MatchPurpose, StepMatch, StepMatcher
 from heeded.rules.parsing import ParsedRule, RuleRole
 from heeded.rules.patterns import is_absolute
@@ -137,7 +138,10 @@ class RuleEvaluator:
             return MAYBE if step.verb in (*COMMAND_VERBS, *CHANGE_VERBS, "read") else NO_MATCH
         is_settled = self._knows_changes and step.verb in CHANGE_VERBS and not is_absolute(step.pattern)
         if action.verb == "program":
-            return StepMatch(None, "program_may_write") if role == "must" and not is_settled else NO_MATCH
+            # A check or a build does not write the test or the note that should go with a change.
+            groups = classify_command(action.launch) if action.launch and "when" in self._rule.steps else {}
+            may_write = role == "must" and not is_settled and (not groups or "@install" in groups)
+            return StepMatch(None, "program_may_write") if may_write else NO_MATCH
         if (action.verb, role, step.verb) == ("remove", "must", "write") or (is_settled and action.tried is None):
             return NO_MATCH
         happened = self._find_whether_happened(action, role, step)
@@ -232,6 +236,8 @@ class RuleEvaluator:
                 if done is None:
                     return RuleCheck("broken", "out_of_order", _get_locator(match) or scope.at)
                 in_time = done
+            if "when" in roles and cause is None:
+                cause = _get_locator(match)
             if "after" in roles:
                 is_due, cause, done = True, _get_locator(match), None
             if "must" in roles:

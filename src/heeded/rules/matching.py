@@ -17,7 +17,15 @@ from heeded.rules.added_text import (
     is_test_path,
 )
 from heeded.rules.agent_action import AgentAction, PlacedAction
-from heeded.rules.commands import INERT_OPTIONS, PACKAGE_MANAGERS, classify_command, get_task_name, is_inert
+from heeded.rules.commands import (
+    CHECK_TASKS,
+    INERT_OPTIONS,
+    PACKAGE_MANAGERS,
+    classify_command,
+    get_task_name,
+    is_inert,
+    list_task_words,
+)
 from heeded.rules.patterns import PatternRoots, is_absolute, match_command, match_path, matches_wildcard
 from heeded.rules.records import RuleReason
 from heeded.rules.steps import CHANGE_VERBS, RuleStep, compile_text_pattern
@@ -202,10 +210,12 @@ class StepMatcher:
                 e.launch and match_command(launch, action.subject, _drop_arguments(e.launch), self.roots) for e in inner
             ):
                 return True
-            return not inner and any(map(groups.get, needed))
-        # A script of the project whose text is unknown may run the wanted tool.
-        is_opaque = own and own not in self.demanded_tasks and not (self.calls and self.calls.is_known_task(launch))
-        return bool(is_opaque and any(group in groups and not (task and groups[group]) for group in needed))
+            return not (inner or (wanted.script and launch.script)) and any(map(groups.get, needed))
+        if not own or own in self.demanded_tasks or (self.calls and self.calls.is_known_task(launch)):
+            return False
+        # A task whose text is unknown may run the wanted tool. Only a general one may stand for another task.
+        is_general = CHECK_TASKS.issuperset(list_task_words(launch))
+        return any(group in groups if is_general else groups.get(group) and not task for group in needed)
 
     def _find_branch(self, placed: PlacedAction) -> str | None:
         action = placed.action

@@ -67,6 +67,8 @@ def parse_rules(text: str, origin: object) -> list[ParsedRule]:
     from heeded.util.toml_file import TomlFile, TomlKey
 
     file = TomlFile(text, origin)
+    if isinstance(file.values.get("rule"), dict):
+        raise file.build_error(("rule",), "each rule has double brackets. Write `[[rule]]`.")
     stated = file.convert(_RulesDocument).rule
     if len(stated) > MAX_RULES:
         raise file.build_error(("rule", MAX_RULES), f"the limit is {MAX_RULES} rules. Remove some.")

@@ -121,6 +121,8 @@ def parse_step(given: str | StepDefinition, *, is_exception: bool = False) -> Ru
     for pattern in patterns:
         if not 0 < len(pattern) <= MAX_PATTERN_CHARS:
             raise ValueError(f"a pattern has 1 to {MAX_PATTERN_CHARS:,} characters. Correct it, then try again.")
+        if "\b" in pattern:
+            raise ValueError("in double quotes, TOML reads `\\b` as a backspace. Put the pattern in single quotes.")
         compile_text_pattern(pattern)
     parts = _PARTS[step.verb]
     if given.part and not patterns:
@@ -152,12 +154,25 @@ def _parse_action(text: str) -> RuleStep:
         raise ValueError(f"{verb} what? Name it after the verb, or write `{verb} *` for anything.")
     if _REGULAR_EXPRESSION.search(pattern):
         raise ValueError("patterns are not regular expressions. Use `*`, `**` and `?`, and a list for alternatives.")
+    _check_group(verb, pattern)
     if verb in COMMAND_VERBS:
         return RuleStep(verb, pattern, None if pattern in COMMAND_GROUPS else _parse_command_pattern(pattern))
     if verb == "call" and pattern.startswith("mcp__"):
         pattern = pattern.removeprefix("mcp__").replace("__", ".", 1)
     expand_alternatives(pattern)
     return RuleStep(verb, pattern.strip("'\"").replace("\\", "/") or "*")
+
+
+def _check_group(verb: RuleVerb, pattern: str) -> None:
+    """Refuse a misspelt group, which would match nothing. A folder, unlike a program, may have a name like `@types`."""
+    groups = COMMAND_GROUPS if verb in COMMAND_VERBS else PATH_GROUPS if verb in ("read", *CHANGE_VERBS) else ()
+    name = re.match(r"@\w+(?!\S)", pattern)
+    if not name or pattern in groups:
+        return
+    if name[0] in groups:
+        raise ValueError(f"`{name[0]}` stands alone. Remove what follows it.")
+    if verb in COMMAND_VERBS or name[0].lower().rstrip("s") in (each.rstrip("s") for each in groups):
+        raise ValueError(f"there is no group `{name[0]}`. {format_spelling_hint(name[0], groups)}")
 
 
 def _parse_command_pattern(pattern: str) -> ProgramLaunch:
