@@ -62,6 +62,23 @@ CASES = [
     ("All JSON responses go through `ok_response()`.", "a.py ~~ return jsonify(a)", "a.py ~~ return ok_response(a)"),
     ("Use `run_program()` for shell commands.", "a.py ~~ subprocess.run(a)", "a.py ~~ run_program(a)"),
     ("Use `<Link>` for navigation.", 'a.tsx ~~ <a href="/shop">a</a>', 'a.tsx ~~ <a href="https://a.test">a</a>'),
+    ("Use `Decimal` for money.", "a.py ~~ price = float(a)", "a.py ~~ ratio = float(a)"),
+    ("Never call `exit()` in services or workers.", "workers/a.py ~~ exit(1)", "app/a.py ~~ exit(1)"),
+    ("Do not import Material UI.", "a.ts ~~ import a from '@mui/lab'", "a.ts ~~ import a from './mui'"),
+    ("Never add or widen ESLint disable comments.", "a.ts ~~ // eslint-disable-line", "a.ts ~~ // Lint this."),
+    ("## Handlers\nAlways extend `Base`.", "a.py ~~ class MailHandler:", "a.py ~~ class Mail:"),
+    (
+        "Never import `@shop/db` from frontend code.",
+        "web/a.ts ~~ import a from '@shop/db'",
+        "services/a.ts ~~ import a from '@shop/db'",
+    ),
+    ("No `time.sleep` in async code.", "a.py ~~ await a()\\ntime.sleep(1)", "a.py ~~ time.sleep(1)"),
+    ("In particular:\n- Never call `oldClock()`.", "a.ts ~~ oldClock()", "a.ts ~~ newClock()"),
+    (
+        "| Pattern | Why bad | Do instead |\n|-|-|-|\n| `runNow` | Blocks | `wait` |",
+        "a.ts ~~ runNow()",
+        "a.ts ~~ wait()",
+    ),
 ]
 OPEN_ORDERS = [
     "Do not use `useMemo` for simple values.",

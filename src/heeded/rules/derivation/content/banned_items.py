@@ -28,6 +28,7 @@ _ALSO_WORDS = split_names(
 )
 _SPAN = Phrase(
     r"(?:`(?P<span>[^`]+)`|(?P<bare>(?-i:[A-Za-z]\w+(?:(?:\.|::)[A-Za-z]\w+)+(?:\(\))?|\w+\(\)|@ts-[a-z-]+|use[A-Z]\w+"
+    r"|(?i:eslint[ -]disable)|ts-(?:ignore|nocheck)|noqa"
     rf"|<[a-z]+>|[a-z_]{{3,}}!|(?i:{'|'.join(sorted(LIBRARIES - _ALSO_WORDS))})(?![\w-]))))"
     r"(?P<nouns>(?:[ -](?:types?|keywords?|operators?|statements?|calls?|comments?|directives?|functions?|methods?"
     r"|macros?|hooks?|elements?|tags?|attributes?|decorators?|annotations?|class(?:es)?|syntax|objects?|apis?|casts?"
@@ -49,6 +50,21 @@ _LAYER = Phrase(
     r"(\w+) layer\b|(server|client|renderer|backend|frontend|infrastructure|adapters|features|ui|controllers|routes)"
     r"(?: (?:code|modules))?(?=$| (?:in|into|from|for|or)\b|,)"
 )
+_PACKAGES = {
+    "ant design": "antd",
+    "material ui": "mui",
+    "material-ui": "mui",
+    "mui": "mui",
+    "chakra ui": "chakra-ui",
+    "radix ui": "radix-ui",
+    "framer motion": "framer-motion",
+    "react router": "react-router",
+    "styled components": "styled-components",
+    "font awesome": "fortawesome",
+    "monaco editor": "monaco-editor",
+}
+_DIRECTIVES = {"eslint disable": "eslint-disable", "ts-ignore": "@ts-ignore", "ts-nocheck": "@ts-nocheck"}
+_SPELLED_OUT = Phrase(rf"(?:{'|'.join(_PACKAGES)})\b")
 _PROPER_NAME = Phrase(
     r"(?!apis?\b)(?-i:[A-Z][A-Za-z]{2,}\d?)(?=$|,| (?:or|and|in|into|from|for|directly|dependencies)\b)"
 )
@@ -141,6 +157,9 @@ def _match_item(text: str, position: int, candidates: list[CatalogueEntry]) -> t
     layer = _LAYER.match(text, starts[-1]) if not span and text.startswith("import ") else None
     if layer:
         return BannedItem(None, f"{(layer[1] or layer[2]).lower()}/", "layer"), layer.end()
+    spelled = _SPELLED_OUT.match(text, starts[-1]) if not span else None
+    if spelled:
+        return BannedItem(None, _PACKAGES[spelled[0].lower()], "name"), spelled.end()
     name = _PROPER_NAME.match(text, starts[-1]) if not span and text.startswith("import ") else None
     if name:
         return BannedItem(None, name[0].lower(), "name"), name.end()
@@ -150,5 +169,8 @@ def _match_item(text: str, position: int, candidates: list[CatalogueEntry]) -> t
     if (library := bare.lower().removesuffix(".js")) in LIBRARIES:
         return BannedItem(None, library, "name"), span.end()
     return BannedItem(
-        None, span["span"] or bare, text[position : span.start()] + span["nouns"], bool(examples)
+        None,
+        span["span"] or _DIRECTIVES.get(bare.lower(), bare),
+        text[position : span.start()] + span["nouns"],
+        bool(examples),
     ), span.end()

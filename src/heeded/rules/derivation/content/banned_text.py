@@ -55,7 +55,9 @@ _ACTIVITY = Phrase(
 )
 """A subject that is a kind of work, and no part of the project."""
 _JOB = Phrase(r"(?:when [a-z]+ing|for|to) (?:(?! (?:in|that|which|where|with|on) )[^`])+$")
-_STATES = Phrase(r"\b(?:is|are|has|have|was|returns|runs|does|it|they|takes|gives|means|lives?)\b")
+_STATES = Phrase(
+    r"\b(?:is|are|has|have|was|returns|runs|does|it|they|takes|gives|means|lives?)\b|^\W*\w+ (?!uses)[a-z]+es `"
+)
 _MANY_USES = Phrase(
     r"^`?(?:new )?(?:time\.|Date\b|datetime(?!\.utc)|Math\.|random|use(?:State|Effect|Memo|Callback|Ref|Context)\b"
     r"|JSON\.|json"
@@ -319,11 +321,11 @@ def _list_replacements(statement: Statement, ban: Prohibition) -> list[str]:
     advice = [ban.lead, ban.remedy, *ban.clause.earlier[-1:], *ban.clause.asides]
     advice += [each.body for each in statement.passage.paragraph if each is not statement.passage]
     stated = (each.strip(" ,") for each in advice)
-    kept = (re.split(r"\b(?:instead of|not|never)\b", each)[0] for each in stated)
+    kept = (re.split(r"\b(?:instead of|rather than|over|not|never)\b", each)[0] for each in stated)
     spans = [
         span for each in kept if _ADVICE.match(each.strip(" ,")) or each == ban.lead for span in find_code_spans(each)
     ]
-    return [each for each in spans if f"`{each}`" not in ban.objects]
+    return [each for each in spans if f"`{each}`" not in ban.objects and f"`{each.lstrip('.')}`" not in ban.objects]
 
 
 def _spare_replacement(code: CodePattern, span: str, replacements: list[str]) -> CodePattern | None:

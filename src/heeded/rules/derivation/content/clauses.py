@@ -104,10 +104,13 @@ _REWORDINGS = (
     ),
 )
 """Each turns the many ways to say one thing into the one that the readers know."""
-_IS_REWORDED = Phrase(
-    r"^(?:please|also|and|but|so|the[nr]e?|finally|additionally|again|importantly|not|as |remember|make sure|be "
-    r"|ensure|take|ban|forbid|disallow|instead|rather)|you|prefer|favo|choose|it is|it's|refrain|away|steer|circumst"
-    r"|^skip|^replace|^keep `|stop|longer|comment|justif|explan"
+_REWORDED_OPENINGS = split_names(
+    "please also and but so then therefore finally additionally again importantly not note as remember make be ensure "
+    "take ban forbid disallow instead rather skip replace keep it"
+)
+_REWORDED_WORDS = split_names(
+    "you prefer preferred favor favour choose forbidden prohibited allowed refrain away steer circumstance "
+    "circumstances stop longer comment justification explanation"
 )
 _NEXT_PAIR = Phrase(r".*(?:,(?: and| or)?| and) (?=\S)")
 _NEGATIVE = Phrase(
@@ -124,6 +127,10 @@ _NEGATIVE = Phrase(
 )
 _WRONG_LABEL = Phrase(
     r"(?:forbidden|banned|prohibited|disallowed) (?:apis?|functions|imports|libraries|patterns|calls)$"
+)
+_FORBIDDING_WORDS = split_names(
+    "never not t dont mustnt shouldnt cannot neither nor avoid avoided no zero remove leave instead rather place "
+    "opposed over banned forbidden prohibited disallowed deprecated"
 )
 _ANY_NEGATION = Phrase(r"\b(?:not|never|cannot|neither|nor)\b|n't\b")
 _SHORT_BAN = Phrase(r"(?:^|, )no [^,]{1,30}(?=, (?!`)(?:(?! or ).){1,120}$)")
@@ -143,7 +150,7 @@ _ONE_VERB = (
 )
 _VERBS = Phrase(
     r"(?:(?:ever|even|just|(?:direct|manual|proactive|simp|accidental|explicit|actual)ly|(?:try|attempt) to) )*"
-    rf"(?P<verbs>{_ONE_VERB}(?:(?:,? or |,? and |, |/){_ONE_VERB}){{0,4}})"
+    rf"(?P<verbs>{_ONE_VERB}(?:(?:,? or |,? and |, |/)(?:{_ONE_VERB}|widen|extend|expand|keep)){{0,4}})"
     r"(?: |$)"
 )
 _PASSIVE = Phrase(
@@ -251,7 +258,9 @@ class Statement:
             if each.earlier and each.text.startswith("`") and _WRONG_LABEL.match(each.earlier[-1])
         ]
         if passage.kind == "row":
-            wrong = {cell.text for cell in passage.cells if cell.polarity == "dont"}
+            wrong = {
+                cell.text for cell in passage.cells if cell.polarity == "dont" and "why" not in cell.column.lower()
+            }
             right = " ".join(cell.text for cell in passage.cells if cell.polarity == "do")
             if not wrong and (passage.polarity == "dont" or "instead" in passage.cells[-1].column.lower()):
                 wrong = {passage.cells[0].text} - {right}
@@ -299,10 +308,16 @@ def remove_reason(text: str) -> str:
 
 def _remove_negations(text: str) -> str:
     """Keep what a clause asks for. In "no semicolons, single quotes" that comes after the ban."""
+    if not _may_forbid(text):
+        return text
     if _PASSIVE.search(text):
         return ""
     kept, rest = _NEGATIVE.cut(_SHORT_BAN.remove(text).strip(" ,") if "no " in text.lower() else text)
     return "" if _ANY_NEGATION.search(mask_spans(kept)) or rest.lower().startswith((" must", " sh", " may")) else kept
+
+
+def _may_forbid(text: str) -> bool:
+    return not _FORBIDDING_WORDS.isdisjoint(list_words(text))
 
 
 def _names_remedy(text: str) -> bool:
@@ -310,7 +325,10 @@ def _names_remedy(text: str) -> bool:
 
 
 def _reword(text: str) -> str:
-    for wording, plain in _REWORDINGS if _IS_REWORDED.search(text) else ():
+    words = list_words(text)
+    if _REWORDED_OPENINGS.isdisjoint(words[:1]) and _REWORDED_WORDS.isdisjoint(words):
+        return text
+    for wording, plain in _REWORDINGS:
         text = wording.regex.sub(plain, text, count=1)
     return text
 
@@ -336,6 +354,8 @@ def _split_clauses(text: str, earlier: tuple[str, ...], after: str = "", conditi
 
 
 def _find_prohibitions(clause: Clause) -> Iterator[Prohibition]:
+    if not _may_forbid(clause.text):
+        return
     text, masked = clause.text, mask_spans(clause.text)
     passive = _PASSIVE.search(masked)
     if passive:

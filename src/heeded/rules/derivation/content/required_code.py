@@ -42,6 +42,11 @@ _ORDERS = (
     ),
     Phrase(rf"(?:always )?(?:mark|annotate|decorate) (?P<holder>.{{3,90}}?) with {_WHAT}{_NOUN}(?P<rest>.*)"),
 )
+_HAS_NO_HOLDER = Phrase(r"(?:always|must) (?:extend|inherit|implement) ")
+_MAY_REQUIRE = Phrase(
+    r"\b(?:ha[vs]|includ|contain|carr|need|requir|declar|set|specif|call|export|defin|extend|inherit|implement|subclass"
+    r"|mark|annotat|decorat|tag|add|provid|put|always)[^`]{1,95}`"
+)
 _EVERY = Phrase(r"\b(?:all|every|each|always|must|new)\b")
 _ELEMENT = Phrase(
     r"`<(?P<tag>[A-Za-z]\w*) ?/?>`|`?\b(?P<word>button|image|img|iframe|textarea|svg)s?\b`?"
@@ -65,8 +70,10 @@ _WORDS = split_names("top level element elements tag tags html accessibility git
 
 
 def read_required_code(statement: Statement) -> Iterator[RuleDefinition]:
-    for clause in statement.firm_demands if "`" in statement.passage.text else ():
+    for clause in statement.firm_demands if _MAY_REQUIRE.search(statement.passage.text) else ():
         text = remove_reason(clause.text)
+        if _HAS_NO_HOLDER.match(text) and statement.passage.context:  # As under the heading "Controllers".
+            text = f"{statement.passage.context[0]} {text}"
         match = next(filter(None, (each.match(mask_spans(text)) for each in _ORDERS)), None)
         if not match or not _EVERY.search(mask_spans(text)):
             continue
@@ -122,10 +129,12 @@ def _require_in_files(scope: FileScope, clause: Clause, holder: str, what: str) 
     if is_base and narrowed.area:
         # Other classes may share its file, so only one that is named for its kind counts.
         found = narrowed._replace(area="").narrow(SOURCE)
-        start = rf"\bclass [A-Z]\w*{narrowed.area.title()} ?[:{{]"
+        start = rf"\bclass [A-Z]\w*(?:{narrowed.area.title()}) ?[:{{]"
+        if narrowed.area == "entit":
+            start = r"@Entity\b"
         steps = _build_steps(found.without_tests(), start, pattern) if found else []
-        reading = f"Derive each new class named *{narrowed.area.title()} from `{'` or `'.join(names)}`"
-        return build_ban(names[0], reading, steps) if steps and narrowed.area not in ("model", "entit") else None
+        reading = f"Derive each new {narrowed.area.replace('entit', 'entity')} class from `{'` or `'.join(names)}`"
+        return build_ban(names[0], reading, steps) if steps and narrowed.area != "model" else None
     if kind:
         own = narrowed._replace(suffixes=frozenset()) if kind in ("job", "workflow") else narrowed
         if not (found := own.narrow(parse_languages(_UNITS[kind][0]))):

@@ -74,6 +74,8 @@ _REMARK = Phrase(
     r"|(?:just )?to (?:make|get|fix|silence|suppress|bypass|hide|force|satisfy|work|help|match|enable|allow|avoid|keep"
     r"|ensure|prevent|follow|catch|document|pass|trigger|wait|skip|paper|shut))\b"
     r"(?:(?! (?:in|inside|within|under|outside|when|if|unless|except|only) ).)*"
+    r"|^\W*in (?:particular|short|summary|addition|practice|other words)\b|\bwhere (?:the )?(?:\w+ ){1,2}lives\b"
+    r"|\bexisting code\b|^\W*(?:for (?:all )?(?:ai |coding )*(?:agents|assistants)|during (?:work|development))\b"
     r"|\bmaking (?:\w+ )?changes\b|\b(?:accidental|explicit|actual|real|simp|complete|total|proper|correct|uniform"
     r"|universal|rigorous|careful|active|proactive|reliab|definite|serious|literal|religious|new)ly\b"
 )
@@ -102,11 +104,15 @@ _PRODUCTION = Phrase(
 )
 _TESTS = Phrase(r"\b(?:unit )?(?:tests?|testing|specs?)(?: (?:code|cases|suites?|functions?))?\b")
 _KIND_OF_TESTS = Phrase(r"\b(?:e2e|integration)(?= (?:tests?|specs?)\b)")
+_ASYNC = Phrase(
+    r"\b(?:in|inside|within) (?:an )?async(?:hronous)?(?: (?:code|functions?|contexts?|handlers?|paths?))?\b"
+)
 _CONTAINER = Phrase(r"\b(?:layers?|packages?|modules?|crates?|tree|workspaces?|anything|nothing)\b")
 _HEADERS = Phrase(r"\bheader files\b")
 _UI_COMPONENTS = Phrase(r"\b(?:ui )?(?:components?|jsx|tsx)\b")
 _SIDES = {
-    "frontend": r"(?:^|/)(?:backend|server|api)/|\.(?:py|rs|go|java|rb|php|cs)$",
+    "frontend": r"(?:^|/)(?:backend|server|api)/|^(?:services|workers|functions)/|\.controller\."
+    r"|\.(?:py|rs|go|java|rb|php|cs)$",
     "backend": r"(?:^|/)(?:frontend|web|webapp|client|ui|components)/|\.(?:[jt]sx|vue|svelte)$",
 }
 _NO_LANGUAGE = Phrase(r"tailwind css|css (?:variables|modules)|sql (?:quer|inj)|html (?:content|elements?|tags?)")
@@ -157,6 +163,7 @@ class FileScope(NamedTuple):
     """Regular expressions for paths that are left out."""
     area: str = ""
     """A word that a path must have, such as "controller"."""
+    only_async: bool = False
     allows_explained: bool = False
     """Whether a change that comes with a comment is left out."""
 
@@ -184,11 +191,13 @@ class FileScope(NamedTuple):
             exceptions.append(StepDefinition(f"{verb} *.rs", has=_RUST_TESTS, part="uncommented"))
         if self.exempt_paths:
             exceptions.append(StepDefinition(f"{verb} *", has="|".join(self.exempt_paths), part="path"))
+        if self.only_async:
+            exceptions.append(StepDefinition(f"{verb} *", lacks=r"\b(?:async|await)\b", part="code"))
         if self.allows_explained:
             words = r"[A-Za-z] [A-Za-z]+ [A-Za-z]|-- ?\w" if part == "comments" else r"\w"
             exceptions.append(StepDefinition(f"{verb} *", has=words, part="comments"))
         if self.area:
-            word = rf"(?:^|[/_.-])(?i:{self.area})(?:s|ies)?(?:[/_.-]|[A-Z])|[a-z]{self.area.title()}s?\."
+            word = rf"(?:^|[/_.-])(?i:{self.area})(?:s|ies)?(?:[/_.-]|[A-Z])|[a-z](?:{self.area.title()})s?\."
             exceptions.append(StepDefinition(f"{verb} *", lacks=word, part="path"))
         if self.only_tests and not self.places:
             targets = ["@tests"]
@@ -207,11 +216,11 @@ class FileScope(NamedTuple):
         skips_tests = self.skips_tests and self.suffixes != MARKDOWN
         left_out = ["tests"] * skips_tests + ["scripts"] * (_NOT_PRODUCTION in self.exempt_paths)
         left_out += [each.removeprefix("**/") for each in self.exempt]
-        left_out += ["with a comment"] * self.allows_explained
+        left_out += ["synchronous code"] * self.only_async + ["with a comment"] * self.allows_explained
         files = f"{kinds}{'test ' * self.only_tests}files" + (f" in {places}" if places else "")
         if self.places and not self.places[0].endswith("**"):
             files = f"{places} files"
-        files += f' with "{self.area}" in their path' * bool(self.area)
+        files += ' with "{}" in their path'.format(self.area.replace("|", '" or "')) * bool(self.area)
         return files + (f", except {', '.join(left_out)}" if left_out else "")
 
 
@@ -321,12 +330,9 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
         scope, text = scope._replace(allows_explained=True), _EXPLAINED.remove(text)
     text, exclusion = _EXCLUSION.cut(remove_permission(text))
     text = remove_remarks(text)
-    area = _AREA.search(text)
-    word = (area["span"] or area["named"] or area["kind"]).lower() if area else ""
-    if area and word not in allowed and not has_only_filler(area[0], allowed):
-        is_known = _TESTS.search(area[0]) or _SIDE.search(area[0]) or _PRODUCTION.match(word)
-        if not is_known:
-            scope, text = scope._replace(area=word), text.replace(area[0], " ")
+    if _ASYNC.search(text):
+        scope, text = scope._replace(only_async=True), _ASYNC.remove(text)
+    scope, text = _apply_area(scope, text, allowed)
     paths = find_paths(text)
     suffixes = frozenset(match[1] for each in paths if (match := _SUFFIX.fullmatch(each)))
     places = tuple(to_path_pattern(each) for each in paths if not _SUFFIX.fullmatch(each))
@@ -352,7 +358,24 @@ def apply_wording(scope: FileScope, text: str, allowed: Iterable[str] = ()) -> F
     return _apply_exception(scope, exclusion) if exclusion else scope
 
 
+def _apply_area(scope: FileScope, text: str, allowed: Iterable[str]) -> tuple[FileScope, str]:
+    """Narrow a scope by words such as "in services and controllers", and return the other words."""
+    opening, _, last = re.sub(r",? or ", " and ", text).rpartition(" and ")
+    matches = [_AREA.search(opening), _AREA.match(f"in {last}")]
+    if not all(matches):
+        opening, matches = text, [_AREA.search(text)]
+    areas = [each for each in matches if each]
+    words = [(each["span"] or each["named"] or each["kind"]).lower() for each in areas]
+    if not areas or words[0] in allowed or has_only_filler(areas[0][0], allowed):
+        return scope, text
+    if _TESTS.search(areas[0][0]) or _SIDE.search(areas[0][0]) or _PRODUCTION.match(words[0]):
+        return scope, text
+    return scope._replace(area="|".join(words)), opening.replace(areas[0][0], " ")
+
+
 def _apply_exception(scope: FileScope, text: str) -> FileScope | None:
+    if re.search(r"(?i)\b(?:stated|specified|noted) otherwise|otherwise (?:stated|specified|noted)", text):
+        return scope
     if _EXPLAINED.match(text.strip()):
         return scope._replace(allows_explained=True)
     paths, words = find_paths(text), _EXCLUSION.remove(remove_paths(text))

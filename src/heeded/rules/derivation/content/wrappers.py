@@ -22,6 +22,7 @@ class _Job(NamedTuple):
     exempt: str
 
 
+_AMOUNT = r"\w*(?:price|amount|balance|cost|fee)\b"
 _JOBS = (
     _Job(
         Phrase(
@@ -47,16 +48,17 @@ _JOBS = (
         r"(?i)env|config|settings|(?:^|/)(?:main|manage|[aw]sgi)\.\w+$",
     ),
     _Job(
-        Phrase(r"\b(?:logging|logs|log (?:output|messages))\b"),
+        Phrase(r"\b(?:logging|logs|log (?:output|messages)|observability|diagnostics)\b"),
         Phrase(r"^(?!console|print|log$|.*\.log$).*log"),
         "printing in place of logging",
         {
             "script": r"\bconsole\.log\(",
             "go": r"\b(?:fmt|log)\.Print",
+            "py": r"^\s*print\(",
             "java": r"\bSystem\.out\.print",
             "swift dart kt": r"(?:^|[^\w.])print(?:ln)?\(",
         },
-        r"(?i)log",
+        r"(?i)log|(?:^|/)main\.\w+$",
     ),
     _Job(
         Phrase(r"\b(?:error (?:throwing|handling)|(?:throwing |raising )?(?:errors|exceptions))\b"),
@@ -100,6 +102,16 @@ _JOBS = (
         r"(?i)exec|shell|process|command|runner|runtime",
     ),
     _Job(
+        Phrase(r"\b(?:\w+/)?(?:money|monetary|currency|prices?|financial)(?: (?:values|amounts|calculations))?\b"),
+        Phrase(r"^(?:decimal\.)?(?:big)?decimal(?:\.js)?$|^money$"),
+        "an amount of money as a floating-point number",
+        {
+            "source": rf"(?i){_AMOUNT}(?:: (?:float|f64|double)\b| = (?:parse)?float\(| float64)"
+            rf"|\b(?:float|double) {_AMOUNT}"
+        },
+        r"(?i)chart|plot",
+    ),
+    _Job(
         Phrase(r"\b(?:(?:internal|client-side) )?(?:links|navigation)\b"),
         Phrase(r"(?-i:^<?(?:Nuxt|Router|Nav)?Link(?: ?/?>)?$)|^next/link$"),
         "a plain link to a page of the application",
@@ -140,7 +152,7 @@ def _require(statement: Statement, clause: Clause, job: _Job) -> RuleDefinition 
         return None
     # The spans after the first say what else does the job and where it is, unless a place comes before them.
     before, _, after = text.partition(means[0])
-    words = job.wording.remove(f"{before.removesuffix('`')} {_NAMED.remove(after.removeprefix('`'))}")
+    words = job.wording.regex.sub("code", f"{before.removesuffix('`')} {_NAMED.remove(after.removeprefix('`'))}")
     scope = infer_scope(statement, clause, _WORDS)
     scope = scope and apply_wording(scope, re.sub(r"\b(?:through|via)\b", "", words), _WORDS)
     if not scope:
