@@ -128,6 +128,56 @@ def test_a_path_covers_the_agents_that_read_the_file_through_a_link(shop):
     assert sorted(shop.line("3", "./AGENTS.md")["broken_in"]) == ["linked", "mixed"]
 
 
+def test_both_names_of_a_linked_pair_have_the_same_results_and_rules(tmp_path, monkeypatch):
+    shop = enter(tmp_path, monkeypatch)
+    shop.write("AGENTS.md", TEXT, "2026-01-01")
+    (shop.project / "CLAUDE.md").symlink_to("AGENTS.md")
+    shop.add(shop.session("one", "git stash"))
+    assert shop.line("3", "AGENTS.md")["broken_in"] == ["one"]
+    shop.ask("followed", "CLAUDE.md", "--reject", "3")
+    assert shop.line("3", "./AGENTS.md")["rejected"] and shop.line("3")["rejected"]
+
+
+def test_a_file_that_imports_another_points_to_its_lines(shop):
+    shop.write("AGENTS.md", "- Never run `git gc`.\n")
+    shop.write("CLAUDE.md", TEXT + "\n@AGENTS.md\n")
+    for arguments in (("CLAUDE.md",), ("./CLAUDE.md",), ("CLAUDE.md", "--check", "--session", "clean")):
+        assert "heeded followed AGENTS.md" in " ".join(shop.ask("followed", *arguments).split())
+
+
+def test_a_break_under_a_lead_in_is_reported_once_at_the_line_that_states_the_rule(tmp_path, monkeypatch):
+    shop = enter(tmp_path, monkeypatch)
+    text = "Read the matching guide before you start:\n\n- `docs/a.md`: releases.\n- `docs/git.md`: commits.\n"
+    shop.write("CLAUDE.md", text, "2026-01-01")
+    shop.add(shop.session("one", "git commit -m Tidy", text=text))
+    [why] = shop.json("why", "CLAUDE.md")
+    [finding] = [each for each in why["findings"] if each["code"] == "line_broken"]
+    assert finding["message"].startswith('CLAUDE.md:4 "`docs/git.md`') and "other line" not in finding["message"]
+    assert shop.line("1")["broken"] == 1 and re.findall(r"--enforce (\d)", shop.ask("followed", "CLAUDE.md")) == ["4"]
+    assert "shares the rules of line 3, 4" in shop.ask("fix", "CLAUDE.md", "--enforce", "1", status=2)
+
+
+def test_a_missed_duty_shows_the_call_that_made_it_due(shop):
+    shop.ask("followed", "CLAUDE.md", "--correct", "9", "--must", "run make docs", "--when", "run git diff")
+    assert re.search(r"due after this:\s+\| command: git diff", shop.ask("followed", "CLAUDE.md", "--line", "9"))
+
+
+@pytest.mark.parametrize(("plain", "other"), [("\n", "\r"), ("\n", "\r\n"), ("- ", "-\u00a0")])
+def test_other_line_ends_and_spaces_give_the_same_results(tmp_path, monkeypatch, plain, other):
+    shop = enter(tmp_path, monkeypatch)
+    (shop.project / ".git").rmdir()
+    shop.commit("2026-01-01", {"CLAUDE.md": TEXT.replace(plain, other)})
+    shop.add(Claude("old", cwd=str(shop.project)).prompt().shell("git rebase main").reply(), version="2.1.100")
+    assert [line["selector"] for line in shop.json("followed", "CLAUDE.md")["lines"] if line["broken"]] == ["4.2"]
+
+
+def test_a_file_that_cannot_be_read_as_it_was_saved_says_why(shop):
+    shop.write("CLAUDE.rules.toml", '[rule]\nid = "a"\nmust = "run a"\n')
+    assert "`[[rule]]`" in shop.ask("followed", "CLAUDE.md", status=2)
+    (shop.project / "CLAUDE.md").write_text(TEXT, "utf-16")
+    assert "Save it as UTF-8" in shop.ask("followed", "CLAUDE.md", status=2)
+
+
 def test_the_gate_fails_on_a_break_and_never_passes_unchecked(shop):
     for arguments, status, result in (
         ((), 1, "broken"),

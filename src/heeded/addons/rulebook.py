@@ -124,7 +124,8 @@ def load_rulebook(
 
     written = load_rules(rules_file) if rules_file else []
     shown = redact(text or "")
-    orders = read_orders(shown) if shown else []
+    # Pasted text has no-break spaces, and one after a bullet would join that line to the one above.
+    orders = read_orders(shown.replace("\u00a0", " ")) if shown else []
     finder = _QuoteFinder(shown, orders)
     book = Rulebook(
         kind=kind,

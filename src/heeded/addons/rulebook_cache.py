@@ -69,6 +69,8 @@ def read_rule_text(file: str) -> str | None:
         text = read_addon_text(Path(file))
     except (OSError, HeededError):
         return None
+    if text.startswith("\ufffd\ufffd") and "\0" in text:
+        raise HeededError(f"{file} is UTF-16, so its lines cannot be read. Save it as UTF-8.")
     if is_truncated(text):
         raise HeededError(f"{file} is too long to judge. {PARTIAL_READ_NOTE} Shorten it.")
     return text

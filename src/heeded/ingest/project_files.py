@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from heeded.addons.worktrees import Checkout, CheckoutFinder, find_common_folder, is_below, list_worktrees
 from heeded.rules.records import TextSource
+from heeded.util.bounded_reads import decode_text
 from heeded.util.digests import compute_version
 from heeded.util.git import GitObject, GitObjectReader, read_git
 
@@ -220,4 +221,4 @@ def _read_file(path: str, max_bytes: int = MAX_FILE_BYTES) -> str | None:
 
 
 def _decode(data: bytes) -> str:
-    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return decode_text(data, "replace")

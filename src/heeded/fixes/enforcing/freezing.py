@@ -45,6 +45,9 @@ def find_line_rules(book: Rulebook, line: int, label: str) -> list[ActiveRule]:
     orders = [index for index, order in enumerate(book.lines) if order.line <= line <= order.end_line]
     if not orders:
         problem, step = "gives no order", f"See the lines that do: heeded followed {label}"
+    elif stating := sorted({rule.line for index in orders for rule in book.list_rules(index) if rule.line}):
+        problem = f"only shares the rules of line {', '.join(map(str, stating))}"
+        step = f"Enforce them there: heeded fix {label} --enforce {stating[0]}"
     elif any(index in book.off for index in orders):
         problem, step = "was rejected", f"To enforce it, first give it a rule in {book.rules_file}."
     else:

@@ -221,7 +221,7 @@ def build_preview_document(line: EnforcedLine, label: str) -> Document:
         source = f"  {each.evidence.source}:{each.evidence.line}" if each.evidence else ""
         document.add_line(f"{format_minute(each.time)}  {each.agent}  {each.session[:8]}", (source, "muted"), indent=2)
     if breaks:
-        document.add_step(f"heeded followed {label}", label="To read them: ", indent=2)
+        document.add_step(f"heeded followed {label} --line {line.line}", label="To read them: ", indent=2)
     document.add_gap()
     return document
 

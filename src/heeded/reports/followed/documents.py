@@ -386,7 +386,7 @@ def build_gate_document(reports: Sequence[FollowedReport], gate: GateResult) -> 
         if report.sessions_without_text:
             left_out = pluralize(report.sessions_without_text, "session")
             document.add_warning(f"{report.label} was not checked in {left_out}, since its text then is unknown.")
-        if report.fault:
-            document.add_warning(report.fault)
+        for warning in filter(None, (report.fault, *report.warnings)):
+            document.add_warning(warning)
     document.add_line((gate.message, "good" if gate.result == "passed" else "strong bad"))
     return document

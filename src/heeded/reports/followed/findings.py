@@ -112,8 +112,14 @@ def assess_results(
         return FollowedAssessment(rate)
     summary = results.summarize()
     by_id = {(each.file, each.rule.id): each.rule for each in summary.rules}
+    broken = {(each.file, each.rule.id) for each in summary.rules if each.sessions_broken}
+    # A lead-in repeats the rules of the lines under it. A break is reported at the line that states the rule.
+    stated = (
+        (each, [rule for name in each.rules if (rule := by_id[each.file, name]).line == each.line])
+        for each in summary.lines
+    )
     places: list[tuple[SessionCounts, str | None, str, list[ActiveRule]]] = [
-        *((each, each.file, each.text, [by_id[each.file, name] for name in each.rules]) for each in summary.lines),
+        *((each, each.file, each.text, own) for each, own in stated if any((each.file, r.id) in broken for r in own)),
         *(
             (each, each.file, each.rule.stated.quote or "", [each.rule])
             for each in summary.rules

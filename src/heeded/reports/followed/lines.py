@@ -142,7 +142,7 @@ def build_lines(
             _add_results(line, rules, units, edits)
             if advisor.is_enforced(book.file, rules):
                 line.enforcement = "on"
-            elif line.broken and advisor.can_enforce(book.file, rules):
+            elif line.broken and advisor.can_enforce(book.file, [rule for rule in rules if rule.line == line.line]):
                 line.enforcement = "possible"
         lines.append(line)
     return lines

@@ -45,6 +45,8 @@ class RuleSubject(NamedTuple):
     options: CheckOptions = CheckOptions()
     namesakes: Sequence[str] = ()
     """The labels of the other instruction files in the history that have the name which the user gave."""
+    imports: Sequence[str] = ()
+    """The labels of the files that it imports with `@path`. Each has lines and results of its own."""
 
 
 def tally_sessions(
@@ -93,7 +95,11 @@ def resolve_rule_subject(
     is_path = "/" in name and os.path.isfile(file)
     if is_path or (os.path.isfile(path) and not any(each.name == name for each in known.values())):
         subject = build_rule_subject(_find_by_path(known, used, tallies, file), name, rules, file)
-        return subject._replace(sessions=len(tallies.sessions), options=subject.options._replace(text_file=file))
+        return subject._replace(
+            sessions=len(tallies.sessions),
+            options=subject.options._replace(text_file=file),
+            imports=_label_imports(file, known, environment),
+        )
     found = find_addons_by_name(list(known.values()), name, filters)
     kind = next((each.kind for each in found if KINDS[each.kind].rule_unit), None)
     if kind is None:
@@ -116,7 +122,25 @@ def resolve_rule_subject(
         return build_rule_subject(addon, name, rules)._replace(sessions=len(tallies.sessions))
     labels = label_for_commands(known, environment)
     namesakes = [labels[each.id] for each in others if each.id in used]
-    return build_rule_subject(addon, name)._replace(sessions=len(tallies.sessions), namesakes=namesakes)
+    if addon.id not in used and addon.id.place:  # It may be in use under another name, through a link.
+        addon = next(iter(_list_linked(known, used, addon.id, addon.id.place)), addon)
+    imports = _label_imports(addon.id.place, known, environment)
+    subject = build_rule_subject(addon, name)
+    return subject._replace(sessions=len(tallies.sessions), namesakes=namesakes, imports=imports)
+
+
+def _label_imports(file: str | None, known: dict[AddonId, AddonTally], environment: UserEnvironment) -> list[str]:
+    keys = [key for key, addon in known.items() if file and any(each.imported_by == file for each in addon.on_disk)]
+    labels = label_for_commands(known, environment) if keys else {}
+    return [labels[key] for key in keys]
+
+
+def _list_linked(
+    known: dict[AddonId, AddonTally], used: Collection[AddonId], key: AddonId, file: str
+) -> list[AddonTally]:
+    """List the other add-ons in use that are this file. Agents often read one under several names, through links."""
+    real = os.path.realpath(file)
+    return [known[each] for each in used if each != key and each.place and os.path.realpath(each.place) == real]
 
 
 def _find_by_path(
@@ -126,11 +150,9 @@ def _find_by_path(
         installed = (each for each in known.values() if any(skill.path == file for skill in each.installed))
         key = AddonId("skill", Path(file).parent.name)
         return next(installed, None) or known.get(key) or AddonTally(key)
-    key, real = identify_instruction_file(file, tallies.checkouts), os.path.realpath(file)
-    # Agents often read one file under several names, through links.
-    linked = [known[each] for each in used if each != key and each.place and os.path.realpath(each.place) == real]
+    key = identify_instruction_file(file, tallies.checkouts)
     addon = known.get(key) or AddonTally(key)
-    for other in linked:
+    for other in _list_linked(known, used, key, file):
         counted = {(session.agent, session.id) for session, _ in (*addon.activity, *addon.assumed)}
         rest = keep_sessions(other, {(each.agent, each.id) for each in tallies.sessions} - counted)
         addon = replace(
@@ -146,9 +168,25 @@ def build_rule_subject(
     addon: AddonTally, label: str, rules: Path | None = None, file: str | None = None
 ) -> RuleSubject:
     file = file or find_text_file(addon)
-    beside = find_rules_file(file or addon.id.place) or (file and get_rules_path(file))
+    beside = find_rules_file(file or addon.id.place) or (file and get_rules_path(_follow_sibling_link(file)))
     options = CheckOptions(rules=rules, keep=not rules)
     return RuleSubject(addon, label, file, str(rules) if rules else beside, options=options)
+
+
+def _follow_sibling_link(file: str) -> str:
+    """Return the target of a link within its folder. Rules that are kept beside the target count under both names."""
+    folder, (real_folder, name) = os.path.dirname(file), os.path.split(os.path.realpath(file))
+    return os.path.join(folder, name) if real_folder == os.path.realpath(folder) else file
+
+
+def mention_imports(subject: RuleSubject) -> list[str]:
+    """Return a warning if some of the lines that the agent reads with this file are in other files."""
+    if not subject.imports:
+        return []
+    return [
+        f"{subject.label} imports {abbreviate_list([*subject.imports])}, whose lines are not counted here. "
+        f"See them with: heeded followed {shlex.quote(subject.imports[0])}"
+    ]
 
 
 def mention_namesakes(subject: RuleSubject) -> list[str]:

@@ -25,7 +25,13 @@ from heeded.reports.followed.lines import (
     describe_rule,
     list_breaks,
 )
-from heeded.reports.followed.lookup import RuleSubject, build_rule_subject, mention_namesakes, tally_sessions
+from heeded.reports.followed.lookup import (
+    RuleSubject,
+    build_rule_subject,
+    mention_imports,
+    mention_namesakes,
+    tally_sessions,
+)
 from heeded.reports.followed.rates import count_combined_results
 from heeded.reports.followed.subjects import read_current_text
 from heeded.reports.wording import format_line_command
@@ -209,7 +215,7 @@ class ReportBuilder:
             rules=rules,
             drafts=book.drafts,
             unchecked=None if book.version is None else unchecked,
-            warnings=[*map(_warn_of_misquote, book.misquoted), *mention_namesakes(subject)],
+            warnings=[*map(_warn_of_misquote, book.misquoted), *mention_imports(subject), *mention_namesakes(subject)],
             sessions_read=results.sessions_read,
             units=units,
         )
