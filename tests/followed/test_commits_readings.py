@@ -56,6 +56,7 @@ CASES = [
     ("## Git\n- Subject: max 20 chars, no period", commit("Add a cache to the row store"), PLAIN),
     ("## Commits\n- No period, lowercase", PLAIN, commit("add a cache")),
     ("## Commits\n- Present tense, ideally lowercase", commit("Added a cache"), PLAIN),
+    ("Commits: brief, imperative, and scoped to one thing.", commit("Added a cache"), PLAIN),
     ("Capitalize commit subjects.", commit("add a cache"), PLAIN),
     ("Write commit messages in Korean.", PLAIN, commit("캐시 추가")),
     ("Write meaningful commit messages.", commit("wip"), PLAIN),

@@ -45,7 +45,7 @@ _PR_CONTENTS = (
     (
         Phrase(
             r"\b(?:test(?:ing)?|verification|validation) (?:plan|commands|results|steps|evidence|notes|performed|done)"
-            r"|\bhow\b.{0,25}\b(?:test|verif|validat)|\b(?:tests|commands) (?:you )?r[ua]n\b|^testing\b"
+            r"|\bhow\b.{0,25}\b(?:test|verif|validat)|\b(?:tests|commands) (?:you )?r[ua]n\b|^testing\b|steps to test"
         ),
         "Say how it was tested",
         r"(?i)test|verif|validat|check|\bran\b|lint|build|pass",

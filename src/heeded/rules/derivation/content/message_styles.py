@@ -92,7 +92,7 @@ _BANNED_STYLES = (
     ),
 )
 _BACK_TO_SUBJECT = Phrase(r"subject|title|first line|summary|descr|commit m")
-_OTHER_PART_FOLLOWS = Phrase(r"[ ,]*(?:\w+ )?(?:scope|type|branch|bod|per line)")
+_OTHER_PART_FOLLOWS = Phrase(r"\w* (?!and )(?:\w+ )?(?:(?:scope|type|branch)s?\b|bod|per line)")
 _NO_MULTI_LINE = Phrase(r"\b(?:no|never|not) (?:\w+ )?multi-?line commit")
 
 
