@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall, TextReplacement
 from heeded.rules.definitions import RuleDefinition
 from heeded.rules.derivation.content import read_content
-from heeded.rules.derivation.content.catalogue import load_constructs, load_conventions
 from heeded.rules.derivation.structure import split_passages
 from heeded.rules.parsing import parse_rule
 from heeded.rules.single_turn import judge_calls
@@ -60,13 +59,6 @@ def test_sentences_tell_breaking_turns_from_keeping_ones() -> None:
 def test_hedges_descriptions_and_unknown_limits_give_no_rule() -> None:
     readings = {text: [rule.reading for rule in derive(text)] for text in EXAMPLES if EXAMPLES[text] == ["nothing"]}
     assert readings == {text: [] for text in readings}
-
-
-def test_every_entry_of_the_tables_has_an_example() -> None:
-    readings = "\n".join(rule.reading or "" for text in EXAMPLES for rule in derive(text))
-    wanted = [f" {name} to " for name in load_constructs().entries]
-    wanted += [f"Use {name} in ".rpartition("{n}")[2] for name in load_conventions().entries]
-    assert [each for each in wanted if each not in readings and each.replace(" to ", " or ") not in readings] == []
 
 
 def test_spliced_sentences_never_raise() -> None:

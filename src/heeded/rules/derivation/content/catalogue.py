@@ -24,9 +24,21 @@ class CatalogueEntry(Struct, kw_only=True, forbid_unknown_fields=True, dict=True
     name: str = ""
     keywords: str
     """Its wording has one of these words."""
-    wording: str
+    wording: str = "(?!)"
     subject: str = ""
-    """A pattern for what must be named beside a convention, so that it is about code."""
+    """A pattern for what must be named beside it or in the heading, so that it is about code."""
+    not_with: str = ""
+    """A pattern for words beside it that give it another meaning."""
+    rivals: str = ""
+    """A pattern for an alternative that, if the sentence names it too, leaves a choice."""
+    paraphrase: str = ""
+    """A pattern that finds a construct anywhere in a ban which does not use its `wording`."""
+    spans_items: bool = False
+    """Whether its wording is itself a list, as an order of imports is."""
+    numbers: tuple[int, int] = (72, 200)
+    """The range in which the number of its wording is plausible."""
+    excused: str = ""
+    """A pattern for added text that shows a match of `breaks` to be in order."""
     breaks: dict[str, str] = {}
     """How a break looks, as an RE2 pattern for each set of languages (see `parse_languages`)."""
     forbids: str = ""
@@ -52,18 +64,35 @@ class CatalogueEntry(Struct, kw_only=True, forbid_unknown_fields=True, dict=True
         return Phrase(self.wording)
 
     @cached_property
+    def rough_phrase(self) -> Phrase:
+        """Its wording without the anchors at the ends of a clause, for searching a whole sentence."""
+        unanchored = re.sub(r"(?<![\[\\])\^|(?<!\\)\$(?=[|)]|$)", "", self.wording)
+        return self.phrase if unanchored == self.wording else Phrase(unanchored)
+
+    @cached_property
+    def loose_phrase(self) -> Phrase:
+        return Phrase(self.paraphrase)
+
+    def is_meant(self, words: str, context: str) -> bool:
+        if self.not_with and re.search(self.not_with, words, re.IGNORECASE):
+            return False
+        return any(re.search(self.subject, each, re.IGNORECASE) for each in (words, context.partition(" | ")[0]))
+
+    @cached_property
     def patterns(self) -> dict[Suffixes, str]:
         return {parse_languages(names): pattern.replace("{emoji}", EMOJI) for names, pattern in self.breaks.items()}
 
     def build_rule(self, scope: FileScope, reading: str, number: str = "") -> RuleDefinition | None:
         """Forbid its breaks in a scope. `reading` has `{files}` where the scope is described."""
+        if number and not self.numbers[0] <= int(number) <= self.numbers[1]:
+            return None
         if self.reach != "everywhere":
             scope = scope.in_production() if self.reach == "production" else scope.without_tests()
         if self.exempt:
             scope = scope._replace(exempt_paths=(*scope.exempt_paths, self.exempt))
         scope = scope._replace(suffixes=scope.suffixes or parse_languages(self.usual))
         patterns = {suffixes: each.replace("{n}", number) for suffixes, each in self.patterns.items()}
-        rule = build_text_ban(scope, patterns, self.part, reading.replace("{n}", number))
+        rule = build_text_ban(scope, patterns, self.part, reading.replace("{n}", number), self.excused)
         if rule and self.is_formatted:
             formatters = ["run @format", "run * --fix", "run * --write"]
             return replace(rule, unless=[*formatters], within="session", reading=f"{rule.reading}, or run a formatter")
@@ -83,11 +112,13 @@ class Catalogue:
 
 
 def build_text_ban(
-    scope: FileScope, patterns: dict[Suffixes, str], part: TextPart, reading: str
+    scope: FileScope, patterns: dict[Suffixes, str], part: TextPart, reading: str, excused: str = ""
 ) -> RuleDefinition | None:
     """Forbid a pattern in each language of a scope that has one."""
     narrowed = [(own, pattern) for suffixes, pattern in patterns.items() if (own := scope.narrow(suffixes))]
-    steps = [step for own, pattern in narrowed for step in own.build_steps(has=pattern, part=part)]
+    steps = [
+        step for own, pattern in narrowed for step in own.build_steps(has=pattern, lacks=excused or None, part=part)
+    ]
     covered = scope._replace(suffixes=frozenset[str]().union(*(own.suffixes for own, _ in narrowed)))
     name = reading.rpartition(" {files}")[0].rpartition(" ")[0].replace("Never add", "no")
     return build_ban(name, reading.replace("{files}", covered.describe()), steps) if steps else None
@@ -124,6 +155,6 @@ def load_constructs() -> Catalogue:
 def load_conventions() -> Catalogue:
     def complete(entry: CatalogueEntry) -> CatalogueEntry:
         banned = load_constructs().entries[entry.forbids] if entry.forbids else entry
-        return replace(entry, breaks=banned.breaks, part=banned.part, exempt=banned.exempt)
+        return replace(entry, breaks=banned.breaks, part=banned.part, exempt=banned.exempt, excused=banned.excused)
 
     return Catalogue([complete(each) for each in _read_table("conventions.toml")])
