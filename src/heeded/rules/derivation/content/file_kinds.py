@@ -146,3 +146,25 @@ KINDS = (
     ),
     *map(name_role, ("service", "controller", "store", "repository", "handler", "model", "schema", "middleware")),
 )
+DEFINITIONS = (
+    FileKind(
+        "error types",
+        Phrase(r"\b(?:custom )?(?:error|exception) (?:types|classes)\b|\bcustom (?:errors|exceptions)\b"),
+        "*.{py,ts,js}",
+        code=r"\bclass \w+(?:Error|Exception)\b",
+    ),
+    FileKind(
+        "exported types",
+        Phrase(r"\b(?:(?:interfaces|types|type (?:aliases|definitions))(?:/| and )?)+"),
+        "*.ts",
+        code=r"^export (?:interface|type) \w",
+    ),
+    FileKind(
+        "database models",
+        Phrase(r"\b(?:database|db|orm|sqlalchemy) models\b"),
+        "*.py",
+        code=r"__tablename__|\(models\.Model\)",
+    ),
+    FileKind("IPC handlers", Phrase(r"\bipc handlers\b"), "*.{ts,js}", code=r"\bipcMain\.(?:handle|on)\("),
+)
+"""Kinds of code that can be added to any file. The `pattern` of each is a path pattern."""

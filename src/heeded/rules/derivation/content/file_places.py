@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.content.clauses import Phrase, Statement, list_words, mask_spans
 from heeded.rules.derivation.content.file_kinds import (
+    DEFINITIONS,
     DOCS_FOLDER,
     KINDS,
     OTHER_TESTS,
@@ -17,7 +18,14 @@ from heeded.rules.derivation.content.file_kinds import (
     name_role,
 )
 from heeded.rules.derivation.content.named_code import escape
-from heeded.rules.derivation.content.scopes import find_paths, find_suffixes, has_only_filler, is_folder, remove_paths
+from heeded.rules.derivation.content.scopes import (
+    find_paths,
+    find_suffixes,
+    has_only_filler,
+    is_folder,
+    remove_paths,
+    to_path_pattern,
+)
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import is_hedged, list_open_exceptions
 from heeded.util.text import split_names
@@ -37,6 +45,11 @@ _SHARED_KINDS = (
 _ROLE = Phrase(r"\w{3,}[eo]rs$|(?:view|action|job|event|task|screen|widget|dto|tool|entitie|policie|querie|util)s$")
 """Kinds of code whose files are usually named after them."""
 _OWN_VERB = Phrase(r"` (?:is|are|should|must|can|may|have|has|use|run)\b")
+_FIRM = Phrase(r"^(?:all|keep|put|place|define)\b|\b(?:must|always|should|belong)\b")
+_WITHOUT_SLASH = split_names(
+    "test tests located directory folder types interfaces errors exceptions classes models ipc"
+)
+"""Words of the orders that can name their place without a slash."""
 _PUT = r"put|place|add|create|write|keep|store|save|co-?locate|define|organi[sz]e|edit"
 _PREPOSITION = r"(?:in|under|into|to|inside|within|at)"
 _PLACEMENT = Phrase(
@@ -88,7 +101,7 @@ def read_file_places(statement: Statement) -> Iterator[RuleDefinition]:
     passage = statement.passage
     if (
         passage.kind != "sentence"
-        or ("/" not in passage.text and statement.words.isdisjoint(("test", "tests", "located", "directory", "folder")))
+        or ("/" not in passage.text and statement.words.isdisjoint(_WITHOUT_SLASH))
         or passage.polarity == "dont"
         or list_open_exceptions(passage)
         or _is_step_of_task(passage)
@@ -147,6 +160,8 @@ def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
     )
     place, rest = _AFTER_PLACE.cut(next(groups[each] for each in ("place", "home", "bare", "used") if each in groups))
     what = re.sub(r" ?\([^()]*\)", "", what)
+    if "topic" not in groups or what.lower().startswith("all "):
+        yield from _require_home_of_code(clause, what, place)
     folders = _list_folders(place)
     if not folders:
         return
@@ -215,6 +230,20 @@ def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
         *exempt,
     )
     yield _narrow(rule, area, find_suffixes(what) or _find_heading_language(passage), kind.code)
+
+
+def _require_home_of_code(clause: str, what: str, place: str) -> Iterator[RuleDefinition]:
+    """Read "all error types live in `errors.py`". Without "all" or an order, only most of them may be there."""
+    kind = next((each for each in DEFINITIONS if each.wording.search(what)), None)
+    homes = find_paths(place) if kind and _FIRM.search(mask_spans(clause)) else []
+    if kind and homes and has_only_filler(kind.wording.remove(what)) and not _LIMIT.search(remove_paths(place)):
+        exempt: list[str | StepDefinition] = ["write @tests", "write *.d.ts"]
+        exempt += [f"write **/{to_path_pattern(each).removeprefix('**/').removeprefix('./')}" for each in homes]
+        step = StepDefinition(f"write {kind.pattern}", has=kind.code, part="code", exceptions=exempt)
+        reading = f"Define {kind.name} only in {' or '.join(homes)}"
+        yield RuleDefinition(
+            id=f"place of {kind.name}", must_not=step, applies=replace(step, exceptions=None), reading=reading
+        )
 
 
 def _find_heading_language(passage: Passage) -> frozenset[str]:
