@@ -209,6 +209,8 @@ def test_the_projects_scripts_and_hooks_can_do_a_step_and_cannot_break_a_ban():
     assert judge(LINT_LAST, [edit("a.ts"), "pnpm gate"], files) == KEPT
     assert judge(LINT_LAST, [edit("a.ts"), "pnpm check"], files) == BROKEN
     assert judge({"must_not": "run npm"}, ["pnpm gate"], files) == KEPT
+    whole, gate = {"must": "run pnpm verify"}, {"package.json": json.dumps({"scripts": {"verify": "eslint . && jest"}})}
+    assert [judge(whole, calls, gate) for calls in (["jest"], ["jest", "eslint ."])] == [BROKEN, "similar"]
     hooked = {".husky/pre-commit": "pnpm lint\n"}
     assert judge(LINT_FIRST, [edit("a.ts"), "git commit -m a"], hooked) == "hook"
     assert judge(LINT_FIRST, [edit("a.ts"), "git commit --no-verify -m a"], hooked) == BROKEN

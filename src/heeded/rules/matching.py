@@ -52,6 +52,7 @@ _PATH_GROUPS = {"@code": is_code_path, "@tests": is_test_path, "@docs": is_docs_
 _TASK_VARIANTS = frozenset(("fix", "check", "ci", "all", "unit", "run", "write", "coverage", "staged", "changed"))
 _ONLY_LOOK = frozenset(("git", "echo", "head", "tail", "grep", "rg", "sed", "cat", "ls"))
 _ADDED_PARTS = ("added", "code", "comments", "strings", "uncommented")
+_PARTS_OF_A_GATE = frozenset(("@tests", "@lint", "@types"))
 _UNEXPANDED = re.compile(r"\A\$\{?\w+\}?\Z")
 _TRAILER = re.compile(r"^[A-Za-z][\w-]*: .*", re.MULTILINE)
 
@@ -90,6 +91,7 @@ class StepMatcher:
         """The tasks that the add-on asks for by name. One of them does not stand in for another."""
         self.governed: Sequence[str] = ()
         """The patterns of the files that the current rule is about. There are none if it is about all."""
+        self._tasks: dict[tuple[str, ...], list[ProgramLaunch]] = {}
         self._paths: dict[tuple[str, str], bool | None] = {}
         self._changes: dict[tuple[AgentAction, bool], ChangedText] = {}
 
@@ -203,19 +205,32 @@ class StepMatcher:
         needed = {group for group, is_sure in classify_command(wanted).items() if is_sure} - {"@install"}
         groups = classify_command(launch)
         if (task or wanted.script) and not own:  # The tool that the task stands for, run directly.
-            is_known = self.calls and self.calls.is_known_task(wanted)
-            found = self.calls.iter_with_scripts(AgentAction("run", launch=wanted)) if self.calls and is_known else ()
-            inner = list(found)[1:]
-            if any(
-                e.launch and match_command(launch, action.subject, _drop_arguments(e.launch), self.roots) for e in inner
-            ):
-                return True
+            inner = self._expand_task(wanted)
+            if any(match_command(launch, action.subject, _drop_arguments(each), self.roots) for each in inner):
+                parts = {group for each in inner for group, is_sure in classify_command(each).items() if is_sure}
+                return len(parts) < 2 or all(map(self._was_group_run, parts & _PARTS_OF_A_GATE))
             return not (inner or (wanted.script and launch.script)) and any(map(groups.get, needed))
         if not own or own in self.demanded_tasks or (self.calls and self.calls.is_known_task(launch)):
             return False
         # A task whose text is unknown may run the wanted tool. Only a general one may stand for another task.
         is_general = CHECK_TASKS.issuperset(list_task_words(launch))
         return any(group in groups if is_general else groups.get(group) and not task for group in needed)
+
+    def _expand_task(self, task: ProgramLaunch) -> list[ProgramLaunch]:
+        """List all that one of the project's tasks runs."""
+        key = task.program, *task.arguments
+        if key not in self._tasks:
+            is_known = self.calls and self.calls.is_known_task(task)
+            found = self.calls.iter_with_scripts(AgentAction("run", launch=task)) if self.calls and is_known else ()
+            self._tasks[key] = [each.launch for each in found if each.launch][1:]
+        return self._tasks[key]
+
+    def _was_group_run(self, group: str) -> bool:
+        """Return whether the session ran a command of a group. One part of a task does not stand for the whole."""
+        calls = self.calls
+        entries = calls.find_entries(RuleStep("run", group)) if calls else ()
+        launches = (each.action.launch for entry in entries if calls for each in calls.list_actions(entry))
+        return any(classify_command(each).get(group) for each in launches if each)
 
     def _find_branch(self, placed: PlacedAction) -> str | None:
         action = placed.action
