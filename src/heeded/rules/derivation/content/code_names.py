@@ -35,7 +35,7 @@ _BREAKS = {
         "rs": rf"\bfn {_CAMEL}",
         "sh bash": rf"^(?:function )?{_CAMEL}\(\) ?\{{",
     },
-    ("snake", "variables"): {"py rb": rf"^[ \t]*{_CAMEL}(?:: \S+)? = ", "rs": rf"\blet (?:mut )?{_CAMEL}"},
+    ("snake", "variables"): {"py rb": rf"^[ \t]*{_CAMEL} = ", "rs": rf"\blet (?:mut )?{_CAMEL}"},
     ("camel", "functions"): {
         "script php": rf"\bfunction {_SNAKE}|\bconst {_SNAKE} = (?:async )?\(",
         "go kt swift": rf"\bfunc? (?:\([^()]*\) )?{_SNAKE}",
