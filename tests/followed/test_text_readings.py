@@ -79,6 +79,8 @@ CASES = [
         "a.ts ~~ runNow()",
         "a.ts ~~ wait()",
     ),
+    ("Never use Node APIs in `web/`.", "web/a.ts ~~ import a from 'fs'", "cli/a.ts ~~ import a from 'fs'"),
+    ("Don't call `view.redraw()` to manually force a paint.", "a.ts ~~ view.redraw()", "a.ts ~~ view.draw()"),
 ]
 OPEN_ORDERS = [
     "Do not use `useMemo` for simple values.",

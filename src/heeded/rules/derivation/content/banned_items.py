@@ -10,7 +10,8 @@ from heeded.util.text import split_names
 
 TAIL = Phrase(
     r" (?:in|inside|within|for|on|when|from|outside|under|to|with|without|as|at|unless|except|that|which|if|where"
-    r"|across|during|via|into|by|before|after|while|until|directly|manually|anywhere|just|even|yourself|elsewhere)\b"
+    r"|across|during|via|into|by|before|after|while|until|directly|manually|anywhere|just(?= to)|even|yourself"
+    r"|elsewhere)\b"
 )
 _ADJECTIVE = Phrase(
     r"(?:the|an?|any|new|raw|bare|direct|plain|generic|global|native|deprecated|legacy|built-?in|standard|old(?:er)?"
@@ -45,6 +46,9 @@ RESTRICTIVE = Phrase(
     r"\b(?:names?|naming|words?|useless|unnecessary|unneeded|redundant|unused|complex|long|large|deep(?:ly)?|nested"
     r"|multiple|duplicate|empty|broad comments|real|chains|values?|paths?|files?|ambiguous|vague|magic|trivial|obvious"
     r"|simple|many|extra|needed|required|small|short|big|heavy|some|certain|specific|special|sensitive)\b"
+)
+_NODE_MODULES = Phrase(
+    r"(?:from |any )*node(?:\.js)?(?:-only)? (?:apis|built-?ins|(?:built-?in |core )?modules|imports)\b"
 )
 _LAYER = Phrase(
     r"(\w+) layer\b|(server|client|renderer|backend|frontend|infrastructure|adapters|features|ui|controllers|routes)"
@@ -136,6 +140,8 @@ def list_examples(ban: Prohibition) -> list[BannedItem]:
 
 
 def _match_item(text: str, position: int, candidates: list[CatalogueEntry]) -> tuple[BannedItem | None, int]:
+    if node := _NODE_MODULES.match(text, position):
+        return BannedItem(None, "node:*", "layer"), node.end()
     examples = _EXAMPLES.match(text, position)
     if examples and (RESTRICTIVE.search(examples[0]) or TAIL.search(" " + examples[0].rsplit(" ", 3)[0])):
         examples = None
@@ -155,7 +161,7 @@ def _match_item(text: str, position: int, candidates: list[CatalogueEntry]) -> t
         return BannedItem(construct, match[0]), max(match.end(), span.end() if span and span["span"] else 0)
     span = _SPAN.match(text, starts[-1])
     layer = _LAYER.match(text, starts[-1]) if not span and text.startswith("import ") else None
-    if layer:
+    if layer and not text.startswith(" from `", layer.end()):
         return BannedItem(None, f"{(layer[1] or layer[2]).lower()}/", "layer"), layer.end()
     spelled = _SPELLED_OUT.match(text, starts[-1]) if not span else None
     if spelled:

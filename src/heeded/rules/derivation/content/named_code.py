@@ -103,6 +103,8 @@ def build_import_pattern(span: str) -> CodePattern | None:
         return CodePattern(rf"{_IMPORTS}['\"]{escape(span.rstrip('.*'))}", "uncommented", SCRIPT | COMPONENTS)
     if not _MODULE.fullmatch(span) or span.startswith(("-", ".", "/")) or not span.strip("@~/*."):
         return None
+    if span == "node:*":
+        return CodePattern(rf"{_IMPORTS}['\"](?:node:|(?:fs|path|os|child_process)['\"/])", "uncommented", SCRIPT, True)
     if folder := find_imported_folder(span):
         quoted = rf"{_IMPORTS}['\"](?:[.@~#]|src/)(?:[^'\"]*/)?{folder}['\"/]"
         dotted = rf"^\s*(?:from (?:[\w.]*\.)?|import [\w.]+\.|use (?:crate|super)::(?:\w+::)*){folder}\b"
@@ -183,7 +185,7 @@ def build_code_pattern(span: str, verbs: frozenset[str], kind: str) -> CodePatte
         return CodePattern(rf"<{escape(tag[1])}(?:[\s>/]|$)", "code", COMPONENTS)
     if _ATTRIBUTE.fullmatch(span):
         return CodePattern(rf"\s{span}[=:]", "uncommented", COMPONENTS | {"html"})
-    if re.fullmatch(r"@[\w-]*/[\w./*-]+|src/[\w/-]+/\*|(?!ease-)[a-z]+(?:-[a-z\d]+)+|node:[\w/]+|next/\w+", span):
+    if re.fullmatch(r"@[\w-]*/[\w./*-]+|src/[\w/-]+/\*|(?!ease-)[a-z]+(?:-[a-z\d]+)+|node:[\w/*]+|next/\w+", span):
         return build_import_pattern(span)
     if re.fullmatch(r"(?:github\.com|golang\.org|gopkg\.in|math|encoding|net)/[\w./-]+", span):
         return build_import_pattern(span)
