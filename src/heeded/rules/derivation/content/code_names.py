@@ -100,8 +100,6 @@ def _pair(text: str) -> Iterator[tuple[str, str, str]]:
     cases = list(_CASE.regex.finditer(text))
     if not cases:
         return
-    if not cases:
-        return
     edges = [0, *(edge for each in cases for edge in each.span()), len(text)]
     between = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
     opening = re.split(r"[:;,(]", between[0])[-1]
