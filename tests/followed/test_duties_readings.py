@@ -1,11 +1,13 @@
 """Duties in free wording, and orders that a layout spreads out, judged against turns that break and keep them."""
 
 import random
+import re
 
 import pytest
 from support.short_turns import is_broken
 
 from heeded.rules.derivation import read_orders
+from heeded.rules.parsing import parse_rule
 
 COMMIT, PUSH, PR = "git commit -am wip", "git push", "gh pr create --fill"
 
@@ -107,3 +109,14 @@ def test_lead_ins_and_reasons_do_not_change_a_duty():
         assert [rule.reading for rule in list_rules(text)] == [
             "Run `make lint` after changes to code, before a commit"
         ], text
+
+
+def test_a_program_that_another_line_prescribes_is_not_banned_and_a_test_file_calls_for_no_generator():
+    text = (
+        "- Never run `yarn` or `pnpm`.\n- Run `pnpm lint` after changes to `web/`.\n"
+        "- Run `make client` after changing controllers.\n"
+    )
+    ban, _, duty = (order.rules[0] for order in read_orders(text))
+    assert ban.must_not == ["run yarn"]
+    [trigger] = parse_rule(duty).steps["after"]
+    assert [bool(re.search(trigger.lacks, f"api/cart.controller{end}")) for end in (".ts", ".spec.ts")] == [False, True]

@@ -49,6 +49,7 @@ def collect_orders(text: str) -> list[OrderLine]:
     """Read every passage. A rule that several lines stand for is listed under each, with one id and one quote."""
     passages = split_passages(text)
     rules = _read_passages(passages)
+    _spare_prescribed_programs(rules)
     _share_rules(passages, rules)
     return [
         OrderLine(
@@ -80,6 +81,24 @@ def _read_passages(passages: list[Passage]) -> dict[Passage, list[RuleDefinition
             for each in (passage, source):
                 rules[each] += [named] * (named not in rules[each])
     return rules
+
+
+def _spare_prescribed_programs(rules: dict[Passage, list[RuleDefinition]]) -> None:
+    """Lift the ban on a whole program that another line tells the agent to run, as in one part of a monorepo."""
+    duties = (rule.must for own in rules.values() for rule in own if rule.must)
+    firsts = (each[0] if isinstance(each, list) else each for each in duties)
+    commands = (each.split() for each in firsts if isinstance(each, str) and each.startswith(("run ", "pass ")))
+    prescribed = {f"run {words[1]}" for words in commands}
+    for own in rules.values():
+        for rule in list(own):
+            banned = rule.must_not if isinstance(rule.must_not, list) else [rule.must_not or ""]
+            spared = [step for step in banned if isinstance(step, str) and step in prescribed]
+            if spared:
+                rest = [step for step in banned if step not in spared]
+                names = " and ".join(f"`{step[4:]}`" for step in spared)
+                reading = f"{rule.reading}, except {names}, which another line prescribes"
+                at = own.index(rule)
+                own[at : at + 1] = [replace(rule, must_not=rest, reading=reading)] if rest else []
 
 
 def _introduces_one_command(passage: Passage) -> bool:

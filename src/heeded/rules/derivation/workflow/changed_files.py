@@ -74,11 +74,13 @@ _AREA_FILLERS = _ANY_PART | split_names("database db version versions visual sty
 _PATH_FILLERS = split_names("schema schemas models model types definitions config configuration templates components")
 _KINDS_OF_PART = split_names("registry route handler model schema config template controller service prompt script")
 _NO_PLACES = split_names(
-    "either claude subdirectory "
+    "either claude subdirectory comment comments annotation annotations "
     "issue issues behavior behaviour api apis major minor large big small complex risky core public shared "
     "many several multiple both other others main types type function functions class classes method methods name "
     "names imports output errors error plan problem thing things not yet few some similar broad heavy struct"
 )
+_DOCS = r"(^|/)docs/"
+_DOCS_OR_TESTS = r"(^|/)(docs|tests?|__tests__)/|[._](spec|test)\.|(^|/)test_|\.md$"
 _ADJECTIVE_ENDINGS = ("ed", "ing", "ant", "ial", "ive", "able", "ly", "ous", "al", "ic", "ful")
 
 
@@ -197,7 +199,9 @@ def _read_name(words: list[str], verb: str) -> Named:
     in_path = rf"(?i)(^|[/._-]){'(.*[/._-])?'.join(stems)}[/._-]"
     return (
         (
-            StepDefinition(f"{verb} *", has=in_path, lacks=r"(^|/)docs/", part="path"),
+            StepDefinition(
+                f"{verb} *", has=in_path, lacks=_DOCS if "test" in words[-1] else _DOCS_OR_TESTS, part="path"
+            ),
             f"files with `{' '.join(names)}` in their path",
         ),
     )
