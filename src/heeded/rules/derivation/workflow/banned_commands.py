@@ -41,7 +41,8 @@ _ADVERBS = re.compile(
 _VERB = re.compile(
     r"(?i)(?:(?:suggest|recommend|introduce|mix) or )?"
     r"(?:(?P<run>(?:re-?)?run(?:ning)?|execut(?:e|ing)|invok(?:e|ing)|start(?:ing)?|launch(?:ing)?)"
-    r"|us(?:e|ing)|call(?:ing)?|pass(?:ing)?|do(?:ing)?|perform(?:ing)?|typ(?:e|ing)|issue|with|via|through"
+    r"|us(?:e|ing)|call(?:ing)?|pass(?:ing)?|do(?:ing)?|perform(?:ing)?|typ(?:e|ing)|issue|with|via|through|by "
+    r"(?:invoking|running|calling|using)"
     r"|(?:default|fall(?:ing)? back|resort|switch|shell(?:ing)? out) to|reach(?:ing)? for|rely(?:ing)? on"
     r"|(?:writing|hand-rolling)(?= \S+ (?:invocations|commands)))(?::? |$)(?:or \w+ )?"
 )
@@ -71,7 +72,7 @@ _PLACE_OR_TIME = re.compile(
     r"(?i)\b(?:in|on|if|when|while|during|against|after|before|inside|outside|that|from|as)\b.*"
 )
 _MOTIVE = re.compile(r"(?i)\W*(?:just |merely )?(?:to|for|as a (?:shortcut|workaround))\b")
-_HAS_ONE_USE = re.compile(r"--no-verify|--force|--hard|git (?:stash|clean)|^(?:sudo|sleep)$")
+_HAS_ONE_USE = re.compile(r"--no-verify|--force|--hard|git (?:stash|clean|checkout (?:--|\.))|^(?:sudo|sleep)$")
 """Commands that a text does not allow for any other purpose when it bans them for one."""
 _HAVE_ONE_JOB = split_names(
     "sqlite3 psql mysql tsx ts-node npx pnpx bunx pip conda poetry pipenv virtualenv black isort flake8 pylint "
@@ -79,6 +80,13 @@ _HAVE_ONE_JOB = split_names(
     "eslint gofmt rustfmt mypy pyright tsc docker-compose xcodebuild gradle mvn pkill killall"
 )
 """Programs whose whole use is what a text replaces, whichever words it has for that use."""
+_SHELL_SIGNS = {
+    "&": r"[^&>] &\s*($|\w)",
+    "2>&1": "2>&1",
+    "2>/dev/null": "2> ?/dev/null",
+    "$(...)": r"\$\(",
+    "$()": r"\$\(",
+}
 _WRITING_FILTERS = {
     "sed": r"\bsed (-\w+ )*(-\w*i|--in-place)",
     "cat": r"\bcat (<<\S+ )?>+ *[^/ &]",
@@ -233,6 +241,12 @@ def _read_item(passage: Passage, text: MaskedText, item: _Item, offered: list[st
         return None if "import" in passage.text else ban_packages([span])
     if item.verb.startswith("rely") and item.tail:
         return None
+    if span.startswith("Web") and re.match(r"(?i)\W*(?:for|to) [\w ]{0,25}\bdoc", purpose):
+        return Ban(f"use `{span}` for documentation", [StepDefinition(f"use {span}", has=r"(?i)\bdoc(s|umentation)\b")])
+    if span in _SHELL_SIGNS and is_general(purpose.replace("background processes", "")):
+        return Ban(f"use `{span}` in a command", [StepDefinition("run *", has=_SHELL_SIGNS[span], part="line")])
+    if span.startswith(("python", "node", "perl")) and re.search(r"(?i)\b(?:edit|modif|writ|read)", purpose):
+        return None  # What a script does is not in its command.
     is_replaced = bool(offered) and span in _HAVE_ONE_JOB and span not in list_programs(offered)
     if not all(_leaves_whole(span, each, is_replaced=is_replaced) for each in (item.tail, aim)):
         return None
@@ -253,9 +267,8 @@ def _read_item(passage: Passage, text: MaskedText, item: _Item, offered: list[st
         re.search(r"\b(?:Read|Grep|Glob|Edit|Write) tools?\b|(?i:shell|bash) commands", passage.text)
         and is_known_command(span)
     )
-    return _read_command(
-        passage, span, offered, found["adjectives"], is_run=is_run or (has_noun and is_known_command(span))
-    )
+    adjectives = "full " if re.match(r" (?:by itself|on its own|alone)", item.tail) else found["adjectives"]
+    return _read_command(passage, span, offered, adjectives, is_run=is_run or (has_noun and is_known_command(span)))
 
 
 def _leaves_whole(span: str, words: str, *, is_replaced: bool) -> bool:

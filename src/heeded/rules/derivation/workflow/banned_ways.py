@@ -4,7 +4,7 @@ import re
 
 from heeded.rules.definitions import StepDefinition
 from heeded.rules.derivation.passages import Passage
-from heeded.rules.derivation.vocabulary import is_command
+from heeded.rules.derivation.vocabulary import find_language_globs, is_command, is_path
 from heeded.rules.derivation.workflow.banned_commands import FILTERS
 from heeded.rules.derivation.workflow.command_steps import Step, build_ban_steps, is_runnable
 from heeded.rules.derivation.workflow.context import is_limited
@@ -22,7 +22,7 @@ _PLACE = re.compile(
     rf"(?: directory)?{_END}"
 )
 _PIPE = re.compile(
-    r"(?i)pipe (?:the )?(?:(?:test|build|command) )?(?:output|commands?|tests) (?:through|to|into) "
+    r"(?i)pipe (?:the )?(?:(?:test|build|command) )?(?:(?:output|commands?|tests) )?(?:through|to|into) "
     rf"{SPAN}(?:(?:,? or |, |/){SPAN})*{_END}"
 )
 _GLOSSED = re.compile(
@@ -36,9 +36,13 @@ _PACKAGES = re.compile(
     rf" (?:the )?(?P<names>{_PACKAGE}(?:(?:,? or |, |/){_PACKAGE})*)"
     rf"(?: directly| as an? \w*dependency|(?: to(?: the)?)? \w*(?:dependencies|deps)| package| library)?{_END}"
 )
+_ONLY_AFTER_CHANGE = re.compile(
+    rf"(?i)^(?:only )?run (?P<command>{SPAN})(?: only)? (?:if|when) you(?:'ve| have)? "
+    r"(?:changed?|modif\w+|touch\w*|edit\w*|made changes to) (?P<files>[^.;—(]*)"
+)
 _MEANS = re.compile(
     rf"(?i)(?P<deed>[\w ,'-]{{3,60}}?) (?:by using|by running|using|via|with|through) "
-    rf"(?={SPAN}|(?:pip|npm|yarn|conda|sed)\b)"
+    rf"(?={SPAN}|(?:pip|npm|npx|yarn|conda|sed)\b)"
 )
 _MEANT_DEEDS = re.compile(
     r"(?i)(?:bypass|skip|circumvent|kill|stage|discard|invoke|run|install|add|manage|edit|search)"
@@ -73,6 +77,26 @@ def read_banned_way(passage: Passage, text: MaskedText, words: str) -> list[Ban]
             else []
         )
     return []
+
+
+def read_ban_without_change(passage: Passage, text: MaskedText) -> list[Ban]:
+    """Read "run X only if you changed CSS", which bans it in a session without such a change."""
+    match = _ONLY_AFTER_CHANGE.search(text.words)
+    command = text.list_spans(match["command"])[0] if match else ""
+    if not (match and is_runnable(command, passage.outline)) or not re.search(r"(?i)\bonly\b", match[0]):
+        return []
+    paths = text.list_spans(match["files"])
+    globs = [*find_language_globs(match["files"]), *(f"**/{each.removeprefix('./').strip('/')}" for each in paths)]
+    unnamed = re.sub(rf"(?i){SPAN}|\b(?:styles?|sources?|under)\b", "", match["files"]).split()
+    if (
+        not globs
+        or not all(map(is_path, paths))
+        or not all(is_general(each) or find_language_globs(each) for each in unnamed)
+    ):
+        return []
+    changes: list[Step] = [f"write {each}" for each in globs]
+    steps = build_ban_steps(command)
+    return [Ban(f"run `{command}` without a change to {join_commands(globs)}", steps, unless=changes)] if steps else []
 
 
 def find_means(words: str) -> str | None:

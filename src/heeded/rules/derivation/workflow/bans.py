@@ -16,7 +16,7 @@ from heeded.rules.derivation.vocabulary import (
     list_open_exceptions,
 )
 from heeded.rules.derivation.workflow.banned_commands import PLAIN_PROGRAMS, list_spared, read_banned_list
-from heeded.rules.derivation.workflow.banned_ways import find_means, read_banned_way
+from heeded.rules.derivation.workflow.banned_ways import find_means, read_ban_without_change, read_banned_way
 from heeded.rules.derivation.workflow.command_steps import Step
 from heeded.rules.derivation.workflow.context import get_introduction
 from heeded.rules.derivation.workflow.deeds import Ban
@@ -33,16 +33,18 @@ from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, join_word
 
 _MENTIONS_A_BAN = re.compile(
     r"never|not\b|n't|\bno |avoid|instead|rather than|forbidden|prohibited|banned|refrain|prefer|ask|only|approval"
-    r"|confirm|permission|fail|hang|watch mode|replaces|deprecated|unsupported"
+    r"|confirm|permission|stop |the user|fail|hang|watch mode|replaces|deprecated|unsupported"
 )
 _NAMES_A_COMMAND = re.compile(
     rf"`|--|\b(?:{PLAIN_PROGRAMS}|git|run|push|commit|amend|hook|stash|rebas|pull req|prs?\b|issue|tag|publish|branch"
     r"|build|watch|web|sub-?agent|server|suite|dep|packag|librar|crate|histor|reset|stag|pipe|command|worktree|cd\b"
-    r"|migrat|remote|deploy|mcp|lint|merg|install|todowrite|task|enterplan|askuser|execut|use th)"
+    r"|migrat|app\b|background|database|snapshot|heredoc|remote|deploy|mcp|lint|merg|install|todowrite|task"
+    r"|enterplan|askuser|execut|use th)"
 )
 _OPENER = re.compile(
-    rf"(?i)\b(?P<negation>{NEGATION}|refrain from|under no circumstances,?(?: should you)?"
-    r"|(?:are|is) (?:not allowed|not permitted|forbidden|prohibited) (?:to|from))"
+    rf"(?i)\b(?P<negation>{NEGATION}|refrain from|stop(?= using| running)|does(?: not|n't)(?= use)|under no "
+    r"circumstances,?(?: should you)?"
+    r"|(?:it is|are|is) (?:not allowed|not permitted|forbidden|prohibited) (?:to|from))"
     r"(?:,? under any circumstances?,?|, ever,)?:? |\b(?:instead of|rather than|in place of|replaces|(?P<over>over)) "
     r"|(?:(?<=, )|(?<=\()|(?<=[—-] )|(?<=—)|(?<=and )|(?<=; )|(?<=[\ue000-\ue0ff] ))(?P<short>not|no) "
     r"|^(?P<first>no |not |(?:forbidden|banned|prohibited): )|(?<=: )(?P<labelled>no) "
@@ -82,6 +84,13 @@ _ONLY_WHEN_ASKED = re.compile(
     r"(?:explicitly |specifically )?"
     r"(?:ask|request|instruct|told|tell|say|approv|confirm|message)|(?:with|on|upon) explicit)"
 )
+_LEFT_TO_THE_USER = re.compile(
+    r"(?i)(?P<start>^|[:;—] )(?:(?:(?:always )?let the user|the user will) "
+    r"(?:handle (?:all )?)?(?P<deed>(?:`[^`]*`|[^`.;—,])+?)"
+    r"(?: themsel\w+| manually)?(?:$|[.;—,])|leave (?:all )?(?P<left>[\w ]{3,40}) to the user)"
+)
+_NEVER_ROUTINE = re.compile(r"force|--no-verify|skip git hooks|--hard|destructive")
+"""Deeds that no text allows elsewhere once it has said "never" of them in one situation."""
 _PRONOUN = re.compile(
     r"(?i)(run|use|call|invoke) (?:it|this|that|them)(?: command| script)?\b(?! [a-z]+s\b(?<!unless))"
 )
@@ -100,7 +109,10 @@ def read_bans(passage: Passage) -> Iterator[RuleDefinition]:
         if not _NAMES_A_COMMAND.search(lowered):
             return
         bans = _read_sentence(passage, mask_spans(_restate_permission(passage, is_listed=bool(is_listed))))
-    if bans and binds(passage):
+    if bans and not binds(passage):
+        is_absolute = re.match(r"(?i)never\b", passage.body) and len(passage.body) < 60
+        bans = [each for each in bans if is_absolute and _NEVER_ROUTINE.search(each.words)]
+    if bans:
         bans = _apply_exceptions(passage, bans)
         for folder in filter(is_path, find_code_spans("".join(passage.headings[-1:]))):
             bans = [narrowed for each in bans if (narrowed := _narrow_to_folder(each, folder))]
@@ -139,6 +151,9 @@ def _restate_permission(passage: Passage, *, is_listed: bool) -> str:
         return f"Never {re.sub(r'(?i)^before ', '', passage.body).rstrip('.')} without asking"
     source = f"{passage.label}: {passage.body}" if passage.label else passage.body
     lowered = source.lower()
+    if left := "the user" in lowered and _LEFT_TO_THE_USER.search(source):
+        deed = left["deed"] or left["left"]
+        return f"{source[: left.end('start')]}never {deed} without asking"
     match = (re.search("before|approval|permission", lowered) and _ASK_BEFORE.search(source)) or (
         "only" in lowered and _ONLY_WHEN_ASKED.search(source)
     )
@@ -153,6 +168,8 @@ def _read_comment(passage: Passage) -> list[Ban]:
     itself = re.search(r"(?:never|do not|don't) (?:run|use)(?: this| it)?(?: command)?(?P<rest>.*)", comment)
     if re.search(r"only (?:when|if|on) (?:\w+ ){0,3}(?:ask|request)", comment):
         return _read_sentence(passage, mask_spans(f"Never run {passage.text} unless asked"))
+    if only := re.match(r"(?:run [\w -]{0,20})?(only (?:if|when) you.*)", passage.label, re.IGNORECASE):
+        return read_ban_without_change(passage, mask_spans(f"Run {passage.text} {only[1]}"))
     if itself and is_filler(re.split(r"unless|without", cut_clause(f" {itself['rest']}"))[0]):
         return _read_sentence(passage, mask_spans(f"Never run {passage.text}{itself['rest']}"))
     return _read_sentence(passage, mask_spans(f"Use {passage.text}, {re.sub(r'^[^(,]*[(,] ?', '', passage.label)}"))
@@ -189,6 +206,8 @@ def _read_sentence(passage: Passage, text: MaskedText) -> list[Ban]:
     bans = [ban for start, aim in openers if aim is not None for ban in _read_prohibition(passage, text, start, aim)]
     if cannot := re.search(r"(?i)\btests (?:cannot|must not|should not) (?:be )?run (.*)", text.words):
         bans += read_banned_way(passage, text, f"run tests {cannot[1]}")
+    if "only" in text.words.lower():
+        bans += read_ban_without_change(passage, text)
     if passive := _PASSIVE.search(text.words):
         bans += _read_statement(passage, text, passive)
     return bans
@@ -240,6 +259,8 @@ def _find_aim(words: str, opener: re.Match[str]) -> str | None:
         return None if is_softened(clause) else f" {opening[1]}"
     if is_limiting(clause) or (": " in before and is_limiting(before.partition(": ")[0])):
         return None
+    if opener[0].lower().startswith("does"):
+        return "" if re.fullmatch(r"(?i)\W*(?:this|the) (?:project|repo|repository|codebase) ", clause) else None
     if opener["negation"]:
         return (
             ""

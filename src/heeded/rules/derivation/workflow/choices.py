@@ -59,92 +59,90 @@ _JOBS_BY_RIVALS = {
     _PYTHON_MANAGERS: r"pack|dep|install|env|command|everything|operation|python",
 }
 _SET_PHRASES = [
-    (re.compile(pattern, re.IGNORECASE), rule)
-    for pattern, rule in (
-        (
-            r"^(?:always |only )?(?:use )?squash[- ](?:and[- ])?merg\w+(?: only| (?:all )?(?:PRs|pull requests))?\W*$"
-            r"|^(?:PRs|pull requests) (?:are|must be) (?:always )?squash[- ]merged|\bsquash\w* is the only merge",
-            RuleDefinition(
-                id="squash merges",
-                must_not=["run gh pr merge --merge", "run gh pr merge --rebase"],
-                applies="run gh pr merge",
-                reading="Merge pull requests only by squashing",
-            ),
+    (
+        r"^(?:always |only )?(?:use )?squash[- ](?:and[- ])?merg\w+(?: only| (?:all )?(?:PRs|pull requests))?\W*$"
+        r"|^(?:PRs|pull requests) (?:are|must be) (?:always )?squash[- ]merged|\bsquash\w* is the only merge",
+        RuleDefinition(
+            id="squash merges",
+            must_not=["run gh pr merge --merge", "run gh pr merge --rebase"],
+            applies="run gh pr merge",
+            reading="Merge pull requests only by squashing",
         ),
-        (
-            r"^(?:always )?use `git mv` (?:to|for|when) (?:mov|renam)",
-            RuleDefinition(
-                id="use git mv",
-                must_not=StepDefinition("run mv", lacks=r" [/~$]|\.(bak|tmp|new|orig)\b"),
-                applies="run git mv",
-                reading="Move the project's files with `git mv`, not `mv`",
-            ),
+    ),
+    (
+        r"^(?:always )?use `git mv` (?:to|for|when) (?:mov|renam)",
+        RuleDefinition(
+            id="use git mv",
+            must_not=StepDefinition("run mv", lacks=r" [/~$]|\.(bak|tmp|new|orig)\b"),
+            applies="run git mv",
+            reading="Move the project's files with `git mv`, not `mv`",
         ),
-        (
-            r"^(?:always )?use `(?:npx )?expo install[^`]*` (?:to|for|when) (?:add|install)",
-            RuleDefinition(
-                id="use expo install",
-                must_not=StepDefinition("run *", has=r"^(p?npm|yarn|bun) (add|install|i) (expo-|react-native-)"),
-                applies="run expo",
-                reading="Add Expo's packages with `expo install`",
-            ),
+    ),
+    (
+        r"^(?:always )?use `(?:npx )?expo install[^`]*` (?:to|for|when) (?:add|install)",
+        RuleDefinition(
+            id="use expo install",
+            must_not=StepDefinition("run *", has=r"^(p?npm|yarn|bun) (add|install|i) (expo-|react-native-)"),
+            applies="run expo",
+            reading="Add Expo's packages with `expo install`",
         ),
-        (
-            r"^(?:always )?use (?:the )?(?:`rg`|rg\b|`?ripgrep`?)(?: \([^()]*\))?"
-            r"(?: (?:for|to|when) [\w ]{0,15}search|\W*$)",
-            RuleDefinition(
-                id="use rg",
-                must_not=StepDefinition("run grep", has=r"(^|&&|;)\s*grep\s+(-\w+ )*-\w*[rR]", part="line"),
-                applies="run rg",
-                reading="Search folders with `rg`, not `grep`",
-            ),
+    ),
+    (
+        r"^(?:always )?use (?:the )?(?:`rg`|rg\b|`?ripgrep`?)(?: \([^()]*\))?"
+        r"(?: (?:for|to|when) [\w ]{0,15}search|\W*$)",
+        RuleDefinition(
+            id="use rg",
+            must_not=StepDefinition("run grep", has=r"(^|&&|;)\s*grep\s+(-\w+ )*-\w*[rR]", part="line"),
+            applies="run rg",
+            reading="Search folders with `rg`, not `grep`",
         ),
-        (
-            r"\bstage (?:(?:only )?(?:explicit|specific|individual|named) (?:paths|files)"
-            r"|files (?:explicitly|by name|individually))",
-            RuleDefinition(
-                id="stage named paths",
-                must_not=["run git add --all", "run git add .", "run git commit --all"],
-                applies=["run git add", "commit"],
-                reading="Never stage everything at once",
-            ),
+    ),
+    (
+        r"\bstage (?:(?:only )?(?:explicit|specific|individual|named) (?:paths|files)|only (?:the |your )?"
+        r"(?:own )?files"
+        r"|files (?:explicitly|by name|individually))",
+        RuleDefinition(
+            id="stage named paths",
+            must_not=["run git add --all", "run git add .", "run git commit --all"],
+            applies=["run git add", "commit"],
+            reading="Never stage everything at once",
         ),
-        (
-            r"^(?:always )?use (?:(?:the )?(?:gradle|maven) wrapper|`\./(?:gradlew|mvnw)`"
-            r"(?:$|[.,]| for (?:all|every)))",
-            RuleDefinition(
-                id="use the wrapper",
-                must_not=["run gradle", "run mvn"],
-                applies=["run ./gradlew", "run ./mvnw"],
-                reading="Use the project's wrapper, not `gradle` or `mvn`",
-            ),
+    ),
+    (
+        r"^(?:always )?use (?:(?:the )?(?:gradle|maven) wrapper|`\./(?:gradlew|mvnw)`"
+        r"(?:$|[.,]| for (?:all|every)))",
+        RuleDefinition(
+            id="use the wrapper",
+            must_not=["run gradle", "run mvn"],
+            applies=["run ./gradlew", "run ./mvnw"],
+            reading="Use the project's wrapper, not `gradle` or `mvn`",
         ),
-        (
-            r"^(?:always )?(?:create|open) (?:(?:all |new )?(?:PRs|pull requests|the PR) (?:as|in) (?:a )?draft"
-            r"|(?:a )?draft (?:PRs?|pull requests?)\W*$)",
-            RuleDefinition(
-                id="open drafts",
-                must_not=StepDefinition("run gh pr create", lacks=r" (--draft|-d)\b"),
-                reading="Open pull requests as drafts",
-            ),
+    ),
+    (
+        r"^(?:always )?(?:create|open) (?:(?:all |new )?(?:PRs|pull requests|the PR) (?:as|in) (?:a )?draft"
+        r"|(?:a )?draft (?:PRs?|pull requests?)\W*$)",
+        RuleDefinition(
+            id="open drafts",
+            must_not=StepDefinition("run gh pr create", lacks=r" (--draft|-d)\b"),
+            reading="Open pull requests as drafts",
         ),
-        (
-            r"^(?:always )?(?:use|prefer) (?:the )?(?:`gh`|gh\b|github cli)[^.;]{0,30}\b(?:for|to|when|instead of) "
-            r"[\w ,/]{0,35}"
-            r"(?:github|issues|prs|pull requests)"
-            r"|^(?:for|when|to) [\w ,/]{0,30}github[\w ,/-]{0,30}, (?:always )?use (?:the )?`?gh\b",
-            RuleDefinition(
-                id="use gh",
-                must_not=[
-                    StepDefinition("use WebFetch", has=r"github\.com/\S+/(issues|pull|actions)/|api\.github\.com"),
-                    StepDefinition("run curl", has=r"api\.github\.com"),
-                    "call *github*.*",
-                ],
-                applies="run gh",
-                reading="Use `gh` for GitHub, not a web request or an MCP server",
-            ),
+    ),
+    (
+        r"^(?:always )?(?:use|prefer) (?:the )?(?:`gh`|gh\b|github cli)[^.;]{0,30}\b(?:for|to|when|instead of) "
+        r"[\w ,/]{0,35}"
+        r"(?:github|issues|prs|pull requests)"
+        r"|^(?:for|when|to) [\w ,/]{0,30}github[\w ,/-]{0,30}, (?:always )?use (?:the )?`?gh\b",
+        RuleDefinition(
+            id="use gh",
+            must_not=[
+                StepDefinition("use WebFetch", has=r"github\.com/\S+/(issues|pull|actions)/|api\.github\.com"),
+                StepDefinition("run curl", has=r"api\.github\.com"),
+                "call *github*.*",
+            ],
+            applies="run gh",
+            reading="Use `gh` for GitHub, not a web request or an MCP server",
         ),
-    )
+    ),
 ]
 _MENTIONS_A_WAY = re.compile(
     r"\b(?:use|using|prefix|with\b|via|through|activate|set\b|pass\b|stick|stage|draft|inside|root|container|only"
@@ -229,27 +227,36 @@ def _build_rival_steps(rival: str, tool: str, *, installs_only: bool) -> list[St
 
 
 _READERS = (
-    read_wrapper,
-    read_entry_point,
-    read_task_runner,
-    read_container,
-    read_folder,
-    read_prefix,
-    read_environment,
-    read_setting,
-    read_required_flag,
+    (read_wrapper, ("uv", "poetry", " run", "bundle")),
+    (read_entry_point, ("`",)),
+    (read_task_runner, ("make", "just", "task", "mise", "nx", "turbo", "poe", "rake", "tox", "nox")),
+    (read_container, ("docker", "container", "nix", "flox", "devbox", "mise", "fvm", "ddev", "lando", "sail")),
+    (read_folder, ("root", "from", " in `", " in the `", "inside")),
+    (read_prefix, ("prefix", "chain")),
+    (read_environment, ("env",)),
+    (read_setting, ("`-", "=", " --")),
+    (read_required_flag, (" -", "=")),
 )
-_NAMES_A_WAY = re.compile(rf"`|makefile|justfile|taskfile|env|docker|container|root|{'|'.join(_RIVALS)}")
+"""Each reader, with words of which a passage needs one to be worth its while."""
+_NAMES_A_RIVAL = re.compile("|".join(_RIVALS))
+_NAMES_A_PHRASE = re.compile(r"stage|squash|git mv|expo|rg\b|ripgrep|gradle|maven|mvnw|draft|github|`gh`")
 
 
 def read_choices(passage: Passage) -> Iterator[RuleDefinition]:
     lowered = passage.text.lower()
-    if passage.kind in ("row", "command") or passage.polarity == "dont" or not _MENTIONS_A_WAY.search(lowered):
+    if passage.kind == "command" or passage.polarity == "dont" or not _MENTIONS_A_WAY.search(lowered):
         return
-    rules = [rule for pattern, rule in _SET_PHRASES if pattern.search(passage.body)]
-    if _NAMES_A_WAY.search(lowered):
-        text = mask_spans(f"{passage.label}: {passage.body}" if passage.label else passage.body)
-        rules += [*_read_rivals(passage, text), *(rule for reader in _READERS if (rule := reader(passage, text)))]
+    source = f"{passage.label}: {passage.body}" if passage.label else passage.body
+    if passage.cells:
+        is_named = len(passage.cells) > 1 and passage.cells[0].text.lower() == "package manager"
+        source = f"Package manager: {passage.cells[1].text}" if is_named else ""
+    phrases = _SET_PHRASES if _NAMES_A_PHRASE.search(lowered) else ()
+    rules = [rule for pattern, rule in phrases if re.search(pattern, passage.body, re.IGNORECASE)]
+    if _NAMES_A_RIVAL.search(lowered):
+        rules += _read_rivals(passage, mask_spans(source))
+    for reader, words in _READERS:
+        if any(map(lowered.__contains__, words)) and (rule := reader(passage, mask_spans(source))):
+            rules.append(rule)
     is_firm = rules and not is_softened(re.split(r"[;—]| - ", passage.text)[0]) and not has_open_exception(passage)
     if is_firm and binds(passage):
         yield from rules

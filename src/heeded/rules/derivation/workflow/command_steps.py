@@ -53,6 +53,7 @@ _SPARED_WORDS = {
     "pip install": "uv|poetry|pdm|pipx",  # The way to get the tool that replaces it.
     "pip": "uv|poetry|pdm|pipx|list|show|freeze|index|config|help|cache|-V",
     "npm install": "-g|--global",
+    "git config": "--get|--get-regexp|--list|-l",
     "git stash": "list|show",
     "git rebase": "--abort",
     "git merge": "--abort",

@@ -52,6 +52,14 @@ _DESTROYS: list[Step] = [
     "run git checkout .",
     "run git restore .",
 ]
+_SERVES: list[Step] = [
+    *(f"run {each} run {script}" for each in NODE_MANAGERS for script in ("dev", "start")),
+    *(
+        f"run {each}"
+        for each in ("next dev", "uvicorn", "flask run", "rails server", "manage.py runserver", "make dev")
+    ),
+]
+_ONLY_NAMES_IT = "^(git|grep|rg|ls|echo|cat|sed) "
 _EDITS_DEPENDENCIES: list[Step] = [
     StepDefinition("edit package.json", has=r'^\s*"[@a-z][\w./-]*": "[~^]\d'),
     StepDefinition("edit pyproject.toml", has=r'"[A-Za-z][\w.\[\],-]* ?[>=~]=\s?\d|^[a-z][\w-]* = "\^\d'),
@@ -160,7 +168,7 @@ _DEEDS = [
                 StepDefinition(
                     "run *",
                     has=r"^\S+( \S+){0,2} (db:)?migrate($| dev| deploy| up)|alembic upgrade",
-                    lacks="^(git|grep|rg|ls|echo|cat) ",
+                    lacks=_ONLY_NAMES_IT,
                 )
             ],
         ),
@@ -183,7 +191,7 @@ _DEEDS = [
         r"(?:skip|bypass|circumvent|disable)(?:ping|ing)?(?: or \w+)? (?:the |any )?"
         r"(?:(?:git|pre-commit|pre-push|commit|husky|lefthook) )*hooks?"
         r"(?: (?:with|using|via) (?:the )?[\ue000-\ue0ff](?: flag)?)?"
-        r"|(?:skip|bypass) pre-commit(?: checks)?",
+        r"|(?:skip|bypass) pre-commit(?: checks)?|bypass (?:failing |failed )?checks",
         Ban(
             "skip git hooks",
             [
@@ -281,9 +289,66 @@ _DEEDS = [
     ),
     (
         r"(?:run|start|launch|restart|spin up)(?:ning|ing)?(?: or \w+)? (?:the app or |the |a |any |another )?"
-        r"(?:local |new )?dev(?:elopment)? servers?",
-        Ban("start the dev server", [*(f"run {each} run dev" for each in NODE_MANAGERS), "run next dev"]),
+        r"(?:(?:(?:local|new|dev|development) )*servers?|app(?:lication)?)",
+        Ban("start the dev server", _SERVES),
     ),
+    (
+        r"run(?:ning)? (?:\w+ )?(?:commands|processes|tasks|anything) in the background",
+        Ban(
+            "run commands in the background",
+            [
+                StepDefinition("run *", has=r"[^&>] &\s*($|\w)", part="line"),
+                StepDefinition("use Bash", has=r'"run_in_background": ?true'),
+            ],
+        ),
+    ),
+    (
+        r"(?:upgrade|update|bump) (?:any )?(?:dependencies|packages)",
+        Ban(
+            "upgrade dependencies",
+            [f"run {each} {verb}" for each in (*NODE_MANAGERS, "cargo", "poetry") for verb in ("update", "upgrade")],
+        ),
+    ),
+    (
+        r"(?:drop|reset|wipe)(?: or \w+)? the (?:local |dev )?(?:database|db)",
+        Ban(
+            "reset the database",
+            [
+                StepDefinition(
+                    "run *", has=r"\b(db[: ](reset|drop)|migrate[: ](reset|fresh))\b|^dropdb ", lacks=_ONLY_NAMES_IT
+                )
+            ],
+        ),
+    ),
+    (
+        r"(?:update|regenerate) (?:the |test )?snapshots",
+        Ban(
+            "update snapshots",
+            [StepDefinition("run @tests", has=r" (-u|--update-?[sS]napshots?|--snapshot-update)( |$)")],
+            ["run @tests"],
+        ),
+    ),
+    (
+        r"run (?:the |any )?release(?:/[\w ]{1,15}?)? (?:scripts?|commands?)",
+        Ban(
+            "run a release script",
+            [f"run {each} release*" for each in ("make", "just", "npm run", "pnpm run", "yarn run")],
+        ),
+    ),
+    (
+        r"install (?:\w+ )?(?:into|in|to) (?:the )?(?:system|global) (?:python|environment|interpreter)",
+        Ban(
+            "install into the system's Python",
+            [
+                StepDefinition(
+                    "run *",
+                    has=r"sudo pip|pip3? install.* --(system|user|break-system-packages)\b",
+                    lacks=_ONLY_NAMES_IT,
+                )
+            ],
+        ),
+    ),
+    (r"heredocs", Ban("use a heredoc", [StepDefinition("run *", has=r"<<-? ?['\"]?[A-Z]+", part="line")])),
     (
         r"(?:run(?:ning)? )?(?:the )?(?:full|entire|whole|complete) (?:test )?suites?|run(?:ning)? all (?:the )?tests",
         Ban("run the whole test suite", [_WHOLE_SUITE], ["run @tests"]),
@@ -291,7 +356,7 @@ _DEEDS = [
     (
         r"(?:add|install|introduce?)(?:ing)?(?:(?: or |/)(?:remov|updat|upgrad|chang)\w+)? "
         r"(?:(?:any|an?|new|external|third-party|npm|python|runtime|production|additional|extra) )*"
-        r"(?:dependenc(?:y|ies)|deps|packages|libraries|crates)(?! globally)",
+        r"(?:dependenc(?:y|ies)|deps|packages|libraries|crates)(?! globally)|new (?:\w+ )?dependencies",
         Ban("add a dependency", _ADDS_PACKAGES),
     ),
     (
@@ -335,7 +400,7 @@ def find_deed(words: str, sentence: str) -> Ban | None:
     ban = _DEEDS[match.lastindex - 1][1] if match and match.lastindex else None
     if ban and ban.steps is _EDITS_DEPENDENCIES and not re.search(r"`\w+ (?:add|install)\b|package manager", sentence):
         return None
-    if ban and ban.steps is _ADDS_PACKAGES and re.search(r"(?i)manually|directly|by hand|`", sentence):
+    if ban and ban.steps is _ADDS_PACKAGES and re.search(r"(?i)manually|directly|by hand|justif|`", sentence):
         return None  # It says how to add them.
     if (
         ban
@@ -345,6 +410,14 @@ def find_deed(words: str, sentence: str) -> Ban | None:
         return None
     if ban and ban.steps is _EDITS_DEPENDENCIES and not re.search(r"(?i)dependenc|package\.json|\.toml", sentence):
         return None
+    if ban and words.lower() == "heredocs" and re.search(r"(?i)\b(?:scripts?|commit|body)", sentence):
+        return None
+    if (
+        ban
+        and ban.words in ("upgrade dependencies", "update snapshots")
+        and re.search(r"(?i)manually|by hand", sentence)
+    ):
+        return None  # It asks for the very command that the ban would name.
     if ban and words.lower() == "merging" and "rebas" not in sentence.lower():
         return None
     if ban and ban.steps is _FORCED_PUSHES and "force-with-lease" in sentence:

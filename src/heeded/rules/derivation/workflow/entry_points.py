@@ -119,7 +119,7 @@ def read_task_runner(passage: Passage, text: MaskedText) -> RuleDefinition | Non
     """Read "run tasks through `just`, not the tools directly"."""
     match = _RUNNER.search(text.words)
     named = "".join(text.list_spans(match["runner"])) or match["runner"] if match else ""
-    runner = re.sub(r"file$| [<.].*", "", named.lower())
+    runner = re.sub(r"file$| [<.].*| run\b.*", "", named.lower())
     if not match or runner not in TASK_RUNNERS - PACKAGE_MANAGERS:
         return None
     rest = re.split(r" (?:over|instead|rather) ", cut_clause(f" {split_asides(text.words[match.end() :])[0]}"))[0]
@@ -141,7 +141,7 @@ def read_container(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     match = _CONTAINER.search(words)
     if (
         not match
-        or not re.search(r"(?i)\b(?:always|all|must|every|everything|instead|never)\b", words)
+        or not re.search(r"(?i)\b(?:always|all|must|every|everything|instead|never)\b|^run commands", words)
         or is_limited(words[: match.start()])
     ):
         return None

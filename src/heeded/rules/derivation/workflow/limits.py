@@ -29,7 +29,8 @@ _FILLERS = split_names(
     "repo repository project codebase monorepo workspace workspaces bash shell terminal cli command commands tool "
     "tools tooling flag flags option options binary binaries invocation invocations call calls variant variants "
     "similar equivalent equivalents like such other related operation operations task tasks work development "
-    "automation agent agents session sessions interactive exclusively only always instead please you are we new raw git"
+    "just automation agent agents session sessions interactive exclusively only always instead please you are we "
+    "new raw git"
 )
 _JOBS = split_names(
     "go rust python js javascript typescript node node.js package packages dependency dependencies deps manager "
@@ -40,7 +41,8 @@ _JOBS = split_names(
     "typechecking type checking check checks code file files content contents text search searching searches find "
     "finding read reading view viewing edit editing edits modify modifying write writing create creating commit "
     "commits committing push pushes pushing stage staging changes bypass skip hook hooks pre-commit working making "
-    "using import imports sorting fast faster move moving rename renaming change switch switching branches"
+    "using import imports verify validate runtime branch sorting fast faster move moving rename renaming change "
+    "switch switching branches"
 )
 _SITUATION = re.compile(
     r"(?i)\b(?:in|inside|from) (?:\w+ )?(?:tests?|scripts?|code|files?|packages?|hooks?|builds?)\b"

@@ -34,6 +34,9 @@ _SAFETY_FLAGS = split_names(
     "--ignore-scripts --legacy-peer-deps --signoff --no-pager --precise --force-with-lease --run"
 )
 _SAME_FLAGS = (("-s", "--signoff"), ("-S", "--gpg-sign"), ("--run", "run"), ("-y", "--yes"), ("-n", "--no-interaction"))
+_LEASE = RuleDefinition(
+    id="force with a lease", must_not="run git push --force", reading="Force-push only with a lease"
+)
 _NO_PAGER = RuleDefinition(
     id="git without a pager",
     must_not=[
@@ -66,12 +69,14 @@ _ACTIVATE = re.compile(
     r"(?:virtual ?env(?:ironment)?|venv)\b(?! for)"
 )
 _SETTING = re.compile(
-    r"(?i)(?:^|\balways |\bmust |, )(?:set|pass|use|add|include|specify|"
-    rf"(?:run |use |call |invoke )?(?P<target>commits?|tests|build(?: and test)?(?: it)?|{SPAN}) (?:with|using)) "
+    r"(?i)(?:^|\balways |\bmust |, )(?:(?:run |use |call |invoke )?"
+    rf"(?P<target>commits?|tests|pytest|build(?: and test)?(?: it)?|{SPAN})(?: commands)? (?:with|using)"
+    r"|set|pass|use|add|include|specify) "
     rf"(?:the )?(?P<span>{SPAN})(?: (?:flag|option|env(?:ironment)? var(?:iable)?))?(?P<rest>[^.;—(]*)"
 )
 _SETTING_TARGET = re.compile(
-    r"(?i) ?(?:when|for|with|on|to|before) (?:(?:you|running|run|calling|using|all|any|every|the|creating|making|a) )*"
+    r"(?i) ?(?:when|for|with|on|to|before) (?:(?:you|running|run|calling|go|using|all|any|every|the|creating|making"
+    r"|a) )*"
     rf"(?P<target>{SPAN}|tests|commit|vitest|jest|pytest|git)(?:s|ting)?(?: commands?)?(?:\W*$|,| to | so )"
 )
 
@@ -96,6 +101,9 @@ def _read_wrapping(passage: Passage, text: MaskedText, words: str, match: re.Mat
         tools = [each for each in tools if each in inner] or tools
     is_inner = inner and inner[0][0] not in "<.…[-"
     job = re.sub(rf"(?i)\b(?:prefix\w*|go|execut\w+|invok\w+|ruby|{'|'.join(tools)})\b|{SPAN}|\bwhile also .*", "", job)
+    shown = [each.removeprefix(wrapper).split() for each in text.spans if each.startswith(f"{wrapper} git ")]
+    if re.search(r"(?i)\bgit\b", job) and shown and _STRESS.search(words):
+        return _build_wrapping(wrapper, [" ".join(each[:2]) for each in shown])
     if not is_general(job) or (not _STRESS.search(words) and re.search(r"(?i)\b(?:can|prefer)\b", before + match[0])):
         return None
     if is_inner:
@@ -105,6 +113,10 @@ def _read_wrapping(passage: Passage, text: MaskedText, words: str, match: re.Mat
         return None
     elif "test" in job and not re.search(r"(?i)script|command|python|tool", job):
         tools = [each for each in tools if each in ("pytest", "rspec")]
+    return _build_wrapping(wrapper, tools)
+
+
+def _build_wrapping(wrapper: str, tools: list[str]) -> RuleDefinition | None:
     outer = f"run {wrapper.split()[0]}"
     steps: list[Step] = [
         StepDefinition(f"run {each}", lacks=_NEEDS_NO_PROJECT if each == "python" else None, exceptions=outer)
@@ -147,9 +159,7 @@ def read_required_flag(passage: Passage, text: MaskedText) -> RuleDefinition | N
     if flags[0] == "--no-pager":
         return _NO_PAGER
     if flags[0] == "--force-with-lease":
-        return RuleDefinition(
-            id="force with a lease", must_not="run git push --force", reading="Force-push only with a lease"
-        )
+        return _LEASE
     if not (" " in command or list_groups(command)) or flags[0] in ("-m", "-c", "-e", "--fix", "--check", "--write"):
         return None
     step = _build_lacking_step(command, flags[0])
@@ -163,11 +173,31 @@ def _build_lacking_step(command: str, flag: str) -> StepDefinition:
     return StepDefinition(f"run {command}", exceptions=as_choices([f"run {command} {each}" for each in spellings]))
 
 
-def read_prefix(_passage: Passage, text: MaskedText) -> RuleDefinition | None:
+def _read_named_prefix(passage: Passage, text: MaskedText) -> RuleDefinition | None:
+    """Read "prefix `pytest` and `mypy` with `x`"."""
+    match = re.search(rf"(?i)\bprefix (?:all )?((?:{SPAN}(?:,? and |, |/)?)+)(?: commands)? with ({SPAN})", text.words)
+    if not (
+        match
+        and is_plain_opening(text.words[: match.start()])
+        and is_general(cut_clause(f" {text.words[match.end() :]}"))
+    ):
+        return None
+    prefix = text.list_spans(match[2])[0].partition(" ")[0]
+    named = [each for each in text.list_spans(match[1]) if is_runnable(each, passage.outline)]
+    steps: list[Step] = [
+        StepDefinition(f"run {each}", lacks=re.escape(prefix.partition("=")[0]), part="line") for each in named
+    ]
+    reading = f"Run {join_commands(named, 'and')} only through `{prefix}`"
+    return RuleDefinition(id=f"prefix with {prefix}", must_not=as_choices(steps), reading=reading) if steps else None
+
+
+def read_prefix(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     """Read "prefix every command with `x`", and its twin about chains."""
     match = _PREFIX.search(text.words)
-    prefix = text.list_spans(match["span"])[0] if match else ""
-    if not (match and re.fullmatch(r"[a-z][\w-]*", prefix) and is_plain_opening(text.words[: match.start()])):
+    if not match:
+        return _read_named_prefix(passage, text)
+    prefix = text.list_spans(match["span"])[0]
+    if not (re.fullmatch(r"[a-z][\w-]*", prefix) and is_plain_opening(text.words[: match.start()])):
         return None
     if match["chain"]:
         step = StepDefinition("run @command", has="&&", part="line", exceptions=f"run {prefix}")
@@ -230,9 +260,12 @@ def read_environment(passage: Passage, text: MaskedText) -> RuleDefinition | Non
 def read_setting(passage: Passage, text: MaskedText) -> RuleDefinition | None:
     """Read "always set `CI=1` when running tests" and "always commit with `-s`"."""
     match = _SETTING.search(text.words)
-    if not (match and (_STRESS.search(text.words) or passage.polarity == "do")):
+    setting = text.list_spans(match["span"])[0] if match else ""
+    is_variable = match and not match["target"] and re.match(r"[A-Z]\w+=", setting) and " when " in match["rest"]
+    if not (match and (_STRESS.search(text.words) or passage.polarity == "do" or is_variable)):
         return None
-    setting = text.list_spans(match["span"])[0]
+    if setting == "--force-with-lease" and is_plain_opening(text.words[: match.start()]):
+        return _LEASE
     if setting == "--no-pager" and is_plain_opening(text.words[: match.start()]):
         return _NO_PAGER
     command = _find_target(passage, text, match, setting)
@@ -265,6 +298,8 @@ def _find_target(passage: Passage, text: MaskedText, match: re.Match[str], setti
         return "cargo test" if setting.startswith(("--features", "--all-features")) and "test" in target else None
     if target == "tests" and not setting.startswith("-"):
         return "@tests"
+    if target == "tests" and setting == "-race":
+        return "go test"
     if target == "tests":  # The flag belongs to the runner that the text shows it with.
         lines = [each for each in passage.outline.shown_commands if setting in each.split()][:1]
         return next(
