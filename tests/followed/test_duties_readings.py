@@ -117,6 +117,6 @@ def test_a_program_that_another_line_prescribes_is_not_banned_and_a_test_file_ca
         "- Run `make client` after changing controllers.\n"
     )
     ban, _, duty = (order.rules[0] for order in read_orders(text))
-    assert ban.must_not == ["run yarn"]
+    assert [step.do for step in ban.must_not] == ["run yarn"]
     [trigger] = parse_rule(duty).steps["after"]
     assert [bool(re.search(trigger.lacks, f"api/cart.controller{end}")) for end in (".ts", ".spec.ts")] == [False, True]

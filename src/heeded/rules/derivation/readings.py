@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from heeded.rules.definitions import OrderLine, RuleDefinition
+from heeded.rules.definitions import OrderLine, RuleDefinition, StepDefinition
 from heeded.rules.derivation.content import read_content
 from heeded.rules.derivation.orders import is_order
 from heeded.rules.derivation.passages import Passage
@@ -17,6 +17,7 @@ from heeded.rules.derivation.vocabulary import is_conditional, is_hedged
 from heeded.rules.derivation.workflow.bans import read_bans
 from heeded.rules.derivation.workflow.checks import read_checks, read_failing_tests
 from heeded.rules.derivation.workflow.choices import read_choices
+from heeded.rules.derivation.workflow.command_steps import is_plain_ban
 from heeded.rules.derivation.workflow.guides import read_guides
 from heeded.rules.parsing import MAX_RULES, RuleError, parse_rule
 
@@ -92,13 +93,17 @@ def _spare_prescribed_programs(rules: dict[Passage, list[RuleDefinition]]) -> No
     for own in rules.values():
         for rule in list(own):
             banned = rule.must_not if isinstance(rule.must_not, list) else [rule.must_not or ""]
-            spared = [step for step in banned if isinstance(step, str) and step in prescribed]
+            spared = [step for step in banned if _get_action(step) in prescribed and is_plain_ban(step)]
             if spared:
                 rest = [step for step in banned if step not in spared]
-                names = " and ".join(f"`{step[4:]}`" for step in spared)
+                names = " and ".join(f"`{_get_action(step)[4:]}`" for step in spared)
                 reading = f"{rule.reading}, except {names}, which another line prescribes"
                 at = own.index(rule)
                 own[at : at + 1] = [replace(rule, must_not=rest, reading=reading)] if rest else []
+
+
+def _get_action(step: str | StepDefinition) -> str:
+    return step if isinstance(step, str) else step.do
 
 
 def _introduces_one_command(passage: Passage) -> bool:
@@ -181,6 +186,6 @@ def _generate_id(rule: RuleDefinition, taken: Counter[str]) -> str:
 def _name_first_step(rule: RuleDefinition) -> str:
     steps = rule.must or rule.must_not or ""
     step = steps[0] if isinstance(steps, list) else steps
-    words = (step if isinstance(step, str) else step.do).split()
+    words = _get_action(step).split()
     names = [word.rstrip("/*").rpartition("/")[2] for word in words if not word.startswith("python")]
     return " ".join(["never", *names] if rule.must_not else names)

@@ -48,6 +48,7 @@ _ONLY_LOOKS = (
     r"index|cache|root|bin|prefix|explain|-v|-V|-g|--global)( |$)"
 )
 NODE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
+NODE_TOOLS = split_names("jest vitest mocha prettier eslint biome oxlint oxfmt dprint webpack")
 PACKAGE_PROGRAMS = split_names("npm pnpm yarn bun pip poetry conda pipenv pdm uv")
 _SPARED_WORDS = {
     "pip install": "uv|poetry|pdm|pipx",  # The way to get the tool that replaces it.
@@ -210,6 +211,23 @@ def build_ban_steps(span: str, allowed: Sequence[str] = (), *, is_exact: bool = 
     if not (has or lacks or exceptions):
         return [f"run {command}"]
     return [StepDefinition(f"run {command}", has=has, lacks=lacks, exceptions=list(dict.fromkeys(exceptions)) or None)]
+
+
+def is_plain_ban(step: Step) -> bool:
+    """Return whether a step bans a command's ordinary use, and not just a flag, a folder or a missing wrapper."""
+    return isinstance(step, str) or step == StepDefinition(step.do, lacks=_ONLY_LOOKS)
+
+
+def ban_in_top_folder(command: str) -> StepDefinition:
+    """Match a command that runs in the project's top folder, with no option that sends it elsewhere."""
+    moved = r" (--filter|-F|-C|--cwd|--prefix|--dir|--directory|--manifest-path|-w|--workspace|workspace|-p)\b"
+    return StepDefinition(f"run {command}", has=r"\A\z", part="folder", exceptions=StepDefinition("run *", has=moved))
+
+
+def build_replaced_steps(tool: str) -> list[Step]:
+    """Build the other ways to reach for a Node tool that the project has replaced by another."""
+    ways = (f"run {each} {verb}{tool}" for each in ("pnpm", "yarn", "bun") for verb in ("", "add "))
+    return [*ways, f"run npm install {tool}"] if tool in NODE_TOOLS else []
 
 
 def _may_wrap(words: list[str], program: str) -> bool:
