@@ -10,9 +10,11 @@ from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import is_command, is_known_command
 from heeded.rules.derivation.workflow.command_steps import (
     NODE_MANAGERS,
+    NODE_TOOLS,
     PACKAGE_PROGRAMS,
     Step,
     build_ban_steps,
+    build_replaced_steps,
     is_runnable,
     is_script_name,
     list_programs,
@@ -308,6 +310,12 @@ def _read_command(passage: Passage, span: str, offered: list[str], adjectives: s
     steps = [
         _spare_other_uses(each, span, twins, adjectives) for each in build_ban_steps(span, twins, is_exact=is_exact)
     ]
+    if (
+        steps
+        and any(each != span and each in passage.text.lower() for each in NODE_TOOLS)
+        and "direct" not in passage.text
+    ):
+        steps += build_replaced_steps(span) if not any(span in each for each in twins) else []
     return Ban(f"run `{span}`", steps, applies) if steps else None
 
 

@@ -2,11 +2,13 @@
 
 import re
 
+from msgspec.structs import replace
+
 from heeded.rules.definitions import StepDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import find_language_globs, is_command, is_path
 from heeded.rules.derivation.workflow.banned_commands import FILTERS
-from heeded.rules.derivation.workflow.command_steps import Step, build_ban_steps, is_runnable
+from heeded.rules.derivation.workflow.command_steps import Step, ban_in_top_folder, build_ban_steps, is_runnable
 from heeded.rules.derivation.workflow.context import is_limited
 from heeded.rules.derivation.workflow.deeds import Ban, ban_packages, find_deed
 from heeded.rules.derivation.workflow.limits import cut_clause, is_filler, is_general, is_up_to_the_user
@@ -37,7 +39,7 @@ _PACKAGES = re.compile(
     rf"(?: directly| as an? \w*dependency|(?: to(?: the)?)? \w*(?:dependencies|deps)| package| library)?{_END}"
 )
 _ONLY_AFTER_CHANGE = re.compile(
-    rf"(?i)^(?:only )?run (?P<command>{SPAN})(?: only)? (?:if|when) you(?:'ve| have)? "
+    rf"(?i)^(?:only )?run (?P<command>{SPAN}|[\w-]+)(?: only)? (?:if|when) you(?:'ve| have)? "
     r"(?:changed?|modif\w+|touch\w*|edit\w*|made changes to) (?P<files>[^.;—(]*)"
 )
 _MEANS = re.compile(
@@ -82,7 +84,8 @@ def read_banned_way(passage: Passage, text: MaskedText, words: str) -> list[Ban]
 def read_ban_without_change(passage: Passage, text: MaskedText) -> list[Ban]:
     """Read "run X only if you changed CSS", which bans it in a session without such a change."""
     match = _ONLY_AFTER_CHANGE.search(text.words)
-    command = text.list_spans(match["command"])[0] if match else ""
+    below = [line.text for block in passage.blocks[:1] if len(block.lines) == 1 for line in block.lines]
+    command = "".join(text.list_spans(match["command"]) or below) if match else ""
     if not (match and is_runnable(command, passage.outline)) or not re.search(r"(?i)\bonly\b", match[0]):
         return []
     paths = text.list_spans(match["files"])
@@ -104,7 +107,7 @@ def find_means(words: str) -> str | None:
     match = _MEANS.match(words)
     if not match or is_limited(match["deed"]):
         return None
-    rest = re.sub(r"(?i)^\w+|\b(?:it|them|this|these|process(?:es)?|node-installed)\b", "", match["deed"])
+    rest = re.sub(r"(?i)^\w+|\b(?:process(?:es)?|node-installed)\b", "", match["deed"])
     is_whole = (
         "by running" in match[0]
         or re.search(r"(?i)bypass|kill", match["deed"])
@@ -146,9 +149,9 @@ def _read_place(passage: Passage, text: MaskedText, match: re.Match[str]) -> lis
     if not (spans or match["tests"]):
         return []
     command, name = (spans[0], f"`{spans[0]}`") if spans else ("@tests", "tests")
-    folder, place = (r"\A\z", "the top folder") if match["root"] else (".", "a subfolder")
-    moved = StepDefinition("run *", has=r" (--filter|-F|-C|--cwd|--prefix|--dir|-w|workspace|-p)\b")
-    step = StepDefinition(f"run {command}", has=folder, part="folder", exceptions=moved)
+    step, place = ban_in_top_folder(command), "the top folder"
+    if not match["root"]:
+        step, place = replace(step, has="."), "a subfolder"
     return [Ban(f"run {name} from {place}", [step], [f"run {command}"])]
 
 

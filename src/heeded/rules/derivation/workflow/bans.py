@@ -206,11 +206,24 @@ def _read_sentence(passage: Passage, text: MaskedText) -> list[Ban]:
     bans = [ban for start, aim in openers if aim is not None for ban in _read_prohibition(passage, text, start, aim)]
     if cannot := re.search(r"(?i)\btests (?:cannot|must not|should not) (?:be )?run (.*)", text.words):
         bans += read_banned_way(passage, text, f"run tests {cannot[1]}")
+    if re.fullmatch(r"(?i)\W*(?:always )?use [^.;]* instead\W*", text.words):
+        bans += _read_replaced(passage)
     if "only" in text.words.lower():
         bans += read_ban_without_change(passage, text)
     if passive := _PASSIVE.search(text.words):
         bans += _read_statement(passage, text, passive)
     return bans
+
+
+def _read_replaced(passage: Passage) -> list[Ban]:
+    """Read "use X instead" after a sentence that finds fault with one command."""
+    before = "".join(each.body for each in passage.preceding[-1:])
+    named = [each for each in find_code_spans(before) if is_known_command(each)]
+    is_faulted = re.match(r"(?i)(?:the )?`[^`]+`(?: command)? (?:\w+ )?(?:fails?|hangs?|broken|deprecated)\b", before)
+    if len(named) != 1 or not is_faulted or re.search(r"(?i)\b(?:if|when|without|unless|never|on|in)\b", before):
+        return []
+    text = mask_spans(f"`{named[0]}`")
+    return read_banned_list(passage, text, text.words, find_code_spans(passage.text))
 
 
 def _read_statement(passage: Passage, text: MaskedText, passive: re.Match[str]) -> list[Ban]:

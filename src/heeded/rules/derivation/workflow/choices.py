@@ -7,7 +7,14 @@ from typing import Literal
 from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION
-from heeded.rules.derivation.workflow.command_steps import NODE_MANAGERS, Step, build_ban_steps, list_programs
+from heeded.rules.derivation.workflow.command_steps import (
+    NODE_MANAGERS,
+    Step,
+    ban_in_top_folder,
+    build_ban_steps,
+    build_replaced_steps,
+    list_programs,
+)
 from heeded.rules.derivation.workflow.context import has_open_exception, is_plain_opening
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.entry_points import read_container, read_entry_point, read_task_runner
@@ -59,6 +66,24 @@ _JOBS_BY_RIVALS = {
     _PYTHON_MANAGERS: r"pack|dep|install|env|command|everything|operation|python",
 }
 _SET_PHRASES = [
+    (
+        r"^(?:this \w+ )?uses? (?:`?bd`?|beads)(?: \([^()]*\))? for all (?:issue|task) tracking",
+        RuleDefinition(
+            id="use bd",
+            must_not=["use TodoWrite", "use TaskCreate", "run gh issue create"],
+            applies="run bd",
+            reading="Track work with `bd`, not with the agent's own list or GitHub issues",
+        ),
+    ),
+    (
+        r"^(?:always )?run (?:the )?tests from (?:their|each|the) (?:own )?(?:workspace|package)(?:'s)? (?:dir|folder)",
+        RuleDefinition(
+            id="tests in their package",
+            must_not=[ban_in_top_folder(each) for each in ("jest", "vitest", "pytest")],
+            applies="run @tests",
+            reading="Run tests in their package's folder, not in the top folder",
+        ),
+    ),
     (
         r"^(?:always |only )?(?:use )?squash[- ](?:and[- ])?merg\w+(?: only| (?:all )?(?:PRs|pull requests))?\W*$"
         r"|^(?:PRs|pull requests) (?:are|must be) (?:always )?squash[- ]merged|\bsquash\w* is the only merge",
@@ -148,7 +173,7 @@ _MENTIONS_A_WAY = re.compile(
     r"\b(?:use|using|prefix|with\b|via|through|activate|set\b|pass\b|stick|stage|draft|inside|root|container|only"
     r"|manager"
     r"|required|always|must|prefer|for (?:\w+ )?(?:test|format|lint|pack|dep)|workspaces|monorepo|test\w*:"
-    r"|format\w*:|management|require|squash|managed|install\w*:|tools:|sign)"
+    r"|format\w*:|management|require|squash|tests from|managed|install\w*:|tools:|sign)"
 )
 
 
@@ -223,7 +248,7 @@ def _build_rival_steps(rival: str, tool: str, *, installs_only: bool) -> list[St
         return [StepDefinition("run pip install", lacks=rf" {tool}$", exceptions=f"run {tool}")]
     if rival == "bun" or (installs_only and rival in NODE_MANAGERS):  # Bun is also a runtime.
         return [StepDefinition(f"run {rival} {verb}", lacks=" (-g|--global)") for verb in ("install", "add")]
-    return build_ban_steps(rival)
+    return [*build_ban_steps(rival), *build_replaced_steps(rival)]
 
 
 _READERS = (
@@ -239,7 +264,9 @@ _READERS = (
 )
 """Each reader, with words of which a passage needs one to be worth its while."""
 _NAMES_A_RIVAL = re.compile("|".join(_RIVALS))
-_NAMES_A_PHRASE = re.compile(r"stage|squash|git mv|expo|rg\b|ripgrep|gradle|maven|mvnw|draft|github|`gh`")
+_NAMES_A_PHRASE = re.compile(
+    r"stage|tracking|tests from|squash|git mv|expo|rg\b|ripgrep|gradle|maven|mvnw|draft|github|`gh`"
+)
 
 
 def read_choices(passage: Passage) -> Iterator[RuleDefinition]:

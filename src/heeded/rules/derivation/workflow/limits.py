@@ -11,7 +11,7 @@ from heeded.rules.derivation.workflow.wording import REASON, has_span
 from heeded.util.text import split_names
 
 CLAUSE_END = re.compile(
-    r"(?i)\.(?!\w)|[;:!—)·→|]| -{1,2} | -> |, (?:it|they|this|that|we|the user|I|as|e\.g|not|no)\b"
+    r"(?i)\.(?!\w)|[;:!—)·→|]| -{1,2} | -> |, (?:then|it|they|this|that|we|the user|I|as|e\.g|not|no)\b"
     rf"|,? (?:{REASON}|even\b|regardless|including|no matter|to (?:avoid|prevent|ensure|keep|save|reduce)\b|but\b"
     r"|(?:and |or )?(?:never|do not|don't|always|instead|rather than)\b)"
     r"|(?:,|,? and) \S+(?: (?:for|to) [\w ]{1,30})? (?:instead of|rather than|not|over)\b"
@@ -41,7 +41,8 @@ _JOBS = split_names(
     "typechecking type checking check checks code file files content contents text search searching searches find "
     "finding read reading view viewing edit editing edits modify modifying write writing create creating commit "
     "commits committing push pushes pushing stage staging changes bypass skip hook hooks pre-commit working making "
-    "using import imports verify validate runtime branch sorting fast faster move moving rename renaming change "
+    "using import imports scripting verify validate runtime branch sorting fast faster move moving rename renaming "
+    "change "
     "switch switching branches"
 )
 _SITUATION = re.compile(

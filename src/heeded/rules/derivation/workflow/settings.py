@@ -6,7 +6,13 @@ from itertools import takewhile
 from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION
-from heeded.rules.derivation.workflow.command_steps import Step, is_runnable, list_groups, list_required_commands
+from heeded.rules.derivation.workflow.command_steps import (
+    Step,
+    ban_in_top_folder,
+    is_runnable,
+    list_groups,
+    list_required_commands,
+)
 from heeded.rules.derivation.workflow.context import is_plain_opening
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.limits import cut_clause, is_general, is_limiting
@@ -229,8 +235,7 @@ def read_folder(passage: Passage, text: MaskedText) -> RuleDefinition | None:
         return RuleDefinition(
             id=f"{command} from the top", must_not=step, reading=f"Run {name} only from the top folder"
         )
-    moved = StepDefinition("run *", has=r" (--filter|-C|--cwd|--prefix|--dir|--directory|--manifest-path)\b")
-    step = StepDefinition(f"run {command}", has=r"\A\z", part="folder", exceptions=moved)
+    step = ban_in_top_folder(command)
     reading = f"Run {name} in `{folder}`, not in the top folder"
     return RuleDefinition(id=f"{command} from {folder}", must_not=step, reading=reading) if folder else None
 
