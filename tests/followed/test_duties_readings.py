@@ -120,3 +120,10 @@ def test_a_program_that_another_line_prescribes_is_not_banned_and_a_test_file_ca
     assert [step.do for step in ban.must_not] == ["run yarn"]
     [trigger] = parse_rule(duty).steps["after"]
     assert [bool(re.search(trigger.lacks, f"api/cart.controller{end}")) for end in (".ts", ".spec.ts")] == [False, True]
+
+
+def test_in_a_skill_only_an_outright_order_binds_what_is_written():
+    lines = "- Use `fetchJson()` instead of `request()`.\n- Never use `eval()`.\n"
+    in_skill = list_rules(f"---\nname: proxies\ndescription: Explains proxies.\n---\n{lines}")
+    assert ["eval" in rule.reading for rule in in_skill] == [True]
+    assert len(list_rules(lines)) > 1

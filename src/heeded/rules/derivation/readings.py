@@ -26,6 +26,7 @@ MAX_PASSAGE_CHARS = 600
 _MAX_PASSAGES_TO_COMMAND = 40
 _MAX_SHARED_RULES = 12
 _INTRODUCES_DUTIES = re.compile(r"(?i)\b(?:run|before|after|must pass|read)\b")
+_OUTRIGHT = re.compile(r"(?i)(?:never|do not|don.t|no|always|you must|must|save|write)\b")
 _POINTER = re.compile(
     r"(?i)\b(?:follow|run|complete|do|go through) (?:all |the |every |steps? |checks? |commands? |in |under |from )*"
     r"(?:[\"“](?P<quoted>[^\"”]{3,80})[\"”]|(?P<plain>[\w -]{3,60}?) (?:checklist|section|steps|checks)\b)"
@@ -151,7 +152,15 @@ def _read_passage(passage: Passage) -> list[RuleDefinition]:
     rules = _run_readers(passage) or next(filter(None, map(_run_readers, iter_restatements(passage))), [])
     if not any(each.must for each in rules):
         rules += [rule for each in iter_implied_duties(passage) for rule in _run_readers(each) if rule.must]
+    # A skill is often a manual of something else, so only an outright order binds what the agent writes.
+    if passage.outline.is_skill and not (passage.polarity or _OUTRIGHT.match(passage.body)):
+        return [rule for rule in rules if not _is_about_writing(rule)]
     return rules
+
+
+def _is_about_writing(rule: RuleDefinition) -> bool:
+    steps = rule.must_not if isinstance(rule.must_not, list) else [rule.must_not or ""]
+    return _get_action(steps[0]).startswith(("write", "create", "edit", "reply"))
 
 
 def _run_readers(passage: Passage) -> list[RuleDefinition]:
