@@ -127,3 +127,15 @@ def test_in_a_skill_only_an_outright_order_binds_what_is_written():
     in_skill = list_rules(f"---\nname: proxies\ndescription: Explains proxies.\n---\n{lines}")
     assert ["eval" in rule.reading for rule in in_skill] == [True]
     assert len(list_rules(lines)) > 1
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("Never skip the type checks before pushing.", 1),
+        ("Run `make e2e` after non-trivial changes.", 0),
+        ("Pull requests opened against `main` will be closed.", 0),
+    ],
+)
+def test_a_double_negative_is_a_duty_and_a_matter_of_size_or_a_warning_is_none(text, count):
+    assert len(list_rules(text)) == count

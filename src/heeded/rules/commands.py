@@ -208,6 +208,7 @@ def _classify(
     if name == "make" and not words:
         groups = {"@build": True}
     groups |= {group: True for group, tools in GROUP_TOOLS.items() if name in tools}
+    words = [word for word in words if word != "fix"] or words  # `lint:fix` lints, and a bare `fix` may do both.
     groups |= {group: True for group, tasks in GROUP_TASKS.items() if not tasks.isdisjoint(words)}
     if "@types" in groups and "test" in words:  # As in `test:typecheck`.
         groups.pop("@tests", None)

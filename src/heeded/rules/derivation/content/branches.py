@@ -165,7 +165,7 @@ def _require_base(statement: Statement, point: Point) -> Iterator[RuleDefinition
     is_labelled = _BASE_LABEL.fullmatch("".join(point.clause.earlier[-1:]))
     is_about_requests = any(map(PULL_REQUESTS.search, [passage.text, *passage.context[:1]]))
     target = _find_branch(point, _ONLY_BRANCH if is_labelled else _TARGET) if is_about_requests else None
-    if target and not re.search(r"merge|\bfrom `?\w+`? (?:to|into)", point.text):
+    if target and not re.search(r"merge|\bfrom `?\w+`? (?:to|into)|\b(?:will|gets?|are) (?:be )?\w+ed\b", point.text):
         has_other_bases = bool(re.search(r"stacked|backport|hotfix", passage.outline.lowered))
         yield _restrict_target(*target, others="(?:main|master)" if has_other_bases else r"[\w./-]+")
 

@@ -68,7 +68,6 @@ _AREAS: dict[str, Step] = {
     "graphql": "write *.{graphql,graphqls,gql}",
 }
 _NEW_FILES: Named = (("create @code", "new files"),)
-_SIZABLE = split_names("significant substantial substantive non-trivial nontrivial meaningful")
 _ANY_PART = split_names("app apps side package packages crate crates module modules")
 _AREA_FILLERS = _ANY_PART | split_names("database db version versions visual styling behavior behaviour query queries")
 _PATH_FILLERS = split_names("schema schemas models model types definitions config configuration templates components")
@@ -92,8 +91,6 @@ def read_files(text: MaskedText, alternatives: list[list[str]], *, by_name: bool
     words = {word for each in alternatives for word in each}
     if words == {"bumping"}:
         return None
-    if words & _SIZABLE and words <= _SIZABLE | CHANGES:
-        return _NEW_FILES  # Whether an edit is large is a matter of judgment. A new file surely counts.
     verb = "create" if words & CREATIONS and words.isdisjoint(_EDITS) else "write"
     verb = "write" if any(word.startswith("dep") for word in words) else verb
     objects = [[word for word in each if word not in CHANGES and word not in CREATIONS] for each in alternatives]
