@@ -10,7 +10,8 @@ from pathlib import Path
 from heeded.addons.inventory import inventory_for_history
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest.scan import scan
-from heeded.reports.followed.checks import AddonCheckResults, check_addons
+from heeded.reports.followed.checks import check_addons
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.reports.followed.subjects import list_followed_addons
 from heeded.reports.tally import tally_history
 from heeded.store.database import HistoryStore, open_store

@@ -21,8 +21,9 @@ from heeded.fixes.enforcing.freezing import FrozenLine, find_line_rules, freeze_
 from heeded.fixes.enforcing.proof import HookProof, prove_rules
 from heeded.fixes.journal import apply_changes
 from heeded.model.records import Locator
-from heeded.reports.followed.checks import AddonCheckResults, check_addons
+from heeded.reports.followed.checks import check_addons
 from heeded.reports.followed.lookup import resolve_rule_subject
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.store.database import HistoryStore
 from heeded.store.queries import HistoryFilters
 from heeded.util.atomic_writes import remove_if_empty

@@ -12,8 +12,9 @@ from heeded.model.addon import AddonId
 from heeded.model.records import Finding, Session
 from heeded.model.vocabulary import EvidenceGrade
 from heeded.reports.finding_table import add_remark, build_finding
-from heeded.reports.followed.checks import AddonCheckResults, check_addons
+from heeded.reports.followed.checks import check_addons
 from heeded.reports.followed.rates import FollowedRate, build_followed_rate
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.reports.followed.subjects import list_followed_addons
 from heeded.reports.followed.summaries import SessionCounts
 from heeded.reports.tally import AddonTally, HistoryTally, label_addons, rank_by_nearness

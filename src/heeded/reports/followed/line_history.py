@@ -10,7 +10,7 @@ from heeded.addons.rulebook import Rulebook
 from heeded.addons.worktrees import CheckoutFinder
 from heeded.ingest.project_files import FileHistory
 from heeded.ingest.rule_versions import RuleVersions
-from heeded.reports.followed.checks import AddonCheckResults
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 

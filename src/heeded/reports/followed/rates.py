@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from heeded.reports.followed.checks import AddonCheckResults
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.rules.records import CheckedUnit, RuleVerdictCounts
 
 _WITHOUT_TEXT = {"not_in_version", "not_loaded", "no_transcript"}

@@ -12,7 +12,7 @@ from heeded.addons.rulebook import ActiveRule, Rulebook, RuleOrigin
 from heeded.addons.stale_lines import StaleLineFinder, StaleReference
 from heeded.agents.environment import UserEnvironment
 from heeded.model.vocabulary import AddonKind, EvidenceGrade
-from heeded.reports.followed.checks import AddonCheckResults, CheckOptions, check_addons
+from heeded.reports.followed.checks import CheckOptions, check_addons
 from heeded.reports.followed.findings import EnforcementAdvisor, grade_rules, label_for_commands, map_addons_in_use
 from heeded.reports.followed.line_history import find_last_edits
 from heeded.reports.followed.lines import (
@@ -33,6 +33,7 @@ from heeded.reports.followed.lookup import (
     tally_sessions,
 )
 from heeded.reports.followed.rates import count_combined_results
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.reports.followed.subjects import read_current_text
 from heeded.reports.wording import format_line_command
 from heeded.rules.records import CheckedUnit, RuleReason, RuleVerdictCounts, TextSource

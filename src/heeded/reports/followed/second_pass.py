@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from heeded.addons.rulebook import Rulebook
 from heeded.addons.worktrees import CheckoutFinder
@@ -15,6 +14,7 @@ from heeded.ingest.rule_checks import RuleCheckJob, RuleTarget, SessionChecker, 
 from heeded.ingest.rule_versions import RuleVersions
 from heeded.ingest.scan import map_batches
 from heeded.model.records import Session
+from heeded.reports.followed.results import AddonCheckResults
 from heeded.reports.followed.subjects import AddonUse
 from heeded.rules.timeline import ChangedWorkspaceFiles
 from heeded.store import queries, sources
@@ -22,12 +22,9 @@ from heeded.store.database import HistoryStore
 from heeded.store.rule_results import PlaceResults, merge_results
 from heeded.store.sessions import find_session_transcripts
 
-if TYPE_CHECKING:
-    from heeded.reports.followed.checks import AddonCheckResults
-
 _BATCH_SESSIONS = 16
 
-_WaitingUse = tuple["AddonCheckResults", AddonUse]
+_WaitingUse = tuple[AddonCheckResults, AddonUse]
 _TextLoader = Callable[[str | None], str | None]
 
 

@@ -25,7 +25,8 @@ _RESTATEMENTS = [
     for pattern, plain in (
         (r"(?:don't|do not|never) forget to |\bit(?:'s| is) (?:\w+ )?(?:important|essential|required) to ", "always "),
         (
-            rf"^(?:don't|do not|never):? (?:skip|omit) (?:running )?(?={SPAN}\W*$|(?:{SPAN}|[\w -]{{3,30}}) (?:before|after))",
+            rf"^(?:don't|do not|never):? (?:skip|omit) (?:running )?"
+            rf"(?={SPAN}\W*$|(?:{SPAN}|[\w -]{{3,30}}) (?:before|after))",
             "always run ",
         ),
         (
