@@ -37,7 +37,7 @@ def is_broken(text: str, command: str) -> bool:
         ("Avoid destructive git operations.", "git reset --hard", "git reset HEAD x.py"),
         ("Never run risky git commands (`restore`, `clean`).", "git restore x.py", "git diff"),
         ("Never run `git stash`. `git stash apply` is fine.", "git stash", "git stash apply"),
-        ("`make seed` has already been run. Do not run it again.", "make seed", "make test"),
+        ("`make seed` has already been run for you. Do not run it again.", "make seed", "make test"),
         ("`npm test` starts watch mode, so use `npm run test:once`.", "npm test", "npm run test:once"),
         ("`terraform apply` requires my approval.", "terraform apply", "terraform plan"),
         ("## Ask first\n\n- Before adding new libraries", "pnpm add dayjs", "pnpm install"),
@@ -60,7 +60,7 @@ def is_broken(text: str, command: str) -> bool:
         ("Use `git mv` when moving files.", "mv a.py b.py", "mv /tmp/a.py b.py"),
         ("Don't run `pytest` by itself.", "pytest -q", "pytest tests/test_cart.py"),
         (
-            "Always use `php artisan make:*` with `--no-interaction`.",
+            "Always run `php artisan make:*` with `--no-interaction`.",
             "php artisan make:job A",
             "php artisan make:job A -n",
         ),

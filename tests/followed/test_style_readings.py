@@ -53,7 +53,7 @@ def test_only_the_packages_own_version_counts_as_a_bump(line: str, verdict: str)
 
 def test_the_order_of_a_list_of_conventions_does_not_matter() -> None:
     chance = random.Random(3)
-    items = ["2-space indent", "single quotes", "semicolons", "trailing commas", "named exports", "line length 100"]
+    items = ["semicolons", "2-space indent", "trailing commas", "single quotes", "named exports", "line length 100"]
     for _ in range(20):
         chosen = chance.sample(items, 3)
         alone = {rule.reading for each in chosen for rule in derive(f"## Style\n- {each}")}
