@@ -11,7 +11,7 @@ from heeded.util.text import split_names
 TAIL = Phrase(
     r" (?:in|inside|within|for|on|when|from|outside|under|to|with|without|as|at|unless|except|that|which|if|where"
     r"|across|during|via|into|by|before|after|while|until|directly|manually|anywhere|just(?= to)|even|yourself"
-    r"|elsewhere)\b"
+    r"|elsewhere|between|among|about)\b"
 )
 _ADJECTIVE = Phrase(
     r"(?:the|an?|any|new|raw|bare|direct|plain|generic|global|native|deprecated|legacy|built-?in|standard|old(?:er)?"
@@ -104,6 +104,8 @@ def list_items(ban: Prohibition) -> tuple[list[BannedItem], str]:
         separator = _SEPARATOR.match(masked, end)
         if item and (separator or end == len(text) or TAIL.match(masked, end) or masked[end:].count(" ") < 3):
             items.append(_add_keyword(item, own_verb[1].lower()) if own_verb else item)
+        elif not position and not (ban.verbs or own_verb) and _follows_auxiliary(ban):
+            return [], ""  # An unknown verb governs the whole list, as in "do not reorder fields or comments".
         else:
             stops = [each.regex.search(masked, position) for each in (_SEPARATOR, TAIL)]
             end = min((each.start() for each in stops if each), default=len(text))
@@ -114,6 +116,10 @@ def list_items(ban: Prohibition) -> tuple[list[BannedItem], str]:
             break  # As in "no semicolons, single quotes".
         position = separator.end()
     return items, ""
+
+
+def _follows_auxiliary(ban: Prohibition) -> bool:
+    return any(f"{each} {ban.objects}".lower() in ban.clause.text.lower() for each in ("do not", "don't", "never"))
 
 
 def _add_keyword(item: BannedItem, verb: str) -> BannedItem:

@@ -54,7 +54,9 @@ _ACTIVITY = Phrase(
     r"(?:all )?(?:\S+ )?(?:[a-z]+ing|i/o|access|validation|requests|calls|imports|dates|icons|forms)$|all \w+$"
 )
 """A subject that is a kind of work, and no part of the project."""
-_JOB = Phrase(r"(?:when [a-z]+ing|for|to) (?:(?! (?:in|that|which|where|with|on) )[^`])+$")
+_JOB = Phrase(r"(?:for|to) (?:(?! (?:in|that|which|where|with|on) )[^`])+$")
+_ONLY_PURPOSE = Phrase(r"\b(?:just|only|merely|solely|purely) to\b")
+_CONTRAST = Phrase(r"(?<=`) (?:over|instead of) (?=`)")
 _STATES = Phrase(
     r"\b(?:is|are|has|have|was|returns|runs|does|it|they|takes|gives|means|lives?)\b|^\W*\w+ (?!uses)[a-z]+es `"
 )
@@ -71,7 +73,7 @@ _SETTINGS_FILES = r"(?i)config|const|settings|defaults|env|theme|tokens|paths"
 _OWN_NAME = re.compile(r"(?:<|[@~#]\w*/(?:[\w-]+/)*)?([A-Za-z][A-Za-z_-]{2,})(?: ?/?>|\(.*)?")
 _FROM_LIBRARY = Phrase(r" from (?:`[^`]+`|(?-i:[A-Z]\w+))(?! code)")
 _PURPOSE = Phrase(
-    r" (?:for|to|with|as|when (?=[a-z]+ing))\b(?! (?:tests?|new|production|`)) ?"
+    r" (?:for|to|with|as)\b(?! (?:tests?|new|production|`)) ?"
     r"(?:(?! (?:in|inside|within|under|when|if|that|which|where|unless|except|outside) ).)*"
 )
 _ORIGIN = Phrase(r" (?:from|in|of|at) (?:the )?`[^`]+`(?: (?:module|package|crate))?| \([^()]*\)")
@@ -92,7 +94,7 @@ _IN_CODE, _IN_DOCS = split_names("code comments strings"), split_names("document
 
 def read_banned_text(statement: Statement) -> Iterator[RuleDefinition]:
     for ban in statement.prohibitions:
-        if not ban.verbs <= _WRITING:
+        if not ban.verbs <= _WRITING or _is_partial(ban):
             continue
         items, tail = list_items(ban)
         is_description = _is_description(statement, ban)
@@ -103,6 +105,12 @@ def read_banned_text(statement: Statement) -> Iterator[RuleDefinition]:
         if not rules and not is_description:
             rules = list(_ban_items(statement, ban, list_examples(ban), TAIL.cut(ban.objects)[1]))
         yield from merge_bans(rules)
+
+
+def _is_partial(ban: Prohibition) -> bool:
+    """Tell whether a ban spares something unnamed, or runs on into the next of several pairs of right and wrong."""
+    is_rest = ban.form == "no" and ban.objects.lower().startswith("other ")
+    return is_rest or ("`, `" in ban.objects and len(_CONTRAST.split(ban.clause.text)) > 2)
 
 
 def _ban_items(statement: Statement, ban: Prohibition, items: list[BannedItem], tail: str) -> Iterator[RuleDefinition]:
@@ -181,6 +189,8 @@ def _is_description(statement: Statement, ban: Prohibition) -> bool:
     if "import" in ban.verbs or any(_ADVICE.match(each) and not each.startswith("`") for each in advice):
         return False
     before = mask_spans(" ".join([ban.lead, *(each for each in clause.earlier if each != passage.label)]))
+    if ban.form == "no" and not clause.source and "".join(clause.earlier[-1:]).count(" ") > 4:
+        return True  # A remark in parentheses on what happens.
     is_opening = ban.form == "no" and not before.strip() and passage.kind != "heading"
     is_order = (
         is_opening or ban.form == "never" or _SUBJECT.match(_find_advice(ban)) or RULES_TOPIC.search(statement.context)
@@ -193,7 +203,7 @@ def _ban_construct(
 ) -> RuleDefinition | None:
     words = frozenset(list_words(tail))
     if ban.verbs & {"modify", "mutate", "throw", "raise", "read"} or (
-        construct.name == "`let`" and ban.form == "instead"
+        construct.name in ("`let`", "`else`") and ban.form == "instead"
     ):
         return None
     is_conversation = _CONVERSATION.search(" ".join([tail, *statement.passage.context[:2]]))
@@ -203,7 +213,8 @@ def _ban_construct(
         ban.form == "instead" or ban.lead or _has_restriction(statement, ban)
     ):
         return None
-    scope = _resolve_scope(statement, ban, tail, split_names(construct.allowed), "`" in construct.name)
+    has_one_use = bool(re.search(r"`[^`]*\w`|`\w", construct.name))  # An operator has many.
+    scope = _resolve_scope(statement, ban, tail, split_names(construct.allowed), has_one_use)
     if not scope:
         return None
     if len(construct.patterns) == 1 and not scope.narrow(*construct.patterns) and not words:
@@ -245,6 +256,8 @@ def _ban_named_code(statement: Statement, ban: Prohibition, item: BannedItem, ta
     ):
         return None  # It may be a lint rule's name, or a name that only shows a kind.
     if code.is_import and not (verbs or advice or item.kind or item.span in LIBRARIES or "/" in item.span):
+        return None
+    if code.part != "comments" and _ONLY_PURPOSE.search(tail):
         return None
     if advice.startswith("uses ") and not code.is_import:
         return None  # It describes one part.

@@ -95,7 +95,8 @@ class CatalogueEntry(Struct, kw_only=True, forbid_unknown_fields=True, dict=True
         rule = build_text_ban(scope, patterns, self.part, reading.replace("{n}", number), self.excused)
         if rule and self.is_formatted:
             formatters = ["run @format", "run * --fix", "run * --write"]
-            return replace(rule, unless=[*formatters], within="session", reading=f"{rule.reading}, or run a formatter")
+            reading = f"{rule.reading}, unless a formatter is run"
+            return replace(rule, unless=[*formatters], within="session", reading=reading)
         return rule
 
 

@@ -372,17 +372,24 @@ def _find_prohibitions(clause: Clause) -> Iterator[Prohibition]:
         if pair and not (match["not"] and following and following["not"]):
             next_lead = f"use {text[pair.end() : end].removeprefix('use ')}"
             end = match.end() + len(re.sub(r",?(?: and| or)? $", "", pair[0]))
-        rest = text[match.end() : end] + (" in tests" if match["tests"] else "")
+        rest = text[match.end() : end]
+        rest = _add_limit(rest, "in tests") if match["tests"] else rest
         if match["removal"]:
             yield _build(clause, "never", f"leave {rest.rpartition(' before ')[0]}", "")
         elif match["leave"]:
             yield _build(clause, "never", f"edit {rest.rpartition(' ')[0]}", "")
         elif match["modal"]:
-            yield _build(clause, "never", f"{rest} for {text[: match.start()]}" if not index else "", "")
+            yield _build(clause, "never", _add_limit(rest, f"for {text[: match.start()]}") if not index else "", "")
         elif match["negation"] or match["no"]:
             yield _build(clause, "no" if match["no"] else "never", rest, lead)
         elif not index or matches[index - 1]["not"] or lead != text[: matches[0].start()]:
             yield _build(clause, "instead", rest, lead)
+
+
+def _add_limit(text: str, limit: str) -> str:
+    """Put a limit before the reason or the remedy, with which it would be cut off."""
+    objects, remedy = _REMEDY.cut(text)
+    return f"{objects} {limit}{remedy}"
 
 
 def _is_contrast(match: re.Match[str]) -> bool:

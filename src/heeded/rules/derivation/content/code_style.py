@@ -46,6 +46,7 @@ _VERB = Phrase(
 _NO_PUNCTUATION = str.maketrans("", "", ":()")
 _MAX_CELLS = 3
 _MESSAGES = Phrase(r"(?:git )?commit(?:s| messages?| format)\b")
+_HISTORY = Phrase(r"^(?!.*\b(?:cod(?:e|ing)|pre-commit)\b).{0,20}\b(?:git|commits?|pull requests?|prs?)\b")
 _MODAL = Phrase(r" (?:must|should|always|go(?:es)?|belongs?|needs?)\b")
 _BINDS = Phrase(r"\b(?:must|should|uses?|needs?|ha(?:ve|s)|requires?)\b")
 _SOURCE_FILE = Phrase(r"\b(?:(?:defined|configured|set|declared) )?in `[\w./-]+\.(?:s?css|json|toml|config\.\w+)`")
@@ -132,7 +133,11 @@ def _require(statement: Statement, clause: Clause, convention: CatalogueEntry) -
     allowed = CODE_WORDS | split_names(convention.allowed)
     if convention.is_formatted and not RULES_TOPIC.search(label) and not narrow_by(FileScope(), label, allowed):
         return None  # One part of the project, as in "Mobile app: tabs".
-    scope = infer_scope(statement, clause, allowed)
+    if "characters" in convention.name and any(map(_HISTORY.match, statement.passage.context[:2])):
+        return None
+    if (not clause.source and text.endswith((" etc", " etc."))) or "try to " in " ".join(clause.earlier).lower():
+        return None  # Examples, or ways to reach a soft aim.
+    scope = narrow_by(infer_scope(statement, clause, allowed), _find_neighbouring_subject(clause), allowed)
     nearby = (before + item[: match.start()], *(each for each in reversed(clause.earlier) if len(each) < 30))
     named = (find_suffixes(re.sub(r"(?i)\bblack\b", "Python", each)) for each in nearby)
     scope = scope and scope._replace(suffixes=next(filter(None, named), scope.suffixes))
@@ -148,6 +153,13 @@ def _require(statement: Statement, clause: Clause, convention: CatalogueEntry) -
         public = {key: each.replace("def _?", "def ") for key, each in convention.breaks.items()}
         convention = replace(convention, breaks=public)
     return convention.build_rule(scope, f"Use {convention.name} in {{files}}", number)
+
+
+def _find_neighbouring_subject(clause: Clause) -> str:
+    """Return whom the other side of a colon binds, as in "Named exports: the widgets use them"."""
+    is_label = not clause.earlier and clause.text.count(" ") < 3 and not _VERB.search(clause.text)
+    subject, rest = _BINDS.cut(clause.later if is_label else "".join(clause.earlier[-1:]))
+    return subject if rest and subject.count(" ") < 5 else ""
 
 
 def _find_limits(match: re.Match[str], has_verb: bool) -> str:

@@ -45,6 +45,7 @@ _FIRST_LINES = {
 _INCLUDE_GUARD = Phrase(r"\b(?:include|header) guards?\b")
 _SHEBANG = Phrase(r"\bshebangs?\b")
 _OPENS = Phrase(r"\b(?:starts?|begins?|opens?) with\b|\bat the (?:very )?top\b|\b(?:the )?first line\b")
+_ASKS = Phrase(r"\b(?:must|should|starts?|begins?|opens?|uses?|ha(?:ve|s)|includes?|needs?|requires?)\b")
 _BASE_CLASS = Phrase(
     r"^(?:each|every|all) [^`]{1,40} (?:in|under) `(?P<folder>[\w/-]+/)`,? (?:and )?(?:(?:must|should) )?"
     r"(?:inherits? from|extends?|subclass(?:es)?) `(?P<base>[A-Z]\w+)`(?:\.?$| and )"
@@ -77,7 +78,8 @@ def read_file_openings(statement: Statement) -> Iterator[RuleDefinition]:
 
 def _read_first_lines(statement: Statement) -> Iterator[RuleDefinition]:
     text, clause = statement.passage.text, statement.demands[-1]
-    inherited = infer_scope(statement, clause, CODE_WORDS)
+    subject, verb = _ASKS.cut(clause.text)
+    inherited = narrow_by(infer_scope(statement, clause, CODE_WORDS), subject if verb else "", _OPENING_WORDS)
     if not inherited or not (_EVERY.search(text) or re.search(r"(?i)\b(?:use|add|include|start)\b", text)):
         return
     known = [(match[0], names) for line, names in _FIRST_LINES.items() if (match := re.search(line, text))]

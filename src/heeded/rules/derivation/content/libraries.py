@@ -73,11 +73,13 @@ def read_library_choice(statement: Statement) -> Iterator[RuleDefinition]:
         allowed = CODE_WORDS | set(job.words.split())
         limit = find_limit(re.split(r",| and ", remove_reason(clause.text).lower().partition(chosen)[2])[0])
         scope = narrow_by(infer_scope(statement, clause, allowed), limit, allowed)
+        subject, verb, _ = clause.text.partition(" use ")
+        scope = narrow_by(scope, subject.rpartition(",")[2], allowed) if verb else scope
         pattern = _IMPORTS.get(job.languages, _SCRIPT_IMPORT).format("|".join(others))
         if scope and others:
             languages = parse_languages(job.languages)
             scope = scope._replace(suffixes=scope.suffixes & languages).without_tests()
-            reading = f"Never add another library in place of {chosen} to {{files}}"
+            reading = f"Never add an import of a rival of {chosen} to {{files}}"
             if rule := build_text_ban(scope, {languages: pattern}, "uncommented", reading):
                 yield rule
 

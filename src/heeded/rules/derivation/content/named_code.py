@@ -45,9 +45,11 @@ _PLACEHOLDER = re.compile(
 )
 _AGENT_TOOLS = split_names(
     "Bash Read Write Edit MultiEdit Grep Glob Task Agent Skill WebFetch WebSearch TodoWrite AskUserQuestion "
-    "NotebookEdit EnterPlanMode ExitPlanMode SendMessage apply_patch"
+    "NotebookEdit EnterPlanMode ExitPlanMode SendMessage apply_patch PreToolUse PostToolUse SessionStart"
 )
-_TOO_COMMON = split_names("Error Exception None True False String Object Array Promise Result Option Date Map Set")
+_TOO_COMMON = split_names(
+    "Error Exception None True False String Object Array Promise Result Option Date Map Set Boolean Number Symbol"
+)
 _METHODS = split_names("sort splice reverse substr reduce clone unshift bind save query raw")
 _GLOBAL_FUNCTIONS = split_names(
     "fetch alert confirm prompt exec getattr hasattr setattr cast printf sprintf strcpy malloc describe "
@@ -248,6 +250,8 @@ def _build_literal_pattern(span: str) -> CodePattern | None:
     is_code = _STATEMENT.match(span) or re.search(r"[(\[<=]|::|^['\"]use |: (?:true|false)$|\": ", span)
     if not (is_code or is_style) or re.search(r"(?<!\w)<[a-z][\w -]*>", span) or span.startswith(("# ", "##")):
         return None
+    if span.startswith(("fn(", "func(")):
+        return None  # It shows the shape of any signature.
     if span.startswith("#["):
         return CodePattern(escape(_GAP.split(span.rstrip("]"))[0].rstrip(")")), "uncommented", RUST)
     tokens = re.findall(r"\.\.\.|\w+|\S", span.rstrip(";"))

@@ -135,12 +135,23 @@ _OPENS_CONDITION = Phrase(
     r"\W*(?:(?:when(?:ever)?|if|while|during|for|in|inside|within|only (?:for|in|when))\b|[a-z]+ing an? )"
 )
 _TASK_HEADING = Phrase(
-    r"\W*(?:\d+\W+)?(?:(?:adding|creating|add|create) (?:an?|new)|how to|migrating|porting|releas(?:e|es|ing)"
-    r"|upgrading)\b"
+    r"\W*(?:\d+\W+)?(?:(?:adding|creating|add|create) (?:an?|new)|how (?:to|it works)|migrating|porting"
+    r"|releas(?:e|es|ing)|upgrading)\b"
 )
+_OTHER_TEXT = Phrase(
+    r"(?!.*\bcod(?:e|ing)\b)(?:\S+ ){0,2}(?:commit (?:messages?|format|subjects?|body)|changelogs?|release notes"
+    r"|(?:pr|pull request|issue) (?:titles?|descriptions?|body)|(?:reply|response|output) (?:format|style))\b"
+)
+"""A topic under which the words of a code style are about something else."""
+_PART_LABEL = Phrase(
+    r"(?!(?:no|never|do|don't|avoid|use|always|prefer|keep|es)\b)(?:[\w-]+ ){1,2}"
+    r"(?:apps?|modules|clients|packages?|scripts|services|screens|pages|layer)$"
+)
+"""A label that names one part of the project, such as "Admin pages"."""
 _ESCAPE = Phrase(
     r"(?:(?:if|when|where) (?:you (?:must|have to|really|need)|(?:\S+ ){0,3}(?:necessary|unavoidable|needed|required))"
     r"|only (?:use|add|when|if|in|for)|use (?:it|them) only|(?:it|they|this) (?:is|are) (?:fine|ok|allowed)"
+    r"|.{0,80}(?<!not )(?<!never )\b(?:relaxed|allowed|permitted|fine|acceptable) (?:in|for)"
     r"|.{0,80}\b(?:(?:is|are) an|valid|allowed|legitimate) exceptions?|\S+ only (?:when|if|for|where))\b"
 )
 _RUST_TESTS = r"(?s)#\[cfg\(test\)\].*|#\[(?:\w+::)?test\b|\bassert(?:_eq|_ne)?!"
@@ -212,17 +223,23 @@ class FileScope(NamedTuple):
 
     def describe(self) -> str:
         names = [each for each in sorted(self.suffixes) if each not in ("cjs", "cts", "mjs", "mts", "pyi")]
-        kinds = "source " if len(names) > 6 else "".join(["/".join(f".{each}" for each in names), " " * bool(names)])
+        kinds = "/".join(f".{each}" for each in names) + " " * bool(names)
+        kinds = "source " * (not self.only_tests) if len(names) > 6 else kinds
         places = ", ".join(each.removeprefix("**/").removesuffix("**") for each in self.places)
         skips_tests = self.skips_tests and self.suffixes != MARKDOWN
         left_out = ["tests"] * skips_tests + ["scripts"] * (_NOT_PRODUCTION in self.exempt_paths)
         left_out += [each.removeprefix("**/") for each in self.exempt]
-        left_out += ["synchronous code"] * self.only_async + ["with a comment"] * self.allows_explained
+        left_out += [f"{'back' if side == 'frontend' else 'front'}-end code" for side in self._list_sides()]
+        left_out += [f"{each[4:]} files" for each in self.exempt_paths if re.fullmatch(r"\(\?i\)\w+", each)]
+        left_out += ["synchronous code"] * self.only_async + ["where a comment explains it"] * self.allows_explained
         files = f"{kinds}{'test ' * self.only_tests}files" + (f" in {places}" if places else "")
         if self.places and not self.places[0].endswith("**"):
             files = f"{places} files"
         files += ' with "{}" in their path'.format(self.area.replace("|", '" or "')) * bool(self.area)
         return files + (f", except {', '.join(left_out)}" if left_out else "")
+
+    def _list_sides(self) -> list[str]:
+        return [side for side, other in _SIDES.items() if other in self.exempt_paths]
 
 
 def parse_languages(names: str) -> Suffixes:
@@ -413,21 +430,23 @@ def list_conditions(statement: Statement, clause: Clause) -> list[str]:
     above += [each.body for each in passage.preceding[-1:] if each.body.startswith("If ")]
     opened = [re.split(r", (?!`)|: ", each)[0] for each in above if _OPENS_CONDITION.match(each)]
     remarks = [each for each in clause.asides if _OPENS_CONDITION.match(each) or each.endswith(" only")]
-    conditions = [clause.condition, *opened, *remarks]
+    parts = [f"in {each}" for each in clause.earlier[:1] if _PART_LABEL.match(each)]
+    conditions = [clause.condition, *opened, *remarks, *parts]
     return [each for each in conditions if each and not each.lower().startswith(("for example", "for instance"))]
 
 
 def has_escape(statement: Statement, clause: Clause) -> bool:
     """Tell whether the words after an order let it be set aside, as in "If you must, say why"."""
     later = [clause.later, *clause.asides, *(each.body for each in statement.passage.following[:2])]
-    return any(_ESCAPE.match(each) for each in later)
+    is_summary = not clause.earlier and bool(re.search(r"\b(?:when|where)(?:e?ver)? possible$", clause.later))
+    return is_summary or any(_ESCAPE.match(each) for each in later)
 
 
 def infer_scope(statement: Statement, clause: Clause, allowed: Iterable[str] = ()) -> FileScope | None:
     """Return the scope that a clause inherits from its sentence and from what stands above it."""
     passage = statement.passage
     tasks = [*passage.headings[-1:], *(each.text for each in passage.lead_ins)]
-    if has_escape(statement, clause) or any(map(_TASK_HEADING.match, tasks)):
+    if has_escape(statement, clause) or any(_TASK_HEADING.match(each) or _OTHER_TEXT.match(each) for each in tasks):
         return None
     topics = [*passage.headings, *(each.label or each.text for each in passage.lead_ins)]
     topics += [each.label for each in passage.preceding if each.label]
@@ -435,7 +454,8 @@ def infer_scope(statement: Statement, clause: Clause, allowed: Iterable[str] = (
     inherited = FileScope()
     for index, topic in enumerate(topics):
         inherited = _apply_topic(inherited, topic, is_title=not index and len(passage.headings) > 1)
-    scope: FileScope | None = inherited
+    files = [each for each in find_paths("".join(passage.headings[1:][-1:])) if each.rpartition(".")[2] in SOURCE]
+    scope: FileScope | None = inherited._replace(places=tuple(map(to_path_pattern, files)) or inherited.places)
     for condition in list_conditions(statement, clause):
         scope = scope and apply_wording(scope, condition, allowed)
     for exception in list_open_exceptions(passage):
@@ -453,7 +473,9 @@ def _apply_topic(scope: FileScope, topic: str, is_title: bool) -> FileScope:
     if folders and not is_ban:
         scope = scope._replace(places=tuple(map(to_path_pattern, folders)))
     words = mask_spans(topic) if find_code_spans(topic) else topic
-    if _TESTS.search(words) and not re.search(
+    if re.search(r"(?i)\bnon-test", words):
+        scope = scope._replace(only_tests=False, skips_tests=True)
+    elif _TESTS.search(words) and not re.search(
         r"(?i)(?:style|lint\w*|build|quality|code|development)\b.*(?:,|&|and)", words
     ):
         scope = scope._replace(only_tests=True)
