@@ -194,7 +194,7 @@ def _split_items(clause: str, *, is_asked_for: bool) -> list[_Item]:
             verb = verb if is_general(tail) else None
         elif not is_filler(part):
             if (place := _PLACE_OR_TIME.search(part)) and not is_general(place[0]):
-                items = [each for each in items if each.tail]
+                items = [each for each in items if each.tail not in ("", " command", " commands")]
             elif " " in part and not is_asked_for:  # As in "commit or print secrets".
                 items = [each for each in items if each.command or each.tail or not each.deed.isalpha()]
             verb = verb if not place and (own or (at and " " not in part)) else None
@@ -316,7 +316,7 @@ def _read_command(passage: Passage, span: str, offered: list[str], adjectives: s
         and "direct" not in passage.text
     ):
         steps += build_replaced_steps(span) if not any(span in each for each in twins) else []
-    return Ban(f"run `{span}`", steps, applies) if steps else None
+    return Ban(f"run `{span}`" + " without arguments" * is_exact, steps, applies) if steps else None
 
 
 def _is_meant_as_command(passage: Passage, span: str, offered: list[str], is_run: bool) -> bool:

@@ -18,7 +18,7 @@ from heeded.rules.derivation.vocabulary import (
 from heeded.rules.derivation.workflow.banned_commands import PLAIN_PROGRAMS, list_spared, read_banned_list
 from heeded.rules.derivation.workflow.banned_ways import find_means, read_ban_without_change, read_banned_way
 from heeded.rules.derivation.workflow.command_steps import Step
-from heeded.rules.derivation.workflow.context import get_introduction
+from heeded.rules.derivation.workflow.context import describes_a_part, get_introduction, is_in_special_job
 from heeded.rules.derivation.workflow.deeds import Ban
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.limits import (
@@ -29,6 +29,7 @@ from heeded.rules.derivation.workflow.limits import (
     is_softened,
     is_up_to_the_user,
 )
+from heeded.rules.derivation.workflow.occasions import read_title
 from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, join_words, mask_spans, split_asides
 
 _MENTIONS_A_BAN = re.compile(
@@ -91,6 +92,9 @@ _LEFT_TO_THE_USER = re.compile(
 )
 _NEVER_ROUTINE = re.compile(r"force|--no-verify|skip git hooks|--hard|destructive")
 """Deeds that no text allows elsewhere once it has said "never" of them in one situation."""
+_LEFT_TO_JUDGEMENT = re.compile(
+    r"(?i)\bunless\b[^.;]* or [^.;]*\b(?:needed|necessary|required)\b|\bavoid\b.*\b(?:justify|justification)\b"
+)
 _PRONOUN = re.compile(
     r"(?i)(run|use|call|invoke) (?:it|this|that|them)(?: command| script)?\b(?! [a-z]+s\b(?<!unless))"
 )
@@ -106,18 +110,25 @@ def read_bans(passage: Passage) -> Iterator[RuleDefinition]:
         is_listed = passage.is_item and _ASK_FIRST.fullmatch(get_introduction(passage))
         if not (passage.polarity == "dont" or is_listed or _MENTIONS_A_BAN.search(lowered)):
             return
-        if not _NAMES_A_COMMAND.search(lowered):
+        if not _NAMES_A_COMMAND.search(lowered) or (passage.polarity != "dont" and describes_a_part(passage)):
             return
         bans = _read_sentence(passage, mask_spans(_restate_permission(passage, is_listed=bool(is_listed))))
     if bans and not binds(passage):
         is_absolute = re.match(r"(?i)never\b", passage.body) and len(passage.body) < 60
         bans = [each for each in bans if is_absolute and _NEVER_ROUTINE.search(each.words)]
     if bans:
-        bans = _apply_exceptions(passage, bans)
+        bans = _apply_exceptions(passage, [each for each in bans if not _is_local(passage, each)])
         for folder in filter(is_path, find_code_spans("".join(passage.headings[-1:]))):
             bans = [narrowed for each in bans if (narrowed := _narrow_to_folder(each, folder))]
         plain = [each for each in bans if not (each.after or each.unless)]
         yield from map(_build_rule, filter(None, [plain, *([each] for each in bans if each not in plain)]))
+
+
+def _is_local(passage: Passage, ban: Ban) -> bool:
+    """Tell a ban that its section limits: a git command in one procedure, or every build in one part of a project."""
+    if ban.words.startswith("run `git "):
+        return is_in_special_job(passage) and not re.search(r"--force|--no-verify|git (?:tag|push)", ban.words)
+    return ban.words == "run a build" and any(read_title(each).names_files for each in passage.headings[-1:])
 
 
 def _narrow_to_folder(ban: Ban, path: str) -> Ban | None:
@@ -133,7 +144,7 @@ def _narrow_to_folder(ban: Ban, path: str) -> Ban | None:
 def _apply_exceptions(passage: Passage, bans: list[Ban]) -> list[Ban]:
     """Spare the commands that the text allows. Any other exception leaves the ban unchecked."""
     stated = [list_spared(each) for each in list_open_exceptions(passage) if not is_up_to_the_user(each)]
-    if not all(stated):
+    if not all(stated) or _LEFT_TO_JUDGEMENT.search(passage.text):
         return []
     spared: list[Step] = [f"run * {each}" if each[0] == "-" else f"run {each}" for spans in stated for each in spans]
 
@@ -237,7 +248,7 @@ def _read_statement(passage: Passage, text: MaskedText, passive: re.Match[str]) 
     said = " ".join([text.words, *(each.text for each in passage.following[:1])])
     is_missing = "installed" in passive[0] and is_filler(cut_clause(f" {rest}"))
     if not (is_missing or re.search(r"(?i)\b(?:use|only)\b", said)) or re.search(
-        r"(?i)\b(?:if|when|without|unless|until)\b", rest
+        r"(?i)\b(?:if|when|without|unless|until)\b|^ (?:on|under) ", rest
     ):
         return []
     offered = _list_offered(passage, text.restore(before.removesuffix(subject) + rest))
@@ -312,7 +323,8 @@ def _list_offered(passage: Passage, other_words: str) -> list[str]:
 def _build_rule(bans: list[Ban]) -> RuleDefinition:
     first = bans[0]
     verb = re.match(r"\w+ (?=`)", first.words)
-    names = [first.words, *(each.words.removeprefix(verb[0]) if verb else each.words for each in bans[1:])]
+    others = [each.words for each in bans if each.words != first.words]
+    names = [first.words, *(each.removeprefix(verb[0]) if verb else each for each in others)]
     unless = [*first.unless, *_list_questions([each for each in bans if each.needs_permission])]
     applies = [step for each in bans for step in each.applies] if all(each.applies for each in bans) else []
     needs_asking = all(each.needs_permission for each in bans) and not first.unless

@@ -97,11 +97,15 @@ def read_files(text: MaskedText, alternatives: list[list[str]], *, by_name: bool
     if all(_ANY_PART.issuperset(each) for each in objects):
         return _NEW_FILES if verb == "create" and words & (CREATIONS - {"new"}) else ()
     found: list[tuple[Step, str]] = []
+    is_partial = False
     for each in filter(None, objects):
         steps = _read_object(text, each, verb) or (_read_name(each, verb) if by_name else ())
         if not steps and has_span("".join(each)):
             break  # The words before this path may also govern the paths after it.
         found += steps
+        is_partial = is_partial or not steps
+    if is_partial:  # Beside words that name no files, a plain noun is unlikely to name any.
+        found = [each for each in found if not each[1].endswith("in their path")]
     return tuple(dict.fromkeys(found)) or None
 
 

@@ -24,7 +24,7 @@ from heeded.rules.derivation.workflow.wording import SPAN, MaskedText, has_span,
 
 OPTIONAL_NOTE = re.compile(
     r"(?i)\b(?:optional\w*|if|when|only|or|(?<!check )(?<!scan )for|alternative\w*|single|specific|individual\w*|watch"
-    r"|once|first time|e\.g|after)\b"
+    r"|once|first time|advisory|informational|e\.g|after)\b"
 )
 
 _MAX_BLOCK_COMMANDS = 12
@@ -58,7 +58,10 @@ _ANY_CHECK = Duty(
 )
 _ORDERS_A_TRIAL = re.compile(r"run (?:proving|verifying|testing|demonstrating)(?: (?:that )?it(?: works)?)?\W*$")
 _ANY_TRIAL = Duty(
-    "try the change", [StepDefinition("run @command", lacks=_ONLY_LOOKS), "call *"], "Run something", is_check=True
+    "try the change",
+    [StepDefinition("run @command", lacks=_ONLY_LOOKS), "call *"],
+    "Try the change with a command or a tool",
+    is_check=True,
 )
 _TOOL_COMMANDS = {"pre-commit": "pre-commit run", "clippy": "cargo clippy", "rustfmt": "cargo fmt"}
 _NAMED_TOOL = re.compile(
@@ -70,6 +73,7 @@ _PLAIN_SUBJECT = re.compile(
     r"(?:tests|lint|type|build|format)"
 )
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|for example|such as|like|equivalent|similar|appropriate|relevant|matching)\b")
+_SAYS_WHERE = re.compile(r"\b(?:is|are|lives?)(?: defined| listed)? (?:in|under)\b")
 _POINTS_AHEAD = re.compile(r"(?i):$|\b(?:these|the following|below|run this)\b")
 _SPAN_WITH_LEAD = re.compile(rf"(?P<lead>.*?)(?P<span>{SPAN})(?P<noun> (?:skill|sub-?agent|agent|job))?")
 _RUN_LEAD = re.compile(r"(?i)\b(?:run|running|execute|call)(?: the| both| at least| a full)?:? $")
@@ -96,6 +100,8 @@ def list_duties(passage: Passage, text: MaskedText, clause: Clause, is_timed: bo
     points_ahead = _POINTS_AHEAD.search(passage.text)
     blocks = passage.blocks or (passage.paragraph[-1].blocks if passage.paragraph and points_ahead else [])
     if blocks and blocks[0].is_shell and (points_ahead or is_timed):
+        if _SAYS_WHERE.search(words) and not RUN.search(words):
+            return []
         duties = list_block_duties(blocks[0].lines, verb, groups)
         # Of "the relevant commands", only those that bear on known files can be required.
         return [each for each in duties if each.files or len(duties) == 1 or not _EXAMPLE.search(words)]
@@ -172,7 +178,7 @@ def _build_command_duty(commands: list[str], verb: str, groups: list[str], files
     return Duty(
         f"{verb} {commands[0]}",
         [f"{verb} {each}" for each in accepted],
-        f"Run {names}" if verb == "run" else f"{names} passes",
+        f"Run {names}" if verb == "run" else f"{names} {'passes' if is_check(commands[0]) else 'succeeds'}",
         is_check=all(map(is_check, commands)),
         files=files,
     )

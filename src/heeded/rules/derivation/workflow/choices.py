@@ -15,7 +15,7 @@ from heeded.rules.derivation.workflow.command_steps import (
     build_replaced_steps,
     list_programs,
 )
-from heeded.rules.derivation.workflow.context import has_open_exception, is_plain_opening
+from heeded.rules.derivation.workflow.context import describes_a_part, has_open_exception, is_plain_opening
 from heeded.rules.derivation.workflow.duties import as_choices
 from heeded.rules.derivation.workflow.entry_points import read_container, read_entry_point, read_task_runner
 from heeded.rules.derivation.workflow.limits import binds, cut_clause, is_filler, is_general, is_limiting, is_softened
@@ -205,6 +205,8 @@ def _weigh_choice(passage: Passage, tool: str, before: str, after: str) -> Liter
     opening = before[: cue.start()] if cue else ""
     if not (cue or opens) or is_limiting(opening) or not is_plain_opening(opening.rpartition(", ")[2] + " "):
         return None
+    if cue and (cue["job"] or "").lower().startswith("installed"):
+        return None  # It tells how one thing got there.
     label = before.rpartition(": ")[0]
     rest = re.split(r", | with | via | and (?=\S+ for )| \+ ", cut_clause(f" {after}"))[0]
     purpose = re.sub(
@@ -273,6 +275,8 @@ def read_choices(passage: Passage) -> Iterator[RuleDefinition]:
     lowered = passage.text.lower()
     if passage.kind == "command" or passage.polarity == "dont" or not _MENTIONS_A_WAY.search(lowered):
         return
+    if passage.links and re.fullmatch(r"\W*\[[^\]]*\]\([^()]*\)\W*", passage.quote):
+        return  # The title of a link chooses nothing.
     source = f"{passage.label}: {passage.body}" if passage.label else passage.body
     if passage.cells:
         is_named = len(passage.cells) > 1 and passage.cells[0].text.lower() == "package manager"
@@ -285,5 +289,5 @@ def read_choices(passage: Passage) -> Iterator[RuleDefinition]:
         if any(map(lowered.__contains__, words)) and (rule := reader(passage, mask_spans(source))):
             rules.append(rule)
     is_firm = rules and not is_softened(re.split(r"[;—]| - ", passage.text)[0]) and not has_open_exception(passage)
-    if is_firm and binds(passage):
+    if is_firm and binds(passage) and not describes_a_part(passage):
         yield from rules

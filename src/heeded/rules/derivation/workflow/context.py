@@ -6,15 +6,21 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from heeded.rules.derivation.passages import Passage
-from heeded.rules.derivation.vocabulary import NEGATION, is_hedged, list_open_exceptions, remove_code_spans
+from heeded.rules.derivation.vocabulary import (
+    NEGATION,
+    PROGRAMS,
+    is_hedged,
+    list_open_exceptions,
+    remove_code_spans,
+)
 from heeded.rules.derivation.workflow.changed_files import narrow_files
 from heeded.rules.derivation.workflow.occasions import UNKNOWN, Occasion, read_title, split_occasion
-from heeded.rules.derivation.workflow.wording import mask_spans
+from heeded.rules.derivation.workflow.wording import mask_spans, split_asides
 
 _MAX_CONTEXT_CHARS = 400
 _NOT_FOR_THE_AGENT = re.compile(
     r"\b(?:optional|examples?|sample|troubleshoot\w*|faq|windows|macos|for (?:humans|users|maintainers|learners)"
-    r"|humans?|maintainers? only|deprecated|legacy|recommended|suggested|nice to have"
+    r"|humans?|maintainers? only|deprecated|legacy|recommended|suggested|nice to have|on demand"
     r"|common (?:\w+ )?(?:failures|errors|problems|fixes))\b",
     re.IGNORECASE,
 )
@@ -50,6 +56,7 @@ _PART_OF_CHECKLIST = re.compile(
     r"(?:front-?end|back-?end|python|rust|go|typescript|lint(?:ing|ers?)?|format(?:ting)?|tests?|type ?check(?:s|ing)?)"
     r"(?: (?:checks|code|changes))?\W*"
 )
+_ENTRY = re.compile(r"(?:`(?P<span>[^` ]+)`|[\w./-]+(?:/|\.[a-z]{2,4}))(?: \([^()]*\))?(?::| [—\u2013-]{1,2}) ")
 _DOCS_ONLY = re.compile(
     r"\b(?:docs?|documentation|markdown|prose)[- ]only\b|\bonly (?:\w+ )?(?:docs|documentation)\b", re.I
 )
@@ -102,6 +109,19 @@ def get_introduction(passage: Passage) -> str:
     return passage.lead_ins[-1].text[:_MAX_CONTEXT_CHARS] if passage.lead_ins else "".join(passage.headings[-1:])
 
 
+def describes_a_part(passage: Passage) -> bool:
+    """Tell whether a passage belongs to an entry that says what one folder, file or hook is or does."""
+    entry = _ENTRY.match(passage.paragraph[0].text) if passage.is_item and passage.paragraph else None
+    if not entry or entry["span"] in PROGRAMS or entry[0].startswith("`./"):
+        return False
+    return not re.search(r"(?i)\b(?:always|never|must|do not|don't|forbidden)\b", split_asides(passage.text)[0])
+
+
+def is_in_special_job(passage: Passage) -> bool:
+    """Tell whether the nearest heading names a job, such as a release, that most work is no part of."""
+    return any(_SPECIAL_JOB.search(each) for each in passage.headings[-1:] if each != passage.outline.title)
+
+
 def is_set_up(passage: Passage) -> bool:
     return any(_SET_UP.search(each) for each in _list_titles(passage)[:2])
 
@@ -112,6 +132,8 @@ def inherit_occasion(passage: Passage, own: Occasion) -> Occasion:
     lead_ins = [_read_lead_in(each.text[:_MAX_CONTEXT_CHARS]) for each in reversed(passage.lead_ins)]
     titles = _list_titles(passage)
     if any(_NOT_FOR_THE_AGENT.search(each) for each in titles[:2]):
+        return UNKNOWN
+    if _AUTOMATIC.match(passage.label):
         return UNKNOWN
     if not own.is_timed and any(re.search(r"(?i)\bhooks?\b", each) for each in titles[:2]):
         return UNKNOWN

@@ -79,8 +79,12 @@ _DEEDS = [
         ),
     ),
     (
-        r"rewrit(?:e|ing) (?:the )?(?:(?:shared|published|pushed|public|remote) )?(?:git )?history"
-        r"(?: (?:of|on) (?:shared|public|pushed) branches)?",
+        r"rewrit(?:e|ing) (?:the )?(?:shared (?:git )?history|(?:git )?history (?:of|on) shared branches)",
+        Ban("force-push to main", _TO_MAIN, ["push"]),
+    ),
+    (
+        r"rewrit(?:e|ing) (?:the )?(?:(?:published|pushed|public|remote) )?(?:git )?history"
+        r"(?: (?:of|on) (?:public|pushed) branches)?",
         Ban("force-push", _FORCED_PUSHES, ["push"]),
     ),
     (

@@ -36,7 +36,7 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
     files = _CODE if files == ANY_FILE and not duty.lasts else files
     if files == _CODE and re.search(r"build|valid|notebook", duty.name):
         files += (("write *.{mdx,ipynb}", "code"),)  # These documents are compiled or run.
-    changes = f"changes to {_name(files)}"
+    changes = f"changes to {_name(files)}".replace("changes to new files", "adding files")
     before = occasion.before or (occasion.during if duty.is_check else ())
     roles: dict[str, Named]
     if occasion.after:
@@ -50,6 +50,7 @@ def build_duty_rule(duty: Duty, occasion: Occasion) -> RuleDefinition:
         needed = occasion.files or (_CODE if "changeset" in duty.name else ())
         roles = {"before": before, "after": files} if is_repeated else {"before": before, "when": needed}
         time = f"after {changes}, " * is_repeated + f"before {_name(before)}"
+        time += f" with changes to {_name(needed)}" if needed and needed != ANY_FILE and not is_repeated else ""
     elif occasion.is_start:
         roles, time = {"before": files}, f"before {changes}"
     elif occasion.during:

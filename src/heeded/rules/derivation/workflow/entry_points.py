@@ -7,6 +7,7 @@ from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.passages import MAX_OUTLINE_COMMANDS, Passage
 from heeded.rules.derivation.workflow.command_steps import (
     Step,
+    find_folder,
     is_runnable,
     list_groups,
     list_required_commands,
@@ -87,7 +88,7 @@ def read_entry_point(passage: Passage, text: MaskedText) -> RuleDefinition | Non
     span = text.list_spans(match["used"] or match["means"])[0]
     job = re.split(r", |\. ", match["job"] or match["purpose"])[0].strip(" .")
     commands = list_required_commands(span) if is_runnable(span, passage.outline) else []
-    if len(commands) != 1 or _NARROW.search(f"{job} {match['rest'] or ''}"):
+    if len(commands) != 1 or find_folder(span) or _NARROW.search(f"{job} {match['rest'] or ''}"):
         return None
     command, is_stressed = commands[0], bool(_STRESS.search(words))
     if command == "npm ci" and is_general(job):

@@ -107,7 +107,7 @@ def read_guides(passage: Passage) -> Iterator[RuleDefinition]:
             must=["read *", "create *", "use Grep", "run grep", "run rg", "run git diff", "run git show"],
             before="edit *",
             within="session",
-            reading="Look at some file before the first edit",
+            reading="Read or search at least one file before the first edit",
         )
     if passage.kind == "command" or passage.polarity == "dont":
         return

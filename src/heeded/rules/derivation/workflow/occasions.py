@@ -142,7 +142,12 @@ _CHANGING = re.compile(
 _TITLES = [
     (re.compile(pattern, re.IGNORECASE), plain)
     for pattern, plain in (
-        (r"\bpre-?(commit|push|pr|submission)\b(?! hook)[\w -]*", r"before \1"),
+        (
+            # "Pre-commit" alone is the name of a tool.
+            r"\bpre-?(commit|push|pr|submission)\b"
+            r"(?! hook|(?<=commit)(?: \((?!run|must|before|req|mand)[^()]*\))?$)[\w -]*",
+            r"before \1",
+        ),
         (r"^(?!before|after|when|\w+ing |\w+ your )([\w .-]{1,30}|\S) (?:changes|edits)\W*$", r"for \1 changes"),
         (
             r"^\W*(?:definition of done|(?:task )?completion (?:checklist|criteria)|finishing up"
@@ -200,7 +205,7 @@ def _read_phrase(text: MaskedText, opener: str, whole: str) -> Occasion:
     is_after = opener in ("after", "once") or opener.endswith("end of")
     role = "before" if is_before else "after" if is_after else "during"
     has_pronoun = re.search(r"(?i)ing (?:it|its|them)\b" if is_before else r"with (?:it|them)\b", phrase)
-    is_other_form = re.search(r"(?i)\b(?:bug|feature) (?:report|request)", phrase)
+    is_other_form = re.search(r"(?i)\b(?:bug|feature) (?:report|request)|^creating .* from ", phrase)
     if not phrase or has_pronoun or is_other_form or opener in ("while", "during", "until"):
         return UNKNOWN
     if deeds := _read_deeds(text, phrase):
