@@ -107,6 +107,12 @@ def _require_prefix(statement: Statement, points: list[Point], *, is_partial: bo
         and not _STATES_FORM.search(passage.text + "".join(passage.context[:1]))
     ):
         return
+    if (
+        OPEN_LIST.search(passage.text)
+        and len(heads) < 2
+        and not _STATES_FORM.search(f"{passage.context[:1]} {passage.text}".partition("`")[0])
+    ):
+        return  # A single example shows a name and demands no form.
     # A short list of prefixes is rarely complete, so then only a name without any prefix is surely wrong.
     is_insisted = _INSISTS.search(own) and (len(set(heads)) > 1 or _KINDS.isdisjoint(heads))
     is_closed = not (is_variable or is_partial or OPEN_LIST.search(passage.text)) and (
@@ -116,4 +122,4 @@ def _require_prefix(statement: Statement, points: list[Point], *, is_partial: bo
     if is_closed:
         yield _restrict_names(reading, lacks=rf"\A(?:{'|'.join(dict.fromkeys(heads))})/")
     else:
-        yield _restrict_names(f"{reading}: one without a prefix breaks this", lacks="/")
+        yield _restrict_names(f"Give new branch names a prefix and a slash, as in {forms[0]}", lacks="/")

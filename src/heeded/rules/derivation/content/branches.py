@@ -78,6 +78,7 @@ _START = Phrase(
 _ONLY_IN_SOME_STATE = re.compile(
     r"(?: branch)? (?:without (?!.*(?:ask|permi|approv|pr\b|pull req|confirm|explicit|review))|before|with )"
 )
+_SOME_COMMITS = Phrase(r"\b(?:no|avoid|never \w+) (?!(?:direct|any|new|local|your|more|and|or)\b)\S+ commits$")
 _GIT_TOPIC = Phrase(r"\bgit|\bprs?\b|pull req|commit|feature branch|main|master|workflow|change|work")
 _OTHER_ACT = Phrase(r"\b(?:prs?|pull|run|deploy|target)\b")
 _DESCRIBES_AUTOMATION = Phrase(
@@ -108,6 +109,7 @@ def _protect_branches(statement: Statement, point: Point) -> Iterator[RuleDefini
         verbs = ["commit"] * bool(re.search("commit|work|develop|make", acts)) + ["push"] * ("push" in acts)
         rest = point.words[ban.end() :]
         is_limited = _ONLY_IN_SOME_STATE.match(rest)
+        is_limited = is_limited or _SOME_COMMITS.search(point.text[: ban.start() + len("commits")])
         if verbs and not is_limited and not re.search(r"(?i)force|\bwill\b|\bdoes", point.words[: ban.start()]):
             yield _forbid_on_branches(verbs, _list_names(ban["names"]))
         return
@@ -128,7 +130,7 @@ def _protect_branches(statement: Statement, point: Point) -> Iterator[RuleDefini
         return
     elif point.asks(_HOME):
         yield _forbid_on_branches(["commit"], ["main", "master"])
-    elif point.asks(_ONLY_PULL_REQUESTS):
+    elif point.asks(_ONLY_PULL_REQUESTS) and not _is_for_some_work(point):
         yield _forbid_on_branches(["push"], ["main", "master"])
     elif (
         is_git
@@ -137,6 +139,15 @@ def _protect_branches(statement: Statement, point: Point) -> Iterator[RuleDefini
         and not _LIMITED.search(point.words[own.end() :])
     ):
         yield _forbid_on_branches(["commit"], ["main", "master"])
+
+
+def _is_for_some_work(point: Point) -> bool:
+    """Tell "Fixes: only via PR" and "PRs only: `type: title`" from an order about every change."""
+    label = "".join(point.clause.earlier[-1:])
+    is_labelled = (
+        label and point.text.lower().startswith("only") and not re.search(rf"(?i){LONG_LIVED}|change|git", label)
+    )
+    return bool(is_labelled) or point.clause.later.startswith("`")
 
 
 def _forbid_on_branches(verbs: list[str], names: list[str]) -> RuleDefinition:
@@ -158,7 +169,7 @@ def _require_commit(point: Point) -> Iterator[RuleDefinition]:
 def _require_base(statement: Statement, point: Point) -> Iterator[RuleDefinition]:
     """Only a base that a command names is judged, since the default branch is not on record."""
     passage = statement.passage
-    if _DESCRIBES_AUTOMATION.search(passage.text):
+    if _DESCRIBES_AUTOMATION.search(passage.text) or re.match(r"(?i)fork `", passage.body):
         return
     if start := _find_branch(point, _START):
         yield _restrict_start(*start)
@@ -183,7 +194,7 @@ def _restrict_start(name: str, is_banned: bool) -> RuleDefinition:
     option = r" -[bc] \S+ (?:origin/|upstream/)?"
     has, lacks = (f"{option}{name}$", None) if is_banned else (f"{option}(?:{LONG_LIVED})$", f"{option}{name}$")
     steps = [StepDefinition(f"run git {each}", has, lacks) for each in ("checkout", "switch")]
-    reading = f"Never start a branch from {name}" if is_banned else f"Name no other start for a branch than {name}"
+    reading = f"Never start a branch from {name}" if is_banned else f"Start new branches from {name}"
     return RuleDefinition(id="branch start", must_not=[*steps], applies="branch", reading=reading)
 
 

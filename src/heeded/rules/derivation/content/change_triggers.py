@@ -38,7 +38,7 @@ _WORK = Phrase(
 )
 _NARROW_WORK = Phrase(
     r"\b(?:most|major|significant|large|big|complex|breaking|non-trivial|substantial|important|critical|flags?"
-    r"|security|ui)\b"
+    r"|security|ui|(?:features?|fix(?:es)?|functionality) (?:that|which|affecting|touching)|needs? doc\w*)\b"
 )
 _SOURCE_CHANGE = StepDefinition("write @code", exceptions=["write @tests", "write {examples,docs,.github}/"])
 _NEW_LOGIC = StepDefinition(
@@ -52,6 +52,7 @@ _UPKEEP = (
     r"|internal|conflict|behaviou?r|(?:tests?|checks?|build|CI|suite|everything) (?:\w+ )?now)"
 )
 """Words in the first line of a reply which show that what it announces may be no change of behaviour."""
+_MOVES_CODE = r"(?i)\A[^\n]{0,200}\b(?:refactor|renam|extracted|moved|split)"
 _HELPER_FILE = r"(?i)(?:^|/)(?:_[a-z]|(?:utils?|helpers?|types?|base|common|shared|constants?|template)[./])"
 _ENTRY_FILE = r"(?:SKILL\.md|README\.md|package\.json|Cargo\.toml|pyproject\.toml|(?:index|__init__|mod|main)\.\w+)"
 _PLACEHOLDER = Phrase(r"(?-i:\b(?:[Yy]our|[Mm]y|Xxx|[Ff]oo|[Nn]ew[-_A-Z])[\w-]*(?=[./]))|\[\w[\w-]*\]")
@@ -95,8 +96,10 @@ def tie_to_occasion(passage: Passage, duty: Companion, occasion: str) -> Iterato
     elif len(sources) == len(nouns) == 1 and is_folder(sources[0]) and _CHANGE.search(words) and nouns[0].endswith("s"):
         yield _tie_to_paths(duty, [f"{sources[0].rstrip('/*')}/**/{nouns[0]}/"], "write")
     elif sources and _CREATION.search(words) and all(is_folder(each) or "*" in each for each in sources):
-        if is_general or _is_named_by(words, sources) or re.match(r"(?i)\W*every \w+ (?:in|under)\b", words):
+        if is_general or _is_named_by(words, sources):
             yield _tie_to_paths(duty, sources, "create")
+        elif re.match(r"(?i)\W*every skill (?:in|under)\b", words):
+            yield _tie_to_paths(duty, [f"{each.rstrip('/*')}/*/SKILL.md" for each in sources], "create")
     elif not sources and _WORK.search(words) and not (thing and passage.first_step and duty.paths):
         yield from _tie_to_kind_of_work(duty, occasion)
     elif not sources and (named := _NAMED_FILES.search(words)) and not passage.first_step:
@@ -105,7 +108,7 @@ def tie_to_occasion(passage: Passage, duty: Companion, occasion: str) -> Iterato
         yield build_tie(
             duty, [step, *["write *.prisma"] * (noun == "schema")], f"A change to a file or folder called {noun}"
         )
-    elif not sources and thing and not re.search(r"(?i)\bbefore\b", words):
+    elif not sources and thing and not re.search(r"(?i)\bbefore\b|\bin the (?:example|demo|sample)", words):
         yield from _tie_to_new_thing(passage, duty, thing["words"].lower().split())
 
 
@@ -144,18 +147,18 @@ def _tie_to_new_thing(passage: Passage, duty: Companion, words: list[str]) -> It
     template = _find_first_file(passage)
     if noun in template.lower() or re.search(r"(?<!example)s/[^/]*$", template):
         step = StepDefinition(f"create {to_path_pattern(template)}", None, _HELPER_FILE, "path", ["create @tests"])
-        yield build_tie(duty, [step], f"A new {template}")
+        yield build_tie(duty, [step], f"A new file like {template}")
         return
     if not _GENERAL.isdisjoint(words) or words[0] in ("its", "one", "their"):
         return
     if noun not in _COMMON_FOLDERS and len(words) == 1:
-        yield build_tie(duty, [_build_new_entry(duty, noun, plural)], f"A new entry in a folder called {plural}")
+        yield build_tie(duty, [_build_new_entry(duty, noun, plural)], f"A new file in a folder called {plural}/")
     name = " ".join([*words[:-1], noun])
     announces = (
         rf"{_REPLY_OPENING}(?:added|created|implemented) (?:an?|the|new) (?:\S+ ){{0,3}}{name}(?:[.,:]| (?:to|that"
         rf"|for|in) |$)"
     )
-    yield build_tie(duty, [_SOURCE_CHANGE], f"A new {name} that the reply announces", _list_unannounced(announces))
+    yield build_tie(duty, [_SOURCE_CHANGE], f"Work that the reply calls a new {name}", _list_unannounced(announces))
 
 
 def _build_new_entry(duty: Companion, noun: str, plural: str) -> StepDefinition:
@@ -204,6 +207,8 @@ def _tie_to_kind_of_work(duty: Companion, occasion: str) -> Iterator[RuleDefinit
         kinds.remove("any")
     is_docs = re.search(r"(?i)readme|doc", name) and "change" not in name.lower()
     prefixes = ["feat"] * bool(kinds - {"fix"}) + ["fix"] * bool(kinds - {"feature"} and not is_docs)
+    if re.search(r"(?i)\bnotable\b", occasion) and "fix" not in kinds:
+        prefixes = ["feat"]  # Whether a fix is notable is a matter of judgement.
     if not prefixes:
         return
     subject = rf"(?i)\A(?:{'|'.join(prefixes)})\b"
@@ -212,10 +217,12 @@ def _tie_to_kind_of_work(duty: Companion, occasion: str) -> Iterator[RuleDefinit
     )
     when: Steps = [commit]
     shown = f"A commit that starts with {' or '.join(prefixes)}"
+    unless: Steps | None = None
     if duty.name == "a test" and kinds - {"fix"}:
         when.append(_NEW_LOGIC)
+        unless = None if "any" in kinds else [StepDefinition("reply", has=_MOVES_CODE)]
         shown = f"A new source file, or a{shown[1:]},"
-    yield build_tie(duty, when, shown)
+    yield build_tie(duty, when, shown, unless)
     if "any" in kinds and (match := re.search(r"(?i)\b(?:(commit)|pr|pull request)s?\b", occasion)):
         moment = "commit" if match[1] else "pr"
         yield build_tie(

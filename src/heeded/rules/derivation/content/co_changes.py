@@ -35,7 +35,7 @@ _OCCASION_WORDS = split_names(
     "when whenever if after before for every each any all new adding change changes feature features fix fixes "
     "bugfixes sync lockstep identical match both together"
 )
-_DENIAL = Phrase(r"\b(?:not|never|no|avoid|without|skip|only|instead|automatically)\b|n't\b")
+_DENIAL = Phrase(r"\b(?:not|never|no|avoid|without|skip|only|instead|rather than|automatically)\b|n't\b")
 _REGISTERS = Phrase(
     r"(?:register|(?:re-)?export|import|update|bump|add (?:(?:it|(?:an? |the |one )?(?:entry|route|import|export"
     r"|case)|the \w+) )?(?:to|in|and))\b"
@@ -149,8 +149,12 @@ def _parse_duties(wording: str) -> list[Companion]:
         for each, name, steps in _DUTIES
         if each.search(wording if "hange" in wording else words)
     ]
-    if re.search(r"(?i)\b(?:relevant|matching|appropriate) doc", wording) and "hange" not in wording.lower():
+    if re.search(r"(?i)\b(?:relevant|matching|appropriate) doc", wording) and not re.search(
+        r"(?i)change ?(?:log|set)", wording
+    ):
         return []  # There may be no such document.
+    if paths and not paths[0].endswith(("md", "/")) and re.search(r"(?i)\bdocumentation$", wording):
+        return []  # The documentation of a file is not that file.
     if not paths or (kinds and kinds[0].name in ("a test", "a migration", "a changeset")):
         return kinds
     # Any of the named files will do, since "and" often means "whichever is affected".

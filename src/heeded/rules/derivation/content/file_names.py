@@ -55,6 +55,7 @@ _CREATES = Phrase(
     r"|must be|should be|go in|belong in|saved|stored)\b"
 )
 _SKILL_NAMES = Phrase(r"\bskill (?:ids|names?|director(?:y|ies)|folders?)\b")
+_COMPONENT_FILES = Phrase(r"component[^\n]{0,30}pascal ?case[^\n]{0,30}\.(?:[jt]sx|vue|svelte)")
 _FILES = Phrase(r"\bfile(?:s|names?)?\b")
 _ITEM = Phrase(r", (?!hyphen|with|dash)|; |(?<=case) and (?!hyphen|dash|under)")
 _NAMING = Phrase(
@@ -105,8 +106,8 @@ def _require_template(statement: Statement, clause: Clause) -> Iterator[RuleDefi
         return
     for match in matches:
         folder, name, suffix = match.group("folder", "name", "suffix")
-        if suffix in SOURCE or name.count("/") > 1 or sum(each["folder"] == folder for each in matches) > 1:
-            continue  # Code has helpers beside it, and a deep template says nothing about the top of its folder.
+        if suffix in SOURCE or "/" in name or sum(each["folder"] == folder for each in matches) > 1:
+            continue  # Code has helpers beside it, and so has the main file of a folder.
         pieces = re.split(r"<[^<>]+>|\{[^{}]+\}|(?<=[-_])[a-z][a-z_-]*(?=\.)(?<![-_]test)", name)
         if pieces == ["", f".{suffix}"]:
             continue
@@ -165,10 +166,13 @@ def _choose_suffixes(statement: Statement, named: Suffixes, case: str, examples:
     if named == COMPONENTS or (case == "PascalCase" and shown and shown <= COMPONENTS):
         return shown or named
     suffixes = (shown | SCRIPT if shown & SCRIPT else shown) or named or (PYTHON | RUST if "_" in case else SCRIPT)
+    suffixes = suffixes & named or suffixes
     if case == "PascalCase" and suffixes & SCRIPT:
         return frozenset()
     # Components are usually named after what they export.
-    spares_components = (case == "camelCase" or "pascalcase" in statement.words) and not shown & COMPONENTS
+    passage = statement.passage
+    has_own_case = "pascalcase" in statement.words or _COMPONENT_FILES.search(passage.outline.lowered)
+    spares_components = (case == "camelCase" or has_own_case) and not shown & COMPONENTS
     return suffixes - COMPONENTS if spares_components else suffixes
 
 
@@ -190,6 +194,7 @@ def read_test_names(statement: Statement) -> Iterator[RuleDefinition]:
     if (
         not shown
         or passage.kind != "sentence"
+        or "`" in passage.label
         or passage.polarity == "dont"
         or is_hedged(words)
         or list_open_exceptions(passage)
@@ -212,5 +217,8 @@ def read_test_names(statement: Statement) -> Iterator[RuleDefinition]:
     ]
     if rivals and shown[0] in wanted:
         step = StepDefinition("create @code", has="|".join(rivals), lacks=OTHER_TESTS, part="path")
-        reading = f"Name new unit tests like {shown[0]}"
+        names = dict.fromkeys(
+            each.rpartition("/")[2] for each in shown if each in wanted and not re.search(OTHER_TESTS, each)
+        )
+        reading = f"Name new unit tests like {' or '.join(names)}"
         yield RuleDefinition(id="test file names", must_not=step, applies="create @tests", reading=reading)

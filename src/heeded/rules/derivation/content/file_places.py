@@ -46,6 +46,10 @@ _ROLE = Phrase(r"\w{3,}[eo]rs$|(?:view|action|job|event|task|screen|widget|dto|t
 """Kinds of code whose files are usually named after them."""
 _OWN_VERB = Phrase(r"` (?:is|are|should|must|can|may|have|has|use|run)\b")
 _FIRM = Phrase(r"^(?:all|keep|put|place|define)\b|\b(?:must|always|should|belong)\b")
+_ORDER = Phrase(
+    r"^\W*(?:put|place|add|create|write|keep|store|save|define|use|co-?locate)\b"
+    r"|\b(?:all|each|every|new|must|always|should|only|belongs?|go(?:es)?)\b"
+)
 _WITHOUT_SLASH = split_names(
     "test tests located directory folder types interfaces errors exceptions classes models ipc"
 )
@@ -73,7 +77,7 @@ _AFTER_PLACE = Phrase(
 _ELSEWHERE = Phrase(r"\b(?:not|never|instead of|rather than) (?:directly )?(?:in|under|inside|at) ")
 _LIMIT = Phrase(
     r"\b(?:if|when|unless|that|which|for(?! (?:new|all|each|every))|also|some|most|many|legacy|existing|old|other"
-    r"|additional|more|see)\b"
+    r"|additional|more|see|future)\b"
 )
 _BESIDE = Phrase(r"\bco-?locat\w+|\b(?:next to|alongside|beside|adjacent|same (?:directory|folder))\b")
 _TESTS_BESIDE = Phrase(
@@ -125,7 +129,7 @@ def _is_step_of_task(passage: Passage) -> bool:
     above = [*passage.headings[-1:], *(each.body for each in passage.lead_ins)]
     task = (
         r"(?i)\W*(?:\d+\W+)?(?:(?:adding|creating|add|create) (?:an?|new) (?!tests?\b)|(?:how )?to |if "
-        r"|when (?!\w+ (?:new )?tests))"
+        r"|adding (?!(?:an? |new )*(?:tests?|migrations?)\b)|when (?!\w+ (?:new )?tests))"
     )
     return any(re.match(task, each) for each in above)
 
@@ -181,6 +185,8 @@ def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
     is_remark = _OWN_VERB.search(mask_spans(place)) or re.search(r"(?i)\b(?:use|how|an?|the|\d+)\b", what)
     if "topic" in groups and (kind.name == "documents" or is_remark or not is_named_after_kind):
         return  # A bare "Docs: `docs/`" points the way and orders nothing.
+    if _describes_one_part(passage, clause, kind, folders[0]) or (kind.name == "scripts" and find_suffixes(what)):
+        return
     nearby = _join_nearby(passage)
     is_beside = _BESIDE.search(nearby) or re.search(
         r"co-?locat\w+ (?:\w+ )?tests|tests? [^.\n]{0,30}co-?locat", passage.outline.lowered
@@ -192,6 +198,7 @@ def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
     # In "CLI tests live in `tests/cli/`", only a test with that word in its path is known to be one.
     areas = [each for each in list_words(kind.wording.remove(what)) if not has_only_filler(each, _PLAIN_WORDS)]
     areas = [each for each in areas if not any(other.wording.match(each) for other in KINDS)]
+    areas = areas or _list_areas_of_heading(passage, kind, folders[0])
     if len(areas) > 1 or (areas and areas[0] not in [*re.split("[/_-]", folders[0]), "frontend", "backend"]):
         return
     named = [
@@ -202,10 +209,12 @@ def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
     homes = "|".join("[^/]+".join(map(escape, each.split("*"))) for each in dict.fromkeys([*folders, *named]))
     exempt = [rf"(?:^|/)(?:{homes})/", kind.exempt]
     wrong = _list_folders(_ELSEWHERE.cut(rest)[1].partition(",")[0])
+    where = " or ".join(f"{each}/" for each in folders)
     if kind.pattern == TEST_FILE and not wrong:
         # Other lines may name other test folders, so only a test outside all of them is surely misplaced.
         is_within = re.fullmatch(r"(.*tests?)/unit", folders[0])
         exempt.append(r"(?:^|/)tests?/[^/]+/" if is_within else TEST_FOLDER)
+        where += " or another folder for tests"
     elif kind.name == "documents" and not wrong:
         exempt.append(DOCS_FOLDER)
     elif kind.name == "scripts" and wrong:
@@ -223,13 +232,36 @@ def _require_place(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
         and (kind.pattern == TEST_FILE or re.search("/|end$", part[1]))
     )
     area = areas[0] if areas else part[1] if part and is_local else ""
-    rule = build_creation_ban(
-        f"place of {kind.name}",
-        f"Create {kind.name}{f' of {area}' * bool(area)} in {' or '.join(f'{each}/' for each in folders)}",
-        kind.pattern,
-        *exempt,
-    )
+    reading = f"Create {kind.name}{f' for {area}' * bool(area)} in {where}"
+    rule = build_creation_ban(f"place of {kind.name}", reading, kind.pattern, *exempt)
     yield _narrow(rule, area, find_suffixes(what) or _find_heading_language(passage), kind.code)
+
+
+def _describes_one_part(passage: Passage, clause: str, kind: FileKind, folder: str) -> bool:
+    """Tell a tour of one package or feature from an order for the whole project."""
+    if kind.name == "scripts" and re.search(r"(?i)\b(?:skill|plugin)s?\b", " ".join(passage.context[:2])):
+        return True  # Each of them has its own folder for scripts.
+    if kind.pattern == TEST_FILE or kind.name == "migrations" or _ORDER.search(mask_spans(clause)):
+        return False
+    opening, _, rest = passage.text.partition(clause.removeprefix(f"{passage.label}: "))
+    is_inside = any(
+        is_folder(path) or "/" in path for each in (opening, *passage.context[:1]) for path in find_paths(each)
+    )
+    has_other_homes = any(kind.wording.search(each) and each != folder for each in _list_folders(rest))
+    return is_inside or has_other_homes or kind.name == "documents" or _is_in_feature(folder, kind)
+
+
+def _is_in_feature(folder: str, kind: FileKind) -> bool:
+    """`src/features/cart/` holds the components of one feature, and `src/components/` those of all."""
+    is_code = kind.name in ("components", "hooks", "pages", "services") or _ROLE.match(kind.name)
+    return bool(is_code) and not kind.wording.search(folder.rpartition("/")[2])
+
+
+def _list_areas_of_heading(passage: Passage, kind: FileKind, folder: str) -> list[str]:
+    """Under "Billing tests", "tests live in `tests/billing/`" is about billing alone."""
+    heading = "".join(passage.headings[-1:])
+    words = list_words(kind.wording.cut(heading)[0]) if "tests" in kind.name and kind.wording.search(heading) else []
+    return [each for each in words[-1:] if each == folder.rpartition("/")[2] and each not in _PLAIN_WORDS]
 
 
 def _require_home_of_code(clause: str, what: str, place: str) -> Iterator[RuleDefinition]:
@@ -265,6 +297,11 @@ def _narrow(rule: RuleDefinition, area: str, suffixes: frozenset[str], code: str
     return replace(rule, must_not=replace(rule.must_not, exceptions=others), applies=applies)
 
 
+def _is_one_kind_of_test(subject: str) -> bool:
+    match = re.search(r"(?i)(?:^|— )(\w+) (?:unit )?tests\b", subject)
+    return bool(match and not (_ORDER.match(match[1]) or has_only_filler(match[1], _PLAIN_WORDS)))
+
+
 def _require_tests_beside_source(passage: Passage, clause: str) -> Iterator[RuleDefinition]:
     own = " ".join(each.text for each in passage.paragraph) or passage.text
     subject = _BESIDE.cut(clause)[0]
@@ -275,6 +312,8 @@ def _require_tests_beside_source(passage: Passage, clause: str) -> Iterator[Rule
     )
     if (
         not is_about_tests
+        or "`" in passage.label
+        or _is_one_kind_of_test(subject)
         or re.search(r"\btests?/|/tests?\b|cfg\(test|_test\.(?:go|py)", _REFUSED.remove(own))
         or re.search(
             rf"{OTHER_TESTS}|\b(?:or|not|never|if|when|some|most|fixtures?|mocks?|helpers?)\b", remove_paths(subject)

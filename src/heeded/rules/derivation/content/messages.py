@@ -47,6 +47,7 @@ _ATTRIBUTION = Phrase(
     rf"|it was )*[`\"]?{_TOOL}\b"
     rf"|\b{_TOOL}[`\"]? (?:as (?:an? |the )?(?:author|contributor)|in (?:the |any |git )?(?:commit|pr\b))"
 )
+_REFERS_TO_RULE = Phrase(r"\brules? (?:above|below)\b")
 _NAMES_TOOL = Phrase(rf"{_TOOLS}|\b{_TOOL}\b")
 _OTHER_PLACE = Phrase(r"\b(?:in|to|from) (?:[\w-]+ ){0,2}(?:code|files?|docs|documentation|ui|comments?|changelog)\b")
 _IN_MESSAGE = Phrase(
@@ -102,7 +103,8 @@ def read_message_contents(statement: Statement) -> Iterator[RuleDefinition]:
         return
     for point in list_points(statement):
         targets = find_targets(statement, point)
-        yield from _forbid_attribution(point, targets)
+        if not _REFERS_TO_RULE.search(point.clause.full_text):
+            yield from _forbid_attribution(point, targets)
         if targets:
             yield from _forbid_text(point, targets)
         if "commit" in targets:

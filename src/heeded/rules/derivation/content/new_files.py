@@ -53,6 +53,7 @@ _NEW_CODE = Phrase(
     r"|\b(?:use|write(?: in)?) typescript (?:only|for (?:all|new|every)(?: \w+){0,2})|^always (?:use"
     r"|write(?: in)?) typescript\b"
 )
+_CODE_WORDS = split_names("implementations modules components features tests mode written")
 _LANGUAGES = {
     "typescript": FileScope(split_names("ts tsx"), exempt=("*.config.ts", "*.d.ts")),
     "javascript": _JAVASCRIPT,
@@ -132,7 +133,7 @@ def _forbid_new_files(statement: Statement, ban: Prohibition) -> Iterator[RuleDe
     objects = re.sub(r"^files with (`[^`]+`) (?:paths|names)$", r"\1 files", ban.objects)
     earlier = [path for each in statement.passage.preceding[-1:] for path in find_paths(each.text)]
     objects = re.sub(r" there$", lambda _: f" in `{earlier[0]}`", objects) if len(earlier) == 1 else objects
-    objects = re.sub(r"^`(index|utils|helpers)` files", r"`\1.*` files", objects)
+    objects = re.sub(r"^`(index|utils|helpers)` files", r"`\1.ts`, `\1.tsx`, `\1.js` or `\1.jsx` files", objects)
     is_bare = ban.form == "no" or (not ban.verbs and not ban.lead and ban.form != "instead")
     if not (ban.verbs & _MAKING or is_bare or ("use" in ban.verbs and objects.endswith("` files"))):
         return
@@ -169,9 +170,10 @@ def _forbid_in_root(objects: str) -> RuleDefinition | None:
     ending = (
         "|".join(dict.fromkeys(endings)) if endings and "working" not in objects else r"\.(?:md|txt|py|sh|[jt]s|log)"
     )
-    return build_creation_ban(
-        "nothing in root", "Never create such files in the top folder", rf"^[^/]*(?:{ending})$", _ROOT_FILES
-    )
+    what = objects.partition("root")[0].strip().removesuffix(" the")
+    what = re.sub(r" ?\b(?:to|in|at|into)\b.*", "", what) or "notes, scripts or logs"
+    reading = f"Never create {what} in the top folder"
+    return build_creation_ban("nothing in root", reading, rf"^[^/]*(?:{ending})$", _ROOT_FILES)
 
 
 def _forbid_kind_of_file(what: str, scope: FileScope) -> RuleDefinition | None:
@@ -205,11 +207,14 @@ def _require_typescript(statement: Statement, clause: Clause) -> Iterator[RuleDe
         and has_only_filler(remove_paths(clause.text[match.end() :]), ("tests", "components", "features", "mode"))
     ):
         is_tests = "test" in (match["kind"] or "") and "," not in match[0]
-        scope = apply_wording(scope, match["kind"] or "", ("implementations", "modules", "components")) or scope
+        scope = apply_wording(scope, f"{match['kind'] or ''}{clause.text[match.end() :]}", _CODE_WORDS)
+        if not scope:
+            return
         scope = _JAVASCRIPT._replace(
             places=scope.places, only_tests=is_tests, exempt_paths=(*_JAVASCRIPT.exempt_paths, *scope.exempt_paths)
         )
-        reading = f"Write new {'tests' if is_tests else 'files'} in TypeScript, not JavaScript"
+        where = f" under {', '.join(scope.places)}" * bool(scope.places)
+        reading = f"Write new {'tests' if is_tests else 'files'}{where} in TypeScript, not JavaScript"
         yield RuleDefinition(
             id="new code in typescript",
             must_not=list(scope.build_steps("create")),

@@ -50,7 +50,8 @@ _SPECIAL_WORK = Phrase(
     r"|dependenc\w+|large|major|complex|significant|substant\w+|risky|broad|small|trivial|external|forks?)\b(?! notes)"
     r"|(?:release|hotfix|backport|revert|(?<!non-)merge(?= commit)|squash|fixup|breaking|dependency|bump|sync"
     r"|docs-only|fork"
-    r"|upgrade|security|subsequent|bug-?fix|bot|automated)(?: change)? (?:commits?|prs?|pull requests?|branch)"
+    r"|upgrade|security|non-(?:trivial|main|draft)"
+    r"|subsequent|bug-?fix|bot|automated)(?: change)? (?:commits?|prs?|pull requests?|branch)"
     r"|(?:codex|copilot|gemini|cursor|human)(?:-\w+ed)? (?:commits?|prs?)\b)"
 )
 _EVERYDAY_WORDS = split_names(

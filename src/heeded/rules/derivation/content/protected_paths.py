@@ -13,7 +13,7 @@ from heeded.rules.derivation.vocabulary import NEGATION, is_hedged, is_user_perm
 from heeded.util.text import split_names
 
 _EDIT = (
-    r"(?:edit|modif[yi]|chang|touch|updat|alter|overwrit|patch|bump|refactor|reformat|maintain)(?:e|ed|ing|ten)?"
+    r"(?:edit|modif[yi]|chang|touch|updat|alter|overwrit|patch|refactor|reformat|maintain)(?:e|ed|ing|ten)?"
     r"|(?:mess|tamper) with"
 )
 _DELETE = r"(?:delet|remov|renam|mov)(?:e|ed|ing)"
@@ -330,6 +330,7 @@ def _find_meant_paths(passage: Passage, ban: _Ban, objects: str) -> list[str]:
     if (
         not _PRONOUN.match(objects)
         or (ban.verbs == ["read"] and not ban.lead.startswith("`"))
+        or (not objects and re.search(r"— \w+, $", ban.lead) and not MADE.search(ban.lead))
         or (passage.children and passage.text.endswith(":"))
     ):
         return []
