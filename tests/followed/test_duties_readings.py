@@ -133,6 +133,8 @@ def test_in_a_skill_only_an_outright_order_binds_what_is_written():
     ("text", "count"),
     [
         ("Never skip the type checks before pushing.", 1),
+        ("Never rebase just because the base moved.", 0),
+        ("Tickets: `jira view`, not web search.", 0),
         ("Run `make e2e` after non-trivial changes.", 0),
         ("Pull requests opened against `main` will be closed.", 0),
     ],

@@ -222,4 +222,5 @@ def _build_jsx_lexer() -> Any:
         ],
         "expression": [expression, (r"\}", Punctuation, "#pop"), include("root")],
     }
-    return type(TypeScriptLexer)("ElementLexer", (TypeScriptLexer,), {"tokens": tokens})()
+    lexer: Lexer = type("ElementLexer", (TypeScriptLexer,), {"tokens": tokens})()
+    return lexer

@@ -149,7 +149,7 @@ def parse_justfile(text: str) -> TaskTable:
 
 
 def parse_taskfile(data: dict[str, Any]) -> TaskTable:
-    tasks = {}
+    tasks: dict[str, list[str]] = {}
     for name, task in list(as_table(data.get("tasks")).items())[:MAX_ITEMS]:
         fields = task if isinstance(task, dict) else {"cmds": task}
         needs = [{"task": each} if isinstance(each, str) else each for each in list_items(fields.get("deps"))]

@@ -27,6 +27,7 @@ _MAX_PASSAGES_TO_COMMAND = 40
 _MAX_SHARED_RULES = 12
 _INTRODUCES_DUTIES = re.compile(r"(?i)\b(?:run|before|after|must pass|read)\b")
 _OUTRIGHT = re.compile(r"(?i)(?:never|do not|don.t|no|always|you must|must|save|write)\b")
+_BANS_A_MOTIVE = re.compile(r"\b(?:only because|(?:solely|just|merely|simply) (?:because|to))\b")
 _POINTER = re.compile(
     r"(?i)\b(?:follow|run|complete|do|go through) (?:all |the |every |steps? |checks? |commands? |in |under |from )*"
     r"(?:[\"“](?P<quoted>[^\"”]{3,80})[\"”]|(?P<plain>[\w -]{3,60}?) (?:checklist|section|steps|checks)\b)"
@@ -149,6 +150,8 @@ def _normalize_title(title: str) -> str:
 
 def _read_passage(passage: Passage) -> list[RuleDefinition]:
     """Read a passage as it stands, or else the first of its restatements that settles something."""
+    if _BANS_A_MOTIVE.search(passage.text):
+        return []
     rules = _run_readers(passage) or next(filter(None, map(_run_readers, iter_restatements(passage))), [])
     if not any(each.must for each in rules):
         rules += [rule for each in iter_implied_duties(passage) for rule in _run_readers(each) if rule.must]

@@ -285,7 +285,7 @@ _DEEDS = [
         Ban("run a watcher", [StepDefinition("run @tests", has=r"[ :]-{0,2}watch(All)?( |$)")], ["run @tests"]),
     ),
     (r"run(?:ning)? (?:the |any )?tests", Ban("run tests", ["run @tests"])),
-    (r"(?:use )?(?:web search|search the web)", Ban("search the web", ["use WebSearch"])),
+    (r"use web search|search the web", Ban("search the web", ["use WebSearch"])),
     (r"(?:use|spawn|launch) (?:any )?sub-?agents", Ban("start a subagent", ["use Task"])),
     (
         r"merge (?:a |any |your own )?(?:PRs?|pull requests?)",
