@@ -222,5 +222,4 @@ def _build_jsx_lexer() -> Any:
         ],
         "expression": [expression, (r"\}", Punctuation, "#pop"), include("root")],
     }
-    lexer: Lexer = type("ElementLexer", (TypeScriptLexer,), {"tokens": tokens})()
-    return lexer
+    return type("ElementLexer", (TypeScriptLexer,), {"tokens": tokens})()
