@@ -130,7 +130,11 @@ def feed_command(given: Input, home: Path) -> bool:
         lambda: find_file_uses(
             text, cwd="/p", variables={"HOME": "/h"}, failed=None, exit_code=exit_code, output=result.output
         ),
-        lambda: [action for action in list_call_actions(call, result, "/h") if action.verb != "unknown"],
+        lambda: [
+            (each.subject, each.launch, each.get_change(), dict(each.texts))
+            for each in list_call_actions(call, result, "/h")
+            if each.verb != "unknown"
+        ],
         lambda: build_command_label(text),
         lambda: find_final_cwd(text, "/p"),
     )

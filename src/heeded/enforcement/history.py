@@ -26,6 +26,7 @@ from heeded.rules.recording import CallRecorder
 from heeded.rules.timeline import SessionTimeline
 from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.skill_folders import DiskContext
+from heeded.util.walking import walk_folders
 
 MAX_WAIT_SECONDS = 1.5
 _POLL_SECONDS = 0.02
@@ -108,8 +109,8 @@ class SessionSoFar:
                 yield str(path)
             # Subagents' transcripts lie in a folder that is named after the session.
             if session := os.path.basename(asked.session).strip("."):
-                below = map(str, sorted((path.parent / session).rglob("*.json*")))
-                yield from filter(self._agent.is_transcript, below)
+                below = (entry.path for folder in walk_folders(path.parent / session) for entry in folder.entries)
+                yield from filter(self._agent.is_transcript, sorted(below))
 
     def _read(self, paths: Sequence[str]) -> None:
         reader, self._recorder = self._agent.file_reader("transcript"), CallRecorder(DiskContext())
