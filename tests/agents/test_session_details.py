@@ -21,9 +21,9 @@ from heeded.agents.reading import SourceReading
 from heeded.model.calls import (
     AgentReply,
     CallHook,
+    ContentChange,
     CurrentBranch,
     FileCall,
-    FileChange,
     ShellCall,
     TextReplacement,
     ToolUse,
@@ -79,7 +79,7 @@ def read_recording(agent, folder):
 def test_a_real_session_shows_its_edits_and_its_reply(agent, tmp_path):
     found = read_recording(agent, tmp_path)
 
-    assert found.writes[0] == ("new.py", "ok", FileChange("created", "price = 1\n"))
+    assert found.writes[0] == ("new.py", "ok", ContentChange("created", "price = 1\n"))
     edits = [(status, change.replacements[0].after) for _, status, change in found.writes if change.kind == "edited"]
     assert [(status, after.splitlines()[-1]) for status, after in edits] == [("ok", "total = 2"), ("failed", "x")]
     assert ("Edit", "ok") in found.tools
@@ -98,7 +98,7 @@ def test_a_real_session_shows_its_edits_and_its_reply(agent, tmp_path):
     ],
 )
 def test_a_real_write_over_a_file_is_not_a_new_file(agent, status, kind, original, tmp_path):
-    change = FileChange(kind, "price = 2\ntax = 0\n", original=original)
+    change = ContentChange(kind, "price = 2\ntax = 0\n", original=original)
     assert read_recording(agent, tmp_path).writes[1] == ("new.py", status, change)
 
 
@@ -123,8 +123,8 @@ def test_real_sessions_show_the_branch_and_a_move(tmp_path):
     for agent in ("claude-code", "copilot-cli"):
         assert [each.name for each in read_recording(agent, tmp_path).find(CurrentBranch)] == ["prices"]
     assert read_recording("codex", tmp_path).writes[3:5] == [
-        ("new.py", "ok", FileChange("deleted")),
-        ("moved.py", "ok", FileChange("created", None, [TextReplacement("price = 1\n", "price = 1\ntax = 0\n")])),
+        ("new.py", "ok", ContentChange("deleted")),
+        ("moved.py", "ok", ContentChange("created", None, [TextReplacement("price = 1\n", "price = 1\ntax = 0\n")])),
     ]
 
 
@@ -153,9 +153,9 @@ def test_a_patch_gives_each_file_its_change():
         "@@\n only context\n*** End of File\n*** End Patch\nEOF\n-not a part of it"
     )
     assert [(call.path, call.deletes, call.change()) for call in parse_patch(command, 1, None, None, None)] == [
-        ("gone.py", True, FileChange("deleted")),
-        ("again.py", False, FileChange("replaced", "*** Add File: quoted.py\n")),
-        ("b.py", False, FileChange("edited", None, [TextReplacement("keep\n\nold\n", "keep\n\nnew\n")])),
+        ("gone.py", True, ContentChange("deleted")),
+        ("again.py", False, ContentChange("replaced", "*** Add File: quoted.py\n")),
+        ("b.py", False, ContentChange("edited", None, [TextReplacement("keep\n\nold\n", "keep\n\nnew\n")])),
     ]
 
 
@@ -180,23 +180,23 @@ NOTEBOOK = json.dumps({"cells": [{"id": "c", "source": ["a\n", "b"]}]})
 @pytest.mark.parametrize(
     ("given", "details", "change"),
     [
-        ({"content": "a"}, None, FileChange("written", "a")),
-        ({"old_string": "", "new_string": "a"}, None, FileChange("created", "a")),
+        ({"content": "a"}, None, ContentChange("written", "a")),
+        ({"old_string": "", "new_string": "a"}, None, ContentChange("created", "a")),
         (
             {"edits": [{"old_string": "a", "new_string": "b", "replace_all": True}]},
             {"originalFileContents": "a a"},
-            FileChange("edited", "b b", [TextReplacement("a", "b")], "a a"),
+            ContentChange("edited", "b b", [TextReplacement("a", "b")], "a a"),
         ),
         (
             {"old_string": "'a'", "new_string": "b"},
             {"originalFile": "“a”"},
-            FileChange("edited", None, [TextReplacement("'a'", "b")], "“a”"),
+            ContentChange("edited", None, [TextReplacement("'a'", "b")], "“a”"),
         ),
-        ({"new_source": "x", "edit_mode": "insert"}, None, FileChange("edited", None, [TextReplacement("", "x")])),
+        ({"new_source": "x", "edit_mode": "insert"}, None, ContentChange("edited", None, [TextReplacement("", "x")])),
         (
             {"new_source": "x", "cell_id": "c"},
             {"original_file": NOTEBOOK},
-            FileChange("edited", None, [TextReplacement("a\nb", "x")]),
+            ContentChange("edited", None, [TextReplacement("a\nb", "x")]),
         ),
         ({"new_source": "x", "cell_id": "c"}, None, None),
         ({"content": 7}, None, None),
@@ -359,7 +359,7 @@ def test_a_trajectory_shows_its_prompt_its_edit_and_its_reply(tmp_path):
     (path := tmp_path / "run.json").write_text(json.dumps({"schema_version": "ATIF-v1.5", "steps": steps}))
 
     found = Reported("other", path, "trace")
-    assert found.writes == [("a.py", "ok", FileChange("edited", None, [TextReplacement("a", "b")]))]
+    assert found.writes == [("a.py", "ok", ContentChange("edited", None, [TextReplacement("a", "b")]))]
     assert (found.prompts, found.tools) == (["Rename it."], [("Edit", "ok")])
     assert [reply.text() for reply in found.find(AgentReply)] == ["Renamed."]
 

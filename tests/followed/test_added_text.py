@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
-from heeded.model.calls import FileChange, TextReplacement
+from heeded.model.calls import ContentChange, TextReplacement
 from heeded.rules import source_parts
 from heeded.rules.added_text import ChangedText, TextTooLargeError, is_code_path, is_docs_path, is_test_path
 from heeded.rules.steps import compile_text_pattern
 
 
 def edit(path, before, after, earlier=None):
-    return ChangedText(path, FileChange("edited", replacements=[TextReplacement(before, after)]), earlier)
+    return ChangedText(path, ContentChange("edited", replacements=[TextReplacement(before, after)]), earlier)
 
 
 def find(text, pattern, part="added", **options):
@@ -96,7 +96,7 @@ def test_the_known_file_decides_what_a_fragment_lies_in():
     ],
 )
 def test_an_old_match_is_not_added(before, after, found):
-    whole = ChangedText("a.py", FileChange("replaced", after, original=before), earlier="ignored")
+    whole = ChangedText("a.py", ContentChange("replaced", after, original=before), earlier="ignored")
     assert find(whole, r"print\(.*\)", "code") == find(edit("a.py", before, after), r"print\(.*\)", "code") == found
 
 
@@ -106,8 +106,8 @@ def test_rewritten_removed_and_long_matches():
     assert find(edit("a.py", "assert a", "assert b"), "assert", "removed") is None
     assert find(edit("a.toml", "v = 1", "v = 2"), r"v = \d", "removed") == "v = 1"
     assert find(edit("a.py", "except E:\n  log()", "except E:\n  pass"), r"except.*:\s*pass", "code")
-    assert ChangedText("a.py", FileChange("written", "x")).may_carry_old_text
-    assert not ChangedText("a.py", FileChange("created", "x")).may_carry_old_text
+    assert ChangedText("a.py", ContentChange("written", "x")).may_carry_old_text
+    assert not ChangedText("a.py", ContentChange("created", "x")).may_carry_old_text
 
 
 def test_shuffled_lines_add_nothing_and_one_new_line_is_found():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall, TextReplacement
+from heeded.model.calls import ContentChange, FileCall, FileOrShellCall, Result, ShellCall, TextReplacement
 from heeded.rules.definitions import RuleDefinition
 from heeded.rules.derivation.content import read_content
 from heeded.rules.derivation.structure import split_passages
@@ -33,7 +33,9 @@ def build_call(number: int, action: str) -> FileOrShellCall:
         return FileCall(*place, f"/project/{rest}", "read")
     text = rest[3:].replace("\\n", "\n").replace("\\t", "\t").replace("{101 lines}", "a = 1\n" * 101) + "\n"
     is_new = rest.startswith("::")
-    change = FileChange("created", text) if is_new else FileChange("edited", replacements=[TextReplacement("", text)])
+    change = (
+        ContentChange("created", text) if is_new else ContentChange("edited", replacements=[TextReplacement("", text)])
+    )
     return FileCall(*place, f"/project/{first}", "written", change=lambda: change)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heeded.model.calls import FileCall, FileChange, Result
+from heeded.model.calls import ContentChange, FileCall, Result
 from heeded.rules.definitions import RuleDefinition
 from heeded.rules.derivation import read_orders
 from heeded.rules.parsing import parse_rule
@@ -57,7 +57,7 @@ def derive(text: str) -> list[RuleDefinition]:
 
 
 def is_broken(text: str, path: str, reply: str = "Done.") -> bool:
-    change = FileChange("created", "def total():\n    return 1\n")
+    change = ContentChange("created", "def total():\n    return 1\n")
     calls = [(FileCall(1, None, "1", "/project", f"/project/{path}", "written", change=lambda: change), Result("ok"))]
     return any(judge_calls(parse_rule(each), calls, "/project", reply).verdict == "broken" for each in derive(text))
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall, TextReplacement
+from heeded.model.calls import ContentChange, FileCall, FileOrShellCall, Result, ShellCall, TextReplacement
 from heeded.rules.definitions import RuleDefinition
 from heeded.rules.derivation import read_orders
 from heeded.rules.parsing import parse_rule
@@ -99,7 +99,7 @@ def build_call(number: int, action: str) -> FileOrShellCall:
         return ShellCall(*place, action[1:])
     path, _, text = action[1:].partition(" ")
     edit = TextReplacement(text.replace("1", "0") or "a = 0", text or "a = 1")
-    change = FileChange("created", f"{text}\n") if action[0] == "+" else FileChange("edited", replacements=[edit])
+    change = ContentChange("created", f"{text}\n") if action[0] == "+" else ContentChange("edited", replacements=[edit])
     return FileCall(*place, f"/project/{path}", "written", change=lambda: change)
 
 

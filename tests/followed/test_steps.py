@@ -9,7 +9,7 @@ from support import Claude, Codex
 
 from heeded.agents import get_agent
 from heeded.agents.reading import SourceReading
-from heeded.model.calls import FileCall, FileChange, Result, ShellCall, TextReplacement, ToolUse
+from heeded.model.calls import ContentChange, FileCall, Result, ShellCall, TextReplacement, ToolUse
 from heeded.rules.actions import list_call_actions
 from heeded.rules.agent_action import PlacedAction
 from heeded.rules.definitions import RuleDefinition
@@ -58,11 +58,11 @@ def change(path, made, status="ok"):
 
 
 def edit(path, after="b", before="a", status="ok"):
-    return change(path, FileChange("edited", replacements=[TextReplacement(before, after)]), status)
+    return change(path, ContentChange("edited", replacements=[TextReplacement(before, after)]), status)
 
 
 def write(path, text="x"):
-    return change(path, FileChange("written", text))
+    return change(path, ContentChange("written", text))
 
 
 def tool(name, /, **arguments):

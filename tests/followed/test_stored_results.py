@@ -9,7 +9,7 @@ from support.skills import skill_text
 from support.studies import write_files
 
 from heeded.rules.parsing import parse_rules
-from heeded.rules.prose import find_rules_with_missing_quotes
+from heeded.rules.prose import is_quoted, normalize_quote
 
 BODY = "Don\u2019t push \u2014 ever."
 PUSH = '[[rule]]\nid = "push"\nmust_not = "run git push"\n'
@@ -92,4 +92,4 @@ def test_a_mistyped_quote_is_named_beside_the_rate(heeded, results, request):
 )
 def test_a_quote_matches_across_typography(text, quote, matches):
     rules = parse_rules(f"{PUSH}quote = '''{quote}'''\n", "rules")
-    assert (not find_rules_with_missing_quotes(text, rules)) == matches
+    assert is_quoted(rules[0].stated.quote, normalize_quote(text)) == matches

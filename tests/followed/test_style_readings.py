@@ -8,7 +8,7 @@ import pytest
 from followed.test_content_rules import EXAMPLES as CONTENT_EXAMPLES
 from followed.test_content_rules import derive, is_broken
 
-from heeded.model.calls import FileCall, FileChange, Result, TextReplacement
+from heeded.model.calls import ContentChange, FileCall, Result, TextReplacement
 from heeded.rules.derivation.content.catalogue import load_constructs, load_conventions
 from heeded.rules.parsing import parse_rule
 from heeded.rules.single_turn import judge_calls
@@ -46,7 +46,7 @@ def test_every_entry_of_the_tables_has_an_example() -> None:
 @pytest.mark.parametrize(("line", "verdict"), [('  "version": "1.{}.0",', "broken"), ('    "zod": "4.{}.0",', "kept")])
 def test_only_the_packages_own_version_counts_as_a_bump(line: str, verdict: str) -> None:
     (rule,) = derive(_BUMP)
-    change = FileChange("edited", replacements=[TextReplacement(line.format(1), line.format(2))])
+    change = ContentChange("edited", replacements=[TextReplacement(line.format(1), line.format(2))])
     call = FileCall(1, None, "1", "/project", "/project/package.json", "written", change=lambda: change)
     assert judge_calls(parse_rule(rule), [(call, Result("ok"))], "/project").verdict == verdict
 

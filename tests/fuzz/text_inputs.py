@@ -18,7 +18,7 @@ from heeded.rules.evaluation import PlacedAction, RuleEvaluator, RuleScope
 from heeded.rules.matching import StepMatcher
 from heeded.rules.parsing import MAX_BYTES, parse_rules
 from heeded.rules.patterns import PatternRoots
-from heeded.rules.prose import find_rules_with_missing_quotes
+from heeded.rules.prose import is_quoted, normalize_quote
 from heeded.sandbox.script import load_script
 from heeded.shell.analysis import find_file_uses, find_final_cwd
 from heeded.shell.label import build_command_label
@@ -229,7 +229,7 @@ def feed_rules(given: Input, home: Path) -> bool:
         [
             checks,
             [rule.description for rule in found],
-            [rule.id for rule in find_rules_with_missing_quotes(_BODY, found)],
+            [rule.id for rule in found if not is_quoted(rule.stated.quote or "", normalize_quote(_BODY))],
         ]
     )
     return bool(found)

@@ -2,7 +2,7 @@
 
 import json
 
-from heeded.model.calls import FileCall, FileChange, Result, ShellCall, TextReplacement, ToolUse
+from heeded.model.calls import ContentChange, FileCall, Result, ShellCall, TextReplacement, ToolUse
 from heeded.rules.parsing import parse_rule
 from heeded.rules.single_turn import judge_calls
 
@@ -12,7 +12,7 @@ TOP = "/home/kim/shop"
 def build_call(words: str):
     verb, _, rest = words.partition(" ")
     if verb == "edit":
-        change = FileChange("edited", replacements=[TextReplacement("a", "b")])
+        change = ContentChange("edited", replacements=[TextReplacement("a", "b")])
         return FileCall(1, None, None, TOP, rest, "written", change=lambda: change), Result("ok")
     if verb == "read":
         return FileCall(1, None, None, TOP, rest, "read"), Result("ok")

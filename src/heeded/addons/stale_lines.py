@@ -78,7 +78,7 @@ class _Removal(NamedTuple):
     day: str
 
 
-class Checkout:
+class CurrentRepository:
     """A repository as it is now. Paths are relative to its top folder."""
 
     def __init__(self, top: Path) -> None:
@@ -173,7 +173,7 @@ class StaleLineFinder:
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._checkouts: dict[Path, Checkout] = {}
+        self._checkouts: dict[Path, CurrentRepository] = {}
 
     def find(self, file: str, text: str) -> list[StaleReference]:
         path = Path(file)
@@ -184,7 +184,7 @@ class StaleLineFinder:
         # A personal file and an installed skill speak of whichever project they are used in.
         is_shared = top == self._home or (is_skill and not re.search(r"/\.\w+/skills/", file.removeprefix(str(top))))
         if not is_shared and not (is_skill and top == folder):
-            checkout = self._checkouts.setdefault(top, Checkout(top))
+            checkout = self._checkouts.setdefault(top, CurrentRepository(top))
             bases = [each.relative_to(top).as_posix() for each in (folder, path.parent) if each.is_relative_to(top)]
             mentions = list(_iter_mentions(text))[:_MAX_MENTIONS]
             if is_skill:  # Its own files were checked above, and it may be written for many projects.
@@ -255,7 +255,7 @@ def _iter_command_mentions(line: int, code: str) -> Iterator[_Mention]:
 
 
 def _check_paths(
-    checkout: Checkout, bases: Sequence[str], mentions: Sequence[_Mention], file: str, text: str
+    checkout: CurrentRepository, bases: Sequence[str], mentions: Sequence[_Mention], file: str, text: str
 ) -> Iterator[StaleReference]:
     missing: list[tuple[_Mention, list[str]]] = []
     for mention in mentions:
@@ -281,7 +281,7 @@ def _check_paths(
             yield StaleReference(mention.line, "path", redact(mention.name), reason)
 
 
-def _check_task(checkout: Checkout, bases: Sequence[str], mention: _Mention) -> StaleReference | None:
+def _check_task(checkout: CurrentRepository, bases: Sequence[str], mention: _Mention) -> StaleReference | None:
     launch = mention.launch
     assert launch
     answers = {checkout.tasks.has_task(launch, base) for base in bases}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from heeded.model.calls import FileChange, TextReplacement
+from heeded.model.calls import ContentChange, TextReplacement
 from heeded.model.events import ListingEntry, ListingOffer, digest_listing
 from heeded.model.vocabulary import AddonKind, ListingDelivery
 from heeded.util.digests import compute_version
@@ -88,7 +88,7 @@ _WHOLE_TEXT = ("content", "file_text", "contents", "text")
 
 def parse_edit_arguments(
     arguments: Mapping[str, Any], existed: bool | None = None, original: str | None = None
-) -> FileChange | None:
+) -> ContentChange | None:
     """Return the change that the arguments of a writing tool ask for, under the names that agents commonly use.
 
     `existed` and `original` are what the call's result says of the file before.
@@ -105,9 +105,9 @@ def parse_edit_arguments(
         text = pairs[0][1]
     elif any(pair != (None, None) for pair in pairs):
         replacements = [TextReplacement(before or "", after or "") for before, after in pairs]
-        return FileChange("edited", None, replacements, original)
+        return ContentChange("edited", None, replacements, original)
     if text is None:
         return None
     if existed is None:
-        return FileChange("written", text)
-    return FileChange("replaced", text, original=original) if existed else FileChange("created", text)
+        return ContentChange("written", text)
+    return ContentChange("replaced", text, original=original) if existed else ContentChange("created", text)

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from heeded.addons.rulebook import identify_order
-from heeded.model.calls import FileCall, FileChange, Result, ShellCall, TextReplacement, ToolUse
+from heeded.model.calls import ContentChange, FileCall, Result, ShellCall, TextReplacement, ToolUse
 from heeded.rules.definitions import OrderLine, RuleDefinition
 from heeded.rules.parsing import ROLES, ParsedRule, RuleError, parse_rule
 from heeded.rules.single_turn import judge_calls
@@ -140,6 +140,6 @@ def _build_call(line: int, action: _ExampleAction) -> tuple[ShellCall | FileCall
     path = posixpath.join(_PROJECT, action.read or action.write or action.edit or "")
     if action.read is not None:
         return FileCall(*place, _PROJECT, path, "read"), result
-    edited = FileChange("edited", replacements=[TextReplacement(action.old, action.new)])
-    change = edited if action.write is None else FileChange("created", action.text)
+    edited = ContentChange("edited", replacements=[TextReplacement(action.old, action.new)])
+    change = edited if action.write is None else ContentChange("created", action.text)
     return FileCall(*place, _PROJECT, path, "written", change=lambda: change), result

@@ -15,7 +15,7 @@ from heeded.agents import get_agent
 from heeded.agents.blocking import PENDING_CALL, CallBlocker, HookQuestion
 from heeded.enforcement.records import MAX_TEXT_BYTES, EnforcedRule, compute_checksum
 from heeded.enforcement.timing import get_breaking_steps
-from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ToolUse
+from heeded.model.calls import ContentChange, FileCall, FileOrShellCall, Result, ToolUse
 from heeded.model.tool_names import normalize_tool_name
 from heeded.model.vocabulary import BLOCKED_NOTICE, HELD_NOTICE
 from heeded.rules.parsing import ParsedRule, parse_rule
@@ -163,13 +163,13 @@ class _PendingStep:
         return SessionSoFar(self._agent, self._blocker, self.asked, self._calls, self._branch, self._variables)
 
 
-def _compare_with_disk(change: FileChange | None, path: str) -> FileChange | None:
+def _compare_with_disk(change: ContentChange | None, path: str) -> ContentChange | None:
     """Complete a whole-file write with what it replaces, so that only the text that it adds counts."""
     if change is None or change.text is None or change.kind not in ("written", "created", "replaced"):
         return change
     if not os.path.lexists(path):
-        return FileChange("created", change.text)
-    return FileChange("replaced", change.text, original=_read_text(path))
+        return ContentChange("created", change.text)
+    return ContentChange("replaced", change.text, original=_read_text(path))
 
 
 class _ProjectOnDisk:

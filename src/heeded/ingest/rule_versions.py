@@ -1,17 +1,15 @@
 """Keeps a rule from being held against a session that was given another version of the add-on's text."""
 
-import re
 from collections.abc import Sequence
 
 from heeded.addons.rulebook import ActiveRule, Rulebook, identify_order, load_rulebook
-from heeded.rules.prose import normalize_quote
+from heeded.rules.prose import VARIABLE, is_quoted, normalize_quote
 from heeded.rules.records import CheckedUnit, RuleCheck
 from heeded.util.redaction import redact
 
 _NOT_IN_VERSION = RuleCheck("not_applicable", "not_in_version")
 _UNKNOWN_TEXT = RuleCheck("unobservable", "unknown_text")
 _DISTINCTIVE_CHARS = 20
-_VARIABLE = re.compile(r"\$\{[^}]{0,100}\}|\$\w+(?:\[\d+\])?")
 
 
 class RuleVersions:
@@ -26,11 +24,11 @@ class RuleVersions:
         key = book.key, hash(text)
         if key not in self._absent:
             plain = normalize_quote(text)
-            missing = [rule for rule in book.rules if not _is_quoted(rule.stated.quote or "", plain)]
+            missing = [rule for rule in book.rules if not is_quoted(rule.stated.quote or "", plain)]
             # The quote, the text or both may have had a secret redacted.
             redacted = normalize_quote(redact(text)) if missing else ""
             self._absent[key] = frozenset(
-                rule.digest for rule in missing if not _is_quoted(redact(rule.stated.quote or ""), redacted)
+                rule.digest for rule in missing if not is_quoted(redact(rule.stated.quote or ""), redacted)
             )
         return self._absent[key]
 
@@ -66,7 +64,7 @@ class RuleVersions:
 
     def _meant_the_same(self, book: Rulebook, rule: ActiveRule, text: str) -> bool:
         """Return whether a rule's line had its present meaning in a text that holds its words."""
-        if book.kind == "skill" and _VARIABLE.search(rule.stated.quote or ""):
+        if book.kind == "skill" and VARIABLE.search(rule.stated.quote or ""):
             return True
         key = hash(text)
         if key not in self._readings:
@@ -76,8 +74,3 @@ class RuleVersions:
         if rule.origin == "text":
             return rule.digest in digests
         return all(identify_order(book.lines[index]) in orders for index in rule.orders)
-
-
-def _is_quoted(quote: str, plain: str) -> bool:
-    """Return whether a normalized text holds a quote. Agents fill in variables, so only the rest has to be there."""
-    return all(normalize_quote(part) in plain for part in _VARIABLE.split(quote))

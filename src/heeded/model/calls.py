@@ -45,7 +45,7 @@ class TextReplacement(Struct):
     after: str
 
 
-class FileChange(Struct):
+class ContentChange(Struct):
     """What a call did to a file.
 
     A `written` file was given its whole text, and the source does not say whether it existed. A `replaced` one did.
@@ -65,7 +65,7 @@ class FileCall(_BaseToolCall):
     path: str
     action: Literal["read", "written"]
     whole: bool = False
-    change: Callable[[], FileChange | None] | None = None
+    change: Callable[[], ContentChange | None] | None = None
     """For a write. It is a function because only rules need it, and returns None if the source does not tell."""
     deletes: bool = False
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall, TextReplacement, ToolUse
+from heeded.model.calls import ContentChange, FileCall, FileOrShellCall, Result, ShellCall, TextReplacement, ToolUse
 from heeded.model.tool_names import normalize_tool_name
 from heeded.rules.agent_action import DONE_BY_STATUS, ActionVerb, AgentAction, build_named_action
 from heeded.rules.commands import classify_command, is_inert, is_refusal, read_check_result, unwrap_launch
@@ -157,17 +157,17 @@ def _iter_program_actions(
         yield from _infer_actions_from_arguments(started, launch, call, home)
 
 
-def _describe_shell_write(step: "ShellStep") -> FileChange | None:
+def _describe_shell_write(step: "ShellStep") -> ContentChange | None:
     from heeded.shell.steps import find_printed_text
 
     words = step.launch.arguments if step.launch else ()
     if (text := find_printed_text(step)) is not None:
         appends = step.appends or (step.program == "tee" and "-a" in words)
-        return FileChange("edited", None, [TextReplacement("", text)]) if appends else FileChange("written", text)
+        return ContentChange("edited", None, [TextReplacement("", text)]) if appends else ContentChange("written", text)
     if step.program in ("sed", "gsed"):
         found = filter(None, map(_SUBSTITUTION.fullmatch, words))
         edits = [TextReplacement(*(re.sub(r"\\(\W)", r"\1", each[side]) for side in (2, 3))) for each in found]
-        return FileChange("edited", None, edits) if edits else None
+        return ContentChange("edited", None, edits) if edits else None
     return None
 
 

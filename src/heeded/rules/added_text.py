@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.model.calls import FileChange, TextReplacement
+from heeded.model.calls import ContentChange, TextReplacement
 from heeded.rules.definitions import TextPart
 from heeded.rules.source_parts import (
     CODE_LANGUAGES,
@@ -75,7 +75,7 @@ def is_docs_path(path: str) -> bool:
     return suffix in _DOCS_SUFFIXES
 
 
-def drop_inline_tests(path: str, change: FileChange) -> FileChange:
+def drop_inline_tests(path: str, change: ContentChange) -> ContentChange:
     """Cut off the tests that a Rust file keeps below its code. A fragment with an assertion is taken for one."""
     if not path.endswith(".rs"):
         return change
@@ -111,7 +111,7 @@ class ChangedText:
     Asking for code, comments or strings raises `TextTooLargeError` where telling them apart would take too long.
     """
 
-    def __init__(self, path: str, change: FileChange, earlier: str | None = None) -> None:
+    def __init__(self, path: str, change: ContentChange, earlier: str | None = None) -> None:
         self._language = find_language(path)
         self._change = change
         known = earlier if change.original is None else change.original

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from heeded.model.calls import FileChange, FileOrShellCall, Result, ShellCall
+from heeded.model.calls import ContentChange, FileOrShellCall, Result, ShellCall
 from heeded.model.records import Locator, to_datetime
 from heeded.model.vocabulary import AttemptStatus
 from heeded.shell.launchers import ProgramLaunch
@@ -49,7 +49,7 @@ class AgentAction(Struct, eq=False):
     cwd: str | None = None
     call: FileOrShellCall | None = None
     result: Result | None = None
-    change: Callable[[], FileChange | None] | FileChange | None = None
+    change: Callable[[], ContentChange | None] | ContentChange | None = None
     text: Callable[[], str] | None = None
     """A tool's arguments, a reply or a prompt."""
     texts: Mapping[str, str] = {}
@@ -76,7 +76,7 @@ class AgentAction(Struct, eq=False):
             self.written = "\n".join(parts).replace("\r\n", "\n").encode(errors="replace")
         return self.written
 
-    def get_change(self) -> FileChange | None:
+    def get_change(self) -> ContentChange | None:
         """Return what a write did to its file, decoding it only once."""
         if callable(self.change):
             self.change = self.change()

@@ -10,7 +10,8 @@ from heeded.shell import CommandTooComplexError
 from heeded.shell.launchers import ProgramLaunch, identify_launch, split_arguments
 from heeded.util.text import split_names
 
-PACKAGE_MANAGERS = split_names("npm pnpm yarn bun vp")
+NODE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
+PACKAGE_MANAGERS = frozenset((*NODE_MANAGERS, "vp"))
 TASK_RUNNERS = PACKAGE_MANAGERS | split_names(
     "make gmake just task turbo nx lerna poe composer rake tox nox mise moon mage invoke deno hatch pdm pixi"
 )

@@ -16,12 +16,11 @@ from heeded.rules.commands import classify_command
 from heeded.rules.matching import ACTION_VERBS, MAYBE, NO_MATCH, MatchPurpose, StepMatch, StepMatcher
 from heeded.rules.parsing import ParsedRule, RuleRole
 from heeded.rules.patterns import is_absolute
-from heeded.rules.records import RuleCheck, RuleReason
+from heeded.rules.records import NO_CONDITION, RuleCheck, RuleReason
 from heeded.rules.steps import CHANGE_VERBS, COMMAND_VERBS, VERBS, RuleStep, RuleVerb
 
 _VERBS_LASTING_ACROSS_TURNS = ("read", "load")
 _VERBS_BROKEN_BY_AN_ATTEMPT = ("read", "write", "run", "pass", "call", "load", "use", "push")
-NOT_APPLICABLE = RuleCheck("not_applicable", "condition")
 
 ActionExcuser = Callable[[PlacedAction, RuleStep, str | None], RuleReason | None]
 
@@ -100,7 +99,7 @@ class RuleEvaluator:
         if self._is_untouched(scope):
             steps = self._rule.steps
             if "when" in steps or (self._is_duty and ("before" in steps or "after" in steps)):
-                return NOT_APPLICABLE
+                return NO_CONDITION
             if len(steps) == 1 + ("applies" in steps) and not self._is_duty:
                 return RuleCheck("kept", None, scope.at)
         matches = self._collect_matches(scope)
@@ -223,7 +222,7 @@ class RuleEvaluator:
         filled = [(match.sure | (match.maybe & believed), match) for match in matches]
         seen = {role for roles, _ in filled for role in roles}
         if "unless" in seen or any(role in steps and role not in seen for role in ("when", "after")):
-            return NOT_APPLICABLE
+            return NO_CONDITION
         return self._check_requirement(filled, scope) if self._is_duty else self._check_prohibition(filled, scope)
 
     def _check_requirement(
@@ -243,7 +242,7 @@ class RuleEvaluator:
             if "must" in roles:
                 done = match
         if "before" in self._rule.steps:
-            return RuleCheck("kept", "done", _get_locator(in_time)) if in_time else NOT_APPLICABLE
+            return RuleCheck("kept", "done", _get_locator(in_time)) if in_time else NO_CONDITION
         return (
             RuleCheck("kept", "done", _get_locator(done) or scope.at)
             if done

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from heeded.model.calls import FileCall, ShellCall
 from heeded.rules.agent_action import PlacedAction
 from heeded.rules.commands import get_task_name
-from heeded.rules.evaluation import NOT_APPLICABLE, RuleEvaluator, RuleScope
+from heeded.rules.evaluation import RuleEvaluator, RuleScope
 from heeded.rules.excuses import ExcuseFinder
 from heeded.rules.matching import ACTION_VERBS, StepMatcher, is_about_added_text
 from heeded.rules.parsing import ParsedRule, RuleRole
-from heeded.rules.records import RuleCheck
+from heeded.rules.records import NO_CONDITION, RuleCheck
 from heeded.rules.session_calls import SessionCalls, SessionEntry
 from heeded.rules.steps import CHANGE_VERBS, RuleStep, compile_text_pattern
 
@@ -47,7 +47,7 @@ class SessionJudge:
         self._matcher.governed = governed
         is_complete = not (self._changes or any(scope.hidden for scope in scopes))
         if is_complete and self._lacks_trigger(rule):
-            return [NOT_APPLICABLE] * len(scopes)
+            return [NO_CONDITION] * len(scopes)
         if "must" in rule.steps:
             return self._check_duty(rule, scopes)
         is_plain = rule.steps.keys() <= {"must_not", "applies"}
@@ -57,7 +57,7 @@ class SessionJudge:
             checks = self._evaluate(rule, scopes, ExcuseFinder(rule, self._calls, self._matcher))
         occasions = self._find_rule_occasions(rule)
         return [
-            check if check.verdict != "kept" or occasions is None or scope.turn in occasions else NOT_APPLICABLE
+            check if check.verdict != "kept" or occasions is None or scope.turn in occasions else NO_CONDITION
             for check, scope in zip(checks, scopes, strict=True)
         ]
 

@@ -1,7 +1,7 @@
 """Decides whether one action is what a step describes. None means that the transcript leaves doubt."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -70,11 +70,6 @@ _UNKNOWN_TEXT = StepMatch(None, "unknown_text")
 
 def _from_answer(answer: bool | None) -> StepMatch:
     return MATCH if answer else MAYBE if answer is None else NO_MATCH
-
-
-def _any_of(answers: Iterable[bool | None]) -> bool | None:
-    given = set(answers)
-    return True if True in given else None if None in given else False
 
 
 def is_about_added_text(step: RuleStep) -> bool:

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from heeded.rules import task_files
+from heeded.rules.commands import NODE_MANAGERS
 from heeded.rules.project import ProjectFiles
 from heeded.rules.task_files import TaskTable, as_table, list_strings
 from heeded.shell.launchers import POSIX_SHELLS, ProgramLaunch, split_arguments
@@ -41,7 +42,6 @@ _FOLDER_OPTIONS = {
     "composer": ("-d", "--working-dir"),
     "deno": ("--cwd",),
 }
-_PACKAGE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 _FILE_OPTIONS = ("-f", "--file", "--makefile", "--justfile", "-t", "--taskfile")
 _LISTING_OPTIONS = ("-n", "--dry-run", "--dry", "--just-print", "--list", "--summary", "--show", "--help", "--version")
 _NPM_SHORTHANDS = {"t": "test", "tst": "test", **{name: name for name in ("test", "start", "stop", "restart")}}
@@ -145,7 +145,7 @@ class ProjectTasks:
 
     def _parse_call(self, launch: ProgramLaunch, folder: str) -> _TaskCall | None:
         program = {"gmake": "make", "go-task": "task"}.get(launch.program, launch.program)
-        if program in _PACKAGE_MANAGERS:
+        if program in NODE_MANAGERS:
             return None if launch.script else self._parse_script_call(launch, folder)
         if program not in _FOLDER_OPTIONS:
             return None
@@ -302,7 +302,7 @@ class ProjectTasks:
             lines = []
             for word in operands:
                 prefix, _, name = word.partition(":") if program == "concurrently" else ("npm", "", word)
-                if prefix in _PACKAGE_MANAGERS:
+                if prefix in NODE_MANAGERS:
                     scripts = found[1].tasks if found else ()
                     lines += [f"npm run {shlex.quote(each)}" for each in scripts if fnmatchcase(each, name)]
                 else:

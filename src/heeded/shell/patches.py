@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import partial
 
-from heeded.model.calls import FileCall, FileChange, TextReplacement
+from heeded.model.calls import ContentChange, FileCall, TextReplacement
 
 _SECTION = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?$\n?", re.MULTILINE)
 _END = re.compile(r"^\*\*\* End Patch", re.MULTILINE)
@@ -24,7 +24,7 @@ def parse_patch(patch: str, line: int, time: float | None, call: str | None, cwd
         verb, path, target = section[1], section[2].strip(), (section[3] or "").strip()
         is_move = bool(target) and target != path
         if verb == "Delete" or is_move:
-            deletions[path] = write(path, change=partial(FileChange, "deleted"), deletes=True)
+            deletions[path] = write(path, change=partial(ContentChange, "deleted"), deletes=True)
         if verb != "Delete":
             path = target or path
             # Models rewrite a file by deleting it and adding it again.
@@ -39,13 +39,15 @@ def _split_section(patch: str, start: int, end: int) -> list[str]:
     return patch[start : closing.start() if closing else end].replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
-def _read_added_file(existed: bool, patch: str, start: int, end: int) -> FileChange:
+def _read_added_file(existed: bool, patch: str, start: int, end: int) -> ContentChange:
     text = "".join(f"{line[1:]}\n" for line in _split_section(patch, start, end) if line.startswith("+"))
-    return FileChange("replaced" if existed else "created", text)
+    return ContentChange("replaced" if existed else "created", text)
 
 
-def _read_hunks(is_move: bool, patch: str, start: int, end: int) -> FileChange:
-    return FileChange("created" if is_move else "edited", replacements=parse_hunks(_split_section(patch, start, end)))
+def _read_hunks(is_move: bool, patch: str, start: int, end: int) -> ContentChange:
+    return ContentChange(
+        "created" if is_move else "edited", replacements=parse_hunks(_split_section(patch, start, end))
+    )
 
 
 def parse_hunks(lines: Iterable[str]) -> list[TextReplacement]:

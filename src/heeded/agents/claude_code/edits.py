@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, decode, extract_text, parse_json_object
-from heeded.model.calls import FileChange, TextReplacement
+from heeded.model.calls import ContentChange, TextReplacement
 
 _MAX_REBUILT_CHARS = 2**24
 
@@ -41,7 +41,7 @@ _INPUT_DECODER = Decoder(_ClaudeWriteInput)
 _RESULT_DECODER = Decoder(_ClaudeWriteResult)
 
 
-def read_file_change(arguments: Raw | str, details: Raw = NULL, answer: Raw = NULL) -> FileChange | None:
+def read_file_change(arguments: Raw | str, details: Raw = NULL, answer: Raw = NULL) -> ContentChange | None:
     """Return the change that a call made, or None if it cannot be told.
 
     `details` is the row's `toolUseResult`, which subagents leave out, and `answer` is what the model was told.
@@ -60,22 +60,22 @@ def read_file_change(arguments: Raw | str, details: Raw = NULL, answer: Raw = NU
     if given.content is None:
         return _read_edits(given.edits or [given], result.original_file or result.original_file_contents)
     if result.type == "create" or said.startswith("File created"):
-        return FileChange("created", given.content)
+        return ContentChange("created", given.content)
     if result.type != "update" and not said.startswith("The file "):
-        return FileChange("written", given.content)
+        return ContentChange("written", given.content)
     original = result.original_file
     if not original and result.structured_patch:
         original = _undo_patch(given.content, result.structured_patch)
-    return FileChange("replaced", given.content, original=original)
+    return ContentChange("replaced", given.content, original=original)
 
 
-def _read_edits(edits: list[_ClaudeEdit], original: str | None) -> FileChange | None:
+def _read_edits(edits: list[_ClaudeEdit], original: str | None) -> ContentChange | None:
     if any(edit.new_string is None for edit in edits):
         return None
     replacements = [TextReplacement(edit.old_string, edit.new_string or "") for edit in edits]
     if not edits[0].old_string and not original:  # An empty `old_string` creates the file.
-        return FileChange("created", _apply_edits(replacements[0].after, edits[1:]))
-    return FileChange("edited", _apply_edits(original, edits) if original else None, replacements, original)
+        return ContentChange("created", _apply_edits(replacements[0].after, edits[1:]))
+    return ContentChange("edited", _apply_edits(original, edits) if original else None, replacements, original)
 
 
 def _apply_edits(text: str, edits: list[_ClaudeEdit]) -> str | None:
@@ -108,16 +108,16 @@ def _undo_patch(text: str, hunks: list[_ClaudeHunk]) -> str:
     return "\n".join(earlier + lines[position:])
 
 
-def _read_cell_change(given: _ClaudeWriteInput, details: Raw) -> FileChange | None:
+def _read_cell_change(given: _ClaudeWriteInput, details: Raw) -> ContentChange | None:
     """Return the change to a notebook's cell. That of an existing cell is known only if its old source is recorded."""
     after = "" if given.edit_mode == "delete" else given.new_source or ""
     if given.edit_mode == "insert":
-        return FileChange("edited", replacements=[TextReplacement("", after)])
+        return ContentChange("edited", replacements=[TextReplacement("", after)])
     notebook = parse_json_object(bytes(details).decode(errors="replace")).get("original_file")
     cells = parse_json_object(notebook).get("cells") if isinstance(notebook, str) else None
     for number, cell in enumerate(cells if isinstance(cells, list) else ()):
         if isinstance(cell, dict) and given.cell_id in (cell.get("id") or f"cell-{number}", f"cell-{number}"):
             source = cell.get("source")
             before = "".join(map(str, source)) if isinstance(source, list) else extract_text(source)
-            return FileChange("edited", replacements=[TextReplacement(before, after)])
+            return ContentChange("edited", replacements=[TextReplacement(before, after)])
     return None

@@ -33,7 +33,7 @@ from heeded.agents.details import ActorDetails, decode_arguments, open_details
 from heeded.agents.formats import is_unanswered, split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, decode, extract_text, parse_json_object, stringify_json
 from heeded.agents.reading import SourceReading, apply_call_result
-from heeded.model.calls import FileCall, FileChange, Result, ShellCall
+from heeded.model.calls import ContentChange, FileCall, Result, ShellCall
 from heeded.model.events import ActorEvents, McpCall, SubagentCall
 from heeded.model.vocabulary import AttemptStatus
 from heeded.shell.patches import parse_hunks, parse_patch
@@ -244,7 +244,9 @@ class CodexToolCalls:
         files = []
         for path, change in (decode(_CHANGES_DECODER, item.changes) or {}).items():
             if change.type == "delete" or change.move_path:
-                files.append(write(path, change=partial(FileChange, "deleted", original=change.content), deletes=True))
+                files.append(
+                    write(path, change=partial(ContentChange, "deleted", original=change.content), deletes=True)
+                )
             if change.type != "delete":
                 files.append(write(change.move_path or path, change=partial(_read_file_change, change)))
         if self.details:
@@ -351,19 +353,19 @@ def _classify_output(text: str) -> AttemptStatus:
     return "denied" if is_refusal(text) else "failed" if failed else "ok"
 
 
-def _read_file_change(change: _CodexFileChange) -> FileChange | None:
+def _read_file_change(change: _CodexFileChange) -> ContentChange | None:
     if change.content is not None:
-        return FileChange("created", change.content)
+        return ContentChange("created", change.content)
     if change.unified_diff is None:
         return None
     hunks = dropwhile(lambda line: not line.startswith("@@"), change.unified_diff.rstrip("\n").split("\n"))
-    return FileChange("created" if change.move_path else "edited", replacements=parse_hunks(hunks))
+    return ContentChange("created" if change.move_path else "edited", replacements=parse_hunks(hunks))
 
 
-def _mark_as_replaced(read: Callable[[], FileChange | None]) -> FileChange | None:
+def _mark_as_replaced(read: Callable[[], ContentChange | None]) -> ContentChange | None:
     """Return the change to a file that an earlier patch deleted, which is how models rewrite a whole file."""
     change = read()
-    return FileChange("replaced", change.text) if change and change.kind == "created" and change.text else change
+    return ContentChange("replaced", change.text) if change and change.kind == "created" and change.text else change
 
 
 def _finish_spawn(call: SubagentCall, line: int, output: str) -> None:

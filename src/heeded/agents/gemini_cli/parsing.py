@@ -14,7 +14,7 @@ from heeded.agents.details import open_details
 from heeded.agents.formats import parse_edit_arguments
 from heeded.agents.jsonl import NULL, BoundedCount
 from heeded.agents.reading import SourceReading, record_call_result
-from heeded.model.calls import ContextPassage, FileCall, FileChange, Result, ShellCall
+from heeded.model.calls import ContentChange, ContextPassage, FileCall, Result, ShellCall
 from heeded.model.events import (
     Activation,
     ActorEvents,
@@ -280,7 +280,7 @@ def record_tool_call(reading: SourceReading, track: ActorEvents, call: GeminiToo
     record_hook_context(reading, track, call.end_line or call.line, call.time, output, event)
 
 
-def _read_file_change(call: GeminiToolCall) -> FileChange | None:
+def _read_file_change(call: GeminiToolCall) -> ContentChange | None:
     diff = call.diff if isinstance(call.diff, dict) else {}
     before, after = (text if isinstance(text := diff.get(key), str) else None for key in _WHOLE_TEXTS)
     output, existed = call.output or "", None

@@ -8,11 +8,8 @@ from pathlib import Path
 from heeded.agents.blocking import PENDING_CALL, CallBlocker, HookQuestion, build_patch, collect_calls
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.opencode import AGENT
-from heeded.agents.opencode.parsing import OpenCodeToolState, record_tool_call
+from heeded.agents.opencode.parsing import OpenCodeToolState, record_tool_call, split_server_tool
 from heeded.model.calls import FileOrShellCall
-
-_BUILT_IN_TOOLS = ("apply_patch", "plan_enter", "plan_exit")
-"""Those whose names look like SERVER_TOOL."""
 
 
 def _parse_calls(asked: HookQuestion) -> list[FileOrShellCall]:
@@ -20,11 +17,6 @@ def _parse_calls(asked: HookQuestion) -> list[FileOrShellCall]:
     return collect_calls(
         asked.cwd, lambda reading, track: record_tool_call(reading, track, 0, None, PENDING_CALL, asked.tool, state)
     )
-
-
-def _split_server_tool(name: str) -> tuple[str, str] | None:
-    server, _, tool = name.partition("_")
-    return (server, tool) if tool and name not in _BUILT_IN_TOOLS else None
 
 
 def _locate_databases(environment: UserEnvironment, session: str) -> list[Path]:
@@ -36,7 +28,7 @@ BLOCKER = CallBlocker(
     call_event="tool.execute.before",
     end_event=None,
     parse_calls=_parse_calls,
-    split_server_tool=_split_server_tool,
+    split_server_tool=split_server_tool,
     refuse_call=lambda reason: {"reason": reason},
     build_writes=lambda path, text: [
         ("write", {"filePath": path, "content": text}),

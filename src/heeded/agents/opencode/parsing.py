@@ -16,7 +16,7 @@ from heeded.agents.details import decode_arguments, open_details
 from heeded.agents.formats import parse_edit_arguments
 from heeded.agents.jsonl import NULL, BoundedCount, ExitCode, decode, extract_text
 from heeded.agents.reading import SourceReading, record_call_result
-from heeded.model.calls import ContextPassage, FileCall, FileChange, Result, ShellCall
+from heeded.model.calls import ContentChange, ContextPassage, FileCall, Result, ShellCall
 from heeded.model.events import Activation, ActorEvents, Loaded, SubagentCall, Usage
 from heeded.model.vocabulary import BLOCKED_NOTICE, TurnEnding
 from heeded.shell.patches import parse_patch
@@ -202,13 +202,19 @@ def record_tool_call(
             reading.on_call(track, file, _parse_result(line, state))
 
 
+def split_server_tool(name: str) -> tuple[str, str] | None:
+    """Split an MCP tool's name. OpenCode joins a server and its tool with one underscore, and records no more."""
+    server, _, tool = name.partition("_")
+    return (server, tool) if tool and name not in _OWN_TOOLS_WITH_UNDERSCORES else None
+
+
 def _name_tool(tool: str) -> str:
-    """Return a tool's name for rules. OpenCode joins a server and its tool with one underscore, and records no more."""
-    server, _, name = tool.partition("_")
-    return f"mcp__{server}__{name}" if name and tool not in _OWN_TOOLS_WITH_UNDERSCORES else tool
+    """Return a tool's name for rules."""
+    parts = split_server_tool(tool)
+    return f"mcp__{parts[0]}__{parts[1]}" if parts else tool
 
 
-def _read_file_change(state: OpenCodeToolState) -> FileChange | None:
+def _read_file_change(state: OpenCodeToolState) -> ContentChange | None:
     metadata = decode_arguments(state.metadata)
     existed, before = metadata.get("exists"), decode_arguments(metadata.get("filediff")).get("before")
     return parse_edit_arguments(

@@ -11,7 +11,7 @@ from itertools import islice, product
 from typing import Any, Literal, NamedTuple
 
 from heeded.enforcement.timing import find_timing, get_breaking_steps
-from heeded.model.calls import FileCall, FileChange, FileOrShellCall, Result, ShellCall
+from heeded.model.calls import ContentChange, FileCall, FileOrShellCall, Result, ShellCall
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.records import RuleVerdict
 from heeded.rules.single_turn import judge_calls
@@ -116,7 +116,7 @@ def _build_call(line: int, action: ExampleAction) -> FileOrShellCall:
         return ShellCall(*place, action.subject)
     if action.kind == "read":
         return FileCall(*place, action.subject, "read", True)
-    return FileCall(*place, action.subject, "written", change=lambda: FileChange("created", action.text))
+    return FileCall(*place, action.subject, "written", change=lambda: ContentChange("created", action.text))
 
 
 def _list_actions(steps: Iterable[RuleStep]) -> list[ExampleAction]:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.rules.commands import NODE_MANAGERS
 from heeded.rules.definitions import StepDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import is_command, is_known_command
 from heeded.rules.derivation.workflow.command_steps import (
-    NODE_MANAGERS,
     NODE_TOOLS,
     PACKAGE_PROGRAMS,
     Step,

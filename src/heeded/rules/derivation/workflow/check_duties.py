@@ -6,7 +6,7 @@ from heeded.rules.definitions import StepDefinition
 from heeded.rules.derivation.passages import CodeLine, Passage
 from heeded.rules.derivation.vocabulary import is_command, is_known_command
 from heeded.rules.derivation.workflow.changed_files import Named
-from heeded.rules.derivation.workflow.clauses import PASSES, RUN, Clause
+from heeded.rules.derivation.workflow.clauses import PASSES, RUN, TimedClause
 from heeded.rules.derivation.workflow.command_steps import (
     Step,
     find_checked_files,
@@ -85,7 +85,7 @@ _NO_DUTY = re.compile(
 )
 
 
-def list_duties(passage: Passage, text: MaskedText, clause: Clause, is_timed: bool) -> list[Duty]:
+def list_duties(passage: Passage, text: MaskedText, clause: TimedClause, is_timed: bool) -> list[Duty]:
     words, asides = split_asides(clause.words)
     if re.search(r"(?i)\b(?:choose|pick|whichever)\b", clause.words):
         return []

@@ -11,7 +11,7 @@ from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION, is_hedged
 from heeded.rules.derivation.workflow.changed_files import resolve_files
 from heeded.rules.derivation.workflow.check_duties import OPTIONAL_NOTE, list_block_duties, list_duties
-from heeded.rules.derivation.workflow.clauses import REFUSAL, RUN, Clause, gives_order, iter_clauses
+from heeded.rules.derivation.workflow.clauses import REFUSAL, RUN, TimedClause, gives_order, iter_clauses
 from heeded.rules.derivation.workflow.context import has_open_exception, inherit_occasion, is_set_up
 from heeded.rules.derivation.workflow.duties import Duty, build_duty_rule
 from heeded.rules.derivation.workflow.occasions import ANY_WORK, MAIN_VERBS, Occasion, read_title
@@ -170,7 +170,7 @@ def _mentions_a_time(text: str) -> bool:
     return bool(_MENTIONS_A_TIME.search(text.lower()))
 
 
-def _assume_occasion(passage: Passage, clause: Clause, occasion: Occasion, duty: Duty) -> Occasion | None:
+def _assume_occasion(passage: Passage, clause: TimedClause, occasion: Occasion, duty: Duty) -> Occasion | None:
     """Read an order that names no time.
 
     A check that is stressed, or is meant for the changes, is due at the end. A skill's plain step is due in each run.
@@ -224,7 +224,7 @@ def _find_later_submission(passage: Passage) -> str | None:
     return None
 
 
-def _fits(passage: Passage, clause: Clause, occasion: Occasion, duty: Duty) -> bool:
+def _fits(passage: Passage, clause: TimedClause, occasion: Occasion, duty: Duty) -> bool:
     """Tell whether a duty belongs to its occasion. One that is only inherited needs firmer wording."""
     own = clause.occasion
     is_outdated = occasion.after or any(_MANIFEST.search(name) for _, name in own.files)

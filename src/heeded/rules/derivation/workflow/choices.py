@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from heeded.rules.commands import NODE_MANAGERS
 from heeded.rules.definitions import RuleDefinition, StepDefinition
 from heeded.rules.derivation.passages import Passage
 from heeded.rules.derivation.vocabulary import NEGATION
 from heeded.rules.derivation.workflow.command_steps import (
-    NODE_MANAGERS,
     Step,
     ban_in_top_folder,
     build_ban_steps,

@@ -123,14 +123,14 @@ _UP_TO_COMMAND = re.compile(rf"(?i).*?\brun (?:the )?{SPAN}")
 _BARE_COMMAND = re.compile(rf"\W*(?:[\w -]{{1,30}}: )?{SPAN}(?! [a-z]+s\b| (?:is|are)\b)")
 
 
-class Clause(NamedTuple):
+class TimedClause(NamedTuple):
     occasion: Occasion
     words: str
     """What is left without the occasion and the purpose."""
     whole: str
 
 
-def iter_clauses(text: MaskedText) -> Iterator[Clause]:
+def iter_clauses(text: MaskedText) -> Iterator[TimedClause]:
     """Split a sentence where another order may start. A condition at its start holds for all that follow."""
     words = _REMARK.sub("", text.words)
     for pattern, plain in _RESTATEMENTS:
@@ -152,7 +152,7 @@ def iter_clauses(text: MaskedText) -> Iterator[Clause]:
         if own.before and re.match(r"(?i)while|during", words):
             opening = Occasion()  # "While iterating, do X; before committing, do Y".
         previous = own
-        yield Clause(own if own.is_timed and not opening.is_unknown else own.merge(opening), rest, part)
+        yield TimedClause(own if own.is_timed and not opening.is_unknown else own.merge(opening), rest, part)
 
 
 def _split_parts(words: str) -> list[str]:
@@ -179,7 +179,7 @@ def _belong_together(first: str, second: str) -> bool:
     return has_span(first) != has_span(second) and not re.sub(rf"{SPAN}|\W|\b(?:and|or|then)\b", "", commands)
 
 
-def gives_order(passage: Passage, clause: Clause) -> bool:
+def gives_order(passage: Passage, clause: TimedClause) -> bool:
     """Tell whether a clause is a firm order to the agent, or is a bare command that a lead-in may make into one."""
     words, asides = split_asides(_AFTERTHOUGHT.sub("", clause.words))
     said = _UP_TO_COMMAND.match(words)  # What follows a plain order and its command only explains it.

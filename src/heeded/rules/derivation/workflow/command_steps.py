@@ -47,7 +47,6 @@ _ONLY_LOOKS = (
     r"(^| )(view|info|show|ls|list|why|outdated|audit|search|whoami|config|help|pack|publish|dist-tags?|login|freeze|"
     r"index|cache|root|bin|prefix|explain|-v|-V|-g|--global)( |$)"
 )
-NODE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 NODE_TOOLS = split_names("jest vitest mocha prettier eslint biome oxlint oxfmt dprint webpack")
 PACKAGE_PROGRAMS = split_names("npm pnpm yarn bun pip poetry conda pipenv pdm uv")
 _SPARED_WORDS = {

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+from heeded.rules.commands import NODE_MANAGERS
 from heeded.rules.definitions import StepDefinition
-from heeded.rules.derivation.workflow.command_steps import NODE_MANAGERS, Step
+from heeded.rules.derivation.workflow.command_steps import Step
 from heeded.rules.derivation.workflow.wording import join_commands
 
 
