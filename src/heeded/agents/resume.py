@@ -94,3 +94,5 @@ class AgentResumer(Struct, frozen=True, kw_only=True):
     """Adds a reply to a cut transcript as the agent would have recorded it, had each call succeeded."""
     prepare: Callable[[ResumeSpec], PreparedResume]
     """Writes the edited copy, and whatever else the CLI must find, into the home and the workspace."""
+    begin: Callable[[str, str], bytes] | None = None
+    """Takes a prompt and a project folder, and returns a cut transcript that holds nothing but that first prompt."""
