@@ -166,7 +166,7 @@ class _CodexRolloutReader:
         self._family = meta.forked_from_id or self._thread
         self._first_own_ordinal = meta.subagent_history_start_ordinal or 0
         self._tools.cwd, self._tools.writes_items = meta.cwd, meta.history_mode == "paginated"
-        parent = meta.parent_thread_id or _find_parent_thread(decode(ANY_DECODER, meta.source))
+        parent = meta.parent_thread_id or find_parent_thread(decode(ANY_DECODER, meta.source))
         root = meta.session_id if isinstance(meta.session_id, str) and meta.session_id != self._thread else parent
         track.session, track.actor = (root or parent, self._thread) if parent else (self._thread, MAIN_ACTOR)
         self._role = meta.agent_role if parent and meta.agent_role not in BUILT_IN_ROLES else None
@@ -212,9 +212,7 @@ class _CodexRolloutReader:
         if turn_id is None or turn_id == self._turn_id:
             return
         self._turn_id = turn_id
-        # These ids start with their time, so a turn older than the fork is a copy. The parent's file is not needed.
-        dated = _TIME_ORDERED_ID.match(turn_id) and _TIME_ORDERED_ID.match(self._thread)
-        self._replaying = bool(self._family != self._thread and dated and turn_id[:13] < self._thread[:13])
+        self._replaying = self._family != self._thread and is_older_turn(turn_id, self._thread)
 
     def _read_event(self, line: int, row: CodexRow, payload: CodexRowPayload) -> None:
         kind = payload.type
@@ -414,7 +412,12 @@ def _split_message(message: CodexRowPayload) -> list[tuple[str, str | None]]:
     return list(zip_longest(texts, labels[: len(texts)]))
 
 
-def _find_parent_thread(source: Any) -> str | None:
+def is_older_turn(turn: str, thread: str) -> bool:
+    """Return whether a turn began before a thread, which in a fork makes it a copy. These ids start with their time."""
+    return bool(_TIME_ORDERED_ID.match(turn) and _TIME_ORDERED_ID.match(thread) and turn[:13] < thread[:13])
+
+
+def find_parent_thread(source: Any) -> str | None:
     for key in ("subagent", "thread_spawn", "parent_thread_id"):
         source = source.get(key) if isinstance(source, dict) else None
     return source if isinstance(source, str) else None
