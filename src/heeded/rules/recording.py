@@ -1,14 +1,18 @@
 """Keeps a transcript's content in memory while its rules are checked. The events that are stored are not changed."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.agents.agent import Agent
 from heeded.agents.reading import SourceReading
 from heeded.model.calls import CallHook, ContextPassage, FileOrShellCall, Result, SessionDetail, ToolUse
 from heeded.model.events import ActorEvents, FeedProgress
+from heeded.model.vocabulary import MAIN_ACTOR
+from heeded.run_analysis.actors import SourceActorEvents, unpack_keys
 from heeded.run_analysis.attribution import CallAttributor
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.shell.paths import guess_home
@@ -88,3 +92,50 @@ class CallRecorder(CallAttributor):
         ordered = [(each.recorded.position - 0.5, each) for each in markers if each.recorded]
         merged = sorted([*enumerate(track.events), *ordered], key=lambda pair: pair[0])
         return replace(track, events=[event for _, event in merged])
+
+
+class SessionRecording:
+    """The transcripts of one session, with their content in `recorder`. A `SessionTimeline` is built from it."""
+
+    def __init__(self, session: str | None, recorder: CallRecorder) -> None:
+        """A transcript may hold several sessions. With a `session` of None, it is the one that ends the transcript."""
+        self.session, self.recorder = session, recorder
+        self.sources: list[SourceActorEvents] = []
+        self.damaged: dict[str, tuple[int, float]] = {}
+        """By source, the first and last line that may be unreadable."""
+
+    @property
+    def main(self) -> ActorEvents | None:
+        return next((each.track for each in self.sources if each.track.actor == MAIN_ACTOR), None)
+
+    def read(self, agent: Agent, path: str) -> SourceReading:
+        """Read a transcript and add it. The reader's errors are raised."""
+        reading, reader = self.recorder.attach(SourceReading(self.recorder)), agent.file_reader("transcript")
+        reading.only_session = self.session
+        if reader:
+            reader.read(path, reading)
+        for track in reading.tracks.values() if reading.lines_are_ordered else ():
+            track.events.sort(key=lambda event: event.line)
+        self.add(path, reading)
+        return reading
+
+    def add(self, path: str, reading: SourceReading | None, inherited: Mapping[str, bytes] = {}) -> None:
+        """Add a transcript that was read into the recorder, or None for one that could not be read.
+
+        `inherited` holds the keys of each actor's messages that another source had first.
+        """
+        every = list(reading.tracks.values()) if reading else []
+        if self.session is None and (spoken := [track for track in every if track.has_messages and track.events]):
+            self.session = max(spoken, key=lambda track: track.events[-1].line).session
+        tracks = [track for track in every if track.session == self.session]
+        if not (reading and tracks):
+            self.damaged[path] = 0, inf
+            return
+        if first := reading.first_unreadable_line:
+            last = first if reading.unreadable_lines == 1 else inf
+            self.damaged[path] = (first, last) if reading.lines_are_ordered else (0, inf)
+        self.sources += [
+            SourceActorEvents(path, track, frozenset(unpack_keys(inherited.get(track.actor, b""))))
+            for track in tracks
+            if track.has_messages
+        ]
