@@ -14,7 +14,7 @@ from heeded.stats.tables import FloatArray, IndexArray, TaskSummaries, subtract_
 ALPHA = 0.05
 _MIN_LOG_SPREAD = 0.05
 """Amounts are taken to vary at least as much as if one task were off by 5%."""
-_UNSEEN_CHANGES = 1.6
+UNSEEN_CHANGES = 1.6
 """Rates are taken to vary at least as much as if this many tasks had a mean with a variance of 1 / repeats."""
 _MIN_SCORE_SPREAD = 0.05
 """A task's difference in scores is taken to have at least this standard deviation, with one trial in each arm."""
@@ -126,7 +126,7 @@ def _compute_variance_floor(
 ) -> FloatArray:
     """Return the minimum variance of a rate's estimate. A few tasks that happen to agree understate the spread."""
     shares = weight**2 / np.minimum(control.trials, treatment.trials)
-    unseen: FloatArray = _UNSEEN_CHANGES * step**2 * shares.mean(-1)
+    unseen: FloatArray = UNSEEN_CHANGES * step**2 * shares.mean(-1)
     if (step == 1).all():
         return unseen
     # A score without a repeat is as noisy as those that have some.
@@ -146,12 +146,20 @@ def _bound_general_rate(
     floor = _compute_variance_floor(control, treatment, weight, step)
     # Repeats steady a score, but tell nothing of the tasks that were not drawn.
     floor = np.maximum(
-        floor, (step < 1) * _UNSEEN_CHANGES * np.minimum(step, _UNSEEN_SCORE_STEP) ** 2 * (weight**2).mean()
+        floor, (step < 1) * UNSEEN_CHANGES * np.minimum(step, _UNSEEN_SCORE_STEP) ** 2 * (weight**2).mean()
     )
+    return bound_skewed_rate(
+        value, subtract_stratum_means(differences, strata) * weight, variance, freedom, floor, alpha
+    )
+
+
+def bound_skewed_rate(
+    value: FloatArray, parts: FloatArray, variance: FloatArray, freedom: FloatArray, floor: FloatArray, alpha: float
+) -> tuple[FloatArray, FloatArray]:
+    """Bound a difference of rates. `parts` holds each task's weighted deviation from `value`."""
     error = np.sqrt(np.hypot(variance, floor))
     half = _compute_half_width(variance, freedom, floor, alpha)
     # Near a bound the differences are skewed. Johnson's correction is used only to lengthen the long side.
-    parts = subtract_stratum_means(differences, strata) * weight
     lean = (2 * compute_critical_z(alpha) ** 2 + 1) / 6 * (parts * parts * parts).sum(-1) / error**2
     slack = _CHANCE_SKEW * error
     return value - half + np.minimum(lean + slack, 0), value + half + np.maximum(lean - slack, 0)
