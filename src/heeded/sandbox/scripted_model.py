@@ -99,7 +99,7 @@ def respond(
         number = None if side else _find_step_number(script, request, state or ScriptState())
         step = script.steps[number - 1] if number else ScriptStep(say=_build_default_reply(script, request, side))
         return ScriptedExchange(
-            path, body, _build_step_response(step, request, api_format, launch), request, side, number
+            path, body, build_step_response(step, request, api_format, launch), request, side, number
         )
     except HeededError as error:
         return ScriptedExchange(path, body, api_format.error(ApiFailure(400, str(error))), request)
@@ -142,7 +142,7 @@ def build_schema_value(schema: Any, text: str) -> Any:
     return text
 
 
-def _build_step_response(
+def build_step_response(
     step: ScriptStep, request: ApiRequest, api_format: ApiFormat, launch: AgentLauncher | None
 ) -> ApiResponse:
     if step.error:
