@@ -14,7 +14,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.question import AgentQuestion
 from heeded.cli.rule_drafting import DraftingChoices, pop_drafting_choices
 from heeded.drafting.answers import read_answer
-from heeded.drafting.drafters import RuleDrafter, build_agent_drafter, build_endpoint_drafter
+from heeded.drafting.drafters import ModelDrafter, build_agent_drafter, build_endpoint_drafter
 from heeded.drafting.drafts import plan_drafts, request_drafts
 from heeded.drafting.question import EXAMPLE_ANSWER, MAX_TEXT_CHARS
 from heeded.rules.definitions import OrderLine
@@ -42,7 +42,7 @@ def draft(path, text, *answers, **options):
     """Return the lines that were asked about, and the rulebook afterwards."""
     replies = iter(answers)
     plan = plan_drafts(text, load_rulebook(text, model_file=path), path, **options)
-    asked = [each.order.line for each in request_drafts(plan, RuleDrafter("a model", lambda _: next(replies)))]
+    asked = [each.order.line for each in request_drafts(plan, ModelDrafter("a model", lambda _: next(replies)))]
     return asked, load_rulebook(text, model_file=path)
 
 

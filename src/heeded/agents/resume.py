@@ -30,6 +30,8 @@ class RecordedAnswer(Struct, frozen=True, kw_only=True):
     """The size of its request, as recorded or else estimated."""
     provider: str = ""
     """Who received the request: a `VendorName` for a vendor's own API, and otherwise the agent's name for it."""
+    went_direct: bool = False
+    """Whether the transcript shows that the request went straight to the vendor, and so through no proxy."""
     is_exact: bool = False
     """Whether the transcript holds the whole request. If not, today's CLI supplies the rest."""
 

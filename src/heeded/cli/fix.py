@@ -53,7 +53,8 @@ def fix_command(
 ) -> None:
     """Make the repairs that have one right answer, for all add-ons or for NAME.
 
-    It shows the diff and asks, and then probes the agent to see that the repair works. With --enforce, it
+    It shows the diff and asks, and then probes the agent to see that the repair works. With NAME, it
+    also applies the text that `heeded improve` proposed for it. With --enforce, it
     turns a line of an instruction file or a skill into a hook that blocks the agent's call.
     """
     if undo and (name is not None or unused or enforce or release or agent):
@@ -81,12 +82,12 @@ def fix_command(
         scope = RepairScope(place.environment, tally_history(store, HistoryFilters(), []), agent)
         plan = plan_unused(store, scope, name, place.data) if unused else None
 
-    def approve(changes: Sequence[FileChange], purposes: Sequence[str], is_first: bool) -> bool:
-        if is_first:
+    def approve(changes: Sequence[FileChange], purposes: Sequence[str], is_required: bool) -> bool:
+        if is_required:
             confirm_changes(changes, purposes, yes, as_json)
             return True
         try:
-            confirm_changes(changes, purposes, yes, as_json, "Nothing more was changed.")
+            confirm_changes(changes, purposes, yes, as_json, "This change was not made.")
         except click.exceptions.Exit:
             return False  # What the earlier rounds changed must still be reported.
         return True
@@ -97,8 +98,11 @@ def fix_command(
         result = repair_addons(scope, name, place.data, approve)
     answer = {"changes": describe_changes(result.changes), "fixed": result.fixed, "left": result.left}
     answer |= {"savings": plan.forecast} if plan else {}
+    answer |= {key: value for key, value in (("improved", result.improved), ("proposed", result.proposed)) if value}
+    if result.is_declined and not result.changes:
+        sys.exit(1)
     print_answer(as_json, answer, lambda: build_fix_document(result, name, unused=unused), place)
-    if any(addon.has_failed for addon in result.fixed):
+    if any(addon.has_failed for addon in (*result.fixed, *result.improved)):
         sys.exit(1)
 
 

@@ -21,7 +21,7 @@ from heeded.document import Document
 from heeded.enforcement.installation import plan_total_removal
 from heeded.fixes.journal import apply_changes
 from heeded.ingest import daemon, privacy
-from heeded.ingest.data_files import delete_own_files, list_own_files
+from heeded.ingest.data_files import delete_own_files, list_improvement_files, list_own_files
 from heeded.ingest.hooks.installation import HookPlan, plan_every_removal
 from heeded.ingest.privacy import forget_sessions
 from heeded.ingest.scan import scan
@@ -157,8 +157,13 @@ def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json:
         runs = sum(session.runs for session in sessions)
         what = f"{pluralize(len(sessions), 'session')} with {pluralize(runs, 'run')}"
         warning = format_corrupt_store_warning(store)
-        if sessions or (everything and warning):
+        # A proposed text was drafted from the sessions' prompts.
+        proposals = list_improvement_files(get_current_place().data) if everything else []
+        what += f", and {pluralize(len(proposals), 'text')} that `heeded improve` proposed" if proposals else ""
+        if sessions or proposals or (everything and warning):
             confirm(f"This removes {what} for good.{warning}", yes)
+            for proposal in proposals:
+                proposal.unlink(missing_ok=True)
             forget_sessions(store, [(session.agent, session.id) for session in sessions])
             scan(store, get_current_place().environment)  # Hooks may have spooled more during the prompt.
         warn_if_unwiped(store)
@@ -167,7 +172,7 @@ def forget_command(names: tuple[str, ...], everything: bool, yes: bool, as_json:
     print_answer(
         as_json,
         answer,
-        lambda: Document.from_line(note if sessions else "No session matches, so nothing was forgotten."),
+        lambda: Document.from_line(note if sessions or proposals else "No session matches, so nothing was forgotten."),
     )
 
 

@@ -16,7 +16,7 @@ from heeded.util.text import pluralize
 
 if TYPE_CHECKING:
     from heeded.drafting.answers import OrderOutcome
-    from heeded.drafting.drafters import RuleDrafter
+    from heeded.drafting.drafters import ModelDrafter
 
 drafting_options = combine_options(
     click.option(
@@ -98,7 +98,7 @@ def draft_rules(
         print_notice(f"{pluralize(plan.postponed, 'more line')} did not fit. Run this again to ask about them.")
 
 
-def _choose_drafter(choices: DraftingChoices, place: HistoryPlace, agents: Sequence[str]) -> "RuleDrafter":
+def _choose_drafter(choices: DraftingChoices, place: HistoryPlace, agents: Sequence[str]) -> "ModelDrafter":
     from heeded.drafting.drafters import build_agent_drafter, build_endpoint_drafter
 
     if choices.upstream is not None:

@@ -1,4 +1,4 @@
-"""Sends a question to the model that drafts rules: through the user's agent CLI, or to an endpoint."""
+"""Sends a question to a model that drafts rules or texts: through the user's agent CLI, or to an endpoint."""
 
 import os
 import signal
@@ -15,6 +15,7 @@ from heeded.agents import get_agent, list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import VENDORS, find_host_vendor, find_model_vendor
+from heeded.agents.login import USE_AN_ENDPOINT
 from heeded.agents.question import PROMPT, AgentAsker, AgentQuestion
 from heeded.sandbox.executables import iter_path_matches
 from heeded.study.spec.schema import GraderSpec
@@ -25,12 +26,11 @@ from heeded.util.redaction import redact
 
 MAX_ANSWER_BYTES = 2**20
 MAX_SECONDS = 600
-_EXPECTED_TOKENS = 8192
+EXPECTED_TOKENS = 8192
 _SHOWN_ERROR_CHARS = 300
-_USE_AN_ENDPOINT = "give --upstream URL --key-env VAR"
 
 
-class RuleDrafter(NamedTuple):
+class ModelDrafter(NamedTuple):
     recipient: str
     """Who gets the question, in words."""
     ask: Callable[[str], str]
@@ -39,7 +39,7 @@ class RuleDrafter(NamedTuple):
 
 def build_endpoint_drafter(
     url: str, key_env: str | None, model: str | None, variables: Mapping[str, str]
-) -> RuleDrafter:
+) -> ModelDrafter:
     """Return a drafter that speaks Anthropic's API if the host, model or key is Anthropic's, and else OpenAI's chat."""
     owner = "the model that drafts rules"
     resolve_upstream(GraderSpec(upstream=url, key_env=key_env), Path(), variables, owner)
@@ -50,22 +50,22 @@ def build_endpoint_drafter(
     spec = GraderSpec(upstream=url, key_env=key_env, name=model, dialect="anthropic" if is_anthropic else "openai-chat")
 
     def ask(question: str) -> str:
-        with open_model(spec, Path(), variables, owner, MAX_SECONDS, expected_tokens=_EXPECTED_TOKENS) as send:
+        with open_model(spec, Path(), variables, owner, MAX_SECONDS, expected_tokens=EXPECTED_TOKENS) as send:
             return send(question)
 
     host = urlsplit(url.strip()).netloc.rpartition("@")[2]
-    return RuleDrafter(f"{model or 'the model'} at {host}", ask)
+    return ModelDrafter(f"{model or 'the model'} at {host}", ask)
 
 
 def build_agent_drafter(
     name: str | None, model: str | None, environment: UserEnvironment, preferred: Sequence[str] = ()
-) -> RuleDrafter:
+) -> ModelDrafter:
     """Return a drafter that starts the named agent, or else an installed one, trying the `preferred` first."""
     able = [agent for agent in list_agents() if agent.part("question", "ASKER")]
     if name and get_agent(name) not in able:
         raise HeededError(
             f"heeded cannot start {get_agent(name).title} without its tools, add-ons and history. "
-            f"Choose {' or '.join(agent.name for agent in able)}, or {_USE_AN_ENDPOINT}."
+            f"Choose {' or '.join(agent.name for agent in able)}, or {USE_AN_ENDPOINT}."
         )
     candidates = [get_agent(name)] if name else sorted(able, key=lambda agent: agent.name not in preferred)
     for agent in candidates:
@@ -73,9 +73,9 @@ def build_agent_drafter(
         program = next(iter_path_matches(asker.executable, environment.variables), None)
         if program:
             recipient = f"{model or 'the model'} of {agent.title} ({program}), under your login"
-            return RuleDrafter(recipient, partial(_ask_agent, agent, program, model, environment))
+            return ModelDrafter(recipient, partial(_ask_agent, agent, program, model, environment))
     titles = " or ".join(agent.title for agent in candidates)
-    raise HeededError(f"Drafting rules needs {titles} on PATH. Install it, or {_USE_AN_ENDPOINT}.")
+    raise HeededError(f"Drafting needs {titles} on PATH. Install it, or {USE_AN_ENDPOINT}.")
 
 
 def _ask_agent(agent: Agent, program: Path, model: str | None, environment: UserEnvironment, text: str) -> str:

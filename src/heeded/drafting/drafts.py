@@ -13,7 +13,7 @@ from filelock import FileLock
 from heeded.addons.rule_files import load_model_rules
 from heeded.addons.rulebook import Rulebook, identify_order
 from heeded.drafting.answers import OrderOutcome, read_answer
-from heeded.drafting.drafters import RuleDrafter
+from heeded.drafting.drafters import ModelDrafter
 from heeded.drafting.question import MAX_ORDER_CHARS, MAX_TEXT_CHARS, build_question
 from heeded.rules.definitions import OrderLine
 from heeded.rules.parsing import MAX_BYTES, MAX_RULES
@@ -68,7 +68,7 @@ def _split_orders(text: str, orders: Sequence[OrderLine]) -> Iterator[list[Order
         yield group
 
 
-def request_drafts(plan: DraftPlan, drafter: RuleDrafter) -> Iterator[OrderOutcome]:
+def request_drafts(plan: DraftPlan, drafter: ModelDrafter) -> Iterator[OrderOutcome]:
     """Ask each question, and yield each line's outcome once it is saved, so a later failure loses nothing."""
     with explain_write_errors(plan.path):
         plan.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -61,7 +61,7 @@ def prove_repairs(
         notes = ["The disk still shows the problem."] * (not is_solved)
         has_more = is_solved and any(each.addon in group.copies and each.finding.severity != "info" for each in left)
         notes += ["It has another problem, which is listed below."] * has_more
-        notes += [_UPDATE_NOTE] * any(is_in_plugin_copy(repair.edits) for repair in group.repairs)
+        notes += [_UPDATE_NOTE] * any(is_in_plugin_copy(edit.file) for each in group.repairs for edit in each.edits)
         entry, unprobed = (
             FixedAddon(addon.kind, addon.name, addon.path, messages, not is_solved, notes),
             group.explain_no_probe(),
@@ -112,6 +112,17 @@ def _group_by_addon(scope: RepairScope, made: Sequence[Repair], addons: Sequence
         if group:
             group.copies.append(addon)
     return groups
+
+
+def prove_improvement(scope: RepairScope, addon: Addon, evidence: str, data: Path) -> FixedAddon:
+    """Describe an add-on that has a new text, and probe each agent in use that should get it."""
+    readers = {agent: each for agent, each in addon.readers.items() if agent in scope.in_use and not each.is_withheld()}
+    probes, notes = _run_probes(scope.environment, data, readers), [_UPDATE_NOTE] * is_in_plugin_copy(Path(addon.path))
+    entry = FixedAddon(addon.kind, addon.name, addon.path, [evidence], False, notes)
+    for agent, reader in readers.items():
+        entry.probes.append(_read_probe(agent, probes[agent], addon.kind, reader.name))
+        entry.has_failed |= not reader.rule and not reader.on_demand and entry.probes[-1].delivery == "absent"
+    return entry
 
 
 def prove_switches(

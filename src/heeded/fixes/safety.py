@@ -26,9 +26,9 @@ _RELATIVE_PATH = re.compile(r"\]\(([^\s()#:]{1,300})[)#]|(?<![\w/.~$-])([\w.-]{1
 _PLUGIN_COPY = re.compile(r"/(?:plugins/(?:cache|marketplaces)|installed-plugins|\.gemini/extensions)/")
 
 
-def is_in_plugin_copy(edits: Sequence[SetupEdit]) -> bool:
-    """Return whether an edit is to the copy of a plugin that its agent replaces at the next update."""
-    return any(_PLUGIN_COPY.search(os.path.realpath(edit.file)) for edit in edits)
+def is_in_plugin_copy(file: Path) -> bool:
+    """Return whether a file is in the copy of a plugin that its agent replaces at the next update."""
+    return bool(_PLUGIN_COPY.search(os.path.realpath(file)))
 
 
 class RepairChecker:
@@ -40,11 +40,8 @@ class RepairChecker:
 
     def find_objection(self, addon: Addon, agents: Collection[str], edits: Sequence[SetupEdit]) -> str | None:
         """Say why a repair for `agents` must not be made, if there is a reason."""
-        if addon.scope == "built-in":
-            return "it is a part of the agent"
-        for path in (path for edit in edits for path in list_edited_paths(edit)):
-            if self._is_managed(path):
-                return f"{path} belongs to your organisation, so ask its administrator"
+        if owner := self.find_other_owner(addon, [path for edit in edits for path in list_edited_paths(edit)]):
+            return owner
         for edit in edits:
             harm = self._find_exposure(edit) or self._find_broken_path(edit) or self._find_lost_condition(addon, edit)
             if harm:
@@ -53,6 +50,13 @@ class RepairChecker:
             if lost := self._find_loss(agent, edits):
                 return f"{get_agent(agent).title} now gets {lost}, and would lose it"
         return None
+
+    def find_other_owner(self, addon: Addon, paths: Sequence[Path]) -> str | None:
+        """Say so if the add-on or one of these paths is not the user's to edit."""
+        if addon.scope == "built-in":
+            return "it is a part of the agent"
+        managed = next(filter(self._is_managed, paths), None)
+        return f"{managed} belongs to your organisation, so ask its administrator" if managed else None
 
     def _find_exposure(self, edit: SetupEdit) -> str | None:
         """Say so if an edit moves something from a file that git would not commit into one that it would."""

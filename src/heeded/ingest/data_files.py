@@ -14,7 +14,7 @@ from heeded.ingest import spool
 from heeded.ingest.hooks.installation import get_receipts_path
 from heeded.ingest.hooks.script import get_hook_script_path
 from heeded.store.corruption import list_set_aside_files
-from heeded.store.data_folder import OWN_FILES, STORE_FILE, TASK_SETUPS_FOLDER
+from heeded.store.data_folder import IMPROVEMENTS_FOLDER, OWN_FILES, STORE_FILE, TASK_SETUPS_FOLDER
 from heeded.store.database import find_data_folder
 from heeded.store.settings import get_settings_path, read_settings
 from heeded.util.atomic_writes import remove_if_empty
@@ -23,7 +23,12 @@ from heeded.util.errors import HeededError
 
 def list_own_files(data: Path) -> list[Path]:
     spooled = (file for folder in _list_spool_folders(data) if folder.is_dir() for file in folder.iterdir())
-    named = (*_list_named_files(data), *_list_settings_file(data), *_list_model_rules(data))
+    named = (
+        *_list_named_files(data),
+        *_list_settings_file(data),
+        *_list_model_rules(data),
+        *list_improvement_files(data),
+    )
     return [
         file for file in (*named, *spooled, *_list_setup_locks(data), *list_set_aside_files(data)) if file.is_file()
     ]
@@ -42,7 +47,7 @@ def check_not_own(path: Path, variables: Mapping[str, str]) -> None:
 
 
 def _is_own(target: Path, data: Path) -> bool:
-    named = (*_list_named_files(data), get_settings_path(data))
+    named = (*_list_named_files(data), get_settings_path(data), data / IMPROVEMENTS_FOLDER)
     places = (*named, spool.get_otlp_folder(data).parent, data / TASK_SETUPS_FOLDER, *list_set_aside_files(data))
     if any(target.is_relative_to(os.path.realpath(place)) for place in places):
         return True
@@ -66,6 +71,7 @@ def delete_own_files(data: Path) -> None:
             get_hook_script_path(data).parent,
             data / TASK_SETUPS_FOLDER,
             data / MODEL_RULES_FOLDER,
+            data / IMPROVEMENTS_FOLDER,
             data,
         )
 
@@ -80,6 +86,11 @@ def _list_setup_locks(data: Path) -> list[Path]:
 
 def _list_model_rules(data: Path) -> list[Path]:
     return list((data / MODEL_RULES_FOLDER).glob("[0-9a-f]" * 12 + ".*"))
+
+
+def list_improvement_files(data: Path) -> list[Path]:
+    """List the proposals of `heeded improve`, with any that a killed process left half written."""
+    return list((data / IMPROVEMENTS_FOLDER).glob("*" + "[0-9a-f]" * 12 + ".proposal*"))
 
 
 def _list_spool_folders(data: Path) -> list[Path]:

@@ -52,6 +52,8 @@ PENDING_FIX = "fixes.pending"
 FIX_LOCK = "fixes.lock"
 ALIAS_SECRET = "alias.secret"
 EXECUTABLE_CACHE = "executables.cache"
+IMPROVEMENTS_FOLDER = "improvements"
+"""The folder for the texts that `heeded improve` proposes. Each file is named by a digest."""
 TASK_SETUPS_FOLDER = "task-setups"
 """The folder for the results of tasks' set-up steps. Each has a subfolder named by a digest, beside its lock."""
 

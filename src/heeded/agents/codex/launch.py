@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from heeded.agents.codex.context import parse_skill_catalog
 from heeded.agents.launch import (
@@ -33,20 +34,21 @@ from heeded.agents.request import (
 from heeded.agents.settings_files import as_strings, get_nested
 
 _PROFILE = "heeded"
+PROFILE_FILE = f"{_PROFILE}.config.toml"
 _SKILLS_FOLDER = ".agents/skills"
 
 
 def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
     import tomlkit  # Slow to import, and not needed by reports that only look for `REQUEST_READER`.
 
-    provider = {
+    provider: dict[str, Any] = {
         "name": _PROFILE,
         "base_url": f"{job.base_url}/v1",
         "env_key": KEY_VARIABLE,
         "wire_api": "responses",
         "supports_standalone_web_search": True,  # Without it, the request lacks the tool `web__run`.
     }
-    profile = {
+    profile: dict[str, Any] = {
         "model_provider": _PROFILE,
         "check_for_update_on_startup": False,
         **({"mcp_optional_startup_grace_ms": SERVER_WAIT_MS} if job.wait_for_servers else {}),
@@ -57,6 +59,16 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
         "feedback": {"enabled": False},
         "otel": {"exporter": "none", "trace_exporter": "none", "metrics_exporter": "none"},
     }
+    files = {}
+    if job.subscription:
+        from heeded.agents.codex.login import format_stand_in_login
+
+        del provider["env_key"]
+        # Codex builds the requests of its ChatGPT mode only for a provider of this name.
+        provider |= {"name": "OpenAI", "requires_openai_auth": True}
+        profile["chatgpt_base_url"] = f"{job.base_url}/backend-api"
+        profile["features"]["enable_request_compression"] = False
+        files[".codex/auth.json"] = format_stand_in_login(job.key)
     return AgentInvocation(
         arguments=[
             "exec",
@@ -71,7 +83,7 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
         ],
         variables={"HOME": str(job.home), KEY_VARIABLE: job.key},
         stdin=job.prompt,
-        files={f".codex/{_PROFILE}.config.toml": tomlkit.dumps(profile)},
+        files={**files, f".codex/{PROFILE_FILE}": tomlkit.dumps(profile)},
     )
 
 

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from heeded.agents.codex.launch import PROFILE_FILE
 from heeded.agents.launch import format_option
 from heeded.agents.question import AgentAsker, AgentQuestion
 from heeded.agents.settings_files import MAX_BYTES, as_dict, as_list, load_settings
@@ -22,7 +23,7 @@ _ACCESS_SETTINGS = split_names(
 _FEATURES = split_names(
     "apps browser_use code_mode_host computer_use daemon_auto_start goals hooks image_generation memories "
     "model_catalog_in_context model_catalog_lookup multi_agent_v2 plugins shell_snapshot shell_tool sleep_tool "
-    "tool_suggest unbounded_connection_retries unified_exec view_image"
+    "enable_request_compression tool_suggest unbounded_connection_retries unified_exec view_image"
 )
 _OFF = {"enabled": False}
 _SETTINGS = {
@@ -54,7 +55,9 @@ def _ask(question: AgentQuestion) -> str:
 
     home, own_home = question.folder, question.environment.folder("CODEX_HOME", ".codex")
     variables = {**question.environment.variables, "CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(home)}
-    access, catalog = _load_access_settings(own_home / "config.toml"), home / "models.json"
+    # A home that heeded made has its route in a profile.
+    access = _load_access_settings(own_home / "config.toml") | _load_access_settings(own_home / PROFILE_FILE)
+    catalog = home / "models.json"
     catalog.write_text(_remove_tools(question.run(["debug", "models", "--bundled"], variables)), encoding="utf-8")
     settings = {**access, **_SETTINGS, "model_catalog_json": str(catalog), "developer_instructions": question.text}
     (home / "config.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")

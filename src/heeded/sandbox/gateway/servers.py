@@ -39,7 +39,6 @@ from heeded.sandbox.gateway.upstream import (
     UpstreamResponse,
     refuse_subscription,
     split_url,
-    uses_subscription,
 )
 from heeded.sandbox.http_server import HttpConnection
 from heeded.sandbox.script import ModelScript
@@ -96,17 +95,15 @@ class ModelGateway(BaseGateway):
         self._room, self._on_request = _MAX_CAPTURED_BYTES if capture else None, on_request
         real = upstream if isinstance(upstream, ModelEndpoint) else None
         self._api_formats = launch.api_formats if launch else list(API_FORMATS)
-        self._is_subscription = bool(real and uses_subscription(launch, real.key))
-        if real and not self._is_subscription:
-            refuse_subscription(real.secret or "", "The model's key", "this program")
-        scrubber = KeyScrubber(real.secret if real else None)
+        self._is_subscription = bool(real and real.is_subscription_of(launch))
+        scrubber = KeyScrubber(*(real.list_secrets() if real else ()))
         super().__init__(at, UpstreamClient(real.url) if real else None, scrubber, log, admit, settle)
 
     def _route_request(self, tracked: TrackedCall, agent: HttpConnection, body: bytes) -> UpstreamSender:
         route = resolve_model_route(agent.command, agent.target, self._api_formats)
         if self._is_subscription and agent.headers.get("authorization") != f"Bearer {STAND_IN_TOKEN}":
             raise RequestRefusedError(
-                "Only Claude Code itself may use the subscription. Give other programs an API key.", 403
+                "Only the agent itself may use the subscription. Give other programs an API key.", 403
             )
         self._update_call(tracked, kind=route.kind, dialect=route.api_format)
         summary = summarize_request(route, body)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from email.message import Message
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ from heeded.sandbox.api_formats import API_FORMATS
 from heeded.util.errors import HeededError
 
 STAND_IN_TOKEN = "sk-ant-oat01-made-up"
-"""The placeholder that Claude Code gets instead of the real token.
+"""The placeholder that an agent gets instead of a subscription's token.
 
 Claude Code hides it from the commands that it runs, so they cannot use the subscription.
 """
@@ -63,6 +63,7 @@ def refuse_subscription(text: str, source: str, receiver: str) -> None:
 _TIMEOUTS = {"connect": 30, "write": 120, "read": 1800, "pool": 30}
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
 _KEY_HEADERS: dict[ApiFormatName, str] = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+_SHORTEST_HEADER_SECRET = 20
 _NO_SUCH_ROUTE = (401, 403, 404, 405, 501)
 _CLOUD_HOSTS = {
     "Amazon Bedrock": re.compile(r"(?:^|\.)bedrock(?:-runtime)?(?:-fips)?\..*(?:amazonaws\.com|api\.aws)$"),
@@ -72,8 +73,9 @@ _OTHER_ROUTES = "Use the vendor's own API, or a proxy in front of the platform t
 _COMPATIBLE_PATH = re.compile(r"/(?:openai|openapi|anthropic)(?:/|$)")
 # Any other header could choose an account, a route or a cache.
 _FORWARDED_HEADERS = re.compile(
-    r"accept|user-agent|anthropic-(version|beta)|openai-beta|originator|(session|thread)[-_]id|x-app"
-    r"|x-goog-api-client|x-client-request-id|x-openai-(subagent|internal-[\w-]+)|x-(stainless|claude-code|codex)-[\w-]+"
+    r"accept|user-agent|anthropic-(version|beta|dangerous-direct-browser-access)|openai-beta|originator|x-app"
+    r"|(session|thread)[-_]id|x-goog-api-client|x-client-request-id"
+    r"|x-openai-(subagent|internal-[\w-]+)|x-(stainless|claude-code|codex)-[\w-]+"
 )
 
 
@@ -97,8 +99,17 @@ class ModelEndpoint(Struct, frozen=True):
     url: str
     key: str | None = None
     bearer: bool = False
+    headers: tuple[tuple[str, str], ...] = ()
+    query: str = ""
+    """This and `headers` are what the agent's own settings add to each request."""
+    is_agent_base: bool = False
+    """Whether `url` comes from the agent's own settings, so that a route is joined to it as the agent would."""
+    subscriber: str | None = None
+    """If the key is a subscription's token, the executable of the only CLI whose requests may carry it."""
 
     def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"[\w-]+", name, re.A) and re.fullmatch("[ -~]*", text) for name, text in self.headers):
+            raise HeededError("A header for the model is not one line of ASCII. Correct it.")
         if split_url(self.url).query:
             raise HeededError("A model's URL takes no query. Remove it, and give any key on its own.")
         if self.key and not re.fullmatch("[!-~]+", self.key.strip()):
@@ -111,9 +122,26 @@ class ModelEndpoint(Struct, frozen=True):
     def secret(self) -> str | None:
         return (self.key or "").strip() or None
 
+    def list_secrets(self) -> list[str | None]:
+        """List the key, and the values of the headers and the query that are long enough to be one."""
+        values = [*(text.rpartition(" ")[2] for _, text in self.headers), *(text for _, text in parse_qsl(self.query))]
+        return [self.secret, *(value for value in values if len(value) >= _SHORTEST_HEADER_SECRET)]
+
+    def is_subscription_of(self, launch: AgentLauncher | None) -> bool:
+        """Return whether the key is a subscription's token for this caller. Raise if it is one for another."""
+        if uses_subscription(launch, self.key) or (launch and launch.executable == self.subscriber):
+            return True
+        refuse_subscription(self.secret or "", "The model's key", "this program")
+        if self.subscriber:
+            raise HeededError(f"Only {self.subscriber} itself may use its subscription. Give an API key here.")
+        return False
+
     def build_url(self, target: str) -> str:
         """Join the base URL and a route. An API version in the base URL replaces the route's own."""
         base = self.url.strip().rstrip("/")
+        if self.is_agent_base:  # Codex adds no version, and Claude Code always adds one.
+            route = target.removeprefix("/v1") if target.startswith("/v1/responses") else target
+            return base + route + (("&" if "?" in route else "?") + self.query if self.query else "")
         if target.startswith("/v1/chat/") and find_host_vendor(base) == "google":
             base = urlsplit(base)._replace(path="/v1beta/openai").geturl()
         path = urlsplit(base).path
@@ -126,7 +154,10 @@ class ModelEndpoint(Struct, frozen=True):
         """Return the agent's headers that may be forwarded, with the key added."""
         names = {name.lower() for name in sent}
         headers = {name: ",".join(sent.get_all(name, [])) for name in names if _FORWARDED_HEADERS.fullmatch(name)}
-        headers["content-type"] = "application/json"
+        headers = {name.lower(): text for name, text in self.headers} | headers | {"content-type": "application/json"}
+        # Codex sends this header only to its built-in provider, which it cannot be told to reach through a gateway.
+        if self.subscriber == "codex" and (release := re.match(r"\w+/(\S+)", headers.get("user-agent", ""))):
+            headers["version"] = release[1]
         key = self.secret
         if not key:
             return headers
@@ -137,7 +168,7 @@ class ModelEndpoint(Struct, frozen=True):
     def refuse_unsupported(self) -> None:
         """Raise for a service that the gateway has no route to."""
         parts = split_url(self.url)
-        if "/backend-api/codex" in parts.path or parts.hostname == "chatgpt.com":
+        if self.subscriber != "codex" and ("/backend-api/codex" in parts.path or parts.hostname == "chatgpt.com"):
             raise HeededError(CHATGPT_REFUSAL)
         for platform, hosts in _CLOUD_HOSTS.items():
             if hosts.search(parts.hostname or "") and not _COMPATIBLE_PATH.search(parts.path):

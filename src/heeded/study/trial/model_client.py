@@ -7,9 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heeded.agents.launch import UNNAMED_MODEL
-from heeded.sandbox.gateway import GatewayTokens, ModelGateway
-from heeded.sandbox.gateway.relay import estimate_tokens
+from msgspec.structs import replace
+
+from heeded.agents.launch import UNNAMED_MODEL, ApiFormatName
+from heeded.sandbox.api_formats import API_FORMATS
+from heeded.sandbox.gateway import GatewayTokens, ModelEndpoint, ModelGateway
+from heeded.sandbox.gateway.meter import ResponseMeter
+from heeded.sandbox.gateway.relay import AdmitCallback, SettleCallback, estimate_tokens
+from heeded.sandbox.script import ModelScript
 from heeded.sandbox.temp_folders import create_socket_folder
 from heeded.study.spec.budget import SharedMeter, build_planned_call, compute_charged_cost
 from heeded.study.spec.schema import GraderSpec
@@ -60,6 +65,37 @@ def open_model(
     `owner` names the caller in error messages, and `seconds` limits each call. The function raises `NoAnswerError` or
     `OverBudgetError`. `expected_tokens` limits the answer in an API format that needs a limit.
     """
+    upstream = resolve_upstream(spec, root, variables, owner)
+    assert upstream
+    admit, settle = (meter.admit, meter.settle) if meter else (None, None)
+    with connect_model(
+        upstream,
+        spec.dialect,
+        spec.name,
+        seconds,
+        log=log,
+        admit=admit,
+        settle=settle,
+        max_tokens=max_tokens,
+        expected_tokens=expected_tokens,
+    ) as ask:
+        yield ask
+
+
+@contextmanager
+def connect_model(
+    upstream: ModelEndpoint | ModelScript,
+    api_format: ApiFormatName,
+    model: str | None,
+    seconds: float,
+    *,
+    log: Path | None = None,
+    admit: AdmitCallback | None = None,
+    settle: SettleCallback | None = None,
+    max_tokens: int = _LONG_ANSWER_TOKENS,
+    expected_tokens: int = _ANSWER_TOKENS,
+) -> Iterator[AskModel]:
+    """Do the same as `open_model`, for an endpoint that has been resolved already."""
     import httpx
 
     def enforce_deadline(parts: Iterator[bytes], deadline: float) -> Iterator[bytes]:
@@ -69,45 +105,30 @@ def open_model(
                 raise httpx.ReadTimeout("")
             yield part
 
-    def post(path: str, body: object, headers: dict[str, str] | None = None) -> Any:
-        deadline = time.monotonic() + seconds
-        with client.stream("POST", path, json=body, headers=headers) as answer:
-            return json.loads(
-                join_chunks(enforce_deadline(answer.raise_for_status().iter_bytes(), deadline), MAX_REPLY_BYTES)
-            )
-
     def ask(question: str) -> str:
-        body: dict[str, Any] = {
-            "model": spec.name or UNNAMED_MODEL,
-            "messages": [{"role": "user", "content": question}],
-        }
+        body = {"model": model or UNNAMED_MODEL, **_build_body(api_format, question, max_tokens, expected_tokens)}
+        headers = {"anthropic-version": "2023-06-01"} if api_format == "anthropic" else {}
+        deadline = time.monotonic() + seconds
         try:
-            if spec.dialect == "anthropic":
-                version = {"anthropic-version": "2023-06-01"}
-                answer = post("/v1/messages", {**body, "max_tokens": min(expected_tokens, max_tokens)}, version)
-                return "".join(part.get("text", "") for part in answer["content"])
-            if max_tokens < _LONG_ANSWER_TOKENS:  # A small server rejects a limit that is above its own.
-                body["max_completion_tokens"] = max_tokens
-            text = post("/v1/chat/completions", body)["choices"][0]["message"]["content"]
+            with client.stream("POST", API_FORMATS[api_format].path, json=body, headers=headers) as answer:
+                data = join_chunks(enforce_deadline(answer.raise_for_status().iter_bytes(), deadline), MAX_REPLY_BYTES)
+            text = _read_text(api_format, data)
         except SizeLimitError:
             raise NoAnswerError(
                 f"the answer is larger than {format_size(MAX_REPLY_BYTES)}, which is the limit"
             ) from None
         except httpx.HTTPStatusError as error:
-            if meter and (last := gateway.calls[-1]).ending == "refused":
+            if admit and (last := gateway.calls[-1]).ending == "refused":
                 raise OverBudgetError(last.message) from None
             raise NoAnswerError(f"the call ended in HTTP {error.response.status_code}") from None
         except httpx.TimeoutException:
             raise NoAnswerError(f"there was no answer in {seconds:g} s") from None
         except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise NoAnswerError(f"no answer came in the {spec.dialect} API format") from None
+            raise NoAnswerError(f"no answer came in the {api_format} API format") from None
         if not isinstance(text, str):
             raise NoAnswerError("the answer has no text")
         return text
 
-    upstream = resolve_upstream(spec, root, variables, owner)
-    assert upstream
-    admit, settle = (meter.admit, meter.settle) if meter else (None, None)
     with (
         create_socket_folder() as folder,
         ModelGateway(upstream, None, folder / "model", log=log, admit=admit, settle=settle) as gateway,
@@ -115,3 +136,34 @@ def open_model(
         transport = httpx.HTTPTransport(uds=f"{folder}/model", verify=False)
         with httpx.Client(transport=transport, base_url="http://127.0.0.1", timeout=seconds) as client:
             yield ask
+
+
+def _build_body(api_format: ApiFormatName, question: str, max_tokens: int, expected_tokens: int) -> dict[str, Any]:
+    if api_format == "openai-responses":  # As Codex asks, since a server that is made for it may take nothing else.
+        message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": question}]}
+        return {"input": [message], "stream": True, "store": False}
+    body: dict[str, Any] = {"messages": [{"role": "user", "content": question}]}
+    if api_format == "anthropic":
+        body["max_tokens"] = min(expected_tokens, max_tokens)
+    elif max_tokens < _LONG_ANSWER_TOKENS:  # A small server rejects a limit that is above its own.
+        body["max_completion_tokens"] = max_tokens
+    return body
+
+
+def _read_text(api_format: ApiFormatName, data: bytes) -> object:
+    """Return the text of a reply, which a server may stream or not, whatever was asked for."""
+    read = API_FORMATS[api_format].read_answer
+    if read is None:
+        return json.loads(data)["choices"][0]["message"]["content"]
+    if data.lstrip().startswith(b"{"):
+        whole = json.loads(data)
+        if api_format == "anthropic":
+            return "".join(part.get("text", "") for part in whole["content"])
+        return read([whole]).text or None
+    events: list[dict[str, Any]] = []
+    call = replace(build_planned_call(UNNAMED_MODEL), kind="generate", dialect=api_format)
+    meter = ResponseMeter(call, 200, {"content-type": "text/event-stream"}, events)
+    meter.feed(data)
+    if meter.finish(None, None).ending != "completed":
+        raise ValueError("the stream is not whole")
+    return read(events).text or None
