@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import AgentInvocation, AgentToolUse, HeadlessRunSpec
 from heeded.model.vocabulary import AddonKind
 
@@ -67,6 +68,8 @@ class ResumeSpec(Struct, frozen=True, kw_only=True):
     edit: AddonContent | None
     surroundings: Sequence[AddonContent] = ()
     """Today's other add-ons. They stand in only for the kinds that the transcript does not record."""
+    user: UserEnvironment | None = None
+    """The user's own set-up, which is only read. It gives the settings that shape a request and are not recorded."""
 
 
 class RestoredRequest(Struct, frozen=True):

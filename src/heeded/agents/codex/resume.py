@@ -1,12 +1,276 @@
-"""Make Codex build the request of a recorded moment again."""
+"""Make Codex build the request of a recorded moment again, with one add-on changed.
 
+Codex resumes the same copy in every arm, and the edit is made in the request that it builds. So it has no change to
+announce, and the digest of that request before the edit shows that the arms differ by nothing else.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from heeded.agents.codex import SYSTEM_FOLDER, get_config_folder, read_values
+from heeded.agents.codex.launch import LAUNCH, PROFILE_FILE
+from heeded.agents.codex.layout import LAYOUT
+from heeded.agents.codex.resume_catalogs import (
+    add_server,
+    complete_catalog,
+    edit_role,
+    edit_skill_entry,
+    name_server,
+    remove_server,
+)
+from heeded.agents.codex.resume_copy import END_MARK, RolloutCopy
+from heeded.agents.codex.resume_instructions import (
+    InstructionFiles,
+    add_instructions,
+    edit_instructions,
+    match_line_ends,
+)
+from heeded.agents.codex.resume_reads import FileReadEditor
 from heeded.agents.codex.resume_replies import append_reply, begin
+from heeded.agents.codex.resume_requests import MomentRequest, is_main_request
 from heeded.agents.codex.resume_rollouts import cut, list_answers
-from heeded.agents.resume import AgentResumer, PreparedResume, ResumeError, ResumeSpec
+from heeded.agents.codex.settings import load_config
+from heeded.agents.environment import UserEnvironment
+from heeded.agents.formats import split_mcp_tool
+from heeded.agents.jsonl import BAD_RECORD_ERRORS, OBJECT_DECODER, decode
+from heeded.agents.launch import AgentInvocation
+from heeded.agents.resume import (
+    AddonContent,
+    AgentResumer,
+    PreparedResume,
+    RestoredRequest,
+    ResumeError,
+    ResumeSpec,
+)
+from heeded.agents.settings_files import MAX_BYTES, as_dict
+from heeded.model.events import SKILL_FILE
+from heeded.shell.paths import resolve_path
+from heeded.util.bounded_reads import read_bytes
+from heeded.util.errors import HeededError
+from heeded.util.text import split_names
+
+_UNRECORDED_SETTINGS = split_names(
+    "model_supports_reasoning_summaries model_verbosity tool_output_token_limit tools web_search"
+)
+_UNRECORDED_FEATURES = split_names("""
+    code_mode code_mode_only default_mode_request_user_input defer_async_user_messaging defer_goal_tools
+    exec_permission_approvals goals image_generation model_catalog_lookup multi_agent multi_agent_v2
+    omit_skill_descriptions request_permissions_tool shell_tool sleep_tool standalone_web_search unified_exec
+    unified_exec_tty view_image web_search_cached web_search_request
+""")
+"""These shape a request, and start nothing. Today's values stand in for the session's."""
+_SWITCHED_OFF = split_names("""
+    apps async_compaction daemon_auto_start enable_request_compression hooks memories plugins remote_plugin
+    restored_history_prewarm shell_snapshot skill_mcp_dependency_install unbounded_connection_retries
+""")
+_SANDBOX_MODES = ("read-only", "workspace-write", "danger-full-access")
+_NO_LIMIT = 10**9
+_PLACEHOLDER = "To be replaced."
+_TYPED_SKILL = re.compile(r"(<skill>\n<name>(.*)</name>\n<path>(.*)</path>\n)((?s:.*))\n</skill>")
 
 
 def prepare(spec: ResumeSpec) -> PreparedResume:
-    raise ResumeError("Codex cannot be resumed yet")
+    moment = _ResumedMoment(spec)
+    return PreparedResume(moment.write_files(), moment.restore)
+
+
+class _ResumedMoment:
+    def __init__(self, spec: ResumeSpec) -> None:
+        self._copy = copy = RolloutCopy(spec.transcript)
+        self._edit, recorded_model = spec.edit, copy.turn.get("model")
+        self._run = replace(
+            spec.run,
+            model=spec.run.model or recorded_model,
+            effort=spec.run.effort or copy.turn.get("effort"),
+            wait_for_servers=False,
+            trust_hooks=False,
+        )
+        self._has_new_model = recorded_model not in (None, self._run.model)
+        self._user = UserEnvironment(spec.run.home, spec.run.workspace, parents=False)
+        if spec.user:
+            self._user = replace(spec.user, project=Path(copy.cwd)) if os.path.isdir(copy.cwd) else spec.user
+        self._budget = LAYOUT.budget(self._user)
+        self._surroundings = spec.surroundings
+        self._skills = self._list_stand_ins("skill", () if copy.lists_context else spec.surroundings)
+
+    def _list_stand_ins(self, kind: str, surroundings: Sequence[AddonContent]) -> list[AddonContent]:
+        """List the add-ons of a kind that Codex must find on disk. The edited one has the same text in every arm."""
+        edit = self._edit if self._edit and self._edit.kind == kind else None
+        others = [each for each in surroundings if each.kind == kind and not (edit and each.name == edit.name)]
+        return [*others, *([replace(edit, description=_PLACEHOLDER)] if edit else [])]
+
+    def write_files(self) -> AgentInvocation:
+        import tomllib
+
+        import tomlkit
+
+        run, copy = self._run, self._copy
+        usual = LAUNCH.invocation(run)
+        profile_name = f".codex/{PROFILE_FILE}"
+        profile = tomllib.loads(usual.files[profile_name])
+        provider = profile["model_provider"]
+        if (copy.settings.get("model_provider_id") or copy.meta.get("model_provider") or "openai") == "openai":
+            # Codex sends the labels of messages, and changes of effort, only to a provider of this name.
+            profile["model_providers"][provider]["name"] = "OpenAI"
+        profile["model_providers"][provider] |= {"request_max_retries": 0, "stream_max_retries": 0}
+        files = {**usual.files, profile_name: tomlkit.dumps(profile)}
+        files[".codex/config.toml"] = tomlkit.dumps(self._build_settings())
+        for index, skill in enumerate(self._skills):
+            fields = (json.dumps(text, ensure_ascii=False) for text in (skill.name[:64], skill.description or "."))
+            files[f".agents/skills/{index}/{SKILL_FILE}"] = "---\nname: {}\ndescription: {}\n---\n".format(*fields)
+        for index, role in enumerate(self._list_stand_ins("subagent", self._surroundings)):
+            values = {"name": role.name, "description": role.description or ".", "developer_instructions": _PLACEHOLDER}
+            files[f".codex/agents/{index}.toml"] = tomlkit.dumps(values)
+        arguments = [each for each in usual.arguments[:-1] if each != "--trust" and "-bypass-" not in each]
+        if schema := copy.turn.get("final_output_json_schema"):
+            files[".codex/answer.json"] = json.dumps(schema)
+            arguments.append(f"--output-schema={run.home / '.codex/answer.json'}")
+        if not copy.is_new:
+            rollout = run.home / f".codex/sessions/2026/01/01/rollout-2026-01-01T00-00-00-{copy.thread}.jsonl"
+            rollout.parent.mkdir(parents=True, exist_ok=True)
+            rollout.write_bytes(copy.render(provider, str(run.workspace), self._has_new_model))
+            arguments += ["resume", copy.thread]
+        invocation = replace(usual, arguments=[*arguments, "-"], stdin=END_MARK, files=files)
+        invocation.write_files(run.home)
+        return invocation
+
+    def _build_settings(self) -> dict[str, Any]:
+        today, turn = load_config(self._user), self._copy.turn
+        settings = {key: value for key in sorted(_UNRECORDED_SETTINGS) if (value := today.get(key)) is not None}
+        features = {key: today.get("features", key) for key in sorted(_UNRECORDED_FEATURES)}
+        sandbox, approval = as_dict(turn.get("sandbox_policy")), turn.get("approval_policy")
+        mode = sandbox.get("type") or sandbox.get("mode") or today.get("sandbox_mode") or "workspace-write"
+        settings |= {
+            "approval_policy": approval if approval == "never" or isinstance(approval, dict) else "on-request",
+            "sandbox_mode": mode if mode in _SANDBOX_MODES else "danger-full-access",
+            "model": None if self._run.model else today.get("model"),
+            "model_reasoning_effort": today.get("model_reasoning_effort") if self._copy.is_new else None,
+            "model_reasoning_summary": None if self._has_new_model else turn.get("summary"),
+            "service_tier": self._copy.settings.get("service_tier"),
+            "model_auto_compact_token_limit": _NO_LIMIT,
+            "model_context_window": None if self._skills[1:] else _NO_LIMIT,  # It also sets the catalog's room.
+            "notify": [],
+            "project_doc_max_bytes": 0,
+            "project_root_markers": [],
+            "skills": {"bundled": {"enabled": False}},
+            "features": {key: value for key, value in features.items() if isinstance(value, bool)}
+            | dict.fromkeys(sorted(_SWITCHED_OFF), False),
+            "mcp_servers": self._build_servers(),
+        }
+        return {key: value for key, value in settings.items() if value is not None}
+
+    def _build_servers(self) -> dict[str, Any]:
+        """Switch off the machine's MCP servers, and name one that cannot start if the session had any.
+
+        That alone gives the request the tools for servers' resources.
+        """
+        machine = as_dict(read_values(self._user.system / SYSTEM_FOLDER / "config.toml").get("mcp_servers"))
+        servers: dict[str, Any] = {
+            name: {"enabled": False, **{key: as_dict(fields)[key] for key in {"command", "url"} & set(as_dict(fields))}}
+            for name, fields in machine.items()
+        }
+        if self._copy.has_servers or (self._edit and self._edit.kind == "mcp"):
+            servers["heeded-stand-in"] = {"command": str(self._run.home / "no-such-program")}
+        return servers
+
+    def restore(self, data: bytes) -> RestoredRequest | None:
+        try:
+            body = decode(OBJECT_DECODER, self._restore_paths(data))
+        except BAD_RECORD_ERRORS:
+            raise ResumeError("Codex sent a request that is not JSON") from None
+        if not is_main_request(body):
+            return None
+        request = MomentRequest(body, self._copy)
+        self._complete(request)
+        fingerprint = request.compute_digest()
+        if self._edit:
+            self._apply_edit(request, self._edit)
+        return RestoredRequest(encode(request.body), fingerprint)
+
+    def _restore_paths(self, data: bytes) -> bytes:
+        home = "~" if self._user.home == self._run.home else str(self._user.home)
+        places = {self._run.workspace: self._copy.cwd, self._run.home: home}
+        names = {str(form): name for place, name in places.items() for form in (place, place.resolve())}
+        for fresh in sorted(names, key=len, reverse=True):
+            data = data.replace(encode(fresh)[1:-1], encode(names[fresh])[1:-1])
+        return data
+
+    def _complete(self, request: MomentRequest) -> None:
+        """Add what the transcript does not record, which is the same in every arm."""
+        copy = self._copy
+        is_whole = not self._has_new_model and any(item.get("type") == "additional_tools" for item in request.items)
+        request.complete_tools(self._has_new_model)
+        if copy.is_new:
+            request.complete_part("<permissions")
+            request.complete_part("<environment_context>")
+            add_instructions(request, self._describe_instructions())
+        if not is_whole:
+            request.complete_part("<tools>")
+        if not copy.lists_context:
+            called = (str(item.get("namespace") or item.get("name")) for item in request.items if "call_id" in item)
+            servers = {split_mcp_tool(name)[0] for name in called if name.startswith("mcp__")}
+            for server in sorted(servers | {each.name for each in self._surroundings if each.kind == "mcp"}):
+                add_server(request, name_server(server))
+        complete_catalog(request, self._skills, copy.cwd)
+
+    def _describe_instructions(self) -> InstructionFiles:
+        files = InstructionFiles(
+            cwd=self._copy.cwd,
+            config_folder=resolve_path(str(get_config_folder(self._user)), None, None),
+            limit=self._budget.instruction_bytes or 0,
+            others=(),
+            names_lone_file=self._copy.lists_context or self._copy.is_new,
+        )
+        edited = files.resolve(self._edit) if self._edit and self._edit.kind == "instructions" else None
+        others = [each for each in self._surroundings if each.kind == "instructions" and files.resolve(each) != edited]
+        return replace(files, others=others)
+
+    def _apply_edit(self, request: MomentRequest, edit: AddonContent) -> None:
+        if edit.kind == "instructions":
+            files = self._describe_instructions()
+            self._edit_reads(request, edit, str(files.resolve(edit)), edit_instructions(request, edit, files))
+        elif edit.kind == "skill":
+            path = edit_skill_entry(request, edit, self._copy.cwd, self._budget.catalog or 0)
+            self._edit_reads(request, edit, path, _edit_typed_skills(request, edit, path))
+        elif edit.kind == "subagent":
+            edit_role(request, edit)
+        elif edit.kind != "mcp":
+            raise ResumeError(f"an add-on of the kind {edit.kind} cannot be changed in a replay")
+        elif not add_server(request, name_server(edit.name)):
+            raise ResumeError("its transcript does not hold the server's tools")
+        elif edit.is_removed:
+            remove_server(request, name_server(edit.name))
+
+    def _edit_reads(self, request: MomentRequest, edit: AddonContent, path: str, old_texts: list[str]) -> None:
+        if edit.text is None and not edit.is_removed:
+            return
+        with suppress(OSError, HeededError):
+            if self._user.home != self._run.home:
+                old_texts.append(read_bytes(path, MAX_BYTES).decode(errors="replace"))
+        name = re.escape(edit.name.rpartition(":")[2])
+        start = re.compile(rf"""^name: ["']?{name}["']?\r?$""", re.MULTILINE) if edit.kind == "skill" else None
+        new = "" if edit.is_removed else edit.text or ""
+        FileReadEditor(path, new, [*old_texts, edit.recorded_text or ""], start).edit(request, self._copy.cwd)
+
+
+def _edit_typed_skills(request: MomentRequest, edit: AddonContent, path: str) -> list[str]:
+    """Edit each copy of a skill that Codex inserted for a typed `$name`, and return their old texts."""
+    replaced = []
+    for part in request.find_parts("<skill>"):
+        found = _TYPED_SKILL.fullmatch(part.text)
+        if found and (found[2] == edit.name or found[3] == path) and (edit.is_removed or edit.text is not None):
+            text = f"{found[1]}{match_line_ends(edit.text or '', found[4])}\n</skill>"
+            request.replace_part(part, None if edit.is_removed else text)
+            replaced.append(found[4])
+    return replaced
 
 
 RESUMER = AgentResumer(list_answers=list_answers, cut=cut, append_reply=append_reply, prepare=prepare, begin=begin)

@@ -1,0 +1,146 @@
+"""Reduce a cut rollout to the rows from which Codex builds its context, and note the settings that it recorded.
+
+The copy has no token counts, which could start a compaction, and no record of what the model was last told. So Codex
+follows it with a complete opening of its own, and that supplies whatever an older rollout lacks.
+"""
+
+import re
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, encode
+
+from heeded.agents.codex.resume_rollouts import JsonObject, parse_session_meta
+from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, OBJECT_DECODER, decode, extract_text
+from heeded.agents.resume import ResumeError
+from heeded.agents.settings_files import as_dict
+from heeded.util.text import split_names
+
+END_MARK = "The replayed moment ends before this message (5f0c7e1b)."
+INSTRUCTIONS_STARTS = ("# AGENTS.md instructions", "<user_instructions>")
+
+_TURN_EVENTS = split_names("task_started task_complete turn_aborted user_message thread_rolled_back")
+_KEPT_DETAILS = split_names("id timestamp originator cli_version source thread_source base_instructions dynamic_tools")
+_THREAD_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SYSTEM_PROMPT = "model.base_instructions"
+_LABELS = "internal_chat_message_metadata_passthrough"
+
+
+class _CopiedPayload(Struct, gc=False):
+    type: str = ""
+    role: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    content: Raw = NULL
+    replacement_history: Raw = NULL
+
+
+class _CopiedRow(Struct, gc=False):
+    type: str = ""
+    payload: _CopiedPayload | None = None
+
+
+_ROW_DECODER = Decoder(_CopiedRow)
+
+
+class RolloutCopy:
+    def __init__(self, transcript: bytes) -> None:
+        first, *lines = transcript.split(b"\n")
+        self.meta = parse_session_meta(first)
+        self.thread = str(self.meta.get("id"))
+        if not _THREAD_ID.fullmatch(self.thread):
+            raise ResumeError("its session has no id that Codex can resume")
+        self.is_new = "cli_version" not in self.meta
+        """Whether no agent wrote it, so that it has nothing but a prompt."""
+        self.lists_context = False
+        """Whether its version records all that it offered, so that a missing catalog was empty."""
+        self.has_servers = False
+        self.prompt = ""
+        self.calls: set[str] = set()
+        self.results: set[str] = set()
+        """The ids of the calls, and of the results, that the context holds at the end."""
+        self._rows: list[tuple[_CopiedPayload, bytes]] = []
+        self._instructions: list[tuple[_CopiedPayload, bytes]] = []
+        self._last_rows = {"turn_context": b"{}", "thread_settings_applied": b"{}"}
+        self._start, self._has_rollback = 0, False
+        for line in lines:
+            self._read_line(line)
+        self.turn, applied = (as_dict(decode(OBJECT_DECODER, row).get("payload")) for row in self._last_rows.values())
+        self.settings = as_dict(applied.get("thread_settings"))
+        self.cwd = str(self.turn.get("cwd") or self.meta.get("cwd") or "/")
+
+    def _read_line(self, line: bytes) -> None:
+        try:
+            row = decode(_ROW_DECODER, line)
+        except BAD_RECORD_ERRORS:
+            return  # Codex skips it too.
+        payload = row.payload or _CopiedPayload()
+        kind = payload.type if row.type == "event_msg" else row.type
+        if kind in self._last_rows:
+            self._last_rows[kind] = line
+        elif kind == "world_state":
+            self.lists_context = True
+            self.has_servers |= b'"mcp__' in line
+        elif kind == "response_item":
+            self._rows.append((payload, line))
+            self._note_item(payload, line)
+        elif kind == "compacted" or kind in _TURN_EVENTS:
+            self._rows.append((payload, line))
+            self._has_rollback |= kind == "thread_rolled_back"
+            if kind in ("compacted", "thread_rolled_back"):
+                self.calls, self.results, self.prompt = set(), set(), ""
+            if kind == "compacted" and bytes(payload.replacement_history) != b"null":
+                self._start = len(self._rows) - 1
+            elif kind == "compacted":  # Early versions put the instructions back without recording that.
+                self._rows += self._instructions
+
+    def _note_item(self, item: _CopiedPayload, line: bytes) -> None:
+        if item.call_id:
+            self.has_servers |= (item.namespace or item.name or "").startswith("mcp__")
+            (self.results if item.type.endswith("_output") else self.calls).add(item.call_id)
+        elif item.role == "user":
+            text = extract_text(item.content)
+            self.prompt = text
+            if text.startswith(INSTRUCTIONS_STARTS):
+                self._instructions = [(item, line)]
+
+    def render(self, provider: str, workspace: str, has_new_model: bool) -> bytes:
+        """Return the copy, which ends in `END_MARK`. For a new model, it lacks the system prompt of the old one."""
+        meta = {"originator": "codex_exec", "timestamp": "2026-01-01T00:00:00Z"}
+        meta |= {key: value for key, value in self.meta.items() if key in _KEPT_DETAILS}
+        meta |= {"cwd": workspace, "model_provider": provider}
+        if version := self.turn.get("multi_agent_version"):
+            meta["multi_agent_version"] = version
+        # A rollback may reach back over a compaction.
+        rows = self._rows[0 if self._has_rollback else self._start :]
+        lines = [line for _, line in rows]
+        if has_new_model and as_dict(as_dict(meta.get("base_instructions")).get("provenance")).get("type") != "custom":
+            meta.pop("base_instructions", None)
+            lines = [_drop_system_prompt(line) if _SYSTEM_PROMPT.encode() in line else line for line in lines]
+        first, last = (
+            encode({"timestamp": meta["timestamp"], "type": kind, "payload": payload})
+            for kind, payload in (("session_meta", meta), ("response_item", build_message("user", END_MARK)))
+        )
+        return b"\n".join([first, *filter(None, lines), last, b""])
+
+
+def build_message(role: str, text: str) -> JsonObject:
+    return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
+
+
+def _drop_system_prompt(line: bytes) -> bytes:
+    row = decode(OBJECT_DECODER, line)
+    payload = as_dict(row.get("payload"))
+    history = payload.get("replacement_history")
+    if not isinstance(history, list):
+        return b"" if _is_system_prompt(payload) else line
+    is_kept = [not _is_system_prompt(item) for item in history]
+    for key in ("replacement_history", "replacement_history_metadata"):
+        if isinstance(payload.get(key), list):
+            payload[key] = [each for each, keeps in zip(payload[key], is_kept, strict=False) if keeps]
+    return encode(row)
+
+
+def _is_system_prompt(item: Any) -> bool:
+    return as_dict(as_dict(item).get(_LABELS)).get("content_item_kinds") == [_SYSTEM_PROMPT]
