@@ -81,16 +81,26 @@ def find_agent(
 
     Raises `NotInstalledError` if the CLI, or a program that it needs, is missing.
     """
-    executable, *helpers = add_interpreter(find_executable(launch.executable, variables, data), variables, data)
-    helpers += [find_executable(name, variables, data) for name in launch.needs]
-    if all(helper.name != "node" for helper in helpers):
-        with suppress(NotInstalledError):  # A native CLI runs without it, but many hooks and MCP servers do not.
-            helpers.append(find_executable("node", variables, data))
+    found = locate_agent(launch, variables, data, pin=True)
+    executable, helpers = found.executable, found.helpers
     ask = partial(query_version, launch, backend, [executable, *helpers])
     version = read_npm_version(executable.path) or compute_cached(
         data, f"version {executable.digest}", executable.path, ask
     )
     return InstalledAgent(launch, replace(executable, version=version), helpers)
+
+
+def locate_agent(
+    launch: AgentLauncher, variables: Mapping[str, str], data: Path | None = None, *, pin: bool = False
+) -> InstalledAgent:
+    """Locate the programs as `find_agent` does, but run none of them, and digest them only with `pin`."""
+    find = partial(find_executable, variables=variables, data=data, pin=pin)
+    executable, *helpers = add_interpreter(find(launch.executable), variables, data, pin=pin)
+    helpers += map(find, launch.needs)
+    if all(helper.name != "node" for helper in helpers):
+        with suppress(NotInstalledError):  # A native CLI runs without it, but many hooks and MCP servers do not.
+            helpers.append(find("node"))
+    return InstalledAgent(launch, executable, helpers)
 
 
 def query_version(launch: AgentLauncher, backend: SandboxBackend, programs: Sequence[PinnedExecutable]) -> str | None:

@@ -259,10 +259,12 @@ class NotInstalledError(HeededError):
     """No file of that name is on `PATH`."""
 
 
-def find_executable(name: str, variables: Mapping[str, str], data: Path | None = None) -> PinnedExecutable:
+def find_executable(
+    name: str, variables: Mapping[str, str], data: Path | None = None, *, pin: bool = True
+) -> PinnedExecutable:
     """Find the real program behind `name`, which may be a path, and compute its digest.
 
-    Digests are cached in `data`.
+    Digests are cached in `data`. Without `pin` the digest is empty, which spares reading the whole program.
     """
     found = list(iter_path_matches(name, variables))
     if not found:
@@ -271,18 +273,18 @@ def find_executable(name: str, variables: Mapping[str, str], data: Path | None =
     if path is None:
         raise HeededError(f"{found[0]} is a wrapper, and what it runs is unclear. Put the program itself on PATH.")
     try:
-        digest = _digest_program(path, data)
+        digest = _digest_program(path, data) if pin else ""
     except OSError as error:
         raise HeededError(f"Cannot read {error.filename}: {error.strerror}. Install {name} again.") from None
     return PinnedExecutable(name=Path(name).name, found=found[0], path=path, digest=digest, root=_find_mount_root(path))
 
 
 def add_interpreter(
-    program: PinnedExecutable, variables: Mapping[str, str], data: Path | None = None
+    program: PinnedExecutable, variables: Mapping[str, str], data: Path | None = None, *, pin: bool = True
 ) -> list[PinnedExecutable]:
     """Return the program, followed by its interpreter if its `#!` line looks one up on `PATH`."""
     name = read_interpreter(program.path)
-    return [program, find_executable(name, variables, data)] if name and os.sep not in name else [program]
+    return [program, find_executable(name, variables, data, pin=pin)] if name and os.sep not in name else [program]
 
 
 def compute_cached(data: Path | None, what: str, path: Path, compute: Callable[[], str | None]) -> str | None:

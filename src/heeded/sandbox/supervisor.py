@@ -194,7 +194,7 @@ class _OutputCapture:
 def supervise(start: StarterConfig, spec: LaunchSpec, receipt: LaunchReceipt, stop: Event | None) -> SandboxResult:
     """Start the command, serve its forwards and enforce its limits, then kill whatever it left running."""
     _validate_launch(start, spec)
-    is_owner = _require_owner_check() if spec.forwards and receipt.network == "host" else None
+    is_owner = require_owner_check() if spec.forwards and receipt.network == "host" else None
     with ExitStack() as stack:
         control, inner = map(stack.enter_context, socket.socketpair())
         stdin_file = stack.enter_context(tempfile.TemporaryFile())
@@ -261,7 +261,7 @@ def _validate_launch(start: StarterConfig, spec: LaunchSpec) -> None:
             raise HeededError(f"A forward cannot use port {forward.port}. Give each its own, from 1024 to 65535.")
 
 
-def _require_owner_check() -> OwnerCheck:
+def require_owner_check() -> OwnerCheck:
     check = find_owner_check()
     if check:
         return check

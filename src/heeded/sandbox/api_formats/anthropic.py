@@ -1,11 +1,12 @@
 """The Anthropic Messages API format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct, field
 
 from heeded.sandbox.api_formats.conversation import (
+    ApiAnswer,
     ApiContent,
     ApiFailure,
     ApiFormat,
@@ -26,6 +27,7 @@ from heeded.sandbox.api_formats.conversation import (
     generate_id,
     join_nonempty,
     merge_assistant_messages,
+    parse_tool_arguments,
 )
 
 _ERRORS = {
@@ -37,6 +39,7 @@ _ERRORS = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+_UNFINISHED = ("max_tokens", "model_context_window_exceeded", "pause_turn", "refusal")
 
 
 class _AnthropicBlock(Struct):
@@ -153,6 +156,42 @@ def _iter_stream_events(message: ApiJson) -> Iterator[ApiJson]:
     yield {"type": "message_stop"}
 
 
+class _AnthropicDelta(Struct):
+    text: str = ""
+    partial_json: str = ""
+    stop_reason: str | None = None
+
+
+class _AnthropicEvent(Struct):
+    """An event of a stream, or a whole message."""
+
+    index: int = 0
+    content_block: _AnthropicBlock | None = None
+    delta: _AnthropicDelta = field(default_factory=_AnthropicDelta)
+    content: list[_AnthropicBlock] = []
+    stop_reason: str | None = None
+
+
+def _read_answer(events: Sequence[ApiJson]) -> ApiAnswer:
+    blocks: dict[int, _AnthropicBlock] = {}
+    streamed: dict[int, list[str]] = {}
+    stop = None
+    for event in msgspec.convert(events, list[_AnthropicEvent]):
+        blocks |= {event.index: event.content_block} if event.content_block else dict(enumerate(event.content))
+        streamed.setdefault(event.index, []).append(event.delta.text or event.delta.partial_json)
+        stop = event.delta.stop_reason or event.stop_reason or stop
+    parts = [(block, "".join(streamed.get(index, ()))) for index, block in sorted(blocks.items())]
+    return ApiAnswer(
+        join_nonempty(block.text + added for block, added in parts if block.type == "text"),
+        tuple(
+            ApiToolCall(block.id, block.name, parse_tool_arguments(added) if added else block.input)
+            for block, added in parts
+            if block.type == "tool_use"
+        ),
+        stop if stop in _UNFINISHED else None,
+    )
+
+
 def _build_error_response(failure: ApiFailure) -> ApiResponse:
     kind = _ERRORS.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
     response = build_json_response(
@@ -168,6 +207,7 @@ ANTHROPIC_FORMAT = ApiFormat(
     read=_parse_request,
     reply=_build_response,
     error=_build_error_response,
+    read_answer=_read_answer,
     call_prefix="toolu_",
     count_route="/v1/messages/count_tokens",
 )

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -92,6 +92,15 @@ class ApiReply(Struct, frozen=True):
     usage: ReplyUsage
 
 
+class ApiAnswer(Struct, frozen=True):
+    """What a model answered. Its reasoning, and the calls that the provider ran itself, are left out."""
+
+    text: str
+    calls: tuple[ApiToolCall, ...]
+    unfinished: str | None = None
+    """The vendor's word for why it is not a whole answer, such as `max_tokens` or `refusal`."""
+
+
 class ApiFailure(Struct, frozen=True, forbid_unknown_fields=True):
     """An error to return in place of a reply."""
 
@@ -127,6 +136,8 @@ class ApiFormat(Struct, frozen=True, kw_only=True):
     read: Callable[[str, bytes], ApiRequest]
     reply: Callable[[ApiRequest, ApiReply], ApiResponse]
     error: Callable[[ApiFailure], ApiResponse]
+    read_answer: Callable[[Sequence[ApiJson]], ApiAnswer] | None = None
+    """Takes the events of a stream, or a whole response as the only one. It may raise `msgspec.ValidationError`."""
     call_prefix: str = "call_"
     count_route: str | None = None
     count_field: str = "input_tokens"

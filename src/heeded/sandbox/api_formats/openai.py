@@ -1,13 +1,14 @@
 """OpenAI's two API formats: Chat Completions and Responses."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from heeded.sandbox.api_formats.conversation import (
+    ApiAnswer,
     ApiContent,
     ApiFailure,
     ApiFormat,
@@ -26,6 +27,7 @@ from heeded.sandbox.api_formats.conversation import (
     extract_text,
     format_json,
     generate_id,
+    join_nonempty,
     merge_assistant_messages,
     parse_tool_arguments,
 )
@@ -312,10 +314,71 @@ def _iter_item_events(item: ApiJson) -> Iterator[ApiJson]:
         yield {"type": f"{name}.done", field: item[field]}
 
 
+class _AnswerPart(Struct):
+    type: str = ""
+    text: str = ""
+
+
+class _AnswerItem(Struct):
+    type: str = "message"
+    content: list[_AnswerPart] | None = None
+    call_id: str | None = None
+    """Only a call that the client is to run has one."""
+    execution: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: str | ApiJson | None = None
+    input: str | None = None
+    action: ApiJson | None = None
+    operation: ApiJson | None = None
+
+
+class _IncompleteDetails(Struct):
+    reason: str | None = None
+
+
+class _AnswerResponse(Struct):
+    status: str | None = None
+    incomplete_details: _IncompleteDetails | None = None
+    end_turn: bool | None = None
+    output: list[_AnswerItem] | None = None
+
+
+def _read_responses_answer(events: Sequence[ApiJson]) -> ApiAnswer:
+    whole = next((event["response"] for event in reversed(events) if "response" in event), events[-1])
+    response = msgspec.convert(whole, _AnswerResponse)
+    # Some servers leave the output out of a stream's last event.
+    done = [event.get("item") for event in events if event.get("type") == "response.output_item.done"]
+    items = msgspec.convert(done, list[_AnswerItem]) or response.output or []
+    parts = [part for item in items if item.type == "message" for part in item.content or ()]
+    calls = tuple(
+        _convert_answer_call(item)
+        for item in items
+        if item.type.endswith("_call")
+        and (item.call_id or item.type in _STREAMED_FIELDS)
+        and item.execution != "server"
+    )
+    unfinished = None
+    if response.status == "incomplete":
+        unfinished = (response.incomplete_details or _IncompleteDetails()).reason or "incomplete"
+    elif any(part.type == "refusal" for part in parts):
+        unfinished = "refusal"
+    elif response.end_turn is False and not calls:
+        unfinished = "end_turn: false"
+    return ApiAnswer(join_nonempty(part.text for part in parts), calls, unfinished)
+
+
+def _convert_answer_call(item: _AnswerItem) -> ApiToolCall:
+    given = parse_tool_arguments(item.arguments or "{}") if isinstance(item.arguments, str) else item.arguments
+    first = next((each for each in (item.input, given, item.action, item.operation) if each is not None), {})
+    return ApiToolCall(item.call_id or "", item.name or item.type.removesuffix("_call"), first, item.namespace)
+
+
 RESPONSES_FORMAT = ApiFormat(
     name="openai-responses",
     path="/v1/responses",
     read=_parse_responses_request,
     reply=_build_responses_response,
     error=_build_error_response,
+    read_answer=_read_responses_answer,
 )

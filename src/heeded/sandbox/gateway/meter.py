@@ -115,9 +115,14 @@ _RATE_CODES = {"rate_limit_error", "rate_limit_exceeded", "slow_down", "RESOURCE
 
 
 class ResponseMeter:
-    """Updates a call's record from its response, chunk by chunk. `call` always holds what is known so far."""
+    """Updates a call's record from its response, chunk by chunk. `call` always holds what is known so far.
 
-    def __init__(self, call: GatewayCall, status: int, headers: Mapping[str, str]) -> None:
+    Each event of a stream, or else the whole response, is appended to `events` if that is given.
+    """
+
+    def __init__(
+        self, call: GatewayCall, status: int, headers: Mapping[str, str], events: list[dict[str, Any]] | None = None
+    ) -> None:
         self.call = replace(
             call,
             status=status,
@@ -128,7 +133,7 @@ class ResponseMeter:
         )
         self.closed = False
         """The stream's last event has come, so the agent may go on without waiting for more."""
-        self._status, self._headers = status, headers
+        self._status, self._headers, self._events = status, headers, events
         self._metered = call.kind == "generate"
         kind = headers.get("content-type", "").lower()
         self._streamed = status < 300 and ("event-stream" in kind or bool(call.stream and "json" not in kind))
@@ -184,6 +189,8 @@ class ResponseMeter:
         for event in value if isinstance(value, list) else [value]:
             if not isinstance(event, dict):
                 continue
+            if self._events is not None:
+                self._events.append(event)
             if event.get("error") or event.get("type") == "error":
                 self._error = event.get("error") or event
             if self._metered and self.call.dialect:

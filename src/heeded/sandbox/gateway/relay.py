@@ -116,6 +116,15 @@ def estimate_tokens(body: bytes) -> int:
     return len(text) // _BYTES_PER_TOKEN + images * _MEDIA_TOKENS
 
 
+def flag_repeated_response(call: GatewayCall, seen: set[str]) -> GatewayCall:
+    """Add a sign of a response cache if the answer's id is among those `seen`, and otherwise add the id to them."""
+    if call.response_id in seen:
+        return replace(call, cache_signs=(*call.cache_signs, "repeated response id"))
+    if call.response_id and len(call.response_id) >= _SHORTEST_UNIQUE_ID:
+        seen.add(call.response_id)
+    return call
+
+
 class TrackedCall:
     """A call's record so far, with the meter and the times that will complete it."""
 
@@ -189,7 +198,9 @@ class BaseGateway(ABC):
         return self._scrubber.scrub_text(text)[:MAX_RECORDED_CHARS]
 
     def _handle_request(self, agent: HttpConnection) -> None:
-        body = agent.read_body()
+        self._handle_call(agent, agent.read_body())
+
+    def _handle_call(self, agent: HttpConnection, body: bytes | ApiFailure) -> None:
         method, path = self._sanitize(agent.command), self._sanitize(re.split("[?#]", agent.target)[0])
         tracked = TrackedCall(GatewayCall(id=secrets.token_hex(8), began=datetime.now(UTC), method=method, path=path))
         with self._lock:
@@ -243,15 +254,21 @@ class BaseGateway(ABC):
                 )
             return not tracked.is_waiting
 
-    def _relay_response(self, tracked: TrackedCall, agent: HttpConnection, answer: UpstreamResponse) -> None:
-        headers = {
+    def _select_headers(self, answer: UpstreamResponse) -> dict[str, str]:
+        return {
             name: self._scrubber.scrub_text(value).encode("ascii", "replace").decode()
             for name, value in answer.headers.items()
             if not _DROPPED_RESPONSE_HEADERS.fullmatch(name)
         }
+
+    def _read_error_body(self, answer: UpstreamResponse) -> bytes:
+        return self._scrubber.scrub_error(b"".join(islice(answer.chunks, _MAX_ERROR_CHUNKS)))
+
+    def _relay_response(self, tracked: TrackedCall, agent: HttpConnection, answer: UpstreamResponse) -> None:
+        headers = self._select_headers(answer)
         meter = tracked.meter = ResponseMeter(tracked.call, answer.status, headers)
         if agent.command == "HEAD" or answer.status in (204, 304) or (answer.status >= 300 and meter.call.dialect):
-            body = self._scrubber.scrub_error(b"".join(islice(answer.chunks, _MAX_ERROR_CHUNKS)))
+            body = self._read_error_body(answer)
             with self._lock:
                 meter.feed(body)
                 self._finish_call(tracked)
@@ -290,10 +307,7 @@ class BaseGateway(ABC):
                 call, tracked.meter = tracked.meter.finish(ending, message), None
             else:
                 call = replace(tracked.call, ending=ending, message=message, status=status)
-            if call.response_id in self._response_ids:
-                call = replace(call, cache_signs=(*call.cache_signs, "repeated response id"))
-            elif call.response_id and len(call.response_id) >= _SHORTEST_UNIQUE_ID:
-                self._response_ids.add(call.response_id)
+            call = flag_repeated_response(call, self._response_ids)
             seconds = time.monotonic() - tracked.began
             tracked.call = replace(call, first_byte_seconds=tracked.first_byte, seconds=seconds)
             with self._capture_errors():

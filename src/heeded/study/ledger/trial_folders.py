@@ -122,6 +122,13 @@ def accept_pilot_trial(root: Path, folder: Path) -> TrialRecord:
     return trial
 
 
+def accept_unregistered_trial(root: Path, folder: Path) -> TrialRecord:
+    """Move a trial's folder into place, in a study that has no ledger."""
+    trial, _ = read_trial_record(folder)
+    _move_into_place(folder, locate_trial_folder(root, trial.id))
+    return trial
+
+
 def read_pilot_trials(root: Path) -> list[TrialRecord]:
     """Read the pilot's trials, leaving out any whose record no longer matches the ledger."""
     rows = (read_entered_trial(root, entry) for entry in read_ledger(root).find_entries("pilot"))

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
 from heeded.study.ledger.lifecycle import RunningStudy
-from heeded.study.runner.records import RunOutcome, TrialFunction
-from heeded.study.spec.records import StudyCheck
+from heeded.study.runner.records import RunOutcome, RunStop, TrialFunction
+from heeded.study.spec.records import StudyCheck, TrialRecord
 from heeded.study.spec.schema import Study, StudyBudget
 from heeded.study.trial.execution import run_trial
 from heeded.study.trial.recording import TrialPolicy
@@ -47,6 +47,10 @@ class StudyKind(ABC, Generic[Summary]):
     def get_budget(self, run: RunningStudy) -> StudyBudget:
         """Return the budget that applies now. It is asked for before each trial starts."""
         return run.budget
+
+    def find_stop(self, trial: TrialRecord) -> RunStop | None:
+        """Return why the run must stop after this attempt, if the kind knows a reason that the runner does not."""
+        return None
 
     @abstractmethod
     def summarize(self, study: Study, variables: Mapping[str, str], outcome: RunOutcome) -> Summary:

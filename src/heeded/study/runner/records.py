@@ -23,6 +23,8 @@ QuotaPolicy = Literal["stop", "wait"]
 StopCode = Literal["interrupted", "budget", "budget_unknown", "extra_usage", "quota", "window", "trouble", "void"]
 TrialFunction = Callable[[TrialJob, StudyRuntime, Path, SharedMeter, threading.Event], TrialRecord]
 """Runs one attempt, and writes its record and evidence to the folder. It ends early once the event is set."""
+LocalTrialFunction = Callable[[TrialJob, Path, SharedMeter, threading.Event], TrialRecord]
+"""The same for a function that already has whatever it needs of this machine."""
 
 
 class RunStop(Struct, frozen=True):

@@ -20,7 +20,7 @@ from heeded.study import folder
 from heeded.study.ledger.dataset import uses_replacement
 from heeded.study.ledger.trial_folders import read_pilot_trials
 from heeded.study.runner.kind import StudyKind
-from heeded.study.runner.records import RunOptions, RunOutcome, RunProgress, RunStop, TrialExecutor
+from heeded.study.runner.records import LocalTrialFunction, RunOptions, RunOutcome, RunProgress, RunStop, TrialExecutor
 from heeded.study.runner.spending import (
     RunWait,
     StudyMeter,
@@ -73,6 +73,10 @@ class TrialBatch(NamedTuple):
     exhausted: int
     accept: Callable[[Path], TrialRecord]
     budget: Callable[[], StudyBudget]
+    meter: StudyMeter | None = None
+    """By default, a new one that is charged for the calls on record."""
+    run_trial: LocalTrialFunction | None = None
+    """By default, the kind's trial function with the study's runtime."""
 
 
 class _StartedTrial(NamedTuple):
@@ -93,10 +97,10 @@ class TrialScheduler:
         """`since` is when the command ran its first batch, if this is a later one."""
         self._study, self._batch, self._options = study, batch, options
         self._policy, self._max_fruitless_stops = kind.build_policy(is_pilot=batch.is_pilot), kind.max_fruitless_stops
-        pilot = read_pilot_trials(study.root)
+        self._find_stop, pilot = kind.find_stop, read_pilot_trials(study.root)
         trials = len(study.tasks) * study.spec.repeats * len(study.spec.arms)
         asked = (probe.model for probe in batch.check.arms.values())
-        self.study_meter = StudyMeter(
+        self.study_meter = batch.meter or StudyMeter(
             batch.budget(),
             study.spec.prices,
             iter_recorded_calls(study, of_pilots=batch.is_pilot),
@@ -222,6 +226,9 @@ class TrialScheduler:
         trial = self._batch.accept(started.out)
         self._count_attempt(trial)
         self._usage.record_trial(trial)
+        stop = self._find_stop(trial)
+        if stop:
+            self._request_stop(stop, at_once=stop.code == "void")
         if trial.counts:
             self._consecutive_spoiled = self._quotas = self._fruitless_stops = 0
             return

@@ -15,10 +15,16 @@ from msgspec.structs import replace
 
 from heeded.study.ledger import lifecycle
 from heeded.study.ledger.entries import StudyLedger
-from heeded.study.ledger.trial_folders import accept_pilot_trial, finish_storing_trials, read_pilot_trials
+from heeded.study.ledger.trial_folders import (
+    accept_pilot_trial,
+    accept_unregistered_trial,
+    finish_storing_trials,
+    read_pilot_trials,
+)
 from heeded.study.runner.kind import StudyKind, Summary
-from heeded.study.runner.records import RunOptions, RunOutcome, TrialExecutor, TrialFunction
+from heeded.study.runner.records import LocalTrialFunction, RunOptions, RunOutcome, TrialExecutor
 from heeded.study.runner.scheduler import TrialBatch, TrialScheduler, locate_in_progress, recover_attempts
+from heeded.study.runner.spending import StudyMeter
 from heeded.study.spec.budget import SharedMeter, calls_real_model
 from heeded.study.spec.digests import digest_plan
 from heeded.study.spec.records import StudyCheck, StudyRegistration, TrialRecord
@@ -125,6 +131,28 @@ class TrialRunner(Generic[Summary]):
             schedule_file.unlink()
         return outcome, [trial for trial in read_pilot_trials(root) if trial.slot.number > before]
 
+    def run_unregistered(
+        self, slots: Sequence[ScheduleSlot], run_trial: LocalTrialFunction, meter: StudyMeter, options: RunOptions
+    ) -> Summary:
+        """Run slots that the kind chose itself, on this machine, and return the kind's summary.
+
+        There is no ledger and no runtime, so nothing can be resumed. Several batches can share one `meter`.
+        """
+        study, kind = self._study, self._kind
+        batch = TrialBatch(
+            is_pilot=False,
+            check=kind.check(study, self._variables, self._extensions),
+            total=len(slots),
+            slots=slots,
+            attempts=(),
+            exhausted=0,
+            accept=partial(accept_unregistered_trial, study.root),
+            budget=lambda: meter.budget,
+            meter=meter,
+            run_trial=run_trial,
+        )
+        return kind.summarize(study, self._variables, self._run_batch(study, None, batch, [math.inf], options))
+
     def _open_runtime(self, options: RunOptions) -> StudyRuntime | None:
         """Return this machine's runtime, or None if the trials run on a cluster, where each worker opens its own."""
         if options.cluster is not None:
@@ -148,7 +176,7 @@ class TrialRunner(Generic[Summary]):
             for last_block in stages:
                 scheduler.begin_stage(last_block)
                 if scheduler.has_work():
-                    executor = executor or self._open_executor(stack, study, runtime, scheduler, options)
+                    executor = executor or self._open_executor(stack, study, runtime, batch, scheduler, options)
                     scheduler.run(executor)
                 if scheduler.build_outcome().stop:
                     break
@@ -159,15 +187,19 @@ class TrialRunner(Generic[Summary]):
         stack: ExitStack,
         study: Study,
         runtime: StudyRuntime | None,
+        batch: TrialBatch,
         scheduler: TrialScheduler,
         options: RunOptions,
     ) -> TrialExecutor:
         """Open the place where trials run, until `stack` closes, and announce the budget."""
         meter, halt, run_trial = scheduler.study_meter, scheduler.halt, self._kind.get_trial_function()
         executor: TrialExecutor
+        run_here = batch.run_trial
         if runtime:
             require_keys(study, runtime.variables)
-            executor = stack.enter_context(_LocalExecutor(run_trial, runtime, meter, halt, options.jobs or 1))
+            run_here = lambda job, *rest: run_trial(job, runtime, *rest)  # noqa: E731
+        if run_here:
+            executor = stack.enter_context(_LocalExecutor(run_here, meter, halt, options.jobs or 1))
         else:
             require_extra("cluster", "--cluster")
             from heeded.study.runner.cluster.client import open_cluster
@@ -184,14 +216,12 @@ class TrialRunner(Generic[Summary]):
 class _LocalExecutor(futures.ThreadPoolExecutor):
     """Runs each trial in a thread of this process."""
 
-    def __init__(
-        self, run_trial: TrialFunction, runtime: StudyRuntime, meter: SharedMeter, halt: threading.Event, jobs: int
-    ) -> None:
+    def __init__(self, run_trial: LocalTrialFunction, meter: SharedMeter, halt: threading.Event, jobs: int) -> None:
         super().__init__(jobs)
-        self._run_trial, self._runtime, self._meter, self._halt, self._jobs = run_trial, runtime, meter, halt, jobs
+        self._run_trial, self._meter, self._halt, self._jobs = run_trial, meter, halt, jobs
 
     def get_capacity(self) -> int:
         return self._jobs
 
     def start(self, job: TrialJob, out: Path) -> futures.Future[TrialRecord]:
-        return self.submit(self._run_trial, job, self._runtime, out, self._meter, self._halt)
+        return self.submit(self._run_trial, job, out, self._meter, self._halt)

@@ -146,6 +146,11 @@ def _describe_provider_error(facts: TrialFacts) -> tuple[EndingCause, str] | Non
     call = find_last_provider_error(facts)
     if call is None or _has_outgrown_context(call, facts):
         return None
+    return describe_failed_call(call)
+
+
+def describe_failed_call(call: GatewayCall) -> tuple[EndingCause, str]:
+    """Return the cause and the description of an error of the provider."""
     cause, what = _PROVIDER_ERRORS[call.ending]
     status = f" (status {call.status})" if (call.status or 0) >= 300 else ""
     return cause, f"{what}{status}: {call.message}" if call.message else f"{what}{status}."
