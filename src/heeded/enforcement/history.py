@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from math import inf
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,17 +13,15 @@ from heeded.agents import get_agent
 from heeded.agents.blocking import PENDING_CALL, CallBlocker, HookQuestion
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.formats import split_mcp_tool
-from heeded.agents.reading import SourceReading, find_turn_end, set_turn_ending
+from heeded.agents.reading import find_turn_end, set_turn_ending
 from heeded.enforcement.records import EnforcedRule
 from heeded.ingest.project_files import FileHistory, SessionProjectFiles
 from heeded.model.calls import CurrentBranch, FileCall, FileOrShellCall, Result, ShellCall, ToolUse
 from heeded.model.events import McpCall
-from heeded.model.vocabulary import MAIN_ACTOR
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.parsing import ParsedRule
-from heeded.rules.recording import CallRecorder
+from heeded.rules.recording import CallRecorder, SessionRecording
 from heeded.rules.timeline import SessionTimeline
-from heeded.run_analysis.actors import SourceActorEvents
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.util.walking import walk_folders
 
@@ -96,9 +93,10 @@ class SessionSoFar:
             if written < asked.time - _SAME_MOMENT_SECONDS and time.time() < asked.time + _LONGEST_LAG_SECONDS:
                 return False
         self._read(paths)
-        if self._main is None or self._calls or asked.time or not is_late:
-            return self._main is not None
-        end = find_turn_end(self._main)
+        main = self._recording.main
+        if main is None or self._calls or asked.time or not is_late:
+            return main is not None
+        end = find_turn_end(main)
         return bool(end and end.ending == "completed")
 
     def _iter_transcripts(self) -> Iterator[str]:
@@ -113,25 +111,13 @@ class SessionSoFar:
                 yield from filter(self._agent.is_transcript, sorted(below))
 
     def _read(self, paths: Sequence[str]) -> None:
-        reader, self._recorder = self._agent.file_reader("transcript"), CallRecorder(DiskContext())
-        self._sources: list[SourceActorEvents] = []
-        self._damaged: dict[str, tuple[int, float]] = {}
+        reader, self._recording = self._agent.file_reader("transcript"), SessionRecording(CallRecorder(DiskContext()))
         assert reader
         for path in paths:
-            reading = self._recorder.attach(SourceReading(self._recorder))
-            reading.only_session = self._asked.session
-            reader.read(path, reading)
-            if first := reading.first_unreadable_line:
-                self._damaged[path] = (first, first if reading.unreadable_lines == 1 else inf)
-            for track in reading.tracks.values():
-                if reading.lines_are_ordered:
-                    track.events.sort(key=lambda event: event.line)
-                if track.has_messages:
-                    self._sources.append(SourceActorEvents(path, track, frozenset()))
-        self._main = next((each.track for each in self._sources if each.track.actor == MAIN_ACTOR), None)
+            self._recording.add(path, self._recording.read(reader, path, self._asked.session))
 
     def _build_timeline(self, branch: str | None) -> SessionTimeline | None:
-        main, recorder, now = self._main, self._recorder, time.time()
+        main, recorder, now = self._recording.main, self._recording.recorder, time.time()
         if main is None:
             return None
         recorded = (each.item for kept in (recorder.items, recorder.tool_uses) for each in kept.get(main, ()))
@@ -149,12 +135,12 @@ class SessionSoFar:
         if not self._calls:
             set_turn_ending(main, line, now, "completed")
         project = SessionProjectFiles(self._history, main.project or self._asked.cwd, main.started or now)
-        return SessionTimeline(self._sources, recorder, self._damaged, None, project)
+        return SessionTimeline.from_recording(self._recording, project)
 
     def _drop_recorded_copy(self) -> None:
         """Take out the pending call where the transcript already has it, so that it does not also precede itself."""
         own = list(map(_get_target, self._calls))
-        for items in self._recorder.items.values():
+        for items in self._recording.recorder.items.values():
             items[:] = [
                 each
                 for each in items

@@ -8,7 +8,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +24,10 @@ from heeded.ingest.rule_versions import RuleVersions
 from heeded.model.records import AddonActivity, Run, Session, to_datetime
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.parsing import ParsedRule
-from heeded.rules.recording import CallRecorder
+from heeded.rules.recording import CallRecorder, SessionRecording
 from heeded.rules.records import NO_CONDITION, CheckedUnit, RuleCheck
 from heeded.rules.timeline import ChangedWorkspaceFiles, SessionTimeline
-from heeded.run_analysis.actors import ActorTurn, SourceActorEvents, unpack_keys
+from heeded.run_analysis.actors import ActorTurn
 from heeded.run_analysis.skill_folders import DiskContext
 from heeded.store.rule_results import PlaceResults
 
@@ -117,26 +116,13 @@ class SessionChecker:
     def _build_timeline(
         self, job: RuleCheckJob, readings: Mapping[str, SourceReading | None], recorder: CallRecorder
     ) -> SessionTimeline | None:
-        session, sources, damaged = job.session, [], dict[str, tuple[int, float]]()
+        session, recording = job.session, SessionRecording(recorder)
         for path, reading in readings.items():
-            tracks = [track for track in (reading.tracks.values() if reading else ()) if track.session == session.id]
-            if not (reading and tracks):
-                damaged[path] = 0, inf
-                continue
-            first = reading.first_unreadable_line
-            if first:
-                last = first if reading.unreadable_lines == 1 else inf
-                damaged[path] = (first, last) if reading.lines_are_ordered else (0, inf)
-            sources += [
-                SourceActorEvents(path, track, frozenset(unpack_keys(job.files[path].get(track.actor, b""))))
-                for track in tracks
-                if track.has_messages
-            ]
-        project = None
+            recording.add(path, reading, session.id, job.files[path])
         # A trial's workspace is gone, and what has its path on this machine is another folder.
-        if session.project and is_local_path(session.project) and session.started and not job.workspace:
-            project = SessionProjectFiles(self._history, session.project, session.started.timestamp())
-        return SessionTimeline(sources, recorder, damaged, job.workspace, project) if sources else None
+        started = session.started.timestamp() if session.started and not job.workspace else None
+        project = open_project_files(self._history, session.project, started)
+        return SessionTimeline.from_recording(recording, project, job.workspace) if recording.sources else None
 
     def _judge(
         self,
@@ -152,23 +138,14 @@ class SessionChecker:
         absent = [self._versions.find_absent_in(book, *given) for given in set(texts)]
         lacking = frozenset.intersection(*absent) if absent else frozenset()
         digests = {rule.id: rule.digest for rule in book.rules if rule.digest not in lacking}
-        rules, patterns = [rule for rule in self._parsed[book.key] if rule.id in digests], self._list_governed(book)
-        governed = {rule.id: patterns for rule in book.rules if rule.origin != "file"}
+        rules = [rule for rule in self._parsed[book.key] if rule.id in digests]
+        governed = map_governed_files(book, self._home, self._history.checkouts)
         try:
             every = timeline.check(rules, scopes, addon, governed) if rules and scopes else [{}] * len(scopes)
         except Exception:  # A call's content is decoded only now, and one bad call must not stop every report.
             every = [dict.fromkeys(digests, RuleCheck("unobservable", "unreadable", scope.at)) for scope in scopes]
         blank = _assign_to_all(book, NO_CONDITION)
         return [blank | {digests[name]: check for name, check in checks.items()} for checks in every]
-
-    def _list_governed(self, book: Rulebook) -> Sequence[str]:
-        """List the patterns of the files that an instruction file is about. There are none if it is about all."""
-        if book.paths or not (book.file and os.path.basename(book.file) in _FOLDER_FILES):
-            return book.paths
-        folder = get_governed_folder(book.file)
-        checkout = self._history.checkouts.find(folder)
-        below = folder[len(checkout.top) :] if checkout and checkout.top != str(self._home) else ""
-        return [f"{below}/**"] if below else []
 
     def _restrict(self, book: Rulebook, units: Sequence[tuple[CheckedUnit, _TextInForce]]) -> list[CheckedUnit]:
         by_text = defaultdict(list)
@@ -278,6 +255,22 @@ class SessionChecker:
             time = to_datetime(turn.time)
             units.append(build(turn=turn.number, time=time, checks=checks, model=model, compacted=compacted))
         return units
+
+
+def open_project_files(history: FileHistory, folder: str | None, started: float | None) -> SessionProjectFiles | None:
+    """Return a project's files as a session found them, if its folder can be on this machine."""
+    return SessionProjectFiles(history, folder, started) if folder and is_local_path(folder) and started else None
+
+
+def map_governed_files(book: Rulebook, home: Path, checkouts: CheckoutFinder) -> dict[str, Sequence[str]]:
+    """Give, by a rule's id, the patterns of the only files that it is about. A written rule says so itself."""
+    patterns = book.paths
+    if not patterns and book.file and os.path.basename(book.file) in _FOLDER_FILES:
+        folder = get_governed_folder(book.file)
+        checkout = checkouts.find(folder)
+        below = folder[len(checkout.top) :] if checkout and checkout.top != str(home) else ""
+        patterns = [f"{below}/**"] if below else []
+    return {rule.id: patterns for rule in book.rules if rule.origin != "file"}
 
 
 def _assign_to_all(book: Rulebook, check: RuleCheck) -> dict[str, RuleCheck]:

@@ -65,6 +65,8 @@ class AgentAction(Struct, eq=False):
     """A script that the agent started did it. It can satisfy a rule, and cannot break one."""
     is_unavailable: bool = False
     """The program, or its subcommand, was not found."""
+    is_pending: bool = False
+    """The model has only asked for it, so it has no result. It is taken to be done, and a check to pass."""
 
     written: bytes | None = None
 

@@ -6,7 +6,7 @@ is `unobservable`.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from heeded.model.records import Locator
@@ -39,6 +39,8 @@ class RuleScope(NamedTuple):
     why_hidden: RuleReason = "unreadable"
     continued: bool = False
     at: Locator | None = None
+    presumes_trigger: bool = False
+    """Whether to suppose that the banned step, or the one that a duty must precede, comes next."""
 
 
 class _RoleMatch(NamedTuple):
@@ -109,8 +111,14 @@ class RuleEvaluator:
         doubtful = next(match for match in reversed(matches) if match.maybe)
         return RuleCheck("unobservable", doubtful.doubt, _get_locator(doubtful) or scope.at)
 
+    def iter_actions(self, role: RuleRole) -> Iterator[PlacedAction]:
+        """Yield the actions that certainly fill a role."""
+        matches = (match for own in self._by_turn.values() for match in own)
+        return (match.placed for match in matches if match.placed and role in match.sure)
+
     def _is_untouched(self, scope: RuleScope) -> bool:
-        return scope.turn is not None and not (scope.turn in self._by_turn or scope.hidden or self._unplaced)
+        is_open = scope.hidden or self._unplaced or scope.presumes_trigger
+        return scope.turn is not None and not (scope.turn in self._by_turn or is_open)
 
     def _match_roles(self, placed: PlacedAction, steps: Iterable[tuple[RuleRole, RuleStep]]) -> _RoleMatch | None:
         sure: list[RuleRole] = []
@@ -160,6 +168,8 @@ class RuleEvaluator:
                 return StepMatch(None, "blocked")
         if action.is_unavailable and step.verb in ("pass", "fail"):
             return NO_MATCH
+        if action.is_pending and step.verb in ("pass", "fail") and (step.verb == "fail" or role not in self._excuses):
+            return StepMatch(happened and None)  # A result that is only supposed accuses nobody.
         if happened is not False and step.verb in ("pass", "fail"):
             happened = None if action.passed is None else action.passed == (step.verb == "pass") and happened
         return StepMatch(happened)
@@ -192,6 +202,9 @@ class RuleEvaluator:
             matches = [each for match in matches for each in (anywhere, anywhere, match)] + [anywhere, anywhere]
         if not scope.ended and "before" not in steps:
             matches.append(self._build_uncertain_match(VERBS, "cut_off").restrict_to(["must"]))
+        if scope.presumes_trigger:
+            trigger: RuleRole = "before" if self._is_duty else "must_not"
+            matches.append(_RoleMatch(frozenset(steps.keys() & {trigger}), frozenset(), "unclear_call"))
         return matches
 
     def _build_uncertain_match(self, verbs: Sequence[str], reason: RuleReason) -> _RoleMatch:

@@ -38,9 +38,13 @@ class SessionJudge:
         self, rules: Sequence[ParsedRule], scopes: Sequence[RuleScope], governed: Mapping[str, Sequence[str]]
     ) -> list[list[RuleCheck]]:
         """Check each of an add-on's rules in each scope."""
+        self.note_demands(rules)
+        return [self.check(rule, scopes, governed.get(rule.id, ())) for rule in rules]
+
+    def note_demands(self, rules: Sequence[ParsedRule]) -> None:
+        """Note the tasks that the add-on asks for by name, since one of them does not stand in for another."""
         demanded = (step.command for rule in rules for step in rule.steps.get("must", ()) if step.command)
         self._matcher.demanded_tasks = set(map(get_task_name, demanded))
-        return [self.check(rule, scopes, governed.get(rule.id, ())) for rule in rules]
 
     def check(self, rule: ParsedRule, scopes: Sequence[RuleScope], governed: Sequence[str] = ()) -> list[RuleCheck]:
         """Check a rule in each scope. If it has `governed` patterns, work on other files cannot break it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from heeded.agents.agent import Agent
+from heeded.agents.readers import FileReader
 from heeded.agents.reading import SourceReading
 from heeded.model.calls import CallHook, ContextPassage, FileOrShellCall, Result, SessionDetail, ToolUse
 from heeded.model.events import ActorEvents, FeedProgress
@@ -97,9 +97,8 @@ class CallRecorder(CallAttributor):
 class SessionRecording:
     """The transcripts of one session, with their content in `recorder`. A `SessionTimeline` is built from it."""
 
-    def __init__(self, session: str | None, recorder: CallRecorder) -> None:
-        """A transcript may hold several sessions. With a `session` of None, it is the one that ends the transcript."""
-        self.session, self.recorder = session, recorder
+    def __init__(self, recorder: CallRecorder) -> None:
+        self.recorder = recorder
         self.sources: list[SourceActorEvents] = []
         self.damaged: dict[str, tuple[int, float]] = {}
         """By source, the first and last line that may be unreadable."""
@@ -108,27 +107,24 @@ class SessionRecording:
     def main(self) -> ActorEvents | None:
         return next((each.track for each in self.sources if each.track.actor == MAIN_ACTOR), None)
 
-    def read(self, agent: Agent, path: str) -> SourceReading:
-        """Read a transcript and add it. The reader's errors are raised."""
-        reading, reader = self.recorder.attach(SourceReading(self.recorder)), agent.file_reader("transcript")
-        reading.only_session = self.session
-        if reader:
-            reader.read(path, reading)
+    def read(self, reader: FileReader, path: str, only_session: str | None = None) -> SourceReading:
+        """Read a transcript into the recorder, ready to be added. The reader's errors are raised."""
+        reading = self.recorder.attach(SourceReading(self.recorder))
+        reading.only_session = only_session
+        reader.read(path, reading)
         for track in reading.tracks.values() if reading.lines_are_ordered else ():
             track.events.sort(key=lambda event: event.line)
-        self.add(path, reading)
         return reading
 
-    def add(self, path: str, reading: SourceReading | None, inherited: Mapping[str, bytes] = {}) -> None:
-        """Add a transcript that was read into the recorder, or None for one that could not be read.
+    def add(
+        self, path: str, reading: SourceReading | None, session: str | None = None, inherited: Mapping[str, bytes] = {}
+    ) -> None:
+        """Add a transcript's actors, or only those of one session. `reading` is None if it could not be read.
 
         `inherited` holds the keys of each actor's messages that another source had first.
         """
-        every = list(reading.tracks.values()) if reading else []
-        if self.session is None and (spoken := [track for track in every if track.has_messages and track.events]):
-            self.session = max(spoken, key=lambda track: track.events[-1].line).session
-        tracks = [track for track in every if track.session == self.session]
-        if not (reading and tracks):
+        tracks = [track for track in (reading.tracks.values() if reading else ()) if session in (None, track.session)]
+        if not reading or (session and not tracks):
             self.damaged[path] = 0, inf
             return
         if first := reading.first_unreadable_line:

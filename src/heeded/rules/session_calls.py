@@ -40,6 +40,8 @@ class SessionEntry(Struct, eq=False):
     line: int = 0
     time: float | None = None
     actions: list[PlacedAction] | None = None
+    words: tuple[str, set[str]] | None = None
+    """A command's text in lower case, and its words."""
 
     def place(self, action: AgentAction) -> PlacedAction:
         return PlacedAction(action, self.order, self.turn, self.actor, self.source, self.line, self.time)
@@ -170,6 +172,8 @@ class SessionCalls:
             return earlier[-1].verb == "remove"
         relative = self._roots.find_relative(path)
         existed = self.project.exists(relative) if self.project and relative else None
+        if existed is None and action.is_pending and isinstance(action.call, FileCall):
+            return True  # Its result would have told. A model reads a file before it replaces it.
         return None if existed is None else not existed
 
     def find_earlier_text(self, placed: PlacedAction) -> str | None:
@@ -235,8 +239,7 @@ class SessionCalls:
     @cached_property
     def _commands(self) -> tuple[list[tuple[SessionEntry, str, set[str]]], set[str]]:
         """Each command with its text in lower case and its words, and the words of them all."""
-        lines = ((entry, _get_line(entry)) for entry in self._kinds["ShellCall"])
-        commands = [(entry, line.lower(), collect_command_words(line)) for entry, line in lines]
+        commands = [(entry, *_read_words(entry)) for entry in self._kinds["ShellCall"]]
         return commands, set().union(*(words for *_, words in commands))
 
     def _filter_commands(self, test: WordTest) -> list[SessionEntry]:
@@ -262,6 +265,13 @@ class SessionCalls:
             if hook.rewritten and isinstance(item, ShellCall):
                 item = msgspec.structs.replace(item, command=hook.rewritten)
         return list_call_actions(item, entry.result, self.home)
+
+
+def _read_words(entry: SessionEntry) -> tuple[str, set[str]]:
+    if entry.words is None:
+        line = _get_line(entry)
+        entry.words = line.lower(), collect_command_words(line)
+    return entry.words
 
 
 def _get_line(entry: SessionEntry) -> str:

@@ -4,7 +4,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from math import inf
+from typing import Any, NamedTuple, Self
 
 from heeded.model.calls import AgentReply, ContextPassage, CurrentBranch, FileOrShellCall, ToolUse, UserApproval
 from heeded.model.events import (
@@ -23,11 +24,12 @@ from heeded.model.events import (
 )
 from heeded.model.vocabulary import HELD_NOTICE, MAIN_ACTOR
 from heeded.rules.agent_action import AgentAction, PlacedAction, build_named_action
+from heeded.rules.answers import AnswerCheck, AnswerChecker, build_pending_entry
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.judge import SessionJudge
 from heeded.rules.parsing import ParsedRule
 from heeded.rules.project import ProjectFiles
-from heeded.rules.recording import CallRecorder, ItemMarker
+from heeded.rules.recording import CallRecorder, ItemMarker, SessionRecording
 from heeded.rules.records import RuleCheck
 from heeded.rules.session_calls import SessionCalls, SessionEntry
 from heeded.rules.steps import VERBS, RuleStep
@@ -85,6 +87,13 @@ class SessionTimeline:
         self._starts = [turn.time or 0 for turn in self._lead.turns[1:]]
         self._facts = self._interleave_events()
         self._order = {fact: index for index, (_, fact) in enumerate(self._facts)}
+        self._roots: dict[str | None, list[str]] = {}
+
+    @classmethod
+    def from_recording(
+        cls, recording: SessionRecording, project: ProjectFiles | None, workspace: ChangedWorkspaceFiles | None = None
+    ) -> Self:
+        return cls(recording.sources, recording.recorder, recording.damaged, workspace, project)
 
     def iter_skill_runs(self, skill: str) -> Iterator[tuple[RunDraft, RuleScope]]:
         """Yield each run of a skill with the scope that its instructions covered."""
@@ -172,12 +181,50 @@ class SessionTimeline:
             entries = self._calls.find_entries(RuleStep("write", "*"))
             actions = (each.action for entry in entries for each in self._calls.list_actions(entry))
             changes = self._workspace.list_actions(self._project, {a.subject for a in actions if _is_file_change(a)})
-        folders = [*self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]]
         knows = bool(self._workspace and self._workspace.is_whole)
-        judge = SessionJudge(self._calls, folders, changes, knows_changes=knows)
+        judge = SessionJudge(self._calls, self._list_roots(addon), changes, knows_changes=knows)
         checks = judge.check_all(rules, scopes, governed)
         names = [rule.id for rule in rules]
         return [dict(zip(names, own, strict=True)) for own in zip(*checks, strict=True)] or [{} for _ in scopes]
+
+    def check_answer(
+        self,
+        rules: Sequence[ParsedRule],
+        lines: range,
+        addon: str | None,
+        governed: Mapping[str, Sequence[str]] = {},
+    ) -> dict[str, AnswerCheck]:
+        """Check what the main agent's answer in some `lines` of the only source does about each rule.
+
+        Nothing after the answer counts, not even its calls' results. So it gets the same checks if it is replayed.
+        """
+        turn = self.find_turn(lines.start)
+        later = [each for each in self._entries if each.line >= lines.start and each.actor == self._lead.name]
+        goes_on = any(_is_call(e) or (_is_reply(e) and e.line >= lines.stop) for e in later if e.turn == turn.number)
+        ends_turn = turn.ending == "completed" and not goes_on
+        relayed = {each.line for each in later if each.result and each.result.relayed}
+        own = (e for e in later if e.line in lines and e.line not in relayed and (ends_turn or not _is_reply(e)))
+        pending = list(filter(None, (build_pending_entry(each, self._home) for each in own)))
+        earlier = [e for e in self._entries if e.line < lines.start and not (e.turn == turn.number and _is_reply(e))]
+        start = min((each.order for each in pending), default=len(self._facts)) - 1
+        scope = self._build_turn_scope(turn.number, None, turn)._replace(start=start, ended=ends_turn)
+        if all(first >= lines.stop for first, _ in self._damaged.values()):
+            scope = scope._replace(hidden=())
+        calls = self._build_calls([*earlier, *pending], lines.start)
+        calls.tasks = self._calls.tasks
+        checker = AnswerChecker(calls, self._list_roots(addon), scope)
+        checker.note_demands(rules)
+        return {rule.id: checker.check_answer(rule, governed.get(rule.id, ())) for rule in rules}
+
+    def find_turn(self, line: int) -> ActorTurn:
+        """Return the main agent's turn at a line of the only source."""
+        turns = self._lead.turns
+        return turns[max(0, bisect_right(turns, line, key=lambda turn: turn.request.line if turn.request else 0) - 1)]
+
+    def _list_roots(self, addon: str | None) -> list[str]:
+        if addon not in self._roots:
+            self._roots[addon] = [*self._list_skill_folders(addon), (addon or "").replace("\\", "/").rpartition("/")[0]]
+        return self._roots[addon]
 
     def _interleave_events(self) -> list[tuple[ActorLog, PlacedEvent[Any]]]:
         """Merge the actors' events by time, preserving each actor's own order."""
@@ -214,9 +261,16 @@ class SessionTimeline:
 
     @cached_property
     def _calls(self) -> SessionCalls:
-        fired = {fact.event.name for _, fact in self._facts if type(fact.event) is HookRun}
+        return self._build_calls(self._entries, inf)
+
+    @cached_property
+    def _entries(self) -> list[SessionEntry]:
+        return list(self._iter_entries())
+
+    def _build_calls(self, entries: Sequence[SessionEntry], until: float) -> SessionCalls:
+        """Index some entries, with the hooks that fired before a line."""
+        fired = {fact.event.name for _, fact in self._facts if type(fact.event) is HookRun and fact.event.line < until}
         hooks = self._recorder.hooks
-        entries = list(self._iter_entries())
         return SessionCalls(entries, self._project, self._home, self._files, hooks=hooks, fired_hooks=sorted(fired))
 
     def _iter_entries(self) -> Iterator[SessionEntry]:
@@ -287,6 +341,14 @@ class SessionTimeline:
         known = {event.folder for event in events if isinstance(event, Loaded | SkillFileUse) and event.folder}
         own = sorted(folder for folder in known if skill in (None, self._names.resolve_folder(folder)))
         return own + [real for folder in own if (real := self._recorder.disk.real_path(folder))]
+
+
+def _is_call(entry: SessionEntry) -> bool:
+    return isinstance(entry.item, FileOrShellCall | ToolUse)
+
+
+def _is_reply(entry: SessionEntry) -> bool:
+    return isinstance(entry.item, AgentAction) and entry.item.verb == "reply"
 
 
 def _is_file_change(action: AgentAction) -> bool:

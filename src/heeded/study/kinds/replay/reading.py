@@ -86,12 +86,16 @@ def get_resumer(agent: str) -> AgentResumer | None:
 
 
 def _read_main_transcript(agent: str, path: str, session: str | None, disk: DiskContext) -> MainTranscript:
-    recording = SessionRecording(session, CallRecorder(disk))
+    """Read one session in a transcript, by default the one that it ends with."""
+    recording, reader = SessionRecording(CallRecorder(disk)), get_stored_agent(agent).file_reader("transcript")
+    assert reader
     try:
-        reading = recording.read(get_stored_agent(agent), path)
+        reading = recording.read(reader, path)
         recording.recorder.close()
     except Exception as cause:  # The message may quote the session, so it is left out.
         raise ResumeError(f"its transcript cannot be read ({type(cause).__name__})") from None
+    ends = {track.events[-1].line: track.session for track in reading.tracks.values() if track.events}
+    recording.add(path, reading, session or ends.get(max(ends, default=0)))
     if recording.main is None:
         raise ResumeError("its transcript holds no message of the main agent")
     return MainTranscript(recording, reading, recording.main)
@@ -143,6 +147,7 @@ class ReplayableSession:
         self.copied_until = max(transcript.track.copied_until, max(copied, default=0))
         """The last line that a fork copied. Such history gives its moments in the session that had it first."""
         self.answers = [answer for answer in answers if answer.line > self.copied_until and self.find_turn(answer)]
+        self.copied_answers = [answer for answer in answers if answer.line <= self.copied_until]
 
     def read(self, answer: RecordedAnswer) -> ReadAnswer:
         return ReadAnswer(self.transcript, answer.line, answer.end_line)
