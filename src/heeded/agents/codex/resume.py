@@ -39,7 +39,6 @@ from heeded.agents.codex.resume_requests import MomentRequest, is_main_request
 from heeded.agents.codex.resume_rollouts import cut, list_answers
 from heeded.agents.codex.settings import load_config
 from heeded.agents.environment import UserEnvironment
-from heeded.agents.formats import split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, OBJECT_DECODER, decode
 from heeded.agents.launch import AgentInvocation
 from heeded.agents.resume import (
@@ -72,6 +71,7 @@ _SWITCHED_OFF = split_names("""
     restored_history_prewarm shell_snapshot skill_mcp_dependency_install unbounded_connection_retries
 """)
 _SANDBOX_MODES = ("read-only", "workspace-write", "danger-full-access")
+_SUMMARY = "model_reasoning_summary"
 _NO_LIMIT = 10**9
 _PLACEHOLDER = "To be replaced."
 _TYPED_SKILL = re.compile(r"(<skill>\n<name>(.*)</name>\n<path>(.*)</path>\n)((?s:.*))\n</skill>")
@@ -143,7 +143,7 @@ class _ResumedMoment:
         return invocation
 
     def _build_settings(self) -> dict[str, Any]:
-        today, turn = load_config(self._user), self._copy.turn
+        today, turn, recorded = load_config(self._user), self._copy.turn, self._copy.settings
         settings = {key: value for key in sorted(_UNRECORDED_SETTINGS) if (value := today.get(key)) is not None}
         features = {key: today.get("features", key) for key in sorted(_UNRECORDED_FEATURES)}
         sandbox, approval = as_dict(turn.get("sandbox_policy")), turn.get("approval_policy")
@@ -153,8 +153,8 @@ class _ResumedMoment:
             "sandbox_mode": mode if mode in _SANDBOX_MODES else "danger-full-access",
             "model": None if self._run.model else today.get("model"),
             "model_reasoning_effort": today.get("model_reasoning_effort") if self._copy.is_new else None,
-            "model_reasoning_summary": None if self._has_new_model else turn.get("summary"),
-            "service_tier": self._copy.settings.get("service_tier"),
+            _SUMMARY: recorded.get("reasoning_summary") if recorded else today.get(_SUMMARY),
+            "service_tier": recorded.get("service_tier"),
             "model_auto_compact_token_limit": _NO_LIMIT,
             "model_context_window": None if self._skills[1:] else _NO_LIMIT,  # It also sets the catalog's room.
             "notify": [],
@@ -177,7 +177,7 @@ class _ResumedMoment:
             name: {"enabled": False, **{key: as_dict(fields)[key] for key in {"command", "url"} & set(as_dict(fields))}}
             for name, fields in machine.items()
         }
-        if self._copy.has_servers or (self._edit and self._edit.kind == "mcp"):
+        if self._copy.servers or (self._edit and self._edit.kind == "mcp"):
             servers["heeded-stand-in"] = {"command": str(self._run.home / "no-such-program")}
         return servers
 
@@ -206,19 +206,16 @@ class _ResumedMoment:
     def _complete(self, request: MomentRequest) -> None:
         """Add what the transcript does not record, which is the same in every arm."""
         copy = self._copy
-        is_whole = not self._has_new_model and any(item.get("type") == "additional_tools" for item in request.items)
-        request.complete_tools(self._has_new_model)
         if copy.is_new:
-            request.complete_part("<permissions")
-            request.complete_part("<environment_context>")
             add_instructions(request, self._describe_instructions())
-        if not is_whole:
-            request.complete_part("<tools>")
-        if not copy.lists_context:
-            called = (str(item.get("namespace") or item.get("name")) for item in request.items if "call_id" in item)
-            servers = {split_mcp_tool(name)[0] for name in called if name.startswith("mcp__")}
-            for server in sorted(servers | {each.name for each in self._surroundings if each.kind == "mcp"}):
-                add_server(request, name_server(server))
+            for part in request.find_parts("<skills_instructions>"):
+                request.replace_part(part, None)  # It has the paths of the stand-ins.
+        elif self._has_new_model or not request.has_recorded_tools():
+            request.complete_tools(self._has_new_model)
+        if not copy.lists_servers:
+            today = {name_server(each.name) for each in self._surroundings if each.kind == "mcp"}
+            for server in sorted(copy.servers | today):
+                add_server(request, server)
         complete_catalog(request, self._skills, copy.cwd)
 
     def _describe_instructions(self) -> InstructionFiles:

@@ -11,19 +11,20 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
 from heeded.agents.codex.resume_rollouts import JsonObject, parse_session_meta
+from heeded.agents.formats import split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, OBJECT_DECODER, decode, extract_text
 from heeded.agents.resume import ResumeError
-from heeded.agents.settings_files import as_dict
+from heeded.agents.settings_files import as_dict, get_nested
 from heeded.util.text import split_names
 
 END_MARK = "The replayed moment ends before this message (5f0c7e1b)."
+LABELS = "internal_chat_message_metadata_passthrough"
 INSTRUCTIONS_STARTS = ("# AGENTS.md instructions", "<user_instructions>")
 
 _TURN_EVENTS = split_names("task_started task_complete turn_aborted user_message thread_rolled_back")
 _KEPT_DETAILS = split_names("id timestamp originator cli_version source thread_source base_instructions dynamic_tools")
 _THREAD_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SYSTEM_PROMPT = "model.base_instructions"
-_LABELS = "internal_chat_message_metadata_passthrough"
 
 
 class _CopiedPayload(Struct, gc=False):
@@ -55,7 +56,9 @@ class RolloutCopy:
         """Whether no agent wrote it, so that it has nothing but a prompt."""
         self.lists_context = False
         """Whether its version records all that it offered, so that a missing catalog was empty."""
-        self.has_servers = False
+        self.lists_servers = False
+        self.servers: set[str] = set()
+        """The namespaces of the MCP servers that are offered or, if that is not recorded, that were called."""
         self.prompt = ""
         self.calls: set[str] = set()
         self.results: set[str] = set()
@@ -80,8 +83,7 @@ class RolloutCopy:
         if kind in self._last_rows:
             self._last_rows[kind] = line
         elif kind == "world_state":
-            self.lists_context = True
-            self.has_servers |= b'"mcp__' in line
+            self._read_state(as_dict(decode(OBJECT_DECODER, line).get("payload")))
         elif kind == "response_item":
             self._rows.append((payload, line))
             self._note_item(payload, line)
@@ -95,14 +97,22 @@ class RolloutCopy:
             elif kind == "compacted":  # Early versions put the instructions back without recording that.
                 self._rows += self._instructions
 
+    def _read_state(self, payload: JsonObject) -> None:
+        """Read all that Codex has told the model, or a change to it, in which null removes an entry."""
+        self.lists_context, tools = True, get_nested(payload, "state", "tools")
+        if isinstance(tools, dict):
+            offered = dict.fromkeys(() if payload.get("full") else self.servers, "") | tools
+            self.servers = {name for name, text in offered.items() if name.startswith("mcp__") and text is not None}
+            self.lists_servers = True
+
     def _note_item(self, item: _CopiedPayload, line: bytes) -> None:
         if item.call_id:
-            self.has_servers |= (item.namespace or item.name or "").startswith("mcp__")
+            if (name := item.namespace or item.name or "").startswith("mcp__") and not self.lists_servers:
+                self.servers.add(f"mcp__{split_mcp_tool(name)[0]}")
             (self.results if item.type.endswith("_output") else self.calls).add(item.call_id)
         elif item.role == "user":
-            text = extract_text(item.content)
-            self.prompt = text
-            if text.startswith(INSTRUCTIONS_STARTS):
+            self.prompt = extract_text(item.content)
+            if self.prompt.startswith(INSTRUCTIONS_STARTS):
                 self._instructions = [(item, line)]
 
     def render(self, provider: str, workspace: str, has_new_model: bool) -> bytes:
@@ -115,7 +125,7 @@ class RolloutCopy:
         # A rollback may reach back over a compaction.
         rows = self._rows[0 if self._has_rollback else self._start :]
         lines = [line for _, line in rows]
-        if has_new_model and as_dict(as_dict(meta.get("base_instructions")).get("provenance")).get("type") != "custom":
+        if has_new_model and get_nested(meta, "base_instructions", "provenance", "type") != "custom":
             meta.pop("base_instructions", None)
             lines = [_drop_system_prompt(line) if _SYSTEM_PROMPT.encode() in line else line for line in lines]
         first, last = (
@@ -143,4 +153,4 @@ def _drop_system_prompt(line: bytes) -> bytes:
 
 
 def _is_system_prompt(item: Any) -> bool:
-    return as_dict(as_dict(item).get(_LABELS)).get("content_item_kinds") == [_SYSTEM_PROMPT]
+    return bool(get_nested(item, LABELS, "content_item_kinds") == [_SYSTEM_PROMPT])

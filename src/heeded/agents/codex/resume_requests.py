@@ -1,19 +1,19 @@
 """Take the request of a resumed Codex back to the recorded moment, and reach the texts in it."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import encode
 
-from heeded.agents.codex.resume_copy import END_MARK, RolloutCopy, build_message
+from heeded.agents.codex.resume_copy import END_MARK, LABELS, RolloutCopy, build_message
 from heeded.agents.codex.resume_rollouts import JsonObject
 from heeded.agents.jsonl import extract_text, parse_json_object
 from heeded.agents.resume import ResumeError
 from heeded.agents.settings_files import as_dict, as_list
 from heeded.util.digests import hash_bytes
 
-_LABELS = "internal_chat_message_metadata_passthrough"
 _MESSAGE_ROLES = ("developer", "user")
 
 
@@ -37,9 +37,11 @@ class MomentRequest:
         if end is None:
             raise ResumeError("Codex did not resume the copy of its transcript")
         self.body = body
-        self.items = [build_message("user", copy.prompt)] if copy.is_new else items[:end]
-        self.opening = items[:end] if copy.is_new else items[end + 1 :]
-        """What today's Codex would open a session with."""
+        self.items, self.opening = items[:end], items[end + 1 :]
+        """The second is what today's Codex would open a session with."""
+        if copy.is_new:
+            self.opening = deepcopy(self.items)
+            self.items = [*map(_copy_without_ids, self.items), build_message("user", copy.prompt)]
         body["input"], body["prompt_cache_key"] = self.items, copy.thread
         results = {item.get("call_id") for item in self.items if str(item.get("type")).endswith("_output")}
         if not results >= copy.results & copy.calls:
@@ -57,7 +59,7 @@ class MomentRequest:
         """Put a text before the first of some others, or else into a new message among the opening ones."""
         following = next((part for part in self.find_parts(*before) if part.message["role"] == role), None)
         if following is None:
-            self.add_item(build_message(role, text))
+            self._add_item(build_message(role, text))
             return
         index = _find_index(following)
         following.message["content"].insert(index, {"type": "input_text", "text": text})
@@ -67,7 +69,7 @@ class MomentRequest:
         if sources:
             sources.insert(index, {"provenance": {"type": label.partition(".")[0].removeprefix("host_")}})
 
-    def add_item(self, item: JsonObject) -> None:
+    def _add_item(self, item: JsonObject) -> None:
         """Add an item after the leading ones of the developer."""
         others = (index for index, each in enumerate(self.items) if each.get("role") != "developer")
         self.items.insert(next(others, len(self.items)), item)
@@ -87,34 +89,30 @@ class MomentRequest:
         """List the tools that the request offers, those that its input adds, and those that a search found."""
         return [each["tools"] for each in (self.body, *self.items) if isinstance(each.get("tools"), list)]
 
-    def complete_tools(self, has_new_model: bool) -> None:
-        """Give the request one set of tools and one system prompt. Most models get both within the input."""
-        is_recorded = any(item.get("type") == "additional_tools" for item in self.items)
-        if has_new_model and self.body.get("tools"):
-            self.items[:] = [item for item in self.items if item.get("type") != "additional_tools"]
-        if has_new_model:
-            for part in self.find_parts("<model_switch>"):
-                self.replace_part(part, None)
-        supplied = [copy_without_ids(item) for item in self.opening[:2]]
-        if self.body.get("tools") or self.opening[:1] == []:
-            if self.opening and self.items[0].get("role") == "user" and _is_system_prompt(self.opening[0]):
-                self.items.insert(0, supplied[0])
-        elif not is_recorded:
-            self.items[:0] = supplied
-            for start in ("<multi_agent_role>", "<multi_agent_mode>"):
-                self.complete_part(start)
-        elif has_new_model and self.items[0].get("type") == "additional_tools":
-            self.items[1:1] = supplied[1:]
+    def has_recorded_tools(self) -> bool:
+        return any(item.get("type") == "additional_tools" for item in self.items)
 
-    def complete_part(self, start: str) -> None:
-        """Add the part of today's opening that starts with this, unless the session has one."""
-        part = self.find_opening_part(start)
-        if part and not self.find_parts(start):
-            self.add_item(build_message(part.message["role"], part.text))
+    def complete_tools(self, has_new_model: bool) -> None:
+        """Give the request one set of tools and one system prompt. Most models get both as the first two items."""
+        for part in self.find_parts("<model_switch>") if has_new_model else ():
+            self.replace_part(part, None)
+        supplied = [_copy_without_ids(item) for item in self.opening[:2]]
+        if self.body.get("tools"):
+            self.items[:] = [item for item in self.items if item.get("type") != "additional_tools"]
+        elif not supplied or supplied[0].get("type") != "additional_tools":
+            raise ResumeError("Codex offered the model no tools")
+        elif self.has_recorded_tools():
+            self.items[1:1] = supplied[1:]
+        else:
+            self.items[:0] = supplied
+        for start in ("<tools>", "<multi_agent_role>", "<multi_agent_mode>"):
+            part = self.find_opening_part(start)
+            if part and not self.find_parts(start):
+                self._add_item(build_message("developer", part.text))
 
     def compute_digest(self) -> str:
         fields = {key: value for key, value in self.body.items() if key != "client_metadata"}
-        return hash_bytes(encode(fields | {"input": [copy_without_ids(item) for item in self.items]}))
+        return hash_bytes(encode(fields | {"input": [_copy_without_ids(item) for item in self.items]}))
 
 
 def is_main_request(body: JsonObject) -> bool:
@@ -126,16 +124,12 @@ def is_main_request(body: JsonObject) -> bool:
     return kind == "turn" and "input" in body and body.get("generate") is not False
 
 
-def copy_without_ids(item: JsonObject) -> JsonObject:
-    return {key: value for key, value in item.items() if key not in ("id", _LABELS)}
+def _copy_without_ids(item: JsonObject) -> JsonObject:
+    return {key: value for key, value in item.items() if key not in ("id", LABELS)}
 
 
 def _is_end_mark(item: JsonObject) -> bool:
     return item.get("role") == "user" and extract_text(item.get("content")) == END_MARK
-
-
-def _is_system_prompt(item: JsonObject) -> bool:
-    return item.get("role") == "developer" and not extract_text(item.get("content")).startswith("<")
 
 
 def _iter_parts(items: list[JsonObject], starts: tuple[str, ...]) -> Iterator[MessagePart]:
@@ -151,5 +145,5 @@ def _find_index(part: MessagePart) -> int:
 
 def _list_labels(message: JsonObject) -> list[list[Any]]:
     """Return the lists that describe a message's parts, one by one, to OpenAI's own API."""
-    labels = as_dict(message.get(_LABELS))
+    labels = as_dict(message.get(LABELS))
     return [as_list(labels.get(key)) for key in ("content_item_kinds", "content_item_metadata")]

@@ -173,6 +173,8 @@ class _AnswerFinder:
         elif row.type == "token_usage_record" and payload.usage:
             self._read_usage(self._usage.add_usage_record(payload.response_id, payload.usage))
         elif row.type == "turn_context":
+            # The rollout does not show which tools a new model got, or which effort Codex went on naming first.
+            self._has_tools &= self._model is None or (self._model, self._effort) == (payload.model, payload.effort)
             self._model, self._effort, self._is_open = payload.model or self._model, payload.effort, False
             self._read_turn_id(payload.turn_id)
         elif row.type == "compacted":
