@@ -73,7 +73,7 @@ def find_replay_agents(routes: Mapping[str, ReplayRoute], environment: UserEnvir
         except NotInstalledError as error:
             other = " Or leave its sessions out with --agent." if len(routes) > 1 else ""
             raise HeededError(f"A replay needs {agent.title} to build its requests. {error}{other}") from None
-        agents[name] = ReplayAgent(agent.title, installed, resumer, route)
+        agents[name] = ReplayAgent(agent.title, installed, resumer, route, environment)
     return agents
 
 

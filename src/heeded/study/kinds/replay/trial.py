@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import AgentInvocation, AgentToolUse, HeadlessRunSpec
 from heeded.agents.resume import AgentResumer, ModelReply, PreparedResume, ResumeError, ResumeSpec
 from heeded.sandbox.agent_run import AgentRunSpec, InstalledAgent, run_agent
@@ -41,6 +42,7 @@ class ReplayAgent(NamedTuple):
     installed: InstalledAgent
     resumer: AgentResumer
     route: ReplayRoute
+    user: UserEnvironment | None = None
 
 
 class ReplayHooks(NamedTuple):
@@ -84,7 +86,7 @@ def play_replay(
     prepared: list[PreparedResume] = []
 
     def prepare(run: HeadlessRunSpec) -> AgentInvocation:
-        spec = ResumeSpec(run=run, transcript=transcript, edit=edit, surroundings=moment.surroundings)
+        spec = ResumeSpec(run=run, transcript=transcript, edit=edit, surroundings=moment.surroundings, user=agent.user)
         prepared.append(agent.resumer.prepare(spec))
         return prepared[0].invocation
 
