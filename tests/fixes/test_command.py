@@ -284,7 +284,7 @@ def test_a_later_round_that_fails_takes_back_the_first(heeded, two_rounds):
     assert tree(heeded.home) == before
 
 
-@pytest.mark.parametrize(("answers", "status", "said"), [("n\n", 1, "Nothing was"), ("y\nn\n", 0, "Nothing more was")])
+@pytest.mark.parametrize(("answers", "status", "said"), [("n\n", 1, "Nothing was"), ("y\nn\n", 0, "was not made")])
 def test_on_a_terminal_each_round_is_asked_for(heeded, two_rounds, answers, status, said):
     keyboard, device = pty.openpty()
     os.write(keyboard, answers.encode())

@@ -59,7 +59,7 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
         "feedback": {"enabled": False},
         "otel": {"exporter": "none", "trace_exporter": "none", "metrics_exporter": "none"},
     }
-    files = {}
+    files, variables = {}, {"HOME": str(job.home), KEY_VARIABLE: job.key}
     if job.subscription:
         from heeded.agents.codex.login import format_stand_in_login
 
@@ -69,6 +69,7 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
         profile["chatgpt_base_url"] = f"{job.base_url}/backend-api"
         profile["features"]["enable_request_compression"] = False
         files[".codex/auth.json"] = format_stand_in_login(job.key)
+        variables["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = f"{job.base_url}/renew"  # After a 401, it must not ask OpenAI.
     return AgentInvocation(
         arguments=[
             "exec",
@@ -81,7 +82,7 @@ def _build_invocation(job: HeadlessRunSpec) -> AgentInvocation:
             *format_option("--model", job.model),
             "-",
         ],
-        variables={"HOME": str(job.home), KEY_VARIABLE: job.key},
+        variables=variables,
         stdin=job.prompt,
         files={**files, f".codex/{PROFILE_FILE}": tomlkit.dumps(profile)},
     )
