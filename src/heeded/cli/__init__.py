@@ -45,6 +45,10 @@ QUESTIONS = {
     "Was it followed?": {
         "followed": LazyCommand("followed", "Show which lines of instruction files and skills were kept and broken."),
     },
+    "Would an edit do better?": {
+        "replay": LazyCommand("replay", "Test an edit at moments from your history, for one model call a trial."),
+        "improve": LazyCommand("improve", "Search for a better description, or a better and shorter instruction file."),
+    },
     "Did it help?": {
         "study": LazyCommand("study", "Does an add-on help? Run a controlled study."),
         "power": LazyCommand("analysis", "Estimate how many trials a study needs."),

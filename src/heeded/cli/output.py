@@ -37,9 +37,11 @@ def print_answer(
         print_json(record)
 
 
-def print_document(document: Document, place: "HistoryPlace | None" = None) -> None:
+def print_document(document: Document, place: "HistoryPlace | None" = None, *, to_stderr: bool = False) -> None:
     """Print a document. With a `place`, its home is shortened to `~`, and suggested commands stay within it."""
-    TerminalRenderer(sys.stdout, place.build_text_adapter() if place else None).print(document)
+    TerminalRenderer(sys.stderr if to_stderr else sys.stdout, place.build_text_adapter() if place else None).print(
+        document
+    )
 
 
 def print_notice(text: str) -> None:

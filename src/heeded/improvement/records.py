@@ -27,5 +27,7 @@ class Improvement(Struct, frozen=True, kw_only=True):
     """The whole new text of the add-on's file. It is set only if the status is `improved`."""
     enforce: tuple[int, ...] = ()
     """The lines of today's text that wording did not help, and that a hook can enforce."""
+    cases: list[dict[str, str]] = []
+    """Trigger cases that were drafted for want of history, as `add_cases` takes them."""
     details: Any = None
     """The search's own typed record, for JSON and for its document."""

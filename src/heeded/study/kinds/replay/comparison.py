@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from heeded.agents.resume import ModelReply
+from heeded.agents.resume import ModelReply, ResumeError
 from heeded.reports.wording import shorten_line
 from heeded.stats.intervals import ALPHA, decide_verdict
 from heeded.stats.moment_rates import MomentShares, compare_moment_rates
@@ -103,15 +103,26 @@ class _JudgedMoment(NamedTuple):
     sampled: SampledMoment
     trials: list[ReplayTrial]
 
-    def compute_shares(self, *outcomes: AnswerOutcome) -> tuple[float, float]:
+    def summarize(self) -> MomentShares:
+        moment, weight = self.sampled
+        yes, decided = self._compute_shares("yes"), self._compute_shares("yes", "no")
+        return MomentShares(moment.session, weight, yes, decided, len(self.trials) // 2)
+
+    def _compute_shares(self, *outcomes: AnswerOutcome) -> tuple[float, float]:
         first, second = ([each.outcome in outcomes for each in self.trials if each.arm == arm] for arm in _ARMS)
         return sum(first) / len(first), sum(second) / len(second)
 
 
 def plan_comparison(
-    sample: Sequence[SampledMoment], current: ReplayArm, changed: ReplayArm, repeats: int
+    sample: Sequence[SampledMoment], current: ReplayArm, changed: ReplayArm, repeats: float
 ) -> list[PlannedReplay]:
-    return [PlannedReplay(each.moment, arm) for each in sample for arm in (current, changed) for _ in range(repeats)]
+    """Plan the trials. With 1.5 repeats, every other moment gets two in each arm."""
+    return [
+        PlannedReplay(each.moment, arm)
+        for index, each in enumerate(sample)
+        for arm in (current, changed)
+        for _ in range(round(index * repeats), round((index + 1) * repeats))
+    ]
 
 
 def compare_arms(
@@ -120,7 +131,7 @@ def compare_arms(
     sample: Sequence[SampledMoment],
     current: ReplayArm,
     changed: ReplayArm,
-    repeats: int,
+    repeats: float,
     alpha: float = ALPHA,
 ) -> ReplayResult:
     """Replay both arms afresh. What history recorded is never an arm, since the moments were chosen by it."""
@@ -132,15 +143,19 @@ def compare_arms(
     judged, problems = list[_JudgedMoment](), Counter[str]()
     for each in sample:
         own = by_moment[each.moment.id]
-        trials = [
-            ReplayTrial(
-                arm=_ARMS[answer.plan.arm is changed],
-                outcome=judge(each.moment, answer.reply).outcome,
-                did=describe_reply(answer.reply, each.moment),
-            )
-            for answer in own
-            if answer.reply and not answer.is_void
-        ]
+        try:
+            trials = [
+                ReplayTrial(
+                    arm=_ARMS[answer.plan.arm is changed],
+                    outcome=judge(each.moment, answer.reply).outcome,
+                    did=describe_reply(answer.reply, each.moment),
+                )
+                for answer in own
+                if answer.reply and not answer.is_void
+            ]
+        except ResumeError as error:
+            problems[str(error)] += 1
+            continue
         if {trial.arm for trial in trials} == {*_ARMS}:
             judged.append(_JudgedMoment(each, trials))
         else:
@@ -165,10 +180,7 @@ def compare_arms(
 
 
 def _compare(judged: Sequence[_JudgedMoment], alpha: float) -> tuple[ArmsCompared, ReplayVerdict]:
-    shares = [
-        MomentShares(e.sampled.moment.session, e.sampled.weight, e.compute_shares("yes"), e.compute_shares("yes", "no"))
-        for e in judged
-    ]
+    shares = [each.summarize() for each in judged]
     (first, second), change = compare_moment_rates(shares, alpha)
     counts = Counter((trial.arm, trial.outcome) for each in judged for trial in each.trials)
     compared = ArmsCompared(

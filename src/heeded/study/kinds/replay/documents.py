@@ -1,6 +1,6 @@
 """Words the result of a replay."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from heeded.document import Document, TableCell, TextStyle
 from heeded.reports.wording import SHORT_ID, format_usd, shorten_line
@@ -13,6 +13,7 @@ from heeded.study.kinds.replay.comparison import (
     ReplayVerdict,
 )
 from heeded.study.kinds.replay.records import MomentLabel, ReplaySpending
+from heeded.study.kinds.replay.sampling import SampledMoment
 from heeded.util.text import pluralize
 
 _STYLES: dict[ReplayVerdict, TextStyle] = {"better": "strong good", "worse": "strong bad", "void": "strong bad"}
@@ -128,6 +129,25 @@ def _iter_caveats(result: ReplayResult) -> Iterator[str]:
             yield f"{pluralize(count, 'moment')} gave no result: {problem.rstrip('.')}."
     if result.stopped:
         yield result.stopped
+
+
+def build_moments_document(sample: Sequence[SampledMoment]) -> Document:
+    document = Document()
+    rows: list[list[TableCell]] = [
+        [
+            str(number),
+            (moment.session[:SHORT_ID], "id"),
+            str(moment.turn),
+            moment.label,
+            "exact" if moment.answer.is_exact else "rebuilt",
+            f"{moment.answer.context_tokens:,}",
+            shorten_line(moment.prompt, _PROMPT_CHARS),
+        ]
+        for number, (moment, _) in enumerate(sample, 1)
+    ]
+    header = ("", "session", "turn", "was", "request", "tokens", "prompt")
+    document.add_table(rows, header=header, right="rlrllr", shrink=6)
+    return document
 
 
 def iter_left_out_notes(left_out: Mapping[str, int]) -> Iterator[str]:

@@ -46,9 +46,9 @@ def choose_moments(moments: Sequence[Moment], most: int, seed: int) -> list[Samp
     return sample
 
 
-def choose_repeats(moments: int) -> int:
+def choose_repeats(moments: int) -> float:
     """Return how often to replay each moment in each arm, so that a small history gets about as many calls."""
-    return max(1, min(MAX_AUTOMATIC_REPEATS, DEFAULT_MOMENTS // max(moments, 1)))
+    return max(1, min(MAX_AUTOMATIC_REPEATS, DEFAULT_MOMENTS / max(moments, 1)))
 
 
 def split_sessions(moments: Sequence[Moment], seed: int) -> tuple[list[Moment], list[Moment]]:

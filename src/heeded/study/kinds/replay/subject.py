@@ -134,7 +134,8 @@ def add_surroundings(moments: Sequence[Moment], subject: ReplaySubject, history:
 
     return [
         each
-        if each.answer.is_exact or each.surroundings
+        # An agent that joins its instruction files needs the others to tell which part is the subject's.
+        if each.surroundings or (each.answer.is_exact and not get_agent(each.agent).joins_instructions)
         else replace(each, surroundings=list_surroundings(each.agent, each.project))
         for each in moments
     ]
