@@ -22,9 +22,10 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import HeadlessRunSpec, get_launcher
 from heeded.improvement.asking import build_model_asker
 from heeded.sandbox.api_formats import API_FORMATS
-from heeded.sandbox.api_formats.conversation import ApiReply, ReplyUsage
+from heeded.sandbox.api_formats.conversation import ApiFailure, ApiReply, ReplyUsage
 from heeded.sandbox.gateway import ModelGateway
 from heeded.sandbox.gateway.upstream import STAND_IN_TOKEN
+from heeded.sandbox.script import ScriptStep
 from heeded.study.kinds.replay.routes import RouteOptions, route_moments
 from heeded.study.trial.model_client import NoAnswerError
 
@@ -37,7 +38,8 @@ class SubscriptionUpstream(MockUpstream):
     """Also answers Codex's question of which host serves the account, which it accepts only over TLS."""
 
     def __init__(self, folder):
-        super().__init__(lambda request: "The draft.")
+        self.reply = "The draft."
+        super().__init__(lambda request: self.reply)
         new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
         commands = (
             f"{new} -subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign && "
@@ -118,6 +120,12 @@ def call_in_three_ways(agent):
         assert not any(isinstance(data, bytes) and token.encode() in data for _, data in tree(home).values())
         asker = build_model_asker(route, agent, None, environment)
         answer = asker.ask("Draft a description.")
+        if agent == "codex":  # It would try a dozen times, and ask OpenAI for a new token.
+            mock.reply = ScriptStep(error=ApiFailure(401, "The token was revoked."))
+            with pytest.raises(NoAnswerError, match="start Codex once"):
+                build_model_asker(route, agent, None, environment).ask("Draft another.")
+            assert (len(mock.exchanges), mock.exchanges.pop().request.text.count("Draft another.")) == (3, 1)
+            mock.reply = "The draft."
         assert tree(own) == before
 
         home.rename(Path(top, "used"))

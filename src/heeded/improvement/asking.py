@@ -14,8 +14,9 @@ from heeded.sandbox.gateway.upstream import STAND_IN_TOKEN
 from heeded.study.kinds.replay.records import ReplaySpending
 from heeded.study.kinds.replay.routes import ReplayRoute
 from heeded.study.spec.budget import compute_call_cost, count_total_tokens
-from heeded.study.trial.model_client import connect_model
+from heeded.study.trial.model_client import NoAnswerError, connect_model
 
+_MAX_ATTEMPTS = 3
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_ALL", "TMPDIR")
 
 
@@ -25,6 +26,7 @@ class ModelAsker:
     def __init__(self, route: ReplayRoute, agent: str, model: str | None, environment: UserEnvironment) -> None:
         self._route, self._agent, self._model, self._environment = route, agent, model, environment
         self._launch, self._calls = get_launcher(get_agent(agent)), list[GatewayCall]()
+        self._earlier = 0
         # Only the CLI may use a subscription, and only it knows the default model.
         needs_model = route.is_own_login or find_host_vendor(route.endpoint.url)
         self._uses_cli = route.subscription or bool(needs_model and not model)
@@ -34,8 +36,26 @@ class ModelAsker:
 
     def ask(self, text: str) -> str:
         """Return the answer, or raise `NoAnswerError`."""
-        if self._uses_cli:
-            return self._ask_through_cli(text)
+        self._earlier = len(self._calls)
+        try:
+            return self._ask_through_cli(text) if self._uses_cli else self._ask_endpoint(text)
+        except NoAnswerError:
+            if self._route.is_own_login and any(call.status == 401 for call in self._list_attempts()):
+                title = get_agent(self._agent).title
+                raise NoAnswerError(f"the provider refused {title}'s login, so start {title} once") from None
+            raise
+
+    def _list_attempts(self) -> list[GatewayCall]:
+        return [call for call in self._calls[self._earlier :] if call.kind == "generate" and call.ending != "refused"]
+
+    def _admit(self, call: GatewayCall) -> str | None:
+        """Stop a CLI that would go on trying for minutes."""
+        attempts = self._list_attempts()
+        if len(attempts) >= _MAX_ATTEMPTS or any(each.status == 401 for each in attempts):
+            return f"The provider gave no answer (HTTP {attempts[-1].status})."
+        return None
+
+    def _ask_endpoint(self, text: str) -> str:
         with connect_model(
             self._route.endpoint,
             self._launch.api_format,
@@ -50,7 +70,9 @@ class ModelAsker:
         """Ask in a fresh home with a stand-in for the key, so that the CLI cannot renew or change the user's login."""
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-            ModelGateway(self._route.endpoint, self._launch, 0, settle=self._calls.append) as gateway,
+            ModelGateway(
+                self._route.endpoint, self._launch, 0, admit=self._admit, settle=self._calls.append
+            ) as gateway,
         ):
             home, subscription = Path(folder), self._route.subscription
             key = STAND_IN_TOKEN if subscription else "made-up-key"
