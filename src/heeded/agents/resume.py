@@ -3,8 +3,9 @@
 An agent defines `RESUMER` in its `resume.py` only if its CLI can resume a copy of a transcript.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -66,6 +67,8 @@ class ResumeSpec(Struct, frozen=True, kw_only=True):
     transcript: bytes
     """A result of `AgentResumer.cut`."""
     edit: AddonContent | None
+    front_matter: Mapping[str, Any] = {}
+    """The fields at the top of the edit's text, some of which shape its catalog entry."""
     surroundings: Sequence[AddonContent] = ()
     """Today's other add-ons. They stand in only for the kinds that the transcript does not record."""
     user: UserEnvironment | None = None
@@ -77,6 +80,8 @@ class RestoredRequest(Struct, frozen=True):
     """The moment's request: the CLI's own, without the filler, and with the session's paths."""
     fingerprint: str
     """The digest of all but the edited add-on's own text, ids and cache marks. A moment's arms must agree in it."""
+    differs_from_record: bool = False
+    """Whether the transcript has a digest of the request, and the request does not match it even without the edit."""
 
 
 class PreparedResume(Struct, frozen=True):

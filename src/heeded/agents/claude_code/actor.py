@@ -32,7 +32,7 @@ from heeded.shell.paths import resolve_path
 from heeded.util.digests import hash_text, skill_version
 from heeded.util.text import split_names
 
-_SKILL_BODY_PREFIX = "Base directory for this skill: "
+SKILL_BODY_PREFIX = "Base directory for this skill: "
 _COMMAND_NAME = re.compile(r"<command-name>/?(.{1,300}?)</command-name>")
 _COMMAND_ARGS = re.compile(r"\A(?>.*?<command-args>)(.*)</command-args>", re.S)
 _ADDED_TO_A_PROMPT = ("<system-reminder>", "<user-prompt-submit-hook>", "<session-start-hook>")
@@ -211,7 +211,7 @@ class ClaudeActorReader:
             self.context.begin_turn()
             texts = [_REMINDERS.sub("", text, 1) or text for text in texts]
         text = next((text for text in texts if not text.startswith(_NOT_TYPED_BY_THE_USER)), texts[0])
-        body = next((text for text in texts if text.startswith(_SKILL_BODY_PREFIX)), None)
+        body = next((text for text in texts if text.startswith(SKILL_BODY_PREFIX)), None)
         if body and (row.is_meta or self._command or self.tools.awaiting_body):
             self._read_skill_body(line, time, body, row.sourceToolUseID)
         elif row.is_compact_summary:
@@ -337,9 +337,9 @@ class ClaudeActorReader:
 
 def _build_loaded_event(line: int, time: float | None, name: str | None, text: str, arguments: str) -> Loaded:
     folder, body = None, text
-    if text.startswith(_SKILL_BODY_PREFIX):
+    if text.startswith(SKILL_BODY_PREFIX):
         header, _, body = text.partition("\n")
-        folder = resolve_path(header.removeprefix(_SKILL_BODY_PREFIX).strip(), None, None)
+        folder = resolve_path(header.removeprefix(SKILL_BODY_PREFIX).strip(), None, None)
     # The agent appends or substitutes the arguments. They come from the user, so they must not affect the version.
     without_arguments, appended, _ = body.rpartition("\n\nARGUMENTS: ")
     if appended:

@@ -68,7 +68,7 @@ LAUNCH = AgentLauncher(
 _CATALOG_HEADER = re.compile(r"^The following skills are available for use with the Skill tool:\n+", re.MULTILINE)
 _CATALOG_ITEM = re.compile(r"- ([^\n]+?)(?: \([^\n()]*\))?(?:: |:?(?=\n)|:?\Z)")
 _ENTRY_END = re.compile(r"\n+(?=- )|\n\n|\n</system-reminder>|\Z")
-_NO_HEADING = "[text of this file, not a heading from Claude Code] "
+NO_HEADING = "[text of this file, not a heading from Claude Code] "
 """The marker that Claude Code puts before a line of a file that itself starts with `Contents of`."""
 _FILE_HEADER = re.compile(r"^Contents of (/.+?)(?: \([^\n()]*\))?:\n\n", re.MULTILINE)
 _DEFERRED = re.compile(r"^The following deferred tools are .*\n((?:\S+\n?)+)", re.MULTILINE)
@@ -101,7 +101,7 @@ def _parse_skills(sent: FirstRequest, known: Mapping[str, Sequence[str]]) -> lis
 
 def _find_instruction_blocks(sent: FirstRequest) -> list[InstructionBlock]:
     blocks = find_blocks_by_header([*sent.user, *sent.system], _FILE_HEADER)
-    return [InstructionBlock(block.text.replace(_NO_HEADING, ""), block.path) for block in blocks]
+    return [InstructionBlock(block.text.replace(NO_HEADING, ""), block.path) for block in blocks]
 
 
 def _find_subagents(sent: FirstRequest) -> str | None:
