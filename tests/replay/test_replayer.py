@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import tempfile
 import threading
 import time
@@ -200,6 +201,19 @@ def test_a_cli_that_ends_without_a_request_gets_one_more_try(bench):
     assert (list(tries.values()), replayer.stopped) == ([2, 3], None)
 
 
+def test_a_port_that_another_program_took_costs_one_more_start(bench):
+    with socket.socket() as other:
+
+        def first(spec):
+            if not other.getsockname()[1]:
+                other.bind(("127.0.0.1", int(spec.run.base_url.rpartition(":")[2])))
+                other.listen()
+            return ""
+
+        assert bench.open(first=first).run(bench.plan(arms=[OLD]))[0].reply == ModelReply("Done.")
+    assert sorted(os.listdir(bench.folder / "trials/trials")) == ["00001-1", "00001-2"]
+
+
 def test_passing_errors_are_tried_again_after_the_wait_that_the_provider_asks_for(bench):
     times = []
     steps = [
@@ -211,6 +225,17 @@ def test_passing_errors_are_tried_again_after_the_wait_that_the_provider_asks_fo
     replayer = bench.open(lambda request: times.append(time.monotonic()) or steps[len(times) - 1])
     assert replayer.run(bench.plan(arms=[OLD]))[0].reply == ModelReply("Done.")
     assert (replayer.spending.calls, replayer.stopped) == (4, None) and times[1] - times[0] >= 0.3
+
+
+def test_a_call_that_waits_for_the_budget_does_not_block_the_retry_of_an_earlier_one(bench):
+    steps, stop = [ScriptStep(error=ApiFailure(529), delay=0.3, headers={"retry-after-ms": "100"})], threading.Event()
+    # The budget has room for only one call at a time.
+    replayer = bench.open(lambda request: steps.pop() if steps else "Done.", StudyBudget(tokens=9999), 2, stop)
+    deadline = threading.Timer(10, stop.set)
+    deadline.start()
+    answers = replayer.run(bench.plan())
+    deadline.cancel()
+    assert [each.reply for each in answers] == [ModelReply("Done.")] * 2
 
 
 @pytest.mark.parametrize(

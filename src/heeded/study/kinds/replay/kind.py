@@ -68,6 +68,7 @@ class ReplayKind(StudyKind[RunStop | None]):
         """Why a moment's other trials are spared."""
         self._voided: dict[tuple[str, int], str] = {}
         self._over_budget: set[str] = set()
+        """The ids of the calls that the meter refused."""
         self.stop: RunStop | None = None
 
     def check(self, study: Study, variables: Mapping[str, str], extensions: StudyExtensions) -> StudyCheck:
@@ -87,10 +88,10 @@ class ReplayKind(StudyKind[RunStop | None]):
             void, result = self._voided.get(identify_moment(plan.moment)), self._results.get(index, unplayed)
             if void:
                 answers.append(ReplayedAnswer(plan, None, void, is_void=True))
+            elif isinstance(result, str):
+                answers.append(ReplayedAnswer(plan, None, result))
             else:
-                answers.append(
-                    ReplayedAnswer(plan, None, result) if isinstance(result, str) else ReplayedAnswer(plan, result)
-                )
+                answers.append(ReplayedAnswer(plan, result))
         return answers
 
     def run_trial(self, job: TrialJob, out: Path, meter: SharedMeter, halt: Event) -> TrialRecord:
@@ -102,6 +103,8 @@ class ReplayKind(StudyKind[RunStop | None]):
             if not self._find_reason_to_spare(plan):
                 played = self._play(job, plan, out, meter, halt)
             ended = self._decide_ending(job, plan, played, halt)
+        except HeededError as error:
+            ended = self._handle_failed_start(job, plan, str(error))
         except Exception as error:
             if is_disk_full_error(error):
                 raise
@@ -124,10 +127,12 @@ class ReplayKind(StudyKind[RunStop | None]):
         return write_trial_record(record, out)
 
     def _play(self, job: TrialJob, plan: PlannedReplay, out: Path, meter: SharedMeter, halt: Event) -> PlayedReplay:
-        slot, pacer, moment = job.slot.number, self._memory.pacer, plan.moment
+        slot, pacer, moment, may_send = job.slot.number, self._memory.pacer, plan.moment, False
 
         def admit(call: GatewayCall) -> AdmissionDecision:
-            may_send = pacer.may_send(slot)  # First, since an earlier trial notes why to stop before it lets others by.
+            nonlocal may_send
+            # The meter serves calls in turn, so one that it has told to wait must keep asking, or it blocks the rest.
+            may_send = may_send or pacer.may_send(slot)
             reason = self._find_reason_to_spare(plan) or (_INTERRUPTED.detail if halt.is_set() else None)
             decision = reason or (meter.admit(call) if may_send else AdmissionPending.WAIT)
             if decision is None:
@@ -178,13 +183,11 @@ class ReplayKind(StudyKind[RunStop | None]):
             return TrialOutcome("blocked", "study_budget", call.message or "")
         if call:
             return self._drop_moment(plan, call.message or "The gateway refused the request.")
-        # A CLI may fail once by chance, as when another program takes its port.
-        is_first = job.attempt == 1
-        return (
-            TrialOutcome("not_attempted", "agent", played.problem)
-            if is_first
-            else self._drop_moment(plan, played.problem)
-        )
+        return self._handle_failed_start(job, plan, played.problem)
+
+    def _handle_failed_start(self, job: TrialJob, plan: PlannedReplay, problem: str) -> TrialOutcome:
+        """Try once more, since a CLI may fail by chance, as when another program takes its port."""
+        return TrialOutcome("not_attempted", "agent", problem) if job.attempt == 1 else self._drop_moment(plan, problem)
 
     def _check_answer(self, plan: PlannedReplay, call: GatewayCall) -> None:
         with self._lock:
@@ -232,7 +235,7 @@ def _suggest_lasting_fix(call: GatewayCall, agent: ReplayAgent) -> str | None:
 
 
 def _describe_error(error: Exception) -> str:
-    if isinstance(error, ResumeError | HeededError):
+    if isinstance(error, ResumeError):
         return str(error)
     if isinstance(error, OSError):
         return f"A file could not be read or written: {error.strerror}."

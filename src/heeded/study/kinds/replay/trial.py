@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from heeded.addons.skill_file import parse_front_matter
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import AgentInvocation, AgentToolUse, HeadlessRunSpec
 from heeded.agents.resume import AgentResumer, ModelReply, PreparedResume, ResumeError, ResumeSpec
@@ -87,7 +88,7 @@ def play_replay(
 
     def prepare(run: HeadlessRunSpec) -> AgentInvocation:
         spec = ResumeSpec(run=run, transcript=transcript, edit=edit, surroundings=moment.surroundings, user=agent.user)
-        prepared.append(agent.resumer.prepare(spec))
+        prepared.append(agent.resumer.prepare(replace(spec, front_matter=parse_front_matter(edit.text or "").fields)))
         return prepared[0].invocation
 
     def rewrite(body: bytes) -> bytes | None:
