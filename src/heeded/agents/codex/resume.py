@@ -8,7 +8,6 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from heeded.agents.codex.resume_catalogs import (
     complete_catalog,
     edit_role,
     edit_skill_entry,
+    get_skill_path,
     name_server,
     remove_server,
 )
@@ -52,7 +52,7 @@ from heeded.agents.resume import (
 from heeded.agents.settings_files import MAX_BYTES, as_dict
 from heeded.model.events import SKILL_FILE
 from heeded.shell.paths import resolve_path
-from heeded.util.bounded_reads import read_bytes
+from heeded.util.bounded_reads import read_text
 from heeded.util.errors import HeededError
 from heeded.util.text import split_names
 
@@ -72,9 +72,10 @@ _SWITCHED_OFF = split_names("""
 """)
 _SANDBOX_MODES = ("read-only", "workspace-write", "danger-full-access")
 _SUMMARY = "model_reasoning_summary"
+_NOBODY = UserEnvironment(Path(os.devnull), Path(os.devnull), parents=False)
 _NO_LIMIT = 10**9
 _PLACEHOLDER = "To be replaced."
-_TYPED_SKILL = re.compile(r"(<skill>\n<name>(.*)</name>\n<path>(.*)</path>\n)((?s:.*))\n</skill>")
+_TYPED_SKILL = re.compile(r"(<skill>\n<name>(.*)</name>\n<path>(.*)</path>\n)((?s:.*?))\n?</skill>")
 
 
 def prepare(spec: ResumeSpec) -> PreparedResume:
@@ -94,7 +95,7 @@ class _ResumedMoment:
             trust_hooks=False,
         )
         self._has_new_model = recorded_model not in (None, self._run.model)
-        self._user = UserEnvironment(spec.run.home, spec.run.workspace, parents=False)
+        self._user = _NOBODY
         if spec.user:
             self._user = replace(spec.user, project=Path(copy.cwd)) if os.path.isdir(copy.cwd) else spec.user
         self._budget = LAYOUT.budget(self._user)
@@ -196,7 +197,7 @@ class _ResumedMoment:
         return RestoredRequest(encode(request.body), fingerprint)
 
     def _restore_paths(self, data: bytes) -> bytes:
-        home = "~" if self._user.home == self._run.home else str(self._user.home)
+        home = "~" if self._user is _NOBODY else str(self._user.home)
         places = {self._run.workspace: self._copy.cwd, self._run.home: home}
         names = {str(form): name for place, name in places.items() for form in (place, place.resolve())}
         for fresh in sorted(names, key=len, reverse=True):
@@ -224,7 +225,7 @@ class _ResumedMoment:
             config_folder=resolve_path(str(get_config_folder(self._user)), None, None),
             limit=self._budget.instruction_bytes or 0,
             others=(),
-            names_lone_file=self._copy.lists_context or self._copy.is_new,
+            is_current=self._copy.lists_context or self._copy.is_new,
         )
         edited = files.resolve(self._edit) if self._edit and self._edit.kind == "instructions" else None
         others = [each for each in self._surroundings if each.kind == "instructions" and files.resolve(each) != edited]
@@ -232,11 +233,9 @@ class _ResumedMoment:
 
     def _apply_edit(self, request: MomentRequest, edit: AddonContent) -> None:
         if edit.kind == "instructions":
-            files = self._describe_instructions()
-            self._edit_reads(request, edit, str(files.resolve(edit)), edit_instructions(request, edit, files))
+            self._edit_instructions(request, edit)
         elif edit.kind == "skill":
-            path = edit_skill_entry(request, edit, self._copy.cwd, self._budget.catalog or 0)
-            self._edit_reads(request, edit, path, _edit_typed_skills(request, edit, path))
+            self._edit_skill(request, edit)
         elif edit.kind == "subagent":
             edit_role(request, edit)
         elif edit.kind != "mcp":
@@ -246,26 +245,42 @@ class _ResumedMoment:
         elif edit.is_removed:
             remove_server(request, name_server(edit.name))
 
-    def _edit_reads(self, request: MomentRequest, edit: AddonContent, path: str, old_texts: list[str]) -> None:
-        if edit.text is None and not edit.is_removed:
+    def _edit_instructions(self, request: MomentRequest, edit: AddonContent) -> None:
+        new, files = "" if edit.is_removed else edit.text, self._describe_instructions()
+        if new is not None:
+            path = str(files.resolve(edit))
+            files = replace(files, own_text=self._read_file(path))
+            old_texts = edit_instructions(request, replace(edit, text=new), files)
+            FileReadEditor([path], new, [*old_texts, files.own_text]).edit(request, self._copy.cwd)
+
+    def _edit_skill(self, request: MomentRequest, edit: AddonContent) -> None:
+        path = edit_skill_entry(request, edit, self._copy.cwd, self._budget.catalog or 0)
+        new = "" if edit.is_removed else edit.text
+        if new is None:
             return
-        with suppress(OSError, HeededError):
-            if self._user.home != self._run.home:
-                old_texts.append(read_bytes(path, MAX_BYTES).decode(errors="replace"))
-        name = re.escape(edit.name.rpartition(":")[2])
-        start = re.compile(rf"""^name: ["']?{name}["']?\r?$""", re.MULTILINE) if edit.kind == "skill" else None
-        new = "" if edit.is_removed else edit.text or ""
-        FileReadEditor(path, new, [*old_texts, edit.recorded_text or ""], start).edit(request, self._copy.cwd)
+        typed = _edit_typed_skills(request, edit.name, path, new)
+        start = re.compile(rf"""^name: ["']?{re.escape(edit.name.rpartition(":")[2])}["']?\r?$""", re.MULTILINE)
+        paths = [path, get_skill_path(edit, self._copy.cwd)]
+        reads = FileReadEditor(paths, new, [*typed, edit.recorded_text or "", *map(self._read_file, paths)], start)
+        reads.edit(request, self._copy.cwd)
+        if edit.recorded_text and not (typed or reads.has_edited):
+            raise ResumeError("the skill's text was no longer in the model's context")
+
+    def _read_file(self, path: str) -> str:
+        """Return today's text of the edited file. It only helps to recognise the old one, and is never sent."""
+        try:
+            return read_text(Path(path), MAX_BYTES) if self._user is not _NOBODY else ""
+        except (OSError, ValueError, HeededError):
+            return ""
 
 
-def _edit_typed_skills(request: MomentRequest, edit: AddonContent, path: str) -> list[str]:
+def _edit_typed_skills(request: MomentRequest, name: str, path: str, new: str) -> list[str]:
     """Edit each copy of a skill that Codex inserted for a typed `$name`, and return their old texts."""
     replaced = []
     for part in request.find_parts("<skill>"):
         found = _TYPED_SKILL.fullmatch(part.text)
-        if found and (found[2] == edit.name or found[3] == path) and (edit.is_removed or edit.text is not None):
-            text = f"{found[1]}{match_line_ends(edit.text or '', found[4])}\n</skill>"
-            request.replace_part(part, None if edit.is_removed else text)
+        if found and (found[2] == name or found[3] == path):
+            request.replace_part(part, f"{found[1]}{match_line_ends(new, found[4])}\n</skill>" if new else None)
             replaced.append(found[4])
     return replaced
 

@@ -47,7 +47,7 @@ class SkillCatalog:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._roots = dict(_SKILL_ROOT.findall(text))
+        self._roots: dict[str, str] = dict(_SKILL_ROOT.findall(text))
         self._has_aliases = bool(self._roots)
 
     def list_entries(self) -> list[tuple[re.Match[str], SkillEntry]]:

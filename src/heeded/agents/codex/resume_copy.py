@@ -5,6 +5,7 @@ follows it with a complete opening of its own, and that supplies whatever an old
 """
 
 import re
+import uuid
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -13,7 +14,6 @@ from msgspec.json import Decoder, encode
 from heeded.agents.codex.resume_rollouts import JsonObject, parse_session_meta
 from heeded.agents.formats import split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, OBJECT_DECODER, decode, extract_text
-from heeded.agents.resume import ResumeError
 from heeded.agents.settings_files import as_dict, get_nested
 from heeded.util.text import split_names
 
@@ -22,7 +22,7 @@ LABELS = "internal_chat_message_metadata_passthrough"
 INSTRUCTIONS_STARTS = ("# AGENTS.md instructions", "<user_instructions>")
 
 _TURN_EVENTS = split_names("task_started task_complete turn_aborted user_message thread_rolled_back")
-_KEPT_DETAILS = split_names("id timestamp originator cli_version source thread_source base_instructions dynamic_tools")
+_KEPT_DETAILS = split_names("timestamp originator cli_version source thread_source base_instructions dynamic_tools")
 _THREAD_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SYSTEM_PROMPT = "model.base_instructions"
 
@@ -49,9 +49,8 @@ class RolloutCopy:
     def __init__(self, transcript: bytes) -> None:
         first, *lines = transcript.split(b"\n")
         self.meta = parse_session_meta(first)
-        self.thread = str(self.meta.get("id"))
-        if not _THREAD_ID.fullmatch(self.thread):
-            raise ResumeError("its session has no id that Codex can resume")
+        session = str(self.meta.get("id"))
+        self.thread = session if _THREAD_ID.fullmatch(session) else str(uuid.uuid5(uuid.NAMESPACE_OID, session))
         self.is_new = "cli_version" not in self.meta
         """Whether no agent wrote it, so that it has nothing but a prompt."""
         self.lists_context = False
@@ -119,7 +118,7 @@ class RolloutCopy:
         """Return the copy, which ends in `END_MARK`. For a new model, it lacks the system prompt of the old one."""
         meta = {"originator": "codex_exec", "timestamp": "2026-01-01T00:00:00Z"}
         meta |= {key: value for key, value in self.meta.items() if key in _KEPT_DETAILS}
-        meta |= {"cwd": workspace, "model_provider": provider}
+        meta |= {"id": self.thread, "cwd": workspace, "model_provider": provider}
         if version := self.turn.get("multi_agent_version"):
             meta["multi_agent_version"] = version
         # A rollback may reach back over a compaction.

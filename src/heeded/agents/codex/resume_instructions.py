@@ -7,6 +7,7 @@ folder. Those are joined by an empty line, and are cut once their bytes reach a 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import PurePosixPath
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from heeded.shell.paths import resolve_path
 _HEADER = "# AGENTS.md instructions"
 _PROJECT_SEPARATOR = "\n\n--- project-doc ---\n\n"
 _FILE_SEPARATOR = "\n\n"
+_FILE_GAP = re.compile(r"(?<=\n)\n\n")
 _REPLACED = "These AGENTS.md instructions replace all previously provided AGENTS.md instructions.\n\n"
 _WITHDRAWN = "The previously provided AGENTS.md instructions no longer apply."
 _MESSAGE = re.compile(
@@ -43,8 +45,10 @@ class InstructionFiles(Struct, frozen=True, kw_only=True):
     limit: int
     others: Sequence[AddonContent]
     """Today's, without the edited one."""
-    names_lone_file: bool
-    """Whether the message names a folder only if it holds a file of the project. Older versions always name one."""
+    own_text: str = ""
+    """Today's text of the edited one, if it is on this disk."""
+    is_current: bool
+    """Whether the message has today's form. Older versions name a folder even if the project has no file."""
 
     def resolve(self, file: AddonContent) -> PurePosixPath:
         return PurePosixPath(resolve_path(file.path or posixpath.basename(file.name), self.cwd, None))
@@ -74,8 +78,6 @@ def add_instructions(request: MomentRequest, files: InstructionFiles) -> None:
 def edit_instructions(request: MomentRequest, edit: AddonContent, files: InstructionFiles) -> list[str]:
     """Edit each copy of the instructions, and return the texts that the file had in them."""
     parts = request.find_parts(*INSTRUCTIONS_STARTS)
-    if edit.text is None and not edit.is_removed:
-        return []
     if not parts:
         _add_message(request, _edit_joined(None, edit, files, is_last=True)[0])
     replaced = []
@@ -119,54 +121,57 @@ def _edit_joined(
     if not (is_global or cwd.is_relative_to(path.parent)):
         if is_last:
             raise ResumeError("Codex does not read that file in the session's working folder")
-        return part and part.text, ""
+        return part.text if part else None, ""
     if body == _WITHDRAWN:
         body, notice = "", _REPLACED
-    appended = _APPENDED_GUIDE.search(body) if not files.names_lone_file else None
+    appended = _APPENDED_GUIDE.search(body) if not files.is_current else None
     body, guide = (body[: appended.start()], body[appended.start() :].lstrip()) if appended else (body, "")
     own, separator, project = body.partition(_PROJECT_SEPARATOR)
-    if not separator and not (body and _is_global_alone(body, fields, edit, files, cwd)):
+    recorded = edit.recorded_text or ""
+    if _PROJECT_SEPARATOR in recorded or recorded.split() == body.split():
+        recorded = ""  # The whole message does not show which part is the file's.
+    is_plain = files.is_current or not (fields["folder"] or fields["early_body"])
+    own_text = recorded or files.own_text
+    if not separator and (fields["folder"] if is_plain else not _is_global_text(body, own_text, is_global, files, cwd)):
         own, project = "", body
-    new = "" if edit.is_removed else edit.text or ""
+    new = edit.text or ""
     if is_global:
         old, own = own, match_line_ends(new, own).strip()
     else:
-        old, project = _edit_project(project, new, edit.recorded_text, files, cwd, len(path.parent.parts))
-    is_named = bool(project or (fields["folder"] and not files.names_lone_file))
+        old, project = _edit_project(project, new, recorded, files, cwd, len(path.parent.parts))
     if fields["early_body"]:
         joined = _join_sections(own, project, guide)
         return f"<user_instructions>\n\n{joined}\n\n</user_instructions>" if joined else None, old
-    return _render(own, project, folder if is_named else "", notice, guide), old
+    return _render(own, project, folder, notice, guide, files.is_current), old
 
 
 def _join_sections(own: str, project: str, guide: str) -> str:
     return _FILE_SEPARATOR.join(filter(None, (_PROJECT_SEPARATOR.join(filter(None, (own, project))), guide)))
 
 
-def _render(own: str, project: str, folder: str, notice: str = "", guide: str = "") -> str | None:
+def _render(
+    own: str, project: str, folder: str, notice: str = "", guide: str = "", is_current: bool = True
+) -> str | None:
     joined = _join_sections(own, project, guide)
     body = notice + joined if joined else notice and _WITHDRAWN
-    place = f" for {folder}" if folder and (project or guide) else ""
+    place = f" for {folder}" if project or not is_current else ""
     return f"{_HEADER}{place}\n\n<INSTRUCTIONS>\n{body}\n</INSTRUCTIONS>" if body else None
 
 
-def _is_global_alone(
-    body: str, fields: dict[str, str], edit: AddonContent, files: InstructionFiles, cwd: PurePosixPath
-) -> bool:
+def _is_global_text(body: str, own_text: str, is_global: bool, files: InstructionFiles, cwd: PurePosixPath) -> bool:
     """Return whether a text without a separator is the user's own file, and not the project's."""
-    if files.names_lone_file or not (fields["folder"] or fields["early_body"]):
-        return not fields["folder"]
-    project = [text for _, text in files.list_project_texts(cwd)]
-    own = files.list_global_texts()
-    (own if files.is_global(edit) else project).append(edit.recorded_text or "")
-    own_score, project_score = (_count_shared_lines(body, "\n".join(texts)) for texts in (own, project))
-    if own_score == project_score and (own_score or (any(project) and files.is_global(edit))):
+    project, own = [text for _, text in files.list_project_texts(cwd)], files.list_global_texts()
+    (own if is_global else project).append(own_text)
+    own_score, project_score = (
+        sum(_count_shared_lines(text, body) for text in texts if _resembles(text, body)) for texts in (own, project)
+    )
+    if own_score == project_score and body and (own_score or (is_global and any(project))):
         raise ResumeError(_UNCLEAR)
-    return own_score > project_score if own_score or project_score else files.is_global(edit)
+    return own_score > project_score if own_score or project_score else is_global
 
 
 def _edit_project(
-    joined: str, new: str, recorded: str | None, files: InstructionFiles, cwd: PurePosixPath, depth: int
+    joined: str, new: str, recorded: str, files: InstructionFiles, cwd: PurePosixPath, depth: int
 ) -> tuple[str, str]:
     """Return the old text of the file at a depth, and the project's files joined again with its new text."""
     size, known = len(joined.encode()), files.list_project_texts(cwd)
@@ -175,7 +180,7 @@ def _edit_project(
     splitter = _ProjectSplitter(joined, is_full=size >= limit)
     before = splitter.take_first([text for each, text in known if each < depth])
     after = splitter.take_last([text for each, text in known if each > depth])
-    earlier, old, later = splitter.split_rest(recorded or "", is_deepest=depth == len(cwd.parts))
+    earlier, old, later = splitter.split_rest(recorded, is_deepest=depth == len(cwd.parts))
     before, new = [*before, earlier], match_line_ends(new, old)
     if new.strip() and sum(len(text.encode()) for text in before) >= limit:
         raise ResumeError("the other instruction files fill Codex's limit, so none of this one is sent")
@@ -197,8 +202,8 @@ class _ProjectSplitter:
 
     def __init__(self, joined: str, is_full: bool) -> None:
         self._rest, self._may_be_cut = joined, is_full
-        self._changed: list[str] = []
-        """Today's files that the session did not have in this form."""
+        self._changed: tuple[list[str], list[str]] = [], []
+        """Today's earlier and later files that the session did not have in this form, each from the outside in."""
 
     def take_first(self, texts: list[str]) -> list[str]:
         taken = []
@@ -208,21 +213,21 @@ class _ProjectSplitter:
                 taken.append(form)
                 self._rest = self._rest[len(form) + len(_FILE_SEPARATOR) :]
             else:
-                self._changed.append(text)
+                self._changed[0].append(text)
         return taken
 
     def take_last(self, texts: list[str]) -> list[str]:
         taken: list[str] = []
         for text in reversed(texts):
-            places = ((start, form) for start in self._iter_starts() for form in list_spellings(text))
-            last = (each for each in places if self._holds(each[1], each[0]) and self._ends(*each))
+            places = product(self._iter_starts(), list_spellings(text))
+            last = (each for each in places if self._ends(*each) and self._holds(each[1], each[0]))
             if found := next(last, None):
                 taken.insert(0, found[1])
                 self._rest, self._may_be_cut = self._rest[: max(0, found[0] - len(_FILE_SEPARATOR))], False
-            elif self._may_be_cut and not self._resembles(text, self._rest):
+            elif self._may_be_cut and not _resembles(text, self._rest):
                 taken.insert(0, text)  # The limit left no room for it.
             else:
-                self._changed.append(text)
+                self._changed[1].append(text)
         return taken
 
     def split_rest(self, recorded: str, is_deepest: bool) -> tuple[str, str, str]:
@@ -232,6 +237,8 @@ class _ProjectSplitter:
         forms = [*list_spellings(recorded.rstrip() + "\n"), *list_spellings(recorded)] if recorded.strip() else []
         spans: dict[int, int] = {}
         for start in self._iter_starts():
+            if start < max(spans.values(), default=0):
+                continue
             for form in forms:
                 if self._holds(form, start) and (self._ends(start, form) or not is_deepest):
                     spans.setdefault(start, start + len(form))
@@ -239,9 +246,19 @@ class _ProjectSplitter:
             raise ResumeError(_UNCLEAR)
         for start, end in spans.items():
             return rest[:start].removesuffix(_FILE_SEPARATOR), rest[start:end], rest[end + len(_FILE_SEPARATOR) :]
-        if any(self._resembles(text, rest) for text in self._changed):
+        return self._split_at_gaps()
+
+    def _split_at_gaps(self) -> tuple[str, str, str]:
+        """Take off the files that have changed since. Two empty lines part them, if they end in a newline."""
+        first, last = ([text for text in texts if _resembles(text, self._rest)] for texts in self._changed)
+        if not (first or last):
+            return "", self._rest, ""
+        pieces = _FILE_GAP.split(self._rest)
+        earlier, own, later = pieces[: len(first)], pieces[len(first) : len(pieces) - len(last)], pieces[::-1]
+        is_each_found = all(map(_resembles, [*first, *last], [*earlier, *later]))
+        if len(pieces) != len(first) + len(last) + 1 or not is_each_found:
             raise ResumeError(_UNCLEAR)
-        return "", rest, ""
+        return _FILE_SEPARATOR.join(earlier), own[0], _FILE_SEPARATOR.join(pieces[len(first) + 1 :])
 
     def _iter_starts(self) -> Iterator[int]:
         yield 0
@@ -259,9 +276,10 @@ class _ProjectSplitter:
     def _ends(self, start: int, text: str) -> bool:
         return start + len(text) >= len(self._rest)
 
-    @staticmethod
-    def _resembles(text: str, joined: str) -> bool:
-        return _count_shared_lines(text, joined) * 4 >= max(1, _count_shared_lines(text, text))
+
+def _resembles(text: str, joined: str) -> bool:
+    """Return whether a joined text holds a good part of a file's lines."""
+    return _count_shared_lines(text, joined) * 4 >= max(1, _count_shared_lines(text, text))
 
 
 def _count_shared_lines(one: str, other: str) -> int:

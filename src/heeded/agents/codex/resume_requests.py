@@ -106,9 +106,9 @@ class MomentRequest:
         else:
             self.items[:0] = supplied
         for start in ("<tools>", "<multi_agent_role>", "<multi_agent_mode>"):
-            part = self.find_opening_part(start)
-            if part and not self.find_parts(start):
-                self._add_item(build_message("developer", part.text))
+            found = self.find_opening_part(start)
+            if found and not self.find_parts(start):
+                self._add_item(build_message("developer", found.text))
 
     def compute_digest(self) -> str:
         fields = {key: value for key, value in self.body.items() if key != "client_metadata"}
