@@ -18,6 +18,7 @@ from heeded.sandbox.script import ScriptCall, ScriptStep
 pytestmark = [pytest.mark.slow, pytest.mark.system]
 
 DEPOT = {"command": sys.executable, "args": [str(REPOSITORY / "tests/support/carried_cost/depot_server.py"), "Stock."]}
+FULL = ScriptStep(run="true", usage=ReplyUsage(input=150_000, output=5))
 OPEN = ("--sandbox=danger-full-access",)
 
 
@@ -51,8 +52,7 @@ def test_each_request_is_built_again(tmp_path, settings):
     lab.write("project/.agents/skills/pdf/SKILL.md", format_skill("pdf", "Reads a PDF."))
     lab.write(".codex/agents/critic.toml", format_role("critic", "Finds faults."))
     both = ScriptStep(say="Two things.", calls=(ScriptCall(run="seq 30000"), ScriptCall(run="echo é")))
-    full = ScriptStep(run="true", usage=ReplyUsage(input=150_000, output=5))
-    rollout, sent = lab.record("Use $pdf.", both, full, "A summary.", "Done.", arguments=OPEN, cwd="project/web")
+    rollout, sent = lab.record("Use $pdf.", both, FULL, "A summary.", "Done.", arguments=OPEN, cwd="project/web")
     del lab.settings["mcp_servers"]
     sent += lab.record("And now?", arguments=(*OPEN, "resume", "--last"), cwd="project/web")[1]
     recorded = rollout.read_bytes()
@@ -190,12 +190,12 @@ def test_a_first_prompt_gets_what_codex_would_give_it_today(tmp_path):
 
 @pytest.mark.parametrize(("old", "new"), [("gpt-5.5", "gpt-6.2-sol"), ("gpt-6.2-sol", "gpt-5.5")])
 def test_another_model_gets_its_own_system_prompt_and_tools(tmp_path, old, new):
-    lab = CodexLab(tmp_path)
+    lab = CodexLab(tmp_path, model_auto_compact_token_limit=100_000)
     lab.write("project/AGENTS.md", "Test.\n")
-    rollout, (recorded,) = lab.record("Hello.", arguments=(f"--model={old}",))
+    rollout, (_, recorded) = lab.record("Hello.", FULL, "A summary.", arguments=(f"--model={old}", *OPEN))
     _, (expected,) = lab.record("Hello.", arguments=(f"--model={new}",))
 
-    body = lab.replay(cut_before(rollout), model=new)
+    body = lab.replay(cut_before(rollout, 1), model=new)
 
     def list_tool_sets(request):
         return [
@@ -206,7 +206,7 @@ def test_another_model_gets_its_own_system_prompt_and_tools(tmp_path, old, new):
     assert list_texts(body, "You are") == list_texts(expected, "You are") != list_texts(recorded, "You are")
     assert list_tool_sets(body) == list_tool_sets(expected)
     assert list_texts(body, "# AGENTS.md", "Hello.") == list_texts(recorded, "# AGENTS.md", "Hello.")
-    assert list_texts(body)[-1] == "Hello."
+    assert list_texts(body)[-1].endswith("A summary.")
 
 
 def test_an_old_and_long_session_is_rebuilt_without_a_compaction_or_anything_of_the_users_running(tmp_path):

@@ -131,9 +131,6 @@ class _ResumedMoment:
             values = {"name": role.name, "description": role.description or ".", "developer_instructions": _PLACEHOLDER}
             files[f".codex/agents/{index}.toml"] = tomlkit.dumps(values)
         arguments = [each for each in usual.arguments[:-1] if each != "--trust" and "-bypass-" not in each]
-        if schema := copy.turn.get("final_output_json_schema"):
-            files[".codex/answer.json"] = json.dumps(schema)
-            arguments.append(f"--output-schema={run.home / '.codex/answer.json'}")
         if not copy.is_new:
             rollout = run.home / f".codex/sessions/2026/01/01/rollout-2026-01-01T00-00-00-{copy.thread}.jsonl"
             rollout.parent.mkdir(parents=True, exist_ok=True)

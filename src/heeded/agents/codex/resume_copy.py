@@ -6,6 +6,7 @@ follows it with a complete opening of its own, and that supplies whatever an old
 
 import re
 import uuid
+from itertools import compress
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -14,7 +15,7 @@ from msgspec.json import Decoder, encode
 from heeded.agents.codex.resume_rollouts import JsonObject, parse_session_meta
 from heeded.agents.formats import split_mcp_tool
 from heeded.agents.jsonl import BAD_RECORD_ERRORS, NULL, OBJECT_DECODER, decode, extract_text
-from heeded.agents.settings_files import as_dict, get_nested
+from heeded.agents.settings_files import as_dict, as_list, get_nested
 from heeded.util.text import split_names
 
 END_MARK = "The replayed moment ends before this message (5f0c7e1b)."
@@ -62,13 +63,13 @@ class RolloutCopy:
         self.calls: set[str] = set()
         self.results: set[str] = set()
         """The ids of the calls, and of the results, that the context holds at the end."""
-        self._rows: list[tuple[_CopiedPayload, bytes]] = []
-        self._instructions: list[tuple[_CopiedPayload, bytes]] = []
+        self._rows: list[tuple[str, bytes]] = []
+        self._instructions: list[tuple[str, bytes]] = []
         self._last_rows = {"turn_context": b"{}", "thread_settings_applied": b"{}"}
         self._start, self._has_rollback = 0, False
         for line in lines:
             self._read_line(line)
-        self.turn, applied = (as_dict(decode(OBJECT_DECODER, row).get("payload")) for row in self._last_rows.values())
+        self.turn, applied = map(_decode_payload, self._last_rows.values())
         self.settings = as_dict(applied.get("thread_settings"))
         self.cwd = str(self.turn.get("cwd") or self.meta.get("cwd") or "/")
 
@@ -82,12 +83,12 @@ class RolloutCopy:
         if kind in self._last_rows:
             self._last_rows[kind] = line
         elif kind == "world_state":
-            self._read_state(as_dict(decode(OBJECT_DECODER, line).get("payload")))
+            self._read_state(_decode_payload(line))
         elif kind == "response_item":
-            self._rows.append((payload, line))
+            self._rows.append((kind, line))
             self._note_item(payload, line)
         elif kind == "compacted" or kind in _TURN_EVENTS:
-            self._rows.append((payload, line))
+            self._rows.append((kind, line))
             self._has_rollback |= kind == "thread_rolled_back"
             if kind in ("compacted", "thread_rolled_back"):
                 self.calls, self.results, self.prompt = set(), set(), ""
@@ -112,7 +113,7 @@ class RolloutCopy:
         elif item.role == "user":
             self.prompt = extract_text(item.content)
             if self.prompt.startswith(INSTRUCTIONS_STARTS):
-                self._instructions = [(item, line)]
+                self._instructions = [("response_item", line)]
 
     def render(self, provider: str, workspace: str, has_new_model: bool) -> bytes:
         """Return the copy, which ends in `END_MARK`. For a new model, it lacks the system prompt of the old one."""
@@ -123,31 +124,39 @@ class RolloutCopy:
             meta["multi_agent_version"] = version
         # A rollback may reach back over a compaction.
         rows = self._rows[0 if self._has_rollback else self._start :]
-        lines = [line for _, line in rows]
-        if has_new_model and get_nested(meta, "base_instructions", "provenance", "type") != "custom":
+        drops_prompt = has_new_model and get_nested(meta, "base_instructions", "provenance", "type") != "custom"
+        if drops_prompt:
             meta.pop("base_instructions", None)
-            lines = [_drop_system_prompt(line) if _SYSTEM_PROMPT.encode() in line else line for line in lines]
+        lines = [
+            _clean_compaction(line, drops_prompt) if kind == "compacted" else line
+            for kind, line in rows
+            if not (drops_prompt and kind == "response_item" and _is_system_prompt(_decode_payload(line)))
+        ]
         first, last = (
             encode({"timestamp": meta["timestamp"], "type": kind, "payload": payload})
             for kind, payload in (("session_meta", meta), ("response_item", build_message("user", END_MARK)))
         )
-        return b"\n".join([first, *filter(None, lines), last, b""])
+        return b"\n".join([first, *lines, last, b""])
 
 
 def build_message(role: str, text: str) -> JsonObject:
     return {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
 
 
-def _drop_system_prompt(line: bytes) -> bytes:
+def _decode_payload(line: bytes) -> JsonObject:
+    return as_dict(decode(OBJECT_DECODER, line).get("payload"))
+
+
+def _clean_compaction(line: bytes, drops_prompt: bool) -> bytes:
+    """Take out of a compaction what would start another: its token count, and the model that came before it."""
     row = decode(OBJECT_DECODER, line)
     payload = as_dict(row.get("payload"))
-    history = payload.get("replacement_history")
-    if not isinstance(history, list):
-        return b"" if _is_system_prompt(payload) else line
-    is_kept = [not _is_system_prompt(item) for item in history]
+    payload.pop("latest_token_usage_record", None)
+    as_dict(payload.get("resume_metadata")).pop("previous_turn_settings", None)
+    is_kept = [not (drops_prompt and _is_system_prompt(item)) for item in as_list(payload.get("replacement_history"))]
     for key in ("replacement_history", "replacement_history_metadata"):
         if isinstance(payload.get(key), list):
-            payload[key] = [each for each, keeps in zip(payload[key], is_kept, strict=False) if keeps]
+            payload[key] = list(compress(payload[key], is_kept))
     return encode(row)
 
 
