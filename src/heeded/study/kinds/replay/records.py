@@ -49,6 +49,8 @@ class Moment(Struct, frozen=True, kw_only=True):
     """The lines that no earlier answer in the session settled, so that the model has no example of its own to copy."""
     rival: str | None = None
     """At a quiet moment, the other add-on that was chosen."""
+    is_name_only: bool = False
+    """Whether the catalog listed the add-on without its description."""
     surroundings: tuple[AddonContent, ...] = ()
 
     @property
