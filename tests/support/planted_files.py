@@ -76,15 +76,16 @@ class PlantedFile:
 
     def build_search(self, folder):
         (folder / "CLAUDE.md").write_text(self.text)
-        environment, filters = UserEnvironment(folder, folder, parents=False), HistoryFilters()
+        environment, filters = (
+            UserEnvironment(folder, folder, {"HEEDED_DATA": str(folder / "data")}, False),
+            HistoryFilters(),
+        )
         with open_store(folder / "data") as store:
             history = ReplayHistory(store, tally_history(store, filters, []), environment, filters)
             found = FoundMoments(self.moments, judge_lines)
             return InstructionSearch(self.build_subject(folder), found, history, self.seed)
 
-    def improve(self, folder, ask=lambda question: "", most_calls=None, stop_after=None):
+    def improve(self, folder, ask=lambda question: "", stop_after=None, **tools):
         """Run the whole search. It and its replayer are then in `search` and `replayer`."""
         self.search, self.replayer = self.build_search(folder), PlantedReplayer(self.answer, self.seed, stop_after)
-        return self.search.run(
-            ImprovementTools(replayer=self.replayer, ask=ask, agent="claude-code", most_calls=most_calls)
-        )
+        return self.search.run(ImprovementTools(replayer=self.replayer, ask=ask, agent="claude-code", **tools))

@@ -54,7 +54,8 @@ def build_findings_document(improvement: Improvement, name: str) -> Document:
     findings: InstructionFindings = improvement.details
     document = Document(f"Improving {name}")
     lead = _LEADS.get(improvement.status)
-    document.add_lead(*([lead] if lead else []), improvement.summary)
+    summary = improvement.summary
+    document.add_lead(*([lead, summary[0].lower() + summary[1:]] if lead else [summary]))
     if improvement.status == "void":
         return document
     if findings.saving:
@@ -184,7 +185,8 @@ def _describe_saving(saving: FileSaving) -> str:
     tokens = f"It saves about {pluralize(saving.tokens, 'token')} a request"
     if saving.usd is None:
         return f"{tokens}. What that is in dollars is unknown."
-    return f"{tokens}: {format_money(saving.usd)} at list prices over {format_period(saving.first, saving.last)}."
+    money = format_money(saving.usd) + " at list prices" + ", and more at an unknown price" * saving.is_partial
+    return f"{tokens}. In your history ({format_period(saving.first, saving.last)}), that is {money}."
 
 
 def _describe_loss(interval: Sequence[float]) -> str:

@@ -85,6 +85,8 @@ class FileSaving(Struct, frozen=True, kw_only=True):
     """An estimate for each request."""
     usd: float | None
     """What so much text would have cost over the history, at list prices. None if that is unknown."""
+    is_partial: bool = False
+    """Whether `usd` leaves out a model that has no price."""
     first: datetime | None = None
     last: datetime | None = None
 

@@ -5,7 +5,6 @@ from itertools import chain, cycle, islice, zip_longest
 from random import Random
 
 from heeded.addons.rulebook_cache import RulebookCache
-from heeded.cost.sizes import measure_text
 from heeded.document import Document
 from heeded.improvement.instruction_documents import build_findings_document, summarize_findings
 from heeded.improvement.instruction_records import InstructionFindings, LabelledLine, LineEdit
@@ -55,9 +54,7 @@ class InstructionSearch:
         advisor = EnforcementAdvisor(history.store)
         self._enforced = {line for line, own in file.rules.items() if advisor.is_enforced(file.file, own)}
         self._enforceable = {line for line, own in file.rules.items() if advisor.can_enforce(file.file, own)}
-        seen = {line for moment in found.moments for line in moment.first_for}
-        stating = file.orders.keys() & file.rules.keys()
-        self._groups = file.group_twins([line for line in stating if line not in seen or file.can_leave_out(line)])
+        self._groups = file.group_twins(file.filter_separable(sorted(file.orders.keys() & file.rules.keys())))
         self._moments = _limit_sessions(found.moments, self._groups, seed)
         sizes = [len(test.moments) for test in self._build_tests() if test.is_open]
         self._later_calls = _LATER_CALLS_FOR_A_MOMENT * sum(size for size in sizes if size >= MIN_REWORDING_SESSIONS)
@@ -150,11 +147,10 @@ class InstructionSearch:
         removals = plan_removals([*removable], trials.calls_left - reserved, self._seed) or removals
         for test in removable.keys() - removals.keys():
             is_small = len({each.session for own in removable for each in own.moments}) < MIN_CHECK_SESSIONS
-            for number in removable[test]:
-                lines[number].note = f"too few {'sessions' if is_small else 'calls'} to confirm its removal"
+            lines[removable[test]].note = f"too few {'sessions' if is_small else 'calls'} to confirm its removal"
         samples: list[CheckSample] = [removals] * bool(removals) + [{}] * bool(edits)
         for sample in samples:
-            removed = [number for test in sample for number in removable[test]]
+            removed = [removable[test] for test in sample]
             text = file.apply(removed, {test.lines[0]: edit for test, edit in edits.items()})
             if text is None:
                 continue
@@ -171,20 +167,20 @@ class InstructionSearch:
                 return text
         return None
 
-    def _list_removable(self, tests: Sequence[LineTest], lines: dict[int, LabelledLine]) -> dict[LineTest, list[int]]:
+    def _list_removable(self, tests: Sequence[LineTest], lines: dict[int, LabelledLine]) -> dict[LineTest, int]:
         """List the lines that may go, the longest first, and note on the others that are done anyway why they stay."""
-        removable: dict[LineTest, list[int]] = {}
-        for test in tests:
-            for number in test.lines if test.label == "done_anyway" else ():
-                lines[number].note = (
-                    "a hook enforces it" if number in self._enforced else self._file.explain_staying(number)
-                )
-            own = [number for number in test.lines if test.label == "done_anyway" and not lines[number].note]
-            if len(own) == len(test.lines) > 1:
-                lines[own.pop(0)].note = "one of the lines that say the same stays"
-            if own:
-                removable[test] = own
-        return dict(sorted(removable.items(), key=lambda item: measure_text(self._file.remove(item[1]))))
+        candidates = [(number, test) for test in tests if test.label == "done_anyway" for number in test.lines]
+        removable: dict[LineTest, int] = {}
+        for number, test in sorted(candidates, key=lambda each: (-len(lines[each[0]].text), -each[0])):
+            if number in self._enforced:
+                lines[number].note = "a hook enforces it"
+            elif any(self._file.overlap(number, other) for other in removable.values()):
+                lines[number].note = "of lines that say the same, only one may go"
+            else:
+                lines[number].note = self._file.explain_staying(number)
+            if not lines[number].note:
+                removable[test] = number
+        return removable
 
     def _reword(
         self,

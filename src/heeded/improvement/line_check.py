@@ -35,28 +35,12 @@ def plan_removals(tests: Sequence[LineTest], most_calls: int, seed: int) -> Chec
     """Choose the moments on which to confirm removals, for as many of the tests as the calls allow."""
     random = Random(seed)
     lots = {moment.session: random.random() for test in tests for moment in test.moments}
-
-    def pick(chosen: Sequence[LineTest], count: int) -> CheckSample:
-        sample: CheckSample = {}
-        taken: set[str] = set()
-        for test in chosen:
-            sessions = {moment.session for moment in list_moments(sample)}
-            sample[test] = test.pick_moments(
-                count,
-                lambda each: (
-                    each.session in test.replayed,  # noqa: B023
-                    each.id not in taken,
-                    each.session in sessions,  # noqa: B023
-                    lots[each.session],
-                ),
-            )
-            taken.update(moment.id for moment in sample[test])
-        return sample
-
     for size in range(len(tests), 0, -1):
         best: CheckSample = {}
         for count in range(_SESSIONS_FOR_A_LINE, _ENOUGH_SESSIONS + 1):
-            sample = pick(tests[:size], count)
+            sample: CheckSample = {}
+            for test in tests[:size]:
+                sample[test] = _pick_held_out(test, count, list_moments(sample), lots)
             if 2 * len(list_moments(sample)) > most_calls:
                 break
             best = sample
@@ -67,6 +51,23 @@ def plan_removals(tests: Sequence[LineTest], most_calls: int, seed: int) -> Chec
         if _count_sessions(list_moments(best)) >= max(MIN_CHECK_SESSIONS, min(available, _SMALL_HISTORY)):
             return best
     return {}
+
+
+def _pick_held_out(test: LineTest, count: int, chosen: Sequence[Moment], lots: Mapping[str, float]) -> list[Moment]:
+    """Pick moments whose sessions did not label the line, and others only to fill a small sample.
+
+    A moment that is already chosen comes first, as it is free, and then one from a session that is not.
+    """
+    taken, sessions = {each.id for each in chosen}, {each.session for each in chosen}
+    return test.pick_moments(
+        min(count, max(_SMALL_HISTORY, len(test.moments) - len(test.replayed))),
+        lambda each: (
+            each.session in test.replayed,
+            each.id not in taken,
+            each.session in sessions,
+            lots[each.session],
+        ),
+    )
 
 
 def check_file(

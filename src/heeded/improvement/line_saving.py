@@ -21,7 +21,8 @@ class FilePrice:
             None if at is None else datetime.fromtimestamp(at, UTC) for at in (total.first, total.last)
         )
         cost, self._usd = total.addons.get(addon), None
-        if cost and cost.usd and not cost.unpriced_tokens and self._size:
+        self._is_partial = bool(cost and cost.unpriced_tokens)
+        if cost and cost.usd and self._size:
             # The file had other sizes before. Today's stands in for one that is not on record.
             self._usd = cost.usd / self._size
             for version, usd in total.by_version.get(addon, {}).items():
@@ -32,4 +33,5 @@ class FilePrice:
         """Estimate what this text saves, or return None if it is not shorter."""
         size = self._size - measure_text(text)
         tokens, usd = round(size * self._ratio), None if self._usd is None else self._usd * size
-        return FileSaving(tokens=tokens, usd=usd, first=self._first, last=self._last) if tokens > 0 else None
+        saving = FileSaving(tokens=tokens, usd=usd, is_partial=self._is_partial, first=self._first, last=self._last)
+        return saving if tokens > 0 else None

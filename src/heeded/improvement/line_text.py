@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import json
 from msgspec.structs import replace
@@ -24,7 +24,8 @@ from heeded.util.text import split_names
 _CLAUSE_BREAK = re.compile(
     r"`[^`]*`|(?P<end>[;,:(—\u2013]|[.!?] | - |\b(?:and|or|but|then|because|so|unless|except)\b)"
 )
-_WORD = re.compile(r"[a-z\d]{2,}")
+_WORD = re.compile(r"[a-z]{2,}|\d+")
+_NUMBER = re.compile(r"\b\d+\b")
 _STEM_CHARS = 4
 _FILLERS = split_names(
     "a all always an and any are before after but critical do don ever every first for important in instead is it "
@@ -50,22 +51,41 @@ class InstructionText:
         return self._cache.load(self.addon, text, self.file, find_rules_file(self.file))
 
     def group_twins(self, lines: Collection[int]) -> list[list[int]]:
-        """Group the lines that demand or forbid the same action. Most groups have one line."""
+        """Group the lines that demand or forbid the same actions and no others. Most groups have one line."""
         groups: list[list[int]] = []
         for line in sorted(lines):
-            alike = [group for group in groups if any(_overlap(self.rules[line], self.rules[each]) for each in group)]
-            groups = [group for group in groups if group not in alike]
-            groups.append([*sorted(each for group in alike for each in group), line])
-        return sorted(groups)
+            twins = next((group for group in groups if all(self._match_actions(line, group[0]))), None)
+            if twins:
+                twins.append(line)
+            else:
+                groups.append([line])
+        return groups
+
+    def overlap(self, line: int, other: int) -> bool:
+        """Return whether two lines say the same, at least in part."""
+        return any(self._match_actions(line, other))
+
+    def _match_actions(self, line: int, other: int) -> Iterator[bool]:
+        """Yield, for each action that either line demands or forbids, whether the other has a like one."""
+        for role in ("must", "must_not"):
+            first, second = (
+                [step for rule in self.rules[each] for step in _list_steps(getattr(rule.stated, role))]
+                for each in (line, other)
+            )
+            for steps, rivals in ((first, second), (second, first)):
+                yield from (any(_includes(one, each) or _includes(each, one) for each in rivals) for one in steps)
 
     def remove(self, lines: Collection[int]) -> str:
         return remove_lines(self.text, lines, orders=list(self.orders.values())) if lines else self.text
 
-    def can_leave_out(self, line: int) -> bool:
+    def filter_separable(self, lines: Sequence[int]) -> list[int]:
+        """Keep the lines that can be left out. Each attempt parses the text, so they are tried together first."""
         try:
-            return self.remove([line]) != self.text
+            self.remove(lines)
         except HeededError:
-            return False
+            halves = (lines[::2], lines[1::2]) if len(lines) > 1 else ()
+            return [line for half in halves for line in self.filter_separable(half)]
+        return list(lines)
 
     def apply(self, removed: Collection[int], edits: Mapping[int, LineEdit]) -> str | None:
         """Return the edited text, or None if it would not give exactly the orders that remain."""
@@ -106,7 +126,7 @@ class InstructionText:
         if any(rule.origin == "file" for rule in rules):
             return "the rules file quotes it"
         if any(_is_bare_ban(rule.stated) for rule in rules):
-            return "it is a ban, and its moments may only show that it never came up"
+            return "its moments may only show that what it rules out never came up"
         if self._has_unchecked_neighbour(line) or self.has_unchecked_words(line):
             return "it also says something that is not checked"
         return "" if self.apply([line], {}) else "removing it would change how another line is read"
@@ -129,7 +149,9 @@ class InstructionText:
         return any(
             passage.links
             or passage.exceptions
-            or not all(_is_covered(span, known, 1) for span in find_code_spans(passage.text))
+            or not all(
+                _is_covered(span, known, 1) for span in [*find_code_spans(passage.text), *_NUMBER.findall(passage.text)]
+            )
             or not all(_is_covered(clause, known, 0.5) for clause in _iter_clauses(passage.body or passage.text))
             for passage in self._list_passages(line)
         )
@@ -154,18 +176,6 @@ def _list_demands(rules: Collection[ActiveRule]) -> list[bytes]:
 def _list_steps(choices: StepChoices | None) -> list[StepDefinition]:
     steps = choices if isinstance(choices, list) else [choices] if choices else []
     return [StepDefinition(step) if isinstance(step, str) else step for step in steps]
-
-
-def _overlap(first: Collection[ActiveRule], second: Collection[ActiveRule]) -> bool:
-    pairs = (
-        (one, other)
-        for role in ("must", "must_not")
-        for rule in first
-        for one in _list_steps(getattr(rule.stated, role))
-        for rival in second
-        for other in _list_steps(getattr(rival.stated, role))
-    )
-    return any(_includes(one, other) or _includes(other, one) for one, other in pairs)
 
 
 def _includes(wide: StepDefinition, narrow: StepDefinition) -> bool:

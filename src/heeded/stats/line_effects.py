@@ -63,7 +63,7 @@ class LineEvidence:
         self._alike += pair in ((True, True), (False, False))
 
     def decide_label(self) -> LineLabel:
-        label = next(iter(self._list_labels(0)), "untested")
+        label: LineLabel = next(iter(self._list_labels(0)), "untested")
         # Answers that settle nothing may be the very effect of leaving the line out.
         is_doubtful = label == "done_anyway" and self._is_often_undecided_without()
         return "untested" if is_doubtful or self.sessions < MIN_SESSIONS else label
@@ -83,7 +83,7 @@ class LineEvidence:
         """
         if not self.sessions:
             return "both"
-        if self.with_line.broken + (2 if was_mostly_broken else -1) > self.with_line.kept:
+        if self.with_line.broken + (1 if was_mostly_broken else -1) > self.with_line.kept:
             return "with"
         if self.without_line.kept > 2 * self.without_line.broken and not self._is_often_undecided_without():
             return "without"
