@@ -75,7 +75,6 @@ def test_a_fork_of_a_compressed_session_of_openai_is_built_again(tmp_path):
     thread = json.loads(parent.read_text().partition("\n")[0])["payload"]["id"]
     fork, (sent,) = lab.record("Second.", arguments=("fork", thread))
     lab.record("Only the parent has this.", arguments=("resume", thread))
-    fork.write_text(fork.read_text().replace('"shop"', '"openai"'))
     archived = lab.home / ".codex/archived_sessions" / f"{parent.name}.zst"
     archived.parent.mkdir(exist_ok=True)
     archived.write_bytes(zstandard.compress(parent.read_bytes()))

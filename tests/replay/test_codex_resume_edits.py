@@ -2,6 +2,7 @@
 
 import json
 import random
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from support.codex_resume import list_texts
 
 from heeded.agents.codex.resume import RESUMER
 from heeded.agents.codex.resume_copy import END_MARK, build_message
+from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import HeadlessRunSpec
 from heeded.agents.resume import AddonContent, ResumeError, ResumeSpec
 
@@ -229,3 +231,19 @@ def test_a_request_that_is_not_the_moments_is_refused(restore):
     ]:
         with pytest.raises(ResumeError, match=reason):
             restore(rollout, damage=damage)
+
+
+def test_only_inert_settings_are_taken_and_the_machines_servers_are_switched_off(tmp_path):
+    user = UserEnvironment(tmp_path / "user", tmp_path, system=tmp_path / "system")
+    own = 'web_search = "disabled"\nnotify = ["say"]\n[features]\nhooks = true\n[mcp_servers.mine]\ncommand = "a"\n'
+    machine = '[mcp_servers.theirs]\ncommand = "b"\nenv = { TOKEN = "secret" }\n'
+    for folder, text in [(user.home / ".codex", own), (user.system / "etc/codex", machine)]:
+        folder.mkdir(parents=True)
+        (folder / "config.toml").write_text(text)
+    job = HeadlessRunSpec(home=tmp_path / "h", workspace=tmp_path / "w", base_url="", key="", prompt="")
+
+    RESUMER.prepare(ResumeSpec(run=job, transcript=RESUMER.begin("Hello.", "/shop"), edit=None, user=user))
+
+    settings = tomllib.loads((job.home / ".codex/config.toml").read_text())
+    assert (settings["web_search"], settings["notify"], settings["features"]["hooks"]) == ("disabled", [], False)
+    assert settings["mcp_servers"] == {"theirs": {"enabled": False, "command": "b"}}

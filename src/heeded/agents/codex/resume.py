@@ -100,7 +100,9 @@ class _ResumedMoment:
             self._user = replace(spec.user, project=Path(copy.cwd)) if os.path.isdir(copy.cwd) else spec.user
         self._budget = LAYOUT.budget(self._user)
         self._surroundings = spec.surroundings
-        self._skills = self._list_stand_ins("skill", () if copy.lists_context else spec.surroundings)
+        self._skills = self._list_stand_ins(
+            "skill", () if copy.lists_context or copy.has_catalog else spec.surroundings
+        )
 
     def _list_stand_ins(self, kind: str, surroundings: Sequence[AddonContent]) -> list[AddonContent]:
         """List the add-ons of a kind that Codex must find on disk. The edited one has the same text in every arm."""
@@ -118,8 +120,7 @@ class _ResumedMoment:
         profile_name = f".codex/{PROFILE_FILE}"
         profile = tomllib.loads(usual.files[profile_name])
         provider = profile["model_provider"]
-        if (copy.settings.get("model_provider_id") or copy.meta.get("model_provider") or "openai") == "openai":
-            # Codex sends the labels of messages, and changes of effort, only to a provider of this name.
+        if copy.went_to_openai():
             profile["model_providers"][provider]["name"] = "OpenAI"
         profile["model_providers"][provider] |= {"request_max_retries": 0, "stream_max_retries": 0}
         files = {**usual.files, profile_name: tomlkit.dumps(profile)}

@@ -56,7 +56,8 @@ class RolloutCopy:
         """Whether no agent wrote it, so that it has nothing but a prompt."""
         self.lists_context = False
         """Whether its version records all that it offered, so that a missing catalog was empty."""
-        self.lists_servers = False
+        self.has_catalog = self.lists_servers = False
+        self._has_effort_items = False
         self.servers: set[str] = set()
         """The namespaces of the MCP servers that are offered or, if that is not recorded, that were called."""
         self.prompt = ""
@@ -110,10 +111,20 @@ class RolloutCopy:
             if (name := item.namespace or item.name or "").startswith("mcp__") and not self.lists_servers:
                 self.servers.add(f"mcp__{split_mcp_tool(name)[0]}")
             (self.results if item.type.endswith("_output") else self.calls).add(item.call_id)
+        elif item.type == "configuration_update":
+            self._has_effort_items = True
+        elif item.role == "developer":
+            self.has_catalog |= b"<skills_instructions>" in line
         elif item.role == "user":
             self.prompt = extract_text(item.content)
             if self.prompt.startswith(INSTRUCTIONS_STARTS):
                 self._instructions = [("response_item", line)]
+                self.has_catalog |= "### Available skills" in self.prompt
+
+    def went_to_openai(self) -> bool:
+        """Return whether Codex treated the provider as OpenAI, which alone gets messages' labels and efforts."""
+        provider = self.settings.get("model_provider_id") or self.meta.get("model_provider")
+        return provider in (None, "openai") or self._has_effort_items
 
     def render(self, provider: str, workspace: str, has_new_model: bool) -> bytes:
         """Return the copy, which ends in `END_MARK`. For a new model, it lacks the system prompt of the old one."""
