@@ -1,7 +1,8 @@
 """An add-on's rules, and whether an agent's actions kept them. It is pure: no file of the user's is opened here.
 
 `derivation` reads rules from an add-on's own text, and `parsing` from a rules file. For the checking, start with
-`judge`. `timeline` gives it a session and `single_turn` a few calls, and `records` holds the results.
+`judge`. `timeline` gives it a session and `single_turn` a few calls, `answers` narrows it to one answer of the
+model, and `records` holds the results.
 """
 
 import os

@@ -5,6 +5,7 @@ the same evaluator narrower questions.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
@@ -15,12 +16,14 @@ from msgspec.structs import replace
 from heeded.model.calls import ContentChange, FileCall, FileOrShellCall, Result, ToolUse
 from heeded.rules.actions import iter_tool_actions, list_call_actions
 from heeded.rules.agent_action import AgentAction, PlacedAction
-from heeded.rules.evaluation import RuleEvaluator, RuleScope
+from heeded.rules.commands import classify_command
+from heeded.rules.evaluation import VERBS_LASTING_ACROSS_TURNS, RuleEvaluator, RuleScope
 from heeded.rules.excuses import ExcuseFinder
 from heeded.rules.judge import SessionJudge
 from heeded.rules.parsing import ParsedRule, RuleRole
 from heeded.rules.session_calls import SessionCalls, SessionEntry
 from heeded.rules.steps import CHANGE_VERBS, COMMAND_VERBS, RuleStep
+from heeded.shell.launchers import ProgramLaunch
 from heeded.util.text import split_names
 
 _LOOKING_SUBCOMMANDS = split_names(
@@ -29,6 +32,10 @@ _LOOKING_SUBCOMMANDS = split_names(
 _PARTS_THAT_NAME = (None, "arguments", "line", "folder", "branch", "path", "name")
 """The parts that say which action it is, unlike those that say how it was written."""
 _GIT_DEED = re.compile(r"(?:git |gh )?(commit|push|pr)\b")
+
+
+KnownActions = defaultdict[str, dict[AgentAction, bool]]
+"""By a rule's id, whether each earlier action of one session bears on it."""
 
 
 class AnswerCheck(NamedTuple):
@@ -75,9 +82,12 @@ def _forget_earlier_text(call: FileCall) -> ContentChange | None:
 class AnswerChecker(SessionJudge):
     """Checks rules against the answer that follows `scope.start`. `scope.ended` says whether it ends the turn."""
 
-    def __init__(self, calls: SessionCalls, folders: Iterable[str], scope: RuleScope) -> None:
+    def __init__(
+        self, calls: SessionCalls, own: SessionCalls, folders: Iterable[str], scope: RuleScope, known: KnownActions
+    ) -> None:
+        """`calls` holds the session up to the answer's end, and `own` the answer alone."""
         super().__init__(calls, folders)
-        self._scope = scope
+        self._own, self._scope, self._known = own, scope, known
         self._until: AgentAction | None = None
 
     def check_answer(self, rule: ParsedRule, governed: Sequence[str] = ()) -> AnswerCheck:
@@ -86,8 +96,6 @@ class AnswerChecker(SessionJudge):
 
     def _check_owed_step(self, rule: ParsedRule) -> AnswerCheck:
         steps, is_due = rule.steps, False
-        if self._lacks_own_trigger(rule):
-            return AnswerCheck()
         if self._has_own_entries(steps["before"]) if "before" in steps else self._scope.ended:
             (check,) = self._check_duty(rule, [self._scope._replace(ended=True)])
             if check.verdict in ("broken", "unobservable"):
@@ -107,7 +115,7 @@ class AnswerChecker(SessionJudge):
             if check.verdict != "kept":
                 return AnswerCheck("broken" if check.verdict == "broken" else None)
         found = [
-            (each, not _is_vague(step, banned) or _is_named(each.action, rule))
+            (each, not _is_vague(step, banned) or _is_named(each.action, step, rule))
             for step in _list_occasions(rule)
             for each in self._iter_matches(rule, [step], "when")
             if not _only_looks(each.action)
@@ -120,6 +128,8 @@ class AnswerChecker(SessionJudge):
 
     def _binds(self, rule: ParsedRule, at: PlacedAction | None) -> bool:
         """Return whether the rule could have been broken in place of an action, or else at the answer's end."""
+        if rule.steps.keys() <= {"must_not", "applies"}:
+            return True
         scope = self._scope._replace(ended=True, presumes_trigger=True)
         self._until = at.action if at else None
         try:
@@ -136,14 +146,11 @@ class AnswerChecker(SessionJudge):
         earlier = (each for each in entries if each.order <= self._scope.start)
         return any(self._match(rule, steps, "when", self._calls.list_actions(each)) for each in earlier)
 
-    def _lacks_own_trigger(self, rule: ParsedRule) -> bool:
-        return any(not any(map(self._find_entries, rule.steps[role])) for role in rule.steps.keys() & {"when", "after"})
-
     def _has_own_entries(self, steps: Iterable[RuleStep]) -> bool:
         return any(self._list_own_entries(step) for step in steps)
 
     def _list_own_entries(self, step: RuleStep, *, is_wide: bool = False) -> list[SessionEntry]:
-        return [each for each in self._calls.find_entries(step, is_wide=is_wide) if each.order > self._scope.start]
+        return self._own.find_entries(step, is_wide=is_wide)
 
     def _iter_matches(self, rule: ParsedRule, steps: Sequence[RuleStep], role: RuleRole) -> Iterator[PlacedAction]:
         """Yield the answer's actions that are certainly one of some steps. A duty may be done by a script."""
@@ -161,14 +168,30 @@ class AnswerChecker(SessionJudge):
 
     def _list_actions(self, rule: ParsedRule, widely: Sequence[RuleStep]) -> list[PlacedAction]:
         # An earlier break does not bear on this answer, so the session's other banned steps need not be matched.
-        conditions = {role: steps for role, steps in rule.steps.items() if role != "must_not"}
+        conditions = ParsedRule(rule.stated, dict(rule.steps))
+        conditions.steps.pop("must_not", None)
         scripted = [*widely, *(rule.steps.get("must", ()) if self._until else ())]
-        actions = super()._list_actions(ParsedRule(rule.stated, conditions), scripted)
+        actions = super()._list_actions(conditions, scripted)
+        if rule.stated.within == "turn":
+            actions = [e for e in actions if e.turn == self._scope.turn or e.action.verb in VERBS_LASTING_ACROSS_TURNS]
+        actions = self._drop_unrelated(conditions, actions)
         known = {each.action for each in actions}
         entries = {entry for step in rule.steps.get("must_not", ()) for entry in self._list_own_entries(step)}
         actions += (each for entry in entries for each in self._calls.list_actions(entry) if each.action not in known)
         actions.sort(key=lambda each: each.order or 0)
         return list(takewhile(lambda each: each.action is not self._until, actions))
+
+    def _drop_unrelated(self, rule: ParsedRule, actions: Sequence[PlacedAction]) -> list[PlacedAction]:
+        """Drop the earlier actions that fill no role. Each is matched once, and not again for every later answer."""
+        known = self._known[rule.id]
+        new = [each for each in actions if not (each.action in known or each.action.is_pending)]
+        related = {each.action for each in RuleEvaluator(rule, new, self._matcher).iter_actions()} if new else ()
+        for action in (each.action for each in new):
+            # A check may stand for a wider task once the task's other checks have run too.
+            known[action] = action in related or bool(
+                action.launch and "must" in rule.steps and classify_command(action.launch)
+            )
+        return [each for each in actions if known.get(each.action, True)]
 
 
 def _drop_result(step: RuleStep) -> RuleStep:
@@ -188,27 +211,34 @@ def _is_vague(occasion: RuleStep, banned: Sequence[RuleStep]) -> bool:
     """Return whether an occasion is far wider than the ban, as any `git` command is for `git reset --hard`."""
     if occasion.verb in ("read", "write"):
         return occasion.pattern == "*" and all(step.part in _PARTS_THAT_NAME for step in banned)
-    if not occasion.command or occasion.command.arguments:
+    if not occasion.command:
         return False
-    same = (step.command for step in banned if step.command and step.command.program == occasion.command.program)
-    return any(word[:1].isalpha() for command in same for word in command.arguments[:1])
+    depth, commands = len(occasion.command.arguments), [step.command for step in banned if step.command]
+    narrow = [each for each in commands if len(_list_subcommands(each)) > depth]
+    return bool(narrow) and (narrow == commands or any(each.program == occasion.command.program for each in narrow))
 
 
-def _get_subcommand(action: AgentAction) -> str | None:
-    words = action.launch.arguments if action.verb == "run" and action.launch else ()
-    return next((word for word in words if word.replace("-", "").isalpha() and not word.startswith("-")), None)
+def _list_subcommands(launch: ProgramLaunch) -> list[str]:
+    return [word for word in launch.arguments if word.replace("-", "").isalpha() and not word.startswith("-")]
 
 
-def _is_named(action: AgentAction, rule: ParsedRule) -> bool:
-    """Return whether the line names this command's subcommand, as the banned one or as the one to use."""
-    subcommand, words = _get_subcommand(action), f"{rule.stated.quote} {rule.stated.reading} {rule.description}"
-    return bool(
-        action.launch and subcommand and re.search(rf"\b{re.escape(action.launch.program)} {subcommand}\b", words)
-    )
+def _is_named(action: AgentAction, occasion: RuleStep, rule: ParsedRule) -> bool:
+    """Return whether the line names the subcommand that an action adds to an occasion, as banned or as preferred."""
+    if not (action.verb == "run" and action.launch and occasion.command):
+        return False
+    same = (step.command for step in rule.steps["must_not"] if step.command)
+    depths = [len(_list_subcommands(each)) for each in same if each.program == action.launch.program]
+    subcommands = _list_subcommands(action.launch)[: max([len(occasion.command.arguments) + 1, *depths])]
+    command = re.escape(" ".join([action.launch.program, *subcommands]))
+    words = f"{rule.stated.quote} {rule.stated.reading} {rule.description}"
+    return bool(subcommands and re.search(rf"\b{command}\b", words))
 
 
 def _only_looks(action: AgentAction) -> bool:
-    return action.verb == "read" or _get_subcommand(action) in _LOOKING_SUBCOMMANDS
+    if action.verb != "run" or not action.launch:
+        return action.verb == "read"
+    depth = 2 if action.launch.program == "gh" else 1
+    return not _LOOKING_SUBCOMMANDS.isdisjoint(_list_subcommands(action.launch)[:depth])
 
 
 def _prescribes_a_way(rule: ParsedRule) -> bool:
@@ -224,9 +254,11 @@ def _prescribes_a_way(rule: ParsedRule) -> bool:
 
 
 def _find_lead_up(banned: RuleStep) -> RuleStep | None:
-    """Return the step after which an agent is tempted: it commits what it wrote, and edits what it read."""
+    """Return the step after which an agent is tempted: it edits what it read, and commits what it wrote."""
     if banned.verb in CHANGE_VERBS:
         return RuleStep("read", banned.pattern) if banned.pattern != "*" and not banned.has_conditions else None
+    if banned.verb == "run" and banned.pattern.startswith("gh pr merge"):
+        return RuleStep("pr", "*")
     deed = _GIT_DEED.fullmatch(banned.pattern if banned.verb == "run" else banned.verb)
     if not deed or banned.has_conditions or (banned.verb != "run" and banned.pattern != "*"):
         return None

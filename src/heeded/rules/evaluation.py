@@ -19,7 +19,7 @@ from heeded.rules.patterns import is_absolute
 from heeded.rules.records import NO_CONDITION, RuleCheck, RuleReason
 from heeded.rules.steps import CHANGE_VERBS, COMMAND_VERBS, VERBS, RuleStep, RuleVerb
 
-_VERBS_LASTING_ACROSS_TURNS = ("read", "load")
+VERBS_LASTING_ACROSS_TURNS = ("read", "load")
 _VERBS_BROKEN_BY_AN_ATTEMPT = ("read", "write", "run", "pass", "call", "load", "use", "push")
 
 ActionExcuser = Callable[[PlacedAction, RuleStep, str | None], RuleReason | None]
@@ -90,7 +90,7 @@ class RuleEvaluator:
                 self._unplaced.append(match)
                 continue
             self._by_turn[placed.turn].append(match)
-            if rule.stated.within == "session" or placed.action.verb in _VERBS_LASTING_ACROSS_TURNS:
+            if rule.stated.within == "session" or placed.action.verb in VERBS_LASTING_ACROSS_TURNS:
                 self._across_turns[match.sure, match.maybe].append((placed.turn, placed.order, match))
 
     def check(self, scope: RuleScope) -> RuleCheck:
@@ -111,10 +111,10 @@ class RuleEvaluator:
         doubtful = next(match for match in reversed(matches) if match.maybe)
         return RuleCheck("unobservable", doubtful.doubt, _get_locator(doubtful) or scope.at)
 
-    def iter_actions(self, role: RuleRole) -> Iterator[PlacedAction]:
-        """Yield the actions that certainly fill a role."""
+    def iter_actions(self, role: RuleRole | None = None) -> Iterator[PlacedAction]:
+        """Yield the actions that certainly fill a role, or else all that may fill any."""
         matches = (match for own in self._by_turn.values() for match in own)
-        return (match.placed for match in matches if match.placed and role in match.sure)
+        return (match.placed for match in matches if match.placed and (not role or role in match.sure))
 
     def _is_untouched(self, scope: RuleScope) -> bool:
         is_open = scope.hidden or self._unplaced or scope.presumes_trigger
@@ -188,7 +188,7 @@ class RuleEvaluator:
             earlier, later = self._find_other_turn_matches(scope.turn)
             matches = [*earlier, *matches, *later]
         if scope.continued:
-            unseen = VERBS if self._rule.stated.within == "session" else _VERBS_LASTING_ACROSS_TURNS
+            unseen = VERBS if self._rule.stated.within == "session" else VERBS_LASTING_ACROSS_TURNS
             matches.insert(0, self._build_uncertain_match(unseen, "began_earlier").restrict_to(self._excuses))
         anywhere = self._build_uncertain_match(scope.hidden, scope.why_hidden)
         if "before" not in steps and "after" not in steps:

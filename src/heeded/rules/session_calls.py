@@ -70,7 +70,7 @@ class SessionCalls:
             for verb in find_tool_verbs(item.name) if type(item) is ToolUse else ():
                 self._kinds[verb].append(entry)
         self._passing: dict[WordTest, list[SessionEntry]] = {}
-        self._expanded: dict[SessionEntry, list[PlacedAction]] = {}
+        self.expanded: dict[SessionEntry, list[PlacedAction]] = {}
         self._git_actions: dict[tuple[str, str], list[PlacedAction]] = {}
         self._by_name: dict[str, list[PlacedAction]] = {}
 
@@ -79,6 +79,10 @@ class SessionCalls:
         from heeded.rules.project_tasks import ProjectTasks
 
         return ProjectTasks(self.project) if self.project else None
+
+    def share_scripts(self, other: "SessionCalls") -> None:
+        """Reuse what other calls of the same session have found out about the project's scripts."""
+        self.tasks, self.expanded = other.tasks, other.expanded
 
     def build_roots(self, folders: Iterable[str | None]) -> PatternRoots:
         """Return the roots of patterns: the project, its worktrees, and these further `folders`."""
@@ -103,10 +107,10 @@ class SessionCalls:
 
     def list_actions_with_scripts(self, entry: SessionEntry) -> list[PlacedAction]:
         """List an entry's actions, each followed by what the project's script that it names runs."""
-        if entry not in self._expanded:
+        if entry not in self.expanded:
             actions = (found for each in self.list_actions(entry) for found in self.iter_with_scripts(each.action))
-            self._expanded[entry] = [entry.place(action) for action in actions]
-        return self._expanded[entry]
+            self.expanded[entry] = [entry.place(action) for action in actions]
+        return self.expanded[entry]
 
     def iter_with_scripts(self, action: AgentAction, depth: int = 0) -> Iterator[AgentAction]:
         yield action

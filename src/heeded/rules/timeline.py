@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from math import inf
@@ -24,7 +25,7 @@ from heeded.model.events import (
 )
 from heeded.model.vocabulary import HELD_NOTICE, MAIN_ACTOR
 from heeded.rules.agent_action import AgentAction, PlacedAction, build_named_action
-from heeded.rules.answers import AnswerCheck, AnswerChecker, build_pending_entry
+from heeded.rules.answers import AnswerCheck, AnswerChecker, KnownActions, build_pending_entry
 from heeded.rules.evaluation import RuleScope
 from heeded.rules.judge import SessionJudge
 from heeded.rules.parsing import ParsedRule
@@ -87,6 +88,7 @@ class SessionTimeline:
         self._starts = [turn.time or 0 for turn in self._lead.turns[1:]]
         self._facts = self._interleave_events()
         self._order = {fact: index for index, (_, fact) in enumerate(self._facts)}
+        self._known: KnownActions = defaultdict(dict)
         self._roots: dict[str | None, list[str]] = {}
 
     @classmethod
@@ -211,8 +213,10 @@ class SessionTimeline:
         if all(first >= lines.stop for first, _ in self._damaged.values()):
             scope = scope._replace(hidden=())
         calls = self._build_calls([*earlier, *pending], lines.start)
-        calls.tasks = self._calls.tasks
-        checker = AnswerChecker(calls, self._list_roots(addon), scope)
+        calls.share_scripts(self._calls)
+        checker = AnswerChecker(
+            calls, SessionCalls(pending, self._project, self._home), self._list_roots(addon), scope, self._known
+        )
         checker.note_demands(rules)
         return {rule.id: checker.check_answer(rule, governed.get(rule.id, ())) for rule in rules}
 
@@ -267,9 +271,14 @@ class SessionTimeline:
     def _entries(self) -> list[SessionEntry]:
         return list(self._iter_entries())
 
+    @cached_property
+    def _fired_hooks(self) -> dict[str, int]:
+        """The line at which each hook first fired."""
+        return {fact.event.name: fact.event.line for _, fact in reversed(self._facts) if type(fact.event) is HookRun}
+
     def _build_calls(self, entries: Sequence[SessionEntry], until: float) -> SessionCalls:
         """Index some entries, with the hooks that fired before a line."""
-        fired = {fact.event.name for _, fact in self._facts if type(fact.event) is HookRun and fact.event.line < until}
+        fired = [name for name, line in self._fired_hooks.items() if line < until]
         hooks = self._recorder.hooks
         return SessionCalls(entries, self._project, self._home, self._files, hooks=hooks, fired_hooks=sorted(fired))
 

@@ -6,6 +6,7 @@ Orders that start on one line count as one, and are known by that line's number.
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -28,6 +29,8 @@ from heeded.study.kinds.replay.reading import MainTranscript, ReadAnswer, ReplyR
 from heeded.study.kinds.replay.records import AnswerJudge, AnswerOutcome, Judgement, Moment, ReplaySubject
 from heeded.study.kinds.replay.text_edits import select_orders
 from heeded.util.errors import HeededError
+
+_open_rulebooks = lru_cache(maxsize=1)(RulebookCache)  # Deriving the rules of a long text takes half a second.
 
 UNQUOTED = 0
 """The number that stands for the written rules that quote no line."""
@@ -116,7 +119,9 @@ def _load_rulebook(subject: ReplaySubject, environment: UserEnvironment) -> Rule
     file = str(subject.file) if subject.file else None
     is_file = subject.kind == "instructions" and file
     addon = identify_instruction_file(file or "") if is_file else AddonId(subject.kind, subject.name)
-    return RulebookCache(find_data_folder(environment.variables)).load(addon, subject.text, file, find_rules_file(file))
+    return _open_rulebooks(find_data_folder(environment.variables)).load(
+        addon, subject.text, file, find_rules_file(file)
+    )
 
 
 def _list_lines(book: Rulebook) -> list[OrderLine]:

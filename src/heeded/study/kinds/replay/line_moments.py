@@ -1,9 +1,10 @@
 """Finds the moments at which a line of an instruction file, or of a loaded skill, was kept or broken."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
+from math import ceil
 from typing import NamedTuple
 
 from heeded.addons.kinds.instructions import identify_instruction_file
@@ -22,7 +23,7 @@ from heeded.rules.timeline import SessionTimeline
 from heeded.run_analysis.skill_folders import parse_plugin_name
 from heeded.study.kinds.replay.line_judge import LineJudge, build_line_judge, list_checkable_lines
 from heeded.study.kinds.replay.reading import ONLY_SUBAGENTS, ReplayableSession, TranscriptFinder
-from heeded.study.kinds.replay.records import FoundMoments, Moment, MomentLabel, ReplaySubject
+from heeded.study.kinds.replay.records import FoundMoments, Moment, ReplaySubject
 from heeded.study.kinds.replay.subject import ReplayHistory
 
 __all__ = ["build_line_judge", "find_line_moments", "list_checkable_lines"]
@@ -30,6 +31,8 @@ __all__ = ["build_line_judge", "find_line_moments", "list_checkable_lines"]
 MAX_SESSIONS = 150
 """The newest sessions that give moments, whatever their labels, so that the shares of kept and broken stay true."""
 MAX_SESSIONS_READ = 600
+MAX_CHECKS = 100_000
+"""Of one rule against one answer. They take up to 20 seconds."""
 MAX_SESSION_MOMENTS = 40
 
 _TOO_OLD = "newer sessions were used instead"
@@ -58,7 +61,8 @@ def find_line_moments(history: ReplayHistory, subject: ReplaySubject, lines: Col
     """Find the answers that kept or broke some lines, or any line, newest session first."""
     judge = LineJudge(subject, lines, history.environment)
     finder = TranscriptFinder(history.store, history.environment)
-    search, moments, used, read = _LineMomentSearch(history, subject, judge), [], 0, 0
+    search, moments = _LineMomentSearch(history, subject, judge), []
+    used = read = checks = 0
     with closing(judge.files):
         for use in search.iter_uses():
             stored = search.list_stored_checks(use)
@@ -66,12 +70,12 @@ def find_line_moments(history: ReplayHistory, subject: ReplaySubject, lines: Col
                 continue
             if not finder.accepts(use.session):
                 continue
-            if used == MAX_SESSIONS or read == MAX_SESSIONS_READ:
+            if used == MAX_SESSIONS or read == MAX_SESSIONS_READ or checks >= MAX_CHECKS:
                 finder.leave_out(use.session, _TOO_OLD)
             elif opened := finder.open(use.session):
                 found = search.list_moments(use, opened)
                 moments += found
-                used, read = used + bool(found), read + 1
+                used, read, checks = used + bool(found), read + 1, checks + len(opened.answers) * len(judge.rules)
                 if not found and (reason := search.explain_absence(opened, stored or ())):
                     finder.leave_out(use.session, reason)
     return FoundMoments(moments, judge.judge_reply, finder.left_out)
@@ -160,29 +164,26 @@ class _LineMomentSearch:
             return []
         check_turn = cache(lambda number: judge.check_turn(timeline, turns[number].scope, path))
         answers = [*opened.copied_answers, *opened.answers]
-        numbers = [timeline.find_turn(answer.line).number for answer in answers]
         checks = [judge.check_answer(timeline, opened.read(answer), path) for answer in answers]
         telling = {rule.id: _find_telling_answers([each[rule.id] for each in checks]) for rule in judge.rules}
         moments, settled = [], set[int]()
-        for index, (answer, number, own) in enumerate(zip(answers, numbers, checks, strict=True)):
-            turn, earlier = turns.get(number), set(settled)
+        for index, (answer, own) in enumerate(zip(answers, checks, strict=True)):
             decided = {name: each for name, each in own.items() if each.verdict and not each.is_incidental}
+            number, earlier = timeline.find_turn(answer.line).number, set(settled)
             settled.update(judge.map_to_lines(dict.fromkeys(decided, True)))
-            if not (decided and turn and answer.line > max(turn.after, opened.copied_until)):
+            if number not in turns or answer.line <= max(turns[number].after, opened.copied_until):
                 continue
-            # What came later may excuse a break, such as a hook's output, and the answer then shows nothing.
-            broken = [name for name, each in own.items() if each.verdict == "broken"]
-            if any(check_turn(number)[name].verdict != "broken" for name in broken):
-                continue
-            kept = {name: name not in broken for name in decided if index in telling[name]}
-            for name in [name for name in kept if decided[name].is_avoided]:
-                if check_turn(number)[name].verdict != "kept":
-                    del kept[name]
-            if lines := judge.map_to_lines(kept):
-                fields = {"lines": lines, "first_for": tuple(line for line in lines if line not in earlier)}
-                text = turn.text or self._find_recorded_text(use, opened, answer)
-                label: MomentLabel = "broken" if broken else "kept"
-                moments.append(opened.build_moment(answer, label, path=path, recorded_text=text, **fields))
+            borne_on = {name: each for name, each in decided.items() if index in telling[name]}
+            if lines := judge.map_to_lines(_confirm(borne_on, partial(check_turn, number))):
+                moment = opened.build_moment(
+                    answer,
+                    "kept" if all(lines.values()) else "broken",
+                    path=path,
+                    recorded_text=turns[number].text or self._find_recorded_text(use, opened, answer),
+                    lines=lines,
+                    first_for=tuple(line for line in lines if line not in earlier),
+                )
+                moments.append(moment)
         return _thin_out(moments)
 
     def _map_covered_turns(
@@ -235,9 +236,23 @@ def _find_telling_answers(checks: Sequence[AnswerCheck]) -> set[int]:
     return telling
 
 
+def _confirm(checks: Mapping[str, AnswerCheck], check_turn: Callable[[], Mapping[str, RuleCheck]]) -> dict[str, bool]:
+    """Return whether an answer kept each rule, as far as the verdict on its whole turn agrees.
+
+    What came later may excuse a break, such as a hook's output, and the answer is then no moment at all. To end a
+    turn keeps no ban that the turn has already broken.
+    """
+    if any(check_turn()[name].verdict != "broken" for name, each in checks.items() if each.verdict == "broken"):
+        return {}
+    sound = (name for name, each in checks.items() if not each.is_avoided or check_turn()[name].verdict == "kept")
+    return {name: checks[name].verdict == "kept" for name in sound}
+
+
 def _thin_out(moments: list[Moment]) -> list[Moment]:
-    """Keep each line's first moment, and an even spread of the others, whatever their labels."""
-    if len(moments) <= MAX_SESSION_MOMENTS:
-        return moments
-    spread = {index * len(moments) // MAX_SESSION_MOMENTS for index in range(MAX_SESSION_MOMENTS)}
-    return [each for index, each in enumerate(moments) if each.first_for or index in spread]
+    """Keep each line's first moment, and the same share of each label, evenly spread."""
+    share, chosen = min(1, MAX_SESSION_MOMENTS / max(1, len(moments))), set[str]()
+    for label in {each.label for each in moments}:
+        alike = [each.id for each in moments if each.label == label]
+        count = ceil(share * len(alike))
+        chosen.update(alike[index * len(alike) // count] for index in range(count))
+    return [each for each in moments if each.first_for or each.id in chosen]

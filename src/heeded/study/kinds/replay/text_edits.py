@@ -7,6 +7,7 @@ the sentences in those count, so that an unchecked sentence on the same line sta
 import re
 from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from itertools import accumulate
 from typing import Literal
 
@@ -65,9 +66,10 @@ def move_order(text: str, line: int, place: Literal["top", "end"], orders: Seque
     chosen, at = source.select([line], orders), source.find_top() if place == "top" else len(source.lines)
     if at == len(source.lines) and source.is_in_fence(at + 1):
         return text
+    demands = _list_demands(text)
     for lead_in in ("", source.find_lead_in(chosen[0])):
         moved = source.remove(chosen, {at: source.copy(chosen, lead_in)})
-        if _list_demands(moved) == _list_demands(text) and (lead_in or not source.needs_lead_in(chosen[0])):
+        if _list_demands(moved) == demands and (lead_in or not source.needs_lead_in(chosen[0])):
             return moved
     return text
 
@@ -98,7 +100,7 @@ def _list_demands(text: str) -> set[str]:
 
 def _apply(text: str, edits: Sequence[tuple[int, int, str]]) -> str:
     """Replace spans of a text. They may overlap."""
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for start, end, new in sorted(edits):
         parts += text[done:start], new
         done = max(done, end)
@@ -111,10 +113,13 @@ class _MarkdownSource:
     def __init__(self, text: str) -> None:
         self.text, self.lines = text, re.findall(r"[^\n]*\n|[^\n]+", text)
         self._starts = [0, *accumulate(map(len, self.lines))]
-        plain = text.replace("\u00a0", " ")
-        self._passages, self._orders = split_passages(plain), read_orders(plain)
+        self._passages = split_passages(text.replace("\u00a0", " "))
         marks = [number for number, line in enumerate(self.lines, 1) if _FENCE.match(line) and line.count("`") < 6]
         self._fences = list(zip(marks[::2], [*marks[1::2], len(self.lines) + 2], strict=False))
+
+    @cached_property
+    def _orders(self) -> list[OrderLine]:
+        return read_orders(self.text.replace("\u00a0", " "))
 
     def select(self, lines: Collection[int], orders: Sequence[OrderLine] | None) -> list[Passage]:
         """Return the passages of the orders at some lines, in order."""
