@@ -97,6 +97,10 @@ class Agent(Struct, frozen=True, kw_only=True):
         imported = import_module(path)
         return imported.READER if name == "READER" else getattr(imported, name, None)
 
+    @property
+    def can_replay(self) -> bool:
+        return bool(find_spec(f"{self.package}.resume"))
+
     def file_reader(self, channel: SourceChannel) -> "FileReader | None":
         reader: FileReader | None = None if channel in ("hooks", "otlp") else self.part(channel, "READER")
         return reader

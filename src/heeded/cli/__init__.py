@@ -247,7 +247,7 @@ def _print_command_list(ctx: click.Context, _option: click.Parameter, asked: boo
     cls=_RootGroup,
     lazy=COMMANDS,
     default="report",
-    copying=("fix", "probe", "triggers"),
+    copying=("fix", "improve", "probe", "replay", "triggers"),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True},
 )
 @click.option(

@@ -1,7 +1,6 @@
 """`heeded improve`: search for a better text by replays, and save it for `heeded fix`."""
 
 import os
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from heeded.cli.output_files import check_output
 from heeded.cli.replay_consent import (
     SendingChoices,
     build_no_moments_error,
+    exit_if_failed,
     open_replay_history,
     replay_options,
     show_plan,
@@ -93,7 +93,7 @@ def improve_command(name: str, model: str | None, save_cases: Path | None, as_js
         lambda: _add_ending(search.build_document(found), diff, spent, label),
         place,
     )
-    sys.exit(int(found.status in ("void", "stopped")))
+    exit_if_failed(replayer, found.status in ("void", "stopped"))
 
 
 def _prepare_search(

@@ -14,6 +14,7 @@ from heeded.cli.output import print_answer, print_document, print_notice
 from heeded.cli.replay_consent import (
     SendingChoices,
     build_no_moments_error,
+    exit_if_failed,
     open_replay_history,
     replay_options,
     show_plan,
@@ -124,7 +125,7 @@ def replay_command(name: str, save: Path | None, saved: Path | None, as_json: bo
         raise HeededError(f"No moment was replayed in both arms: {reason}")
     report = build_report(result, subject, criterion, arms, replayer.spending, found.left_out, given["require"])
     print_answer(as_json, report, lambda: build_replay_document(report, name, change, arms), place)
-    sys.exit(int(report.verdict == "void" or bool(report.stopped) or report.passed is False))
+    exit_if_failed(replayer, report.verdict == "void" or bool(report.stopped) or report.passed is False)
 
 
 def _check_options(change: RequestedChange, save: Path | None, saved: Path | None, given: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """What `heeded replay` and `heeded improve` share: their options, the question before anything is sent, and the run."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,13 +14,13 @@ from heeded.agents import get_agent
 from heeded.cli.context import HistoryPlace, build_filter_options, open_history
 from heeded.cli.options import combine_options, json_option, make_yes_option
 from heeded.cli.output import confirm, print_notice
-from heeded.cli.study.run import extra_usage_option, watch_run
+from heeded.cli.study.run import INTERRUPTED_STATUS, extra_usage_option, watch_run
 from heeded.reports.filters import parse_filters
 from heeded.reports.tally import tally_history
 from heeded.study.kinds.replay.documents import format_spending, iter_left_out_notes
 from heeded.study.kinds.replay.forecast import forecast_replays
-from heeded.study.kinds.replay.records import PlannedReplay, Replayer, ReplaySpending
-from heeded.study.kinds.replay.replayer import apply_replay_budget, find_replay_agents, open_replayer
+from heeded.study.kinds.replay.records import PlannedReplay, ReplaySpending
+from heeded.study.kinds.replay.replayer import TrialReplayer, apply_replay_budget, find_replay_agents, open_replayer
 from heeded.study.kinds.replay.routes import ReplayRoute, RouteOptions
 from heeded.study.kinds.replay.subject import ReplayHistory
 from heeded.study.runner.records import RunOptions
@@ -110,22 +111,22 @@ def show_plan(
         if own:
             sessions = pluralize(len({each.session for each in own}), f"{get_agent(agent).title} session")
             print_notice(f"This sends to {route.recipient}:")
-            print_notice(f"  {'up to ' * is_most}{pluralize(len(own), 'moment')} of {sessions}, each with the whole")
-            print_notice("  conversation before it, tool output included and nothing redacted")
+            print_notice(f"  {'up to ' * is_most}{pluralize(len(own), 'moment')} of {sessions}")
+            print_notice("  each with the whole conversation before it, tool output included and nothing redacted")
             print_notice(f"  from {abbreviate_list([name for name, _ in projects.most_common()], 8) or 'no project'}")
             print_notice(f"  for {abbreviate_list(sorted(filter(None, models)), 8) or 'the default model'}")
     for note in iter_left_out_notes(left_out):
         print_notice(note)
     expected = forecast_replays(plans)
     amount = f"{'At most' if is_most else 'Expected'}: {format_spending(expected)}."
-    print_notice(f"{amount} The budget is {describe_limits(choices.budget)}. No tool will run.")
+    print_notice(f"{amount} The budget is {describe_limits(choices.budget)}. No tool runs on this machine.")
     return expected
 
 
 @contextmanager
 def start_replaying(
     routes: Mapping[str, ReplayRoute], choices: SendingChoices, place: HistoryPlace
-) -> Iterator[Replayer]:
+) -> Iterator[TrialReplayer]:
     """Ask the user, and yield the replayer that shows its progress and stops at Ctrl-C."""
     find_replay_agents(routes, place.environment)
     confirm("The provider may charge for it.", choices.yes, "Nothing was sent.")
@@ -133,3 +134,8 @@ def start_replaying(
         options = choices.run._replace(progress=progress, stop=stop)
         with open_replayer(routes, place.environment, choices.limits, options) as replayer:
             yield replayer
+
+
+def exit_if_failed(replayer: TrialReplayer, has_failed: bool) -> None:
+    if has_failed:
+        sys.exit(INTERRUPTED_STATUS if replayer.stop and replayer.stop.code == "interrupted" else 1)

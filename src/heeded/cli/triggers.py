@@ -21,7 +21,7 @@ from heeded.cli.context import get_current_place
 from heeded.cli.options import F, combine_options, json_option, replace_option
 from heeded.cli.output import print_answer
 from heeded.cli.output_files import confirm_output, write_outputs
-from heeded.cli.study.run import extra_usage_option, watch_run
+from heeded.cli.study.run import INTERRUPTED_STATUS, extra_usage_option, watch_run
 from heeded.document.formatting import escape_controls
 from heeded.sandbox.temp_folders import preserve_folder
 from heeded.study.folder import TRIGGER_RESULT, check_folder_format
@@ -85,7 +85,6 @@ def add_variant_options(command: F) -> F:
 _PATH = click.Path(path_type=Path)
 _SHARE = click.FloatRange(0, 1)
 _AGENTS = click.Choice([name for name in list_startable_agents() if name != COMMAND_AGENT], case_sensitive=False)
-_INTERRUPTED = 130
 _EXAMPLE_ENDPOINTS = {
     "claude-code": "--upstream https://api.anthropic.com --key-env ANTHROPIC_API_KEY",
     "codex": "--upstream https://api.openai.com --key-env OPENAI_API_KEY",
@@ -229,7 +228,7 @@ def triggers_command(
         rows = [(by_id[case.id], case.used, case.valid) for case in result.arms[0].cases]
         _write_json(exported, build_skill_creator_results(subject.name, subject.addon.description, rows))
     print_answer(as_json, result, lambda: build_trigger_document(result), place)
-    sys.exit(_INTERRUPTED if stop.is_set() else _choose_exit_status(result))
+    sys.exit(INTERRUPTED_STATUS if stop.is_set() else _choose_exit_status(result))
 
 
 def _resolve_addon_path(addon: Path, agents: Sequence[str]) -> Path:

@@ -119,7 +119,7 @@ def register_command(folder: Path, as_json: bool) -> None:
 _MAX_JOBS = 256
 _SECONDS_BETWEEN_LINES = 30
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-_INTERRUPTED = 130
+INTERRUPTED_STATUS = 130
 
 
 extra_usage_option = click.option(
@@ -218,7 +218,7 @@ def _suggest_step_after_stop(stop: RunStop, root: Path, place: str, rerun: str, 
 
 def exit_if_stopped(outcome: RunOutcome) -> None:
     if outcome.stop:
-        sys.exit(_INTERRUPTED if outcome.stop.code == "interrupted" else 1)
+        sys.exit(INTERRUPTED_STATUS if outcome.stop.code == "interrupted" else 1)
 
 
 @contextmanager

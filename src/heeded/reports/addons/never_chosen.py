@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from heeded.addons.skill_overlap import HIGH_SIMILARITY, find_closest_rivals
 from heeded.addons.skill_placement import draft_misplaced_skill, find_misplaced_skill
-from heeded.agents import list_agents
+from heeded.agents import get_agent, list_agents
 from heeded.agents.agent import Agent
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonCopy
@@ -17,7 +17,7 @@ from heeded.reports.addons.installed_skills import list_copies_in_use
 from heeded.reports.finding_table import add_remark, build_finding, complete_finding
 from heeded.reports.tally import AddonTally, HistoryTally
 from heeded.reports.wording import format_addon_command, format_probe_command
-from heeded.util.ranking import extract_terms
+from heeded.util.ranking import spell_terms
 
 _MIN_DESCRIPTION_TERMS = 3
 _CAUSES = ("never_offered", "not_delivered", "description_lost", "shadowed")
@@ -91,6 +91,8 @@ def list_verification_steps(
         *[VerificationStep("find turns in which it should have loaded", format_addon_command("missed", addon.name))]
         * bool(addon.offers),
         VerificationStep("measure how often a model chooses it", measure),
+        *[VerificationStep("search for a better description", format_addon_command("improve", addon.name))]
+        * get_agent(agent).can_replay,
     ]
 
 
@@ -137,7 +139,7 @@ def _check_other_agents(
 
 
 def _check_description_quality(tallies: HistoryTally, skill: AddonCopy) -> Iterator[Finding]:
-    if len(extract_terms(skill.description)) < _MIN_DESCRIPTION_TERMS and skill.description.isascii():
+    if len(spell_terms(skill.description)) < _MIN_DESCRIPTION_TERMS and skill.description.isascii():
         yield _build_lead("thin_description", skill.path)
         return
     copies = (copy for each in tallies.addons.values() for copy in each.installed)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from heeded.agents import get_stored_agent
 from heeded.document import Document, TableCell, TextSpan, TextStyle
 from heeded.document.formatting import escape_controls, format_day, format_minute
 from heeded.model.records import Locator
@@ -365,6 +366,9 @@ def build_line_document(answer: FollowedReport, excerpts: CallExcerpts, everythi
             _add_rates(document, answer, list_telling_rates(line.rates) or line.rates.by_model)
         document.add_gap()
         _add_enforcement(document, answer, line, 0)
+        if line.line and any(get_stored_agent(found.agent).can_replay for found, _ in breaks):
+            step = format_line_command("replay", answer.label, "--line", str(line.line), "--with", "NEW_FILE")
+            document.add_step(step, label="To test a rewrite: ")
         if line.grade == "inferred" and answer.rules_file:
             document.add_step(format_line_step(answer, line, "reject"), label="If it was misread: ")
     return document

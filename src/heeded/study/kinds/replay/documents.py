@@ -77,13 +77,18 @@ def add_verdict(document: Document, result: ReplayResult, summary: str) -> None:
     document.add_lead((f"{result.verdict.capitalize()}: ", _STYLES.get(result.verdict, "strong")), summary)
 
 
-def add_result(document: Document, result: ReplayResult, names: tuple[str, str] = ("current", "changed")) -> None:
+def add_result(
+    document: Document,
+    result: ReplayResult,
+    names: tuple[str, str] = ("current", "changed"),
+    words: Mapping[MomentLabel, str] = LABEL_WORDS,
+) -> None:
     """Add the counts of each arm, examples of what the model did, and what the result leaves out."""
     groups = {**result.by_label, **({"quiet": result.quiet} if result.quiet else {})}
     if groups:
         document.add_gap()
         rows = [
-            [LABEL_WORDS[label] if not index else "", f"{own.sessions:,}" * (not index), name, *_format_counts(arm)]
+            [words[label] if not index else "", f"{own.sessions:,}" * (not index), name, *_format_counts(arm)]
             for label, own in groups.items()
             for index, (name, arm) in enumerate(zip(names, own.arms.values(), strict=True))
         ]
@@ -91,7 +96,7 @@ def add_result(document: Document, result: ReplayResult, names: tuple[str, str] 
         document.add_table(rows, header=header, right="lrlrrrr")
     for moment in sorted(result.replayed, key=_rank_example)[:_EXAMPLES]:
         document.add_gap()
-        place = f"{moment.session[:SHORT_ID]}, turn {moment.turn}, {LABEL_WORDS[moment.label]}: "
+        place = f"{moment.session[:SHORT_ID]}, turn {moment.turn}, {words[moment.label]}: "
         document.add_line((place, "muted"), shorten_line(moment.prompt, _PROMPT_CHARS), indent=2, hang=2)
         for arm, name in zip(result.arms, names, strict=True):
             own = [each for each in moment.trials if each.arm == arm]
