@@ -12,7 +12,6 @@ from heeded.addons.rulebook_cache import RulebookCache
 from heeded.agents.environment import UserEnvironment
 from heeded.cost.sizes import measure_text
 from heeded.document.markdown import render_markdown
-from heeded.improvement.instruction_records import LineEdit
 from heeded.improvement.line_saving import FilePrice
 from heeded.improvement.line_text import InstructionText
 from heeded.improvement.line_wording import list_edits, read_drafts
@@ -223,10 +222,15 @@ def test_a_draft_must_give_the_same_order_and_bring_in_nothing(tmp_path):
     wordings = [edit.wording for edit in list_edits(file, 1, lambda question: json.dumps([*bad, good])) if edit.wording]
     assert wordings == [f"**IMPORTANT:** {ORDERS[0]}", good]
 
-    def refuse(question):
-        raise NoAnswerError("No answer.")
 
-    assert LineEdit(wordings[0]) in list_edits(file, 1, refuse)
+def test_without_drafts_the_plain_firmer_form_is_still_tried(tmp_path):
+    def refuse(question):
+        raise NoAnswerError("It was overloaded.")
+
+    file = PlantedFile([HELPED], 6)
+    found = file.improve(tmp_path, ask=refuse)
+    assert found.status == "improved"
+    assert "drafted nothing: It was overloaded" in render_markdown(file.search.build_document(found))
 
 
 def test_the_saving_is_priced_by_the_size_that_the_file_had_then(tmp_path):

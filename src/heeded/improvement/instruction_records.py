@@ -45,6 +45,8 @@ class LabelledLine(Struct, kw_only=True):
     """The lines that say the same. They were left out together, and share their counts."""
     note: str = ""
     """Why it is untested, stays although it is done anyway, or was not reworded."""
+    drafting_problem: str = ""
+    """Why the model gave no drafts when it was asked."""
     rewording: LineRewording | None = None
     change: Literal["removed", "reworded", "moved"] | None = None
     """What the proposal does with it."""

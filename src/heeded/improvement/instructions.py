@@ -1,6 +1,7 @@
 """The search for a better instruction file: label its lines, reword the ignored ones, and drop those done anyway."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, cycle, islice, zip_longest
 from random import Random
 
@@ -35,6 +36,7 @@ from heeded.stats.line_effects import MIN_SESSIONS, ArmTally
 from heeded.study.kinds.replay.line_moments import list_checkable_lines
 from heeded.study.kinds.replay.records import FoundMoments, Moment, PlannedReplay, ReplaySubject
 from heeded.study.kinds.replay.subject import ReplayHistory, build_arm
+from heeded.study.trial.model_client import NoAnswerError, OverBudgetError
 from heeded.util.text import pluralize
 
 DEFAULT_CALLS = 200
@@ -201,7 +203,7 @@ class InstructionSearch:
         for index, test in enumerate(chosen):
             line = lines[test.lines[0]]
             tools.notify(f"Trying other wording for line {line.line}.")
-            edits = list_edits(self._file, line.line, tools.ask)
+            edits = list_edits(self._file, line.line, partial(_ask_for_drafts, tools, line))
             if not edits:
                 line.note = "it cannot be reworded or moved without changing what it means"
                 continue
@@ -221,6 +223,15 @@ class InstructionSearch:
                 line.enforcement = "possible"
                 line.line_after = self._file.find_line(text, line.line) if text else None
         return tuple(line.line for line in lines if line.enforcement == "possible")
+
+
+def _ask_for_drafts(tools: ImprovementTools, line: LabelledLine, question: str) -> str:
+    """Ask the user's model. Without its answer, the edits that need no model are still tried."""
+    try:
+        return tools.ask(question)
+    except (NoAnswerError, OverBudgetError) as error:
+        line.drafting_problem = str(error)
+        return ""
 
 
 def _limit_sessions(moments: Sequence[Moment], groups: Sequence[Sequence[int]], seed: int) -> list[Moment]:

@@ -18,14 +18,12 @@ from heeded.stats.line_effects import ArmTally
 from heeded.study.kinds.replay.comparison import compare_arms
 from heeded.study.kinds.replay.records import Judgement, Moment
 from heeded.study.kinds.replay.sampling import choose_moments, split_sessions
-from heeded.study.trial.model_client import NoAnswerError, OverBudgetError
 from heeded.util.redaction import redact
 
 MAX_REWORDED_LINES = 3
-MIN_HELD_OUT = 4
-"""With fewer sessions, no interval can exclude zero."""
-MIN_REWORDING_SESSIONS = MIN_HELD_OUT + 2
-MIN_REWORDING_CALLS = 20
+MIN_REWORDING_SESSIONS = 6
+"""Two for tuning, and the four without which no interval can exclude zero."""
+MIN_REWORDING_CALLS = 22
 MAX_REWORDING_CALLS = 60
 
 _MAX_DRAFTS = 2
@@ -80,9 +78,8 @@ def list_edits(file: InstructionText, line: int, ask: Callable[[str], str]) -> d
         wordings.append(f"**IMPORTANT:** {source}")
     # The rules could not tell whether a draft still says what they do not cover.
     if source and not file.has_unchecked_words(line):
-        with suppress(NoAnswerError, OverBudgetError):
-            answer = ask(_QUESTION.format(line=source, count=_MAX_DRAFTS + 1))
-            drafts = [each for each in read_drafts(answer) if _is_only_wording(each, source)]
+        answer = ask(_QUESTION.format(line=source, count=_MAX_DRAFTS + 1))
+        drafts = [each for each in read_drafts(answer) if _is_only_wording(each, source)]
     wordings += [each for each in drafts if file.apply([], {line: LineEdit(each)})][:_MAX_DRAFTS]
     edits = [*map(LineEdit, wordings), LineEdit(position="top"), LineEdit(position="end")]
     return {edit: text for edit in edits if (text := file.apply([], {line: edit}))}
@@ -108,8 +105,7 @@ def reword_line(
 ) -> LineRewording:
     """Choose an edit on a few tuning sessions, and compare it with today's text on the others.
 
-    `rivals` is the number of lines that get such a comparison. Together they confirm a useless edit at most 5% of the
-    time.
+    `rivals` is the number of lines that get such a comparison. They share one chance of confirming a useless edit.
     """
     moments = [replace(each, label="broken" if test.was_broken(each) else "kept") for each in test.moments]
     size = min(_MAX_TUNING_SESSIONS, len(moments) // 3, max(2, most_calls // 3 // len(edits)))
@@ -131,7 +127,6 @@ def reword_line(
     size = min(_MAX_HELD_OUT, (most_calls - len(edits) * len(tuning)) // 2)
     sample = choose_moments([moment for moment in moments if moment.session not in used], size, seed)
     arms = trials.get_arm(current), trials.get_arm(edits[best.edit])
-    # An interval misses on each side half as often as its level says.
-    result = compare_arms(trials, judge, sample, *arms, 1, alpha=min(ALPHA, 2 * ALPHA / rivals))
+    result = compare_arms(trials, judge, sample, *arms, 1, alpha=ALPHA / rivals)
     rewording.chosen, rewording.result, rewording.is_confirmed = best.edit, result, result.verdict == "better"
     return rewording
