@@ -1,5 +1,9 @@
-"""`heeded advisor ask`: its speed on a large store, and its ranking on published skills and eval cases."""
+"""`heeded advisor ask`: its speed on a large store, and its ranking on published skills and prompts.
 
+The same prompts measure the check that a description fits its own cases.
+"""
+
+import hashlib
 import json
 import os
 import random
@@ -7,17 +11,25 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from bench_catalog import write_skills
 from measure import HEEDED, Command, Row, report, run, side_by_side
 
+from heeded.addons.skill_file import read_skill
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.agents.environment import UserEnvironment
+from heeded.ingest.scan import scan
+from heeded.reports.description_fit import check_description_fit
+from heeded.reports.quotes import read_unredacted_texts
+from heeded.run_analysis.actors import ActorLog
 from heeded.store.advice import AdviceEntry, save_entries
 from heeded.store.database import open_store
+from heeded.store.queries import HistoryFilters, list_sessions
+from heeded.store.sessions import load_session_events
 from heeded.study.kinds.trigger.cases import read_cases
 
 ADDONS = 1000
@@ -34,6 +46,23 @@ UNRELATED = (
     "Why does my sourdough bread come out flat?",
     "Explain the causes of the French Revolution",
     "The kitchen tap drips at night. I changed the washer, checked the valve and cleaned the filter. What is left?",
+)
+EVERYDAY = (
+    "fix the failing test",
+    "rename this variable",
+    "why is the build failing?",
+    "add a docstring to this function",
+    "commit these changes and push",
+    "remove the unused imports",
+    "resolve the merge conflict in package.json",
+    "this SQL query is slow, can you add an index?",
+    "write a Dockerfile for this app",
+    "add retries with exponential backoff to the HTTP client",
+    "review my pull request",
+    "how do I read a JSON file in Python?",
+    "TypeError: Cannot read properties of undefined (reading 'map')",
+    "the tests pass locally but fail in CI",
+    "thanks, that worked",
 )
 
 
@@ -110,15 +139,98 @@ def ranking(scratch: Path) -> list[Row]:
     ]
 
 
-def share(what: str, results: list[bool]) -> Row:
-    return Row(what, f"{sum(results)} of {len(results)}", 100 * sum(results) / len(results), None, "%")
+def write_skill(root: Path, name: str, description: str, prompts: Sequence[str] = ()) -> Path:
+    folder = root / name
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: {json.dumps(description)}\n---\nSteps.\n")
+    if prompts:
+        (folder / "trigger-evals.json").write_text(json.dumps([{"query": p, "should_trigger": True} for p in prompts]))
+    return folder / "SKILL.md"
+
+
+def read_real_prompts(scratch: Path) -> list[str]:
+    """Read the distinct prompts of the published sessions, without typed commands."""
+    prompts: set[str] = set()
+    for number, home in enumerate([PUBLIC / "home", *sorted(PUBLIC.glob("histories/*/home"))]):
+        with open_store(scratch / f"history-{number}") as store:
+            scan(store, UserEnvironment(home, scratch, parents=False))
+            for session in list_sessions(store, HistoryFilters()):
+                for each in load_session_events(store, session.agent, session.id):
+                    turns = ActorLog("main", [each.decode_events()]).turns if each.actor == "main" else []
+                    for at in filter(None, (turn.request for turn in turns)):
+                        prompts.update(read_unredacted_texts(store, at.source, [at.line]).values())
+    return sorted(text[:20_000] for text in prompts if text and text[0] not in "/$")
+
+
+def routing(scratch: Path) -> list[Row]:
+    """Ask with prompts that their authors wrote for one of 342 skills, and with requests that concern none."""
+    skills, prompts = (
+        [json.loads(line) for line in (PUBLIC / "routing" / name).read_text().splitlines()]
+        for name in ("skills.jsonl", "prompts.jsonl")
+    )
+    described = {skill["name"]: skill["description"] for skill in skills}
+    should = [each for each in prompts if each["expect"] == "should"]
+    blind = [(each["expected_skill"], each["prompt"]) for each in should if not each["names_skill"]]
+    real, written, chance = read_real_prompts(scratch), [*EVERYDAY, *UNRELATED], random.Random(1)
+
+    def ask_all(home: Path, names: Sequence[str], texts: Sequence[str]) -> list[str | None]:
+        for name in names:
+            write_skill(home / ".agents/skills", name, described[name])
+        with open_store(home / "data") as store:
+            advisor, now = AddonAdvisor(store, UserEnvironment(home, home, parents=False)), datetime.now(UTC)
+            answers = (advisor.ask(text, record=False, now=now).candidates for text in texts)
+            return [candidates[0].addon if candidates else None for candidates in answers]
+
+    firsts = ask_all(scratch / "all", list(described), [*(prompt for _, prompt in blind), *real, *written])
+    right = [(name, first == name) for (name, _), first in zip(blind, firsts, strict=False)]
+    advised = [bool(first) for first in firsts[len(blind) :]]
+    few_right, few_advised = [], []
+    for number in range(20):
+        names = chance.sample(sorted(dict(blind)), 3)
+        own = [(name, prompt) for name, prompt in blind if name in names]
+        found = ask_all(scratch / f"few-{number}", names, [*(prompt for _, prompt in own), *real, *written])
+        few_right += [first == name for (name, _), first in zip(own, found, strict=False)]
+        few_advised += map(bool, found[len(own) :])
+    by_skill = defaultdict(list)
+    for each in should:
+        by_skill[each["expected_skill"]].append(each["prompt"])
+
+    def fails_gate(name: str, description: str) -> bool:
+        skill = read_skill(write_skill(scratch / "gate", name, description, by_skill[name]))
+        return any(finding.severity == "error" for finding in check_description_fit(name, skill))
+
+    def is_in_half(name: str, half: int) -> bool:
+        return hashlib.sha256(name.encode()).digest()[0] % 2 == half
+
+    others = [read_skill(file).header.get_text("description") for file in sorted(PUBLIC.glob("skills/**/SKILL.md"))]
+    return [
+        share(f"Blind prompts without their skill first, among {len(skills)}", [not ok for _, ok in right], 32),
+        *(
+            share(f"Blind prompts with their skill first, {label}", [ok for n, ok in right if is_in_half(n, half)])
+            for half, label in enumerate(("tuning half", "other half"))
+        ),
+        share("Real prompts that got a skill", advised[: len(real)], 10),
+        share("Written everyday requests that got a skill", advised[len(real) :], 10),
+        share("Among 3 skills: blind prompts with their skill first", few_right),
+        share("Among 3 skills: everyday requests that got one", few_advised, 10),
+        share("Gate: healthy skills that fail", [fails_gate(name, described[name]) for name in by_skill], 0),
+        share("Gate: failed with an unrelated description", [fails_gate(n, chance.choice(others)) for n in by_skill]),
+        share(
+            "Gate: failed with another of the catalog's",
+            [fails_gate(n, chance.choice(skills)["description"]) for n in by_skill],
+        ),
+    ]
+
+
+def share(what: str, results: list[bool], most: float | None = None) -> Row:
+    return Row(what, f"{sum(results)} of {len(results)}", 100 * sum(results) / len(results), most, "%")
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         rows = speed(Path(scratch))
         if (PUBLIC / "evals").is_dir():
-            rows += ranking(Path(scratch))
+            rows += ranking(Path(scratch)) + routing(Path(scratch))
         else:
             print(f"Ranking was not measured: there is no corpus at {PUBLIC}. Set HEEDED_CORPUS.", file=sys.stderr)
     return report("Advisor", rows)

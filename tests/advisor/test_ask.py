@@ -23,7 +23,6 @@ from heeded.advisor.log import (
     record_feedback,
 )
 from heeded.advisor.ranking import AddonAdvisor, AdviceResult
-from heeded.advisor.relevance import WordIndex, extract_search_words
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest import privacy
 from heeded.ingest.scan import scan
@@ -110,40 +109,6 @@ def test_what_fits(desk: Desk, text: str, names: list[str]) -> None:
     assert [each.addon for each in answer.candidates] == names
     assert answer.summary.startswith("Nothing fits") == (not names)
     assert [row.addon for row in desk.rows("match")] == (names or [None])
-
-
-def indexed(described: dict[str, str]) -> WordIndex:
-    return WordIndex({name: " ".join(extract_search_words(text)) for name, text in described.items()})
-
-
-def test_punctuation_is_never_syntax() -> None:
-    chance, index = random.Random(1), indexed(DESCRIBED)
-    plain = index.search("extract tables")
-    assert set(plain) == {"pdf", "sheets"}
-    for _ in range(100):
-        a, b, c = (" ".join(chance.choices([*"\"'*^:(){}+-,\\\0\udc80", "AND", "NOT", "OR"], k=4)) for _ in "abc")
-        assert index.search(f"{a} extract {b} tables {c}") == plain
-
-
-@pytest.mark.parametrize(
-    ("text", "name"),
-    [
-        ("Don't use the scanner, just merge the forms", "pdf"),
-        ("Should we A/B the checkout button?", "ab-testing"),
-        ("Is this idiomatic C#?", "dotnet"),
-        ("I want a skill for our onboarding routine", "skill-maker"),
-        ("Since Tuesday the billing consumer lags behind Kafka, and restarting the host changed nothing", "streams"),
-        ("Open src/a/b/main.c", None),
-    ],
-)
-def test_words_that_are_easily_lost(text: str, name: str | None) -> None:
-    described = DESCRIBED | {
-        "ab-testing": "Plan experiments and A/B tests.",
-        "dotnet": "Write C# well.",
-        "skill-maker": "Scaffold folders.",
-        "streams": "Tune Kafka brokers, size Kafka partitions and set retention, quotas and replication.",
-    }
-    assert list(indexed(described).search(text)) == [name] * bool(name)
 
 
 def test_the_end_of_a_long_text_counts(desk: Desk) -> None:

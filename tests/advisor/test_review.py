@@ -9,7 +9,6 @@ from support.skills import install_skill
 
 from heeded.advisor.log import record_feedback
 from heeded.advisor.ranking import AddonAdvisor
-from heeded.advisor.relevance import WordIndex
 from heeded.advisor.review import build_review
 from heeded.advisor.tick import run_tick
 from heeded.agents.environment import UserEnvironment
@@ -17,6 +16,7 @@ from heeded.ingest.scan import scan
 from heeded.model.results import PublishedStudy, StudyResult
 from heeded.store.database import open_store
 from heeded.store.results import save_study
+from heeded.util.ranking import Ranker
 
 START = datetime(2026, 3, 1, 11, 30, tzinfo=UTC)
 BOUND = '[surfaces.nightly]\naddons = ["pdf"]\n'
@@ -173,7 +173,7 @@ def test_the_command_edits_nothing_and_leaves_no_match(team):
 
 def test_the_words_are_indexed_once_for_all_surfaces(team, monkeypatch):
     built = []
-    monkeypatch.setattr("heeded.advisor.ranking.WordIndex", lambda words: built.append(words) or WordIndex(words))
+    monkeypatch.setattr("heeded.advisor.ranking.Ranker", lambda texts: built.append(texts) or Ranker(texts))
     team.declare("".join(f'[surfaces.s{number}]\ntext = "pdf"\n' for number in range(3)))
     team.tick(0)
     assert (list(team.notes("unreachable")), len(built)) == (["xlsx"], 2)

@@ -1,6 +1,7 @@
 """The example's own workflow steps, on the example's own skill and baseline."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -34,6 +35,15 @@ def test_the_catalog_step_passes_and_then_refuses_a_broken_skill(heeded, skill):
     assert "front matter" in step(heeded, "catalog", status=1)
 
 
+def describe_baking(skill):
+    skill.write_text(re.sub("description: .*", "description: Bakes sourdough bread", skill.read_text()))
+
+
+def test_the_catalog_step_refuses_a_description_that_left_its_cases(heeded, skill):
+    describe_baking(skill)
+    assert "does not fit its own cases" in step(heeded, "catalog", status=1)
+
+
 def test_the_probe_step_passes_and_then_refuses_a_valid_skill_that_does_not_arrive(heeded, skill):
     for name in ("claude-code", "codex"):
         installed_agent(name)
@@ -43,6 +53,9 @@ def test_the_probe_step_passes_and_then_refuses_a_valid_skill_that_does_not_arri
     skill.write_text(skill.read_text().replace("---\n", "---\ndisable-model-invocation: true\n", 1))
     step(heeded, "catalog")
     assert "is absent. The baseline has it full in claude-code" in step(heeded, "probe", status=1)
+    skill.write_text(skill.read_text().replace("disable-model-invocation: true\n", ""))
+    describe_baking(skill)
+    assert "does not fit its own cases" in " ".join(step(heeded, "probe", status=1).split())
 
 
 def test_the_example_pins_the_agents_that_are_tested():

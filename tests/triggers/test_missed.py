@@ -69,11 +69,12 @@ def test_filters_narrow_the_turns_and_not_what_they_are_compared_with(heeded):
 
 
 def test_what_cannot_be_read_is_unknown(heeded):
-    (path,) = heeded.add(Claude("typed").offer("charts").prompt(ALIKE).reply().typed("charts").reply())
-    assert "resemblance is unknown" in answer(heeded).notes[0]
+    (path,) = heeded.add(Claude("typed").offer("charts").prompt(ALIKE).interrupt().typed("charts").reply())
+    assert answer(heeded).is_judged
     path.unlink()
     gone = answer(heeded)
-    assert (gone.unread, gone.misses[0].prompt) == (1, None)
+    assert (gone.unread, gone.misses[0].prompt, gone.is_judged) == (1, None, False)
+    assert "resemblance is unknown" in gone.notes[-1]
 
 
 def test_only_the_picked_are_saved_redacted_and_once(heeded):

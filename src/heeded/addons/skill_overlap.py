@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from heeded.util.ranking import CosineRanker, extract_terms
+from heeded.util.ranking import Ranker, build_text, extract_terms, is_word, spell_terms
 
-MIN_SIMILARITY = 0.3
-HIGH_SIMILARITY = 0.45
+MIN_SIMILARITY = 0.35
+HIGH_SIMILARITY = 0.5
 
+_READ_CHARS = 1536
 _MIN_SHARED_TERMS = 3
 _KEY_TERMS = 6
 _NEIGHBOURS = 6
@@ -28,15 +29,14 @@ def find_closest_rivals(
 
     Each is compared with only a few others for each of its rarest shared terms, so the cost is linear.
     """
-    terms = [extract_terms(description) for description in descriptions]
-    ranker = CosineRanker(terms)
+    descriptions = [description[:_READ_CHARS] for description in descriptions]
+    ranker = Ranker([build_text("", filter(is_word, extract_terms(description))) for description in descriptions])
     holders: defaultdict[str, list[int]] = defaultdict(list)
     rivals: dict[int, DescriptionOverlap] = {}
     # In this order, similar descriptions are neighbours even where hundreds share a term.
-    for index in sorted(range(len(terms)), key=descriptions.__getitem__):
-        keys = ranker.sort_rarest_first(sorted(term for term in terms[index] if ranker.text_counts[term] > 1))[
-            :_KEY_TERMS
-        ]
+    for index in sorted(range(len(descriptions)), key=descriptions.__getitem__):
+        common = sorted(term for term in ranker.texts[index].counts if ranker.count_holders(term) > 1)
+        keys = sorted(common, key=ranker.count_holders)[:_KEY_TERMS]
         for other in sorted({other for key in keys for other in holders[key][-_NEIGHBOURS:]}):
             similarity, shared = ranker.compare(index, other)
             similarity = round(similarity, 3)
@@ -44,8 +44,12 @@ def find_closest_rivals(
                 continue
             for one, rival in ((index, other), (other, index)):
                 if (one not in rivals or similarity > rivals[one].similarity) and may_compete(one, rival):
-                    rarest = ranker.sort_rarest_first(sorted(shared))[:_WORDS_NAMED]
-                    rivals[one] = DescriptionOverlap(rival, similarity, [terms[one][term] for term in rarest])
+                    rivals[one] = DescriptionOverlap(rival, similarity, shared[:_WORDS_NAMED])
         for key in keys:
             holders[key].append(index)
-    return rivals
+    return {index: _spell_words(overlap, descriptions[index]) for index, overlap in rivals.items()}
+
+
+def _spell_words(overlap: DescriptionOverlap, description: str) -> DescriptionOverlap:
+    spelled = spell_terms(description)
+    return overlap._replace(words=list(dict.fromkeys(spelled[term] for term in overlap.words)))

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from heeded.addons.installation import find_installed_addons
 from heeded.advisor.installed import AdvisableAddon
 from heeded.advisor.ranking import LONGEST_TEXT, AddonAdvisor
-from heeded.advisor.relevance import extract_search_words
 from heeded.agents.environment import UserEnvironment
 from heeded.model.addon import AddonId
 from heeded.store.database import open_store
@@ -19,6 +18,7 @@ from heeded.study.workspace.preparation import prepare_workspace
 from heeded.study.workspace.records import PreparedWorkspace
 from heeded.study.workspace.runtime import StudyRuntime
 from heeded.study.workspace.trees import open_scratch_folder
+from heeded.util.ranking import extract_terms
 from heeded.util.text import pluralize
 
 _NO_MATCH = f"{ADVICE_HEADING}\nNone of them fits.\n"
@@ -54,7 +54,7 @@ def _ask_advisor(study: Study, task: StudyTask, arm: str, runtime: StudyRuntime,
     with open_scratch_folder() as scratch, open_store(scratch / "data") as store:
         prepared = prepare_workspace(study, task, arm, runtime, scratch)
         skills = {
-            name: AdvisableAddon(AddonId("skill", name), " ".join(extract_search_words(text)))
+            name: AdvisableAddon(AddonId("skill", name), " ".join(extract_terms(text)))
             for name, text in _list_loadable_skills(study, prepared)
         }
         place, prompt = (

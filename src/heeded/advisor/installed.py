@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Struct
 
 from heeded.addons.discovery import find_addon_subfolders, iter_skill_files
-from heeded.advisor.relevance import extract_search_words
 from heeded.agents import list_agents
 from heeded.agents.agent import SkillRoot
 from heeded.agents.environment import UserEnvironment
@@ -21,21 +20,23 @@ from heeded.store.database import HistoryStore
 from heeded.store.policy import load_policy
 from heeded.store.settings import list_declared_tools
 from heeded.util.digests import hash_text
+from heeded.util.ranking import extract_terms
 from heeded.util.redaction import redact
 from heeded.util.text import to_storable_text
 from heeded.util.walking import list_tree
 
 _MIN_ADDONS_TO_CACHE = 100
 """Fewer add-ons than this are not cached, since reading them takes no noticeable time."""
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
+"""Raise it also when `extract_terms` changes, since its results are cached."""
 
 
 class AdvisableAddon(Struct, frozen=True, array_like=True):
     """What the advisor needs of an add-on. It has none of the add-on's text, because it is cached in the store."""
 
     id: AddonId
-    words: str = ""
-    """The searchable words of its description."""
+    terms: str = ""
+    """The terms of its description, joined by spaces."""
     version: str | None = None
     skipped: str | None = None
     """Why no agent is expected to offer it."""
@@ -132,8 +133,8 @@ def _read_inventory(environment: UserEnvironment, only_skills: set[str] | None =
             readers = addon.readers.values()
             rules = [reader.rule for reader in readers]
             skipped = rules[0].reason if rules[0] and all(rules) else None
-            words = " ".join(extract_search_words(redact(addon.description)))
-            each = AdvisableAddon(addon.id, words, addon.version, skipped)
+            terms = " ".join(extract_terms(redact(addon.description)))
+            each = AdvisableAddon(addon.id, terms, addon.version, skipped)
             found.append(
                 _AddonCacheEntry(each, {reader.path for reader in readers}, {reader.name for reader in readers})
             )

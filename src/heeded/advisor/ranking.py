@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from heeded.advisor.installed import AdvisableAddon, load_advisable_addons
 from heeded.advisor.log import AddonPropensity, get_addon_role, load_propensity, record_match
-from heeded.advisor.relevance import RelevanceMatch, WordIndex
 from heeded.agents.environment import UserEnvironment
 from heeded.document import Document
 from heeded.model.vocabulary import AddonKind
@@ -25,6 +25,7 @@ from heeded.store.policy import load_policy
 from heeded.store.queries import HistoryFilters
 from heeded.store.settings import SURFACE_NAME_RULE, SurfaceSettings, is_surface_name, read_settings
 from heeded.util.errors import HeededError
+from heeded.util.ranking import Ranker, build_text, extract_request_terms
 from heeded.util.text import pluralize, to_storable_text
 
 _TEMPLATE = re.compile(r"\$?\{+[^{}]*\}+|<[^<>]*>|\$\(?[A-Za-z_]\w*\)?|%\w+%|%(?:\(\w+\))?[sd]\b")
@@ -113,6 +114,13 @@ def list_surface_warnings(surfaces: Mapping[str, SurfaceSettings], name: str) ->
 LONGEST_TEXT = 100_000
 DEFAULT_CANDIDATE_LIMIT = 5
 
+
+class RelevanceMatch(NamedTuple):
+    score: float
+    words: tuple[str, ...]
+    """The words of the text that matched, weightiest first."""
+
+
 _NO_FIT = RelevanceMatch(0.0, ())
 _WORDS_SHOWN = 6
 
@@ -130,8 +138,15 @@ class AddonAdvisor:
         self.results = load_study_results(store, HistoryFilters())
 
     @cached_property
-    def _index(self) -> WordIndex:
-        return WordIndex({name: addon.words for name, addon in self.addons.items()})
+    def _ranker(self) -> Ranker:
+        return Ranker([build_text(name, addon.terms.split()) for name, addon in self.addons.items()])
+
+    def _find_fitting(self, text: str) -> dict[str, RelevanceMatch]:
+        names, asked = list(self.addons), extract_request_terms(text)
+        return {
+            names[match.text]: RelevanceMatch(match.score, tuple(dict.fromkeys(asked[term] for term in match.terms)))
+            for match in self._ranker.find_fitting(asked)
+        }
 
     def ask(
         self,
@@ -149,7 +164,7 @@ class AddonAdvisor:
         surface = None if surface is None else parse_surface_name(surface)
         binding = resolve_binding(settings.surfaces, surface) if surface else SurfaceBinding({}, None, False)
         warnings = list_surface_warnings(settings.surfaces, surface) if surface else []
-        fitting = self._index.search(text) if text and not binding.none else {}
+        fitting = self._find_fitting(text) if text and not binding.none else {}
         rates = {
             name: load_propensity(store, name, get_addon_role(settings, name), now)
             for name in (*binding.addons, *fitting)

@@ -10,12 +10,8 @@ from heeded.cli.context import build_filter_options, complete_addon, open_histor
 from heeded.cli.options import json_option, limit_option
 from heeded.cli.output import print_answer, print_document
 from heeded.reports.filters import parse_filters
-from heeded.reports.missed import (
-    build_missed_document,
-    build_saving_document,
-    convert_to_trigger_cases,
-    find_missed_turns,
-)
+from heeded.reports.missed.documents import build_missed_document, build_saving_document
+from heeded.reports.missed.report import convert_to_trigger_cases, find_missed_turns
 from heeded.util.errors import HeededError
 
 

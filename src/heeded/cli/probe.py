@@ -14,6 +14,7 @@ from heeded.model.results import ProbeResult
 from heeded.probe.baseline import (
     ProbeBaseline,
     build_baseline,
+    check_descriptions,
     check_probes,
     encode_baseline,
     find_weakened_entries,
@@ -47,7 +48,8 @@ _BASELINE = "heeded-baseline.json"
     metavar="[FILE]",
     is_flag=False,
     flag_value="",
-    help="Exit 1 if an add-on reaches no agent, or arrives worse than in the baseline.",
+    help="Exit 1 if an add-on reaches no agent or arrives worse than in the baseline, or if a skill's description "
+    "does not fit its own cases.",
 )
 @click.option(
     "--model", metavar="NAME", help="The model name to give the agent. The agent's context budgets may depend on it."
@@ -88,6 +90,7 @@ def probe_command(
     errors = [probe.error for probe in probes if probe.error]
     if check is not None:
         check_probes(probes, baseline)
+        check_descriptions(probes, place.environment)
     if baseline and not agents and (gone := baseline.agents.keys() - {probe.agent for probe in probes}):
         probes[0].notes.append(f"In the baseline, but not installed and so not checked: {', '.join(sorted(gone))}.")
     failed = any(probe.problems for probe in probes)

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,11 @@ from msgspec import UNSET, Struct, UnsetType
 
 from heeded.addons.kinds import KINDS
 from heeded.addons.kinds.hook import upgrade_hook_names
+from heeded.addons.skill_file import read_skill
+from heeded.agents.environment import UserEnvironment
+from heeded.model.events import SKILL_FILE
 from heeded.model.results import DELIVERY_RANK, AddonDelivery, DeliveryChange, ProbedDelivery, ProbeResult
+from heeded.reports.description_fit import check_description_fit
 from heeded.util.bounded_reads import decode_text, format_size, read_stream
 from heeded.util.errors import HeededError, SizeLimitError
 from heeded.util.formats import BASELINE_FORMAT, check_format, read_format
@@ -137,6 +142,18 @@ def check_probes(probes: Sequence[ProbeResult], baseline: ProbeBaseline | None) 
             _compare_with_baseline(probe, baseline.agents[probe.agent])
         elif baseline and not probe.error:
             probe.notes.append(f"The baseline has no entry for {probe.agent}. Add one with: heeded probe --save")
+
+
+def check_descriptions(probes: Sequence[ProbeResult], environment: UserEnvironment) -> None:
+    """Add a problem for each of the user's own skills whose description, though it arrives, does not fit its cases."""
+    for probe in probes:
+        for addon in probe.addons:
+            if addon.kind != "skill" or addon.scope not in ("project", "user") or addon.delivery == "absent":
+                continue
+            path = environment.home / addon.path[2:] if addon.path[:2] == "~/" else environment.project / addon.path
+            with suppress(OSError):
+                findings = check_description_fit(addon.name, read_skill(path)) if path.name == SKILL_FILE else ()
+                probe.problems += [f"{_format_label(addon)}: {f.message}" for f in findings if f.severity == "error"]
 
 
 def _compare_with_baseline(probe: ProbeResult, saved: _AgentBaseline) -> None:

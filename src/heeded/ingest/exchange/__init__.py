@@ -6,5 +6,6 @@ For an export, read `exporter.py` first. It writes the outline of each session (
 the help of `otlp_export.py`. `portable_sessions.py` anonymizes a session and lets an export be imported again, and
 `snapshots.py` writes folders that never change.
 
-`trial_rows/` and `eval_cases.py` read files that are not history. They build on `tables.py` and `numbers.py`.
+`trial_rows/`, `case_files.py` and `eval_cases.py` read files that are not history. They build on `tables.py` and
+`numbers.py`.
 """

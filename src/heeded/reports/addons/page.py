@@ -32,6 +32,7 @@ from heeded.reports.followed.lookup import build_rule_subject
 from heeded.reports.followed.page import LinesSection, build_lines_section
 from heeded.reports.followed.report import FollowedReport, ReportBuilder, check_subject
 from heeded.reports.missed import MissedReport, find_missed_turns
+from heeded.reports.missed.candidates import list_unrecorded_sessions
 from heeded.reports.overview import RunTrend, build_trend, map_agent_titles
 from heeded.reports.quotes import find_source_reader
 from heeded.reports.tally import AddonTally, HistoryTally, count_offered_sessions
@@ -197,6 +198,8 @@ class AddonPage(Struct, kw_only=True):
     rules: FollowedReport | None = None
     """The rule results, without their `units`, and with only the latest breaks."""
     lines: LinesSection | None = None
+    miss_sessions: int = 0
+    """The number of sessions that a search for missed turns reads."""
     missed: MissedReport | None = None
     """The first few missed turns. Null for anything but a skill, and for a long history unless requested."""
     miss_count: int | None = None
@@ -248,11 +251,10 @@ def build_addon_pages(
         )
         if rules:
             page.rules, page.lines = rules, build_lines_section(rules, content=content)
-        if (
-            addon.kind == "skill"
-            and seen.offers
-            and (read_all or count_offered_sessions(seen.offers) <= _MAX_SESSIONS_READ_BY_DEFAULT)
-        ):
+        if addon.kind == "skill":
+            unrecorded = list_unrecorded_sessions(known.tallies, seen, environment)
+            page.miss_sessions = count_offered_sessions(seen.offers) + len(unrecorded)
+        if page.miss_sessions and (read_all or page.miss_sessions <= _MAX_SESSIONS_READ_BY_DEFAULT):
             page.missed = find_missed_turns(store, environment, known.filters, addon.name, known.tallies)
             page.miss_count = len(page.missed.misses)
             page.missed.misses = page.missed.misses[: _MAX_LISTED * content]

@@ -20,6 +20,7 @@ from heeded.model.addon import Addon, AddonReader, DeliveryRule
 from heeded.model.records import Finding, Locator
 from heeded.model.vocabulary import AddonKind
 from heeded.reports.cost.records import AddonCost
+from heeded.reports.description_fit import check_description_fit
 from heeded.reports.finding_table import build_finding, complete_finding
 from heeded.reports.setup_faults import iter_delivery_findings, list_fault_findings
 from heeded.reports.skill_defects import (
@@ -182,6 +183,7 @@ def _add_skill_details(entry: CatalogEntry, addon: Addon, project: Path, budgets
         found = validate_skill(skill)
         entry.valid = meets_specification(found)
         entry.findings += iter_validity_findings(entry.path, found, list(entry.agents))
+        entry.findings += check_description_fit(entry.name, skill)
         for name, line, certain in find_missing_references(skill, project):
             entry.record_finding("missing_reference", name, line=line, grade="derived" if certain else "inferred")
         for agent, parsed in predict_parse_results(found, list(entry.agents)).items():

@@ -181,13 +181,31 @@ ADDON_FINDINGS = {
             )
         },
     ),
+    "unfitting_description": FindingRow(
+        "activation",
+        "derived",
+        "error",
+        message="Its description does not fit its own cases: it shares telling words with {fitting:,} of the "
+        "{cases:,} that should load it.",
+        next="say in its description what those cases ask for, or bring the cases up to date",
+        meaning="The description, without the name, shares telling words with at most a fifth of the skill's own "
+        "trigger cases or evals. It fails `catalog --check` and `probe --check`. It is only a note if the description "
+        "still agrees with the name or the body, since the cases may be in other words. Without cases, it is a warning "
+        "if the description shares no telling word with the name or a body of some length.",
+        cases={
+            "body": FindingWording(
+                "Its description shares no telling word with its name or its body.",
+                "say in its description what the skill does and when to use it",
+            )
+        },
+    ),
     "overlapping_description": FindingRow(
         "activation",
         "inferred",
         "info",
         message="Its description may compete with that of {rival}: both speak of {words:list}.",
         next="say in each description what sets it apart, or merge the two",
-        meaning="Two descriptions share their distinctive words: a weighted cosine from 0.3. "
+        meaning="Two descriptions share their distinctive words: a weighted cosine from 0.35. "
         "Always an `inferred` note: it misses synonyms, and was not measured against a model's choices.",
     ),
     "never_loaded": FindingRow(

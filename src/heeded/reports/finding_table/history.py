@@ -189,7 +189,18 @@ MISSED_TURN_FINDINGS = {
         "info",
         message="you typed it a turn later",
         next=_SAVE_AS_CASE,
-        meaning="You typed the skill in the next turn.",
+        meaning="You typed the skill in the next turn, after a request on its subject or after stopping the agent. "
+        "A skill that you type as your next step, such as a commit, does not count.",
+        fix="If it should have loaded, save the turn as a trigger case: `heeded missed NAME --save`.",
+    ),
+    "fits_description": FindingRow(
+        "activation",
+        "inferred",
+        "info",
+        message="it fits the skill's own words ({words:list})",
+        next=_SAVE_AS_CASE,
+        meaning="The prompt shares telling words with the skill's name, description or body, and no other skill on "
+        "offer fits it clearly better.",
         fix="If it should have loaded, save the turn as a trigger case: `heeded missed NAME --save`.",
     ),
     "resembles": FindingRow(
@@ -198,7 +209,7 @@ MISSED_TURN_FINDINGS = {
         "info",
         message="it resembles the request that loaded it in run {run:.8} ({words:list})",
         next=_SAVE_AS_CASE,
-        meaning="The prompt shares rare words with one that loaded the skill.",
+        meaning="The prompt is mostly in the words of one that loaded the skill.",
         fix="If it should have loaded, save the turn as a trigger case: `heeded missed NAME --save`.",
     ),
 }
