@@ -171,6 +171,7 @@ def test_the_first_skill_role_and_instructions_are_added_as_codex_would_add_them
 
 def test_a_first_prompt_gets_what_codex_would_give_it_today(tmp_path):
     lab = CodexLab(tmp_path, features={"omit_skill_descriptions": False})
+    lab.settings["sandbox_workspace_write"] = {"exclude_tmpdir_env_var": True}
     text = format_skill("pdf", "Reads a PDF.")
     edit = AddonContent(kind="skill", name="pdf", text=text, description="Reads a PDF.")
     edit = replace(edit, path=lab.write("project/.agents/skills/pdf/SKILL.md", text))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import tomlkit
@@ -66,7 +67,8 @@ class CodexLab:
         """Return the only request that a prepared Codex sends."""
         self.rig.answer, invocation = lambda request: _REFUSAL, prepared.invocation
         workspace = self.folder / "fresh workspace"
-        (sent,) = self._run(invocation.arguments, invocation.stdin, workspace, invocation.variables, status=1)
+        variables = invocation.variables | {"TMPDIR": tempfile.mkdtemp(dir=self.folder)}  # Each trial has its own.
+        (sent,) = self._run(invocation.arguments, invocation.stdin, workspace, variables, status=1)
         return sent
 
     def replay(self, transcript: bytes, edit=None, surroundings=(), model=None) -> dict:

@@ -150,6 +150,7 @@ class _ResumedMoment:
         settings |= {
             "approval_policy": approval if approval == "never" or isinstance(approval, dict) else "on-request",
             "sandbox_mode": mode if mode in _SANDBOX_MODES else "danger-full-access",
+            "sandbox_workspace_write": {"exclude_tmpdir_env_var": True},  # The request would name a trial's own folder.
             "model": None if self._run.model else today.get("model"),
             "model_reasoning_effort": today.get("model_reasoning_effort") if self._copy.is_new else None,
             _SUMMARY: recorded.get("reasoning_summary") if recorded else today.get(_SUMMARY),
