@@ -20,6 +20,7 @@ from heeded.ingest.scan import scan
 from heeded.reports.tally import tally_history
 from heeded.store.database import open_store
 from heeded.store.queries import HistoryFilters
+from heeded.store.settings import change_setting
 from heeded.study.kinds.replay import choice_moments
 from heeded.study.kinds.replay.choice_judge import build_choice_judge
 from heeded.study.kinds.replay.choice_moments import NOT_CHOSEN, TOO_OLD, find_choice_moments
@@ -237,6 +238,10 @@ def test_with_too_little_history_drafted_prompts_are_replayed_beside_the_other_s
         search = DescriptionSearch(subject, found, history, 0)
         with pytest.raises(HeededError, match=r"by name only.*omit_skill_descriptions"):
             DescriptionSearch(subject, found, history, 0, agent="codex")
+        change_setting(history.store.folder, "privacy", "excluded_projects", [str(heeded.project), Claude().cwd])
+        assert not find_choice_moments(history, subject).moments
+        with pytest.raises(HeededError, match="excluded project"):
+            DescriptionSearch(subject, found, history, 0)
     cases = {"should": [f"Chart series {n}" for n in range(8)], "near_miss": [FLOW, OTHER, "Run plotter"]}
     answers, questions = [json.dumps(cases), "Charts any series of numbers.", ""], []
 

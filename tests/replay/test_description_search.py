@@ -176,7 +176,7 @@ ONE, TWO = "Draws charts: bars, lines [and more].", "Use it to plot data."
         "Here you are:\n```json\n"
         + json.dumps([{"why": "short", "description": ONE}, {"text": TWO}], indent=1)
         + "\n```",
-        f"Sure. <descriptions><description id='1'>{ONE}</description>\n<description>\n{TWO}\n</description></descriptions>",
+        f"Sure. <drafts><description id='1'>{ONE}</description>\n<description>\n{TWO}\n</description></drafts>",
         f"First:\n```\n{ONE}\n```\nSecond:\n```yaml\ndescription: {TWO}\n```",
         f'Two ideas:\n\n1. "{ONE}"\n2. **Draft 2:** {TWO}\n\nTell me which you like.',
     ],

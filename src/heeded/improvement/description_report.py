@@ -9,7 +9,7 @@ from heeded.document import Document, TableCell, TextStyle
 from heeded.improvement.description_cases import DraftedCase
 from heeded.improvement.records import Improvement
 from heeded.study.kinds.replay.comparison import ReplayResult
-from heeded.study.kinds.replay.documents import add_result, summarize_result
+from heeded.study.kinds.replay.documents import LABEL_WORDS, add_result, summarize_result
 from heeded.util.text import pluralize
 
 _FEW_SESSIONS = 10
@@ -81,10 +81,10 @@ def summarize_confirmation(evidence: DescriptionEvidence) -> str:
     place = pluralize(result.sessions, "held-out drafted prompt" if evidence.cases else "held-out session")
     figures = figures.replace("at these moments ", "").rstrip(".")
     if evidence.taken_from:
-        return f"Nothing better was found: in {place} {figures}, but it takes turns from {evidence.taken_from}."
+        return f"Nothing better was found: across {place} {figures}, but it takes turns from {evidence.taken_from}."
     if result.verdict != "better":
-        return f"Nothing better was found: the best draft was not confirmed, since in {place} {figures}."
-    return f"In {place} {figures}{'; other turns were not checked' * (not evidence.is_quiet_checked)}."
+        return f"Nothing better was found: the best draft was not confirmed, since across {place} {figures}."
+    return f"Across {place} {figures}{'; other turns were not checked' * (not evidence.is_quiet_checked)}."
 
 
 def build_description_document(improvement: Improvement) -> Document:
@@ -98,9 +98,10 @@ def build_description_document(improvement: Improvement) -> Document:
         _add_tuning(document, evidence)
     if evidence.confirmation:
         document.add_heading(
-            "Confirmation", ("one fresh comparison; the gain is measured in held-out sessions only", "muted")
+            "Confirmation", ("  one fresh comparison; only held-out moments count towards the gain", "muted")
         )
-        add_result(document, evidence.confirmation, ("current", "best draft"))
+        words = (LABEL_WORDS | {"missed": "should be chosen"}) if evidence.cases else LABEL_WORDS
+        add_result(document, evidence.confirmation, ("current", "best draft"), words)
     notes = list(_iter_caveats(evidence))
     if notes:
         document.add_gap()
@@ -110,14 +111,14 @@ def build_description_document(improvement: Improvement) -> Document:
 
 
 def _add_cases(document: Document, evidence: DescriptionEvidence) -> None:
-    document.add_heading("Drafted prompts", ("keep them as trigger cases with --save-cases FILE", "muted"))
+    document.add_heading("Drafted prompts", ("  keep them as trigger cases with --save-cases FILE", "muted"))
     rows = [[case.expect, case.split, case.prompt] for case in evidence.cases]
     document.add_table(rows, header=("expect", "split", "prompt"), shrink=2)
 
 
 def _add_tuning(document: Document, evidence: DescriptionEvidence) -> None:
     place = pluralize(evidence.tuning_sessions, "drafted prompt" if evidence.cases else "session")
-    document.add_heading("Tuning", (f"in {place}; the weaker drafts drop out early", "muted"))
+    document.add_heading("Tuning", (f"  {place}; the weaker drafts drop out early", "muted"))
     rows: list[list[TableCell]] = []
     for each in evidence.tuning:
         note = "current" if each.is_current else "best" if each.description == evidence.best else "draft"
@@ -132,8 +133,8 @@ def _iter_caveats(evidence: DescriptionEvidence) -> Iterator[str]:
     if evidence.cases:
         yield "The evidence is from prompts that a model drafted, and not from your history. Check that they are fair."
     if evidence.name_only_moments:
-        count = pluralize(evidence.name_only_moments, "moment")
-        yield f"At {count} the catalog gave only its name, which no description can mend. See why with: heeded catalog"
+        bare = pluralize(evidence.name_only_moments, "moment")
+        yield f"At {bare} the catalog gave only its name, which no description can mend. See why with: heeded catalog"
     if evidence.dropped_cases:
         dropped = pluralize(evidence.dropped_cases, "drafted prompt")
         yield f"Left out for naming the add-on, or for another fault: {dropped}."

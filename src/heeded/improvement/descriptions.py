@@ -47,7 +47,7 @@ from heeded.improvement.records import Improvement, ImprovementTools
 from heeded.reports.wording import format_addon_command
 from heeded.study.kinds.replay.choice_moments import list_rivals
 from heeded.study.kinds.replay.comparison import ReplayResult, compare_arms, plan_comparison
-from heeded.study.kinds.replay.reading import get_resumer
+from heeded.study.kinds.replay.reading import TranscriptFinder, get_resumer
 from heeded.study.kinds.replay.records import FoundMoments, Moment, PlannedReplay, ReplayArm, ReplaySubject
 from heeded.study.kinds.replay.subject import ReplayHistory, add_surroundings, build_arm
 from heeded.study.trial.model_client import NoAnswerError
@@ -177,7 +177,7 @@ class DescriptionSearch:
             return None
         taken = race.find_taken(leader, _list_quiet_changes(plan, result), plan.recheck_calls)
         _check_answered(tools.replayer.stopped if taken else None, race.problems, has_answers=True)
-        evidence.taken_from = taken and _name_owner(taken)
+        evidence.taken_from = _name_owner(taken)
         return None if taken else leader
 
     def _tune(
@@ -222,7 +222,7 @@ class DescriptionSearch:
             decided=decided,
             wrongly_chosen=wrong,
             quiet=quiet,
-            taken_from=taken and _name_owner(taken),
+            taken_from=_name_owner(taken),
         )
 
 
@@ -243,7 +243,9 @@ def _prepare_blank_moment(
     subject: ReplaySubject, history: ReplayHistory, agent: str | None, model: str | None
 ) -> Moment:
     """Choose the agent for drafted prompts: the given one, or of those that have the add-on, the one used most."""
-    file = os.path.realpath(subject.file or "")
+    file, privacy = os.path.realpath(subject.file or ""), TranscriptFinder(history.store, history.environment)
+    if any(map(privacy.is_excluded, (str(history.environment.project), os.path.dirname(file)))):
+        raise HeededError("Drafted prompts would send the add-ons of an excluded project. See: heeded privacy")
     on_disk = (addon for tally in history.tallies.addons.values() for addon in tally.on_disk)
     copies = (addon for addon in on_disk if addon.kind == subject.kind and os.path.realpath(addon.path) == file)
     paths = {name: reader.path for addon in copies for name, reader in addon.readers.items()}
@@ -278,5 +280,5 @@ def _list_quiet_changes(plan: SearchPlan, result: ReplayResult) -> list[tuple[Mo
     ]
 
 
-def _name_owner(moment: Moment) -> str:
-    return moment.rival or "unrelated requests"
+def _name_owner(taken: Moment | None) -> str | None:
+    return (taken.rival or "unrelated requests") if taken else None

@@ -187,12 +187,12 @@ class _MomentFinder:
             later = bisect_right(prompts, answers[0].line)
             end, next_end = [*prompts[later : later + 2], inf, inf][:2]
             if first and first.line < end:
-                answer = _find_answer(answers, first)
-                if answer and first in choices:
-                    yield self._build(opened, answer, "chosen")
+                choosing = _find_answer(answers, first)
+                if choosing and first in choices:
+                    yield self._build(opened, choosing, "chosen")
                 continue
             is_asked_next = first and first.line < next_end and not _is_own_choice(first)
-            rivals = [(answer, use) for use in choices if (answer := _find_answer(answers, use))]
+            rivals = [(found, use) for use in choices if (found := _find_answer(answers, use))]
             if rivals and not is_asked_next and self._belongs_to_rival(opened, turn, prompts[later - 1], answers[0]):
                 yield self._build(opened, rivals[0][0], "quiet", rivals[0][1].addon.name)
             elif answers[0].opens_turn and turn in self._missed.get(key, ()):
