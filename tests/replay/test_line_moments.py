@@ -269,6 +269,17 @@ def test_a_skill_binds_the_answers_after_its_text_arrived(shop, agent):
     assert list_outcomes(found, found.moments[0], "pip install b", "uv add b") == ["no", "yes"]
 
 
+def test_a_namesake_of_a_skill_and_a_subagents_use_of_it_give_no_moment(shop):
+    text = "---\nname: deps\ndescription: Adds packages.\n---\n- Use uv, never pip.\n"
+    file, other = (shop.write(f"{at}/.claude/skills/deps/SKILL.md", text) for at in (shop.project, shop.home / "mill"))
+    shop.subject = ReplaySubject(kind="skill", name="deps", file=file, text=text)
+    caller = shop.begin(text="").prompt().shell("pip install a")
+    users = {other: Claude("other", str(shop.home / "mill")), file: caller.subagent("helper")}
+    sessions = [each.prompt().load("deps", text, str(at.parent)).shell("pip install a") for at, each in users.items()]
+    found = shop.find(caller, *sessions)
+    assert (found.moments, found.left_out) == ([], {reading.ONLY_SUBAGENTS: 1})
+
+
 def test_sessions_that_give_no_moment_are_counted_with_the_reason(shop):
     delegated = shop.begin("delegated").prompt().call("Agent", prompt="Add it.")
     helper = Claude("delegated", str(shop.project), "2026-03-03", "helper")
@@ -306,6 +317,34 @@ def test_an_excluded_project_gives_no_moment_even_while_the_store_holds_it(shop)
         change_setting(store.folder, "privacy", "excluded_projects", [str(shop.project)])
         found = shop.find_in(store)
     assert (found.moments, found.left_out) == ([], {reading.EXCLUDED: 2})
+
+
+def test_an_exclusion_reaches_worktrees_and_forks_elsewhere_and_retention_counts_too(shop):
+    shop.commit("2026-03-01", {"CLAUDE.md": TEXT})
+    shop.git("2026-03-01", "worktree", "add", shop.home / "side")
+    base = {"forked_from_id": "parent", "history_base": {"thread_id": "parent"}}
+    places = {
+        "parent": shop.project,
+        "side": shop.home / "side",
+        "fork": shop.home / "mill",
+        "free": shop.home / "mill",
+    }
+    shop.add(*(Codex(n, str(at), **(base if n == "fork" else {})).prompt(n).reply() for n, at in places.items()))
+
+    def list_private(store):
+        finder, private = TranscriptFinder(store, shop.environment), set()
+        for session in list_sessions(store, HistoryFilters()):
+            finder.open(session)
+            if finder.left_out.get(reading.EXCLUDED, 0) > len(private):
+                private.add(session.id)
+        return private
+
+    with shop.open(checks_rules=False) as store:
+        assert list_private(store) == set()
+        change_setting(store.folder, "privacy", "excluded_projects", [str(shop.project)])
+        assert list_private(store) == {"parent", "side", "fork"}
+        change_setting(store.folder, "privacy", "retention_days", 1)
+        assert list_private(store) == set(places)
 
 
 def test_a_fork_of_a_forgotten_session_gives_no_moment(shop):
