@@ -15,7 +15,7 @@ from heeded.agents.claude_code.resume_opening import complete_opening, rename_mo
 from heeded.agents.claude_code.resume_request import RequestRestorer
 from heeded.agents.claude_code.resume_rows import append_reply, begin_transcript, cut_transcript, list_answers
 from heeded.agents.resume import AgentResumer, PreparedResume, ResumeError, ResumeSpec
-from heeded.agents.settings_files import as_strings
+from heeded.agents.settings_files import as_dict, as_strings
 
 _COPY_FILE = "moment.jsonl"
 _USUAL_WINDOW = 200_000
@@ -41,11 +41,8 @@ def prepare_resume(spec: ResumeSpec) -> PreparedResume:
     copy, edit = ConversationCopy(spec.transcript), spec.edit
     model = spec.run.model or copy.model
     is_same_model = copy.model in (None, model)
-    others = [
-        each
-        for each in spec.surroundings
-        if not edit or (each.kind, each.name, each.path) != (edit.kind, edit.name, edit.path)
-    ]
+    listed = (edit.kind, edit.name) if edit and edit.kind != "instructions" else None
+    others = [each for each in spec.surroundings if (each.kind, each.name) != listed]
     borrowed = complete_opening(copy, others)
     if not is_same_model:
         copy.drop_thinking()
@@ -63,11 +60,13 @@ def prepare_resume(spec: ResumeSpec) -> PreparedResume:
             case _:
                 raise ResumeError(f"a replay cannot change an add-on of the kind {edit.kind}")
     needs_room = model and is_same_model and copy.largest_request > _USUAL_WINDOW
-    usual = LAUNCH.invocation(replace(spec.run, model=f"{model}[1m]" if needs_room else model, wait_for_servers=False))
+    settings = copy.record.settings if copy.record and is_same_model else {}
+    effort = spec.run.effort or as_dict(settings.get("output_config")).get("effort")
+    run = replace(spec.run, model=f"{model}[1m]" if needs_room else model, effort=effort, wait_for_servers=False)
+    usual = LAUNCH.invocation(run)
     variables = usual.variables | _VARIABLES
-    if copy.record and is_same_model:  # The recorded tools and settings may need them.
-        betas = as_strings(copy.record.settings.get("betas"))
-        variables["ANTHROPIC_BETAS"] = ",".join(beta for beta in betas if not beta.startswith(_OWN_BETAS))
+    if betas := [beta for beta in as_strings(settings.get("betas")) if not beta.startswith(_OWN_BETAS)]:
+        variables["ANTHROPIC_BETAS"] = ",".join(betas)  # The recorded tools and settings may need them.
     arguments = [each for each in usual.arguments if not each.startswith("--permission-mode")]
     invocation = replace(
         usual,

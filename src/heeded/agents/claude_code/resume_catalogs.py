@@ -188,8 +188,7 @@ def name_server_tools(server: str) -> str:
 def edit_server(copy: ConversationCopy, edit: AddonContent) -> None:
     """Put slots for the server's instructions and for the names of its deferred tools. Its schemas are elsewhere."""
     prefix, new = name_server_tools(edit.name), "" if edit.is_removed else None
-    tools = as_list(copy.record.shape.get("tools")) if copy.record else []
-    is_found = any(str(as_dict(tool).get("name")).startswith(prefix) for tool in tools)
+    is_found = any(tool["name"].startswith(prefix) for tool in copy.list_server_tools())
     for row in copy.list_attachments("deferred_tools_delta"):
         names = as_strings(row["attachment"].get("addedNames"))
         for shown in list_shown_texts(row):

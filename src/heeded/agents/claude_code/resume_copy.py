@@ -1,7 +1,7 @@
 """The copy of a conversation that Claude Code resumes: only the rows of the moment's request, in one straight line.
 
-The copy is the same in every arm. Where the edited add-on's text belongs it has a slot, a word that the CLI carries into
-its request, and that is filled there.
+The copy is the same in every arm. Where the edited add-on's text belongs it has a slot: a word that the CLI carries
+into its request, and that is filled there.
 """
 
 import json
@@ -44,7 +44,7 @@ class RecordedRequest(NamedTuple):
     settings: JsonObject
     shape: JsonObject
     """The system prompt and the tools."""
-    cached: list[list[Any]]
+    cached: list[Any]
     """The paths of its cache marks."""
     digests: list[str]
     """One for each message."""
@@ -59,6 +59,10 @@ class ConversationCopy:
         chosen = _Conversation(parsed).list_rows()
         answers = [row.message for index in chosen if (row := parsed[index]).type == "assistant" and row.message]
         self.rows = [_load(lines[index]) for index in chosen]
+        first = next(parsed[index] for index in chosen if parsed[index].message)
+        if first.type == "assistant" or first.list_ids("tool_result"):
+            opening = {"role": "user", "content": "[The start of this conversation was not recorded.]"}
+            self.rows.insert(0, {"type": "user", "message": opening, "timestamp": first.timestamp})
         self.record = _read_record(parsed, lines)
         models = [each.model for each in answers if each.model != NO_MODEL]
         self.model: str | None = self.record.settings.get("model") if self.record else next(reversed(models), None)
@@ -88,10 +92,17 @@ class ConversationCopy:
         for row in self.rows:
             yield from ((row, block) for block in list_blocks(row.get("message")) if block.get("type") == kind)
 
-    def list_results(self) -> set[str]:
+    def list_results(self) -> set[str | None]:
         """List the calls whose results the request must hold."""
         calls = {block.get("id") for _, block in self.iter_blocks("tool_use")}
         return {key for _, block in self.iter_blocks("tool_result") if (key := block.get("tool_use_id")) in calls}
+
+    def list_server_tools(self) -> list[JsonObject]:
+        """List the MCP servers' tools whose schemas are recorded. A fork has them only in a snapshot."""
+        tools = as_list(self.record.shape.get("tools")) if self.record else []
+        for row in () if self.record else self.list_attachments("prompt_snapshot"):
+            tools = [as_dict(tool).get("schema") for tool in as_list(row["attachment"].get("tools"))] or tools
+        return [tool for tool in map(as_dict, tools) if str(tool.get("name")).startswith("mcp__")]
 
     def insert(self, row: JsonObject, after: JsonObject | None = None, leads: bool = False) -> None:
         """Add a row after another, or else as the last or the first of the attachments that open the conversation."""
@@ -156,7 +167,7 @@ class _Conversation:
             anchor, kept = self._list_preserved(metadata)
             at = next((place for place, index in enumerate(chosen) if rows[index].uuid == anchor), 0) + 1
             chosen[at:at] = [index for index in kept if index not in chosen]
-        if not any(rows[index].type == "user" for index in chosen):
+        if not any(rows[index].type == "user" and rows[index].message for index in chosen):
             raise ResumeError("nothing before this answer is recorded")
         return [index for index in chosen if rows[index].type in MESSAGE_TYPES or rows[index].subtype in _SENT_SUBTYPES]
 
@@ -172,31 +183,31 @@ class _Conversation:
         return chain
 
     def _add_parallel_rows(self, chain: set[int]) -> list[int]:
-        """Each result links to its own call, so most of an answer's parallel calls hang beside the chain."""
+        """Each result links to its own call, so parallel calls, and what hooks add to a call, hang beside the chain."""
         rows = self._rows
         answers = {row.message.id for index in chain if (row := rows[index]).type == "assistant" and row.message}
         answered = {key for index in chain for key in rows[index].list_ids("tool_result")}
-        calls: set[str] = set()
-        beside: set[str | None] = set()
-        chosen, start = [], min(chain, default=0)
+        waiting: set[str] = set()
+        chosen: dict[str | None, int] = {}
+        start = min(chain, default=len(rows))
         for index in self._main:
             row = rows[index]
-            if index not in chain:
-                if index < start or self._first[row.uuid] != index:
-                    continue
-                if results := row.list_ids("tool_result"):
-                    belongs = calls.issuperset(results) and answered.isdisjoint(results)
-                    answered.update(results if belongs else ())
-                elif row.type == "assistant":
-                    belongs = bool(row.message and row.message.id and row.message.id in answers)
-                else:
-                    belongs = row.parent_uuid in beside and (row.type != "user" or bool(row.is_meta))
-                if not belongs:
-                    continue
-                beside.add(row.uuid)
-            chosen.append(index)
-            calls.update(row.list_ids("tool_use"))
-        return chosen
+            results = row.list_ids("tool_result")
+            if index in chain:
+                belongs = True
+            elif index < start or self._first[row.uuid] != index:
+                belongs = False
+            elif results:
+                belongs = waiting.issuperset(results) and answered.isdisjoint(results)
+            elif row.type == "assistant":
+                belongs = bool(row.message and row.message.id and row.message.id in answers)
+            else:
+                is_added = row.type != "user" or bool(row.is_meta)
+                belongs = is_added and row.parent_uuid in chosen and not waiting.isdisjoint(answered)
+            if belongs:
+                chosen[row.uuid] = index
+                waiting = waiting.union(row.list_ids("tool_use")).difference(results)
+        return list(chosen.values())
 
     def _list_preserved(self, metadata: JsonObject) -> tuple[Any, list[int]]:
         """List the rows that a compaction kept as they were, after the id of the row that they now follow."""
@@ -233,9 +244,9 @@ def _read_record(rows: list[ResumeRow], lines: list[bytes]) -> RecordedRequest |
         steps.append(_load(requests.pop(str(base))))
     digests: list[str] = []
     for step in reversed(steps):
-        digests[int(step.get("keep") or 0) :] = as_strings(step.get("tail"))
+        digests[keep if isinstance(keep := step.get("keep"), int) else 0 :] = as_strings(step.get("tail"))
     shape = shapes.get(str(steps[0].get("shapeHash")))
     if shape is None:
         return None
-    cached = [as_list(as_dict(mark).get("path")) for mark in as_list(steps[0].get("cacheControl"))]
+    cached = [as_dict(mark).get("path") for mark in as_list(steps[0].get("cacheControl"))]
     return RecordedRequest(as_dict(steps[0].get("params")), as_dict(_load(shape).get("shape")), cached, digests, blobs)

@@ -9,8 +9,11 @@ from heeded.agents.claude_code.resume_copy import ConversationCopy
 from heeded.agents.claude_code.resume_reads import edit_file_reads, is_same_file
 from heeded.agents.claude_code.resume_rows import JsonObject
 from heeded.agents.claude_code.resume_texts import (
+    FILE_LABELS,
+    INSTRUCTIONS_PREAMBLE,
     ShownText,
     build_attachment,
+    format_section,
     list_shown_texts,
     mark_false_headings,
     render_instructions,
@@ -20,16 +23,6 @@ from heeded.agents.resume import AddonContent, ResumeError
 from heeded.agents.settings_files import as_dict, as_list
 from heeded.shell.paths import guess_home, resolve_path
 
-_PREAMBLE = (
-    "Codebase and user instructions are shown below. Be sure to adhere to these instructions. IMPORTANT: These "
-    "instructions OVERRIDE any default behavior and you MUST follow them exactly as written."
-)
-_LABELS = {
-    "Managed": "organization-managed policy instructions",
-    "User": "user's private global instructions for all projects",
-    "Project": "project instructions, checked into the codebase",
-    "Local": "user's private project instructions, not checked in",
-}
 _OWN_NAMES = ("CLAUDE.md", "CLAUDE.local.md")
 _QUOTED = re.compile(r"Each line's leading .*\n\n")
 _GONE = re.compile(r"\n\nInstructions no longer present: (.*)\Z")
@@ -39,10 +32,8 @@ def add_instructions(copy: ConversationCopy, files: Sequence[AddonContent]) -> N
     """Open the conversation with these files, in their order."""
     shown = [(_locate(copy, file), render_instructions(file.text or "").strip()) for file in files]
     if listed := [{"path": path, "type": _classify(copy, path), "content": text} for path, text in shown if text]:
-        sections = (
-            _format_heading(each["path"], each["type"]) + mark_false_headings(each["content"]) for each in listed
-        )
-        copy.insert(build_attachment(_PREAMBLE + "".join(sections), "user", {"type": "instructions", "files": listed}))
+        text = INSTRUCTIONS_PREAMBLE + "".join(format_section(*each.values()) for each in listed)
+        copy.insert(build_attachment(text, "user", {"type": "instructions", "files": listed}))
 
 
 def edit_instructions(copy: ConversationCopy, edit: AddonContent) -> None:
@@ -108,12 +99,12 @@ def _insert_section(copy: ConversationCopy, path: str, text: str) -> None:
         section = f"Contents of {path}:\n\n{mark_false_headings(text)}" if text.strip() else ""
         copy.insert(build_attachment(copy.add_slot("", section, is_whole=True), "user"), after=result)
         return
-    section = text.strip() and _format_heading(path, _classify(copy, path)) + mark_false_headings(text.strip())
+    section = text.strip() and format_section(path, _classify(copy, path), text.strip())
     opening = next((row for row in copy.list_attachments("instructions") if not row["attachment"].get("changed")), None)
     listed = map(as_dict, as_list(opening["attachment"].get("files")) if opening else ())
-    files = [file for file in listed if file.get("type") in _LABELS]
+    files = [file for file in listed if file.get("type") in FILE_LABELS]
     if opening is None or not files:
-        slot = copy.add_slot("", section and _PREAMBLE + section, is_whole=True)
+        slot = copy.add_slot("", section and INSTRUCTIONS_PREAMBLE + section, is_whole=True)
         copy.insert(build_attachment(slot, "user"), leads=True)
         return
     rank = _rank(copy, path, _classify(copy, path))
@@ -141,10 +132,6 @@ def _locate(copy: ConversationCopy, file: AddonContent) -> str:
     return resolve_path(file.path or file.name, copy.project, guess_home(copy.project))
 
 
-def _format_heading(path: str, kind: str) -> str:
-    return f"\n\nContents of {path} ({_LABELS[kind]}):\n\n"
-
-
 def _classify(copy: ConversationCopy, path: str) -> str:
     if any(f"/{folder}/" in path for folder in MANAGED_FOLDERS):
         return "Managed"
@@ -163,7 +150,7 @@ def _find_scope(path: str) -> PurePosixPath:
 
 def _rank(copy: ConversationCopy, path: str, kind: str) -> tuple[int, int, int]:
     """Order files as the CLI does: the organisation's, the user's, and then each folder's down to the project."""
-    order = list(_LABELS).index(kind)
+    order = list(FILE_LABELS).index(kind)
     depth = min(len(_find_scope(path).parts), len(PurePosixPath(copy.project).parts))
     place = 3 if kind == "Local" else 2 if "/.claude/rules/" in path else int("/.claude/" in path)
     return min(order, 2), depth if order >= 2 else 0, place

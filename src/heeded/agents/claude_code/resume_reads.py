@@ -30,12 +30,9 @@ def edit_file_reads(copy: ConversationCopy, edit: AddonContent, path: str, recor
                 row |= build_attachment("", "user")
             for shown in list_shown_texts(row):
                 shown.splice(0, len(shown.text), copy.add_slot(shown.text, None if is_kept else "", is_whole=True))
-    reads = {
-        block.get("id"): given
-        for _, block in copy.iter_blocks("tool_use")
-        if block.get("name") == "Read"
-        and is_same_file(copy, (given := as_dict(block.get("input"))).get("file_path"), path)
-    }
+    calls = (block for _, block in copy.iter_blocks("tool_use") if block.get("name") == "Read")
+    inputs = {block.get("id"): as_dict(block.get("input")) for block in calls}
+    reads = {key: each for key, each in inputs.items() if is_same_file(copy, each.get("file_path"), path)}
     new = _list_lines("" if edit.is_removed else edit.text or "")
     olds = [lines for old in (*recorded, edit.recorded_text) if (lines := _list_lines(old or "")) - new and not is_kept]
     for _, block in copy.iter_blocks("tool_result"):

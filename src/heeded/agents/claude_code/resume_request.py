@@ -21,11 +21,9 @@ _CACHE_MARK = "cache_control"
 _BILLING_HEADER = "x-anthropic-billing-header:"
 _OWN_FIELDS = ("model", "metadata", "stream", "system", "tools", "messages")
 _EMPTY = "\ue000\0"
-_EMPTY_REMINDER = re.compile(
-    rf"\n*<system-reminder>\n{_EMPTY}\n</system-reminder>(?=\n\n)|\n*<system-reminder>\n{_EMPTY}\n</system-reminder>"
-    rf"|\A(?:{_EMPTY}\n*)+|\n*{_EMPTY}"
-)
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+"""Stands for a whole reminder that has lost its text, until it is taken out with its tags."""
+_EMPTY_PART = rf"(?:<system-reminder>\n{_EMPTY}\n</system-reminder>|{_EMPTY})"
+_EMPTY_PARTS = re.compile(rf"\A(?:{_EMPTY_PART}\n*)+|\n{{0,2}}{_EMPTY_PART}")
 
 
 class RequestRestorer:
@@ -38,7 +36,7 @@ class RequestRestorer:
             body = as_dict(json.loads(data))
         except BAD_RECORD_ERRORS:
             raise ResumeError("Claude Code sent a request that is not JSON") from None
-        if not body.get("tools"):
+        if not as_list(body.get("tools")):
             return None
         mark = next((block[_CACHE_MARK] for block in _iter_markable(body) if _CACHE_MARK in block), None)
         messages, filler = self._split([as_dict(message) for message in as_list(body.get("messages"))])
@@ -50,6 +48,10 @@ class RequestRestorer:
         if record:
             self._apply_record(body, record, mark)
             matched = self._match_record(messages, record) if self._is_same_model else None
+        listed = {as_dict(tool).get("name") for tool in body["tools"]}
+        for tool in self._copy.list_server_tools():
+            if tool["name"] not in listed:
+                body["tools"].append({key: value for key, value in tool.items() if key != "defer_loading"})
         body["messages"] = messages = matched or messages
         self._check(messages)
         fingerprint = self._compute_fingerprint(body, edited)
@@ -79,7 +81,7 @@ class RequestRestorer:
     def _restore_paths(self, body: JsonObject) -> JsonObject:
         """Replace the fresh folders, which today's system prompt may name, by the session's."""
         run, project = self._spec.run, self._copy.project
-        paths = {}
+        paths: dict[str, str] = {}
         for fresh, recorded in ((run.workspace, project), (run.home, guess_home(project) or "~")):
             paths |= dict.fromkeys((str(fresh), os.path.realpath(fresh)), recorded)
         fresh_path = re.compile("|".join(map(re.escape, sorted(paths, key=len, reverse=True))))
@@ -94,11 +96,11 @@ class RequestRestorer:
         return as_dict(_map_strings(body, restore))
 
     def _apply_record(self, body: JsonObject, record: RecordedRequest, mark: Any) -> None:
-        """Take the system prompt, the tools and the settings from the record, since they depend on the user's set-up."""
+        """Take the system prompt, the tools and the settings from the record: they depend on the user's set-up."""
         shape = {key: [dict(as_dict(each)) for each in as_list(record.shape.get(key))] for key in ("system", "tools")}
-        for key, index in (path for path in record.cached if len(path) == 2 and mark):
-            for block in shape.get(key, [])[index : index + 1]:
-                block[_CACHE_MARK] = mark
+        for key, blocks in shape.items():
+            for index, block in enumerate(blocks):
+                block |= {_CACHE_MARK: mark} if mark and [key, index] in record.cached else {}
         body["system"] = [block for block in as_list(body.get("system")) if _is_billing_header(block)] + shape["system"]
         can_defer = any(as_dict(tool).get("defer_loading") for tool in as_list(body.get("tools")))
         if self._is_same_model or can_defer or not any(tool.get("defer_loading") for tool in shape["tools"]):
@@ -111,7 +113,7 @@ class RequestRestorer:
     def _match_record(self, messages: list[JsonObject], record: RecordedRequest) -> list[JsonObject] | None:
         """Return the messages that have the recorded digests, or None unless all are found and hold every slot.
 
-        The record spells out those that the session's process changed in memory, such as a result that it cleared.
+        The record spells out the results and reminders that the session changed in memory, as by clearing them.
         """
         recorded = {word: slot.recorded for word, slot in self._copy.slots.items()}
         built = {_compute_digest(self._fill(message, recorded) or {}): message for message in messages}
@@ -137,7 +139,7 @@ class RequestRestorer:
             filled, count = pattern.subn(lambda word: texts[word[0]] or _EMPTY * slots[word[0]].is_whole, text)
             if not count or _EMPTY not in filled:
                 return filled
-            filled = _EMPTY_REMINDER.sub("", filled)
+            filled = _EMPTY_PARTS.sub("", filled)
             return filled if filled.strip() else ""
 
         content = _map_strings(message.get("content"), fill)
@@ -189,7 +191,11 @@ def _compute_digest(message: JsonObject) -> str:
 def _read_blob(record: RecordedRequest, digest: str) -> JsonObject:
     line = record.blobs.get(digest, b"{}")
     message = as_dict(json.loads(line.decode(errors="replace")).get("message"))
-    return message if _compute_digest(message) == digest else {}
+    kinds = [block.get("type") for block in list_blocks(message)]
+    if _compute_digest(message) != digest or not (message.get("role") == "system" or "tool_result" in kinds):
+        return {}
+    # The CLI sends a system message as a list only while it bears the cache mark.
+    return message | {"content": extract_text(message["content"])} if kinds == ["text"] else message
 
 
 def _remove_tools(body: JsonObject, prefix: str) -> None:

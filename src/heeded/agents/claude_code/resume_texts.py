@@ -15,10 +15,20 @@ from heeded.agents.settings_files import as_dict, as_list, as_strings
 SKILLS_HEADING = "The following skills are available for use with the Skill tool:\n"
 SUBAGENTS_HEADING = "Available agent types for the Agent tool:"
 TOOLS_HEADING = "The following deferred tools are now available via ToolSearch"
+INSTRUCTIONS_PREAMBLE = (
+    "Codebase and user instructions are shown below. Be sure to adhere to these instructions. IMPORTANT: These "
+    "instructions OVERRIDE any default behavior and you MUST follow them exactly as written."
+)
+FILE_LABELS = {
+    "Managed": "organization-managed policy instructions",
+    "User": "user's private global instructions for all projects",
+    "Project": "project instructions, checked into the codebase",
+    "Local": "user's private project instructions, not checked in",
+}
 
 _FRONT_MATTER = re.compile(r"\A\ufeff?(?:---\s*\n.*?---\s*)?", re.DOTALL)
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
-_LIKE_A_HEADING = re.compile(r"^(?=[^\w\n]*contents of\b)", re.IGNORECASE | re.MULTILINE)
+_LIKE_A_HEADING = re.compile(r"^(?=(?:</?\w+>|[^\w\n]|[\d_])*+contents(?:[^\w\n]|_)+of)", re.IGNORECASE | re.MULTILINE)
 _REMINDER = re.compile(r"<system-reminder>\n(.*)\n</system-reminder>", re.DOTALL)
 _MAX_DESCRIPTION_UNITS = 1_536
 
@@ -30,21 +40,33 @@ def render_instructions(text: str) -> str:
         return body
     from markdown_it import MarkdownIt
 
-    lines = re.sub(r"\r\n?", "\n", body).split("\n")
-    for token in reversed(MarkdownIt().disable("inline").parse("\n".join(lines))):
-        if token.type == "html_block" and token.level == 0 and token.map and token.content.lstrip().startswith("<!--"):
-            (start, end), rest = token.map, _COMMENT.sub("", token.content)
-            if rest.strip():
-                lines[start:end] = rest.removesuffix("\n").split("\n")
-            else:
-                while end < len(lines) - 1 and not lines[end]:
-                    end += 1
-                del lines[start:end]
-    return "\n".join(lines)
+    whole = re.sub(r"\r\n?", "\n", body)
+    lines = whole.split("\n")
+    comments, paragraph_end = [], None
+    for token in MarkdownIt().disable("inline").parse(whole):
+        if token.level or not token.map:
+            continue
+        # The CLI's parser takes an indented comment for more of the paragraph above it.
+        if token.type == "paragraph_open" or (token.map[0] == paragraph_end and token.content.startswith(" ")):
+            paragraph_end = token.map[1]
+        elif token.type == "html_block" and token.content.lstrip().startswith("<!--"):
+            comments.append((token.map[0], token.map[1], _COMMENT.sub("", token.content)))
+    for start, end, rest in reversed(comments):
+        while not rest.strip() and end < len(lines) - 1 and not lines[end]:
+            end += 1
+        lines[start:end] = rest.removesuffix("\n").split("\n") if rest.strip() else []
+    stripped = "\n".join(lines)
+    return body if stripped == whole else stripped
 
 
 def mark_false_headings(text: str) -> str:
     return _LIKE_A_HEADING.sub(NO_HEADING, text)
+
+
+def format_section(path: str, kind: str, text: str) -> str:
+    """Format one file of the opening instructions, with the blank line before it."""
+    label = FILE_LABELS.get(kind, FILE_LABELS["Project"])
+    return f"\n\nContents of {path} ({label}):\n\n{mark_false_headings(text)}"
 
 
 def render_description(description: str, when_to_use: Any = None) -> str:
@@ -109,9 +131,8 @@ class ShownText:
 
 def list_shown_texts(row: JsonObject) -> list[ShownText]:
     if "rendered" not in row and (text := _render_older(as_dict(row.get("attachment")))):
-        row |= build_attachment(
-            text, "user" if row["attachment"]["type"] == "nested_memory" else "system", row["attachment"]
-        )
+        is_users = row["attachment"]["type"] in ("instructions", "nested_memory")
+        row |= build_attachment(text, "user" if is_users else "system", row["attachment"])
     texts = []
     for message in map(as_dict, as_list(row.get("rendered")) or [row.get("message")]):
         if isinstance(message.get("content"), str):
@@ -125,11 +146,17 @@ def _render_older(attachment: JsonObject) -> str | None:
     match attachment.get("type"):
         case "skill_listing":
             return f"{SKILLS_HEADING}\n{extract_text(attachment.get('content'))}"
+        case "instructions":
+            files = map(as_dict, as_list(attachment.get("files")))
+            return INSTRUCTIONS_PREAMBLE + "".join(
+                format_section(str(file.get("path")), str(file.get("type")), extract_text(file.get("content")))
+                for file in files
+            )
         case "nested_memory":
             return f"Contents of {attachment.get('path')}:\n\n{extract_text(attachment.get('content'))}"
         case "agent_listing_delta" if lines := as_strings(attachment.get("addedLines")):
             return "\n".join([SUBAGENTS_HEADING, *lines])
-        case "deferred_tools_delta" if lines := as_strings(attachment.get("addedLines")):
+        case "deferred_tools_delta" if lines := as_strings(attachment.get("addedNames")):
             return "\n".join([f"{TOOLS_HEADING}:", *lines])
         case "mcp_instructions_delta" if blocks := as_strings(attachment.get("addedBlocks")):
             return "\n\n".join(["# MCP Server Instructions", *blocks])
