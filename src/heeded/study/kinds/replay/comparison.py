@@ -56,6 +56,8 @@ class ArmsCompared(Struct, kw_only=True):
 class ReplayTrial(Struct, frozen=True, kw_only=True):
     arm: str
     outcome: AnswerOutcome
+    lines: list[int]
+    """The lines that it kept, or that it broke."""
     did: str
     """The model's answer in one redacted line."""
 
@@ -145,11 +147,7 @@ def compare_arms(
         own = by_moment[each.moment.id]
         try:
             trials = [
-                ReplayTrial(
-                    arm=_ARMS[answer.plan.arm is changed],
-                    outcome=judge(each.moment, answer.reply).outcome,
-                    did=describe_reply(answer.reply, each.moment),
-                )
+                _judge_trial(_ARMS[answer.plan.arm is changed], judge, each.moment, answer.reply)
                 for answer in own
                 if answer.reply and not answer.is_void
             ]
@@ -177,6 +175,12 @@ def compare_arms(
         problems=dict(problems.most_common()),
         stopped=replayer.stopped if any(answer.reply is None for answer in answers) else None,
     )
+
+
+def _judge_trial(arm: str, judge: AnswerJudge, moment: Moment, reply: ModelReply) -> ReplayTrial:
+    judged = judge(moment, reply)
+    lines = [line for line, outcome in judged.lines.items() if line and outcome == judged.outcome != "undecided"]
+    return ReplayTrial(arm=arm, outcome=judged.outcome, lines=lines, did=describe_reply(reply, moment))
 
 
 def _compare(judged: Sequence[_JudgedMoment], alpha: float) -> tuple[ArmsCompared, ReplayVerdict]:

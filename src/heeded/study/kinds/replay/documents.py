@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from heeded.document import Document, TableCell, TextStyle
+from heeded.document import Document, TableCell, TextSpan, TextStyle
 from heeded.reports.wording import SHORT_ID, format_usd, shorten_line
 from heeded.study.kinds.replay.comparison import (
     DOUBTFUL_LOSS,
@@ -14,7 +14,7 @@ from heeded.study.kinds.replay.comparison import (
 )
 from heeded.study.kinds.replay.records import MomentLabel, ReplaySpending
 from heeded.study.kinds.replay.sampling import SampledMoment
-from heeded.util.text import pluralize
+from heeded.util.text import abbreviate_list, pluralize
 
 _STYLES: dict[ReplayVerdict, TextStyle] = {"better": "strong good", "worse": "strong bad", "void": "strong bad"}
 _OUTCOME_STYLES: dict[str, TextStyle] = {"yes": "good", "no": "bad", "undecided": "muted"}
@@ -103,7 +103,9 @@ def add_result(
             trial = max(own, key=lambda one: sum(each.outcome == one.outcome for each in own))
             style = "" if moment.label == "quiet" else _OUTCOME_STYLES[trial.outcome]
             lead = f"{name:{max(map(len, names))}}  "
-            document.add_line(lead, (f"{trial.outcome:3}", style), f"  {trial.did}", indent=4, hang=len(lead) + 5)
+            by = f"  (line {abbreviate_list([*map(str, trial.lines)])})" if trial.lines and has_many_lines else ""
+            spans: list[TextSpan] = [lead, (f"{trial.outcome:3}", style), f"  {trial.did}", (by, "muted")]
+            document.add_line(*spans, indent=4, hang=len(lead) + 5)
     notes = list(_iter_caveats(result))
     if notes:
         document.add_gap()
