@@ -10,9 +10,11 @@ from heeded.improvement.description_cases import DraftedCase
 from heeded.improvement.records import Improvement
 from heeded.study.kinds.replay.comparison import ReplayResult
 from heeded.study.kinds.replay.documents import LABEL_WORDS, add_result, summarize_result
+from heeded.study.kinds.replay.records import MomentLabel
 from heeded.util.text import pluralize
 
 _FEW_SESSIONS = 10
+_DRAFTED_WORDS: dict[MomentLabel, str] = {**LABEL_WORDS, "missed": "should be chosen"}
 _HEADLINES: dict[str, tuple[str, TextStyle]] = {
     "improved": ("Better", "strong good"),
     "void": ("Void", "strong bad"),
@@ -100,7 +102,7 @@ def build_description_document(improvement: Improvement) -> Document:
         document.add_heading(
             "Confirmation", ("  one fresh comparison; only held-out moments count towards the gain", "muted")
         )
-        words = (LABEL_WORDS | {"missed": "should be chosen"}) if evidence.cases else LABEL_WORDS
+        words = _DRAFTED_WORDS if evidence.cases else LABEL_WORDS
         add_result(document, evidence.confirmation, ("current", "best draft"), words)
     notes = list(_iter_caveats(evidence))
     if notes:
