@@ -82,6 +82,8 @@ def add_result(
     result: ReplayResult,
     names: tuple[str, str] = ("current", "changed"),
     words: Mapping[MomentLabel, str] = LABEL_WORDS,
+    *,
+    has_many_lines: bool = True,
 ) -> None:
     """Add the counts of each arm, examples of what the model did, and what the result leaves out."""
     groups = {**result.by_label, **({"quiet": result.quiet} if result.quiet else {})}

@@ -57,7 +57,7 @@ def build_replay_document(report: ReplayReport, name: str, change: RequestedChan
     """`name` is what the user called the add-on."""
     document = Document(f"Replay of {report.addon}")
     add_verdict(document, report, report.summary)
-    add_result(document, report, arms.names)
+    add_result(document, report, arms.names, has_many_lines=len(report.lines or ()) > 1)
     document.add_gap()
     sessions = pluralize(len({each.session for each in report.replayed}), "session")
     size = f"{pluralize(report.moments, 'moment')} of {sessions}; {format_spending(report.spent)}."
