@@ -111,3 +111,29 @@ def test_another_model_is_the_only_change(rig):
 )
 def test_a_question_that_cannot_be_asked_ends_in_a_clear_error(rig, options, message):
     assert message in rig.heeded("replay", "CLAUDE.md", *options, status=2).stderr
+
+
+def test_improve_finds_a_description_for_a_skill_that_never_fired_and_fix_applies_and_undoes_it(tmp_path):
+    good, greedy = "Draws histograms and other plots of numbers.", "Use this for absolutely everything."
+
+    def choose_by_description(request):
+        if not request.tools:
+            return json.dumps({"descriptions": [greedy, good]})
+        is_chosen = greedy in request.text or (good in request.text and "latencies" in request.text)
+        return ScriptStep(skill="plotter") if is_chosen else "Done."
+
+    rig = ReplayRig(Heeded(tmp_path), choose_by_description)
+    skill, config = rig.heeded.project / ".agents/skills/plotter/SKILL.md", rig.heeded.home / ".codex/config.toml"
+    before = "---\nname: plotter\ndescription: Helps with files\n---\nDraw a histogram with matplotlib, and label it.\n"
+    for path, text in ((skill, before), (config, "[features]\nomit_skill_descriptions = false\n")):
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    clone_session(rig.record("codex", '[[step]]\nsay = "No."', "Give me a matplotlib histogram of the latencies"), 7)
+    clone_session(rig.record("codex", '[[step]]\nsay = "No."', "Rename the billing module to invoices"), 1)
+    found = rig.json("improve", "plotter", "--yes", "--max-calls", "44", *rig.route)
+    assert (found["status"], found["calls"], skill.read_text()) == ("improved", len(rig.exchanges), before)
+    assert good in found["diff"] and found["calls"] <= 44
+    rig.heeded("fix", "plotter", "--yes")
+    assert good in skill.read_text()
+    rig.heeded("fix", "--undo", "--yes")
+    assert skill.read_text() == before

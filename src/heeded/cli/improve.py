@@ -68,8 +68,10 @@ def improve_command(name: str, model: str | None, save_cases: Path | None, as_js
     agent = Counter(plan.moment.agent for plan in plans).most_common(1)[0][0]
     models = Counter(plan.moment.answer.model for plan in plans if plan.moment.agent == agent)
     asker = build_model_asker(routes[agent], agent, model or models.most_common(1)[0][0], place.environment)
-    material = "its text" if subject.kind == "instructions" else "its text and some of your prompts"
-    print_notice(f"Up to {pluralize(search.questions, 'more call')} give {asker.recipient} {material}, redacted.")
+    has_prompts = isinstance(search, DescriptionSearch) and not search.uses_drafted_cases
+    material = f"the text of {subject.name}{' and some of your prompts' * has_prompts}"
+    print_notice(f"To get drafts, up to {pluralize(search.questions, 'call')} send {material}, with secrets redacted,")
+    print_notice(f"  to {asker.recipient}.")
     if given["dry_run"]:
         print_answer(as_json, {"expected": expected}, Document)
         return

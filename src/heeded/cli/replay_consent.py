@@ -21,7 +21,7 @@ from heeded.study.kinds.replay.documents import format_spending, iter_left_out_n
 from heeded.study.kinds.replay.forecast import forecast_replays
 from heeded.study.kinds.replay.records import PlannedReplay, ReplaySpending
 from heeded.study.kinds.replay.replayer import TrialReplayer, apply_replay_budget, find_replay_agents, open_replayer
-from heeded.study.kinds.replay.routes import ReplayRoute, RouteOptions
+from heeded.study.kinds.replay.routes import NEVER_SENT, ReplayRoute, RouteOptions
 from heeded.study.kinds.replay.subject import ReplayHistory
 from heeded.study.runner.records import RunOptions
 from heeded.study.spec.budget import DEFAULT_USD, describe_limits
@@ -109,16 +109,27 @@ def show_plan(
         projects = Counter(shorten(f"{each.project}/", "").rstrip("/") for each in own if each.project)
         models = {plan.arm.model or plan.moment.answer.model for plan in plans if plan.moment.agent == agent}
         if own:
-            sessions = pluralize(len({each.session for each in own}), f"{get_agent(agent).title} session")
             print_notice(f"This sends to {route.recipient}:")
-            print_notice(f"  {'up to ' * is_most}{pluralize(len(own), 'moment')} of {sessions}")
-            print_notice("  each with the whole conversation before it, tool output included and nothing redacted")
+            title, amount = get_agent(agent).title, "up to " * is_most
+            if all(each.answer.provider == NEVER_SENT for each in own):
+                print_notice(f"  {amount}{pluralize(len(own), 'drafted prompt')} and no session")
+                print_notice(f"  each with the instruction files and the catalog that {title} would add")
+            else:
+                sessions = pluralize(len({each.session for each in own}), f"{title} session")
+                print_notice(f"  {amount}{pluralize(len(own), 'moment')} of {sessions}")
+                print_notice("  each with the whole conversation before it, tool output included and nothing redacted")
             print_notice(f"  from {abbreviate_list([name for name, _ in projects.most_common()], 8) or 'no project'}")
             print_notice(f"  for {abbreviate_list(sorted(filter(None, models)), 8) or 'the default model'}")
     for note in iter_left_out_notes(left_out):
         print_notice(note)
     expected = forecast_replays(plans)
-    amount = f"{'At most' if is_most else 'Expected'}: {format_spending(expected)}."
+    share = max(1, choices.compute_budget_share(expected))  # A search shrinks to fit its budget.
+    shown = ReplaySpending(
+        calls=round(expected.calls / share),
+        tokens=expected.tokens and round(expected.tokens / share),
+        usd=expected.usd and expected.usd / share,
+    )
+    amount = f"{'Up to' if is_most else 'Expected:'} {format_spending(shown)}."
     print_notice(f"{amount} The budget is {describe_limits(choices.budget)}. No tool runs on this machine.")
     return expected
 
