@@ -199,7 +199,7 @@ def test_any_instruction_file_is_rendered_as_the_cli_does(lab):
 def test_an_older_transcript_is_rebuilt_with_todays_addons_at_its_start(lab):
     older = Claude(cwd="/Users/ada/shop").prompt("Look.")
     older.assistant({"type": "thinking", "thinking": "Hm.", "signature": "by-one-model"}, message="msg_1")
-    older.assistant({"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {"command": "ls"}}, message="msg_1")
+    older.assistant({"type": "tool_use", "id": "toolu_1", "name": "Glob", "input": {"pattern": "*"}}, message="msg_1")
     moment = cut_before(older.result("books.csv", call="toolu_1").reply().write(lab.heeded.folder))
     surroundings = [
         AddonContent(kind="instructions", name="CLAUDE.md", path="/Users/ada/.claude/CLAUDE.md", text="Be brief."),
@@ -212,6 +212,8 @@ def test_an_older_transcript_is_rebuilt_with_todays_addons_at_its_start(lab):
     assert current.fingerprint == without.fingerprint
     assert set(list_lines(current.body)) ^ set(list_lines(without.body)) == {"- audit: Audit the books."}
     assert b"by-one-model" in current.body and str(lab.home).encode() not in current.body
+
+    assert "Glob" in [tool["name"] for tool in json.loads(current.body)["tools"]]
 
     other = lab.replay(moment, edit, surroundings, model="claude-opus-5-6")
     assert b"by-one-model" not in other.body

@@ -19,6 +19,8 @@ from heeded.agents.settings_files import as_dict, as_strings
 
 _COPY_FILE = "moment.jsonl"
 _USUAL_WINDOW = 200_000
+_SEARCH_TOOLS = ("Glob", "Grep")
+"""Older versions always had them, and today's offers them only if they are asked for."""
 _OWN_BETAS = ("oauth-", "claude-code-", "interleaved-thinking-", "context-management-", "effort-")
 """The CLI adds these itself, by the login and the model."""
 _ARGUMENTS = (
@@ -68,6 +70,8 @@ def prepare_resume(spec: ResumeSpec) -> PreparedResume:
     if betas := [beta for beta in as_strings(settings.get("betas")) if not beta.startswith(_OWN_BETAS)]:
         variables["ANTHROPIC_BETAS"] = ",".join(betas)  # The recorded tools and settings may need them.
     arguments = [each for each in usual.arguments if not each.startswith("--permission-mode")]
+    if any(block.get("name") in _SEARCH_TOOLS for _, block in copy.iter_blocks("tool_use")):
+        arguments.append(f"--allowedTools={','.join(_SEARCH_TOOLS)}")
     invocation = replace(
         usual,
         arguments=[*arguments, *_ARGUMENTS, f"--resume={spec.run.home / _COPY_FILE}"],

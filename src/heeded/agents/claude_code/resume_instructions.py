@@ -102,7 +102,7 @@ def _insert_section(copy: ConversationCopy, path: str, text: str) -> None:
     section = text.strip() and format_section(path, _classify(copy, path), text.strip())
     opening = next((row for row in copy.list_attachments("instructions") if not row["attachment"].get("changed")), None)
     listed = map(as_dict, as_list(opening["attachment"].get("files")) if opening else ())
-    files = [file for file in listed if file.get("type") in FILE_LABELS]
+    files = [file for file in listed if str(file.get("type")) in FILE_LABELS]
     if opening is None or not files:
         slot = copy.add_slot("", section and INSTRUCTIONS_PREAMBLE + section, is_whole=True)
         copy.insert(build_attachment(slot, "user"), leads=True)

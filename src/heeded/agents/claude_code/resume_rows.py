@@ -109,7 +109,7 @@ def list_answers(path: Path) -> list[RecordedAnswer]:
         elif row.is_main and row.message:
             keys = row.list_ids("tool_result")
             if row.type == "user":
-                has_input, is_prompted = True, is_prompted or (not keys and _is_prompt(row, row.message))
+                has_input, is_prompted = True, is_prompted or _is_prompt(row)
             elif row.type == "assistant" and row.message.model != NO_MODEL and not row.is_api_error_message:
                 keys = [row.message.id or str(row.uuid)]
                 if keys[0] not in positions and has_input:
@@ -137,8 +137,9 @@ def list_answers(path: Path) -> list[RecordedAnswer]:
     return answers
 
 
-def _is_prompt(row: ResumeRow, message: ClaudeMessage) -> bool:
-    if row.is_meta or row.is_compact_summary:
+def _is_prompt(row: ResumeRow) -> bool:
+    message = row.message
+    if row.type != "user" or not message or row.is_meta or row.is_compact_summary or row.list_ids("tool_result"):
         return False
     if not isinstance(message.content, list):
         return not (message.content or "").startswith(_NOT_A_PROMPT)
@@ -172,34 +173,29 @@ def cut_transcript(path: Path, line: int) -> bytes:
     lines = list(islice(_read_lines(path), max(line, 0)))
     answer = parse_row(lines.pop()) if 0 < line == len(lines) else ResumeRow()
     if answer.type == "assistant":
-        others = _list_later_rows(lines, MESSAGE_TYPES, "uuid", answer.parent_uuid)
-        for index in others + _list_later_rows(lines, ("api-request",), "id", answer.request_ref):
+        others = _find_later_rows(lines, MESSAGE_TYPES, "uuid", answer.parent_uuid)
+        # Without a prompt they are the turn's own: older versions link the results of parallel calls in any order.
+        if not any(map(_is_prompt, others.values())):
+            others = {}
+        for index in others | _find_later_rows(lines, ("api-request",), "id", answer.request_ref):
             lines[index] = b"\n"
     if lines and not lines[-1].endswith(b"\n"):
         lines[-1] += b"\n"
     return b"".join(lines)
 
 
-def _list_later_rows(lines: list[bytes], types: tuple[str, ...], field: str, wanted: str | None) -> list[int]:
-    """List the rows of these types after the one that is wanted, or none if that is missing."""
-    later: list[int] = []
+def _find_later_rows(
+    lines: list[bytes], types: tuple[str, ...], field: str, wanted: str | None
+) -> dict[int, ResumeRow]:
+    """Find the rows of these types after the one that is wanted, or none if that is missing."""
+    later: dict[int, ResumeRow] = {}
     for index in reversed(range(len(lines) if wanted else 0)):
         row = parse_row(lines[index])
         if getattr(row, field) == wanted:
-            # Older versions link the results of parallel calls in any order.
-            return later if row.version is None or row.session_id is None or _is_foreign(lines, later) else []
+            return later
         if row.type in types and not row.is_sidechain:
-            later.append(index)
-    return []
-
-
-def _is_foreign(lines: list[bytes], indexes: list[int]) -> bool:
-    """Return whether these rows hold a prompt, which the answer's own calls and results never do."""
-    rows = map(parse_row, (lines[index] for index in indexes))
-    return any(
-        row.type == "user" and row.message and not row.list_ids("tool_result") and _is_prompt(row, row.message)
-        for row in rows
-    )
+            later[index] = row
+    return {}
 
 
 def append_reply(transcript: bytes, reply: ModelReply) -> bytes:
