@@ -111,6 +111,14 @@ def test_one_request_that_differs_beyond_the_edit_voids_the_result():
     assert (result.verdict, result.estimate, result.interval, result.meets("not-worse")) == ("void", None, None, False)
 
 
+def test_a_request_that_does_not_match_its_record_is_not_called_exact():
+    def answer(moment, _):
+        return {"reply": ModelReply("yes"), "differs_from_record": moment.session == "kept0"}
+
+    result = compare(build_sessions(kept=2), answer)
+    assert {each.session: each.exact for each in result.replayed} == {"kept0": False, "kept1": True}
+
+
 def test_a_moment_that_lacks_an_arm_is_left_out_and_a_stop_fails_the_gate():
     result = compare(build_sessions(broken=12), follow_edit, most_calls=19)
     assert (result.moments, result.calls, result.arms["current"].no, sum(result.problems.values())) == (9, 19, 9, 3)

@@ -104,6 +104,7 @@ class ReplayResult(ArmsCompared, kw_only=True):
 class _JudgedMoment(NamedTuple):
     sampled: SampledMoment
     trials: list[ReplayTrial]
+    is_exact: bool
 
     def summarize(self) -> MomentShares:
         moment, weight = self.sampled
@@ -155,7 +156,8 @@ def compare_arms(
             problems[str(error)] += 1
             continue
         if {trial.arm for trial in trials} == {*_ARMS}:
-            judged.append(_JudgedMoment(each, trials))
+            is_exact = each.moment.answer.is_exact and not any(answer.differs_from_record for answer in own)
+            judged.append(_JudgedMoment(each, trials, is_exact))
         else:
             problems[next((answer.problem for answer in own if answer.problem), "it got no answer")] += 1
     is_void = any(answer.is_void for answer in answers)
@@ -218,7 +220,7 @@ def _describe_moment(judged: _JudgedMoment) -> ReplayedMoment:
         session=moment.session,
         turn=moment.turn,
         label=moment.label,
-        exact=moment.answer.is_exact,
+        exact=judged.is_exact,
         weight=weight,
         prompt=moment.prompt,
         trials=judged.trials,

@@ -9,7 +9,7 @@ from threading import Event, Lock
 
 from msgspec.structs import replace
 
-from heeded.agents.resume import ModelReply, ResumeError
+from heeded.agents.resume import ModelReply, RestoredRequest, ResumeError
 from heeded.sandbox.gateway import GatewayCall
 from heeded.sandbox.gateway.relay import AdmissionDecision, AdmissionPending, flag_repeated_response
 from heeded.study import folder
@@ -67,6 +67,7 @@ class ReplayKind(StudyKind[RunStop | None]):
         self._dropped: dict[tuple[str, int], str] = {}
         """Why a moment's other trials are spared."""
         self._voided: dict[tuple[str, int], str] = {}
+        self._differing: set[tuple[str, int]] = set()
         self._over_budget: set[str] = set()
         """The ids of the calls that the meter refused."""
         self.stop: RunStop | None = None
@@ -91,7 +92,8 @@ class ReplayKind(StudyKind[RunStop | None]):
             elif isinstance(result, str):
                 answers.append(ReplayedAnswer(plan, None, result))
             else:
-                answers.append(ReplayedAnswer(plan, result))
+                differs = identify_moment(plan.moment) in self._differing
+                answers.append(ReplayedAnswer(plan, result, differs_from_record=differs))
         return answers
 
     def run_trial(self, job: TrialJob, out: Path, meter: SharedMeter, halt: Event) -> TrialRecord:
@@ -153,8 +155,10 @@ class ReplayKind(StudyKind[RunStop | None]):
         """Spare the moment's other trials. The attempt fills its slot, since another would end in the same way."""
         return TrialOutcome("failed", "agent", self._dropped.setdefault(identify_moment(plan.moment), problem))
 
-    def _compare_request(self, plan: PlannedReplay, fingerprint: str) -> None:
-        content = plan.arm.content
+    def _compare_request(self, plan: PlannedReplay, request: RestoredRequest) -> None:
+        content, fingerprint = plan.arm.content, request.fingerprint
+        if request.differs_from_record:
+            self._differing.add(identify_moment(plan.moment))
         key = identify_moment(plan.moment), get_planned_model(plan), content.kind, content.name
         if self._memory.fingerprints.setdefault(key, fingerprint) != fingerprint:
             title = self._agents[plan.moment.agent].title

@@ -95,6 +95,8 @@ class ReplayedAnswer(Struct, frozen=True):
     problem: str = ""
     is_void: bool = False
     """Whether its request differed from another at this moment by more than the edit."""
+    differs_from_record: bool = False
+    """See `RestoredRequest`. The moment then counts as rebuilt."""
 
 
 class ReplaySpending(Struct, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from heeded.addons.skill_file import parse_front_matter
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import AgentInvocation, AgentToolUse, HeadlessRunSpec
-from heeded.agents.resume import AgentResumer, ModelReply, PreparedResume, ResumeError, ResumeSpec
+from heeded.agents.resume import AgentResumer, ModelReply, PreparedResume, RestoredRequest, ResumeError, ResumeSpec
 from heeded.sandbox.agent_run import AgentRunSpec, InstalledAgent, run_agent
 from heeded.sandbox.backend import HOME, WORKSPACE, LaunchLimits, SandboxMount, SandboxResult, describe_ending
 from heeded.sandbox.gateway import GatewayCall
@@ -49,8 +49,8 @@ class ReplayAgent(NamedTuple):
 class ReplayHooks(NamedTuple):
     """How the batch takes part in a trial's call."""
 
-    on_request: Callable[[str], object]
-    """Called with the request's fingerprint, before `admit`."""
+    on_request: Callable[[RestoredRequest], object]
+    """Called before `admit`."""
     admit: AdmitCallback
     on_answer: Callable[[], object]
     settle: SettleCallback
@@ -94,7 +94,7 @@ def play_replay(
     def rewrite(body: bytes) -> bytes | None:
         restored = prepared[0].restore(body)
         if restored:
-            hooks.on_request(restored.fingerprint)
+            hooks.on_request(restored)
         return restored.body if restored else None
 
     resuming = replace(agent.installed, launch=replace(launch, invocation=prepare))
