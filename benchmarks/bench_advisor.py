@@ -23,6 +23,7 @@ from heeded.addons.skill_file import read_skill
 from heeded.advisor.ranking import AddonAdvisor
 from heeded.agents.environment import UserEnvironment
 from heeded.ingest.scan import scan
+from heeded.model.vocabulary import MAIN_ACTOR
 from heeded.reports.description_fit import check_description_fit
 from heeded.reports.quotes import read_unredacted_texts
 from heeded.run_analysis.actors import ActorLog
@@ -156,7 +157,7 @@ def read_real_prompts(scratch: Path) -> list[str]:
             scan(store, UserEnvironment(home, scratch, parents=False))
             for session in list_sessions(store, HistoryFilters()):
                 for each in load_session_events(store, session.agent, session.id):
-                    turns = ActorLog("main", [each.decode_events()]).turns if each.actor == "main" else []
+                    turns = ActorLog(MAIN_ACTOR, [each.decode_events()]).turns if each.actor == MAIN_ACTOR else []
                     for at in filter(None, (turn.request for turn in turns)):
                         prompts.update(read_unredacted_texts(store, at.source, [at.line]).values())
     return sorted(text[:20_000] for text in prompts if text and text[0] not in "/$")

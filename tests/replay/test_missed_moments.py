@@ -115,7 +115,9 @@ def test_a_skill_that_is_typed_as_the_next_step_is_no_miss(heeded):
         offered("b").prompt("Translate the footer").reply().typed("commit").reply(),
         offered("c").prompt("Try a darker theme").interrupt().typed("commit").reply(),
         offered("d").prompt("commit the changes").reply().typed("commit").reply(),
+        offered("e").prompt("Show the tracked edits").reply().typed("docx").reply(),
     )
+    assert missed(heeded, "docx") == {"Show the tracked edits": ["typed_next"]}
     assert missed(heeded, "commit") == {"commit the changes": ["typed_next"]}
 
 

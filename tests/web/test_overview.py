@@ -64,7 +64,7 @@ def http(tmp_path_factory):
     old = Claude("old", day="2026-03-01").offer(*names).use("pdf", body=OLD).use("charts").use("plain")
     new = Claude("new", day="2026-03-04").offer(*names, described={"pdf": "Reads PDFs."})
     new.use("pdf", 3, NEW).prompt().load("pdf", NEW).reply()
-    late = Claude("late", day="2026-03-04").offer(*names).prompt("Draw the revenue graph").reply()
+    late = Claude("late", day="2026-03-04").offer(*names).prompt("Draw the revenue graph").interrupt()
     bare = Codex("bare", day="2026-03-04").offer(described={"pdf": ""}).prompt().mcp("stock", "count").reply()
     heeded.add(old, new, late.typed("charts").script("charts").reply(), bare)
     heeded("scan")

@@ -14,7 +14,7 @@ KEY = "ghp_" + "a1B2" * 9
 def test_by_default_it_holds_no_prompt_output_or_home(heeded):
     own = Claude("own", cwd=str(heeded.project)).hook("lint.sh", "non_blocking_error", output="hookoutput")
     own.offer(described={"pdf": f"<script>x</script> See /Users/ottoline/notes, {heeded.home}/bin and {KEY}."})
-    own.prompt("Plot the zanzibar takings").reply("replywords").typed("pdf", "argumentwords")
+    own.prompt("Put the zanzibar takings in a PDF").reply("replywords").typed("pdf", "argumentwords")
     own.shell(f"python3 {own.folder('pdf')}/scripts/run.py --commandwords", 3, "scriptoutput").reply()
     other = Claude("other", cwd="/home/wilhelmina-x/app", day="2026-03-05")
     other.hook("other.sh", "non_blocking_error").prompt()

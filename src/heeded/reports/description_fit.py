@@ -22,7 +22,7 @@ def check_description_fit(name: str, skill: SkillFile) -> Iterator[Finding]:
     description = skill.header.get_text("description")
     if not description or skill.header.fault or skill.header.is_true("disable-model-invocation"):
         return
-    terms = extract_terms(f"{description}. {skill.header.get_text('when_to_use')}")
+    terms = extract_terms(description) + extract_terms(skill.header.get_text("when_to_use"))
     telling = {term for term in terms if is_word(term) and not is_everyday(term)}
     own_name = set(filter(is_word, extract_terms(name.rpartition(":")[2])))
     suits_name = bool(own_name & telling or (own_name and own_name.issubset(terms)))

@@ -155,16 +155,17 @@ def _iter_terms(text: str) -> Iterator[tuple[str, str]]:
 
 def extract_terms(description: str) -> list[str]:
     """List the terms of a description, with repeats. What it says that the add-on is not for is left out."""
-    return [term for term, _ in _iter_terms(_strip_asides(description))]
+    return [term for term, _ in _read_description(description)]
 
 
 def spell_terms(description: str) -> dict[str, str]:
     """Map each single word among a description's terms to how it is written there."""
-    return {term: word for term, word in reversed([*_iter_terms(_strip_asides(description))]) if word}
+    return {term: word for term, word in reversed(_read_description(description)) if word}
 
 
-def _strip_asides(description: str) -> str:
-    return _SELF_REFERENCE.sub(",", _EXCLUSION.sub(".", description[:_READ_CHARS]))
+@lru_cache(maxsize=2**11)  # A catalog's checks each read every description.
+def _read_description(description: str) -> tuple[tuple[str, str], ...]:
+    return tuple(_iter_terms(_SELF_REFERENCE.sub(",", _EXCLUSION.sub(".", description[:_READ_CHARS]))))
 
 
 def extract_request_terms(request: str) -> dict[str, str]:

@@ -26,8 +26,6 @@ from heeded.util.redaction import redact
 LONGEST_PROMPT = 4000
 
 _REDACTION_MARGIN = 4000
-_MIN_EVIDENCE = 0.85
-_MIN_EVIDENCE_IF_TYPED = 0.3
 _HABIT = 2
 """A skill that was typed this often after a finished turn on another subject is a step of the user's routine."""
 _MAX_WORDS_SHOWN = 4
@@ -86,7 +84,7 @@ def sort_candidate_turns(
     alike = RequestMatcher([each for _, each in known], [terms.get(each.request, {}) for each in asked])
     fits = [subject.measure(each.session, terms.get(each.request, {})) for each in asked]
     steps = sum(
-        bool(each.typed_next) and not each.is_interrupted and fit.evidence < _MIN_EVIDENCE_IF_TYPED
+        bool(each.typed_next) and not each.is_interrupted and not fit.is_hinted
         for each, fit in zip(asked, fits, strict=True)
     )
     missed, unrelated = [], []
@@ -94,12 +92,12 @@ def sort_candidate_turns(
         request, reasons, likeness = terms.get(turn.request, {}), [], alike.find_closest(index, fit)
         # Stopping the agent to type the skill says that it should have loaded, even in other words.
         is_correction = turn.is_interrupted and steps < _HABIT and all(run is not turn.typed_next for run, _ in known)
-        if turn.typed_next and (likeness or is_correction or fit.evidence >= _MIN_EVIDENCE_IF_TYPED):
+        if turn.typed_next and (likeness or is_correction or fit.is_hinted):
             reasons.append(_build_reason("typed_next", addon, turn.typed_next))
         if likeness:
             run, words = known[likeness.known][0], _spell(likeness.terms, request)
             reasons.append(_build_reason("resembles", addon, run, similarity=likeness.similarity, words=words))
-        elif not reasons and fit.evidence >= _MIN_EVIDENCE:
+        elif not reasons and fit.is_clear:
             words = _spell(fit.terms, request)
             reasons.append(build_finding("fits_description", addon.name, [turn.request], words=words))
         if reasons:

@@ -25,7 +25,7 @@ from heeded.util.ranking import (
 )
 
 _MAX_RECORDED_DESCRIPTIONS = 3
-_MAX_UNRELATED_EVIDENCE = 0.15
+_MIN_EVIDENCE, _MIN_HINT, _MAX_UNRELATED_EVIDENCE = 0.85, 0.2, 0.15
 _RIVAL_SHARE = 0.8
 """The words of an add-on that scores this share of ours, or more, do not tell which of the two was wanted."""
 _MIN_RESEMBLANCE = 0.5
@@ -45,12 +45,18 @@ def extract_asked_terms(request: str) -> dict[str, str]:
 
 
 class SubjectFit(NamedTuple):
+    is_hinted: bool
+    """Whether a telling word links the request to this add-on, and not to the project or a better suited add-on."""
     evidence: float
-    """What shows that the request is about this add-on, and not about the project or a better suited add-on."""
+    """How much of that there is. It is 0 for one word in passing."""
     terms: list[str]
-    """The words that gave that evidence."""
     has_name: bool = False
     """Whether the request holds the add-on's whole name."""
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the request needs no other sign to be about the add-on."""
+        return self.evidence >= _MIN_EVIDENCE
 
 
 class SubjectMatcher:
@@ -74,7 +80,7 @@ class SubjectMatcher:
         ranked, name = ranker.rank(request), self._own[0].name
         own = [match for match in ranked if match.text < len(self._own)]
         if not own:
-            return SubjectFit(0, [])
+            return SubjectFit(False, 0, [])
         # Any request in a project may name that project, and all skills of a plugin name that plugin.
         setting = f"{os.path.basename(session.project or '')}, {self._addon.name.rpartition(':')[0]}"
         taken = set(extract_terms(setting)) - (name if len(name) == 1 else set())
@@ -82,8 +88,9 @@ class SubjectMatcher:
             if rival.text >= len(self._own) and rival.score >= _RIVAL_SHARE * own[0].score:
                 taken.update(ranker.texts[rival.text].counts)
         matches = [ranker.match(each.text, request, taken) for each in own]
-        evidence, terms = max((_count_evidence(match), match.terms) for match in matches)
-        return SubjectFit(evidence, terms, bool(name) and name <= request.keys())
+        best = max(matches, key=lambda match: (_count_evidence(match), match.evidence))
+        has_name = bool(name) and name <= request.keys()
+        return SubjectFit(_is_hint(best), _count_evidence(best), best.terms, has_name)
 
     def is_unrelated(self, request: str) -> bool:
         """Return whether a whole request shares no more than a few everyday words, and none of the add-on's name."""
@@ -108,10 +115,12 @@ class SubjectMatcher:
         return build_text(name, extract_terms(queries.get_addon_text(self._store, version) or ""))
 
 
+def _is_hint(match: TextMatch) -> bool:
+    return match.is_named or (match.evidence >= _MIN_HINT and not all(map(is_everyday, match.terms)))
+
+
 def _count_evidence(match: TextMatch) -> float:
-    if match.is_named:
-        return inf
-    return match.evidence if match.is_corroborated and not all(map(is_everyday, match.terms)) else 0
+    return inf if match.is_named else match.evidence * (match.is_corroborated and _is_hint(match))
 
 
 class SimilarRequest(NamedTuple):
