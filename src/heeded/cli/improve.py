@@ -123,9 +123,10 @@ def _prepare_search(
 
 
 def _add_spending(*parts: ReplaySpending) -> ReplaySpending:
+    tokens = sum_if_known(each.tokens for each in parts)
     return ReplaySpending(
         calls=sum(each.calls for each in parts),
-        tokens=sum_if_known(each.tokens for each in parts),
+        tokens=None if tokens is None else round(tokens),
         usd=sum_if_known(each.usd for each in parts),
     )
 

@@ -86,7 +86,9 @@ def add_result(
     has_many_lines: bool = True,
 ) -> None:
     """Add the counts of each arm, examples of what the model did, and what the result leaves out."""
-    groups = {**result.by_label, **({"quiet": result.quiet} if result.quiet else {})}
+    groups = dict(result.by_label)
+    if result.quiet:
+        groups["quiet"] = result.quiet
     if groups:
         document.add_gap()
         rows = [

@@ -75,7 +75,9 @@ def _compute_label_shares(moments: Sequence[Moment]) -> dict[MomentLabel, float]
 def _allot_moments(shares: dict[MomentLabel, float], room: dict[MomentLabel, int], most: int) -> Counter[MomentLabel]:
     """Share out `most` moments by the square roots of the labels' shares, one at a time."""
     roots = {label: math.sqrt(shares[label]) for label in sorted(room) if label != "quiet"}
-    claims = {label: root / sum(roots.values()) * (1 - _QUIET_SHARE) for label, root in roots.items()}
+    claims: dict[MomentLabel, float] = {
+        label: root / sum(roots.values()) * (1 - _QUIET_SHARE) for label, root in roots.items()
+    }
     counts = Counter[MomentLabel]()
     for _ in range(min(most, sum(room.values()))):
         open_labels = (label for label in sorted(room) if counts[label] < room[label])
