@@ -93,7 +93,7 @@ def test_a_skill_that_the_model_chose_is_quiet_and_one_that_it_did_not_has_steps
         ask(heeded, explain_addons_by_name, name)[0] for name in ("~/.claude/skills/notes/SKILL.md", "/idle")
     )
     assert (chosen.findings, chosen.steps) == ([], [])
-    assert [step.command.split()[1] for step in idle.steps] == ["probe", "missed", "triggers"]
+    assert [step.command.split()[1] for step in idle.steps] == ["probe", "missed", "triggers", "improve"]
 
 
 @pytest.mark.parametrize(
