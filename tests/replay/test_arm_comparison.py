@@ -91,6 +91,8 @@ def test_an_undecided_answer_is_shown_and_never_counts_as_broken():
 
     result = compare(build_sessions(kept=30), answer)
     assert (result.arms["changed"].undecided, result.arms["changed"].no, result.verdict) == (20, 10, "inconclusive")
+    stalled = compare(build_sessions(kept=12), lambda m, new: "undecided" if new and m.session > "kept4" else "yes")
+    assert (stalled.estimate, stalled.verdict, stalled.meets("not-worse")) == (0, "inconclusive", False)
     silent = compare(build_sessions(kept=9), lambda _, is_changed: "undecided" if is_changed else "yes")
     assert (silent.interval, summarize_result(silent, "")) == (None, "every answer with the change was undecided.")
 

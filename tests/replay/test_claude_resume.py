@@ -164,6 +164,14 @@ def test_the_fingerprint_shows_any_difference_but_the_edit():
     assert restore(other.encode()).fingerprint != replay(session, EDIT).fingerprint
 
 
+@pytest.mark.parametrize("output", ["# Shop\nUse uv.\nNever pip.", "3:Never pip."])
+def test_one_short_line_that_a_command_printed_from_the_file_is_refused(output):
+    edit = replace(EDIT, text="# Shop\nUse uv.", recorded_text="# Shop\nUse uv.\nNever pip.")
+    prepare(start().shell("cat notes.txt", output=output), edit)
+    with pytest.raises(ResumeError, match="old text"):
+        prepare(start().shell("grep -n . CLAUDE.md", output=output), edit)
+
+
 def test_the_files_old_text_in_a_commands_output_is_refused():
     session, edit = start().shell("cat CLAUDE.md", output=RULES), replace(EDIT, recorded_text=RULES)
     assert replay(session, replace(edit, text=RULES)).body.count(b"Never edit") == 2

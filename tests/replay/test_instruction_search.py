@@ -184,6 +184,7 @@ def test_the_search_stays_within_what_it_announced(tmp_path, sessions, most_call
         ("Run `make test` before committing. The server listens on 8080.", "not checked"),
         ("Run `make test` before committing.\n  - It needs a database.", "not checked"),
         ("Use pnpm 10, not npm.", "not checked"),
+        ("All commit messages and PR titles MUST follow conventional commit format.", "several orders"),
     ],
 )
 def test_bans_and_lines_with_unchecked_content_stay(tmp_path, text, reason):
@@ -230,7 +231,7 @@ def test_without_drafts_the_plain_firmer_form_is_still_tried(tmp_path):
     file = PlantedFile([HELPED], 6)
     found = file.improve(tmp_path, ask=refuse)
     assert found.status == "improved"
-    assert "drafted nothing: It was overloaded" in render_markdown(file.search.build_document(found))
+    assert "drafted nothing usable: It was overloaded" in render_markdown(file.search.build_document(found))
 
 
 def test_the_saving_is_priced_by_the_size_that_the_file_had_then(tmp_path):

@@ -374,7 +374,7 @@ def test_the_rules_are_todays_whether_derived_written_or_drafted(shop):
 
 @pytest.mark.parametrize(
     ("text", "lines", "problem"),
-    [(TEXT, [KIND], "Line 7 .* has no rule"), (TEXT, [1], "gives no order"), ("- Be kind to all.", None, "No line")],
+    [(TEXT, [KIND], "Line 7 .* has no rule"), (TEXT, [1], "reads no order"), ("- Be kind to all.", None, "No line")],
 )
 def test_a_line_without_a_rule_is_refused_with_the_next_step(shop, text, lines, problem):
     shop.describe(text)

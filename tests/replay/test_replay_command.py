@@ -81,6 +81,9 @@ def test_a_saved_set_gates_a_revision_on_a_machine_with_no_history(rig, tmp_path
     assert "was kept 100% of the time at HEAD, and 0% in the working copy" in shown
     assert "Bash: pip install rich" in shown and "Failed: --require not-worse" in shown
 
+    other.heeded("privacy", "exclude", str(rig.heeded.project), "--yes")
+    assert "excluded project" in other.heeded(*gate, status=2).stderr
+
     index = json.loads((project / "set/moments.json").read_text())
     shutil.move(project / "set" / index["moments"][0]["source"], project / "private.jsonl")
     index["moments"][0]["source"] = "../private.jsonl"
@@ -106,7 +109,7 @@ def test_another_model_is_the_only_change(rig):
         (("--without", "--key-env", "KEY"), "--upstream"),
         (("--without", "--set", "."), "no readable moments.json"),
         (("--save", "."), "not an empty folder"),
-        (("--without", "--agent", "codex"), "No moment"),
+        (("--without", "--agent", "codex"), "No session"),
     ],
 )
 def test_a_question_that_cannot_be_asked_ends_in_a_clear_error(rig, options, message):

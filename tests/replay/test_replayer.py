@@ -140,7 +140,8 @@ def test_the_cli_has_ended_before_the_answer_comes_and_had_nothing_of_this_envir
 @pytest.mark.parametrize(
     ("limits", "calls", "step"),
     [
-        (StudyBudget(calls=4), 4, "4 calls has no room for another call. Raise it with --max-calls."),
+        (StudyBudget(calls=4, usd=99), 4, "4 calls has no room for another call. Raise it with --max-calls."),
+        (StudyBudget(calls=9), 3, "Raise it with --max-usd."),
         (StudyBudget(tokens=4_500_000), 4, "--max-tokens"),
         (None, 3, "$20 (the default) has no room for another call. Raise it with --max-usd."),
     ],

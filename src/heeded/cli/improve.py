@@ -12,6 +12,7 @@ from heeded.cli.context import HistoryPlace, complete_addon
 from heeded.cli.output import print_answer, print_notice
 from heeded.cli.output_files import check_output
 from heeded.cli.replay_consent import (
+    NO_HISTORY,
     SendingChoices,
     build_no_moments_error,
     exit_if_failed,
@@ -70,8 +71,9 @@ def improve_command(name: str, model: str | None, save_cases: Path | None, as_js
     asker = build_model_asker(routes[agent], agent, model or models.most_common(1)[0][0], place.environment)
     has_prompts = isinstance(search, DescriptionSearch) and not search.uses_drafted_cases
     material = f"the text of {subject.name}{' and some of your prompts' * has_prompts}"
-    print_notice(f"To get drafts, up to {pluralize(search.questions, 'call')} send {material}, with secrets redacted,")
-    print_notice(f"  to {asker.recipient}.")
+    if search.questions:
+        print_notice(f"For drafts, it sends {material}, with secrets redacted,")
+        print_notice(f"  to {asker.recipient}, in up to {pluralize(search.questions, 'call')}.")
     if given["dry_run"]:
         print_answer(as_json, {"expected": expected}, Document)
         return
@@ -118,6 +120,12 @@ def _prepare_search(
     if not search.forecast_plans():
         problem = f"Claude Code's and Codex's history has too few moments that bear on {subject.name}."
         step = f"See what came up with: {format_addon_command('followed' if is_file else 'why', name)}"
+        if not history.tallies.sessions:
+            raise HeededError(NO_HISTORY)
+        on_disk = (addon for tally in history.tallies.addons.values() for addon in tally.on_disk)
+        imported = next((addon.path for addon in on_disk if addon.imported_by == str(subject.file)), None)
+        if imported:
+            step = f"A file that it imports is improved by itself: {format_addon_command('improve', imported)}"
         raise build_no_moments_error(problem, found.left_out, step)
     return search, found.left_out
 

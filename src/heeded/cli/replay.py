@@ -12,6 +12,7 @@ import msgspec
 from heeded.cli.context import HistoryPlace, complete_addon
 from heeded.cli.output import print_answer, print_document, print_notice
 from heeded.cli.replay_consent import (
+    NO_HISTORY,
     SendingChoices,
     build_no_moments_error,
     exit_if_failed,
@@ -23,7 +24,7 @@ from heeded.cli.replay_consent import (
 from heeded.document import Document
 from heeded.reports.wording import format_addon_command
 from heeded.study.kinds.replay.comparison import ReplayRequirement, compare_arms, plan_comparison
-from heeded.study.kinds.replay.documents import build_moments_document
+from heeded.study.kinds.replay.documents import build_moments_document, format_spending
 from heeded.study.kinds.replay.forecast import forecast_replays
 from heeded.study.kinds.replay.question import (
     ReplayArms,
@@ -33,6 +34,7 @@ from heeded.study.kinds.replay.question import (
     find_moments,
     keep_first_moments,
 )
+from heeded.study.kinds.replay.reading import TranscriptFinder
 from heeded.study.kinds.replay.records import FoundMoments, ReplaySubject
 from heeded.study.kinds.replay.report import build_replay_document, build_report
 from heeded.study.kinds.replay.routes import route_moments
@@ -93,13 +95,16 @@ def replay_command(name: str, save: Path | None, saved: Path | None, as_json: bo
         arms, fixed = build_arms(subject, change), None
         if saved:
             criterion, fixed = load_set(saved, subject)
+            is_excluded = TranscriptFinder(history.store, place.environment).is_excluded
+            if any(is_excluded(each.moment.project) for each in fixed):
+                raise HeededError(f"{saved} holds sessions of an excluded project. See which with: heeded privacy")
             found = FoundMoments([each.moment for each in fixed], criterion.build_judge(subject, place.environment))
         else:
             criterion, found = find_moments(history, subject, arms, change.lines)
     if arms.is_removal and criterion.lines:
         found = keep_first_moments(found)
     if all(each.label == "quiet" for each in found.moments):
-        raise _explain_no_moments(name, subject, criterion, found)
+        raise _explain_no_moments(name, subject, criterion, found, has_history=bool(history.tallies.sessions))
     if not is_comparing:
         assert save
         sample = choose_moments(found.moments, given["most"], given["seed"])
@@ -112,6 +117,8 @@ def replay_command(name: str, save: Path | None, saved: Path | None, as_json: bo
     plans = plan_comparison(sample, arms.current, arms.changed, repeats)
     if (arms.current.content, arms.current.model) == (arms.changed.content, arms.changed.model):
         print_notice("The two arms are identical, so any difference between them is chance.")
+    if arms.changed.content.is_removed and criterion.lines is None:
+        print_notice(f"Without {subject.name} nothing can choose it. This shows what the model does in its place.")
     expected = show_plan(plans, routed.routes, found.left_out, choices, place)
     if given["dry_run"]:
         print_answer(as_json, {"moments": len(sample), "expected": expected}, lambda: build_moments_document(sample))
@@ -121,8 +128,13 @@ def replay_command(name: str, save: Path | None, saved: Path | None, as_json: bo
     with start_replaying(routed.routes, choices, place) as replayer:
         result = compare_arms(replayer, found.judge, sample, arms.current, arms.changed, repeats)
     if not result.moments and result.verdict != "void":
-        reason = result.stopped or f"{next(iter(result.problems)).rstrip('.')}. Try later sessions, with --since."
-        raise HeededError(f"No moment was replayed in both arms: {reason}")
+        spent = f"No moment was replayed in both arms, after {format_spending(replayer.spending)}."
+        if replayer.stop and replayer.stop.code == "interrupted":
+            print_notice(f"Interrupted. {spent}")
+            exit_if_failed(replayer, has_failed=True)
+        problem = next(iter(result.problems)).rstrip(".")
+        step = "Fix that, or choose other moments with --seed, --since or --project."
+        raise HeededError(f"{spent} {result.stopped or f'The cause: {problem}. {step}'}")
     report = build_report(result, subject, criterion, arms, replayer.spending, found.left_out, given["require"])
     print_answer(as_json, report, lambda: build_replay_document(report, name, change, arms), place)
     exit_if_failed(replayer, report.verdict == "void" or bool(report.stopped) or report.passed is False)
@@ -147,8 +159,10 @@ def _check_options(change: RequestedChange, save: Path | None, saved: Path | Non
 
 
 def _explain_no_moments(
-    name: str, subject: ReplaySubject, criterion: ReplayCriterion, found: FoundMoments
+    name: str, subject: ReplaySubject, criterion: ReplayCriterion, found: FoundMoments, *, has_history: bool
 ) -> HeededError:
+    if not has_history:
+        return HeededError(NO_HISTORY)
     problem = "No moment can be replayed: Claude Code's and Codex's history has none at which "
     if criterion.lines is not None:
         step = f"See which lines came up with: {format_addon_command('followed', name)}"

@@ -29,6 +29,11 @@ from heeded.study.spec.schema import StudyBudget
 from heeded.util.errors import HeededError
 from heeded.util.text import abbreviate_list, pluralize
 
+NO_HISTORY = (
+    "No session is on record within the filters and the privacy settings, so there is nothing to replay. "
+    "See what heeded finds with: heeded doctor"
+)
+
 replay_options = combine_options(
     click.option("--upstream", metavar="URL", help="Send the requests here, instead of under the agent's own login."),
     click.option("--key-env", metavar="NAME", help="The environment variable that holds the endpoint's API key."),
@@ -38,7 +43,7 @@ replay_options = combine_options(
         "--max-usd",
         type=click.FloatRange(0, min_open=True),
         metavar="N",
-        help=f"Budget in US dollars. It is {DEFAULT_USD:g} if no --max option is given.",
+        help=f"Budget in US dollars. By default {DEFAULT_USD:g}, unless --max-tokens is given.",
     ),
     click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Budget in tokens."),
     click.option("--max-calls", type=click.IntRange(1), metavar="N", help="Limit on model calls."),

@@ -129,7 +129,7 @@ def _add_rewording(document: Document, line: LabelledLine) -> None:
         right="lrl",
     )
     if line.drafting_problem:
-        document.add_warning(f"The model drafted nothing: {line.drafting_problem.rstrip('.')}.")
+        document.add_warning(f"The model drafted nothing usable: {line.drafting_problem.rstrip('.')}.")
     if result is None:
         document.add_line("None did better than today's wording.", indent=2)
         return

@@ -203,7 +203,7 @@ class InstructionSearch:
         for index, test in enumerate(chosen):
             line = lines[test.lines[0]]
             tools.notify(f"Trying other wording for line {line.line}.")
-            edits = list_edits(self._file, line.line, partial(_ask_for_drafts, tools, line))
+            edits = list_edits(self._file, line.line, partial(_ask_for_drafts, tools, line), line)
             if not edits:
                 line.note = "it cannot be reworded or moved without changing what it means"
                 continue
@@ -256,7 +256,7 @@ def _explain_untested(test: LineTest) -> str:
     if sessions < MIN_SESSIONS:
         return f"only {pluralize(sessions, 'session')} came to it"
     if test.is_open:
-        return "the calls for labelling ran out"
+        return "labelling ended before it was settled"
     if not evidence.sessions:
         return "its replays gave no answer"
     arms = evidence.with_line, evidence.without_line

@@ -129,6 +129,10 @@ class InstructionText:
             return "its moments may only show that what it rules out never came up"
         if self._has_unchecked_neighbour(line) or self.has_unchecked_words(line):
             return "it also says something that is not checked"
+        steps = [step for rule in rules for step in _list_steps(rule.stated.must or rule.stated.must_not)]
+        duties = _list_demands([rule for rule in rules if rule.stated.must])
+        if len(duties) > 1 or len({step.do.partition(" ")[0] for step in steps}) > 1:
+            return "it gives several orders, and its moments may have tested only one"
         return "" if self.apply([line], {}) else "removing it would change how another line is read"
 
     def _has_unchecked_neighbour(self, line: int) -> bool:

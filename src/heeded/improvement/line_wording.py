@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from heeded.agents.resume import ModelReply
-from heeded.improvement.instruction_records import LineEdit, LineRewording, TriedEdit
+from heeded.improvement.instruction_records import LabelledLine, LineEdit, LineRewording, TriedEdit
 from heeded.improvement.line_labels import LineTest
 from heeded.improvement.line_text import InstructionText
 from heeded.improvement.line_trials import FileTrials, read_kept
@@ -71,16 +71,21 @@ def _iter_strings(value: object) -> Iterator[str]:
             yield from _iter_strings(each)
 
 
-def list_edits(file: InstructionText, line: int, ask: Callable[[str], str]) -> dict[LineEdit, str]:
+def list_edits(
+    file: InstructionText, line: int, ask: Callable[[str], str], record: LabelledLine | None = None
+) -> dict[LineEdit, str]:
     """List the edits to try, each with the text that it gives. On a tie the earlier one wins."""
-    source, drafts, wordings = file.get_source(line), [], []
+    source, drafts, wordings = file.get_source(line), list[str](), []
     if source and not source.upper().lstrip("*_").startswith("IMPORTANT"):
         wordings.append(f"**IMPORTANT:** {source}")
     # The rules could not tell whether a draft still says what they do not cover.
     if source and not file.has_unchecked_words(line):
         answer = ask(_QUESTION.format(line=source, count=_MAX_DRAFTS + 1))
         drafts = [each for each in read_drafts(answer) if _is_only_wording(each, source)]
-    wordings += [each for each in drafts if file.apply([], {line: LineEdit(each)})][:_MAX_DRAFTS]
+        drafts = [each for each in drafts if file.apply([], {line: LineEdit(each)})]
+        if record and answer and not drafts:
+            record.drafting_problem = "no draft gave the same order, with the same commands and names"
+    wordings += drafts[:_MAX_DRAFTS]
     edits = [*map(LineEdit, wordings), LineEdit(position="top"), LineEdit(position="end")]
     return {edit: text for edit in edits if (text := file.apply([], {line: edit}))}
 

@@ -1,5 +1,6 @@
 """Keep a file's old text out of the rest of a conversation: the agent may have read it, or been told of a change."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from heeded.util.digests import FRONT_MATTER
 _NUMBERED = re.compile(r"( *\d+)([\t→])")
 _MIN_TELLING_CHARS = 60
 """A shorter text may well be in a result by chance."""
+_MIN_DROPPED_CHARS = 8
+"""For one line, in the result of a call that names the file."""
 
 
 def is_same_file(copy: ConversationCopy, recorded: Any, path: str) -> bool:
@@ -35,13 +38,23 @@ def edit_file_reads(copy: ConversationCopy, edit: AddonContent, path: str, recor
     reads = {key: each for key, each in inputs.items() if is_same_file(copy, each.get("file_path"), path)}
     new = _list_lines("" if edit.is_removed else edit.text or "")
     olds = [lines for old in (*recorded, edit.recorded_text) if (lines := _list_lines(old or "")) - new and not is_kept]
+    dropped = {line for old in olds for line in old - new if len(line) >= _MIN_DROPPED_CHARS}
+    name = posixpath.basename(path)
+    naming = {block.get("id") for _, block in copy.iter_blocks("tool_use") if _may_print(block, name)}
     for _, block in copy.iter_blocks("tool_result"):
         given, content = reads.get(block.get("tool_use_id")), block.get("content")
         if given is not None and isinstance(content, str) and (start := _NUMBERED.match(content)):
             edited = None if is_kept else _number_lines(edit, start, given.get("limit"))
             block["content"] = copy.add_slot(content, edited)
-        elif any(_holds_lines(extract_text(content), old) for old in olds):
+            continue
+        shown = extract_text(content)
+        has_part = block.get("tool_use_id") in naming and any(line in shown for line in dropped)
+        if has_part or any(_holds_lines(shown, old) for old in olds):
             raise ResumeError("an earlier command showed the model the file's old text")
+
+
+def _may_print(call: dict[str, Any], name: str) -> bool:
+    return call.get("name") in ("Bash", "Grep") and name in str(call.get("input"))
 
 
 def _number_lines(edit: AddonContent, start: re.Match[str], limit: Any) -> str:

@@ -23,7 +23,7 @@ _READ_FAILED = re.compile(r"(?:cat|sed|head): .*\n?")
 _CALL_FAILED = re.compile(r"Script (?:failed|running)|.*\b(?:aborted|rejected|failed|blocked)\b")
 _HEADER_STARTS = ("Chunk ID:", "Exit code:", "Wall time:", "Script ", "Total output lines:", "Warning: truncated")
 _IRREPLACEABLE = "the model had read the file's old text in a form that cannot be replaced"
-_TELLING_CHARS = 20
+_TELLING_CHARS = 8
 """A shorter line may be in an output by chance."""
 
 

@@ -1,5 +1,6 @@
 """Replays a sample of moments in two arms, and gives the verdict."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -92,9 +93,16 @@ class ReplayResult(ArmsCompared, kw_only=True):
     def quiet_rise(self) -> float:
         return (self.quiet and self.quiet.estimate) or 0
 
+    @property
+    def lost_to_undecided(self) -> float:
+        """The share of answers that were `yes` and turned undecided. No rate shows an edit that stalls the work."""
+        before, after = self.arms.values()
+        total = before.yes + before.no + before.undecided
+        return min(before.yes - after.yes, after.undecided - before.undecided) / total if total else 0
+
     def meets(self, requirement: ReplayRequirement) -> bool:
         """Return whether a gate passes. One that measured too little to fail does not."""
-        if self.stopped or self.interval is None:
+        if self.stopped or self.interval is None or self.lost_to_undecided >= DOUBTFUL_LOSS:
             return False
         if requirement == "not-worse":
             return self.verdict != "worse" and max(-(self.estimate or 0), self.quiet_rise) < DOUBTFUL_LOSS
@@ -232,6 +240,11 @@ def describe_reply(reply: ModelReply, moment: Moment) -> str:
     calls = []
     for call in reply.calls:
         values = call.input.values() if isinstance(call.input, dict) else [call.input]
-        calls.append(f"{call.name}: {next((each for each in values if isinstance(each, str)), '')}".rstrip(": "))
+        texts = [each for each in values if isinstance(each, str)]
+        # After a path comes what was written there.
+        shown = (
+            texts[:1] + texts[1:][-1:] if texts and not re.search(r"\s", texts[0]) and "/" in texts[0] else texts[:1]
+        )
+        calls.append(f"{call.name}: {' '.join(shown)}".rstrip(": "))
     text = "; ".join(calls).replace(f"{moment.project}/", "") or f"ended the turn: {reply.text}".rstrip(": ")
     return shorten_line(redact(text[:_REDACTED_CHARS]), _DESCRIBED_CHARS)

@@ -108,8 +108,8 @@ def add_result(
             style = "" if moment.label == "quiet" else _OUTCOME_STYLES[trial.outcome]
             lead = f"{name:{max(map(len, names))}}  "
             by = f"  (line {abbreviate_list([*map(str, trial.lines)])})" if trial.lines and has_many_lines else ""
-            spans: list[TextSpan] = [lead, (f"{trial.outcome:3}", style), f"  {trial.did}", (by, "muted")]
-            document.add_line(*spans, indent=4, hang=len(lead) + 5)
+            spans: list[TextSpan] = [lead, (f"{trial.outcome:9}", style), f"  {trial.did}", (by, "muted")]
+            document.add_line(*spans, indent=4, hang=len(lead) + 11)
     notes = list(_iter_caveats(result))
     if notes:
         document.add_gap()
@@ -129,6 +129,8 @@ def _rank_example(moment: ReplayedMoment) -> tuple[bool, bool]:
 
 
 def _iter_caveats(result: ReplayResult) -> Iterator[str]:
+    if result.lost_to_undecided >= DOUBTFUL_LOSS:
+        yield "Far more answers settled nothing after the change, which the rates do not show. Read the examples."
     rebuilt = sum(not each.exact for each in result.replayed)
     if rebuilt:
         yield (

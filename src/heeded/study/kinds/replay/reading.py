@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 import tempfile
 from bisect import bisect_right
 from collections import Counter
@@ -42,6 +43,9 @@ UNREADABLE = "their transcripts cannot be resumed"
 ONLY_SUBAGENTS = "only a subagent used it"
 
 _PROMPT_CHARS = 200
+_READ_PROMPT_CHARS = 50_000
+_PREAMBLE = re.compile(r"\A(?:\s*<([\w-]+)>.*?</\1>)++\s*", re.DOTALL)
+"""What a program that wraps the agent puts before the user's own words."""
 
 
 class MainTranscript(NamedTuple):
@@ -163,7 +167,8 @@ class ReplayableSession:
         time = next((event.time for event in self.read(answer).events if event.time), prompt.time)
         text = self._requests.get(prompt.line, "")
         # A secret is redacted before the text is cut, since half of one is no longer recognised.
-        words = redact((text if isinstance(text, str) else text())[: 20 * _PROMPT_CHARS]).split()
+        whole = (text if isinstance(text, str) else text())[:_READ_PROMPT_CHARS]
+        words = redact((_PREAMBLE.sub("", whole) or whole)[: 20 * _PROMPT_CHARS]).split()
         return Moment(
             agent=session.agent,
             session=session.id,

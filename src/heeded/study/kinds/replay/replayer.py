@@ -78,8 +78,8 @@ def find_replay_agents(routes: Mapping[str, ReplayRoute], environment: UserEnvir
 
 
 def apply_replay_budget(limits: StudyBudget) -> StudyBudget:
-    """Return the limits, or the default of studies if they set none."""
-    if (limits.usd, limits.tokens, limits.calls) != (None, None, None):
+    """Add the default limit on dollars. One on calls does not lift it, since a long context makes a call dear."""
+    if (limits.usd, limits.tokens) != (None, None):
         return limits
     return DefaultBudget(**asdict(replace(limits, usd=DEFAULT_USD)))
 
