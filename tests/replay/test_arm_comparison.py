@@ -95,6 +95,8 @@ def test_an_undecided_answer_is_shown_and_never_counts_as_broken():
     assert (stalled.estimate, stalled.verdict, stalled.meets("not-worse")) == (0, "inconclusive", False)
     silent = compare(build_sessions(kept=9), lambda _, is_changed: "undecided" if is_changed else "yes")
     assert (silent.interval, summarize_result(silent, "")) == (None, "every answer with the change was undecided.")
+    tempted = compare(build_sessions(broken=8), lambda _, is_changed: "no" if is_changed else "undecided")
+    assert summarize_result(tempted, "") == "every answer now was undecided, and 8 of 8 with the change were a no."
 
 
 @pytest.mark.parametrize(("quiet", "verdict"), [(8, "worse"), (2, "inconclusive"), (0, "better")])

@@ -380,3 +380,9 @@ def test_a_line_without_a_rule_is_refused_with_the_next_step(shop, text, lines, 
     shop.describe(text)
     with pytest.raises(HeededError, match=f"{problem}.*heeded followed"):
         build_line_judge(shop.subject, lines, shop.environment)
+
+
+def test_a_break_that_is_in_doubt_hides_no_certain_break_of_another_line(shop):
+    session = shop.begin(text="- Use uv, never pip.\n- Use pnpm, never npm.\n").prompt("Set it up.")
+    found = shop.find(session.shell("pip install x && npm install x && cargo build", 1).reply())
+    assert list_lines(found) == [{1: False}]

@@ -110,10 +110,18 @@ def test_another_model_is_the_only_change(rig):
         (("--without", "--set", "."), "no readable moments.json"),
         (("--save", "."), "not an empty folder"),
         (("--without", "--agent", "codex"), "No session"),
+        (("--without", "--agent", "gemini-cli"), "cannot replay sessions of Gemini CLI"),
     ],
 )
 def test_a_question_that_cannot_be_asked_ends_in_a_clear_error(rig, options, message):
     assert message in rig.heeded("replay", "CLAUDE.md", *options, status=2).stderr
+
+
+def test_an_add_on_that_only_another_agent_reads_is_refused_before_any_call(heeded):
+    skill = heeded.project / ".opencode/skills/tidy/SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\nname: tidy\ndescription: Formats code.\n---\nRun the formatter.\n")
+    assert "cannot replay sessions of OpenCode" in heeded("improve", str(skill), "--yes", status=2).stderr
 
 
 def test_improve_finds_a_description_for_a_skill_that_never_fired_and_fix_applies_and_undoes_it(tmp_path):

@@ -34,7 +34,13 @@ from heeded.study.kinds.replay.documents import format_spending
 from heeded.study.kinds.replay.line_moments import find_line_moments
 from heeded.study.kinds.replay.records import ReplaySpending, ReplaySubject
 from heeded.study.kinds.replay.routes import route_moments
-from heeded.study.kinds.replay.subject import ReplayHistory, add_surroundings, resolve_subject
+from heeded.study.kinds.replay.subject import (
+    ReplayHistory,
+    add_surroundings,
+    list_readers,
+    require_replayable,
+    resolve_subject,
+)
 from heeded.study.kinds.trigger.cases import add_cases
 from heeded.util.errors import HeededError
 from heeded.util.file_changes import TextChange
@@ -108,6 +114,8 @@ def _prepare_search(
         raise HeededError(f"{subject.name} is an MCP server, which has no text to improve. Try: {step}")
     is_file = subject.kind == "instructions"
     found = find_line_moments(history, subject, None) if is_file else find_choice_moments(history, subject)
+    if all(each.label == "quiet" for each in found.moments):
+        require_replayable(list_readers(subject, history.environment), subject.name)
     if found.moments:
         routed = route_moments(found.moments, choices.route, history.environment)
         moments = add_surroundings(routed.moments, subject, history)

@@ -40,7 +40,7 @@ from heeded.study.kinds.replay.report import build_replay_document, build_report
 from heeded.study.kinds.replay.routes import route_moments
 from heeded.study.kinds.replay.sampling import DEFAULT_MOMENTS, SampledMoment, choose_moments, choose_repeats
 from heeded.study.kinds.replay.saved_sets import check_set_folder, load_set, save_set
-from heeded.study.kinds.replay.subject import resolve_subject
+from heeded.study.kinds.replay.subject import list_readers, require_replayable, resolve_subject
 from heeded.util.errors import HeededError
 from heeded.util.text import pluralize
 
@@ -104,6 +104,7 @@ def replay_command(name: str, save: Path | None, saved: Path | None, as_json: bo
     if arms.is_removal and criterion.lines:
         found = keep_first_moments(found)
     if all(each.label == "quiet" for each in found.moments):
+        require_replayable(list_readers(subject, place.environment), subject.name)
         raise _explain_no_moments(name, subject, criterion, found, has_history=bool(history.tallies.sessions))
     if not is_comparing:
         assert save

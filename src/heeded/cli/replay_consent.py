@@ -11,6 +11,7 @@ import click
 
 from heeded.addons.inventory import inventory_for_history
 from heeded.agents import get_agent
+from heeded.agents.login import name_provider
 from heeded.cli.context import HistoryPlace, build_filter_options, open_history
 from heeded.cli.options import combine_options, json_option, make_yes_option
 from heeded.cli.output import confirm, print_notice
@@ -22,11 +23,12 @@ from heeded.study.kinds.replay.forecast import forecast_replays
 from heeded.study.kinds.replay.records import PlannedReplay, ReplaySpending
 from heeded.study.kinds.replay.replayer import TrialReplayer, apply_replay_budget, find_replay_agents, open_replayer
 from heeded.study.kinds.replay.routes import NEVER_SENT, ReplayRoute, RouteOptions
-from heeded.study.kinds.replay.subject import ReplayHistory
+from heeded.study.kinds.replay.subject import ReplayHistory, require_replayable
 from heeded.study.runner.records import RunOptions
 from heeded.study.spec.budget import DEFAULT_USD, describe_limits
 from heeded.study.spec.schema import StudyBudget
 from heeded.util.errors import HeededError
+from heeded.util.redaction import redact
 from heeded.util.text import abbreviate_list, pluralize
 
 NO_HISTORY = (
@@ -88,6 +90,7 @@ class SendingChoices(NamedTuple):
 
 @contextmanager
 def open_replay_history(given: Mapping[str, Any]) -> Iterator[tuple[HistoryPlace, ReplayHistory]]:
+    require_replayable([given["agent"]] if given["agent"] else [])
     filters = parse_filters(**{name: given[name] for name in ("agent", "project", "since", "until")})
     with open_history() as (place, store, _):
         tallies = tally_history(store, filters, inventory_for_history(place.environment))
@@ -122,6 +125,8 @@ def show_plan(
             else:
                 sessions = pluralize(len({each.session for each in own}), f"{title} session")
                 print_notice(f"  {amount}{pluralize(len(own), 'moment')} of {sessions}")
+                providers = sorted({name_provider(each.answer.provider, each.answer.model) for each in own})
+                print_notice(f"  first sent to {redact(abbreviate_list(providers))}")
                 print_notice("  each with the whole conversation before it, tool output included and nothing redacted")
             print_notice(f"  from {abbreviate_list([name for name, _ in projects.most_common()], 8) or 'no project'}")
             print_notice(f"  for {abbreviate_list(sorted(filter(None, models)), 8) or 'the default model'}")

@@ -47,9 +47,9 @@ def edit_file_reads(copy: ConversationCopy, edit: AddonContent, path: str, recor
             edited = None if is_kept else _number_lines(edit, start, given.get("limit"))
             block["content"] = copy.add_slot(content, edited)
             continue
-        shown = extract_text(content)
-        has_part = block.get("tool_use_id") in naming and any(line in shown for line in dropped)
-        if has_part or any(_holds_lines(shown, old) for old in olds):
+        output = extract_text(content)
+        has_part = block.get("tool_use_id") in naming and any(line in output for line in dropped)
+        if has_part or any(_holds_lines(output, old) for old in olds):
             raise ResumeError("an earlier command showed the model the file's old text")
 
 

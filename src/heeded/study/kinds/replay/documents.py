@@ -62,7 +62,9 @@ def summarize_result(result: ReplayResult, event: str, names: tuple[str, str] = 
     before, after = (each.rate for each in result.arms.values())
     if before is None or after is None:
         which = "in both arms" if before is None and after is None else names[before is not None]
-        return f"every answer {which} was undecided."
+        other = list(result.arms.values())[before is None]
+        rest = f", and {other.no:,} of {other.yes + other.no + other.undecided:,} {names[before is None]} were a no"
+        return f"every answer {which} was undecided{rest * bool(other.no)}."
     sentence = (
         f"at these moments {event} {format_rate(before)} of the time {names[0]}, and {format_rate(after)} {names[1]} "
         f"({format_change(result)})"

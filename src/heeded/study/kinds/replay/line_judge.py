@@ -155,7 +155,7 @@ def _select_lines(subject: ReplaySubject, book: Rulebook, numbers: Collection[in
             continue
         if not select_orders(book.lines, [number]):
             raise HeededError(
-                f"heeded reads no order at line {number} of {subject.name}. List its orders with: heeded followed {name}"
+                f"heeded reads no order at line {number} of {subject.name}. List its orders: heeded followed {name}"
             )
         raise HeededError(
             f"Line {number} of {subject.name} has no rule, so no answer could be judged by it. Write one that quotes "

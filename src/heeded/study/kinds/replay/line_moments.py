@@ -239,12 +239,18 @@ def _find_telling_answers(checks: Sequence[AnswerCheck]) -> set[int]:
 def _confirm(checks: Mapping[str, AnswerCheck], check_turn: Callable[[], Mapping[str, RuleCheck]]) -> dict[str, bool]:
     """Return whether an answer kept each rule, as far as the verdict on its whole turn agrees.
 
-    What came later may excuse a break, such as a hook's output, and the answer is then no moment at all. To end a
-    turn keeps no ban that the turn has already broken.
+    What came later may excuse a break, such as a hook's output, and the answer is then no moment unless it broke
+    another rule too. To end a turn keeps no ban that the turn has already broken.
     """
-    if any(check_turn()[name].verdict != "broken" for name, each in checks.items() if each.verdict == "broken"):
+    breaks = [name for name, each in checks.items() if each.verdict == "broken"]
+    excused = {name for name in breaks if check_turn()[name].verdict != "broken"}
+    if breaks and excused.issuperset(breaks):
         return {}
-    sound = (name for name, each in checks.items() if not each.is_avoided or check_turn()[name].verdict == "kept")
+    sound = (
+        name
+        for name, each in checks.items()
+        if name not in excused and (not each.is_avoided or check_turn()[name].verdict == "kept")
+    )
     return {name: checks[name].verdict == "kept" for name in sound}
 
 

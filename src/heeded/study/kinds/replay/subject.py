@@ -1,7 +1,7 @@
 """Finds the add-on that a replay is about, builds its arms, and supplies the add-ons around it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from heeded.addons.inventory import inventory
 from heeded.addons.rulebook_cache import read_rule_text
 from heeded.addons.skill_file import parse_front_matter
-from heeded.agents import get_agent
+from heeded.agents import get_agent, list_agents
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.resume import AddonContent
 from heeded.model.vocabulary import AddonKind
@@ -22,6 +22,7 @@ from heeded.store.queries import HistoryFilters
 from heeded.study.kinds.replay.records import Moment, ReplayArm, ReplaySubject
 from heeded.util.errors import HeededError
 from heeded.util.git import read_git
+from heeded.util.text import join_with_and
 
 _KINDS_WITH_TEXT: tuple[AddonKind, ...] = ("instructions", "skill", "subagent")
 
@@ -52,6 +53,25 @@ def resolve_subject(history: ReplayHistory, name: str) -> ReplaySubject:
         return _load_subject("subagent", addon.name, next((each.path for each in addon.on_disk), None))
     found = resolve_rule_subject(history.store, history.environment, history.filters, name)
     return _load_subject(found.addon.kind, found.addon.name, found.file)
+
+
+def require_replayable(agents: Collection[str], name: str = "") -> None:
+    """Raise if there are agents, and none of them can resume a copy of a session."""
+    titles = [get_agent(each).title for each in agents]
+    if titles and not any(get_agent(each).can_replay for each in agents):
+        able = " or ".join(agent.title for agent in list_agents() if agent.can_replay)
+        lead = f"Only {join_with_and(titles)} can read {name}, and heeded" if name else "heeded"
+        raise HeededError(
+            f"{lead} cannot replay sessions of {join_with_and(titles)}. A replay needs {able}. "
+            "To test an add-on with another agent, use `heeded triggers` or `heeded study`."
+        )
+
+
+def list_readers(subject: ReplaySubject, environment: UserEnvironment) -> list[str]:
+    """List the agents that look for the add-on where it is."""
+    found = inventory(environment, kinds=[subject.kind], subfolders=False)
+    own = (each for each in found if subject.file and os.path.realpath(each.path) == os.path.realpath(subject.file))
+    return sorted({agent for addon in own for agent in addon.readers})
 
 
 def _load_subject(kind: AddonKind, name: str, file: str | None) -> ReplaySubject:
