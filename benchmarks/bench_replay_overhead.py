@@ -37,7 +37,7 @@ def time_replay(agent: str, folder: Path) -> tuple[float, int]:
         arms = build_arms(subject, RequestedChange(without=True))
         _, found = find_moments(history, subject, arms, ())
     routes = {agent: ReplayRoute(agent=agent, endpoint=ModelEndpoint(UPSTREAM, KEY), recipient="")}
-    with open_replayer(routes, UserEnvironment.current(), StudyBudget(calls=100), RunOptions(1), folder) as replayer:
+    with open_replayer(routes, UserEnvironment.current(), StudyBudget(usd=1000), RunOptions(1), folder) as replayer:
         result = compare_arms(replayer, found.judge, choose_moments(found.moments, SESSIONS, 1), *arms[:2], 1)
     assert result.moments == SESSIONS, result.problems
     return time.perf_counter() - began, result.calls

@@ -50,13 +50,14 @@ def _count_fitting(terms: Sequence[str], prompts: Sequence[str]) -> int:
 
 
 def _is_foreign_to_body(description: str, telling: set[str], body: str) -> bool:
-    folded = body.casefold()
+    distinct = ", ".join(["", *dict.fromkeys(body.split())])
+    folded = distinct.casefold()
     # A search for the stems settles nearly every skill, without splitting its body into words.
     if len(telling) < _MIN_TELLING_WORDS or any(f" {term}" in folded for term in telling):
         return False
     if _is_mostly_ascii(description) != _is_mostly_ascii(body):  # They are in different languages.
         return False
-    words = set(filter(is_word, extract_terms(body)))
+    words = set(filter(is_word, extract_terms(distinct)))
     return len(words) >= _MIN_BODY_WORDS and words.isdisjoint(telling)
 
 

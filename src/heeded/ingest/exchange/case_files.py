@@ -1,5 +1,6 @@
 """Find a file of cases in any of its formats, read it, and work out what each case expects of an add-on."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -223,7 +224,7 @@ def _iter_case_sources(skill: Path) -> Iterator[tuple[Path, bool]]:
     for owner in (skill, plugin) if (plugin / ".claude-plugin").is_dir() else (skill,):
         for folder in (owner, owner / "evals"):
             with suppress(HeededError, OSError):
-                files = sorted(each for each in folder.iterdir() if _CASE_FILE_NAME.fullmatch(each.name))
+                files = [folder / name for name in sorted(filter(_CASE_FILE_NAME.fullmatch, os.listdir(folder)))]
                 yield from ((file, owner == skill) for file in files if file.is_file())
                 if folder != owner and find_case_folders(folder):
                     yield folder, owner == skill
