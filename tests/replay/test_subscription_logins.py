@@ -20,7 +20,7 @@ from support.replays import build_moment
 from heeded.agents import get_agent
 from heeded.agents.environment import UserEnvironment
 from heeded.agents.launch import HeadlessRunSpec, get_launcher
-from heeded.improvement.asking import build_model_asker
+from heeded.improvement.asking import ModelAsker
 from heeded.sandbox.api_formats import API_FORMATS
 from heeded.sandbox.api_formats.conversation import ApiFailure, ApiReply, ReplyUsage
 from heeded.sandbox.gateway import ModelGateway
@@ -118,12 +118,12 @@ def call_in_three_ways(agent):
             invocation.write_files(home)
             run(invocation.arguments, invocation.variables)
         assert not any(isinstance(data, bytes) and token.encode() in data for _, data in tree(home).values())
-        asker = build_model_asker(route, agent, None, environment)
+        asker = ModelAsker(route, agent, None, environment)
         answer = asker.ask("Draft a description.")
         if agent == "codex":  # It would try a dozen times, and ask OpenAI for a new token.
             mock.reply = ScriptStep(error=ApiFailure(401, "The token was revoked."))
             with pytest.raises(NoAnswerError, match="start Codex once"):
-                build_model_asker(route, agent, None, environment).ask("Draft another.")
+                ModelAsker(route, agent, None, environment).ask("Draft another.")
             assert (len(mock.exchanges), mock.exchanges.pop().request.text.count("Draft another.")) == (3, 1)
             mock.reply = "The draft."
         assert tree(own) == before
@@ -163,7 +163,7 @@ def ask_an_endpoint(agent, answer, tmp_path, model=None):
     with MockUpstream(answer) as mock:
         environment = UserEnvironment(tmp_path, tmp_path, {"K": "made-up-key"})
         route = find_route(agent, environment, upstream=mock.url, key_env="K")
-        asker = build_model_asker(route, agent, model or MODELS[agent], environment)
+        asker = ModelAsker(route, agent, model or MODELS[agent], environment)
         return asker.ask("Draft it."), asker.spending, mock.exchanges
 
 

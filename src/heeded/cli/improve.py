@@ -23,7 +23,7 @@ from heeded.cli.replay_consent import (
 )
 from heeded.document import Document
 from heeded.fixes.improvements import discard_improvement, save_improvement
-from heeded.improvement.asking import build_model_asker
+from heeded.improvement.asking import ModelAsker
 from heeded.improvement.descriptions import DescriptionSearch
 from heeded.improvement.instructions import InstructionSearch
 from heeded.improvement.records import Improvement, ImprovementTools
@@ -74,7 +74,7 @@ def improve_command(name: str, model: str | None, save_cases: Path | None, as_js
     expected = show_plan(plans, routes, left_out, choices, place, is_most=True)
     agent = Counter(plan.moment.agent for plan in plans).most_common(1)[0][0]
     models = Counter(plan.moment.answer.model for plan in plans if plan.moment.agent == agent)
-    asker = build_model_asker(routes[agent], agent, model or models.most_common(1)[0][0], place.environment)
+    asker = ModelAsker(routes[agent], agent, model or models.most_common(1)[0][0], place.environment)
     has_prompts = isinstance(search, DescriptionSearch) and not search.uses_drafted_cases
     material = f"the text of {subject.name}{' and some of your prompts' * has_prompts}"
     if search.questions:

@@ -99,7 +99,3 @@ class ModelAsker:
             tokens=None if None in tokens else sum(filter(None, tokens)),
             usd=None if None in costs else sum(filter(None, costs)),
         )
-
-
-def build_model_asker(route: ReplayRoute, agent: str, model: str | None, environment: UserEnvironment) -> ModelAsker:
-    return ModelAsker(route, agent, model, environment)

@@ -1,6 +1,5 @@
 """Find the model's answers in a Codex rollout, and cut the rollout before one."""
 
-import glob
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -18,6 +17,7 @@ from heeded.agents.resume import RecordedAnswer, ResumeError
 from heeded.agents.settings_files import as_dict
 from heeded.util.errors import SizeLimitError
 from heeded.util.text import split_names
+from heeded.util.walking import iter_files
 
 JsonObject = dict[str, Any]
 
@@ -133,7 +133,7 @@ def _iter_inherited_lines(path: Path, meta: JsonObject, depth: int = 0) -> Itera
 def _find_rollout(sibling: Path, thread: str) -> Path | None:
     home = next((each.parent for each in sibling.parents if each.name in ("sessions", "archived_sessions")), None)
     folders = [sibling.parent, *([home / "sessions", home / "archived_sessions"] if home else [])]
-    found = (path for folder in folders for path in sorted(folder.rglob(f"*{glob.escape(thread)}.jsonl*")))
+    found = (path for folder in folders for path in iter_files(folder) if f"{thread}.jsonl" in path.name)
     return next((path for path in found if path != sibling and path.name.endswith((".jsonl", ".zst"))), None)
 
 
