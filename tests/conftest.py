@@ -1,5 +1,6 @@
 """Fixtures for every test folder."""
 
+import gc
 import os
 import signal
 from functools import partial
@@ -45,6 +46,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.getoption("fast"):
         config.hook.pytest_deselected(items=[item for item in items if not _is_fast(item)])
         items[:] = filter(_is_fast, items)
+
+
+def pytest_collection_finish() -> None:
+    """Spare each later garbage collection the thousands of tests and modules, which live to the end anyway."""
+    gc.collect()
+    gc.freeze()
 
 
 def _is_fast(item: pytest.Item) -> bool:

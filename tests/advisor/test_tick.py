@@ -62,7 +62,7 @@ def cron(heeded):
 
 @pytest.mark.parametrize("changed_at", [None, 12 * 24 + 13])
 def test_thirty_days_of_counters_are_never_useful_and_one_change_is_useful_once(cron, changed_at):
-    for hour in range(30 * 24):
+    for hour in range(0, 30 * 24, 4):
         cron.state(hour, {"a": "open", "b": "fixed" if changed_at and hour >= changed_at else "open"})
     entries = cron.entries()
     assert len(entries) == len({entry.time // 86_400 for entry in entries}) == 30

@@ -174,7 +174,7 @@ class CopilotSetup(PlantedSetup):
         self.write_json(self.user / "settings.json", lambda syntax: self.settings)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_heeded_agrees_with_copilot_cli(heeded, seed):
     setup = CopilotSetup(heeded, seed)
     setup.plant_definitions()

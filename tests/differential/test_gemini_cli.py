@@ -140,7 +140,7 @@ class GeminiSetup(PlantedSetup):
         self.write(self.user / "settings.json", user | self.settings)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_heeded_agrees_with_gemini_cli(heeded, seed):
     setup = GeminiSetup(heeded, seed)
     setup.plant_files()

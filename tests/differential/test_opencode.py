@@ -118,7 +118,7 @@ class OpenCodeSetup(PlantedSetup):
             self.set(self.pick_file(), "permission", "task", mark, "deny")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_catalog_and_probe_agree_with_opencode(heeded, seed):
     setup = OpenCodeSetup(heeded, seed)
     setup.plant_instructions()

@@ -18,7 +18,7 @@ def test_the_guide(heeded):
     def work():
         later = (date.today() + timedelta(days=2)).isoformat()
         first, second = (Claude(name, day=later).offer(described={"changelog": "Helps with notes."}) for name in "ab")
-        first.prompt("Write notes on what shipped since the last tag").reply().typed("changelog").reply()
+        first.prompt("Group the commits since the last tag by their effect").reply().typed("changelog").reply()
         heeded.add(first, second.prompt().reply())
 
     follow((GUIDES / "skill-never-fires.md").read_text(), heeded, work=work)
