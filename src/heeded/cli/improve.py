@@ -32,8 +32,8 @@ from heeded.reports.wording import format_addon_command
 from heeded.study.kinds.replay.choice_moments import find_choice_moments
 from heeded.study.kinds.replay.documents import format_spending
 from heeded.study.kinds.replay.line_moments import find_line_moments
-from heeded.study.kinds.replay.records import ReplaySpending, ReplaySubject
-from heeded.study.kinds.replay.routes import route_moments
+from heeded.study.kinds.replay.records import PlannedReplay, ReplaySpending, ReplaySubject
+from heeded.study.kinds.replay.routes import ReplayRoute, route_moments
 from heeded.study.kinds.replay.subject import (
     ReplayHistory,
     add_surroundings,
@@ -68,9 +68,7 @@ def improve_command(name: str, model: str | None, save_cases: Path | None, as_js
         check_output(save_cases)
     with open_replay_history(given) as (place, history):
         subject = resolve_subject(history, name)
-        search, left_out = _prepare_search(history, subject, name, choices, given["seed"], model)
-    plans = search.forecast_plans()
-    routes = route_moments([plan.moment for plan in plans], choices.route, place.environment).routes
+        search, plans, routes, left_out = _prepare_search(history, subject, name, choices, given["seed"], model)
     expected = show_plan(plans, routes, left_out, choices, place, is_most=True)
     agent = Counter(plan.moment.agent for plan in plans).most_common(1)[0][0]
     models = Counter(plan.moment.answer.model for plan in plans if plan.moment.agent == agent)
@@ -108,7 +106,7 @@ def improve_command(name: str, model: str | None, save_cases: Path | None, as_js
 
 def _prepare_search(
     history: ReplayHistory, subject: ReplaySubject, name: str, choices: SendingChoices, seed: int, model: str | None
-) -> tuple[DescriptionSearch | InstructionSearch, dict[str, int]]:
+) -> tuple[DescriptionSearch | InstructionSearch, list[PlannedReplay], dict[str, ReplayRoute], dict[str, int]]:
     if subject.kind == "mcp":
         step = f"{format_addon_command('replay', name)} --without"
         raise HeededError(f"{subject.name} is an MCP server, which has no text to improve. Try: {step}")
@@ -116,16 +114,16 @@ def _prepare_search(
     found = find_line_moments(history, subject, None) if is_file else find_choice_moments(history, subject)
     if all(each.label == "quiet" for each in found.moments):
         require_replayable(list_readers(subject, history.environment), subject.name)
-    if found.moments:
-        routed = route_moments(found.moments, choices.route, history.environment)
-        moments = add_surroundings(routed.moments, subject, history)
-        found = replace(found, moments=moments, left_out=found.left_out | routed.left_out)
+    routed = route_moments(found.moments, choices.route, history.environment)
+    moments = add_surroundings(routed.moments, subject, history)
+    found = replace(found, moments=moments, left_out=found.left_out | routed.left_out)
     search = (
         InstructionSearch(subject, found, history, seed)
         if is_file
         else DescriptionSearch(subject, found, history, seed, agent=choices.route.agent, model=model)
     )
-    if not search.forecast_plans():
+    plans = search.forecast_plans()
+    if not plans:
         problem = f"Claude Code's and Codex's history has too few moments that bear on {subject.name}."
         step = f"See what came up with: {format_addon_command('followed' if is_file else 'why', name)}"
         if not history.tallies.sessions:
@@ -135,7 +133,11 @@ def _prepare_search(
         if imported:
             step = f"A file that it imports is improved by itself: {format_addon_command('improve', imported)}"
         raise build_no_moments_error(problem, found.left_out, step)
-    return search, found.left_out
+    agents = {plan.moment.agent for plan in plans}
+    if not agents <= routed.routes.keys():  # Drafted prompts may go to an agent that has no moment.
+        routed = route_moments([plan.moment for plan in plans], choices.route, history.environment)
+    routes = {agent: route for agent, route in routed.routes.items() if agent in agents}
+    return search, plans, routes, found.left_out
 
 
 def _add_spending(*parts: ReplaySpending) -> ReplaySpending:

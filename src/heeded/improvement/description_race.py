@@ -7,6 +7,7 @@ from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from heeded.improvement.description_drafts import DraftingEvidence
+from heeded.improvement.records import VoidTrialError
 from heeded.stats.moment_rates import MomentShares, compare_moment_rates
 from heeded.study.kinds.replay.records import (
     AnswerJudge,
@@ -141,10 +142,6 @@ def _choose_sample(moments: Sequence[SampledMoment], most: int, seed: int) -> li
 
 def _interleave(groups: Sequence[Sequence[Moment]]) -> list[Moment]:
     return [each for each in chain(*zip_longest(*groups)) if each]
-
-
-class VoidTrialError(Exception):
-    """Two requests at one moment differed by more than the description."""
 
 
 class DescriptionRace:

@@ -33,7 +33,6 @@ from heeded.improvement.description_race import (
     LATER_DRAFTS,
     DescriptionRace,
     SearchPlan,
-    VoidTrialError,
     plan_search,
 )
 from heeded.improvement.description_report import (
@@ -43,7 +42,7 @@ from heeded.improvement.description_report import (
     summarize_confirmation,
     summarize_tuning,
 )
-from heeded.improvement.records import Improvement, ImprovementTools
+from heeded.improvement.records import Improvement, ImprovementTools, SearchStoppedError, VoidTrialError
 from heeded.reports.wording import format_addon_command
 from heeded.study.kinds.replay.choice_moments import list_rivals
 from heeded.study.kinds.replay.comparison import ReplayResult, compare_arms, plan_comparison
@@ -57,10 +56,6 @@ from heeded.util.text import pluralize
 
 _ROUNDS = (FIRST_DRAFTS, LATER_DRAFTS)
 _SHOWN_RIVALS = 8
-
-
-class _SearchStoppedError(Exception):
-    """The search cannot go on. The message ends in the next step."""
 
 
 class DescriptionSearch:
@@ -117,7 +112,7 @@ class DescriptionSearch:
             status, summary = "void", f"The trials cannot be trusted, so nothing is proposed: {str(error).rstrip('.')}."
         except NoAnswerError as error:
             status, summary = "stopped", f"The model drafted nothing: {error}. Try again, or name another with --model."
-        except _SearchStoppedError as error:
+        except SearchStoppedError as error:
             status, summary = "stopped", str(error)
         text = write_description(self._subject, best) if best else None
         cases = [to_builtins(case) for case in evidence.cases]
@@ -135,7 +130,7 @@ class DescriptionSearch:
         plan = plan_search(moments, self._seed, tools.most_calls)
         if not plan.is_workable:
             allowed = pluralize(tools.most_calls or 0, "replay")
-            raise _SearchStoppedError(f"The budget allows {allowed}, too few to confirm a rewrite. Raise it.")
+            raise SearchStoppedError(f"The budget allows {allowed}, too few to confirm a rewrite. Raise it.")
         return plan
 
     def _draft_moments(self, tools: ImprovementTools, evidence: DescriptionEvidence, folder: Path) -> list[Moment]:
@@ -149,7 +144,7 @@ class DescriptionSearch:
         if not plan.is_workable:
             usable = pluralize(sum(case.expect == "should" for case in cases), "usable prompt")
             step = format_addon_command("triggers", self._subject.name)
-            raise _SearchStoppedError(
+            raise SearchStoppedError(
                 f"The model drafted {usable} for {self._subject.name}, too few to test a description. "
                 f"Try another --model, or write cases for: {step}"
             )
@@ -265,10 +260,10 @@ def _prepare_blank_moment(
 
 def _check_answered(stopped: str | None, problems: Counter[str], has_answers: bool) -> None:
     if stopped:
-        raise _SearchStoppedError(f"The search was cut short, so nothing is proposed. {stopped}")
+        raise SearchStoppedError(f"The search was cut short, so nothing is proposed. {stopped}")
     if not has_answers:
         reason = next((problem for problem, _ in problems.most_common()), "none got an answer").rstrip(".")
-        raise _SearchStoppedError(f"No moment could be replayed: {reason}. Fix the cause, and try again.")
+        raise SearchStoppedError(f"No moment could be replayed: {reason}. Fix the cause, and try again.")
 
 
 def _list_quiet_changes(plan: SearchPlan, result: ReplayResult) -> list[tuple[Moment, int]]:

@@ -21,7 +21,7 @@ from heeded.improvement.line_check import (
 from heeded.improvement.line_labels import MAX_SESSIONS, LineTest, label_lines, list_first_moments
 from heeded.improvement.line_saving import FilePrice
 from heeded.improvement.line_text import InstructionText
-from heeded.improvement.line_trials import FileTrials, SearchStoppedError, VoidTrialError
+from heeded.improvement.line_trials import FileTrials
 from heeded.improvement.line_wording import (
     MAX_REWORDED_LINES,
     MAX_REWORDING_CALLS,
@@ -30,7 +30,7 @@ from heeded.improvement.line_wording import (
     list_edits,
     reword_line,
 )
-from heeded.improvement.records import Improvement, ImprovementTools
+from heeded.improvement.records import Improvement, ImprovementTools, SearchStoppedError, VoidTrialError
 from heeded.reports.followed.findings import EnforcementAdvisor, label_for_commands
 from heeded.stats.line_effects import MIN_SESSIONS, ArmTally
 from heeded.study.kinds.replay.line_moments import list_checkable_lines

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from heeded.agents.resume import ModelReply, ResumeError
+from heeded.improvement.records import SearchStoppedError, VoidTrialError
 from heeded.study.kinds.replay.records import (
     AnswerJudge,
     Judgement,
@@ -16,14 +17,6 @@ from heeded.study.kinds.replay.records import (
     ReplaySubject,
 )
 from heeded.study.kinds.replay.subject import build_arm
-
-
-class VoidTrialError(Exception):
-    """Two requests at one moment differed by more than the edit, so no result of the search can be trusted."""
-
-
-class SearchStoppedError(Exception):
-    """The replayer stopped before a batch was complete. The message says why."""
 
 
 class FileTrials:

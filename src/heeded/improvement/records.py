@@ -8,6 +8,14 @@ from msgspec import Struct
 from heeded.study.kinds.replay.records import Replayer
 
 
+class VoidTrialError(Exception):
+    """Two requests at one moment differed by more than the edit, so no result of the search can be trusted."""
+
+
+class SearchStoppedError(Exception):
+    """The search cannot go on. The message says why."""
+
+
 class ImprovementTools(Struct, frozen=True, kw_only=True):
     replayer: Replayer
     ask: Callable[[str], str]

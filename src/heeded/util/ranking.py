@@ -204,7 +204,7 @@ def build_text(name: str, terms: Iterable[str], body: str = "") -> RankedText:
     return RankedText(filler.union(filter(is_word, named)), counts)
 
 
-class TextMatch(NamedTuple):
+class RankedMatch(NamedTuple):
     text: int
     """The text's position in the catalog."""
     score: float
@@ -236,7 +236,7 @@ class Ranker:
         """Count the texts that contain a term."""
         return len(self._holders.get(term, ()))
 
-    def rank(self, request: Mapping[str, str]) -> list[TextMatch]:
+    def rank(self, request: Mapping[str, str]) -> list[RankedMatch]:
         """List the texts that share a word with a request, best first. It comes from `extract_request_terms`."""
         shared: defaultdict[int, list[str]] = defaultdict(list)
         for term in sorted(request):
@@ -245,12 +245,12 @@ class Ranker:
         asked = _sum_grades(request)
         return sorted((self._build_match(*each, asked) for each in shared.items()), key=lambda m: (-m.score, m.text))
 
-    def match(self, index: int, request: Mapping[str, str], ignored: Collection[str] = ()) -> TextMatch:
+    def match(self, index: int, request: Mapping[str, str], ignored: Collection[str] = ()) -> RankedMatch:
         """Match one text with a request. The `ignored` terms count as not shared."""
         shared = [term for term in sorted(request) if term in self.texts[index].counts and term not in ignored]
         return self._build_match(index, shared, _sum_grades(request))
 
-    def find_fitting(self, request: Mapping[str, str]) -> list[TextMatch]:
+    def find_fitting(self, request: Mapping[str, str]) -> list[RankedMatch]:
         """List the texts that fit a request, best first. A text that outranks all of those is one of them."""
         ranked = self.rank(request)
         fitting = [match for match in ranked if match.is_named or match.evidence >= self._bar]
@@ -280,7 +280,7 @@ class Ranker:
         rarity = math.log((len(self.texts) + _PRIOR_TEXTS) / (len(self._holders[term]) + 0.5))
         return _grade(term).weight * rarity * self._saturate(index, term)
 
-    def _build_match(self, index: int, shared: list[str], asked: _Grade) -> TextMatch:
+    def _build_match(self, index: int, shared: list[str], asked: _Grade) -> RankedMatch:
         weights = {term: self._weigh(index, term) for term in shared if is_word(term)}
         name, explained = self.texts[index].name, sum(_grade(term).weight for term in weights) / (asked.weight or 1)
         named = len(name & weights.keys()) / len(name) if name else 0
@@ -288,7 +288,7 @@ class Ranker:
         has_proper_name = any(term.startswith("_") for term in shared)
         if len(weights) == 1 and not (named or has_proper_name):
             evidence *= (1 + explained) / 2  # One word in passing is the commonest coincidence.
-        return TextMatch(
+        return RankedMatch(
             index,
             sum(weights.values()) / (len(name) or 1) ** _NAME_LENGTH_POWER,
             evidence / (1 + asked.evidence / _PRIOR_EVIDENCE) ** _DILUTION,

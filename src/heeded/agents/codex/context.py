@@ -20,7 +20,7 @@ _PLUGIN_LINE = re.compile(r"^- `([^`\n]+)`(?::[ \t]*(.*))?$", re.MULTILINE)
 _PLUGIN_FOLDER = re.compile(r"/plugins/cache/[^/]+/([^/]+)/")
 _TYPED_SKILL = re.compile(r"<skill>\s*<name>(.{1,300}?)</name>\s*<path>(.{1,4000}?)</path>\n?")
 _AGENTS_MD = "# AGENTS.md instructions"
-_REPLACEMENT_NOTICE = "These AGENTS.md instructions replace all previously provided AGENTS.md instructions."
+REPLACEMENT_NOTICE = "These AGENTS.md instructions replace all previously provided AGENTS.md instructions."
 _SKILLS_SECTION = "## Skills\nA skill is"
 _SKILL_FILE_EXTRA = 6
 """The `/SKILL.md)` that ends each entry takes a token and a half more than its size suggests."""
@@ -119,7 +119,7 @@ def _record_instructions(
     folder = header.removeprefix(_AGENTS_MD).removeprefix(" for ") if header.startswith(_AGENTS_MD) else ""
     rest = rest.strip().removeprefix("<INSTRUCTIONS>").removesuffix("</INSTRUCTIONS>")
     body, section, listing = rest.removesuffix("</user_instructions>").partition(_SKILLS_SECTION)
-    body = body.strip().removeprefix(_REPLACEMENT_NOTICE).lstrip()
+    body = body.strip().removeprefix(REPLACEMENT_NOTICE).lstrip()
     if body:
         wrapper = "" if section else text.replace(body, "", 1)  # With a catalog, the message would be sent anyway.
         path = resolve_path("AGENTS.md", folder or track.project, None)

@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
+from heeded.agents.codex.context import REPLACEMENT_NOTICE
 from heeded.agents.codex.resume_copy import INSTRUCTIONS_STARTS
 from heeded.agents.codex.resume_requests import MessagePart, MomentRequest
 from heeded.agents.resume import AddonContent, ResumeError
@@ -21,7 +22,7 @@ _HEADER = "# AGENTS.md instructions"
 _PROJECT_SEPARATOR = "\n\n--- project-doc ---\n\n"
 _FILE_SEPARATOR = "\n\n"
 _FILE_GAP = re.compile(r"(?<=\n)\n\n")
-_REPLACED = "These AGENTS.md instructions replace all previously provided AGENTS.md instructions.\n\n"
+_REPLACED = f"{REPLACEMENT_NOTICE}\n\n"
 _WITHDRAWN = "The previously provided AGENTS.md instructions no longer apply."
 _MESSAGE = re.compile(
     rf"{_HEADER}(?: for (?P<folder>[^\n]*))?\n\n<INSTRUCTIONS>\n(?P<notice>{_REPLACED})?"

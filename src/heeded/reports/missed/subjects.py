@@ -15,9 +15,9 @@ from heeded.reports.tally import AddonTally, HistoryTally
 from heeded.store import queries
 from heeded.store.database import HistoryStore
 from heeded.util.ranking import (
+    RankedMatch,
     RankedText,
     Ranker,
-    TextMatch,
     build_text,
     extract_request_terms,
     extract_terms,
@@ -115,11 +115,11 @@ class SubjectMatcher:
         return build_text(name, extract_terms(queries.get_addon_text(self._store, version) or ""))
 
 
-def _is_hint(match: TextMatch) -> bool:
+def _is_hint(match: RankedMatch) -> bool:
     return match.is_named or (match.evidence >= _MIN_HINT and not all(map(is_everyday, match.terms)))
 
 
-def _count_evidence(match: TextMatch) -> float:
+def _count_evidence(match: RankedMatch) -> float:
     return inf if match.is_named else match.evidence * (match.is_corroborated and _is_hint(match))
 
 

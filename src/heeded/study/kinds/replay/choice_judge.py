@@ -28,7 +28,7 @@ _PREPARING_TOOLS = frozenset({"ToolSearch", "tool_search", "TodoWrite", "TaskLis
 _SCRIPT_TOOL = re.compile(r"(?<=\btools)(?:\.\w+|\[)|\bALL_TOOLS\b")
 
 
-class AddonUse(NamedTuple):
+class TranscriptUse(NamedTuple):
     addon: AddonId
     line: int
     is_choice: bool
@@ -36,7 +36,7 @@ class AddonUse(NamedTuple):
     cause: UseCause | None
 
 
-def list_uses(track: ActorEvents, subject: ReplaySubject) -> list[AddonUse]:
+def list_uses(track: ActorEvents, subject: ReplaySubject) -> list[TranscriptUse]:
     """List an actor's uses of add-ons. Those of the subject carry its own name, however the transcript spells it."""
     offers = [event for event in track.events if isinstance(event, ListingOffer)]
     listed = {AddonId(offer.kind, entry.name) for offer in offers for entry in offer.entries}
@@ -53,18 +53,20 @@ def list_uses(track: ActorEvents, subject: ReplaySubject) -> list[AddonUse]:
         is_own = subject.kind == "skill" and subject.file and subject.file.parent.name == base
         return folders.get(folder) or (subject.name if is_own else base)
 
-    def iter_uses() -> Iterator[AddonUse]:
+    def iter_uses() -> Iterator[TranscriptUse]:
         for event in track.events:
             if isinstance(event, Activation | SubagentCall) and not event.unknown:
                 addon = AddonId("skill" if isinstance(event, Activation) else "subagent", event.name)
-                yield AddonUse(addon, event.line, event.trigger == "model", event.cause)
+                yield TranscriptUse(addon, event.line, event.trigger == "model", event.cause)
             elif isinstance(event, SkillFileUse):
                 is_load = event.path == SKILL_FILE and event.action == "read"
-                yield AddonUse(AddonId("skill", name_folder(event.folder)), event.line, is_load, event.cause)
+                yield TranscriptUse(AddonId("skill", name_folder(event.folder)), event.line, is_load, event.cause)
             elif isinstance(event, Loaded):
-                yield AddonUse(AddonId("skill", event.name or name_folder(event.folder or "")), event.line, False, None)
+                yield TranscriptUse(
+                    AddonId("skill", event.name or name_folder(event.folder or "")), event.line, False, None
+                )
             elif type(event) is McpCall:
-                yield AddonUse(AddonId("mcp", event.server), event.line, True, event.cause)
+                yield TranscriptUse(AddonId("mcp", event.server), event.line, True, event.cause)
 
     uses = (use._replace(addon=own) if is_subject(use.addon) else use for use in iter_uses())
     return sorted(uses, key=lambda use: use.line)

@@ -23,7 +23,7 @@ from heeded.reports.missed.subjects import SubjectMatcher, extract_asked_terms
 from heeded.reports.quotes import read_unredacted_texts
 from heeded.reports.tally import AddonTally, normalize_id
 from heeded.store import queries
-from heeded.study.kinds.replay.choice_judge import AddonUse, build_choice_judge, list_uses
+from heeded.study.kinds.replay.choice_judge import TranscriptUse, build_choice_judge, list_uses
 from heeded.study.kinds.replay.reading import ONLY_SUBAGENTS, ReplayableSession, TranscriptFinder
 from heeded.study.kinds.replay.records import FoundMoments, Moment, MomentLabel, ReplaySubject
 from heeded.study.kinds.replay.subject import ReplayHistory
@@ -114,7 +114,7 @@ def _select_quiet(moments: Sequence[Moment], rivals: Sequence[str]) -> list[Mome
     return taken[:MAX_QUIET_MOMENTS] + unrelated[:MAX_QUIET_MOMENTS]
 
 
-def _is_own_choice(use: AddonUse) -> bool:
+def _is_own_choice(use: TranscriptUse) -> bool:
     """Return whether the model chose an add-on unasked. A name that may be an everyday word is no request for it."""
     cause = use.cause
     is_named = cause and cause.provenance == "explicit" and cause.grade != "inferred"
@@ -169,7 +169,7 @@ class _MomentFinder:
         return moments
 
     def _iter_moments(
-        self, opened: ReplayableSession, uses: Sequence[AddonUse], first: AddonUse | None
+        self, opened: ReplayableSession, uses: Sequence[TranscriptUse], first: TranscriptUse | None
     ) -> Iterator[Moment]:
         key, turns = _get_key(opened.session), defaultdict[int, list[RecordedAnswer]](list)
         for answer in opened.answers:
@@ -233,5 +233,5 @@ class _MomentFinder:
         )
 
 
-def _find_answer(answers: Sequence[RecordedAnswer], use: AddonUse) -> RecordedAnswer | None:
+def _find_answer(answers: Sequence[RecordedAnswer], use: TranscriptUse) -> RecordedAnswer | None:
     return next((each for each in answers if each.line <= use.line <= each.end_line), None)

@@ -95,8 +95,8 @@ class LineJudge:
         for line, names in self.rule_ids.items():
             # Nearly any answer avoids a ban, so that counts only where the ban is what the moment is about.
             is_at_stake = line in moment.lines or len(self.rule_ids) == 1
-            outcomes[line] = _combine(_to_outcome(checks[name], is_at_stake) for name in names)
-        return Judgement(_combine(outcomes.values()), outcomes)
+            outcomes[line] = combine_outcomes(_to_outcome(checks[name], is_at_stake) for name in names)
+        return Judgement(combine_outcomes(outcomes.values()), outcomes)
 
     def map_to_lines(self, kept: Mapping[str, bool]) -> dict[int, bool]:
         """Turn whether some rules were kept into whether their lines were."""
@@ -110,7 +110,7 @@ def _to_outcome(check: AnswerCheck, is_at_stake: bool) -> AnswerOutcome:
     return "yes" if check.verdict == "kept" and (is_at_stake or not check.is_incidental) else "undecided"
 
 
-def _combine(outcomes: Iterable[AnswerOutcome]) -> AnswerOutcome:
+def combine_outcomes(outcomes: Iterable[AnswerOutcome]) -> AnswerOutcome:
     given = set(outcomes)
     return "no" if "no" in given else "yes" if "yes" in given else "undecided"
 

@@ -15,7 +15,7 @@ from heeded.agents.environment import UserEnvironment
 from heeded.agents.resume import ModelReply
 from heeded.study.kinds.replay.choice_judge import build_choice_judge
 from heeded.study.kinds.replay.choice_moments import find_choice_moments
-from heeded.study.kinds.replay.line_judge import UNQUOTED, build_line_judge, list_checkable_lines
+from heeded.study.kinds.replay.line_judge import UNQUOTED, build_line_judge, combine_outcomes, list_checkable_lines
 from heeded.study.kinds.replay.line_moments import find_line_moments
 from heeded.study.kinds.replay.records import AnswerJudge, FoundMoments, Judgement, Moment, ReplayArm, ReplaySubject
 from heeded.study.kinds.replay.subject import ReplayHistory, add_surroundings, build_arm, read_revision
@@ -160,7 +160,7 @@ def keep_first_moments(found: FoundMoments) -> FoundMoments:
 
     def judge(moment: Moment, reply: ModelReply) -> Judgement:
         lines = {line: own for line, own in found.judge(moment, reply).lines.items() if line in moment.first_for}
-        return Judgement("no" if "no" in lines.values() else "yes" if "yes" in lines.values() else "undecided", lines)
+        return Judgement(combine_outcomes(lines.values()), lines)
 
     moments = [
         replace(each, label="kept" if all(each.lines[line] for line in each.first_for) else "broken")

@@ -110,7 +110,7 @@ class ReplyReader:
 
     def __init__(self, environment: UserEnvironment) -> None:
         self._disk = inspect_local_disk(environment)
-        self._cut = lru_cache(maxsize=4)(_cut_transcript)  # A moment's trials are judged one after another.
+        self._cut = lru_cache(maxsize=4)(cut_moment)  # A moment's trials are judged one after another.
 
     def read(self, moment: Moment, reply: ModelReply) -> ReadAnswer:
         """Read the moment's transcript with the reply added to it, or raise a `ResumeError`."""
@@ -129,7 +129,7 @@ def _require_resumer(agent: str) -> AgentResumer:
     return resumer
 
 
-def _cut_transcript(agent: str, source: str, line: int) -> bytes:
+def cut_moment(agent: str, source: str, line: int) -> bytes:
     try:
         return _require_resumer(agent).cut(Path(source), line)
     except OSError as error:

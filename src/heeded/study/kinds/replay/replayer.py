@@ -15,6 +15,7 @@ from heeded.sandbox.agent_run import locate_agent
 from heeded.sandbox.executables import NotInstalledError
 from heeded.sandbox.supervisor import require_owner_check
 from heeded.study.kinds.replay.kind import ReplayKind, ReplayMemory
+from heeded.study.kinds.replay.reading import get_resumer
 from heeded.study.kinds.replay.records import PlannedReplay, ReplayedAnswer, ReplaySpending
 from heeded.study.kinds.replay.routes import ReplayRoute
 from heeded.study.kinds.replay.trial import ReplayAgent
@@ -65,7 +66,7 @@ def find_replay_agents(routes: Mapping[str, ReplayRoute], environment: UserEnvir
     agents = {}
     for name, route in routes.items():
         agent = get_agent(name)
-        resumer = agent.part("resume", "RESUMER")
+        resumer = get_resumer(name)
         if resumer is None:
             raise HeededError(f"heeded cannot replay sessions of {agent.title}. Name another agent with --agent.")
         try:

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from heeded.agents import get_agent
-from heeded.agents.resume import AgentResumer, ResumeError
+from heeded.agents.resume import ResumeError
 from heeded.model.vocabulary import AddonKind
 from heeded.study.kinds.replay.question import ReplayCriterion
+from heeded.study.kinds.replay.reading import cut_moment
 from heeded.study.kinds.replay.records import Moment, ReplaySubject
 from heeded.study.kinds.replay.sampling import SampledMoment
 from heeded.util.atomic_writes import write_files
@@ -51,9 +51,8 @@ def save_set(folder: Path, subject: ReplaySubject, criterion: ReplayCriterion, s
     """Write each moment's conversation, with secrets redacted, and the index."""
     files, moments = dict[Path, str | None](), []
     for moment, _ in sample:
-        resumer: AgentResumer = get_agent(moment.agent).part("resume", "RESUMER")
         try:
-            cut = resumer.cut(Path(moment.source), moment.answer.line)
+            cut = cut_moment(moment.agent, moment.source, moment.answer.line)
             rows = [json.loads(line) for line in cut.splitlines() if line.strip()]
         except (ResumeError, ValueError) as error:
             raise HeededError(f"The moment {moment.id} cannot be saved: {error}. Leave it out with --pick.") from None
